@@ -1,0 +1,64 @@
+"""What goes into scoring, and what comes out."""
+
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One reply of a model."""
+
+    text: str = ""
+    reasoning: str = ""
+    """A separate thinking field. It can supply steps, never the answer."""
+    steps: tuple[str, ...] | None = None
+    """Steps already split, which are kept as given."""
+    answer: str | None = None
+    """An answer already known, to be compared by meaning."""
+    canonical: str | None = None
+    """An answer compared letter for letter, such as a tool call or a JSON object."""
+    usable: bool = True
+    """False for a failed, truncated or schema-breaking reply, which has no answer."""
+    source: str = ""
+    """The configured name of the model that wrote it."""
+
+
+@dataclass(frozen=True, slots=True)
+class Chain:
+    """A sample, read."""
+
+    steps: tuple[str, ...]
+    answer: str | None
+    complete: bool
+    """False when the reply is unusable, empty or looping. Complete with no answer means prose."""
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    """One distinct answer, and the indexes of the samples that give it."""
+
+    answer: str
+    confidence: float
+    samples: tuple[int, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Assessment:
+    chains: tuple[Chain, ...]
+    """One for each sample, in order."""
+    candidates: tuple[Candidate, ...]
+    """The answer to serve comes first. Empty when no sample has an answer."""
+    features: dict[str, float] = field(default_factory=dict)
+    """What the fused scorer saw of the first candidate; empty for the other scorers."""
+
+    @property
+    def leader(self) -> Candidate | None:
+        return self.candidates[0] if self.candidates else None
+
+    @property
+    def confidence(self) -> float:
+        return self.candidates[0].confidence if self.candidates else 0.0
+
+    @property
+    def open_ended(self) -> bool:
+        """At least two complete replies, and none with a short answer."""
+        return not self.candidates and sum(chain.complete for chain in self.chains) >= 2

@@ -1,0 +1,70 @@
+"""Reading the files that users write: text, YAML and JSON Lines."""
+
+import gzip
+import json
+import sys
+import zlib
+from collections.abc import Hashable, Iterator
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from allroads.errors import InputError
+
+
+def read_text(path: Path) -> str:
+    """The text of a file in UTF-8, UTF-16 or Windows-1252. `-` is standard input; `.gz` is unpacked."""
+    from bs4.dammit import UnicodeDammit
+
+    try:
+        data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
+        data = gzip.decompress(data) if path.suffix == ".gz" else data
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        first_seen: dict[str, int] = {}
+        for key, _ in node.value:
+            if not isinstance(key, yaml.ScalarNode):
+                continue
+            if key.value in first_seen:
+                problem = (
+                    f"the key '{key.value}' is repeated (first on line {first_seen[key.value]}). Keep one."
+                )
+                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
+            first_seen[key.value] = key.start_mark.line + 1
+        return super().construct_mapping(node, deep)
+
+
+def read_yaml(path: Path) -> Any:
+    try:
+        return yaml.load(read_text(path), _UniqueKeyLoader)
+    except yaml.MarkedYAMLError as error:
+        # The parser's own message quotes the line, which may hold a key.
+        line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
+        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        raise InputError(f"{path}{line}: {error.problem}{hint}") from None
+    except (yaml.YAMLError, RecursionError) as error:
+        raise InputError(f"{path} is not a YAML file: {error}") from None
+
+
+def json_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Each line that is not blank, after its place ("file, line 3") for use in messages."""
+    # Not splitlines(): JSON strings may hold U+2028 and its kin.
+    lines = read_text(path).replace("\r\n", "\n").replace("\r", "\n").split("\n")
+    for number, line in enumerate(lines, start=1):
+        if line := line.lstrip("\ufeff").strip():
+            yield f"{path}, line {number}", line
+
+
+def parse_json(line: str, where: str) -> Any:
+    try:
+        return json.loads(line)
+    except json.JSONDecodeError as error:
+        raise InputError(f"{where}: not valid JSON ({error.msg}, column {error.colno})") from None
+    except (ValueError, RecursionError):
+        raise InputError(f"{where}: JSON nested too deeply, or with too long a number") from None

@@ -1,0 +1,70 @@
+"""What a policy is shown, and what it can decide."""
+
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from allroads.confidence.samples import Assessment
+
+
+@dataclass(frozen=True, slots=True)
+class Seen:
+    """One request so far."""
+
+    assessment: Assessment
+    sources: tuple[str, ...]
+    """The pool member that each sample was asked of, failed ones included."""
+    waves: int
+    prompt_tokens: int
+    """Of one call."""
+    reply_tokens: tuple[int, ...]
+    """Of each sample; 0 for a failed one."""
+
+
+@dataclass(frozen=True, slots=True)
+class Draw:
+    """Ask each of these pool members once, concurrently."""
+
+    sources: tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    action: Literal["accept", "reflect", "escalate"]
+    reason: str
+
+
+class Window(Protocol):
+    """The latest values of one series, shared by all workers and replicas of a route."""
+
+    def __len__(self) -> int: ...
+
+    def add(self, value: float) -> None: ...
+
+    def count(self, value: float) -> tuple[int, int]:
+        """How many values lie below this one, and how many equal it."""
+
+    def quantile(self, share: float) -> float: ...
+
+    def mean(self) -> float: ...
+
+
+class History(Protocol):
+    """A route's memory. Reading and writing it never waits."""
+
+    def window(self, name: str) -> Window: ...
+
+
+class Policy(Protocol):
+    """Holds no request state: one instance serves concurrent requests."""
+
+    def first(self, history: History) -> Draw | Verdict:
+        """The first wave, or a verdict to escalate without sampling."""
+
+    def next(self, seen: Seen, history: History) -> Draw | Verdict:
+        """Called after each wave until it gives a verdict, which it then has entered in `history`."""
+
+    def conclude(self, seen: Seen, history: History) -> Verdict:
+        """As `next`, when no more samples can be drawn."""
+
+    def settle(self, seen: Seen, verdict: Verdict, large_tokens: int | None, history: History) -> None:
+        """Called once the request is answered, with the tokens of the large model's call if one was made."""

@@ -1,0 +1,55 @@
+"""A policy as users write it."""
+
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
+
+from allroads.confidence.settings import ScoringSettings
+from allroads.schema import Percent, Settings, Share
+
+MAX_SAMPLES = 128
+
+
+class SampleRange(Settings):
+    min: int | None = Field(None, ge=1, le=MAX_SAMPLES)
+    max: int | None = Field(None, ge=1, le=MAX_SAMPLES)
+
+    @model_validator(mode="after")
+    def _in_order(self) -> Self:
+        if self.min and self.max and self.min > self.max:
+            raise ValueError(f"min ({self.min}) is above max ({self.max})")
+        return self
+
+    def bounds(self, pool_size: int) -> tuple[int, int]:
+        """The least and the most samples: by default 2, and 10 or the size of a pool."""
+        most = self.max or max(pool_size if pool_size > 1 else 10, self.min or 1)
+        return self.min or min(2, most), most
+
+
+class Threshold(Settings):
+    lowest_percent: Percent | None = None
+    below: Share | None = None
+
+    @model_validator(mode="after")
+    def _exactly_one(self) -> Self:
+        if (self.lowest_percent is None) == (self.below is None):
+            raise ValueError("give either lowest_percent (such as 15) or below (such as 0.5)")
+        return self
+
+
+class Reflection(Threshold):
+    feedback: Literal["step", "plain"] = "step"
+    """Whether the prompt names the suspect step, or only asks for a review."""
+    escalate_unsupported: bool = False
+    """Escalate when no sample shares the reflected answer."""
+
+
+class PolicySettings(ScoringSettings):
+    samples: SampleRange = SampleRange()
+    temperature: float = Field(0.8, gt=0, le=2)
+    prompt: Literal["as_is", "steps", "graph"] = "as_is"
+    open_ended: Literal["accept", "escalate", "consensus"] = "accept"
+    json_fields: tuple[str, ...] = ()
+    """The fields of a structured reply that are compared; all of them by default."""
+    escalate: Threshold | None = None
+    reflect: Reflection | None = None

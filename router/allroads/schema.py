@@ -1,0 +1,103 @@
+"""The base of all settings: frozen, forgiving about spelling, and clear about mistakes."""
+
+import difflib
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic_core import ErrorDetails
+
+from allroads.errors import InputError
+
+Json = dict[str, Any]
+Model = TypeVar("Model", bound=BaseModel)
+
+
+def suggestion(wrong: object, known: Iterable[str]) -> str:
+    """A sentence that offers the nearest known name, or lists them all."""
+    names = {name.lower(): name for name in known}
+    if close := difflib.get_close_matches(str(wrong).lower(), names, n=1):
+        return f"Did you mean '{names[close[0]]}'?"
+    return f"Choose from: {', '.join(names.values())}." if names else "None is defined."
+
+
+def _without_percent_sign(value: object) -> object:
+    if isinstance(value, bool):
+        raise ValueError("should be a number, not true or false")
+    return value.strip().removesuffix("%").strip() if isinstance(value, str) else value
+
+
+def _as_share(value: object) -> object:
+    number = _without_percent_sign(value)
+    return float(number) / 100 if isinstance(number, str) and "%" in str(value) else number
+
+
+def _as_list(value: object) -> object:
+    return [value] if isinstance(value, str | int | float) else value
+
+
+Percent = Annotated[float, Field(ge=0, le=100), BeforeValidator(_without_percent_sign)]
+"""`15` or `15%`."""
+Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_as_share)]
+"""`0.5` or `50%`."""
+Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+"""One name or a list of them."""
+
+
+def _choices(annotation: object) -> Iterator[str]:
+    for argument in get_args(annotation):
+        if get_origin(annotation) is Literal:
+            yield str(argument)
+        else:
+            yield from _choices(argument)
+
+
+class Settings(BaseModel):
+    """Refuses unknown keys, and reads a `Literal` choice in any letter case."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _read_as_typed(cls, data: object) -> object:
+        if not isinstance(data, Mapping):
+            return data
+        fields = {field.alias or name: field for name, field in cls.model_fields.items()}
+        read = {}
+        for key, value in data.items():
+            if key not in fields:
+                raise ValueError(f"unknown key '{key}'. {suggestion(key, fields)}")
+            # YAML reads a key whose lines are all commented out as null.
+            if value is None and type(None) not in get_args(fields[key].annotation):
+                continue
+            choices = list(_choices(fields[key].annotation))
+            if choices and isinstance(value, str):
+                spelled = {choice.replace("-", "_"): choice for choice in choices}
+                choice = spelled.get(value.strip().lower().replace("-", "_").replace(" ", "_"))
+                if choice is None:
+                    raise ValueError(f"'{value}' is not a known {key}. {suggestion(value, choices)}")
+                value = choice
+            read[key] = value
+        return read
+
+
+def _describe(error: ErrorDetails) -> str:
+    place = ".".join(str(part) for part in error["loc"])
+    message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
+    if error["type"] == "missing":
+        message = "is required"
+    elif error["type"] in {"model_type", "dict_type"}:
+        message = "should be a mapping of keys to values"
+    elif error["type"] == "tuple_type":
+        message = "should be a list"
+    elif isinstance(error["input"], int | float) and "key" not in place:
+        message += f" (got {error['input']})"
+    return f"{place}: {message}" if place else message
+
+
+def validate(model: type[Model], data: object, where: str) -> Model:
+    """Build `model`, or raise an `InputError` that names `where` and each wrong key."""
+    try:
+        return model.model_validate(data)
+    except ValidationError as error:
+        raise InputError("\n".join(f"{where}: {_describe(e)}" for e in error.errors()[:10])) from None
