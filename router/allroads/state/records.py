@@ -29,7 +29,7 @@ class Decision:
     cost_usd: float | None
     """None when a price is unknown."""
     large_cost_usd: float | None
-    """The cost of always-large: measured if the large model was called, else estimated from the served reply."""
+    """The cost of always-large: measured if the large model was called, else estimated."""
     latency_ms: float
     text: Json | None
     """Only where the config says so: `question`, `answer`, `reply`, and `samples` (fields of `Sample`)."""
@@ -44,7 +44,7 @@ class Audit:
     time: float
     route: str
     agrees: bool | None
-    """Whether the policy's answer equals the large model's; None where the large model gave no short answer."""
+    """Whether the policy and the large model agree; None where the latter gave no short answer."""
     cost_usd: float | None
     """What the audit spent beyond the decision's `cost_usd`."""
     large_cost_usd: float | None
