@@ -1,0 +1,78 @@
+"""How well scores tell right from wrong, and how sure those figures are.
+
+Every metric takes truths and scores, and works along the last axis, so that a bootstrap is one call.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from scipy import stats
+
+BINS = 10
+RESAMPLES = 1000
+
+
+@dataclass(frozen=True, slots=True)
+class Estimate:
+    """A figure and its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+
+
+def auroc(truths: ArrayLike, scores: ArrayLike) -> Any:
+    """The chance that a right answer outscores a wrong one, ties counting half. NaN without both kinds."""
+    # The rank-sum form, because scikit-learn's takes one resample at a time.
+    right = np.asarray(truths, dtype=bool)
+    hits, misses = right.sum(axis=-1), (~right).sum(axis=-1)
+    rank_sum = (stats.rankdata(scores, axis=-1) * right).sum(axis=-1)
+    with np.errstate(invalid="ignore"):
+        return (rank_sum - hits * (hits + 1) / 2) / (hits * misses)
+
+
+def brier(truths: ArrayLike, scores: ArrayLike) -> Any:
+    return np.square(np.subtract(scores, truths, dtype=float)).mean(axis=-1)
+
+
+def _bins(scores: ArrayLike) -> Any:
+    # Rounded, so that a vote of 3 in 10 lands in one bin however it was computed.
+    return np.clip(np.ceil(np.round(np.multiply(scores, BINS), 9)) - 1, 0, BINS - 1).astype(np.int8)
+
+
+def ece(truths: ArrayLike, scores: ArrayLike) -> Any:
+    """Expected calibration error over ten bins of equal width."""
+    gaps, bins = np.subtract(scores, truths, dtype=float), _bins(scores)
+    return sum(np.abs((gaps * (bins == index)).mean(axis=-1)) for index in range(BINS))
+
+
+def reliability(truths: ArrayLike, scores: ArrayLike) -> list[tuple[float, float, int]]:
+    """Mean score, accuracy and count of each bin that is not empty."""
+    right, values, bins = np.asarray(truths), np.asarray(scores), _bins(scores)
+    members = (bins == index for index in np.unique(bins))
+    return [(float(values[m].mean()), float(right[m].mean()), int(m.sum())) for m in members]
+
+
+def mean(values: ArrayLike) -> Any:
+    return np.mean(values, axis=-1)
+
+
+def ratio(parts: ArrayLike, wholes: ArrayLike) -> Any:
+    return np.sum(parts, axis=-1) / np.sum(wholes, axis=-1)
+
+
+def estimate(metric: Callable[..., Any], *columns: ArrayLike, resamples: int = RESAMPLES) -> Estimate | None:
+    """`metric(*columns)` with a seeded percentile bootstrap over rows. None where it is undefined."""
+    data = [np.asarray(column, dtype=float) for column in columns]
+    size = len(data[0])
+    if size == 0 or np.isnan(value := float(metric(*data))):
+        return None
+    rng = np.random.default_rng(0)
+    batches = (rng.integers(size, size=(50, size)) for _ in range(0, resamples, 50))
+    values = np.concatenate([metric(*(column[rows] for column in data)) for rows in batches])
+    # scipy's bootstrap gives no interval once a resample lacks a class, which is common in small recordings.
+    low, high = np.nanpercentile(values, [2.5, 97.5])
+    return Estimate(value, float(low), float(high))
