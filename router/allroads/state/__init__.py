@@ -1,0 +1,6 @@
+"""Windows, spend and the decision log: local to read and write, shared through SQLite or Redis."""
+
+from allroads.state.records import Audit, Decision
+from allroads.state.store import Store
+
+__all__ = ["Audit", "Decision", "Store"]

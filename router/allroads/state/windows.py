@@ -1,0 +1,98 @@
+"""This process's view of the rolling windows."""
+
+import math
+import struct
+from bisect import bisect_left, bisect_right, insort
+from collections import deque
+from collections.abc import Collection
+from typing import NamedTuple
+
+VALUE_BYTES = 8
+
+
+class WindowState(NamedTuple):
+    """A window as a store holds it."""
+
+    version: int = 0
+    """How many values were ever added."""
+    values: bytes = b""
+
+
+class WindowChange(NamedTuple):
+    seen: WindowState
+    """The last state read. It replaces the store's if that is older, as after a loss of data."""
+    added: bytes
+
+
+def _pack(values: Collection[float]) -> bytes:
+    return struct.pack(f"<{len(values)}d", *values)
+
+
+class RollingWindow:
+    """The values last read from the store, followed by those added here since."""
+
+    def __init__(self, size: int) -> None:
+        self.seen = WindowState()
+        self._size = size
+        self._arrivals: deque[float] = deque()
+        self._sorted: list[float] = []
+        self._unsent: deque[float] = deque(maxlen=size)
+        self._store_is_behind = False
+
+    def __len__(self) -> int:
+        return len(self._sorted)
+
+    def add(self, value: float) -> None:
+        if math.isnan(value):
+            return
+        if len(self._arrivals) == self._size:
+            del self._sorted[bisect_left(self._sorted, self._arrivals.popleft())]
+        self._arrivals.append(value)
+        self._unsent.append(value)
+        insort(self._sorted, value)
+
+    def count(self, value: float) -> tuple[int, int]:
+        below = bisect_left(self._sorted, value)
+        return below, bisect_right(self._sorted, value) - below
+
+    def quantile(self, share: float) -> float:
+        """The value that has this share of the window before it; 0 if the window is empty."""
+        return self._sorted[max(0, min(int(share * len(self)), len(self) - 1))] if self._sorted else 0.0
+
+    def mean(self) -> float:
+        return sum(self._sorted) / len(self) if self._sorted else 0.0
+
+    def take_change(self) -> WindowChange | None:
+        if not self._unsent and not self._store_is_behind:
+            return None
+        change = WindowChange(self.seen, _pack(self._unsent))
+        self._unsent.clear()
+        self._store_is_behind = False
+        return change
+
+    def adopt(self, shared: WindowState) -> None:
+        if shared.version < self.seen.version:
+            self._store_is_behind = True
+            return
+        self.seen = shared
+        values = struct.unpack(f"<{len(shared.values) // VALUE_BYTES}d", shared.values)
+        self._arrivals = deque([*values, *self._unsent][-self._size :])
+        self._sorted = sorted(self._arrivals)
+
+
+class Windows(dict[str, RollingWindow]):
+    """Every window by its key, made on first use."""
+
+    def __init__(self, size: int) -> None:
+        self.size = size
+
+    def __missing__(self, key: str) -> RollingWindow:
+        return self.setdefault(key, RollingWindow(self.size))
+
+
+class RouteHistory(NamedTuple):
+    windows: Windows
+    route: str
+
+    def window(self, name: str) -> RollingWindow:
+        return self.windows[f"{self.route}\t{name}"]
