@@ -1,0 +1,14 @@
+"""What has been seen in, the next action out: sample, accept, reflect or escalate."""
+
+from collections.abc import Sequence
+
+from allroads.policy.moves import Policy
+from allroads.policy.settings import PolicySettings
+from allroads.policy.thresholds import ThresholdPolicy
+
+__all__ = ["build_policy"]
+
+
+def build_policy(settings: PolicySettings, pool: Sequence[str]) -> Policy:
+    """The policy for a route that samples from these models."""
+    return ThresholdPolicy(settings, pool)

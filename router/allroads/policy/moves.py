@@ -19,6 +19,18 @@ class Seen:
     reply_tokens: tuple[int, ...]
     """Of each sample; 0 for a failed one."""
 
+    @property
+    def lead(self) -> int:
+        """How many more samples give the answer to serve than give its strongest rival."""
+        votes, *rivals = [len(candidate.samples) for candidate in self.assessment.candidates] or [0]
+        return votes - max(rivals, default=0)
+
+    @property
+    def unanimous(self) -> bool:
+        """A lone sample agrees with nobody, and a sample with no answer agrees with nothing."""
+        leader = self.assessment.leader
+        return leader is not None and len(leader.samples) == len(self.sources) > 1
+
 
 @dataclass(frozen=True, slots=True)
 class Draw:
@@ -31,6 +43,9 @@ class Draw:
 class Verdict:
     action: Literal["accept", "reflect", "escalate"]
     reason: str
+
+
+NO_ANSWER = Verdict("escalate", "no sample has an answer")
 
 
 class Window(Protocol):

@@ -1,0 +1,5 @@
+# The paper's self-reflection: ten samples scored by PathWeight, and the small model reviews its own answer
+# for the least confident 15%.
+samples: {min: 10, max: 10}
+scorer: pathweight
+reflect: {lowest_percent: 15, feedback: plain}

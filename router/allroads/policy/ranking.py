@@ -1,0 +1,27 @@
+"""Where a value stands among a route's latest ones."""
+
+import itertools
+import math
+
+from allroads.policy.moves import Window
+
+# A new window behaves as if it held this many values spread evenly from 0 to 1.
+_IMAGINED_VALUES = 4
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+
+
+class TieBreaker:
+    """Numbers between 0 and 1 that fill the range evenly, so that shares hold over short runs too."""
+
+    def __init__(self) -> None:
+        self._turns = itertools.count()
+
+    def __call__(self) -> float:
+        return (0.5 + next(self._turns) * _GOLDEN_RATIO) % 1
+
+
+def rank(window: Window, value: float, place_among_equals: float = 0.5) -> float:
+    """The share of the window below `value`, which lies between 0 and 1. Always under 1."""
+    below, equal = window.count(value)
+    imagined_below = _IMAGINED_VALUES * value
+    return (below + imagined_below + place_among_equals * (equal + 1)) / (len(window) + _IMAGINED_VALUES + 1)

@@ -1,0 +1,110 @@
+"""The policy that users write by hand: confidence against thresholds, with samples drawn in waves."""
+
+import math
+from collections.abc import Iterator, Sequence
+
+from allroads.confidence.samples import Assessment
+from allroads.policy.moves import NO_ANSWER, Draw, History, Seen, Verdict, Window
+from allroads.policy.ranking import TieBreaker, rank
+from allroads.policy.settings import PolicySettings
+
+# Sampling stops when the remaining samples would leave the action as it is with this probability.
+_SURE_ENOUGH = 0.8
+_SAFE_LEAD = 2
+
+
+class ThresholdPolicy:
+    def __init__(self, settings: PolicySettings, pool: Sequence[str]) -> None:
+        self._escalate = settings.escalate
+        self._reflect = settings.reflect
+        self._pool = tuple(pool)
+        self._least, self._most = settings.samples.bounds(len(pool))
+        self._break_tie = TieBreaker()
+
+    def first(self, history: History) -> Draw | Verdict:
+        return self._draw(0, self._least)
+
+    def next(self, seen: Seen, history: History) -> Draw | Verdict:
+        drawn = len(seen.sources)
+        if drawn >= self._most or self._is_settled(seen, history.window("confidence")):
+            return self.conclude(seen, history)
+        # The fewest that could make a safe lead, but growing, so that a large `max` takes few waves.
+        wanted = _SAFE_LEAD - seen.lead if seen.assessment.leader else 1
+        return self._draw(drawn, max(1, wanted, drawn // 2))
+
+    def conclude(self, seen: Seen, history: History) -> Verdict:
+        window, confidence = history.window("confidence"), _confidence(seen.assessment)
+        if seen.assessment.leader is None:
+            verdict = NO_ANSWER
+        elif seen.unanimous:
+            verdict = self._verdict(confidence, math.inf, window, accepted="unanimous")
+        else:
+            verdict = self._verdict(confidence, rank(window, confidence, self._break_tie()), window)
+        window.add(confidence)
+        return verdict
+
+    def settle(self, seen: Seen, verdict: Verdict, large_tokens: int | None, history: History) -> None:
+        """Thresholds take no account of cost."""
+
+    def _draw(self, drawn: int, count: int) -> Draw:
+        turns = range(drawn, min(drawn + count, self._most))
+        return Draw(tuple(self._pool[turn % len(self._pool)] for turn in turns))
+
+    def _verdict(
+        self, confidence: float, standing: float, window: Window, accepted: str = "confident"
+    ) -> Verdict:
+        escalated_share = 0.0
+        if rule := self._escalate:
+            if rule.below is None:
+                escalated_share = (rule.lowest_percent or 0) / 100
+                if standing < escalated_share:
+                    return Verdict("escalate", f"lowest {rule.lowest_percent:g}%")
+            elif confidence < rule.below:
+                return Verdict("escalate", f"below {rule.below:g}")
+            else:
+                escalated_share = rank(window, rule.below, place_among_equals=0)
+        if rule := self._reflect:
+            if rule.below is None:
+                if rule.lowest_percent and standing < escalated_share + rule.lowest_percent / 100:
+                    band = "next" if self._escalate else "lowest"
+                    return Verdict("reflect", f"{band} {rule.lowest_percent:g}%")
+            elif confidence < rule.below:
+                return Verdict("reflect", f"below {rule.below:g}")
+        return Verdict("accept", accepted)
+
+    def _is_settled(self, seen: Seen, window: Window) -> bool:
+        assessment, drawn = seen.assessment, len(seen.sources)
+        if assessment.leader is None:
+            # One complete reply may be prose or a lapse. It takes a second to tell.
+            return not any(chain.complete for chain in assessment.chains)
+
+        def action_at(confidence: float) -> str:
+            return self._verdict(confidence, rank(window, confidence), window).action
+
+        if seen.unanimous:
+            return True
+        confidence, remaining = _confidence(assessment), self._most - drawn
+        action = action_at(confidence)
+        if action != "escalate" and seen.lead < _SAFE_LEAD:
+            return False
+        outlook = _outlook(confidence, drawn, remaining)
+        return sum(chance for final, chance in outlook if action_at(final) == action) >= _SURE_ENOUGH
+
+
+def _confidence(assessment: Assessment) -> float:
+    """Rounded, so that scores which differ only by floating-point error tie."""
+    return round(assessment.confidence, 9)
+
+
+def _outlook(confidence: float, drawn: int, remaining: int) -> Iterator[tuple[float, float]]:
+    """Each confidence that the remaining samples could end on, with its beta-binomial probability."""
+
+    def log_beta(a: float, b: float) -> float:
+        return math.lgamma(a) + math.lgamma(b) - math.lgamma(a + b)
+
+    support = confidence * drawn
+    pro, contra = support + 0.5, drawn - support + 0.5
+    for agreeing in range(remaining + 1):
+        log_chance = log_beta(pro + agreeing, contra + remaining - agreeing) - log_beta(pro, contra)
+        final = round((support + agreeing) / (drawn + remaining), 9)
+        yield final, math.comb(remaining, agreeing) * math.exp(log_chance)
