@@ -43,6 +43,8 @@ class Draw:
 class Verdict:
     action: Literal["accept", "reflect", "escalate"]
     reason: str
+    assessment: Assessment | None = None
+    """The policy's own ranking and confidences, where it has them. They replace the scorer's."""
 
 
 NO_ANSWER = Verdict("escalate", "no sample has an answer")
@@ -72,8 +74,8 @@ class History(Protocol):
 class Policy(Protocol):
     """Holds no request state: one instance serves concurrent requests."""
 
-    def first(self, history: History) -> Draw | Verdict:
-        """The first wave, or a verdict to escalate without sampling."""
+    def first(self, prompt_tokens: int, history: History) -> Draw | Verdict:
+        """The first wave, or a verdict to escalate without sampling. The tokens may be an estimate."""
 
     def next(self, seen: Seen, history: History) -> Draw | Verdict:
         """Called after each wave until it gives a verdict, which it then has entered in `history`."""

@@ -21,7 +21,7 @@ class ThresholdPolicy:
         self._least, self._most = settings.samples.bounds(len(pool))
         self._break_tie = TieBreaker()
 
-    def first(self, history: History) -> Draw | Verdict:
+    def first(self, prompt_tokens: int, history: History) -> Draw | Verdict:
         return self._draw(0, self._least)
 
     def next(self, seen: Seen, history: History) -> Draw | Verdict:
