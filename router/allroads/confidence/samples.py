@@ -40,6 +40,9 @@ class Candidate:
     confidence: float
     samples: tuple[int, ...]
 
+    def to_json(self) -> dict[str, object]:
+        return {"answer": self.answer, "confidence": self.confidence, "samples": list(self.samples)}
+
 
 @dataclass(frozen=True, slots=True)
 class Assessment:

@@ -1,12 +1,15 @@
 """The keys of a policy that say how samples are scored."""
 
+from pathlib import Path
 from typing import Literal
 
 from allroads.schema import Settings
 
 ScorerName = Literal["pathweight", "pathconv", "cenconf", "vote", "fused"]
 MatcherName = Literal["exact", "lexical", "embedding", "nli", "llm"]
-StepScorerName = Literal["nibs", "gibs"]
+StepScorerName = Literal[
+    "nibs", "nibs-cosine-max", "nibs-cosine-mean", "nibs-nli-max", "nibs-nli-mean", "gibs"
+]
 
 
 class ScoringSettings(Settings):
@@ -17,3 +20,5 @@ class ScoringSettings(Settings):
     answer_pattern: str | None = None
     """A regular expression whose last match (its first group, if any) is the answer."""
     step_scorer: StepScorerName = "nibs"
+    step_weights: Path | None = None
+    """A file from `allroads train`, for the gibs step scorer."""
