@@ -22,6 +22,12 @@ class WindowChange(NamedTuple):
     seen: WindowState
     """The last state read. It replaces the store's if that is older, as after a loss of data."""
     added: bytes
+    size: int
+
+    def applied_to(self, stored: WindowState) -> WindowState:
+        version, values = self.seen if self.seen.version > stored.version else stored
+        values = (values + self.added)[-self.size * VALUE_BYTES :]
+        return WindowState(version + len(self.added) // VALUE_BYTES, values)
 
 
 def _pack(values: Collection[float]) -> bytes:
@@ -65,7 +71,7 @@ class RollingWindow:
     def take_change(self) -> WindowChange | None:
         if not self._unsent and not self._store_is_behind:
             return None
-        change = WindowChange(self.seen, _pack(self._unsent))
+        change = WindowChange(self.seen, _pack(self._unsent), self._size)
         self._unsent.clear()
         self._store_is_behind = False
         return change

@@ -1,0 +1,118 @@
+"""What SQLite and Redis both provide. Their calls block, so the store makes them in threads."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Literal, NamedTuple
+
+from allroads.errors import InputError, RequestError
+from allroads.schema import Json
+from allroads.state.spend import SpendChange, SpendKey
+from allroads.state.tallies import Tallies, TallyKey
+from allroads.state.windows import WindowChange, WindowState
+
+VERSION = 1
+WRITER_SECONDS = 30 * 86400
+"""How long a store remembers the last batch of a process."""
+
+Table = Literal["decisions", "audits"]
+
+
+class StoreError(RequestError):
+    """The store cannot be reached or written for now."""
+
+    def __init__(self, message: str) -> None:
+        super().__init__(503, message, code="store_unavailable", retry_after=1)
+
+
+@dataclass(frozen=True, slots=True)
+class Batch:
+    """All that one process has to add. A store applies it whole, and once however often it is sent."""
+
+    writer: str
+    number: int
+    decisions: list[bytes]
+    audits: list[bytes]
+    tallies: Tallies
+    windows: dict[str, WindowChange]
+    spend: dict[SpendKey, SpendChange]
+
+
+class Shared(NamedTuple):
+    windows: dict[str, WindowState]
+    """Only those whose version the reader does not have."""
+    spend: dict[SpendKey, float]
+
+
+class Feedback(NamedTuple):
+    id: str
+    time: float
+    """The decision's, so that the two expire together."""
+    route: str
+    answer: str
+    correct: bool | None
+
+
+class Database(ABC):
+    """Connects on first use, and again after a fault. One thread uses an instance at a time."""
+
+    name: str
+    """For messages: it holds no password."""
+
+    @abstractmethod
+    def connect(self) -> None:
+        """Raises `InputError` if this is not a store that this version can use."""
+
+    @abstractmethod
+    def close(self) -> None: ...
+
+    @abstractmethod
+    def explain(self, error: Exception) -> str | None:
+        """The cause, if this is a fault of the store."""
+
+    @abstractmethod
+    def write(self, batch: Batch) -> None: ...
+
+    @abstractmethod
+    def read(self, window_versions: Mapping[str, int]) -> Shared: ...
+
+    @abstractmethod
+    def prune(self, oldest: float) -> bool:
+        """Delete some of what is older than this or over the size limit. True if more may be left."""
+
+    @abstractmethod
+    def decision(self, decision_id: str) -> Json | None:
+        """With its `audit` and `feedback`, each None if absent."""
+
+    @abstractmethod
+    def recent(self, filters: Mapping[str, str], limit: int, before: str | None) -> list[Json]:
+        """Newest first, starting after the decision whose id is `before`."""
+
+    @abstractmethod
+    def scan(self, table: Table, since: float) -> Iterator[Json]:
+        """Oldest first, each with its `feedback`."""
+
+    @abstractmethod
+    def add_feedback(self, feedback: Feedback) -> None:
+        """Replace any earlier feedback, in the tallies too. Durable on return."""
+
+    @abstractmethod
+    def tallies(self, seconds: int, since: float) -> list[tuple[TallyKey, float]]: ...
+
+    @contextmanager
+    def faults(self) -> Iterator[None]:
+        """Turn the client library's errors into `StoreError`."""
+        try:
+            yield
+        except Exception as error:
+            if (cause := self.explain(error)) is None:
+                raise
+            raise StoreError(f"{self.name}: {cause}") from None
+
+    def refuse_newer(self, version: int) -> None:
+        if version > VERSION:
+            raise InputError(
+                f"{self.name} has schema version {version}, and this allroads reads up to {VERSION}. "
+                "Upgrade allroads, or set `state` to another store."
+            )

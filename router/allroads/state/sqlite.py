@@ -1,0 +1,250 @@
+"""The default store: one SQLite file, shared by the workers of one machine.
+
+Each row that Python steps through waits its turn for the interpreter lock behind a busy event loop,
+so batches go in and come out as one JSON value.
+"""
+
+import math
+import sqlite3
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from allroads.errors import InputError
+from allroads.schema import Json
+from allroads.state.database import VERSION, WRITER_SECONDS, Batch, Database, Feedback, Shared, Table
+from allroads.state.spend import current_spans
+from allroads.state.tallies import HOUR, MINUTE, MINUTES_KEPT_SECONDS, Tallies, TallyKey, buckets
+from allroads.state.windows import WindowState
+
+DEFAULT_MAX_MB = 1024
+
+_APPLICATION_ID = int.from_bytes(b"alrd")
+_LOCK_SECONDS = 2
+_PRUNE_ROWS = 5000
+_PAGE_ROWS = 200
+
+_INSERT_DECISIONS = """INSERT OR IGNORE INTO decisions
+    SELECT json_extract(value, '$.id'), json_extract(value, '$.time'), json_extract(value, '$.route'),
+        json_extract(value, '$.client'), json_extract(value, '$.action'), value
+    FROM json_each(?)"""
+_INSERT_AUDITS = """INSERT OR IGNORE INTO audits
+    SELECT json_extract(value, '$.id'), json_extract(value, '$.time'), value FROM json_each(?)"""
+_ADD_TALLIES = """INSERT INTO tallies
+    SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]'),
+        json_extract(value, '$[3]'), json_extract(value, '$[4]')
+    FROM json_each(?) WHERE true
+    ON CONFLICT (seconds, start, route, name) DO UPDATE SET amount = amount + excluded.amount"""
+_ADD_SPEND = """INSERT INTO spend VALUES (:start, :end, :scope, :seen + :added)
+    ON CONFLICT (start, end, scope) DO UPDATE SET usd = max(usd, :seen) + :added"""
+
+
+class SqliteDatabase(Database):
+    def __init__(self, path: Path | None, max_mb: float | None = None) -> None:
+        """With no path, the database is private and in memory."""
+        self.name = str(path or "the in-memory store")
+        self._path = path
+        self._max_bytes = (max_mb or DEFAULT_MAX_MB) * 2**20
+        self._connection: sqlite3.Connection | None = None
+
+    @property
+    def _db(self) -> sqlite3.Connection:
+        return self._connection or self._open()
+
+    def connect(self) -> None:
+        self.refuse_newer(self._value("PRAGMA user_version"))
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def explain(self, error: Exception) -> str | None:
+        if isinstance(error, OSError):
+            return error.strerror
+        return str(error) if isinstance(error, sqlite3.Error) else None
+
+    def _foreign(self, what: str) -> InputError:
+        return InputError(
+            f"{self.name} is {what}. It was left alone: move it, or set `state` to another file."
+        )
+
+    def _create_file(self, path: Path) -> None:
+        if path.is_dir():
+            raise self._foreign("a folder")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            path.touch(0o600, exist_ok=False)
+        # SQLite takes a file of one byte for an empty one, and would write over it.
+        if path.stat().st_size == 1:
+            raise self._foreign("not a SQLite database")
+
+    def _open(self) -> sqlite3.Connection:
+        if self._path:
+            self._create_file(self._path)
+        self._connection = sqlite3.connect(self._path or ":memory:", _LOCK_SECONDS, isolation_level=None)
+        try:
+            self._set_up()
+        except (sqlite3.Error, InputError) as error:
+            self.close()
+            kinds = {sqlite3.SQLITE_NOTADB: "not a SQLite database", sqlite3.SQLITE_CORRUPT: "damaged"}
+            if what := kinds.get(getattr(error, "sqlite_errorcode", 0)):
+                raise self._foreign(what) from None
+            raise
+        return self._connection
+
+    def _set_up(self) -> None:
+        self.connect()
+        if self._value("PRAGMA application_id") != _APPLICATION_ID:
+            with self._transaction() as db:
+                if not self._value("SELECT count(*) FROM sqlite_master"):
+                    for statement in files("allroads.state").joinpath("schema.sql").read_text().split(";"):
+                        db.execute(statement)
+                    db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                    db.execute(f"PRAGMA user_version = {VERSION}")
+                elif self._value("PRAGMA application_id") != _APPLICATION_ID:
+                    raise self._foreign("another program's database")
+        # Workers that start together contend for this switch, and SQLite does not wait for its lock.
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while True:
+            try:
+                self._value("PRAGMA journal_mode = WAL")
+                break
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.02)
+        self._db.executescript(f"PRAGMA synchronous = FULL; PRAGMA journal_size_limit = {16 << 20}")
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        with self._db as db:
+            db.execute("BEGIN IMMEDIATE")
+            self.connect()
+            yield db
+
+    def _value(self, query: str, *arguments: object) -> Any:
+        rows = self._db.execute(query, arguments).fetchall()
+        return rows[0][0] if rows else None
+
+    def _add_tallies(self, tallies: Tallies) -> None:
+        self._db.execute(_ADD_TALLIES, [orjson.dumps([(*key, n) for key, n in tallies.items()]).decode()])
+
+    def _window(self, key: str) -> WindowState:
+        row = self._db.execute("SELECT version, packed FROM windows WHERE key = ?", [key]).fetchone()
+        return WindowState(*row or ())
+
+    def write(self, batch: Batch) -> None:
+        with self._transaction() as db:
+            if (self._value("SELECT batch FROM writers WHERE id = ?", batch.writer) or 0) >= batch.number:
+                return
+            db.execute("REPLACE INTO writers VALUES (?, ?, ?)", [batch.writer, batch.number, time.time()])
+            for insert, records in (_INSERT_DECISIONS, batch.decisions), (_INSERT_AUDITS, batch.audits):
+                db.execute(insert, [f"[{b','.join(records).decode()}]"])
+            self._add_tallies(batch.tallies)
+            for key, change in batch.windows.items():
+                db.execute(
+                    "REPLACE INTO windows VALUES (?, ?, ?)", [key, *change.applied_to(self._window(key))]
+                )
+            for (span, scope), spent in batch.spend.items():
+                db.execute(_ADD_SPEND, {**span._asdict(), "scope": scope, **spent._asdict()})
+
+    def read(self, window_versions: Mapping[str, int]) -> Shared:
+        versions = orjson.loads(self._value("SELECT json_group_object(key, version) FROM windows"))
+        changed = [
+            key for key in {*versions, *window_versions} if versions.get(key) != window_versions.get(key)
+        ]
+        # JSON would round a total to 15 digits, and a lower total reads as a loss of data.
+        totals = "SELECT json_group_object(scope, quote(usd)) FROM spend WHERE start = ? AND end = ?"
+        return Shared(
+            {key: self._window(key) for key in changed},
+            {
+                (span, scope): float(usd)
+                for span in current_spans()
+                for scope, usd in orjson.loads(self._value(totals, *span)).items()
+            },
+        )
+
+    def _rows_over_limit(self) -> int:
+        used = self._value(
+            "SELECT (page_count - freelist_count) * page_size "
+            "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
+        )
+        rows = self._value("SELECT (SELECT max(rowid) FROM decisions) - min(rowid) + 1 FROM decisions") or 0
+        return max(0, math.ceil(rows * (1 - self._max_bytes / used)))
+
+    def prune(self, oldest: float) -> bool:
+        nth_time = "SELECT time FROM decisions ORDER BY time LIMIT 1 OFFSET ?"
+        now = time.time()
+        with self._transaction() as db:
+            cutoff = oldest
+            if excess := self._rows_over_limit():
+                cutoff = max(cutoff, self._value(nth_time, min(excess, _PRUNE_ROWS) - 1) or now)
+            cutoff = min(cutoff, self._value(nth_time, _PRUNE_ROWS - 1) or cutoff)
+            deleted = db.execute("DELETE FROM decisions WHERE time <= ?", [cutoff]).rowcount
+            db.execute("DELETE FROM audits WHERE time <= ?", [cutoff])
+            db.execute("DELETE FROM feedback WHERE time <= ?", [cutoff])
+            for seconds, start in (MINUTE, max(oldest, now - MINUTES_KEPT_SECONDS)), (HOUR, oldest):
+                db.execute("DELETE FROM tallies WHERE seconds = ? AND start < ?", [seconds, start - seconds])
+            db.execute("DELETE FROM spend WHERE end < ?", [now - HOUR])
+            db.execute("DELETE FROM writers WHERE time < ?", [now - WRITER_SECONDS])
+        return deleted >= _PRUNE_ROWS
+
+    def decision(self, decision_id: str) -> Json | None:
+        query = """SELECT decisions.record, audits.record, answer, correct FROM decisions
+            LEFT JOIN audits USING (id) LEFT JOIN feedback USING (id) WHERE id = ?"""
+        for record, audit, *feedback in self._db.execute(query, [decision_id]).fetchall():
+            return _with_feedback(record, *feedback) | {"audit": audit and orjson.loads(audit)}
+        return None
+
+    def recent(self, filters: Mapping[str, str], limit: int, before: str | None) -> list[Json]:
+        conditions = {f"{column} = ?": value for column, value in filters.items()}
+        if before is not None:
+            conditions["(time, id) < (SELECT time, id FROM decisions WHERE id = ?)"] = before
+        query = f"""SELECT json_group_array(json(record)) FROM (SELECT record FROM decisions
+            WHERE {" AND ".join(conditions) or "true"} ORDER BY time DESC, id DESC LIMIT ?)"""
+        return list(orjson.loads(self._value(query, *conditions.values(), limit)))
+
+    def scan(self, table: Table, since: float) -> Iterator[Json]:
+        # In pages: one long read would keep the write-ahead log from being emptied.
+        query = f"""SELECT records.time, id, record, answer, correct FROM {table} AS records
+            LEFT JOIN feedback USING (id) WHERE (records.time, id) > (?, ?) AND records.time <= ?
+            ORDER BY records.time, id LIMIT {_PAGE_ROWS}"""
+        position, until = (since, ""), self._value(f"SELECT max(time) FROM {table}")
+        while rows := self._db.execute(query, [*position, until]).fetchall():
+            yield from (_with_feedback(*row[2:]) for row in rows)
+            position = rows[-1][:2]
+
+    def add_feedback(self, feedback: Feedback) -> None:
+        with self._transaction() as db:
+            earlier = self._value("SELECT correct FROM feedback WHERE id = ?", feedback.id)
+            db.execute("REPLACE INTO feedback VALUES (:id, :time, :answer, :correct)", feedback._asdict())
+            changes = {
+                "graded": (feedback.correct is not None) - (earlier is not None),
+                "correct": bool(feedback.correct) - bool(earlier),
+            }
+            self._add_tallies(
+                {
+                    TallyKey(*bucket, feedback.route, name): change
+                    for bucket in buckets(feedback.time)
+                    for name, change in changes.items()
+                }
+            )
+
+    def tallies(self, seconds: int, since: float) -> list[tuple[TallyKey, float]]:
+        query = """SELECT json_group_array(json_array(start, route, name, amount)) FROM tallies
+            WHERE seconds = ? AND start >= ?"""
+        rows = orjson.loads(self._value(query, seconds, since))
+        return [(TallyKey(seconds, start, route, name), amount) for start, route, name, amount in rows]
+
+
+def _with_feedback(record: str, answer: str | None, correct: int | None) -> Json:
+    feedback = (
+        None if answer is None else {"answer": answer, "correct": None if correct is None else bool(correct)}
+    )
+    return {**orjson.loads(record), "feedback": feedback}
