@@ -1,38 +1,157 @@
-"""The answers of one request."""
+"""The answers of one request: found, compared and grouped."""
 
-import re
-from collections.abc import Sequence
+import time
+from collections.abc import Hashable, Sequence
+from typing import Any
 
-from allroads.confidence.answers.numerals import values
-from allroads.confidence.replies import json_fields
+from allroads.confidence.answers.arithmetic import far_apart
+from allroads.confidence.answers.finding import find_answer
+from allroads.confidence.answers.meaning import Meaning
+from allroads.confidence.answers.question import Question
+from allroads.confidence.answers.symbolic import WORKER
+from allroads.confidence.replies import split_thinking
+from allroads.errors import InputError
 
-_MARKED = re.compile(r'(?i)answer(?: is:?|\W{0,3}:|\(")([^\n]{1,80})|\\boxed\{((?:[^{}]|\{[^{}]*\})*)\}')
+_SYMBOLIC_SECONDS = 1.0
+_PATTERN_SECONDS = 0.1
+
+
+class WouldBlock(Exception):  # noqa: N818
+    """An impatient reader met work that can take long. Set `patient` and ask again, off the event loop."""
+
+
+def compile_pattern(pattern: str) -> Any:
+    """A route's own answer pattern, compiled by a library that can time out."""
+    import regex
+
+    try:
+        return regex.compile(pattern, regex.MULTILINE)
+    except (regex.error, RecursionError, OverflowError, ValueError) as error:
+        raise InputError(f"answer_pattern is not a valid regular expression: {error}") from None
 
 
 class AnswerReader:
-    def __init__(self, question: str, pattern: str | None = None) -> None:
-        self._question = question
+    """Reads the replies to one question. It has one second of symbolic comparison to spend on them all."""
+
+    def __init__(self, question: str, pattern: str | None = None, *, patient: bool = True) -> None:
+        self.patient = patient
+        """When false, raise WouldBlock rather than wait for the worker or for a slow pattern."""
+        self._question = Question(question)
+        self._pattern = compile_pattern(pattern) if pattern else None
+        self._seconds_left = _SYMBOLIC_SECONDS
+        self._verdicts: dict[tuple[str, str], bool] = {}
+        self._shown: dict[str, Meaning] = {}
 
     def find(self, text: str) -> str | None:
-        if field := json_fields(text).get("answer"):
-            return self.tidy(field)
-        if marked := _MARKED.findall(text):
-            return self.tidy(marked[-1][0] or marked[-1][1])
-        return self.tidy(text) if len(text.split()) == 1 else None
+        """The final answer of a reply, tidied. None for prose, and for a reply that reaches no answer."""
+        visible = split_thinking(text)[1]
+        return self._show(self._match(visible) if self._pattern else find_answer(visible, self._question))
 
     def tidy(self, answer: str) -> str | None:
-        answer = answer.strip(' \n*."()$')
-        if letter := re.match(r"[A-J]\b", answer):
-            return letter[0]
-        numbers = values(answer)
-        return next(iter(numbers)) if len(numbers) == 1 else answer or None
+        """An answer that is already known, in its usual spelling. None if it is blank."""
+        return self._show(self._meaning(answer))
 
     def same(self, a: str, b: str) -> bool:
-        return (self.tidy(a) or "").casefold() == (self.tidy(b) or "").casefold()
+        """Whether two answers are shown to mean the same."""
+        first, second = self._meaning(a), self._meaning(b)
+        return self._same(first, second) if first and second else a.strip() == b.strip()
 
     def group(self, answers: Sequence[str | None]) -> list[list[int]]:
-        groups: dict[str, list[int]] = {}
+        """The indexes of the answers that mean the same, in order of first appearance. None is in no group."""
+        spellings: dict[Hashable, tuple[Meaning, list[int]]] = {}
         for index, answer in enumerate(answers):
             if answer is not None:
-                groups.setdefault((self.tidy(answer) or "").casefold(), []).append(index)
-        return list(groups.values())
+                meaning = self._meaning(answer) or Meaning("text", answer, answer.strip())
+                spellings.setdefault(meaning.key, (meaning, []))[1].append(index)
+        groups: list[tuple[list[Meaning], list[int]]] = []
+        # A bare 5 fits both "5 m" and "5 km" but must not join them, so the most precise answers go first.
+        for meaning, indexes in sorted(spellings.values(), key=_precedence):
+            fitting = [group for group in groups if self._fits(meaning, group[0])]
+            if fitting:
+                members, joined = max(fitting, key=lambda group: len(group[1]))
+                members.append(meaning)
+                joined += indexes
+            else:
+                groups.append(([meaning], indexes))
+        return sorted(sorted(indexes) for _, indexes in groups)
+
+    def _meaning(self, answer: str) -> Meaning | None:
+        return self._shown.get(answer) or self._question.meaning(answer)
+
+    def _show(self, meaning: Meaning | None) -> str | None:
+        if not meaning:
+            return None
+        self._shown.setdefault(meaning.shown, meaning)
+        return meaning.shown.encode(errors="replace").decode()
+
+    def _match(self, text: str) -> Meaning | None:
+        assert self._pattern
+        try:
+            seconds = _PATTERN_SECONDS if self.patient else _PATTERN_SECONDS / 20
+            matches = list(self._pattern.finditer(text, timeout=seconds, concurrent=self.patient))
+        except TimeoutError:
+            if not self.patient:
+                raise WouldBlock from None
+            return None
+        for match in reversed(matches):
+            if said := next((group for group in match.groups() or [match[0]] if group), None):
+                return self._question.meaning(said)
+        return None
+
+    def _fits(self, meaning: Meaning, members: list[Meaning]) -> bool:
+        if not meaning.quantity or not all(member.quantity for member in members):
+            return self._same(meaning, members[0])
+        # With "10%" a group can hold 10 or 0.1, but never both.
+        has_unit = bool(meaning.quantity.unit)
+        peers = [member for member in members if member.quantity and bool(member.quantity.unit) == has_unit]
+        if peers:
+            return all(self._same(meaning, peer) for peer in peers)
+        return any(self._same(meaning, member) for member in members)
+
+    def _same(self, a: Meaning, b: Meaning) -> bool:
+        if a.key == b.key:
+            return True
+        if a.quantity and b.quantity:
+            if not a.quantity.unit and not b.quantity.unit and a.quantity.value != b.quantity.value:
+                return False
+            return a.quantity.matches(b.quantity, percent_asked=self._question.wants_percent)
+        if a.items and b.items:
+            return self._same_items(a, b)
+        if not a.latex or not b.latex:
+            return False
+        if a.estimate is not None and b.estimate is not None and far_apart(a.estimate, b.estimate):
+            return False
+        return self._ask_worker(min(a.latex, b.latex), max(a.latex, b.latex))
+
+    def _same_items(self, a: Meaning, b: Meaning) -> bool:
+        if len(a.items) != len(b.items):
+            return False
+        unordered = {a.brackets, b.brackets} <= {"", "{}"}
+        if not unordered or (self._question.wants_order and "{}" not in (a.brackets, b.brackets)):
+            alike = a.brackets == b.brackets or not a.brackets or not b.brackets
+            return alike and all(map(self._same, a.items, b.items))
+        unmatched = list(b.items)
+        for item in a.items:
+            partner = next((other for other in unmatched if self._same(item, other)), None)
+            if not partner:
+                return False
+            unmatched.remove(partner)
+        return True
+
+    def _ask_worker(self, a: str, b: str) -> bool:
+        if (a, b) not in self._verdicts and self._seconds_left > 0:
+            if not self.patient:
+                raise WouldBlock
+            # Starting is not charged to the request, or its result would depend on which request came first.
+            if not WORKER.start():
+                return False
+            started = time.monotonic()
+            self._verdicts[a, b] = WORKER.equal(a, b, self._seconds_left)
+            self._seconds_left -= time.monotonic() - started
+        return self._verdicts.get((a, b), False)
+
+
+def _precedence(spelling: tuple[Meaning, list[int]]) -> tuple[bool, bool, int, str]:
+    meaning, indexes = spelling
+    quantity = meaning.quantity
+    return not (quantity and quantity.unit), not (quantity and quantity.sense), -len(indexes), meaning.shown

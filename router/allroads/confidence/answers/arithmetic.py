@@ -1,0 +1,158 @@
+"""A small parser for formulas, in LaTeX or as typed, that settles most comparisons without the worker.
+
+It gives a rational formula's exact value, and an estimate of any other: two formulas whose estimates are far
+apart differ. Nothing here runs the text as code, and every operation is bounded.
+"""
+
+import cmath
+import math
+import re
+from collections.abc import Callable
+from fractions import Fraction
+from typing import NamedTuple
+
+_FUNCTIONS: dict[str, Callable[[complex], complex]] = {
+    "sin": cmath.sin, "cos": cmath.cos, "tan": cmath.tan, "exp": cmath.exp, "ln": cmath.log,
+    "arcsin": cmath.asin, "arccos": cmath.acos, "arctan": cmath.atan,
+}  # fmt: skip
+_CONSTANTS = {"π": (math.pi, r"\pi "), "pi": (math.pi, r"\pi "), "e": (math.e, "e"), "i": (1j, "i")}
+_TOKEN = re.compile(rf"\d*\.\d+|\d+|\\?(?:sqrt|frac|pi|{'|'.join(_FUNCTIONS)})|\\[a-zA-Z]+|\S")
+_CLOSERS = {"(": ")", "{": "}", "[": "]"}
+_TIMES, _DIVIDED = ("*", "×", "·"), ("/", "÷")
+_MAX_BITS = 4000
+_MAX_TOKENS = 120
+_MAX_FACTORIAL = 400
+
+
+class Formula(NamedTuple):
+    value: Fraction | complex
+    """Exact, or else an estimate at fixed values of the variables."""
+    latex: str
+
+
+class TooLargeError(Exception):
+    """A formula, such as a power tower, that nothing should try to work out."""
+
+
+def read_formula(text: str) -> Formula | None:
+    """None for what this parser does not know, such as a set, a matrix or an inequality."""
+    tokens = [token.removeprefix("\\") or token for token in _TOKEN.findall(text)]
+    if len(tokens) > _MAX_TOKENS:
+        return None
+    parser = _Parser(tokens)
+    try:
+        formula = parser.sum()
+    except OverflowError as error:
+        raise TooLargeError from error
+    except (ValueError, ZeroDivisionError):
+        return None
+    return None if parser.peek() else formula
+
+
+def far_apart(a: Fraction | complex, b: Fraction | complex) -> bool:
+    try:
+        return not cmath.isclose(a, b, rel_tol=1e-9, abs_tol=1e-12)
+    except OverflowError:
+        return True
+
+
+def _bits(value: Fraction) -> int:
+    return max(value.numerator.bit_length(), value.denominator.bit_length())
+
+
+def _bounded(value: Fraction | complex) -> Fraction | complex:
+    if isinstance(value, Fraction) and _bits(value) > _MAX_BITS:
+        raise OverflowError
+    return value
+
+
+def _raised(base: Fraction | complex, exponent: Fraction | complex) -> Fraction | complex:
+    if isinstance(base, Fraction) and isinstance(exponent, Fraction):
+        if (_bits(base) - 1) * abs(exponent) > _MAX_BITS:
+            raise OverflowError
+        if exponent.denominator == 1:
+            return _bounded(base**exponent.numerator)
+        if exponent.denominator == 2 and base >= 0:
+            root = Fraction(math.isqrt(base.numerator), math.isqrt(base.denominator))
+            if root * root == base:
+                return _bounded(root**exponent.numerator)
+        if base < 0 and exponent.denominator % 2:
+            raise ValueError("an odd root of a negative number has two readings")
+    return complex(base) ** complex(exponent)
+
+
+class _Parser:
+    def __init__(self, tokens: list[str]) -> None:
+        self._tokens = tokens[::-1]
+
+    def peek(self) -> str:
+        return self._tokens[-1] if self._tokens else ""
+
+    def _take(self, *expected: str) -> str:
+        return self._tokens.pop() if self.peek() in expected else ""
+
+    def sum(self) -> Formula:
+        value, latex = self._product()
+        while sign := self._take("+", "-"):
+            term = self._product()
+            value = _bounded(value + term.value if sign == "+" else value - term.value)
+            latex += sign + term.latex
+        return Formula(value, latex)
+
+    def _product(self) -> Formula:
+        value, latex = self._signed()
+        while (token := self.peek()) and token not in "+-)]}":
+            operator = self._take(*_TIMES, *_DIVIDED)
+            if not operator and token[-1].isdigit():
+                raise ValueError("a number with no operator before it")
+            factor = self._signed()
+            if operator in _DIVIDED:
+                value, latex = _bounded(value / factor.value), rf"\frac{{{latex}}}{{{factor.latex}}}"
+            else:
+                value, latex = _bounded(value * factor.value), rf"{latex}\cdot {factor.latex}"
+        return Formula(value, latex)
+
+    def _signed(self) -> Formula:
+        if self._take("-"):
+            value, latex = self._signed()
+            return Formula(-value, f"(-{latex})")
+        self._take("+")
+        value, latex = self._atom()
+        if self._take("!"):
+            if not isinstance(value, Fraction) or value.denominator != 1 or self.peek() == "!":
+                raise ValueError("not a plain factorial")
+            if value > _MAX_FACTORIAL:
+                raise OverflowError
+            value, latex = Fraction(math.factorial(int(value))), f"({latex}!)"
+        if self._take("^"):
+            exponent = self._signed()
+            return Formula(_raised(value, exponent.value), f"({latex})^{{{exponent.latex}}}")
+        return Formula(value, latex)
+
+    def _atom(self) -> Formula:
+        token = self._tokens.pop() if self._tokens else " "
+        if token[-1] in "0123456789":
+            return Formula(Fraction(token), token)
+        if token in _CLOSERS:
+            value, latex = self.sum()
+            if not self._take(_CLOSERS[token]):
+                raise ValueError("an unclosed bracket")
+            return Formula(value, f"({latex})")
+        if token == "frac":
+            above, below = self._atom(), self._atom()
+            return Formula(_bounded(above.value / below.value), rf"\frac{{{above.latex}}}{{{below.latex}}}")
+        if token in ("sqrt", "√"):
+            degree = self._atom() if self.peek() == "[" else Formula(Fraction(2), "2")
+            value, latex = self._atom()
+            return Formula(_raised(value, 1 / degree.value), rf"\sqrt[{degree.latex}]{{{latex}}}")
+        if token in _FUNCTIONS:
+            bracketed = self.peek() in _CLOSERS
+            value, latex = self._atom()
+            if not bracketed and self.peek() not in "+-)]}":
+                raise ValueError("where the argument ends is unclear")
+            return Formula(_FUNCTIONS[token](complex(value)), rf"(\{token}({latex}))")
+        if token in _CONSTANTS:
+            return Formula(*_CONSTANTS[token])
+        if len(token) == 1 and token.isascii() and token.isalpha():
+            return Formula(complex(0.5 + math.sqrt(ord(token) + 0.5) * 7 % 1), token)
+        raise ValueError("an unknown symbol")

@@ -1,0 +1,115 @@
+"""A number with what surrounds it: a currency, a unit, a thing counted, a direction."""
+
+import re
+from dataclasses import dataclass
+from fractions import Fraction
+
+from allroads.confidence.answers.number_words import NUMBER_WORD, SCALES
+from allroads.confidence.answers.numerals import read_number, spell
+from allroads.confidence.answers.units import Unit, named_unit, read_unit
+
+_CURRENCY = re.compile(r"(-?) ?(?:(?:US ?)?([$€£¥₹₽])|(USD|EUR|GBP|JPY|INR|Rs)\.?) ?")
+_SHORT_SCALE = re.compile(r"(k|K|M|m|B| ?bn)\b")
+_SHORT_SCALES = {"k": 10**3, "m": 10**6, "b": 10**9, "bn": 10**9}
+_SENSES = {
+    word: senses.split()[0]
+    for senses in (
+        "north", "south", "east", "west", "northeast", "northwest", "southeast", "southwest", "clockwise",
+        "counterclockwise anticlockwise", "BC bce", "AD ce", "profit gain", "loss", "upward upwards",
+        "downward downwards", "more increase higher larger greater older longer faster above",
+        "less fewer decrease lower smaller younger shorter slower below",
+    )
+    for word in senses.lower().split()
+}  # fmt: skip
+# After a number, these words make it part of something else: "2 pi", "5 or more", "3 squared".
+_NOT_COUNTED = frozenset(
+    f"{NUMBER_WORD}|{'|'.join(SCALES)}|or|pi|sqrt|squared|cubed|factorial|plus|minus|root|sin|cos|tan|log|ln"
+    "|mod|half|halves|thirds|fourths|fifths|tenths|not|isn't".split("|")
+)
+_COUNTED = re.compile(r"(?:[ -][^\W\d_π][^\W\d_]|[\u2e80-\ud7af]| a )(?:[^\W\d_]|[ '/.-])*")
+_MAX_COUNTED_WORDS = 8
+
+
+@dataclass(frozen=True, slots=True)
+class Quantity:
+    value: Fraction
+    unit: Unit | None = None
+    sense: str = ""
+    """A word whose opposite would change the answer, such as "north" or "loss"."""
+
+    def __str__(self) -> str:
+        text, symbol = spell(self.value), self.unit.symbol if self.unit else ""
+        if symbol in ("$", "€", "£", "¥", "₹"):
+            text = f"-{symbol}{text[1:]}" if self.value < 0 else symbol + text
+        elif symbol:
+            text += symbol if symbol[0] in "%‰°" else f" {symbol}"
+        return f"{text} {self.sense}" if self.sense else text
+
+    def matches(self, other: "Quantity", *, percent_asked: bool) -> bool:
+        """Whether both can be the same amount. What one of them leaves unsaid is no difference."""
+        if self.sense and other.sense and self.sense != other.sense:
+            return False
+        if self.unit and other.unit:
+            if self.unit.dimension == other.unit.dimension:
+                return self.value * self.unit.size == other.value * other.unit.size
+            return self.value == other.value and (
+                _leaves_open(self.unit, other.unit) or _leaves_open(other.unit, self.unit)
+            )
+        measured, bare = (self, other) if self.unit else (other, self)
+        if measured.unit and measured.unit.dimension == "ratio":
+            if measured.value * measured.unit.size == bare.value:
+                return True
+            return self.value == other.value and (percent_asked or abs(self.value) > 1)
+        return self.value == other.value
+
+
+def _leaves_open(vague: Unit, exact: Unit) -> bool:
+    """Whether one unit is the other, less precisely: "$" for "$/day", "°" for "°C", "pounds" for "£"."""
+    return exact.symbol.startswith(f"{vague.symbol}/") or (vague.symbol, exact.symbol) in (
+        ("°", "°C"),
+        ("°", "°F"),
+        ("lb", "£"),
+    )
+
+
+def read_quantity(text: str) -> tuple[Quantity, str] | None:
+    """The quantity that a plain text starts with, and the text after it."""
+    currency = _CURRENCY.match(text)
+    found = read_number(text[currency.end() :] if currency else text)
+    if not found:
+        return None
+    value, rest = found
+    if (short := _SHORT_SCALE.match(rest)) and (currency or (short[1] == "k" and value >= 10)):
+        value, rest = value * _SHORT_SCALES[short[1].strip().lower()], rest[short.end() :]
+    if currency:
+        return Quantity(-value if currency[1] else value, named_unit(currency[2] or currency[3])), rest
+    unit, rest = read_unit(rest)
+    # "2 hours 30 minutes" is one amount.
+    while unit and (more := read_number(rest.removeprefix(",").removeprefix(" and").lstrip())):
+        smaller, after = read_unit(more[1])
+        if not smaller or smaller.dimension != unit.dimension or smaller.size >= unit.size or more[0] < 0:
+            break
+        value = value * unit.size / smaller.size + (more[0] if value >= 0 else -more[0])
+        unit, rest = smaller, after
+    return Quantity(value, unit), rest
+
+
+def whole_quantity(text: str) -> Quantity | None:
+    """The quantity that a plain text is, give or take what it counts: "18 apples left"."""
+    found = read_quantity(text)
+    if not found or not found[1]:
+        return found and found[0]
+    quantity, rest = found
+    if quantity.unit and rest.startswith("/"):
+        rest = f" per {rest[1:]}"
+    words = rest.lower().replace(".", "").split()
+    if not _COUNTED.fullmatch(rest) or len(words) > _MAX_COUNTED_WORDS or not _NOT_COUNTED.isdisjoint(words):
+        return None
+    # "One Direction" and "7 Up" are names.
+    if not quantity.unit and text[0].isalpha() and rest.istitle():
+        return None
+    return Quantity(quantity.value, quantity.unit, sense_of(words))
+
+
+def sense_of(words: list[str]) -> str:
+    return next((_SENSES[word] for word in words if word in _SENSES), "")

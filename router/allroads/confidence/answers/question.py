@@ -1,0 +1,95 @@
+"""What a question asks for, which decides how an answer is read and whether one is expected."""
+
+import re
+from functools import cached_property
+
+from allroads.confidence.answers.choices import Choices
+from allroads.confidence.answers.dates import puts_day_first
+from allroads.confidence.answers.markup import plain
+from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, read_meaning, trim
+
+_EDGE_CHARS = 3000
+_START = r"(?:^|[.?!:\n] ?)(?:(?:please|now|also|and|so|then|briefly|(?:can|could|would|will) you),? ){0,3}"
+_OPEN = re.compile(
+    rf"{_START}(?:write|rewrite|draft|compose|create|generate|implement|refactor|debug|fix|explain|describe"
+    r"|discuss|summari[sz]e|compare|suggest|recommend|brainstorm|plan|design|outline|review|improve|edit"
+    r"|proofread|paraphrase|continue|imagine|pretend|invent|make|help|teach|list|share|define|why"
+    r"|tell (?:me|us) (?:an?|about|something|more|why)|(?:give|show) (?:me|us) (?:an?|some|\d+|two|three|five|ten|how)"
+    r"|how (?:do|can|should|would|could) (?:i|we|you|one)|how to|how (?:does|do|did|is|are)|should i"
+    r"|what (?:should|can|do) (?:i|you|we)|what are (?:some|good|the (?:best|main|benefits|pros))"
+    r"|escribe|explica|écris|écrivez|explique|schreibe?|erkläre|напиши|объясни)\b"
+    r"|\b(?:difference between [a-z]|meaning of life|tips|advice)|写一|解释"
+    r"|^(?:what|who)(?: is| are| was|'s) (?:an? )?[a-z-]+(?: [a-z-]+)?\??$"
+    r"|^(?:hi|hello|hey|thanks|thank you|good (?:morning|evening|night)|bye|goodbye|hola|bonjour)\b[^?\d]*$"
+)
+_NUMERIC = re.compile(
+    r"\b(?:how (?:many|much|long|old|far|fast|tall|high|wide|heavy|deep)|calculate|compute|solve|evaluate"
+    r"|simplify|what (?:percent|fraction|number|year)|(?:what is|what's|find) the (?:total|sum|value|area|number"
+    r"|probability|average)|cuánt[oa]s?|combien|wie ?viele?|quant[oaie]s?|сколько|berapa)\b|多少|几|いくつ|何[個人円]"
+    r"|몇|कितन|\d ?[+*×÷^] ?\d"
+)
+_WRITTEN = re.compile(
+    r"\b(?:write|draft|compose|implement|create|generate)\b[^.?\n]{0,40}\b(?:function|program|script|code|class"
+    r"|query|essay|poem|story|haiku|email|letter|article|post|song|paragraph|problem|quiz|riddle|dialogue)\b"
+)
+_YES_OR_NO = re.compile(
+    r"(?:^|[.?!:,\n] ?)(?:is|are|was|were|do|does|did|can|could|will|would|has|have|must)(?:n't)? "
+    r"(?!you\b)[^.?\n]{1,300}(?:\?|$)|\byes or no\b|\byes/no\b|\btrue or false\b|\btrue/false\b|est-ce que|吗"
+)
+_LABEL = r"""["']?[a-z][\w-]{0,24}["']?"""
+_LABELS = re.compile(rf"(?<![\w-])(?:{_LABEL}, ){{0,9}}{_LABEL},? or (?:not )?{_LABEL}")
+
+
+class Question:
+    def __init__(self, text: str) -> None:
+        self.choices = Choices(text[-8 * _EDGE_CHARS :])
+        # What is asked stands before or after a long document, not inside it.
+        self._text = text if len(text) <= 2 * _EDGE_CHARS else f"{text[:_EDGE_CHARS]}\n{text[-_EDGE_CHARS:]}"
+        self._meanings: dict[str, Meaning | None] = {}
+
+    @cached_property
+    def lowered(self) -> str:
+        return self._text.lower().replace("’", "'").strip()
+
+    @cached_property
+    def wants_number(self) -> bool:
+        return bool(_NUMERIC.search(self.lowered))
+
+    @cached_property
+    def wants_prose(self) -> bool:
+        if self.choices.options:
+            return False
+        if _WRITTEN.search(self.lowered):
+            return True
+        return bool(_OPEN.search(self.lowered)) and not self.wants_number and not self.wants_verdict
+
+    @cached_property
+    def wants_verdict(self) -> bool:
+        return bool(_YES_OR_NO.search(self.lowered))
+
+    @cached_property
+    def wants_percent(self) -> bool:
+        return "%" in self.lowered or "percent" in self.lowered
+
+    @cached_property
+    def wants_order(self) -> bool:
+        return bool(re.search(r"\b(?:order|sort|arrange|rank|sequence|respectively|next)", self.lowered))
+
+    @cached_property
+    def labels(self) -> list[str]:
+        """The alternatives in "Is it positive, negative or neutral?"."""
+        offered = _LABELS.findall(self.lowered) if " or " in self.lowered else []
+        return [label.strip("\"'") for label in re.split(",? or |, ", offered[-1])] if offered else []
+
+    def meaning(self, answer: str) -> Meaning | None:
+        """What a short answer to this question means."""
+        if answer not in self._meanings:
+            self._meanings[answer] = self._read(answer)
+        return self._meanings[answer]
+
+    def _read(self, answer: str) -> Meaning | None:
+        if len(answer) <= MAX_ANSWER_CHARS and (lettered := self.choices.by_letter(trim(plain(answer)))):
+            return lettered
+        numeric_date = answer.count("/") > 1 or answer.count("-") > 1
+        meaning = read_meaning(answer, day_first=numeric_date and puts_day_first(self._text))
+        return meaning and (self.choices.by_content(meaning) or meaning)

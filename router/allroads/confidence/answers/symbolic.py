@@ -1,0 +1,124 @@
+"""The process in which math-verify compares formulas, and which is killed when it takes too long."""
+
+import atexit
+import json
+import os
+import subprocess
+import sys
+import threading
+import time
+from pathlib import Path
+from queue import Empty, SimpleQueue
+from typing import IO
+
+_START_SECONDS = 30.0
+_RETRY_SECONDS = 60.0
+_MIN_SECONDS = 0.02
+_SCRIPT = Path(__file__).with_name("symbolic_worker.py")
+# The worker reads model text, so it is given none of the proxy's keys.
+_INHERITED = ("PATH", "HOME", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH", "SYSTEMROOT")
+
+
+class _Process:
+    def __init__(self, command: list[str]) -> None:
+        self.popen = subprocess.Popen(
+            command,
+            stdin=subprocess.PIPE,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.DEVNULL,
+            bufsize=0,
+            env={name: os.environ[name] for name in _INHERITED if name in os.environ}
+            | {"PYTHONHASHSEED": "0"},
+        )
+        self.lines: SimpleQueue[bytes] = SimpleQueue()
+        self.ready = False
+        threading.Thread(target=self._listen, args=[self.popen.stdout], daemon=True).start()
+
+    def _listen(self, output: IO[bytes]) -> None:
+        with output:
+            for line in output:
+                self.lines.put(line.strip())
+        self.lines.put(b"")
+
+    def reply(self, seconds: float) -> bytes:
+        """The next line; empty if the process has died or is late."""
+        try:
+            return self.lines.get(timeout=seconds)
+        except Empty:
+            return b""
+
+    def ask(self, request: object, seconds: float) -> bytes:
+        assert self.popen.stdin
+        try:
+            self.popen.stdin.write(json.dumps(request).encode() + b"\n")
+        except (OSError, ValueError):
+            return b""
+        return self.reply(seconds)
+
+    def kill(self) -> None:
+        assert self.popen.stdin
+        self.popen.kill()
+        self.popen.wait()
+        self.popen.stdin.close()
+
+
+class Worker:
+    """Starts when first needed, and takes one comparison at a time from any thread."""
+
+    def __init__(self, command: list[str] | None = None) -> None:
+        self._command = command or [sys.executable, "-P", str(_SCRIPT)]
+        self._reset()
+
+    def _reset(self) -> None:
+        self._process: _Process | None = None
+        self._starting, self._busy = threading.Lock(), threading.Lock()
+        self._retry_at = 0.0
+
+    def start(self) -> bool:
+        """Wait until the worker is ready. False if it cannot start, which is not tried again for a while."""
+        with self._starting:
+            if self._process and self._process.popen.poll() is not None:
+                self.stop()
+            if not self._process and time.monotonic() >= self._retry_at:
+                try:
+                    process = self._process = _Process(self._command)
+                    process.ready = process.reply(_START_SECONDS) == b"ready"
+                except OSError:
+                    process = None
+                if not process or not process.ready:
+                    self.stop()
+                    self._retry_at = time.monotonic() + _RETRY_SECONDS
+            return self._process is not None
+
+    def equal(self, a: str, b: str, seconds: float) -> bool:
+        """Whether two LaTeX formulas are shown to be equal within this time, by a worker already started."""
+        deadline = time.monotonic() + seconds
+        if seconds < _MIN_SECONDS or not self._busy.acquire(timeout=seconds):
+            return False
+        try:
+            process, left = self._process, deadline - time.monotonic()
+            if not process or not process.ready or left < _MIN_SECONDS:
+                return False
+            # The worker is told to give up a little earlier, which spares a restart.
+            reply = process.ask([a, b, left * 0.8], left)
+            if not reply and process is self._process:
+                self.stop()
+            return reply == b"equal"
+        finally:
+            self._busy.release()
+
+    def stop(self) -> None:
+        process, self._process = self._process, None
+        if process:
+            process.kill()
+
+
+WORKER = Worker()
+atexit.register(WORKER.stop)
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(after_in_child=WORKER._reset)
+
+
+def warm_up() -> bool:
+    """Start the worker now, so that no request waits for it. Blocks for a second or two."""
+    return WORKER.start()

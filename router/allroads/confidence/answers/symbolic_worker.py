@@ -1,0 +1,142 @@
+"""The worker's program: a line of JSON in, "equal" or "apart" out. It ends when its input closes.
+
+It is run as a file, and imports nothing of allroads.
+"""
+
+import contextlib
+import faulthandler
+import json
+import logging
+import random
+import re
+import signal
+import sys
+from functools import lru_cache
+from typing import Any, NoReturn
+
+import sympy
+from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
+from math_verify import verify
+
+_MEMORY_BYTES = 2 << 30
+_DIGITS = 60
+_SYMBOLS = {
+    "×": r"\times ", "·": r"\cdot ", "÷": r"\div ", "π": r"\pi ", "∞": r"\infty ", "≤": r"\le ", "≥": r"\ge ",
+    "≠": r"\ne ", "±": r"\pm ", "∪": r"\cup ", "μ": r"\mu ", "Ω": r"\Omega ", "°": r"^\circ ", "%": r"\%",
+    "<=": r"\le ", ">=": r"\ge ",
+}  # fmt: skip
+_DECIMAL = re.compile(r"(\d*)\.(\d+)")
+_WARM_UP = (
+    (r"\frac{1}{\sqrt[2]{(2)}}", r"\frac{\sqrt{2}}{2}"),
+    (r"((x+1))^{2}", r"x^2+2\cdot x+1"),
+    (r"(\sin(x))^2+\cos^2 x", r"\log_2 2"),
+    (r"x \le 2\pi", r"(-\infty, 2\pi]"),
+)
+
+
+class _OutOfTime(BaseException):
+    """Not an Exception, since math-verify swallows those."""
+
+
+def _refuse(*_: object, **__: object) -> NoReturn:
+    raise ValueError("text is never run as code")
+
+
+def _out_of_time(*_: object) -> NoReturn:
+    raise _OutOfTime
+
+
+@lru_cache(256)
+def _parse(latex: str) -> Any:
+    for symbol, command in _SYMBOLS.items():
+        latex = latex.replace(symbol, command)
+    latex = re.sub(r"√ ?(\d+|\w)", r"\\sqrt{\1}", latex)
+    latex = re.sub(r"(?<![\\a-z])(?=(?:log|ln|sin|cos|tan)(?![a-z]))", r"\\", latex)
+    # math-verify rounds decimals to six places, and leaves fractions exact.
+    latex = _DECIMAL.sub(
+        lambda number: rf"(\frac{{{int(number[1] + number[2])}}}{{{10 ** len(number[2])}}})", latex
+    )
+    parsed = latex2sympy(
+        latex, normalization_config=None, conversion_config=ConversionConfig(lowercase_symbols=False)
+    )
+    return parsed.xreplace({symbol: sympy.I for symbol in parsed.free_symbols if str(symbol) == "i"})
+
+
+def _differ(a: Any, b: Any) -> bool:
+    """Whether two formulas that math-verify takes for equal differ by less than it can see."""
+    if isinstance(a, sympy.MatrixBase) and isinstance(b, sympy.MatrixBase):
+        return any(map(_differ, a, b))
+    if isinstance(a, sympy.Expr) and isinstance(b, sympy.Expr):
+        if a == b:
+            return False
+        draw = random.Random(0)
+        symbols = sorted(a.free_symbols | b.free_symbols, key=str)
+        gap = (
+            (a - b).subs({symbol: sympy.Rational(draw.randrange(100, 999), 311) for symbol in symbols}).doit()
+        )
+        try:
+            return bool(gap.evalf(_DIGITS, maxn=1000, strict=True).is_zero is False)
+        except sympy.core.evalf.PrecisionExhausted:
+            return False
+    # Inside a set or a relation nothing pairs the parts, so very small or long numbers must be the same.
+    return bool(_delicate(a) != _delicate(b))
+
+
+def _delicate(formula: Any) -> set[Any]:
+    numbers = formula.doit().atoms(sympy.Rational)
+    return {abs(number) for number in numbers if max(abs(number.p), number.q) > 10**9}
+
+
+def equal(first: str, second: str) -> bool:
+    a, b = _parse(first), _parse(second)
+    # math-verify would take "2x + y = 1" for 1, in one direction only.
+    mixed = isinstance(a, sympy.Set) != isinstance(b, sympy.Set)
+    if (isinstance(a, sympy.Expr) != isinstance(b, sympy.Expr)) and not mixed:
+        return False
+    agreed = all(
+        verify(gold, target, allow_set_relation_comp=True, timeout_seconds=None)
+        for gold, target in ((a, b), (b, a))
+    )
+    return agreed and not _differ(a, b)
+
+
+def _answer(first: str, second: str, seconds: float) -> bool:
+    # If the parent dies while a calculation hangs, nobody is left to kill this process but itself.
+    faulthandler.dump_traceback_later(seconds + 2, exit=True)
+    try:
+        _set_alarm(seconds)
+        try:
+            return equal(first, second)
+        finally:
+            _set_alarm(0)
+    except (Exception, _OutOfTime):  # noqa: BLE001
+        return False
+    finally:
+        faulthandler.cancel_dump_traceback_later()
+
+
+def _set_alarm(seconds: float) -> None:
+    if sys.platform != "win32":
+        signal.signal(signal.SIGALRM, _out_of_time)
+        signal.setitimer(signal.ITIMER_REAL, seconds)
+
+
+def main() -> None:
+    logging.disable()
+    replies, sys.stdout = sys.stdout, sys.stderr
+    # sympy turns any string that reaches it into Python, and runs it, through this one function.
+    sympy.parsing.sympy_parser.eval_expr = _refuse
+    if sys.platform != "win32":
+        import resource
+
+        with contextlib.suppress(ValueError, OSError):
+            resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
+    for first, second in _WARM_UP:
+        _answer(first, second, 10)
+    print("ready", file=replies, flush=True)
+    for line in sys.stdin:
+        print("equal" if _answer(*json.loads(line)) else "apart", file=replies, flush=True)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,111 @@
+"""Units and currencies, with exact conversions between them."""
+
+import re
+from fractions import Fraction
+from typing import NamedTuple
+
+
+class Unit(NamedTuple):
+    symbol: str
+    dimension: str
+    size: Fraction
+
+
+# Dimension, then for each unit its size and its names. The first name is the one shown.
+_TABLE = {
+    "ratio": "1/100 % percent pct per_cent por_ciento pour_cent prozent percentage_point; 1/1000 ‰",
+    "USD": "1 $ dollar usd us_dollar buck dólar dólares долларов 美元 ドル; 1/100 cents cent ¢",
+    "EUR": "1 € euro eur евро 欧元",
+    "GBP": "1 £ gbp pound_sterling pounds_sterling; 1/100 pence",
+    "yen": "1 ¥ yen jpy yuan cny rmb 円 元",
+    "INR": "1 ₹ rupee inr rs",
+    "RUB": "1 ₽ ruble rouble руб рублей",
+    "length": "1 m meter metre metro mètre м 米; 1000 km kilometer kilometre kilómetro kilomètre км 公里 千米;"
+    "1/100 cm centimeter centimetre см 厘米; 1/1000 mm millimeter millimetre; 1e-6 μm micrometer micron;"
+    "1e-9 nm nanometer nanometre; 1e-10 Å angstrom; 0.0254 inches inch in; 0.3048 ft foot feet;"
+    "0.9144 yd yard; 1609.344 miles mile mi; 9460730472580800 light-years light_year",
+    "length^2": "10000 ha hectare; 4046.8564224 acres acre",
+    "length^3": "1/1000 L l liter litre litro; 1e-6 mL ml milliliter millilitre cc;"
+    "0.003785411784 gallons gallon gal; 0.000946352946 quarts quart qt; 0.000473176473 pints pint",
+    "mass": "1 kg kilogram kilo кг 千克 公斤; 1/1000 g gram 克; 1e-6 mg milligram; 1e-9 μg mcg microgram;"
+    "1000 tonnes tonne ton; 0.45359237 lb pound; 0.028349523125 oz ounce",
+    "time": "1 seconds second sec s segundo seconde sekunden секунд 秒; 1/1000 ms millisecond;"
+    "1e-6 μs microsecond; 1e-9 ns nanosecond; 60 minutes minute min minuto minuten минут 分钟;"
+    "3600 hours hour hr h hora heure stunde stunden часа часов 小时 時間;"
+    "86400 days day día jour tage дней 天; 604800 weeks week wk semana semaine wochen",
+    "calendar": "1 months month meses mois monate; 12 years year yr año jahre лет; 120 decades decade;"
+    "1200 centuries century",
+    "length/time": "0.44704 mph; 5/18 km/h kph kmh",
+    "degrees": "1 ° degree deg grado degré grad 度",
+    "degrees Celsius": "1 °C °_C celsius degree_celsius degrees_celsius degrees_c",
+    "degrees Fahrenheit": "1 °F °_F fahrenheit degree_fahrenheit degrees_fahrenheit degrees_f",
+    "kelvin": "1 K kelvin",
+    "radians": "1 rad radian",
+    "energy": "1 J joule; 1000 kJ kilojoule; 1e6 MJ; 1/1000 mJ; 3600 Wh; 3600000 kWh kilowatt_hour;"
+    "4.184 cal calorie; 4184 kcal kilocalorie; 1.602176634e-19 eV; 1.602176634e-16 keV; 1.602176634e-13 MeV",
+    "power": "1 W watt; 1000 kW kilowatt; 1e6 MW megawatt; 1/1000 mW milliwatt",
+    "force": "1 N newton; 1000 kN",
+    "pressure": "1 Pa pascal; 1000 kPa; 1e6 MPa; 1e9 GPa; 101325 atm; 101325/760 mmHg torr; 6894.757 psi",
+    "frequency": "1 Hz hertz; 1000 kHz; 1e6 MHz; 1e9 GHz; 1/60 rpm",
+    "voltage": "1 V volt; 1/1000 mV; 1000 kV",
+    "current": "1 A amp ampere; 1/1000 mA; 1e-6 μA",
+    "resistance": "1 Ω ohm; 1000 kΩ; 1e6 MΩ",
+    "amount": "1 mol mole; 1/1000 mmol",
+    "concentration": "1 M molar; 1/1000 mM; 1e-6 μM",
+    "data": "1 bytes byte; 1/8 bits bit; 1e3 kB KB kilobyte; 1e6 MB megabyte; 1e9 GB gigabyte;"
+    "1e12 TB terabyte; 1024 KiB; 1048576 MiB; 1073741824 GiB; 125000 Mb megabit; 125000000 Gb gigabit",
+}
+
+
+def _units() -> dict[str, Unit]:
+    units: dict[str, Unit] = {}
+    for dimension, entries in _TABLE.items():
+        for entry in entries.split(";"):
+            size, *names = entry.split()
+            unit = Unit(names[0], dimension, Fraction(size))
+            units |= {name.replace("_", " "): unit for name in names}
+    return units
+
+
+_UNITS = _units()
+_NAME = re.compile(
+    r"[ -]?(?:(square|sq\.?|cubic) )?(°(?: ?[CF]\b)?|[%‰$€£¥₹₽¢]|[^\W\d_]+)(?:[ -]([a-zA-Z]+))?"
+)
+_POWER = re.compile(r" ?\^ ?(?:\{(-?\d)\}|(-?\d)(?!\d))| (squared|cubed)\b")
+_PER = re.compile(r" ?/ ?| per | an? (?=hour|second|minute)")
+_POWERS = {"square": 2, "sq": 2, "sq.": 2, "squared": 2, "cubic": 3, "cubed": 3}
+
+
+def named_unit(name: str) -> Unit | None:
+    """Letter case tells mW from MW, so it is ignored only where the exact spelling is unknown."""
+    lowered = name.lower() if len(name) > 1 else name
+    singular = lowered.removesuffix("s") if len(name) > 2 else lowered
+    return _UNITS.get(name) or _UNITS.get(lowered) or (_UNITS.get(singular) if len(singular) > 1 else None)
+
+
+def read_unit(text: str) -> tuple[Unit | None, str]:
+    """The unit that a text starts with, such as "km per hour", and the text after it."""
+    unit, text = _read_simple(text)
+    if unit and (per := _PER.match(text)):
+        below, rest = _read_simple(text[per.end() :])
+        if below:
+            symbol, dimension = f"{unit.symbol}/{below.symbol}", f"{unit.dimension}/{below.dimension}"
+            return Unit(symbol, dimension, unit.size / below.size), rest
+    return unit, text
+
+
+def _read_simple(text: str) -> tuple[Unit | None, str]:
+    name = _NAME.match(text)
+    if not name:
+        return None, text
+    unit, end = named_unit(f"{name[2]} {name[3]}") if name[3] else None, name.end()
+    if not unit:
+        unit, end = named_unit(name[2]), name.end(2)
+    if not unit or (name[2] == "in" and text[end : end + 1] == " "):
+        return None, text
+    power = _POWERS.get(name[1], 1)
+    if raised := _POWER.match(text, end):
+        power, end = _POWERS.get(raised[3]) or int(raised[1] or raised[2]), raised.end()
+    if power != 1:
+        unit = Unit(f"{unit.symbol}^{power}", f"{unit.dimension}^{power}", unit.size**power)
+    return unit, text[end:]

@@ -1,0 +1,139 @@
+"""Answers that nothing marks as such. Prose must give none: that is how open-ended requests are recognised."""
+
+import re
+
+from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
+from allroads.confidence.answers.question import Question
+from allroads.confidence.answers.sentences import sentences, stated_label, stated_name, stated_value
+
+_EDGE_CHARS = 1200
+_MAX_LABEL_WORDS = 4
+_MAX_FACT_SENTENCES = 3
+
+_CHAT = re.compile(
+    r"\W*(?:hi|hello|hey|thanks?|sure|ok(?:ay)?|sorry|of course|certainly|you(?:'re| are)?|i|i'm|i'll|let|let's"
+    r"|here|here's|good (?:morning|evening|night|luck|question)|goodbye|bye|no (?:problem|idea|worries)|hmm+|um+"
+    r"|got it|glad|happy to|my pleasure|please|feel free|hope|if you|have a|hola|bonjour|hallo|你好)\b",
+    re.IGNORECASE,
+)
+_SIGN_OFF = re.compile(
+    r"\W*(?:(?:i )?hope|let me know|feel free|if you (?:have|need|want|'d)|would you|is there|do you|please let"
+    r"|note\b|thanks?\b|good luck|that's (?:it|all))",
+    re.IGNORECASE,
+)
+_CONCLUDES = re.compile(
+    r"\W*(?:so|therefore|thus|hence|in total|altogether|finally|that (?:means|leaves|gives|makes)|this (?:means"
+    r"|leaves|gives)|por lo tanto|entonces|donc|also|portanto|quindi|итак|значит)\b|所以|因此|したがって|∴",
+    re.IGNORECASE,
+)
+_CALCULATION = re.compile(r"= ?\\?[-$]{0,2}\d")
+_UNFINISHED = re.compile(r"(?:[?:,=+*/(-]|\.\.\.|\b(?:the|of|is|and|to|by|we))(?<!\*\*)$")
+_LIST_ITEM = re.compile(r"^\W{0,4}(?:(?i:step) \d+\W{1,4}|\d+[.)] )")
+_CODE = re.compile(r"[;{}]$|\w\.\w+\(|^(?:def|import|return|print|SELECT|#include)\b|://")
+_VERB = re.compile(
+    r"\b(?:is|are|was|were|has|have|it's|will|can|need|depends|am)\b|n't\b|[.!] \w{2,} \w", re.IGNORECASE
+)
+_OPENING = re.compile(r"\W{0,3}([^\W\d]+)\**(?:[,.!;:，。、]| [-—–]|$)")
+_ASKS_FACT = re.compile(
+    r"\b(?:what|which|who|whom|where|when|name|cuál|quel(?:le)?|qui|wer|was|welche[rs]?)\b"
+)
+_ASKS_WHEN = re.compile(r"\b(?:when (?:did|was|is|will|does)|what (?:is the |was the )?(?:date|time))\b")
+_LABELLED = re.compile(
+    r"\W{0,2}(?:sentiment|label|category|class(?:ification)?|intent|language|topic)\W{0,2}:", re.IGNORECASE
+)
+
+
+def find_unmarked(text: str, question: Question) -> Meaning | None:
+    if not text or question.wants_prose:
+        return None
+    if labelled := _LABELLED.match(text):
+        text = text[labelled.end() :].strip("* ").partition("\n")[0]
+    if bare := _bare(text, question):
+        return bare
+    opening = sentences(text[:_EDGE_CHARS])
+    closing = [part for part in sentences(text[-_EDGE_CHARS:]) if not _SIGN_OFF.match(part)]
+    if not opening or not closing:
+        return None
+    first, last = opening[0], _LIST_ITEM.sub("", closing[-1])
+    if leading := _leading(text, first, question):
+        return leading
+    if _UNFINISHED.search(last):
+        return None
+    if question.choices.options or question.labels:
+        label = stated_label(last, question)
+        if label := label or (stated_label(first, question) if len(opening) <= _MAX_FACT_SENTENCES else None):
+            return label
+    worked = bool(_CALCULATION.search(text))
+    has_figures = any(map(str.isdigit, question.lowered))
+    if (question.wants_number and has_figures) or (worked and (has_figures or _CONCLUDES.match(last))):
+        value = _conclusion(last, closing, question)
+        return value if value and (value.kind == "choice" or not question.choices.options) else None
+    if len(opening) > _MAX_FACT_SENTENCES or len(text) > MAX_ANSWER_CHARS or question.choices.options:
+        return stated_value(last, question) if question.wants_number and _CONCLUDES.match(last) else None
+    return _fact(first, last, question)
+
+
+def _bare(text: str, question: Question) -> Meaning | None:
+    """A reply that is nothing but an answer."""
+    if "\n" in text or len(text) > MAX_ANSWER_CHARS or text.endswith(("?", ":")):
+        return None
+    meaning = question.meaning(text)
+    if not meaning or meaning.kind != "text":
+        return meaning
+    label = meaning.shown
+    if len(label.split()) > _MAX_LABEL_WORDS or len(label) > (60 if label.isascii() or " " in label else 12):
+        return None
+    if _CHAT.match(label) or _CODE.search(text) or _VERB.search(label) or "," in label[:4]:
+        return None
+    if " " in label or not label.isascii():
+        if question.wants_number or _CONCLUDES.match(label):
+            return stated_value(text, question)
+        return stated_label(text, question) or stated_name(text, question) or meaning
+    return meaning
+
+
+def _leading(text: str, first: str, question: Question) -> Meaning | None:
+    """An answer given first, or alone on the last line, and explained in the rest."""
+    lines = text.splitlines()
+    offered = question.choices.options or question.labels or question.wants_verdict or question.wants_number
+    for part in (lines[-1], lines[0], first) if offered else ():
+        meaning = question.meaning(part) if len(part) < 80 else None
+        if not meaning:
+            continue
+        if meaning.kind == "choice" and len(re.findall(r"(?m)^\W{0,4}[A-J][).:]", text)) < 2:
+            return meaning
+        alone = part is lines[-1] or not _CALCULATION.search(text)
+        if meaning.kind == "number" and alone and len(part.split()) < 3 and not text.startswith("1. "):
+            return meaning
+        if meaning.shown.lower() in question.labels:
+            return meaning
+    word = _OPENING.match(first)
+    meaning = question.meaning(word[1]) if word else None
+    if meaning and word and (meaning.kind == "verdict" or word[1].lower() in question.labels):
+        brief = len(text) <= MAX_ANSWER_CHARS and not re.search(r"\byou\b", question.lowered)
+        return meaning if brief or question.wants_verdict or question.labels else None
+    return None
+
+
+def _conclusion(last: str, closing: list[str], question: Question) -> Meaning | None:
+    """The result of some working: in the last sentence, or in a conclusion that a remark follows."""
+    if value := stated_value(last, question):
+        return value
+    if len(closing) > 1 and _CONCLUDES.match(closing[-2]):
+        return stated_value(closing[-2], question)
+    return None
+
+
+def _fact(first: str, last: str, question: Question) -> Meaning | None:
+    """The answer in a reply of a few sentences, which comes first unless the last one concludes."""
+    sentence = last if _CONCLUDES.match(last) else first
+    if _CHAT.match(sentence) and not re.match(r"I (?:think|believe)", sentence):
+        return None
+    if question.wants_number or _ASKS_WHEN.search(question.lowered):
+        return stated_value(sentence, question) or stated_name(sentence, question)
+    name = stated_name(sentence, question) if _ASKS_FACT.search(question.lowered) else None
+    if name and (name.kind != "text" or not any(map(str.isdigit, name.shown)) or " " not in name.shown):
+        return name
+    if _CONCLUDES.match(sentence) or (any(map(str.isdigit, question.lowered)) and "?" in question.lowered):
+        return stated_value(sentence, question)
+    return None
