@@ -4,9 +4,11 @@ import sys
 
 import typer
 
+from allroads.cli.score import score
 from allroads.errors import AllroadsError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(score)
 
 
 @app.callback()

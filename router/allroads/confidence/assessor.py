@@ -3,78 +3,138 @@
 from collections.abc import Sequence
 
 from allroads.confidence.answers import AnswerReader
+from allroads.confidence.consensus import rank_replies
 from allroads.confidence.graph import Graph
-from allroads.confidence.matchers import Judge, build_matcher
-from allroads.confidence.replies import is_looping, json_fields, split_thinking
+from allroads.confidence.matchers import Judge, LexicalMatcher, Match, build_matcher, encoders
+from allroads.confidence.replies import is_looping, split_thinking
 from allroads.confidence.samples import Assessment, Candidate, Chain, Sample
-from allroads.confidence.scorers import SCORERS
-from allroads.confidence.settings import ScoringSettings
+from allroads.confidence.scorers import SCORERS, shares
+from allroads.confidence.settings import ScorerName, ScoringSettings
 from allroads.confidence.steps import split_steps
+
+_BARE_SLACK = 4
+"""A reply this many characters longer than its answer, such as "(B).", still holds no reasoning."""
 
 
 def prepare(settings: ScoringSettings) -> None:
-    """Load whatever the settings need, so that a missing model is reported before the first request."""
-    build_matcher(settings.matcher, "", lambda prompts: prompts)
+    """Load the matcher's models, so that a missing one is reported before the first request."""
+    if settings.matcher in ("embedding", "nli"):
+        encoders.embed(["ready"])
+    if settings.matcher == "nli":
+        encoders.entailment([("ready", "ready")])
 
 
 class Assessor:
-    """Scores the samples of one request, and keeps its work from wave to wave."""
+    """Scores the samples of one request. What it has read and matched is kept from wave to wave."""
 
     def __init__(self, question: str, settings: ScoringSettings, judge: Judge | None = None) -> None:
         self.reader = AnswerReader(question, settings.answer_pattern)
+        self.lexical = LexicalMatcher()
         self._question = question
         self._settings = settings
-        self._matcher = build_matcher(settings.matcher, question, judge)
+        self._matcher = build_matcher(settings.matcher, self.lexical, question, judge)
         self._chains: dict[Sample, Chain] = {}
 
-    def assess(self, samples: Sequence[Sample], *, patient: bool = True) -> Assessment:
-        return Assessment(tuple(map(self._chain, samples)), self.graph(samples).answers)
-
-    def consensus(self, samples: Sequence[Sample]) -> Assessment:
+    def assess(
+        self, samples: Sequence[Sample], *, scorer: ScorerName | None = None, patient: bool = True
+    ) -> Assessment:
+        """The distinct answers with their confidence, by the settings' scorer unless another is given."""
         chains = tuple(map(self._chain, samples))
-        words = {i: set(samples[i].text.lower().split()) for i, chain in enumerate(chains) if chain.complete}
-        found = [
-            Candidate(
-                samples[i].text,
-                sum(len(a & b) / (len(a | b) or 1) for b in words.values()) / len(samples),
-                (i,),
-            )
-            for i, a in words.items()
-        ]
-        return Assessment(chains, tuple(sorted(found, key=lambda candidate: -candidate.confidence)))
+        answers = self._answers(samples, chains, patient)
+        return Assessment(chains, self._score(chains, answers, scorer or self._settings.scorer))
 
     def graph(self, samples: Sequence[Sample]) -> Graph:
-        chains = [self._chain(sample) for sample in samples]
-        groups = self.reader.group(
-            [None if s.canonical else c.answer for s, c in zip(samples, chains, strict=True)]
+        """The merged chains, with the answers as `assess` gives them."""
+        chains = tuple(map(self._chain, samples))
+        answers = self._answers(samples, chains, patient=True)
+        graph = self._graph(chains, answers)
+        return graph.with_answers(self._score(chains, answers, self._settings.scorer, graph))
+
+    def consensus(self, samples: Sequence[Sample]) -> Assessment:
+        """For an open-ended request: every complete reply is a candidate, and its text is its answer."""
+        chains = tuple(map(self._chain, samples))
+        replies = {
+            index: split_thinking(sample.text)[1] or "\n".join(chains[index].steps)
+            for index, sample in enumerate(samples)
+            if chains[index].complete
+        }
+        return Assessment(chains, rank_replies(replies, len(samples)))
+
+    def _chain(self, sample: Sample) -> Chain:
+        if (chain := self._chains.get(sample)) is None:
+            chain = self._chains[sample] = self._read(sample)
+        return chain
+
+    def _read(self, sample: Sample) -> Chain:
+        steps = split_steps(sample.text, sample.reasoning) if sample.steps is None else sample.steps
+        visible = split_thinking(sample.text)[1] or "\n".join(sample.steps or ())
+        given = (sample.answer or "").strip()
+        if not sample.usable or not (sample.canonical or given or (visible and not is_looping(visible))):
+            return Chain(steps, None, complete=False)
+        answer = sample.canonical or (
+            self.reader.tidy(given) or given if given else self.reader.find(visible)
         )
+        if answer and sample.steps is None and not sample.reasoning and _is_bare(sample, answer, steps):
+            steps = ()
+        return Chain(steps, answer, complete=True)
+
+    def _answers(self, samples: Sequence[Sample], chains: Sequence[Chain], patient: bool) -> list[Candidate]:
+        """The distinct answers in order of first appearance, not yet scored."""
         literal: dict[str, list[int]] = {}
+        by_meaning = [chain.answer for chain in chains]
         for index, sample in enumerate(samples):
             if sample.canonical and sample.usable:
                 literal.setdefault(sample.canonical, []).append(index)
-        answers = [Candidate(chains[g[0]].answer or "", 0, tuple(g)) for g in [*groups, *literal.values()]]
-        steps = [() if chain.answer is None else chain.steps for chain in chains]
-        graph = Graph.build(self._question, steps, self._matcher.matches(steps), answers)
-        answered = sum(len(answer.samples) for answer in answers)
-        scored = [
-            Candidate(answer.answer, share * answered / len(samples), answer.samples)
-            for answer, share in zip(answers, SCORERS[self._settings.scorer](graph), strict=True)
-        ]
-        by_vote = self._settings.pick == "vote"
-        return graph.with_answers(sorted(scored, key=lambda c: (-len(c.samples) * by_vote, -c.confidence)))
+                by_meaning[index] = None
+        groups = sorted([*self.reader.group(by_meaning), *literal.values()])
+        return [Candidate(chains[group[0]].answer or "", 0.0, tuple(group)) for group in groups]
 
-    def _chain(self, sample: Sample) -> Chain:
-        if sample not in self._chains:
-            thinking, visible = split_thinking(sample.text)
-            steps = sample.steps
-            if steps is None:
-                steps = split_steps(json_fields(visible).get("reasoning") or visible or thinking)
-            complete = sample.usable and bool(visible or steps or sample.answer or sample.canonical)
-            complete = complete and not is_looping(visible)
-            answer = sample.canonical or (
-                self.reader.tidy(sample.answer)
-                if sample.answer
-                else self.reader.find(visible or "\n".join(sample.steps or ()))
-            )
-            self._chains[sample] = Chain(steps, answer if complete else None, complete)
-        return self._chains[sample]
+    def _graph(self, chains: Sequence[Chain], answers: Sequence[Candidate]) -> Graph:
+        steps = [() if chain.answer is None else chain.steps for chain in chains]
+        matches = _without_rival_conclusions(self._matcher.matches(steps), chains, answers)
+        return Graph.build(self._question, steps, matches, answers)
+
+    def _score(
+        self,
+        chains: Sequence[Chain],
+        answers: Sequence[Candidate],
+        scorer: ScorerName,
+        graph: Graph | None = None,
+    ) -> tuple[Candidate, ...]:
+        votes = [len(answer.samples) for answer in answers]
+        # Every path ends at a lone answer, so the graph has nothing to add: the paper's early exit.
+        if scorer == "vote" or len(answers) < 2:
+            found = shares(votes)
+        else:
+            found = SCORERS.get(scorer, SCORERS["pathweight"])(graph or self._graph(chains, answers))
+        scored = [
+            Candidate(answer.answer, _settled(share * sum(votes) / len(chains)), answer.samples)
+            for answer, share in zip(answers, found, strict=True)
+        ]
+        if self._settings.pick == "vote":
+            return tuple(sorted(scored, key=lambda answer: (-len(answer.samples), -answer.confidence)))
+        return tuple(sorted(scored, key=lambda answer: (-answer.confidence, -len(answer.samples))))
+
+
+def _settled(confidence: float) -> float:
+    """Rounded, so that equal scores are equal however they were computed, and 9 in 10 is not below 0.9."""
+    return float(f"{confidence:.12g}")
+
+
+def _is_bare(sample: Sample, answer: str, steps: tuple[str, ...]) -> bool:
+    """Whether a reply is its answer and nothing more. A JSON object that is the answer is, too."""
+    if sample.canonical:
+        return sample.text.lstrip().startswith(("{", "[", "```"))
+    return len(steps) == 1 and len(steps[0]) <= len(answer) + _BARE_SLACK
+
+
+def _without_rival_conclusions(
+    matches: list[Match], chains: Sequence[Chain], answers: Sequence[Candidate]
+) -> list[Match]:
+    """Last steps that state different answers never match, however alike the rest of their words."""
+    stating = {}
+    for index, answer in enumerate(answers):
+        for chain in (chains[sample] for sample in answer.samples):
+            if chain.steps and (chain.answer or "").casefold() in chain.steps[-1].casefold():
+                stating[chain.steps[-1]] = index
+    return [m for m in matches if m[1] not in stating or stating.get(m[2]) in (None, stating[m[1]])]

@@ -39,6 +39,8 @@ class Candidate:
     answer: str
     confidence: float
     samples: tuple[int, ...]
+    features: dict[str, float] = field(default_factory=dict, compare=False)
+    """What the fused scorer saw of this answer; empty for the other scorers."""
 
     def to_json(self) -> dict[str, object]:
         return {"answer": self.answer, "confidence": self.confidence, "samples": list(self.samples)}
@@ -50,8 +52,6 @@ class Assessment:
     """One for each sample, in order."""
     candidates: tuple[Candidate, ...]
     """The answer to serve comes first. Empty when no sample has an answer."""
-    features: dict[str, float] = field(default_factory=dict)
-    """What the fused scorer saw of the first candidate; empty for the other scorers."""
 
     @property
     def leader(self) -> Candidate | None:
@@ -60,6 +60,10 @@ class Assessment:
     @property
     def confidence(self) -> float:
         return self.candidates[0].confidence if self.candidates else 0.0
+
+    @property
+    def features(self) -> dict[str, float]:
+        return self.candidates[0].features if self.candidates else {}
 
     @property
     def open_ended(self) -> bool:

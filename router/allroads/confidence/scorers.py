@@ -2,8 +2,10 @@
 
 import math
 import random
+from collections import Counter
 from collections.abc import Callable, Collection, Sequence
 from itertools import pairwise
+from typing import TypeAlias
 
 from allroads.confidence.graph import Graph
 from allroads.confidence.merging import Place
@@ -15,6 +17,9 @@ MAX_EXACT_PATHS = 100_000
 WALKS = 1000
 GAMMA = 0.9
 _ALPHA_MARGIN = 0.9
+
+_Vertex: TypeAlias = "list[_Vertex] | int"
+"""The successors of a step, or the index of an answer."""
 
 
 def shares(amounts: Sequence[float]) -> list[float]:
@@ -57,37 +62,52 @@ def _into_answers(graph: Graph, at_step: Callable[[Place], float]) -> list[float
 
 
 def _count_paths(graph: Graph) -> list[float]:
-    """Simple paths to each answer. A path enters a node once, and may wander among its steps before leaving."""
+    """Simple paths to each answer. A path enters a node once, and may wander among its steps before leaving.
+
+    Counts above the limit are not used, so they are cut short.
+    """
     paths: dict[Place, float] = {}
     for places in graph.nodes:
         entering = [paths[sample, step - 1] if step else 1 for sample, step in places]
         total, others = sum(entering), len(places) - 2
-        detours = sum(math.perm(others, visited) for visited in range(others + 1))
+        detours = sum(math.perm(others, visited) for visited in range(min(others, 10) + 1))
         for place, direct in zip(places, entering, strict=True):
-            # Capped, since only counts up to the limit are used.
             paths[place] = min(direct + (total - direct) * detours, MAX_EXACT_PATHS + 1)
     return _into_answers(graph, paths.__getitem__)
 
 
-def _walk(graph: Graph, max_length: int, seed: int) -> list[float]:
-    """Algorithm 2, with one set of walks for all the answers."""
-    draw = random.Random(seed).random
+def pathconv_by_length(graph: Graph, lengths: Sequence[int], seed: int = 0) -> list[list[float]]:
+    """Algorithm 2 at each maximum path length L. One set of walks serves every answer and every L."""
+    if len(graph.answers) < 2:
+        return [vote(graph) for _ in lengths]
+    # The moves from a step: along its intra-edge, or across to each other step of its node.
+    moves: dict[Place, list[_Vertex]] = {place: [] for places in graph.nodes for place in places}
     ends = {sample: index for index, answer in enumerate(graph.answers) for sample in answer.samples}
-    starts, nodes, routes = sorted(ends), graph.nodes, graph.routes
-    reached = [0.0] * len(graph.answers)
+    for places in graph.nodes:
+        for sample, step in places:
+            moves[sample, step] += [moves[other] for other in places if other[0] != sample]
+            moves[sample, step].append(moves.get((sample, step + 1), ends[sample]))
+    start: _Vertex = [moves[sample, 0] for sample in sorted(ends)]
+    draw = random.Random(seed).random
+    arrivals: Counter[tuple[int, int]] = Counter()
+    # The algorithm notices an arrival on the turn after the move, so L allows L - 1 edges.
+    turns = range(1, max(lengths))
     for _ in range(WALKS):
-        sample, step = starts[int(draw() * len(starts))], 0
-        # The algorithm sees that it has arrived on the turn after the move, so L allows L - 1 edges.
-        for edges in range(2, max_length):
-            # A step has one inter-edge to each other step of its node; drawing itself stands for its intra-edge.
-            places = nodes[routes[sample][step]]
-            other, position = places[int(draw() * len(places))]
-            if other != sample:
-                sample, step = other, position
-            elif (step := step + 1) == len(routes[sample]):
-                reached[ends[sample]] += GAMMA**edges
+        at = start
+        for edges in turns:
+            if isinstance(at, list) and isinstance(at := at[int(draw() * len(at))], int):
+                arrivals[at, edges] += 1
                 break
-    return reached
+    # The lists hold each other, and would otherwise wait for the garbage collector.
+    for successors in moves.values():
+        successors.clear()
+    results = []
+    for length in lengths:
+        reached = [0.0] * len(graph.answers)
+        for (answer, edges), count in arrivals.items():
+            reached[answer] += count * GAMMA**edges * (edges < length)
+        results.append(shares(reached) if any(reached) else vote(graph))
+    return results
 
 
 def pathconv(graph: Graph, max_length: int | None = None, seed: int = 0) -> list[float]:
@@ -98,22 +118,35 @@ def pathconv(graph: Graph, max_length: int | None = None, seed: int = 0) -> list
             return shares(counts)
         # The paper's L is twice its chains' length. Kept at 12, it would let no walk finish a long chain.
         max_length = max(MAX_LENGTH, 2 * max(map(len, graph.routes)))
-    reached = _walk(graph, max_length, seed)
-    return shares(reached) if any(reached) else vote(graph)
+    return pathconv_by_length(graph, [max_length], seed)[0]
+
+
+def diffuse(graph: Graph, from_question: float, rate: Callable[[int], float]) -> list[float]:
+    """Solve x = 1 + (what flows in along the edges) at every vertex, and give x at the answers.
+
+    An edge from a step carries `rate(size of its node)` times that step's x. The only cycles lie within
+    nodes, which are cliques, so each node has a closed form and one pass is exact.
+    """
+    sent: dict[Place, float] = {}
+    for places in graph.nodes:
+        carried = rate(len(places))
+        inflows = [1 + (sent[sample, step - 1] if step else from_question) for sample, step in places]
+        total = sum(inflows) / (1 - carried * (len(places) - 1))
+        for place, inflow in zip(places, inflows, strict=True):
+            sent[place] = carried * (inflow + carried * total) / (1 + carried)
+    return [1 + inflow for inflow in _into_answers(graph, sent.__getitem__)]
+
+
+def valid_alpha(graph: Graph, alpha: float) -> float:
+    """Katz needs alpha below 1 over the largest eigenvalue, which is that of the largest clique."""
+    eigenvalue = max(map(len, graph.nodes), default=1) - 1
+    return alpha if alpha * eigenvalue < 1 else _ALPHA_MARGIN / eigenvalue
 
 
 def cenconf(graph: Graph, alpha: float = ALPHA) -> list[float]:
     """Katz centrality with beta 1. Alpha is lowered where the series would not converge."""
-    # The only cycles are within nodes, so the largest eigenvalue is that of the largest clique.
-    if eigenvalue := max(map(len, graph.nodes), default=1) - 1:
-        alpha = min(alpha, _ALPHA_MARGIN / eigenvalue)
-    katz: dict[Place, float] = {}
-    for places in graph.nodes:
-        inflows = [1 + alpha * (katz[sample, step - 1] if step else 1) for sample, step in places]
-        total = sum(inflows) / (1 - alpha * (len(places) - 1))
-        for place, inflow in zip(places, inflows, strict=True):
-            katz[place] = (inflow + alpha * total) / (1 + alpha)
-    return shares([1 + alpha * inflow for inflow in _into_answers(graph, katz.__getitem__)])
+    alpha = valid_alpha(graph, alpha)
+    return shares(diffuse(graph, alpha, lambda _: alpha))
 
 
 SCORERS: dict[str, Callable[[Graph], list[float]]] = {
@@ -121,5 +154,4 @@ SCORERS: dict[str, Callable[[Graph], list[float]]] = {
     "pathconv": pathconv,
     "cenconf": cenconf,
     "vote": vote,
-    "fused": pathweight,
 }

@@ -7,6 +7,7 @@ from allroads.schema import Settings
 
 ScorerName = Literal["pathweight", "pathconv", "cenconf", "vote", "fused"]
 MatcherName = Literal["exact", "lexical", "embedding", "nli", "llm"]
+Pick = Literal["vote", "scorer"]
 StepScorerName = Literal[
     "nibs", "nibs-cosine-max", "nibs-cosine-mean", "nibs-nli-max", "nibs-nli-mean", "gibs"
 ]
@@ -15,7 +16,7 @@ StepScorerName = Literal[
 class ScoringSettings(Settings):
     scorer: ScorerName = "pathweight"
     matcher: MatcherName = "lexical"
-    pick: Literal["vote", "scorer"] = "vote"
+    pick: Pick = "vote"
     """Which answer is served: the most common one, or the scorer's favourite as in the paper."""
     answer_pattern: str | None = None
     """A regular expression whose last match (its first group, if any) is the answer."""

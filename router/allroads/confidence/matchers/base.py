@@ -8,6 +8,9 @@ Match = tuple[float, str, str]
 Judge = Callable[[list[str]], list[str]]
 """Prompts in, one reply for each out."""
 
+MAX_MATCHES = 12
+"""The most matches that one step brings. Merging is transitive, so a node can still grow larger."""
+
 
 class Matcher(Protocol):
     """One instance serves one request, and remembers its work from wave to wave."""
@@ -30,3 +33,17 @@ class ExactMatcher:
 
 def distinct(chains: Sequence[Sequence[str]]) -> list[str]:
     return list(dict.fromkeys(text for chain in chains for text in chain))
+
+
+def owners(chains: Sequence[Sequence[str]]) -> dict[str, set[int]]:
+    """Each distinct text, and the chains that hold it."""
+    found: dict[str, set[int]] = {}
+    for index, chain in enumerate(chains):
+        for text in chain:
+            found.setdefault(text, set()).add(index)
+    return found
+
+
+def comparable(owned: dict[str, set[int]], a: str, b: str) -> bool:
+    """Steps of one chain never merge, so a model need not be asked about them."""
+    return len(owned[a] | owned[b]) > 1

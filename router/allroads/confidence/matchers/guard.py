@@ -1,0 +1,66 @@
+"""The guard: two steps can say the same only if their numbers, negation and verdicts agree.
+
+Word overlap and embeddings both rate "x is 12" close to "x is 21" and to "x is not 12".
+"""
+
+import re
+import string
+import unicodedata
+from typing import NamedTuple
+
+from allroads.confidence.answers import values
+
+_PUNCTUATION = bytes.maketrans(
+    (marks := "".join(set(string.punctuation) - set("+<>")).encode()), b" " * len(marks)
+)
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_WORD = re.compile(rf"[{_UNSPACED}+<>≤≥≠¬]|(?:[^\W_{_UNSPACED}]|[\u0900-\u0963])+")
+_NEGATION_WORDS = """not no never none neither nor nobody nothing without neq ≠ ¬ nicht kein keine keinen
+nie pas non jamais aucun nunca ningún não niet geen не нет ни 不 没 沒 无 無 非 नहीं
+않다 않습니다 아니다 아닙니다"""
+_NEGATIONS = frozenset(_NEGATION_WORDS.split())
+# One verdict between commas, in its several wordings.
+_VERDICT_WORDS = """true, false, uncertain unknown, yes, correct, incorrect wrong, valid, invalid, possible,
+impossible, relevant, irrelevant, positive, negative, odd, > greater larger bigger higher, < less smaller
+fewer lower, increase increases increased, decrease decreases decreased, maximum, minimum"""
+_VERDICTS = {word: group.split()[0] for group in _VERDICT_WORDS.split(",") for word in group.split()}
+_GUARDED = _NEGATIONS | _VERDICTS.keys()
+_OPTION = re.compile(r" \(([A-J])\)| ([B-H]|(?<=[a-z] )A)(?![\w'’])")
+_NEGATIVE = re.compile(r"[-−](?<![\w)\]}%][-−])(?<![\d)] [-−])\$?\.?\d")
+
+
+class Claim(NamedTuple):
+    numbers: frozenset[str]
+    minus: bool
+    negations: int
+    verdicts: frozenset[str]
+    """Words such as "false" and "greater", and the letters of options."""
+
+
+def words(text: str) -> list[str]:
+    """The words of a step in lower case. In scripts without spaces, each character is one."""
+    text = text.lower()
+    if "n't" in text or "nnot" in text or "’" in text:
+        text = (
+            text.replace("’", "'")
+            .replace("can't", "cannot")
+            .replace("cannot", "can not")
+            .replace("n't", " not")
+        )
+    if text.isascii():
+        return text.encode().translate(_PUNCTUATION).decode().split()
+    # A Japanese verb is negated by its ending.
+    return _WORD.findall(unicodedata.normalize("NFKC", text).replace("ない", "不").replace("ません", "不"))
+
+
+def claim(text: str, tokens: list[str]) -> Claim:
+    """What must be equal in two steps that match. `tokens` is `words(text)`."""
+    verdicts = [bracketed or bare for bracketed, bare in _OPTION.findall(text)]
+    negations = 0
+    for word in _GUARDED.intersection(tokens):
+        if word in _NEGATIONS:
+            negations += tokens.count(word)
+        else:
+            verdicts.append(_VERDICTS[word])
+    minus = ("-" in text or "−" in text) and _NEGATIVE.search(text) is not None
+    return Claim(values(text), minus, negations, frozenset(verdicts))
