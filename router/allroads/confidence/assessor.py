@@ -38,20 +38,26 @@ class Assessor:
     def assess(
         self, samples: Sequence[Sample], *, scorer: ScorerName | None = None, patient: bool = True
     ) -> Assessment:
-        """The distinct answers with their confidence, by the settings' scorer unless another is given."""
+        """The distinct answers with their confidence, by the settings' scorer unless another is given.
+
+        Unless `patient`, raises `WouldBlock` rather than wait for a symbolic comparison or a slow pattern.
+        """
+        self.reader.patient = patient
         chains = tuple(map(self._chain, samples))
-        answers = self._answers(samples, chains, patient)
+        answers = self._answers(samples, chains)
         return Assessment(chains, self._score(chains, answers, scorer or self._settings.scorer))
 
     def graph(self, samples: Sequence[Sample]) -> Graph:
         """The merged chains, with the answers as `assess` gives them."""
+        self.reader.patient = True
         chains = tuple(map(self._chain, samples))
-        answers = self._answers(samples, chains, patient=True)
+        answers = self._answers(samples, chains)
         graph = self._graph(chains, answers)
         return graph.with_answers(self._score(chains, answers, self._settings.scorer, graph))
 
     def consensus(self, samples: Sequence[Sample]) -> Assessment:
         """For an open-ended request: every complete reply is a candidate, and its text is its answer."""
+        self.reader.patient = True
         chains = tuple(map(self._chain, samples))
         replies = {
             index: split_thinking(sample.text)[1] or "\n".join(chains[index].steps)
@@ -78,7 +84,7 @@ class Assessor:
             steps = ()
         return Chain(steps, answer, complete=True)
 
-    def _answers(self, samples: Sequence[Sample], chains: Sequence[Chain], patient: bool) -> list[Candidate]:
+    def _answers(self, samples: Sequence[Sample], chains: Sequence[Chain]) -> list[Candidate]:
         """The distinct answers in order of first appearance, not yet scored."""
         literal: dict[str, list[int]] = {}
         by_meaning = [chain.answer for chain in chains]
@@ -87,7 +93,8 @@ class Assessor:
                 literal.setdefault(sample.canonical, []).append(index)
                 by_meaning[index] = None
         groups = sorted([*self.reader.group(by_meaning), *literal.values()])
-        return [Candidate(chains[group[0]].answer or "", 0.0, tuple(group)) for group in groups]
+        # The shortest spelling names the answer: "18" rather than "$18.00".
+        return [Candidate(min((chains[i].answer or "" for i in g), key=len), 0.0, tuple(g)) for g in groups]
 
     def _graph(self, chains: Sequence[Chain], answers: Sequence[Candidate]) -> Graph:
         steps = [() if chain.answer is None else chain.steps for chain in chains]

@@ -3,6 +3,9 @@
 from pathlib import Path
 from typing import Literal
 
+from pydantic import field_validator
+
+from allroads.confidence.answers import compile_pattern
 from allroads.schema import Settings
 
 ScorerName = Literal["pathweight", "pathconv", "cenconf", "vote", "fused"]
@@ -23,3 +26,10 @@ class ScoringSettings(Settings):
     step_scorer: StepScorerName = "nibs"
     step_weights: Path | None = None
     """A file from `allroads train`, for the gibs step scorer."""
+
+    @field_validator("answer_pattern")
+    @classmethod
+    def _compiles(cls, pattern: str | None) -> str | None:
+        if pattern is not None:
+            compile_pattern(pattern)
+        return pattern
