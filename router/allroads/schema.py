@@ -7,7 +7,7 @@ from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from pydantic_core import ErrorDetails
 
-from allroads.errors import InputError
+from allroads.errors import InputError, RequestError
 
 Json = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
@@ -95,9 +95,20 @@ def _describe(error: ErrorDetails) -> str:
     return f"{place}: {message}" if place else message
 
 
-def validate(model: type[Model], data: object, where: str) -> Model:
+def validate(model: type[Model], data: object, where: str, context: object = None) -> Model:
     """Build `model`, or raise an `InputError` that names `where` and each wrong key."""
     try:
-        return model.model_validate(data)
+        return model.model_validate(data, context=context)
     except ValidationError as error:
         raise InputError("\n".join(f"{where}: {_describe(e)}" for e in error.errors()[:10])) from None
+
+
+def validate_request(model: type[Model], body: object, within: str = "") -> Model:
+    """Build `model` from a request's body or its field `within`, or raise a 400 that names the field."""
+    try:
+        return model.model_validate(body)
+    except ValidationError as error:
+        first = error.errors()[0]
+        first["loc"] = (within, *first["loc"]) if within else first["loc"]
+        param = str(first["loc"][0]) if first["loc"] else None
+        raise RequestError(400, f"Invalid request: {_describe(first)}", param=param) from None

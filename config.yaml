@@ -1,0 +1,48 @@
+# What `make run` serves. It needs no key and no other server: two tiny models run in this process.
+# They show the proxy working, and are often wrong. Swap in real ones from the examples below.
+
+models:
+  small:
+    model: local/HuggingFaceTB/SmolLM2-360M-Instruct
+    params: {max_tokens: 256}
+  large:                                  # 3.4 GB, downloaded and loaded at the first escalation
+    model: local/HuggingFaceTB/SmolLM2-1.7B-Instruct
+    params: {max_tokens: 256, temperature: 0}
+
+  # Ollama:
+  # small: {model: "llama3.1:8b", base_url: "http://127.0.0.1:11434/v1"}
+  # large: {model: "llama3.3:70b", base_url: "http://127.0.0.1:11434/v1"}
+
+  # vLLM, with the paper's models:
+  # small: {model: meta-llama/Llama-3.1-8B-Instruct, base_url: "http://127.0.0.1:8001/v1", native_n: true}
+  # large: {model: meta-llama/Meta-Llama-3-70B-Instruct, base_url: "http://127.0.0.1:8002/v1"}
+
+  # A hosted provider, by litellm's name for it:
+  # small: {model: groq/llama-3.1-8b-instant, api_key: "${GROQ_API_KEY}"}
+  # large: {model: groq/llama-3.3-70b-versatile, api_key: "${GROQ_API_KEY}"}
+
+routes:
+  auto:                                   # the `model` that clients send
+    sample: small
+    escalate_to: large
+    policy:
+      samples: {min: 2, max: 4}
+      escalate: {below: 0.45}             # the large model answers
+      reflect: {below: 0.8}               # the small model reviews its own answer
+      open_ended: accept                  # essays, code and chat are written by the small model
+  balanced:
+    sample: small
+    escalate_to: large
+    policy: balanced
+  paper-cascade:
+    sample: small
+    escalate_to: large
+    policy: paper-cascade
+  paper-reflection:
+    sample: small
+    policy: paper-reflection
+
+default_route: auto                       # serves any other model name, such as gpt-4o
+limits: {timeout_seconds: 1200}           # a CPU is slow, and the first escalation includes a download
+log: {text: true}                         # lets the dashboard draw each decision's graph
+state: sqlite:///allroads.db

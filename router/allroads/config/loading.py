@@ -1,0 +1,62 @@
+"""Reading a configuration file, with `${VARIABLES}` filled in."""
+
+import os
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+from allroads.config.root import Config
+from allroads.errors import InputError
+from allroads.files import read_yaml
+from allroads.schema import Json, suggestion, validate
+
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+
+
+def load_config(source: str | Path | Json) -> Config:
+    """Read a YAML file, or the same keys as a mapping. A file's policy paths start from its own folder."""
+    if isinstance(source, Mapping):
+        return validate(Config, _expand(source, "config: "), "config")
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise InputError(f"{path} does not exist. `allroads init` writes one; --config names another.")
+    data = read_yaml(path)
+    if data is None:
+        raise InputError(f"{path} is empty. `allroads init` writes a config to start from.")
+    return validate(Config, _expand(data, f"{path}: "), str(path), context=path.parent)
+
+
+def _expand(value: object, place: str, within: tuple[int, ...] = ()) -> object:
+    """Fill in variables after parsing, so that no value can change the file's structure."""
+    if id(value) in within:
+        raise InputError(f"{place.rstrip('.')}: an alias holds itself")
+    if isinstance(value, Mapping):
+        return {key: _expand(item, f"{place}{key}.", (*within, id(value))) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_expand(item, place, (*within, id(value))) for item in value]
+    if not isinstance(value, str):
+        return value
+
+    def lookup(variable: re.Match[str]) -> str:
+        name, default = variable.groups()
+        found = os.environ.get(name) or default
+        if found is None:
+            near = suggestion(name, set(os.environ) - {name})
+            hint = near if near.startswith("Did") else f"Export it, or give a default: ${{{name}:-value}}"
+            raise InputError(f"{place.rstrip('.')}: the environment variable {name} is not set. {hint}")
+        return str(found)
+
+    return _VARIABLE.sub(lookup, value)
+
+
+def files_of(path: Path) -> list[Path]:
+    """The configuration file, and every path at which it may find a policy, whether or not it is valid."""
+    try:
+        routes = _expand(read_yaml(path)["routes"], "")
+        policies = [route.get("policy") for route in routes.values()]  # type: ignore[attr-defined]
+    except (InputError, KeyError, TypeError, AttributeError):
+        policies = []
+    return [
+        path,
+        *(path.parent / Path(name.strip()).expanduser() for name in policies if isinstance(name, str)),
+    ]

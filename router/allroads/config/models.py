@@ -1,0 +1,79 @@
+"""`models`: where each model runs, what it costs and what it can take."""
+
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator
+from yarl import URL
+
+from allroads.schema import Json, Names, Settings
+
+LOCAL_PREFIX = "local/"
+
+
+def _without_dollar_sign(value: object) -> object:
+    return value.strip().removeprefix("$") if isinstance(value, str) else value
+
+
+def _fit_for_a_header(secret: SecretStr) -> SecretStr:
+    value = secret.get_secret_value().strip()
+    if not (value.isascii() and value.isprintable()):
+        raise ValueError("holds a line break or a character outside ASCII")
+    return SecretStr(value)
+
+
+Dollars = Annotated[float, Field(ge=0), BeforeValidator(_without_dollar_sign)]
+Secret = Annotated[SecretStr, AfterValidator(_fit_for_a_header)]
+
+
+class Price(Settings):
+    """USD a million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cached_input: Dollars | None = None
+
+    def of(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int = 0) -> float:
+        cached_rate = self.input if self.cached_input is None else self.cached_input
+        cached = min(cached_tokens, prompt_tokens)
+        prompt = (prompt_tokens - cached) * self.input + cached * cached_rate
+        return (prompt + completion_tokens * self.output) / 1e6
+
+
+class ModelSettings(Settings):
+    model: str = Field(min_length=1)
+    base_url: str | None = None
+    api_key: Secret | None = None
+    price: Price | None = None
+
+    images: bool = False
+    tools: bool = True
+    context_tokens: int | None = Field(None, ge=1)
+    native_n: bool = False
+
+    headers: dict[str, Secret] = Field(default_factory=dict)
+    params: Json = Field(default_factory=dict)
+    """Sent with every call, unless the call sets them."""
+    drop_params: Names = ()
+    token_limit_param: Literal["max_tokens", "max_completion_tokens"] | None = None
+
+    max_concurrency: int = Field(256, ge=1)
+    timeout_seconds: float | None = Field(None, gt=0)
+    """For one attempt. The request's own deadline always applies."""
+
+    @field_validator("base_url")
+    @classmethod
+    def _as_api_root(cls, typed: str | None) -> str | None:
+        if typed is None:
+            return None
+        url = URL(typed.strip())
+        if url.scheme not in {"http", "https"} or not url.host:
+            raise ValueError("should be a URL such as http://127.0.0.1:8001/v1")
+        if url.user or url.password:
+            raise ValueError("should hold no user or password. Use api_key or headers.")
+        return str(url.with_path(url.path.rstrip("/").removesuffix("/chat/completions"), keep_query=True))
+
+    @property
+    def kind(self) -> Literal["http", "local", "litellm"]:
+        if self.base_url:
+            return "http"
+        return "local" if self.model.startswith(LOCAL_PREFIX) else "litellm"

@@ -1,0 +1,118 @@
+"""`routes`: which models answer the `model` that clients send, and by which policy."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
+
+from allroads.config.models import Dollars
+from allroads.policy.loading import load_policy
+from allroads.policy.settings import MAX_SAMPLES, PolicySettings
+from allroads.schema import Names, Percent, Settings, Share, suggestion
+
+DEFAULT_POLICY = "balanced"
+
+# Open WebUI's prompt for answering from documents starts with "### Task:" too, and is no background call.
+_PRESETS = {
+    "open-webui": {
+        "name": "open-webui",
+        "starts_with": (
+            "### Task:\nGenerate ",
+            "### Task:\nSuggest 3-5 relevant follow-up",
+            "### Task:\nAnalyze the chat history",
+            "### Task:\nYou are an autocompletion system",
+            "Your task is to reflect the speaker's likely facial expression",
+            "Create a concise, 3-5 word title",
+        ),
+    }
+}
+
+
+class Budget(Settings):
+    usd: Dollars
+    per: Literal["hour", "day"] = "day"
+    when_spent: Literal["refuse", "small_only"] = "refuse"
+
+
+class BypassRule(Settings):
+    """Sends a request straight to one model when all of its conditions hold."""
+
+    name: str = "rule"
+    to: str | None = None
+    starts_with: Names = ()
+    contains: Names = ()
+    header: dict[str, str] = Field(default_factory=dict)
+    has_tools: bool | None = None
+    min_prompt_tokens: int | None = Field(None, ge=1)
+
+    @model_validator(mode="after")
+    def _has_a_condition(self) -> Self:
+        if not self.model_fields_set - {"name", "to"}:
+            raise ValueError(
+                "needs a condition: starts_with, contains, header, has_tools or min_prompt_tokens"
+            )
+        return self
+
+
+def _preset(rule: object) -> object:
+    if not isinstance(rule, str):
+        return rule
+    name = rule.strip().lower().replace("_", "-").replace(" ", "-")
+    if name not in _PRESETS:
+        raise ValueError(f"'{rule}' is not a known preset. {suggestion(rule, _PRESETS)}")
+    return _PRESETS[name]
+
+
+class OverrideLimits(Settings):
+    """How far a request may change the policy. Larger values are clamped to these."""
+
+    allow: bool = True
+    max_samples: int | None = Field(None, ge=1, le=MAX_SAMPLES)
+    """By default, the policy's own most."""
+    max_below: Share = 1
+    max_lowest_percent: Percent = 100
+
+
+class RouteSettings(Settings):
+    sample: Names = Field(min_length=1)
+    escalate_to: Names = ()
+    judge: str | None = None
+    """The model that compares steps for `matcher: llm`; by default the first one sampled."""
+    policy: PolicySettings = Field(DEFAULT_POLICY, validate_default=True)
+    bypass: tuple[Annotated[BypassRule, BeforeValidator(_preset)], ...] = ()
+    overrides: OverrideLimits = OverrideLimits()
+    budget: Budget | None = None
+    audit_percent: Percent = 0
+    shadow: bool = False
+
+    @field_validator("policy", mode="before")
+    @classmethod
+    def _from_file(cls, policy: object, info: ValidationInfo) -> object:
+        return load_policy(policy, info.context or Path()) if isinstance(policy, str) else policy
+
+    @field_validator("bypass", mode="before")
+    @classmethod
+    def _one_or_many(cls, rules: object) -> object:
+        return [rules] if isinstance(rules, str | dict) else rules
+
+    @model_validator(mode="after")
+    def _can_escalate(self) -> Self:
+        needs = {
+            "its policy escalates": self.policy.escalates,
+            "it has audit_percent": self.audit_percent,
+            "it is in shadow mode": self.shadow,
+        }
+        for why, needed in needs.items():
+            if needed and not self.escalate_to:
+                raise ValueError(f"escalate_to is required, since {why}. Name the large model there.")
+        return self
+
+    @property
+    def model_names(self) -> dict[str, tuple[str, ...]]:
+        """Every model that the route names, by the key that names it."""
+        return {
+            "sample": self.sample,
+            "escalate_to": self.escalate_to,
+            "judge": (self.judge,) if self.judge else (),
+            "bypass": tuple(rule.to for rule in self.bypass if rule.to),
+        }

@@ -1,0 +1,77 @@
+"""`server`, `limits` and `log`: who may call, how much they may ask, and what is kept."""
+
+import hashlib
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator, Field, field_validator
+
+from allroads.config.models import Secret
+from allroads.config.routes import Budget
+from allroads.schema import Names, Settings
+
+_CREDENTIAL_HEADERS = {"authorization", "proxy-authorization", "api-key", "x-api-key", "cookie", "host"}
+
+
+class ClientKey(Settings):
+    key: Secret = Field(min_length=1)
+    name: str | None = None
+    budget: Budget | None = None
+
+    @property
+    def client(self) -> str:
+        """What the key is called in logs and budgets."""
+        return self.name or "key-" + hashlib.sha256(self.key.get_secret_value().encode()).hexdigest()[:8]
+
+
+def _as_key(entry: object) -> object:
+    return entry if isinstance(entry, dict | ClientKey) else {"key": entry}
+
+
+class ServerSettings(Settings):
+    host: str = "127.0.0.1"
+    port: int = Field(8000, ge=0, le=65535)
+    api_keys: tuple[Annotated[ClientKey, BeforeValidator(_as_key)], ...] = ()
+    admin_key: Secret | None = Field(None, min_length=1)
+    allow_unauthenticated: bool = False
+
+    usage: Literal["served", "total"] = "served"
+    report: bool = True
+    """Whether replies carry the `allroads` object."""
+    forward_headers: Names = ("traceparent", "tracestate")
+    keep_alive_seconds: float = Field(10, gt=0)
+    drain_seconds: int = Field(30, ge=0)
+
+    @field_validator("api_keys", mode="before")
+    @classmethod
+    def _one_or_many(cls, keys: object) -> object:
+        return [keys] if isinstance(keys, str | int | dict) else keys
+
+    @field_validator("forward_headers")
+    @classmethod
+    def _no_credentials(cls, headers: tuple[str, ...]) -> tuple[str, ...]:
+        names = tuple(header.lower() for header in headers)
+        if refused := _CREDENTIAL_HEADERS.intersection(names):
+            raise ValueError(f"'{min(refused)}' is never forwarded. Give the model an api_key or headers.")
+        return names
+
+
+class Limits(Settings):
+    timeout_seconds: float = Field(300, gt=0)
+    retries: int = Field(4, ge=0, le=100)
+    """For all the calls of one request together."""
+    straggler_seconds: float = Field(2, gt=0)
+    breaker_failures: int = Field(20, ge=1)
+    breaker_seconds: float = Field(5, gt=0)
+    max_requests: int = Field(1024, ge=1)
+    max_choices: int = Field(16, ge=1)
+    """The largest `n` for a route, where each choice can be a call."""
+    max_body_mb: float = Field(32, gt=0)
+    max_reply_mb: float = Field(64, gt=0)
+
+
+class LogSettings(Settings):
+    level: Literal["debug", "info", "warning", "error"] = "info"
+    text: bool = False
+    """Whether the decision log keeps prompts and replies."""
+    retention_days: float = Field(30, gt=0)
+    max_mb: float | None = Field(None, gt=0)
