@@ -1,0 +1,30 @@
+"""What every kind of backend offers."""
+
+from abc import ABC, abstractmethod
+from collections.abc import AsyncGenerator, Mapping
+
+from allroads.backends.faults import UpstreamError
+from allroads.backends.shapes import as_chunks, checked_completion
+from allroads.schema import Json
+
+Headers = Mapping[str, str]
+
+
+class Backend(ABC):
+    """Makes one attempt at each call, and raises only `UpstreamError`. Bodies come without `model`."""
+
+    @abstractmethod
+    async def complete(self, body: Json, headers: Headers) -> Json: ...
+
+    async def stream(self, body: Json, headers: Headers) -> AsyncGenerator[Json]:
+        for chunk in as_chunks(checked_completion(await self.complete(body, headers), "")):
+            yield chunk
+
+    async def embed(self, body: Json, headers: Headers) -> Json:
+        raise UpstreamError(400, "this model makes no embeddings", param="model")
+
+    async def warm(self) -> None:  # noqa: B027
+        """Do now whatever would make the first call slow."""
+
+    async def close(self) -> None:  # noqa: B027
+        """Release connections and threads."""

@@ -1,0 +1,145 @@
+"""A chat completion from transformers. Everything here blocks."""
+
+import json
+import random
+import threading
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from jinja2 import TemplateError
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from allroads.backends.faults import UpstreamError
+from allroads.backends.shapes import new_completion, new_usage
+from allroads.errors import InputError
+from allroads.schema import Json
+from allroads.wire import text_of
+
+_DEFAULT_MAX_TOKENS = 512
+# Below this, dividing the logits overflows.
+_GREEDY_BELOW = 1e-3
+
+
+class Generator:
+    def __init__(self, name: str) -> None:
+        self._name = name
+        try:
+            self._tokenizer = AutoTokenizer.from_pretrained(name)
+            model = AutoModelForCausalLM.from_pretrained(name, dtype="auto")
+        except (OSError, ValueError) as error:
+            raise InputError(f"cannot load the model {name}: {str(error).splitlines()[0]}") from None
+        if not self._tokenizer.chat_template:
+            raise InputError(f"the model {name} has no chat template. Choose an instruction-tuned one.")
+        self._model = model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        ends = model.generation_config.eos_token_id
+        self._end_tokens = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {
+            None
+        }
+
+    def generate(
+        self, body: Json, cancelled: threading.Event, on_text: Callable[[str], object] | None
+    ) -> Json:
+        prompt = self._encode(body)
+        prompt_tokens = prompt["input_ids"].shape[1]
+        count, temperature = body.get("n", 1), body.get("temperature", 1.0)
+        stops = [body["stop"]] if isinstance(body.get("stop"), str) else body.get("stop", [])
+        sampled = temperature >= _GREEDY_BELOW
+        rows = [
+            _Row(self._tokenizer, self._end_tokens, stops, on_text) for _ in range(count if sampled else 1)
+        ]
+
+        def advance(tokens: Any, scores: Any, **_: Any) -> Any:
+            ended = [row.add(token) for row, token in zip(rows, tokens[:, -1].tolist(), strict=True)]
+            return torch.tensor(ended, device=tokens.device) | cancelled.is_set()
+
+        sampling = {
+            "temperature": float(temperature),
+            "top_p": body.get("top_p", 1.0),
+            "top_k": body.get("top_k", 50),
+        }
+        torch.manual_seed(body.get("seed", random.getrandbits(31)) % 2**63)
+        try:
+            self._model.generate(
+                **prompt,
+                **(sampling if sampled else {}),
+                do_sample=sampled,
+                num_return_sequences=len(rows),
+                max_new_tokens=self._token_limit(body, prompt_tokens),
+                repetition_penalty=float(body.get("repetition_penalty", 1.0)),
+                stopping_criteria=[advance],
+                pad_token_id=min(self._end_tokens),
+            )
+        except (ValueError, RuntimeError) as error:
+            status = 400 if isinstance(error, ValueError) else 500
+            raise UpstreamError(status, f"generation failed: {error}") from None
+        choices = [{"index": index, **rows[index % len(rows)].finish()} for index in range(count)]
+        return new_completion(self._name, choices, new_usage(prompt_tokens, sum(len(r.tokens) for r in rows)))
+
+    def _encode(self, body: Json) -> Any:
+        if body.get("tools") or body.get("functions"):
+            raise UpstreamError(400, "in-process models cannot call tools", param="tools")
+        messages = [
+            {
+                "role": "system" if m["role"] == "developer" else m["role"],
+                "content": text_of(m.get("content")),
+            }
+            for m in body["messages"]
+        ]
+        wanted = body.get("response_format") or {}
+        if wanted.get("type") in {"json_object", "json_schema"}:
+            schema = (wanted.get("json_schema") or {}).get("schema")
+            fits = f" that fits this schema: {json.dumps(schema)}" if schema else "."
+            messages[-1]["content"] += f"\n\nReply with nothing but a JSON object{fits}"
+        try:
+            encoded = self._tokenizer.apply_chat_template(
+                messages, add_generation_prompt=True, return_dict=True, return_tensors="pt"
+            )
+        except TemplateError as error:
+            raise UpstreamError(400, str(error), param="messages") from None
+        return encoded.to(self._model.device)
+
+    def _token_limit(self, body: Json, prompt_tokens: int) -> int:
+        context = getattr(self._model.config, "max_position_embeddings", None) or 2**31
+        if prompt_tokens >= context:
+            problem = f"the maximum context length is {context} tokens, and the prompt has {prompt_tokens}"
+            raise UpstreamError(400, problem, code="context_length_exceeded", param="messages")
+        asked = body.get("max_completion_tokens") or body.get("max_tokens") or _DEFAULT_MAX_TOKENS
+        return int(min(asked, context - prompt_tokens))
+
+
+class _Row:
+    """One reply of a batch, as it grows."""
+
+    def __init__(
+        self, tokenizer: Any, end_tokens: set[int], stops: list[str], on_text: Callable[[str], object] | None
+    ) -> None:
+        self.tokens: list[int] = []
+        self._tokenizer = tokenizer
+        self._end_tokens = end_tokens
+        self._stops = [stop for stop in stops if stop]
+        self._on_text = on_text
+        self._text = ""
+        self._shown = 0
+        self._ended = False
+
+    def add(self, token: int) -> bool:
+        """Take the next token, and say whether the reply has ended."""
+        if not self._ended:
+            self.tokens.append(token)
+            text = self._tokenizer.decode(self.tokens, skip_special_tokens=True)
+            cut = min((text.index(stop) for stop in self._stops if stop in text), default=None)
+            self._text, self._ended = text[:cut], cut is not None or token in self._end_tokens
+            # Hold back half a character, and whatever may turn out to start a stop sequence.
+            self._show(len(self._text.rstrip("\ufffd")) - max(map(len, self._stops), default=0))
+        return self._ended
+
+    def finish(self) -> Json:
+        self._show(len(self._text))
+        message = {"role": "assistant", "content": self._text}
+        return {"message": message, "finish_reason": "stop" if self._ended else "length"}
+
+    def _show(self, end: int) -> None:
+        if self._on_text and end > self._shown:
+            self._on_text(self._text[self._shown : end])
+            self._shown = end

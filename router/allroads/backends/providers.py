@@ -1,0 +1,105 @@
+"""Every provider that litellm knows. It takes seconds to import, so it loads only for these."""
+
+import asyncio
+import contextlib
+import functools
+import os
+from collections.abc import AsyncGenerator, Iterator
+from typing import Any
+
+from allroads.backends.base import Backend, Headers
+from allroads.backends.faults import UpstreamError, fault_from
+from allroads.config.models import ModelSettings
+from allroads.errors import InputError
+from allroads.schema import Json
+
+
+@functools.cache
+def _import_litellm() -> Any:
+    # Otherwise importing it fetches a model table from the network and reads `.env`.
+    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "true")
+    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+    import litellm
+
+    litellm.suppress_debug_info = True
+    return litellm
+
+
+def check_provider(model: str) -> None:
+    """Raise unless litellm can tell who serves this model."""
+    litellm = _import_litellm()
+    try:
+        litellm.get_llm_provider(model)
+    except litellm.BadRequestError:
+        raise InputError(
+            f"no provider is known for '{model}'. Give the base_url of its server, or write "
+            "provider/model (such as groq/llama-3.3-70b-versatile), or local/ and a Hugging Face name."
+        ) from None
+
+
+@contextlib.contextmanager
+def _translated_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # noqa: BLE001 - litellm's errors share no base of their own
+        status = getattr(error, "status_code", None)
+        response = getattr(error, "response", None)
+        headers = getattr(error, "litellm_response_headers", None) or getattr(response, "headers", None) or {}
+        # Some of its messages end in a traceback.
+        message = str(getattr(error, "message", error)).partition("\nTraceback")[0]
+        raise fault_from(status if isinstance(status, int) else 502, message, headers) from None
+
+
+class ProviderBackend(Backend):
+    def __init__(self, settings: ModelSettings, timeout_seconds: float) -> None:
+        self._model = settings.model
+        self._headers = {name: value.get_secret_value() for name, value in settings.headers.items()}
+        self._litellm: Any = None
+        self._fixed = {
+            "model": settings.model,
+            "api_key": settings.api_key.get_secret_value() if settings.api_key else None,
+            "timeout": timeout_seconds,
+            # Retries are ours alone, or they would multiply.
+            "num_retries": 0,
+            "max_retries": 0,
+            "drop_params": True,
+        }
+
+    async def warm(self) -> None:
+        await asyncio.to_thread(check_provider, self._model)
+        self._litellm = _import_litellm()
+
+    async def _arguments(self, body: Json, headers: Headers) -> Json:
+        if self._litellm is None:
+            try:
+                await self.warm()
+            except InputError as error:
+                raise UpstreamError(502, str(error)) from None
+        return {**body, **self._fixed, "extra_headers": {**headers, **self._headers}}
+
+    async def complete(self, body: Json, headers: Headers) -> Json:
+        arguments = await self._arguments(body, headers)
+        with _translated_errors():
+            return _as_json(await self._litellm.acompletion(**arguments))
+
+    async def embed(self, body: Json, headers: Headers) -> Json:
+        arguments = await self._arguments(body, headers)
+        with _translated_errors():
+            return _as_json(await self._litellm.aembedding(**arguments))
+
+    async def stream(self, body: Json, headers: Headers) -> AsyncGenerator[Json]:
+        arguments = await self._arguments(body, headers)
+        with _translated_errors():
+            chunks = await self._litellm.acompletion(**arguments, stream=True)
+            async with contextlib.aclosing(chunks):
+                async for chunk in chunks:
+                    yield _as_json(chunk)
+
+
+def _as_json(reply: Any) -> Json:
+    data: Json = reply.model_dump(mode="json", exclude_none=True, warnings=False)
+    for choice in data.get("choices", ()):
+        # litellm reports a failed generation as "stop", and keeps the truth here.
+        if choice.get("provider_specific_fields", {}).get("native_finish_reason") == "error":
+            choice["finish_reason"] = "error"
+    return data
