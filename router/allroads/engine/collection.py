@@ -1,0 +1,42 @@
+"""Every reply that a recording needs for one question, whatever the policy would have asked for."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from allroads.engine.audit import ask_large, every_sample
+from allroads.engine.deliberation import Deliberation
+from allroads.engine.request import ChatRequest
+from allroads.engine.routing import Routing
+from allroads.schema import Json
+
+
+@dataclass(frozen=True, slots=True)
+class Collected:
+    """Replies in the recording's format."""
+
+    samples: list[Json]
+    large: Json
+    reflections: dict[str, Json]
+
+
+async def collect(
+    routing: Routing,
+    deliberation: Deliberation,
+    request: ChatRequest,
+    reflect: Sequence[str],
+    count: int | None,
+) -> Collected:
+    """Raises the error of any call that fails."""
+    sampler, calls = deliberation.sampler, deliberation.calls
+    await sampler.draw(every_sample(deliberation.route, count), calls, calls.allowance.deadline, patient=True)
+    if error := next((draft.error for draft in sampler.drafts if draft.error), None):
+        raise error
+    reflections = {}
+    if reflect and (assessment := await deliberation.scoring.assess(deliberation.samples)).leader:
+        served = assessment.leader.samples[0]
+        for kind in reflect:
+            feedback = await deliberation.scoring.feedback(assessment, served) if kind == "step" else None
+            second = await deliberation.reflect(sampler.drafts[served], feedback)
+            reflections[kind] = second.recorded() | {"feedback": feedback}
+    large = await ask_large(routing, deliberation, request)
+    return Collected([draft.recorded() for draft in sampler.drafts], large.recorded(), reflections)

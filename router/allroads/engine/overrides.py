@@ -1,0 +1,99 @@
+"""The `allroads` field of a request: step scores, and changes to the policy within the config's limits."""
+
+from dataclasses import replace
+from typing import Literal
+
+from allroads.confidence.settings import ScorerName, StepScorerName
+from allroads.engine.routing import Route
+from allroads.errors import RequestError
+from allroads.policy import build_policy
+from allroads.policy.moves import History, Window
+from allroads.policy.settings import Reflection, SampleRange, Threshold
+from allroads.schema import Json, Names, Settings, validate_request
+
+_DECIDING = {"samples", "escalate", "reflect", "scorer"}
+
+
+class Overrides(Settings):
+    steps: bool = False
+    step_scorer: StepScorerName | None = None
+    samples: SampleRange | None = None
+    escalate: Threshold | None = None
+    """Null switches escalation off, as for `reflect`."""
+    reflect: Reflection | None = None
+    scorer: ScorerName | None = None
+    prompt: Literal["as_is", "steps", "graph"] | None = None
+    open_ended: Literal["accept", "escalate", "consensus"] | None = None
+    json_fields: Names | None = None
+
+
+def overridden(route: Route, options: Json) -> tuple[Route, bool]:
+    """The route as this request wants it, and whether it wants step scores."""
+    limits, rules = route.settings.overrides, route.rules
+    most = limits.max_samples or rules.samples.bounds(len(route.settings.sample))[1]
+    if isinstance(counts := options.get("samples"), int):
+        counts = {"min": counts, "max": counts}
+    if isinstance(counts, dict):
+        counts = {key: min(n, most) if isinstance(n, int) else n for key, n in counts.items()}
+        options = {**options, "samples": {"max": most, **counts}}
+    asked = validate_request(Overrides, options, "allroads")
+    if asked.step_scorer not in (None, "nibs", rules.step_scorer):
+        problem = (
+            f"The step scorer '{asked.step_scorer}' needs a model, so the route's policy must choose it."
+        )
+        raise RequestError(400, problem, param="allroads")
+
+    changes = {key: getattr(asked, key) for key in asked.model_fields_set - {"steps"}}
+    changes = {
+        key: value for key, value in changes.items() if value is not None or key in ("escalate", "reflect")
+    }
+    if changes.keys() - {"step_scorer"} and not limits.allow:
+        raise RequestError(400, f"The route '{route.name}' allows no policy overrides.", param="allroads")
+    for key in ("escalate", "reflect"):
+        if rule := changes.get(key):
+            name, cap = (
+                ("lowest_percent", limits.max_lowest_percent)
+                if rule.below is None
+                else ("below", limits.max_below)
+            )
+            changes[key] = rule.model_copy(update={name: min(getattr(rule, name), cap)})
+    if changes.keys() & _DECIDING and rules.tuned:
+        if "escalate" not in changes:
+            problem = f"The route '{route.name}' has a tuned policy. To replace it, give `escalate` too."
+            raise RequestError(400, problem, param="allroads")
+        changes["tuned"] = None
+    if changes:
+        rules = rules.model_copy(update=changes)
+        policy = build_policy(rules, route.settings.sample) if changes.keys() & _DECIDING else route.policy
+        route = replace(route, rules=rules, policy=policy, learns=not changes.keys() - {"step_scorer"})
+    return route, asked.steps or asked.step_scorer is not None
+
+
+class ReadOnlyHistory:
+    """For requests that are decided by other rules than the route's, and so must not shift its ranks."""
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+
+    def window(self, name: str) -> Window:
+        return _ReadOnlyWindow(self._history.window(name))
+
+
+class _ReadOnlyWindow:
+    def __init__(self, window: Window) -> None:
+        self._window = window
+
+    def __len__(self) -> int:
+        return len(self._window)
+
+    def add(self, value: float) -> None:
+        pass
+
+    def count(self, value: float) -> tuple[int, int]:
+        return self._window.count(value)
+
+    def quantile(self, share: float) -> float:
+        return self._window.quantile(share)
+
+    def mean(self) -> float:
+        return self._window.mean()

@@ -1,0 +1,55 @@
+"""What we add to a conversation: the request for steps, and the request to reflect."""
+
+import re
+
+from allroads.confidence.stepwise import GRAPH_PROMPT
+from allroads.engine.request import ChatRequest
+from allroads.schema import Json
+
+STEP_TOKENS = 1024
+"""Added to a client's token limit, which was set with no steps in mind."""
+
+_STEPS = """\
+First reason in numbered steps ("Step 1:", "Step 2:", ...), one short inference or calculation to a line.
+Then write a line that starts with "Final answer:", followed by your whole reply, in the form asked for."""
+_INSTRUCTIONS = {"steps": _STEPS, "graph": GRAPH_PROMPT}
+
+_REVIEW = (
+    "Review your reply above. Check each step of its reasoning against the question, and look for a mistake."
+)
+_REWRITE = """\
+If you find a mistake, correct it; if not, keep your answer. Then give your complete reply again, in the \
+form that was asked for, as if for the first time and without mentioning this review."""
+
+_FINAL_LINE = re.compile(r"^[ \t#*_>-]{0,8}final answer[*_]{0,2} ?:(?:\*\*|__)?[ \t]*", re.I | re.M)
+
+
+def can_ask_for_steps(request: ChatRequest) -> bool:
+    """Steps would break JSON and tool calls, and log-probabilities would describe the wrong text."""
+    return not (request.wants_json or request.has_tools or request.body.get("logprobs"))
+
+
+def asking_for_steps(messages: list[Json], prompt: str) -> list[Json]:
+    """After the user's words, so that servers can reuse a cached prefix."""
+    *earlier, last = messages
+    instruction, content = _INSTRUCTIONS[prompt], last.get("content") or ""
+    if last["role"] != "user":
+        return [*messages, {"role": "user", "content": instruction}]
+    if isinstance(content, list):
+        return [*earlier, {**last, "content": [*content, {"type": "text", "text": instruction}]}]
+    return [*earlier, {**last, "content": f"{content}\n\n{instruction}"}]
+
+
+def split_steps_from_reply(text: str) -> tuple[str, str]:
+    """The steps, and the reply that was asked for. With no final line, all of the text is the reply."""
+    markers = list(_FINAL_LINE.finditer(text))
+    if not markers or not (reply := text[markers[-1].end() :].strip()):
+        return "", text
+    if markers[-1][0].count("**") == 1:
+        reply = reply.replace("**", "", 1)
+    return text[: markers[-1].start()].strip(), reply
+
+
+def reflection_turn(reply: str, feedback: str | None) -> list[Json]:
+    request = "\n\n".join(part for part in (_REVIEW, feedback, _REWRITE) if part)
+    return [{"role": "assistant", "content": reply}, {"role": "user", "content": request}]

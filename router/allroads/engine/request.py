@@ -1,0 +1,137 @@
+"""A chat request, checked and reduced to the fields that may go upstream."""
+
+import uuid
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated, Any, Literal, NotRequired
+
+import orjson
+from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypedDict
+
+from allroads.config.server import ClientKey
+from allroads.errors import RequestError
+from allroads.policy.settings import MAX_SAMPLES
+from allroads.schema import Json, validate_request
+from allroads.wire import estimate_tokens, text_of
+
+_IMAGE_TOKENS = 800
+
+
+class _Message(TypedDict):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: NotRequired[str | list[Json] | None]
+    tool_calls: NotRequired[list[Json] | None]
+
+
+class _Forwarded(BaseModel):
+    """The allow-list. Nothing here can choose an upstream's address, credentials or retries."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    messages: list[_Message] = Field(min_length=1)
+    n: int | None = Field(None, ge=1, le=MAX_SAMPLES)
+    seed: int | None = None
+    stop: str | list[str] | None = None
+    max_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    temperature: float | None = Field(None, ge=0)
+    top_p: float | None = Field(None, ge=0, le=1)
+    top_k: int | None = None
+    min_p: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: float | None = None
+    logit_bias: Json | None = None
+    logprobs: bool | None = None
+    top_logprobs: int | None = None
+    tools: list[Json] | None = None
+    tool_choice: str | Json | None = None
+    parallel_tool_calls: bool | None = None
+    functions: list[Json] | None = None
+    function_call: str | Json | None = None
+    response_format: Json | None = None
+    reasoning_effort: str | None = None
+    verbosity: str | None = None
+    modalities: list[str] | None = None
+    audio: Json | None = None
+    prediction: Json | None = None
+    web_search_options: Json | None = None
+    user: str | None = None
+    safety_identifier: str | None = None
+    prompt_cache_key: str | None = None
+
+
+class _Envelope(_Forwarded):
+    model: Annotated[str, Field(max_length=1000)] | None = None
+    stream: bool | None = None
+    stream_options: Json | None = None
+    allroads: Json | None = None
+
+
+_FORWARDED = frozenset(_Forwarded.model_fields)
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """Who sent a request, and how."""
+
+    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    key: ClientKey | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """As received, with names in lower case."""
+
+
+class ChatRequest:
+    def __init__(self, body: Any) -> None:
+        envelope = validate_request(_Envelope, body)
+        self.model = envelope.model
+        self.stream = bool(envelope.stream)
+        self.wants_usage = bool((envelope.stream_options or {}).get("include_usage"))
+        self.options = envelope.allroads or {}
+        self.choices = envelope.n or 1
+        self.token_limit = envelope.max_completion_tokens or envelope.max_tokens
+        self.body: Json = {
+            key: value
+            for key, value in body.items()
+            if key in _FORWARDED and value is not None and value != []
+        }
+        """What a model is sent when the request reaches it unchanged."""
+        self.messages: list[Json] = body["messages"]
+        try:
+            orjson.dumps(self.body)
+        except orjson.JSONEncodeError as error:
+            problem = "is nested more than 254 deep" if "Recursion" in str(error) else f"is not JSON: {error}"
+            raise RequestError(400, f"The request {problem}.") from None
+
+    @cached_property
+    def question(self) -> str:
+        """The text of the user's last message."""
+        return next((text_of(m.get("content")) for m in reversed(self.messages) if m["role"] == "user"), "")
+
+    @cached_property
+    def images(self) -> int:
+        """How many parts are not text: images, audio and files."""
+        contents = (m["content"] for m in self.messages if isinstance(m.get("content"), list))
+        return sum(part.get("type") not in ("text", "refusal") for parts in contents for part in parts)
+
+    @cached_property
+    def prompt_tokens(self) -> int:
+        """An estimate."""
+        return estimate_prompt(self.body) + self.images * _IMAGE_TOKENS
+
+    @property
+    def has_tools(self) -> bool:
+        return "tools" in self.body or "functions" in self.body
+
+    @property
+    def wants_json(self) -> bool:
+        return self.body.get("response_format", {}).get("type") in ("json_object", "json_schema")
+
+
+def estimate_prompt(body: Json) -> int:
+    messages = body["messages"]
+    structures = [part for part in (body.get("tools"), *(m.get("tool_calls") for m in messages)) if part]
+    texts = [text_of(m.get("content")) for m in messages] + [str(part) for part in structures]
+    return estimate_tokens("".join(texts))

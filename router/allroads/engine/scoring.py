@@ -1,0 +1,131 @@
+"""Scoring one request's samples without stalling the event loop."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Sequence
+from typing import TypeVar
+
+from allroads.backends import UpstreamError
+from allroads.backends.upstream import Upstream
+from allroads.confidence import stepwise
+from allroads.confidence.answers import WouldBlock
+from allroads.confidence.samples import Assessment, Sample
+from allroads.confidence.settings import ScoringSettings
+from allroads.engine.calls import Calls
+from allroads.engine.services import Services
+from allroads.schema import Json
+
+Result = TypeVar("Result")
+
+# Up to here scoring takes a few milliseconds, and handing it to a thread would only add to them.
+_QUICK_CHARS = 30_000
+_QUICK_SAMPLES = 20
+
+
+class Judge:
+    """Lets the LLM matcher, on its thread, make counted calls on the event loop."""
+
+    def __init__(self, model: Upstream, calls: Calls, deadline: float) -> None:
+        self._model = model
+        self._calls = calls
+        self._deadline = deadline
+        self._loop = asyncio.get_running_loop()
+        self._asking: asyncio.Task[object] | None = None
+        self._dismissed = False
+
+    def __call__(self, prompts: list[str]) -> list[str]:
+        return asyncio.run_coroutine_threadsafe(self._ask_all(prompts), self._loop).result()
+
+    def dismiss(self) -> None:
+        self._dismissed = True
+        if self._asking:
+            self._asking.cancel()
+
+    async def _ask_all(self, prompts: list[str]) -> list[str]:
+        if self._dismissed:
+            raise asyncio.CancelledError
+        self._asking = asyncio.current_task()
+        return await asyncio.gather(*map(self._ask, prompts))
+
+    async def _ask(self, prompt: str) -> str:
+        body = {"messages": [{"role": "user", "content": prompt}], "temperature": 0}
+        try:
+            reply = await self._calls.complete(self._model, body, "judge", self._deadline)
+        except UpstreamError:
+            # The steps then stay apart, which can only lower the merging, never lose an answer.
+            return ""
+        return reply["choices"][0]["message"]["content"] or ""
+
+
+async def judged(services: Services, judge: Judge | None, work: Callable[[], Result]) -> Result:
+    """Run `work` on a thread, and end the judge's calls if the client hangs up."""
+    try:
+        return await services.off_loop(work)
+    except asyncio.CancelledError:
+        if judge:
+            judge.dismiss()
+        raise
+
+
+class Scoring:
+    def __init__(
+        self, services: Services, question: str, settings: ScoringSettings, judge: Judge | None = None
+    ) -> None:
+        self._services = services
+        self._question = question
+        self._settings = settings
+        self._judge = judge
+        self._assessor = services.assessors(question, settings, judge)
+
+    async def assess(self, samples: Sequence[Sample]) -> Assessment:
+        if self._is_quick(samples):
+            with contextlib.suppress(WouldBlock):
+                return self._assessor.assess(samples, patient=self._services.inline)
+        return await self._run(lambda: self._assessor.assess(samples))
+
+    async def consensus(self, samples: Sequence[Sample]) -> Assessment:
+        return await self._run(lambda: self._assessor.consensus(samples))
+
+    async def same(self, first: Sample, second: Sample) -> bool:
+        """Whether both have an answer, and the same one."""
+        leader = (await self.by_vote([first, second])).leader
+        return leader is not None and len(leader.samples) == 2
+
+    async def by_vote(self, samples: Sequence[Sample]) -> Assessment:
+        settings = ScoringSettings(
+            scorer="vote", matcher="exact", answer_pattern=self._settings.answer_pattern
+        )
+        return await Scoring(self._services, self._question, settings).assess(samples)
+
+    async def feedback(self, assessment: Assessment, sample: int) -> str | None:
+        scorer, weights = self._settings.step_scorer, self._settings.step_weights
+        return await self._run(
+            lambda: stepwise.feedback(self._question, assessment, sample, scorer, weights=weights)
+        )
+
+    async def step_scores(self, assessment: Assessment) -> Json:
+        scorer, weights = self._settings.step_scorer, self._settings.step_weights
+        found = await self._run(
+            lambda: stepwise.attribute(self._question, assessment, scorer, weights=weights)
+        )
+        steps = [
+            [{"text": text, "confidence": score} for text, score in zip(chain.steps, scores, strict=True)]
+            for chain, scores in zip(assessment.chains, found.steps, strict=True)
+        ]
+        return {"steps": steps, "suspect_steps": list(found.suspects)}
+
+    def _is_quick(self, samples: Sequence[Sample]) -> bool:
+        settings = self._settings
+        size = len(self._question) + sum(len(sample.text) + len(sample.reasoning) for sample in samples)
+        return (
+            settings.matcher in ("exact", "lexical")
+            and settings.scorer != "pathconv"
+            and settings.answer_pattern is None
+            and len(samples) <= _QUICK_SAMPLES
+            and size <= _QUICK_CHARS
+        )
+
+    async def _run(self, work: Callable[[], Result]) -> Result:
+        if self._services.inline and self._judge is None:
+            return work()
+        return await judged(self._services, self._judge, work)

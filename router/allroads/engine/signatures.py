@@ -1,0 +1,65 @@
+"""Thought signatures: opaque fields in a tool loop that only the model which wrote them accepts."""
+
+from collections import OrderedDict
+
+from allroads.schema import Json
+
+_FIELDS = frozenset({"extra_content", "provider_specific_fields", "thinking_blocks", "reasoning_details"})
+# litellm also hides Gemini's signature in the call's id, after this mark.
+_ID_MARK = "__thought__"
+_REMEMBERED = 10_000
+
+
+def is_signed(message: Json) -> bool:
+    calls = message.get("tool_calls") or ()
+    return any(_ID_MARK in str(call.get("id")) for call in calls) or any(
+        _holds_signature(part.get(field)) for part in (message, *calls) for field in _FIELDS
+    )
+
+
+def _holds_signature(value: object) -> bool:
+    return bool(value) and ("signature" in str(value) or "encrypted" in str(value))
+
+
+def without_signatures(body: Json) -> Json:
+    if not any(is_signed(message) for message in body["messages"] if message["role"] == "assistant"):
+        return body
+    return {**body, "messages": [_unsigned(message) for message in body["messages"]]}
+
+
+def _unsigned(part: Json) -> Json:
+    plain = {key: value for key, value in part.items() if key not in _FIELDS}
+    for key in ("id", "tool_call_id"):
+        if isinstance(plain.get(key), str):
+            plain[key] = plain[key].partition(_ID_MARK)[0]
+    if "role" in plain and plain.get("tool_calls"):
+        plain["tool_calls"] = [_unsigned(call) for call in plain["tool_calls"]]
+    return plain
+
+
+def open_loop(messages: list[Json]) -> Json | None:
+    """The signed message whose tool results the conversation ends with, if it does."""
+    if messages[-1]["role"] != "tool":
+        return None
+    caller = next((message for message in reversed(messages) if message["role"] == "assistant"), None)
+    return caller if caller and caller.get("tool_calls") and is_signed(caller) else None
+
+
+class Signers:
+    """Which model made the latest tool calls that this process served."""
+
+    def __init__(self) -> None:
+        self._by_call: OrderedDict[str, str] = OrderedDict()
+
+    def remember(self, message: Json, model: str) -> None:
+        if message.get("tool_calls"):
+            self._by_call[_call_id(message)] = model
+            if len(self._by_call) > _REMEMBERED:
+                self._by_call.popitem(last=False)
+
+    def of(self, message: Json) -> str | None:
+        return self._by_call.get(_call_id(message))
+
+
+def _call_id(message: Json) -> str:
+    return str(message["tool_calls"][0].get("id"))[:200]

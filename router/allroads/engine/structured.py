@@ -1,0 +1,106 @@
+"""Tool calls and JSON replies as answers that can be compared letter for letter."""
+
+import json
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from allroads.schema import Json
+from allroads.wire import loads
+
+_VALIDATION_SECONDS = 0.5
+
+
+def canonical_json(text: str, fields: Sequence[str]) -> str | None:
+    """The reply, or its chosen fields (`a.b` reaches inside), in one spelling. None if it is not JSON."""
+    try:
+        value = loads(text)
+        if fields:
+            value = {name: _reach(value, name.split(".")) for name in fields}
+            if all(found is None for found in value.values()):
+                return None
+        return _spelled(value)
+    except (ValueError, RecursionError):
+        return None
+
+
+def canonical_calls(message: Json, body: Json) -> str | None:
+    """The calls by name and arguments, in any order. None if one is malformed or was never offered."""
+    offered = {_named(tool).get("name") for tool in body.get("tools", ())} | {
+        function.get("name") for function in body.get("functions", ())
+    }
+    spelled = []
+    for call in message.get("tool_calls") or [{"function": message["function_call"]}]:
+        function = _named(call)
+        name, arguments = function.get("name"), function.get("arguments") or "{}"
+        if not isinstance(name, str) or (offered and name not in offered):
+            return None
+        if "custom" in call:
+            arguments = json.dumps(function.get("input"))
+        canonical = canonical_json(arguments if isinstance(arguments, str) else json.dumps(arguments), ())
+        if canonical is None:
+            return None
+        spelled.append(f"{name}({canonical})")
+    return "; ".join(sorted(spelled))
+
+
+def _named(tool: Json) -> Json:
+    inner = tool.get("function") or tool.get("custom")
+    return inner if isinstance(inner, dict) and isinstance(inner.get("name"), str) else {}
+
+
+def _reach(value: Any, path: list[str]) -> Any:
+    for name in path:
+        value = value.get(name) if isinstance(value, dict) else None
+    return value
+
+
+def _spelled(value: Any) -> str:
+    whole_floats_as_integers = json.loads(
+        json.dumps(value),
+        parse_float=lambda text: int(number) if (number := float(text)).is_integer() else number,
+    )
+    return json.dumps(whole_floats_as_integers, sort_keys=True, ensure_ascii=False)
+
+
+def fits_schema(text: str, schema: Json) -> bool:
+    """Whether JSON text is valid. A schema that is broken, remote or too slow to apply excludes nothing."""
+    import regex
+    from jsonschema import Draft202012Validator, ValidationError, validators
+    from referencing import Registry
+
+    deadline = time.monotonic() + _VALIDATION_SECONDS
+
+    def pattern(validator: Any, expression: str, value: Any, schema: Json) -> Iterator[ValidationError]:
+        if isinstance(value, str) and not regex.search(expression, value, timeout=_VALIDATION_SECONDS):
+            yield ValidationError("does not match the pattern")
+
+    def timed(check: Callable[..., Any]) -> Callable[..., Any]:
+        def run(*arguments: Any) -> Any:
+            if time.monotonic() > deadline:
+                raise TimeoutError
+            return check(*arguments)
+
+        return run
+
+    checks = {
+        name: timed(check) for name, check in {**Draft202012Validator.VALIDATORS, "pattern": pattern}.items()
+    }
+    validator = validators.extend(Draft202012Validator, checks)  # type: ignore[no-untyped-call]
+    try:
+        # An empty registry, or a `$ref` would have us fetch a URL of the client's choosing.
+        return bool(validator(_bounded(schema), registry=Registry()).is_valid(loads(text)))
+    except Exception:  # noqa: BLE001 - a malformed schema fails in whatever way its keyword happens to
+        return True
+
+
+def _bounded(schema: Any) -> Any:
+    """Without the keywords through which jsonschema would escape the time limit."""
+    if isinstance(schema, list):
+        return [_bounded(item) for item in schema]
+    if not isinstance(schema, dict):
+        return schema
+    skipped = {"$schema"} if isinstance(schema.get("$schema"), str) else set()
+    if "patternProperties" in schema:
+        skipped |= {"patternProperties", "additionalProperties", "unevaluatedProperties"}
+    return {key: _bounded(value) for key, value in schema.items() if key not in skipped}
