@@ -1,6 +1,28 @@
+import contextlib
+
+import pytest
 from hypothesis import HealthCheck, settings
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def upstream():
+    from tests.support import Upstream
+
+    with Upstream() as scripted:
+        yield scripted
+
+
+@pytest.fixture
+def serve(upstream, tmp_path):
+    """Starts the proxy in front of `upstream`. Takes the arguments of `config_for`."""
+    from tests.support import config_for, proxy_in_thread
+
+    with contextlib.ExitStack() as stack:
+        yield lambda *args, **kwargs: stack.enter_context(
+            proxy_in_thread(config_for(upstream, tmp_path, *args, **kwargs))
+        )

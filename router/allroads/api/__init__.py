@@ -1,0 +1,1 @@
+"""The HTTP API: wire formats, keys, limits and the dashboard."""

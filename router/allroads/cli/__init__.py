@@ -4,11 +4,23 @@ import sys
 
 import typer
 
+from allroads.cli import ask, check, init, serve
+from allroads.cli.evaluate import evaluate
+from allroads.cli.export import export
+from allroads.cli.record import record
 from allroads.cli.score import score
 from allroads.errors import AllroadsError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(score)
+
+app.command()(serve.serve)
+app.command()(init.init)
+app.command()(check.check)
+app.command()(ask.ask)
+app.command()(record)
+app.command("eval")(evaluate)
+app.command()(export)
 
 
 @app.callback()

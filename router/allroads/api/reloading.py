@@ -1,0 +1,64 @@
+"""Following the configuration file, and the policy files that it names, while serving."""
+
+import asyncio
+from pathlib import Path
+
+from fastapi import FastAPI
+
+from allroads.api.access import check_exposure
+from allroads.config import Config, load_config
+from allroads.config.loading import files_of
+from allroads.errors import AllroadsError, InputError
+from allroads.logs import log, log_to_stderr
+
+_POLL_SECONDS = 0.5
+
+
+async def follow(app: FastAPI, path: Path, host: str) -> None:
+    """Polls, since editors and Kubernetes replace files in ways that change notifications miss."""
+    files, applied, previous = await asyncio.to_thread(files_of, path), None, None
+    while True:
+        stamps = await asyncio.to_thread(_stamps, files)
+        # Waiting for a second look spares us a file that is still being written.
+        if stamps == previous != applied:
+            await _reload(app, path, host)
+            files, applied = await asyncio.to_thread(files_of, path), stamps
+        previous = stamps
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+def _stamps(files: list[Path]) -> list[tuple[int, int, int] | None]:
+    def stamp(file: Path) -> tuple[int, int, int] | None:
+        try:
+            status = file.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    return [stamp(file) for file in files]
+
+
+async def _reload(app: FastAPI, path: Path, host: str) -> None:
+    engine = app.state.engine
+    try:
+        config = await asyncio.to_thread(load_config, path)
+        if config != engine.config:
+            check_exposure(config, host)
+            _check_needs_no_restart(engine.config, config)
+            await engine.reload(config)
+            log_to_stderr(config.log.level)
+            log.info("reloaded the config")
+        app.state.config_problem = None
+    except Exception as error:  # noqa: BLE001 - whatever is wrong with the new config, the old one still serves
+        app.state.config_problem = "the changed config was refused, and the old one serves; the log says why"
+        is_expected = isinstance(error, AllroadsError)
+        log.error("kept the old config", problem=str(error), exc_info=None if is_expected else error)
+
+
+def _check_needs_no_restart(old: Config, new: Config) -> None:
+    if (old.state, old.log.retention_days, old.log.max_mb) != (
+        new.state,
+        new.log.retention_days,
+        new.log.max_mb,
+    ):
+        raise InputError("a change to state, log.retention_days or log.max_mb needs a restart")

@@ -1,0 +1,136 @@
+"""Running the application under uvicorn, in one process or several."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import sys
+import tempfile
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import uvicorn
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
+
+from allroads.api.access import check_exposure
+from allroads.config import Config, load_config
+from allroads.engine import Engine, configured_store
+from allroads.errors import AllroadsError, InputError
+from allroads.logs import log_to_stderr
+
+_CONFIG_VARIABLE, _HOST_VARIABLE = "_ALLROADS_WORKER_CONFIG", "_ALLROADS_WORKER_HOST"
+# Longer than a load balancer's usual sixty, so that it never reuses a connection that we are closing.
+_IDLE_SECONDS = 75
+
+
+def serve(
+    path: Path, host: str | None, port: int | None, workers: int, on_ready: Callable[[Config, str], None]
+) -> None:
+    config = load_config(path)
+    host, port = host or config.server.host, config.server.port if port is None else port
+    check_exposure(config, host)
+    _allow_many_sockets()
+    os.environ.update({_CONFIG_VARIABLE: str(path.absolute()), _HOST_VARIABLE: host})
+    options: dict[str, Any] = {
+        "lifespan": "on",
+        "access_log": False,
+        "log_level": "warning",
+        "proxy_headers": False,
+        "server_header": False,
+        "ws": "none",
+        "timeout_keep_alive": _IDLE_SECONDS,
+        "timeout_graceful_shutdown": config.server.drain_seconds,
+    }
+    # Bound first, so that a port in use is reported before minutes of loading models.
+    with _bind(host, port) as listener:
+        address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+        if workers == 1:
+            _Server(
+                uvicorn.Config(_application(config, path, host), **options), lambda: on_ready(config, address)
+            ).serve_on(listener)
+            return
+        _check_state(config)
+        on_ready(config, address)
+        with tempfile.TemporaryDirectory(prefix="allroads-metrics-") as folder:
+            os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
+            uvicorn.run(f"{__name__}:worker", factory=True, workers=workers, fd=listener.fileno(), **options)
+
+
+def worker() -> ASGIApp:
+    path = Path(os.environ[_CONFIG_VARIABLE])
+    return _application(load_config(path), path, os.environ[_HOST_VARIABLE])
+
+
+def _application(config: Config, path: Path, host: str) -> ASGIApp:
+    # Late, since prometheus-client reads its multi-process setting as it is imported.
+    from allroads.api.app import create_app
+
+    log_to_stderr(config.log.level)
+    app = create_app(config, source=path, host=host)
+
+    async def without_startup_traceback(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_plainly(message: Message) -> None:
+            if message["type"] == "lifespan.startup.failed" and isinstance(
+                error := sys.exception(), AllroadsError
+            ):
+                message["message"] = str(error)
+            await send(message)
+
+        await app(scope, receive, send_plainly if scope["type"] == "lifespan" else send)
+
+    return without_startup_traceback
+
+
+class _Server(uvicorn.Server):
+    def __init__(self, config: uvicorn.Config, on_ready: Callable[[], None]) -> None:
+        super().__init__(config)
+        self._on_ready = on_ready
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        await super().startup(sockets)
+        if self.started:
+            self._on_ready()
+
+    def serve_on(self, listener: socket.socket) -> None:
+        # After draining, uvicorn raises the signal again, which would cut off the end of the log.
+        for ending in (signal.SIGTERM, signal.SIGINT):
+            signal.signal(ending, lambda *_: None)
+        self.run([listener])
+        if not self.started:
+            sys.exit(1)
+
+
+def _bind(host: str, port: int) -> socket.socket:
+    listener = socket.socket(socket.AF_INET6 if ":" in host else socket.AF_INET, proto=socket.IPPROTO_TCP)
+    listener.setsockopt(socket.SOL_SOCKET, socket.SO_REUSEADDR, 1)
+    listener.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+    try:
+        listener.bind((host, port))
+    except OSError as error:
+        listener.close()
+        raise InputError(
+            f"cannot listen on {host}:{port}: {error.strerror}. --host and --port choose another."
+        ) from None
+    return listener
+
+
+def _check_state(config: Config) -> None:
+    """Find once, here, what would otherwise stop every worker as fast as uvicorn restarts it."""
+
+    async def open_and_close() -> None:
+        async with Engine(config, store=configured_store(config)):
+            pass
+
+    asyncio.run(open_and_close())
+
+
+def _allow_many_sockets() -> None:
+    """The usual limit of 1,024 files is a hundred requests of ten samples."""
+    with contextlib.suppress(ImportError, ValueError, OSError):
+        import resource
+
+        soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+        wanted = 65_536 if hard == resource.RLIM_INFINITY else min(hard, 65_536)
+        resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))

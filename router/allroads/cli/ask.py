@@ -1,0 +1,51 @@
+"""`allroads ask`."""
+
+import asyncio
+import json
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from allroads.cli.options import DEFAULT_CONFIG, ConfigOption
+from allroads.cli.plain import plain
+
+if TYPE_CHECKING:
+    from allroads.config import Config
+    from allroads.engine import Outcome
+
+
+def ask(
+    question: Annotated[str, typer.Argument(help="The question, in quotes.")],
+    config: ConfigOption = DEFAULT_CONFIG,
+    route: Annotated[str | None, typer.Option(help="The route to ask.", show_default="the first")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the whole reply as JSON.")] = False,
+) -> None:
+    """Ask one question, with no server, and show the answer, the confidence and the decision."""
+    from allroads.config import load_config
+
+    outcome = asyncio.run(_answer(load_config(config), route, question))
+    typer.echo(json.dumps(outcome.reply, indent=2) if as_json else plain(_summary(outcome)))
+
+
+async def _answer(config: "Config", route: str | None, question: str) -> "Outcome":
+    from allroads.engine import Engine
+
+    model = route or config.default_route or next(iter(config.routes or config.models))
+    async with Engine(config) as engine:
+        return await engine.answer({"model": model, "messages": [{"role": "user", "content": question}]})
+
+
+def _summary(outcome: "Outcome") -> str:
+    report, votes = outcome.report, outcome.assessment.candidates
+    confidence, cost = report["confidence"], report["cost_usd"]
+    tally = ", ".join(f"{len(candidate.samples)} for {candidate.answer[:40]}" for candidate in votes)
+    lines = {
+        "small answer": report["answer"] or "none",
+        "confidence": "none" if confidence is None else f"{confidence:.2f}",
+        "samples": f"{report['samples']}" + (f" ({tally})" if report["answer"] else ""),
+        "decision": f"{report['action']} ({report['reason']})" + (", degraded" if report["degraded"] else ""),
+        "served by": report["served_by"],
+        "cost": "unknown" if cost is None else f"${cost:.6f}",
+    }
+    content = outcome.reply["choices"][0]["message"]["content"] or ""
+    return "\n".join([content.strip(), "", *(f"{label:<13} {value}" for label, value in lines.items())])

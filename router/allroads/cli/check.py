@@ -1,0 +1,102 @@
+"""`allroads check`."""
+
+import asyncio
+import time
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from allroads.cli.options import DEFAULT_CONFIG, ConfigOption
+from allroads.cli.plain import plain
+from allroads.errors import AllroadsError
+
+if TYPE_CHECKING:
+    from allroads.config import Config
+    from allroads.engine import Engine
+
+_PROBE = "Invent a name for a ship, and say in one sentence what it carries."
+_PROBE_TOKENS = 32
+_PROBE_SECONDS = 60
+
+
+def check(
+    config: ConfigOption = DEFAULT_CONFIG,
+    offline: Annotated[bool, typer.Option("--offline", help="Validate only: call no model.")] = False,
+) -> None:
+    """Validate the configuration, and probe each model with a few tokens."""
+    from allroads.config import load_config
+
+    if not asyncio.run(_check(load_config(config), str(config), offline)):
+        raise typer.Exit(1)
+
+
+async def _check(config: "Config", name: str, offline: bool) -> bool:
+    from allroads.backends.providers import check_provider
+    from allroads.engine import Engine
+
+    for model in config.models.values():
+        if model.kind == "litellm":
+            check_provider(model.model)
+    async with Engine(config) as engine:
+        typer.echo(f"{name} is valid. Routes: {', '.join(config.routes) or 'none'}.")
+        if offline:
+            return True
+        results = await asyncio.gather(
+            *(_probe(engine, model) for model in config.models), _probe_state(config)
+        )
+    for passed, line in results:
+        typer.echo(f"{'ok    ' if passed else 'FAILED'}  {plain(line)}")
+    return all(passed for passed, _ in results)
+
+
+async def _probe(engine: "Engine", name: str) -> tuple[bool, str]:
+    from allroads.engine import Caller
+
+    routes, is_local = engine.config.routes.values(), engine.config.models[name].kind == "local"
+    temperature = next((route.policy.temperature for route in routes if name in route.sample), None)
+    body = {"messages": [{"role": "user", "content": _PROBE}], "max_tokens": _PROBE_TOKENS}
+    bodies = (
+        [body | {"temperature": temperature, "seed": seed} for seed in (1, 2, 3)] if temperature else [body]
+    )
+    started = time.monotonic()
+    try:
+        async with asyncio.timeout(None if is_local else _PROBE_SECONDS):
+            messages = [(await engine.call(name, sent))["choices"][0]["message"] for sent in bodies]
+    except TimeoutError:
+        return False, f"{name}: no reply in {_PROBE_SECONDS} s"
+    except AllroadsError as error:
+        if not any(name in names for route in routes for names in route.model_names.values()):
+            try:
+                await engine.embed({"model": name, "input": _PROBE}, Caller())
+            except AllroadsError:
+                return False, str(error)
+            return True, f"{name}: makes embeddings"
+        return False, str(error)
+    answers = f"{name}: answers in {(time.monotonic() - started) / len(bodies):.1f} s"
+    texts = {
+        "".join(str(m.get(key) or "") for key in ("content", "reasoning", "reasoning_content"))
+        for m in messages
+    }
+    if len(bodies) == 1:
+        return True, answers
+    if texts == {""}:
+        return True, f"{answers}, but shows no text in {_PROBE_TOKENS} tokens, so samples were not compared"
+    if len(texts) == 1:
+        return False, (
+            f"{name}: samples are identical copies, which would look like certainty. Turn off any cache in "
+            "front of it (`headers` can ask it to), and see that the server honours temperature and seed."
+        )
+    return True, f"{answers}, and its samples differ"
+
+
+async def _probe_state(config: "Config") -> tuple[bool, str]:
+    from allroads.engine import configured_store
+
+    if config.state.startswith("sqlite"):
+        # Opening it would create it, perhaps as another user than the one who serves.
+        return True, f"state: {config.state} (opened by `serve`)"
+    store = configured_store(config)
+    await store.start()
+    problem = store.problem
+    await store.close()
+    return problem is None, f"state: {problem or 'Redis answers'}"

@@ -1,0 +1,292 @@
+"""A scripted upstream on a loopback socket, and the proxy in front of it."""
+
+import asyncio
+import contextlib
+import dataclasses
+import inspect
+import json
+import socket
+import subprocess
+import sys
+import threading
+import time
+import urllib.error
+import urllib.request
+from pathlib import Path
+
+import openai
+import uvicorn
+from aiohttp import web
+
+from allroads.api.app import create_app
+from allroads.config import load_config
+
+QUESTION = "A box holds 6 eggs. How many eggs are in 3 boxes?"
+_HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def chain(answer):
+    return f"1. Each box holds 6 eggs.\n2. Three boxes hold {answer} eggs.\nThe answer is {answer}."
+
+
+def user(content=QUESTION):
+    return [{"role": "user", "content": content}]
+
+
+def tool_call(name, arguments, **extra):
+    return {
+        "id": f"call_{name}",
+        "type": "function",
+        "function": {"name": name, "arguments": arguments},
+        **extra,
+    }
+
+
+@dataclasses.dataclass
+class Say:
+    """One scripted reply. A plain string stands for `Say(string)`."""
+
+    content: str | None = None
+    finish: str = "stop"
+    message: dict = dataclasses.field(default_factory=dict)
+    usage: dict | None = None
+    status: int = 200
+    body: object = None
+    """Sent as it is: bytes, or JSON."""
+    headers: dict = dataclasses.field(default_factory=dict)
+    delay: float = 0
+    gate: threading.Event | None = None
+    """A stream waits for this after its first word."""
+    cut_after: int | None = None
+    """A stream's connection is dropped after this many chunks."""
+
+
+def fail(status, message="scripted failure", headers=None, **details):
+    return Say(status=status, body={"error": {"message": message, **details}}, headers=headers or {})
+
+
+STALL = Say("too late", delay=120)
+
+
+@dataclasses.dataclass
+class Received:
+    body: dict
+    headers: dict
+    cancelled: bool = False
+
+
+class Upstream:
+    """`script(model, replies...)` answers in turn, repeating the last. A reply may be `f(body)`."""
+
+    def __init__(self):
+        self.received = []
+        self.most_at_once = self._at_once = 0
+        self._scripts = {}
+
+    def script(self, model, *replies):
+        self._scripts[model] = list(replies)
+        return self
+
+    def bodies(self, model):
+        return [call.body for call in self.received if call.body["model"] == model]
+
+    def model(self, name, **settings):
+        return {"model": name, "base_url": self.url, **settings}
+
+    def __enter__(self):
+        app = web.Application(client_max_size=2**27)
+        app.router.add_post("/v1/{path:.*}", self._handle)
+        self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.05, access_log=None)
+        self._loop = asyncio.new_event_loop()
+        self._loop.run_until_complete(self._runner.setup())
+        self._loop.run_until_complete(web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start())
+        self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        return self
+
+    def __exit__(self, *_):
+        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result(30)
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+
+    async def _handle(self, request):
+        call = Received(
+            await request.json(), {name.lower(): value for name, value in request.headers.items()}
+        )
+        self.received.append(call)
+        script = self._scripts.get(call.body["model"]) or [fail(404, "no such model")]
+        say = script.pop(0) if len(script) > 1 else script[0]
+        self._at_once += 1
+        self.most_at_once = max(self.most_at_once, self._at_once)
+        try:
+            say = say(call.body) if callable(say) else say
+            say = await say if inspect.isawaitable(say) else say
+            say = Say(say) if isinstance(say, str) else say
+            await asyncio.sleep(say.delay)
+            if isinstance(say.body, bytes):
+                return web.Response(body=say.body, status=say.status, headers=say.headers)
+            if say.body is not None:
+                return web.json_response(say.body, status=say.status, headers=say.headers)
+            reply = completion(say, call.body["model"])
+            return await _stream(request, say, reply) if call.body.get("stream") else web.json_response(reply)
+        except asyncio.CancelledError:
+            call.cancelled = True
+            raise
+        finally:
+            self._at_once -= 1
+
+
+def completion(say, model="model"):
+    message = {"role": "assistant", "content": say.content, **say.message}
+    return {
+        "id": "chatcmpl-scripted",
+        "object": "chat.completion",
+        "created": 1,
+        "model": model,
+        "choices": [{"index": 0, "message": message, "finish_reason": say.finish}],
+        "usage": say.usage or {"prompt_tokens": 10, "completion_tokens": 20, "total_tokens": 30},
+    }
+
+
+async def _stream(request, say, reply):
+    head = {**reply, "object": "chat.completion.chunk", "usage": None}
+    words = (say.content or "").split(" ")
+    deltas = [{"role": "assistant", "content": ""}]
+    deltas += [{key: value} for key, value in say.message.items() if key != "tool_calls"]
+    deltas += [{"content": " " * bool(i) + word} for i, word in enumerate(words) if say.content]
+    for index, call in enumerate(say.message.get("tool_calls", ())):
+        name, arguments = call["function"]["name"], call["function"]["arguments"]
+        deltas.append({"tool_calls": [{**call, "index": index, "function": {"name": name, "arguments": ""}}]})
+        deltas += [
+            {"tool_calls": [{"index": index, "function": {"arguments": p}}]}
+            for p in (arguments[:3], arguments[3:])
+        ]
+    chunks = [{**head, "choices": [{"index": 0, "delta": delta, "finish_reason": None}]} for delta in deltas]
+    chunks.append({**head, "choices": [{"index": 0, "delta": {}, "finish_reason": say.finish}]})
+    chunks.append({**head, "choices": [], "usage": reply["usage"]})
+    response = web.StreamResponse(headers={"content-type": "text/event-stream"})
+    await response.prepare(request)
+    for sent, chunk in enumerate(chunks):
+        if sent == say.cut_after:
+            request.transport.close()
+            return response
+        while sent == 2 and say.gate and not say.gate.is_set():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        await response.write(f"data: {json.dumps(chunk)}\n\n".encode())
+    await response.write_eof(b"data: [DONE]\n\n")
+    return response
+
+
+def config_for(upstream, folder, policy=None, *, route=None, models=None, **sections):
+    """The route `auto`, with `small` at $1 a million tokens and `large` at $20."""
+    listed = {
+        "small": upstream.model("small", price={"input": 1, "output": 1}),
+        "large": upstream.model("large", price={"input": 20, "output": 20}),
+    }
+    for name, settings in (models or {}).items():
+        listed[name] = listed.get(name, upstream.model(name)) | settings
+    policy = policy or {"samples": {"min": 3, "max": 3}, "escalate": {"below": 0.6}}
+    auto = {"sample": "small", "escalate_to": "large", "policy": policy, **(route or {})}
+    return {"models": listed, "routes": {"auto": auto}, "state": f"sqlite:///{folder}/state.db", **sections}
+
+
+@dataclasses.dataclass
+class Reply:
+    status: int
+    headers: object
+    text: str
+
+    @property
+    def json(self):
+        return json.loads(self.text)
+
+    @property
+    def events(self):
+        data = [line[6:] for line in self.text.split("\n") if line.startswith("data: ")]
+        return [json.loads(item) for item in data if item != "[DONE]"]
+
+
+class Proxy:
+    def __init__(self, port, app=None, process=None, log=None):
+        self.port, self.app, self.process, self.log = port, app, process, log
+        self.url = f"http://127.0.0.1:{port}"
+        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key="unused", max_retries=0, timeout=200)
+
+    def ask(self, content=QUESTION, model="auto", **parameters):
+        return self.client.chat.completions.create(
+            **{"model": model, "messages": user(content), **parameters}
+        )
+
+    def send(self, path, body=None, key=None, headers=None):
+        """GET, or POST if there is a body."""
+        data = body if isinstance(body, bytes | None) else json.dumps(body).encode()
+        headers = {**({"Authorization": f"Bearer {key}"} if key else {}), **(headers or {})}
+        request = urllib.request.Request(
+            self.url + path, data, {"Content-Type": "application/json", **headers}
+        )
+        try:
+            response = _HTTP.open(request, timeout=200)
+        except urllib.error.HTTPError as error:
+            response = error
+        with response:
+            return Reply(response.status, response.headers, response.read().decode())
+
+    def chat(self, key=None, headers=None, **body):
+        return self.send("/v1/chat/completions", {"model": "auto", "messages": user(), **body}, key, headers)
+
+
+def wait_for(condition, seconds=60):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(0.02)
+    return result
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
+
+
+@contextlib.contextmanager
+def proxy_in_thread(config, port=0):
+    app = create_app(load_config(config))
+    options = {"log_level": "warning", "timeout_graceful_shutdown": 1, "lifespan": "on", "ws": "none"}
+    server = uvicorn.Server(uvicorn.Config(app, port=port, **options))
+    thread = threading.Thread(target=server.run, daemon=True)
+    thread.start()
+    wait_for(lambda: server.started or not thread.is_alive(), 280)
+    proxy = Proxy(server.servers[0].sockets[0].getsockname()[1], app=app)
+    try:
+        yield proxy
+    finally:
+        proxy.client.close()
+        server.should_exit = True
+        thread.join()
+
+
+@contextlib.contextmanager
+def proxy_in_process(config, folder, *arguments):
+    """`allroads serve` on `folder/config.yaml`, with its output in `.log`."""
+    path, log, port = Path(folder, "config.yaml"), Path(folder, "serve.log"), free_port()
+    path.write_text(json.dumps(config))
+    command = [sys.executable, "-m", "allroads", "serve", "--config", path, "--port", str(port), *arguments]
+    with log.open("w") as output:
+        process = subprocess.Popen(command, stdout=output, stderr=output, cwd=folder)
+    proxy = Proxy(port, process=process, log=log)
+
+    def is_up():
+        assert process.poll() is None, log.read_text()
+        with contextlib.suppress(OSError):
+            return proxy.send("/health").status == 200
+
+    try:
+        wait_for(is_up, 280)
+        yield proxy
+    finally:
+        proxy.client.close()
+        process.terminate()
+        process.wait(60)
