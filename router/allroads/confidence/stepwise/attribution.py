@@ -1,10 +1,21 @@
 """Scores every chain of a request against the chains that share the leading answer."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from statistics import fmean
+from typing import get_args
 
-from allroads.confidence.answers import values
-from allroads.confidence.samples import Assessment
+from allroads.confidence.samples import Assessment, Candidate, Chain
+from allroads.confidence.settings import StepScorerName
+from allroads.confidence.stepwise import departure, similarity
+from allroads.confidence.stepwise.consensus import Consensus
+from allroads.errors import InputError
+from allroads.schema import suggestion
+
+StepScorer = Callable[[Consensus, int], tuple[list[float], int | None]]
+"""The confidence of each step of a sample that has steps and peers, and its suspect step."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,30 +26,51 @@ class Attribution:
     """For each sample, the index of the step where it first leaves the consensus, if it does."""
 
 
+def step_scorer(name: str = "nibs", weights: Path | None = None) -> StepScorer:
+    """The scorer of that name. Only gibs reads `weights`."""
+    if name not in (names := get_args(StepScorerName)):
+        raise InputError(f"'{name}' is not a known step scorer. {suggestion(name, names)}")
+    if name == "nibs":
+        return departure.score
+    if name == "gibs":
+        from allroads.confidence.stepwise.gibs import load_head
+
+        return partial(_with_suspect, load_head(weights).confidences)
+    _, measure, aggregate = name.split("-")
+    compare = similarity.cosine if measure == "cosine" else similarity.entailment
+    return partial(
+        _with_suspect, partial(similarity.confidences, compare, max if aggregate == "max" else fmean)
+    )
+
+
+def _with_suspect(
+    confidences: Callable[[Consensus, int], list[float]], consensus: Consensus, sample: int
+) -> tuple[list[float], int | None]:
+    """These scores have no level that means "wrong", so it is the answer that says whether a chain has left.
+
+    Where it left is its first score in the lowest quarter of its range: later steps inherit an error, and
+    often score lower still.
+    """
+    scores = confidences(consensus, sample)
+    if not consensus.dissents(sample):
+        return scores, None
+    low = min(scores) + (max(scores) - min(scores)) / 4
+    return scores, next(index for index, score in enumerate(scores) if score <= low)
+
+
 def prepare(scorer: str = "nibs", weights: Path | None = None) -> None:
     """Load whatever `scorer` needs, so that a missing model is reported before the first request."""
+    chain = Chain(("1 + 1 = 2",), "2", complete=True)
+    attribute("", Assessment((chain, chain), (Candidate("2", 1.0, (0, 1)),)), scorer, weights=weights)
 
 
 def attribute(
     question: str, assessment: Assessment, scorer: str = "nibs", *, weights: Path | None = None
 ) -> Attribution:
-    leading = assessment.leader.samples if assessment.leader else ()
-    found = [values("\n".join(chain.steps)) for chain in assessment.chains]
-    steps: list[tuple[float | None, ...]] = []
-    suspects = []
-    for index, chain in enumerate(assessment.chains):
-        others = [found[other] for other in leading if other != index]
-        if not others:
-            steps.append((None,) * len(chain.steps))
-            suspects.append(None)
-            continue
-        scores = tuple(
-            min(
-                (sum(v in o for o in others) / len(others) for v in values(step) - values(question)),
-                default=1.0,
-            )
-            for step in chain.steps
-        )
-        steps.append(scores)
-        suspects.append(scores.index(0) if 0 in scores else None)
-    return Attribution(tuple(steps), tuple(suspects))
+    score = step_scorer(scorer, weights)
+    consensus = Consensus(question, assessment)
+    scored = [
+        score(consensus, sample) if graph and consensus.peers(sample) else ([None] * len(graph), None)
+        for sample, graph in enumerate(consensus.graphs)
+    ]
+    return Attribution(tuple(tuple(steps) for steps, _ in scored), tuple(suspect for _, suspect in scored))

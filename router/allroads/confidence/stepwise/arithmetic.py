@@ -1,0 +1,128 @@
+"""Works through the sums and equations that a step writes out. One that can be read two ways passes."""
+
+import re
+from itertools import pairwise
+
+_LONGEST_STEP = 1000
+_UNKNOWN = "\0"
+_SYMBOLS = "0123456789.+-*/()% " + _UNKNOWN
+_SPELLINGS = {"\\times": "*", "\\cdot": "*", "\\div": "/", "×": "*", "·": "*", "÷": "/", "−": "-", "–": "-"}
+_RESPELLED = re.compile(
+    r"\\(?:times|cdot|div|\$)|[×·÷−–$€£]|,(?<=\d,)(?=\d{3}\b)|x(?<=[\w)%] x)(?= [$(]{0,2}\d)"
+)
+
+# Words that make the written sum only a part of the calculation, or change the scale of a number.
+_OPERATION = (
+    r"(?:times|plus|minus|mod|modulo|remainder|twice|half|base|dozen|hundred|thousand|[mb]illion|cents|"
+    r"percent|squared|cubed|log|ln|sin|cos|tan|sqrt|root|[ap]m)\b"
+)
+_UNIT_WORD = rf" (?!{_OPERATION}|(?:is|are|was|were|be|and|or|to|by)\b)[A-Za-z][A-Za-z']+(?:/[a-z]{{2,}})?"
+_UNIT = re.compile(rf"(\d)(?:{_UNIT_WORD}){{0,3}}(?: \([A-Za-z' ]{{3,40}}\))?(?<!\d)(?= ?[-+*/=)])")
+_OPENS_CLAUSE = re.compile(r"(?:^|[A-Za-z]{2}|[:,.]|<<|\\[\[(])$")
+_OPENS_EARLIER = re.compile(
+    rf"(?:\b{_OPERATION}|(?:ed|over) by|[\d%)] (?:[a-z]+ )?(?:of|and|or)|[-+*/^](?: [a-z']+){{1,3}})(?: of)?$"
+)
+_RESULT = re.compile(
+    r" ?-?(\d{1,15}(?:\.\d{1,20})?)(?![\w%(^!:\\\0]|[.,]\d| ?[-+*/^(\\\0]| \d| (?:[mb]illion|thousand|R\b))"
+)
+_LETTER = re.compile(r"(?<![A-Za-z'\\])[b-zB-HJ-Z](?![A-Za-z'])")
+_TOKEN = re.compile(r"\d*\.?\d+%?|\S")
+
+
+def check(step: str) -> tuple[bool, float | None]:
+    """Whether the step miscalculates, as in "20 + 8 = 38", and the root of its linear equation."""
+    if "=" not in step:
+        return False, None
+    text = _UNIT.sub(r"\1", _RESPELLED.sub(_respell, step[:_LONGEST_STEP]))
+    sides = text.split("=")
+    if any(_is_wrong(before, after) for before, after in pairwise(sides)):
+        return True, None
+    if len(sides) == 2 and len(set(_LETTER.findall(text))) == 1:
+        return False, _root(*_LETTER.sub(_UNKNOWN, text).split("="))
+    return False, None
+
+
+def _respell(match: re.Match[str]) -> str:
+    return "*" if match[0] == "x" else _SPELLINGS.get(match[0], "")
+
+
+def _closing_expression(text: str) -> str:
+    """The arithmetic with which `text` ends. Empty if the words before it may be part of it."""
+    lead_in = text.rstrip(_SYMBOLS)
+    _, full_stop, expression = text[len(lead_in) :].rpartition(". ")
+    if full_stop:
+        return expression
+    apart = expression.startswith(" ") or not lead_in[-1:].isalpha()
+    whole = _OPENS_CLAUSE.search(lead_in[-2:]) and not _OPENS_EARLIER.search(lead_in[-30:].lower())
+    return expression if apart and whole else ""
+
+
+def _is_wrong(before: str, after: str) -> bool:
+    if not (result := _RESULT.match(after)):
+        return False
+    expression = _closing_expression(before)
+    tokens = _TOKEN.findall(expression)
+    # A lone number is a change of units, and a leading sign is usually the rest of a longer sum.
+    if len(tokens) < 3 or tokens[0] == "-" or (value := _evaluate(tokens)) is None:
+        return False
+    # Results get rounded or cut either way, and percentages are written on either scale.
+    decimals = len(result[1].partition(".")[2])
+    tolerance = max(0.999 * 10.0**-decimals, abs(value) * 0.002 if decimals else 0.0)
+    scales = (1, 100) if "%" in expression else (1,)
+    return all(abs(abs(value) * scale - float(result[1])) > tolerance for scale in scales)
+
+
+def _root(before: str, after: str) -> float | None:
+    rest = after.lstrip(_SYMBOLS)
+    if rest[:1] in {"^", "\\"}:
+        return None
+    right = after[: len(after) - len(rest)].partition(". ")[0].rstrip(". ")
+    tokens = _TOKEN.findall(f"({_closing_expression(before)})-({right})")
+    at_1, at_2, at_3 = (_evaluate(tokens, unknown) for unknown in (1, 2, 3))
+    if at_1 is None or at_2 is None or at_3 is None:
+        return None
+    linear = abs(at_1 - 2 * at_2 + at_3) < 1e-9 < abs(at_2 - at_1)
+    return 1 - at_1 / (at_2 - at_1) if linear else None
+
+
+def _evaluate(tokens: list[str], unknown: int | None = None) -> float | None:
+    pending = [str(unknown) + _UNKNOWN if token == _UNKNOWN else token for token in reversed(tokens)]
+    try:
+        value = _sum(pending)
+    except (IndexError, ValueError, ZeroDivisionError, RecursionError):
+        return None
+    return None if pending else value
+
+
+def _sum(pending: list[str]) -> float:
+    value = _product(pending)
+    while pending and pending[-1] in "+-":
+        value += _product(pending) if pending.pop() == "+" else -_product(pending)
+    return value
+
+
+def _product(pending: list[str]) -> float:
+    value = _factor(pending)
+    while pending and (pending[-1] in "*/(" or pending[-1].endswith(_UNKNOWN)):
+        if pending[-1] != "/":
+            if pending[-1] == "*":
+                pending.pop()
+            value *= _factor(pending)
+        elif pending[-3:-2] == ["/"]:
+            raise ValueError("7.5 / 1/2 can be read in two ways")
+        else:
+            pending.pop()
+            value /= _factor(pending)
+    return value
+
+
+def _factor(pending: list[str]) -> float:
+    token = pending.pop()
+    if token == "-":
+        return -_factor(pending)
+    if token == "(":
+        value = _sum(pending)
+        if pending.pop() != ")":
+            raise ValueError("a bracket is left open")
+        return value
+    return float(token[:-1]) / 100 if token.endswith("%") else float(token.removesuffix(_UNKNOWN))

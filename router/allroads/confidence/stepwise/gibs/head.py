@@ -1,0 +1,101 @@
+"""A trained GIBS network, and its safetensors file."""
+
+import functools
+import hashlib
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import safetensors.torch
+import torch
+from pydantic import BaseModel, ConfigDict, Field
+
+from allroads.confidence.matchers import encoders
+from allroads.confidence.stepwise.consensus import Consensus
+from allroads.confidence.stepwise.gibs import network
+from allroads.errors import InputError
+from allroads.files import parse_json
+from allroads.schema import validate
+
+VERSION = 1
+SHIPPED = Path(__file__).with_name("head.safetensors")
+MAX_STEPS = 500
+_KEY = "allroads.gibs"
+_OPTIONS = re.compile(r"\n(?:Options:|Choices:|\(?A[).:] )")
+
+Part = Literal["edge-encoder", "graph-encoder", "agreement"]
+
+
+class Description(BaseModel):
+    model_config = ConfigDict(frozen=True)
+
+    version: int = Field(VERSION, ge=1)
+    encoder: str
+    dimensions: int
+    without: tuple[Part, ...] = ()
+    graphs: int
+    seed: int
+    questions: tuple[str, ...]
+    """The fingerprints of the training questions, so that an evaluation can leave them out."""
+
+
+def fingerprint(question: str) -> str:
+    """The same for a question however it is spaced, and whatever options follow it."""
+    letters = "".join(filter(str.isalnum, _OPTIONS.split(question, maxsplit=1)[0].casefold()))
+    return hashlib.sha256(letters.encode()).hexdigest()[:12]
+
+
+def embed(texts: list[str], encoder: str) -> torch.Tensor:
+    return torch.from_numpy(encoders.embed(texts, encoder))
+
+
+@dataclass(frozen=True, slots=True)
+class Head:
+    description: Description
+    parameters: network.Parameters
+
+    def confidences(self, consensus: Consensus, sample: int) -> list[float]:
+        if (steps := len(consensus.graphs[sample])) > MAX_STEPS:
+            raise InputError(f"gibs scores chains of up to {MAX_STEPS} steps, and one has {steps:,}")
+        graph = network.inputs(consensus, sample, functools.partial(embed, encoder=self.description.encoder))
+        scores: list[float] = (
+            network.logits(self.parameters, graph, self.description.without).sigmoid().tolist()
+        )
+        return scores
+
+    def to_bytes(self) -> bytes:
+        # One metadata key, since several are written in an order that changes from run to run.
+        return safetensors.torch.save(self.parameters, {_KEY: self.description.model_dump_json()})
+
+
+@functools.lru_cache(maxsize=16)
+def read_head(path: Path) -> Head:
+    """Load the weights and their encoder, and check that they fit each other."""
+    try:
+        with safetensors.safe_open(path, "pt") as file:
+            metadata = file.metadata() or {}
+            names = file.keys() if _KEY in metadata else []
+            parameters = {name: file.get_tensor(name).float() for name in names}
+    except (OSError, safetensors.SafetensorError) as error:
+        raise InputError(f"cannot read GIBS weights from {path}: {error}") from None
+    if _KEY not in metadata:
+        raise InputError(f"{path} holds no GIBS weights. `allroads train` makes them.")
+
+    data = parse_json(metadata[_KEY], str(path))
+    if isinstance(data, dict) and isinstance(version := data.get("version"), int) and version > VERSION:
+        raise InputError(
+            f"{path}: these weights have format version {version}, and this allroads reads up to {VERSION}. "
+            "Upgrade allroads."
+        )
+    description = validate(Description, data, str(path))
+    expected = network.shapes(description.dimensions, description.without)
+    found = {name: tuple(tensor.shape) for name, tensor in parameters.items()}
+    if found != expected or not all(tensor.isfinite().all() for tensor in parameters.values()):
+        raise InputError(f"{path}: the tensors do not fit the GIBS network. Run `allroads train` again.")
+    if (width := embed(["step"], description.encoder).shape[1]) != description.dimensions:
+        raise InputError(
+            f"{path}: the weights do not fit the encoder. They take {description.dimensions} dimensions, "
+            f"and {description.encoder} gives {width}. Run `allroads train` again."
+        )
+    return Head(description, parameters)

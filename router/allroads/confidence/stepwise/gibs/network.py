@@ -1,0 +1,103 @@
+"""The GIBS network: an edge encoder and a two-layer GCN, fused into one selection logit for each step."""
+
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+import torch
+
+from allroads.confidence.stepwise.consensus import Consensus
+
+HIDDEN = 48
+_AGREEMENT_SIGNS = 8
+_TEXT_LENGTH = 300
+
+Parameters = dict[str, torch.Tensor]
+
+
+@dataclass(frozen=True, slots=True)
+class Inputs:
+    """One graph, or several side by side. Each tensor has a row for each step."""
+
+    operations: torch.Tensor
+    results: torch.Tensor
+    agreement: torch.Tensor
+    adjacency: torch.Tensor
+
+    @staticmethod
+    def join(graphs: Sequence["Inputs"]) -> "Inputs":
+        return Inputs(
+            torch.cat([graph.operations for graph in graphs]),
+            torch.cat([graph.results for graph in graphs]),
+            torch.cat([graph.agreement for graph in graphs]),
+            torch.block_diag(*[graph.adjacency for graph in graphs]),
+        )
+
+
+def inputs(consensus: Consensus, sample: int, embed: Callable[[list[str]], torch.Tensor]) -> Inputs:
+    graph = consensus.graphs[sample]
+    texts = [text[:_TEXT_LENGTH] for node in graph for text in (node.operation, node.result)]
+    rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
+    vectors = embed(list(rows))[[rows[text] for text in texts]]
+
+    links = torch.eye(len(graph))
+    for step, node in enumerate(graph):
+        links[step, list(node.uses)] = links[list(node.uses), step] = 1.0
+    scale = links.sum(dim=1).rsqrt()
+
+    agreement = [
+        [
+            consensus.support(sample, node.found) if node.found else 0.0,
+            consensus.support(sample, node.values),
+            consensus.word_support(sample, node),
+            consensus.echo(sample, node),
+            consensus.dissents(sample),
+            len(consensus.allies(sample)) / (len(consensus.graphs) - 1),
+            bool(node.found),
+            node.miscalculates,
+        ]
+        for node in graph
+    ]
+    return Inputs(vectors[0::2], vectors[1::2], torch.tensor(agreement), scale[:, None] * links * scale)
+
+
+def shapes(dimensions: int, without: Collection[str]) -> dict[str, tuple[int, ...]]:
+    """The shape of each parameter, for an encoder of that width."""
+    layers = {}
+    if "edge-encoder" not in without:
+        layers["edge"] = dimensions
+    if "graph-encoder" not in without:
+        layers |= {"gcn1": dimensions, "gcn2": HIDDEN}
+    layers["fuse"] = HIDDEN * (("edge" in layers) + ("gcn1" in layers))
+    if "agreement" not in without:
+        layers["fuse"] += _AGREEMENT_SIGNS
+    found: dict[str, tuple[int, ...]] = {"select.weight": (1, HIDDEN), "select.bias": (1,)}
+    for name, width in layers.items():
+        found |= {f"{name}.weight": (HIDDEN, width), f"{name}.bias": (HIDDEN,)}
+    return found
+
+
+def logits(
+    parameters: Parameters, graph: Inputs, without: Collection[str], dropout: float = 0.0
+) -> torch.Tensor:
+    def layer(name: str, rows: torch.Tensor) -> torch.Tensor:
+        return rows @ parameters[f"{name}.weight"].T + parameters[f"{name}.bias"]
+
+    def thinned(rows: torch.Tensor) -> torch.Tensor:
+        return torch.nn.functional.dropout(rows, dropout)
+
+    parts = []
+    if "edge-encoder" not in without:
+        parts.append(thinned(layer("edge", thinned(graph.operations)).relu()))
+    if "graph-encoder" not in without:
+        hidden = layer("gcn1", graph.adjacency @ thinned(graph.results)).relu()
+        parts.append(thinned(layer("gcn2", graph.adjacency @ hidden).relu()))
+    if "agreement" not in without:
+        parts.append(graph.agreement)
+    return layer("select", layer("fuse", torch.cat(parts, dim=1)).relu())[:, 0]
+
+
+def loss(selection: torch.Tensor, mask: torch.Tensor, relevance: float) -> torch.Tensor:
+    """The paper's H(p) + λ CE(p, m), from logits: select decisively, and select the consensus."""
+    cross_entropy = torch.nn.functional.binary_cross_entropy_with_logits
+    entropy = torch.nn.functional.softplus(selection) - selection * selection.sigmoid()
+    return entropy.mean() + relevance * cross_entropy(selection, mask)

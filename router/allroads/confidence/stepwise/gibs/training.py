@@ -1,0 +1,81 @@
+"""Fits the GIBS network to the masks of maximum common subgraphs."""
+
+import functools
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from allroads.confidence.stepwise.consensus import Consensus
+from allroads.confidence.stepwise.gibs import network
+from allroads.confidence.stepwise.gibs.head import Description, Head, Part, embed, fingerprint
+from allroads.confidence.stepwise.gibs.subgraph import consensus_mask
+
+EPOCHS = 15
+RELEVANCE = 8.0
+"""The paper's λ."""
+_BATCH = 32
+_DROPOUT = 0.3
+_LEARNING_RATE = 3e-3
+
+Track = Callable[[Sequence[Any], str], Iterable[Any]]
+"""Wraps a loop, with its description, to show progress."""
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    question: str
+    consensus: Consensus
+    """As it would be while serving, with no gold answer."""
+    sample: int
+    references: tuple[int, ...]
+    """The other samples that are taken as correct."""
+
+
+def train(
+    examples: Sequence[Example], *, encoder: str, without: tuple[Part, ...], seed: int, track: Track
+) -> tuple[Head, list[float]]:
+    """The head, and the mean loss of each epoch."""
+    graphs, masks = [], []
+    for example in track(examples, "Encoding graphs"):
+        chains = example.consensus.graphs
+        graphs.append(
+            network.inputs(example.consensus, example.sample, functools.partial(embed, encoder=encoder))
+        )
+        masks.append(
+            torch.tensor(consensus_mask(chains[example.sample], [chains[i] for i in example.references]))
+        )
+
+    dimensions = graphs[0].operations.shape[1]
+    with torch.random.fork_rng(devices=[]):
+        torch.manual_seed(seed)
+        parameters = {
+            name: (
+                torch.randn(shape) * shape[1] ** -0.5 if len(shape) == 2 else torch.zeros(shape)
+            ).requires_grad_()
+            for name, shape in network.shapes(dimensions, without).items()
+        }
+        optimiser = torch.optim.AdamW(parameters.values(), lr=_LEARNING_RATE, weight_decay=0.1)
+        losses = []
+        for _ in track(range(EPOCHS), "Training"):
+            total = 0.0
+            for batch in torch.randperm(len(graphs)).split(_BATCH):
+                joined = network.Inputs.join([graphs[index] for index in batch])
+                selection = network.logits(parameters, joined, without, _DROPOUT)
+                loss = network.loss(selection, torch.cat([masks[index] for index in batch]), RELEVANCE)
+                optimiser.zero_grad()
+                loss.backward()
+                optimiser.step()
+                total += loss.item() * len(batch)
+            losses.append(total / len(graphs))
+
+    description = Description(
+        encoder=encoder,
+        dimensions=dimensions,
+        without=without,
+        graphs=len(graphs),
+        seed=seed,
+        questions=tuple(sorted({fingerprint(example.question) for example in examples})),
+    )
+    return Head(description, {name: tensor.detach() for name, tensor in parameters.items()}), losses
