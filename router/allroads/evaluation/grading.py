@@ -11,6 +11,7 @@ class Grader:
     def __init__(self, row: Row, pattern: str | None = None) -> None:
         self._reader = AnswerReader(row.question, pattern)
         self._verdicts: dict[str, bool] = {}
+        self._literal = row.gold is None and row.large[0].canonical is not None
         self.reference = self.answer(row.large[0]) if row.gold is None else self._read_gold(row.gold)
         """None when there is no gold answer and the large model gave none: nothing can be graded."""
 
@@ -21,11 +22,13 @@ class Grader:
 
     def answer(self, reply: Reply) -> str | None:
         """The short answer that a reply states."""
-        return self._reader.find(split_thinking(reply.text)[1]) if reply.usable else None
+        return reply.canonical or self._reader.find(split_thinking(reply.text)[1]) if reply.usable else None
 
     def right(self, answer: str | None) -> bool:
         if answer is None or self.reference is None:
             return False
+        if self._literal:
+            return answer == self.reference
         if answer not in self._verdicts:
             self._verdicts[answer] = self._reader.same(answer, self.reference)
         return self._verdicts[answer]

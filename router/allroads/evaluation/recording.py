@@ -1,6 +1,7 @@
 """The recording format: one question a line, with the replies that real models gave to it."""
 
 import json
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,11 +10,13 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeI
 from allroads.confidence.samples import Sample
 from allroads.errors import InputError
 from allroads.files import json_lines, parse_json
-from allroads.schema import validate
+from allroads.schema import Json, validate
+from allroads.wire import estimate_tokens
 
 VERSION = 1
 
 Feedback = Literal["plain", "step"]
+SelfReport = Literal["p_true", "verbalised"]
 Probability = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -23,10 +26,6 @@ def _as_label(value: object) -> object:
 
 
 Label = Annotated[str | None, BeforeValidator(_as_label)]
-
-
-def estimate_tokens(text: str) -> int:
-    return -(-len(text) // 4)
 
 
 class _Recorded(BaseModel):
@@ -39,6 +38,8 @@ class Reply(_Recorded):
     """The configured name."""
     text: Annotated[str, BeforeValidator(lambda text: "" if text is None else text)]
     reasoning: str = ""
+    canonical: str | None = None
+    """A tool call or a JSON reply in one spelling, which is compared letter for letter."""
     finish_reason: str = "stop"
     prompt_tokens: NonNegativeInt | None = None
     completion_tokens: NonNegativeInt | None = None
@@ -46,13 +47,27 @@ class Reply(_Recorded):
     """The probability that the model gave to "True", asked whether this reply is right."""
     verbalised: Probability | None = None
     """The confidence in this reply that the model stated."""
+    feedback: str | None = None
+    """In a step-level reflection, what the model was told about its suspect step."""
 
     @property
     def usable(self) -> bool:
         return self.finish_reason not in {"length", "content_filter", "error"}
 
     def sample(self) -> Sample:
-        return Sample(self.text, self.reasoning, usable=self.usable, source=self.model)
+        return Sample(
+            self.text, self.reasoning, canonical=self.canonical, usable=self.usable, source=self.model
+        )
+
+    def choice(self) -> Json:
+        """The reply as a chat completion holds it."""
+        message: Json = {"content": self.text, "reasoning": self.reasoning}
+        if self.canonical:
+            # A tool call is the one form that the engine compares letter for letter whatever the request.
+            call = {"name": "recorded", "arguments": json.dumps({"reply": self.canonical})}
+            message["tool_calls"] = [{"id": "recorded", "type": "function", "function": call}]
+        # As "error", a reply that was paid for and found unusable would be retried.
+        return {"message": message, "finish_reason": "stop" if self.usable else "length"}
 
     def usage(self, prompt: str) -> tuple[int, int]:
         """Prompt and completion tokens: as recorded, or else at four characters a token."""
@@ -61,6 +76,19 @@ class Reply(_Recorded):
             estimate_tokens(prompt) if asked is None else asked,
             estimate_tokens(self.reasoning + self.text) if written is None else written,
         )
+
+
+class Setup(_Recorded):
+    """How `record` asked."""
+
+    models: dict[str, str]
+    """The model behind each configured name."""
+    samples: int
+    prompt: str
+    temperature: float
+    max_tokens: int | None = None
+    reflect: tuple[Feedback, ...] = ()
+    self_reports: tuple[SelfReport, ...] = ()
 
 
 class Row(_Recorded):
@@ -73,6 +101,7 @@ class Row(_Recorded):
     large: tuple[Reply, ...] = Field(min_length=1)
     reflections: dict[Feedback, Reply] = Field(default_factory=dict)
     """The second turn on the served sample, by the kind of feedback that it was given."""
+    setup: Setup | None = None
 
     def samples(self) -> list[Sample]:
         return [reply.sample() for reply in self.small]
@@ -106,6 +135,6 @@ def read_recording(path: Path) -> list[Row]:
     return rows
 
 
-def pool_of(rows: list[Row]) -> tuple[str, ...]:
+def pool_of(rows: Sequence[Row]) -> tuple[str, ...]:
     """The small models of a recording, in order of first appearance."""
     return tuple(dict.fromkeys(reply.model for row in rows for reply in row.small))

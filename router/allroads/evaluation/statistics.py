@@ -3,13 +3,13 @@
 Every metric takes truths and scores, and works along the last axis, so that a bootstrap is one call.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from scipy import stats
 
 BINS = 10
 RESAMPLES = 1000
@@ -26,12 +26,23 @@ class Estimate:
 
 def auroc(truths: ArrayLike, scores: ArrayLike) -> Any:
     """The chance that a right answer outscores a wrong one, ties counting half. NaN without both kinds."""
-    # The rank-sum form, because scikit-learn's takes one resample at a time.
-    right = np.asarray(truths, dtype=bool)
-    hits, misses = right.sum(axis=-1), (~right).sum(axis=-1)
-    rank_sum = (stats.rankdata(scores, axis=-1) * right).sum(axis=-1)
+    # scikit-learn's takes one resample at a time. Scores are put in order once, and then only counted.
+    right, values = np.asarray(truths, dtype=bool), np.asarray(scores, dtype=float)
+    return _auroc_of_levels(right, _levels(values))
+
+
+def _levels(scores: Any) -> Any:
+    return np.unique(scores, return_inverse=True)[1].reshape(scores.shape)
+
+
+def _auroc_of_levels(truths: Any, levels: Any) -> Any:
+    rows, width = math.prod(levels.shape[:-1]), int(levels.max(initial=0)) + 1
+    cells = (2 * levels + truths).astype(int).reshape(rows, -1) + 2 * width * np.arange(rows)[:, None]
+    counts = np.bincount(cells.ravel(), minlength=2 * width * rows).reshape(*levels.shape[:-1], width, 2)
+    misses, hits = counts[..., 0], counts[..., 1]
+    wins = (hits * (misses.cumsum(axis=-1) - misses / 2)).sum(axis=-1)
     with np.errstate(invalid="ignore"):
-        return (rank_sum - hits * (hits + 1) / 2) / (hits * misses)
+        return wins / (hits.sum(axis=-1) * misses.sum(axis=-1))
 
 
 def brier(truths: ArrayLike, scores: ArrayLike) -> Any:
@@ -70,6 +81,8 @@ def estimate(metric: Callable[..., Any], *columns: ArrayLike, resamples: int = R
     size = len(data[0])
     if size == 0 or np.isnan(value := float(metric(*data))):
         return None
+    if metric is auroc:
+        metric, data = _auroc_of_levels, [data[0], _levels(data[1])]
     rng = np.random.default_rng(0)
     batches = (rng.integers(size, size=(50, size)) for _ in range(0, resamples, 50))
     values = np.concatenate([metric(*(column[rows] for column in data)) for rows in batches])

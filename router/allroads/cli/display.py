@@ -1,0 +1,59 @@
+"""Tables and progress bars, for the commands that run long."""
+
+import contextlib
+import sys
+import time
+from collections.abc import Callable, Iterator
+
+from rich import box
+from rich import progress as bars
+from rich.console import Console
+from rich.table import Table as RichTable
+
+from allroads.cli.terminal import plain
+from allroads.evaluation.tables import Table
+
+_PIPED_WIDTH = 120
+_LOG_SECONDS = 30
+
+
+def _console() -> Console:
+    return Console(
+        markup=False, emoji=False, highlight=False, width=None if sys.stdout.isatty() else _PIPED_WIDTH
+    )
+
+
+def say(text: str, style: str = "") -> None:
+    _console().print(plain(text), style=style, soft_wrap=not sys.stdout.isatty())
+
+
+def show(table: Table) -> None:
+    grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="none")
+    for index, column in enumerate(table.columns):
+        grid.add_column(plain(column), justify="right" if index else "left", overflow="fold")
+    for row in table.rows:
+        grid.add_row(*map(plain, row))
+    say("")
+    say(table.title, "bold")
+    _console().print(grid)
+    if table.note:
+        say(table.note, "dim")
+
+
+@contextlib.contextmanager
+def progress(task: str, total: int) -> Iterator[Callable[[], None]]:
+    """Yields the call that counts one more as done. With no terminal, the bar is a line now and then."""
+    console, logged = Console(stderr=True), time.monotonic()
+    columns = bars.TextColumn(task), bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn()
+    bar = bars.Progress(*columns, console=console, transient=True)
+    counter = bar.add_task(task, total=total)
+
+    def advance() -> None:
+        nonlocal logged
+        bar.advance(counter)
+        if not console.is_terminal and time.monotonic() - logged > _LOG_SECONDS:
+            console.print(bar)
+            logged = time.monotonic()
+
+    with bar if console.is_terminal else contextlib.nullcontext():
+        yield advance

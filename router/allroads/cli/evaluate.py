@@ -1,0 +1,158 @@
+"""`allroads eval`: what the proxy would do on a recording."""
+
+import json
+import random
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from allroads.errors import InputError
+
+if TYPE_CHECKING:
+    from allroads.evaluation.results import Report
+
+_STEPS = "For a file of labelled steps"
+
+
+def evaluate(
+    recording: Annotated[Path, typer.Argument(help="From `allroads record`, or a file of labelled steps.")],
+    policy: Annotated[
+        list[str] | None, typer.Option(help="A policy's file or name. Repeatable.", show_default="balanced")
+    ] = None,
+    price_ratio: Annotated[
+        float | None,
+        typer.Option(
+            help="The large model's price over the small one's.", show_default="a tuned policy's own, else 20"
+        ),
+    ] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the tables.")] = False,
+    html: Annotated[Path | None, typer.Option(help="Also write the report as one HTML file.")] = None,
+    plot: Annotated[
+        Path | None, typer.Option(help="Also write the accuracy-against-cost plot as SVG.")
+    ] = None,
+    matcher: Annotated[
+        list[str] | None,
+        typer.Option(metavar="embedding|nli|llm", help="Add a slow matcher to the ablation. Repeatable."),
+    ] = None,
+    config: Annotated[
+        Path | None, typer.Option(help="Names the live model that judges steps for the llm matcher.")
+    ] = None,
+    limit: Annotated[
+        int | None, typer.Option(min=1, help="Use this many rows, chosen at random with a fixed seed.")
+    ] = None,
+    step_scorer: Annotated[
+        list[str] | None, typer.Option(help="Repeatable.", show_default="nibs", rich_help_panel=_STEPS)
+    ] = None,
+    consensus: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="leading|correct|all", help="Repeatable.", show_default="leading", rich_help_panel=_STEPS
+        ),
+    ] = None,
+    step_weights: Annotated[
+        list[Path] | None, typer.Option(help="From `allroads train`. Repeatable.", rich_help_panel=_STEPS)
+    ] = None,
+) -> None:
+    """Replay a recording through the proxy's engine, and report accuracy, cost and calibration."""
+    from allroads.cli.display import say, show
+    from allroads.evaluation import page
+    from allroads.evaluation.steps import evaluate_steps, is_steps_file
+
+    for target in filter(None, (html, plot)):
+        if target.is_dir() or not target.parent.is_dir() or target.resolve() == recording.resolve():
+            raise InputError(
+                f"cannot write {target}: name a file other than the recording, in a folder that exists"
+            )
+    if is_steps_file(recording):
+        _refuse(
+            "a file of labelled steps",
+            policy=policy,
+            price_ratio=price_ratio,
+            plot=plot,
+            matcher=matcher,
+            config=config,
+        )
+        steps = evaluate_steps(
+            recording,
+            scorers=step_scorer or ["nibs"],
+            consensus=consensus or ["leading"],
+            weights=step_weights or [],
+            limit=limit,
+        )
+        data, shown = steps.to_json(), page.Page(recording.name, steps.tables)
+    else:
+        _refuse("a recording", step_scorer=step_scorer, consensus=consensus, step_weights=step_weights)
+        report = _study(recording, policy or [], price_ratio, matcher or [], config, limit)
+        data, shown = report.to_json(), page.of(report, with_plots=bool(html))
+        data |= {"notice": shown.notice, "findings": shown.findings, "caveats": shown.caveats}
+        if plot:
+            from allroads.evaluation.plots import cost_plot
+
+            _write(plot, cost_plot(report))
+    if html:
+        _write(html, shown.to_html())
+    if as_json:
+        typer.echo(json.dumps(data, indent=2))
+        return
+    for line in filter(None, (shown.description, shown.notice)):
+        say(line)
+    for table in shown.tables:
+        show(table)
+    # Last, where the eye lands once the tables have scrolled by.
+    for line in filter(None, (*shown.findings, shown.notice, *shown.caveats)):
+        say("")
+        say(line, "bold" if line in shown.findings else "")
+
+
+def _refuse(kind: str, **options: object) -> None:
+    if given := [f"--{name.replace('_', '-')}" for name, value in options.items() if value]:
+        raise InputError(f"{given[0]} does not apply to {kind}")
+
+
+def _write(path: Path, text: str) -> None:
+    try:
+        path.write_text(text, encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise InputError(f"cannot write {path}: {error.strerror}") from None
+
+
+def _study(
+    recording: Path,
+    names: list[str],
+    price_ratio: float | None,
+    matchers: list[str],
+    config: Path | None,
+    limit: int | None,
+) -> "Report":
+    from allroads.cli.display import progress
+    from allroads.confidence.assessor import prepare
+    from allroads.confidence.settings import ScoringSettings
+    from allroads.config.routes import DEFAULT_POLICY
+    from allroads.evaluation.judging import judge_of, live_judge
+    from allroads.evaluation.recording import read_recording
+    from allroads.evaluation.replay import check_replayable
+    from allroads.evaluation.scoresheet import Methods
+    from allroads.evaluation.study import Study, price_ratio_for
+    from allroads.policy.loading import load_policy
+    from allroads.schema import validate
+
+    policies = {name: load_policy(name, Path()) for name in names or [DEFAULT_POLICY]}
+    first = next(iter(policies.values()))
+    price_ratio = price_ratio_for(first, price_ratio)
+    extra = [validate(ScoringSettings, {"matcher": name}, "--matcher") for name in matchers]
+    judge = judge_of(config) if config else None
+    if judge is None and any(settings.matcher == "llm" for settings in extra):
+        raise InputError("--matcher llm asks a live model to compare steps. Give --config.")
+    rows = read_recording(recording)
+    if limit and limit < len(rows):
+        rows = [rows[index] for index in sorted(random.Random(0).sample(range(len(rows)), limit))]
+    for name, settings in policies.items():
+        check_replayable(rows, name, settings, judge)
+    for each in (*extra, *policies.values()):
+        prepare(each)
+    with progress("Evaluating", len(rows) * (1 + len(policies))) as advance:
+        with live_judge(judge) as judging:
+            methods = Methods([settings.matcher for settings in extra], first.answer_pattern, judging)
+            study = Study(rows, price_ratio, methods, advance)
+        return study.report(recording.name, policies, judge)

@@ -1,0 +1,151 @@
+"""`allroads record`: ask the configured models a file of questions, and keep their replies."""
+
+import contextlib
+import shlex
+import signal
+import sys
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from allroads.cli.options import DEFAULT_CONFIG, ConfigOption
+from allroads.errors import AllroadsError, InputError
+
+if TYPE_CHECKING:
+    from allroads.evaluation.recorder import Recorder
+
+_DEFAULT_SAMPLES = 10
+_FAILURES_SHOWN = 5
+
+
+def record(
+    questions: Annotated[
+        Path, typer.Argument(help="JSON Lines or CSV with `question` and, if known, `gold`.")
+    ],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The recording. An unfinished one is resumed.")
+    ] = Path("recording.jsonl"),
+    config: ConfigOption = DEFAULT_CONFIG,
+    route: Annotated[
+        str | None, typer.Option(help="Whose models to ask, if there are several routes.")
+    ] = None,
+    samples: Annotated[
+        int | None,
+        typer.Option(
+            min=1, max=128, help="Samples a question.", show_default="10, or one from each of a pool"
+        ),
+    ] = None,
+    max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest reply.")] = None,
+    reflect: Annotated[
+        list[str] | None,
+        typer.Option(metavar="plain|step", help="Also record this kind of reflection. Repeatable."),
+    ] = None,
+    p_true: Annotated[bool, typer.Option("--p-true", help="Also ask whether each answer is true.")] = False,
+    verbalised: Annotated[
+        bool, typer.Option("--verbalised", help="Also ask for a stated confidence.")
+    ] = False,
+    concurrency: Annotated[
+        int | None,
+        typer.Option(min=1, max=256, help="Questions at a time.", show_default="4, or 1 in process"),
+    ] = None,
+    yes: Annotated[bool, typer.Option("--yes", "-y", help="Start without asking.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the estimate, and stop.")] = False,
+) -> None:
+    """Record the models' replies to your questions, for `eval` and `tune`."""
+    from allroads.backends.prices import find_prices
+    from allroads.cli.display import show
+    from allroads.config import load_config
+    from allroads.evaluation.plan import choose_route, estimate_table
+    from allroads.evaluation.questions import read_questions
+    from allroads.evaluation.recorder import Recorder
+    from allroads.evaluation.recording import Setup
+    from allroads.schema import validate
+
+    asked, settings = read_questions(questions), load_config(config)
+    chosen = choose_route(settings, route)
+    if not chosen.escalate_to:
+        raise InputError("the route has no escalate_to. A recording needs the large model's answers.")
+    models = {name: settings.models[name] for name in (*chosen.sample, chosen.escalate_to[0])}
+    pool, policy = len(chosen.sample), chosen.policy
+    options = {
+        "models": {name: model.model for name, model in models.items()},
+        "samples": samples or max(pool if pool > 1 else _DEFAULT_SAMPLES, policy.samples.bounds(pool)[1]),
+        "prompt": policy.prompt,
+        "temperature": policy.temperature,
+        "max_tokens": max_tokens,
+        "reflect": sorted({kind.strip().lower() for kinds in reflect or () for kind in kinds.split(",")}),
+        "self_reports": ["p_true"] * p_true + ["verbalised"] * verbalised,
+    }
+    setup, prices = validate(Setup, options, "record"), find_prices(settings.models)
+    with _sole_writer(output):
+        recorder = Recorder(settings, chosen, setup, asked, output)
+        if done := len(asked) - len(recorder.waiting):
+            typer.echo(f"{done:,} of {len(asked):,} questions are already in {output}.")
+        if missing := sum(question.gold is None for question in asked):
+            typer.echo(f"No gold answer for {missing:,} questions: the large model's answer will stand in.")
+        if recorder.waiting:
+            show(estimate_table(recorder.waiting, chosen, setup, prices))
+        if dry_run:
+            return
+        if recorder.waiting:
+            if not yes and sys.stdin.isatty() and sys.stdout.isatty():
+                typer.confirm("Start?", default=True, abort=True)
+            in_process = any(model.kind == "local" for model in models.values())
+            _run(recorder, concurrency or (1 if in_process else 4))
+            show(recorder.paid.table("Paid in this run", prices))
+        recorder.finish()
+    _conclude(recorder, len(asked), output)
+
+
+@contextlib.contextmanager
+def _sole_writer(output: Path) -> Iterator[None]:
+    """Two runs on one recording would pay for every question twice."""
+    import filelock
+
+    if output.is_dir() or not output.parent.is_dir():
+        raise InputError(f"--output should name a file in a folder that exists, and {output} does not")
+    lock = output.with_name(f"{output.name}.lock")
+    try:
+        with filelock.FileLock(lock, blocking=False):
+            try:
+                yield
+            finally:
+                with contextlib.suppress(OSError):
+                    lock.unlink()
+    except filelock.Timeout:
+        raise InputError(f"another `allroads record` is writing {output}") from None
+    except OSError as error:
+        raise InputError(f"cannot write {output}: {error.strerror or error}") from None
+
+
+def _run(recorder: "Recorder", concurrency: int) -> None:
+    import asyncio
+
+    from allroads.cli.display import progress
+
+    def interrupted(*_: object) -> None:
+        signal.signal(signal.SIGINT, signal.SIG_DFL)
+        recorder.stop()
+        typer.echo("Finishing the questions that have begun. Press Ctrl-C again to stop at once.", err=True)
+
+    usual = signal.signal(signal.SIGINT, interrupted)
+    try:
+        with progress("Recording", len(recorder.waiting)) as advance:
+            asyncio.run(recorder.run(concurrency, advance))
+    finally:
+        signal.signal(signal.SIGINT, usual)
+
+
+def _conclude(recorder: "Recorder", total: int, output: Path) -> None:
+    from allroads.cli.terminal import plain
+
+    for question, error in recorder.failures[:_FAILURES_SHOWN]:
+        typer.echo(plain(f"{question.text[:50]!r}: {error.message[:300]}"), err=True)
+    if left := len(recorder.waiting):
+        raise AllroadsError(
+            f"{left:,} of {total:,} questions are not recorded yet. Run the same command to go on: "
+            "no reply is paid for twice."
+        )
+    typer.echo(f"Recorded {total:,} questions. Next: allroads eval {shlex.quote(str(output))}")

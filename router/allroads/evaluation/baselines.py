@@ -1,0 +1,61 @@
+"""Baselines that compare whole replies: Deg and Ecc (Lin et al., 2023), LUQ (Zhang et al., 2024).
+
+Each gives one reply's confidence, from 0 to 1, among the others.
+"""
+
+import re
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import numpy as np
+
+from allroads.confidence.matchers import LexicalMatcher, encoders
+
+# Lin et al. keep the eigenvectors below a threshold, and this is their default.
+_EIGENVALUE_LIMIT = 0.9
+
+
+def jaccard(texts: Sequence[str]) -> Any:
+    """The share of words that each two texts have in common."""
+    words = [set(re.findall(r"\w+", text.lower())) for text in texts]
+    similarity = np.eye(len(texts))
+    for i, ours in enumerate(words):
+        for j, theirs in enumerate(words[:i]):
+            shared = len(ours & theirs)
+            similarity[i, j] = similarity[j, i] = shared and shared / (len(ours) + len(theirs) - shared)
+    return similarity
+
+
+def entailment(texts: Sequence[str]) -> Any:
+    """The mean probability that one text of each two entails the other."""
+    one_way = np.reshape(encoders.entailment([(a, b) for a in texts for b in texts]), (len(texts), -1))
+    similarity = (one_way + one_way.T) / 2
+    np.fill_diagonal(similarity, 1)
+    return similarity
+
+
+def degree(similarity: Any, index: int) -> float:
+    return float(similarity[index].mean())
+
+
+def eccentricity(similarity: Any, index: int) -> float:
+    """One minus the reply's distance from the centre of the graph's spectral embedding."""
+    scale = similarity.sum(axis=1) ** -0.5
+    values, vectors = np.linalg.eigh(np.eye(len(similarity)) - similarity * np.outer(scale, scale))
+    embedding = vectors[:, values < _EIGENVALUE_LIMIT]
+    return max(0.0, 1 - float(np.linalg.norm(embedding[index] - embedding.mean(axis=0))))
+
+
+def luq_by_words(chains: Sequence[Sequence[str]], index: int, lexical: LexicalMatcher) -> float:
+    """The mean share of each step's words and word pairs that another reply also has."""
+    terms = [[lexical.read(step).terms for step in chain] for chain in chains]
+    others: list[set[Hashable]] = [set().union(*steps) for i, steps in enumerate(terms) if i != index]
+    support = [len(step & other) / len(step) for step in terms[index] if step for other in others]
+    return sum(support) / len(support) if support else 0.0
+
+
+def luq_by_entailment(chains: Sequence[Sequence[str]], index: int) -> float:
+    """The mean probability that another reply entails each step."""
+    others = [" ".join(chain) for i, chain in enumerate(chains) if i != index]
+    support = encoders.entailment([(other, step) for step in chains[index] for other in others])
+    return sum(support) / len(support) if support else 0.0

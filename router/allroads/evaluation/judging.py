@@ -1,0 +1,45 @@
+"""The live model behind the llm matcher, whose replies no recording holds."""
+
+import asyncio
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+from allroads.confidence.matchers import Judge
+from allroads.config import Config, load_config
+from allroads.config.models import ModelSettings
+from allroads.engine import Engine
+from allroads.errors import InputError
+
+
+def judge_of(path: Path) -> ModelSettings:
+    """The judge of the default route, or of the first."""
+    config = load_config(path)
+    route = config.routes.get(config.default_route or next(iter(config.routes), ""))
+    if route is None:
+        raise InputError(f"{path} has no route, and so names no judge")
+    return config.models[route.judge or route.sample[0]]
+
+
+@contextlib.contextmanager
+def live_judge(model: ModelSettings | None) -> Iterator[Judge | None]:
+    if model is None:
+        yield None
+        return
+    engine = Engine(Config(models={"judge": model}))
+
+    async def ask(prompt: str) -> str:
+        reply = await engine.call(
+            "judge", {"messages": [{"role": "user", "content": prompt}], "temperature": 0}
+        )
+        return reply["choices"][0]["message"]["content"] or ""
+
+    async def ask_all(prompts: list[str]) -> list[str]:
+        return await asyncio.gather(*map(ask, prompts))
+
+    with asyncio.Runner() as runner:
+        runner.run(engine.__aenter__())
+        try:
+            yield lambda prompts: runner.run(ask_all(prompts))
+        finally:
+            runner.run(engine.__aexit__())
