@@ -3,13 +3,38 @@
 Its modules import torch, so they are loaded on first use.
 """
 
+import hashlib
+import re
+from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Literal
 
+from allroads.confidence.stepwise.consensus import Consensus
 from allroads.errors import require_extra
 
 if TYPE_CHECKING:
     from allroads.confidence.stepwise.gibs.head import Head
+
+Part = Literal["edge-encoder", "graph-encoder", "agreement"]
+"""What an ablation can leave out."""
+
+_OPTIONS = re.compile(r"\n(?:Options:|Choices:|\(?A[).:] )")
+
+
+@dataclass(frozen=True, slots=True)
+class Example:
+    question: str
+    consensus: Consensus
+    """As it would be while serving, with no gold answer."""
+    sample: int
+    references: tuple[int, ...]
+    """The other samples that are taken as correct."""
+
+
+def fingerprint(question: str) -> str:
+    """The same for a question however it is spaced, and whatever options follow it."""
+    letters = "".join(filter(str.isalnum, _OPTIONS.split(question, maxsplit=1)[0].casefold()))
+    return hashlib.sha256(letters.encode()).hexdigest()[:12]
 
 
 def require_gibs() -> None:

@@ -1,11 +1,8 @@
 """A trained GIBS network, and its safetensors file."""
 
 import functools
-import hashlib
-import re
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import safetensors.torch
 import torch
@@ -13,7 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from allroads.confidence.matchers import encoders
 from allroads.confidence.stepwise.consensus import Consensus
-from allroads.confidence.stepwise.gibs import network
+from allroads.confidence.stepwise.gibs import Part, network
 from allroads.errors import InputError
 from allroads.files import parse_json
 from allroads.schema import validate
@@ -22,9 +19,6 @@ VERSION = 1
 SHIPPED = Path(__file__).with_name("head.safetensors")
 MAX_STEPS = 500
 _KEY = "allroads.gibs"
-_OPTIONS = re.compile(r"\n(?:Options:|Choices:|\(?A[).:] )")
-
-Part = Literal["edge-encoder", "graph-encoder", "agreement"]
 
 
 class Description(BaseModel):
@@ -38,12 +32,6 @@ class Description(BaseModel):
     seed: int
     questions: tuple[str, ...]
     """The fingerprints of the training questions, so that an evaluation can leave them out."""
-
-
-def fingerprint(question: str) -> str:
-    """The same for a question however it is spaced, and whatever options follow it."""
-    letters = "".join(filter(str.isalnum, _OPTIONS.split(question, maxsplit=1)[0].casefold()))
-    return hashlib.sha256(letters.encode()).hexdigest()[:12]
 
 
 def embed(texts: list[str], encoder: str) -> torch.Tensor:

@@ -2,14 +2,12 @@
 
 import functools
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import torch
 
-from allroads.confidence.stepwise.consensus import Consensus
-from allroads.confidence.stepwise.gibs import network
-from allroads.confidence.stepwise.gibs.head import Description, Head, Part, embed, fingerprint
+from allroads.confidence.stepwise.gibs import Example, Part, fingerprint, network
+from allroads.confidence.stepwise.gibs.head import Description, Head, embed
 from allroads.confidence.stepwise.gibs.subgraph import consensus_mask
 
 EPOCHS = 15
@@ -21,16 +19,6 @@ _LEARNING_RATE = 3e-3
 
 Track = Callable[[Sequence[Any], str], Iterable[Any]]
 """Wraps a loop, with its description, to show progress."""
-
-
-@dataclass(frozen=True, slots=True)
-class Example:
-    question: str
-    consensus: Consensus
-    """As it would be while serving, with no gold answer."""
-    sample: int
-    references: tuple[int, ...]
-    """The other samples that are taken as correct."""
 
 
 def train(

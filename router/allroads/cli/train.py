@@ -1,0 +1,85 @@
+"""`allroads train`: fits the GIBS step scorer to a recording."""
+
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import islice
+from pathlib import Path
+from typing import Annotated, TypeVar, get_args
+
+import typer
+
+from allroads.confidence.matchers.encoders import EMBEDDING_MODEL
+from allroads.errors import InputError
+from allroads.schema import suggestion
+
+Item = TypeVar("Item")
+
+
+def track(items: Iterable[Item], task: str, total: int | None = None) -> Iterator[Item]:
+    from allroads.cli.display import progress
+
+    with progress(task, len(items) if isinstance(items, Sequence) else total or 0) as advance:
+        for item in items:
+            yield item
+            advance()
+
+
+def train(
+    recordings: Annotated[list[Path], typer.Argument(help="One or more files from `allroads record`.")],
+    output: Annotated[Path, typer.Option("--output", "-o", help="The file to write.")] = Path(
+        "gibs.safetensors"
+    ),
+    graphs: Annotated[int, typer.Option(min=1, help="The most chains to train on.")] = 2000,
+    seed: Annotated[int, typer.Option(min=0, max=2**32, help="The same seed gives the same weights.")] = 0,
+    encoder: Annotated[
+        str, typer.Option(help="A sentence-transformers model: its name or folder.")
+    ] = EMBEDDING_MODEL,
+    without: Annotated[
+        list[str] | None,
+        typer.Option(metavar="edge-encoder|graph-encoder|agreement", help="Leave a part out. Repeatable."),
+    ] = None,
+) -> None:
+    """Train the GIBS step scorer on your own recording. It needs no step labels."""
+    from allroads.confidence.stepwise import gibs
+    from allroads.evaluation.recording import read_recording
+    from allroads.evaluation.steps.examples import examples
+
+    parts = get_args(gibs.Part)
+    named = {name.strip().lower().replace("_", "-") for name in without or ()}
+    for name in named.difference(parts):
+        raise InputError(f"--without: '{name}' is not a part of GIBS. {suggestion(name, parts)}")
+    if len(named) == len(parts):
+        raise InputError("--without leaves nothing to train. Keep at least one part.")
+    if (
+        output.is_dir()
+        or not output.parent.is_dir()
+        or output.resolve() in {path.resolve() for path in recordings}
+    ):
+        raise InputError(
+            f"cannot write {output}: name a file that is not a recording, in a folder that exists"
+        )
+    gibs.require_gibs()
+    rows = [row for path in recordings for row in read_recording(path)]
+
+    chosen = list(track(islice(examples(rows, seed), graphs), "Reading chains", graphs))
+    if not chosen:
+        raise InputError(
+            "nothing to train on: GIBS needs questions with at least two small replies that show steps, "
+            "one of them correct"
+        )
+    typer.echo(f"Training on {len(chosen):,} graphs.", err=True)
+
+    from allroads.confidence.stepwise.gibs import training
+
+    # A folder is stored by its full path, so that the weights load from anywhere.
+    encoder = str(Path(encoder).resolve()) if Path(encoder).is_dir() else encoder
+    left_out = tuple(part for part in parts if part in named)
+    head, losses = training.train(chosen, encoder=encoder, without=left_out, seed=seed, track=track)
+    try:
+        output.write_bytes(head.to_bytes())
+    except OSError as error:
+        raise InputError(f"cannot write {output}: {error.strerror}") from None
+    typer.echo(
+        f"The loss went from {losses[0]:.2f} to {losses[-1]:.2f}. Wrote {output}. To use it:\n"
+        f"  allroads score --step-scorer gibs --step-weights {output} FILE\n"
+        f"or in a policy:\n  step_scorer: gibs\n  step_weights: {output}"
+    )

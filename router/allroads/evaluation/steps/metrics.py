@@ -1,0 +1,89 @@
+"""How well step scores find the labelled errors."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+from sklearn.metrics import average_precision_score
+
+from allroads.evaluation import statistics
+from allroads.evaluation.statistics import Estimate
+from allroads.evaluation.steps.rows import LabelledChain
+
+COVERAGE = 0.8
+_RESAMPLES = 300
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    chain: LabelledChain
+    confidences: Sequence[float] | None
+    """None when there was no other chain to compare with."""
+    suspect: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    """Shares from 0 to 1, or None where undefined. Step figures are on the wrong chains that got scores."""
+
+    scored: float
+    auroc: Estimate | None
+    aucpr: float | None
+    """With the wrong step as the class to be found."""
+    accuracy_at_80: float | None
+    ece: float | None
+    auroc_all_chains: float | None
+    ece_all_chains: float | None
+    first_error: Estimate | None
+    """Of all wrong chains: one with no score is a miss."""
+    false_alarms: Estimate | None
+
+
+def accuracy_at(coverage: float, truths: ArrayLike, scores: ArrayLike) -> float:
+    """The share of right steps among the most confident. Steps tied at the cut are kept in equal part."""
+    _, level, counts = np.unique(np.negative(scores), return_inverse=True, return_counts=True)
+    kept = np.clip((coverage * counts.sum() - (counts.cumsum() - counts)) / counts, 0, 1)
+    return float(np.average(np.asarray(truths), weights=kept[level]))
+
+
+def _steps(results: Sequence[Scored]) -> tuple[Any, Any]:
+    """Truths and scores of the steps up to and including each first error."""
+    pairs = [pair for r in results for pair in zip(r.chain.truths, r.confidences or (), strict=False)]
+    return np.array([truth for truth, _ in pairs], dtype=bool), np.array([score for _, score in pairs])
+
+
+def _auroc(results: Sequence[Scored]) -> Estimate | None:
+    """The interval resamples whole questions, since the steps of one question are not independent."""
+    by_question: dict[str, list[Scored]] = {}
+    for result in results:
+        by_question.setdefault(result.chain.question, []).append(result)
+    groups = [_steps(group) for group in by_question.values()]
+
+    def of(chosen: Any) -> Any:
+        truths, scores = zip(*(groups[int(index)] for index in chosen), strict=True)
+        return statistics.auroc(np.concatenate(truths), np.concatenate(scores))
+
+    return statistics.estimate(
+        lambda rows: np.apply_along_axis(of, -1, rows), range(len(groups)), resamples=_RESAMPLES
+    )
+
+
+def measure(results: Sequence[Scored]) -> Figures:
+    wrong = [result for result in results if result.chain.first_error is not None]
+    correct = [result for result in results if result.chain.first_error is None]
+    truths, scores = _steps(wrong)
+    all_truths, all_scores = _steps(results)
+    some, both_kinds = len(truths) > 0, len(set(all_truths)) == 2
+    return Figures(
+        scored=sum(result.confidences is not None for result in results) / len(results),
+        auroc=_auroc([result for result in wrong if result.confidences]),
+        aucpr=float(average_precision_score(~truths, -scores)) if some else None,
+        accuracy_at_80=accuracy_at(COVERAGE, truths, scores) if some else None,
+        ece=float(statistics.ece(truths, scores)) if some else None,
+        auroc_all_chains=float(statistics.auroc(all_truths, all_scores)) if both_kinds else None,
+        ece_all_chains=float(statistics.ece(all_truths, all_scores)) if len(all_truths) else None,
+        first_error=statistics.estimate(statistics.mean, [r.suspect == r.chain.first_error for r in wrong]),
+        false_alarms=statistics.estimate(statistics.mean, [r.suspect is not None for r in correct]),
+    )
