@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 from allroads.confidence.answers import AnswerReader
 from allroads.confidence.consensus import rank_replies
+from allroads.confidence.fused.features import Describer
+from allroads.confidence.fused.weights import shipped_weights
 from allroads.confidence.graph import Graph
 from allroads.confidence.matchers import Judge, LexicalMatcher, Match, build_matcher, encoders
 from allroads.confidence.replies import is_looping, split_thinking
@@ -33,6 +35,7 @@ class Assessor:
         self._question = question
         self._settings = settings
         self._matcher = build_matcher(settings.matcher, self.lexical, question, judge)
+        self._describer = Describer(question, self.lexical)
         self._chains: dict[Sample, Chain] = {}
 
     def assess(
@@ -108,19 +111,28 @@ class Assessor:
         scorer: ScorerName,
         graph: Graph | None = None,
     ) -> tuple[Candidate, ...]:
-        votes = [len(answer.samples) for answer in answers]
-        # Every path ends at a lone answer, so the graph has nothing to add: the paper's early exit.
-        if scorer == "vote" or len(answers) < 2:
-            found = shares(votes)
+        if scorer == "fused":
+            scored = self._fuse(graph or self._graph(chains, answers))
         else:
-            found = SCORERS.get(scorer, SCORERS["pathweight"])(graph or self._graph(chains, answers))
-        scored = [
-            Candidate(answer.answer, _settled(share * sum(votes) / len(chains)), answer.samples)
-            for answer, share in zip(answers, found, strict=True)
-        ]
+            votes = [len(answer.samples) for answer in answers]
+            # Every path ends at a lone answer, so the graph has nothing to add: the paper's early exit.
+            by_vote = scorer == "vote" or len(answers) < 2
+            found = shares(votes) if by_vote else SCORERS[scorer](graph or self._graph(chains, answers))
+            scored = [
+                Candidate(answer.answer, _settled(share * sum(votes) / len(chains)), answer.samples)
+                for answer, share in zip(answers, found, strict=True)
+            ]
         if self._settings.pick == "vote":
             return tuple(sorted(scored, key=lambda answer: (-len(answer.samples), -answer.confidence)))
         return tuple(sorted(scored, key=lambda answer: (-answer.confidence, -len(answer.samples))))
+
+    def _fuse(self, graph: Graph) -> list[Candidate]:
+        described = self._describer.describe(graph)
+        chances = (self._settings.weights or shipped_weights()).chances(described)
+        return [
+            Candidate(answer.answer, _settled(chance), answer.samples, features)
+            for answer, chance, features in zip(graph.answers, chances, described, strict=True)
+        ]
 
 
 def _settled(confidence: float) -> float:

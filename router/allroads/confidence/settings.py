@@ -6,6 +6,7 @@ from typing import Literal
 from pydantic import field_validator
 
 from allroads.confidence.answers import compile_pattern
+from allroads.confidence.fused.weights import FusedWeights
 from allroads.schema import Settings
 
 ScorerName = Literal["pathweight", "pathconv", "cenconf", "vote", "fused"]
@@ -23,6 +24,8 @@ class ScoringSettings(Settings):
     """Which answer is served: the most common one, or the scorer's favourite as in the paper."""
     answer_pattern: str | None = None
     """A regular expression whose last match (its first group, if any) is the answer."""
+    weights: FusedWeights | None = None
+    """For the fused scorer, in place of the shipped weights."""
     step_scorer: StepScorerName = "nibs"
     step_weights: Path | None = None
     """A file from `allroads train`, for the gibs step scorer."""
