@@ -26,6 +26,10 @@ class StoreError(RequestError):
         super().__init__(503, message, code="store_unavailable", retry_after=1)
 
 
+class UnusableStoreError(StoreError, InputError):
+    """Not a store that this version can use. That stops a start, and is an outage if it happens later."""
+
+
 @dataclass(frozen=True, slots=True)
 class Batch:
     """All that one process has to add. A store applies it whole, and once however often it is sent."""
@@ -62,7 +66,7 @@ class Database(ABC):
 
     @abstractmethod
     def connect(self) -> None:
-        """Raises `InputError` if this is not a store that this version can use."""
+        """Raises `UnusableStoreError` where waiting would not help."""
 
     @abstractmethod
     def close(self) -> None: ...
@@ -112,7 +116,7 @@ class Database(ABC):
 
     def refuse_newer(self, version: int) -> None:
         if version > VERSION:
-            raise InputError(
+            raise UnusableStoreError(
                 f"{self.name} has schema version {version}, and this allroads reads up to {VERSION}. "
                 "Upgrade allroads, or set `state` to another store."
             )

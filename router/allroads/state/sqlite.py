@@ -15,11 +15,19 @@ from typing import Any
 
 import orjson
 
-from allroads.errors import InputError
 from allroads.schema import Json
-from allroads.state.database import VERSION, WRITER_SECONDS, Batch, Database, Feedback, Shared, Table
+from allroads.state.database import (
+    VERSION,
+    WRITER_SECONDS,
+    Batch,
+    Database,
+    Feedback,
+    Shared,
+    Table,
+    UnusableStoreError,
+)
 from allroads.state.spend import current_spans
-from allroads.state.tallies import HOUR, MINUTE, MINUTES_KEPT_SECONDS, Tallies, TallyKey, buckets
+from allroads.state.tallies import HOUR, Tallies, TallyKey, buckets, expiry
 from allroads.state.windows import WindowState
 
 DEFAULT_MAX_MB = 1024
@@ -69,8 +77,8 @@ class SqliteDatabase(Database):
             return error.strerror
         return str(error) if isinstance(error, sqlite3.Error) else None
 
-    def _foreign(self, what: str) -> InputError:
-        return InputError(
+    def _foreign(self, what: str) -> UnusableStoreError:
+        return UnusableStoreError(
             f"{self.name} is {what}. It was left alone: move it, or set `state` to another file."
         )
 
@@ -90,7 +98,7 @@ class SqliteDatabase(Database):
         self._connection = sqlite3.connect(self._path or ":memory:", _LOCK_SECONDS, isolation_level=None)
         try:
             self._set_up()
-        except (sqlite3.Error, InputError) as error:
+        except (sqlite3.Error, UnusableStoreError) as error:
             self.close()
             kinds = {sqlite3.SQLITE_NOTADB: "not a SQLite database", sqlite3.SQLITE_CORRUPT: "damaged"}
             if what := kinds.get(getattr(error, "sqlite_errorcode", 0)):
@@ -189,8 +197,8 @@ class SqliteDatabase(Database):
             deleted = db.execute("DELETE FROM decisions WHERE time <= ?", [cutoff]).rowcount
             db.execute("DELETE FROM audits WHERE time <= ?", [cutoff])
             db.execute("DELETE FROM feedback WHERE time <= ?", [cutoff])
-            for seconds, start in (MINUTE, max(oldest, now - MINUTES_KEPT_SECONDS)), (HOUR, oldest):
-                db.execute("DELETE FROM tallies WHERE seconds = ? AND start < ?", [seconds, start - seconds])
+            for seconds, start in expiry(oldest).items():
+                db.execute("DELETE FROM tallies WHERE seconds = ? AND start < ?", [seconds, start])
             db.execute("DELETE FROM spend WHERE end < ?", [now - HOUR])
             db.execute("DELETE FROM writers WHERE time < ?", [now - WRITER_SECONDS])
         return deleted >= _PRUNE_ROWS

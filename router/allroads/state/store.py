@@ -10,11 +10,10 @@ from typing import TypeVar
 
 from allroads.confidence.answers import AnswerReader
 from allroads.confidence.replies import split_thinking
-from allroads.errors import AllroadsError, InputError
 from allroads.logs import log
 from allroads.policy.moves import History
 from allroads.schema import Json
-from allroads.state.database import Database, Feedback, Shared, StoreError
+from allroads.state.database import Database, Feedback, Shared, StoreError, UnusableStoreError
 from allroads.state.encoding import clean
 from allroads.state.local import LocalState
 from allroads.state.records import Audit, Decision
@@ -83,6 +82,8 @@ class Store:
             return
         try:
             await self._writer.run(lambda database: database.connect())
+        except UnusableStoreError:
+            raise
         except StoreError as error:
             self._report(str(error))
         else:
@@ -145,7 +146,8 @@ class Store:
     async def feedback(self, decision_id: str, answer: str, client: str | None = None) -> bool:
         """Store the true answer durably. False if there is no such decision, or it is not this client's."""
         deadline = time.monotonic() + _ARRIVAL_SECONDS
-        decision = await self.decision(decision_id)
+        decision = await self._reader.run(lambda database: database.decision(clean(decision_id)))
+        decision = decision or await self.decision(decision_id)
         while decision is None and time.monotonic() < deadline:
             await asyncio.sleep(SYNC_SECONDS)
             decision = await self.decision(decision_id)
@@ -186,7 +188,7 @@ class Store:
 
             try:
                 self._local.confirm(await self._writer.run(exchange))
-            except (StoreError, InputError) as error:
+            except StoreError as error:
                 self._report(str(error))
                 self._local.tallies.forget(time.time() - _LONGEST_COUNTED_OUTAGE_SECONDS)
             else:
@@ -199,7 +201,7 @@ class Store:
             self._next_prune = time.monotonic() + _PRUNE_SECONDS
             oldest = time.time() - self._retention_seconds
             # A store that cannot be written shows in the next exchange.
-            with suppress(AllroadsError):
+            with suppress(StoreError):
                 if await self._writer.run(lambda database: database.prune(oldest)):
                     self._next_prune = 0
 

@@ -1,6 +1,7 @@
 """Running sums by minute and by hour, so that a summary never reads the decisions themselves."""
 
 import math
+import time
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
@@ -25,6 +26,11 @@ Tallies = dict[TallyKey, float]
 def buckets(moment: float) -> list[tuple[int, int]]:
     """The length and start of the minute and the hour that hold this moment."""
     return [(seconds, int(moment) // seconds * seconds) for seconds in (MINUTE, HOUR)]
+
+
+def expiry(oldest: float) -> dict[int, float]:
+    """For each length of bucket, the start before which it holds nothing that is still needed."""
+    return {MINUTE: max(oldest, time.time() - MINUTES_KEPT_SECONDS) - MINUTE, HOUR: oldest - HOUR}
 
 
 def _known(amount: float | None) -> float | None:

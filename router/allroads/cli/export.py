@@ -1,0 +1,103 @@
+"""`allroads export`: the audits as a recording, or the decision log."""
+
+import gzip
+import re
+import shutil
+import sys
+import tempfile
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import closing, suppress
+from datetime import UTC, datetime
+from enum import StrEnum
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from allroads.errors import InputError
+from allroads.schema import Json
+
+_UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+
+
+class Format(StrEnum):
+    RECORDING = "recording"
+    JSONL = "jsonl"
+    CSV = "csv"
+
+
+def _moment(since: str | None) -> float:
+    if since is None:
+        return 0
+    if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([mhdw])", since.strip().lower()):
+        return time.time() - float(age[1]) * _UNITS[age[2]]
+    try:
+        moment = datetime.fromisoformat(since.strip())
+    except ValueError:
+        raise InputError(f"--since {since}: give an age such as 12h or 7d, or a date as 2026-01-31") from None
+    return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
+
+
+def _write(lines: Iterable[str], output: Path | None) -> None:
+    """Nothing reaches the output unless the whole export succeeds."""
+    with tempfile.TemporaryFile() as draft:
+        draft.writelines(line.encode() for line in lines)
+        draft.seek(0)
+        if output is None or str(output) == "-":
+            # A reader such as `head` may stop early.
+            with suppress(BrokenPipeError):
+                shutil.copyfileobj(draft, sys.stdout.buffer)
+            return
+        try:
+            with gzip.GzipFile(output, "wb") if output.suffix == ".gz" else output.open("wb") as file:
+                shutil.copyfileobj(draft, file)
+        except OSError as error:
+            raise InputError(f"cannot write {output}: {error.strerror}") from None
+
+
+def export(
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Default: standard output. A .gz is compressed.")
+    ] = None,
+    kind: Annotated[
+        Format | None,
+        typer.Option(
+            "--format",
+            case_sensitive=False,
+            help="recording: the audits, for tune and eval (the default, unless the output is a .csv). "
+            "jsonl, csv: the decision log.",
+        ),
+    ] = None,
+    route: Annotated[str | None, typer.Option(help="Only this route.")] = None,
+    since: Annotated[str | None, typer.Option(help="An age (12h, 7d) or a time in UTC (2026-01-31).")] = None,
+    config: Annotated[Path, typer.Option(help="The config that names the store.")] = Path("config.yaml"),
+    state: Annotated[str | None, typer.Option(help="The store's URL, in place of the config's.")] = None,
+) -> None:
+    """Export the audits as a recording to tune on, or the decision log. Safe while the proxy runs."""
+    from allroads.config import load_config
+    from allroads.state import exports
+    from allroads.state.urls import database_at, sqlite_path
+
+    url, start = state or load_config(config).state, _moment(since)
+    kind = kind or (Format.CSV if output and ".csv" in map(str.lower, output.suffixes) else Format.RECORDING)
+    if path := sqlite_path(url):
+        if not path.exists():
+            raise InputError(f"{path.absolute()} does not exist. Run this in the folder where `serve` runs.")
+        if output and output.exists() and output.samefile(path):
+            raise InputError(f"--output {output} is the database itself. Name another file.")
+    count = 0
+
+    def counted(records: Iterable[Json]) -> Iterator[Json]:
+        nonlocal count
+        for record in records:
+            count += 1
+            yield record
+
+    with closing(database_at(url)) as database, database.faults():
+        database.connect()
+        records = database.scan("audits" if kind is Format.RECORDING else "decisions", start)
+        records = records if route is None else exports.of_route(records, route)
+        records = counted(exports.recording(records) if kind is Format.RECORDING else records)
+        _write(exports.csv_lines(records) if kind is Format.CSV else exports.json_lines(records), output)
+    typer.echo(f"Exported {count} {'audits' if kind is Format.RECORDING else 'decisions'}.", err=True)

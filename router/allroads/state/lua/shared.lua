@@ -1,0 +1,13 @@
+-- Put before each of the other scripts.
+
+-- The memory that a record takes: its data, its index entry, and Redis's own share for the two.
+local function size(entry, data_bytes) return data_bytes + #entry + 300 end
+
+local function add_tally(seconds, start, field, amount)
+  redis.call('ZADD', 'allroads:tallies:' .. seconds, start, start)
+  redis.call('HINCRBYFLOAT', 'allroads:tallies:' .. seconds .. ':' .. start, field, amount)
+end
+
+-- An index entry is a time of fixed width, then a JSON object.
+local function entry_time(entry) return string.sub(entry, 1, 17) end
+local function entry_id(entry) return cjson.decode(string.sub(entry, 18)).id end

@@ -1,0 +1,208 @@
+"""The store for replicas: Redis or Valkey. Each change is one Lua script, and so is atomic."""
+
+from collections.abc import Iterator, Mapping
+from importlib.resources import files
+from typing import Any
+from urllib.parse import urlsplit
+
+import orjson
+import redis
+from redis.backoff import NoBackoff
+from redis.retry import Retry
+
+from allroads.errors import InputError
+from allroads.schema import Json
+from allroads.state.database import VERSION, WRITER_SECONDS, Batch, Database, Feedback, Shared, Table
+from allroads.state.spend import Span, current_spans
+from allroads.state.tallies import TallyKey, buckets, expiry
+from allroads.state.windows import WindowState
+
+DEFAULT_MAX_MB = 256
+
+_TIMEOUT_SECONDS = 2
+_PRUNE_RECORDS = 1000
+_SEARCH_PAGE = 2000
+_SCAN_PAGE = 200
+
+_LUA = files("allroads.state") / "lua"
+_SCRIPTS = {
+    name: (_LUA / "shared.lua").read_text() + (_LUA / f"{name}.lua").read_text()
+    for name in ("write", "prune", "search", "feedback")
+}
+_BAD_URL = (
+    "state: should be a URL such as redis://:PASSWORD@127.0.0.1:6379/0. "
+    "In a password, write / ? # [ ] as %2F %3F %23 %5B %5D."
+)
+
+
+def _stamp(moment: float) -> str:
+    return f"{moment:017.6f}"
+
+
+def _entry(record: Json) -> str:
+    """A record in the index: it sorts by time, and holds what a search may ask for."""
+    fields = {field: record.get(field) for field in ("id", "route", "client", "action")}
+    return _stamp(record["time"]) + orjson.dumps(fields).decode()
+
+
+def _indexed(data: bytes) -> tuple[str, str, str]:
+    record = orjson.loads(data)
+    return record["id"], _entry(record), data.decode()
+
+
+def _spend_key(span: Span) -> str:
+    return f"allroads:spend:{span.start}:{span.end}"
+
+
+def _parsed(data: str | None) -> Any:
+    return data and orjson.loads(data)
+
+
+class RedisDatabase(Database):
+    def __init__(self, url: str, max_mb: float | None = None) -> None:
+        self._max_bytes = (max_mb or DEFAULT_MAX_MB) * 2**20
+        try:
+            parts = urlsplit(url.strip())
+            self._client: Any = redis.Redis.from_url(
+                url.strip(),
+                decode_responses=True,
+                protocol=2,
+                socket_timeout=_TIMEOUT_SECONDS,
+                socket_connect_timeout=_TIMEOUT_SECONDS,
+                retry=Retry(NoBackoff(), 0),
+            )
+            # Refuses unknown options, without connecting.
+            self._client.connection_pool.make_connection()
+        except (ValueError, TypeError, redis.RedisError):
+            # The library's message may quote part of the password.
+            raise InputError(_BAD_URL) from None
+        number = parts.path.strip("/") or "0"
+        if not parts.hostname or not number.isdecimal() or url.count("@") > parts.netloc.count("@"):
+            raise InputError(_BAD_URL)
+        self.name = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
+        self._password = self._client.get_connection_kwargs().get("password")
+
+    def connect(self) -> None:
+        self.refuse_newer(int(self._client.get("allroads:version") or 0))
+
+    def close(self) -> None:
+        self._client.close()
+
+    def explain(self, error: Exception) -> str | None:
+        if not isinstance(error, redis.RedisError | OSError):
+            return None
+        return str(error).replace(self._password, "***") if self._password else str(error)
+
+    def _run(self, script: str, **job: object) -> Any:
+        return self._client.eval(_SCRIPTS[script], 0, orjson.dumps(job))
+
+    def write(self, batch: Batch) -> None:
+        self.connect()
+        self._run(
+            "write",
+            version=VERSION,
+            writer=batch.writer,
+            number=batch.number,
+            writer_seconds=WRITER_SECONDS,
+            records={
+                "decisions": [_indexed(data) for data in batch.decisions],
+                "audits": [_indexed(data) for data in batch.audits],
+            },
+            tallies=[(k.seconds, k.start, f"{k.route}\t{k.name}", n) for k, n in batch.tallies.items()],
+            windows={
+                key: {
+                    "seen_version": seen.version,
+                    "seen": seen.values.hex(),
+                    "added": added.hex(),
+                    "size": size,
+                }
+                for key, (seen, added, size) in batch.windows.items()
+            },
+            spend=[
+                (_spend_key(span), 2 * (span.end - span.start), scope, *change)
+                for (span, scope), change in batch.spend.items()
+            ],
+        )
+
+    def read(self, window_versions: Mapping[str, int]) -> Shared:
+        spans = current_spans()
+        reads = self._client.pipeline(transaction=False)
+        for key in "allroads:window-versions", *map(_spend_key, spans):
+            reads.hgetall(key)
+        versions, *totals = reads.execute()
+        spend = {
+            (span, scope): float(usd)
+            for span, scopes in zip(spans, totals, strict=True)
+            for scope, usd in scopes.items()
+        }
+        keys = {*versions, *window_versions}
+        return Shared(
+            self._windows([k for k in keys if int(versions.get(k, 0)) != window_versions.get(k)]), spend
+        )
+
+    def _windows(self, keys: list[str]) -> dict[str, WindowState]:
+        if not keys:
+            return {}
+        both = self._client.pipeline().hmget("allroads:window-versions", keys).hmget("allroads:windows", keys)
+        return {
+            key: WindowState(int(version or 0), bytes.fromhex(values or ""))
+            for key, version, values in zip(keys, *both.execute(), strict=True)
+        }
+
+    def prune(self, oldest: float) -> bool:
+        self.connect()
+        before = {str(seconds): start for seconds, start in expiry(oldest).items()}
+        limits = {"oldest": oldest, "max_bytes": self._max_bytes, "tallies_before": before}
+        return bool(self._run("prune", most=_PRUNE_RECORDS, **limits) == _PRUNE_RECORDS)
+
+    def decision(self, decision_id: str) -> Json | None:
+        reads = self._client.pipeline(transaction=False)
+        for name in "decisions", "audits", "feedback":
+            reads.hget(f"allroads:{name}", decision_id)
+        decision, audit, feedback = map(_parsed, reads.execute())
+        return {**decision, "audit": audit, "feedback": feedback} if decision else None
+
+    def recent(self, filters: Mapping[str, str], limit: int, before: str | None) -> list[Json]:
+        position = "+"
+        if before is not None:
+            last = self.decision(before)
+            position = f"({_entry(last)}" if last else ""
+        # Quotes within a value are escaped, so one field cannot pass for another.
+        parts = [orjson.dumps({field: value})[1:-1].decode() for field, value in filters.items()]
+        found: list[Json] = []
+        while position and len(found) < limit:
+            page = _SEARCH_PAGE if parts else limit
+            position, *records = self._run(
+                "search", start=position, page=page, parts=parts, limit=limit - len(found)
+            )
+            found += map(orjson.loads, records)
+        return found
+
+    def scan(self, table: Table, since: float) -> Iterator[Json]:
+        index, position = f"allroads:index:{table}", f"[{_stamp(max(since, 0))}"
+        for newest in self._client.zrange(index, -1, -1):
+            while entries := self._client.zrangebylex(index, position, f"[{newest}", 0, _SCAN_PAGE):
+                ids = [orjson.loads(entry[entry.index("{") :])["id"] for entry in entries]
+                both = self._client.pipeline().hmget(f"allroads:{table}", ids).hmget("allroads:feedback", ids)
+                for record, feedback in zip(*both.execute(), strict=True):
+                    if record:
+                        yield {**orjson.loads(record), "feedback": _parsed(feedback)}
+                position = f"({entries[-1]}"
+
+    def add_feedback(self, feedback: Feedback) -> None:
+        self.connect()
+        data = orjson.dumps({"answer": feedback.answer, "correct": feedback.correct}).decode()
+        self._run(
+            "feedback", id=feedback.id, route=feedback.route, feedback=data, buckets=buckets(feedback.time)
+        )
+
+    def tallies(self, seconds: int, since: float) -> list[tuple[TallyKey, float]]:
+        starts = self._client.zrangebyscore(f"allroads:tallies:{seconds}", since, "+inf")
+        reads = self._client.pipeline(transaction=False)
+        for start in starts:
+            reads.hgetall(f"allroads:tallies:{seconds}:{start}")
+        return [
+            (TallyKey(seconds, int(start), *field.rsplit("\t", 1)), float(amount))
+            for start, fields in zip(starts, reads.execute(), strict=True)
+            for field, amount in fields.items()
+        ]

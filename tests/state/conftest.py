@@ -1,0 +1,37 @@
+import shutil
+
+import pytest
+
+from allroads.state import Store
+from tests.state.support import RedisServer
+
+
+@pytest.fixture
+def redis_server(tmp_path):
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not installed")
+    server = RedisServer(tmp_path)
+    server.start()
+    yield server
+    server.stop()
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def url(request, tmp_path):
+    if request.param == "redis":
+        return request.getfixturevalue("redis_server").url
+    return f"sqlite:///{tmp_path}/allroads.db"
+
+
+@pytest.fixture
+async def started():
+    stores = []
+
+    async def start(url, **options):
+        stores.append(store := Store(url, **options))
+        await store.start()
+        return store
+
+    yield start
+    for store in stores:
+        await store.close()

@@ -1,0 +1,64 @@
+import os
+import subprocess
+import sys
+
+from prometheus_client.parser import text_string_to_metric_families
+
+from allroads.api.metrics import Metrics
+from tests.state.support import audit, decision
+
+WORKER = """
+import sys
+from allroads.api.metrics import Metrics
+metrics = Metrics()
+metrics.request("/health", 200)
+metrics.store_health(sys.argv[1] == "up")
+sys.stdout.buffer.write(metrics.render()[0])
+"""
+
+
+def series(page):
+    families = text_string_to_metric_families(page.decode())
+    return {
+        (s.name.removeprefix("allroads_"), *s.labels.values()): s.value for f in families for s in f.samples
+    }
+
+
+def test_counts_stay_in_their_instance_and_unknown_costs_are_not_zero():
+    metrics, other = Metrics(), Metrics()
+    metrics.decided(decision("a"))
+    metrics.decided(decision("b", action="escalate", cost_usd=None, degraded=True))
+    metrics.audited(audit("a", agrees=None))
+    metrics.called("large", "escalate", "ok", 1.5, 10, 20, None)
+    metrics.copies("small")
+    found = series(metrics.render()[0])
+    expected = {
+        ("decisions_total", "escalate", "auto"): 1,
+        ("degraded_total", "auto"): 1,
+        ("always_large_cost_usd_total", "auto"): 1,
+        ("confidence_bucket", "0.9", "auto"): 2,
+        ("audits_total", "no_answer", "auto"): 1,
+        ("upstream_tokens_total", "completion", "large"): 20,
+        ("upstream_unpriced_calls_total", "large"): 1,
+        ("upstream_cost_usd_total", "large", "escalate"): None,
+        ("identical_samples_total", "small"): 1,
+    }
+    assert {key: found.get(key) for key in expected} == expected
+    assert not expected.keys() & series(other.render()[0]).keys()
+
+
+def test_clients_cannot_add_series():
+    metrics = Metrics()
+    for number in range(100):
+        metrics.request(f"/scan/{number}", 404)
+    counted = {key: n for key, n in series(metrics.render()[0]).items() if key[0] == "http_requests_total"}
+    assert counted == {("http_requests_total", "other", "404"): 100}
+
+
+def test_workers_add_up_and_a_dead_one_does_not_hold_the_store_down(tmp_path):
+    environment = os.environ | {"PROMETHEUS_MULTIPROC_DIR": str(tmp_path)}
+    pages = [
+        subprocess.check_output([sys.executable, "-c", WORKER, s], env=environment) for s in ("down", "up")
+    ]
+    assert [series(page)["store_up",] for page in pages] == [0, 1]
+    assert series(pages[1])["http_requests_total", "/health", "200"] == 2

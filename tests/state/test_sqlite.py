@@ -1,0 +1,114 @@
+import sqlite3
+from contextlib import closing
+from pathlib import Path
+
+import pytest
+
+from allroads.errors import InputError
+from allroads.state import StoreError, local
+from allroads.state.sqlite import SqliteDatabase
+from tests.state.support import decision
+
+VERSION_1 = Path(__file__).with_name("version-1.sql")
+
+
+def run_sql(path, script):
+    with closing(sqlite3.connect(path)) as db:
+        db.executescript(script)
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "allroads.db"
+
+
+async def test_a_relative_path_is_made_with_its_folder_and_kept_private(started, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    await started("sqlite:///my data/log?.db")
+    assert (tmp_path / "my data/log?.db").stat().st_mode & 0o777 == 0o600
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda path: path.write_text("notes\n" * 500), "not a SQLite database"),
+        (lambda path: path.write_text("x"), "not a SQLite database"),
+        (lambda path: run_sql(path, "CREATE TABLE orders (id)"), "another program's database"),
+        (lambda path: run_sql(path, "PRAGMA user_version = 2"), "schema version 2.*Upgrade allroads"),
+    ],
+)
+async def test_a_file_that_is_not_ours_is_refused_and_left_alone(started, path, make, message):
+    make(path)
+    before = path.read_bytes()
+    with pytest.raises(InputError, match=message):
+        await started(f"sqlite:///{path}")
+    assert path.read_bytes() == before
+    assert list(path.parent.iterdir()) == [path]
+
+
+@pytest.mark.parametrize("url", ["sqlite:///", "sqlite://allroads.db", "postgres://host/db"])
+async def test_a_url_that_names_no_file_is_refused(started, url):
+    with pytest.raises(InputError, match=r"`state`|state: should be"):
+        await started(url)
+
+
+async def test_version_1_still_opens(started, path):
+    run_sql(path, VERSION_1.read_text())
+    store = await started(f"sqlite:///{path}", retention_days=100_000)
+    found = await store.decision("a")
+    assert (found["votes"], found["audit"]["agrees"], found["feedback"]["answer"]) == ([2], True, "4")
+    assert store.history("auto").window("confidence").mean() == 0.5
+    assert (await store.summary()).spend_usd == pytest.approx(1.1)
+
+
+async def test_a_schema_upgraded_by_another_process_is_not_written_to(started, path):
+    store = await started(f"sqlite:///{path}")
+    run_sql(path, "PRAGMA user_version = 2")
+    store.log(decision("a"))
+    await store.flush()
+    assert "schema version 2" in store.problem
+    with pytest.raises(StoreError, match="schema version 2"):
+        await store.feedback("a", "4")
+    with closing(sqlite3.connect(path)) as db:
+        assert db.execute("SELECT * FROM decisions").fetchall() == []
+
+
+async def test_a_folder_that_cannot_be_made_yet_is_only_a_problem(started, tmp_path):
+    (tmp_path / "mount").write_text("in the way")
+    store = await started(f"sqlite:///{tmp_path}/mount/allroads.db")
+    store.log(decision("a"))
+    assert "mount/allroads.db" in store.problem
+    (tmp_path / "mount").unlink()
+    await store.flush()
+    assert store.problem is None
+    assert await store.decision("a")
+
+
+async def test_a_full_disk_keeps_a_bounded_backlog_and_catches_up(started, path, monkeypatch):
+    pages = {"most": 1}
+    begin = SqliteDatabase._transaction
+
+    def on_a_small_disk(database):
+        # SQLite's own page limit fails a write just as a full disk does.
+        database._value(f"PRAGMA max_page_count = {pages['most']}")
+        return begin(database)
+
+    store = await started(f"sqlite:///{path}")
+    store.log(decision("early"))
+    await store.flush()
+    monkeypatch.setattr(SqliteDatabase, "_transaction", on_a_small_disk)
+    monkeypatch.setattr(local, "MAX_BACKLOG_BYTES", 105_000)
+    for number in range(50):
+        store.log(decision(number, text={"question": "x" * 10_000}))
+        store.spend("route:auto", 1)
+        await store.flush()
+    assert "disk is full" in store.problem
+    assert store.spent("route:auto", "day") == 50
+    with pytest.raises(StoreError, match="disk is full"):
+        await store.feedback("early", "y" * 10_000)
+
+    pages["most"] = 10**6
+    await store.flush()
+    assert store.problem is None
+    assert [found["id"] for found in await store.recent()] == [*map(str, range(49, 39, -1)), "0", "early"]
+    assert ((await store.summary()).requests, store.spent("route:auto", "day")) == (51, 50)
