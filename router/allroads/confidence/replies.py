@@ -10,8 +10,9 @@ _THINK_TAG = re.compile(
     r"|\[(?:(?P<bracket>THINK)|/THINK)\]",
     re.IGNORECASE,
 )
+_FINAL_CHANNEL = re.compile(r"<\|(?:end\|><\|start\|>assistant<\|)?channel\|>final<\|message\|>")
 _END_TOKEN = re.compile(
-    r"<(?:/s|eos|end_of_turn|[|｜](?:im_end|im_start|eot_id|end_of_text|endoftext|end|end▁of▁sentence)[|｜])>"
+    r"<(?:/s|eos|end_of_turn|[|｜](?:im_end|im_start|eot_id|end_of_text|endoftext|return|end|end▁of▁sentence)[|｜])>"
 )
 
 _FIELD_NAMES = {
@@ -43,6 +44,7 @@ _ESCAPE = re.compile(
 _ESCAPED = {"n": "\n", "t": "\t", "r": ""}
 _MAX_FIELDS = 64
 
+_STEP_NUMBER = re.compile(r"\n[#* ]{0,6}(?:Step )?\d+[.:)] ")
 _LOOP_WINDOW = 1500
 _LOOP_MIN_CHARS = 200
 _LOOP_MIN_REPEATS = 4
@@ -55,6 +57,7 @@ def split_thinking(text: str) -> tuple[str, str]:
     """
     if "<" not in text and "THINK]" not in text:
         return "", text.strip()
+    text = _FINAL_CHANNEL.sub("</think>", text.replace("<|channel|>analysis<|message|>", "<think>"))
     thinking: list[str] = []
     visible: list[str] = []
     position, inside = 0, False
@@ -91,18 +94,25 @@ def _field_value(rest: str) -> str:
             value, closed, _ = rest[1:].partition(rest[0] + "\n")
             value = value if closed else value.rstrip().removesuffix("```").rstrip().removesuffix("\n}")
         return _ESCAPE.sub(_unescape, value) if "\\" in value else value
-    if rest.startswith("["):
-        try:
-            items = json.JSONDecoder(strict=False, parse_float=str).raw_decode(rest)[0]
-        except (ValueError, RecursionError):
-            items = []
-        if items and all(isinstance(item, str) and " " in item for item in items):
-            return "\n".join(items).encode(errors="replace").decode()
+    if rest.startswith(("[", "{")) and (nested := _nested_value(rest)) is not None:
+        return nested.encode(errors="replace").decode()
     bare = _BARE_VALUE.match(rest)
     value = bare[0].strip() if bare else ""
     if value.count("}") > value.count("{"):
         value = value.rpartition("}")[0]
     return "" if value.strip() in ("null", "{", "[") else value
+
+
+def _nested_value(rest: str) -> str | None:
+    try:
+        value, end = json.JSONDecoder(strict=False).raw_decode(rest)
+        if isinstance(value, dict):
+            return json.dumps(value, sort_keys=True, ensure_ascii=False) if value else ""
+    except (ValueError, RecursionError):
+        return None
+    if all(isinstance(item, str) for item in value):
+        return ("\n" if any(" " in item for item in value) else ", ").join(value)
+    return rest[:end]
 
 
 def _unescape(escape: re.Match[str]) -> str:
@@ -117,10 +127,10 @@ def is_looping(text: str) -> bool:
     if len(tail) < _LOOP_MIN_CHARS:
         return False
     probe = tail[-24:]
-    previous = tail.rfind(probe, 0, -1)
-    if previous < 0:
+    if tail.rfind(probe, 0, -1) < 0:
         return False
-    period = len(tail) - len(probe) - previous
+    tail = _STEP_NUMBER.sub("\n", tail)
+    period = len(tail) - len(probe) - tail.rfind(probe, 0, -1)
     span = max(period * _LOOP_MIN_REPEATS, _LOOP_MIN_CHARS)
     if span <= len(tail) and tail[-span:-period] == tail[period - span :]:
         return True

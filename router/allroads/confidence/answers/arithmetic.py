@@ -30,8 +30,8 @@ class Formula(NamedTuple):
     latex: str
 
 
-class TooLargeError(Exception):
-    """A formula, such as a power tower, that nothing should try to work out."""
+class IncalculableError(Exception):
+    """A formula, such as a power tower or 1/0, that nothing should try to work out."""
 
 
 def read_formula(text: str) -> Formula | None:
@@ -42,9 +42,9 @@ def read_formula(text: str) -> Formula | None:
     parser = _Parser(tokens)
     try:
         formula = parser.sum()
-    except OverflowError as error:
-        raise TooLargeError from error
-    except (ValueError, ZeroDivisionError):
+    except (OverflowError, ZeroDivisionError) as error:
+        raise IncalculableError from error
+    except ValueError:
         return None
     return None if parser.peek() else formula
 
@@ -81,6 +81,15 @@ def _raised(base: Fraction | complex, exponent: Fraction | complex) -> Fraction 
     return complex(base) ** complex(exponent)
 
 
+def _bare(latex: str) -> str:
+    """Without brackets that braces make needless, so that more spellings of a formula are written alike."""
+    return latex[1:-1] if re.fullmatch(r"\([^()]*\)", latex) else latex
+
+
+def _over(above: str, below: str) -> str:
+    return rf"\frac{{{_bare(above)}}}{{{_bare(below)}}}"
+
+
 class _Parser:
     def __init__(self, tokens: list[str]) -> None:
         self._tokens = tokens[::-1]
@@ -107,7 +116,7 @@ class _Parser:
                 raise ValueError("a number with no operator before it")
             factor = self._signed()
             if operator in _DIVIDED:
-                value, latex = _bounded(value / factor.value), rf"\frac{{{latex}}}{{{factor.latex}}}"
+                value, latex = _bounded(value / factor.value), _over(latex, factor.latex)
             else:
                 value, latex = _bounded(value * factor.value), rf"{latex}\cdot {factor.latex}"
         return Formula(value, latex)
@@ -126,7 +135,7 @@ class _Parser:
             value, latex = Fraction(math.factorial(int(value))), f"({latex}!)"
         if self._take("^"):
             exponent = self._signed()
-            return Formula(_raised(value, exponent.value), f"({latex})^{{{exponent.latex}}}")
+            return Formula(_raised(value, exponent.value), f"{latex}^{{{_bare(exponent.latex)}}}")
         return Formula(value, latex)
 
     def _atom(self) -> Formula:
@@ -137,14 +146,14 @@ class _Parser:
             value, latex = self.sum()
             if not self._take(_CLOSERS[token]):
                 raise ValueError("an unclosed bracket")
-            return Formula(value, f"({latex})")
+            return Formula(value, latex if latex.isdigit() else f"({latex})")
         if token == "frac":
             above, below = self._atom(), self._atom()
-            return Formula(_bounded(above.value / below.value), rf"\frac{{{above.latex}}}{{{below.latex}}}")
+            return Formula(_bounded(above.value / below.value), _over(above.latex, below.latex))
         if token in ("sqrt", "√"):
             degree = self._atom() if self.peek() == "[" else Formula(Fraction(2), "2")
             value, latex = self._atom()
-            return Formula(_raised(value, 1 / degree.value), rf"\sqrt[{degree.latex}]{{{latex}}}")
+            return Formula(_raised(value, 1 / degree.value), rf"\sqrt[{degree.latex}]{{{_bare(latex)}}}")
         if token in _FUNCTIONS:
             bracketed = self.peek() in _CLOSERS
             value, latex = self._atom()

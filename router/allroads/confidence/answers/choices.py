@@ -14,7 +14,8 @@ _LAYOUTS = (
     re.compile(rf"\n[ \t]{{0,8}}(?:[-*•] )?{_LABEL}"),
     re.compile(rf"[\s,;:?？：]{_LABEL}"),
 )
-_NAMES = r"(?i:(?:the )?(?:(?:correct |answer )?(?:option|choice|letter|answer)|opción|opção|вариант|选项) ?)"
+_LATEX_LABEL = re.compile(r"(?:\\q?quad ?)?\$?\\(?:text|math)(?:bf|rm)? ?\{ ?(\([A-J]\)) ?\}(?:\\ )?")
+_NAMES = r"(?i:(?:the )?(?:(?:correct |answer )?(?:option|choice|letter|answer)|opción|opção|вариант|选项|la(?= )) ?)"
 _LETTER = re.compile(
     rf"""{_NAMES}?(?:[(\["'] ?([A-Ja-j]) ?[)\]"']|([A-J])(?![a-zA-Z0-9'+#^_/=]|-\w|\.\w)|([a-j])(?=\)|$))"""
 )
@@ -35,7 +36,7 @@ def choice(letters: str) -> Meaning:
 
 def read_options(question: str) -> dict[str, str]:
     """The last run of options that starts at A, since earlier runs are worked examples."""
-    text = f"\n{question}"
+    text = "\n" + (_LATEX_LABEL.sub(r" \1 ", question) if "\\" in question else question)
     for layout in _LAYOUTS:
         best: list[re.Match[str]] = []
         run: list[re.Match[str]] = []
@@ -49,7 +50,11 @@ def read_options(question: str) -> dict[str, str]:
         if best:
             ends = [label.start() for label in best[1:]] + [len(text)]
             return {
-                letter: text[label.end() : end].strip().partition("\n")[0].removesuffix(" or")
+                letter: text[label.end() : end]
+                .strip()
+                .partition("\n")[0]
+                .removesuffix(" or")
+                .removesuffix("$" * (text.count("$", label.end(), end) == 1))
                 for letter, label, end in zip(LETTERS, best, ends, strict=False)
             }
     return {}
@@ -91,7 +96,7 @@ class Choices:
             initial = found[2] and text[end : end + 2] == ". " and not self.options and found.start(2) == 0
             return None if initial and re.match(r"[A-Z]\.|[a-z]", text[end + 2 :]) else choice(letters)
         if letters.upper() not in self.options:
-            return None
+            return choice(letters) if found[1] and letters.isupper() and text[end] == " " else None
         repeats = text_key(text[end:]).startswith(text_key(trim(plain(self.options[letters.upper()]))))
         return choice(letters) if found[1] or repeats or letters not in "AI" else None
 

@@ -2,10 +2,11 @@
 
 import re
 
-from allroads.confidence.answers.marked import corrected, find_marked, read_statement
+from allroads.confidence.answers.marked import find_marked
 from allroads.confidence.answers.meaning import Meaning
 from allroads.confidence.answers.question import Question
 from allroads.confidence.answers.sentences import sentences
+from allroads.confidence.answers.statements import corrected, read_statement
 from allroads.confidence.answers.unmarked import find_unmarked
 from allroads.confidence.replies import json_fields
 
@@ -47,7 +48,7 @@ def _stated(text: str, question: Question) -> Meaning | None:
     if not meaning and not (question.wants_prose and len(field) > _SHORT_FIELD_CHARS):
         meaning = read_statement(field, question)
     if not meaning:
-        return find_marked(text.replace('answer":', ""), question)
+        return find_marked(text, question)
     after = text[text.find("}", text.rfind(field[-20:]) + len(field[-20:])) :]
     later = find_marked(after, question) if len(after) > 12 else None
     return later if later and later.kind == meaning.kind else corrected(meaning, after, question)

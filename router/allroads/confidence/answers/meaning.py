@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Literal
 
-from allroads.confidence.answers.arithmetic import TooLargeError, read_formula
+from allroads.confidence.answers.arithmetic import IncalculableError, read_formula
 from allroads.confidence.answers.dates import read_date
 from allroads.confidence.answers.markup import plain
 from allroads.confidence.answers.quantities import Quantity, whole_quantity
@@ -28,6 +28,7 @@ _VERDICTS = {
     }.items()
     for word in words.split("|")
 }
+_INFINITE = re.compile(r"(?:(-|negative|minus)|\+|positive)? ?(?:∞|inf|infinit[ey]|infinitely many)")
 _HEDGE = re.compile(
     r"(?:(?:approximately|approx\.?|about|around|roughly|exactly|therefore|thus|indeed|actually|simply|clearly"
     r"|definitely|probably|most likely|likely|still|just|equal to|a total of|aproximadamente|environ|etwa),? "
@@ -35,10 +36,18 @@ _HEDGE = re.compile(
     re.IGNORECASE,
 )
 _NAMED = re.compile(
-    r"(?:[^\W\d]\w{0,20}(?: [a-z]{2,12}){0,3}|\\[a-z]+)(?:_\{\w+\})?(?:\([\w, ]{1,9}\))? ?[=≈] ?"
+    r"(?:[^\W\d]\w{0,20}(?: [a-z]{1,12}){0,3}|\\[a-z]+)(?:_\{\w+\})?(?:\([\w, ]{1,9}\))? ?[=≈] ?"
 )
-_WORD = re.compile(r"(?<![\\a-zA-Z{])(?!(?:sqrt|sin|cos|tan|log|exp|frac|inf)(?![a-z]))[^\W\d_π]{3}")
-_MATHEMATICAL = re.compile(r"[\\^√π∞=<>≤≥≠±|]|\d ?[-+*/×·÷!(a-z]|[\w)] ?[-+*/×·÷] ?[\w(]|\w\(|^-[a-z]")
+_WORD = re.compile(
+    r"(?<![\\a-zA-Z{])(?!(?:sqrt|sin|cos|tan|log|exp|frac|inf)(?![a-z]))[^\W\d_π]{3}"
+    r"|\b(?i:is|so|to|of|or|it|we|no|if|an|be|at|as|on) |\. "
+)
+_MATHEMATICAL = re.compile(
+    r"[\\^√π∞=<>≤≥≠±∪|]|\d[a-z]|[\d)]!|[\w)] ?[-+*/×·÷] ?[\w(-]|[\w)]\(|^-[a-z(]|\bpi\b"
+)
+# "10-12" is a range and "555-1234" a telephone number. A number with an exponent gets here only if it is huge.
+_NOT_ARITHMETIC = re.compile(r"\d+(?:-\d+)+|\d+(?:/\d+){2,}|-?[\d.]+[eE][-+]?\d+")
+_MEASURED = re.compile(r"(.*?[\d)}π])(°| m(?:\^.{1,3})?| [a-zA-Z]{2}[a-z /]*(?:\^.{1,3})?)")
 _COMMA = re.compile(r"[(\[{]|[)\]}]|(?:[,;] ?(?:and |or )?| and | or )")
 _ARTICLE = re.compile(r"^(?:the|an?|el|la|le|les|der|das) (?=\S\S)")
 _ACCENT = re.compile("(?<=[a-z])[\u0300-\u036f]+")
@@ -57,6 +66,8 @@ class Meaning:
     estimate: Fraction | complex | None = None
     latex: str = ""
     """What the worker is asked about, if anything."""
+    unit: str = ""
+    """The symbol after a number or a formula."""
     items: tuple["Meaning", ...] = ()
     brackets: str = ""
 
@@ -65,7 +76,7 @@ def trim(text: str) -> str:
     """A plain text without the quotes, brackets and punctuation around it."""
     for _ in range(4):
         text = text.rstrip(" .,;:।").lstrip(" ,;¡")
-        if text.endswith("!") and not (text[-2:-1].isdigit() and re.search(r"[!/(]", text[:-1])):
+        if text.endswith("!") and not re.search(r"[!/(] ?\d+\)?!$", text):
             text = text.rstrip("!")
         inside = text[1:-1]
         if len(text) < 3 or _PAIRS.get(text[0]) != text[-1] or text[0] in inside or text[-1] in inside:
@@ -82,16 +93,21 @@ def read_meaning(answer: str, *, day_first: bool = False) -> Meaning | None:
         text = " ".join(answer.split())
         if len(text) > MAX_ANSWER_CHARS:
             return Meaning("text", text, text)
+    # "18!" is excitement, except inside LaTeX.
+    answer = re.sub(r"(?<!\d)(\d+)!(?=[$}]| ?\\\))", r"(\1)!", answer) if "!" in answer else answer
     return _read(trim(plain(answer)), day_first)
 
 
 def _read(text: str, day_first: bool, nested: bool = False) -> Meaning | None:
     if text.isdecimal():
         return of_quantity(Quantity(Fraction(int(text))))
-    if not text.strip("_.?*#-\"'`$ {}[]()\\"):
+    if not text.strip("_.?*#-\"'`$ {}[]()\\…"):
         return None
     if verdict := _VERDICTS.get(lowered := text.lower()):
         return Meaning("verdict", text, ("verdict", verdict))
+    if infinite := _INFINITE.fullmatch(lowered):
+        shown = "-∞" if infinite[1] else "∞"
+        return Meaning("formula", shown, ("formula", shown))
     core = trim(text[hedge.end() :]) if (hedge := _HEDGE.match(text)) else text
     if any(map(str.isdigit, lowered)) and (moment := read_date(core, day_first=day_first)):
         return Meaning("date", moment, ("date", moment))
@@ -101,21 +117,15 @@ def _read(text: str, day_first: bool, nested: bool = False) -> Meaning | None:
         return listed
     if ("=" in core or "≈" in core) and (result := _read_result(core, day_first)):
         return result
-    if _MATHEMATICAL.search(core) and not _WORD.search(core):
-        return _read_formula(core)
+    if _MATHEMATICAL.search(core) and (formula := _read_measured_formula(core)):
+        return formula
     return Meaning("text", text, text_key(text))
 
 
 def of_quantity(quantity: Quantity) -> Meaning:
-    shown, bare = str(quantity), not quantity.unit
-    return Meaning(
-        "number", shown, ("number", shown), quantity, quantity.value if bare else None, _latex(quantity)
-    )
-
-
-def _latex(quantity: Quantity) -> str:
-    top, bottom = quantity.value.as_integer_ratio()
-    return "" if quantity.unit else str(top) if bottom == 1 else rf"\frac{{{top}}}{{{bottom}}}"
+    shown, unit = str(quantity), quantity.unit.symbol if quantity.unit else ""
+    latex = "" if unit == "%" else rf"\frac{{{quantity.value.numerator}}}{{{quantity.value.denominator}}}"
+    return Meaning("number", shown, ("number", shown), quantity, quantity.value, latex, unit)
 
 
 def text_key(text: str) -> str:
@@ -124,34 +134,53 @@ def text_key(text: str) -> str:
     if not text.isascii():
         text = _ACCENT.sub("", unicodedata.normalize("NFD", text))
     text = _PUNCTUATION.sub(lambda mark: " " if mark[0] in "-," else "", text.replace(" & ", " and "))
+    text = text.replace(" :", ":").replace(": ", ":")
     return _ARTICLE.sub("", " ".join(text.split()))
 
 
 def _read_result(text: str, day_first: bool) -> Meaning | None:
     """The right side of "x = 5" or "35/7 = 5". An equation such as "2x + y = 1" has no result."""
-    if re.search("[<>≤≥!]|,.*=", text):
+    if re.search(r"[<>≤≥]|!=|(?:[,.;:] |\b(?:because|since|and|so|as|if|when|which|where)\b).*=", text):
         return None
     exact = text.rpartition("≈")[0]
     if exact and not _NAMED.fullmatch(text[: len(exact) + 1]):
         text = exact
     left, _, right = text.replace("≈", "=").rpartition("=")
-    if left and not _NAMED.match(text) and re.search(r"(?<![a-zA-Z\\])[a-wyz](?![a-z])|x(?! \d)", left):
+    if left.count("(") != left.count(")"):
         return None
-    return _read(trim(right), day_first)
+    if not _NAMED.match(text) and re.search(r"(?<![a-zA-Z\\])[a-wyzA-Z](?![a-z])|(?<![a-z])x(?! \d)", left):
+        return None
+    result = _read(trim(right), day_first)
+    return result if result and result.kind != "text" else None
+
+
+def _read_measured_formula(text: str) -> Meaning | None:
+    """A formula, which a unit may follow: "2√3 cm"."""
+    measured = _MEASURED.fullmatch(text)
+    one = whole_quantity(f"1 {measured[2].lstrip()}") if measured else None
+    body = measured[1] if measured and one else text
+    if body.count("{") != body.count("}") or body.endswith(tuple("+-*/=^×·")):
+        return None
+    if _WORD.search(body) or not _MATHEMATICAL.search(body) or _NOT_ARITHMETIC.fullmatch(body):
+        return None
+    formula = _read_formula(body)
+    if not one or not one.unit:
+        return formula
+    if formula.quantity:
+        return of_quantity(replace(one, value=formula.quantity.value))
+    return replace(formula, shown=text, key=(formula.key, one.unit), unit=one.unit.symbol)
 
 
 def _read_formula(text: str) -> Meaning:
     try:
         formula = read_formula(text)
-    except TooLargeError:
+    except IncalculableError:
         return Meaning("formula", text, ("formula", re.sub(r"\{(\w+)\}", r"\1", text.replace(" ", ""))))
     if not formula:
         return Meaning("formula", text, ("formula", text.replace(" ", "")), latex=text)
-    # "10-12" is a range, "555-1234" a telephone number, and 2^100 is best shown as it is.
-    if re.fullmatch(r"\d+(?:-\d+)+|\d+(?:/\d+){2,}|\d+e[-+]?\d+", text, re.IGNORECASE):
-        return Meaning("text", text, text.lower().replace("+", ""))
     if isinstance(formula.value, Fraction):
         number = of_quantity(Quantity(formula.value))
+        # 2^100 is best shown as it is.
         return number if len(number.shown) <= len(text) + 20 else replace(number, shown=text)
     return Meaning("formula", text, ("formula", formula.latex), None, formula.value, formula.latex)
 
@@ -166,7 +195,11 @@ def _read_list(text: str, day_first: bool) -> Meaning | None:
         brackets, parts = text[0] + text[-1], _split(text[1:-1])
     if len(parts) < 2:
         return None
-    names = [named[0].strip("=≈ ") if (named := _NAMED.match(part)) else "" for part in parts]
+    names = [
+        named[0].strip("=≈ ").rpartition(" ")[2] if (named := _NAMED.match(part)) else "" for part in parts
+    ]
+    if any("=" in part and not name for part, name in zip(parts, names, strict=True)):
+        return None
     items = [_read(trim(part), day_first, nested=True) for part in parts]
     known = tuple(item for item in items if item and (item.kind != "text" or len(item.shown) == 1))
     if len(known) < len(parts):
@@ -175,7 +208,8 @@ def _read_list(text: str, day_first: bool) -> Meaning | None:
         # Values of different variables keep their places: x = 1, y = 2 is the point (1, 2).
         brackets, known = "()", tuple(known[i] for i in sorted(range(len(known)), key=names.__getitem__))
     shown = brackets[:1] + ", ".join(item.shown for item in known) + brackets[1:]
-    return Meaning("list", shown, (brackets, *[item.key for item in known]), items=known, brackets=brackets)
+    key = (brackets, *[item.key for item in known])
+    return Meaning("list", shown, key, latex=text if brackets else "", items=known, brackets=brackets)
 
 
 def _split(text: str) -> list[str]:

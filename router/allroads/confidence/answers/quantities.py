@@ -8,7 +8,9 @@ from allroads.confidence.answers.number_words import NUMBER_WORD, SCALES
 from allroads.confidence.answers.numerals import read_number, spell
 from allroads.confidence.answers.units import Unit, named_unit, read_unit
 
+_SIGNS = ("$", "€", "£", "¥", "₹")
 _CURRENCY = re.compile(r"(-?) ?(?:(?:US ?)?([$€£¥₹₽])|(USD|EUR|GBP|JPY|INR|Rs)\.?) ?")
+_RATE = re.compile(r" ?/| per | an? ")
 _SHORT_SCALE = re.compile(r"(k|K|M|m|B| ?bn)\b")
 _SHORT_SCALES = {"k": 10**3, "m": 10**6, "b": 10**9, "bn": 10**9}
 _SENSES = {
@@ -24,7 +26,7 @@ _SENSES = {
 # After a number, these words make it part of something else: "2 pi", "5 or more", "3 squared".
 _NOT_COUNTED = frozenset(
     f"{NUMBER_WORD}|{'|'.join(SCALES)}|or|pi|sqrt|squared|cubed|factorial|plus|minus|root|sin|cos|tan|log|ln"
-    "|mod|half|halves|thirds|fourths|fifths|tenths|not|isn't".split("|")
+    "|because|since|but|if|mod|half|halves|thirds|fourths|fifths|tenths|not|isn't".split("|")
 )
 _COUNTED = re.compile(r"(?:[ -][^\W\d_π][^\W\d_]|[\u2e80-\ud7af]| a )(?:[^\W\d_]|[ '/.-])*")
 _MAX_COUNTED_WORDS = 8
@@ -39,8 +41,8 @@ class Quantity:
 
     def __str__(self) -> str:
         text, symbol = spell(self.value), self.unit.symbol if self.unit else ""
-        if symbol in ("$", "€", "£", "¥", "₹"):
-            text = f"-{symbol}{text[1:]}" if self.value < 0 else symbol + text
+        if symbol.startswith(_SIGNS):
+            text = f"{'-' * (self.value < 0)}{symbol[0]}{text.lstrip('-')}{symbol[1:]}"
         elif symbol:
             text += symbol if symbol[0] in "%‰°" else f" {symbol}"
         return f"{text} {self.sense}" if self.sense else text
@@ -64,12 +66,11 @@ class Quantity:
 
 
 def _leaves_open(vague: Unit, exact: Unit) -> bool:
-    """Whether one unit is the other, less precisely: "$" for "$/day", "°" for "°C", "pounds" for "£"."""
-    return exact.symbol.startswith(f"{vague.symbol}/") or (vague.symbol, exact.symbol) in (
-        ("°", "°C"),
-        ("°", "°F"),
-        ("lb", "£"),
-    )
+    """Whether one unit is the other, less precisely: "$" for "$/day" or "°" for "°C", but not "m" for "m/s"."""
+    above, _, per = exact.symbol.partition("/")
+    if above == vague.symbol:
+        return above in _SIGNS or per in ("days", "weeks", "months", "years")
+    return (vague.symbol, exact.symbol) in (("°", "°C"), ("°", "°F"), ("lb", "£"))
 
 
 def read_quantity(text: str) -> tuple[Quantity, str] | None:
@@ -82,7 +83,10 @@ def read_quantity(text: str) -> tuple[Quantity, str] | None:
     if (short := _SHORT_SCALE.match(rest)) and (currency or (short[1] == "k" and value >= 10)):
         value, rest = value * _SHORT_SCALES[short[1].strip().lower()], rest[short.end() :]
     if currency:
-        return Quantity(-value if currency[1] else value, named_unit(currency[2] or currency[3])), rest
+        unit, rest = read_unit((currency[2] or currency[3]) + rest) if _RATE.match(rest) else (None, rest)
+        return Quantity(
+            -value if currency[1] else value, unit or named_unit(currency[2] or currency[3])
+        ), rest
     unit, rest = read_unit(rest)
     # "2 hours 30 minutes" is one amount.
     while unit and (more := read_number(rest.removeprefix(",").removeprefix(" and").lstrip())):
@@ -100,7 +104,7 @@ def whole_quantity(text: str) -> Quantity | None:
     if not found or not found[1]:
         return found and found[0]
     quantity, rest = found
-    if quantity.unit and rest.startswith("/"):
+    if quantity.unit and rest.startswith("/") and len(rest) > 3:
         rest = f" per {rest[1:]}"
     words = rest.lower().replace(".", "").split()
     if not _COUNTED.fullmatch(rest) or len(words) > _MAX_COUNTED_WORDS or not _NOT_COUNTED.isdisjoint(words):

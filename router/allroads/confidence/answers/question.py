@@ -13,15 +13,17 @@ _START = r"(?:^|[.?!:\n] ?)(?:(?:please|now|also|and|so|then|briefly|(?:can|coul
 _OPEN = re.compile(
     rf"{_START}(?:write|rewrite|draft|compose|create|generate|implement|refactor|debug|fix|explain|describe"
     r"|discuss|summari[sz]e|compare|suggest|recommend|brainstorm|plan|design|outline|review|improve|edit"
-    r"|proofread|paraphrase|continue|imagine|pretend|invent|make|help|teach|list|share|define|why"
-    r"|tell (?:me|us) (?:an?|about|something|more|why)|(?:give|show) (?:me|us) (?:an?|some|\d+|two|three|five|ten|how)"
-    r"|how (?:do|can|should|would|could) (?:i|we|you|one)|how to|how (?:does|do|did|is|are)|should i"
-    r"|what (?:should|can|do) (?:i|you|we)|what are (?:some|good|the (?:best|main|benefits|pros))"
+    r"|proofread|paraphrase|continue|imagine|pretend|invent|make|help|teach|list|share|define|why|should i"
+    r"|tell (?:me|us) (?:an?|about|something|more|why)|(?:give|show) (?:me|us) (?:an?|some|\d+|two|three|how)"
+    r"|how (?:to|do|can|should|would|could|does|did|is|are)|what (?:should|can|do) (?:i|you|we)"
+    r"|what(?: are| is|'s) (?:some|(?:a )?good|the (?:best|main|benefits|pros))"
     r"|escribe|explica|écris|écrivez|explique|schreibe?|erkläre|напиши|объясни)\b"
-    r"|\b(?:difference between [a-z]|meaning of life|tips|advice)|写一|解释"
+    r"(?!(?<=list|plan|view|line|sign):| (?:your|briefly\.|why\.|step|sure|down|only|just|it as|the (?:final )?(?:answer|result))|\.)"
+    r"|\b(?:difference between [a-z]|meaning of life|tips (?:for|on|to)|advice)|写一|解释|介绍"
     r"|^(?:what|who)(?: is| are| was|'s) (?:an? )?[a-z-]+(?: [a-z-]+)?\??$"
     r"|^(?:hi|hello|hey|thanks|thank you|good (?:morning|evening|night)|bye|goodbye|hola|bonjour)\b[^?\d]*$"
 )
+_CLASSIFIES = re.compile(r"\b(?:classify|categori[sz]e|label|sentiment|(?:one|single)[ -]word)\b")
 _NUMERIC = re.compile(
     r"\b(?:how (?:many|much|long|old|far|fast|tall|high|wide|heavy|deep)|calculate|compute|solve|evaluate"
     r"|simplify|what (?:percent|fraction|number|year)|(?:what is|what's|find) the (?:total|sum|value|area|number"
@@ -29,8 +31,9 @@ _NUMERIC = re.compile(
     r"|몇|कितन|\d ?[+*×÷^] ?\d"
 )
 _WRITTEN = re.compile(
-    r"\b(?:write|draft|compose|implement|create|generate)\b[^.?\n]{0,40}\b(?:function|program|script|code|class"
-    r"|query|essay|poem|story|haiku|email|letter|article|post|song|paragraph|problem|quiz|riddle|dialogue)\b"
+    rf"(?:{_START}|\byou to )(?:write|draft|compose|implement|create|generate|tell me)\b[^.?\n]{{0,40}}\b"
+    r"(?:function|program|script|code|class|query|essay|poem|story|haiku|email|letter|article|post|song"
+    r"|paragraph|problem|quiz|riddle|joke|dialogue)s?\b(?<!the letter)(?<!the problem)"
 )
 _YES_OR_NO = re.compile(
     r"(?:^|[.?!:,\n] ?)(?:is|are|was|were|do|does|did|can|could|will|would|has|have|must)(?:n't)? "
@@ -56,12 +59,18 @@ class Question:
         return bool(_NUMERIC.search(self.lowered))
 
     @cached_property
+    def wants_writing(self) -> bool:
+        """Whether it asks for a work, such as a story or a quiz, in which "the answer" may be anyone's."""
+        return bool(_WRITTEN.search(self.lowered)) and not self.choices.options and not self.wants_label
+
+    @cached_property
     def wants_prose(self) -> bool:
-        if self.choices.options:
-            return False
-        if _WRITTEN.search(self.lowered):
-            return True
-        return bool(_OPEN.search(self.lowered)) and not self.wants_number and not self.wants_verdict
+        closed = self.choices.options or self.wants_number or self.wants_verdict or self.wants_label
+        return self.wants_writing or (not closed and bool(_OPEN.search(self.lowered)))
+
+    @cached_property
+    def wants_label(self) -> bool:
+        return bool(_CLASSIFIES.search(self.lowered) or (self.labels and _LABELS.match(self.lowered)))
 
     @cached_property
     def wants_verdict(self) -> bool:
@@ -88,6 +97,9 @@ class Question:
         return self._meanings[answer]
 
     def _read(self, answer: str) -> Meaning | None:
+        # As in "Q: How many? A: 18".
+        if answer.startswith("A: ") and self.wants_number and not self.choices.options:
+            answer = answer[3:]
         if len(answer) <= MAX_ANSWER_CHARS and (lettered := self.choices.by_letter(trim(plain(answer)))):
             return lettered
         numeric_date = answer.count("/") > 1 or answer.count("-") > 1

@@ -8,7 +8,7 @@ from allroads.confidence.answers.arithmetic import far_apart
 from allroads.confidence.answers.finding import find_answer
 from allroads.confidence.answers.meaning import Meaning
 from allroads.confidence.answers.question import Question
-from allroads.confidence.answers.symbolic import WORKER
+from allroads.confidence.answers.symbolic import MIN_SECONDS, WORKER
 from allroads.confidence.replies import split_thinking
 from allroads.errors import InputError
 
@@ -100,10 +100,10 @@ class AnswerReader:
 
     def _fits(self, meaning: Meaning, members: list[Meaning]) -> bool:
         if not meaning.quantity or not all(member.quantity for member in members):
-            return self._same(meaning, members[0])
+            numbers = [member for member in members if member.quantity and meaning.quantity]
+            return all(self._same(meaning, member) for member in (members[0], *numbers))
         # With "10%" a group can hold 10 or 0.1, but never both.
-        has_unit = bool(meaning.quantity.unit)
-        peers = [member for member in members if member.quantity and bool(member.quantity.unit) == has_unit]
+        peers = [member for member in members if bool(member.unit) == bool(meaning.unit)]
         if peers:
             return all(self._same(meaning, peer) for peer in peers)
         return any(self._same(meaning, member) for member in members)
@@ -112,12 +112,15 @@ class AnswerReader:
         if a.key == b.key:
             return True
         if a.quantity and b.quantity:
-            if not a.quantity.unit and not b.quantity.unit and a.quantity.value != b.quantity.value:
+            if not a.unit and not b.unit and a.quantity.value != b.quantity.value:
                 return False
             return a.quantity.matches(b.quantity, percent_asked=self._question.wants_percent)
         if a.items and b.items:
             return self._same_items(a, b)
-        if not a.latex or not b.latex:
+        # An interval can equal an inequality, and nothing else that is not a list.
+        if (a.items or b.items) and not any(sign in a.latex + b.latex for sign in "<>≤≥"):
+            return False
+        if not a.latex or not b.latex or (a.unit and b.unit and a.unit != b.unit):
             return False
         if a.estimate is not None and b.estimate is not None and far_apart(a.estimate, b.estimate):
             return False
@@ -139,7 +142,7 @@ class AnswerReader:
         return True
 
     def _ask_worker(self, a: str, b: str) -> bool:
-        if (a, b) not in self._verdicts and self._seconds_left > 0:
+        if (a, b) not in self._verdicts and self._seconds_left > MIN_SECONDS:
             if not self.patient:
                 raise WouldBlock
             # Starting is not charged to the request, or its result would depend on which request came first.
@@ -154,4 +157,4 @@ class AnswerReader:
 def _precedence(spelling: tuple[Meaning, list[int]]) -> tuple[bool, bool, int, str]:
     meaning, indexes = spelling
     quantity = meaning.quantity
-    return not (quantity and quantity.unit), not (quantity and quantity.sense), -len(indexes), meaning.shown
+    return not meaning.unit, not (quantity and quantity.sense), -len(indexes), meaning.shown

@@ -20,12 +20,20 @@ _NUMBER_START = re.compile(
     rf"(?<![a-zA-Z\d.^_{{/\\])(?:(?<![\d)] )-)?(?:[$€£¥₹] ?-?)?(?:\.?\d|\\frac\{{|\b(?i:{NUMBER_WORD})\b)"
 )
 _PART_OF_FORMULA = re.compile(r"[a-zA-Z^√π(\\]|[.:]\d| ?[-+*/×·÷^] ?[\d($\\a-z](?![a-z])| (?:\\sqrt|π|√)")
+_NOT_A_RESULT = re.compile(r"(?:[+*/×·÷^√(<>≤≥]|\d ?-|\b(?:at least|at most|than|up to|[Ss]tep)) ?$")
 _LINK = re.compile(
     r"(?:\b(?:is|are|was|were|be|equals|gets?|gives|of|es|est|ist)|[=:≈是为]) ?(?:about |approximately )?$"
 )
 _COPULA = re.compile(r" (?:is|are|was|were|equals|be|to|get):? |: ")
 _REASON = re.compile(
-    r",? (?:because|since|which|given that|assuming)\b|, (?:as|so|not|with|after|leaving)\b| \((?![^)]*\) ?[-+*/=×])"
+    r",? (?:because|since|which|given that|assuming)\b| \((?![^)]{0,80}\) ?[-+*/=×])| [-—] (?=[a-zA-Z]{2})|—"
+    r"|, (?:as|so|not|but|with|after|leaving|of|on|in|an?|the|it|where|who|also|located|known|home)\b"
+    r"|です|입니다| है"
+)
+_OPENING_CLAUSE = re.compile(
+    r"(?:(?:so|thus|hence|therefore|finally|now|then|well|yes|no),? )?"
+    r"(?:(?:after|if|when|since|because|as|with|given|in|by|to|based|[a-z]+ing)\b(?:[^,]|,\d)*, )?",
+    re.IGNORECASE,
 )
 _BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*")
 _WORDS = re.compile(r"[^\s,;:]+")
@@ -43,6 +51,13 @@ def sentences(text: str) -> list[str]:
     return [part for part in parts if any(map(str.isalnum, part))]
 
 
+def claim_of(text: str) -> str:
+    """A plain sentence without the reason or remark that follows its claim."""
+    opening = _OPENING_CLAUSE.match(text)
+    reason = _REASON.search(text, opening.end() if opening else 0)
+    return text[: reason.start()] if reason else text
+
+
 def stated_value(sentence: str, question: Question) -> Meaning | None:
     """The number, date or formula that a sentence arrives at."""
     if len(sentence) > MAX_ANSWER_CHARS:
@@ -51,7 +66,7 @@ def stated_value(sentence: str, question: Question) -> Meaning | None:
         if (meaning := question.meaning(bold)) and meaning.kind in ("number", "date", "formula"):
             return meaning
     text = plain(sentence)
-    claim = _REASON.split(text, 1)[0]
+    claim = claim_of(text)
     return _value(claim, question) or (_value(text, question) if claim != text else None)
 
 
@@ -88,7 +103,7 @@ def _quantities(text: str) -> list[tuple[str, Quantity, bool]]:
         read = read_quantity(text[start.start() :])
         position = len(text) - len(read[1]) if read else start.end()
         before = text[: start.start()]
-        if not read or _PART_OF_FORMULA.match(read[1]) or before.rstrip().endswith(tuple("+*/×·÷^√(")):
+        if not read or _PART_OF_FORMULA.match(read[1]) or _NOT_A_RESULT.search(before[-20:]):
             continue
         figures = not start[0][-1].isalpha()
         if figures or start[0].lower() != "one" or _LINK.search(before[-20:]) or read[0].value != 1:
@@ -99,11 +114,12 @@ def _quantities(text: str) -> list[tuple[str, Quantity, bool]]:
 
 def stated_label(sentence: str, question: Question) -> Meaning | None:
     """The one option or label, of those that the question offers, that a sentence settles on."""
-    text = _REASON.split(plain(sentence[:MAX_ANSWER_CHARS]), 1)[0] if not question.choices.options else ""
+    text = plain(sentence[:MAX_ANSWER_CHARS])
     if question.choices.options:
-        text = plain(sentence[:MAX_ANSWER_CHARS])
-        denied = NEGATION.search(text) and not re.search("not|except|false|incorrect", question.lowered)
-        return None if denied else question.choices.mentioned(text)
+        denied = NEGATION.search(text.rpartition(" but ")[2])
+        asks_for_denial = re.search(r"\b(?:not|except|false|incorrect)\b", question.lowered)
+        return None if denied and not asks_for_denial else question.choices.mentioned(text)
+    text = claim_of(text)
     named = [label for label in question.labels if re.search(rf"\b{re.escape(label)}\b", text.lower())]
     named = [label for label in named if not any(label != other and f" {label}" in other for other in named)]
     if len(named) != 1 or named[0] in _FILLER or named[0] in ("no", "not"):
@@ -113,7 +129,10 @@ def stated_label(sentence: str, question: Question) -> Meaning | None:
 
 def stated_name(sentence: str, question: Question) -> Meaning | None:
     """What is left of a sentence without the question's own words: "The capital of France is Paris"."""
-    text = _REASON.split(plain(sentence[:MAX_ANSWER_CHARS]), 1)[0].rstrip(".!")
+    text = claim_of(plain(sentence[:MAX_ANSWER_CHARS])).rstrip(".!")
+    subject, copula, name = text.partition("是")
+    if copula and subject and subject in question.lowered:
+        return question.meaning(name) if len(name) <= 2 * _MAX_NAME_WORDS and "," not in name else None
     asked = {_stem(word) for word in _WORDS.findall(question.lowered)} - _FILLER
     for clause in (text, text.partition(", ")[0]):
         words = list(_WORDS.finditer(clause))
@@ -132,6 +151,17 @@ def stated_name(sentence: str, question: Question) -> Meaning | None:
                 last += 1
             return question.meaning(clause[words[new[0]].start() : words[last].end()])
     return None
+
+
+def stated_verdict(sentence: str, question: Question) -> Meaning | None:
+    """Yes or no, from a sentence that only affirms or denies the question: "So 15 is not prime"."""
+    text = claim_of(plain(sentence[:MAX_ANSWER_CHARS]))
+    asked = {_stem(word) for word in _WORDS.findall(question.lowered)}
+    said = {_stem(word) for word in _WORDS.findall(NEGATION.sub("", text))} - _FILLER - {"indeed", "number"}
+    if len(said) < 2 or not said <= asked or NEGATION.search(question.lowered) or " or " in question.lowered:
+        return None
+    # Words alone cannot tell "A is larger than B" from its reverse.
+    return None if " than " in text else question.meaning("no" if NEGATION.search(text) else "yes")
 
 
 def _stem(word: str) -> str:

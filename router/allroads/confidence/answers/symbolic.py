@@ -13,7 +13,7 @@ from typing import IO
 
 _START_SECONDS = 30.0
 _RETRY_SECONDS = 60.0
-_MIN_SECONDS = 0.02
+MIN_SECONDS = 0.02
 _SCRIPT = Path(__file__).with_name("symbolic_worker.py")
 # The worker reads model text, so it is given none of the proxy's keys.
 _INHERITED = ("PATH", "HOME", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH", "SYSTEMROOT")
@@ -93,11 +93,11 @@ class Worker:
     def equal(self, a: str, b: str, seconds: float) -> bool:
         """Whether two LaTeX formulas are shown to be equal within this time, by a worker already started."""
         deadline = time.monotonic() + seconds
-        if seconds < _MIN_SECONDS or not self._busy.acquire(timeout=seconds):
+        if seconds < MIN_SECONDS or not self._busy.acquire(timeout=seconds):
             return False
         try:
             process, left = self._process, deadline - time.monotonic()
-            if not process or not process.ready or left < _MIN_SECONDS:
+            if not process or not process.ready or left < MIN_SECONDS:
                 return False
             # The worker is told to give up a little earlier, which spares a restart.
             reply = process.ask([a, b, left * 0.8], left)

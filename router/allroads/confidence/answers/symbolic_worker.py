@@ -15,6 +15,7 @@ from functools import lru_cache
 from typing import Any, NoReturn
 
 import sympy
+import sympy.physics.units  # Parses text of its own when first imported, which main() forbids.
 from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
 from math_verify import verify
 
@@ -40,6 +41,10 @@ class _OutOfTime(BaseException):
 
 def _refuse(*_: object, **__: object) -> NoReturn:
     raise ValueError("text is never run as code")
+
+
+def _integer(digits: str, *_: object, **__: object) -> Any:
+    return sympy.Integer(int(digits))
 
 
 def _out_of_time(*_: object) -> NoReturn:
@@ -78,13 +83,20 @@ def _differ(a: Any, b: Any) -> bool:
             return bool(gap.evalf(_DIGITS, maxn=1000, strict=True).is_zero is False)
         except sympy.core.evalf.PrecisionExhausted:
             return False
-    # Inside a set or a relation nothing pairs the parts, so very small or long numbers must be the same.
-    return bool(_delicate(a) != _delicate(b))
+    # Inside a set or a relation nothing pairs the parts, so tiny or long constants must be the same.
+    return _delicate(a) != _delicate(b)
 
 
-def _delicate(formula: Any) -> set[Any]:
-    numbers = formula.doit().atoms(sympy.Rational)
-    return {abs(number) for number in numbers if max(abs(number.p), number.q) > 10**9}
+def _delicate(formula: Any) -> set[str]:
+    parts = sympy.preorder_traversal(formula.doit())
+    constants = [
+        abs(part) for part in parts if isinstance(part, sympy.Expr) and part.is_number and part.is_finite
+    ]
+    return {
+        str(constant.evalf(_DIGITS))
+        for constant in constants
+        if 0 < constant < 1e-9 or (constant.is_Rational and max(constant.p, constant.q) > 10**9)
+    }
 
 
 def equal(first: str, second: str) -> bool:
@@ -124,15 +136,16 @@ def _set_alarm(seconds: float) -> None:
 def main() -> None:
     logging.disable()
     replies, sys.stdout = sys.stdout, sys.stderr
-    # sympy turns any string that reaches it into Python, and runs it, through this one function.
+    # sympy runs any string that reaches it as Python. The LaTeX parser needs that for whole numbers alone.
+    sympy.parsing.sympy_parser.parse_expr = _integer
     sympy.parsing.sympy_parser.eval_expr = _refuse
     if sys.platform != "win32":
         import resource
 
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
-    for first, second in _WARM_UP:
-        _answer(first, second, 10)
+    if not all(_answer(first, second, 20) for first, second in _WARM_UP):
+        sys.exit("math-verify fails on formulas that are known to be equal")
     print("ready", file=replies, flush=True)
     for line in sys.stdin:
         print("equal" if _answer(*json.loads(line)) else "apart", file=replies, flush=True)

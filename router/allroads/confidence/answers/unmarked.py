@@ -4,7 +4,14 @@ import re
 
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
 from allroads.confidence.answers.question import Question
-from allroads.confidence.answers.sentences import sentences, stated_label, stated_name, stated_value
+from allroads.confidence.answers.numerals import values
+from allroads.confidence.answers.sentences import (
+    sentences,
+    stated_label,
+    stated_name,
+    stated_value,
+    stated_verdict,
+)
 
 _EDGE_CHARS = 1200
 _MAX_LABEL_WORDS = 4
@@ -13,7 +20,7 @@ _MAX_FACT_SENTENCES = 3
 _CHAT = re.compile(
     r"\W*(?:hi|hello|hey|thanks?|sure|ok(?:ay)?|sorry|of course|certainly|you(?:'re| are)?|i|i'm|i'll|let|let's"
     r"|here|here's|good (?:morning|evening|night|luck|question)|goodbye|bye|no (?:problem|idea|worries)|hmm+|um+"
-    r"|got it|glad|happy to|my pleasure|please|feel free|hope|if you|have a|hola|bonjour|hallo|你好)\b",
+    r"|congrat\w+|wow|great|nice|cool|awesome|that's|sounds|got it|glad|happy to|my pleasure|please|feel free|hope|if you|have a|hola|bonjour|hallo|你好)\b",
     re.IGNORECASE,
 )
 _SIGN_OFF = re.compile(
@@ -57,12 +64,16 @@ def find_unmarked(text: str, question: Question) -> Meaning | None:
     first, last = opening[0], _LIST_ITEM.sub("", closing[-1])
     if leading := _leading(text, first, question):
         return leading
-    if _UNFINISHED.search(last):
+    if _UNFINISHED.search(last[-8:]) or (len(text) > MAX_ANSWER_CHARS and _is_cut(text)):
         return None
     if question.choices.options or question.labels:
         label = stated_label(last, question)
         if label := label or (stated_label(first, question) if len(opening) <= _MAX_FACT_SENTENCES else None):
             return label
+    if question.wants_verdict and not question.wants_number:
+        verdict = stated_verdict(last, question) or stated_verdict(first, question)
+        if verdict or not _ASKS_FACT.search(question.lowered):
+            return verdict
     worked = bool(_CALCULATION.search(text))
     has_figures = any(map(str.isdigit, question.lowered))
     if (question.wants_number and has_figures) or (worked and (has_figures or _CONCLUDES.match(last))):
@@ -71,6 +82,12 @@ def find_unmarked(text: str, question: Question) -> Meaning | None:
     if len(opening) > _MAX_FACT_SENTENCES or len(text) > MAX_ANSWER_CHARS or question.choices.options:
         return stated_value(last, question) if question.wants_number and _CONCLUDES.match(last) else None
     return _fact(first, last, question)
+
+
+def _is_cut(text: str) -> bool:
+    """Whether a long reply stops in the middle of a line of prose."""
+    line = text.rpartition("\n")[2]
+    return len(line) > 60 and not line.endswith(tuple(".!。$]*"))
 
 
 def _bare(text: str, question: Question) -> Meaning | None:
@@ -86,7 +103,7 @@ def _bare(text: str, question: Question) -> Meaning | None:
     if _CHAT.match(label) or _CODE.search(text) or _VERB.search(label) or "," in label[:4]:
         return None
     if " " in label or not label.isascii():
-        if question.wants_number or _CONCLUDES.match(label):
+        if (question.wants_number or _CONCLUDES.match(label)) and not question.choices.options:
             return stated_value(text, question)
         return stated_label(text, question) or stated_name(text, question) or meaning
     return meaning
@@ -118,6 +135,12 @@ def _leading(text: str, first: str, question: Question) -> Meaning | None:
 def _conclusion(last: str, closing: list[str], question: Question) -> Meaning | None:
     """The result of some working: in the last sentence, or in a conclusion that a remark follows."""
     if value := stated_value(last, question):
+        only_repeats = (
+            values(last) <= values(question.lowered) and not _CONCLUDES.match(last) and "=" not in last
+        )
+        answer_came_first = only_repeats and 1 < len(closing) <= _MAX_FACT_SENTENCES
+        if answer_came_first and not values(closing[0]) <= values(question.lowered):
+            return stated_value(closing[0], question)
         return value
     if len(closing) > 1 and _CONCLUDES.match(closing[-2]):
         return stated_value(closing[-2], question)
@@ -131,7 +154,11 @@ def _fact(first: str, last: str, question: Question) -> Meaning | None:
         return None
     if question.wants_number or _ASKS_WHEN.search(question.lowered):
         return stated_value(sentence, question) or stated_name(sentence, question)
-    name = stated_name(sentence, question) if _ASKS_FACT.search(question.lowered) else None
+    name = (
+        stated_name(sentence, question)
+        if question.wants_label or _ASKS_FACT.search(question.lowered)
+        else None
+    )
     if name and (name.kind != "text" or not any(map(str.isdigit, name.shown)) or " " not in name.shown):
         return name
     if _CONCLUDES.match(sentence) or (any(map(str.isdigit, question.lowered)) and "?" in question.lowered):
