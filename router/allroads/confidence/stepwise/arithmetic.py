@@ -47,14 +47,19 @@ def _respell(match: re.Match[str]) -> str:
 
 
 def _closing_expression(text: str) -> str:
-    """The arithmetic with which `text` ends. Empty if the words before it may be part of it."""
-    lead_in = text.rstrip(_SYMBOLS)
-    _, full_stop, expression = text[len(lead_in) :].rpartition(". ")
-    if full_stop:
-        return expression
+    """The arithmetic with which `text` ends."""
+    return text[len(text.rstrip(_SYMBOLS)) :].rpartition(". ")[2]
+
+
+def _stands_alone(text: str, expression: str) -> bool:
+    """Whether the words of `text` before its closing expression are no part of the calculation."""
+    lead_in = text.removesuffix(expression)
+    if lead_in.endswith(". "):
+        return True
     apart = expression.startswith(" ") or not lead_in[-1:].isalpha()
-    whole = _OPENS_CLAUSE.search(lead_in[-2:]) and not _OPENS_EARLIER.search(lead_in[-30:].lower())
-    return expression if apart and whole else ""
+    return bool(
+        apart and _OPENS_CLAUSE.search(lead_in[-2:]) and not _OPENS_EARLIER.search(lead_in[-30:].lower())
+    )
 
 
 def _is_wrong(before: str, after: str) -> bool:
@@ -65,19 +70,25 @@ def _is_wrong(before: str, after: str) -> bool:
     # A lone number is a change of units, and a leading sign is usually the rest of a longer sum.
     if len(tokens) < 3 or tokens[0] == "-" or (value := _evaluate(tokens)) is None:
         return False
+    value, stated = abs(value), float(result[1])
+    if value == stated:
+        return False
     # Results get rounded or cut either way, and percentages are written on either scale.
     decimals = len(result[1].partition(".")[2])
-    tolerance = max(0.999 * 10.0**-decimals, abs(value) * 0.002 if decimals else 0.0)
+    tolerance = max(0.999 * 10.0**-decimals, value * 0.002 if decimals else 0.0)
     scales = (1, 100) if "%" in expression else (1,)
-    return all(abs(abs(value) * scale - float(result[1])) > tolerance for scale in scales)
+    return all(abs(value * scale - stated) > tolerance for scale in scales) and _stands_alone(
+        before, expression
+    )
 
 
 def _root(before: str, after: str) -> float | None:
     rest = after.lstrip(_SYMBOLS)
-    if rest[:1] in {"^", "\\"}:
+    left = _closing_expression(before)
+    if rest[:1] in {"^", "\\"} or not _stands_alone(before, left):
         return None
     right = after[: len(after) - len(rest)].partition(". ")[0].rstrip(". ")
-    tokens = _TOKEN.findall(f"({_closing_expression(before)})-({right})")
+    tokens = _TOKEN.findall(f"({left})-({right})")
     at_1, at_2, at_3 = (_evaluate(tokens, unknown) for unknown in (1, 2, 3))
     if at_1 is None or at_2 is None or at_3 is None:
         return None
@@ -104,15 +115,10 @@ def _sum(pending: list[str]) -> float:
 def _product(pending: list[str]) -> float:
     value = _factor(pending)
     while pending and (pending[-1] in "*/(" or pending[-1].endswith(_UNKNOWN)):
-        if pending[-1] != "/":
-            if pending[-1] == "*":
-                pending.pop()
-            value *= _factor(pending)
-        elif pending[-3:-2] == ["/"]:
-            raise ValueError("7.5 / 1/2 can be read in two ways")
-        else:
-            pending.pop()
-            value /= _factor(pending)
+        operator = pending.pop() if pending[-1] in "*/" else "*"
+        if operator == "/" and pending[-2:-1] in (["/"], ["("]) and pending[-1] != "(":
+            raise ValueError("7.5 / 1/2 and 343 / 4(131) can each be read in two ways")
+        value = value * _factor(pending) if operator == "*" else value / _factor(pending)
     return value
 
 

@@ -4,9 +4,8 @@ from collections import Counter
 from collections.abc import Collection, Iterable
 from itertools import chain
 
-from allroads.confidence.answers import values
 from allroads.confidence.samples import Assessment
-from allroads.confidence.stepwise.graphs import Node, reasoning_graph, words
+from allroads.confidence.stepwise.graphs import Node, given_values, reasoning_graph, words
 
 
 class Consensus:
@@ -19,7 +18,7 @@ class Consensus:
         if members is None:
             members = assessment.leader.samples if assessment.leader else ()
         self.assessment = assessment
-        self.given = values(question)
+        self.given = given_values(question)
         self.given_words = words(question)
         self.graphs = [reasoning_graph(chain.steps, self.given) for chain in assessment.chains]
         self.members = [member for member in members if self.graphs[member]]

@@ -36,9 +36,11 @@ class Signs(NamedTuple):
     strange_words: float
     """In a step with no new value, how rare its words are among the peers."""
     size: float
-    """The log of its number of words and values: more claims, more risk."""
-    too_late: float
-    """An earlier step has already miscalculated, or found a result that no peer has."""
+    """The log of its length: more claims, more risk."""
+    after_departure: float
+    """An earlier step found a result that no peer has."""
+    after_slip: float
+    """An earlier step miscalculated."""
     rejoins: float
     """A later step finds a result that at least half of the peers have."""
     closes: float
@@ -47,20 +49,21 @@ class Signs(NamedTuple):
 
 # Fitted by benchmarks/step_constants.py.
 WEIGHTS = Signs(
-    constant=-0.95,
-    dissents=2.09,
-    allies=-1.49,
-    length=-1.16,
-    missing=1.28,
-    miscalculates=1.98,
+    constant=-0.71,
+    dissents=2.01,
+    allies=-1.76,
+    length=-1.11,
+    missing=1.26,
+    miscalculates=1.8,
     departs=0.61,
-    drop=0.43,
-    rivals=0.86,
-    strange_words=0.19,
-    size=0.68,
-    too_late=-1.03,
-    rejoins=-0.38,
-    closes=-1.87,
+    drop=0.58,
+    rivals=0.75,
+    strange_words=0.38,
+    size=0.93,
+    after_departure=-1.01,
+    after_slip=-1.27,
+    rejoins=-0.55,
+    closes=-1.61,
 )
 
 
@@ -95,8 +98,9 @@ def signs(consensus: Consensus, sample: int) -> list[Signs]:
                 drop=max(lowest - support, 0.0),
                 rivals=len(rivals) / peers,
                 strange_words=0.0 if node.new else 1 - consensus.word_support(sample, node),
-                size=math.log1p(len(node.words) + len(node.values)),
-                too_late=slipped or lowest == 0,
+                size=math.log1p(len(node.operation) / 10),
+                after_departure=lowest == 0,
+                after_slip=slipped,
                 rejoins=index < last_shared,
                 closes=index == len(graph) - 1 and not node.computed,
             )

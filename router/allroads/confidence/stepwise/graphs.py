@@ -1,8 +1,9 @@
 """A chain as a reasoning graph: each step finds a result, by an operation on the results that it uses."""
 
 import re
+import string
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 from allroads.confidence.answers import values
 from allroads.confidence.stepwise.arithmetic import check
@@ -18,20 +19,18 @@ _LABEL = re.compile(r"[\s#*>-]{0,8}(?:step ?(\d{1,3})\b[\s*:.)-]{0,5}|(\d{1,2})[
 _FIELD = re.compile(r"\|[ *]{0,4}(uses?|results?)[ *]{0,4}:\*{0,2}", re.IGNORECASE)
 _REFERENCE = re.compile(r"\bsteps? \d{1,3}(?:(?:,|,? and) \d{1,3}\b)*", re.IGNORECASE)
 _STEP_NUMBER = re.compile(r"\b\d{1,3}\b")
-_WORD = re.compile(r"([^\W\d_]{1,5})[^\W\d_]*")
+_BETWEEN_WORDS = str.maketrans(dict.fromkeys(string.punctuation + string.digits, " "))
+_PERCENT = re.compile(r"\b(\d{1,4}(?:\.\d{1,3})?) ?(?:\\?%|percent)")
 _RESULT_LENGTH = 30
 
 
-@dataclass(frozen=True, slots=True)
-class Node:
+class Node(NamedTuple):
     """One step. Its incoming edges are its operation, applied to each of `uses`."""
 
     operation: str
     """What the step does: its text, without its number or its structured fields."""
-    statement: str
-    """The operation, followed by the result if that was declared apart."""
-    result: str
-    """What it finds: as declared, or else its resulting values, or else its text."""
+    declared: str
+    """The `result:` field of a structured step."""
     uses: tuple[int, ...]
     """The earlier steps that it depends on. Empty for a step that rests on the question alone."""
     values: frozenset[str]
@@ -47,14 +46,31 @@ class Node:
         """The new values that are its result, and not just operands."""
         return self.computed & self.new or self.new
 
+    @property
+    def result(self) -> str:
+        return self.declared or ", ".join(sorted(self.computed or self.new)) or self.operation
+
+    @property
+    def statement(self) -> str:
+        return f"{self.operation}: {self.declared}" if self.declared else self.operation
+
 
 Graph = tuple[Node, ...]
 """One node for each step, in order, so that every edge points forward."""
 
 
 def words(text: str) -> frozenset[str]:
-    """Words cut to five letters, which joins most of their inflections."""
-    return frozenset(_WORD.findall(text.lower()))
+    return frozenset(text.lower().translate(_BETWEEN_WORDS).split())
+
+
+def given_values(question: str) -> frozenset[str]:
+    """Its values, and the forms of its percentages: 20% also gives 0.2, 0.8, 1.2, 80, 100 and 120."""
+    forms = [
+        f"100 {form:f} {form / 100:f}"
+        for percent in map(float, _PERCENT.findall(question))
+        for form in (percent, 100 - percent, 100 + percent)
+    ]
+    return values(" ; ".join([question, *forms]))
 
 
 def overlap(a: frozenset[str], b: frozenset[str]) -> float:
@@ -73,27 +89,26 @@ def reasoning_graph(steps: Sequence[str], given: frozenset[str]) -> Graph:
     for index, step in enumerate(steps):
         label = _LABEL.match(step)
         operation, fields = _fields(step[label.end() :] if label else step)
-        references = _REFERENCE.findall(operation) if "tep" in operation else []
-        body = _REFERENCE.sub("", operation) if references else operation
-        named = map(int, _STEP_NUMBER.findall(" ".join([*references, fields.get("use", "")])))
+        body, named, declared = operation, fields.get("use", ""), fields.get("res", "")
+        if "tep" in body:
+            body, named = _REFERENCE.sub("", body), " ".join([named, *_REFERENCE.findall(body)])
 
         miscalculates, root = check(body)
-        operands, computed = _values(body, fields.get("res"), root)
+        operands, computed = _values(body, declared, root)
         held = operands | computed
-        new = frozenset(held - given - sources.keys())
+        new = (held - given).difference(sources)
         # Splitting may have dropped the labels, and then a step's number is its place.
-        uses = {place for number in named if 0 <= (place := numbered.get(number, number - 1)) < index}
+        places = [numbered.get(n, n - 1) for n in map(int, _STEP_NUMBER.findall(named))] if named else []
+        uses = {place for place in places if 0 <= place < index}
         if not uses and "use" not in fields:
-            uses = {sources[value] for value in operands if value in sources}
-            uses = uses if held or not index else {index - 1}
+            uses = {sources[v] for v in operands if v in sources} if held or not index else {index - 1}
 
-        result = fields.get("res") or ", ".join(sorted(computed or new)) or operation
-        statement = f"{operation}: {fields['res']}" if "res" in fields else operation
-        edges = tuple(sorted(uses))
+        worded = words(f"{body} {declared}")
         nodes.append(
-            Node(operation, statement, result, edges, held, new, computed, words(statement), miscalculates)
+            Node(operation, declared, tuple(sorted(uses)), held, new, computed, worded, miscalculates)
         )
-        sources.update(dict.fromkeys(new | computed, index))
+        for value in new | computed:
+            sources[value] = index
         if label:
             numbered[int(label[1] or label[2])] = index
     return tuple(nodes)
@@ -108,7 +123,7 @@ def _fields(step: str) -> tuple[str, dict[str, str]]:
     return operation.strip(), {name[:3].lower(): text.strip() for name, text in pairs}
 
 
-def _values(body: str, declared: str | None, root: float | None) -> tuple[frozenset[str], frozenset[str]]:
+def _values(body: str, declared: str, root: float | None) -> tuple[frozenset[str], frozenset[str]]:
     """The values that a step starts from or mentions, and those that it computes."""
     before, equals, after = body.rpartition("=")
     if root is not None:

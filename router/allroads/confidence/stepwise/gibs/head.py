@@ -1,6 +1,7 @@
 """A trained GIBS network, and its safetensors file."""
 
 import functools
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -34,8 +35,9 @@ class Description(BaseModel):
     """The fingerprints of the training questions, so that an evaluation can leave them out."""
 
 
-def embed(texts: list[str], encoder: str) -> torch.Tensor:
-    return torch.from_numpy(encoders.embed(texts, encoder))
+def embed(texts: Iterable[str], encoder: str) -> dict[str, torch.Tensor]:
+    distinct = list(dict.fromkeys(texts))
+    return dict(zip(distinct, torch.from_numpy(encoders.embed(distinct, encoder)), strict=True))
 
 
 @dataclass(frozen=True, slots=True)
@@ -46,7 +48,8 @@ class Head:
     def confidences(self, consensus: Consensus, sample: int) -> list[float]:
         if (steps := len(consensus.graphs[sample])) > MAX_STEPS:
             raise InputError(f"gibs scores chains of up to {MAX_STEPS} steps, and one has {steps:,}")
-        graph = network.inputs(consensus, sample, functools.partial(embed, encoder=self.description.encoder))
+        embedded = embed(network.texts(consensus.graphs[sample]), self.description.encoder)
+        graph = network.inputs(consensus, sample, embedded)
         scores: list[float] = (
             network.logits(self.parameters, graph, self.description.without).sigmoid().tolist()
         )
@@ -81,7 +84,7 @@ def read_head(path: Path) -> Head:
     found = {name: tuple(tensor.shape) for name, tensor in parameters.items()}
     if found != expected or not all(tensor.isfinite().all() for tensor in parameters.values()):
         raise InputError(f"{path}: the tensors do not fit the GIBS network. Run `allroads train` again.")
-    if (width := embed(["step"], description.encoder).shape[1]) != description.dimensions:
+    if (width := encoders.embed(["step"], description.encoder).shape[1]) != description.dimensions:
         raise InputError(
             f"{path}: the weights do not fit the encoder. They take {description.dimensions} dimensions, "
             f"and {description.encoder} gives {width}. Run `allroads train` again."

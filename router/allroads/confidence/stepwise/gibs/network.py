@@ -1,11 +1,12 @@
 """The GIBS network: an edge encoder and a two-layer GCN, fused into one selection logit for each step."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 import torch
 
 from allroads.confidence.stepwise.consensus import Consensus
+from allroads.confidence.stepwise.graphs import Graph
 
 HIDDEN = 48
 _AGREEMENT_SIGNS = 8
@@ -33,11 +34,14 @@ class Inputs:
         )
 
 
-def inputs(consensus: Consensus, sample: int, embed: Callable[[list[str]], torch.Tensor]) -> Inputs:
+def texts(graph: Graph) -> list[str]:
+    """What the encoder reads: each step's operation, then its result."""
+    return [text[:_TEXT_LENGTH] for node in graph for text in (node.operation, node.result)]
+
+
+def inputs(consensus: Consensus, sample: int, embedded: Mapping[str, torch.Tensor]) -> Inputs:
     graph = consensus.graphs[sample]
-    texts = [text[:_TEXT_LENGTH] for node in graph for text in (node.operation, node.result)]
-    rows = {text: row for row, text in enumerate(dict.fromkeys(texts))}
-    vectors = embed(list(rows))[[rows[text] for text in texts]]
+    vectors = torch.stack([embedded[text] for text in texts(graph)])
 
     links = torch.eye(len(graph))
     for step, node in enumerate(graph):

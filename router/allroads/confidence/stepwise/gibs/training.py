@@ -1,6 +1,5 @@
 """Fits the GIBS network to the masks of maximum common subgraphs."""
 
-import functools
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
@@ -14,6 +13,7 @@ EPOCHS = 15
 RELEVANCE = 8.0
 """The paper's λ."""
 _BATCH = 32
+_TEXTS_AT_ONCE = 128
 _DROPOUT = 0.3
 _LEARNING_RATE = 3e-3
 
@@ -25,12 +25,17 @@ def train(
     examples: Sequence[Example], *, encoder: str, without: tuple[Part, ...], seed: int, track: Track
 ) -> tuple[Head, list[float]]:
     """The head, and the mean loss of each epoch."""
+    # By length, so that a batch is not padded out to one long step.
+    texts = {text for example in examples for text in network.texts(example.consensus.graphs[example.sample])}
+    ordered = sorted(texts, key=lambda text: (len(text), text))
+    embedded: dict[str, torch.Tensor] = {}
+    for start in track(range(0, len(ordered), _TEXTS_AT_ONCE), "Encoding steps"):
+        embedded |= embed(ordered[start : start + _TEXTS_AT_ONCE], encoder)
+
     graphs, masks = [], []
-    for example in track(examples, "Encoding graphs"):
+    for example in track(examples, "Matching graphs"):
         chains = example.consensus.graphs
-        graphs.append(
-            network.inputs(example.consensus, example.sample, functools.partial(embed, encoder=encoder))
-        )
+        graphs.append(network.inputs(example.consensus, example.sample, embedded))
         masks.append(
             torch.tensor(consensus_mask(chains[example.sample], [chains[i] for i in example.references]))
         )
