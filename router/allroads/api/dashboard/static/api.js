@@ -1,0 +1,36 @@
+const KEY = "allroads.admin-key";
+
+export const adminKey = {
+  get: () => sessionStorage.getItem(KEY),
+  set: (key) => sessionStorage.setItem(KEY, key),
+  forget: () => sessionStorage.removeItem(KEY),
+};
+
+export class Refusal extends Error {
+  constructor(message, code) {
+    super(message);
+    this.code = code;
+  }
+}
+
+async function request(path, options) {
+  const key = adminKey.get();
+  const headers = { "content-type": "application/json" };
+  // A header cannot carry other characters, so such a key is sent as none and refused.
+  if (key && /^[\x20-\xff]+$/.test(key)) headers.authorization = `Bearer ${key}`;
+  let response;
+  try {
+    response = await fetch(`dashboard/data/${path}`, { ...options, headers });
+  } catch (error) {
+    throw new Refusal(error.name === "AbortError" ? "Stopped." : "The proxy cannot be reached.");
+  }
+  const body = await response.json().catch(() => null);
+  if (response.ok && body) return body;
+  throw new Refusal(body?.error?.message ?? `The proxy answered with status ${response.status}.`, body?.error?.code);
+}
+
+export const query = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => value));
+
+export const get = (path, values = {}) => request(`${path}?${query(values)}`);
+
+export const post = (path, body, signal) => request(path, { method: "POST", body: JSON.stringify(body), signal });

@@ -1,0 +1,120 @@
+// One decision, whether it comes from the log or the playground.
+
+import { h, share } from "./dom.js";
+import { ACTIONS, answerColour, clipped, count, counted, dollars, duration, moment, score, sum } from "./format.js";
+import { graphView } from "./graph.js";
+import { link } from "./place.js";
+
+const QUESTION_CHARS = 600;
+const MOST_ANSWERS = 6;
+
+export const badge = (action) => h(`span.badge.${action}`, ACTIONS[action]);
+
+export function decisionView(decision) {
+  const { question, reasoning, reply } = decision;
+  return [
+    heading(decision),
+    question && h("h2.question", clipped(question, QUESTION_CHARS)),
+    h("div.verdict", why(decision), votes(decision)),
+    facts(decision),
+    reasoning?.graph.answers.length > 0 && graphView(reasoning),
+    question == null && textIsOff(decision),
+    h(
+      "div.texts",
+      question?.length > QUESTION_CHARS && folded("The whole question", () => h("pre", question)),
+      reply != null && folded(`The reply of ${decision.served_by}`, () => h("pre", reply), !reasoning?.graph.answers.length),
+      reasoning?.chains.map((chain, index) => sample(chain, index, reasoning.graph.answers)),
+    ),
+  ];
+}
+
+function heading({ action, degraded, shadow, route, client, time, id }) {
+  return h(
+    "header",
+    badge(action),
+    degraded && h("span.badge.alarm", "Degraded"),
+    shadow && h("span.badge.bypass", "Shadow"),
+    h("span.hint", [route, client, moment(time)].filter(Boolean).join(" · ")),
+    h("code.id", { title: "The request's id" }, id),
+  );
+}
+
+function why({ action, why, reason, id }) {
+  const later = reason === "shadow" && h("a", { href: link({ view: "", decision: id }) }, "See what the policy did");
+  return h(`div.why.${action}`, h("h3", "Why"), h("p", why, " ", later));
+}
+
+function votes({ votes, samples, reasoning, reason, confidence }) {
+  if (!votes.length || reason.startsWith("open-ended")) return null;
+  const answers = reasoning?.graph.answers ?? [];
+  const rows = answers.length
+    ? answers.map(({ answer, samples, confidence }) => [answer, samples.length, confidence])
+    : votes.map((size, place) => [place ? `Answer ${place + 1}` : "Leading answer", size, place ? null : confidence]);
+  const unanswered = samples - sum(rows.map(([, size]) => size));
+  const others = rows.length > MOST_ANSWERS ? rows.splice(MOST_ANSWERS - 1) : [];
+  const row = ([name, size, confidence], place) =>
+    h(
+      "tr",
+      { style: { "--colour": answerColour(place) } },
+      h("th", { scope: "row", title: clipped(name, QUESTION_CHARS) }, clipped(name, QUESTION_CHARS)),
+      h("td", h("span.track", h("span", { style: { width: share(size / samples) } })), `${size} of ${samples}`),
+      h("td", score(confidence)),
+    );
+  return h(
+    "table.votes",
+    h("thead", h("tr", ["Answer", "Votes", "Confidence"].map((name) => h("th", { scope: "col" }, name)))),
+    h(
+      "tbody",
+      rows.map(row),
+      others.length > 0 && row([`${others.length} others`, sum(others.map(([, size]) => size))], -1),
+      unanswered > 0 && row(["No answer", unanswered], -1),
+    ),
+  );
+}
+
+function facts(decision) {
+  const { served_by, cost_usd, large_cost_usd, prompt_tokens, completion_tokens, latency_ms } = decision;
+  const { audit, feedback, reasoning } = decision;
+  const audited = { true: "agrees with the large model", false: "differs from the large model" };
+  const graded = { true: " (served right)", false: " (served wrong)" };
+  const entries = [
+    ["Served by", served_by],
+    reasoning?.served_answer && ["Its answer", clipped(reasoning.served_answer, 40)],
+    ["Cost", dollars(cost_usd)],
+    ["Always-large", dollars(large_cost_usd)],
+    ["Tokens", `${count(prompt_tokens)} in, ${count(completion_tokens)} out`],
+    ["Latency", duration(latency_ms)],
+    audit && ["Audit", audited[audit.agrees] ?? "no answer to compare"],
+    feedback && ["True answer", clipped(feedback.answer, 80) + (graded[feedback.correct] ?? "")],
+  ];
+  return h("dl.facts", entries.filter(Boolean).map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+}
+
+function textIsOff({ stores_text }) {
+  const why = stores_text
+    ? ["This decision has no text: it was made before ", h("code", "log.text"), " was on, or was too large to keep."]
+    : ["Prompts and replies are not stored, so there is no graph. ", h("code", "log: {text: true}"), " in the config keeps them."];
+  const playground = h("a", { href: link({ view: "playground" }) }, "playground");
+  return h("p.notice", why, " The ", playground, " draws a graph either way.");
+}
+
+/** Its content is built when it is first opened, since a sample can have hundreds of steps. */
+function folded(summary, content, isOpen = false) {
+  const details = h("details", { open: isOpen ? "" : null }, h("summary", summary));
+  details.addEventListener("toggle", () => details.append(h("div", content())), { once: true });
+  return details;
+}
+
+function sample({ source, text, complete, steps, confidences, suspect }, index, answers) {
+  const place = answers.findIndex(({ samples }) => samples.includes(index));
+  const unanswered = complete ? "no short answer" : "failed, cut short or looping";
+  const summary = [
+    h("span.key", { style: { "--colour": answerColour(place) } }, `Sample ${index + 1}`),
+    place < 0 ? h("span", unanswered) : h("span", "answered ", h("b", clipped(answers[place].answer, 40))),
+    h("span.hint", `${source} · ${counted(steps.length, "step")}`),
+    suspect != null && h("span.badge.alarm", `Step ${suspect + 1} is suspect`),
+  ];
+  const step = (text, at) =>
+    h(at === suspect ? "li.suspect" : "li", h("span", text), h("b", { title: "Step confidence" }, score(confidences[at])));
+  return folded(summary, () => [place >= 0 && h("ol.steps", steps.map(step)), text && h("pre", text)]);
+}

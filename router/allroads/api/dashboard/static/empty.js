@@ -1,0 +1,31 @@
+import { h } from "./dom.js";
+import { here, link } from "./place.js";
+
+const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
+
+export function emptyState({ routes, models, has_client_keys }) {
+  const { route, hours } = here();
+  const body = {
+    model: route || (routes[0]?.name ?? models[0]),
+    messages: [{ role: "user", content: "A box holds 12 eggs. How many eggs are in 3 boxes?" }],
+  };
+  const command = [
+    `curl ${new URL("v1/chat/completions", location.href)}`,
+    has_client_keys && '-H "Authorization: Bearer $API_KEY"',
+    "-H 'Content-Type: application/json'",
+    `-d ${quoted(JSON.stringify(body))}`,
+  ];
+  const isFiltered = route || hours !== "all";
+  return [
+    h("img", { src: "dashboard/static/logo.svg", alt: "", width: 44, height: 44 }),
+    h("h2", isFiltered ? `No requests ${route && `to ${route} `}in this period` : "No requests yet"),
+    h("p", "Send one, and this page will show what was decided, why, and what it saved."),
+    h(
+      "div.tools",
+      h("a.button.primary", { href: link({ view: "playground" }) }, "Try the playground"),
+      isFiltered && h("a.button", { href: link({ route: "", hours: "all" }) }, "Show all that is kept"),
+    ),
+    h("p.hint", "Or from a terminal:"),
+    h("pre", command.filter(Boolean).join(" \\\n  ")),
+  ];
+}

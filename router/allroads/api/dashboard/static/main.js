@@ -1,0 +1,122 @@
+import { adminKey, get, Refusal } from "./api.js";
+import { showHistogram, showTimeline } from "./charts.js";
+import { byId, h, refill, setOptions } from "./dom.js";
+import { emptyState } from "./empty.js";
+import { figures } from "./figures.js";
+import { go, here, link, scope } from "./place.js";
+import { offerRoutes } from "./playground.js";
+import { refreshRecent, showOpened } from "./recent.js";
+
+const REFRESH_MS = 5000;
+const THEME = "allroads.theme";
+const PROBLEMS = {
+  state: ["The store is unavailable.", "Requests are still served, on local state."],
+  config: ["The config was not reloaded."],
+  paused_models: ["Paused after repeated failures:"],
+  page: ["These figures are not up to date."],
+};
+
+let latestTurn = 0;
+let timer;
+
+async function refresh() {
+  const turn = ++latestTurn;
+  clearTimeout(timer);
+  try {
+    const overview = await get("overview", scope());
+    if (turn !== latestTurn) return;
+    show(overview);
+    if (overview.summary && !here().view) await refreshRecent();
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    if (turn !== latestTurn) return;
+    if (error.code?.startsWith("admin_key")) return lock(error);
+    showProblems({ page: error.message });
+  }
+  if (turn === latestTurn && !document.hidden) timer = setTimeout(refresh, REFRESH_MS);
+}
+
+function show(overview) {
+  const { summary, routes } = overview;
+  const { view, route, hours, decision } = here();
+  reveal(view === "playground" ? "playground" : "overview");
+  showProblems(overview.problems);
+  const names = new Set([...routes.map(({ name }) => name), ...(summary?.routes ?? []), route]);
+  names.delete("");
+  setOptions(byId("route"), [["", "All routes"], ...[...names].map((name) => [name, name])], route);
+  byId("hours").value = hours;
+  offerRoutes(routes.length ? routes.map(({ name }) => name) : overview.models);
+
+  const hasTraffic = Boolean(summary?.requests);
+  byId("traffic").hidden = !hasTraffic;
+  byId("log").hidden = !hasTraffic && !decision;
+  byId("empty").hidden = hasTraffic || !summary;
+  const chosen = routes.filter(({ name }) => (route ? name === route : summary?.routes.includes(name)));
+  if (hasTraffic) {
+    refill(byId("figures"), [summary, chosen], () => figures(summary, chosen));
+    showTimeline(byId("timeline"), summary);
+    showHistogram(byId("histogram"), summary, chosen);
+  } else {
+    refill(byId("empty"), [overview, here()], () => emptyState(overview));
+  }
+  if (decision && !view) showOpened(decision);
+}
+
+function reveal(part) {
+  for (const id of ["gate", "overview", "playground"]) byId(id).hidden = id !== part;
+  byId("views").hidden = part === "gate";
+  byId("scope").hidden = part !== "overview";
+  byId("lock").hidden = part === "gate" || !adminKey.get();
+  for (const [name, view] of [["overview", ""], ["playground", "playground"]]) {
+    byId(`to-${name}`).href = link({ view });
+    byId(`to-${name}`).ariaCurrent = name === part ? "page" : null;
+  }
+}
+
+function lock(refusal) {
+  const canUnlock = refusal.code === "admin_key_needed";
+  const wasWrong = canUnlock && adminKey.get();
+  adminKey.forget();
+  reveal("gate");
+  showProblems({});
+  byId("gate-problem").textContent = `${wasWrong ? "That is not the admin key. " : ""}${refusal.message}`;
+  byId("unlock").hidden = !canUnlock;
+  byId("key").focus();
+}
+
+function showProblems(problems) {
+  refill(byId("problems"), problems, () =>
+    Object.entries(problems).map(([kind, problem]) => {
+      const [title, after = ""] = PROBLEMS[kind];
+      const detail = kind === "paused_models" ? problem : problem[0].toUpperCase() + problem.slice(1);
+      return h("p.notice.problem", h("strong", title), ` ${detail.replace(/\.?$/, ".")} ${after}`);
+    }),
+  );
+}
+
+function switchTheme() {
+  const root = document.documentElement.dataset;
+  const isDark = root.theme ? root.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  root.theme = isDark ? "light" : "dark";
+  localStorage.setItem(THEME, root.theme);
+}
+
+byId("unlock").addEventListener("submit", (event) => {
+  event.preventDefault();
+  adminKey.set(byId("key").value.trim());
+  byId("key").value = "";
+  refresh();
+});
+byId("lock").addEventListener("click", () => {
+  adminKey.forget();
+  location.reload();
+});
+byId("theme").addEventListener("click", switchTheme);
+for (const name of ["route", "hours", "action"]) {
+  byId(name).addEventListener("change", ({ target }) => go({ [name]: target.value, decision: "" }));
+}
+addEventListener("popstate", refresh);
+document.addEventListener("visibilitychange", () => document.hidden || refresh());
+
+document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
+refresh();
