@@ -1,6 +1,7 @@
 """Samples in, answers with confidence out."""
 
 from collections.abc import Sequence
+from functools import partial
 
 from allroads.confidence.answers import AnswerReader
 from allroads.confidence.consensus import rank_replies
@@ -8,7 +9,7 @@ from allroads.confidence.fused.features import Describer
 from allroads.confidence.fused.weights import shipped_weights
 from allroads.confidence.graph import Graph
 from allroads.confidence.matchers import Judge, LexicalMatcher, Match, build_matcher, encoders
-from allroads.confidence.replies import is_looping, split_thinking
+from allroads.confidence.replies import is_looping, json_fields, split_thinking
 from allroads.confidence.samples import Assessment, Candidate, Chain, Sample
 from allroads.confidence.scorers import SCORERS, shares
 from allroads.confidence.settings import ScorerName, ScoringSettings
@@ -37,6 +38,7 @@ class Assessor:
         self._matcher = build_matcher(settings.matcher, self.lexical, question, judge)
         self._describer = Describer(question, self.lexical)
         self._chains: dict[Sample, Chain] = {}
+        self._last_graph: tuple[object, Graph] | None = None
 
     def assess(
         self, samples: Sequence[Sample], *, scorer: ScorerName | None = None, patient: bool = True
@@ -55,8 +57,7 @@ class Assessor:
         self.reader.patient = True
         chains = tuple(map(self._chain, samples))
         answers = self._answers(samples, chains)
-        graph = self._graph(chains, answers)
-        return graph.with_answers(self._score(chains, answers, self._settings.scorer, graph))
+        return self._graph(chains, answers).with_answers(self._score(chains, answers, self._settings.scorer))
 
     def consensus(self, samples: Sequence[Sample]) -> Assessment:
         """For an open-ended request: every complete reply is a candidate, and its text is its answer."""
@@ -75,17 +76,14 @@ class Assessor:
         return chain
 
     def _read(self, sample: Sample) -> Chain:
-        steps = split_steps(sample.text, sample.reasoning) if sample.steps is None else sample.steps
         visible = split_thinking(sample.text)[1] or "\n".join(sample.steps or ())
         given = (sample.answer or "").strip()
-        if not sample.usable or not (sample.canonical or given or (visible and not is_looping(visible))):
-            return Chain(steps, None, complete=False)
-        answer = sample.canonical or (
-            self.reader.tidy(given) or given if given else self.reader.find(visible)
-        )
-        if answer and sample.steps is None and not sample.reasoning and _is_bare(sample, answer, steps):
-            steps = ()
-        return Chain(steps, answer, complete=True)
+        answer, complete = None, sample.usable
+        if complete and (sample.canonical or given):
+            answer = sample.canonical or self.reader.tidy(given) or given
+        elif complete := complete and bool(visible) and not is_looping(visible):
+            answer = self.reader.find(visible)
+        return Chain(partial(_steps, sample, answer), answer, complete)
 
     def _answers(self, samples: Sequence[Sample], chains: Sequence[Chain]) -> list[Candidate]:
         """The distinct answers in order of first appearance, not yet scored."""
@@ -100,24 +98,23 @@ class Assessor:
         return [Candidate(min((chains[i].answer or "" for i in g), key=len), 0.0, tuple(g)) for g in groups]
 
     def _graph(self, chains: Sequence[Chain], answers: Sequence[Candidate]) -> Graph:
-        steps = [() if chain.answer is None else chain.steps for chain in chains]
-        matches = _without_rival_conclusions(self._matcher.matches(steps), chains, answers)
-        return Graph.build(self._question, steps, matches, answers)
+        # Reports score the same samples in several ways, one after the other.
+        if self._last_graph is None or self._last_graph[0] != (chains, answers):
+            steps = [() if chain.answer is None else chain.steps for chain in chains]
+            matches = _without_rival_conclusions(self._matcher.matches(steps), chains, answers)
+            self._last_graph = (chains, answers), Graph.build(self._question, steps, matches, answers)
+        return self._last_graph[1]
 
     def _score(
-        self,
-        chains: Sequence[Chain],
-        answers: Sequence[Candidate],
-        scorer: ScorerName,
-        graph: Graph | None = None,
+        self, chains: Sequence[Chain], answers: Sequence[Candidate], scorer: ScorerName
     ) -> tuple[Candidate, ...]:
         if scorer == "fused":
-            scored = self._fuse(graph or self._graph(chains, answers))
+            scored = self._fuse(self._graph(chains, answers))
         else:
             votes = [len(answer.samples) for answer in answers]
             # Every path ends at a lone answer, so the graph has nothing to add: the paper's early exit.
             by_vote = scorer == "vote" or len(answers) < 2
-            found = shares(votes) if by_vote else SCORERS[scorer](graph or self._graph(chains, answers))
+            found = shares(votes) if by_vote else SCORERS[scorer](self._graph(chains, answers))
             scored = [
                 Candidate(answer.answer, _settled(share * sum(votes) / len(chains)), answer.samples)
                 for answer, share in zip(answers, found, strict=True)
@@ -140,11 +137,20 @@ def _settled(confidence: float) -> float:
     return float(f"{confidence:.12g}")
 
 
-def _is_bare(sample: Sample, answer: str, steps: tuple[str, ...]) -> bool:
-    """Whether a reply is its answer and nothing more. A JSON object that is the answer is, too."""
+def _steps(sample: Sample, answer: str | None) -> tuple[str, ...]:
+    if sample.steps is not None:
+        return sample.steps
+    thinking, visible = split_thinking(sample.text)
+    # A reply that is its answer and nothing more, a label or a JSON object, has only its thinking to show.
     if sample.canonical:
-        return sample.text.lstrip().startswith(("{", "[", "```"))
-    return len(steps) == 1 and len(steps[0]) <= len(answer) + _BARE_SLACK
+        is_bare = visible.startswith(("{", "[", "```")) and "reasoning" not in json_fields(visible)
+    else:
+        is_bare = answer is not None and len(visible) <= len(answer) + _BARE_SLACK
+    return (
+        split_steps("", sample.reasoning or thinking)
+        if is_bare
+        else split_steps(sample.text, sample.reasoning)
+    )
 
 
 def _without_rival_conclusions(

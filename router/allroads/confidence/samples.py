@@ -1,6 +1,8 @@
 """What goes into scoring, and what comes out."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
+from typing import Final
 
 
 @dataclass(frozen=True, slots=True)
@@ -22,14 +24,25 @@ class Sample:
     """The configured name of the model that wrote it."""
 
 
-@dataclass(frozen=True, slots=True)
 class Chain:
-    """A sample, read."""
+    """A sample, read. Its steps can be given as a function, since unanimous samples never need them."""
 
-    steps: tuple[str, ...]
-    answer: str | None
-    complete: bool
-    """False when the reply is unusable, empty or looping. Complete with no answer means prose."""
+    __slots__ = ("_steps", "answer", "complete")
+
+    def __init__(
+        self, steps: tuple[str, ...] | Callable[[], tuple[str, ...]], answer: str | None, complete: bool
+    ) -> None:
+        self._steps = steps
+        self.answer: Final = answer
+        self.complete: Final = complete
+        """False when the reply is unusable, empty or looping. Complete with no answer means prose."""
+
+    @property
+    def steps(self) -> tuple[str, ...]:
+        steps = self._steps
+        if callable(steps):
+            steps = self._steps = steps()
+        return steps
 
 
 @dataclass(frozen=True, slots=True)

@@ -1,25 +1,19 @@
 """The paper's scorers. Each gives the share of every answer of a graph, in the order of `graph.answers`."""
 
 import math
-import random
-from collections import Counter
 from collections.abc import Callable, Collection, Sequence
-from itertools import pairwise
-from typing import TypeAlias
+from itertools import chain, pairwise
 
 from allroads.confidence.graph import Graph
 from allroads.confidence.merging import Place
 
 ALPHA = 0.1
-MAX_LENGTH = 12
 MAX_EXACT_PATHS = 100_000
 """A graph with more paths than this is one that the paper would sample rather than enumerate."""
 WALKS = 1000
-GAMMA = 0.9
+GAMMA = 0.99
+"""The paper leaves it open. Agreement lengthens a walk, so a lower one would count against agreement."""
 _ALPHA_MARGIN = 0.9
-
-_Vertex: TypeAlias = "list[_Vertex] | int"
-"""The successors of a step, or the index of an answer."""
 
 
 def shares(amounts: Sequence[float]) -> list[float]:
@@ -77,37 +71,33 @@ def _count_paths(graph: Graph) -> list[float]:
 
 
 def pathconv_by_length(graph: Graph, lengths: Sequence[int], seed: int = 0) -> list[list[float]]:
-    """Algorithm 2 at each maximum path length L. One set of walks serves every answer and every L."""
+    """Algorithm 2 at each maximum path length L. One set of walks serves every answer and every L.
+
+    A walk never takes two inter-edges in a row. Left to circle among equivalent steps, it would run out of
+    length just where the chains agree, and a lone dissenter would win.
+    """
     if len(graph.answers) < 2:
         return [vote(graph) for _ in lengths]
-    # The moves from a step: along its intra-edge, or across to each other step of its node.
-    moves: dict[Place, list[_Vertex]] = {place: [] for places in graph.nodes for place in places}
+    import numpy as np
+
+    # Vertices are the answers, then the steps node by node, so a step's inter-edges are a range of numbers.
+    answers = len(graph.answers)
+    vertex = {place: number for number, place in enumerate(chain.from_iterable(graph.nodes), answers)}
     ends = {sample: index for index, answer in enumerate(graph.answers) for sample in answer.samples}
-    for places in graph.nodes:
-        for sample, step in places:
-            moves[sample, step] += [moves[other] for other in places if other[0] != sample]
-            moves[sample, step].append(moves.get((sample, step + 1), ends[sample]))
-    start: _Vertex = [moves[sample, 0] for sample in sorted(ends)]
-    draw = random.Random(seed).random
-    arrivals: Counter[tuple[int, int]] = Counter()
+    onward = np.array([*range(answers), *(vertex.get((s, step + 1), ends[s]) for s, step in vertex)])
+    counts = np.array([1] * answers + [len(places) for places in graph.nodes])
+    sizes, firsts = np.repeat(counts, counts), np.repeat(np.cumsum(counts) - counts, counts)
+    rng = np.random.default_rng(seed)
+    at = rng.choice([vertex[sample, 0] for sample in sorted(ends)], WALKS)
+    edges = np.ones(WALKS, dtype=int)
+    while (walking := at >= answers).any():
+        # A step that draws itself takes its own intra-edge. Any other draw crosses an inter-edge first.
+        drawn = firsts[at] + (rng.random(WALKS) * sizes[at]).astype(int)
+        edges += walking * (1 + (drawn != at))
+        at = onward[drawn]
     # The algorithm notices an arrival on the turn after the move, so L allows L - 1 edges.
-    turns = range(1, max(lengths))
-    for _ in range(WALKS):
-        at = start
-        for edges in turns:
-            if isinstance(at, list) and isinstance(at := at[int(draw() * len(at))], int):
-                arrivals[at, edges] += 1
-                break
-    # The lists hold each other, and would otherwise wait for the garbage collector.
-    for successors in moves.values():
-        successors.clear()
-    results = []
-    for length in lengths:
-        reached = [0.0] * len(graph.answers)
-        for (answer, edges), count in arrivals.items():
-            reached[answer] += count * GAMMA**edges * (edges < length)
-        results.append(shares(reached) if any(reached) else vote(graph))
-    return results
+    reached = (np.bincount(at, GAMMA**edges * (edges < length), answers) for length in lengths)
+    return [shares(weights.tolist()) if weights.any() else vote(graph) for weights in reached]
 
 
 def pathconv(graph: Graph, max_length: int | None = None, seed: int = 0) -> list[float]:
@@ -116,8 +106,8 @@ def pathconv(graph: Graph, max_length: int | None = None, seed: int = 0) -> list
         counts = _count_paths(graph)
         if sum(counts) <= MAX_EXACT_PATHS:
             return shares(counts)
-        # The paper's L is twice its chains' length. Kept at 12, it would let no walk finish a long chain.
-        max_length = max(MAX_LENGTH, 2 * max(map(len, graph.routes)))
+        # Just enough for every walk to finish: the paper's 12 for its chains of five steps.
+        max_length = 2 * max(map(len, graph.routes)) + 2
     return pathconv_by_length(graph, [max_length], seed)[0]
 
 

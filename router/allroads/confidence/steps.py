@@ -4,7 +4,6 @@ A numbered or bulleted item is one step. Elsewhere a sentence is, with any formu
 """
 
 import re
-from collections.abc import Iterator
 
 from allroads.confidence.replies import json_fields, split_thinking
 
@@ -20,6 +19,8 @@ _ITEM = re.compile(
     r"|第[一二三四五六七八九十\d]{1,3}步[:：，]?)|\(?\d{1,3}(?:[.)](?:\*\*)?(?: |$)|、))",
     re.IGNORECASE,
 )
+_PLAIN_START = re.compile(r"(?!Ste|Sch|Pas|Eta|Tho|Rea|Sol|Exp)[A-Z][a-z ]")
+"""A line that can be neither an item nor a label, as most are."""
 _INLINE_ITEM = re.compile(r"([.!?:;] +)((?:\*\*)?(?:Step (\d{1,2})[:.]|(\d{1,2})[.)]) ?(?=[^\W\d]|\*\*))")
 _BULLET = re.compile(r"[-*•+–] +")
 _FORMULA_STARTS = ("\\[", "$$", "\\begin{", "=", "```")
@@ -27,8 +28,9 @@ _BLOCK_START = re.compile(r"\\\[|\$\$|\\begin\{\w{1,20}\*?\}|```")
 _BLOCK_ENDS = {"\\[": "\\]", "$$": "$$", "```": "```"}
 _MAX_BLOCK_CHARS = 2000
 _SENTENCE_END = re.compile(
-    r"[.!?](?<!\b[ei]\.[ge]\.)(?<!\b[DM]r\.)(?<!\b(?:Ms|St|vs|Eq|cf)\.)(?<!\b(?:Mrs|Fig)\.)(?<![A-Z]\.[A-Z]\.)"
-    r"(?<!\bapprox\.)(?<!\bProf\.)(?<![\d)]!)(?:[\"”')$]|\*\*)? +|[。！？।] *"
+    r"[.!?。！？।](?:(?<![.!?]) *|(?=[ \"”')$*])"
+    r"(?<!\b[ei]\.[ge]\.)(?<!\b[DM]r\.)(?<!\b(?:Ms|St|vs|Eq|cf)\.)(?<!\b(?:Mrs|Fig)\.)(?<![A-Z]\.[A-Z]\.)"
+    r"(?<!\bapprox\.)(?<!\bProf\.)(?<![\d)]!)(?:[\"”')$]|\*\*)? +)"
 )
 _LABEL = re.compile(r"(?:thought|reasoning|solution|explanation): *", re.IGNORECASE)
 # What says nothing on the way to the answer. The answer has a node of its own.
@@ -49,7 +51,9 @@ def split_steps(reply: str, reasoning: str = "") -> tuple[str, ...]:
     if "reasoning" in fields and ("answer" in fields or visible.startswith(("{", "```"))):
         visible = fields["reasoning"]
     elif "answer" in fields:
-        visible = visible[: max(visible.rfind("{", 0, visible.rfind("answer")), 0)].removesuffix("```json\n")
+        visible = (
+            visible[: max(visible.rfind("{", 0, visible.rfind("answer")), 0)].rstrip().removesuffix("```json")
+        )
     steps = _split(visible)
     if len(steps) < 2 and (reasoning or thinking):
         steps = _split(reasoning or thinking) + steps
@@ -69,7 +73,11 @@ def _split(text: str) -> list[str]:
         step.replace("**", "").strip()
         for step in _Splitter().split(text.split("\n" if "\n" in text else "\r"))
     )
-    return [step for step in steps if len(step) > 120 or not _EMPTY.fullmatch(step)]
+    return [step for step in steps if not _is_empty(step)]
+
+
+def _is_empty(text: str) -> bool:
+    return len(text) <= 120 and _EMPTY.fullmatch(text.replace("**", "")) is not None
 
 
 def _unfold_items(text: str) -> str:
@@ -120,6 +128,9 @@ class _Splitter:
         return self._steps
 
     def _read(self, line: str, indent: int, after_blank: bool) -> None:
+        if self._item is None and _PLAIN_START.match(line):
+            self._add_sentences(line)
+            return
         item = _ITEM.match(line)
         if item and not self._is_nested(item, indent):
             self._drop_lead_in()
@@ -138,7 +149,7 @@ class _Splitter:
         return bool(self._item["named"] or self._item["heading"]) or indent > self._item_indent + 1
 
     def _continues_item(self, line: str, indent: int, after_blank: bool) -> bool:
-        if self._item is None or line[0] == "#" or _EMPTY.fullmatch(line[:200].replace("**", "")):
+        if self._item is None or line[0] == "#" or _is_empty(line):
             return False
         if indent > self._item_indent or line.startswith(_FORMULA_STARTS) or _BULLET.match(line):
             return True
@@ -158,11 +169,15 @@ class _Splitter:
         if width := _bullet_width(line):
             self._drop_lead_in()
             self._steps.append(line[width:])
-            return
+        else:
+            self._add_sentences(line)
+
+    def _add_sentences(self, line: str) -> None:
         first, *rest = _sentences(line)
         last = self._steps[-1] if self._steps else ""
-        introduced = last.endswith((":", ":**", "：", ",", "=")) and not _EMPTY.fullmatch(first[:200])
-        if last and (introduced or (line.startswith(_FORMULA_STARTS) and not last.endswith(("\\]", "$$")))):
+        introduced = last.endswith((":", ":**", "：", ",", "="))
+        follows = line.startswith(_FORMULA_STARTS) and not last.endswith(("\\]", "$$"))
+        if last and (introduced or follows) and not _is_empty(first):
             self._steps[-1] += " " + first
         else:
             self._steps.append(first)
@@ -180,18 +195,19 @@ def _bullet_width(line: str) -> int:
     return bullet.end() if bullet else 0
 
 
-def _sentences(line: str) -> Iterator[str]:
-    start = 0
+def _sentences(line: str) -> list[str]:
+    sentences, start = [], 0
     for stop in _SENTENCE_END.finditer(line):
         end = stop.end()
         if end == len(line) or line[end].islower():
             continue
         # Inside a formula, unless it has stayed open for so long that it was never one.
-        if "\\" in line and end - start < 400 and _in_formula(line[start:end]):
+        if end - start < 400 and "\\" in (sentence := line[start:end]) and _in_formula(sentence):
             continue
-        yield line[start:end]
+        sentences.append(line[start:end])
         start = end
-    yield line[start:]
+    sentences.append(line[start:])
+    return sentences
 
 
 def _in_formula(text: str) -> bool:

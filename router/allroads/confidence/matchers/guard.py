@@ -24,9 +24,14 @@ _VERDICT_WORDS = """true, false, uncertain unknown, yes, correct, incorrect wron
 impossible, relevant, irrelevant, positive, negative, odd, > greater larger bigger higher, < less smaller
 fewer lower, increase increases increased, decrease decreases decreased, maximum, minimum"""
 _VERDICTS = {word: group.split()[0] for group in _VERDICT_WORDS.split(",") for word in group.split()}
-_GUARDED = _NEGATIONS | _VERDICTS.keys()
-_OPTION = re.compile(r" \(([A-J])\)| ([B-H]|(?<=[a-z] )A)(?![\w'’])")
+# Not "one", which is mostly a pronoun.
+_NUMBER_WORDS = "two three four five six seven eight nine ten eleven twelve"
+_NUMBERS = {"zero": "0"} | {word: str(number) for number, word in enumerate(_NUMBER_WORDS.split(), 2)}
+_GUARDED = _NEGATIONS | _VERDICTS.keys() | _NUMBERS.keys()
+# Each begins with what it looks for, and then checks behind, which is several times faster.
+_OPTION = re.compile(r"[A-J](?![\w'’])(?:(?<= \(.)(?=\))|(?<= [B-H])|(?<=[a-z] A))")
 _NEGATIVE = re.compile(r"[-−](?<![\w)\]}%][-−])(?<![\d)] [-−])\$?\.?\d")
+_DIGIT = re.compile("[0-9]")
 
 
 class Claim(NamedTuple):
@@ -55,12 +60,16 @@ def words(text: str) -> list[str]:
 
 def claim(text: str, tokens: list[str]) -> Claim:
     """What must be equal in two steps that match. `tokens` is `words(text)`."""
-    verdicts = [bracketed or bare for bracketed, bare in _OPTION.findall(text)]
-    negations = 0
+    verdicts = _OPTION.findall(text)
+    negations, spelled = text.count("!="), []
     for word in _GUARDED.intersection(tokens):
         if word in _NEGATIONS:
             negations += tokens.count(word)
+        elif word in _NUMBERS:
+            spelled.append(_NUMBERS[word])
         else:
             verdicts.append(_VERDICTS[word])
+    if text.isascii() and not _DIGIT.search(text):
+        return Claim(frozenset(spelled), False, negations, frozenset(verdicts))
     minus = ("-" in text or "−" in text) and _NEGATIVE.search(text) is not None
-    return Claim(values(text), minus, negations, frozenset(verdicts))
+    return Claim(values(text).union(spelled), minus, negations, frozenset(verdicts))

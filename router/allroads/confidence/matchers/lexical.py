@@ -1,22 +1,30 @@
 """The default matcher: overlap of words and word pairs, behind the guard."""
 
-from collections import Counter
-from collections.abc import Hashable, Sequence
-from itertools import chain, pairwise
+from collections import defaultdict
+from collections.abc import Hashable, Iterator, Sequence
+from functools import reduce
+from itertools import chain, cycle, filterfalse, pairwise
+from operator import or_
 
 from allroads.confidence.matchers.base import MAX_MATCHES, Match, distinct
 from allroads.confidence.matchers.guard import Claim, claim, words
 
 THRESHOLD = 0.4
-_MAX_POSTINGS = 48
-"""A term finds only the first steps that used it, which keeps the work linear in the number of steps."""
+_WINDOW = 256
+"""A step is compared with this many before it that make its claim, which keeps the work linear."""
+_BITS = [1 << bit for bit in range(2048)]
 _FILLER_WORDS = """a an the is are was were be so therefore thus hence then now next first finally we can that
 this of to it since text"""
 _FILLER = frozenset(_FILLER_WORDS.split())
 
 
 def content_words(tokens: list[str]) -> list[str]:
-    return [word for word in tokens if word not in _FILLER] or tokens
+    return list(filterfalse(_FILLER.__contains__, tokens)) or tokens
+
+
+def _terms(tokens: list[str]) -> Iterator[Hashable]:
+    content = content_words(tokens)
+    return chain(content, pairwise(content))
 
 
 class Wording:
@@ -33,8 +41,7 @@ class Wording:
     @property
     def terms(self) -> set[Hashable]:
         if self._terms is None:
-            content = content_words(self.words)
-            self._terms = {*content, *pairwise(content)}
+            self._terms = set(_terms(self.words))
         return self._terms
 
     def overlap(self, other: "Wording") -> float:
@@ -45,31 +52,34 @@ class Wording:
 
 
 class _Bucket:
-    """The steps that make one claim, indexed by term once there is something to compare."""
+    """The steps that make one claim. Each has its terms as the bits of an integer, which compare quickly."""
 
-    __slots__ = ("_first", "_postings")
+    __slots__ = ("_bits", "_first", "_steps")
 
     def __init__(self, first: Wording) -> None:
-        self._first: Wording | None = first
-        self._postings: dict[Hashable, list[Wording]] = {}
+        self._first = first
+        self._steps: list[tuple[int, int, Wording]] = []
 
     def add(self, step: Wording) -> list[Match]:
-        if self._first:
-            self._postings, self._first = {term: [self._first] for term in self._first.terms}, None
-        postings, terms = self._postings, step.terms
-        known = [postings[term] for term in terms if term in postings]
-        needed = THRESHOLD * len(terms)
+        # Most buckets never get a second step, so nothing is prepared until one does.
+        if not self._steps:
+            self._bits: dict[Hashable, int] = defaultdict(cycle(_BITS).__next__)
+            self._steps.append(self._encode(self._first))
+        ours, size, _ = entry = self._encode(step)
         found = []
-        if len(known) >= needed:
-            for other, shared in Counter(chain.from_iterable(known)).items():
-                if shared >= needed and (overlap := step.overlap(other)) >= THRESHOLD:
-                    found.append((overlap, other.text, step.text))
-        for term in terms:
-            if term not in postings:
-                postings[term] = [step]
-            elif len(postings[term]) < _MAX_POSTINGS:
-                postings[term].append(step)
-        return sorted(found, reverse=True)[:MAX_MATCHES]
+        for theirs, other_size, other in self._steps[-_WINDOW:]:
+            shared = (ours & theirs).bit_count()
+            if not shared or (overlap := shared / (size + other_size - shared)) < THRESHOLD:
+                continue
+            # Once the terms outnumber the bits, some share one, and the count is only a shortlist.
+            if len(self._bits) <= len(_BITS) or (overlap := step.overlap(other)) >= THRESHOLD:
+                found.append((overlap, other.text, step.text))
+        self._steps.append(entry)
+        return found if len(found) <= MAX_MATCHES else sorted(found, reverse=True)[:MAX_MATCHES]
+
+    def _encode(self, step: Wording) -> tuple[int, int, Wording]:
+        mask = reduce(or_, map(self._bits.__getitem__, _terms(step.words)), 0)
+        return mask, mask.bit_count(), step
 
 
 class LexicalMatcher:

@@ -1,0 +1,148 @@
+import subprocess
+import sys
+
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from allroads.confidence.answers import WouldBlock
+from allroads.confidence.assessor import Assessor
+from allroads.confidence.samples import Sample
+from allroads.confidence.settings import ScoringSettings
+
+SCORERS = ["pathweight", "pathconv", "cenconf", "vote", "fused"]
+
+
+def assessor(**settings):
+    return Assessor("How many are there?", ScoringSettings(**settings))
+
+
+def chains(*given_chains):
+    return [Sample(steps=tuple(steps), answer=answer) for steps, answer in given_chains]
+
+
+def ranking(samples, **settings):
+    return [(answer.answer, answer.confidence) for answer in assessor(**settings).assess(samples).candidates]
+
+
+@pytest.mark.parametrize("matcher", ["exact", "lexical"])
+def test_the_worked_example(matcher):
+    found = ranking(chains(("ab", "1"), ("ac", "1"), ("dc", "2")), matcher=matcher)
+    assert found == [("1", pytest.approx(8 / 14)), ("2", pytest.approx(6 / 14))]
+
+
+@pytest.mark.parametrize(
+    ("common", "rare"),
+    [
+        (Sample("B"), Sample("C")),
+        (Sample("The answer is 18."), Sample("The answer is 19.")),
+        (Sample('{"answer": "yes"}'), Sample('{"answer": "no"}')),
+        (Sample(answer="New York City Hall"), Sample(answer="New York City Zoo")),
+        (Sample(canonical="book(from the city of Rome)"), Sample(canonical="book(from the city of Oslo)")),
+        (Sample('{"a": "red"}', canonical="red"), Sample('{"a": "Red"}', canonical="Red")),
+        (
+            Sample(steps=("The capital of the country is Paris",), answer="Paris"),
+            Sample(steps=("The capital of the country is Lyon",), answer="Lyon"),
+        ),
+    ],
+)
+def test_nine_against_one(common, rare):
+    assert [confidence for _, confidence in ranking([rare] + [common] * 9)] == [0.9, 0.1]
+
+
+def test_spellings_of_one_answer_vote_together_under_the_shortest():
+    assert ranking([Sample("Answer: $18.00"), Sample("18"), Sample(answer="eighteen"), Sample("9")])[0] == (
+        "18",
+        0.75,
+    )
+
+
+@pytest.mark.parametrize(
+    "failed",
+    [
+        Sample(),
+        Sample("The answer is 7.", usable=False),
+        Sample(canonical="call()", usable=False),
+        Sample("The answer is 7. " * 100),
+        Sample("<think>The answer is 7."),
+        Sample(reasoning="The answer is 7."),
+    ],
+)
+def test_a_sample_with_no_answer_never_wins_and_scales_the_confidence(failed):
+    assert ranking([failed] * 3 + [Sample("18")]) == [("18", 0.25)]
+    nothing = assessor().assess([failed] * 2)
+    assert (nothing.leader, nothing.confidence, nothing.open_ended) == (None, 0, False)
+
+
+def test_the_most_common_answer_is_served_unless_the_scorer_picks():
+    samples = chains(("a", "1"), ("b", "1"), ("c", "1"), ("xyz", "2"), ("xyz", "2"))
+    assert ranking(samples)[0] == ("1", pytest.approx(3 / 11))
+    assert ranking(samples, pick="scorer")[0] == ("2", pytest.approx(8 / 11))
+
+
+def test_the_scorer_breaks_a_tied_vote():
+    assert ranking(chains(("a", "1"), ("b", "1"), ("xy", "2"), ("xy", "2")))[0][0] == "2"
+
+
+def test_given_steps_are_kept_and_may_state_the_answer():
+    steps = ("1. First. Second.", "", "The answer is 18.")
+    chain = assessor().assess([Sample(steps=steps)]).chains[0]
+    assert (chain.steps, chain.answer) == (steps, "18")
+
+
+_STEPS = st.lists(
+    st.sampled_from(["Tom has 3 hats.", "So Tom has 3 hats.", "He sells 1.", "It rains."]), max_size=4
+)
+_SAMPLES = st.builds(Sample, steps=_STEPS.map(tuple), answer=st.sampled_from("123"), usable=st.booleans())
+
+
+@given(st.lists(_SAMPLES, max_size=6), st.sampled_from(SCORERS))
+def test_waves_change_nothing_and_confidences_are_shares(samples, scorer):
+    in_waves = assessor(scorer=scorer)
+    for drawn in range(len(samples)):
+        in_waves.assess(samples[:drawn])
+    found = in_waves.assess(samples).candidates
+    assert found == assessor().assess(samples, scorer=scorer).candidates == in_waves.graph(samples).answers
+    assert all(answer.confidence >= 0 for answer in found)
+    total = sum(answer.confidence for answer in found)
+    assert total <= 1 + 1e-9
+    if scorer != "fused" and samples:
+        assert total == pytest.approx(sum(sample.usable for sample in samples) / len(samples))
+
+
+@pytest.mark.parametrize("scorer", SCORERS)
+def test_an_overlong_reply_is_scored(scorer):
+    rambling = " ".join(f"Now we have {number * 7919 % 100_003}." for number in range(60_000))
+    samples = [Sample(f"{rambling}\nFinal answer: {answer}") for answer in (5, 5, 6)]
+    assert [answer for answer, _ in ranking(samples, scorer=scorer)] == ["5", "6"]
+
+
+def test_an_impatient_assessment_never_waits_for_the_symbolic_worker():
+    samples = [Sample(answer="(x+1)^2"), Sample(answer="x^2+2x+1")]
+    with pytest.raises(WouldBlock):
+        assessor().assess(samples, patient=False)
+
+
+def test_consensus_prefers_the_central_reply():
+    poems = [
+        "Leaves fall red on the quiet road",
+        "Red leaves fall on the wet road",
+        "Stock markets closed higher today",
+    ]
+    samples = [Sample(poem) for poem in reversed(poems)]
+    prose = Assessor("Write a poem about autumn.", ScoringSettings())
+    assert prose.assess(samples).open_ended
+    ranked = prose.consensus(samples).candidates
+    assert (ranked[-1].samples, ranked[-1].confidence) == ((0,), 0)
+    assert 0.3 < ranked[0].confidence < 0.5
+    assert prose.consensus([samples[0]] * 2).confidence == 1
+    assert prose.consensus([samples[0], samples[0], Sample(usable=False)]).confidence == 0.5
+
+
+def test_the_default_path_imports_nothing_heavy():
+    script = (
+        "import sys; from allroads.confidence.scoring import score\n"
+        "for scorer in ('pathweight', 'fused'): score('q', ['a. Answer: 1', 'b. Answer: 2'], scorer=scorer)\n"
+        "print(*{'numpy', 'scipy', 'networkx', 'torch', 'sympy'} & set(sys.modules))"
+    )
+    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
