@@ -1,8 +1,8 @@
 """Fits the constants of the default step scorer on half of the questions, and writes out the other half.
 
-    python benchmarks/step_constants.py RECORDINGS/steps-gsm8k.jsonl.gz RECORDINGS/steps-mr-ben.jsonl.gz HELD_OUT
+    python benchmarks/step_constants.py RECORDINGS/steps-{gsm8k,mr-ben}.jsonl.gz HELD_OUT
 
-The printed constants are `WEIGHTS` in confidence/stepwise/departure.py. Measure them on the files in HELD_OUT.
+The printed constants are `WEIGHTS` in confidence/stepwise/departure.py. Measure them on HELD_OUT.
 """
 
 import argparse

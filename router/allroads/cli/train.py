@@ -1,26 +1,14 @@
 """`allroads train`: fits the GIBS step scorer to a recording."""
 
-from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
 from pathlib import Path
-from typing import Annotated, TypeVar, get_args
+from typing import Annotated, get_args
 
 import typer
 
 from allroads.confidence.matchers.encoders import EMBEDDING_MODEL
 from allroads.errors import InputError
 from allroads.schema import suggestion
-
-Item = TypeVar("Item")
-
-
-def track(items: Iterable[Item], task: str, total: int | None = None) -> Iterator[Item]:
-    from allroads.cli.display import progress
-
-    with progress(task, len(items) if isinstance(items, Sequence) else total or 0) as advance:
-        for item in items:
-            yield item
-            advance()
 
 
 def train(
@@ -39,6 +27,7 @@ def train(
     ] = None,
 ) -> None:
     """Train the GIBS step scorer on your own recording. It needs no step labels."""
+    from allroads.cli.display import track
     from allroads.confidence.stepwise import gibs
     from allroads.evaluation.recording import read_recording
     from allroads.evaluation.steps.examples import examples
@@ -81,5 +70,5 @@ def train(
     typer.echo(
         f"The loss went from {losses[0]:.2f} to {losses[-1]:.2f}. Wrote {output}. To use it:\n"
         f"  allroads score --step-scorer gibs --step-weights {output} FILE\n"
-        f"or in a policy:\n  step_scorer: gibs\n  step_weights: {output}"
+        f"or in a policy:\n  step_scorer: gibs\n  step_weights: {output.resolve()}"
     )

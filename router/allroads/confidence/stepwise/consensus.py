@@ -62,6 +62,12 @@ class Consensus:
         counts = list(map(self.word_counts.__getitem__, node.words - self.given_words))
         return (sum(counts) / len(counts) - own) / (len(self.members) - own) if counts else 1.0
 
+    def has_own_words(self, sample: int, node: Node) -> bool:
+        """Whether a step has a word that neither the question nor any peer has."""
+        return any(
+            self.word_counts[word] == (sample in self.members) for word in node.words - self.given_words
+        )
+
     def echo(self, sample: int, node: Node) -> float:
         """The share of its peers that take a step with the very same words and values."""
         own = sample in self.members

@@ -28,7 +28,7 @@ class Signs(NamedTuple):
 
     miscalculates: float
     departs: float
-    """No peer has the step's result, though some have what it was worked out from."""
+    """No peer has its result, though some have its inputs; or it breaks off from their very words."""
     drop: float
     """How far its result's support is below that of every earlier result."""
     rivals: float
@@ -38,7 +38,7 @@ class Signs(NamedTuple):
     size: float
     """The log of its length: more claims, more risk."""
     after_departure: float
-    """An earlier step found a result that no peer has."""
+    """An earlier step has departed."""
     after_slip: float
     """An earlier step miscalculated."""
     rejoins: float
@@ -82,7 +82,7 @@ def signs(consensus: Consensus, sample: int) -> list[Signs]:
     last_shared = max((i for i, node in enumerate(graph) if node.new and supports[i] >= 0.5), default=-1)
 
     seen = []
-    lowest, slipped = 1.0, False
+    lowest, departed, slipped, in_step = 1.0, False, False, False
     for index, (node, support) in enumerate(zip(graph, supports, strict=True)):
         rivals = {
             peer
@@ -90,22 +90,26 @@ def signs(consensus: Consensus, sample: int) -> list[Signs]:
             for peer, results in consensus.calculations.get(operand, ())
             if results.isdisjoint(held)
         }
+        echo = consensus.echo(sample, node)
+        breaks_off = in_step and not (echo or node.values) and consensus.has_own_words(sample, node)
+        departs = breaks_off or (support == 0 and all(supports[source] for source in node.uses))
         seen.append(
             Signs(
                 *of_chain,
                 miscalculates=node.miscalculates,
-                departs=support == 0 and all(supports[source] for source in node.uses),
+                departs=departs,
                 drop=max(lowest - support, 0.0),
                 rivals=len(rivals) / peers,
                 strange_words=0.0 if node.new else 1 - consensus.word_support(sample, node),
                 size=math.log1p(len(node.operation) / 10),
-                after_departure=lowest == 0,
+                after_departure=departed,
                 after_slip=slipped,
                 rejoins=index < last_shared,
                 closes=index == len(graph) - 1 and not node.computed,
             )
         )
-        lowest, slipped = min(lowest, support), slipped or node.miscalculates
+        lowest, in_step = min(lowest, support), echo >= 0.5
+        departed, slipped = departed or departs, slipped or node.miscalculates
     return seen
 
 
@@ -127,7 +131,9 @@ def score(consensus: Consensus, sample: int, weights: Signs = WEIGHTS) -> tuple[
     else:
         # Other wording or another route is no error, so it takes a wrong sum or a value that leads nowhere.
         strays = (
-            i for i, step in enumerate(seen) if step.miscalculates or (step.departs and not step.rejoins)
+            index
+            for index, (node, step) in enumerate(zip(graph, seen, strict=True))
+            if step.miscalculates or (step.departs and node.found and not step.rejoins)
         )
         suspect = next(strays, -1)
     if suspect < 0:

@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass
 from allroads.evaluation.statistics import Estimate
 from allroads.evaluation.steps.metrics import Figures
 from allroads.evaluation.tables import Table
+from allroads.evaluation.wording import cell
 from allroads.schema import Json
 
 
@@ -63,6 +64,4 @@ class StepReport:
 
 
 def _cell(figure: Estimate | float | None) -> str:
-    if isinstance(figure, Estimate):
-        return f"{100 * figure.value:.1f} [{100 * figure.low:.0f}, {100 * figure.high:.0f}]"
-    return "n/a" if figure is None else f"{100 * figure:.1f}"
+    return f"{100 * figure:.1f}" if isinstance(figure, float) else cell(figure)
