@@ -3,7 +3,8 @@
 import contextlib
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import TypeVar
 
 from rich import box
 from rich import progress as bars
@@ -12,6 +13,8 @@ from rich.table import Table as RichTable
 
 from allroads.cli.terminal import plain
 from allroads.evaluation.tables import Table
+
+Item = TypeVar("Item")
 
 _PIPED_WIDTH = 120
 _LOG_SECONDS = 30
@@ -57,3 +60,10 @@ def progress(task: str, total: int) -> Iterator[Callable[[], None]]:
 
     with bar if console.is_terminal else contextlib.nullcontext():
         yield advance
+
+
+def track(items: Iterable[Item], task: str, total: int | None = None) -> Iterator[Item]:
+    with progress(task, len(items) if isinstance(items, Sequence) else total or 0) as advance:
+        for item in items:
+            yield item
+            advance()

@@ -1,5 +1,6 @@
 """`allroads eval`: what the proxy would do on a recording."""
 
+import gc
 import json
 import random
 from pathlib import Path
@@ -55,7 +56,7 @@ def evaluate(
     ] = None,
 ) -> None:
     """Replay a recording through the proxy's engine, and report accuracy, cost and calibration."""
-    from allroads.cli.display import say, show
+    from allroads.cli.display import say, show, track
     from allroads.evaluation import page
     from allroads.evaluation.steps import evaluate_steps, is_steps_file
 
@@ -64,6 +65,8 @@ def evaluate(
             raise InputError(
                 f"cannot write {target}: name a file other than the recording, in a folder that exists"
             )
+    if str(recording) == "-" or recording.is_fifo():
+        raise InputError("`eval` reads the recording twice, so it needs a file and not a pipe")
     if is_steps_file(recording):
         _refuse(
             "a file of labelled steps",
@@ -79,6 +82,7 @@ def evaluate(
             consensus=consensus or ["leading"],
             weights=step_weights or [],
             limit=limit,
+            track=track,
         )
         data, shown = steps.to_json(), page.Page(recording.name, steps.tables)
     else:
@@ -151,6 +155,8 @@ def _study(
         check_replayable(rows, name, settings, judge)
     for each in (*extra, *policies.values()):
         prepare(each)
+    # Scoring makes much garbage, and each collection would walk the whole recording again.
+    gc.freeze()
     with progress("Evaluating", len(rows) * (1 + len(policies))) as advance:
         with live_judge(judge) as judging:
             methods = Methods([settings.matcher for settings in extra], first.answer_pattern, judging)

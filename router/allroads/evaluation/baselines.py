@@ -46,16 +46,25 @@ def eccentricity(similarity: Any, index: int) -> float:
     return max(0.0, 1 - float(np.linalg.norm(embedding[index] - embedding.mean(axis=0))))
 
 
-def luq_by_words(chains: Sequence[Sequence[str]], index: int, lexical: LexicalMatcher) -> float:
-    """The mean share of each step's words and word pairs that another reply also has."""
-    terms = [[lexical.read(step).terms for step in chain] for chain in chains]
-    others: list[set[Hashable]] = [set().union(*steps) for i, steps in enumerate(terms) if i != index]
-    support = [len(step & other) / len(step) for step in terms[index] if step for other in others]
-    return sum(support) / len(support) if support else 0.0
+class Luq:
+    """How far each step of a reply is borne out by each other reply, on average."""
+
+    def __init__(self, chains: Sequence[Sequence[str]], lexical: LexicalMatcher) -> None:
+        self._chains = chains
+        self._terms = [[lexical.read(step).terms for step in chain] for chain in chains]
+        self._wholes: list[set[Hashable]] = [set().union(*steps) for steps in self._terms]
+
+    def by_words(self, index: int) -> float:
+        """A step's support is the share of its words and word pairs that the other reply has."""
+        others = self._wholes[:index] + self._wholes[index + 1 :]
+        return _mean(
+            [len(step & other) / len(step) for step in self._terms[index] if step for other in others]
+        )
+
+    def by_entailment(self, index: int) -> float:
+        others = [" ".join(chain) for i, chain in enumerate(self._chains) if i != index]
+        return _mean(encoders.entailment([(other, step) for step in self._chains[index] for other in others]))
 
 
-def luq_by_entailment(chains: Sequence[Sequence[str]], index: int) -> float:
-    """The mean probability that another reply entails each step."""
-    others = [" ".join(chain) for i, chain in enumerate(chains) if i != index]
-    support = encoders.entailment([(other, step) for step in chains[index] for other in others])
+def _mean(support: Sequence[float]) -> float:
     return sum(support) / len(support) if support else 0.0

@@ -1,7 +1,6 @@
 """Whether an answer is right: by the gold answer, or else by the large model's."""
 
 from allroads.confidence.answers import AnswerReader
-from allroads.confidence.replies import split_thinking
 from allroads.evaluation.recording import Reply, Row
 
 
@@ -10,6 +9,7 @@ class Grader:
 
     def __init__(self, row: Row, pattern: str | None = None) -> None:
         self._reader = AnswerReader(row.question, pattern)
+        self._answers: dict[str, str | None] = {}
         self._verdicts: dict[str, bool] = {}
         self._literal = row.gold is None and row.large[0].canonical is not None
         self.reference = self.answer(row.large[0]) if row.gold is None else self._read_gold(row.gold)
@@ -22,7 +22,11 @@ class Grader:
 
     def answer(self, reply: Reply) -> str | None:
         """The short answer that a reply states."""
-        return reply.canonical or self._reader.find(split_thinking(reply.text)[1]) if reply.usable else None
+        if not reply.usable:
+            return None
+        if reply.text not in self._answers:
+            self._answers[reply.text] = self._reader.find(reply.text)
+        return reply.canonical or self._answers[reply.text]
 
     def right(self, answer: str | None) -> bool:
         if answer is None or self.reference is None:

@@ -34,6 +34,8 @@ _DECIMAL_COMMA = re.compile(r"-?(\d+|\d{1,3}(\.\d{3})+),\d+")
 _EITHER_SEPARATOR = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _FENCED = re.compile(r"\s*```\w*(.*)```\s*", re.DOTALL)
 _JSON_START = re.compile(r"(?:\s*+(?:#|//)[^\r\n]*+)*\s*+[{\[]")
+# An open quotation swallows the rest of a file in silence, and so this mark too.
+_END = "\uffff"
 
 Placed = tuple[str, Mapping[str, object]]
 
@@ -91,8 +93,14 @@ def _json_records(path: Path, text: str) -> Iterator[Placed]:
 
 def _table(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
     """The header and the rows under it, each after its line number; nothing if there is no header."""
-    reader = csv.reader(io.StringIO(text, newline=None), delimiter=delimiter, skipinitialspace=True)
-    rows = [(reader.line_num, cells) for cells in reader if any(cell.strip() for cell in cells)]
+    reader = csv.reader(
+        io.StringIO(f"{text}\n{_END}", newline=None), delimiter=delimiter, skipinitialspace=True
+    )
+    rows, line = [], 1
+    for cells in reader:
+        if any(cell.strip() for cell in cells) and cells != [_END]:
+            rows.append((line, cells))
+        line = reader.line_num + 1
     headers = [i for i, (_, cells) in enumerate(rows[:20]) if set(map(_plain, cells)) & {*_NAMES["question"]}]
     # A title above the header can be the word "Questions" too, but it fills fewer cells.
     return rows[max(headers, key=lambda i: sum(map(bool, rows[i][1]))) :] if headers else []
@@ -111,12 +119,14 @@ def _with_decimal_point(gold: str, where: str) -> str:
 
 
 def _csv_records(path: Path, text: str) -> Iterator[Placed]:
-    csv.field_size_limit(max(csv.field_size_limit(), len(text)))
+    csv.field_size_limit(max(csv.field_size_limit(), len(text) + 2))
     tables = {delimiter: table for delimiter in ",;\t|" if (table := _table(text, delimiter))}
     if not tables:
         raise InputError(f"{path} has no column named 'question'. Name the columns: question, gold")
     delimiter = max(tables, key=lambda d: (len(tables[d][0][1]), -len(_overflows(tables[d]))))
     (_, header), *rows = tables[delimiter]
+    if (last := tables[delimiter][-1])[1][-1].endswith(_END):
+        raise InputError(f"{path}, line {last[0]}: a quotation mark is never closed")
     if lines := _overflows(tables[delimiter]):
         raise InputError(f"{path}, line {lines[0]}: more cells than columns. Quote text with '{delimiter}'.")
     for line, cells in rows:

@@ -47,7 +47,12 @@ class Recorder:
         }
 
     def _resumed(self, line: str, where: str) -> Row:
-        row = parse_row(line, where)
+        try:
+            row = parse_row(line, where)
+        except InputError as error:
+            raise InputError(
+                f"the output exists, and is not a recording that can be resumed: {error}"
+            ) from None
         if row.setup != self._setup:
             before = row.setup.model_dump() if row.setup else {}
             changed = ", ".join(key for key, value in self._setup if before.get(key) != value)

@@ -96,13 +96,17 @@ class Scoresheet:
             yield from ((name, score * has_answer) for name, score in self._consistency(sample))
 
     def _consistency(self, sample: int) -> Iterator[tuple[str, float]]:
-        chains = [chain.steps or (chain.answer or "",) for chain in self._assessment.chains]
         for suffix, similarity in self._similarities.items():
             yield f"deg{suffix}", baselines.degree(similarity, sample)
             yield f"ecc{suffix}", baselines.eccentricity(similarity, sample)
-        yield "luq", baselines.luq_by_words(chains, sample, self._assessor.lexical)
+        yield "luq", self._luq.by_words(sample)
         if "nli" in self._methods.matchers:
-            yield "luq_nli", baselines.luq_by_entailment(chains, sample)
+            yield "luq_nli", self._luq.by_entailment(sample)
+
+    @cached_property
+    def _luq(self) -> baselines.Luq:
+        chains = [chain.steps or (chain.answer or "",) for chain in self._assessment.chains]
+        return baselines.Luq(chains, self._assessor.lexical)
 
     @cached_property
     def _similarities(self) -> dict[str, Any]:
@@ -132,9 +136,13 @@ class Scoresheet:
         for name in CENTRALITIES:
             yield "centrality", name, scored_by(partial(centrality, name=name))
         yield "matcher", "lexical", default
+        read = [
+            Sample(steps=c.steps, answer=c.answer, canonical=s.canonical, usable=c.answer is not None)
+            for s, c in zip(self._samples, self._assessment.chains, strict=True)
+        ]
         for matcher in dict.fromkeys(("exact", *self._methods.matchers)):
             if matcher != "lexical":
-                yield "matcher", matcher, assessed_by(self._assessor_with(matcher), self._samples)
+                yield "matcher", matcher, assessed_by(self._assessor_with(matcher), read)
 
 
 def _confidence(

@@ -72,7 +72,8 @@ def mean(values: ArrayLike) -> Any:
 
 
 def ratio(parts: ArrayLike, wholes: ArrayLike) -> Any:
-    return np.sum(parts, axis=-1) / np.sum(wholes, axis=-1)
+    with np.errstate(invalid="ignore"):
+        return np.sum(parts, axis=-1) / np.sum(wholes, axis=-1)
 
 
 def estimate(metric: Callable[..., Any], *columns: ArrayLike, resamples: int = RESAMPLES) -> Estimate | None:

@@ -111,14 +111,14 @@ def caveats(report: Report) -> list[str]:
     return notes
 
 
-def _figure(figure: Estimate | None, sign: str = "") -> str:
+def cell(figure: Estimate | None) -> str:
     if figure is None:
         return "n/a"
-    return f"{100 * figure.value:{sign}z.1f} [{100 * figure.low:z.1f}, {100 * figure.high:z.1f}]"
+    return f"{100 * figure.value:z.1f} [{100 * figure.low:z.1f}, {100 * figure.high:z.1f}]"
 
 
 def _quality(quality: Quality) -> list[str]:
-    return [_figure(quality.auroc), _figure(quality.brier), _figure(quality.ece)]
+    return [cell(quality.auroc), cell(quality.brier), cell(quality.ece)]
 
 
 def _brief(point: Point) -> str:
@@ -127,12 +127,12 @@ def _brief(point: Point) -> str:
 
 def _cost_table(report: Report) -> Table:
     def baseline(name: str, key: str) -> list[str]:
-        return [name, _figure(report.baselines[key].accuracy), _figure(report.baselines[key].cost)]
+        return [name, cell(report.baselines[key].accuracy), cell(report.baselines[key].cost)]
 
     rows = []
     for policy in report.policies:
         toss = policy.accuracy.value - policy.gain_over_coin_toss.value
-        rows.append([policy.name, _figure(policy.accuracy), _figure(policy.cost)])
+        rows.append([policy.name, cell(policy.accuracy), cell(policy.cost)])
         rows.append(["Coin toss at that cost", f"{100 * toss:.1f}", f"{100 * min(policy.cost.value, 1):.1f}"])
     rows += [
         baseline(f"Always small ({report.best_small_model})", "always_small"),
@@ -159,7 +159,7 @@ def _policy_table(report: Report) -> Table:
             f"{100 * policy.escalated:.1f}",
             f"{100 * policy.reflected:.1f}",
             "never" if policy.break_even_price_ratio is None else f"{policy.break_even_price_ratio:.1f}",
-            _figure(policy.confidence.ece),
+            cell(policy.confidence.ece),
         ]
         for policy in report.policies
     ]

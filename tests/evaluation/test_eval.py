@@ -1,0 +1,199 @@
+import json
+import random
+from xml.etree import ElementTree
+
+import pytest
+from bs4 import BeautifulSoup
+
+from allroads.errors import InputError
+from allroads.evaluation.replay import replay
+from allroads.policy.settings import PolicySettings
+from tests.evaluation.support import parsed, reply, row, run, write
+from tests.support import Say, chain, config_for
+
+TWO_AGREE = {"samples": {"min": 2, "max": 2}, "scorer": "vote", "escalate": {"below": 0.9}}
+REFLECTING = {
+    "samples": {"min": 3, "max": 3},
+    "scorer": "vote",
+    "reflect": {"below": 0.9, "feedback": "plain"},
+}
+# Agreed and right; agreed and wrong; split, and fixed by the large model; split, and broken by it.
+ROWS = [row([18, 18, 18]), row([20, 20, 20]), row([20, 7, 20]), row([18, 7, 18], large=20)]
+
+
+@pytest.fixture
+def evaluate(tmp_path):
+    def evaluated(rows, *arguments, policy=TWO_AGREE, name="policy.yaml"):
+        (tmp_path / name).write_text(json.dumps(policy))
+        shown = run("eval", write(tmp_path / "r.jsonl", rows), "--policy", tmp_path / name, *arguments)
+        return json.loads(shown) if "--json" in arguments else shown
+
+    return evaluated
+
+
+def place(point):
+    return point["accuracy"]["value"], point["cost"]["value"]
+
+
+def test_every_call_is_counted_beside_the_baselines(evaluate):
+    report = evaluate(ROWS, "--json", "--price-ratio", 10)
+    [policy] = report["policies"]
+    assert place(policy) == (50, 20 + 50)
+    assert (policy["samples_per_request"], policy["escalated"], policy["break_even_price_ratio"]) == (
+        2,
+        50,
+        4,
+    )
+    assert {name: place(point) for name, point in report["baselines"].items()} == {
+        "always_small": (50, 10),
+        "always_large": (75, 100),
+        "oracle": (100, 60),
+    }
+    assert report["scores"]["served"]["vote"]["auroc"]["value"] == 50
+    assert report["scores"]["separate"].keys() >= {
+        "pathweight",
+        "pathconv",
+        "cenconf",
+        "vote",
+        "deg",
+        "ecc",
+        "luq",
+    }
+    assert report["ablations"].keys() == {"samples", "alpha", "path_length", "centrality", "matcher"}
+    assert report["notice"] is None
+
+
+def test_the_second_call_goes_to_the_least_confident(evaluate):
+    rows = [row([20, 7, 9], reflections={"plain": reply(18)})]
+    rows += [row([18] * 3, reflections={"plain": reply(20), "step": reply(0, text="")})] * 9
+    found = evaluate(rows, "--json", "--price-ratio", 10)["interventions"]
+    assert place(found["escalate"]["base"]) == (90, 30)
+    assert [place(p) for p in found["escalate"]["lowest_percent"].values()] == [
+        (95, 35),
+        (100, 40),
+        (100, 45),
+        (100, 130),
+    ]
+    assert [place(p) for p in found["reflect_plain"]["lowest_percent"].values()] == [
+        (95, 30.5),
+        (100, 31),
+        (95, 31.5),
+        (10, 40),
+    ]
+    assert (found["reflect_plain"]["fixed"], found["reflect_plain"]["broken"]) == (1, 9)
+    # A reflection with no answer is paid for and changes nothing.
+    assert place(found["reflect_step"]["lowest_percent"]["100"]) == (90, 39)
+
+
+def test_it_says_when_the_proxy_would_lose_money(evaluate):
+    assert "would lose money: it costs 50.0% more" in evaluate(ROWS, "--price-ratio", 2)
+    assert "lose money" not in evaluate(ROWS, "--price-ratio", 20)
+
+
+def test_without_gold_every_report_says_so(evaluate, tmp_path):
+    prose = reply(0, "large", text="It depends on many things. Some are hard to know. Others are not.")
+    rows = [row([7, 7], large=7, gold=None), row([7, 7], gold=None), row([7, 7], large=prose, gold=None)]
+    page, plot = tmp_path / "r.html", tmp_path / "r.svg"
+    shown, report = evaluate(rows, "--html", page, "--plot", plot), evaluate(rows, "--json")
+    assert all(
+        "No gold answer" in text for text in (shown, page.read_text(), plot.read_text(), report["notice"])
+    )
+    assert (place(report["policies"][0]), report["ungraded"]) == ((50, 10), 1)
+    with pytest.raises(InputError, match="nothing can be graded"):
+        evaluate(rows[2:])
+
+
+def test_the_page_is_self_contained_and_names_stay_text(evaluate, tmp_path):
+    model, name = "<script>alert(1)</script>[bold]\x1b[2J", "_<b>$x^$&.yaml"
+    rows = [row([reply(answer, model), reply(18, model)]) for answer in (18, 20)]
+    shown = evaluate(rows, "--html", tmp_path / "r.html", "--plot", tmp_path / "r.svg", name=name)
+    page = BeautifulSoup((tmp_path / "r.html").read_text(), "html.parser")
+    assert len(page.select("svg")) == 2
+    assert not page.select("script, b, link, img, [src], [href]")
+    assert "<script>alert(1)</script>" in page.text
+    assert name in "".join(ElementTree.parse(tmp_path / "r.svg").getroot().itertext())
+    assert "[bold]" in shown
+    assert "\x1b" not in shown
+
+
+def test_one_sample_of_one_question_is_enough_to_run(evaluate):
+    shown = evaluate([row([18])])
+    assert "more replies than were recorded on 1 " in shown
+    assert "AUROC needs both right and wrong answers" in shown
+
+
+def test_a_recorded_reflection_is_served_and_paid_for():
+    rows = parsed([row([20, 7, 20], reflections={"plain": reply(18), "step": reply(9)})])
+    [served] = replay(rows, PolicySettings.model_validate(REFLECTING))
+    assert (served.reply.text, served.leader.text, served.small_tokens) == (chain(18), chain(20), 400)
+
+
+def test_tool_calls_are_compared_letter_for_letter(evaluate):
+    def call(city):
+        return reply(0, text="", canonical=f'weather({{"city":"{city}"}})')
+
+    rows = [row([call("Rome"), call(city)], large=call("rome"), gold=None) for city in ("Rome", "Oslo")]
+    [policy] = evaluate(rows, "--json")["policies"]
+    assert (policy["accuracy"]["value"], policy["escalated"]) == (50, 50)
+
+
+def test_replay_decides_as_a_running_proxy_does(serve, upstream):
+    rng, pool = random.Random(0), ["small", "other"]
+    policy = {"samples": {"min": 2, "max": 2}, "escalate": {"lowest_percent": 30}}
+    rows = parsed(row([reply(rng.choice([18, 18, 20, 7]), m) for m in pool], number=n) for n in range(40))
+    recorded = {(each.question, r.model): r.text for each in rows for r in (*each.small, *each.large)}
+    for model in (*pool, "large"):
+        upstream.script(model, lambda body: Say(recorded[body["messages"][0]["content"], body["model"]]))
+    proxy = serve(policy, route={"sample": pool}, models={"other": {}})
+    live = [proxy.ask(each.question) for each in rows]
+    replayed = replay(rows, PolicySettings.model_validate(policy))
+    assert [(r.reply.text, r.reply.model, r.confidence) for r in replayed] == [
+        (r.choices[0].message.content, r.allroads["served_by"], r.allroads["confidence"]) for r in live
+    ]
+    assert 0 < sum(r.escalated for r in replayed) < len(rows)
+
+
+def test_the_llm_matcher_asks_the_configured_judge_and_counts_its_calls(evaluate, upstream, tmp_path):
+    upstream.script("small", "none")
+    (config := tmp_path / "config.yaml").write_text(json.dumps(config_for(upstream, tmp_path)))
+    rows = [
+        row([18, reply(20, text="1. There are 6 eggs to a box.\n2. So there are 20.\nThe answer is 20.")])
+    ]
+    policy = {"samples": {"min": 2, "max": 2}, "matcher": "llm"}
+    report = evaluate(
+        rows, "--json", "--config", config, "--matcher", "llm", "--price-ratio", 1, policy=policy
+    )
+    assert "llm" in report["ablations"]["matcher"]
+    assert report["policies"][0]["cost"]["value"] == 200 + 30 * len(upstream.received) / 2 > 200
+
+
+def test_a_file_of_steps_gets_the_step_report(tmp_path):
+    steps = {"question": "Eggs?", "gold": "18", "steps": ["3 + 6 = 9", "So 9."], "first_error": 0}
+    path = write(tmp_path / "s.jsonl", [steps | {"others": [chain(18)] * 2}])
+    assert "nibs" in run("eval", path, "--html", tmp_path / "s.html")
+    assert "nibs" in (tmp_path / "s.html").read_text()
+    with pytest.raises(InputError, match="--policy does not apply"):
+        run("eval", path, "--policy", "balanced")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "policy", "message"),
+    [
+        (["--price-ratio", "0"], TWO_AGREE, "above 0"),
+        (["--price-ratio", "nan"], TWO_AGREE, "above 0"),
+        (["--matcher", "nil"], TWO_AGREE, "Did you mean 'nli'"),
+        (["--matcher", "llm"], TWO_AGREE, "Give --config"),
+        (["--consensus", "all"], TWO_AGREE, "does not apply to a recording"),
+        (["--html", "missing/r.html"], TWO_AGREE, "folder that exists"),
+        ([], {"matcher": "llm"}, "Give --config"),
+        ([], REFLECTING, "record --reflect plain"),
+    ],
+)
+def test_what_cannot_be_evaluated_is_refused_with_its_cause(evaluate, arguments, policy, message):
+    with pytest.raises(InputError, match=message):
+        evaluate(ROWS, *arguments, policy=policy)
+
+
+def test_a_report_never_overwrites_the_recording(evaluate, tmp_path):
+    with pytest.raises(InputError, match="other than the recording"):
+        evaluate(ROWS, "--html", tmp_path / "r.jsonl")
