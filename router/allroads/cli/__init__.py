@@ -10,6 +10,7 @@ from allroads.cli.export import export
 from allroads.cli.record import record
 from allroads.cli.score import score
 from allroads.cli.train import train
+from allroads.cli.tune import tune
 from allroads.errors import AllroadsError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
@@ -21,6 +22,7 @@ app.command()(check.check)
 app.command()(ask.ask)
 app.command()(record)
 app.command("eval")(evaluate)
+app.command()(tune)
 app.command()(export)
 app.command()(train)
 

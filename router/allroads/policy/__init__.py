@@ -5,10 +5,11 @@ from collections.abc import Sequence
 from allroads.policy.moves import Policy
 from allroads.policy.settings import PolicySettings
 from allroads.policy.thresholds import ThresholdPolicy
+from allroads.policy.tuned.policy import TunedPolicy
 
 __all__ = ["build_policy"]
 
 
 def build_policy(settings: PolicySettings, pool: Sequence[str]) -> Policy:
     """The policy for a route that samples from these models."""
-    return ThresholdPolicy(settings, pool)
+    return TunedPolicy(settings.tuned, pool) if settings.tuned else ThresholdPolicy(settings, pool)

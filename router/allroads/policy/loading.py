@@ -23,7 +23,7 @@ def load_policy(name_or_path: str, relative_to: Path) -> PolicySettings:
     data = read_yaml(path)
     if data is None:
         raise InputError(f"{path} is empty. A policy needs at least one key, such as `escalate`.")
-    return validate(PolicySettings, data, str(path))
+    return validate(PolicySettings, data, str(path), context=path.parent)
 
 
 def _locate(name_or_path: str, folder: Path) -> Path:

@@ -5,6 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from allroads.confidence.settings import ScoringSettings
+from allroads.policy.tuned.settings import Tuning
 from allroads.schema import Percent, Settings, Share
 
 MAX_SAMPLES = 128
@@ -53,3 +54,27 @@ class PolicySettings(ScoringSettings):
     """The fields of a structured reply that are compared; all of them by default."""
     escalate: Threshold | None = None
     reflect: Reflection | None = None
+    tuned: Tuning | None = None
+    """Written by `allroads tune`. It takes the place of `samples`, `escalate` and `reflect`."""
+
+    @model_validator(mode="after")
+    def _tuned_or_by_hand(self) -> Self:
+        if self.tuned and (self.escalate or self.reflect or self.samples != SampleRange()):
+            raise ValueError(
+                "a tuned policy decides for itself when to sample, escalate and reflect. "
+                "Remove `samples`, `escalate` and `reflect`, or else `tuned`."
+            )
+        return self
+
+    @property
+    def escalates(self) -> bool:
+        """Whether a route needs a large model for this policy."""
+        by_rule = self.escalate or self.tuned or self.reflection.escalate_unsupported
+        return bool(by_rule) or self.open_ended == "escalate"
+
+    @property
+    def reflection(self) -> Reflection:
+        """How to reflect, should the policy decide to."""
+        if self.tuned and self.tuned.reflection:
+            return Reflection(below=0, feedback=self.tuned.reflection.feedback)
+        return self.reflect or Reflection(below=0)

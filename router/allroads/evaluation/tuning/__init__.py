@@ -1,0 +1,1 @@
+"""Fitting a policy to a recording: `allroads tune`."""

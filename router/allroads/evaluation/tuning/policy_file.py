@@ -1,0 +1,50 @@
+"""A tuned policy as YAML that a person can read."""
+
+import textwrap
+from collections.abc import Sequence
+
+import yaml
+
+from allroads.policy.settings import PolicySettings
+
+_WIDTH = 100
+_COMMENTS = {
+    "price": "The chance of a right answer that the cost of a typical large call must buy.",
+    "hold": "In service, the price moves so that this holds over the route's latest requests.",
+    "waves": "Whom to ask, in order. An outlook is what the wave is expected to do to the confidence: "
+    "each pair is a straight line, by its values at a confidence so far of 0 and of 1.",
+    "typical": "Mean sizes in the recording, in tokens.",
+    "answer": "The log odds that an answer is right, as a weight for each thing known of it.",
+    "large": "The log odds that the large model keeps a right answer and fixes a wrong one; its tokens.",
+    "reflection": "The same for a reflection.",
+}
+
+
+class _Dumper(yaml.SafeDumper):
+    def represent_list(self, data: Sequence[object]) -> yaml.SequenceNode:
+        on_one_line = not any(isinstance(item, dict) for item in data)
+        return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=on_one_line)
+
+
+_Dumper.add_representer(list, _Dumper.represent_list)
+
+
+def to_yaml(policy: PolicySettings, heading: Sequence[str]) -> str:
+    data = policy.model_dump(mode="json", exclude_defaults=True)
+    tuned = data.pop("tuned")
+    # Written even at its default, since it decides which model writes a user's essays.
+    data["open_ended"] = policy.open_ended
+    parts = [*map(_comment, heading), _dump(data), "tuned:\n"]
+    for key, value in tuned.items():
+        parts.append(textwrap.indent(_comment(_COMMENTS.get(key, "")) + _dump({key: value}), "  "))
+    return "".join(parts)
+
+
+def _dump(data: object) -> str:
+    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=1000)
+
+
+def _comment(text: str) -> str:
+    # A heading holds names from the recording, which must not be able to end the comment.
+    printable = "".join(character if character.isprintable() else " " for character in text)
+    return "".join(f"# {line}\n" for line in textwrap.wrap(printable, _WIDTH, break_on_hyphens=False))

@@ -1,0 +1,77 @@
+"""What a policy is tuned for, and the price that meets it."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from allroads.evaluation.tuning.states import Array
+from allroads.evaluation.tuning.study import Study
+from allroads.evaluation.tuning.trials import Credit, Outcomes
+from allroads.policy.tuned.settings import HIGHEST_PRICE, LOWEST_PRICE, Hold
+
+_HALVINGS = 9
+# An accuracy target is met with this many standard errors to spare, since new questions will differ.
+_SPARE_ERRORS = 0.5
+
+
+@dataclass(frozen=True, slots=True)
+class Result:
+    """Means over some trials."""
+
+    lead: float
+    """Accuracy less the large model's."""
+    lead_error: float
+    cost: float
+    """As a share of always calling the large model."""
+    escalated: float
+
+    @classmethod
+    def of(cls, outcomes: Outcomes, credit: Credit, study: Study, counted: Array) -> "Result":
+        leads, questions = (outcomes.right - credit.large)[counted], study.questions[counted]
+        always_large = study.large_tokens[questions].mean() / study.typical.large_call
+        return cls(
+            lead=float(leads.mean()),
+            lead_error=float(leads.std() / math.sqrt(np.count_nonzero(np.bincount(questions)))),
+            cost=float(outcomes.cost[counted].mean() / always_large),
+            escalated=float(outcomes.escalated[counted].mean()),
+        )
+
+    def merit(self, price: float) -> float:
+        return self.lead - price * self.cost
+
+
+@dataclass(frozen=True, slots=True)
+class Target:
+    kind: Literal["max_cost", "max_accuracy_loss", "escalate_percent"]
+    value: float
+    """As on the command line: a share of always-large, points of accuracy, or a percentage."""
+
+    @property
+    def hold(self) -> Hold | None:
+        """Accuracy cannot be seen in service, so a policy tuned for it keeps its price instead."""
+        return None if self.kind == "max_accuracy_loss" else Hold.model_validate({self.kind: self.value})
+
+    def slack(self, result: Result) -> float:
+        """How far inside the target a result lies. Negative for one that misses."""
+        if self.kind == "max_cost":
+            return self.value - result.cost
+        if self.kind == "escalate_percent":
+            return self.value / 100 - result.escalated
+        return result.lead - _SPARE_ERRORS * result.lead_error + self.value / 100
+
+    def find_price(self, result_at: Callable[[float], Result]) -> tuple[float, Result]:
+        """The price that just meets the target, or else the one that comes nearest."""
+        safe, wanted = (HIGHEST_PRICE, LOWEST_PRICE) if self.hold else (LOWEST_PRICE, HIGHEST_PRICE)
+        if self.slack(result := result_at(wanted)) >= 0:
+            return wanted, result
+        result = result_at(safe)
+        for _ in range(_HALVINGS):
+            middle = math.sqrt(safe * wanted)
+            if self.slack(found := result_at(middle)) >= 0:
+                safe, result = middle, found
+            else:
+                wanted = middle
+        return safe, result

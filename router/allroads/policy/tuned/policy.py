@@ -1,0 +1,75 @@
+"""After each wave, take the action that is worth most at the current price."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from allroads.confidence.samples import Assessment
+from allroads.errors import InputError
+from allroads.policy.moves import NO_ANSWER, Draw, History, Seen, Verdict
+from allroads.policy.tuned.budget import Budget
+from allroads.policy.tuned.forecasts import forecast
+from allroads.policy.tuned.settings import Tuning
+from allroads.policy.tuned.stopping import worth
+
+
+class TunedPolicy:
+    def __init__(self, tuning: Tuning, pool: Sequence[str]) -> None:
+        self._tuning = tuning
+        self._budget = Budget(tuning)
+        self._in_route = _match_pool(tuning, pool)
+        self._as_recorded = {member: recorded for recorded, member in self._in_route.items()}
+
+    def first(self, prompt_tokens: int, history: History) -> Draw | Verdict:
+        return self.next(Seen(Assessment((), ()), (), 0, prompt_tokens, ()), history)
+
+    def next(self, seen: Seen, history: History) -> Draw | Verdict:
+        verdict = self._decide(seen, history, may_sample=True)
+        return verdict or Draw(tuple(self._in_route[source] for source in self._tuning.waves[seen.waves].ask))
+
+    def conclude(self, seen: Seen, history: History) -> Verdict:
+        verdict = self._decide(seen, history, may_sample=False)
+        assert verdict
+        return verdict
+
+    def settle(self, seen: Seen, verdict: Verdict, large_tokens: int | None, history: History) -> None:
+        if large_tokens:
+            expected = forecast(self._renamed(seen), self._tuning)[1].large.cost
+            self._budget.correct(history, expected, large_tokens / self._tuning.typical.large_call)
+
+    def _decide(self, seen: Seen, history: History, may_sample: bool) -> Verdict | None:
+        """None to draw the next wave."""
+        assessment, ahead = forecast(self._renamed(seen), self._tuning)
+        price = self._budget.price(history)
+        actions = worth(ahead if may_sample else replace(ahead, waves=()), price)
+        best = max(actions, key=actions.__getitem__)
+        if best == "sample":
+            return None
+        small_tokens = sum(seen.prompt_tokens + tokens for tokens in seen.reply_tokens if tokens)
+        small = small_tokens / (self._tuning.price_ratio * self._tuning.typical.large_call)
+        if best == "reflect" and ahead.reflection:
+            small += ahead.reflection.cost
+            verdict = Verdict("reflect", "reflection is worth its price", assessment)
+        elif best == "accept":
+            verdict = Verdict("accept", "nothing more is worth its price", assessment)
+        elif assessment.candidates:
+            verdict = Verdict("escalate", "the large model is worth its price", assessment)
+        else:
+            verdict = NO_ANSWER if seen.sources else Verdict("escalate", "samples are not worth their price")
+        self._budget.book(history, price, small, ahead.large.cost, escalated=best == "escalate")
+        return verdict
+
+    def _renamed(self, seen: Seen) -> Seen:
+        return replace(seen, sources=tuple(self._as_recorded.get(source, source) for source in seen.sources))
+
+
+def _match_pool(tuning: Tuning, pool: Sequence[str]) -> dict[str, str]:
+    """The route's name for each recorded model. A lone model may go by any name."""
+    recorded, members = list(tuning.typical.replies), list(dict.fromkeys(pool))
+    if len(recorded) == len(members) == 1:
+        return {recorded[0]: members[0]}
+    if missing := [source for source in dict.fromkeys(tuning.asked) if source not in members]:
+        raise InputError(
+            f"the tuned policy asks {', '.join(missing)}, but the route samples {', '.join(members)}. "
+            "Name the models under `sample` as the recording does, or record this pool and tune again."
+        )
+    return {source: source for source in recorded if source in members}
