@@ -9,13 +9,16 @@ from allroads.confidence.answers.meaning import Meaning, read_meaning, text_key,
 
 LETTERS = "ABCDEFGHIJ"
 
-_LABEL = r"(?:\*\*)?(?:[Oo]ption )?[(\[（]?([A-Ja-j])(?:\*\*)?(?:[)\]）：、．]|[.:](?!\w\.)| -(?= ))(?:\*\*)?"
+_LABEL = r"(?:\*\*)?(?:[Oo]ption )?[(\[（]?([A-Ja-j])(?:\*\*)?(?:[)\]）：、．]|[.:](?!\w\.){})(?:\*\*)?"
 _LAYOUTS = (
-    re.compile(rf"\n[ \t]{{0,8}}(?:[-*•] )?{_LABEL}"),
-    re.compile(rf"[\s,;:?？：]{_LABEL}"),
+    re.compile(r"\n[ \t]{0,8}(?:[-*•] )?" + _LABEL.format("| [-–](?= )")),
+    re.compile(r"[\s,;:?？：](?<![-+*/=] )" + _LABEL.format("")),
 )
 _LATEX_LABEL = re.compile(r"(?:\\q?quad ?)?\$?\\(?:text|math)(?:bf|rm)? ?\{ ?(\([A-J]\)) ?\}(?:\\ )?")
-_NAMES = r"(?i:(?:the )?(?:(?:correct |answer )?(?:option|choice|letter|answer)|opción|opção|вариант|选项|la(?= )) ?)"
+_NAMES = (
+    r"(?i:(?:the )?(?:(?:correct |answer )?(?:option|choice|letter|answer)"
+    r"|opción|opção|вариант|选项|la(?= ))[ _]?)"
+)
 _LETTER = re.compile(
     rf"""{_NAMES}?(?:[(\["'] ?([A-Ja-j]) ?[)\]"']|([A-J])(?![a-zA-Z0-9'+#^_/=]|-\w|\.\w)|([a-j])(?=\)|$))"""
 )
@@ -23,9 +26,11 @@ _ANOTHER = re.compile(
     r"""(?:,? (?:and|or|&) |, ?| ?/ ?)(?:[Oo]ption )?\(?([A-J])\)?(?=[,.]|$| and | or | are )"""
 )
 _AFTER_LETTER = re.compile(r"$|[.:),;]| ?[-—(\"\u2e80-\ud7af]| (?:is|because|since|as|which)\b")
+_REJECTED = re.compile(r" is(?:n't| not| wrong| incorrect)")
 _MENTION = re.compile(
     r"\b(?i:option|choice) \(?([A-J])\b|(?<![\w)])\(([A-J])\)|\b(?:is|be|choose|pick|select|with|'s):? "
-    r"([A-J])(?:[.:),]|$)|^(?:(?i:so|thus|hence|therefore),? )?([A-J])(?:\.?$| is (?:the )?(?:correct|right|best))"
+    r"([A-J])(?:[.:),]|$)"
+    r"|^(?:(?i:so|thus|hence|therefore),? )?([A-J])(?:\.?$| is (?:the )?(?:correct|right|best))"
 )
 
 
@@ -92,6 +97,8 @@ class Choices:
             return choice(own)
         while another := _ANOTHER.match(text, end):
             letters, end = letters + another[1], another.end()
+        if _REJECTED.match(text, end):
+            return None
         if _AFTER_LETTER.match(text, end):
             initial = found[2] and text[end : end + 2] == ". " and not self.options and found.start(2) == 0
             return None if initial and re.match(r"[A-Z]\.|[a-z]", text[end + 2 :]) else choice(letters)

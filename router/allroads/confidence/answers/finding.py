@@ -11,7 +11,8 @@ from allroads.confidence.answers.unmarked import find_unmarked
 from allroads.confidence.replies import json_fields
 
 _NEXT_QUESTION = re.compile(
-    r"\n[#* ]{0,6}(?:(?:(?:New |Next )?(?:Question|Problem|Exercise)|Q|User|Human|Pregunta|Frage|问题) ?\d{0,3}\**[:：]"
+    r"\n[#* ]{0,6}(?:(?:(?:New |Next )?(?:Question|Problem|Exercise)|Q|User|Human|Pregunta|Frage|问题)"
+    r" ?\d{0,3}\**[:：]"
     r"|The following are multiple)"
 )
 _PROSE_FENCES = ("", "json", "jsonc", "text", "txt", "plaintext", "markdown", "md", "latex", "math", "output")

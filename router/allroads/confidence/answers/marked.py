@@ -9,7 +9,7 @@ from allroads.confidence.answers.question import Question
 from allroads.confidence.answers.sentences import sentences
 from allroads.confidence.answers.statements import CORRECTION, MAX_LINE_CHARS, corrected, read_statement
 
-_MAX_MARKS = 24
+_MAX_MARKS = 12
 
 # A pattern that starts with a literal is found much faster than one that starts with alternatives.
 _ENGLISH = (
@@ -29,7 +29,7 @@ _OTHER = re.compile(
     r"(?:(?P<label>\*{0,2}\s?[:：])| (?:es|est|ist|lautet|é|è|is|to|adalah|là|är|هي|هو|[-—])(?!\w)"
     r"|应该是|[是为為は은는]|(?<=उत्तर) )"
     r"|(?:correct|best|right|closest) (?:option|choice)(?: is\b|\*{0,2}:)|故选"
-    r"|(?:result|conclusion|verdict)(?P<verdict>\*{0,2}:)"
+    r"|(?:result|conclusion|verdict|solution)(?P<weak>\*{0,2}:)"
 )
 _DENIED = re.compile(
     r"(?:\b(?:if|whether|unless|suppose|assume|that|thought|said|think|say) (?:the|my|our)|wrong|incorrect"
@@ -73,7 +73,7 @@ def _marks(lowered: str) -> Iterator[re.Match[str]]:
 
 def _declares(lowered: str, mark: re.Match[str]) -> bool:
     """Whether a mark is a deliberate format, rather than words that prose may hold too."""
-    formal = mark.lastgroup is not None and mark.lastgroup != "verdict"
+    formal = mark.lastgroup is not None and mark.lastgroup != "weak"
     return formal or lowered.endswith("final ", 0, mark.start())
 
 
@@ -101,10 +101,15 @@ def _read_mark(text: str, lowered: str, mark: re.Match[str], question: Question)
         return None
     rest = rest.lstrip(" \t:：").removeprefix("**").removeprefix(":") if kind else rest.lstrip(" \t:：")
     below = not rest.partition("\n")[0].strip("*: \r") or heading
-    rest = rest.lstrip("*:").lstrip() if below else rest
+    rest = rest.lstrip("*:").lstrip().removeprefix("- ").removeprefix("> ") if below else rest
     display = _DISPLAY.match(rest)
     line = (display[1] or display[2]) if display else rest.partition("\n")[0]
-    if kind == "verdict" or (below and len(text) - start > MAX_ANSWER_CHARS / 2 and "final" not in before):
+    if kind == "weak":
+        # A "Result:" may belong to one step, and a "Solution:" may open the working.
+        meaning = question.meaning(line)
+        kinds = ("choice", "verdict") if "\n" in rest.strip() else ("choice", "verdict", "number", "date")
+        return meaning if meaning and meaning.kind in kinds else None
+    if below and len(text) - start > MAX_ANSWER_CHARS / 2 and "final" not in before:
         # Under a heading, a whole explanation may follow.
         meaning = question.meaning(line)
         return meaning if meaning and meaning.kind != "text" and not line.startswith("1. ") else None

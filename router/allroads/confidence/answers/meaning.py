@@ -30,8 +30,9 @@ _VERDICTS = {
 }
 _INFINITE = re.compile(r"(?:(-|negative|minus)|\+|positive)? ?(?:∞|inf|infinit[ey]|infinitely many)")
 _HEDGE = re.compile(
-    r"(?:(?:approximately|approx\.?|about|around|roughly|exactly|therefore|thus|indeed|actually|simply|clearly"
-    r"|definitely|probably|most likely|likely|still|just|equal to|a total of|aproximadamente|environ|etwa),? "
+    r"(?:(?:approximately|approx\.?|about|around|roughly|exactly|therefore|thus|indeed|actually|simply"
+    r"|clearly|definitely|probably|most likely|likely|still|just|equal to|a total of"
+    r"|aproximadamente|environ|etwa),? "
     r"|[≈=:] ?)+",
     re.IGNORECASE,
 )
@@ -48,10 +49,13 @@ _MATHEMATICAL = re.compile(
 # "10-12" is a range and "555-1234" a telephone number. A number with an exponent gets here only if it is huge.
 _NOT_ARITHMETIC = re.compile(r"\d+(?:-\d+)+|\d+(?:/\d+){2,}|-?[\d.]+[eE][-+]?\d+")
 _MEASURED = re.compile(r"(.*?[\d)}π])(°| m(?:\^.{1,3})?| [a-zA-Z]{2}[a-z /]*(?:\^.{1,3})?)")
+_THOUSANDS = re.compile(r"(?<![\d,.])[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
+_COUNTED = re.compile(r"(?<= )[a-z]{3}")
 _COMMA = re.compile(r"[(\[{]|[)\]}]|(?:[,;] ?(?:and |or )?| and | or )")
 _ARTICLE = re.compile(r"^(?:the|an?|el|la|le|les|der|das) (?=\S\S)")
 _ACCENT = re.compile("(?<=[a-z])[\u0300-\u036f]+")
 _PUNCTUATION = re.compile(r"(?<=[^\W\d])[-,](?=[^\W\d]| )|(?<!\d)\.(?!\d)|[\"']")
+_EMOJI = re.compile("[\u2700-\u27bf\u2b50\ufe0f\U0001f300-\U0001faff]")
 _PAIRS = {"(": ")", "[": "]", '"': '"', "'": "'", "{": "}", "*": "*", "_": "_", "<": ">"}
 
 
@@ -74,10 +78,12 @@ class Meaning:
 
 def trim(text: str) -> str:
     """A plain text without the quotes, brackets and punctuation around it."""
+    if not text.isascii():
+        text = _EMOJI.sub("", text).strip() or text
     for _ in range(4):
         text = text.rstrip(" .,;:।").lstrip(" ,;¡")
         if text.endswith("!") and not re.search(r"[!/(] ?\d+\)?!$", text):
-            text = text.rstrip("!")
+            text = text.rstrip("! .,;:")
         inside = text[1:-1]
         if len(text) < 3 or _PAIRS.get(text[0]) != text[-1] or text[0] in inside or text[-1] in inside:
             break
@@ -85,6 +91,12 @@ def trim(text: str) -> str:
             break
         text = inside
     return text
+
+
+def unhedged(text: str) -> str:
+    """A plain text without an opening "about" or "definitely"."""
+    hedge = _HEDGE.match(text)
+    return trim(text[hedge.end() :]) if hedge else text
 
 
 def read_meaning(answer: str, *, day_first: bool = False) -> Meaning | None:
@@ -108,11 +120,13 @@ def _read(text: str, day_first: bool, nested: bool = False) -> Meaning | None:
     if infinite := _INFINITE.fullmatch(lowered):
         shown = "-∞" if infinite[1] else "∞"
         return Meaning("formula", shown, ("formula", shown))
-    core = trim(text[hedge.end() :]) if (hedge := _HEDGE.match(text)) else text
+    core = unhedged(text)
     if any(map(str.isdigit, lowered)) and (moment := read_date(core, day_first=day_first)):
         return Meaning("date", moment, ("date", moment))
     if quantity := whole_quantity(core):
         return of_quantity(quantity)
+    if "," in core and not core.startswith(("(", "[", "{", "\\{")):
+        core = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), core)
     if not nested and (listed := _read_list(core, day_first)):
         return listed
     if ("=" in core or "≈" in core) and (result := _read_result(core, day_first)):
@@ -148,7 +162,9 @@ def _read_result(text: str, day_first: bool) -> Meaning | None:
     left, _, right = text.replace("≈", "=").rpartition("=")
     if left.count("(") != left.count(")"):
         return None
-    if not _NAMED.match(text) and re.search(r"(?<![a-zA-Z\\])[a-wyzA-Z](?![a-z])|(?<![a-z])x(?! \d)", left):
+    if not _NAMED.match(text) and re.search(
+        r"(?<![a-zA-Z\\])[a-wyzA-Z](?![a-z])|(?<![a-z])x(?! [\d$])", left
+    ):
         return None
     result = _read(trim(right), day_first)
     return result if result and result.kind != "text" else None
@@ -204,8 +220,15 @@ def _read_list(text: str, day_first: bool) -> Meaning | None:
     known = tuple(item for item in items if item and (item.kind != "text" or len(item.shown) == 1))
     if len(known) < len(parts):
         return None
+    first, second = known[0].quantity, known[-1].quantity
+    # "0.12 or 12%" says one thing twice.
+    if len(known) == 2 and " or " in text and first and second and first.matches(second, percent_asked=False):
+        return known[0]
+    names = [
+        name or " ".join(_COUNTED.findall(part.lower())) for name, part in zip(names, parts, strict=True)
+    ]
     if len(set(names) - {""}) > 1:
-        # Values of different variables keep their places: x = 1, y = 2 is the point (1, 2).
+        # Values of different things keep their places: x = 1, y = 2 is the point (1, 2).
         brackets, known = "()", tuple(known[i] for i in sorted(range(len(known)), key=names.__getitem__))
     shown = brackets[:1] + ", ".join(item.shown for item in known) + brackets[1:]
     key = (brackets, *[item.key for item in known])

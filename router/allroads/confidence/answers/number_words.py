@@ -23,6 +23,8 @@ _SMALL = _counted(
 _PARTS = {"quarter": 4, "halve": 2, "hundredth": 100, "thousandth": 1000} | _counted(
     "half third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth", 2
 )
+_ORDINALS = _counted("first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth", 1)
+_ORDINAL = re.compile(r"(?:the )?(?:([a-z]+ty)[ -])?([a-z]+)(?: place)?")
 # A dash leaves out a word that means something else in English, such as "once" or "elf".
 _FOREIGN = (
     _counted("cero uno dos tres cuatro cinco seis siete ocho nueve diez - doce trece catorce quince", 0)
@@ -48,6 +50,8 @@ def read_words(text: str) -> tuple[Fraction, str] | None:
     """The number in words that a text starts with, and the text after it."""
     if (lowered := text.lower()) in _FOREIGN:
         return Fraction(_FOREIGN[lowered]), ""
+    if (ordinal := _ORDINAL.fullmatch(lowered)) and ordinal[2] in _ORDINALS:
+        return Fraction(_SMALL.get(ordinal[1], 0) + _ORDINALS[ordinal[2]]), ""
     if chinese := _CHINESE.match(text):
         return _read_chinese(chinese[0]), text[chinese.end() :]
     words: list[str] = []

@@ -6,10 +6,12 @@ from fractions import Fraction
 
 from allroads.confidence.answers.number_words import NUMBER_WORD, SCALES
 from allroads.confidence.answers.numerals import read_number, spell
-from allroads.confidence.answers.units import Unit, named_unit, read_unit
+from allroads.confidence.answers.units import Unit, named_unit, read_unit, singular
 
 _SIGNS = ("$", "€", "£", "¥", "₹")
-_CURRENCY = re.compile(r"(-?) ?(?:(?:US ?)?([$€£¥₹₽])|(USD|EUR|GBP|JPY|INR|Rs)\.?) ?")
+_CURRENCY = re.compile(
+    r"(-?) ?(?:(?:US ?)?([$€£¥₹₽₩]|[RAC]\$)|(USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|BRL|Rs)\.?) ?"
+)
 _RATE = re.compile(r" ?/| per | an? ")
 _SHORT_SCALE = re.compile(r"(k|K|M|m|B| ?bn)\b")
 _SHORT_SCALES = {"k": 10**3, "m": 10**6, "b": 10**9, "bn": 10**9}
@@ -29,6 +31,8 @@ _NOT_COUNTED = frozenset(
     "|because|since|but|if|mod|half|halves|thirds|fourths|fifths|tenths|not|isn't".split("|")
 )
 _COUNTED = re.compile(r"(?:[ -][^\W\d_π][^\W\d_]|[\u2e80-\ud7af]| a )(?:[^\W\d_]|[ '/.-])*")
+# The rest of a unit that is not in the table, as in "kg·m/s" or "J K^{-1}".
+_COMPOUND = re.compile(r"(?=.*[·*/^])(?:[·*/ ]\(?[A-Za-z°]{1,3}(?:\^\{?-?\d\}?)?\)?){1,4}")
 _MAX_COUNTED_WORDS = 8
 
 
@@ -44,7 +48,7 @@ class Quantity:
         if symbol.startswith(_SIGNS):
             text = f"{'-' * (self.value < 0)}{symbol[0]}{text.lstrip('-')}{symbol[1:]}"
         elif symbol:
-            text += symbol if symbol[0] in "%‰°" else f" {symbol}"
+            text += symbol if symbol[0] in "%‰°" else f" {singular(symbol) if self.value == 1 else symbol}"
         return f"{text} {self.sense}" if self.sense else text
 
     def matches(self, other: "Quantity", *, percent_asked: bool) -> bool:
@@ -66,10 +70,10 @@ class Quantity:
 
 
 def _leaves_open(vague: Unit, exact: Unit) -> bool:
-    """Whether one unit is the other, less precisely: "$" for "$/day" or "°" for "°C", but not "m" for "m/s"."""
+    """Whether one unit is short for the other: "$" for "$/day" or "°" for "°C", but not "m" for "m/s"."""
     above, _, per = exact.symbol.partition("/")
     if above == vague.symbol:
-        return above in _SIGNS or per in ("days", "weeks", "months", "years")
+        return above in _SIGNS or per in ("day", "week", "month", "year")
     return (vague.symbol, exact.symbol) in (("°", "°C"), ("°", "°F"), ("lb", "£"))
 
 
@@ -80,7 +84,7 @@ def read_quantity(text: str) -> tuple[Quantity, str] | None:
     if not found:
         return None
     value, rest = found
-    if (short := _SHORT_SCALE.match(rest)) and (currency or (short[1] == "k" and value >= 10)):
+    if (short := _SHORT_SCALE.match(rest)) and (currency or short[1] == "k"):
         value, rest = value * _SHORT_SCALES[short[1].strip().lower()], rest[short.end() :]
     if currency:
         unit, rest = read_unit((currency[2] or currency[3]) + rest) if _RATE.match(rest) else (None, rest)
@@ -93,8 +97,10 @@ def read_quantity(text: str) -> tuple[Quantity, str] | None:
         smaller, after = read_unit(more[1])
         if not smaller or smaller.dimension != unit.dimension or smaller.size >= unit.size or more[0] < 0:
             break
-        value = value * unit.size / smaller.size + (more[0] if value >= 0 else -more[0])
-        unit, rest = smaller, after
+        value += (more[0] if value >= 0 else -more[0]) * smaller.size / unit.size
+        rest = after
+        if unit.symbol not in _SIGNS:
+            value, unit = value * unit.size / smaller.size, smaller
     return Quantity(value, unit), rest
 
 
@@ -104,6 +110,9 @@ def whole_quantity(text: str) -> Quantity | None:
     if not found or not found[1]:
         return found and found[0]
     quantity, rest = found
+    if quantity.unit and _COMPOUND.fullmatch(rest):
+        symbol = quantity.unit.symbol + rest
+        return Quantity(quantity.value, Unit(symbol, re.sub(r"[ ·*{}()]", "", symbol), Fraction(1)))
     if quantity.unit and rest.startswith("/") and len(rest) > 3:
         rest = f" per {rest[1:]}"
     words = rest.lower().replace(".", "").split()

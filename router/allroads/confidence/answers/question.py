@@ -6,7 +6,8 @@ from functools import cached_property
 from allroads.confidence.answers.choices import Choices
 from allroads.confidence.answers.dates import puts_day_first
 from allroads.confidence.answers.markup import plain
-from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, read_meaning, trim
+from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, read_meaning, trim, unhedged
+from allroads.confidence.answers.numerals import values
 
 _EDGE_CHARS = 3000
 _START = r"(?:^|[.?!:\n] ?)(?:(?:please|now|also|and|so|then|briefly|(?:can|could|would|will) you),? ){0,3}"
@@ -18,17 +19,20 @@ _OPEN = re.compile(
     r"|how (?:to|do|can|should|would|could|does|did|is|are)|what (?:should|can|do) (?:i|you|we)"
     r"|what(?: are| is|'s) (?:some|(?:a )?good|the (?:best|main|benefits|pros))"
     r"|escribe|explica|écris|écrivez|explique|schreibe?|erkläre|напиши|объясни)\b"
-    r"(?!(?<=list|plan|view|line|sign):| (?:your|briefly\.|why\.|step|sure|down|only|just|it as|the (?:final )?(?:answer|result))|\.)"
-    r"|\b(?:difference between [a-z]|meaning of life|tips (?:for|on|to)|advice)|写一|解释|介绍"
+    r"(?!(?<=list|plan|view|line|sign):| (?:your|briefly\.|why\.|step|sure"
+    r"|down|only|just|it as|the (?:final )?(?:answer|result))|\.)"
+    r"|\b(?:meaning of life|tips (?:for|on|to)|advice)|写一|解释|介绍"
+    r"|^\D*difference between\D*$"
     r"|^(?:what|who)(?: is| are| was|'s) (?:an? )?[a-z-]+(?: [a-z-]+)?\??$"
     r"|^(?:hi|hello|hey|thanks|thank you|good (?:morning|evening|night)|bye|goodbye|hola|bonjour)\b[^?\d]*$"
 )
 _CLASSIFIES = re.compile(r"\b(?:classify|categori[sz]e|label|sentiment|(?:one|single)[ -]word)\b")
 _NUMERIC = re.compile(
     r"\b(?:how (?:many|much|long|old|far|fast|tall|high|wide|heavy|deep)|calculate|compute|solve|evaluate"
-    r"|simplify|what (?:percent|fraction|number|year)|(?:what is|what's|find) the (?:total|sum|value|area|number"
-    r"|probability|average)|cuánt[oa]s?|combien|wie ?viele?|quant[oaie]s?|сколько|berapa)\b|多少|几|いくつ|何[個人円]"
-    r"|몇|कितन|\d ?[+*×÷^] ?\d"
+    r"|simplify|what (?:percent|fraction|number|year)"
+    r"|(?:what is|what's|find) the (?:total|sum|value|area|number|probability|average)"
+    r"|cuánt[oa]s?|combien|wie ?viele?|quant[oaie]s?|сколько|berapa)\b"
+    r"|多少|几|いくつ|何[個人円]|몇|कितन|\d ?[+*×÷^] ?\d"
 )
 _WRITTEN = re.compile(
     rf"(?:{_START}|\byou to )(?:write|draft|compose|implement|create|generate|tell me)\b[^.?\n]{{0,40}}\b"
@@ -53,6 +57,10 @@ class Question:
     @cached_property
     def lowered(self) -> str:
         return self._text.lower().replace("’", "'").strip()
+
+    @cached_property
+    def numbers(self) -> frozenset[str]:
+        return values(self._text)
 
     @cached_property
     def wants_number(self) -> bool:
@@ -87,8 +95,12 @@ class Question:
     @cached_property
     def labels(self) -> list[str]:
         """The alternatives in "Is it positive, negative or neutral?"."""
-        offered = _LABELS.findall(self.lowered) if " or " in self.lowered else []
+        offered = _LABELS.findall(self.lowered) if " or " in self.lowered and not self.wants_number else []
         return [label.strip("\"'") for label in re.split(",? or |, ", offered[-1])] if offered else []
+
+    def unscaled(self, text: str) -> str:
+        """Asked "How many dozen?", "7 dozen" is 7."""
+        return re.sub(r" dozens?\b", "", text) if " dozen" in text and "many dozen" in self.lowered else text
 
     def meaning(self, answer: str) -> Meaning | None:
         """What a short answer to this question means."""
@@ -100,8 +112,10 @@ class Question:
         # As in "Q: How many? A: 18".
         if answer.startswith("A: ") and self.wants_number and not self.choices.options:
             answer = answer[3:]
-        if len(answer) <= MAX_ANSWER_CHARS and (lettered := self.choices.by_letter(trim(plain(answer)))):
+        if len(answer) <= MAX_ANSWER_CHARS and (
+            lettered := self.choices.by_letter(unhedged(trim(plain(answer))))
+        ):
             return lettered
         numeric_date = answer.count("/") > 1 or answer.count("-") > 1
-        meaning = read_meaning(answer, day_first=numeric_date and puts_day_first(self._text))
+        meaning = read_meaning(self.unscaled(answer), day_first=numeric_date and puts_day_first(self._text))
         return meaning and (self.choices.by_content(meaning) or meaning)

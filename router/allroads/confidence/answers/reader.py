@@ -57,7 +57,7 @@ class AnswerReader:
         return self._same(first, second) if first and second else a.strip() == b.strip()
 
     def group(self, answers: Sequence[str | None]) -> list[list[int]]:
-        """The indexes of the answers that mean the same, in order of first appearance. None is in no group."""
+        """The indexes of the answers that mean the same, by first appearance. None is in no group."""
         spellings: dict[Hashable, tuple[Meaning, list[int]]] = {}
         for index, answer in enumerate(answers):
             if answer is not None:

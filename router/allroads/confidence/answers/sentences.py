@@ -5,7 +5,7 @@ from dataclasses import replace
 
 from allroads.confidence.answers.dates import mentioned_dates
 from allroads.confidence.answers.markup import plain
-from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, of_quantity
+from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
 from allroads.confidence.answers.number_words import NUMBER_WORD
 from allroads.confidence.answers.numerals import values
 from allroads.confidence.answers.quantities import Quantity, read_quantity, sense_of
@@ -22,7 +22,8 @@ _NUMBER_START = re.compile(
 _PART_OF_FORMULA = re.compile(r"[a-zA-Z^√π(\\]|[.:]\d| ?[-+*/×·÷^] ?[\d($\\a-z](?![a-z])| (?:\\sqrt|π|√)")
 _NOT_A_RESULT = re.compile(r"(?:[+*/×·÷^√(<>≤≥]|\d ?-|\b(?:at least|at most|than|up to|[Ss]tep)) ?$")
 _LINK = re.compile(
-    r"(?:\b(?:is|are|was|were|be|equals|gets?|gives|of|es|est|ist)|[=:≈是为]) ?(?:about |approximately )?$"
+    r"(?:\b(?:is|are|was|were|be|equals|gets?|gives|gives us|of|es|est|ist)|[=:≈是为])"
+    r" ?(?:about |approximately )?$"
 )
 _COPULA = re.compile(r" (?:is|are|was|were|equals|be|to|get):? |: ")
 _REASON = re.compile(
@@ -35,13 +36,20 @@ _OPENING_CLAUSE = re.compile(
     r"(?:(?:after|if|when|since|because|as|with|given|in|by|to|based|[a-z]+ing)\b(?:[^,]|,\d)*, )?",
     re.IGNORECASE,
 )
+_THEN = re.compile(
+    r"[,;] (?:and )?(?:so|therefore|thus|hence|leaving|giving|which (?:is|means|gives|equals))\b,?"
+)
+_BECAUSE = re.compile(r"(?<=[\w,%]{2}) (?:because|since)\b| \((?:since|because|as)\b")
+_PLAN = re.compile(r"\b(?:add|subtract|multiply|divide|calculate)\b", re.IGNORECASE)
+_PERSON = re.compile(r"(?<= )(?:[A-Z][\w.]{0,20} (?:d[aei] |v[ao]n )?){1,3}[A-Z]\w+$")
 _BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*")
 _WORDS = re.compile(r"[^\s,;:]+")
-_FILLER = frozenset(
-    "the a an is are was were be been of in on at by to for from as it its it's that this he she they his her "
-    "their has have had does did do called named known located so therefore thus hence well sure actually "
-    "i think believe would will city el la le les de du es est ist die der das von".split()
+_FILLER_WORDS = (
+    "the a an is are was were be been of in on at by to for from as it its it's that this he she they his "
+    "her their has have had does did do called named known located so therefore thus hence well sure "
+    "actually i think believe would will city el la le les de du es est ist die der das von"
 )
+_FILLER = frozenset(_FILLER_WORDS.split())
 _MAX_NAME_WORDS = 4
 
 
@@ -65,34 +73,41 @@ def stated_value(sentence: str, question: Question) -> Meaning | None:
     for bold in _BOLD.findall(sentence)[-1:]:
         if (meaning := question.meaning(bold)) and meaning.kind in ("number", "date", "formula"):
             return meaning
-    text = plain(sentence)
-    claim = claim_of(text)
-    return _value(claim, question) or (_value(text, question) if claim != text else None)
+    text = question.unscaled(plain(sentence))
+    # In "She had 9, so she has 4 left because 9 - 5 = 4", the part after "so" and before "because" counts.
+    outcome = _THEN.split(text)[-1]
+    before_reason = _BECAUSE.split(outcome, 1)[0]
+    claim = before_reason if "=" in before_reason else claim_of(outcome)
+    if NEGATION.search(claim) and "=" not in claim and not NEGATION.search(question.lowered):
+        return None
+    for part in dict.fromkeys((claim, outcome, text)):
+        if value := _value(part, question):
+            return value
+    return None
 
 
 def _value(text: str, question: Question) -> Meaning | None:
-    if NEGATION.search(text) and not NEGATION.search(question.lowered):
-        return None
     for moment in reversed(mentioned_dates(text)):
         if moment.lower() not in question.lowered and (meaning := question.meaning(moment)):
             return meaning
-    ending = question.meaning(_COPULA.split(text)[-1])
-    if ending and ending.kind in ("formula", "list"):
+    _, equals, result = text.rpartition("=")
+    ending = question.meaning(result if equals else _COPULA.split(text)[-1])
+    if ending and ending.kind != "text":
         return ending
-    before, equals, result = text.rpartition("=")
     found = _quantities(result.strip())
     if not found:
         return None
-    if equals and before and not found[0][0]:
-        quantity = found[0][1]
-    else:
-        # A sentence repeats numbers from the question around the one that it found.
-        given = values(question.lowered)
-        quantity = max(
-            reversed(found),
-            key=lambda item: (item[2], not values(str(item[1])) <= given, bool(_LINK.search(item[0][-20:]))),
-        )[1]
-    return question.meaning(of_quantity(quantity).shown)
+    if equals and not found[0][0].strip("≈ "):
+        return question.meaning(str(found[0][1]))
+    # A sentence repeats numbers from the question around the one that it found.
+    ranked = [
+        (figures, not values(str(quantity)) <= question.numbers, bool(_LINK.search(before[-20:])), index)
+        for index, (before, quantity, figures) in enumerate(found)
+    ]
+    _, is_new, is_linked, index = max(ranked)
+    if _PLAN.search(text) and not is_linked and not (is_new and text.rstrip(".")[-1:].isdigit()):
+        return None
+    return question.meaning(str(found[index][1]))
 
 
 def _quantities(text: str) -> list[tuple[str, Quantity, bool]]:
@@ -134,23 +149,34 @@ def stated_name(sentence: str, question: Question) -> Meaning | None:
     if copula and subject and subject in question.lowered:
         return question.meaning(name) if len(name) <= 2 * _MAX_NAME_WORDS and "," not in name else None
     asked = {_stem(word) for word in _WORDS.findall(question.lowered)} - _FILLER
-    for clause in (text, text.partition(", ")[0]):
-        words = list(_WORDS.finditer(clause))
-        stems = [_stem(word[0]) for word in words]
-        new = [index for index, stem in enumerate(stems) if stem not in asked and stem not in _FILLER]
-        echoes = not asked.isdisjoint(stems) or stems[:1] in (["it"], ["that"])
-        if not new or not echoes or NEGATION.search(clause):
-            continue
-        # A verb before "by" or "in" is the question's own in another form: "was written by".
-        if len(new) > 1 and stems[new[0] + 1] in ("by", "in", "on", "at") and words[new[0]][0].islower():
-            del new[0]
-        if new[-1] - new[0] < _MAX_NAME_WORDS and asked.isdisjoint(stems[new[0] : new[-1]]):
-            last = new[-1]
-            # A name may end in a word of the question: "the Pacific Ocean".
-            while last + 1 < len(words) and words[last + 1][0].istitle() and words[last][0].istitle():
-                last += 1
-            return question.meaning(clause[words[new[0]].start() : words[last].end()])
+    if NEGATION.search(text):
+        return None
+    # "The Mona Lisa is a painting by the Italian artist Leonardo da Vinci."
+    person = _PERSON.search(text) if question.lowered.startswith("who") else None
+    if person and asked.isdisjoint(map(_stem, person[0].split())):
+        return question.meaning(person[0])
+    for clause in dict.fromkeys((text, text.partition(", ")[0], text.rpartition(", ")[2])):
+        if name := _new_words(clause, asked):
+            return question.meaning(name)
     return None
+
+
+def _new_words(clause: str, asked: set[str]) -> str:
+    words = list(_WORDS.finditer(clause))
+    stems = [_stem(word[0]) for word in words]
+    new = [index for index, stem in enumerate(stems) if stem not in asked and stem not in _FILLER]
+    if not new or (asked.isdisjoint(stems) and stems[0] not in ("it", "that")):
+        return ""
+    # A verb before "by" or "in" is the question's own in another form: "was written by".
+    if len(new) > 1 and stems[new[0] + 1] in ("by", "in", "on", "at") and words[new[0]][0].islower():
+        del new[0]
+    first, last = new[0], new[-1]
+    if last - first >= _MAX_NAME_WORDS or not asked.isdisjoint(stems[first:last]):
+        return ""
+    # A name may end in a word of the question: "the Pacific Ocean".
+    while last + 1 < len(words) and words[last + 1][0].istitle() and words[last][0].istitle():
+        last += 1
+    return clause[words[first].start() : words[last].end()]
 
 
 def stated_verdict(sentence: str, question: Question) -> Meaning | None:

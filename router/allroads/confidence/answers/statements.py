@@ -28,7 +28,8 @@ _NOT_AN_ANSWER = re.compile(
 )
 _PLACEHOLDER = re.compile(r"^(?:<\w|\[(?:your|insert)|let\b|here\b|step \d)|\banswer\b", re.IGNORECASE)
 _ASIDE = re.compile(
-    r",? (?:because|since|which|as it|as the|but|with|when|if|for|i\.e\.)\b|[,;:] (?![\d-])"
+    r",? (?:because|since|which|as|according"
+    r"|and the|after|based|while|so|but|with|when|if|for|i\.e\.)\b|[,;:] (?![\d-])"
     r"| [-—] (?=[a-zA-Z]{2})|—| \(|です|입니다| है|,(?=[\u2e80-\ud7af])"
 )
 _CLAUSE = re.compile(r"\b(?:is|are|was|were|has|have|had|will|needs?|costs?)\b|=")
@@ -39,7 +40,8 @@ CORRECTION = re.compile(
     re.IGNORECASE,
 )
 _CORRECTED = re.compile(
-    r"\b(?:it's|it is|should be|make that|is actually|i meant?|correction:|(?:actually|wait, no),?(?= [-$(\d])) ",
+    r"\b(?:it's|it is|should be|make that|is actually|i meant?|correction:"
+    r"|(?:actually|wait,? no|no,? wait),?(?= [-$(\d])) ",
     re.IGNORECASE,
 )
 _CONCLUDED = re.compile(r"\b(?:so|therefore|thus|correct)\b|=", re.IGNORECASE)

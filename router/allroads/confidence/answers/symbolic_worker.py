@@ -68,7 +68,7 @@ def _parse(latex: str) -> Any:
 
 
 def _differ(a: Any, b: Any) -> bool:
-    """Whether two formulas that math-verify takes for equal differ by less than it can see."""
+    """Whether two formulas differ in value, even by less than math-verify can see."""
     if isinstance(a, sympy.MatrixBase) and isinstance(b, sympy.MatrixBase):
         return any(map(_differ, a, b))
     if isinstance(a, sympy.Expr) and isinstance(b, sympy.Expr):
@@ -105,11 +105,10 @@ def equal(first: str, second: str) -> bool:
     mixed = isinstance(a, sympy.Set) != isinstance(b, sympy.Set)
     if (isinstance(a, sympy.Expr) != isinstance(b, sympy.Expr)) and not mixed:
         return False
-    agreed = all(
+    return not _differ(a, b) and all(
         verify(gold, target, allow_set_relation_comp=True, timeout_seconds=None)
         for gold, target in ((a, b), (b, a))
     )
-    return agreed and not _differ(a, b)
 
 
 def _answer(first: str, second: str, seconds: float) -> bool:

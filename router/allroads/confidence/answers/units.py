@@ -19,22 +19,29 @@ _TABLE = {
     "GBP": "1 £ gbp pound_sterling pounds_sterling; 1/100 pence",
     "yen": "1 ¥ yen jpy yuan cny rmb 円 元",
     "INR": "1 ₹ rupee inr rs",
+    "KRW": "1 ₩ krw",
+    "CHF": "1 CHF franc",
+    "CAD": "1 CAD C$",
+    "AUD": "1 AUD A$",
+    "BRL": "1 BRL R$ reais",
     "RUB": "1 ₽ ruble rouble руб рублей",
-    "length": "1 m meter metre metro mètre м 米; 1000 km kilometer kilometre kilómetro kilomètre км 公里 千米;"
+    "length": "1 m meter metre metro mètre м 米;"
+    "1000 km kilometer kilometre kilómetro kilomètre км 公里 千米;"
     "1/100 cm centimeter centimetre см 厘米; 1/1000 mm millimeter millimetre; 1e-6 μm micrometer micron;"
     "1e-9 nm nanometer nanometre; 1e-10 Å angstrom; 0.0254 inches inch in; 0.3048 ft foot feet;"
-    "0.9144 yd yard; 1609.344 miles mile mi; 9460730472580800 light-years light_year",
+    "0.9144 yd yard; 1609.344 miles mile mi; 9460730472580800 ly light_year",
     "length^2": "10000 ha hectare; 4046.8564224 acres acre",
     "length^3": "1/1000 L l liter litre litro; 1e-6 mL ml milliliter millilitre cc;"
-    "0.003785411784 gallons gallon gal; 0.000946352946 quarts quart qt; 0.000473176473 pints pint",
+    "0.003785411784 gallons gallon gal; 0.000946352946 quarts quart qt; 0.000473176473 pints pint;"
+    "0.0002365882365 cups cup; 0.00001478676478125 tbsp tablespoon; 0.00000492892159375 tsp teaspoon",
     "mass": "1 kg kilogram kilo кг 千克 公斤; 1/1000 g gram 克; 1e-6 mg milligram; 1e-9 μg mcg microgram;"
     "1000 tonnes tonne ton; 0.45359237 lb pound; 0.028349523125 oz ounce",
-    "time": "1 seconds second sec s segundo seconde sekunden секунд 秒; 1/1000 ms millisecond;"
+    "time": "1 s second sec segundo seconde sekunden секунд 秒; 1/1000 ms millisecond;"
     "1e-6 μs microsecond; 1e-9 ns nanosecond; 60 minutes minute min minuto minuten минут 分钟;"
     "3600 hours hour hr h hora heure stunde stunden часа часов 小时 時間;"
     "86400 days day día jour tage дней 天; 604800 weeks week wk semana semaine wochen",
     "calendar": "1 months month meses mois monate; 12 years year yr año jahre лет; 120 decades decade;"
-    "1200 centuries century",
+    "1200 century centuries",
     "length/time": "0.44704 mph; 5/18 km/h kph kmh",
     "degrees": "1 ° degree deg grado degré grad 度",
     "degrees Celsius": "1 °C °_C celsius degree_celsius degrees_celsius degrees_c",
@@ -76,11 +83,15 @@ _PER = re.compile(r" ?/ ?| per | an? (?=hour|second|minute)")
 _POWERS = {"square": 2, "sq": 2, "sq.": 2, "squared": 2, "cubic": 3, "cubed": 3}
 
 
+def singular(symbol: str) -> str:
+    return "inch" if symbol == "inches" else symbol.removesuffix("s") if len(symbol) > 3 else symbol
+
+
 def named_unit(name: str) -> Unit | None:
     """Letter case tells mW from MW, so it is ignored only where the exact spelling is unknown."""
     lowered = name.lower() if len(name) > 1 else name
-    singular = lowered.removesuffix("s") if len(name) > 2 else lowered
-    return _UNITS.get(name) or _UNITS.get(lowered) or (_UNITS.get(singular) if len(singular) > 1 else None)
+    stem = lowered.removesuffix("s") if len(name) > 2 else lowered
+    return _UNITS.get(name) or _UNITS.get(lowered) or _UNITS.get(stem)
 
 
 def read_unit(text: str) -> tuple[Unit | None, str]:
@@ -89,7 +100,10 @@ def read_unit(text: str) -> tuple[Unit | None, str]:
     if unit and (per := _PER.match(text)):
         below, rest = _read_simple(text[per.end() :])
         if below:
-            symbol, dimension = f"{unit.symbol}/{below.symbol}", f"{unit.dimension}/{below.dimension}"
+            symbol, dimension = (
+                f"{unit.symbol}/{singular(below.symbol)}",
+                f"{unit.dimension}/{below.dimension}",
+            )
             return Unit(symbol, dimension, unit.size / below.size), rest
     return unit, text
 

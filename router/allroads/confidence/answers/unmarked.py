@@ -1,10 +1,10 @@
-"""Answers that nothing marks as such. Prose must give none: that is how open-ended requests are recognised."""
+"""Answers that nothing marks as such. Prose must give none, which is how it is recognised."""
 
 import re
 
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
-from allroads.confidence.answers.question import Question
 from allroads.confidence.answers.numerals import values
+from allroads.confidence.answers.question import Question
 from allroads.confidence.answers.sentences import (
     sentences,
     stated_label,
@@ -18,23 +18,26 @@ _MAX_LABEL_WORDS = 4
 _MAX_FACT_SENTENCES = 3
 
 _CHAT = re.compile(
-    r"\W*(?:hi|hello|hey|thanks?|sure|ok(?:ay)?|sorry|of course|certainly|you(?:'re| are)?|i|i'm|i'll|let|let's"
-    r"|here|here's|good (?:morning|evening|night|luck|question)|goodbye|bye|no (?:problem|idea|worries)|hmm+|um+"
-    r"|congrat\w+|wow|great|nice|cool|awesome|that's|sounds|got it|glad|happy to|my pleasure|please|feel free|hope|if you|have a|hola|bonjour|hallo|你好)\b",
+    r"\W*(?:hi|hello|hey|thanks?|sure|ok(?:ay)?|sorry|of course|certainly|you|i|let|here|goodbye|bye|hmm+|um+"
+    r"|good (?:morning|evening|night|luck|question)|no (?:problem|idea|worries)|congrat\w+|wow|great|nice"
+    r"|cool|awesome|that's|sounds|got it|glad|happy to|my pleasure|please|feel free|hope|if you|have a"
+    r"|hola|bonjour|hallo|你好)\b",
     re.IGNORECASE,
 )
 _SIGN_OFF = re.compile(
-    r"\W*(?:(?:i )?hope|let me know|feel free|if you (?:have|need|want|'d)|would you|is there|do you|please let"
-    r"|note\b|thanks?\b|good luck|that's (?:it|all))",
+    r"\W*(?:(?:i )?hope|let me know|feel free|if you (?:have|need|want|'d)|would you|is there|do you"
+    r"|please let|note\b|thanks?\b|good luck|that's (?:it|all))",
     re.IGNORECASE,
 )
 _CONCLUDES = re.compile(
-    r"\W*(?:so|therefore|thus|hence|in total|altogether|finally|that (?:means|leaves|gives|makes)|this (?:means"
-    r"|leaves|gives)|por lo tanto|entonces|donc|also|portanto|quindi|итак|значит)\b|所以|因此|したがって|∴",
+    r"\W*(?:so|therefore|thus|hence|in total|altogether|finally|(?:that|this) (?:means|leaves|gives|makes)"
+    r"|por lo tanto|entonces|donc|daher|portanto|quindi|итак|значит)\b|所以|因此|したがって|∴",
     re.IGNORECASE,
 )
 _CALCULATION = re.compile(r"= ?\\?[-$]{0,2}\d")
+_RESULT_AT_END = re.compile(r"= -?\$?[\d,.]+[a-z /%]*$")
 _UNFINISHED = re.compile(r"(?:[?:,=+*/(-]|\.\.\.|\b(?:the|of|is|and|to|by|we))(?<!\*\*)$")
+_OPTION_LABEL = re.compile(r"(?:^|[\n(*]|\. )([A-J])[).:]")
 _LIST_ITEM = re.compile(r"^\W{0,4}(?:(?i:step) \d+\W{1,4}|\d+[.)] )")
 _CODE = re.compile(r"[;{}]$|\w\.\w+\(|^(?:def|import|return|print|SELECT|#include)\b|://")
 _VERB = re.compile(
@@ -75,19 +78,29 @@ def find_unmarked(text: str, question: Question) -> Meaning | None:
         if verdict or not _ASKS_FACT.search(question.lowered):
             return verdict
     worked = bool(_CALCULATION.search(text))
-    has_figures = any(map(str.isdigit, question.lowered))
-    if (question.wants_number and has_figures) or (worked and (has_figures or _CONCLUDES.match(last))):
+    is_sum = question.wants_number and (worked or question.numbers)
+    if is_sum or (worked and (question.numbers or _CONCLUDES.match(last))):
         value = _conclusion(last, closing, question)
         return value if value and (value.kind == "choice" or not question.choices.options) else None
-    if len(opening) > _MAX_FACT_SENTENCES or len(text) > MAX_ANSWER_CHARS or question.choices.options:
-        return stated_value(last, question) if question.wants_number and _CONCLUDES.match(last) else None
-    return _fact(first, last, question)
+    if question.choices.options:
+        return None
+    if len(opening) <= _MAX_FACT_SENTENCES and len(text) <= MAX_ANSWER_CHARS:
+        order = (last, first) if _CONCLUDES.match(last) else (first, last)
+        return _fact(order[0], question) or (_plain_fact(order[1], question) if first != last else None)
+    if question.wants_number and _CONCLUDES.match(last):
+        return stated_value(last, question)
+    return _plain_fact(first, question) if len(text) <= _EDGE_CHARS else None
+
+
+def _surveys(text: str) -> bool:
+    """Whether a reply goes through the options, so that the one it starts with is not its answer."""
+    return len(set(_OPTION_LABEL.findall(text))) > 1
 
 
 def _is_cut(text: str) -> bool:
     """Whether a long reply stops in the middle of a line of prose."""
     line = text.rpartition("\n")[2]
-    return len(line) > 60 and not line.endswith(tuple(".!。$]*"))
+    return len(line) > 60 and not line.endswith(tuple(".!。$])*")) and not _RESULT_AT_END.search(line[-40:])
 
 
 def _bare(text: str, question: Question) -> Meaning | None:
@@ -96,7 +109,11 @@ def _bare(text: str, question: Question) -> Meaning | None:
         return None
     meaning = question.meaning(text)
     if not meaning or meaning.kind != "text":
-        return meaning
+        return (
+            None
+            if meaning and meaning.kind == "choice" and "," not in meaning.shown and _surveys(text)
+            else meaning
+        )
     label = meaning.shown
     if len(label.split()) > _MAX_LABEL_WORDS or len(label) > (60 if label.isascii() or " " in label else 12):
         return None
@@ -117,7 +134,7 @@ def _leading(text: str, first: str, question: Question) -> Meaning | None:
         meaning = question.meaning(part) if len(part) < 80 else None
         if not meaning:
             continue
-        if meaning.kind == "choice" and len(re.findall(r"(?m)^\W{0,4}[A-J][).:]", text)) < 2:
+        if meaning.kind == "choice" and (len(part) < 8 or not _surveys(text)):
             return meaning
         alone = part is lines[-1] or not _CALCULATION.search(text)
         if meaning.kind == "number" and alone and len(part.split()) < 3 and not text.startswith("1. "):
@@ -135,21 +152,27 @@ def _leading(text: str, first: str, question: Question) -> Meaning | None:
 def _conclusion(last: str, closing: list[str], question: Question) -> Meaning | None:
     """The result of some working: in the last sentence, or in a conclusion that a remark follows."""
     if value := stated_value(last, question):
-        only_repeats = (
-            values(last) <= values(question.lowered) and not _CONCLUDES.match(last) and "=" not in last
-        )
+        only_repeats = values(last) <= question.numbers and not _CONCLUDES.match(last) and "=" not in last
         answer_came_first = only_repeats and 1 < len(closing) <= _MAX_FACT_SENTENCES
-        if answer_came_first and not values(closing[0]) <= values(question.lowered):
+        if answer_came_first and not values(closing[0]) <= question.numbers:
             return stated_value(closing[0], question)
         return value
-    if len(closing) > 1 and _CONCLUDES.match(closing[-2]):
+    if len(closing) > 1 and (_CONCLUDES.match(closing[-2]) or last.startswith(("This is", "That is"))):
         return stated_value(closing[-2], question)
     return None
 
 
-def _fact(first: str, last: str, question: Question) -> Meaning | None:
-    """The answer in a reply of a few sentences, which comes first unless the last one concludes."""
-    sentence = last if _CONCLUDES.match(last) else first
+def _plain_fact(sentence: str, question: Question) -> Meaning | None:
+    """Among other sentences, only one that adds no more than a name or a figure to the question."""
+    asks = question.wants_number or _ASKS_FACT.search(question.lowered)
+    name = stated_name(sentence, question) if asks and not _CHAT.match(sentence) else None
+    if name and name.kind != "text" and not question.wants_number and not _ASKS_WHEN.search(question.lowered):
+        return None
+    return name if name and (name.kind != "text" or name.shown.istitle()) else None
+
+
+def _fact(sentence: str, question: Question) -> Meaning | None:
+    """The answer in the main sentence of a short reply."""
     if _CHAT.match(sentence) and not re.match(r"I (?:think|believe)", sentence):
         return None
     if question.wants_number or _ASKS_WHEN.search(question.lowered):
@@ -161,6 +184,6 @@ def _fact(first: str, last: str, question: Question) -> Meaning | None:
     )
     if name and (name.kind != "text" or not any(map(str.isdigit, name.shown)) or " " not in name.shown):
         return name
-    if _CONCLUDES.match(sentence) or (any(map(str.isdigit, question.lowered)) and "?" in question.lowered):
+    if _CONCLUDES.match(sentence) or (question.numbers and "?" in question.lowered):
         return stated_value(sentence, question)
     return None
