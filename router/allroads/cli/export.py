@@ -15,6 +15,7 @@ from typing import Annotated
 
 import typer
 
+from allroads.cli.options import DEFAULT_CONFIG, ConfigOption
 from allroads.errors import InputError
 from allroads.schema import Json
 
@@ -71,7 +72,7 @@ def export(
     ] = None,
     route: Annotated[str | None, typer.Option(help="Only this route.")] = None,
     since: Annotated[str | None, typer.Option(help="An age (12h, 7d) or a time in UTC (2026-01-31).")] = None,
-    config: Annotated[Path, typer.Option(help="The config that names the store.")] = Path("config.yaml"),
+    config: ConfigOption = DEFAULT_CONFIG,
     state: Annotated[str | None, typer.Option(help="The store's URL, in place of the config's.")] = None,
 ) -> None:
     """Export the audits as a recording to tune on, or the decision log. Safe while the proxy runs."""

@@ -140,7 +140,7 @@ class Store:
         return await self._query(lambda database: database.recent(filters, limit, after))
 
     async def summary(self, route: str | None = None, since: float = 0) -> Summary:
-        """`since` is a Unix time. It is rounded down to the minute, or beyond seven hours ago to the hour."""
+        """`since` is a Unix time. It is rounded down to the start of a bucket: see `tallies.REACH`."""
         return await self._query(lambda database: summarise(database, route, since))
 
     async def feedback(self, decision_id: str, answer: str, client: str | None = None) -> bool:

@@ -5,9 +5,10 @@ import time
 from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
+from itertools import pairwise
 
 from allroads.state.database import Database
-from allroads.state.tallies import CONFIDENCE_BINS, HOUR, MINUTE, MINUTES_KEPT_SECONDS, TallyKey
+from allroads.state.tallies import CONFIDENCE_BINS, HOUR, MINUTE, REACH, TallyKey
 
 _Z_95 = 1.959964
 _STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 6 * HOUR, 24 * HOUR)
@@ -140,13 +141,14 @@ def _timeline(tallies: list[tuple[TallyKey, float]], seconds: int) -> tuple[int,
 
 
 def _read(database: Database, since: float) -> tuple[int, list[tuple[TallyKey, float]]]:
-    """By the minute where that reaches back far enough, else by the hour."""
-    minutes_from = time.time() - MINUTES_KEPT_SECONDS
-    if since < minutes_from:
-        hours = database.tallies(HOUR, since // HOUR * HOUR)
-        if any(key.start < minutes_from for key, _ in hours):
-            return HOUR, hours
-    return MINUTE, database.tallies(MINUTE, max(since, minutes_from) // MINUTE * MINUTE)
+    """From the shortest buckets that reach back to `since`, or to the first traffic after it."""
+    for seconds, shorter in pairwise(REACH):
+        reached = time.time() - REACH[shorter]
+        if since < reached:
+            tallies = database.tallies(seconds, since // seconds * seconds)
+            if any(key.start < reached for key, _ in tallies):
+                return seconds, tallies
+    return MINUTE, database.tallies(MINUTE, since // MINUTE * MINUTE)
 
 
 def summarise(database: Database, route: str | None, since: float) -> Summary:

@@ -1,4 +1,4 @@
-"""Running sums by minute and by hour, so that a summary never reads the decisions themselves."""
+"""Running sums over buckets of time, so that a summary never reads the decisions themselves."""
 
 import math
 import time
@@ -9,7 +9,8 @@ from typing import NamedTuple
 from allroads.state.records import Audit, Decision
 
 MINUTE, HOUR = 60, 3600
-MINUTES_KEPT_SECONDS = 7 * HOUR
+REACH = {6 * HOUR: math.inf, HOUR: 120 * HOUR, MINUTE: 7 * HOUR}
+"""For each length of bucket, longest first, how far back it is kept."""
 CONFIDENCE_BINS = 20
 
 
@@ -24,13 +25,13 @@ Tallies = dict[TallyKey, float]
 
 
 def buckets(moment: float) -> list[tuple[int, int]]:
-    """The length and start of the minute and the hour that hold this moment."""
-    return [(seconds, int(moment) // seconds * seconds) for seconds in (MINUTE, HOUR)]
+    """The length and start of each bucket that holds this moment."""
+    return [(seconds, int(moment) // seconds * seconds) for seconds in REACH]
 
 
 def expiry(oldest: float) -> dict[int, float]:
     """For each length of bucket, the start before which it holds nothing that is still needed."""
-    return {MINUTE: max(oldest, time.time() - MINUTES_KEPT_SECONDS) - MINUTE, HOUR: oldest - HOUR}
+    return {seconds: max(oldest, time.time() - reach) - seconds for seconds, reach in REACH.items()}
 
 
 def _known(amount: float | None) -> float | None:

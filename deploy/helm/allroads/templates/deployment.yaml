@@ -51,7 +51,6 @@ spec:
           imagePullPolicy: {{ .Values.image.pullPolicy }}
           args:
             - serve
-            - --config=/etc/allroads/config.yaml
             - --host=0.0.0.0
             - --port=8000
             - --workers={{ .Values.workers }}

@@ -1,0 +1,165 @@
+"""Tuning from audits of unlabelled traffic, against tuning on gold answers.
+
+python benchmarks/live_tuning.py RECORDINGS/exams.jsonl.gz
+
+For each fold, the other folds' questions go through `allroads serve` with no gold answers. One policy is
+tuned on the exported audits, and one on all of those questions with gold. Both then answer the fold that
+neither saw. The proxy draws its audits at random, so runs differ.
+"""
+
+import argparse
+import asyncio
+import itertools
+import random
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+import aiohttp
+from aiohttp import web
+from processes import free_port, running, serve_command
+
+from allroads.backends.shapes import new_completion, new_usage
+from allroads.evaluation.economics import Market, Served
+from allroads.evaluation.grading import Grader
+from allroads.evaluation.recording import Reply, Row, pool_of, read_recording
+from allroads.evaluation.replay import replay
+from allroads.evaluation.statistics import estimate, mean
+from allroads.policy.loading import load_policy
+from allroads.state import Store
+from allroads.state.summary import AuditFigure
+
+LARGE = "the-large-model"
+
+
+def allroads(*arguments: object) -> None:
+    done = subprocess.run(
+        [sys.executable, "-m", "allroads", *map(str, arguments)], capture_output=True, text=True
+    )
+    if done.returncode:
+        sys.exit(done.stderr)
+
+
+async def start_upstream(rows: list[Row], port: int) -> web.AppRunner:
+    turns = {(row.question, LARGE): itertools.cycle(row.large[:1]) for row in rows}
+    for row, model in itertools.product(rows, pool_of(rows)):
+        turns[row.question, model] = itertools.cycle([reply for reply in row.small if reply.model == model])
+
+    async def complete(request: web.Request) -> web.Response:
+        body = await request.json()
+        question = body["messages"][0]["content"]
+        reply = next(turns[question, body["model"]])
+        usage = new_usage(*reply.usage(question))
+        return web.json_response(new_completion(body["model"], [reply.choice()], usage))
+
+    app = web.Application()
+    app.router.add_post("/v1/chat/completions", complete)
+    runner = web.AppRunner(app)
+    await runner.setup()
+    await web.TCPSite(runner, "127.0.0.1", port).start()
+    return runner
+
+
+async def send(rows: list[Row], proxy_port: int, upstream_port: int) -> list[Reply]:
+    upstream, served = await start_upstream(rows, upstream_port), []
+    async with aiohttp.ClientSession(f"http://127.0.0.1:{proxy_port}", raise_for_status=True) as session:
+        for row in rows:
+            body = {"model": "auto", "messages": [{"role": "user", "content": row.question}]}
+            async with session.post("/v1/chat/completions", json=body) as response:
+                served.append(
+                    Reply(model="auto", text=(await response.json())["choices"][0]["message"]["content"])
+                )
+    # For the last audits, which run after their replies.
+    await asyncio.sleep(3)
+    await upstream.cleanup()
+    return served
+
+
+async def shown_figure(url: str) -> AuditFigure:
+    store = Store(url)
+    figure = (await store.summary()).audit
+    await store.close()
+    return figure or sys.exit("no request was audited")
+
+
+def serve_traffic(rows: list[Row], folder: Path, options: argparse.Namespace) -> Path:
+    """Prints the audit's figure beside the truth, and returns the export."""
+    port, url = free_port(), f"sqlite:///{folder}/allroads.db"
+    prices = dict.fromkeys(pool_of(rows), 1) | {LARGE: options.price_ratio}
+    config: dict[str, object] = {
+        "models": {
+            name: {
+                "model": name,
+                "base_url": f"http://127.0.0.1:{port}/v1",
+                "price": {"input": usd, "output": usd},
+            }
+            for name, usd in prices.items()
+        },
+        "routes": {
+            "auto": {"sample": pool_of(rows), "escalate_to": LARGE, "audit_percent": options.audit_percent}
+        },
+        "log": {"text": True},
+        "state": url,
+    }
+    with running(serve_command(config, folder), "/health", folder) as proxy:
+        served = asyncio.run(send(rows, proxy.port, port))
+    by_large = [Grader(row.model_copy(update={"gold": None})) for row in rows]
+    truth = mean([g.right_reply(reply) for g, reply in zip(by_large, served, strict=True) if g.reference])
+    figure = asyncio.run(shown_figure(url))
+    shown = figure.agreement or sys.exit("no audit had an answer to compare")
+    print(
+        f"{figure.audits} audits of {len(rows)} requests show {shown.value:.1%} "
+        f"({shown.low:.1%} to {shown.high:.1%}); "
+        f"the true agreement is {truth:.1%}, {'inside' if shown.low <= truth <= shown.high else 'OUTSIDE'}",
+        flush=True,
+    )
+    allroads("export", "--state", url, "--output", folder / "audits.jsonl")
+    return folder / "audits.jsonl"
+
+
+def tuned_on(recording: Path, unseen: list[Row], options: argparse.Namespace) -> list[Served]:
+    policy = recording.with_suffix(".yaml")
+    allroads(
+        "tune", recording, "--price-ratio", options.price_ratio, "--max-cost", options.max_cost, "-o", policy
+    )
+    results = replay(unseen, load_policy(str(policy), Path()))
+    return [
+        Served(bool(done.reply and Grader(row).right_reply(done.reply)), done.small_tokens, done.large_tokens)
+        for row, done in zip(unseen, results, strict=True)
+    ]
+
+
+def main(options: argparse.Namespace) -> None:
+    rows = [row for row in read_recording(options.recording) if row.gold]
+    random.Random(options.seed).shuffle(rows)
+    folds = [rows[start :: options.folds] for start in range(options.folds)]
+    results: dict[str, list[Served]] = {"audits": [], "gold": []}
+    for unseen in folds:
+        traffic = [row for fold in folds if fold is not unseen for row in fold]
+        with tempfile.TemporaryDirectory() as name:
+            labelled = Path(name, "gold.jsonl")
+            labelled.write_text("".join(row.to_line() for row in traffic))
+            results["audits"] += tuned_on(serve_traffic(traffic, Path(name), options), unseen, options)
+            results["gold"] += tuned_on(labelled, unseen, options)
+
+    large = [
+        Served(Grader(row).right_reply(row.large[0]), 0, row.tokens(row.large[0])) for f in folds for row in f
+    ]
+    market = Market(large, [True] * len(large), options.price_ratio)
+    for source, served in results.items():
+        cost, accuracy = market.place(served)
+        print(f"tuned on {source}: accuracy {accuracy:.1%} at {cost:.1%} of always-large's cost")
+    if gap := estimate(mean, [100 * (a.right - b.right) for a, b in zip(*results.values(), strict=True)]):
+        print(f"difference: {gap.value:+.1f} points ({gap.low:+.1f} to {gap.high:+.1f})")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("recording", type=Path)
+    parser.add_argument("--audit-percent", type=float, default=20)
+    parser.add_argument("--price-ratio", type=float, default=20)
+    parser.add_argument("--max-cost", type=float, default=0.4)
+    parser.add_argument("--folds", type=int, default=4)
+    parser.add_argument("--seed", type=int, default=0)
+    main(parser.parse_args())
