@@ -1,6 +1,20 @@
 """Serve a small model's confident answers, and escalate the rest."""
 
+from typing import TYPE_CHECKING
+
 from allroads.confidence.scoring import score
 from allroads.errors import AllroadsError, InputError, RequestError
 
-__all__ = ["AllroadsError", "InputError", "RequestError", "score"]
+if TYPE_CHECKING:
+    from allroads.embedded.router import Router
+
+__all__ = ["AllroadsError", "InputError", "RequestError", "Router", "score"]
+
+
+def __getattr__(name: str) -> "type[Router]":
+    # Late, so that a program which only scores does not load the engine.
+    if name == "Router":
+        from allroads.embedded.router import Router
+
+        return Router
+    raise AttributeError(f"module 'allroads' has no attribute '{name}'")

@@ -35,6 +35,8 @@ class ServerSettings(Settings):
     allow_unauthenticated: bool = False
 
     usage: Literal["served", "total"] = "served"
+    usage_cost: bool = False
+    """Whether `usage.cost` gives the cost of all calls, which is where LiteLLM reads what to bill."""
     report: bool = True
     """Whether replies carry the `allroads` object."""
     forward_headers: Names = ("traceparent", "tracestate")

@@ -191,7 +191,10 @@ class Exchange:
         return Account(self._caller, self._ruling, samples, self._served_by, list(self._calls.made))
 
     def _usage(self, served: Json) -> Json:
-        return self._account().usage if self._routing.config.server.usage == "total" else served
+        server = self._routing.config.server
+        usage = self._account().usage if server.usage == "total" else served
+        cost = self._account().report()["cost_usd"] if server.usage_cost else None
+        return usage if cost is None else {**usage, "cost": cost}
 
     def _decorated(self, reply: Json) -> Json:
         reply.pop("allroads", None)

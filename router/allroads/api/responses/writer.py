@@ -1,0 +1,161 @@
+"""Chat chunks in; a response and its events out. An unstreamed reply takes the same path."""
+
+import itertools
+import time
+from collections.abc import Iterator
+
+from allroads.api.responses.outputs import REASONING, REFUSAL, TEXT, Prose, ToolCall
+from allroads.api.responses.request import ResponsesRequest
+from allroads.backends.shapes import as_chunks
+from allroads.errors import RequestError
+from allroads.schema import Json
+from allroads.wire import text_of
+
+_INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
+
+
+class Writer:
+    def __init__(self, response_id: str, request: ResponsesRequest) -> None:
+        self._toolbox = request.toolbox
+        self._response: Json = {
+            "id": response_id,
+            "object": "response",
+            "created_at": int(time.time()),
+            "completed_at": None,
+            "error": None,
+            "incomplete_details": None,
+            **request.echo,
+        }
+        self._outputs: list[Prose | ToolCall] = []
+        self._prose: Prose | None = None
+        self._calls: dict[int, ToolCall] = {}
+        self._finish_reason = "stop"
+        self._has_begun = False
+        self._numbers = itertools.count()
+
+    def whole(self, reply: Json) -> Json:
+        for chunk in as_chunks(reply):
+            self.add(chunk)
+        response: Json = self.finish()[-1]["response"]
+        return response
+
+    def add(self, chunk: Json) -> list[Json]:
+        self._response["model"] = chunk["model"]
+        events = self._opening()
+        if "allroads" in chunk:
+            self._response["allroads"] = chunk["allroads"]
+        if chunk.get("usage"):
+            self._response["usage"] = _usage(chunk["usage"])
+        for choice in chunk["choices"][:1]:
+            self._finish_reason = choice["finish_reason"] or self._finish_reason
+            events += self._written(choice["delta"], _logprobs(choice.get("logprobs")))
+        return self._numbered(events)
+
+    def finish(self) -> list[Json]:
+        cut = _INCOMPLETE.get(self._finish_reason)
+        status, events = "incomplete" if cut else "completed", self._opening()
+        if not (cut or self._outputs or self._calls):
+            events += self._say(TEXT, "", [])
+        for call in self._calls.values():
+            events += self._opened(call)
+        for output in self._outputs:
+            if output.status == "in_progress":
+                events += output.close(status)
+        self._response |= (
+            {"incomplete_details": {"reason": cut}} if cut else {"completed_at": int(time.time())}
+        )
+        return self._numbered([*events, self._event(status, status)])
+
+    def fail(self, error: RequestError) -> list[Json]:
+        """OpenAI's SDKs raise on an event that has an `error` key. Codex reads `response.failed`."""
+        events = self._opening()
+        code = "invalid_prompt" if error.status < 500 else "server_error"
+        self._response["error"] = {
+            "code": "rate_limit_exceeded" if error.status == 429 else code,
+            "message": error.message,
+        }
+        for output in self._outputs:
+            if output.status == "in_progress":
+                output.status = "incomplete"
+        told = {"type": "error", "code": error.code, "message": error.message, "param": error.param}
+        return self._numbered([*events, told | error.body, self._event("failed", "failed")])
+
+    def _opening(self) -> list[Json]:
+        if self._has_begun:
+            return []
+        self._has_begun = True
+        return [self._event(name, "in_progress") for name in ("created", "in_progress")]
+
+    def _written(self, delta: Json, logprobs: list[Json]) -> Iterator[Json]:
+        thinking = delta.get("reasoning_content") or delta.get("reasoning")
+        for kind, piece in (
+            (REASONING, thinking),
+            (TEXT, delta.get("content")),
+            (REFUSAL, delta.get("refusal")),
+        ):
+            if text := text_of(piece):
+                yield from self._say(kind, text, logprobs)
+        # Calls stay open to the end, since a server may interleave their arguments.
+        for part in delta.get("tool_calls", ()):
+            if (call := self._calls.get(part["index"])) is None:
+                for earlier in self._calls.values():
+                    yield from self._opened(earlier)
+                call = self._calls[part["index"]] = ToolCall(self._toolbox)
+            if arguments := call.note(part):
+                yield from self._opened(call)
+                yield from call.add(arguments)
+
+    def _say(self, kind: str, text: str, logprobs: list[Json]) -> Iterator[Json]:
+        if self._prose is None or self._prose.kind != kind:
+            yield from self._end_prose()
+            self._prose = Prose(kind, len(self._outputs))
+            self._outputs.append(self._prose)
+            yield from self._prose.open()
+        yield from self._prose.add(text, logprobs)
+
+    def _opened(self, call: ToolCall) -> Iterator[Json]:
+        if call.index is None:
+            yield from self._end_prose()
+            yield from call.open(len(self._outputs))
+            self._outputs.append(call)
+
+    def _end_prose(self) -> Iterator[Json]:
+        if self._prose:
+            yield from self._prose.close("completed")
+        self._prose = None
+
+    def _event(self, name: str, status: str) -> Json:
+        response = {**self._response, "status": status, "output": [output.item for output in self._outputs]}
+        return {"type": f"response.{name}", "response": response}
+
+    def _numbered(self, events: list[Json]) -> list[Json]:
+        return [event | {"sequence_number": next(self._numbers)} for event in events]
+
+
+def _usage(usage: Json) -> Json:
+    def detail(group: str, name: str) -> int:
+        count = details.get(name) if isinstance(details := usage.get(group), dict) else None
+        return count if isinstance(count, int) else 0
+
+    return {
+        "input_tokens": usage["prompt_tokens"],
+        "input_tokens_details": {
+            name: detail("prompt_tokens_details", name) for name in ("cached_tokens", "cache_write_tokens")
+        },
+        "output_tokens": usage["completion_tokens"],
+        "output_tokens_details": {
+            "reasoning_tokens": detail("completion_tokens_details", "reasoning_tokens")
+        },
+        **{name: usage[name] for name in ("total_tokens", "cost") if name in usage},
+    }
+
+
+def _logprobs(logprobs: object) -> list[Json]:
+    """Chat lets `bytes` be null, and Responses does not."""
+
+    def tokens(entries: object) -> list[Json]:
+        listed = entries if isinstance(entries, list) else []
+        return [entry | {"bytes": entry.get("bytes") or []} for entry in listed if isinstance(entry, dict)]
+
+    chosen = tokens(logprobs.get("content")) if isinstance(logprobs, dict) else []
+    return [token | {"top_logprobs": tokens(token.get("top_logprobs"))} for token in chosen]

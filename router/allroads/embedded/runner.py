@@ -1,0 +1,99 @@
+"""One engine's life on one event loop, taking requests from any thread."""
+
+import asyncio
+import contextlib
+import contextvars
+import os
+import threading
+import weakref
+from collections.abc import Awaitable, Callable
+from concurrent.futures import Future
+from typing import Any, TypeVar
+
+from allroads.config import Config
+from allroads.engine import Engine, configured_store
+from allroads.errors import RequestError
+
+Result = TypeVar("Result")
+
+
+class Runner:
+    """Runs on `loop` until that ends, or else on a thread and a loop of its own."""
+
+    def __init__(self, config: Config, loop: asyncio.AbstractEventLoop | None = None) -> None:
+        self._process = os.getpid()
+        self._loop = loop or asyncio.new_event_loop()
+        self._stopping = asyncio.Event()
+        self._engine: asyncio.Future[Engine] = self._loop.create_future()
+        self._requests: set[asyncio.Task[Any]] = set()
+        self._has_failed = False
+        self._thread: threading.Thread | None = None
+        # A clean context, or the engine's background work would keep the first caller's.
+        self._life = self._loop.create_task(self._serve(config), context=contextvars.Context())
+        if loop is None:
+            self._thread = threading.Thread(target=self._run, name="allroads", daemon=True)
+            self._thread.start()
+            _RUNNERS.add(self)
+
+    @property
+    def is_usable(self) -> bool:
+        """False after a failed start, once the loop has ended, and in a forked child, which has no thread."""
+        has_loop = self._thread is not None or self._loop.is_running()
+        return self._process == os.getpid() and has_loop and not (self._has_failed or self._life.done())
+
+    def submit(self, work: Callable[[Engine], Awaitable[Result]]) -> Future[Result]:
+        return asyncio.run_coroutine_threadsafe(self._request(work), self._loop)
+
+    def stop(self) -> None:
+        """Does not wait, so any thread may call it, even this one's garbage collector."""
+        if self._process == os.getpid():
+            with contextlib.suppress(RuntimeError):  # Stopped already.
+                self._loop.call_soon_threadsafe(self._stopping.set)
+
+    def close(self) -> None:
+        self.stop()
+        if self._thread:
+            self._thread.join()
+
+    def _run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(asyncio.wait([self._life]))
+
+    async def _serve(self, config: Config) -> None:
+        async with contextlib.AsyncExitStack() as stack:
+            try:
+                engine = await stack.enter_async_context(Engine(config, store=configured_store(config)))
+                await engine.warm()
+            except Exception as error:  # noqa: BLE001 - raised to each caller that waits for the engine
+                self._has_failed = True
+                self._engine.set_exception(error)
+                self._engine.exception()  # Or asyncio would log it as unseen if no caller is left.
+            else:
+                self._engine.set_result(engine)
+            await self._stopping.wait()
+            for request in self._requests:
+                request.cancel()
+            await asyncio.gather(*self._requests, return_exceptions=True)
+
+    async def _request(self, work: Callable[[Engine], Awaitable[Result]]) -> Result:
+        task = asyncio.current_task()
+        assert task
+        self._requests.add(task)
+        try:
+            return await work(await asyncio.shield(self._engine))
+        except asyncio.CancelledError:
+            if self._stopping.is_set():
+                raise RequestError(503, "The router was closed during the request.") from None
+            raise
+        finally:
+            self._requests.discard(task)
+
+
+def _close_all() -> None:
+    for runner in list(_RUNNERS):
+        runner.close()
+
+
+_RUNNERS: weakref.WeakSet[Runner] = weakref.WeakSet()
+# `atexit` is too late: by then thread pools take no work, and the store saves through one.
+threading._register_atexit(_close_all)  # type: ignore[attr-defined]

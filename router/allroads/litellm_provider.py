@@ -1,0 +1,150 @@
+"""A LiteLLM custom provider that runs the engine in the gateway's process.
+
+For the proxy, name `allroads.litellm_provider.handler` as a `custom_handler` and set ALLROADS_CONFIG.
+"""
+
+import asyncio
+import contextlib
+import math
+import os
+from collections.abc import AsyncGenerator, Generator, Iterator
+from typing import Any
+
+import httpx
+import litellm
+from litellm.types.utils import ModelResponseStream
+
+from allroads.embedded.router import ConfigSource, Router
+from allroads.embedded.runner import Runner
+from allroads.errors import InputError, RequestError
+from allroads.schema import Json
+
+__all__ = ["Provider"]
+
+_PROVIDER = "allroads"
+_ERRORS = {
+    400: litellm.BadRequestError,
+    404: litellm.NotFoundError,
+    429: litellm.RateLimitError,
+    502: litellm.BadGatewayError,
+    503: litellm.ServiceUnavailableError,
+}
+
+
+class _BilledRouter(Router):
+    def _start(self) -> Runner:
+        server = self._config.server.model_copy(update={"usage_cost": True})
+        return Runner(self._config.model_copy(update={"server": server}), self._loop())
+
+    def _loop(self) -> asyncio.AbstractEventLoop | None:
+        return None
+
+
+class _GuestRouter(_BilledRouter):
+    """On the gateway's own loop, to which litellm binds its queue of spend logs and its connections."""
+
+    def _loop(self) -> asyncio.AbstractEventLoop:
+        return asyncio.get_running_loop()
+
+
+class Provider(litellm.CustomLLM):  # type: ignore[misc]
+    """The model `allroads/NAME` is the route or model NAME of `config`, a path or a mapping.
+
+    LiteLLM's `api_base`, `api_key` and `headers` are never read: only the configuration names upstreams.
+    """
+
+    def __init__(self, config: ConfigSource) -> None:
+        super().__init__()
+        self._blocking = _BilledRouter(config)
+        self._awaited = _GuestRouter(config)
+
+    def completion(self, model: str, messages: list[Json], optional_params: Json, **_: Any) -> Any:
+        with _as_litellm_errors(model):
+            return _response(self._blocking.complete(messages, model, **_parameters(optional_params)))
+
+    async def acompletion(self, model: str, messages: list[Json], optional_params: Json, **_: Any) -> Any:
+        with _as_litellm_errors(model):
+            return _response(await self._awaited.acomplete(messages, model, **_parameters(optional_params)))
+
+    def streaming(self, model: str, messages: list[Json], optional_params: Json, **_: Any) -> Generator[Any]:
+        with _as_litellm_errors(model):
+            chunks = self._blocking.stream(messages, model, **_stream_parameters(optional_params))
+            with contextlib.closing(chunks):
+                for chunk in chunks:
+                    yield from _pieces(chunk)
+
+    async def astreaming(
+        self, model: str, messages: list[Json], optional_params: Json, **_: Any
+    ) -> AsyncGenerator[Any]:
+        with _as_litellm_errors(model):
+            chunks = self._awaited.astream(messages, model, **_stream_parameters(optional_params))
+            async with contextlib.aclosing(chunks):
+                async for chunk in chunks:
+                    for piece in _pieces(chunk):
+                        yield piece
+
+
+def __getattr__(name: str) -> Provider:
+    """`handler` is made when LiteLLM asks for it, so that a wrong configuration stops the gateway's start."""
+    if name != "handler":
+        raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
+    if not (path := os.environ.get("ALLROADS_CONFIG")):
+        raise InputError("Set ALLROADS_CONFIG to the path of allroads' configuration file.")
+    handler = globals()[name] = Provider(path)
+    return handler
+
+
+def _parameters(given: Json) -> Json:
+    """The engine keeps only the fields on its allow-list."""
+    extra = given.get("extra_body")
+    merged = {**extra, **given} if isinstance(extra, dict) else given
+    return {key: value for key, value in merged.items() if key not in ("self", "model", "messages", "stream")}
+
+
+def _stream_parameters(given: Json) -> Json:
+    if (given.get("n") or 1) != 1:
+        raise RequestError(400, "LiteLLM streams only one choice from a custom provider.", param="n")
+    # LiteLLM bills by the usage, and shows it only to a client that asked.
+    return _parameters(given) | {"stream_options": {"include_usage": True}}
+
+
+def _response(reply: Json) -> Any:
+    for choice in reply["choices"]:
+        _name_reasoning(choice["message"])
+    return litellm.ModelResponse(**reply)
+
+
+def _pieces(chunk: Json) -> Iterator[Any]:
+    """LiteLLM's own chunk type carries any delta. Only its generic one carries fields past the finish."""
+    empty = {"text": "", "is_finished": False, "finish_reason": "", "usage": None}
+    if not chunk["choices"]:
+        yield empty | {"usage": chunk["usage"]}
+        return
+    choice = chunk["choices"][0]
+    if choice["delta"]:
+        _name_reasoning(choice["delta"])
+        head = {key: chunk[key] for key in ("id", "created", "model")}
+        yield ModelResponseStream(**head, choices=[choice | {"finish_reason": None}])
+    if reason := choice["finish_reason"]:
+        report = {"allroads": chunk["allroads"]} if "allroads" in chunk else None
+        yield empty | {"is_finished": True, "finish_reason": reason, "provider_specific_fields": report}
+
+
+def _name_reasoning(message: Json) -> None:
+    if reasoning := message.pop("reasoning", None):
+        message["reasoning_content"] = reasoning
+
+
+@contextlib.contextmanager
+def _as_litellm_errors(model: str) -> Iterator[None]:
+    try:
+        yield
+    except RequestError as error:
+        headers = {} if error.retry_after is None else {"retry-after": str(math.ceil(error.retry_after))}
+        response = httpx.Response(error.status, headers=headers, request=httpx.Request("POST", "/"))
+        details = {"message": error.message, "llm_provider": _PROVIDER, "model": model, "response": response}
+        kind = _ERRORS.get(error.status)
+        raised = kind(**details) if kind else litellm.APIError(status_code=error.status, **details)
+        # The gateway sends on the one, and its router reads the other to decide when to retry.
+        raised.headers = raised.litellm_response_headers = headers
+        raise raised from None
