@@ -90,6 +90,27 @@ def test_it_says_when_the_proxy_would_lose_money(evaluate):
     assert "lose money" not in evaluate(ROWS, "--price-ratio", 20)
 
 
+def test_it_says_when_the_small_model_alone_would_do(evaluate):
+    assert "small alone does at least as well" in evaluate(ROWS)
+    assert "alone does" not in evaluate(ROWS[:3])
+
+
+def test_it_warns_of_what_a_replay_cannot_show(evaluate):
+    copy = reply(18, text="Let us think. " * 20, finish_reason="length")
+    notes = " ".join(
+        evaluate([row([copy, copy])], "--json", policy=TWO_AGREE | {"prompt": "steps"})["caveats"]
+    )
+    assert "On 100% of the questions all samples are copies" in notes
+    assert "67% of the replies were cut" in notes
+    assert "has prompt steps, but the replies were recorded with as_is" in notes
+
+
+def test_a_servers_zero_counts_and_half_emoji_do_not_stop_it(evaluate):
+    counts = {"prompt_tokens": 0, "completion_tokens": 0, "text": "Nice \ud83d\n" + chain(18)}
+    rows = [row([reply(18, **counts)] * 2, large=reply(18, "large", **counts), question="Eggs \ud83d?")]
+    assert place(evaluate(rows, "--json")["policies"][0]) == (100, 10)
+
+
 def test_without_gold_every_report_says_so(evaluate, tmp_path):
     prose = reply(0, "large", text="It depends on many things. Some are hard to know. Others are not.")
     rows = [row([7, 7], large=7, gold=None), row([7, 7], gold=None), row([7, 7], large=prose, gold=None)]

@@ -1,6 +1,7 @@
 """Tables and progress bars, for the commands that run long."""
 
 import contextlib
+import logging
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -18,6 +19,7 @@ Item = TypeVar("Item")
 
 _PIPED_WIDTH = 120
 _LOG_SECONDS = 30
+_QUIET = logging.NullHandler()
 
 
 def _console() -> Console:
@@ -46,6 +48,9 @@ def show(table: Table) -> None:
 @contextlib.contextmanager
 def progress(task: str, total: int) -> Iterator[Callable[[], None]]:
     """Yields the call that counts one more as done. With no terminal, the bar is a line now and then."""
+    # The engine logs each failed call for operators. These commands sum them up themselves.
+    engine_log = logging.getLogger("allroads")
+    engine_log.addHandler(_QUIET)
     console, logged = Console(stderr=True), time.monotonic()
     columns = bars.TextColumn(task), bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn()
     bar = bars.Progress(*columns, console=console, transient=True)
@@ -59,7 +64,10 @@ def progress(task: str, total: int) -> Iterator[Callable[[], None]]:
             logged = time.monotonic()
 
     with bar if console.is_terminal else contextlib.nullcontext():
-        yield advance
+        try:
+            yield advance
+        finally:
+            engine_log.removeHandler(_QUIET)
 
 
 def track(items: Iterable[Item], task: str, total: int | None = None) -> Iterator[Item]:

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from allroads.cli.outputs import check_output, write_output
 from allroads.errors import InputError
 
 if TYPE_CHECKING:
@@ -61,10 +62,7 @@ def evaluate(
     from allroads.evaluation.steps import evaluate_steps, is_steps_file
 
     for target in filter(None, (html, plot)):
-        if target.is_dir() or not target.parent.is_dir() or target.resolve() == recording.resolve():
-            raise InputError(
-                f"cannot write {target}: name a file other than the recording, in a folder that exists"
-            )
+        check_output(target, recording)
     if str(recording) == "-" or recording.is_fifo():
         raise InputError("`eval` reads the recording twice, so it needs a file and not a pipe")
     if is_steps_file(recording):
@@ -93,9 +91,9 @@ def evaluate(
         if plot:
             from allroads.evaluation.plots import cost_plot
 
-            _write(plot, cost_plot(report))
+            write_output(plot, cost_plot(report))
     if html:
-        _write(html, shown.to_html())
+        write_output(html, shown.to_html())
     if as_json:
         typer.echo(json.dumps(data, indent=2))
         return
@@ -112,13 +110,6 @@ def evaluate(
 def _refuse(kind: str, **options: object) -> None:
     if given := [f"--{name.replace('_', '-')}" for name, value in options.items() if value]:
         raise InputError(f"{given[0]} does not apply to {kind}")
-
-
-def _write(path: Path, text: str) -> None:
-    try:
-        path.write_text(text, encoding="utf-8", errors="replace")
-    except OSError as error:
-        raise InputError(f"cannot write {path}: {error.strerror}") from None
 
 
 def _study(

@@ -26,6 +26,10 @@ _NAMES = {
         "expected",
         "expectedanswer",
         "target",
+        "groundtruth",
+        "reference",
+        "label",
+        "solution",
     ),
     "id": ("id",),
     "kind": ("kind",),
@@ -60,7 +64,7 @@ class Question(BaseModel):
 
     @property
     def digest(self) -> str:
-        return hashlib.sha256(self.text.encode(errors="replace")).hexdigest()[:12]
+        return hashlib.sha256(self.text.encode()).hexdigest()[:12]
 
 
 def _plain(name: str) -> str:

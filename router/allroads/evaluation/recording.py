@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, field_validator
 
 from allroads.confidence.samples import Sample
 from allroads.errors import InputError
@@ -20,9 +20,14 @@ SelfReport = Literal["p_true", "verbalised"]
 Probability = Annotated[float, Field(ge=0, le=1)]
 
 
+def _mended(value: object) -> object:
+    """JSON can hold half an emoji, which nothing else can."""
+    return value.encode(errors="replace").decode() if isinstance(value, str) else value
+
+
 def _as_label(value: object) -> object:
     """Ids and gold answers come as numbers and booleans too, and blank means absent."""
-    return str(value).strip() or None if isinstance(value, str | int | float) else value
+    return _mended(str(value).strip()) or None if isinstance(value, str | int | float) else value
 
 
 Label = Annotated[str | None, BeforeValidator(_as_label)]
@@ -31,6 +36,7 @@ Label = Annotated[str | None, BeforeValidator(_as_label)]
 class _Recorded(BaseModel):
     # Unknown keys are ignored, so that users can keep notes of their own in a row.
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+    _mend = field_validator("*", mode="before")(_mended)
 
 
 class Reply(_Recorded):
@@ -71,11 +77,9 @@ class Reply(_Recorded):
 
     def usage(self, prompt: str) -> tuple[int, int]:
         """Prompt and completion tokens: as recorded, or else at four characters a token."""
-        asked, written = self.prompt_tokens, self.completion_tokens
-        return (
-            estimate_tokens(prompt) if asked is None else asked,
-            estimate_tokens(self.reasoning + self.text) if written is None else written,
-        )
+        # Some servers report zeros for what they do not count.
+        asked = self.prompt_tokens or estimate_tokens(prompt)
+        return asked, self.completion_tokens or estimate_tokens(self.reasoning + self.text)
 
 
 class Setup(_Recorded):

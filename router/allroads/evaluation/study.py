@@ -9,6 +9,7 @@ import numpy as np
 from allroads.config.models import ModelSettings
 from allroads.errors import InputError
 from allroads.evaluation import statistics
+from allroads.evaluation.caveats import of_policy, of_recording
 from allroads.evaluation.economics import Market, Served, followed_by, lowest, oracle
 from allroads.evaluation.grading import Grader
 from allroads.evaluation.recording import Feedback, Reply, Row, SelfReport, pool_of
@@ -83,7 +84,9 @@ class Study:
         }
         calibrated = {"policy": self._reported(next(iter(runs.values())))}
         calibrated |= {method: self._marks["served"][method] for method in ("pathweight", "vote", "fused")}
-        samples = max(len(row.small) for row in rows)
+        caveats = of_recording(rows)
+        for label, policy in policies.items():
+            caveats += of_policy(label, policy, rows, runs[label], self._price_ratio)
         return Report(
             recording=name,
             questions=len(rows),
@@ -92,9 +95,9 @@ class Study:
             small_models=pool_of(rows),
             best_small_model=best,
             large_model=rows[0].large[0].model,
-            samples=samples,
+            samples=max(len(row.small) for row in rows),
             price_ratio=self._price_ratio,
-            caveats=[note for label in runs for note in _caveats(rows, label, policies[label], runs[label])],
+            caveats=caveats,
             policies=[self._prediction(label, run, alone[best]) for label, run in runs.items()],
             baselines={
                 "always_small": market.point(alone[best]),
@@ -178,26 +181,3 @@ def _quality(marks: Sequence[Mark]) -> Quality:
     columns = [mark.right for mark in marks], [mark.confidence for mark in marks]
     metrics = statistics.auroc, statistics.brier, statistics.ece
     return Quality(len(marks), *(statistics.estimate(metric, *columns) for metric in metrics))
-
-
-def _caveats(rows: Sequence[Row], name: str, policy: PolicySettings, run: Sequence[Replayed]) -> list[str]:
-    notes = []
-    if short := sum(each.ran_out for each in run):
-        notes.append(
-            f"{name} asked for more replies than were recorded on {short:,} questions. Those calls count as "
-            "failed, so in service it would cost more. Record more with --samples."
-        )
-    setup = rows[0].setup
-    for key, recorded in {
-        "prompt": setup.prompt if setup else "as_is",
-        "temperature": setup and setup.temperature,
-    }.items():
-        if recorded and recorded != getattr(policy, key):
-            notes.append(
-                f"{name} has {key} {getattr(policy, key)}, but the replies were recorded with {recorded}."
-            )
-    if any(each.reflected and each.samples < len(row.small) for each, row in zip(run, rows, strict=True)):
-        notes.append(
-            f"{name} reflects after fewer samples than the recorded reflections followed: expect some error."
-        )
-    return notes

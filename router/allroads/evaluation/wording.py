@@ -96,6 +96,9 @@ def verdict(report: Report, policy: Prediction) -> str:
         sentences.append(f"It is {-100 * gain.value:.1f} points worse than {toss}, so it does not pay here.")
     else:
         sentences.append(f"It is not clearly better or worse than {toss} ({100 * gain.value:+.1f} points).")
+    small = report.baselines["always_small"]
+    if small.accuracy.value >= policy.accuracy.value and small.cost.value < cost:
+        sentences.append(f"{report.best_small_model} alone does at least as well, for less.")
     return " ".join(sentences)
 
 
