@@ -92,7 +92,7 @@ def test_of_two_merges_that_make_a_loop_the_more_similar_is_kept():
 
 
 def test_steps_past_the_work_limit_stay_apart(monkeypatch):
-    monkeypatch.setattr(merging, "MAX_WORK", 3)
+    monkeypatch.setattr(merging, "WORK_A_STEP", 0.25)
     assert sorted(map(len, build([("abcdef", "1")] * 2).nodes)) == [1] * 6 + [2] * 3
 
 

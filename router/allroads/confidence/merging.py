@@ -8,8 +8,8 @@ from allroads.confidence.matchers import Match
 Place = tuple[int, int]
 """The index of a sample, and of a step in it."""
 
-MAX_WORK = 2_000_000
-"""Merges tried plus nodes visited. Past it, which takes thousands of tangled steps, the rest stay apart."""
+WORK_A_STEP = 200
+"""Merges tried plus nodes visited. Real chains need a small part of it; past it, steps stay apart."""
 
 
 class _Node:
@@ -35,17 +35,17 @@ class _Node:
 
 
 class _Merger:
-    def __init__(self) -> None:
-        self.work = 0
+    def __init__(self, steps: int) -> None:
+        self.work_left = WORK_A_STEP * steps
 
     def merge(self, a: _Node, b: _Node) -> bool:
         """Whether the two are now one node."""
-        self.work += 1
+        self.work_left -= 1
         a, b = a.root(), b.root()
         if a is b:
             return True
         early, late = (a, b) if a.rank <= b.rank else (b, a)
-        if a.chains & b.chains or self.work > MAX_WORK:
+        if a.chains & b.chains or self.work_left < 0:
             return False
         if early.rank < late.rank:
             if self._reaches(early, late):
@@ -62,7 +62,7 @@ class _Merger:
         seen, stack = {start}, [start]
         while stack:
             after = stack.pop().successors()
-            self.work += len(after)
+            self.work_left -= len(after)
             if goal in after:
                 return True
             fresh = [node for node in after if node.rank < goal.rank and node not in seen]
@@ -76,7 +76,7 @@ class _Merger:
         start.rank = rank
         while queue:
             node = heapq.heappop(queue)[2]
-            self.work += len(node.after)
+            self.work_left -= len(node.after)
             for successor in node.successors():
                 if successor.rank <= node.rank:
                     if successor not in queued:
@@ -87,7 +87,7 @@ class _Merger:
 
 def merge_steps(chains: Sequence[Sequence[str]], matches: Iterable[Match]) -> list[tuple[Place, ...]]:
     """The steps of each merged node, with the nodes in topological order."""
-    merger = _Merger()
+    merger = _Merger(sum(map(len, chains)))
     nodes: list[_Node] = []
     by_text: dict[str, list[_Node]] = {}
     for index, chain in enumerate(chains):
@@ -98,10 +98,10 @@ def merge_steps(chains: Sequence[Sequence[str]], matches: Iterable[Match]) -> li
             nodes.append(node)
     for node, text in zip(nodes, (text for chain in chains for text in chain), strict=True):
         twins = by_text.setdefault(text, [])
-        if merger.work > MAX_WORK or not any(merger.merge(twin, node) for twin in twins):
+        if merger.work_left < 0 or not any(merger.merge(twin, node) for twin in twins):
             twins.append(node)
     for _, first, second in sorted(matches, reverse=True):
-        if merger.work > MAX_WORK:
+        if merger.work_left < 0:
             break
         for a in by_text[first]:
             for b in by_text[second]:

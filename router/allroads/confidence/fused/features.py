@@ -86,17 +86,16 @@ class Describer:
 
     def _read(self, steps: tuple[str, ...], said: str) -> Features:
         wordings, stated = [self._lexical.read(step) for step in steps], self._lexical.read(said)
-        text, closing = " ".join(steps).lower(), wordings[-_CLOSING_STEPS:]
+        size, closing = sum(map(len, steps)) + _NEGLIGIBLE_CHARS, wordings[-_CLOSING_STEPS:]
+        # Only the ending: some models weigh every option aloud, and are no less often right for it.
+        ending = " ".join(steps[-_CLOSING_STEPS:]).lower()
         words = content_words([word for wording in wordings for word in wording.words])
         triples = list(zip(words, words[1:], words[2:], strict=False))
         numbers = {number for wording in closing for number in wording.claim.numbers}
         named = set(content_words(stated.words))
         return {
-            "length": max(-1, min(math.log((len(text) + _NEGLIGIBLE_CHARS) / _TYPICAL_CHARS), 1))
-            if steps
-            else 0,
-            "doubt": min(sum(any(phrase in text for phrase in kind) for kind in _DOUBTS), 2),
-            "negation": sum(wording.claim.negations > 0 for wording in wordings) / max(len(steps), 1),
+            "length": max(-1, min(math.log(size / _TYPICAL_CHARS), 1)) if steps else 0,
+            "doubt": min(sum(any(phrase in ending for phrase in kind) for kind in _DOUBTS), 2),
             "repetition": 1 - len(set(triples)) / len(triples) if triples else 0,
             "miscalculation": any(check(step)[0] for step in steps),
             # A chain that works out 7.2 and then picks the option 9.5 has guessed.

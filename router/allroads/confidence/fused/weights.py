@@ -21,7 +21,6 @@ FEATURES = (
     "step_consensus",
     "length",
     "doubt",
-    "negation",
     "repetition",
     "miscalculation",
     "numbers_reached",

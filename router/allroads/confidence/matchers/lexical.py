@@ -4,13 +4,13 @@ from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
 from functools import reduce
 from itertools import chain, cycle, filterfalse, pairwise
-from operator import or_
+from operator import itemgetter, or_
 
 from allroads.confidence.matchers.base import MAX_MATCHES, Match, distinct
 from allroads.confidence.matchers.guard import Claim, claim, words
 
 THRESHOLD = 0.4
-_WINDOW = 256
+_WINDOW = 128
 """A step is compared with this many before it that make its claim, which keeps the work linear."""
 _BITS = [1 << bit for bit in range(2048)]
 _FILLER_WORDS = """a an the is are was were be so therefore thus hence then now next first finally we can that
@@ -69,13 +69,15 @@ class _Bucket:
         found = []
         for theirs, other_size, other in self._steps[-_WINDOW:]:
             shared = (ours & theirs).bit_count()
-            if not shared or (overlap := shared / (size + other_size - shared)) < THRESHOLD:
-                continue
-            # Once the terms outnumber the bits, some share one, and the count is only a shortlist.
-            if len(self._bits) <= len(_BITS) or (overlap := step.overlap(other)) >= THRESHOLD:
-                found.append((overlap, other.text, step.text))
+            if shared and (overlap := shared / (size + other_size - shared)) >= THRESHOLD:
+                found.append((overlap, other))
         self._steps.append(entry)
-        return found if len(found) <= MAX_MATCHES else sorted(found, reverse=True)[:MAX_MATCHES]
+        if len(found) > MAX_MATCHES:
+            found = sorted(found, key=itemgetter(0))[-MAX_MATCHES:]
+        if len(self._bits) > len(_BITS):
+            # Terms now share bits, so the counts above made only a shortlist.
+            found = [(step.overlap(other), other) for _, other in found]
+        return [(overlap, other.text, step.text) for overlap, other in found if overlap >= THRESHOLD]
 
     def _encode(self, step: Wording) -> tuple[int, int, Wording]:
         mask = reduce(or_, map(self._bits.__getitem__, _terms(step.words)), 0)
