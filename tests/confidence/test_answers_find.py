@@ -30,6 +30,7 @@ def find(question, reply):
         "25 - 7 = 18\n#### 18",
         "<answer>\n18\n</answer>",
         "ANSWER = 18",
+        'So 11? No.\nanswer": "18"\n}',
         "Solution:\n20 + 5 = 25\n25 - 7 = 18",
         "Answer:\n- 18",
         "The answer is 18 according to step 3.",
@@ -135,6 +136,7 @@ def test_a_number_is_found(reply):
         r"The answer is \boxed{",
         '{"reasoning": "Hard to say.", "answer": null}',
         "Final answer: <number>",
+        '{"reasoning": "She gave 7, so 2 + 2 = 4.", "answer": "There is an error in the problem setup."}',
     ],
 )
 def test_a_reply_that_reaches_no_answer(reply):
@@ -205,6 +207,7 @@ def test_options_that_look_like_letters():
         (CITY, "The capital of France is Paris. " + "It has many fine streets and museums. " * 12, "Paris"),
         ("What is the symbol for tin?", "In the periodic table, the symbol for tin is Sn.", "Sn"),
         ("Hens lay 84 eggs. How many dozen is that?", "84 / 12 = 7 dozen", "7"),
+        ("How many of each?", '{"answer": {"red": 6, "blue": 4}}', '{"blue": 4, "red": 6}'),
         ("Who wrote Matilda?", "Final answer: Roald Dahl\n\nHe wrote it in 1988.", "Roald Dahl"),
         ("Who wrote The Hobbit?", "The answer is J. R. R. Tolkien. He was a don.", "J. R. R. Tolkien"),
         ("Which ocean is the largest?", "The Pacific Ocean is the largest.", "Pacific Ocean"),

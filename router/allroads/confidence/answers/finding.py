@@ -36,7 +36,8 @@ def find_answer(text: str, question: Question) -> Meaning | None:
     if has_code and not question.wants_number:
         return None
     if text.lstrip("`json \n").startswith("{") and '":' in text:
-        return find_unmarked(json_fields(text).get("reasoning", ""), question)
+        fields = json_fields(text)
+        return None if "answer" in fields else find_unmarked(fields.get("reasoning", ""), question)
     return find_unmarked(text.strip(), question) if len(parts) == 1 else None
 
 
@@ -44,6 +45,8 @@ def _stated(text: str, question: Question) -> Meaning | None:
     field = json_fields(text).get("answer")
     if not field:
         return find_marked(text, question)
+    if field.startswith('{"'):
+        return Meaning("text", field, field)
     is_worked = len(field) > _SHORT_FIELD_CHARS and len(sentences(field)) > 1
     meaning = (find_marked(field, question) or find_unmarked(field, question)) if is_worked else None
     if not meaning and not (question.wants_prose and len(field) > _SHORT_FIELD_CHARS):

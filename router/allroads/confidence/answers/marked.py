@@ -15,7 +15,7 @@ _MAX_MARKS = 12
 _ENGLISH = (
     re.compile(
         r"answer(?:(?P<tag>>)|(?P<call>\((?=[\"']|[a-j]\)))|(?P<last>(?=[.!]|\Z))"
-        r"|(?P<label>[*_`]{0,3} ?(?:\([^()\n]{1,30}\))?[:：=]|\*{0,2} ?\r?\n| [-–—] )"
+        r"|(?P<label>(?:[*_`]{0,3}|(?<!\"answer)\") ?(?:\([^()\n]{1,30}\))?[:：=]|\*{0,2} ?\r?\n| [-–—] )"
         r"|s? (?:(?:to|for) [^\n.:]{1,60}? |here |choice |option )?"
         r"(?:is|are|(?:would|should|must|will|seems to) be|becomes|remains)\b)"
     ),

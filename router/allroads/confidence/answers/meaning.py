@@ -46,7 +46,7 @@ _WORD = re.compile(
 _MATHEMATICAL = re.compile(
     r"[\\^√π∞=<>≤≥≠±∪|]|\d[a-z]|[\d)]!|[\w)] ?[-+*/×·÷] ?[\w(-]|[\w)]\(|^-[a-z(]|\bpi\b"
 )
-# "10-12" is a range and "555-1234" a telephone number. A number with an exponent gets here only if it is huge.
+# "10-12" is a range and "555-1234" a telephone number. Only a huge exponent gets this far.
 _NOT_ARITHMETIC = re.compile(r"\d+(?:-\d+)+|\d+(?:/\d+){2,}|-?[\d.]+[eE][-+]?\d+")
 _MEASURED = re.compile(r"(.*?[\d)}π])(°| m(?:\^.{1,3})?| [a-zA-Z]{2}[a-z /]*(?:\^.{1,3})?)")
 _THOUSANDS = re.compile(r"(?<![\d,.])[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
