@@ -19,6 +19,7 @@ import uvicorn
 from aiohttp import web
 
 from allroads.api.app import create_app
+from allroads.api.protocol import GatheringProtocol
 from allroads.config import load_config
 
 QUESTION = "A box holds 6 eggs. How many eggs are in 3 boxes?"
@@ -255,7 +256,7 @@ def free_port():
 def proxy_in_thread(config, port=0):
     app = create_app(load_config(config))
     options = {"log_level": "warning", "timeout_graceful_shutdown": 1, "lifespan": "on", "ws": "none"}
-    server = uvicorn.Server(uvicorn.Config(app, port=port, **options))
+    server = uvicorn.Server(uvicorn.Config(app, port=port, http=GatheringProtocol, **options))
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
     wait_for(lambda: server.started or not thread.is_alive(), 280)

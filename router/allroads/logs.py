@@ -1,45 +1,72 @@
 """Structured logs. They name requests and models, and never hold prompt text or keys."""
 
 import atexit
+import contextlib
+import functools
 import logging
-import logging.handlers
-import queue
 import sys
+import threading
+import time
+from collections import deque
+from collections.abc import Callable
 
+import orjson
 import structlog
 
-# Over the standard library, so that a program which embeds allroads keeps control of its own logging.
-log: structlog.stdlib.BoundLogger = structlog.wrap_logger(
-    logging.getLogger("allroads"),
+_BACKLOG_LINES = 20_000
+_WRITE_SECONDS = 0.1
+
+
+class _Lines:
+    """Goes to the standard library's `allroads` logger, so that a program which embeds us stays in control.
+
+    `serve` has a thread write batches instead: a slow reader then loses lines, and never stalls the loop.
+    """
+
+    def __init__(self) -> None:
+        self._logger = logging.getLogger("allroads")
+        self._logger.addHandler(logging.NullHandler())
+        self._backlog: deque[bytes] | None = None
+        self.debug: Callable[[bytes], None] = functools.partial(self._add, logging.DEBUG)
+        self.info: Callable[[bytes], None] = functools.partial(self._add, logging.INFO)
+        self.warning: Callable[[bytes], None] = functools.partial(self._add, logging.WARNING)
+        self.error: Callable[[bytes], None] = functools.partial(self._add, logging.ERROR)
+
+    def to_stderr(self, level: str) -> None:
+        self._logger.setLevel(level.upper())
+        if self._backlog is None:
+            self._backlog = deque(maxlen=_BACKLOG_LINES)
+            threading.Thread(target=self._keep_writing, name="allroads-log", daemon=True).start()
+            atexit.register(self._write)
+
+    def _add(self, level: int, line: bytes) -> None:
+        if self._backlog is None:
+            self._logger.log(level, line.decode())
+        elif self._logger.isEnabledFor(level):
+            self._backlog.append(line)
+
+    def _keep_writing(self) -> None:
+        while True:
+            time.sleep(_WRITE_SECONDS)
+            self._write()
+
+    def _write(self) -> None:
+        with contextlib.suppress(OSError, IndexError):
+            if backlog := self._backlog:
+                lines = [backlog.popleft() for _ in range(len(backlog))]
+                sys.stderr.write(b"\n".join([*lines, b""]).decode())
+
+
+_lines = _Lines()
+log_to_stderr = _lines.to_stderr
+log: structlog.typing.FilteringBoundLogger = structlog.wrap_logger(
+    _lines,
     processors=[
-        structlog.stdlib.filter_by_level,
         structlog.contextvars.merge_contextvars,
-        structlog.stdlib.add_log_level,
+        structlog.processors.add_log_level,
         structlog.processors.TimeStamper(fmt="iso"),
         structlog.processors.format_exc_info,
-        structlog.processors.JSONRenderer(),
+        structlog.processors.JSONRenderer(orjson.dumps),
     ],
-    wrapper_class=structlog.stdlib.BoundLogger,
+    wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG),
 ).bind()
-
-logging.getLogger("allroads").addHandler(logging.NullHandler())
-
-_BACKLOG = 10_000
-
-
-class _Handoff(logging.handlers.QueueHandler):
-    def handleError(self, record: logging.LogRecord) -> None:  # noqa: N802
-        """Nobody is reading standard error: drop the line, and go on serving."""
-
-
-def log_to_stderr(level: str) -> None:
-    """Write logs from a thread, so that a slow reader cannot stall the event loop."""
-    logger = logging.getLogger("allroads")
-    logger.setLevel(level.upper())
-    if logger.propagate:
-        backlog: queue.Queue[logging.LogRecord] = queue.Queue(_BACKLOG)
-        writer = logging.handlers.QueueListener(backlog, logging.StreamHandler(sys.stderr))
-        writer.start()
-        atexit.register(writer.stop)
-        logger.addHandler(_Handoff(backlog))
-        logger.propagate = False

@@ -9,10 +9,11 @@ from pathlib import Path
 from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
-from allroads.api import chat, operations
+from allroads.api import chat, dashboard, operations
 from allroads.api.front import Front
 from allroads.api.metrics import Metrics
 from allroads.api.reloading import follow
+from allroads.api.responses import responses
 from allroads.api.transport import error_response
 from allroads.config import Config
 from allroads.engine import Engine, configured_store
@@ -21,6 +22,7 @@ from allroads.errors import RequestError
 # Plain routes: bodies go upstream as they came, so FastAPI's parsing and encoding would be paid for nothing.
 _ROUTES = (
     ("POST", "/v1/chat/completions", chat.chat_completions),
+    ("POST", "/v1/responses", responses),
     ("POST", "/v1/embeddings", chat.embeddings),
     ("GET", "/v1/models", chat.models),
     ("GET", "/v1/models/{name:path}", chat.models),
@@ -29,6 +31,7 @@ _ROUTES = (
     ("GET", "/health", operations.health),
     ("GET", "/ready", operations.ready),
     ("GET", "/metrics", operations.metrics),
+    *dashboard.ROUTES,
 )
 
 

@@ -3,13 +3,12 @@
 Plain ASGI, because Starlette's BaseHTTPMiddleware hides a client's hang-up.
 """
 
-import uuid
-
 import structlog
 from starlette.requests import ClientDisconnect
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from allroads.api.transport import as_request_error, error_response
+from allroads.engine.request import new_request_id
 from allroads.errors import RequestError
 from allroads.logs import log
 
@@ -26,7 +25,7 @@ class Front:
             await self._app(scope, receive, send)
             return
         state, status = scope["app"].state, None
-        request_id = scope["request_id"] = uuid.uuid4().hex
+        request_id = scope["request_id"] = new_request_id()
         # The server starts each request's task from a clean context.
         structlog.contextvars.bind_contextvars(request_id=request_id)
 

@@ -58,6 +58,12 @@ class Metrics(Observer):
         self._call_cost = counter("upstream_cost_usd", "Spend on models.", "model", "purpose")
         self._unpriced = counter("upstream_unpriced_calls", "Successful calls of unknown cost.", "model")
         self._copies = counter("identical_samples", "Requests whose samples were copies.", "model")
+        self._tasks = Gauge(
+            "allroads_tasks",
+            "Tasks on the event loop of the worker that was scraped.",
+            registry=registry,
+            multiprocess_mode="mostrecent",
+        )
         self._store_up = Gauge(
             "allroads_store_up",
             "1 while the store takes writes, 0 while serving on local state.",
@@ -115,6 +121,9 @@ class Metrics(Observer):
 
     def store_health(self, ok: bool) -> None:
         self._store_up.set(ok)
+
+    def tasks(self, count: int) -> None:
+        self._tasks.set(count)
 
     def render(self) -> tuple[bytes, str]:
         """The page and its content type. With several workers this reads files, so call it in a thread."""

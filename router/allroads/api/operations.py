@@ -54,5 +54,6 @@ async def ready(request: Request) -> Response:
 
 async def metrics(request: Request) -> Response:
     request.app.state.metrics.store_health(engine_of(request).store.problem is None)
+    request.app.state.metrics.tasks(len(asyncio.all_tasks()))
     body, content_type = await asyncio.to_thread(request.app.state.metrics.render)
     return Response(body, headers={"content-type": content_type})

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import gc
 import os
 import signal
 import socket
@@ -15,6 +16,7 @@ import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from allroads.api.access import check_exposure
+from allroads.api.protocol import GatheringProtocol
 from allroads.config import Config, load_config
 from allroads.engine import Engine, configured_store
 from allroads.errors import AllroadsError, InputError
@@ -23,6 +25,7 @@ from allroads.logs import log_to_stderr
 _CONFIG_VARIABLE, _HOST_VARIABLE = "_ALLROADS_WORKER_CONFIG", "_ALLROADS_WORKER_HOST"
 # Longer than a load balancer's usual sixty, so that it never reuses a connection that we are closing.
 _IDLE_SECONDS = 75
+_ALLOCATIONS_BETWEEN_COLLECTIONS = 10_000
 
 
 def serve(
@@ -34,6 +37,7 @@ def serve(
     _allow_many_sockets()
     os.environ.update({_CONFIG_VARIABLE: str(path.absolute()), _HOST_VARIABLE: host})
     options: dict[str, Any] = {
+        "http": GatheringProtocol,
         "lifespan": "on",
         "access_log": False,
         "log_level": "warning",
@@ -69,6 +73,9 @@ def _application(config: Config, path: Path, host: str) -> ASGIApp:
 
     log_to_stderr(config.log.level)
     app = create_app(config, source=path, host=host)
+    # Every full collection would otherwise walk all the modules again, for a seventh of the CPU under load.
+    gc.freeze()
+    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
 
     async def without_startup_traceback(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_plainly(message: Message) -> None:

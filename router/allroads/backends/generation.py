@@ -1,5 +1,6 @@
 """A chat completion from transformers. Everything here blocks."""
 
+import functools
 import json
 import random
 import threading
@@ -19,6 +20,15 @@ from allroads.wire import text_of
 _DEFAULT_MAX_TOKENS = 512
 # Below this, dividing the logits overflows.
 _GREEDY_BELOW = 1e-3
+_FEW_ROWS = 8
+
+
+def _linear_on_cpu(layer: Any, values: Any) -> Any:
+    """16-bit weights halve memory and suit decoding, but most CPUs read a prompt faster in 32 bits."""
+    if values.numel() <= _FEW_ROWS * values.shape[-1]:
+        return torch.nn.functional.linear(values, layer.weight, layer.bias)
+    bias = None if layer.bias is None else layer.bias.float()
+    return torch.nn.functional.linear(values.float(), layer.weight.float(), bias).to(values.dtype)
 
 
 class Generator:
@@ -32,6 +42,10 @@ class Generator:
         if not self._tokenizer.chat_template:
             raise InputError(f"the model {name} has no chat template. Choose an instruction-tuned one.")
         self._model = model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
+        if model.device.type == "cpu":
+            for layer in model.modules():
+                if isinstance(layer, torch.nn.Linear):
+                    layer.forward = functools.partial(_linear_on_cpu, layer)
         ends = model.generation_config.eos_token_id
         self._end_tokens = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {
             None

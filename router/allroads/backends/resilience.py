@@ -2,10 +2,16 @@
 
 import random
 import time
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
+from typing import TypeVar
+
+from tenacity import AsyncRetrying, RetryCallState
 
 from allroads.backends.base import Headers
 from allroads.backends.faults import UpstreamError
+
+Result = TypeVar("Result")
 
 _RETRIES_OF_ONE_CALL = 2
 _FIRST_BACKOFF_SECONDS = 0.1
@@ -41,6 +47,29 @@ class Allowance:
             return None
         self.retries -= 1
         return wait
+
+
+async def retry(
+    call: Callable[[], Awaitable[Result]], failure: UpstreamError, allowance: Allowance
+) -> Result:
+    """Carry on after a first failure. Entering tenacity only now spares every healthy call its cost."""
+    wait: float | None = None
+
+    def may_retry(state: RetryCallState) -> bool:
+        nonlocal wait
+        error = state.outcome.exception() if state.outcome else None
+        wait = allowance.take_retry(error, state.attempt_number) if isinstance(error, UpstreamError) else None
+        return wait is not None
+
+    failures = [failure]
+
+    async def attempt() -> Result:
+        if failures:
+            raise failures.pop()
+        return await call()
+
+    result: Result = await AsyncRetrying(retry=may_retry, wait=lambda _: wait or 0)(attempt)
+    return result
 
 
 class Breaker:

@@ -1,16 +1,15 @@
 """One configured model: its backend, behind quirks, retries, a concurrency limit and a circuit breaker."""
 
 import asyncio
+import functools
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
 from typing import TypeVar
 
-from tenacity import AsyncRetrying, RetryCallState
-
 from allroads.backends.base import Backend, Headers
 from allroads.backends.faults import UpstreamError, broken, fault_from
 from allroads.backends.quirks import Quirks
-from allroads.backends.resilience import Allowance, Breaker
+from allroads.backends.resilience import Allowance, Breaker, retry
 from allroads.backends.shapes import checked_chunk, checked_completion
 from allroads.config.models import ModelSettings, Price
 from allroads.config.server import Limits
@@ -119,14 +118,16 @@ class Upstream:
         until, why = allowance.asked_to_wait.get(self.name, (0, None))
         if why and time.monotonic() < until:
             raise why
+        once = functools.partial(self._attempt, attempt, body, allowance.headers, deadline)
         try:
-            retrying = AsyncRetrying(retry=lambda state: _may_retry(state, allowance), wait=_granted_wait)
-            result: Result = await retrying(self._attempt, attempt, body, allowance.headers, deadline)
+            try:
+                return await once()
+            except UpstreamError as failure:
+                return await retry(once, failure, allowance)
         except UpstreamError as error:
             if error.retry_after:
                 allowance.asked_to_wait[self.name] = time.monotonic() + error.retry_after, error
             raise self._named(error) from None
-        return result
 
     async def _attempt(
         self,
@@ -195,14 +196,3 @@ def _has_output(choice: Json) -> bool:
     return bool(choice["finish_reason"]) or any(
         value for key, value in choice["delta"].items() if key != "role"
     )
-
-
-def _may_retry(state: RetryCallState, allowance: Allowance) -> bool:
-    error = state.outcome.exception() if state.outcome else None
-    wait = allowance.take_retry(error, state.attempt_number) if isinstance(error, UpstreamError) else None
-    state.upcoming_sleep = wait or 0
-    return wait is not None
-
-
-def _granted_wait(state: RetryCallState) -> float:
-    return state.upcoming_sleep

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from allroads.cli.options import DEFAULT_CONFIG, ConfigOption
-from allroads.cli.plain import plain
+from allroads.cli.terminal import plain
 
 if TYPE_CHECKING:
     from allroads.config import Config

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from allroads.cli.options import DEFAULT_CONFIG, ConfigOption
-from allroads.cli.plain import plain
+from allroads.cli.terminal import plain
 from allroads.errors import AllroadsError
 
 if TYPE_CHECKING:

@@ -1,5 +1,6 @@
 """`allroads serve`."""
 
+import gc
 import json
 import shlex
 from typing import TYPE_CHECKING, Annotated
@@ -23,8 +24,12 @@ def serve(
     workers: Annotated[int, typer.Option(min=1, help="How many processes serve.")] = 1,
 ) -> None:
     """Run the proxy."""
-    from allroads.api import server
-
+    # Imports make no garbage, and looking for it is a tenth of the time to start.
+    gc.disable()
+    try:
+        from allroads.api import server
+    finally:
+        gc.enable()
     server.serve(config, host, port, workers, _announce)
 
 

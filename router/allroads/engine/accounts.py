@@ -96,5 +96,8 @@ class Account:
             "question": request.question,
             "answer": self.answer,
             "reply": message.get("content") or str(message.get("tool_calls") or ""),
+            "answers": [
+                candidate.to_json() for candidate in self.ruling.assessment.candidates if self.answer
+            ],
             "samples": [asdict(sample) for sample in self.samples],
         }

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 from allroads.engine.audit import ask_large, every_sample
 from allroads.engine.deliberation import Deliberation
+from allroads.engine.drafts import Draft
 from allroads.engine.request import ChatRequest
 from allroads.engine.routing import Routing
 from allroads.schema import Json
@@ -31,12 +32,14 @@ async def collect(
     await sampler.draw(every_sample(deliberation.route, count), calls, calls.allowance.deadline, patient=True)
     if error := next((draft.error for draft in sampler.drafts if draft.error), None):
         raise error
-    reflections = {}
+    reflections, by_feedback = {}, dict[str | None, Draft]()
     if reflect and (assessment := await deliberation.scoring.assess(deliberation.samples)).leader:
         served = assessment.leader.samples[0]
         for kind in reflect:
             feedback = await deliberation.scoring.feedback(assessment, served) if kind == "step" else None
-            second = await deliberation.reflect(sampler.drafts[served], feedback)
-            reflections[kind] = second.recorded() | {"feedback": feedback}
+            # With no step to name, the two kinds are one prompt.
+            if feedback not in by_feedback:
+                by_feedback[feedback] = await deliberation.reflect(sampler.drafts[served], feedback)
+            reflections[kind] = by_feedback[feedback].recorded() | {"feedback": feedback}
     large = await ask_large(routing, deliberation, request)
     return Collected([draft.recorded() for draft in sampler.drafts], large.recorded(), reflections)

@@ -93,9 +93,9 @@ class Engine:
         self._retired += [model for model in replaced if model.settings.kind == "http"]
         self._routing = routing
 
-    def open(self, body: Json, caller: Caller | None = None) -> Exchange:
-        """Check a chat request. Nothing is called yet."""
-        return Exchange(self._services, self._routing, body, caller or Caller())
+    def open(self, body: Json, caller: Caller | None = None, *, shadow: bool = True) -> Exchange:
+        """Check a chat request. Nothing is called yet. `shadow=False` treats a shadow route as a live one."""
+        return Exchange(self._services, self._routing, body, caller or Caller(), shadow=shadow)
 
     async def complete(self, body: Json, caller: Caller | None = None) -> Json:
         return await self.open(body, caller).complete()

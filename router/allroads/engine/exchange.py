@@ -37,7 +37,9 @@ class Outcome:
 class Exchange:
     """Call `complete` or `stream`, once. Cancelling either cancels every upstream call."""
 
-    def __init__(self, services: Services, routing: Routing, body: Json, caller: Caller) -> None:
+    def __init__(
+        self, services: Services, routing: Routing, body: Json, caller: Caller, *, shadow: bool
+    ) -> None:
         self.request = ChatRequest(body)
         self._started = time.monotonic()
         self._services = services
@@ -47,6 +49,7 @@ class Exchange:
         target = routing.find(self.request.model)
         self._name = target.name
         self._route = target if isinstance(target, Route) else None
+        self._is_shadow = shadow and self._route is not None and self._route.settings.shadow
         self._wants_steps = False
         if self._route and self.request.options:
             self._route, self._wants_steps = overridden(self._route, self.request.options)
@@ -134,7 +137,7 @@ class Exchange:
         if route is None:
             return [(self._name, request.body)]
         direct = find_bypass(self._routing, route, request, self._caller, self._services.signers)
-        if direct is None and route.settings.shadow and self._pressure != Pressure.SPENT:
+        if direct is None and self._is_shadow and self._pressure != Pressure.SPENT:
             direct = Direct(large_attempts(self._routing, route, request), "shadow")
         if direct:
             self._ruling = Ruling("bypass", direct.reason)

@@ -1,6 +1,7 @@
 """A chat request, checked and reduced to the fields that may go upstream."""
 
-import uuid
+import secrets
+import time
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -73,11 +74,16 @@ class _Envelope(_Forwarded):
 _FORWARDED = frozenset(_Forwarded.model_fields)
 
 
+def new_request_id() -> str:
+    """Starts with the time, so that the decision log's index grows at one end."""
+    return f"{time.time_ns() // 10**6:012x}{secrets.token_hex(10)}"
+
+
 @dataclass(frozen=True, slots=True)
 class Caller:
     """Who sent a request, and how."""
 
-    id: str = field(default_factory=lambda: uuid.uuid4().hex)
+    id: str = field(default_factory=new_request_id)
     key: ClientKey | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     """As received, with names in lower case."""
