@@ -1,0 +1,47 @@
+"""litellm's own OpenAI adapter, pointed at the scripted upstream."""
+
+import pytest
+
+from allroads import InputError
+from allroads.backends.providers import check_provider
+from tests.support import Say, chain, fail, tool_call
+
+
+@pytest.fixture
+def proxy(upstream, serve):
+    def through_litellm(name):
+        return {
+            "model": f"openai/{name}",
+            "base_url": None,
+            "api_key": "ours",
+            "params": {"api_base": upstream.url},
+        }
+
+    return serve(models={name: through_litellm(name) for name in ("small", "large")}, limits={"retries": 0})
+
+
+def test_samples_and_a_streamed_escalation(upstream, proxy):
+    upstream.script("small", chain(1), chain(2), chain(3)).script("large", "It is 18.")
+    chunks = list(proxy.ask(stream=True))
+
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "It is 18."
+    assert chunks[-1].allroads["cost_usd"] == pytest.approx(690e-6)
+    assert {call.headers["authorization"] for call in upstream.received} == {"Bearer ours"}
+
+
+def test_tool_calls(upstream, proxy):
+    upstream.script("small", Say(finish="tool_calls", message={"tool_calls": [tool_call("add", "{}")]}))
+    reply = proxy.ask(tools=[{"type": "function", "function": {"name": "add"}}])
+    assert (reply.choices[0].message.tool_calls[0].function.name, reply.allroads["confidence"]) == ("add", 1)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_litellm_adds_no_retries_and_keeps_status_and_retry_after(upstream, proxy, stream):
+    upstream.script("large", fail(429, headers={"Retry-After": "30"}))
+    reply = proxy.chat(model="large", stream=stream)
+    assert (reply.status, reply.headers["retry-after"], len(upstream.received)) == (429, "30", 1)
+
+
+def test_a_model_with_no_home_is_refused():
+    with pytest.raises(InputError, match="base_url"):
+        check_provider("my-own-model")

@@ -1,0 +1,80 @@
+import json
+import socket
+import sys
+
+import pytest
+
+from allroads.cli import main
+from tests.support import QUESTION, chain, config_for, fail, free_port
+
+
+@pytest.fixture
+def run(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+
+    def run(*arguments, config=None):
+        if config:
+            (tmp_path / "config.yaml").write_text(json.dumps(config))
+        monkeypatch.setattr(sys, "argv", ["allroads", *arguments])
+        with pytest.raises(SystemExit) as ending:
+            main()
+        return ending.value.code, "".join(capsys.readouterr())
+
+    return run
+
+
+def test_init_writes_a_valid_config_and_never_overwrites_one(run, tmp_path):
+    assert run("init")[0] == 0
+    assert "open_ended" in (tmp_path / "config.yaml").read_text()
+    assert run("check", "--offline") == (0, "config.yaml is valid. Routes: auto.\n")
+    assert run("init") == (
+        1,
+        "error: config.yaml already exists. --force replaces it; --config names another file.\n",
+    )
+
+
+def test_a_missing_config_says_how_to_get_one(run):
+    status, output = run("serve")
+    assert (status, "allroads init" in output) == (1, True)
+
+
+def test_check_passes_models_that_answer_and_vary(run, upstream, tmp_path):
+    upstream.script("small", lambda body: f"Ship {body['seed']}").script("large", "Ship")
+    status, output = run("check", config=config_for(upstream, tmp_path))
+    assert (status, "its samples differ" in output) == (0, True)
+
+
+def test_check_names_each_fault(run, upstream, tmp_path):
+    upstream.script("small", "Always the same ship").script("large", fail(401))
+    absent = {"absent": {"base_url": f"http://127.0.0.1:{free_port()}/v1"}}
+    status, output = run("check", config=config_for(upstream, tmp_path, models=absent, limits={"retries": 0}))
+
+    assert status == 1
+    for fault in ("small: samples are identical", "'large': refused the API key", "'absent': cannot connect"):
+        assert fault in output
+
+
+def test_ask_shows_the_answer_the_confidence_and_the_decision(run, upstream, tmp_path):
+    upstream.script("small", "\x1b[2J" + chain(18))
+    status, output = run("ask", QUESTION, config=config_for(upstream, tmp_path))
+
+    assert (status, "\x1b" in output) == (0, False)
+    for line in (
+        chain(18),
+        "confidence    1.00",
+        "samples       3 (3 for 18)",
+        "decision      accept (unanimous)",
+    ):
+        assert line in output
+
+
+def test_serve_refuses_a_public_address_without_keys(run, upstream, tmp_path):
+    status, output = run("serve", "--host", "0.0.0.0", config=config_for(upstream, tmp_path))
+    assert (status, "server.api_keys" in output) == (1, True)
+
+
+def test_serve_names_a_port_in_use(run, upstream, tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as taken:
+        port = taken.getsockname()[1]
+        status, output = run("serve", "--port", str(port), config=config_for(upstream, tmp_path))
+    assert (status, f"cannot listen on 127.0.0.1:{port}" in output) == (1, True)

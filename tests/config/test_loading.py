@@ -1,0 +1,142 @@
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+
+from allroads import InputError
+from allroads.backends.prices import find_prices
+from allroads.config import Config, load_config
+
+ROOT = Path(__file__).parents[2]
+CLEAN = """\
+models:
+  small: {model: s, base_url: "http://127.0.0.1:8001/v1", api_key: "${SMALL_KEY}"}
+  large: {model: l, base_url: "http://127.0.0.1:8002/v1", price: {input: 0.5, output: 1}}
+routes:
+  auto:
+    sample: small
+    escalate_to: large
+    policy:
+      scorer: pathweight
+      escalate: {lowest_percent: 15}
+"""
+
+
+@pytest.fixture
+def load(tmp_path, monkeypatch):
+    monkeypatch.setenv("SMALL_KEY", "sk-a: #b\n")
+
+    def load(text, encoding="utf-8"):
+        (tmp_path / "config.yaml").write_bytes(text.encode(encoding))
+        return load_config(tmp_path / "config.yaml")
+
+    return load
+
+
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+def test_a_file_as_windows_saves_it(load, encoding):
+    assert load(("# café\n" + CLEAN).replace("\n", "\r\n"), encoding) == load(CLEAN)
+
+
+@pytest.mark.parametrize(
+    ("clean", "typed"),
+    [
+        ("15}", "15%}"),
+        ("pathweight", "PathWeight"),
+        ("8001/v1", "8001/v1/"),
+        ("8001/v1", "8001/v1/chat/completions"),
+        ("sample: small", "sample: [small]"),
+        ("input: 0.5", "input: $0.50"),
+        ("routes:", "server:\n  # api_keys: []\nroutes:"),
+    ],
+)
+def test_a_file_as_people_type_it(load, clean, typed):
+    assert load(CLEAN.replace(clean, typed)) == load(CLEAN)
+
+
+def test_a_variable_is_a_value_and_stays_secret(load):
+    config = load(CLEAN)
+    assert config.models["small"].api_key.get_secret_value() == "sk-a: #b"
+    assert "sk-a" not in repr(config)
+
+
+@pytest.mark.parametrize(
+    ("clean", "wrong", "message"),
+    [
+        ("scorer:", "scorrer:", r"routes\.auto\.policy: unknown key 'scorrer'\. Did you mean 'scorer'"),
+        ("pathweight", "pathwait", "Did you mean 'pathweight'"),
+        ("    sample: small", "    sample: small\n    sample: large", "line 7: the key 'sample' is repeated"),
+        (
+            "SMALL_KEY",
+            "SMALL_KYE",
+            r"models\.small\.api_key: .* SMALL_KYE is not set\. Did you mean 'SMALL_KEY'",
+        ),
+        (
+            "escalate_to: large",
+            "escalate_to: lagre",
+            "escalate_to: unknown model 'lagre'. Did you mean 'large'",
+        ),
+        ("    escalate_to: large\n", "", "escalate_to is required"),
+        ("15}", "150}", r"lowest_percent: should be less than or equal to 100 \(got 150\)"),
+        ("http://127.0.0.1:8001", "127.0.0.1:8001", "base_url: should be a URL"),
+        ("routes:", "default_route: atuo\nroutes:", "Did you mean 'auto'"),
+        ("routes:", "state: postgres://x\nroutes:", "state: should be a URL"),
+        ("routes:", "server: {api_keys: ['']}\nroutes:", "api_keys"),
+        ("routes:", "server: {forward_headers: [Authorization]}\nroutes:", "never forwarded"),
+        ("  auto:", "  small:", "both a model and a route"),
+        ("routes:", "server: &a {api_keys: [*a]}\nroutes:", "alias"),
+        (CLEAN, "", "is empty"),
+        (CLEAN, "- a", "should be a mapping"),
+    ],
+)
+def test_a_mistake_is_refused_by_name(load, clean, wrong, message):
+    with pytest.raises(InputError, match=message):
+        load(CLEAN.replace(clean, wrong))
+
+
+def test_a_policy_is_a_name_or_a_path_beside_the_config(load, tmp_path):
+    head = CLEAN[: CLEAN.index("    policy:")]
+    (tmp_path / "mine.yaml").write_text("samples: {max: 7}")
+
+    assert load(head) == load(head + "    policy: Balanced")
+    assert load(head + "    policy: mine.yaml").routes["auto"].policy.samples.max == 7
+    with pytest.raises(InputError, match="Did you mean 'balanced'"):
+        load(head + "    policy: balansed")
+
+
+def test_prices_come_from_the_config_then_litellms_table_and_are_never_zero():
+    models = {
+        "given": {"model": "gpt-4o", "price": {"input": 1, "output": 2}},
+        "listed": {"model": "openai/gpt-4o-mini"},
+        "own": {"model": "mine", "base_url": "http://127.0.0.1:8001/v1"},
+        "free": {"model": "ollama/llama3"},
+    }
+    prices = find_prices(load_config({"models": models}).models)
+    assert (prices["given"].input, prices["own"], prices["free"]) == (1, None, None)
+    assert 0 < prices["listed"].input < prices["listed"].output
+
+
+def documented_configs():
+    for page in sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")]):
+        for index, block in enumerate(re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)):
+            keys = yaml.safe_load(block)
+            if isinstance(keys, dict) and keys.keys() & Config.model_fields.keys():
+                yield pytest.param(block, id=f"{page.name}-{index}")
+    for path in (ROOT / "config.yaml", ROOT / "router/allroads/config/starter.yaml"):
+        yield pytest.param(path.read_text(), id=path.name)
+
+
+@pytest.mark.parametrize("text", list(documented_configs()))
+def test_every_documented_config_loads(text, monkeypatch):
+    for name in re.findall(r"\$\{(\w+)\}", text):
+        monkeypatch.setenv(name, "value")
+    shown, whole = yaml.safe_load(text), yaml.safe_load(CLEAN.replace("${SMALL_KEY}", "key"))
+    models = {**whole["models"], **shown.get("models", {})}
+    routes = {
+        name: whole["routes"]["auto"] | route for name, route in shown.get("routes", whole["routes"]).items()
+    }
+    for route in routes.values():
+        if str(route["policy"]).endswith(".yaml"):
+            route["policy"] = "balanced"
+    assert load_config({**shown, "models": models, "routes": routes}).routes
