@@ -105,6 +105,11 @@ def test_a_policy_is_a_name_or_a_path_beside_the_config(load, tmp_path):
         load(head + "    policy: balansed")
 
 
+def test_step_weights_are_found_beside_the_file_that_names_them(load, tmp_path):
+    config = load(CLEAN + "      step_weights: head.safetensors")
+    assert config.routes["auto"].policy.step_weights == tmp_path / "head.safetensors"
+
+
 def test_prices_come_from_the_config_then_litellms_table_and_are_never_zero():
     models = {
         "given": {"model": "gpt-4o", "price": {"input": 1, "output": 2}},

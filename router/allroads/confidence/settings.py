@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal
 
-from pydantic import field_validator
+from pydantic import ValidationInfo, field_validator
 
 from allroads.confidence.answers import compile_pattern
 from allroads.confidence.fused.weights import FusedWeights
@@ -29,6 +29,11 @@ class ScoringSettings(Settings):
     step_scorer: StepScorerName = "nibs"
     step_weights: Path | None = None
     """A file from `allroads train`, for the gibs step scorer."""
+
+    @field_validator("step_weights")
+    @classmethod
+    def _from_its_files_folder(cls, path: Path | None, info: ValidationInfo) -> Path | None:
+        return path and Path(info.context or "") / path.expanduser()
 
     @field_validator("answer_pattern")
     @classmethod
