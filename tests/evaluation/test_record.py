@@ -109,6 +109,8 @@ def test_after_a_kill_in_mid_line_no_reply_is_paid_for_twice(command, upstream, 
     for name in ("r.jsonl", "r.jsonl.calls"):
         with (tmp_path / name).open("a") as file:
             file.write('{"version": 1, "cut sh')
+    with pytest.raises(InputError, match="unfinished"):
+        read_recording(tmp_path / "r.jsonl")
     run(*command())
     assert len(read_recording(tmp_path / "r.jsonl")) == 3
     assert len(upstream.bodies("small")) == 9

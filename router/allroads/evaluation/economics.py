@@ -91,7 +91,7 @@ def oracle(small: ArrayLike, large: ArrayLike) -> Any:
     return followed_by(small, large, np.asarray(large)[:, 0] > np.asarray(small)[:, 0])
 
 
-def lowest(confidences: ArrayLike, share: float) -> Any:
+def lowest(confidences: Sequence[float], share: float) -> Any:
     """Each question's chance of being among the least confident `share`, ties broken at random."""
     _, group, sizes = np.unique(np.round(confidences, 9), return_inverse=True, return_counts=True)
     below = np.cumsum(sizes) - sizes

@@ -73,10 +73,11 @@ class LineFile:
 
     def replace(self, lines: Iterable[str]) -> None:
         """All at once, so that a crash leaves either the old file or the new."""
-        data, draft = "".join(lines).encode(), self.path.with_name(f"{self.path.name}.new")
+        data, target = "".join(lines).encode(), self.path.resolve()
+        draft = target.with_name(f"{target.name}.new")
         draft.write_bytes(gzip.compress(data) if self._packed else data)
-        shutil.copymode(self.path, draft)
-        draft.replace(self.path)
+        shutil.copymode(target, draft)
+        draft.replace(target)
         self._separator, self._torn = b"", False
 
 

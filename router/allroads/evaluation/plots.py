@@ -60,8 +60,8 @@ def cost_plot(report: Report) -> str:
         for index, policy in enumerate(report.policies):
             accuracy, colour = policy.accuracy, _COLOURS[index % len(_COLOURS)]
             axes.vlines(policy.cost.value, accuracy.low, accuracy.high, colour, alpha=0.45, linewidth=1.5)
-            marker = {"color": colour, "markersize": 9, "markeredgecolor": "white", "zorder": 5}
-            drawn += axes.plot(policy.cost.value, accuracy.value, "o", label=_label(policy.name), **marker)
+            place, label = (policy.cost.value, accuracy.value), _label(policy.name)
+            drawn += axes.plot(*place, "o", label=label, color=colour, ms=9, mec="white", zorder=5)
         toss = zip(places["always_small"], places["always_large"], strict=True)
         drawn += axes.plot(*toss, "--", color=_INK, linewidth=1.1, label="Coin toss")
         recipe = "All samples, lowest k% escalated"

@@ -17,7 +17,7 @@ from allroads.evaluation import self_report
 from allroads.evaluation.journal import Journal, JournaledBackend, LineFile
 from allroads.evaluation.plan import Bill
 from allroads.evaluation.questions import Question
-from allroads.evaluation.recording import Reply, Row, Setup, parse_row
+from allroads.evaluation.recording import Reply, Row, Setup, journal_of, parse_row
 from allroads.schema import Json
 
 _DAY_SECONDS = 86_400
@@ -38,13 +38,12 @@ class Recorder:
         self._setup = setup
         self._questions = questions
         self._file = LineFile(output)
-        self._journal_path = output.with_name(f"{output.name}.calls")
+        self._journal_path = journal_of(output)
         self._journal = Journal(self._journal_path)
         self._failures_in_a_row = 0
         self._stopping = False
-        self._rows = {
-            self._resumed(line, where).question: json.loads(line) for where, line in self._file.lines
-        }
+        self._recorded = {self._resumed(line, where).question for where, line in self._file.lines}
+        self._rows: list[Json] = [json.loads(line) for _, line in self._file.lines]
 
     def _resumed(self, line: str, where: str) -> Row:
         try:
@@ -63,7 +62,7 @@ class Recorder:
 
     @property
     def waiting(self) -> list[Question]:
-        return [question for question in self._questions if question.text not in self._rows]
+        return [question for question in self._questions if question.text not in self._recorded]
 
     def stop(self) -> None:
         """Finish the questions that have begun, and begin no more."""
@@ -89,14 +88,11 @@ class Recorder:
 
     def finish(self) -> None:
         """Put the rows in the questions' order, with any gold answer that has been corrected since."""
-        asked = {
-            question.text: self._rows[question.text] | question.labels
-            for question in self._questions
-            if question.text in self._rows
-        }
-        others = [row for text, row in self._rows.items() if text not in asked]
-        if self._rows:
-            self._file.replace(json.dumps(row) + "\n" for row in (*asked.values(), *others))
+        places = {question.text: place for place, question in enumerate(self._questions)}
+        labels = {question.text: question.labels for question in self._questions}
+        rows = sorted(self._rows, key=lambda row: places.get(row["question"], len(places)))
+        if rows:
+            self._file.replace(json.dumps(row | labels.get(row["question"], {})) + "\n" for row in rows)
         if not self.waiting:
             self._journal_path.unlink(missing_ok=True)
 
@@ -109,7 +105,8 @@ class Recorder:
             self._stopping |= self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW
         else:
             self._file.append(line)
-            self._rows[question.text] = json.loads(line)
+            self._rows.append(json.loads(line))
+            self._recorded.add(question.text)
             self._failures_in_a_row = 0
 
     async def _ask(self, engine: Engine, question: Question) -> Row:

@@ -132,8 +132,18 @@ def parse_row(line: str, where: str) -> Row:
     return validate(Row, data, where)
 
 
+def journal_of(recording: Path) -> Path:
+    """Where `record` keeps the calls that it has paid for, until it is done."""
+    return Path(f"{recording}.calls")
+
+
 def read_recording(path: Path) -> list[Row]:
-    rows = [parse_row(line, where) for where, line in json_lines(path)]
+    try:
+        rows = [parse_row(line, where) for where, line in json_lines(path)]
+    except InputError as error:
+        if journal_of(path).exists():
+            raise InputError(f"{error}. The recording is unfinished: run `allroads record` again.") from None
+        raise
     if not rows:
         raise InputError(f"{path} holds no questions")
     return rows

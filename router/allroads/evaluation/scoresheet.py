@@ -1,7 +1,7 @@
 """One question's answers, scored by every method and every ablation."""
 
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, cached_property, partial
+from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from allroads.confidence import scorers
@@ -130,9 +130,8 @@ class Scoresheet:
         yield "samples", str(len(self._samples)), default
         for alpha in ALPHAS:
             yield "alpha", str(alpha), scored_by(partial(scorers.cenconf, alpha=alpha))
-        walked = cache(lambda: scorers.pathconv_by_length(graph, PATH_LENGTHS))
-        for index, length in enumerate(PATH_LENGTHS):
-            yield "path_length", str(length), scored_by(lambda _, index=index: walked()[index])
+        for length, shares in zip(PATH_LENGTHS, scorers.pathconv_by_length(graph, PATH_LENGTHS), strict=True):
+            yield "path_length", str(length), scored_by(partial(_given, shares))
         for name in CENTRALITIES:
             yield "centrality", name, scored_by(partial(centrality, name=name))
         yield "matcher", "lexical", default
@@ -143,6 +142,10 @@ class Scoresheet:
         for matcher in dict.fromkeys(("exact", *self._methods.matchers)):
             if matcher != "lexical":
                 yield "matcher", matcher, assessed_by(self._assessor_with(matcher), read)
+
+
+def _given(shares: list[float], _: Graph) -> list[float]:
+    return shares
 
 
 def _confidence(

@@ -68,7 +68,7 @@ def reliability(truths: ArrayLike, scores: ArrayLike) -> list[tuple[float, float
 
 
 def mean(values: ArrayLike) -> Any:
-    return np.mean(values, axis=-1)
+    return np.asarray(values).mean(axis=-1)
 
 
 def ratio(parts: ArrayLike, wholes: ArrayLike) -> Any:
