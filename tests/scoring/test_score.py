@@ -136,19 +136,15 @@ def test_the_graph_is_exported(run):
 
 def test_the_llm_matcher_asks_a_configured_model(run, upstream, tmp_path):
     config = tmp_path / "config.yaml"
-    config.write_text(yaml.safe_dump(config_for(upstream, tmp_path)))
+    config.write_text(yaml.safe_dump(config_for(upstream, tmp_path, route={"judge": "large"})))
     upstream.script("large", "\n".join(f"{number}: yes" for number in range(1, 4)))
     row = {
         "question": "q",
         "samples": [{"steps": [step], "answer": step[0]} for step in ("x k", "x l", "y m")],
     }
-    done, (result,) = run(
-        [row], "--matcher", "llm", "--judge", "large", "--config", str(config), "--graph", "json"
-    )
+    done, (result,) = run([row], "--matcher", "llm", "--config", str(config), "--graph", "json")
     assert [node["weight"] for node in result["graph"]["nodes"] if node["kind"] == "step"] == [2, 1]
     assert len(upstream.bodies("large")) == 1
-    assert "1 calls" in done.stderr
-    with pytest.raises(InputError, match="--judge"):
+    assert "Calls to the judge, large: 1" in done.stderr
+    with pytest.raises(InputError, match="--config"):
         run([row], "--matcher", "llm")
-    with pytest.raises(InputError, match="Did you mean 'large'"):
-        run([row], "--judge", "larg", "--config", str(config))

@@ -1,6 +1,5 @@
 """`allroads score`: confidence for samples that are already in a file."""
 
-import asyncio
 import contextlib
 import json
 from collections.abc import Callable, Iterator
@@ -10,6 +9,8 @@ from typing import Annotated
 import typer
 
 from allroads.errors import InputError
+
+_NEEDS_CONFIG = "needs --config, whose default route names the judge"
 
 
 def score(
@@ -34,10 +35,9 @@ def score(
     graph: Annotated[
         str | None, typer.Option(help="Add the reasoning graph to each result: json or dot.")
     ] = None,
-    judge: Annotated[str | None, typer.Option(help="The configured model that --matcher llm asks.")] = None,
-    config: Annotated[Path, typer.Option(help="The configuration that holds the judge.")] = Path(
-        "config.yaml"
-    ),
+    config: Annotated[
+        Path | None, typer.Option(help="For --matcher llm: the judge is that of this file's default route.")
+    ] = None,
 ) -> None:
     """Score the samples on each line of a file, and write one result a line."""
     from allroads.confidence.scoring import ScoreOptions, ScoreRequest, local_settings, score_request
@@ -48,15 +48,17 @@ def score(
     options = validate(ScoreOptions, flags, "allroads score")
     chosen = options.model_dump(exclude_unset=True, exclude_none=True)
     local = local_settings(answer_pattern, step_weights, "allroads score")
-    if options.matcher == "llm" and judge is None:
-        raise InputError(f"--matcher llm needs --judge, the name of a model in {config} (see --config)")
-    failed = False
-    with _judge(config, judge) if judge else contextlib.nullcontext() as ask:
-        for where, line in json_lines(file):
+    if options.matcher == "llm" and config is None:
+        raise InputError(f"--matcher llm {_NEEDS_CONFIG}")
+    failed, lines = False, list(json_lines(file))
+    if not lines:
+        typer.echo(f"warning: {file} is empty", err=True)
+    with _judge(config) if config else contextlib.nullcontext() as ask:
+        for where, line in lines:
             try:
                 request = validate(ScoreRequest, parse_json(line, where), where).model_copy(update=chosen)
                 if request.matcher == "llm" and ask is None:
-                    raise InputError(f"{where}: the llm matcher needs --judge")
+                    raise InputError(f"{where}: the llm matcher {_NEEDS_CONFIG}")
             except InputError as error:
                 # The bad line keeps its place, so that results still line up with the input.
                 failed, result = True, {"error": str(error)}
@@ -69,30 +71,17 @@ def score(
 
 
 @contextlib.contextmanager
-def _judge(path: Path, model: str) -> Iterator[Callable[[list[str]], list[str]]]:
-    from allroads.config import load_config
-    from allroads.engine import Engine
-    from allroads.schema import suggestion
+def _judge(config: Path) -> Iterator[Callable[[list[str]], list[str]]]:
+    from allroads.evaluation.judging import judge_of, live_judge
 
-    config = load_config(path)
-    if model not in config.models:
-        raise InputError(f"--judge: '{model}' is not a model in {path}. {suggestion(model, config.models)}")
-    engine, tokens = Engine(config), []
+    model, calls = judge_of(config), 0
+    with live_judge(model) as judge:
 
-    async def ask(prompt: str) -> str:
-        reply = await engine.call(
-            model, {"messages": [{"role": "user", "content": prompt}], "temperature": 0}
-        )
-        tokens.append((reply.get("usage") or {}).get("total_tokens") or 0)
-        return reply["choices"][0]["message"]["content"] or ""
+        def counted(prompts: list[str]) -> list[str]:
+            nonlocal calls
+            assert judge
+            calls += len(prompts)
+            return judge(prompts)
 
-    async def ask_all(prompts: list[str]) -> list[str]:
-        return await asyncio.gather(*map(ask, prompts))
-
-    with asyncio.Runner() as runner:
-        runner.run(engine.__aenter__())
-        try:
-            yield lambda prompts: runner.run(ask_all(prompts))
-        finally:
-            runner.run(engine.__aexit__())
-            typer.echo(f"{model} as judge: {len(tokens):,} calls, {sum(tokens):,} tokens", err=True)
+        yield counted
+    typer.echo(f"Calls to the judge, {model.model}: {calls:,}", err=True)
