@@ -94,7 +94,7 @@ async def decision(request: Request) -> Response:
     require_admin(request)
     engine = engine_of(request)
     if (found := await engine.store.decision(request.path_params["id"])) is None:
-        raise RequestError(404, "No decision has this id. It may be past log.retention_days.")
+        raise RequestError(404, "No decision has this id. It is not logged yet, or no longer kept.")
     return _private(await _opened(engine, found))
 
 
@@ -104,7 +104,7 @@ async def ask(request: Request) -> Response:
     body = {"model": asked.route, "messages": [{"role": "user", "content": asked.question}]}
     started = time.monotonic()
     async with while_connected(request.receive):
-        outcome = await engine.open(body, Caller(request.scope["request_id"])).answer()
+        outcome = await engine.open(body, Caller(request.scope["request_id"]), shadow=False).answer()
     record = _as_decision(asked, outcome, 1000 * (time.monotonic() - started))
     with suppress(StoreError):
         logged = await engine.store.decision(record["id"])

@@ -2,6 +2,7 @@
 
 import re
 
+from allroads.policy.moves import NO_ANSWER
 from allroads.schema import Json
 
 _RULES = {
@@ -10,7 +11,7 @@ _RULES = {
     r"below (\S+)": "That is below the route's threshold of {}.",
     r"lowest (\S+)": "That put it among the least confident {} of the route's recent requests.",
     r"next (\S+)": "That is too high to escalate, but within the next {} of the route's recent requests.",
-    r"no sample has an answer": "There was nothing to serve.",
+    r"no sample has an answer": "That counts as no confidence at all.",
     r"every sample failed": "Every call to the small models failed.",
     r"no sample supports the reflection": "On review, the model changed to an answer that no sample gave.",
     r"open-ended": "The request is open-ended, so the policy's open_ended setting decided.",
@@ -21,11 +22,10 @@ _RULES = {
     r"nothing more is worth its price": "The tuned policy judged no further call worth its price.",
     r"samples are not worth their price": "The tuned policy judged that samples were not worth their price.",
     r"the request names a model": "The request named a model, not a route.",
-    r"shadow": "The route is in shadow mode: the policy runs afterwards, and is logged as its own decision.",
     r"bypass: (.+)": "The request matched the bypass rule “{}”.",
     r"the request has (.+)": "The request has {}, which a small model of this route cannot take.",
     r"the prompt is too long": "The prompt is too long for a small model of this route.",
-    r"a signed tool loop stays with its model": "The request continues a tool loop that one model has signed.",
+    r"a signed tool loop stays with its model": "It continues a tool loop that one model has signed.",
 }
 _CONSENSUS = "open-ended, "
 _WOULD = {
@@ -65,11 +65,13 @@ def _rule(reason: str) -> str:
 
 
 def _outcome(decision: Json) -> str:
-    action, model, degraded = decision["action"], decision["served_by"], decision["degraded"]
+    action, model, degraded = decision["action"], f"“{decision['served_by']}”", decision["degraded"]
     if decision["shadow"]:
         return f"The policy would have {_WOULD[action]}; in shadow mode, {model} answered."
     if action == "escalate" and degraded:
         return f"The large model failed, so the best reply of {model} was served."
+    if action == "accept" and decision["reason"] == NO_ANSWER.reason:
+        return f"The route has no large model, so the reply of {model} was served."
     if action == "reflect" and degraded:
         return f"The review failed, so the first reply of {model} was served."
     return {

@@ -1,9 +1,12 @@
 """A decision's reasoning graph, rebuilt from its samples."""
 
+from dataclasses import replace
+
 from allroads.confidence import stepwise
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.samples import Assessment, Candidate, Sample
 from allroads.confidence.settings import ScoringSettings
+from allroads.errors import InputError
 from allroads.schema import Json
 
 
@@ -12,23 +15,23 @@ def rebuild(text: Json, settings: ScoringSettings) -> Json:
     question, samples = text["question"], [_sample(stored) for stored in text["samples"]]
     # Looking at a decision must cost nothing, so no judge is asked.
     without_judge = settings.matcher == "llm"
-    assessor = Assessor(
-        question, settings.model_copy(update={"matcher": "lexical"}) if without_judge else settings
-    )
-    graph = assessor.graph(samples)
-    # The confidences that were acted on, which a tuned policy, a judge or an older config may have given.
-    if logged := text.get("answers"):
-        graph = graph.with_answers(
-            Candidate(a["answer"], a["confidence"], tuple(a["samples"])) for a in logged
-        )
-    assessment = Assessment(assessor.assess(samples, scorer="vote").chains, graph.answers)
-    found = stepwise.attribute(question, assessment, settings.step_scorer, weights=settings.step_weights)
+    matcher = "lexical" if without_judge else settings.matcher
+    assessor = Assessor(question, settings.model_copy(update={"matcher": matcher, "scorer": "vote"}))
+    # Not scored again: a tuned policy, a judge or an older config may have given these confidences.
+    answers = tuple(Candidate(a["answer"], a["confidence"], tuple(a["samples"])) for a in text["answers"])
+    graph = assessor.graph(samples).with_answers(answers)
+    assessment = Assessment(assessor.assess(samples).chains, answers)
+    try:
+        found = stepwise.attribute(question, assessment, settings.step_scorer, weights=settings.step_weights)
+    except InputError:
+        # The step scorers that use a model have a size limit, which the default has not.
+        found = stepwise.attribute(question, assessment)
     chains = [
         {
             "source": sample.source,
             "text": sample.text,
             "complete": chain.complete,
-            "steps": chain.steps,
+            "steps": list(chain.steps),
             "confidences": confidences,
             "suspect": suspect,
         }
@@ -37,7 +40,7 @@ def rebuild(text: Json, settings: ScoringSettings) -> Json:
         )
     ]
     is_structured = any(sample.canonical for sample in samples)
-    served = None if is_structured else assessor.assess([Sample(text["reply"])], scorer="vote").leader
+    served = None if is_structured else assessor.assess([Sample(text["reply"])]).leader
     return {
         "graph": graph.to_json(),
         "chains": chains,
@@ -47,5 +50,5 @@ def rebuild(text: Json, settings: ScoringSettings) -> Json:
 
 
 def _sample(stored: Json) -> Sample:
-    steps = stored.get("steps")
-    return Sample(**stored | {"steps": None if steps is None else tuple(steps)})
+    sample = Sample(**stored)
+    return sample if sample.steps is None else replace(sample, steps=tuple(sample.steps))

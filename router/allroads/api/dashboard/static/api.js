@@ -1,16 +1,16 @@
-const KEY = "allroads.admin-key";
+import { adminKey } from "./storage.js";
 
-export const adminKey = {
-  get: () => sessionStorage.getItem(KEY),
-  set: (key) => sessionStorage.setItem(KEY, key),
-  forget: () => sessionStorage.removeItem(KEY),
-};
-
-export class Refusal extends Error {
+class Refusal extends Error {
   constructor(message, code) {
     super(message);
     this.code = code;
   }
+}
+
+/** The message of a refusal. Any other error is a fault of this page, and is thrown on. */
+export function messageOf(error) {
+  if (!(error instanceof Refusal)) throw error;
+  return error.message;
 }
 
 async function request(path, options) {
@@ -26,11 +26,15 @@ async function request(path, options) {
   }
   const body = await response.json().catch(() => null);
   if (response.ok && body) return body;
-  throw new Refusal(body?.error?.message ?? `The proxy answered with status ${response.status}.`, body?.error?.code);
+  throw new Refusal(
+    body?.error?.message ?? `The proxy answered with status ${response.status}.`,
+    body?.error?.code,
+  );
 }
 
 export const query = (values) => new URLSearchParams(Object.entries(values).filter(([, value]) => value));
 
 export const get = (path, values = {}) => request(`${path}?${query(values)}`);
 
-export const post = (path, body, signal) => request(path, { method: "POST", body: JSON.stringify(body), signal });
+export const post = (path, body, signal) =>
+  request(path, { method: "POST", body: JSON.stringify(body), signal });

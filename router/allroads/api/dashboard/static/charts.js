@@ -14,23 +14,35 @@ const compact = (value) => value.toLocaleString("en-US", { notation: "compact" }
 export function showTimeline(card, { timeline, step_seconds: step, actions }) {
   refill(card, timeline, () => {
     const missing = Math.max(0, LEAST_BARS - timeline.length);
-    const before = Array.from({ length: missing }, (_, index) => [timeline[0][0] - (missing - index) * step, {}]);
+    const before = Array.from({ length: missing }, (_, index) => [
+      timeline[0][0] - (missing - index) * step,
+      {},
+    ]);
     const points = [...before, ...timeline];
-    const inFull = (time) => (step < DAY ? `${day(time)}, ${clock(time)}` : day(time));
+    const inFull = (time) => `${day(time)}, ${clock(time)}`;
     const inShort = points.length * step > 4 * DAY ? day : points.length * step > DAY ? inFull : clock;
     const every = Math.ceil(points.length / 4);
     const ticks = points
       .map(([time], index) => [(index + 0.5) / points.length, inShort(time)])
       .filter((_, index) => index % every === Math.floor(every / 2));
-    const unit = { 60: "minute", [HOUR]: "hour", [DAY]: "day" }[step] ?? (step > HOUR ? `${step / HOUR} hours` : `${step / 60} minutes`);
+    const unit =
+      { 60: "minute", [HOUR]: "hour", [DAY]: "day" }[step] ??
+      (step > HOUR ? `${step / HOUR} hours` : `${step / 60} minutes`);
     const legend = Object.keys(ACTIONS).filter((action) => actions[action]);
     return [
       h(
         "header",
         h("h2", "Actions over time", h("small", `requests per ${unit}`)),
-        h("p.legend", legend.map((action) => h(`span.key.${action}`, ACTIONS[action]))),
+        h(
+          "p.legend",
+          legend.map((action) => h(`span.key.${action}`, ACTIONS[action])),
+        ),
       ),
-      stackedBars("Actions over time", points.map(([time, counts]) => [inFull(time), counts]), ticks),
+      stackedBars(
+        "Actions over time",
+        points.map(([time, counts]) => [inFull(time), counts]),
+        ticks,
+      ),
     ];
   });
 }
@@ -38,29 +50,42 @@ export function showTimeline(card, { timeline, step_seconds: step, actions }) {
 export function showHistogram(card, { confidence: bins }, routes) {
   refill(card, [bins, routes], () => {
     const thresholds = routes.length === 1 ? routes[0].thresholds : [];
-    const bars = bins.map((counts, bin) => [`${score(bin / bins.length)} to ${score((bin + 1) / bins.length)}`, counts]);
+    const bars = bins.map((counts, bin) => [
+      `${score(bin / bins.length)} to ${score((bin + 1) / bins.length)}`,
+      counts,
+    ]);
     const ticks = [0, 0.25, 0.5, 0.75, 1].map((at) => [at, String(at)]);
     let note = "";
     if (!bins.some(total)) note = "No request had a short answer to score";
     else if (routes.length > 1) note = "Choose a route to see its thresholds";
     else if (routes[0]?.tuned) note = "A tuned policy has no fixed threshold";
     return [
-      h("header", h("h2", "Confidence", h("small", "in the small models' answer")), h("p.hint", note)),
-      stackedBars("Requests by confidence", bars, ticks, thresholds.map(threshold)),
+      h(
+        "header",
+        h("h2", "Confidence", h("small", "in the small models' answer")),
+        h("p.legend", note || thresholds.map(rule)),
+      ),
+      stackedBars("Requests by confidence", bars, ticks, thresholds.map(band)),
     ];
   });
 }
 
-function threshold({ action, at, percent }, row) {
-  const label = percent == null ? `${action} below ${at}` : `${action} ${row ? "next" : "lowest"} ${percent}%, now ${score(at)}`;
-  const style = { width: share(at), "--row": row };
-  return h(`div.threshold.${action}.${at < 0.5 ? "low" : ""}`, { style }, h("span", label));
+function rule({ action, at, percent }, index) {
+  const moving = `${index ? "next" : "lowest"} ${percent}%, now below ${score(at)}`;
+  return h(`span.rule.${action}`, `${action} ${percent == null ? `below ${at}` : moving}`);
+}
+
+function band({ action, at }, index, thresholds) {
+  const from = Math.min(at, thresholds[index - 1]?.at ?? 0);
+  return h(`div.threshold.${action}`, { style: { left: share(from), width: share(at - from) } });
 }
 
 /** A round number, no less than `most`, whose half is whole. */
 function ceiling(most) {
   const power = 10 ** Math.floor(Math.log10(Math.max(most, 1)));
-  return [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10].map((n) => n * power).find((top) => top >= most && top % 2 === 0);
+  return [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10]
+    .map((n) => n * power)
+    .find((top) => top >= most && top % 2 === 0);
 }
 
 function stackedBars(name, bars, ticks, overlays = []) {
@@ -76,7 +101,9 @@ function stackedBars(name, bars, ticks, overlays = []) {
     current = Math.max(0, Math.min(index, bars.length - 1));
     columns[current].classList.add("pointed");
     const [label, counts] = bars[current];
-    const lines = parts(counts).map((action) => h(`p.key.${action}`, `${count(counts[action])} ${ACTIONS[action].toLowerCase()}`));
+    const lines = parts(counts).map((action) =>
+      h(`p.key.${action}`, `${count(counts[action])} ${ACTIONS[action].toLowerCase()}`),
+    );
     fill(readout, h("strong", label), lines.length ? lines : h("p.hint", "No requests"));
     const isLeft = current < bars.length / 2;
     readout.style.left = isLeft ? share((current + 1.3) / bars.length) : "";

@@ -1,28 +1,46 @@
 // One decision, whether it comes from the log or the playground.
 
 import { h, share } from "./dom.js";
-import { ACTIONS, answerColour, clipped, count, counted, dollars, duration, moment, score, sum } from "./format.js";
+import {
+  ACTIONS,
+  answerColour,
+  clipped,
+  count,
+  counted,
+  dollars,
+  duration,
+  moment,
+  score,
+  sum,
+} from "./format.js";
 import { graphView } from "./graph.js";
 import { link } from "./place.js";
 
 const QUESTION_CHARS = 600;
+const QUESTION_LINES = 4;
 const MOST_ANSWERS = 6;
 
 export const badge = (action) => h(`span.badge.${action}`, ACTIONS[action]);
 
+export const failure = (message) => h("p.notice.problem", { role: "alert" }, message);
+
 export function decisionView(decision) {
   const { question, reasoning, reply } = decision;
+  const excerpt = clipped(question?.trim().replaceAll(/\n\s*\n/g, "\n") ?? "", QUESTION_CHARS).split("\n");
+  const isCut = question?.length > QUESTION_CHARS || excerpt.length > QUESTION_LINES;
+  const hasGraph = reasoning?.graph.answers.length > 0;
   return [
     heading(decision),
-    question && h("h2.question", clipped(question, QUESTION_CHARS)),
+    question &&
+      h("h2.question", excerpt.slice(0, QUESTION_LINES).join("\n"), excerpt.length > QUESTION_LINES && " …"),
     h("div.verdict", why(decision), votes(decision)),
     facts(decision),
-    reasoning?.graph.answers.length > 0 && graphView(reasoning),
+    hasGraph && graphView(reasoning),
     question == null && textIsOff(decision),
     h(
       "div.texts",
-      question?.length > QUESTION_CHARS && folded("The whole question", () => h("pre", question)),
-      reply != null && folded(`The reply of ${decision.served_by}`, () => h("pre", reply), !reasoning?.graph.answers.length),
+      isCut && folded("The whole question", () => h("pre", question)),
+      reply != null && folded("The reply that was served", () => h("pre", reply), !hasGraph),
       reasoning?.chains.map((chain, index) => sample(chain, index, reasoning.graph.answers)),
     ),
   ];
@@ -39,9 +57,8 @@ function heading({ action, degraded, shadow, route, client, time, id }) {
   );
 }
 
-function why({ action, why, reason, id }) {
-  const later = reason === "shadow" && h("a", { href: link({ view: "", decision: id }) }, "See what the policy did");
-  return h(`div.why.${action}`, h("h3", "Why"), h("p", why, " ", later));
+function why({ action, why }) {
+  return h(`div.why.${action}`, h("h3", "Why"), h("p", why));
 }
 
 function votes({ votes, samples, reasoning, reason, confidence }) {
@@ -49,7 +66,11 @@ function votes({ votes, samples, reasoning, reason, confidence }) {
   const answers = reasoning?.graph.answers ?? [];
   const rows = answers.length
     ? answers.map(({ answer, samples, confidence }) => [answer, samples.length, confidence])
-    : votes.map((size, place) => [place ? `Answer ${place + 1}` : "Leading answer", size, place ? null : confidence]);
+    : votes.map((size, place) => [
+        place ? `Answer ${place + 1}` : "Leading answer",
+        size,
+        place ? null : confidence,
+      ]);
   const unanswered = samples - sum(rows.map(([, size]) => size));
   const others = rows.length > MOST_ANSWERS ? rows.splice(MOST_ANSWERS - 1) : [];
   const row = ([name, size, confidence], place) =>
@@ -57,12 +78,22 @@ function votes({ votes, samples, reasoning, reason, confidence }) {
       "tr",
       { style: { "--colour": answerColour(place) } },
       h("th", { scope: "row", title: clipped(name, QUESTION_CHARS) }, clipped(name, QUESTION_CHARS)),
-      h("td", h("span.track", h("span", { style: { width: share(size / samples) } })), `${size} of ${samples}`),
+      h(
+        "td",
+        h("span.track", h("span", { style: { width: share(size / samples) } })),
+        `${size} of ${samples}`,
+      ),
       h("td", score(confidence)),
     );
   return h(
     "table.votes",
-    h("thead", h("tr", ["Answer", "Votes", "Confidence"].map((name) => h("th", { scope: "col" }, name)))),
+    h(
+      "thead",
+      h(
+        "tr",
+        ["Answer", "Votes", "Confidence"].map((name) => h("th", { scope: "col" }, name)),
+      ),
+    ),
     h(
       "tbody",
       rows.map(row),
@@ -87,13 +118,24 @@ function facts(decision) {
     audit && ["Audit", audited[audit.agrees] ?? "no answer to compare"],
     feedback && ["True answer", clipped(feedback.answer, 80) + (graded[feedback.correct] ?? "")],
   ];
-  return h("dl.facts", entries.filter(Boolean).map(([name, value]) => h("div", h("dt", name), h("dd", value))));
+  return h(
+    "dl.facts",
+    entries.filter(Boolean).map(([name, value]) => h("div", h("dt", name), h("dd", value))),
+  );
 }
 
 function textIsOff({ stores_text }) {
   const why = stores_text
-    ? ["This decision has no text: it was made before ", h("code", "log.text"), " was on, or was too large to keep."]
-    : ["Prompts and replies are not stored, so there is no graph. ", h("code", "log: {text: true}"), " in the config keeps them."];
+    ? [
+        "This decision has no text: it was made before ",
+        h("code", "log.text"),
+        " was on, or was too large to keep.",
+      ]
+    : [
+        "Prompts and replies are not stored, so there is no graph. ",
+        h("code", "log: {text: true}"),
+        " in the config keeps them.",
+      ];
   const playground = h("a", { href: link({ view: "playground" }) }, "playground");
   return h("p.notice", why, " The ", playground, " draws a graph either way.");
 }
@@ -115,6 +157,10 @@ function sample({ source, text, complete, steps, confidences, suspect }, index, 
     suspect != null && h("span.badge.alarm", `Step ${suspect + 1} is suspect`),
   ];
   const step = (text, at) =>
-    h(at === suspect ? "li.suspect" : "li", h("span", text), h("b", { title: "Step confidence" }, score(confidences[at])));
+    h(
+      at === suspect ? "li.suspect" : "li",
+      h("span", text),
+      h("b", { title: "Step confidence" }, score(confidences[at])),
+    );
   return folded(summary, () => [place >= 0 && h("ol.steps", steps.map(step)), text && h("pre", text)]);
 }

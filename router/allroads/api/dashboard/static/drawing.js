@@ -4,8 +4,9 @@ import { restyle, svg } from "./dom.js";
 import { sum } from "./format.js";
 import { span, spread, STRAND_GAP, thread } from "./layout.js";
 
-const CARD = { least: 104, most: 250, widest: 440, gap: 10 };
-const MAP = { lane: 32, gap: 10, answer: 150, sidewaysFrom: 640 };
+// `run` is the length of text, in pixels, that even a narrow card has lines for.
+const CARD = { least: 92, most: 240, widest: 480, gap: 8, lines: 4, run: 620 };
+const MAP = { lane: 32, gap: 10, fan: 36, answer: 136, sidewaysFrom: 640 };
 
 /** Draws on `canvas` within `width` where it can. Each node's item has an `element`. */
 export function draw(canvas, { layers, walks }, width, isMap, colourOf) {
@@ -21,24 +22,32 @@ export function draw(canvas, { layers, walks }, width, isMap, colourOf) {
   spread(layers, room, gap);
   const ports = thread(layers, walks);
   const depths = layers.map((layer) => Math.max(...layer.map(({ depth }) => depth)));
-  const evenGap = Math.max(8, (width - sum(depths)) / (layers.length - 1));
+  const evenGap = Math.max(2, (width - sum(depths) - 2 * MAP.fan) / (layers.length - 1));
   let length = 0;
   const rows = depths.map((depth, index) => {
     if (index) length += isSideways ? evenGap : gapBefore(index, ports, isMap);
+    if (isSideways) length += MAP.fan * ((index === 1) + (index === layers.length - 1));
     return { start: length, end: (length += depth) };
   });
 
   const turned = (across, along) => (isSideways ? [along, across] : [across, along]);
   for (const { element, layer, across, breadth, depth } of layers.flat()) {
     const { start, end } = rows[layer];
-    const [left, top] = turned(across - breadth / 2, layer === layers.length - 1 ? start : (start + end - depth) / 2);
+    const [left, top] = turned(
+      across - breadth / 2,
+      layer === layers.length - 1 ? start : (start + end - depth) / 2,
+    );
     if (element) restyle(element, { left: `${Math.round(left)}px`, top: `${Math.round(top)}px` });
   }
   const [right, bottom] = turned(room, length).map(Math.floor);
   restyle(canvas, { width: `${right}px`, height: `${bottom}px` });
   canvas.firstElementChild.replaceChildren(
     ...[...ports].toReversed().map(([sample, crossings]) =>
-      svg("path", { d: strand(crossings, rows, turned, isMap), "data-sample": sample, style: { "--colour": colourOf(sample) } }),
+      svg("path", {
+        d: strand(crossings, rows, turned, isMap),
+        "data-sample": sample,
+        style: { "--colour": colourOf(sample) },
+      }),
     ),
   );
   return isSideways;
@@ -53,19 +62,23 @@ function setSize({ element }, width, height) {
 /** The widest cards that let every layer fit. A step's width grows with its weight. */
 function sizeCards(layers, width) {
   const items = layers.flat();
-  for (let unit = CARD.most; unit >= CARD.least; unit -= 2) {
-    for (const item of items) {
-      const growth = item.node?.kind === "step" ? item.node.weight ** 0.5 : 1;
-      item.breadth = item.node ? Math.round(Math.min(unit * growth, CARD.widest, width)) : strandsOf(item);
-    }
+  const heaviest = items.reduce((most, { node }) => Math.max(most, node?.weight ?? 1), 2);
+  const widest = Math.max(CARD.least, Math.min(CARD.widest, width));
+  for (let unit = Math.min(CARD.most, widest); unit >= CARD.least; unit -= 2) {
+    const power = Math.min(0.5, Math.log(widest / unit) / Math.log(heaviest));
+    for (const item of items)
+      item.breadth = item.node ? Math.round(unit * item.node.weight ** power) : strandsOf(item);
     if (layers.every((layer) => span(layer, CARD.gap) <= width)) break;
   }
-  for (const item of items) setSize(item, item.breadth);
+  for (const item of items) {
+    setSize(item, item.breadth);
+    item.element?.style.setProperty("--lines", Math.max(CARD.lines, Math.round(CARD.run / item.breadth)));
+  }
 }
 
 function sizeMap(layers, width, isSideways) {
   const answers = layers.at(-1).length;
-  const answerWidth = isSideways ? MAP.answer : Math.max(76, Math.min(MAP.answer, width / answers - MAP.gap));
+  const answerWidth = isSideways ? MAP.answer : Math.max(56, Math.min(MAP.answer, width / answers - MAP.gap));
   for (const item of layers.flat()) {
     const breadth = 8 + 1.5 * strandsOf(item);
     if (item.node?.kind === "answer") setSize(item, Math.floor(answerWidth));
@@ -91,7 +104,8 @@ function strand(crossings, rows, turned, isMap) {
   const at = (across, along) => turned(across, along).map((value) => value.toFixed(1));
   const middle = (layer) => (rows[layer].start + rows[layer].end) / 2;
   const last = rows.length - 1;
-  const rise = (layer) => (crossings[layer][0] - crossings[layer - 1][1]) / (middle(layer) - middle(layer - 1));
+  const rise = (layer) =>
+    (crossings[layer][0] - crossings[layer - 1][1]) / (middle(layer) - middle(layer - 1));
   // The gentler of the slopes on either side, so that a curve never overshoots.
   function slope(layer) {
     if (!isMap || layer === 0 || layer === last) return 0;
@@ -103,7 +117,10 @@ function strand(crossings, rows, turned, isMap) {
     const from = isMap ? middle(before) : rows[before].end;
     const to = isMap && layer < last ? middle(layer) : rows[layer].start;
     const reach = (to - from) * (isMap ? 0.4 : 0.5);
-    const bends = [at(exit + slope(before) * reach, from + reach), at(entry - slope(layer) * reach, to - reach)];
+    const bends = [
+      at(exit + slope(before) * reach, from + reach),
+      at(entry - slope(layer) * reach, to - reach),
+    ];
     const end = layer < last ? middle(layer) : to;
     return `M${at(exit, middle(before))}L${at(exit, from)}C${bends.join(" ")} ${at(entry, to)}L${at(entry, end)}`;
   });

@@ -11,40 +11,58 @@ const interval = ({ low, high }) => `95% interval ${percent(low)} to ${percent(h
 
 const cost = (fraction) => h(fraction > 1 ? "em.loss" : "em", percent(fraction));
 
-function headline({ audit, savings, accuracy }, routes) {
+function headline({ audit, savings, accuracy, shadow, requests, actions }, routes) {
+  const isTrial = shadow > 0 && shadow === requests - (actions.bypass ?? 0);
   const byFeedback = accuracy && [
     `By feedback, ${percent(accuracy.value)} of ${counted(accuracy.count, "answer")} were right`,
     ` (${interval(accuracy)}; not a random sample).`,
   ];
-  const parts = audit?.agreement ? measured(audit) : unmeasured(savings, audit, routes);
+  const parts = audit?.agreement ? measured(audit, routes, isTrial) : unmeasured(savings, audit, routes);
   return h("div.card.headline", parts, byFeedback && h("p.hint", byFeedback));
 }
 
-function measured({ agreement, cost_share, policy_cost_share }) {
+function measured({ agreement, cost_share, policy_cost_share }, routes, isTrial) {
   const start = Math.max(0, Math.floor(10 * agreement.low - 0.5) / 10);
   const at = (value) => share((value - start) / (1 - start));
   const style = { "--low": at(agreement.low), "--high": at(agreement.high), "--value": at(agreement.value) };
+  const isPriced = cost_share != null;
+  const aboutCost = isTrial
+    ? `Shadow mode itself costs ${percent(cost_share)}. `
+    : `The cost includes audits; without them it is ${percent(policy_cost_share)}. `;
   return [
     h(
       "p.claim",
-      ["Agrees with always-large on ", h("em", percent(agreement.value)), " of requests, "],
-      cost_share == null ? "at an unknown cost" : ["at ", cost(cost_share), " of its cost"],
+      [
+        isTrial ? "Would agree" : "Agrees",
+        " with always-large on ",
+        h("em", percent(agreement.value)),
+        " of requests, ",
+      ],
+      isPriced
+        ? ["at ", cost(isTrial ? policy_cost_share : cost_share), " of its cost"]
+        : "at an unknown cost",
     ),
     h("div.interval", { "aria-hidden": true }, percent(start), h("span", { style }), "100%"),
     h(
       "p.hint",
       `${interval(agreement)}, from ${counted(agreement.count, "audit")}. `,
-      cost_share != null && `The cost includes audits; without them it is ${percent(policy_cost_share)}.`,
+      isPriced && aboutCost,
+      routes.length > 1 && routes.some(({ audited }) => !audited) && "Routes without audits are left out.",
     ),
   ];
 }
 
 function unmeasured(savings, audit, routes) {
-  const spent = savings?.always_large_usd && (savings.cost_usd + savings.audit_usd) / savings.always_large_usd;
   let advice = ["Set ", h("code", "audit_percent: 5"), " on a route to measure it, with no labels."];
   if (audit) advice = "No audit so far had a short answer to compare.";
-  else if (routes.some((route) => route.audited)) advice = "It will be once the first audit has finished.";
-  const claim = spent ? ["Costs about ", cost(spent), " of always-large"] : "No comparison with always-large yet";
+  else if (routes.some(({ audited }) => audited)) advice = "It will be once the first audit has finished.";
+  const claim = savings?.always_large_usd
+    ? [
+        "Costs about ",
+        cost((savings.cost_usd + savings.audit_usd) / savings.always_large_usd),
+        " of always-large",
+      ]
+    : "No comparison with always-large yet";
   return [h("p.claim", claim), h("p.hint", "Agreement with always-large is not measured. ", advice)];
 }
 
@@ -69,7 +87,7 @@ function savings({ savings, shadow, unpriced_requests, known_spend_usd, actions,
   const leftOut = requests - (actions.bypass ?? 0) - savings.requests;
   return tile(
     isLoss ? "Lost against always-large" : "Saved against always-large",
-    h(isLoss ? "p.value.loss" : "p.value", dollars(saved_usd), h("small", "estimated")),
+    h(isLoss ? "p.value.loss" : "p.value", dollars(Math.abs(saved_usd)), h("small", "estimated")),
     h(
       "div.comparison",
       row("Policy", cost_usd, bar("policy", cost_usd)),
@@ -91,7 +109,11 @@ function requests({ requests, actions, mean_samples, degraded }) {
     ]);
   return tile(
     "Requests",
-    h("p.value", count(requests), mean_samples != null && h("small", `${counted(mean_samples, "sample")} on average`)),
+    h(
+      "p.value",
+      count(requests),
+      mean_samples != null && h("small", `${counted(mean_samples, "sample")} on average`),
+    ),
     h("div.comparison", rows),
     degraded > 0 && h("p.hint.loss", `${count(degraded)} degraded by a fault or a budget.`),
   );

@@ -1,4 +1,9 @@
-export const ACTIONS = { accept: "Accepted", reflect: "Reflected", escalate: "Escalated", bypass: "Bypassed" };
+export const ACTIONS = {
+  accept: "Accepted",
+  reflect: "Reflected",
+  escalate: "Escalated",
+  bypass: "Bypassed",
+};
 
 const number = (value, options) => value.toLocaleString("en-US", options);
 
@@ -20,7 +25,7 @@ export function dollars(usd) {
   return number(usd, { style: "currency", currency: "USD", ...digits });
 }
 
-export const score = (value) => value?.toFixed(2) ?? "–";
+export const score = (value) => (value > 0 && value < 0.005 ? "<0.01" : (value?.toFixed(2) ?? "–"));
 
 export const duration = (ms) => (ms < 1000 ? `${Math.round(ms)} ms` : `${(ms / 1000).toFixed(1)} s`);
 

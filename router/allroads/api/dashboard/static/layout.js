@@ -44,13 +44,16 @@ function assignLayers(nodes, edges) {
   const sorted = edges.toSorted((a, b) => order.get(a.source) - order.get(b.source));
   const longest = (steps, from, to) => {
     const lengths = new Map(nodes.map(({ id }) => [id, 0]));
-    for (const edge of steps) lengths.set(edge[to], Math.max(lengths.get(edge[to]), lengths.get(edge[from]) + 1));
+    for (const edge of steps)
+      lengths.set(edge[to], Math.max(lengths.get(edge[to]), lengths.get(edge[from]) + 1));
     return lengths;
   };
   const behind = longest(sorted, "source", "target");
   const ahead = longest(sorted.toReversed(), "target", "source");
   const depth = ahead.get(nodes[0].id);
-  return new Map(nodes.map(({ id }) => [id, Math.round((depth * behind.get(id)) / (behind.get(id) + ahead.get(id)))]));
+  return new Map(
+    nodes.map(({ id }) => [id, Math.round((depth * behind.get(id)) / (behind.get(id) + ahead.get(id)))]),
+  );
 }
 
 /** Barycentre sweeps, keeping the order with the fewest crossings. Chains with one answer start side by side. */
@@ -62,7 +65,8 @@ function untangle(layers, lanes) {
     let passed = 0;
     for (const item of layer) item.across = (passed += item.samples.length) - item.samples.length / 2;
   };
-  for (const layer of layers) sort(layer, (item) => mean(item.samples.map((sample) => lanes.indexOf(sample))));
+  for (const layer of layers)
+    sort(layer, (item) => mean(item.samples.map((sample) => lanes.indexOf(sample))));
   let best = { count: Infinity };
   for (let sweep = 0; sweep <= ORDER_SWEEPS; sweep++) {
     const count = sum(layers.map(crossings));
@@ -91,11 +95,17 @@ export function spread(layers, room, gap) {
   for (const layer of layers) {
     const strands = sum(layer.map(({ samples }) => samples.length));
     let passed = 0;
-    settle(layer, room, gap, ({ samples }) => (room * ((passed += samples.length) - samples.length / 2)) / strands);
+    settle(
+      layer,
+      room,
+      gap,
+      ({ samples }) => (room * ((passed += samples.length) - samples.length / 2)) / strands,
+    );
   }
   const homes = new Map(layers.flat().map((item) => [item, item.across]));
   // A weak pull to where it began keeps the drawing from bunching up in the middle.
-  const wish = (item) => 0.94 * mean([...item.before, ...item.after].map(({ across }) => across)) + 0.06 * homes.get(item);
+  const wish = (item) =>
+    0.94 * mean([...item.before, ...item.after].map(({ across }) => across)) + 0.06 * homes.get(item);
   for (let sweep = 0; sweep < PLACE_SWEEPS; sweep++) {
     for (const layer of sweep % 2 ? layers : layers.toReversed()) settle(layer, room, gap, wish);
   }
@@ -118,7 +128,8 @@ function settle(layer, room, gap, wish) {
     blocks.push(block);
   }
   for (const { members, shift } of blocks) {
-    for (const [item, centre] of members) item.across = centre + Math.max(0, Math.min(shift, room - packed + gap));
+    for (const [item, centre] of members)
+      item.across = centre + Math.max(0, Math.min(shift, room - packed + gap));
   }
 }
 
@@ -139,7 +150,9 @@ export function thread(layers, walks) {
       const leaving = item.node ? entering.toSorted(byParting) : entering;
       const gap = Math.min(STRAND_GAP, item.breadth / entering.length);
       for (const side of [entering, leaving]) {
-        side.forEach((sample, slot) => ports.get(sample)[index].push(item.across + (slot - (side.length - 1) / 2) * gap));
+        side.forEach((sample, slot) =>
+          ports.get(sample)[index].push(item.across + (slot - (side.length - 1) / 2) * gap),
+        );
       }
       return leaving;
     });

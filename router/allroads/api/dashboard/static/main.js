@@ -1,4 +1,4 @@
-import { adminKey, get, Refusal } from "./api.js";
+import { get, messageOf } from "./api.js";
 import { showHistogram, showTimeline } from "./charts.js";
 import { byId, h, refill, setOptions } from "./dom.js";
 import { emptyState } from "./empty.js";
@@ -6,9 +6,9 @@ import { figures } from "./figures.js";
 import { go, here, link, scope } from "./place.js";
 import { offerRoutes } from "./playground.js";
 import { refreshRecent, showOpened } from "./recent.js";
+import { adminKey, theme } from "./storage.js";
 
 const REFRESH_MS = 5000;
-const THEME = "allroads.theme";
 const PROBLEMS = {
   state: ["The store is unavailable.", "Requests are still served, on local state."],
   config: ["The config was not reloaded."],
@@ -28,10 +28,10 @@ async function refresh() {
     show(overview);
     if (overview.summary && !here().view) await refreshRecent();
   } catch (error) {
-    if (!(error instanceof Refusal)) throw error;
+    const page = messageOf(error);
     if (turn !== latestTurn) return;
     if (error.code?.startsWith("admin_key")) return lock(error);
-    showProblems({ page: error.message });
+    showProblems({ page });
   }
   if (turn === latestTurn && !document.hidden) timer = setTimeout(refresh, REFRESH_MS);
 }
@@ -39,7 +39,7 @@ async function refresh() {
 function show(overview) {
   const { summary, routes } = overview;
   const { view, route, hours, decision } = here();
-  reveal(view === "playground" ? "playground" : "overview");
+  reveal(view || "overview");
   showProblems(overview.problems);
   const names = new Set([...routes.map(({ name }) => name), ...(summary?.routes ?? []), route]);
   names.delete("");
@@ -67,7 +67,10 @@ function reveal(part) {
   byId("views").hidden = part === "gate";
   byId("scope").hidden = part !== "overview";
   byId("lock").hidden = part === "gate" || !adminKey.get();
-  for (const [name, view] of [["overview", ""], ["playground", "playground"]]) {
+  for (const [name, view] of [
+    ["overview", ""],
+    ["playground", "playground"],
+  ]) {
     byId(`to-${name}`).href = link({ view });
     byId(`to-${name}`).ariaCurrent = name === part ? "page" : null;
   }
@@ -76,7 +79,7 @@ function reveal(part) {
 function lock(refusal) {
   const canUnlock = refusal.code === "admin_key_needed";
   const wasWrong = canUnlock && adminKey.get();
-  adminKey.forget();
+  adminKey.set(null);
   reveal("gate");
   showProblems({});
   byId("gate-problem").textContent = `${wasWrong ? "That is not the admin key. " : ""}${refusal.message}`;
@@ -98,7 +101,7 @@ function switchTheme() {
   const root = document.documentElement.dataset;
   const isDark = root.theme ? root.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
   root.theme = isDark ? "light" : "dark";
-  localStorage.setItem(THEME, root.theme);
+  theme.set(root.theme);
 }
 
 byId("unlock").addEventListener("submit", (event) => {
@@ -108,7 +111,7 @@ byId("unlock").addEventListener("submit", (event) => {
   refresh();
 });
 byId("lock").addEventListener("click", () => {
-  adminKey.forget();
+  adminKey.set(null);
   location.reload();
 });
 byId("theme").addEventListener("click", switchTheme);
@@ -118,5 +121,5 @@ for (const name of ["route", "hours", "action"]) {
 addEventListener("popstate", refresh);
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 
-document.documentElement.dataset.theme = localStorage.getItem(THEME) ?? "";
+document.documentElement.dataset.theme = theme.get() ?? "";
 refresh();

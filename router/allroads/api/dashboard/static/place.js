@@ -1,13 +1,22 @@
 // What is being looked at lives in the address's fragment, so that it can be shared and Back works.
 
 import { query } from "./api.js";
+import { byId } from "./dom.js";
 
 const DEFAULTS = { view: "", route: "", hours: "24", action: "", decision: "" };
 
-export const here = () => ({ ...DEFAULTS, ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) });
+export function here() {
+  const place = { ...DEFAULTS, ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
+  for (const name of ["hours", "action"]) {
+    if (![...byId(name).options].some(({ value }) => value === place[name])) place[name] = DEFAULTS[name];
+  }
+  return place.view === "playground" ? place : { ...place, view: "" };
+}
 
 export function link(changes) {
-  const changed = Object.entries({ ...here(), ...changes }).filter(([name, value]) => value !== DEFAULTS[name]);
+  const changed = Object.entries({ ...here(), ...changes }).filter(
+    ([name, value]) => value !== DEFAULTS[name],
+  );
   return `#${query(Object.fromEntries(changed))}`;
 }
 

@@ -1,17 +1,23 @@
-import { post, Refusal } from "./api.js";
-import { decisionView } from "./decision.js";
-import { byId, fill, h, setOptions } from "./dom.js";
+import { messageOf, post } from "./api.js";
+import { decisionView, failure } from "./decision.js";
+import { byId, fill, setOptions } from "./dom.js";
 import { ACTIONS } from "./format.js";
 
 const EXAMPLE =
   "A train covers 150 km at 60 km/h, waits 20 minutes, and covers another 100 km at 80 km/h. " +
   "How many minutes does the journey take? Think step by step.";
 
-const [form, question, route, status, panel] = ["ask", "question", "ask-route", "ask-status", "answered"].map(byId);
+const [form, question, route, status, panel] = ["ask", "question", "ask-route", "ask-status", "answered"].map(
+  byId,
+);
 let asking = null;
 
 export function offerRoutes(names) {
-  setOptions(route, names.map((name) => [name, name]), route.value);
+  setOptions(
+    route,
+    names.map((name) => [name, name]),
+    route.value,
+  );
 }
 
 function setAsking(controller) {
@@ -28,8 +34,7 @@ async function ask() {
     fill(panel, decisionView(decision));
     status.textContent = `${ACTIONS[decision.action]}.`;
   } catch (error) {
-    if (!(error instanceof Refusal)) throw error;
-    fill(panel, h("p.notice.problem", { role: "alert" }, error.message));
+    fill(panel, failure(messageOf(error)));
     status.textContent = "";
   } finally {
     panel.hidden = false;

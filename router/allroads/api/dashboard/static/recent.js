@@ -1,7 +1,7 @@
 // The list of recent decisions, and the one that is open beside it.
 
-import { get, Refusal } from "./api.js";
-import { badge, decisionView } from "./decision.js";
+import { get, messageOf } from "./api.js";
+import { badge, decisionView, failure } from "./decision.js";
 import { byId, fill, h, refill } from "./dom.js";
 import { counted, moment, score } from "./format.js";
 import { go, here, link, scope } from "./place.js";
@@ -14,6 +14,7 @@ let cursors = [];
 let rows = [];
 let filters;
 let openedId;
+let hasFailed = false;
 let latestTurn = 0;
 
 export async function refreshRecent({ turned = false } = {}) {
@@ -23,7 +24,8 @@ export async function refreshRecent({ turned = false } = {}) {
   if (hasChanged) [filters, cursors] = [JSON.stringify(wanted), []];
   byId("action").value = action;
   // New rows must not move the one that is about to be chosen.
-  const isInUse = list.querySelector(":focus-visible") || (matchMedia("(hover)").matches && list.matches(":hover"));
+  const isInUse =
+    list.querySelector(":focus-visible") || (matchMedia("(hover)").matches && list.matches(":hover"));
   if (isInUse && !hasChanged && !turned) return;
   const turn = ++latestTurn;
   const page = await get("decisions", { ...wanted, before: cursors.at(-1) });
@@ -37,17 +39,15 @@ export async function refreshRecent({ turned = false } = {}) {
 }
 
 export async function showOpened(id) {
-  if (id === openedId) return;
-  openedId = id;
+  if (id === openedId && !hasFailed) return;
+  [openedId, hasFailed] = [id, false];
   markOpened();
   if (!id) return fill(panel);
   panel.ariaBusy = true;
-  const view = await get(`decisions/${encodeURIComponent(id)}`).then(decisionView, (error) => {
-    if (!(error instanceof Refusal)) throw error;
-    return h("p.notice.problem", { role: "alert" }, error.message);
-  });
+  const found = await get(`decisions/${encodeURIComponent(id)}`).catch(messageOf);
   if (id !== openedId) return;
-  fill(panel, view);
+  hasFailed = typeof found === "string";
+  fill(panel, hasFailed ? failure(found) : decisionView(found));
   panel.ariaBusy = false;
 }
 
@@ -64,7 +64,6 @@ function row({ id, action, degraded, shadow, confidence, question, reason, sampl
   function click(event) {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
-    openedId = undefined;
     showOpened(id);
     go({ decision: id });
     const { top } = panel.getBoundingClientRect();
@@ -76,7 +75,12 @@ function row({ id, action, degraded, shadow, confidence, question, reason, sampl
     h(
       "a",
       { href: link({ decision: id }), "data-key": id, on: { click } },
-      h("span.top", badge(action), confidence != null && h("b", { title: "Confidence" }, score(confidence)), h("time", moment(time))),
+      h(
+        "span.top",
+        badge(action),
+        confidence != null && h("b", { title: "Confidence" }, score(confidence)),
+        h("time", moment(time)),
+      ),
       h("span.preview", question || reason),
       h("span.hint", [route, counted(samples, "sample"), ...flags].join(" · ")),
     ),
@@ -85,7 +89,9 @@ function row({ id, action, degraded, shadow, confidence, question, reason, sampl
 
 async function turnTo(pages) {
   cursors = pages;
-  await refreshRecent({ turned: true });
+  await refreshRecent({ turned: true }).catch((error) =>
+    refill(list, null, () => h("li.hint", messageOf(error))),
+  );
   list.scrollTop = 0;
   list.querySelector("a")?.focus({ preventScroll: true });
 }

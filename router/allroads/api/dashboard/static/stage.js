@@ -1,0 +1,162 @@
+// One drawing of the reasoning graph: its nodes, and reading it by pointer or keyboard.
+
+import { fill, h, restyle, share, svg } from "./dom.js";
+import { draw } from "./drawing.js";
+import { answerColour, clipped, counted, score } from "./format.js";
+import { arrange } from "./layout.js";
+
+const MOST_MEMBERS = 10;
+const CARD_CHARS = 400;
+const POPOVER_CHARS = 900;
+const POPOVER_GAP = 10;
+
+/** Gives the `element`, and `focusOn(node)`. It draws itself whenever its width changes. */
+export function stage({ graph, chains }, isMap, onChoose = () => {}) {
+  const layout = arrange(graph);
+  const items = layout.layers.flat().filter(({ node }) => node);
+  const colourOf = (sample) =>
+    answerColour(graph.answers.findIndex(({ samples }) => samples.includes(sample)));
+  for (const item of items) {
+    item.suspectIn = item.node.members.filter(([sample, step]) => chains[sample].suspect === step);
+    // A merged step comes with its first wording, which need not be the one under suspicion.
+    const [sample, step] = item.suspectIn[0] ?? [];
+    item.text = chains[sample]?.steps[step] ?? item.node.text;
+    item.answer = graph.answers.find(({ id }) => id === item.node.id);
+    item.element = nodeElement(item, chains.length, colourOf);
+    item.element.addEventListener("click", () => onChoose(item.node));
+  }
+  const canvas = h(
+    "div",
+    svg("svg", { "aria-hidden": true }),
+    items.map(({ element }) => element),
+  );
+  const popover = h("div.popover", { hidden: "", "aria-hidden": true });
+  const label = `${isMap ? "Map" : "Steps"} of the reasoning graph. The arrow keys move between steps.`;
+  const scroller = h("div.scroller", { role: "group", "aria-label": label }, canvas);
+  const element = h("div.stage", scroller, popover);
+
+  let width = 0;
+  let isSideways = false;
+  new ResizeObserver(([{ contentRect }]) => {
+    if (!contentRect.width || Math.floor(contentRect.width) === width) return;
+    width = Math.floor(contentRect.width);
+    // Drawing changes the height, which an observer may not do to what it observes.
+    requestAnimationFrame(() => {
+      isSideways = draw(canvas, layout, width, isMap, colourOf);
+      scroller.scrollLeft = isSideways ? 0 : items[0].across - width / 2;
+    });
+  }).observe(scroller);
+
+  function inspect(item) {
+    const isLit = (samples) => !item || samples.some((sample) => item.samples.includes(sample));
+    for (const other of items) other.element.classList.toggle("dimmed", !isLit(other.samples));
+    for (const path of canvas.querySelectorAll("path"))
+      path.classList.toggle("dimmed", !isLit([+path.dataset.sample]));
+    popover.hidden = !item;
+    if (item) place(fill(popover, description(item, chains)), item.element, element, isSideways);
+  }
+  listen(items, layout, inspect, () => isSideways);
+  return { element, focusOn: (wanted) => items.find(({ node }) => node === wanted).element.focus() };
+}
+
+function nodeElement({ node, text, samples, suspectIn, answer }, drawn, colourOf) {
+  const colours = new Set(samples.map(colourOf));
+  const style = {
+    "--colour": colours.size === 1 && node.kind !== "question" ? [...colours][0] : "var(--answer-none)",
+    "--share": (node.weight - 1) / Math.max(1, drawn - 1),
+  };
+  const label = node.kind === "question" ? "Question" : clipped(text, CARD_CHARS);
+  const said = answer
+    ? `Answer ${label}, confidence ${score(answer.confidence)}`
+    : `${suspectIn.length ? "Suspect step: " : ""}${label}`;
+  return h(
+    `button.node.${node.kind}.${node.weight > 1 ? "merged" : ""}.${suspectIn.length ? "suspect" : ""}`,
+    {
+      type: "button",
+      tabindex: node.kind === "question" ? 0 : -1,
+      "aria-label": `${said} (${counted(samples.length, "sample")})`,
+      style,
+    },
+    h("span.text", label),
+    node.weight > 1 && h("span.weight", `×${node.weight}`),
+    suspectIn.length > 0 &&
+      h("span.flag", suspectIn.length < node.weight ? `suspect in ${suspectIn.length}` : "suspect"),
+    answer &&
+      h(
+        "span.confidence",
+        h("span.track", h("span", { style: { width: share(answer.confidence) } })),
+        score(answer.confidence),
+      ),
+  );
+}
+
+function description({ node, text, samples, suspectIn, answer }, chains) {
+  const member = ([sample, step]) =>
+    h(
+      "li",
+      h("span", `Sample ${sample + 1}, step ${step + 1} · ${chains[sample].source}`),
+      h("b", score(chains[sample].confidences[step])),
+    );
+  const numbers = (list) =>
+    `sample${list.length > 1 ? "s" : ""} ${list.map((sample) => sample + 1).join(", ")}`;
+  return [
+    h("p.said", clipped(text, POPOVER_CHARS)),
+    suspectIn.length > 0 &&
+      h("p.loss", `The likely first error of ${numbers(suspectIn.map(([sample]) => sample))}.`),
+    answer && h("p.hint", `Confidence ${score(answer.confidence)}, from ${numbers(samples)}.`),
+    node.members.length > 0 &&
+      h("ul.hint", h("li", h("span"), "step confidence"), node.members.slice(0, MOST_MEMBERS).map(member)),
+  ];
+}
+
+/** Beside the node if there is room, else under or over it. A sideways map is left uncovered. */
+function place(popover, node, stage, isSideways) {
+  const [box, frame] = [node.getBoundingClientRect(), stage.getBoundingClientRect()];
+  const [width, height] = [popover.offsetWidth, popover.offsetHeight + POPOVER_GAP];
+  const sides = isSideways ? [] : [box.right + POPOVER_GAP, box.left - width - POPOVER_GAP];
+  const side = sides.find((left) => left >= frame.left && left + width <= frame.right);
+  const left =
+    side ?? Math.max(frame.left, Math.min((box.left + box.right - width) / 2, frame.right - width));
+  const tops = (isSideways ? [frame, box] : [box]).flatMap(({ top, bottom }) => [
+    bottom + POPOVER_GAP,
+    top - height,
+  ]);
+  const clear = side === undefined ? tops.find((top) => top >= 0 && top + height <= innerHeight) : undefined;
+  const top = clear ?? Math.min(box.top, innerHeight - height);
+  restyle(popover, { left: `${left - frame.left}px`, top: `${top - frame.top}px` });
+}
+
+/** One tab stop. Arrows follow a sample along the graph, or step across a layer. */
+function listen(items, { layers, walks }, inspect, isSideways) {
+  let followed;
+
+  function neighbour(item, key) {
+    const moves = isSideways() ? ["Left", "Right", "Up", "Down"] : ["Up", "Down", "Left", "Right"];
+    const move = moves.indexOf(key.replace("Arrow", ""));
+    if (move < 0) return { Home: items[0], End: items.find(({ node }) => node.id === "a0") }[key];
+    if (!item.samples.includes(followed)) [followed] = item.samples;
+    const line = (move < 2 ? walks.get(followed) : layers[item.layer]).filter(({ node }) => node);
+    return line[line.indexOf(item) + (move % 2 ? 1 : -1)] ?? item;
+  }
+
+  for (const item of items) {
+    const listeners = {
+      pointerenter: () => inspect(item),
+      pointerleave: ({ pointerType }) => pointerType === "mouse" && inspect(null),
+      blur: () => inspect(null),
+      focus() {
+        for (const other of items) other.element.tabIndex = other === item ? 0 : -1;
+        item.element.scrollIntoView({ block: "nearest", inline: "nearest" });
+        inspect(item);
+      },
+      keydown(event) {
+        if (event.key === "Escape") inspect(null);
+        const next = !event.altKey && !event.metaKey && neighbour(item, event.key);
+        if (!next) return;
+        event.preventDefault();
+        next.element.focus();
+      },
+    };
+    for (const [name, listener] of Object.entries(listeners)) item.element.addEventListener(name, listener);
+  }
+}

@@ -1,0 +1,301 @@
+"""The page, in headless Chromium."""
+
+import itertools
+import random
+import re
+from concurrent.futures import ThreadPoolExecutor
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.dashboard.browsing import CHROMIUM, chromium
+from tests.state.support import audit, decision
+from tests.support import QUESTION, STALL, Upstream, chain, fail, user, wait_for
+
+pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
+expect.set_options(timeout=60_000)
+
+TEXT = {"text": True}
+SPLIT = [chain(18), chain(18), chain(21)]
+MARKUP = '<img src=x onerror="document.title=1"><b id=injected>'
+BOXES = "nodes => nodes.map(node => node.getBoundingClientRect().toJSON())"
+FITS = "document.documentElement.scrollWidth <= document.documentElement.clientWidth"
+
+
+@pytest.fixture(scope="module")
+def browser():
+    with chromium() as launched:
+        yield launched
+
+
+@pytest.fixture
+def upstream():
+    """Started from another thread, since Playwright holds this one's event loop."""
+    with ThreadPoolExecutor(1) as thread:
+        scripted = thread.submit(Upstream().__enter__).result()
+    yield scripted
+    scripted.__exit__()
+
+
+@pytest.fixture
+def visit(browser, serve):
+    """Opens the dashboard. A script error, a breach of the CSP or a request to elsewhere fails the test."""
+    context, faults = browser.new_context(viewport={"width": 1440, "height": 1000}), []
+    context.set_default_timeout(60_000)
+
+    def open_page(proxy, fragment=""):
+        page = context.new_page()
+        page.on("pageerror", faults.append)
+        page.on(
+            "console", lambda m: m.type == "error" and "Failed to load" not in m.text and faults.append(m)
+        )
+        page.on(
+            "request", lambda r: (r.url.startswith(proxy.url) and "secret" not in r.url) or faults.append(r)
+        )
+        page.goto(f"{proxy.url}/dashboard#{fragment}")
+        return page
+
+    yield open_page
+    context.close()
+    assert not faults
+
+
+def logged(proxy, *records):
+    for record in records:
+        proxy.app.state.engine.store.log(record)
+    return proxy
+
+
+def long_chains(shared_share):
+    """Ten chains of fifteen steps and three answers. Steps merge where their numbers are the same."""
+    chance = random.Random(1)
+    for sample in range(10):
+        numbers = [
+            step if chance.random() < shared_share else 100 * (sample + 1) + step for step in range(15)
+        ]
+        steps = [f"Crate {n} adds {n + 5000} kg to the load on the lorry." for n in numbers]
+        lines = [f"{index}. {step}" for index, step in enumerate(steps, 1)]
+        yield "\n".join([*lines, f"Final answer: {(18, 18, 21, 24)[sample % 4]}"])
+
+
+def test_a_new_user_goes_from_the_empty_state_to_a_graph(serve, upstream, visit):
+    upstream.script("small", *SPLIT)
+    proxy = serve()
+    page = visit(proxy)
+
+    expect(page.locator("#empty pre")).to_contain_text(f"curl {proxy.url}/v1/chat/completions")
+    page.get_by_role("link", name="Try the playground").click()
+    page.get_by_label("Ask a question").fill(QUESTION)
+    page.keyboard.press("Control+Enter")
+    expect(page.locator("#answered .node.suspect")).to_contain_text("Three boxes hold 21 eggs.")
+    expect(page.locator("#answered .why")).to_contain_text("2 of 3 samples gave the leading answer")
+
+    page.get_by_role("link", name="Overview").click()
+    expect(page.locator("#opened .notice")).to_contain_text("log: {text: true}")
+    expect(page.locator("#opened .votes tbody tr")).to_contain_text(["2 of 3", "1 of 3"])
+    expect(page.locator("#histogram .rule")).to_have_text("escalate below 0.6")
+    line, plot = (page.locator(f"#histogram {part}").bounding_box() for part in (".threshold", ".plot"))
+    assert line["width"] / plot["width"] == pytest.approx(0.6, abs=0.01)
+
+
+def test_the_playground_shows_a_failure_and_can_be_stopped(serve, upstream, visit):
+    upstream.script("small", fail(400, "no such luck")).script("large", fail(400, "no such luck"))
+    page = visit(serve(), "view=playground")
+    page.get_by_role("button", name="Use an example").click()
+
+    page.locator("#send").click()
+    expect(page.locator("#answered")).to_contain_text("no such luck")
+    upstream.script("small", STALL).received.clear()
+    page.locator("#send").click()
+    wait_for(lambda: len(upstream.received) == 3)
+    page.get_by_role("button", name="Stop").click()
+    expect(page.locator("#answered")).to_have_text("Stopped.")
+    wait_for(lambda: all(call.cancelled for call in upstream.received))
+
+
+def test_the_figures_by_route(serve, visit):
+    proxy = logged(
+        serve(),
+        *(decision(index, cost_usd=0.11) for index in range(500)),
+        *(audit(index, agrees=index >= 4) for index in range(100)),
+        decision("trial", route="trial", shadow=True, cost_usd=0.2),
+        audit("trial", route="trial"),
+        decision("dear", route="dear", cost_usd=3.5),
+        decision("free", route="unpriced", cost_usd=None, large_cost_usd=None),
+    )
+    page = visit(proxy, "route=auto")
+    claim, savings = page.locator(".claim"), page.locator(".tile").first
+
+    expect(claim).to_have_text("Agrees with always-large on 96% of requests, at 31% of its cost")
+    expect(page.locator(".headline")).to_contain_text("95% interval 90% to 98%, from 100 audits")
+    expect(savings).to_contain_text("Saved against always-large$345.00")
+
+    page.get_by_label("Route", exact=True).select_option("trial")
+    expect(claim).to_have_text("Would agree with always-large on 100% of requests, at 20% of its cost")
+    expect(savings).to_contain_text("Lost against always-large$0.20")
+
+    page.get_by_label("Route", exact=True).select_option("dear")
+    expect(savings).to_contain_text("Lost against always-large$2.50")
+    expect(claim).to_have_text("Costs about 350% of always-large")
+    expect(page.locator("#decisions li")).to_have_count(1)
+
+    page.get_by_label("Route", exact=True).select_option("unpriced")
+    expect(savings).to_contain_text("Unknown")
+    expect(page.locator("#opened .facts")).to_contain_text("Costunknown")
+    assert "$" not in page.locator("main").inner_text()
+
+    page.get_by_label("Route", exact=True).select_option("")
+    expect(savings).to_contain_text("Leaves out 1 request of unknown price")
+    page.go_back()
+    expect(savings).to_contain_text("Unknown")
+
+
+def test_new_decisions_and_problems_appear_by_themselves(serve, visit):
+    proxy = logged(serve(), *(decision(index) for index in range(30)))
+    page = visit(proxy, "hours=nonsense")
+    page.get_by_role("button", name="Older").click()
+    expect(page.locator("#decisions li")).to_have_count(5)
+
+    logged(proxy, decision("new")).app.state.config_problem = "the changed config was refused"
+
+    expect(page.locator("#problems")).to_contain_text("The changed config was refused.")
+    expect(page.locator(".tile .value").last).to_contain_text("31")
+
+
+@pytest.mark.parametrize("shared_share", [0, 0.4])
+def test_ten_chains_of_fifteen_steps_stay_readable(serve, upstream, visit, shared_share):
+    upstream.script("small", *long_chains(shared_share))
+    proxy = serve({"samples": {"min": 10, "max": 10}}, log=TEXT)
+    proxy.chat()
+    page = visit(proxy)
+    cards = page.locator(".cards .node")
+    expect(page.locator(".cards .answer")).to_have_count(3)
+    expect(page.locator(".graph h3")).to_contain_text("150 steps")
+
+    for drawing in (cards, page.locator(".map .node")):
+        for a, b in itertools.combinations(drawing.evaluate_all(BOXES), 2):
+            assert a["right"] <= b["left"] or b["right"] <= a["left"] or a["bottom"] <= b["top"]
+    assert min(box["width"] for box in cards.evaluate_all(BOXES)) >= 90
+    assert page.locator(".scroller").evaluate_all("all => all.every(s => s.scrollWidth <= s.clientWidth)")
+    assert page.locator(".cards .text").evaluate_all(
+        "all => all.every(t => t.scrollHeight <= t.clientHeight + 1)"
+    )
+    expect(page.locator(".cards path")).to_have_count(10)
+    widths = dict(
+        page.locator(".cards .step").evaluate_all(
+            "all => all.map(n => [+(n.querySelector('.weight')?.textContent.slice(1) ?? 1), n.offsetWidth])"
+        )
+    )
+    by_weight = [widths[weight] for weight in sorted(widths)]
+    assert by_weight == sorted(set(by_weight))
+    assert (len(widths) > 2) == bool(shared_share)
+
+    page.set_viewport_size({"width": 360, "height": 700})
+    page.reload()
+    expect(page.locator(".map:not(.sideways) .answer")).to_have_count(3)
+    assert page.evaluate(FITS)
+
+
+def test_the_keyboard_reaches_a_decision_its_steps_and_the_charts(serve, upstream, visit):
+    upstream.script("small", *SPLIT, chain(18))
+    proxy = serve(log=TEXT)
+    proxy.chat(messages=user(f"First. {QUESTION}"))
+    proxy.chat()
+    page = visit(proxy)
+    focused, press = page.locator(":focus"), page.keyboard.press
+    expect(page.locator(".cards")).to_be_visible()
+
+    def tab_to(selector):
+        for _ in range(20):
+            press("Tab")
+            if page.locator(f"{selector}:focus").count():
+                return
+        pytest.fail(f"Tab does not reach {selector}")
+
+    tab_to("#histogram .plot")
+    expect(page.locator("#histogram .popover")).to_have_text("0.95 to 1.001 accepted")
+    press("Home")
+    expect(page.locator("#histogram .popover")).to_have_text("0.00 to 0.05No requests")
+    tab_to("#decisions a")
+    press("ArrowDown")
+    press("Enter")
+    expect(page.locator(".cards .suspect")).to_be_visible()
+    tab_to(".node")
+    press("ArrowDown")
+    expect(focused).to_contain_text("Each box holds 6 eggs.")
+    press("ArrowDown")
+    press("ArrowRight")
+    expect(focused).to_have_attribute("aria-label", re.compile(r"^Suspect step: Three boxes hold 21"))
+    expect(page.locator(".stage .popover")).to_contain_text("The likely first error of sample")
+    press("Escape")
+    expect(page.locator(".stage .popover")).to_be_hidden()
+    press("End")
+    expect(focused).to_have_attribute("aria-label", re.compile(r"^Answer 18, confidence"))
+    press("Tab")
+    press("Enter")
+    expect(page.locator("details[open] pre")).to_have_text(chain(18))
+
+
+def test_text_stays_text(serve, upstream, visit):
+    unbroken = "".join(random.Random(1).choices("abcdefghijklmnopqrstuvwxyz", k=1000))
+    replies = (f"1. Take {MARKUP} and {unbroken}.\nFinal answer: {MARKUP}{n}" for n in ("a", "a", "b"))
+    upstream.script("small", *replies).script("large", MARKUP)
+    policy = {"samples": {"min": 3, "max": 3}, "answer_pattern": "Final answer: (.+)"}
+    server = {"api_keys": [{"key": "secret-1", "name": MARKUP}], "admin_key": "secret-2"}
+    proxy = serve(policy, log=TEXT, server=server)
+    decision_id = proxy.chat("secret-1", messages=user(MARKUP + unbroken)).json["allroads"]["id"]
+    proxy.send("/v1/feedback", {"id": decision_id, "answer": MARKUP}, "secret-1")
+    page = visit(logged(proxy, decision("odd", route=MARKUP, reason=MARKUP)), f"decision={decision_id}")
+    page.get_by_label("Admin key").fill("secret-2")
+    page.keyboard.press("Enter")
+
+    page.locator(".cards .step").first.hover()
+    for place in ("h2.question", ".stage .popover", ".facts", "#decisions", "#route", "#opened > header"):
+        expect(page.locator(place)).to_contain_text(MARKUP)
+    expect(page.locator(".cards .answer").first).to_contain_text("<img")
+    for summary in page.locator("summary").all():
+        summary.click()
+    expect(page.locator(".steps")).to_have_count(3)
+    assert page.locator("#injected, main img").count() == 0
+    assert page.title() == "allroads"
+    assert page.evaluate(FITS)
+
+
+def test_the_page_asks_for_the_admin_key(serve, visit):
+    page = visit(
+        logged(serve(server={"api_keys": ["client-secret"], "admin_key": "admin-secret"}), decision(1))
+    )
+
+    for wrong in ("client-secret", "ключ"):
+        page.reload()
+        expect(page.locator("#gate-problem")).to_have_text(re.compile(r"^The dashboard needs"))
+        page.get_by_label("Admin key").fill(wrong)
+        page.keyboard.press("Enter")
+        expect(page.locator("#gate-problem")).to_contain_text("That is not the admin key")
+    page.get_by_label("Admin key").fill(" admin-secret ")
+    page.keyboard.press("Enter")
+    expect(page.locator("#decisions li")).to_have_count(1)
+    page.reload()
+    expect(page.locator("#decisions li")).to_have_count(1)
+    page.get_by_role("button", name="Lock", exact=True).click()
+    expect(page.get_by_label("Admin key")).to_be_visible()
+    expect(page.locator("#decisions li")).to_have_count(0)
+
+
+def test_the_page_says_what_to_set_where_there_is_no_admin_key(serve, visit):
+    page = visit(serve(server={"api_keys": ["client-secret"]}))
+
+    expect(page.locator("#gate-problem")).to_contain_text("Set server.admin_key")
+    expect(page.get_by_label("Admin key")).to_be_hidden()
+
+
+def test_the_theme_follows_the_system_until_it_is_switched(serve, visit):
+    page = visit(serve())
+    root, light, dark = page.locator("html"), "rgb(244, 245, 248)", "rgb(12, 14, 20)"
+
+    expect(root).to_have_css("background-color", light)
+    page.emulate_media(color_scheme="dark")
+    expect(root).to_have_css("background-color", dark)
+    page.locator("#theme").click()
+    page.reload()
+    expect(root).to_have_css("background-color", light)
