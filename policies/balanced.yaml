@@ -1,4 +1,4 @@
-# The default. Two samples that agree are served; otherwise up to four are drawn, and the large model
-# answers unless one answer has a clear majority.
+# The default. Two samples that agree are served. Otherwise up to four are drawn, and the large model
+# answers unless one answer has three quarters of the weight.
 samples: {min: 2, max: 4}
-escalate: {below: 0.6}
+escalate: {below: 0.75}

@@ -47,7 +47,7 @@ def tune(
     max_waves: Annotated[
         int,
         typer.Option(min=1, max=MAX_WAVES, help="The most rounds of samples that a request may wait for."),
-    ] = 3,
+    ] = 4,
     base: Annotated[
         str | None,
         typer.Option(

@@ -5,8 +5,8 @@ import math
 
 from allroads.policy.moves import Window
 
-# A new window behaves as if it held this many values spread evenly from 0 to 1.
-_IMAGINED_VALUES = 4
+# A window with fewer values than this is filled up with imagined ones, spread evenly from 0 to 1.
+_FEWEST_VALUES = 10
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
@@ -23,5 +23,5 @@ class TieBreaker:
 def rank(window: Window, value: float, place_among_equals: float = 0.5) -> float:
     """The share of the window below `value`, which lies between 0 and 1. Always under 1."""
     below, equal = window.count(value)
-    imagined_below = _IMAGINED_VALUES * value
-    return (below + imagined_below + place_among_equals * (equal + 1)) / (len(window) + _IMAGINED_VALUES + 1)
+    imagined = max(0, _FEWEST_VALUES - len(window))
+    return (below + imagined * value + place_among_equals * (equal + 1)) / (len(window) + imagined + 1)

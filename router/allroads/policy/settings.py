@@ -5,7 +5,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from allroads.confidence.settings import ScoringSettings
-from allroads.policy.tuned.settings import Tuning
+from allroads.policy.tuned.settings import FUSED, Tuning
 from allroads.schema import Percent, Settings, Share
 
 MAX_SAMPLES = 128
@@ -64,6 +64,12 @@ class PolicySettings(ScoringSettings):
                 "a tuned policy decides for itself when to sample, escalate and reflect. "
                 "Remove `samples`, `escalate` and `reflect`, or else `tuned`."
             )
+        if (
+            self.tuned
+            and self.scorer != "fused"
+            and any(name.startswith(FUSED) for name in self.tuned.answer)
+        ):
+            raise ValueError("this policy was tuned with `scorer: fused`, and cannot use another")
         return self
 
     @property

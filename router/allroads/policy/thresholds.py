@@ -10,6 +10,7 @@ from allroads.policy.settings import PolicySettings
 
 # Sampling stops when the remaining samples would leave the action as it is with this probability.
 _SURE_ENOUGH = 0.8
+# And, unless the request is to be escalated, when the answer to serve is this many votes ahead.
 _SAFE_LEAD = 2
 
 

@@ -14,7 +14,8 @@ from allroads.policy.tuned.settings import Line, Outlook, Remedy, Weights
 from allroads.policy.tuned.stopping import Offer
 
 # One question's many choices of samples teach as much about answers as this many independent ones would.
-ANSWERS_A_QUESTION = 1.5
+_ANSWERS_A_QUESTION = 1.5
+_USUAL_REPLIES = 0.98
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +55,7 @@ def fit_beliefs(
     """`allowed` is true for each question that may be learnt from."""
     states, questions = lessons.states, lessons.questions
     counts = allowed[questions] * len(study.cases) / len(questions)
-    answer = fit_choice(states, ANSWERS_A_QUESTION * counts, *priors.answer_prior(lessons, fused_weights))
+    answer = fit_choice(states, _ANSWERS_A_QUESTION * counts, *priors.answer_prior(lessons, fused_weights))
     large = _fit_remedy(lessons, answer, study.large_right, study.large_tokens, counts)
     if not (reflections := study.reflections):
         return Beliefs(answer, large, None)
@@ -68,6 +69,9 @@ def _fit_remedy(lessons: Lessons, answer: Array, right: Array, tokens: Array, co
     leaders, confidence = states.lead(answer)
     features, was_right = states.features[leaders], states.right[leaders]
     written = tokens[questions] - states.prompt_tokens
+    if counts.any():
+        # A few runaway replies would raise the estimate of always-large, and the allowance with it.
+        written = written.clip(max=np.quantile(written[counts > 0], _USUAL_REPLIES))
     fit = RemedyFit(
         accuracy=float(counts @ right[questions] / (counts.sum() or 1)),
         keeps=fit_logistic(features, right[questions], counts * was_right, widths),

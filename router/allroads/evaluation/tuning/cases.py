@@ -103,7 +103,10 @@ def read_case(row: Row, pattern: str | None) -> Case | None:
         turns[reply.model] = (*turns.get(reply.model, ()), index)
     return Case(
         row,
-        assessment,
+        # Without the steps, which would be most of the memory that a large recording takes.
+        replace(
+            assessment, chains=tuple(Chain((), chain.answer, chain.complete) for chain in assessment.chains)
+        ),
         right=tuple(grader.right(candidate.answer) for candidate in assessment.candidates),
         usage=tuple(reply.usage(row.question) for reply in row.small),
         large=attempt(row.large[0]),

@@ -7,25 +7,25 @@ import numpy as np
 from allroads.confidence.fused.weights import VOTE_FEATURES
 from allroads.evaluation.tuning.states import Array
 from allroads.evaluation.tuning.study import Lessons
-from allroads.policy.tuned.evidence import FUSED
+from allroads.policy.tuned.settings import FUSED
 
 # Standard deviations in log odds, by the start of a feature's name: for which answer is right, and for
 # whether a remedy is. The second are narrow, since the differences that matter there are slight.
-WIDTHS = {
+_WIDTHS = {
     "bias": (3.0, 3.0),
-    "votes": (2.0, 0.4),
-    "share": (2.0, 0.6),
-    "lone sample": (2.0, 0.6),
-    "samples": (1.0, 0.3),
+    "votes": (2.0, 1.0),
+    "share": (2.0, 2.0),
+    "lone sample": (2.0, 2.0),
+    "samples": (1.0, 0.5),
     "unanswered": (1.0, 0.4),
     "fractional": (1.0, 0.3),
     "from": (0.6, 0.15),
     "both": (0.35, 0.0),
     "own length": (0.6, 0.15),
-    "reply length": (0.6, 0.3),
+    "reply length": (0.6, 0.45),
     "prompt length": (0.4, 0.2),
     "says": (0.3, 0.2),
-    FUSED: (0.4, 0.2),
+    FUSED: (0.4, 0.3),
 }
 _TOKEN_WIDTHS = {"bias": 100.0, "prompt length": 0.5, "reply length": 0.5, "share": 0.4, "lone sample": 0.4}
 # The policy's own features already say what these do.
@@ -49,6 +49,6 @@ def token_widths(lessons: Lessons) -> Array:
 
 def _widths(lessons: Lessons, column: int) -> Array:
     def width(name: str) -> float:
-        return next(widths[column] for start, widths in WIDTHS.items() if name.startswith(start)) or _NONE
+        return next(widths[column] for start, widths in _WIDTHS.items() if name.startswith(start)) or _NONE
 
     return np.array([width(name) for name in lessons.names])

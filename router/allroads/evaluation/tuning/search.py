@@ -10,13 +10,13 @@ from allroads.evaluation.tuning.study import Plan
 from allroads.evaluation.tuning.targets import Result, Target
 from allroads.evaluation.tuning.trials import Credit, Trials
 
-_ROUNDS = 3
+_ROUNDS = 2
 # A change of plan must bring this much accuracy, net of its cost.
-LEAST_GAIN = 0.001
+_LEAST_GAIN = 0.002
 # The share of an answer's credit that comes from its grade. See `_steadied`.
-GRADED = 0.35
+_GRADED = 0.35
 _RARELY = 0.01
-SHORTLIST = 2
+_SHORTLIST = 2
 _MIDDLING_PRICE = 0.5
 
 
@@ -60,7 +60,7 @@ class Search:
         for wave in range(len(plan)):
             while variants := list(_variants(plan, wave, self._spare(plan))):
                 best, variant = max((self._result(each, price).merit(price), each) for each in variants)
-                if best < merit + LEAST_GAIN:
+                if best < merit + _LEAST_GAIN:
                     break
                 plan, merit = variant, best
         return plan
@@ -68,7 +68,7 @@ class Search:
     def _spare(self, plan: Plan) -> list[str]:
         """The best few models that the plan has left, so that a large pool takes no longer to search."""
         left = self._study.supply - Counter(chain(*plan))
-        return [model for model in self._ranked if left[model]][:SHORTLIST]
+        return [model for model in self._ranked if left[model]][:_SHORTLIST]
 
     def _trimmed(self, plan: Plan, price: float) -> Plan:
         """Without the waves that are hardly ever drawn. A second stays: it tells prose from a lapse."""
@@ -86,8 +86,8 @@ def _steadied(graded: Credit, trials: Trials) -> Credit:
     states, answers = stage.states, graded.answers.copy()
     answers[states.owners, states.places] = states.chances(trials.beliefs.answer) * (states.places >= 0)
     return Credit(
-        GRADED * graded.answers + (1 - GRADED) * answers,
-        GRADED * graded.large + (1 - GRADED) * stage.forecast.large.right,
+        _GRADED * graded.answers + (1 - _GRADED) * answers,
+        _GRADED * graded.large + (1 - _GRADED) * stage.forecast.large.right,
     )
 
 

@@ -15,7 +15,7 @@ from allroads.evaluation.tuning.cases import Case, Sources, supply, typical_size
 from allroads.evaluation.tuning.reflections import best_reflections
 from allroads.evaluation.tuning.states import Array, States, Tabulator, common_features, tabulate
 from allroads.policy.moves import Seen
-from allroads.policy.tuned.evidence import FUSED
+from allroads.policy.tuned.settings import FUSED
 
 Plan = tuple[Sources, ...]
 """The models to ask in each wave."""

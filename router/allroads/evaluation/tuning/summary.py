@@ -124,10 +124,10 @@ def _cautions(summary: Summary, tuned: Tuned, recorded: int) -> list[str]:
         "stands in: it counts as always right, and accuracy there means agreement with it.": (
             summary.without_gold
         ),
-        f"{recorded - count:,} questions were left out: they have no gold answer, and the large model gave "
-        "no short answer.": recorded > count,
+        f"{recorded - count:,} of the recording's questions had no gold answer and no short answer from the "
+        "large model, and were left out.": recorded > count,
         "It stays under the target, since spending more would buy no accuracy.": (
-            tuning.hold and tuning.price <= LOWEST_PRICE
+            tuned.job.target.limits_spending and tuning.price <= LOWEST_PRICE
         ),
         "It would lose money: the large model alone is cheaper.": tuning.waves
         and summary.policy.cost.value > 1,

@@ -10,7 +10,7 @@ import numpy as np
 from allroads.evaluation.tuning.states import Array
 from allroads.evaluation.tuning.study import Study
 from allroads.evaluation.tuning.trials import Credit, Outcomes
-from allroads.policy.tuned.settings import HIGHEST_PRICE, LOWEST_PRICE, Hold
+from allroads.policy.tuned.settings import HIGHEST_PRICE, LOWEST_PRICE
 
 _HALVINGS = 9
 # An accuracy target is met with this many standard errors to spare, since new questions will differ.
@@ -27,6 +27,7 @@ class Result:
     cost: float
     """As a share of always calling the large model."""
     escalated: float
+    expected_loss: float
 
     @classmethod
     def of(cls, outcomes: Outcomes, credit: Credit, study: Study, counted: Array) -> "Result":
@@ -37,6 +38,7 @@ class Result:
             lead_error=float(leads.std() / math.sqrt(np.count_nonzero(np.bincount(questions)))),
             cost=float(outcomes.cost[counted].mean() / always_large),
             escalated=float(outcomes.escalated[counted].mean()),
+            expected_loss=float(outcomes.expected_loss[counted].mean()),
         )
 
     def merit(self, price: float) -> float:
@@ -45,14 +47,13 @@ class Result:
 
 @dataclass(frozen=True, slots=True)
 class Target:
-    kind: Literal["max_cost", "max_accuracy_loss", "escalate_percent"]
+    kind: Literal["max_cost", "max_accuracy_loss", "escalate_percent", "expected_loss"]
     value: float
-    """As on the command line: a share of always-large, points of accuracy, or a percentage."""
+    """A share of always-large for a cost, and otherwise in percent or points."""
 
     @property
-    def hold(self) -> Hold | None:
-        """Accuracy cannot be seen in service, so a policy tuned for it keeps its price instead."""
-        return None if self.kind == "max_accuracy_loss" else Hold.model_validate({self.kind: self.value})
+    def limits_spending(self) -> bool:
+        return self.kind in ("max_cost", "escalate_percent")
 
     def slack(self, result: Result) -> float:
         """How far inside the target a result lies. Negative for one that misses."""
@@ -60,11 +61,15 @@ class Target:
             return self.value - result.cost
         if self.kind == "escalate_percent":
             return self.value / 100 - result.escalated
+        if self.kind == "expected_loss":
+            return self.value / 100 - result.expected_loss
         return result.lead - _SPARE_ERRORS * result.lead_error + self.value / 100
 
     def find_price(self, result_at: Callable[[float], Result]) -> tuple[float, Result]:
         """The price that just meets the target, or else the one that comes nearest."""
-        safe, wanted = (HIGHEST_PRICE, LOWEST_PRICE) if self.hold else (LOWEST_PRICE, HIGHEST_PRICE)
+        safe, wanted = (
+            (HIGHEST_PRICE, LOWEST_PRICE) if self.limits_spending else (LOWEST_PRICE, HIGHEST_PRICE)
+        )
         if self.slack(result := result_at(wanted)) >= 0:
             return wanted, result
         result = result_at(safe)

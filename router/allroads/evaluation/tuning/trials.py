@@ -48,6 +48,8 @@ class Outcomes:
     cost: Array
     escalated: Array
     waves: Array
+    expected_loss: Array
+    """Against the large model, by the beliefs and not by the grades."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +79,7 @@ class Trials:
     def run(self, plan: Plan, price: float, credit: Credit) -> Outcomes:
         study = self.terms.study
         trials = np.arange(len(study.trials))
-        right, tokens, escalated, waves = np.zeros((4, len(trials)))
+        right, tokens, escalated, waves, loss = np.zeros((5, len(trials)))
         going = np.ones(len(trials), dtype=bool)
         for drawn, sources in enumerate(stages(plan)):
             stage = self.stage(sources)
@@ -85,10 +87,13 @@ class Trials:
             sampling = going & chosen("sample")
             places = stage.states.places[stage.leaders]
             was_right = credit.answers[trials, places]
-            right += (going & chosen("accept")) * was_right
-            if study.reflections:
+            accepting, ahead = going & chosen("accept"), stage.forecast
+            right += accepting * was_right
+            loss += (accepting & ahead.answered) * (ahead.large.right - ahead.confidence)
+            if study.reflections and ahead.reflection:
                 reflecting = going & chosen("reflect")
                 right += reflecting * study.reflections.credit(study.questions, places, was_right)
+                loss += reflecting * (ahead.large.right - ahead.reflection.right)
                 tokens += reflecting * study.reflections.tokens[study.questions]
             escalated += going & chosen("escalate")
             tokens += (going & ~sampling) * stage.states.sample_tokens
@@ -97,7 +102,7 @@ class Trials:
         cost = (
             tokens * self._small_token + escalated * study.large_tokens[study.questions] * self._large_token
         )
-        return Outcomes(right + escalated * credit.large, cost, escalated, waves)
+        return Outcomes(right + escalated * credit.large, cost, escalated, waves, loss)
 
     def stage(self, sources: Sources) -> Stage:
         if sources not in self._stages:

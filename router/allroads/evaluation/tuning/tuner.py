@@ -18,10 +18,11 @@ from allroads.evaluation.tuning.study import Plan, Study, View, stages
 from allroads.evaluation.tuning.targets import Result, Target
 from allroads.evaluation.tuning.trials import Credit, Outcomes, Terms, Trials
 from allroads.policy.settings import PolicySettings, SampleRange
-from allroads.policy.tuned.settings import LOWEST_PRICE
+from allroads.policy.tuned.settings import LOWEST_PRICE, Hold, Tuning
 
 FOLDS = 5
 FEWEST_QUESTIONS = 20
+_NO_SAVING = 0.99
 PASSES = 4
 """How many times `tune` calls `advance` for each question."""
 
@@ -60,6 +61,12 @@ class _Fit:
         outcomes = self.trials.run(self.plan, price, credit)
         return Result.of(outcomes, credit, self.trials.terms.study, self.trials.allowed)
 
+    def tuning(self, held: Target | None, credit: Credit) -> Tuning:
+        if held is None:
+            return self.trials.tuning((), LOWEST_PRICE, None)
+        price, _ = held.find_price(partial(self.result, credit))
+        return self.trials.tuning(self.plan, price, Hold.model_validate({held.kind: held.value}))
+
 
 def tune(rows: Sequence[Row], job: Job, advance: Advance = lambda: None) -> Tuned:
     study = Study(_read_cases(rows, job, advance))
@@ -70,11 +77,10 @@ def tune(rows: Sequence[Row], job: Job, advance: Advance = lambda: None) -> Tune
     allowed = [folds != fold for fold in range(FOLDS + 1)]
     plans = _choose_plans(terms, job, credit, allowed, advance)
     scorer, brier, fits = _choose_scorer(terms, job, plans, allowed, advance)
-    prices = _prices(job.target, fits, credit)
+    held = _to_hold(job.target, fits, credit)
 
     def policy(index: int) -> PolicySettings:
-        fit, price = fits[index], prices[index] if prices else LOWEST_PRICE
-        tuning = fit.trials.tuning(fit.plan if prices else (), price, job.target.hold)
+        tuning = fits[index].tuning(held, credit)
         by_hand = {"samples": SampleRange(), "escalate": None, "reflect": None, "weights": None}
         return job.base.model_copy(update={**by_hand, "scorer": scorer, "tuned": tuning})
 
@@ -154,16 +160,19 @@ def _held_out_brier(fits: list[_Fit]) -> float:
     return float(np.square(np.concatenate(errors)).mean())
 
 
-def _prices(target: Target, fits: list[_Fit], credit: Credit) -> list[float] | None:
-    """One for each fit. None where nothing cheaper than the large model alone keeps the accuracy."""
-    if target.hold:
-        found = [target.find_price(partial(fit.result, credit)) for fit in fits]
-        if target.slack(found[-1][1]) < 0:
-            raise InputError(_out_of_reach(target, found[-1][1]))
-        return [price for price, _ in found]
-    # A fit flatters its own questions, and accuracy cannot be put right in service as spending can.
-    price, result = target.find_price(partial(_held_out_result, fits[:FOLDS], credit))
-    return [price] * len(fits) if target.slack(result) >= 0 and result.cost < 1 else None
+def _to_hold(target: Target, fits: list[_Fit], credit: Credit) -> Target | None:
+    """What the policy is to keep to in service. None where only the large model alone keeps the accuracy."""
+    if target.limits_spending:
+        _, cheapest = target.find_price(partial(fits[FOLDS].result, credit))
+        if target.slack(cheapest) < 0:
+            raise InputError(_out_of_reach(target, cheapest))
+        return target
+    # Accuracy cannot be seen in service, but the policy's own reckoning of it can. That flatters the policy,
+    # so the level to hold is the one at which the real loss met the target on held-out questions.
+    _, result = target.find_price(partial(_held_out_result, fits[:FOLDS], credit))
+    if target.slack(result) < 0 or result.cost > _NO_SAVING:
+        return None
+    return Target("expected_loss", round(100 * result.expected_loss, 2))
 
 
 def _held_out_result(fits: list[_Fit], credit: Credit, price: float) -> Result:

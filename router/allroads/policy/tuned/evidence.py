@@ -10,11 +10,9 @@ from itertools import combinations
 
 from allroads.confidence.samples import Candidate
 from allroads.policy.moves import Seen
-from allroads.policy.tuned.settings import Typical
+from allroads.policy.tuned.settings import FUSED, Typical
 
 Features = dict[str, float]
-FUSED = "fused "
-"""What the names of the fused scorer's features start with."""
 
 # Sizes beyond this, in natural logarithms, say no more: the fit has seen too few of them.
 _FURTHEST = 1.5

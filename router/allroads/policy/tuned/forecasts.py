@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
-from allroads.confidence.samples import Assessment
+from allroads.confidence.samples import Assessment, Candidate
 from allroads.policy.moves import Seen
 from allroads.policy.tuned.evidence import Features, gather
 from allroads.policy.tuned.settings import Remedy, Tuning, Typical, Weights
@@ -16,7 +16,7 @@ def forecast(seen: Seen, tuning: Tuning) -> tuple[Assessment, Forecast]:
     evidence = gather(seen, tuning.typical)
     chances = _softmax([0.0, *(_weigh(tuning.answer, features) for features in evidence.answers)])[1:]
     order = sorted(range(len(chances)), key=lambda index: -chances[index])
-    ranked = tuple(replace(seen.assessment.candidates[index], confidence=chances[index]) for index in order)
+    ranked = tuple(_plainest_first(seen.assessment.candidates[i], chances[i], seen) for i in order)
     assessment = replace(seen.assessment, candidates=ranked)
     confidence, features = assessment.confidence, evidence.answers[order[0]] if order else evidence.request
 
@@ -47,6 +47,15 @@ def wave_cost(ask: Sequence[str], prompt: Amount, length: Amount, typical: Typic
     """In typical large calls. Long replies so far (`length`, a logarithm) foretell rather long ones."""
     replies = sum(typical.replies[source] for source in ask) * math.e ** (length / 2)
     return (len(ask) * prompt + replies) / (ratio * typical.large_call)
+
+
+def _plainest_first(candidate: Candidate, confidence: float, seen: Seen) -> Candidate:
+    """The first sample is the one served. Of replies that agree, the plainest rambles least."""
+
+    def size(index: int) -> tuple[int, int]:
+        return len(seen.assessment.chains[index].answer or ""), seen.reply_tokens[index]
+
+    return replace(candidate, confidence=confidence, samples=tuple(sorted(candidate.samples, key=size)))
 
 
 def _weigh(weights: Weights, features: Features) -> float:

@@ -6,7 +6,7 @@ from dataclasses import replace
 from allroads.confidence.samples import Assessment
 from allroads.errors import InputError
 from allroads.policy.moves import NO_ANSWER, Draw, History, Seen, Verdict
-from allroads.policy.tuned.budget import Budget
+from allroads.policy.tuned.budget import Budget, Entry
 from allroads.policy.tuned.forecasts import forecast
 from allroads.policy.tuned.settings import Tuning
 from allroads.policy.tuned.stopping import worth
@@ -39,23 +39,26 @@ class TunedPolicy:
     def _decide(self, seen: Seen, history: History, may_sample: bool) -> Verdict | None:
         """None to draw the next wave."""
         assessment, ahead = forecast(self._renamed(seen), self._tuning)
-        price = self._budget.price(history)
-        actions = worth(ahead if may_sample else replace(ahead, waves=()), price)
+        actions = worth(ahead if may_sample else replace(ahead, waves=()), self._budget.price(history))
         best = max(actions, key=actions.__getitem__)
         if best == "sample":
             return None
         small_tokens = sum(seen.prompt_tokens + tokens for tokens in seen.reply_tokens if tokens)
         small = small_tokens / (self._tuning.price_ratio * self._tuning.typical.large_call)
+        right = ahead.large.right
         if best == "reflect" and ahead.reflection:
-            small += ahead.reflection.cost
+            small, right = small + ahead.reflection.cost, ahead.reflection.right
             verdict = Verdict("reflect", "reflection is worth its price", assessment)
         elif best == "accept":
+            right = ahead.confidence
             verdict = Verdict("accept", "nothing more is worth its price", assessment)
         elif assessment.candidates:
             verdict = Verdict("escalate", "the large model is worth its price", assessment)
         else:
             verdict = NO_ANSWER if seen.sources else Verdict("escalate", "samples are not worth their price")
-        self._budget.book(history, price, small, ahead.large.cost, escalated=best == "escalate")
+        self._budget.book(
+            history, Entry(small, ahead.large.cost, best == "escalate", ahead.large.right - right)
+        )
         return verdict
 
     def _renamed(self, seen: Seen) -> Seen:

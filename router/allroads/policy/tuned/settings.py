@@ -12,6 +12,8 @@ MAX_WAVES = 6
 # At the lowest price, a large call must still buy one right answer in a hundred.
 LOWEST_PRICE = 0.01
 HIGHEST_PRICE = 100.0
+FUSED = "fused "
+"""What the names of the fused scorer's features start with."""
 
 Weights = dict[str, float]
 """By the name of a feature. A feature with no weight counts for nothing."""
@@ -65,11 +67,13 @@ class Hold(Settings):
 
     max_cost: Share | None = None
     escalate_percent: Percent | None = None
+    expected_loss: float | None = Field(None, ge=-100, le=100)
+    """Points of accuracy against the large model, by the policy's own reckoning."""
 
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:
-        if (self.max_cost is None) == (self.escalate_percent is None):
-            raise ValueError("give either max_cost (such as 0.3) or escalate_percent (such as 15)")
+        if [self.max_cost, self.escalate_percent, self.expected_loss].count(None) != 2:
+            raise ValueError("give one of max_cost (such as 0.3), escalate_percent and expected_loss")
         return self
 
 

@@ -1,0 +1,58 @@
+"""Playing a policy against scripted answers."""
+
+from dataclasses import dataclass
+
+from allroads.confidence.samples import Assessment, Candidate, Chain
+from allroads.policy import build_policy
+from allroads.policy.moves import Draw, Seen, Verdict
+from allroads.policy.settings import PolicySettings
+from allroads.state import Store
+
+NO_ANSWER = "-"
+
+
+def by_vote(answers, confidence=None):
+    """One letter a sample."""
+    groups = {
+        answer: tuple(index for index, other in enumerate(answers) if other == answer)
+        for answer in answers
+        if answer != NO_ANSWER
+    }
+    ranked = sorted(groups, key=lambda answer: -len(groups[answer]))
+    candidates = [Candidate(a, confidence or len(groups[a]) / len(answers), groups[a]) for a in ranked]
+    chains = [Chain((), None if a == NO_ANSWER else a, complete=a != NO_ANSWER) for a in answers]
+    return Assessment(tuple(chains), tuple(candidates))
+
+
+@dataclass
+class Played:
+    verdict: Verdict
+    waves: list
+
+    @property
+    def action(self):
+        return self.verdict.action
+
+    @property
+    def sources(self):
+        return [source for wave in self.waves for source in wave]
+
+
+class Route:
+    def __init__(self, settings, pool=("small",), history=None):
+        self.policy = build_policy(PolicySettings.model_validate(settings), pool)
+        self.history = history or Store().history("route")
+
+    def ask(self, answers, confidence=None, prompt=50, reply=50, large=100):
+        """The samples give these answers in turn."""
+        seen, waves = Seen(by_vote(""), (), 0, prompt, ()), []
+        move = self.policy.first(prompt, self.history)
+        while isinstance(move, Draw):
+            waves.append(move.sources)
+            sources = (*seen.sources, *move.sources)
+            assert len(sources) <= len(answers), "drew more than was scripted"
+            assessment = by_vote(answers[: len(sources)], confidence)
+            seen = Seen(assessment, sources, len(waves), prompt, (reply,) * len(sources))
+            move = self.policy.next(seen, self.history)
+        self.policy.settle(seen, move, large if move.action == "escalate" else None, self.history)
+        return Played(move, waves)

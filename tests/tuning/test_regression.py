@@ -1,0 +1,46 @@
+import numpy as np
+import pytest
+from sklearn.linear_model import LogisticRegression
+
+from allroads.evaluation.tuning.beliefs import fit_outlook
+from allroads.evaluation.tuning.regression import fit_choice, fit_logistic
+from allroads.evaluation.tuning.states import States
+
+
+def test_the_logistic_fit_agrees_with_scikit_learn():
+    rng = np.random.default_rng(0)
+    features, counts = rng.normal(size=(300, 3)), rng.random(300)
+    truths = rng.random(300) < 1 / (1 + np.exp(-features @ [2, -1, 0]))
+    reference = LogisticRegression(C=0.25, fit_intercept=False, tol=1e-8).fit(features, truths, counts)
+    assert fit_logistic(features, truths, counts, np.full(3, 0.5)) == pytest.approx(
+        reference.coef_[0], abs=1e-3
+    )
+
+
+def choices(count):
+    """Requests of two answers and "neither", drawn with the weights 1.5 and -0.5."""
+    rng = np.random.default_rng(0)
+    features, places = rng.normal(size=(3 * count, 2)), np.tile([-1, 0, 1], count)
+    scores = ((features @ [1.5, -0.5]) * (places >= 0) + rng.gumbel(size=3 * count)).reshape(count, 3)
+    right = (scores == scores.max(axis=1, keepdims=True)).ravel() & (places >= 0)
+    return States.of(features, right, places, *np.zeros((3, count)))
+
+
+def test_the_choice_fit_recovers_the_weights_that_made_the_data():
+    weights = fit_choice(choices(4000), np.ones(4000), np.full(2, 3.0), np.zeros(2))
+    assert weights == pytest.approx([1.5, -0.5], abs=0.1)
+
+
+def test_requests_that_count_for_nothing_leave_the_prior():
+    assert fit_choice(choices(50), np.zeros(50), np.ones(2), np.array([0.3, 0.7])) == pytest.approx(
+        [0.3, 0.7]
+    )
+
+
+def test_an_outlook_describes_a_wave_that_settles_the_question():
+    rng = np.random.default_rng(0)
+    before = rng.uniform(0.1, 0.9, 20_000)
+    outlook = fit_outlook(before, (rng.random(20_000) < before).astype(float), np.ones(20_000))
+    assert outlook.mean == pytest.approx((0, 1), abs=0.03)
+    assert outlook.chance_of_rise == pytest.approx((0, 1), abs=0.03)
+    assert outlook.spread == pytest.approx((1, 1), abs=0.03)

@@ -1,0 +1,205 @@
+import json
+import random
+from statistics import fmean
+
+import numpy as np
+import pytest
+import yaml
+
+from allroads.errors import InputError
+from allroads.evaluation.grading import Grader
+from allroads.evaluation.replay import replay
+from allroads.evaluation.tuning import rehearsal, study
+from allroads.evaluation.tuning.beliefs import fit_beliefs
+from allroads.evaluation.tuning.cases import read_case
+from allroads.evaluation.tuning.policy_file import to_yaml
+from allroads.evaluation.tuning.summary import summarise
+from allroads.evaluation.tuning.trials import Credit, Terms, Trials
+from allroads.policy.loading import load_policy
+from allroads.policy.settings import PolicySettings
+from tests.evaluation.support import parsed, reply, row, run, write
+from tests.tuning.support import recording, tuned_on
+
+POOL = ("noise", "left", "right", "third")
+
+
+@pytest.fixture(autouse=True, scope="module")
+def fewer_repeats():
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(study, "_ENOUGH", 200)
+        patch.setattr(rehearsal, "_FEWEST_REQUESTS", 80)
+        yield
+
+
+@pytest.fixture(scope="module")
+def pooled(fewer_repeats):
+    return tuned_on(recording(200, POOL), value=0.4)
+
+
+def served(rows, policy, price_ratio=20):
+    """Accuracy, cost and share escalated, through the engine."""
+    rows = parsed(rows)
+    replayed = replay(rows, policy)
+    right = [Grader(question).right_reply(each.reply) for question, each in zip(rows, replayed, strict=True)]
+    spent = sum(each.small_tokens / price_ratio + each.large_tokens for each in replayed)
+    return fmean(right), spent / sum(r.tokens(r.large[0]) for r in rows), fmean(r.escalated for r in replayed)
+
+
+def test_a_model_that_only_guesses_is_not_asked_first(pooled):
+    assert "noise" not in pooled.policy.tuned.asked[:2]
+
+
+def test_the_cross_validated_figures_come_true_on_new_questions(pooled):
+    promised = summarise(pooled, 200).policy
+    accuracy, cost, _ = served(recording(400, POOL, seed=1), pooled.policy)
+    assert promised.accuracy.low < accuracy < promised.accuracy.high
+    # One sample scores 0.71, and a coin toss at this cost 0.8.
+    assert accuracy > 0.86
+    assert 0.35 < cost <= 0.4
+
+
+def test_the_budget_holds_on_much_harder_questions(pooled):
+    assert served(recording(300, POOL, seed=2, hard_share=0.8), pooled.policy)[1] <= 0.41
+
+
+def test_the_file_loads_as_the_same_policy_and_keeps_no_rare_answer(pooled, tmp_path):
+    text = to_yaml(pooled.policy, ["named by a user\nescalate: {below: 1}\x85samples: 3"])
+    (tmp_path / "tuned.yaml").write_text(text)
+    assert load_policy("tuned.yaml", tmp_path) == pooled.policy
+    assert "says" not in text
+
+
+def test_the_arrays_decide_as_the_engine_does():
+    rows = recording(200, POOL, reflection_fixes=0.3)
+    for each in rows:
+        each["reflections"]["plain"]["prompt_tokens"] = 200
+    for each in rows[::9]:
+        each["small"][1] = reply(18, "left", text="Who can say?")
+    for each in rows[::18]:
+        each["small"][2] = reply(18, "right", text="Not I, for one.")
+    material = study.Study([read_case(each, None) for each in parsed(rows)])
+    plan, everyone = (("left",), ("right",), ("noise", "third")), np.ones(len(rows), dtype=bool)
+    view = material.fused([plan], PolicySettings(scorer="fused"), lambda: None)
+    beliefs = fit_beliefs(material, material.lessons_of(plan, view), everyone, {})
+    trials = Trials(Terms(material, 20, False), view, beliefs, everyone)
+    outcomes = trials.run(plan, 0.2, Credit.as_graded(material))
+    replayed = replay(parsed(rows), PolicySettings(scorer="fused", tuned=trials.tuning(plan, 0.2, None)))
+    spent = [(each.small_tokens / 20 + each.large_tokens) / material.typical.large_call for each in replayed]
+    assert len({(each.samples, each.escalated) for each in replayed}) >= 3
+    # The file's weights are rounded, which can tip a close call.
+    assert np.isclose(outcomes.cost, spent).mean() >= 0.98
+
+
+def test_little_is_escalated_where_the_large_model_would_not_fix_it():
+    tuned = tuned_on(recording(200, large_fixes=0.02), value=0.6)
+    summary = summarise(tuned, 200)
+    # The budget would pay for all of the 30% that are hard.
+    assert summary.escalated < 0.15
+    assert any("stays under the target" in finding for finding in summary.findings)
+
+
+def test_a_cheap_reflection_that_works_takes_the_place_of_the_large_model():
+    tuned = tuned_on(recording(120, reflection_fixes=0.9), value=0.2)
+    summary = summarise(tuned, 120)
+    assert tuned.policy.reflection.feedback == "plain"
+    assert summary.reflected > 0.2 > summary.escalated
+    assert summary.policy.accuracy.value > 0.87
+
+
+def test_an_escalation_share_is_met_within_one_wave():
+    tuned = tuned_on(recording(120), "escalate_percent", 15, max_waves=1)
+    assert len(tuned.policy.tuned.waves) == 1
+    assert served(recording(300, seed=1), tuned.policy)[2] == pytest.approx(0.15, abs=0.02)
+
+
+def test_a_greater_loss_of_accuracy_buys_a_lower_cost():
+    rows, fresh = recording(200), recording(400, seed=1)
+    large = fmean(Grader(each).right_reply(each.large[0]) for each in parsed(fresh))
+    strict, lax = (served(fresh, tuned_on(rows, "max_accuracy_loss", loss).policy) for loss in (2, 12))
+    assert strict[0] > large - 0.04
+    assert lax[0] > large - 0.14
+    assert lax[1] < strict[1] < 0.7
+
+
+def test_useless_samples_are_not_drawn_and_the_user_is_told():
+    tuned = tuned_on(recording(60, ("noise",) * 2), "max_accuracy_loss", 0, price_ratio=3)
+    assert served(recording(20, ("noise",) * 2), tuned.policy, 3)[1:] == (1, 1)
+    assert "saves nothing" in summarise(tuned, 60).findings[0]
+
+
+def test_cross_validation_finds_no_skill_where_there_is_none():
+    """Labels and lengths that a fit could memorise, and no answer is more likely right than another."""
+    rng = random.Random(0)
+
+    def guess(model):
+        return reply(rng.randint(1, 4), model, completion_tokens=rng.randint(20, 200))
+
+    rows = [
+        row([guess(m) for m in "abcd"], guess("large"), rng.randint(1, 4), number) for number in range(150)
+    ]
+    accuracy = summarise(tuned_on(rows), 150).policy.accuracy
+    assert accuracy.low < 0.25 < accuracy.high
+
+
+def test_the_command_works_without_gold_answers_and_says_so(tmp_path):
+    rows = [each | {"gold": None} for each in recording(40, ("small",))]
+    rows[0]["large"][0]["text"] = "It depends on so many things that I would rather not say."
+    (tmp_path / "base.yaml").write_text("temperature: 0.5\nescalate: {below: 0.5}\nsamples: {max: 3}")
+    arguments = [write(tmp_path / "r.jsonl", rows), "--price-ratio", 20, "--max-cost", "30%"]
+    arguments += ["--base", tmp_path / "base.yaml", "--output", output := tmp_path / "tuned.yaml"]
+    printed, written = run("tune", *arguments), output.read_text()
+    assert "Agreement %" in printed
+    assert "39 of 39 questions have no gold answer" in printed
+    assert "1 of the recording's questions" in printed
+    assert "no gold answer" in written
+    assert yaml.safe_load(written)["tuned"]["hold"] == {"max_cost": 0.3}
+    assert load_policy(str(output), tmp_path).temperature == 0.5
+    assert json.loads(run("tune", *arguments, "--json"))["always_large"]["accuracy"]["value"] == 1
+    assert output.read_text() == written
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ([], "give one target"),
+        (["--max-cost", 0.3, "--escalate-percent", 15], "give one target"),
+        (["--max-cost", 30], "0.3 or 30%"),
+        (["--max-cost", "nan"], "0.3 or 30%"),
+        (["--max-accuracy-loss", "some"], "from 0 to 100"),
+        (["--max-cost", 0.3, "--price-ratio", 0], "--price-ratio should be above 0"),
+        (["--max-cost", 0.3, "--output", "r.jsonl"], "cannot write"),
+        (["--max-cost", 0.01], r"no policy costs as little as 1.0%.*costs 5.0%"),
+    ],
+)
+def test_a_wrong_or_impossible_request_is_explained_and_writes_nothing(
+    tmp_path, monkeypatch, options, message
+):
+    monkeypatch.chdir(tmp_path)
+    before = write(tmp_path / "r.jsonl", recording(30, ("small",) * 2)).read_text()
+    with pytest.raises(InputError, match=message):
+        run("tune", "r.jsonl", "--price-ratio", 20, "--output", "tuned.yaml", *options)
+    assert [path.read_text() for path in tmp_path.iterdir()] == [before]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        (recording(5), "at least 20 questions, and this recording has 5"),
+        (
+            [row([reply(1, text="That is a matter of taste, on the whole.")])] * 30,
+            "no sample has a short answer",
+        ),
+        ([row([reply(1, f"model {number}")]) for number in range(30)], "one pool at a time"),
+    ],
+)
+def test_a_recording_with_nothing_to_learn_from_is_refused(rows, message):
+    with pytest.raises(InputError, match=message):
+        tuned_on(rows)
+
+
+@pytest.mark.parametrize("kind", ["all right", "all wrong", "ragged"])
+def test_an_odd_recording_still_gives_a_policy_within_budget(kind):
+    rows = recording(40) if kind == "ragged" else [row([18, 18], gold=18 if kind == "all right" else 7)] * 40
+    if kind == "ragged":
+        rows = [each | {"small": each["small"][: 1 + number % 4]} for number, each in enumerate(rows)]
+    assert served(rows * 3, tuned_on(rows).policy)[1] <= 0.35
