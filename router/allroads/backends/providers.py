@@ -63,6 +63,8 @@ class ProviderBackend(Backend):
             "num_retries": 0,
             "max_retries": 0,
             "drop_params": True,
+            # Inside a LiteLLM gateway, the request as a whole is logged and billed already.
+            "no-log": True,
         }
 
     async def warm(self) -> None:

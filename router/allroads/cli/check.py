@@ -60,8 +60,10 @@ async def _probe(engine: "Engine", name: str) -> tuple[bool, str]:
     )
     started = time.monotonic()
     try:
-        async with asyncio.timeout(None if is_local else _PROBE_SECONDS):
-            messages = [(await engine.call(name, sent))["choices"][0]["message"] for sent in bodies]
+        messages = []
+        for sent in bodies:
+            async with asyncio.timeout(None if is_local else _PROBE_SECONDS):
+                messages.append((await engine.call(name, sent))["choices"][0]["message"])
     except TimeoutError:
         return False, f"{name}: no reply in {_PROBE_SECONDS} s"
     except AllroadsError as error:

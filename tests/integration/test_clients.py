@@ -1,0 +1,111 @@
+import dataclasses
+import json
+import os
+
+import pydantic
+import pytest
+
+from tests.integration.recipes import CALLING, EGGS, HERE, output_of, python_output, recipes
+from tests.support import QUESTION, Say, chain, config_for, tool_call, user
+
+pytestmark = pytest.mark.integration
+ANSWERED = f"{chain(18)} accept\n"
+both_apis = pytest.mark.parametrize("responses", [False, True])
+
+
+class Count(pydantic.BaseModel):
+    eggs: int
+
+
+def tool_loop(body):
+    return chain(18) if body["messages"][-1]["role"] == "tool" else dataclasses.replace(CALLING, delay=0.2)
+
+
+@pytest.fixture
+def proxy(upstream, serve):
+    upstream.script("small", Say(chain(18), delay=0.2))
+    return serve(server={"keep_alive_seconds": 0.05})
+
+
+@pytest.mark.parametrize(
+    "heading", ["OpenAI SDKs", "LangChain", "Router", "Responses API", "LiteLLM in process"]
+)
+def test_python_recipes(upstream, proxy, tmp_path, heading):
+    (tmp_path / "config.yaml").write_text(json.dumps(config_for(upstream, tmp_path)))
+    (code,) = recipes(heading, "python", {8000: proxy.port})
+    assert python_output(code, tmp_path) == ANSWERED + chain(18) * (heading == "Router")
+
+
+def test_the_node_recipe(proxy):
+    (code,) = recipes("OpenAI SDKs", "js", {8000: proxy.port})
+    assert output_of(["node", "--input-type=module", "--eval", code], HERE) == ANSWERED
+
+
+def test_the_node_sdk_accumulates_tool_loops_and_sees_failures(upstream, proxy):
+    upstream.script("small", tool_loop).script("large", Say("one two three", cut_after=3))
+    seen = json.loads(output_of(["node", "clients.js", f"{proxy.url}/v1"], HERE))
+
+    assert (seen["counted"], seen["texts"]) == ([3, 1, 3, 1], [chain(18)] * 2)
+    assert seen["refused"] == [400, "previous_response_id"]
+    assert ["broke off" in message for message in seen["broken"]] == [True, True]
+
+
+@pytest.mark.parametrize("model", ["auto", "small"])
+def test_the_python_sdk_accumulates_tools_and_json(upstream, proxy, model):
+    def final(**asked):
+        with proxy.client.chat.completions.stream(model=model, messages=user(), **asked) as events:
+            return events.get_final_completion().choices[0].message
+
+    upstream.script("small", tool_loop)
+    calls = final(tools=[{"type": "function", "function": EGGS | {"strict": True}}]).tool_calls
+    assert [call.function.parsed_arguments for call in calls] == [{"boxes": 3}, {"boxes": 1}]
+    upstream.script("small", '{"eggs": 18}')
+    assert final(response_format=Count).parsed == Count(eggs=18)
+
+
+@both_apis
+def test_langchain_streams_calls_tools_and_parses(upstream, proxy, responses):
+    from langchain_core.messages import ToolMessage
+    from langchain_openai import ChatOpenAI
+
+    model = ChatOpenAI(
+        model="auto",
+        base_url=f"{proxy.url}/v1",
+        api_key="unused",
+        use_responses_api=responses,
+        stream_usage=True,
+    )
+
+    def streamed(runnable, messages):
+        first, *rest = runnable.stream(messages)
+        return sum(rest, first)
+
+    reply = streamed(model, QUESTION)
+    assert (reply.text, reply.usage_metadata["total_tokens"]) == (chain(18), 30)
+
+    upstream.script("small", tool_loop)
+    with_tools = model.bind_tools([{"type": "function", "function": EGGS}])
+    calling = streamed(with_tools, QUESTION)
+    assert [call["args"] for call in calling.tool_calls] == [{"boxes": 3}, {"boxes": 1}]
+    results = [ToolMessage("6", tool_call_id=call["id"]) for call in calling.tool_calls]
+    assert with_tools.invoke([*user(), calling, *results]).text == chain(18)
+
+    upstream.script("small", '{"eggs": 17}', '{"eggs": 18}')
+    assert model.with_structured_output(Count).invoke(QUESTION) == Count(eggs=18)
+
+
+@pytest.mark.parametrize("model", ["auto", "gpt-5.5"])
+def test_codex_runs_a_tool_loop(upstream, serve, tmp_path, model):
+    """Codex offers other kinds of tool to a model whose name it knows."""
+    call = tool_call("exec_command", '{"cmd": "cat eggs.txt"}')
+    looking = Say(finish="tool_calls", message={"tool_calls": [call], "reasoning": "I should look."})
+    upstream.script("small", lambda body: chain(18) if body["messages"][-1]["role"] == "tool" else looking)
+    (settings,) = recipes("Codex", "toml", {8000: serve(default_route="auto").port})
+    quiet = "[analytics]\nenabled = false\n[features]\nplugins = false\napps = false\n"
+    (tmp_path / "config.toml").write_text(f"check_for_update_on_startup = false\n{settings}{quiet}")
+    (tmp_path / "eggs.txt").write_text("six in a box")
+    environment = {"PATH": os.environ["PATH"], "HOME": str(tmp_path), "CODEX_HOME": str(tmp_path)}
+    command = [HERE / "node_modules/.bin/codex", "exec", "--skip-git-repo-check", "--model", model, QUESTION]
+
+    assert output_of(command, tmp_path, environment).strip() == chain(18)
+    assert "six in a box" in upstream.bodies("small")[-1]["messages"][-1]["content"]
