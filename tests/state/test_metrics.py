@@ -51,8 +51,12 @@ def test_clients_cannot_add_series():
     metrics = Metrics()
     for number in range(100):
         metrics.request(f"/scan/{number}", 404)
+        metrics.request(f"/dashboard/data/decisions/{number}", 200)
     counted = {key: n for key, n in series(metrics.render()[0]).items() if key[0] == "http_requests_total"}
-    assert counted == {("http_requests_total", "other", "404"): 100}
+    assert counted == {
+        ("http_requests_total", "other", "404"): 100,
+        ("http_requests_total", "/dashboard", "200"): 100,
+    }
 
 
 def test_workers_add_up_and_a_dead_one_does_not_hold_the_store_down(tmp_path):

@@ -21,6 +21,7 @@ _PATHS = frozenset(
     [f"/v1/{name}" for name in ("chat/completions", "responses", "embeddings", "score", "feedback", "models")]
     + ["/health", "/ready", "/metrics", "/dashboard"]
 )
+_PREFIXES = ("/dashboard", "/v1/models")
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 300)
 _TENTHS = tuple(tenth / 10 for tenth in range(1, 11))
 
@@ -117,6 +118,7 @@ class Metrics(Observer):
                 self._unpriced(model).inc()
 
     def request(self, path: str, status: int) -> None:
+        path = next((prefix for prefix in _PREFIXES if path.startswith(f"{prefix}/")), path)
         self._requests(path if path in _PATHS else "other", status).inc()
 
     def store_health(self, ok: bool) -> None:
