@@ -49,12 +49,14 @@ def _with_suspect(
     """These scores have no level that means "wrong", so it is the answer that says whether a chain has left.
 
     Where it left is its first score in the lowest quarter of its range: later steps inherit an error, and
-    often score lower still.
+    often score lower still. Lines after its last new value only repeat the answer, and are passed over.
     """
     scores = confidences(consensus, sample)
     if not consensus.dissents(sample):
         return scores, None
-    low = min(scores) + (max(scores) - min(scores)) / 4
+    ends = (index + 1 for index, node in enumerate(consensus.graphs[sample]) if node.new)
+    working = scores[: max(ends, default=None)]
+    low = min(working) + (max(working) - min(working)) / 4
     return scores, next(index for index, score in enumerate(scores) if score <= low)
 
 

@@ -49,21 +49,21 @@ class Signs(NamedTuple):
 
 # Fitted by benchmarks/step_constants.py.
 WEIGHTS = Signs(
-    constant=-0.71,
-    dissents=2.01,
-    allies=-1.76,
-    length=-1.11,
-    missing=1.26,
-    miscalculates=1.8,
+    constant=-0.2,
+    dissents=1.27,
+    allies=-2.21,
+    length=-0.85,
+    missing=1.27,
+    miscalculates=1.81,
     departs=0.61,
     drop=0.58,
-    rivals=0.75,
-    strange_words=0.38,
-    size=0.93,
-    after_departure=-1.01,
-    after_slip=-1.27,
-    rejoins=-0.55,
-    closes=-1.61,
+    rivals=0.77,
+    strange_words=0.28,
+    size=0.81,
+    after_departure=-0.96,
+    after_slip=-1.29,
+    rejoins=-0.49,
+    closes=-1.7,
 )
 
 
