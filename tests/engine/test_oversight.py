@@ -59,7 +59,8 @@ async def test_a_spent_budget_can_fall_back_to_one_small_call(upstream, engine_w
     upstream.script("small", chain(18))
     route = {"budget": {"usd": 0, "when_spent": "small_only"}, "bypass": {"contains": "big", "to": "large"}}
     async with engine_with(route=route) as engine:
-        assert (await engine.complete(BODY))["allroads"]["samples"] == 1
+        report = (await engine.complete(BODY))["allroads"]
+        assert (report["samples"], report["confidence"], report["degraded"]) == (1, None, True)
         with pytest.raises(RequestError, match="budget"):
             await engine.complete({**BODY, "messages": user("A big question")})
     assert not upstream.bodies("large")
@@ -128,6 +129,7 @@ async def test_shadow_mode_serves_the_large_model_and_logs_the_policy(
     [decision] = log.decisions
     assert (reply["choices"][0]["message"]["content"], reply["allroads"]["reason"]) == (chain(18), "shadow")
     assert (decision.shadow, decision.action, audit.agrees) == (True, action, agrees)
+    assert decision.cost_usd + audit.cost_usd == pytest.approx(decision.samples * 30e-6 + 600e-6)
     assert decision.cost_usd == pytest.approx(decision.samples * 30e-6 + (action == "escalate") * 600e-6)
     assert len(upstream.bodies("large")) == 1
 

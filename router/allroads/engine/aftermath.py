@@ -60,7 +60,7 @@ class Aftermath:
         deliberation = Deliberation(self._services, self._routing, route, self._request, calls)
         try:
             ruling = await deliberation.run(Pressure.NONE)
-            would_call = list(calls.made)
+            would_call, sampled = list(calls.made), len(calls.made)
             if ruling.action == "escalate":
                 would_call += [replace(call, purpose="escalate") for call in served.calls]
             account = replace(served, ruling=ruling, samples=deliberation.samples, calls=would_call)
@@ -70,7 +70,9 @@ class Aftermath:
             found = await audit(
                 served.caller.id, self._routing, self._request, deliberation, ruling, large, every=audited
             )
-            self._keep(found)
+            # Whatever was really spent beyond the decision, which includes the reply that the client got.
+            extra = calls.made[sampled:] + ([] if ruling.action == "escalate" else served.calls)
+            self._keep(replace(found, cost_usd=total_cost(extra)))
         finally:
             wallet.charge(calls.made)
 

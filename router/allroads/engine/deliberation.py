@@ -69,9 +69,11 @@ class Deliberation:
         allowance = self.calls.allowance
         allowance.retries_held_back = 1 if self.route.settings.escalate_to and allowance.retries > 1 else 0
         ruling = await self._decide(pressure)
-        if ruling.action != "accept" and pressure:
-            spent = "spent" if pressure == Pressure.SPENT else "nearly spent"
-            ruling = replace(ruling, action="accept", reason=f"the budget is {spent}", degraded=True)
+        if pressure == Pressure.SPENT:
+            # A lone sample has no confidence to report.
+            ruling = Ruling("accept", "the budget is spent", draft=ruling.draft, degraded=True)
+        elif pressure and ruling.action != "accept":
+            ruling = replace(ruling, action="accept", reason="the budget is nearly spent", degraded=True)
         elif ruling.action == "reflect":
             ruling = await self._reconsider(ruling)
         if ruling.action == "escalate" and not self.route.settings.escalate_to:
