@@ -20,6 +20,7 @@ from statistics import fmean
 from types import ModuleType
 from typing import Any
 
+import numpy as np
 from policy_plot import Panel, draw
 
 from allroads.evaluation import fusion, statistics
@@ -87,7 +88,7 @@ class Recording:
                 "promised": {
                     key: 100 * fmean(each[key]["value"] for each in promised) for key in ("accuracy", "cost")
                 },
-                "ece": self._ece(replayed),
+                **self._calibration(replayed),
             }
 
         return self._kept(f"measured-{ratio:g}-{budget:g}", measure)
@@ -158,10 +159,15 @@ class Recording:
             "cost": 100 * spent / sum(r.tokens(r.large[0]) for r in self._rows),
         }
 
-    def _ece(self, replayed: Sequence[Replayed]) -> float:
+    def _calibration(self, replayed: Sequence[Replayed]) -> Figures:
         pairs = zip(replayed, self._graders, strict=True)
         scored = [(grader.right_reply(each.leader), each.confidence) for each, grader in pairs if each.leader]
-        return 100 * float(statistics.ece(*zip(*scored, strict=True)))
+        truths, scores = np.array(scored).T
+        as_promised = np.random.default_rng(0).random((1000, len(scores))) < scores
+        return {
+            "ece": 100 * float(statistics.ece(truths, scores)),
+            "ece_by_chance": 100 * float(statistics.ece(as_promised, scores).mean()),
+        }
 
     @functools.cached_property
     def _graders(self) -> list[Grader]:
@@ -211,6 +217,7 @@ def report(recordings: Sequence[Recording], ratio: float, ratios: Sequence[float
         "Samples a request": (f"{figures['samples_per_request']:.1f}" for figures in tuned),
         "Escalated %": (f"{figures['escalated_percent']:.0f}" for figures in tuned),
         "ECE %": (f"{figures['ece']:.1f}" for figures in tuned),
+        "ECE % of a perfect score, by chance": (f"{figures['ece_by_chance']:.1f}" for figures in tuned),
         "Errors": (str(figures["errors"]) for figures in tuned),
     }
     print_table("Tuned", recordings, details)

@@ -25,7 +25,7 @@ def tuned(**changes):
 
 
 def test_worth_is_the_best_of_each_outcome_less_what_it_costs():
-    outlook = Outlook(mean=(0, 1), chance_of_rise=(0.5, 0.5), spread=(0.6, 0.6))
+    outlook = Outlook(mends=(0, 0), chance_of_rise=(0.5, 0.5), spread=(0.6, 0.6))
     forecast = Forecast(0.6, True, True, Offer(0.9, 1.0, 0.0), None, [(outlook, 0.05)])
     # The wave ends at 0.9, which is accepted, or at 0.3, which is escalated for 0.9 - 0.2.
     expected = {"accept": 0.6, "escalate": 0.7, "sample": 0.5 * 0.9 + 0.5 * 0.7 - 0.2 * 0.05}
@@ -33,7 +33,7 @@ def test_worth_is_the_best_of_each_outcome_less_what_it_costs():
 
 
 def test_worth_of_an_array_is_that_of_each_request():
-    outlook = Outlook(mean=(0.1, 0.95), chance_of_rise=(-0.2, 1.1), spread=(0.5, 0.1))
+    outlook = Outlook(mends=(0.4, -0.1), chance_of_rise=(-0.2, 1.1), spread=(0.5, 0.1))
 
     def at(confidence):
         offers = Offer(0.5 + confidence / 3, 1.2, 0.3), Offer(0.1 + 0.85 * confidence, 0.1, 0.85)

@@ -40,7 +40,15 @@ def test_requests_that_count_for_nothing_leave_the_prior():
 def test_an_outlook_describes_a_wave_that_settles_the_question():
     rng = np.random.default_rng(0)
     before = rng.uniform(0.1, 0.9, 20_000)
-    outlook = fit_outlook(before, (rng.random(20_000) < before).astype(float), np.ones(20_000))
-    assert outlook.mean == pytest.approx((0, 1), abs=0.03)
+    after = (rng.random(20_000) < before).astype(float)
+    outlook = fit_outlook(before, after, after, np.ones(20_000))
+    assert outlook.mends == (0, 0)
     assert outlook.chance_of_rise == pytest.approx((0, 1), abs=0.03)
     assert outlook.spread == pytest.approx((1, 1), abs=0.03)
+
+
+def test_only_a_change_of_leader_counts_as_a_gain():
+    before, counts = np.linspace(0.1, 0.9, 1000), np.ones(1000)
+    after = before + (1 - before) / 2
+    assert fit_outlook(before, after, before, counts).mends == pytest.approx((0.5, 0.5), abs=0.01)
+    assert fit_outlook(before, after, after, counts).mends == (0, 0)

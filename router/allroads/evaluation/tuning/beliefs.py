@@ -86,8 +86,12 @@ def _fit_remedy(lessons: Lessons, answer: Array, right: Array, tokens: Array, co
     return replace(fit, follows=float(fit_linear(moved[:, None], followed, counts, np.array([10.0]))[0]))
 
 
-def fit_outlook(before: Array, after: Array, counts: Array) -> Outlook:
-    """How a wave took the confidence from `before` to `after`, as two outcomes with the same mean."""
+def fit_outlook(before: Array, after: Array, overtaken: Array, counts: Array) -> Outlook:
+    """How a wave took the confidence from `before` to `after`, and the old leader's chance to `overtaken`.
+
+    New evidence leaves an answer's chance the same on average, so only a change of leader counts as a gain.
+    Any other drift is the fit's own error, which is not worth buying.
+    """
     centre = float(counts @ before / (counts.sum() or 1))
     basis, widths = np.column_stack([np.ones_like(before), before - centre]), np.array([100.0, 10.0])
 
@@ -95,13 +99,13 @@ def fit_outlook(before: Array, after: Array, counts: Array) -> Outlook:
         level, slope = coefficients
         return round(float(level - slope * centre), 3), round(float(level + slope * (1 - centre)), 3)
 
-    # With no evidence to the contrary, the confidence is expected to stay where it is.
-    mean = fit_linear(basis, after - before, counts, widths) + np.array([centre, 1])
-    shift = after - basis @ mean
+    doubt = np.maximum(1 - before, 1e-6)
+    mends = fit_linear(basis, (after - overtaken) / doubt, counts * doubt, widths)
+    shift = after - before - basis @ fit_linear(basis, after - before, counts, widths)
     rises = shift > 0
     up, down = (fit_linear(basis, shift, counts * side, widths) for side in (rises, ~rises))
     chance = fit_linear(basis, rises, counts, widths)
-    return Outlook(mean=line(mean), chance_of_rise=line(chance), spread=line(up - down))
+    return Outlook(mends=line(mends), chance_of_rise=line(chance), spread=line(up - down))
 
 
 def named(weights: Array, names: Sequence[str]) -> Weights:

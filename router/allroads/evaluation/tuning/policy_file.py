@@ -11,8 +11,9 @@ _WIDTH = 100
 _COMMENTS = {
     "price": "The chance of a right answer that the cost of a typical large call must buy.",
     "hold": "In service, the price moves so that this holds over the route's latest requests.",
-    "waves": "Whom to ask, in order. An outlook is what the wave is expected to do to the confidence: "
-    "each pair is a straight line, by its values at a confidence so far of 0 and of 1.",
+    "waves": "Whom to ask, in order. An outlook gives the share of the doubt that a wave mends, the chance "
+    "that it raises the confidence, and the spread between a rise and a fall. Each pair is a straight line, "
+    "by its values at a confidence so far of 0 and of 1.",
     "typical": "Mean sizes in the recording, in tokens.",
     "answer": "The log odds that an answer is right, as a weight for each thing known of it.",
     "large": "The log odds that the large model keeps a right answer and fixes a wrong one; its tokens.",

@@ -101,18 +101,15 @@ def _behaviour(summary: Summary, tuned: Tuned) -> list[str]:
             "request to the large model and saves nothing. Allow a greater loss, or record more questions."
         ]
     reflected = f", reflects on {summary.reflected:.0%}" if tuning.reflection else ""
-    gain, brier = (
-        summary.gain_over_coin_toss,
-        {name: f"{100 * value:.1f}" for name, value in tuned.brier.items()},
-    )
+    gain = summary.gain_over_coin_toss
+    brier = ", ".join(f"{scorer} {100 * score:.1f}" for scorer, score in tuned.brier.items())
     calibration = "" if summary.ece is None else f" Its calibration error (ECE) is {summary.ece:.1%}."
     return [
         f"It asks {', then '.join(map(_asked, tuning.waves))}, and stops once no more is worth its price.",
         f"It draws {summary.samples:.1f} samples a request in {summary.waves:.1f} waves{reflected}, "
         f"and escalates {summary.escalated:.0%}.",
         f"Against a coin toss between the two models at the same cost, it gains {_percent(gain)} points.",
-        f"Confidence comes from the {summary.scorer} scorer (Brier score: fused {brier['fused']}, "
-        f"vote {brier['vote']}).{calibration}",
+        f"Confidence comes from the {summary.scorer} scorer (Brier score: {brier}).{calibration}",
     ]
 
 
@@ -129,8 +126,7 @@ def _cautions(summary: Summary, tuned: Tuned, recorded: int) -> list[str]:
         "It stays under the target, since spending more would buy no accuracy.": (
             tuned.job.target.limits_spending and tuning.price <= LOWEST_PRICE
         ),
-        "It would lose money: the large model alone is cheaper.": tuning.waves
-        and summary.policy.cost.value > 1,
+        "It would lose money: the large model alone is cheaper.": summary.policy.cost.value > 1,
         f"With only {count} questions, the intervals are wide. A few hundred give a dependable policy.": (
             count < _DEPENDABLE_QUESTIONS
         ),

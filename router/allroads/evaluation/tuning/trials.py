@@ -2,7 +2,6 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from itertools import pairwise
 
 import numpy as np
 
@@ -74,7 +73,7 @@ class Trials:
         self._large_token = 1 / terms.study.typical.large_call
         self._small_token = self._large_token / terms.price_ratio
         self._stages: dict[Sources, Stage] = {}
-        self._waves: dict[Plan, list[Wave]] = {}
+        self._waves: dict[tuple[Sources, Sources], Wave] = {}
 
     def run(self, plan: Plan, price: float, credit: Credit) -> Outcomes:
         study = self.terms.study
@@ -155,17 +154,15 @@ class Trials:
         return lambda action: np.asarray(best == numbers.get(action, -1))
 
     def _waves_of(self, plan: Plan) -> list[Wave]:
-        if plan not in self._waves:
-            steps = pairwise(self.stage(sources).forecast for sources in stages(plan))
-            self._waves[plan] = [
-                Wave(
-                    ask=ask,
-                    outlook=fit_outlook(
-                        before.confidence,
-                        after.confidence,
-                        self._counts * (before.answered | (not before.sampled)),
-                    ),
-                )
-                for ask, (before, after) in zip(plan, steps, strict=True)
-            ]
-        return self._waves[plan]
+        return [self._wave(ask, sources) for ask, sources in zip(plan, stages(plan), strict=False)]
+
+    def _wave(self, ask: Sources, earlier: Sources) -> Wave:
+        if (ask, earlier) not in self._waves:
+            before, after = self.stage(earlier), self.stage(tuple(sorted(earlier + ask)))
+            states, old_places = after.states, before.states.places[before.leaders]
+            is_old_leader = (states.places == old_places[states.owners]) & (states.places >= 0)
+            overtaken = np.add.reduceat(states.chances(self.beliefs.answer) * is_old_leader, states.starts)
+            counts = self._counts * (before.forecast.answered | (not earlier))
+            outlook = fit_outlook(before.forecast.confidence, after.forecast.confidence, overtaken, counts)
+            self._waves[ask, earlier] = Wave(ask=ask, outlook=outlook)
+        return self._waves[ask, earlier]

@@ -24,7 +24,8 @@ Line = tuple[float, float]
 class Outlook(Settings):
     """What a wave is expected to do to the confidence: raise it, or lower it."""
 
-    mean: Line
+    mends: Line
+    """The share of the doubt that is expected to go, by a better answer taking the lead."""
     chance_of_rise: Line
     spread: Line
     """How far apart the two outcomes lie."""

@@ -63,8 +63,8 @@ def _sampling(
 ) -> Amount:
     """The worth of drawing the next wave, and then doing what is best."""
     (outlook, cost), *later = waves
-    mean, spread = _at(outlook.mean, confidence), _at(outlook.spread, confidence)
-    chance = _at(outlook.chance_of_rise, confidence)
+    mean = confidence + (1 - confidence) * _at(outlook.mends, confidence)
+    chance, spread = _at(outlook.chance_of_rise, confidence), _at(outlook.spread, confidence)
     total = -price * cost
     for likelihood, shift in ((chance, (1 - chance) * spread), (1 - chance, -chance * spread)):
         shifted = [(value + follows * shift, follows) for value, follows in remedies]
