@@ -1,0 +1,53 @@
+import ast
+import subprocess
+import sys
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+PACKAGE = ROOT / "router/allroads"
+# A part may import only those on earlier lines.
+LAYERS = [
+    {"errors", "schema", "files", "wire", "logs"},
+    {"confidence"},
+    {"policy"},
+    {"config", "state"},
+    {"backends"},
+    {"engine"},
+    {"api", "evaluation", "embedded"},
+    {"cli", "litellm_provider"},
+]
+
+
+def imported_parts(path):
+    for node in ast.walk(ast.parse(path.read_text())):
+        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("allroads."):
+            yield node.module.split(".")[1]
+
+
+@pytest.mark.parametrize("layer", range(1, len(LAYERS)), ids=lambda layer: min(LAYERS[layer]))
+def test_imports_point_one_way(layer):
+    below = set().union(*LAYERS[:layer])
+    for part in LAYERS[layer]:
+        paths = [*PACKAGE.glob(f"{part}/**/*.py"), *PACKAGE.glob(f"{part}.py")]
+        assert paths
+        assert {
+            (path.name, name) for path in paths for name in imported_parts(path) if name not in below | {part}
+        } == set()
+
+
+def test_the_wheel_holds_every_file_and_finds_its_policies(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True
+    )
+    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+        wheel.extractall(tmp_path)
+        names = set(wheel.namelist())
+
+    sources = [path for path in PACKAGE.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
+    assert {path.relative_to(PACKAGE.parent).as_posix() for path in sources} <= names
+    script = "from allroads.policy.loading import ready_made; print(ready_made()['balanced'])"
+    found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
+    assert Path(found.strip()) == (tmp_path / "allroads/policies/balanced.yaml").resolve()
