@@ -52,7 +52,8 @@ def test_a_model_that_only_guesses_is_not_asked_first(pooled):
 def test_the_cross_validated_figures_come_true_on_new_questions(pooled):
     promised = summarise(pooled, 200).policy
     accuracy, cost, _ = served(recording(400, POOL, seed=1), pooled.policy)
-    assert promised.accuracy.low < accuracy < promised.accuracy.high
+    # Both figures are estimates, whose difference has a standard error of about 0.015.
+    assert accuracy == pytest.approx(promised.accuracy.value, abs=0.03)
     # One sample scores 0.71, and a coin toss at this cost 0.8.
     assert accuracy > 0.86
     assert 0.35 < cost <= 0.4
@@ -202,4 +203,4 @@ def test_an_odd_recording_still_gives_a_policy_within_budget(kind):
     rows = recording(40) if kind == "ragged" else [row([18, 18], gold=18 if kind == "all right" else 7)] * 40
     if kind == "ragged":
         rows = [each | {"small": each["small"][: 1 + number % 4]} for number, each in enumerate(rows)]
-    assert served(rows * 3, tuned_on(rows).policy)[1] <= 0.35
+    assert served(rows * 3, tuned_on(rows).policy)[1] <= (0.15 if kind == "all right" else 0.35)

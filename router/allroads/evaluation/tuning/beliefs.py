@@ -20,10 +20,10 @@ _USUAL_REPLIES = 0.98
 
 @dataclass(frozen=True, slots=True)
 class RemedyFit:
-    accuracy: float
     keeps: Array
     fixes: Array
     tokens: Array
+    accuracy: float = 0.0
     follows: float = 0.0
 
     def offer(self, states: States, leaders: Array, confidence: Array, token_cost: float) -> Offer:
@@ -73,17 +73,19 @@ def _fit_remedy(lessons: Lessons, answer: Array, right: Array, tokens: Array, co
         # A few runaway replies would raise the estimate of always-large, and the allowance with it.
         written = written.clip(max=np.quantile(written[counts > 0], _USUAL_REPLIES))
     fit = RemedyFit(
-        accuracy=float(counts @ right[questions] / (counts.sum() or 1)),
         keeps=fit_logistic(features, right[questions], counts * was_right, widths),
         fixes=fit_logistic(features, right[questions], counts * ~was_right, widths),
         tokens=fit_linear(features, written, counts, priors.token_widths(lessons)),
     )
+    chances = fit.offer(states, leaders, confidence, 1).right
     # Within one question, other samples move the confidence, and the remedy's chance with it.
     moved, followed = (
         values - (np.bincount(questions, values) / np.bincount(questions))[questions]
-        for values in (confidence, fit.offer(states, leaders, confidence, 1).right)
+        for values in (confidence, chances)
     )
-    return replace(fit, follows=float(fit_linear(moved[:, None], followed, counts, np.array([10.0]))[0]))
+    follows = fit_linear(moved[:, None], followed, counts, np.array([10.0]))[0]
+    # The accuracy is the fit's and not the grades', or an unsampled request would look the better buy.
+    return replace(fit, accuracy=float(counts @ chances / (counts.sum() or 1)), follows=float(follows))
 
 
 def fit_outlook(before: Array, after: Array, overtaken: Array, counts: Array) -> Outlook:

@@ -14,11 +14,13 @@ from allroads.policy.tuned.settings import HIGHEST_PRICE, LOWEST_PRICE, Hold, Tu
 # The debt, in large calls, that moves the price by a factor of e on a new route. It grows with the window.
 _STIFFNESS = 3.0
 _GROWTH = 0.4
+# Debt moves it this many times as fast as credit does.
+_URGENCY = 2.5
 # With credit to spare, the price moves no further than this factor from the tuned one.
 _MOST_LENIENT = 4.0
 # A cost is a ceiling and not a mean, so this many large calls, and this share of the budget, stay in hand.
 _RESERVE = 0.7
-_MARGIN = 0.01
+_MARGIN = 0.02
 # What was tuned counts for this many requests when set against those seen in service.
 _IMAGINED_REQUESTS = 30
 # Likewise for the size of large calls. Dearer ones would raise the allowance, so they are believed slowly.
@@ -88,7 +90,8 @@ class Budget:
             debt = self._corrected(debt, requests, self._hold.max_cost, history) + _RESERVE
         # Starting from the recent prices, not the tuned one, leaves no standing debt after a lasting drift.
         usual = _shrunk_mean(self._window(history, "strictness"), _IMAGINED_REQUESTS)
-        strictness = usual + debt / (_STIFFNESS + _GROWTH * math.sqrt(requests))
+        stiffness = _STIFFNESS + _GROWTH * math.sqrt(requests)
+        strictness = usual + debt / stiffness * (_URGENCY if debt > 0 else 1)
         return max(-math.log(_MOST_LENIENT), min(strictness, math.log(HIGHEST_PRICE / LOWEST_PRICE)))
 
     def _corrected(self, debt: float, requests: int, share: float, history: History) -> float:
