@@ -9,6 +9,8 @@ import random
 import time
 from pathlib import Path
 
+from PIL import Image
+
 from allroads.evaluation.recording import read_recording
 from tests.dashboard.browsing import chromium
 from tests.support import Say, Upstream, proxy_in_thread, user
@@ -55,11 +57,15 @@ def photograph(browser, address, path, scheme):
     page.wait_for_selector(".canvas")
     page.wait_for_selector("#decisions a")
     if scheme == "dark":
-        page.locator(".graph").screenshot(path=path)
+        page.locator(".stage").screenshot(path=path)
     else:
         box = page.locator(".graph").bounding_box()
         page.set_viewport_size({"width": 1440, "height": round(box["y"] + box["height"]) + 14})
         page.screenshot(path=path)
+    # A palette brings the file to a third of its size.
+    Image.open(path).convert("RGB").quantize(method=Image.Quantize.MAXCOVERAGE, kmeans=1).save(
+        path, optimize=True
+    )
 
 
 def main():
