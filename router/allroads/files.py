@@ -2,6 +2,7 @@
 
 import gzip
 import json
+import re
 import sys
 import zlib
 from collections.abc import Hashable, Iterator
@@ -11,6 +12,11 @@ from typing import Any
 import yaml
 
 from allroads.errors import InputError
+
+# Inside `{…}` or `[…]`, YAML would take the braces of `${NAME}` for its own. Noncharacters stand in for them.
+_VARIABLE = re.compile(r"\$\{(\w+(?::-[^}\n]*)?)\}")
+_DISGUISED, _BRACES = "$\ufdd0\\1\ufdd1", str.maketrans("\ufdd0\ufdd1", "{}")
+_DECIMAL = re.compile(r"[-+]?(0|[1-9][\d_]*)")
 
 
 def read_text(path: Path) -> str:
@@ -25,7 +31,16 @@ def read_text(path: Path) -> str:
     return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
 
 
-class _UniqueKeyLoader(yaml.SafeLoader):
+class _Loader(yaml.SafeLoader):
+    """Refuses a repeated key, and keeps as typed what YAML would make a date, an octal or a time."""
+
+    def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> str:
+        return str(super().construct_scalar(node)).translate(_BRACES)
+
+    def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
+        text = self.construct_scalar(node)
+        return self.construct_yaml_int(node) if _DECIMAL.fullmatch(text) else text
+
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
         first_seen: dict[str, int] = {}
         for key, _ in node.value:
@@ -40,15 +55,20 @@ class _UniqueKeyLoader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
+_Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
+_Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
+
+
 def read_yaml(path: Path) -> Any:
+    text = _VARIABLE.sub(_DISGUISED, read_text(path))
     try:
-        return yaml.load(read_text(path), _UniqueKeyLoader)
+        return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         # The parser's own message quotes the line, which may hold a key.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
         raise InputError(f"{path}{line}: {error.problem}{hint}") from None
-    except (yaml.YAMLError, RecursionError) as error:
+    except (yaml.YAMLError, RecursionError, ValueError, LookupError) as error:
         raise InputError(f"{path} is not a YAML file: {error}") from None
 
 

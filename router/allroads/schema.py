@@ -11,12 +11,17 @@ from allroads.errors import InputError, RequestError
 
 Json = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
+_Item = TypeVar("_Item")
+Items = Annotated[list[_Item], Field(fail_fast=True)]
+"""A list in a request. Finding every one of a million mistakes would stall the event loop."""
+
+_QUOTED_CHARS = 100
 
 
 def suggestion(wrong: object, known: Iterable[str]) -> str:
     """A sentence that offers the nearest known name, or lists them all."""
     names = {name.lower(): name for name in known}
-    if close := difflib.get_close_matches(str(wrong).lower(), names, n=1):
+    if close := difflib.get_close_matches(str(wrong)[:_QUOTED_CHARS].lower(), names, n=1):
         return f"Did you mean '{names[close[0]]}'?"
     return f"Choose from: {', '.join(names.values())}." if names else "None is defined."
 
@@ -40,7 +45,7 @@ Percent = Annotated[float, Field(ge=0, le=100), BeforeValidator(_without_percent
 """`15` or `15%`."""
 Share = Annotated[float, Field(ge=0, le=1), BeforeValidator(_as_share)]
 """`0.5` or `50%`."""
-Names = Annotated[tuple[str, ...], BeforeValidator(_as_list)]
+Names = Annotated[tuple[str, ...], Field(fail_fast=True), BeforeValidator(_as_list)]
 """One name or a list of them."""
 
 
@@ -66,7 +71,7 @@ class Settings(BaseModel):
         read = {}
         for key, value in data.items():
             if key not in fields:
-                raise ValueError(f"unknown key '{key}'. {suggestion(key, fields)}")
+                raise ValueError(f"unknown key '{key!s:.{_QUOTED_CHARS}}'. {suggestion(key, fields)}")
             # YAML reads a key whose lines are all commented out as null.
             if value is None and type(None) not in get_args(fields[key].annotation):
                 continue
@@ -75,7 +80,8 @@ class Settings(BaseModel):
                 spelled = {choice.replace("-", "_"): choice for choice in choices}
                 choice = spelled.get(value.strip().lower().replace("-", "_").replace(" ", "_"))
                 if choice is None:
-                    raise ValueError(f"'{value}' is not a known {key}. {suggestion(value, choices)}")
+                    hint = suggestion(value, choices)
+                    raise ValueError(f"'{value[:_QUOTED_CHARS]}' is not a known {key}. {hint}")
                 value = choice
             read[key] = value
         return read
@@ -90,6 +96,8 @@ def _describe(error: ErrorDetails) -> str:
         message = "should be a mapping of keys to values"
     elif error["type"] == "tuple_type":
         message = "should be a list"
+    elif error["type"] == "string_type" and isinstance(error["input"], bool):
+        message = "should be text: put it in quotes"
     elif isinstance(error["input"], int | float) and "key" not in place:
         message += f" (got {error['input']})"
     return f"{place}: {message}" if place else message

@@ -43,6 +43,7 @@ def test_a_file_as_windows_saves_it(load, encoding):
     ("clean", "typed"),
     [
         ("15}", "15%}"),
+        ("15}", "015}"),
         ("pathweight", "PathWeight"),
         ("8001/v1", "8001/v1/"),
         ("8001/v1", "8001/v1/chat/completions"),
@@ -53,6 +54,26 @@ def test_a_file_as_windows_saves_it(load, encoding):
 )
 def test_a_file_as_people_type_it(load, clean, typed):
     assert load(CLEAN.replace(clean, typed)) == load(CLEAN)
+
+
+def test_a_variable_needs_no_quotes(load):
+    config = load(CLEAN.replace('"${SMALL_KEY}"', "${SMALL_KEY}") + "server: {api_keys: [${UNSET:-a}, b]}")
+    assert config.models == load(CLEAN).models
+    assert [entry.key.get_secret_value() for entry in config.server.api_keys] == ["a", "b"]
+
+
+@pytest.mark.parametrize("typed", ["2024-10-21", "2024-13-45", "0123", "12:30", "0x1F", "123"])
+def test_text_that_yaml_takes_for_a_date_or_a_number_is_kept(load, typed):
+    model = load(CLEAN.replace("model: l,", f"model: {typed}, headers: {{version: {typed}}},")).models[
+        "large"
+    ]
+    assert (model.model, model.headers["version"].get_secret_value()) == (typed, typed)
+
+
+def test_params_are_json(load):
+    typed = "model: l, params: {api_version: 2024-10-21, logit_bias: {50256: -100}},"
+    params = load(CLEAN.replace("model: l,", typed)).models["large"].params
+    assert params == {"api_version": "2024-10-21", "logit_bias": {"50256": -100}}
 
 
 def test_a_variable_is_a_value_and_stays_secret(load):
@@ -86,6 +107,12 @@ def test_a_variable_is_a_value_and_stays_secret(load):
         ("routes:", "server: {forward_headers: [Authorization]}\nroutes:", "never forwarded"),
         ("  auto:", "  small:", "both a model and a route"),
         ("routes:", "server: &a {api_keys: [*a]}\nroutes:", "alias"),
+        ("    policy:", "    bypass: {has_tools: null}\n    policy:", "needs a condition"),
+        ("    policy:", "    bypass: {contains: []}\n    policy:", "needs a condition"),
+        ("    policy:", "    bypass: {contains: yes}\n    policy:", "quotes"),
+        ("model: l,", "model: l, params: {stop: !!set {a}},", "params: should hold only"),
+        ("model: l,", "model: l, headers: {'X Team:': a},", "not a header's name"),
+        ("model: l,", "model: !!float l,", "not a YAML file"),
         (CLEAN, "", "is empty"),
         (CLEAN, "- a", "should be a mapping"),
     ],

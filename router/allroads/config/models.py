@@ -1,5 +1,7 @@
 """`models`: where each model runs, what it costs and what it can take."""
 
+import json
+import re
 from typing import Annotated, Literal
 
 from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator
@@ -19,6 +21,21 @@ def _fit_for_a_header(secret: SecretStr) -> SecretStr:
     if not (value.isascii() and value.isprintable()):
         raise ValueError("holds a line break or a character outside ASCII")
     return SecretStr(value)
+
+
+def _header_name(name: str) -> str:
+    if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
+        raise ValueError("is not a header's name, such as X-Team")
+    return name
+
+
+def _as_json(params: Json) -> Json:
+    """YAML can say more than JSON: `logit_bias`, for one, is typed with numbers for keys."""
+    try:
+        plain: Json = json.loads(json.dumps(params, allow_nan=False))
+    except (TypeError, ValueError):
+        raise ValueError("should hold only text, numbers, true, false, lists and mappings") from None
+    return plain
 
 
 Dollars = Annotated[float, Field(ge=0), BeforeValidator(_without_dollar_sign)]
@@ -50,8 +67,8 @@ class ModelSettings(Settings):
     context_tokens: int | None = Field(None, ge=1)
     native_n: bool = False
 
-    headers: dict[str, Secret] = Field(default_factory=dict)
-    params: Json = Field(default_factory=dict)
+    headers: dict[Annotated[str, AfterValidator(_header_name)], Secret] = Field(default_factory=dict)
+    params: Annotated[Json, AfterValidator(_as_json)] = Field(default_factory=dict)
     """Sent with every call, unless the call sets them."""
     drop_params: Names = ()
     token_limit_param: Literal["max_tokens", "max_completion_tokens"] | None = None

@@ -47,7 +47,8 @@ class BypassRule(Settings):
 
     @model_validator(mode="after")
     def _has_a_condition(self) -> Self:
-        if not self.model_fields_set - {"name", "to"}:
+        conditions = (*self.starts_with, *self.contains, self.header, self.min_prompt_tokens)
+        if not any(conditions) and self.has_tools is None:
             raise ValueError(
                 "needs a condition: starts_with, contains, header, has_tools or min_prompt_tokens"
             )
