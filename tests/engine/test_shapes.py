@@ -253,6 +253,25 @@ def test_one_clients_bad_value_teaches_us_nothing(upstream, serve):
     assert upstream.received[-1].body["temperature"] == 1
 
 
+def test_an_error_that_quotes_the_request_teaches_us_nothing(upstream, serve):
+    def picky(body):
+        is_odd = "odd" in body["messages"][0]
+        return fail(400, f"Extra inputs are not permitted: {body}") if is_odd else chain(18)
+
+    upstream.script("small", picky).script("large", picky)
+    proxy = serve()
+    assert proxy.chat(messages=[{**user()[0], "odd": 1}], max_tokens=900).status == 400
+
+    upstream.received.clear()
+    proxy.ask(max_tokens=900)
+    assert upstream.received[0].body.keys() >= {"temperature", "seed", "max_tokens"}
+
+
+def test_a_function_with_a_malformed_name_was_never_offered(upstream, serve):
+    upstream.script("small", Say(message={"function_call": {"name": "add"}})).script("large", "Hello.")
+    assert serve().chat(functions=[{"name": []}]).json["allroads"]["action"] == "escalate"
+
+
 def test_quirks_can_be_declared(upstream, serve):
     upstream.script("large", "Hello.")
     quirks = {

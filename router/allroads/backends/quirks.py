@@ -1,5 +1,6 @@
 """What each upstream refuses: known from its name, set in the config, or learned from its errors."""
 
+import copy
 import re
 
 from allroads.backends.faults import UpstreamError
@@ -40,11 +41,11 @@ class Quirks:
     def __init__(self, settings: ModelSettings) -> None:
         self.native_n = settings.native_n or settings.kind == "local"
         self._defaults = settings.params
-        self._dropped = set(settings.drop_params)
+        self._dropped = frozenset(settings.drop_params)
         self._token_limit: str | None = settings.token_limit_param
         for pattern, dropped, token_limit in _PROFILES:
             if re.search(pattern, f"{settings.base_url}/ {settings.model}"):
-                self._dropped.update(dropped)
+                self._dropped |= set(dropped)
                 self._token_limit = self._token_limit or token_limit
 
     def apply(self, body: Json) -> Json:
@@ -59,10 +60,19 @@ class Quirks:
                 sent[self._token_limit] = limit
         return sent
 
-    def learn(self, sent: Json, error: UpstreamError) -> bool:
-        """Remember a parameter that was refused as such, and say whether the call is worth making again."""
+    def adapted(self, sent: Json, error: UpstreamError) -> "Quirks | None":
+        """A guess at what would avoid this error, if it refuses a parameter as such."""
         if error.status not in {400, 422} or not _UNSUPPORTED.search(f"{error.message} {error.code}"):
-            return False
+            return None
+        guess = copy.copy(self)
+        return guess if guess._avoid(sent, error) else None
+
+    def adopt(self, guess: "Quirks") -> None:
+        """Only once it has worked: an error may name a parameter merely because it quotes the request."""
+        self._dropped |= guess._dropped
+        self._token_limit = guess._token_limit or self._token_limit
+
+    def _avoid(self, sent: Json, error: UpstreamError) -> bool:
         named = {error.param} if error.param else set(re.findall(r"\w+", error.message))
         if limits := [name for name in _TOKEN_LIMITS if name in named and name in sent]:
             if self._token_limit in (None, *limits) and error.code != "unsupported_value":

@@ -171,15 +171,20 @@ class Upstream:
     async def _adapting(
         self, attempt: Callable[[Json, Headers], Awaitable[Result]], body: Json, headers: Headers
     ) -> Result:
-        for _ in range(_MOST_ADAPTATIONS):
-            sent = self.quirks.apply(body)
+        quirks, guesses = self.quirks, 0
+        while True:
+            sent = quirks.apply(body)
             try:
-                return await attempt(sent, headers)
+                result = await attempt(sent, headers)
             except UpstreamError as error:
-                if not self.quirks.learn(sent, error):
+                if guesses == _MOST_ADAPTATIONS or not (guess := quirks.adapted(sent, error)):
                     raise
-                log.info("adapted to a refused parameter", model=self.name)
-        return await attempt(self.quirks.apply(body), headers)
+                quirks, guesses = guess, guesses + 1
+            else:
+                if guesses:
+                    self.quirks.adopt(quirks)
+                    log.info("adapted to a refused parameter", model=self.name)
+                return result
 
     def _named(self, error: UpstreamError) -> UpstreamError:
         """The error as a client may see it: with the model's name, and without our secrets."""

@@ -26,9 +26,8 @@ def canonical_json(text: str, fields: Sequence[str]) -> str | None:
 
 def canonical_calls(message: Json, body: Json) -> str | None:
     """The calls by name and arguments, in any order. None if one is malformed or was never offered."""
-    offered = {_named(tool).get("name") for tool in body.get("tools", ())} | {
-        function.get("name") for function in body.get("functions", ())
-    }
+    offered = [_named(tool).get("name") for tool in body.get("tools", ())]
+    offered += [function.get("name") for function in body.get("functions", ())]
     spelled = []
     for call in message.get("tool_calls") or [{"function": message["function_call"]}]:
         function = _named(call)
