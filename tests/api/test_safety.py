@@ -5,6 +5,7 @@ from urllib.parse import unquote
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from pydantic import ValidationError
 
 from allroads import RequestError
 from allroads.backends import UpstreamError
@@ -89,6 +90,34 @@ def test_a_bad_request_is_refused_with_its_cause(upstream, serve, body, status, 
     reply = serve(limits={"max_body_mb": 0.1}).send("/v1/chat/completions", body)
     assert (reply.status, upstream.received) == (status, [])
     assert named in reply.json["error"]["message"]
+
+
+@pytest.mark.parametrize(
+    ("path", "body"),
+    [
+        ("chat/completions", {"messages": [None] * 1000}),
+        ("chat/completions", {"messages": user([None] * 1000)}),
+        ("chat/completions", {"messages": user(), "tools": [None] * 1000}),
+        ("chat/completions", {"messages": user(), "allroads": {"x" * 10_000: 1}}),
+        ("chat/completions", {"messages": user(), "allroads": {"scorer": "x" * 10_000}}),
+        ("chat/completions", {"messages": user(), "allroads": {"json_fields": [None] * 1000}}),
+        ("embeddings", {"input": [None] * 1000}),
+        ("embeddings", {"input": [[None] * 1000]}),
+        ("embeddings", {"input": "a", "model": "x" * 10_000}),
+    ],
+    ids=range(9),
+)
+def test_a_refusal_does_not_grow_with_the_request(serve, monkeypatch, path, body):
+    """Listing a million mistakes would hold up every other request."""
+    errors, counts = ValidationError.errors, []
+
+    def counted(error, **options):
+        counts.append(error.error_count())
+        return errors(error, **options)
+
+    monkeypatch.setattr(ValidationError, "errors", counted)
+    reply = serve().send(f"/v1/{path}", {"model": "auto", **body})
+    assert (reply.status, len(reply.text) < 1000, counts[0] < 10) == (400, True, True)
 
 
 def test_a_wrong_path_gets_an_openai_shaped_hint(serve):

@@ -3,10 +3,13 @@ import socket
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
 
 import openai
 import pytest
 
+from allroads.policy.moves import Verdict
+from allroads.policy.thresholds import ThresholdPolicy
 from tests.support import STALL, Say, chain, config_for, fail, free_port, proxy_in_thread, user, wait_for
 
 SPLIT = (chain(1), chain(2), chain(3))
@@ -42,6 +45,43 @@ def test_a_lone_straggler_in_a_later_wave_is_left_behind(upstream, serve):
     upstream.script("small", chain(18), chain(19), STALL).script("large", chain(18))
     policy = {"samples": {"min": 2, "max": 3}, "escalate": {"below": 0.6}}
     assert serve(policy, limits={"straggler_seconds": 0.2}).ask().allroads["samples"] == 3
+
+
+@pytest.mark.parametrize("delays", [(0, 0.1), (0.1, 0)])
+def test_a_failed_sample_is_no_reason_to_wait_for_a_straggler(upstream, serve, delays):
+    upstream.script("small", Say(chain(18), delay=delays[0]), replace(fail(400), delay=delays[1]), STALL)
+    upstream.script("large", chain(18))
+    serve(limits={"straggler_seconds": 0.2}).ask(timeout=20)
+    wait_for(lambda: upstream.received[2].cancelled)
+
+
+def test_a_pool_member_that_stalls_in_a_later_wave_is_left_behind(upstream, serve):
+    upstream.script("a", chain(1)).script("b", chain(2)).script("c", STALL).script("large", chain(18))
+    proxy = serve(
+        {"escalate": {"below": 0.1}},
+        route={"sample": ["a", "b", "c"]},
+        models={"a": {}, "b": {}, "c": {}},
+        limits={"straggler_seconds": 0.2},
+    )
+    assert proxy.ask(timeout=20).allroads["samples"] == 3
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_empty_samples_are_nothing_to_fall_back_on(upstream, serve, stream):
+    upstream.script("small", Say(" ", message={"reasoning": "Hmm."})).script("large", fail(503))
+    assert serve(limits={"retries": 0}).chat(stream=stream).status == 503
+
+
+def test_a_refusal_is_something_to_fall_back_on(upstream, serve):
+    upstream.script("small", "", Say(message={"refusal": "No."}), "").script("large", fail(400))
+    assert serve().ask().choices[0].message.refusal == "No."
+
+
+def test_a_model_that_stalls_leaves_time_for_a_sample_where_none_was_drawn(upstream, serve, monkeypatch):
+    monkeypatch.setattr(ThresholdPolicy, "first", lambda *_: Verdict("escalate", "samples are not worth it"))
+    upstream.script("small", chain(18)).script("large", STALL)
+    report = serve(limits={"timeout_seconds": 4}).ask().allroads
+    assert (report["served_by"], report["degraded"]) == ("small", True)
 
 
 def test_a_dead_pool_member_is_replaced(upstream, serve):

@@ -3,6 +3,8 @@ import threading
 import openai
 import pytest
 
+from allroads import InputError
+from allroads.confidence import stepwise
 from tests.support import QUESTION, Say, chain, fail, user
 
 ESSAY = (
@@ -216,6 +218,31 @@ def test_overrides_are_clamped_and_leave_the_route_alone(upstream, serve):
     assert len(proxy.app.state.engine.store.history("auto").window("confidence")) == 0
     assert proxy.chat().json["allroads"]["samples"] == 2
     assert "Did you mean 'samples'" in proxy.chat(allroads={"sample": 3}).json["error"]["message"]
+
+
+def test_no_spelling_of_a_count_escapes_the_clamp(upstream, serve):
+    upstream.script("small", lambda body: chain(body["seed"]))
+    proxy = serve({"samples": {"min": 2, "max": 4}})
+
+    for samples in (50, "50", {"min": "50", "max": "50"}, {"min": 5e1, "max": 5e1}, {"max": None}):
+        assert proxy.chat(allroads={"samples": samples}).json["allroads"]["samples"] == 4
+    for samples in (0, "many", {"min": 3, "max": 2}):
+        assert proxy.chat(allroads={"samples": samples}).status == 400
+
+
+def test_chains_past_the_step_scorers_limit_cost_no_answer(upstream, serve, monkeypatch):
+    def refuse(*_, **__):
+        raise InputError("too many steps")
+
+    upstream.script("small", chain(18), chain(18), chain(19))
+    proxy = serve(REFLECT)
+    for name in ("feedback", "attribute"):
+        monkeypatch.setattr(stepwise, name, refuse)
+
+    report = proxy.chat(allroads={"steps": True}).json["allroads"]
+    assert (report["action"], report["degraded"]) == ("reflect", False)
+    assert report["suspect_steps"] == [None] * 3
+    assert {step["confidence"] for steps in report["steps"] for step in steps} == {None}
 
 
 def test_overrides_can_be_capped_or_forbidden(upstream, serve):

@@ -4,11 +4,11 @@ import asyncio
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Self
 
-from pydantic import BaseModel, StrictInt
+from pydantic import BaseModel, Field, StrictInt
 
 from allroads.backends import Backend
 from allroads.backends.upstream import Upstream
-from allroads.confidence import assessor, stepwise
+from allroads.confidence import assessor
 from allroads.confidence.scoring import ScoreRequest, score_request
 from allroads.config import Config
 from allroads.engine.budgets import wallet_for
@@ -19,17 +19,18 @@ from allroads.engine.exchange import Exchange, Outcome
 from allroads.engine.observer import Observer
 from allroads.engine.request import Caller, ChatRequest
 from allroads.engine.routing import Route, Routing
-from allroads.engine.scoring import Judge, judged
+from allroads.engine.scoring import Judge, judged, prepare
 from allroads.engine.services import Background, Services
 from allroads.errors import RequestError
-from allroads.schema import Json, validate_request
+from allroads.schema import Items, Json, validate_request
 from allroads.state import Store
 
 _AUDIT_DRAIN_SECONDS = 5
 
 
 class _Embedding(BaseModel):
-    input: str | list[str] | list[StrictInt] | list[list[StrictInt]]
+    model: str = Field(max_length=1000, exclude=True)
+    input: str | Items[str] | Items[StrictInt] | Items[Items[StrictInt]]
     encoding_format: str | None = None
     dimensions: int | None = None
     user: str | None = None
@@ -118,11 +119,11 @@ class Engine:
         return await collect(routing, deliberation, request, reflect, samples)
 
     async def embed(self, body: Any, caller: Caller) -> Json:
-        forwarded = validate_request(_Embedding, body).model_dump(exclude_none=True)
-        model, wallet = self._model(str(body.get("model") or "")), wallet_for(self.store, None, caller)
+        asked = validate_request(_Embedding, body)
+        model, wallet = self._model(asked.model), wallet_for(self.store, None, caller)
         wallet.pressure(can_economise=False)
         calls = calls_for(self._routing, caller, self._services.observer)
-        reply = await calls.embed(model, forwarded)
+        reply = await calls.embed(model, asked.model_dump(exclude_none=True))
         wallet.charge(calls.made)
         return reply
 
@@ -154,5 +155,4 @@ async def _warm(routing: Routing) -> None:
         if name in sampled or model.settings.kind != "local":
             await model.backend.warm()
     for route in routing.routes.values():
-        await asyncio.to_thread(assessor.prepare, route.rules)
-        await asyncio.to_thread(stepwise.prepare, route.rules.step_scorer, route.rules.step_weights)
+        await asyncio.to_thread(prepare, route.rules)

@@ -182,7 +182,7 @@ class Deliberation:
         if assessment.leader:
             return drafts[assessment.leader.samples[0]]
         complete = [draft for draft, chain in zip(drafts, assessment.chains, strict=False) if chain.complete]
-        arrived = sorted((draft for draft in drafts if draft.reply), key=lambda draft: not draft.written)
+        arrived = sorted((draft for draft in drafts if draft.reply), key=lambda draft: draft.is_empty)
         return next(iter(complete + arrived), None)
 
     def _seen(self, assessment: Assessment) -> Seen:

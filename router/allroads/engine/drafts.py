@@ -36,6 +36,12 @@ class Draft:
     def finish_reason(self) -> str:
         return str(self.reply["choices"][0]["finish_reason"]) if self.reply else "error"
 
+    @property
+    def is_empty(self) -> bool:
+        """Whether a client that was served this would get nothing, or only thinking."""
+        message = self.reply["choices"][0]["message"] if self.reply else {}
+        return not (self.written.strip() or message.get("refusal") or message.get("audio"))
+
     def tokens(self, kind: str) -> int:
         return int(self.reply["usage"][f"{kind}_tokens"]) if self.reply else 0
 

@@ -24,6 +24,9 @@ from allroads.engine.services import Services
 from allroads.errors import RequestError
 from allroads.schema import Json
 
+# Of the time left, for one sample, where the policy drew none and the large model stalls.
+_FALLBACK_SHARE = 0.25
+
 
 @dataclass(frozen=True, slots=True)
 class Outcome:
@@ -154,9 +157,11 @@ class Exchange:
 
     def _in_turn(self, attempts: list[tuple[str, Json]]) -> Iterator[tuple[str, Json, float]]:
         """Each attempt with its deadline, which leaves half the time for the ones after it."""
-        allowance = self._calls.allowance
+        allowance, deliberation = self._calls.allowance, self._deliberation
+        kept_last = _FALLBACK_SHARE if deliberation and not deliberation.sampler.drafts else 0
         for turn, (name, body) in enumerate(attempts, 1):
-            yield name, body, allowance.deadline - (allowance.seconds_left / 2 if turn < len(attempts) else 0)
+            kept = 0.5 if turn < len(attempts) else kept_last
+            yield name, body, allowance.deadline - kept * allowance.seconds_left
 
     @property
     def _purpose(self) -> Purpose:
@@ -166,7 +171,7 @@ class Exchange:
         deliberation, draft = self._deliberation, self._ruling.draft
         if deliberation and not deliberation.sampler.drafts:
             draft = await deliberation.fall_back()
-        if deliberation is None or draft is None or draft.reply is None:
+        if deliberation is None or draft is None or draft.reply is None or (self._errors and draft.is_empty):
             drafts = deliberation.sampler.drafts if deliberation else []
             raise _most_telling(self._errors + [draft.error for draft in drafts if draft.error])
         self._ruling = replace(

@@ -1,7 +1,10 @@
 """The `allroads` field of a request: step scores, and changes to the policy within the config's limits."""
 
+from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal
+from typing import Literal, Self
+
+from pydantic import PositiveInt, model_validator
 
 from allroads.confidence.settings import ScorerName, StepScorerName
 from allroads.engine.routing import Route
@@ -14,10 +17,26 @@ from allroads.schema import Json, Names, Settings, validate_request
 _DECIDING = {"samples", "escalate", "reflect", "scorer"}
 
 
+class _Counts(Settings):
+    """Unbounded, since they are clamped rather than refused."""
+
+    min: PositiveInt | None = None
+    max: PositiveInt | None = None
+
+    @model_validator(mode="wrap")
+    @classmethod
+    def _one_or_both(cls, counts: object, handler: Callable[[object], Self]) -> Self:
+        return handler(counts if isinstance(counts, dict) else {"min": counts, "max": counts})
+
+    def clamped(self, most: int) -> SampleRange:
+        counts = {"min": self.min and min(self.min, most), "max": min(self.max or most, most)}
+        return validate_request(SampleRange, counts, "allroads")
+
+
 class Overrides(Settings):
     steps: bool = False
     step_scorer: StepScorerName | None = None
-    samples: SampleRange | None = None
+    samples: _Counts | None = None
     escalate: Threshold | None = None
     """Null switches escalation off, as for `reflect`."""
     reflect: Reflection | None = None
@@ -30,12 +49,6 @@ class Overrides(Settings):
 def overridden(route: Route, options: Json) -> tuple[Route, bool]:
     """The route as this request wants it, and whether it wants step scores."""
     limits, rules = route.settings.overrides, route.rules
-    most = limits.max_samples or rules.samples.bounds(len(route.settings.sample))[1]
-    if isinstance(counts := options.get("samples"), int):
-        counts = {"min": counts, "max": counts}
-    if isinstance(counts, dict):
-        counts = {key: min(n, most) if isinstance(n, int) else n for key, n in counts.items()}
-        options = {**options, "samples": {"max": most, **counts}}
     asked = validate_request(Overrides, options, "allroads")
     if asked.step_scorer not in (None, "nibs", rules.step_scorer):
         problem = (
@@ -49,6 +62,9 @@ def overridden(route: Route, options: Json) -> tuple[Route, bool]:
     }
     if changes.keys() - {"step_scorer"} and not limits.allow:
         raise RequestError(400, f"The route '{route.name}' allows no policy overrides.", param="allroads")
+    if asked.samples:
+        most = limits.max_samples or rules.samples.bounds(len(route.settings.sample))[1]
+        changes["samples"] = asked.samples.clamped(most)
     for key in ("escalate", "reflect"):
         if rule := changes.get(key):
             name, cap = (

@@ -14,7 +14,7 @@ from typing_extensions import TypedDict
 from allroads.config.server import ClientKey
 from allroads.errors import RequestError
 from allroads.policy.settings import MAX_SAMPLES
-from allroads.schema import Json, validate_request
+from allroads.schema import Items, Json, validate_request
 from allroads.wire import estimate_tokens, text_of
 
 _IMAGE_TOKENS = 800
@@ -22,8 +22,8 @@ _IMAGE_TOKENS = 800
 
 class _Message(TypedDict):
     role: Literal["system", "developer", "user", "assistant", "tool", "function"]
-    content: NotRequired[str | list[Json] | None]
-    tool_calls: NotRequired[list[Json] | None]
+    content: NotRequired[str | Items[Json] | None]
+    tool_calls: NotRequired[Items[Json] | None]
 
 
 class _Forwarded(BaseModel):
@@ -31,10 +31,10 @@ class _Forwarded(BaseModel):
 
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
-    messages: list[_Message] = Field(min_length=1)
+    messages: Items[_Message] = Field(min_length=1)
     n: int | None = Field(None, ge=1, le=MAX_SAMPLES)
     seed: int | None = None
-    stop: str | list[str] | None = None
+    stop: str | Items[str] | None = None
     max_tokens: int | None = Field(None, ge=1)
     max_completion_tokens: int | None = Field(None, ge=1)
     temperature: float | None = Field(None, ge=0)
@@ -47,15 +47,15 @@ class _Forwarded(BaseModel):
     logit_bias: Json | None = None
     logprobs: bool | None = None
     top_logprobs: int | None = None
-    tools: list[Json] | None = None
+    tools: Items[Json] | None = None
     tool_choice: str | Json | None = None
     parallel_tool_calls: bool | None = None
-    functions: list[Json] | None = None
+    functions: Items[Json] | None = None
     function_call: str | Json | None = None
     response_format: Json | None = None
     reasoning_effort: str | None = None
     verbosity: str | None = None
-    modalities: list[str] | None = None
+    modalities: Items[str] | None = None
     audio: Json | None = None
     prediction: Json | None = None
     web_search_options: Json | None = None

@@ -11,7 +11,7 @@ from allroads.engine.calls import Calls, Purpose, derived_seed
 from allroads.engine.drafts import Draft, Drafting
 from allroads.schema import Json
 
-# Once half the samples are in, the rest get this many times as long as those took.
+# Once half the samples that have not failed are in, the rest get this many times as long as those took.
 _STRAGGLER_FACTOR = 3
 # Shorter replies can be identical by chance.
 _COPY_CHARS = 200
@@ -28,7 +28,7 @@ class Sampler:
         self._body = drafting.sample_body(base)
         self._seed = base.get("seed", random.getrandbits(62))
         self._straggler_seconds = straggler_seconds
-        self._slowest: dict[str, float] = {}
+        self._slowest = 0.0
 
     async def draw(
         self,
@@ -40,7 +40,7 @@ class Sampler:
         patient: bool = False,
     ) -> None:
         """Add one draft for each source, in order. A call that fails or straggles adds a failed one."""
-        wave = _Wave(len(self.drafts), sources)
+        wave = _Wave(self.drafts, sources)
 
         async def ask(source: str, turns: list[int]) -> None:
             model, body = self._models[source], {**self._body, "seed": derived_seed(self._seed, turns[0])}
@@ -56,19 +56,14 @@ class Sampler:
             for turn in turns[len(drafts) :]:
                 group.create_task(ask(source, [turn]))
             if drafts and drafts[0].reply:
-                self._slowest[source] = max(self._slowest.get(source, 0), time.monotonic() - wave.started)
+                self._slowest = max(self._slowest, time.monotonic() - wave.started)
                 wave.arrived += len(drafts)
-                hurry()
+            hurry()
 
         def hurry() -> None:
-            earlier = sum(1 for draft in self.drafts if draft.reply and draft.sample.source in sources)
-            if (
-                not patient
-                and patience.when() is None
-                and 2 * (earlier + wave.arrived) >= earlier + len(sources)
-            ):
-                usual = max(self._slowest.get(source, 0) for source in sources)
-                allowed = max(usual * _STRAGGLER_FACTOR, usual + self._straggler_seconds)
+            awaited = len(sources) - len(wave.drafts)
+            if not patient and 0 < awaited <= wave.arrived and patience.when() is None:
+                allowed = max(self._slowest * _STRAGGLER_FACTOR, self._slowest + self._straggler_seconds)
                 patience.reschedule(
                     asyncio.get_running_loop().time() + wave.started + allowed - time.monotonic()
                 )
@@ -98,11 +93,12 @@ class Sampler:
 
 
 class _Wave:
-    def __init__(self, first_turn: int, sources: Sequence[str]) -> None:
-        self.turns = list(enumerate(sources, first_turn))
+    def __init__(self, earlier: Sequence[Draft], sources: Sequence[str]) -> None:
+        self.turns = list(enumerate(sources, len(earlier)))
         self.started = time.monotonic()
         self.drafts: dict[int, Draft] = {}
-        self.arrived = 0
+        self.arrived = sum(1 for draft in earlier if draft.reply)
+        """In the whole request."""
 
     def jobs(self, models: Mapping[str, Upstream]) -> list[tuple[str, list[int]]]:
         """A call for each turn, or one for all the turns of a model with native `n`."""

@@ -3,16 +3,19 @@
 import asyncio
 import contextlib
 from collections.abc import Callable, Sequence
+from itertools import zip_longest
 from typing import TypeVar
 
 from allroads.backends import UpstreamError
 from allroads.backends.upstream import Upstream
-from allroads.confidence import stepwise
+from allroads.confidence import assessor, stepwise
 from allroads.confidence.answers import WouldBlock
 from allroads.confidence.samples import Assessment, Sample
 from allroads.confidence.settings import ScoringSettings
 from allroads.engine.calls import Calls
 from allroads.engine.services import Services
+from allroads.errors import InputError
+from allroads.logs import log
 from allroads.schema import Json
 
 Result = TypeVar("Result")
@@ -20,6 +23,12 @@ Result = TypeVar("Result")
 # Up to here scoring takes a few milliseconds, and handing it to a thread would only add to them.
 _QUICK_CHARS = 30_000
 _QUICK_SAMPLES = 20
+
+
+def prepare(settings: ScoringSettings) -> None:
+    """Load the models that scoring needs, or raise. It blocks."""
+    assessor.prepare(settings)
+    stepwise.prepare(settings.step_scorer, settings.step_weights)
 
 
 class Judge:
@@ -99,20 +108,29 @@ class Scoring:
 
     async def feedback(self, assessment: Assessment, sample: int) -> str | None:
         scorer, weights = self._settings.step_scorer, self._settings.step_weights
-        return await self._run(
+        return await self._by_step(
             lambda: stepwise.feedback(self._question, assessment, sample, scorer, weights=weights)
         )
 
     async def step_scores(self, assessment: Assessment) -> Json:
         scorer, weights = self._settings.step_scorer, self._settings.step_weights
-        found = await self._run(
+        found = await self._by_step(
             lambda: stepwise.attribute(self._question, assessment, scorer, weights=weights)
         )
+        chains = assessment.chains
         steps = [
-            [{"text": text, "confidence": score} for text, score in zip(chain.steps, scores, strict=True)]
-            for chain, scores in zip(assessment.chains, found.steps, strict=True)
+            [{"text": text, "confidence": score} for text, score in zip_longest(chain.steps, scores)]
+            for chain, scores in zip(chains, found.steps if found else [()] * len(chains), strict=True)
         ]
-        return {"steps": steps, "suspect_steps": list(found.suspects)}
+        return {"steps": steps, "suspect_steps": list(found.suspects) if found else [None] * len(chains)}
+
+    async def _by_step(self, work: Callable[[], Result]) -> Result | None:
+        """None past the step scorer's limits: the samples are paid for, and still hold an answer."""
+        try:
+            return await self._run(work)
+        except InputError as error:
+            log.warning("steps were not scored", problem=str(error))
+            return None
 
     def _is_quick(self, samples: Sequence[Sample]) -> bool:
         settings = self._settings
