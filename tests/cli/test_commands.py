@@ -54,6 +54,20 @@ def test_check_names_each_fault(run, upstream, tmp_path):
         assert fault in output
 
 
+def test_check_finds_what_would_stop_serve(run, upstream, tmp_path):
+    upstream.script("small", lambda body: f"Ship {body['seed']}").script("large", "Ship")
+    policy = {"step_scorer": "gibs", "step_weights": "absent.safetensors"}
+    status, output = run("check", config=config_for(upstream, tmp_path, policy))
+    assert (status, "FAILED  auto: " in output) == (1, True)
+
+
+def test_ask_shows_the_policys_decision_on_a_shadow_route(run, upstream, tmp_path):
+    upstream.script("small", chain(18)).script("large", chain(18))
+    config = config_for(upstream, tmp_path, route={"shadow": True}, default_route="auto")
+    assert "accept (unanimous)" in run("ask", QUESTION, config=config)[1]
+    assert "Did you mean 'auto'" in run("ask", QUESTION, "--route", "atuo", config=config)[1]
+
+
 def test_ask_shows_the_answer_the_confidence_and_the_decision(run, upstream, tmp_path):
     upstream.script("small", "\x1b[2J" + chain(18))
     status, output = run("ask", QUESTION, config=config_for(upstream, tmp_path))

@@ -8,6 +8,7 @@ import typer
 
 from allroads.cli.options import DEFAULT_CONFIG, ConfigOption
 from allroads.cli.terminal import plain
+from allroads.errors import InputError
 
 if TYPE_CHECKING:
     from allroads.config import Config
@@ -29,10 +30,17 @@ def ask(
 
 async def _answer(config: "Config", route: str | None, question: str) -> "Outcome":
     from allroads.engine import Engine
+    from allroads.schema import suggestion
 
-    model = route or config.default_route or next(iter(config.routes or config.models))
+    names = [*config.routes, *config.models]
+    if route and route not in names:
+        raise InputError(f"--route: there is no route '{route}'. {suggestion(route, names)}")
+    body = {
+        "model": route or config.default_route or names[0],
+        "messages": [{"role": "user", "content": question}],
+    }
     async with Engine(config) as engine:
-        return await engine.answer({"model": model, "messages": [{"role": "user", "content": question}]})
+        return await engine.open(body, shadow=False).answer()
 
 
 def _summary(outcome: "Outcome") -> str:

@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Annotated
 
 import typer
@@ -44,6 +45,7 @@ async def _check(config: "Config", name: str, offline: bool) -> bool:
         results = await asyncio.gather(
             *(_probe(engine, model) for model in config.models), _probe_state(config)
         )
+    results += _probe_scoring(config)
     for passed, line in results:
         typer.echo(f"{'ok    ' if passed else 'FAILED'}  {plain(line)}")
     return all(passed for passed, _ in results)
@@ -89,6 +91,16 @@ async def _probe(engine: "Engine", name: str) -> tuple[bool, str]:
             "front of it (`headers` can ask it to), and see that the server honours temperature and seed."
         )
     return True, f"{answers}, and its samples differ"
+
+
+def _probe_scoring(config: "Config") -> Iterator[tuple[bool, str]]:
+    from allroads.engine.scoring import prepare
+
+    for name, route in config.routes.items():
+        try:
+            prepare(route.policy)
+        except AllroadsError as error:
+            yield False, f"{name}: {error}"
 
 
 async def _probe_state(config: "Config") -> tuple[bool, str]:
