@@ -87,9 +87,11 @@ def verdict(report: Report, policy: Prediction) -> str:
         sentences.append("No price ratio makes it cheaper, since it escalates every question.")
     else:
         sentences.append(
-            f"It saves money when the large model costs over {break_even:.1f} times the small one."
+            f"It saves money only if the large model costs over {break_even:.1f} times the small."
         )
     gain, toss = policy.gain_over_coin_toss, "a coin toss between the two models at the same cost"
+    if cost >= 1:
+        toss = "the large model alone"
     if gain.low > 0:
         sentences.append(f"It is {100 * gain.value:.1f} points better than {toss}.")
     elif gain.high < 0:
