@@ -140,6 +140,15 @@ def test_the_ceiling_holds_when_the_large_model_turns_terse():
     assert cost == pytest.approx(0.3, abs=0.015)
 
 
+def test_long_replies_to_short_prompts_do_not_inflate_the_allowance_of_long_prompts():
+    route, spent, always_large = Route(tuned(hold={"max_cost": 0.2}), POOL), 0, 0
+    for prompt in [50, 1000] * 500:
+        played = route.ask("ab", prompt=prompt, large=prompt + 200)
+        spent += len(played.sources) * (prompt + 50) / 20 + (played.action == "escalate") * (prompt + 200)
+        always_large += prompt + 200
+    assert 0.17 < spent / always_large <= 0.2
+
+
 def test_an_escalation_share_holds_on_harder_traffic():
     route = Route(tuned(hold={"escalate_percent": 15}), POOL)
     assert traffic([route], 600, disagreeing=0.8)[1] == pytest.approx(0.15, abs=0.01)

@@ -17,6 +17,7 @@ _LEAST_GAIN = 0.002
 _GRADED = 0.35
 _RARELY = 0.01
 _SHORTLIST = 2
+# Models are first ranked alone at this price, before the target's own is known.
 _MIDDLING_PRICE = 0.5
 
 

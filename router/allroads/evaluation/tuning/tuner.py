@@ -21,7 +21,7 @@ from allroads.policy.settings import PolicySettings, SampleRange
 from allroads.policy.tuned.settings import LOWEST_PRICE, Hold, Tuning
 
 FOLDS = 5
-FEWEST_QUESTIONS = 20
+_FEWEST_QUESTIONS = 20
 _NO_SAVING = 0.99
 PASSES = 4
 """How many times `tune` calls `advance` for each question."""
@@ -97,13 +97,13 @@ def _read_cases(rows: Sequence[Row], job: Job, advance: Advance) -> list[Case]:
         if case := read_case(row, job.base.answer_pattern):
             cases.append(case)
         advance()
-    if len(cases) < FEWEST_QUESTIONS:
+    if len(cases) < _FEWEST_QUESTIONS:
         ungraded = len(rows) - len(cases)
-        why = f" ({ungraded} more have no gold answer, and no short answer from the large model)" * bool(
-            ungraded
+        why = (
+            f" ({ungraded} more have neither a gold answer nor one from the large model)" if ungraded else ""
         )
         raise InputError(
-            f"tuning needs at least {FEWEST_QUESTIONS} questions, and this recording has {len(cases)}{why}. "
+            f"tuning needs at least {_FEWEST_QUESTIONS} questions, and this recording has {len(cases)}{why}. "
             "A few hundred give a dependable policy."
         )
     if not supply(cases):
@@ -136,9 +136,8 @@ def _choose_scorer(
     study, prior = terms.study, (job.base.weights or shipped_weights()).coefficients
 
     def fit(view: View, plan: Plan, own: Array) -> _Fit:
-        return _Fit(
-            plan, Trials(terms, view, fit_beliefs(study, study.lessons_of(plan, view), own, prior), own)
-        )
+        beliefs = fit_beliefs(study, study.lessons_of(plan, view), own, prior)
+        return _Fit(plan, Trials(terms, view, beliefs, own))
 
     fused = study.fused(plans, job.base.model_copy(update={"scorer": "fused"}), advance)
     fits = {
@@ -154,9 +153,8 @@ def _held_out_brier(fits: list[_Fit]) -> float:
     errors = []
     for fit in fits:
         for stage in map(fit.trials.stage, stages(fit.plan)[1:]):
-            errors.append(
-                (stage.forecast.confidence - stage.states.right[stage.leaders])[~fit.trials.allowed]
-            )
+            error = stage.forecast.confidence - stage.states.right[stage.leaders]
+            errors.append(error[~fit.trials.allowed])
     return float(np.square(np.concatenate(errors)).mean())
 
 
@@ -188,7 +186,7 @@ def _out_of_reach(target: Target, cheapest: Result) -> str:
             f"no policy escalates as few as {target.value:g}% of these questions: for "
             f"{cheapest.escalated:.1%} the samples give no answer. Raise --escalate-percent or --max-waves."
         )
-    unanswered = f", escalating the {cheapest.escalated:.1%} with no answer" * (cheapest.escalated > 0)
+    unanswered = f", escalating the {cheapest.escalated:.1%} with no answer," if cheapest.escalated else ""
     return (
         f"no policy costs as little as {target.value:.1%} of always calling the large model. The cheapest "
         f"found{unanswered} costs {cheapest.cost:.1%}. Raise --max-cost, or use a cheaper small model."

@@ -62,14 +62,13 @@ class Budget:
             return
         values = {"excess": used - allowed, "strictness": strictness}
         if self._hold.max_cost is not None:
-            values |= {"paid": entry.large * entry.escalated, "avoided": entry.large * (not entry.escalated)}
+            values |= {"large": entry.large, "escalated": float(entry.escalated)}
         for name, value in values.items():
             self._window(history, name).add(value)
 
     def correct(self, history: History, expected: float, actual: float) -> None:
         """Enter what a large call turned out to cost."""
         if self._hold and self._hold.max_cost is not None:
-            self._window(history, "expected").add(expected)
             self._window(history, "surprise").add(actual - expected)
 
     def _use(self, hold: Hold, entry: Entry) -> tuple[float, float]:
@@ -96,12 +95,12 @@ class Budget:
 
     def _corrected(self, debt: float, requests: int, share: float, history: History) -> float:
         """The debt in large calls of today's size, given how far off the expected sizes have been."""
-        surprises, expected = self._window(history, "surprise"), self._window(history, "expected").mean() or 1
-        paid, avoided = (self._window(history, name).mean() for name in ("paid", "avoided"))
+        surprises, escalated = self._window(history, "surprise"), self._window(history, "escalated").mean()
         surprise = surprises.mean()
         believed = _shrunk_mean(surprises, _IMAGINED_IF_DEARER if surprise > 0 else _IMAGINED_IF_CHEAPER)
-        debt += requests * ((1 - share) * paid * surprise - share * avoided * believed) / expected
-        return debt / (paid + avoided or 1)
+        # The error is in the reply, so it is added to a call with a long prompt and not scaled up with it.
+        debt += requests * ((1 - share) * escalated * surprise - share * (1 - escalated) * believed)
+        return debt / (self._window(history, "large").mean() or 1)
 
     def _window(self, history: History, name: str) -> Window:
         return history.window(f"{self._prefix} {name}")
