@@ -16,6 +16,9 @@ from allroads.errors import InputError
 # Inside `{…}` or `[…]`, YAML would take the braces of `${NAME}` for its own. Noncharacters stand in for them.
 _VARIABLE = re.compile(r"\$\{(\w+(?::-[^}\n]*)?)\}")
 _DISGUISED, _BRACES = "$\ufdd0\\1\ufdd1", str.maketrans("\ufdd0\ufdd1", "{}")
+# Text copied from a web page has no-break spaces where YAML needs plain ones.
+_LAYOUT_SPACES = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)
+_HINTS = {"'\\t'": ". Indent with spaces, not tabs.", "'`'": ". Remove the ``` lines of Markdown."}
 _DECIMAL = re.compile(r"[-+]?(0|[1-9][\d_]*)")
 
 
@@ -61,12 +64,13 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
 
 def read_yaml(path: Path) -> Any:
     text = _VARIABLE.sub(_DISGUISED, read_text(path))
+    text = _LAYOUT_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
         # The parser's own message quotes the line, which may hold a key.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
-        hint = " Indent with spaces, not tabs." if "'\\t'" in str(error.problem) else ""
+        hint = "".join(hint for found, hint in _HINTS.items() if found in str(error.problem))
         raise InputError(f"{path}{line}: {error.problem}{hint}") from None
     except (yaml.YAMLError, RecursionError, ValueError, LookupError) as error:
         raise InputError(f"{path} is not a YAML file: {error}") from None

@@ -7,6 +7,7 @@ import yaml
 from allroads import InputError
 from allroads.backends.prices import find_prices
 from allroads.config import Config, load_config
+from allroads.config.loading import files_of
 
 ROOT = Path(__file__).parents[2]
 CLEAN = """\
@@ -44,6 +45,7 @@ def test_a_file_as_windows_saves_it(load, encoding):
     [
         ("15}", "15%}"),
         ("15}", "015}"),
+        ("    sample: small", "\xa0\xa0\xa0\xa0sample:\xa0small"),
         ("pathweight", "PathWeight"),
         ("8001/v1", "8001/v1/"),
         ("8001/v1", "8001/v1/chat/completions"),
@@ -113,6 +115,8 @@ def test_a_variable_is_a_value_and_stays_secret(load):
         ("model: l,", "model: l, params: {stop: !!set {a}},", "params: should hold only"),
         ("model: l,", "model: l, headers: {'X Team:': a},", "not a header's name"),
         ("model: l,", "model: !!float l,", "not a YAML file"),
+        ("models:", "```yaml\nmodels:", "Markdown"),
+        ("    sample", "\tsample", "not tabs"),
         (CLEAN, "", "is empty"),
         (CLEAN, "- a", "should be a mapping"),
     ],
@@ -130,6 +134,12 @@ def test_a_policy_is_a_name_or_a_path_beside_the_config(load, tmp_path):
     assert load(head + "    policy: mine.yaml").routes["auto"].policy.samples.max == 7
     with pytest.raises(InputError, match="Did you mean 'balanced'"):
         load(head + "    policy: balansed")
+
+
+@pytest.mark.parametrize("policy", ["~nobody-at-all/x.yaml", '"a\\0"'])
+def test_a_config_with_an_impossible_path_can_still_be_followed(tmp_path, policy):
+    (path := tmp_path / "config.yaml").write_text(f"routes: {{auto: {{policy: {policy}}}}}")
+    assert files_of(path) == [path]
 
 
 def test_step_weights_are_found_beside_the_file_that_names_them(load, tmp_path):

@@ -54,9 +54,7 @@ def files_of(path: Path) -> list[Path]:
     try:
         routes = _expand(read_yaml(path)["routes"], "")
         policies = [route.get("policy") for route in routes.values()]  # type: ignore[attr-defined]
-    except (InputError, KeyError, TypeError, AttributeError):
-        policies = []
-    return [
-        path,
-        *(path.parent / Path(name.strip()).expanduser() for name in policies if isinstance(name, str)),
-    ]
+        names = [name.strip() for name in policies if isinstance(name, str) and "\0" not in name]
+        return [path, *(path.parent / Path(name).expanduser() for name in names)]
+    except (InputError, KeyError, TypeError, AttributeError, RuntimeError):
+        return [path]
