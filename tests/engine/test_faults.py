@@ -72,6 +72,44 @@ def test_empty_samples_are_nothing_to_fall_back_on(upstream, serve, stream):
     assert serve(limits={"retries": 0}).chat(stream=stream).status == 503
 
 
+@pytest.mark.parametrize("stream", [False, True])
+def test_an_empty_escalation_is_a_failure_and_is_paid_for(upstream, serve, stream):
+    upstream.script("small", lambda body: chain(body["seed"])).script("large", "").script("spare", "", "Yes.")
+    spare = {"spare": {"price": {"input": 20, "output": 20}}}
+    proxy = serve(route={"escalate_to": ["large", "spare"]}, models=spare)
+
+    for served_by in ("small", "spare"):
+        reply = proxy.chat(stream=stream)
+        report = (reply.events[-1] if stream else reply.json)["allroads"]
+        assert (report["served_by"], report["degraded"]) == (served_by, served_by == "small")
+        assert report["cost_usd"] == pytest.approx((3 + 2 * 20) * 30e-6)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(("model", "finish"), [("large", "stop"), ("auto", "content_filter")])
+def test_an_empty_reply_that_is_meant_is_served(upstream, serve, stream, model, finish):
+    upstream.script("small", *SPLIT).script("large", Say("", finish=finish))
+    reply = serve().chat(model=model, stream=stream)
+    last = reply.events[-1] if stream else reply.json
+    assert (last["choices"][0]["finish_reason"], last["allroads"]["served_by"]) == (finish, "large")
+
+
+@pytest.mark.parametrize(
+    ("say", "status", "shown"),
+    [
+        (Say(status=400, body=b"too long", headers={"content-type": "text/plain"}), 400, "': too long"),
+        (Say(status=400, body=[{"error": {"message": "too long"}}]), 400, "': too long"),
+        (Say(status=404, body=b"<html>"), 404, "end in /v1"),
+        (fail(429, "later", {"retry-after": "Wed, 21 Oct 99999999999999 07:28:00 GMT"}), 429, "later"),
+        (Say("Hello.", usage={"prompt_tokens": 2**63, "completion_tokens": 2**63}), 200, "Hello."),
+    ],
+)
+def test_an_upstream_is_understood_however_it_writes(upstream, serve, say, status, shown):
+    upstream.script("large", say)
+    reply = serve(limits={"retries": 0}).chat(model="large")
+    assert (reply.status, shown in reply.text) == (status, True)
+
+
 def test_a_refusal_is_something_to_fall_back_on(upstream, serve):
     upstream.script("small", "", Say(message={"refusal": "No."}), "").script("large", fail(400))
     assert serve().ask().choices[0].message.refusal == "No."

@@ -94,6 +94,20 @@ async def test_an_audit_compares_the_served_answer_with_the_large_models(
     assert len(upstream.bodies("small")) == 4
 
 
+async def test_a_fallback_is_not_audited_against_itself(upstream, engine_with, log):
+    upstream.script("small", all_different()).script("large", "", chain(-1))
+    async with engine_with(route={"audit_percent": 100}) as engine:
+        assert (await engine.complete(BODY))["allroads"]["degraded"]
+        assert (await log.audits.get()).agrees is False
+
+
+async def test_always_large_is_not_free_where_the_large_model_is_also_sampled(upstream, engine_with, log):
+    upstream.script("large", chain(18))
+    async with engine_with(route={"sample": "large"}) as engine:
+        await engine.complete(BODY)
+    assert log.decisions[0].large_cost_usd == pytest.approx(600e-6)
+
+
 async def test_with_stored_text_an_audit_is_a_line_of_a_recording(upstream, engine_with, log):
     upstream.script("small", chain(18)).script("large", chain(19))
     async with engine_with(route={"audit_percent": 100}, log={"text": True}) as engine:

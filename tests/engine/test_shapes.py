@@ -3,7 +3,7 @@ import json
 import pydantic
 import pytest
 
-from allroads.engine.structured import fits_schema
+from allroads.engine.structured import canonical_calls, canonical_json, fits_schema
 from tests.support import QUESTION, Say, chain, completion, fail, tool_call, user
 
 TOOLS = [
@@ -265,6 +265,18 @@ def test_an_error_that_quotes_the_request_teaches_us_nothing(upstream, serve):
     upstream.received.clear()
     proxy.ask(max_tokens=900)
     assert upstream.received[0].body.keys() >= {"temperature", "seed", "max_tokens"}
+
+
+def test_json_is_compared_exactly():
+    assert canonical_json(f"[{10**20}]", ()) != canonical_json(f"[{10**20 + 1}]", ())
+    assert canonical_json('{"b": 1.0, "a": "\\ud83d"}', ()) == '{"a": "\\ud83d", "b": 1}'
+    assert [canonical_json(text, ()) for text in ("[NaN]", "[1e999]", "[" * 10_000)] == [None] * 3
+    assert canonical_calls({"tool_calls": [tool_call("add", "[1]")]}, {"tools": TOOLS}) is None
+
+
+def test_an_empty_sample_is_not_one_of_n_choices(upstream, serve):
+    upstream.script("small", "", chain(18))
+    assert [choice.message.content for choice in serve().ask(n=3).choices] == [chain(18)] * 3
 
 
 def test_a_function_with_a_malformed_name_was_never_offered(upstream, serve):

@@ -38,6 +38,8 @@ def broken(problem: str) -> UpstreamError:
 
 def fault_from(status: int, body: object, headers: Mapping[str, str]) -> UpstreamError:
     """Read an error in any provider's shape. Under HTTP 200, the body's own code is the status."""
+    if isinstance(body, list) and body:
+        body = body[0]
     error = body.get("error") or body if isinstance(body, dict) else body
     details = error if isinstance(error, dict) else {"message": error}
     code, param = details.get("code"), details.get("param")
@@ -68,6 +70,6 @@ def _retry_after(headers: Mapping[str, str]) -> float | None:
             seconds = email.utils.parsedate_to_datetime(stated).timestamp() - time.time()
         else:
             seconds = float(stated)
-    except ValueError:
+    except (ValueError, OverflowError):
         return None
     return max(seconds, 0) if math.isfinite(seconds) else None

@@ -98,7 +98,9 @@ class HttpBackend(Backend):
         try:
             details = loads(bytes(data))
         except ValueError:
-            details = None
+            details = data.decode(errors="replace").strip() if response.content_type == "text/plain" else None
+            if response.status == 404:
+                details = "there is nothing at this address. Does base_url end in /v1?"
         raise fault_from(response.status, details, response.headers)
 
     async def _events(self, response: aiohttp.ClientResponse) -> AsyncGenerator[bytes]:

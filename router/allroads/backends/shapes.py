@@ -11,6 +11,8 @@ from allroads.wire import text_of
 _FINISH_REASONS = {"stop", "length", "tool_calls", "content_filter", "function_call"}
 _OTHER_NAMES = {"max_tokens": "length", "model_length": "length", "tool_use": "tool_calls"}
 _FAILED = {"error", "abort"}
+_MOST_TOKENS = 2**32
+_SERVED = ("content", "tool_calls", "function_call", "refusal", "audio")
 
 
 def new_completion(model: str, choices: list[Json], usage: Json | None = None) -> Json:
@@ -68,6 +70,17 @@ def checked_chunk(chunk: object, model: str) -> Json:
     return chunk
 
 
+def has_output(choice: Json) -> bool:
+    """Whether a chunk's choice holds more than a role."""
+    return any(value for key, value in choice["delta"].items() if key != "role")
+
+
+def is_blank(choice: Json) -> bool:
+    """Whether a client that was served this choice would get nothing, or only thinking."""
+    parts = (choice["message"].get(key) for key in _SERVED)
+    return choice["finish_reason"] != "content_filter" and not any(p and str(p).strip() for p in parts)
+
+
 def _are_objects(items: object) -> bool:
     return isinstance(items, list) and all(isinstance(item, dict) for item in items)
 
@@ -93,7 +106,7 @@ def _checked(reply: object, model: str, kind: str) -> Json:
     usage = reply.pop("usage", None)
     if isinstance(usage, dict):
         counts = usage.get("prompt_tokens"), usage.get("completion_tokens")
-        if all(isinstance(count, int) and count >= 0 for count in counts):
+        if all(isinstance(count, int) and 0 <= count < _MOST_TOKENS for count in counts):
             reply["usage"] = {**new_usage(*counts), **{k: v for k, v in usage.items() if v is not None}}  # type: ignore[arg-type]
     if reply.get("system_fingerprint", "") is None:
         del reply["system_fingerprint"]
@@ -123,6 +136,9 @@ class Assembler:
     """Rebuilds the first choice of a stream, for its cost and for the log."""
 
     def __init__(self) -> None:
+        self.clear()
+
+    def clear(self) -> None:
         self.usage: Json | None = None
         self._texts: dict[str, list[str]] = {"content": [], "reasoning": [], "reasoning_content": []}
         self._calls: dict[int, Json] = {}

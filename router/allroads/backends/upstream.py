@@ -10,7 +10,7 @@ from allroads.backends.base import Backend, Headers
 from allroads.backends.faults import UpstreamError, broken, fault_from
 from allroads.backends.quirks import Quirks
 from allroads.backends.resilience import Allowance, Breaker, retry
-from allroads.backends.shapes import checked_chunk, checked_completion
+from allroads.backends.shapes import checked_chunk, checked_completion, has_output
 from allroads.config.models import ModelSettings, Price
 from allroads.config.server import Limits
 from allroads.logs import log
@@ -92,7 +92,7 @@ class Upstream:
         try:
             async for raw in chunks:
                 opening.append(chunk := checked_chunk(raw, self.settings.model))
-                if any(_has_output(choice) for choice in chunk["choices"]):
+                if any(choice["finish_reason"] or has_output(choice) for choice in chunk["choices"]):
                     return opening, chunks
             raise broken("the stream was empty")
         except BaseException:
@@ -195,9 +195,3 @@ class Upstream:
         error.message = f"model '{self.name}': {message}"
         error.args = (error.message,)
         return error
-
-
-def _has_output(choice: Json) -> bool:
-    return bool(choice["finish_reason"]) or any(
-        value for key, value in choice["delta"].items() if key != "role"
-    )

@@ -42,7 +42,7 @@ class Aftermath:
         account, calls = self._account, deliberation.calls
         calls.allowance = calls_for(self._routing, account.caller, self._services.observer).allowance
         large = None
-        if account.large_tokens is not None:
+        if account.large_tokens is not None and not account.ruling.degraded:
             large = await read_large(self._request, deliberation.route, account.served_by, self._reply)
         try:
             self._keep(
@@ -79,8 +79,11 @@ class Aftermath:
     def _always_large_cost(self, route: Route | None) -> float | None:
         """Measured where a large model answered; else its price for a reply as long as the one served."""
         account = self._account
-        if route is None or account.served_by in route.settings.escalate_to:
-            return total_cost(call for call in account.calls if call.purpose in ("escalate", "bypass"))
+        served = [
+            c for c in account.calls if c.purpose in ("escalate", "bypass") and c.model == account.served_by
+        ]
+        if route is None or (served and account.served_by in route.settings.escalate_to):
+            return total_cost(served)
         price = next((self._routing.models[name].price for name in route.settings.escalate_to), None)
         prompt_tokens = next((c.prompt_tokens for c in account.calls), self._request.prompt_tokens)
         return price.of(prompt_tokens, self._reply["usage"]["completion_tokens"]) if price else None

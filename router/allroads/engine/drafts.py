@@ -4,7 +4,7 @@ import asyncio
 from dataclasses import dataclass
 
 from allroads.backends import UpstreamError
-from allroads.backends.shapes import new_usage
+from allroads.backends.shapes import is_blank, new_usage
 from allroads.confidence.replies import split_thinking
 from allroads.confidence.samples import Sample
 from allroads.engine import prompts, structured
@@ -38,9 +38,7 @@ class Draft:
 
     @property
     def is_empty(self) -> bool:
-        """Whether a client that was served this would get nothing, or only thinking."""
-        message = self.reply["choices"][0]["message"] if self.reply else {}
-        return not (self.written.strip() or message.get("refusal") or message.get("audio"))
+        return self.reply is None or is_blank(self.reply["choices"][0])
 
     def tokens(self, kind: str) -> int:
         return int(self.reply["usage"][f"{kind}_tokens"]) if self.reply else 0

@@ -7,7 +7,8 @@ from contextlib import aclosing
 from dataclasses import dataclass, replace
 
 from allroads.backends import UpstreamError
-from allroads.backends.shapes import Assembler, as_chunks
+from allroads.backends.faults import broken
+from allroads.backends.shapes import Assembler, as_chunks, has_output, is_blank
 from allroads.confidence.samples import Assessment, Sample
 from allroads.engine.accounts import Account
 from allroads.engine.aftermath import Aftermath
@@ -82,11 +83,12 @@ class Exchange:
             for name, body, deadline in self._in_turn(await self._plan()):
                 ask = self._calls.several if self._route else self._calls.complete
                 try:
-                    reply = await ask(self._routing.models[name], body, self._purpose, deadline)
+                    given = await ask(self._routing.models[name], body, self._purpose, deadline)
+                    self._check_says_something(name, given)
                 except UpstreamError as error:
                     self._errors.append(error)
                 else:
-                    self._served_by = name
+                    reply, self._served_by = given, name
                     break
             reply = reply or await self._small_reply()
             return self._decorated({**reply, "usage": self._usage(reply["usage"])})
@@ -124,15 +126,32 @@ class Exchange:
         for name, body, deadline in self._in_turn(attempts):
             chunks = self._calls.stream(self._routing.models[name], body, self._purpose, deadline, assembler)
             try:
+                held: list[Json] = []
                 async with aclosing(chunks):
                     async for chunk in chunks:
+                        if not (self._served_by or any(map(has_output, chunk["choices"]))):
+                            held.append(chunk)
+                            continue
                         self._served_by = name
+                        while held:
+                            yield held.pop(0)
+                        yield chunk
+                if held:
+                    self._check_says_something(name, assembler.completion(name))
+                    self._served_by = name
+                    for chunk in held:
                         yield chunk
                 return
             except UpstreamError as error:
                 if self._served_by:
                     raise
                 self._errors.append(error)
+                assembler.clear()
+
+    def _check_says_something(self, name: str, reply: Json) -> None:
+        """An empty reply may be meant, but not to a question that the samples could answer."""
+        if self._ruling.assessment.leader and all(map(is_blank, reply["choices"])):
+            raise broken(f"model '{name}': the reply is empty")
 
     async def _plan(self) -> list[tuple[str, Json]]:
         """Do the small models' part. Gives the calls to try for the reply, or none to serve a sample."""
@@ -184,13 +203,21 @@ class Exchange:
     async def _choices(self, deliberation: Deliberation, best: Draft) -> Json:
         """For `n` above 1: the best reply, then the other samples, the leading answer's first."""
         sampler, count = deliberation.sampler, self.request.choices
-        if (missing := count - sum(1 for draft in sampler.drafts if draft.reply)) > 0:
+
+        def is_fit(draft: Draft) -> bool:
+            return best.is_empty or not draft.is_empty
+
+        if (missing := count - sum(1 for draft in sampler.drafts if draft.reply and is_fit(draft))) > 0:
             await sampler.draw(
                 [best.sample.source] * missing, self._calls, self._calls.allowance.deadline, patient=True
             )
         ranked = [index for candidate in self._ruling.assessment.candidates for index in candidate.samples]
         others = (sampler.drafts[index] for index in dict.fromkeys([*ranked, *range(len(sampler.drafts))]))
-        replies = [draft.reply for draft in (best, *(d for d in others if d is not best)) if draft.reply]
+        replies = [
+            draft.reply
+            for draft in (best, *(d for d in others if d is not best and is_fit(d)))
+            if draft.reply
+        ]
         replies = (replies * count)[:count]
         return joined(replies[0], [reply["choices"][0] for reply in replies], replies)
 

@@ -14,12 +14,14 @@ _VALIDATION_SECONDS = 0.5
 def canonical_json(text: str, fields: Sequence[str]) -> str | None:
     """The reply, or its chosen fields (`a.b` reaches inside), in one spelling. None if it is not JSON."""
     try:
-        value = loads(text)
+        # Not `wire.loads`, which rounds long integers and reads NaN as null.
+        value = json.loads(text, parse_float=_number)
         if fields:
             value = {name: _reach(value, name.split(".")) for name in fields}
             if all(found is None for found in value.values()):
                 return None
-        return _spelled(value)
+        spelled = json.dumps(value, sort_keys=True, ensure_ascii=False, allow_nan=False)
+        return spelled.encode(errors="backslashreplace").decode()
     except (ValueError, RecursionError):
         return None
 
@@ -37,7 +39,7 @@ def canonical_calls(message: Json, body: Json) -> str | None:
         if "custom" in call:
             arguments = json.dumps(function.get("input"))
         canonical = canonical_json(arguments if isinstance(arguments, str) else json.dumps(arguments), ())
-        if canonical is None:
+        if canonical is None or not (canonical.startswith("{") or "custom" in call):
             return None
         spelled.append(f"{name}({canonical})")
     return "; ".join(sorted(spelled))
@@ -54,12 +56,8 @@ def _reach(value: Any, path: list[str]) -> Any:
     return value
 
 
-def _spelled(value: Any) -> str:
-    whole_floats_as_integers = json.loads(
-        json.dumps(value),
-        parse_float=lambda text: int(number) if (number := float(text)).is_integer() else number,
-    )
-    return json.dumps(whole_floats_as_integers, sort_keys=True, ensure_ascii=False)
+def _number(text: str) -> float:
+    return int(number) if (number := float(text)).is_integer() else number
 
 
 def fits_schema(text: str, schema: Json) -> bool:
