@@ -321,3 +321,17 @@ def test_a_slow_pattern_gives_up():
         reader.find("a" * 80 + "!")
     reader.patient = True
     assert reader.find("a" * 80 + "!") is None
+
+
+@pytest.mark.parametrize(
+    ("question", "reply", "answer"),
+    [
+        ("How many eggs are in 3 boxes of 6?", "Yes, that's correct. So there are 18 eggs in 3 boxes.", "18"),
+        ("How many eggs are in 3 boxes of 6?", "No, I made a mistake. 6 * 3 = 18.\nThere are 18 eggs.", "18"),
+        ("How many eggs are in 3 boxes of 6?", "Yes, that's correct.", None),
+        ("What is the capital of France?", "Yes, the capital of France is Paris.", "Paris"),
+        ("Are there 18 eggs in 3 boxes of 6?", "Yes, there are 18 eggs.", "Yes"),
+    ],
+)
+def test_an_opening_yes_or_no_answers_only_a_question_that_asks_for_one(question, reply, answer):
+    assert AnswerReader(question).find(reply) == answer

@@ -145,7 +145,11 @@ def _leading(text: str, first: str, question: Question) -> Meaning | None:
     meaning = question.meaning(word[1]) if word else None
     if meaning and word and (meaning.kind == "verdict" or word[1].lower() in question.labels):
         brief = len(text) <= MAX_ANSWER_CHARS and not re.search(r"\byou\b", question.lowered)
-        return meaning if brief or question.wants_verdict or question.labels else None
+        # To "how many?" or "which?", an opening "Yes," only starts the sentence, as it does in a review.
+        asks_for_more = (
+            question.wants_number or question.choices.options or _ASKS_FACT.search(question.lowered)
+        )
+        return meaning if (brief and not asks_for_more) or question.wants_verdict or question.labels else None
     return None
 
 
