@@ -141,6 +141,13 @@ def test_steps_that_we_asked_for_stay_out_of_the_content(upstream, serve, final)
     assert "stop" not in sent
 
 
+def test_our_own_final_line_does_not_turn_chat_into_an_answer(upstream, serve):
+    upstream.script(
+        "small", *(f"Step 1: Greet.\nFinal answer: {hi}! How can I help?" for hi in ("Hello", "Hi"))
+    )
+    assert serve({"prompt": "steps", "escalate": {"below": 0.9}}).ask("Hi").allroads["reason"] == "open-ended"
+
+
 @pytest.mark.parametrize(("setting", "served_by"), [("accept", "small"), ("escalate", "large")])
 def test_open_ended_requests_stop_at_two_replies(upstream, serve, setting, served_by):
     upstream.script("small", ESSAY, OTHER_ESSAY).script("large", ESSAY)

@@ -1,14 +1,13 @@
 """The engine: one for a process, whether it sits behind the HTTP API, in a gateway or under `eval`."""
 
 import asyncio
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Self
 
 from pydantic import BaseModel, Field, StrictInt
 
 from allroads.backends import Backend
 from allroads.backends.upstream import Upstream
-from allroads.confidence import assessor
 from allroads.confidence.scoring import ScoreRequest, score_request
 from allroads.config import Config
 from allroads.engine.budgets import wallet_for
@@ -50,7 +49,6 @@ class Engine:
         store: Store | None = None,
         observer: Observer | None = None,
         backends: Mapping[str, Backend] | None = None,
-        assessors: Callable[..., assessor.Assessor] = assessor.Assessor,
         inline: bool = False,
     ) -> None:
         self.store = store or Store()
@@ -58,7 +56,7 @@ class Engine:
         self._routing = Routing(config, self._backends)
         self._retired: list[Upstream] = []
         background = Background(config.limits.max_requests)
-        self._services = Services(self.store, observer or Observer(), background, assessors, inline)
+        self._services = Services(self.store, observer or Observer(), background, inline)
 
     @property
     def config(self) -> Config:

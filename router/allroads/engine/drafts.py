@@ -16,7 +16,6 @@ from allroads.wire import estimate_tokens
 
 # Each of these can make every sample the same.
 _NOT_FOR_SAMPLES = ("n", "seed", "temperature", "top_p", "top_k", "min_p")
-_SHORT_REPLY_CHARS = 80
 
 
 @dataclass(frozen=True, slots=True)
@@ -111,8 +110,7 @@ class Drafting:
             steps, asked_for = prompts.split_steps_from_reply(split_thinking(text)[1])
             if steps or asked_for != text:
                 reasoning = "\n\n".join(filter(None, (reasoning, split_thinking(text)[0], steps)))
-                is_short = len(asked_for) <= _SHORT_REPLY_CHARS and "\n" not in asked_for
-                text = f"Final answer: {asked_for}" if is_short else asked_for
+                text = asked_for
             reply = {**reply, "choices": [self._as_asked(choice, asked_for, reasoning)]}
         return Draft(
             Sample(text, reasoning, canonical=canonical, usable=usable, source=source), reply, written

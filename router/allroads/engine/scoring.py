@@ -10,6 +10,7 @@ from allroads.backends import UpstreamError
 from allroads.backends.upstream import Upstream
 from allroads.confidence import assessor, stepwise
 from allroads.confidence.answers import WouldBlock
+from allroads.confidence.assessor import Assessor
 from allroads.confidence.samples import Assessment, Sample
 from allroads.confidence.settings import ScoringSettings
 from allroads.engine.calls import Calls
@@ -84,7 +85,7 @@ class Scoring:
         self._question = question
         self._settings = settings
         self._judge = judge
-        self._assessor = services.assessors(question, settings, judge)
+        self._assessor = Assessor(question, settings, judge)
 
     async def assess(self, samples: Sequence[Sample]) -> Assessment:
         if self._is_quick(samples):

@@ -7,7 +7,6 @@ from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
-from allroads.confidence.assessor import Assessor
 from allroads.engine.observer import Observer
 from allroads.engine.signatures import Signers
 from allroads.logs import log
@@ -53,7 +52,6 @@ class Services:
     store: Store
     observer: Observer
     background: Background
-    assessors: Callable[..., Assessor]
     inline: bool
     """Score on the event loop whatever it takes, for offline runs in which nothing else waits on it."""
     signers: Signers = field(default_factory=Signers)
