@@ -234,3 +234,9 @@ def test_any_json_from_an_upstream_is_read_or_refused(choice):
             assert list(as_chunks(checked_completion(json.loads(json.dumps(reply)), "m")))
         with contextlib.suppress(RequestError):
             Assembler().add(checked_chunk(reply, "m"))
+
+
+@pytest.mark.parametrize("path", ["/", "/v1"])
+def test_the_address_that_serve_prints_says_where_to_go(serve, path):
+    reply = serve().send(path)
+    assert (reply.status, "/dashboard" in reply.json["error"]["message"]) == (404, True)

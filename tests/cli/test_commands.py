@@ -1,6 +1,8 @@
 import json
+import os
 import socket
 import sys
+from importlib.metadata import version
 
 import pytest
 
@@ -92,3 +94,28 @@ def test_serve_names_a_port_in_use(run, upstream, tmp_path):
         port = taken.getsockname()[1]
         status, output = run("serve", "--port", str(port), config=config_for(upstream, tmp_path))
     assert (status, f"cannot listen on 127.0.0.1:{port}" in output) == (1, True)
+
+
+def test_the_version_is_the_installed_package_s(run):
+    assert run("--version") == (0, f"allroads {version('allroads')}\n")
+
+
+def test_an_empty_variable_is_not_taken_for_a_misspelt_one(run, upstream, tmp_path, monkeypatch):
+    monkeypatch.setenv("ALLROADS_API_KEY", "")
+    monkeypatch.setenv("ALLROADS_ADMIN_KEY", "secret")
+    config = config_for(upstream, tmp_path, server={"api_keys": ["${ALLROADS_API_KEY}"]})
+    status, output = run("check", "--offline", config=config)
+    assert (status, "ALLROADS_API_KEY is empty" in output, "ADMIN" in output) == (1, True, False)
+
+
+def test_several_workers_take_connections_once_they_are_announced(run, upstream, tmp_path, monkeypatch):
+    port, connections = free_port(), []
+
+    def before_any_worker_is_up(*_, **__):
+        with socket.socket() as client:
+            connections.append(client.connect_ex(("127.0.0.1", port)))
+
+    monkeypatch.setattr(os, "environ", os.environ.copy())
+    monkeypatch.setattr("uvicorn.run", before_any_worker_is_up)
+    _, output = run("serve", "--workers", "2", "--port", str(port), config=config_for(upstream, tmp_path))
+    assert ("is serving" in output, connections) == (True, [0])

@@ -65,6 +65,8 @@ async def _no_such_route(request: Request, error: HTTPException) -> Response:
     path = request.url.path
     if path == "/v1/messages":
         hint = " Anthropic-style clients need a gateway such as LiteLLM in front of allroads."
+    elif path in ("/", "/v1", "/v1/"):
+        hint = " allroads is running: chat is at POST /v1/chat/completions, and the dashboard at /dashboard."
     else:
         hint = "" if path.startswith("/v1/") else " A client's base_url should end in /v1."
     return error_response(

@@ -56,6 +56,8 @@ def serve(
             ).serve_on(listener)
             return
         _check_state(config)
+        # A client that acts on the announcement then waits for a worker, and is not refused.
+        listener.listen()
         on_ready(config, address)
         with tempfile.TemporaryDirectory(prefix="allroads-metrics-") as folder:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder

@@ -1,6 +1,7 @@
 """The `allroads` command. Each command's module imports its machinery late, so that starting stays quick."""
 
 import sys
+from typing import Annotated
 
 import typer
 
@@ -27,8 +28,21 @@ app.command()(export)
 app.command()(train)
 
 
+def _print_version(asked: bool) -> None:
+    if asked:
+        from importlib.metadata import version
+
+        typer.echo(f"allroads {version('allroads')}")
+        raise typer.Exit
+
+
 @app.callback()
-def _about() -> None:
+def _about(
+    _version: Annotated[
+        bool,
+        typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
+    ] = False,
+) -> None:
     """Serve a small model's confident answers, and escalate the rest."""
 
 

@@ -40,6 +40,10 @@ def _expand(value: object, place: str, within: tuple[int, ...] = ()) -> object:
     def lookup(variable: re.Match[str]) -> str:
         name, default = variable.groups()
         found = os.environ.get(name) or default
+        if found is None and name in os.environ:
+            raise InputError(
+                f"{place.rstrip('.')}: the environment variable {name} is empty. Give it a value."
+            )
         if found is None:
             near = suggestion(name, set(os.environ) - {name})
             hint = near if near.startswith("Did") else f"Export it, or give a default: ${{{name}:-value}}"
