@@ -51,7 +51,8 @@ def tune(
     base: Annotated[
         str | None,
         typer.Option(
-            help="The policy that the recording was made with, to keep its prompt, matcher and so on."
+            help="The policy that the recording was made with, as a name or a file of policy keys, "
+            "to keep its open_ended, prompt, matcher and so on."
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
