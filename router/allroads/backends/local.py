@@ -1,6 +1,7 @@
 """A Hugging Face model in this process. A wave of samples is one batch, made off the event loop."""
 
 import asyncio
+import os
 import threading
 from collections.abc import AsyncGenerator, Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -68,6 +69,8 @@ class LocalBackend(Backend):
     def _load(self) -> "Generator":
         if self._generator is None:
             log.info("loading model", model=self._name)
+            # By default torch's threads spin while they wait, which halves its speed on a shared core.
+            os.environ.setdefault("GOMP_SPINCOUNT", "5000")
             from allroads.backends.generation import Generator
 
             self._generator = Generator(self._name)
