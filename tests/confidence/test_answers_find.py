@@ -335,3 +335,8 @@ def test_a_slow_pattern_gives_up():
 )
 def test_an_opening_yes_or_no_answers_only_a_question_that_asks_for_one(question, reply, answer):
     assert AnswerReader(question).find(reply) == answer
+
+
+def test_a_question_for_a_price_asks_for_a_number():
+    reader = AnswerReader("A shirt costs 20 dollars and is 25% off. What is the new price?")
+    assert reader.find("I will do my best. Based on the information given, the price is $15.") == "$15"

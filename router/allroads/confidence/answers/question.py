@@ -31,6 +31,7 @@ _NUMERIC = re.compile(
     r"\b(?:how (?:many|much|long|old|far|fast|tall|high|wide|heavy|deep)|calculate|compute|solve|evaluate"
     r"|simplify|what (?:percent|fraction|number|year)"
     r"|(?:what is|what's|find) the (?:total|sum|value|area|number|probability|average)"
+    r"|what(?: is|'s| was) (?:the|its|his|her) (?:\w+ )?(?:price|cost|profit|speed|perimeter|volume)(?=\?)"
     r"|cuánt[oa]s?|combien|wie ?viele?|quant[oaie]s?|сколько|berapa)\b"
     r"|多少|几|いくつ|何[個人円]|몇|कितन|\d ?[+*×÷^] ?\d"
 )
