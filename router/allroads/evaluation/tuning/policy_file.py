@@ -1,7 +1,7 @@
 """A tuned policy as YAML that a person can read."""
 
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 import yaml
 
@@ -22,7 +22,7 @@ _COMMENTS = {
 
 
 class _Dumper(yaml.SafeDumper):
-    def represent_list(self, data: Sequence[object]) -> yaml.SequenceNode:
+    def represent_list(self, data: Iterable[object]) -> yaml.SequenceNode:
         on_one_line = not any(isinstance(item, dict) for item in data)
         return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=on_one_line)
 

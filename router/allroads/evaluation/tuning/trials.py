@@ -108,13 +108,15 @@ class Trials:
             states, beliefs = self._view.after(sources), self.beliefs
             leaders, confidence = states.lead(beliefs.answer)
             large = beliefs.large.offer(states, leaders, confidence, self._large_token)
+            reflection = None
+            if beliefs.reflection:
+                reflection = beliefs.reflection.offer(states, leaders, confidence, self._small_token)
             forecast = Forecast(
                 confidence,
                 answered=leaders != states.starts,
                 sampled=bool(sources),
                 large=large if sources else replace(large, right=beliefs.large.accuracy),
-                reflection=beliefs.reflection
-                and beliefs.reflection.offer(states, leaders, confidence, self._small_token),
+                reflection=reflection,
                 waves=(),
             )
             self._stages[sources] = Stage(states, leaders, forecast)
