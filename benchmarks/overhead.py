@@ -44,7 +44,7 @@ async def load(server: Server, requests: list[bytes], seconds: float) -> tuple[f
         while time.monotonic() - started < seconds:
             writer.write(next(turns))
             head = await reader.readuntil(b"\r\n\r\n")
-            length = re.search(rb"(?i)content-length: *(\d+)", head)
+            length = re.search(rb"(?i)\ncontent-length: *(\d+)", head)
             body = await (
                 reader.readexactly(int(length[1])) if length else reader.readuntil(b"\r\n0\r\n\r\n")
             )

@@ -25,7 +25,8 @@ from allroads.logs import log_to_stderr
 _CONFIG_VARIABLE, _HOST_VARIABLE = "_ALLROADS_WORKER_CONFIG", "_ALLROADS_WORKER_HOST"
 # Longer than a load balancer's usual sixty, so that it never reuses a connection that we are closing.
 _IDLE_SECONDS = 75
-_ALLOCATIONS_BETWEEN_COLLECTIONS = 10_000
+# Young objects seldom, since most die by themselves; old ones soon after, or failed calls' cycles pile up.
+_COLLECTION_THRESHOLDS = (10_000, 1, 1)
 
 
 def serve(
@@ -77,7 +78,7 @@ def _application(config: Config, path: Path, host: str) -> ASGIApp:
     app = create_app(config, source=path, host=host)
     # Every full collection would otherwise walk all the modules again, for a seventh of the CPU under load.
     gc.freeze()
-    gc.set_threshold(_ALLOCATIONS_BETWEEN_COLLECTIONS)
+    gc.set_threshold(*_COLLECTION_THRESHOLDS)
 
     async def without_startup_traceback(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_plainly(message: Message) -> None:

@@ -26,8 +26,8 @@ routes:
     escalate_to: large          # or a list: the next is tried when one fails
     policy:                     # or a name, such as balanced or paper-cascade, or a file from `allroads tune`
       samples: {min: 2, max: 4}
-      escalate: {below: 0.6}    # or {lowest_percent: 15}
-      # reflect: {below: 0.7}   # the small model reviews its own answer
+      escalate: {below: 0.75}   # or {lowest_percent: 15}
+      # reflect: {below: 0.9}   # the small model reviews its own answer
       # Essays, code and chat have no short answer to compare, so this key decides who writes them:
       # accept (the small model), escalate (the large one) or consensus (the large one if the replies differ).
       open_ended: accept
