@@ -42,11 +42,13 @@ $(BIN)/pip:
 .venv/run-installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing allroads into .venv. The first time, this takes a few minutes."
 	$(PIP) --editable '.[local]'
+	@$(BIN)/python -m compileall -q router
 	@touch $@
 
 .venv/test-installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing allroads and its test tools into .venv. The first time, this takes a few minutes."
 	$(PIP) --editable '.[local,semantic,redis,dev]'
+	@$(BIN)/python -m compileall -q router
 	@touch $@ .venv/run-installed
 
 # soupsieve is left to pip, since its latest release refuses Debian 12's Python.

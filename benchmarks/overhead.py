@@ -23,6 +23,7 @@ from processes import Server, running, serve_command
 from upstream import read_rows
 
 CLIENTS = 32
+STARTS = 7
 
 
 def request(model: str, question: str, **fields: object) -> bytes:
@@ -79,7 +80,12 @@ def main() -> None:
             "models": {name: {"model": name, "base_url": url} for name in ("small", "large")},
             "routes": {"auto": {"sample": "small", "escalate_to": "large", "policy": "paper-cascade"}},
         }
+        starts = []
+        for _ in range(STARTS):
+            with running(serve_command(config, folder), "/health", folder) as started:
+                starts.append(started.startup_seconds)
         ours = stack.enter_context(running(serve_command(config, folder), "/health", folder))
+        ours.startup_seconds = statistics.median(starts)
         servers, plain, stream = (
             {"allroads": ours},
             [request("large", "Hi")],

@@ -1,6 +1,6 @@
 """What the decision log costs, and its queries on a month of traffic.
 
-python benchmarks/store.py sqlite:////tmp/scratch.db
+python benchmarks/store.py sqlite:///scratch.db
 
 It fills the store that it is given, which must be empty.
 """

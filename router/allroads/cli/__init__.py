@@ -15,12 +15,11 @@ from allroads.cli.tune import tune
 from allroads.errors import AllroadsError
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(score)
-
 app.command()(serve.serve)
 app.command()(init.init)
 app.command()(check.check)
 app.command()(ask.ask)
+app.command()(score)
 app.command()(record)
 app.command("eval")(evaluate)
 app.command()(tune)
