@@ -1,5 +1,6 @@
 import json
 import random
+from dataclasses import replace
 from statistics import fmean
 
 import numpy as np
@@ -14,6 +15,7 @@ from allroads.evaluation.tuning.beliefs import fit_beliefs
 from allroads.evaluation.tuning.cases import read_case
 from allroads.evaluation.tuning.policy_file import to_yaml
 from allroads.evaluation.tuning.summary import summarise
+from allroads.evaluation.tuning.targets import Target
 from allroads.evaluation.tuning.trials import Credit, Terms, Trials
 from allroads.policy.loading import load_policy
 from allroads.policy.settings import PolicySettings
@@ -111,6 +113,16 @@ def test_an_escalation_share_is_met_within_one_wave():
     tuned = tuned_on(recording(120), "escalate_percent", 15, max_waves=1)
     assert len(tuned.policy.tuned.waves) == 1
     assert served(recording(300, seed=1), tuned.policy)[2] == pytest.approx(0.15, abs=0.02)
+
+
+def test_a_loss_beyond_the_target_is_pointed_out():
+    frugal = tuned_on(recording(200, POOL), value=0.1)
+
+    def is_pointed_out(allowed):
+        job = replace(frugal.job, target=Target("max_accuracy_loss", allowed))
+        return "that you allowed" in " ".join(summarise(replace(frugal, job=job), 200).findings)
+
+    assert (is_pointed_out(0), is_pointed_out(50)) == (True, False)
 
 
 def test_a_greater_loss_of_accuracy_buys_a_lower_cost():

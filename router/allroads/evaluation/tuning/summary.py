@@ -116,7 +116,15 @@ def _behaviour(summary: Summary, tuned: Tuned) -> list[str]:
 def _cautions(summary: Summary, tuned: Tuned, recorded: int) -> list[str]:
     tuning, count = tuned.policy.tuned, summary.questions
     assert tuning
+    target, loss = (
+        tuned.job.target,
+        100 * (summary.always_large.accuracy.value - summary.policy.accuracy.value),
+    )
     cautions = {
+        f"On held-out questions it lost {loss:.1f} points, more than the {target.value:g} that you allowed. "
+        "Ask for a smaller loss, or record more questions.": (
+            target.kind == "max_accuracy_loss" and round(loss, 1) > target.value
+        ),
         f"{summary.without_gold:,} of {count:,} questions have no gold answer, so the large model's answer "
         "stands in: it counts as always right, and accuracy there means agreement with it.": (
             summary.without_gold
@@ -124,7 +132,7 @@ def _cautions(summary: Summary, tuned: Tuned, recorded: int) -> list[str]:
         f"{recorded - count:,} of the recording's questions had no gold answer and no short answer from the "
         "large model, and were left out.": recorded > count,
         "It stays under the target, since spending more would buy no accuracy.": (
-            tuned.job.target.limits_spending and tuning.price <= LOWEST_PRICE
+            target.limits_spending and tuning.price <= LOWEST_PRICE
         ),
         "It would lose money: the large model alone is cheaper.": summary.policy.cost.value > 1,
         f"With only {count} questions, the intervals are wide. A few hundred give a dependable policy.": (
