@@ -111,7 +111,8 @@ def test_pathweight_does_not_overflow():
     assert scorers.pathweight(graph) == pytest.approx([0.75, 0.25])
 
 
-@given(graphs)
+# Four chains that share three steps have 16,384 paths. A fourth step would pass the limit for exact counts.
+@given(st.builds(build, chains.map(lambda drawn: [(steps[:3], answer) for steps, answer in drawn]), matches))
 def test_pathconv_is_exact_on_small_graphs(graph):
     built = algorithm_1(graph)
     assert scorers.pathconv(graph) == shares_of(
