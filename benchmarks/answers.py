@@ -12,7 +12,7 @@ from statistics import median
 
 from allroads.confidence.answers import AnswerReader, WouldBlock, values
 from allroads.confidence.replies import is_looping, json_fields, split_thinking
-from allroads.evaluation.recording import Row, read_recording
+from allroads.recording.format import Row, read_recording
 
 PIECES = [
     *" \n\t\r*_`$\\{}()[]<>\"',.:;=+-/^!?#%1a0AxI是½²é", "answer", "The answer is ", "Answer: ", "\\boxed{",

@@ -21,12 +21,12 @@ from aiohttp import web
 from processes import free_port, running, serve_command
 
 from allroads.backends.shapes import new_completion, new_usage
-from allroads.evaluation.economics import Market, Served
+from allroads.evaluation.cost import Market, Served
 from allroads.evaluation.grading import Grader
-from allroads.evaluation.recording import Reply, Row, pool_of, read_recording
 from allroads.evaluation.replay import replay
 from allroads.evaluation.statistics import estimate, mean
 from allroads.policy.loading import load_policy
+from allroads.recording.format import Reply, Row, pool_of, read_recording
 from allroads.state import Store
 from allroads.state.summary import AuditFigure
 

@@ -23,12 +23,13 @@ from typing import Any
 import numpy as np
 from policy_plot import Panel, draw
 
-from allroads.evaluation import fusion, statistics
+from allroads.evaluation import statistics
 from allroads.evaluation.grading import Grader
-from allroads.evaluation.recording import Row
 from allroads.evaluation.replay import Replayed, replay
 from allroads.policy.loading import load_policy
 from allroads.policy.settings import PolicySettings
+from allroads.recording.format import Row
+from allroads.tuning import fused
 
 ALLROADS = [sys.executable, "-m", "allroads"]
 READY_MADE = ("thrifty", "balanced", "careful", "paper-cascade")
@@ -118,13 +119,13 @@ class Recording:
         return self._kept(f"frontier-{ratio:g}", measure)
 
     @functools.cached_property
-    def fusion_cases(self) -> list[fusion.Case]:
-        return list(fusion.cases(self._rows))
+    def fusion_cases(self) -> list[fused.Case]:
+        return list(fused.cases(self._rows))
 
     def _tune(self, half: int, ratio: float, budget: float) -> Path:
         def fit() -> Figures:
             return {
-                "weights": fusion.fit_recordings([other.fusion_cases for other in self.others]).model_dump()
+                "weights": fused.fit_recordings([other.fusion_cases for other in self.others]).model_dump()
             }
 
         def tune() -> Figures:

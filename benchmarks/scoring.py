@@ -12,7 +12,7 @@ from pathlib import Path
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.samples import Sample
 from allroads.confidence.settings import ScoringSettings
-from allroads.evaluation.recording import read_recording
+from allroads.recording.format import read_recording
 
 SCORERS = ("vote", "pathweight", "cenconf", "pathconv", "fused")
 SHAPES = ((10, 6), (100, 6), (10, 60), (100, 60))

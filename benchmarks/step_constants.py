@@ -16,7 +16,7 @@ from allroads.confidence.assessor import Assessor
 from allroads.confidence.settings import ScoringSettings
 from allroads.confidence.stepwise.consensus import Consensus
 from allroads.confidence.stepwise.departure import Signs, signs
-from allroads.evaluation.steps.rows import LabelledChain, read_chains
+from allroads.evaluation.steps.dataset import LabelledChain, read_chains
 
 # Its chains have two others at most and few values, so it informs the fit without leading it.
 SCIENCE_WEIGHT = 0.05

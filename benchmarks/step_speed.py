@@ -11,7 +11,7 @@ from statistics import fmean, median
 from allroads.confidence import stepwise
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.settings import ScoringSettings
-from allroads.evaluation.recording import read_recording
+from allroads.recording.format import read_recording
 
 
 def main() -> None:

@@ -10,24 +10,34 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "router/allroads"
 # A part may import only those on earlier lines.
 LAYERS = [
-    {"errors", "schema", "files", "wire", "logs"},
+    {"errors"},
+    {"schema", "wire", "logs", "tables"},
+    {"files"},
     {"confidence"},
     {"policy"},
     {"config", "state"},
     {"backends"},
     {"engine"},
-    {"api", "evaluation", "embedded"},
+    {"api", "recording", "embedded"},
+    {"evaluation"},
+    {"tuning"},
     {"cli", "litellm_provider"},
 ]
 
 
 def imported_parts(path):
     for node in ast.walk(ast.parse(path.read_text())):
-        if isinstance(node, ast.ImportFrom) and (node.module or "").startswith("allroads."):
-            yield node.module.split(".")[1]
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            module = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            names = [f"{module}{alias.name}".split(".") for alias in node.names]
+            yield from (name[1] for name in names if name[0] == "allroads" and len(name) > 1)
 
 
-@pytest.mark.parametrize("layer", range(1, len(LAYERS)), ids=lambda layer: min(LAYERS[layer]))
+def test_every_part_has_a_layer():
+    assert {path.stem for path in PACKAGE.iterdir() if path.stem[0] != "_"} - {"py"} == set().union(*LAYERS)
+
+
+@pytest.mark.parametrize("layer", range(len(LAYERS)), ids=lambda layer: min(LAYERS[layer]))
 def test_imports_point_one_way(layer):
     below = set().union(*LAYERS[:layer])
     for part in LAYERS[layer]:

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from allroads.evaluation.recording import read_recording
+from allroads.recording.format import read_recording
 from tests.dashboard.browsing import chromium
 from tests.support import Say, Upstream, proxy_in_thread, user
 

@@ -8,7 +8,7 @@ from dataclasses import replace
 import openai
 import pytest
 
-from allroads.policy.moves import Verdict
+from allroads.policy.protocol import Verdict
 from allroads.policy.thresholds import ThresholdPolicy
 from tests.support import STALL, Say, chain, config_for, fail, free_port, proxy_in_thread, user, wait_for
 

@@ -8,7 +8,7 @@ from allroads import InputError, RequestError
 from allroads.config import load_config
 from allroads.engine import Engine
 from allroads.engine.observer import Observer
-from allroads.evaluation.recording import Row
+from allroads.recording.format import Row
 from tests.support import QUESTION, chain, config_for, fail, user
 
 BODY = {"model": "auto", "messages": user()}

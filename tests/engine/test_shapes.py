@@ -3,7 +3,7 @@ import json
 import pydantic
 import pytest
 
-from allroads.engine.structured import canonical_calls, canonical_json, fits_schema
+from allroads.confidence.structured import canonical_calls, canonical_json, fits_schema
 from tests.support import QUESTION, Say, chain, completion, fail, tool_call, user
 
 TOOLS = [

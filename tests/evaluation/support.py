@@ -5,7 +5,7 @@ import json
 from typer.testing import CliRunner
 
 from allroads.cli import app
-from allroads.evaluation.recording import Row
+from allroads.recording.format import Row
 from tests.support import chain
 
 

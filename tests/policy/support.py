@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 from allroads.confidence.samples import Assessment, Candidate, Chain
 from allroads.policy import build_policy
-from allroads.policy.moves import Draw, Seen, Verdict
+from allroads.policy.protocol import Draw, Seen, Verdict
 from allroads.policy.settings import PolicySettings
 from allroads.state import Store
 

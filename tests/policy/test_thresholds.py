@@ -5,7 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from allroads.policy.moves import Seen
+from allroads.policy.protocol import Seen
 from tests.policy.support import Route, by_vote
 
 THREE = {"min": 3, "max": 3}

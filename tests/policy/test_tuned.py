@@ -8,7 +8,7 @@ import pytest
 from allroads.errors import InputError
 from allroads.files import read_yaml
 from allroads.policy.loading import load_policy
-from allroads.policy.moves import Seen
+from allroads.policy.protocol import Seen
 from allroads.policy.tuned.settings import Outlook
 from allroads.policy.tuned.stopping import Forecast, Offer, worth
 from allroads.state import Store

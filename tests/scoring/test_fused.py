@@ -11,9 +11,9 @@ from allroads.confidence.fused.weights import FEATURES, FusedWeights, shipped_we
 from allroads.confidence.samples import Sample
 from allroads.confidence.settings import ScoringSettings
 from allroads.errors import InputError
-from allroads.evaluation import fusion_report
-from allroads.evaluation.fusion import fit_weights
 from allroads.schema import validate
+from allroads.tuning.fused import fit_weights
+from benchmarks import fusion_report
 
 QUESTION = "Of 16 eggs she uses 7. How many are left?\nA) 9\nB) 12\nC) None of these"
 SOUND = "She starts with 16 eggs. That leaves 16 - 7 = 9 eggs. The answer is A."

@@ -9,7 +9,7 @@ from typer.testing import CliRunner
 
 from allroads.cli import app
 from allroads.errors import InputError
-from allroads.evaluation.recording import read_recording
+from allroads.recording.format import read_recording
 from allroads.state import Store
 from allroads.state.exports import csv_lines
 from tests.state.support import audit, decision

@@ -6,8 +6,8 @@ from typer.testing import CliRunner
 from allroads.cli import app
 from allroads.errors import InputError
 from allroads.evaluation.steps import evaluate_steps, is_steps_file
+from allroads.evaluation.steps.dataset import LabelledChain
 from allroads.evaluation.steps.metrics import Scored, accuracy_at, measure
-from allroads.evaluation.steps.rows import LabelledChain
 from tests.stepwise.support import labelled, problem, recorded, write_lines
 
 

@@ -2,9 +2,9 @@
 
 import random
 
-from allroads.evaluation.tuning.targets import Target
-from allroads.evaluation.tuning.tuner import Job, tune
 from allroads.policy.settings import PolicySettings
+from allroads.tuning.targets import Target
+from allroads.tuning.tune import Job, tune
 from tests.evaluation.support import parsed, reply, row
 
 

@@ -10,15 +10,15 @@ import yaml
 from allroads.errors import InputError
 from allroads.evaluation.grading import Grader
 from allroads.evaluation.replay import replay
-from allroads.evaluation.tuning import rehearsal, study
-from allroads.evaluation.tuning.beliefs import fit_beliefs
-from allroads.evaluation.tuning.cases import read_case
-from allroads.evaluation.tuning.policy_file import to_yaml
-from allroads.evaluation.tuning.summary import summarise
-from allroads.evaluation.tuning.targets import Target
-from allroads.evaluation.tuning.trials import Credit, Terms, Trials
 from allroads.policy.loading import load_policy
 from allroads.policy.settings import PolicySettings
+from allroads.tuning import dataset, holdout
+from allroads.tuning.cases import read_case
+from allroads.tuning.estimators import fit_beliefs
+from allroads.tuning.policy_file import to_yaml
+from allroads.tuning.report import summarise
+from allroads.tuning.simulate import Credit, Terms, Trials
+from allroads.tuning.targets import Target
 from tests.evaluation.support import parsed, reply, row, run, write
 from tests.tuning.support import recording, tuned_on
 
@@ -28,8 +28,8 @@ POOL = ("noise", "left", "right", "third")
 @pytest.fixture(autouse=True, scope="module")
 def fewer_repeats():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(study, "_ENOUGH", 200)
-        patch.setattr(rehearsal, "_FEWEST_REQUESTS", 80)
+        patch.setattr(dataset, "_ENOUGH", 200)
+        patch.setattr(holdout, "_FEWEST_REQUESTS", 80)
         yield
 
 
@@ -80,7 +80,7 @@ def test_the_arrays_decide_as_the_engine_does():
         each["small"][1] = reply(18, "left", text="Who can say?")
     for each in rows[::18]:
         each["small"][2] = reply(18, "right", text="Not I, for one.")
-    material = study.Study([read_case(each, None) for each in parsed(rows)])
+    material = dataset.Study([read_case(each, None) for each in parsed(rows)])
     plan, everyone = (("left",), ("right",), ("noise", "third")), np.ones(len(rows), dtype=bool)
     view = material.fused([plan], PolicySettings(scorer="fused"), lambda: None)
     beliefs = fit_beliefs(material, material.lessons_of(plan, view), everyone, {})

@@ -10,8 +10,8 @@ from fastapi import FastAPI, Request, Response
 from starlette.exceptions import HTTPException
 
 from allroads.api import chat, dashboard, operations
-from allroads.api.front import Front
 from allroads.api.metrics import Metrics
+from allroads.api.middleware import Front
 from allroads.api.reloading import follow
 from allroads.api.responses import responses
 from allroads.api.transport import error_response

@@ -13,7 +13,7 @@ from rich.console import Console
 from rich.table import Table as RichTable
 
 from allroads.cli.terminal import plain
-from allroads.evaluation.tables import Table
+from allroads.tables import Table
 
 Item = TypeVar("Item")
 

@@ -12,7 +12,7 @@ from allroads.cli.outputs import check_output, write_output
 from allroads.errors import InputError
 
 if TYPE_CHECKING:
-    from allroads.evaluation.results import Report
+    from allroads.evaluation.report.model import Report
 
 _STEPS = "For a file of labelled steps"
 
@@ -58,7 +58,7 @@ def evaluate(
 ) -> None:
     """Replay a recording through the proxy's engine, and report accuracy, cost and calibration."""
     from allroads.cli.display import say, show, track
-    from allroads.evaluation import page
+    from allroads.evaluation.report import html as page
     from allroads.evaluation.steps import evaluate_steps, is_steps_file
 
     for target in filter(None, (html, plot)):
@@ -89,7 +89,7 @@ def evaluate(
         data, shown = report.to_json(), page.of(report, with_plots=bool(html))
         data |= {"notice": shown.notice, "findings": shown.findings, "caveats": shown.caveats}
         if plot:
-            from allroads.evaluation.plots import cost_plot
+            from allroads.evaluation.report.plots import cost_plot
 
             write_output(plot, cost_plot(report))
     if html:
@@ -124,12 +124,12 @@ def _study(
     from allroads.confidence.assessor import prepare
     from allroads.confidence.settings import ScoringSettings
     from allroads.config.routes import DEFAULT_POLICY
-    from allroads.evaluation.judging import judge_of, live_judge
-    from allroads.evaluation.recording import read_recording
+    from allroads.evaluation.ablations import Methods
+    from allroads.evaluation.evaluate import Study, price_ratio_for
+    from allroads.evaluation.live_judge import judge_of, live_judge
     from allroads.evaluation.replay import check_replayable
-    from allroads.evaluation.scoresheet import Methods
-    from allroads.evaluation.study import Study, price_ratio_for
     from allroads.policy.loading import load_policy
+    from allroads.recording.format import read_recording
     from allroads.schema import validate
 
     policies = {name: load_policy(name, Path()) for name in names or [DEFAULT_POLICY]}

@@ -14,7 +14,7 @@ from allroads.cli.options import DEFAULT_CONFIG, ConfigOption
 from allroads.errors import AllroadsError, InputError
 
 if TYPE_CHECKING:
-    from allroads.evaluation.recorder import Recorder
+    from allroads.recording.recorder import Recorder
 
 _DEFAULT_SAMPLES = 10
 _FAILURES_SHOWN = 5
@@ -57,10 +57,10 @@ def record(
     from allroads.backends.prices import find_prices
     from allroads.cli.display import show
     from allroads.config import load_config
-    from allroads.evaluation.plan import choose_route, estimate_table
-    from allroads.evaluation.questions import read_questions
-    from allroads.evaluation.recorder import Recorder
-    from allroads.evaluation.recording import Setup
+    from allroads.recording.cost_estimate import choose_route, estimate_table
+    from allroads.recording.format import Setup
+    from allroads.recording.questions import read_questions
+    from allroads.recording.recorder import Recorder
     from allroads.schema import validate
 
     asked, settings = read_questions(questions), load_config(config)

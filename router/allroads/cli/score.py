@@ -72,7 +72,7 @@ def score(
 
 @contextlib.contextmanager
 def _judge(config: Path) -> Iterator[Callable[[list[str]], list[str]]]:
-    from allroads.evaluation.judging import judge_of, live_judge
+    from allroads.evaluation.live_judge import judge_of, live_judge
 
     model, calls = judge_of(config), 0
     with live_judge(model) as judge:

@@ -29,8 +29,8 @@ def train(
     """Train the GIBS step scorer on your own recording. It needs no step labels."""
     from allroads.cli.display import track
     from allroads.confidence.stepwise import gibs
-    from allroads.evaluation.recording import read_recording
     from allroads.evaluation.steps.examples import examples
+    from allroads.recording.format import read_recording
 
     parts = get_args(gibs.Part)
     named = {name.strip().lower().replace("_", "-") for name in without or ()}

@@ -13,7 +13,7 @@ from allroads.errors import InputError
 from allroads.policy.tuned.settings import MAX_WAVES
 
 if TYPE_CHECKING:
-    from allroads.evaluation.tuning.targets import Target
+    from allroads.tuning.targets import Target
 
 _TARGET = "Target (give one)"
 
@@ -60,12 +60,12 @@ def tune(
     """Write the policy that gets the most from a budget on your questions, with cross-validated figures."""
     from allroads.cli.display import progress, say, show
     from allroads.confidence.assessor import prepare
-    from allroads.evaluation.recording import read_recording
-    from allroads.evaluation.tuning import tuner
-    from allroads.evaluation.tuning.policy_file import to_yaml
-    from allroads.evaluation.tuning.summary import summarise
     from allroads.policy.loading import load_policy
     from allroads.policy.settings import PolicySettings
+    from allroads.recording.format import read_recording
+    from allroads.tuning import tune as tuner
+    from allroads.tuning.policy_file import to_yaml
+    from allroads.tuning.report import summarise
 
     target = _target(
         max_cost=max_cost, max_accuracy_loss=max_accuracy_loss, escalate_percent=escalate_percent
@@ -95,7 +95,7 @@ def tune(
 
 
 def _target(**options: str | None) -> "Target":
-    from allroads.evaluation.tuning.targets import Target
+    from allroads.tuning.targets import Target
 
     given = {name: text for name, text in options.items() if text is not None}
     if len(given) != 1:

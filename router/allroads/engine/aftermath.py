@@ -9,7 +9,7 @@ from allroads.engine.budgets import Pressure, Wallet
 from allroads.engine.calls import calls_for, total_cost
 from allroads.engine.deliberation import Deliberation
 from allroads.engine.request import ChatRequest
-from allroads.engine.routing import Route, Routing
+from allroads.engine.routes import Route, Routing
 from allroads.engine.services import Services
 from allroads.logs import log
 from allroads.schema import Json

@@ -9,7 +9,7 @@ from allroads.engine.calls import total_cost
 from allroads.engine.deliberation import Deliberation, Ruling
 from allroads.engine.drafts import Draft, Drafting
 from allroads.engine.request import ChatRequest
-from allroads.engine.routing import Route, Routing
+from allroads.engine.routes import Route, Routing
 from allroads.schema import Json
 from allroads.state import Audit
 

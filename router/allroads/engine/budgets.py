@@ -6,7 +6,7 @@ from enum import IntEnum
 from allroads.config.routes import Budget
 from allroads.engine.calls import Call
 from allroads.engine.request import Caller
-from allroads.engine.routing import Route
+from allroads.engine.routes import Route
 from allroads.errors import RequestError
 from allroads.state import Store
 

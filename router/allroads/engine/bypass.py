@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 from allroads.config.models import ModelSettings
 from allroads.config.routes import BypassRule
-from allroads.engine import signatures
+from allroads.engine import thought_signatures as signatures
 from allroads.engine.request import Caller, ChatRequest
-from allroads.engine.routing import Route, Routing
+from allroads.engine.routes import Route, Routing
 from allroads.errors import RequestError
 from allroads.schema import Json
 

@@ -14,7 +14,7 @@ from allroads.backends.shapes import Assembler, new_usage
 from allroads.backends.upstream import Upstream
 from allroads.engine.observer import Observer
 from allroads.engine.request import Caller, estimate_prompt
-from allroads.engine.routing import Routing
+from allroads.engine.routes import Routing
 from allroads.errors import RequestError
 from allroads.schema import Json
 from allroads.wire import estimate_tokens

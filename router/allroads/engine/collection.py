@@ -7,7 +7,7 @@ from allroads.engine.audit import ask_large, every_sample
 from allroads.engine.deliberation import Deliberation
 from allroads.engine.drafts import Draft
 from allroads.engine.request import ChatRequest
-from allroads.engine.routing import Routing
+from allroads.engine.routes import Routing
 from allroads.schema import Json
 
 

@@ -17,7 +17,7 @@ from allroads.engine.deliberation import Deliberation
 from allroads.engine.exchange import Exchange, Outcome
 from allroads.engine.observer import Observer
 from allroads.engine.request import Caller, ChatRequest
-from allroads.engine.routing import Route, Routing
+from allroads.engine.routes import Route, Routing
 from allroads.engine.scoring import Judge, judged, prepare
 from allroads.engine.services import Background, Services
 from allroads.errors import RequestError

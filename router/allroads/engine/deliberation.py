@@ -11,13 +11,13 @@ from allroads.engine.calls import Calls
 from allroads.engine.drafts import Draft, Drafting
 from allroads.engine.overrides import ReadOnlyHistory
 from allroads.engine.request import ChatRequest
-from allroads.engine.routing import Route, Routing
+from allroads.engine.routes import Route, Routing
 from allroads.engine.sampling import Sampler
 from allroads.engine.scoring import Judge, Scoring
 from allroads.engine.services import Services
-from allroads.engine.signatures import without_signatures
+from allroads.engine.thought_signatures import without_signatures
 from allroads.logs import log
-from allroads.policy.moves import Draw, History, Seen, Verdict
+from allroads.policy.protocol import Draw, History, Seen, Verdict
 
 _NOTHING = Assessment((), ())
 # The rest of the deadline is kept for the large model.

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 
 from allroads.backends import UpstreamError
 from allroads.backends.shapes import is_blank, new_usage
+from allroads.confidence import structured
 from allroads.confidence.replies import split_thinking
 from allroads.confidence.samples import Sample
-from allroads.engine import prompts, structured
+from allroads.engine import prompts
 from allroads.engine.calls import written_tokens
 from allroads.engine.request import ChatRequest
 from allroads.policy.settings import PolicySettings

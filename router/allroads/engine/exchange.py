@@ -20,7 +20,7 @@ from allroads.engine.drafts import Draft
 from allroads.engine.overrides import overridden
 from allroads.engine.relay import Relay
 from allroads.engine.request import Caller, ChatRequest
-from allroads.engine.routing import Route, Routing
+from allroads.engine.routes import Route, Routing
 from allroads.engine.services import Services
 from allroads.errors import RequestError
 from allroads.schema import Json

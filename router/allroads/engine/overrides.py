@@ -7,10 +7,10 @@ from typing import Literal, Self
 from pydantic import PositiveInt, model_validator
 
 from allroads.confidence.settings import ScorerName, StepScorerName
-from allroads.engine.routing import Route
+from allroads.engine.routes import Route
 from allroads.errors import RequestError
 from allroads.policy import build_policy
-from allroads.policy.moves import History, Window
+from allroads.policy.protocol import History, Window
 from allroads.policy.settings import Reflection, SampleRange, Threshold
 from allroads.schema import Json, Names, Settings, validate_request
 

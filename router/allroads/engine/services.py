@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, TypeVar
 
 from allroads.engine.observer import Observer
-from allroads.engine.signatures import Signers
+from allroads.engine.thought_signatures import Signers
 from allroads.logs import log
 from allroads.state import Store
 

@@ -1,0 +1,1 @@
+"""Measuring policies and scorers on a recording: `allroads eval`."""

@@ -2,9 +2,9 @@
 
 from collections.abc import Iterator, Sequence
 
-from allroads.evaluation.recording import Row
 from allroads.evaluation.replay import Replayed
 from allroads.policy.settings import PolicySettings
+from allroads.recording.format import Row
 
 # Shorter replies can be identical by chance.
 _COPY_CHARS = 200

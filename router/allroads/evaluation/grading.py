@@ -1,7 +1,7 @@
 """Whether an answer is right: by the gold answer, or else by the large model's."""
 
 from allroads.confidence.answers import AnswerReader
-from allroads.evaluation.recording import Reply, Row
+from allroads.recording.format import Reply, Row
 
 
 class Grader:

@@ -9,9 +9,9 @@ from allroads.config import Config
 from allroads.config.models import ModelSettings
 from allroads.engine import Engine, Outcome
 from allroads.errors import InputError, RequestError
-from allroads.evaluation.recording import Reply, Row, pool_of
 from allroads.policy import build_policy
 from allroads.policy.settings import PolicySettings
+from allroads.recording.format import Reply, Row, pool_of
 
 # Costs are worked out from tokens, so the engine needs no real price. The address is never used.
 _REPLAYED = {"base_url": "http://replay.invalid", "price": {"input": 0, "output": 0}}

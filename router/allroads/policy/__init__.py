@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 
-from allroads.policy.moves import Policy
+from allroads.policy.protocol import Policy
 from allroads.policy.settings import PolicySettings
 from allroads.policy.thresholds import ThresholdPolicy
 from allroads.policy.tuned.policy import TunedPolicy

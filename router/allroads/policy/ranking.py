@@ -3,7 +3,7 @@
 import itertools
 import math
 
-from allroads.policy.moves import Window
+from allroads.policy.protocol import Window
 
 # A window with fewer values than this is filled up with imagined ones, spread evenly from 0 to 1.
 _FEWEST_VALUES = 10

@@ -4,7 +4,7 @@ import math
 from collections.abc import Iterator, Sequence
 
 from allroads.confidence.samples import Assessment
-from allroads.policy.moves import NO_ANSWER, Draw, History, Seen, Verdict, Window
+from allroads.policy.protocol import NO_ANSWER, Draw, History, Seen, Verdict, Window
 from allroads.policy.ranking import TieBreaker, rank
 from allroads.policy.settings import PolicySettings
 

@@ -11,7 +11,7 @@ from typing import TypeVar
 from allroads.confidence.answers import AnswerReader
 from allroads.confidence.replies import split_thinking
 from allroads.logs import log
-from allroads.policy.moves import History
+from allroads.policy.protocol import History
 from allroads.schema import Json
 from allroads.state.database import Database, Feedback, Shared, StoreError, UnusableStoreError
 from allroads.state.encoding import clean

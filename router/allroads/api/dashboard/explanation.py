@@ -2,7 +2,7 @@
 
 import re
 
-from allroads.policy.moves import NO_ANSWER
+from allroads.policy.protocol import NO_ANSWER
 from allroads.schema import Json
 
 _RULES = {

@@ -1,6 +1,6 @@
 """Where a route's policy changes its action, on the scale of confidence."""
 
-from allroads.policy.moves import Window
+from allroads.policy.protocol import Window
 from allroads.policy.ranking import rank
 from allroads.policy.settings import PolicySettings
 from allroads.schema import Json

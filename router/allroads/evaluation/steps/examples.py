@@ -8,7 +8,7 @@ from allroads.confidence.settings import ScoringSettings
 from allroads.confidence.stepwise.consensus import Consensus
 from allroads.confidence.stepwise.gibs import Example
 from allroads.evaluation.grading import Grader
-from allroads.evaluation.recording import Row
+from allroads.recording.format import Row
 
 MAX_STEPS = 30
 _CHAINS_A_QUESTION = 4

@@ -10,7 +10,7 @@ from sklearn.metrics import average_precision_score
 
 from allroads.evaluation import statistics
 from allroads.evaluation.statistics import Estimate
-from allroads.evaluation.steps.rows import LabelledChain
+from allroads.evaluation.steps.dataset import LabelledChain
 
 COVERAGE = 0.8
 _RESAMPLES = 300

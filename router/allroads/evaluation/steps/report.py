@@ -2,11 +2,11 @@
 
 from dataclasses import asdict, dataclass
 
+from allroads.evaluation.report.text import cell
 from allroads.evaluation.statistics import Estimate
 from allroads.evaluation.steps.metrics import Figures
-from allroads.evaluation.tables import Table
-from allroads.evaluation.wording import cell
 from allroads.schema import Json
+from allroads.tables import Table
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from itertools import combinations
 
 from allroads.confidence.samples import Candidate
-from allroads.policy.moves import Seen
+from allroads.policy.protocol import Seen
 from allroads.policy.tuned.settings import FUSED, Typical
 
 Features = dict[str, float]

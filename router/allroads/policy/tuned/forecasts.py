@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from allroads.confidence.samples import Assessment, Candidate
-from allroads.policy.moves import Seen
+from allroads.policy.protocol import Seen
 from allroads.policy.tuned.evidence import Features, gather
 from allroads.policy.tuned.settings import Remedy, Tuning, Typical, Weights
 from allroads.policy.tuned.stopping import Amount, Forecast, Offer

@@ -5,9 +5,9 @@ from dataclasses import replace
 
 from allroads.confidence.samples import Assessment
 from allroads.errors import InputError
-from allroads.policy.moves import NO_ANSWER, Draw, History, Seen, Verdict
-from allroads.policy.tuned.budget import Budget, Entry
+from allroads.policy.protocol import NO_ANSWER, Draw, History, Seen, Verdict
 from allroads.policy.tuned.forecasts import forecast
+from allroads.policy.tuned.pacing import Budget, Entry
 from allroads.policy.tuned.settings import Tuning
 from allroads.policy.tuned.stopping import worth
 

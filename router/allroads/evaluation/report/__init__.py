@@ -1,0 +1,1 @@
+"""What `eval` found, for a terminal and as a page."""

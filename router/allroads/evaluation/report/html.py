@@ -1,0 +1,65 @@
+"""A report as one HTML file, which needs no network and runs no script."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import jinja2
+
+from allroads.evaluation.report import text
+from allroads.evaluation.report.model import Report
+from allroads.tables import Table
+
+
+@dataclass(frozen=True, slots=True)
+class Plot:
+    title: str
+    svg: str
+    note: str
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    title: str
+    parts: Sequence[Table | Plot]
+    description: str = ""
+    notice: str | None = None
+    findings: list[str] = field(default_factory=list)
+    caveats: list[str] = field(default_factory=list)
+
+    @property
+    def tables(self) -> list[Table]:
+        return [part for part in self.parts if isinstance(part, Table)]
+
+    def to_html(self) -> str:
+        loader = jinja2.PackageLoader("allroads.evaluation.report", ".")
+        templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+        return templates.get_template("page.html").render(page=self)
+
+
+def of(report: Report, *, with_plots: bool) -> Page:
+    costs, policies, served, *rest = text.tables(report)
+    parts: list[Table | Plot] = [costs, policies, served, *rest]
+    if with_plots:
+        from allroads.evaluation.report.plots import cost_plot, reliability_plot
+
+        cost = Plot(
+            "What accuracy costs",
+            cost_plot(report),
+            "Up and to the left is better. A policy pays when it lies above the coin toss. "
+            "Bars are 95% intervals.",
+        )
+        reliability = Plot(
+            "Reliability",
+            reliability_plot(report),
+            "Points under the diagonal are overconfident. A point's area shows how many questions it holds.",
+        )
+        parts = [cost, costs, policies, reliability, served, *rest]
+    findings = [text.verdict(report, policy) for policy in report.policies]
+    return Page(
+        report.recording,
+        parts,
+        text.description(report),
+        text.gold_notice(report),
+        findings,
+        text.caveats(report),
+    )

@@ -1,0 +1,114 @@
+"""Keeping to a target on live traffic, by moving the price against the debt that has built up.
+
+The accounts are a route's windows, so replicas share them. They are in tokens weighted by the price ratio,
+so no prices need be configured.
+"""
+
+import hashlib
+import math
+from typing import NamedTuple
+
+from allroads.policy.protocol import History, Window
+from allroads.policy.tuned.settings import HIGHEST_PRICE, LOWEST_PRICE, Hold, Tuning
+
+# The debt, in large calls, that moves the price by a factor of e on a new route. It grows with the window.
+_STIFFNESS = 3.0
+_GROWTH = 0.4
+# Debt moves it this many times as fast as credit does.
+_URGENCY = 2.5
+# With credit to spare, the price moves no further than this factor from the tuned one.
+_MOST_LENIENT = 4.0
+# A cost is a ceiling and not a mean, so this many large calls, and this share of the budget, stay in hand.
+_RESERVE = 0.7
+_MARGIN = 0.02
+# What was tuned counts for this many requests when set against those seen in service.
+_IMAGINED_REQUESTS = 30
+# Likewise for the size of large calls. Dearer ones would raise the allowance, so they are believed slowly.
+_IMAGINED_IF_CHEAPER = 15
+_IMAGINED_IF_DEARER = 150
+
+
+class Entry(NamedTuple):
+    """One request, as expected at its verdict. Costs are in typical large calls."""
+
+    small: float
+    large: float
+    """What the large model costs, called or not."""
+    escalated: bool
+    loss: float
+    """The chance of a right answer that is given up against the large model."""
+
+
+class Budget:
+    def __init__(self, tuning: Tuning) -> None:
+        self._tuned_price = tuning.price
+        self._hold = hold = tuning.hold
+        # Debt raises the price of a budget for spending, and lowers that of a budget for lost accuracy.
+        self._direction = -1 if hold and hold.expected_loss is not None else 1
+        # A route that is given another policy starts new accounts.
+        self._prefix = hashlib.sha256(tuning.model_dump_json().encode()).hexdigest()[:8]
+
+    def price(self, history: History) -> float:
+        return _bounded(self._tuned_price * math.exp(self._direction * self._strictness(history)))
+
+    def book(self, history: History, entry: Entry) -> None:
+        """Called at the verdict, so that large calls still under way are counted."""
+        if self._hold is None:
+            return
+        strictness = self._strictness(history)
+        used, allowed = self._use(self._hold, entry)
+        # Credit that nothing is worth spending on would pile up, and go in a burst later.
+        if strictness <= -math.log(_MOST_LENIENT) and used < allowed:
+            return
+        values = {"excess": used - allowed, "strictness": strictness}
+        if self._hold.max_cost is not None:
+            values |= {"large": entry.large, "escalated": float(entry.escalated)}
+        for name, value in values.items():
+            self._window(history, name).add(value)
+
+    def correct(self, history: History, expected: float, actual: float) -> None:
+        """Enter what a large call turned out to cost."""
+        if self._hold and self._hold.max_cost is not None:
+            self._window(history, "surprise").add(actual - expected)
+
+    def _use(self, hold: Hold, entry: Entry) -> tuple[float, float]:
+        """What a request takes and what it is allowed, in large calls."""
+        if hold.expected_loss is not None:
+            return entry.loss / self._tuned_price, hold.expected_loss / 100 / self._tuned_price
+        if hold.max_cost is not None:
+            return entry.small + entry.large * entry.escalated, (1 - _MARGIN) * hold.max_cost * entry.large
+        return entry.escalated, (hold.escalate_percent or 0) / 100
+
+    def _strictness(self, history: History) -> float:
+        """The logarithm of the factor by which the price has moved, in the direction that debt moves it."""
+        excess = self._window(history, "excess")
+        if self._hold is None or not (requests := len(excess)):
+            return 0.0
+        debt = requests * excess.mean()
+        if self._hold.max_cost is not None:
+            debt = self._corrected(debt, requests, self._hold.max_cost, history) + _RESERVE
+        # Starting from the recent prices, not the tuned one, leaves no standing debt after a lasting drift.
+        usual = _shrunk_mean(self._window(history, "strictness"), _IMAGINED_REQUESTS)
+        stiffness = _STIFFNESS + _GROWTH * math.sqrt(requests)
+        strictness = usual + debt / stiffness * (_URGENCY if debt > 0 else 1)
+        return max(-math.log(_MOST_LENIENT), min(strictness, math.log(HIGHEST_PRICE / LOWEST_PRICE)))
+
+    def _corrected(self, debt: float, requests: int, share: float, history: History) -> float:
+        """The debt in large calls of today's size, given how far off the expected sizes have been."""
+        surprises, escalated = self._window(history, "surprise"), self._window(history, "escalated").mean()
+        surprise = surprises.mean()
+        believed = _shrunk_mean(surprises, _IMAGINED_IF_DEARER if surprise > 0 else _IMAGINED_IF_CHEAPER)
+        # The error is in the reply, so it is added to a call with a long prompt and not scaled up with it.
+        debt += requests * ((1 - share) * escalated * surprise - share * (1 - escalated) * believed)
+        return debt / (self._window(history, "large").mean() or 1)
+
+    def _window(self, history: History, name: str) -> Window:
+        return history.window(f"{self._prefix} {name}")
+
+
+def _bounded(price: float) -> float:
+    return max(LOWEST_PRICE, min(price, HIGHEST_PRICE))
+
+
+def _shrunk_mean(window: Window, imagined_zeros: int) -> float:
+    return window.mean() * len(window) / (len(window) + imagined_zeros)

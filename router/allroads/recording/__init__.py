@@ -1,0 +1,1 @@
+"""Recordings of real replies: their format, and `allroads record`."""

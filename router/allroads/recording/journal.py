@@ -1,0 +1,130 @@
+"""What lets `record` be stopped at any moment: append-only files, and a log of the calls paid for."""
+
+import gzip
+import hashlib
+import json
+import shutil
+import zlib
+from collections import defaultdict, deque
+from collections.abc import Iterable
+from pathlib import Path
+
+from allroads.backends.base import Backend, Headers
+from allroads.backends.shapes import checked_completion, new_usage
+from allroads.engine.calls import written_tokens
+from allroads.engine.request import estimate_prompt
+from allroads.errors import InputError
+from allroads.files import parse_json
+from allroads.recording.cost_estimate import Bill
+from allroads.recording.format import VERSION
+from allroads.schema import Json
+
+_LINE_START = b'{"version": '
+
+
+class LineFile:
+    """JSON Lines that only grow, plain or as one gzip member a line."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._packed = path.suffix == ".gz"
+        data = path.read_bytes() if path.exists() else b""
+        content, self._intact = self._unpack(data) if self._packed else self._whole_lines(data)
+        self._separator = b"\n" if content and not content.endswith(b"\n") else b""
+        self._torn = self._intact < len(data)
+        lines = enumerate(content.decode("utf-8-sig", errors="replace").split("\n"), start=1)
+        self.lines = [(f"{path}, line {number}", line) for number, line in lines if line.strip()]
+        """What was there at the start, without a half-written last line."""
+
+    @staticmethod
+    def _whole_lines(data: bytes) -> tuple[bytes, int]:
+        last = data.rpartition(b"\n")[2]
+        try:
+            json.loads(last)
+        except ValueError:
+            # Only the start of a line of ours may be dropped: anything else is somebody's data.
+            if last.startswith(_LINE_START[: len(last)]):
+                data = data[: len(data) - len(last)]
+        return data, len(data)
+
+    def _unpack(self, data: bytes) -> tuple[bytes, int]:
+        members, rest = [], data
+        while rest:
+            unpacker = zlib.decompressobj(wbits=31)
+            try:
+                member = unpacker.decompress(rest)
+            except zlib.error:
+                raise InputError(f"{self.path} is not a gzip file, or is damaged") from None
+            if not unpacker.eof:
+                if b"\n" in member[:-1] or not member.startswith(_LINE_START[: len(member)]):
+                    raise InputError(f"{self.path} is a gzip file that was cut short")
+                break
+            members.append(member)
+            rest = unpacker.unused_data
+        return b"".join(members), len(data) - len(rest)
+
+    def append(self, line: str) -> None:
+        data = self._separator + line.encode()
+        with self.path.open("ab") as file:
+            if self._torn:
+                file.truncate(self._intact)
+            file.write(gzip.compress(data) if self._packed else data)
+        self._separator, self._torn = b"", False
+
+    def replace(self, lines: Iterable[str]) -> None:
+        """All at once, so that a crash leaves either the old file or the new."""
+        data, target = "".join(lines).encode(), self.path.resolve()
+        draft = target.with_name(f"{target.name}.new")
+        draft.write_bytes(gzip.compress(data) if self._packed else data)
+        shutil.copymode(target, draft)
+        draft.replace(target)
+        self._separator, self._torn = b"", False
+
+
+class Journal:
+    """Every reply, written as it arrives, so that a later run takes it from here."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = LineFile(path)
+        self._unused: defaultdict[str, deque[Json]] = defaultdict(deque)
+        for where, line in self._file.lines:
+            entry = parse_json(line, where)
+            if not isinstance(entry, dict) or entry.keys() != {"version", "call", "reply"}:
+                raise InputError(f"{where}: not a log of calls that `record` wrote. Move the file away.")
+            if entry["version"] != VERSION:
+                raise InputError(f"{where}: written by a newer allroads. Upgrade to resume.")
+            self._unused[entry["call"]].append(entry["reply"])
+
+    def take(self, call: str) -> Json | None:
+        """A reply from an earlier run. Each is given once, since equal calls are separate samples."""
+        return self._unused[call].popleft() if self._unused.get(call) else None
+
+    def add(self, call: str, reply: Json) -> None:
+        self._file.append(json.dumps({"version": VERSION, "call": call, "reply": reply}) + "\n")
+
+
+class JournaledBackend(Backend):
+    def __init__(self, backend: Backend, model: str, journal: Journal, paid: Bill) -> None:
+        self._backend = backend
+        self._model = model
+        self._journal = journal
+        self._paid = paid
+
+    async def complete(self, body: Json, headers: Headers) -> Json:
+        call = hashlib.sha256(json.dumps([self._model, body], sort_keys=True).encode()).hexdigest()
+        if (reply := self._journal.take(call)) is None:
+            # Checked first, since a failure that came under HTTP 200 must be tried again.
+            reply = checked_completion(await self._backend.complete(body, headers), self._model)
+            # Written in place: an await between payment and the write is where a reply could be lost.
+            self._journal.add(call, reply)
+            usage = reply.get("usage") or new_usage(
+                estimate_prompt(body), sum(map(written_tokens, reply["choices"]))
+            )
+            self._paid.add(self._model, usage["prompt_tokens"], usage["completion_tokens"])
+        return reply
+
+    async def warm(self) -> None:
+        await self._backend.warm()
+
+    async def close(self) -> None:
+        await self._backend.close()

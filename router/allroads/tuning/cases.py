@@ -1,0 +1,135 @@
+"""A recorded question, graded once, from which any choice of its samples can be seen as a policy sees it."""
+
+import random
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from statistics import fmean, median_low
+
+from allroads.confidence.assessor import Assessor
+from allroads.confidence.samples import Assessment, Candidate, Chain, Sample
+from allroads.confidence.settings import ScoringSettings
+from allroads.evaluation.grading import Grader
+from allroads.policy.protocol import Seen
+from allroads.policy.tuned.settings import Typical
+from allroads.recording.format import Feedback, Reply, Row
+from allroads.wire import estimate_tokens
+
+_NO_CHAIN = Chain((), None, complete=False)
+
+Sources = tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """A recorded call of the large model, or a recorded reflection."""
+
+    right: bool
+    tokens: int
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    row: Row
+    assessment: Assessment
+    """Of all the samples. Its first answer is the one that the reflections were made on."""
+    right: tuple[bool, ...]
+    """For each of those answers."""
+    usage: tuple[tuple[int, int], ...]
+    large: Attempt
+    reflections: dict[Feedback, Attempt]
+    turns: dict[str, tuple[int, ...]]
+    """Each model's samples, in the order in which they are drawn."""
+
+    def shuffled(self, rng: random.Random) -> "Case":
+        """The same samples could have come in any order."""
+        return replace(
+            self, turns={name: tuple(rng.sample(own, len(own))) for name, own in self.turns.items()}
+        )
+
+    def seen(self, sources: Sources, assessor: Assessor | None = None) -> Seen:
+        """The request after asking these models. With no assessor, it is scored by vote at little cost."""
+        picks = self._picks(sources)
+        if assessor:
+            samples = [Sample(usable=False) if i is None else self.row.small[i].sample() for i in picks]
+            assessment = assessor.assess(samples)
+        else:
+            assessment = self._by_vote(picks)
+        usage = [(0, 0) if pick is None else self.usage[pick] for pick in picks]
+        prompt = next((asked for asked, _ in usage if asked), 0) or estimate_tokens(self.row.question)
+        return Seen(assessment, sources, 0, prompt, tuple(written for _, written in usage))
+
+    def places(self, sources: Sources, candidates: Sequence[Candidate]) -> list[int]:
+        """Where each of a request's answers stands among the answers of all the samples."""
+        picks, answers = self._picks(sources), self.assessment.candidates
+        return [
+            next(place for place, answer in enumerate(answers) if picks[each.samples[0]] in answer.samples)
+            for each in candidates
+        ]
+
+    def sample_tokens(self, sources: Sources) -> int:
+        return sum(sum(self.usage[pick]) for pick in self._picks(sources) if pick is not None)
+
+    def _picks(self, sources: Sources) -> list[int | None]:
+        """The recorded sample for each call. A call for which none is left fails, as in a replay."""
+        waiting = {source: iter(self.turns.get(source, ())) for source in sources}
+        return [next(waiting[source], None) for source in sources]
+
+    def _by_vote(self, picks: list[int | None]) -> Assessment:
+        candidates = [
+            Candidate(candidate.answer, len(own) / len(picks), own)
+            for candidate in self.assessment.candidates
+            if (own := tuple(turn for turn, pick in enumerate(picks) if pick in candidate.samples))
+        ]
+        candidates.sort(key=lambda candidate: (-candidate.confidence, candidate.samples))
+        chains = tuple(_NO_CHAIN if pick is None else self.assessment.chains[pick] for pick in picks)
+        return Assessment(chains, tuple(candidates))
+
+
+def read_case(row: Row, pattern: str | None) -> Case | None:
+    """None for a question with nothing to grade by."""
+    grader = Grader(row, pattern)
+    if grader.reference is None:
+        return None
+
+    def attempt(reply: Reply) -> Attempt:
+        return Attempt(grader.right_reply(reply), row.tokens(reply))
+
+    assessment = Assessor(row.question, ScoringSettings(scorer="vote", answer_pattern=pattern)).assess(
+        row.samples()
+    )
+    turns: dict[str, tuple[int, ...]] = {}
+    for index, reply in enumerate(row.small):
+        turns[reply.model] = (*turns.get(reply.model, ()), index)
+    return Case(
+        row,
+        # Without the steps, which would be most of the memory that a large recording takes.
+        replace(
+            assessment, chains=tuple(Chain((), chain.answer, chain.complete) for chain in assessment.chains)
+        ),
+        right=tuple(grader.right(candidate.answer) for candidate in assessment.candidates),
+        usage=tuple(reply.usage(row.question) for reply in row.small),
+        large=attempt(row.large[0]),
+        reflections={feedback: attempt(reply) for feedback, reply in row.reflections.items()},
+        turns=turns,
+    )
+
+
+def supply(cases: Sequence[Case]) -> Counter[str]:
+    """How many samples of each model most questions have. A plan may ask for no more."""
+    models = dict.fromkeys(model for case in cases for model in case.turns)
+    return +Counter({model: median_low(len(case.turns.get(model, ())) for case in cases) for model in models})
+
+
+def typical_sizes(cases: Sequence[Case]) -> Typical:
+    def mean(tokens: list[int]) -> float:
+        return max(1.0, round(fmean(tokens), 1))
+
+    return Typical(
+        prompt=mean([case.usage[0][0] for case in cases]),
+        replies={
+            model: mean([case.usage[index][1] for case in cases for index in case.turns.get(model, ())])
+            for model in supply(cases)
+        },
+        large_call=mean([case.large.tokens for case in cases]),
+    )

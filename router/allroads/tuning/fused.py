@@ -1,0 +1,121 @@
+"""Fitting the fused scorer's weights."""
+
+import random
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from allroads.confidence.assessor import Assessor
+from allroads.confidence.fused.weights import FEATURES, VOTE_FEATURES, FusedWeights
+from allroads.confidence.settings import MatcherName, ScoringSettings
+from allroads.evaluation.grading import Grader
+from allroads.recording.format import Row
+
+FEW_SAMPLES = (1, 2, 3, 4)
+
+# Ridge penalties, on the weights of standardised features.
+_ACROSS_TASKS = 0.05
+"""Against the mean loss. It does not fade with more questions, since the next task will differ anyway."""
+_NEAR_PRIOR = 25.0
+"""Against the summed loss, so that more questions can move the weights further."""
+_LIGHT = 0.02
+"""The share of the penalty that falls on the intercept and the vote, which matter on every task."""
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    """Some of one question's samples, with their distinct answers in order of first appearance."""
+
+    question: int
+    drawn: int
+    is_whole: bool
+    """Whether these are all the question's samples."""
+    features: list[dict[str, float]]
+    votes: list[int]
+    pathweights: list[float]
+    right: list[bool]
+
+
+def cases(rows: Sequence[Row], matcher: MatcherName = "lexical") -> Iterator[Case]:
+    """For each question that can be graded: all its samples, and a seeded choice of each smaller number."""
+    settings = ScoringSettings(matcher=matcher)
+    for index, row in enumerate(rows):
+        grader, assessor, samples = Grader(row), Assessor(row.question, settings), row.samples()
+        if grader.reference is None:
+            continue
+        rng = random.Random(index)
+        for chosen in (
+            samples,
+            *(rng.sample(samples, count) for count in FEW_SAMPLES if count < len(samples)),
+        ):
+            fused, weighed = (
+                sorted(assessor.assess(chosen, scorer=scorer).candidates, key=lambda answer: answer.samples)
+                for scorer in ("fused", "pathweight")
+            )
+            yield Case(
+                index,
+                len(chosen),
+                chosen is samples,
+                [answer.features for answer in fused],
+                [len(answer.samples) for answer in fused],
+                [answer.confidence for answer in weighed],
+                [grader.right(answer.answer) for answer in fused],
+            )
+
+
+def fit_weights(
+    features: Sequence[Mapping[str, float]],
+    right: Sequence[bool],
+    *,
+    prior: FusedWeights | None = None,
+    counts: ArrayLike | None = None,
+) -> FusedWeights:
+    """A ridge logistic fit to answers' features and whether those answers were right.
+
+    With a `prior`, the weights stay near it unless the data insist, which suits one task of a few hundred
+    questions. `counts` says how much of a question each answer stands for.
+    """
+    table = np.array([[answer[name] for name in FEATURES] for answer in features])
+    truths, counted = (
+        np.array(right, dtype=float),
+        np.ones(len(right)) if counts is None else np.asarray(counts),
+    )
+    shares = counted / counted.sum()
+    means = shares @ table
+    spreads = np.maximum(np.sqrt(shares @ (table - means) ** 2), 0.05)
+    design = np.column_stack([np.ones(len(table)), (table - means) / spreads])
+    start = np.array([prior.coefficients.get(name, 0.0) if prior else 0.0 for name in FEATURES])
+    intercept = prior.intercept if prior else 0.0
+    offsets = intercept + table @ start
+    penalties = np.array([_LIGHT, *(_LIGHT if name in VOTE_FEATURES else 1.0 for name in FEATURES)])
+    penalties *= _NEAR_PRIOR / counted.sum() if prior else _ACROSS_TASKS
+
+    def loss(moves: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
+        logits = offsets + design @ moves
+        value = shares @ (np.logaddexp(0, logits) - truths * logits) + penalties @ moves**2 / 2
+        return float(value), (shares * (expit(logits) - truths)) @ design + penalties * moves
+
+    moves = minimize(loss, np.zeros(len(penalties)), jac=True, method="L-BFGS-B", tol=1e-12).x
+    slopes = moves[1:] / spreads
+    return FusedWeights(
+        intercept=round(float(intercept + moves[0] - slopes @ means), 3),
+        coefficients={
+            name: round(float(weight), 3) for name, weight in zip(FEATURES, start + slopes, strict=True)
+        },
+    )
+
+
+def fit_recordings(recordings: Sequence[Sequence[Case]], prior: FusedWeights | None = None) -> FusedWeights:
+    """Each recording counts the same, and within it each question."""
+    features, right, counts = [], [], []
+    questions = np.mean([len({case.question for case in recording}) for recording in recordings])
+    for recording in recordings:
+        for case in recording:
+            features += case.features
+            right += case.right
+            counts += [questions / len(recording)] * len(case.right)
+    return fit_weights(features, right, prior=prior, counts=counts)

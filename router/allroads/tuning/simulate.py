@@ -1,0 +1,170 @@
+"""Trying a plan of waves on all of a study's requests at once."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from allroads.policy.tuned.forecasts import wave_cost
+from allroads.policy.tuned.settings import VERSION, Hold, ReflectionRemedy, Tuning, Wave
+from allroads.policy.tuned.stopping import Forecast, worth
+from allroads.tuning.cases import Sources
+from allroads.tuning.dataset import Plan, Study, View, stages
+from allroads.tuning.estimators import Beliefs, fit_outlook, named
+from allroads.tuning.feature_table import Array, States
+
+
+@dataclass(frozen=True, slots=True)
+class Terms:
+    """What every trial of a tuning run has in common."""
+
+    study: Study
+    price_ratio: float
+    escalates_open_ended: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Credit:
+    """How right each trial's answers are, by their place, and how right its large model is."""
+
+    answers: Array
+    large: Array
+
+    @classmethod
+    def as_graded(cls, study: Study) -> "Credit":
+        # The last column stays empty, for the place -1 of no answer.
+        answers = np.zeros((len(study.trials), max(len(case.right) for case in study.cases) + 1))
+        for trial, case in enumerate(study.trials):
+            answers[trial, : len(case.right)] = case.right
+        return cls(answers, study.large_right[study.questions].astype(float))
+
+
+@dataclass(frozen=True, slots=True)
+class Outcomes:
+    """One entry a trial. Costs are in typical large calls."""
+
+    right: Array
+    cost: Array
+    escalated: Array
+    waves: Array
+    expected_loss: Array
+    """Against the large model, by the beliefs and not by the grades."""
+
+
+@dataclass(frozen=True, slots=True)
+class Stage:
+    """Every trial after the same samples."""
+
+    states: States
+    leaders: Array
+    forecast: Forecast
+
+
+class Trials:
+    """Tries plans under one set of beliefs, which were fitted to the `allowed` questions."""
+
+    def __init__(self, terms: Terms, view: View, beliefs: Beliefs, allowed: Array) -> None:
+        self.terms = terms
+        self.beliefs = beliefs
+        self.allowed = allowed[terms.study.questions]
+        """For each trial."""
+        self._view = view
+        self._counts = self.allowed * len(allowed) / len(self.allowed)
+        self._large_token = 1 / terms.study.typical.large_call
+        self._small_token = self._large_token / terms.price_ratio
+        self._stages: dict[Sources, Stage] = {}
+        self._waves: dict[tuple[Sources, Sources], Wave] = {}
+
+    def run(self, plan: Plan, price: float, credit: Credit) -> Outcomes:
+        study = self.terms.study
+        trials = np.arange(len(study.trials))
+        right, tokens, escalated, waves, loss = np.zeros((5, len(trials)))
+        going = np.ones(len(trials), dtype=bool)
+        for drawn, sources in enumerate(stages(plan)):
+            stage = self.stage(sources)
+            chosen = self._choose(stage, self._waves_of(plan)[drawn:], price)
+            sampling = going & chosen("sample")
+            places = stage.states.places[stage.leaders]
+            was_right = credit.answers[trials, places]
+            accepting, ahead = going & chosen("accept"), stage.forecast
+            right += accepting * was_right
+            loss += (accepting & ahead.answered) * (ahead.large.right - ahead.confidence)
+            if study.reflections and ahead.reflection:
+                reflecting = going & chosen("reflect")
+                right += reflecting * study.reflections.credit(study.questions, places, was_right)
+                loss += reflecting * (ahead.large.right - ahead.reflection.right)
+                tokens += reflecting * study.reflections.tokens[study.questions]
+            escalated += going & chosen("escalate")
+            tokens += (going & ~sampling) * stage.states.sample_tokens
+            waves += sampling
+            going = sampling
+        cost = (
+            tokens * self._small_token + escalated * study.large_tokens[study.questions] * self._large_token
+        )
+        return Outcomes(right + escalated * credit.large, cost, escalated, waves, loss)
+
+    def stage(self, sources: Sources) -> Stage:
+        if sources not in self._stages:
+            states, beliefs = self._view.after(sources), self.beliefs
+            leaders, confidence = states.lead(beliefs.answer)
+            large = beliefs.large.offer(states, leaders, confidence, self._large_token)
+            reflection = None
+            if beliefs.reflection:
+                reflection = beliefs.reflection.offer(states, leaders, confidence, self._small_token)
+            forecast = Forecast(
+                confidence,
+                answered=leaders != states.starts,
+                sampled=bool(sources),
+                large=large if sources else replace(large, right=beliefs.large.accuracy),
+                reflection=reflection,
+                waves=(),
+            )
+            self._stages[sources] = Stage(states, leaders, forecast)
+        return self._stages[sources]
+
+    def tuning(self, plan: Plan, price: float, hold: Hold | None) -> Tuning:
+        """The policy that does in service what `run` does here."""
+        study, beliefs, names = self.terms.study, self.beliefs, self._view.names
+        reflection = None
+        if study.reflections and beliefs.reflection:
+            fitted = dict(beliefs.reflection.settings(names))
+            reflection = ReflectionRemedy(feedback=study.reflections.feedback, **fitted)
+        return Tuning(
+            version=VERSION,
+            price_ratio=self.terms.price_ratio,
+            price=float(f"{price:.4g}"),
+            hold=hold,
+            waves=tuple(self._waves_of(plan)),
+            typical=study.typical,
+            answer=named(beliefs.answer, names),
+            large=beliefs.large.settings(names),
+            reflection=reflection,
+        )
+
+    def _choose(self, stage: Stage, waves: list[Wave], price: float) -> Callable[[str], Array]:
+        """A test of which trials take an action."""
+        states, typical = stage.states, self.terms.study.typical
+        length = states.features[states.starts, self._view.names.index("reply length")]
+        ahead = [
+            (wave.outlook, wave_cost(wave.ask, states.prompt_tokens, length, typical, self.terms.price_ratio))
+            for wave in waves
+        ]
+        worths = worth(replace(stage.forecast, waves=ahead), price)
+        numbers = {action: number for number, action in enumerate(worths)}
+        by_engine = numbers["escalate" if self.terms.escalates_open_ended else "accept"]
+        best = np.where(states.open_ended, by_engine, np.argmax(list(worths.values()), axis=0))
+        return lambda action: np.asarray(best == numbers.get(action, -1))
+
+    def _waves_of(self, plan: Plan) -> list[Wave]:
+        return [self._wave(ask, sources) for ask, sources in zip(plan, stages(plan), strict=False)]
+
+    def _wave(self, ask: Sources, earlier: Sources) -> Wave:
+        if (ask, earlier) not in self._waves:
+            before, after = self.stage(earlier), self.stage(tuple(sorted(earlier + ask)))
+            states, old_places = after.states, before.states.places[before.leaders]
+            is_old_leader = (states.places == old_places[states.owners]) & (states.places >= 0)
+            overtaken = np.add.reduceat(states.chances(self.beliefs.answer) * is_old_leader, states.starts)
+            counts = self._counts * (before.forecast.answered | (not earlier))
+            outlook = fit_outlook(before.forecast.confidence, after.forecast.confidence, overtaken, counts)
+            self._waves[ask, earlier] = Wave(ask=ask, outlook=outlook)
+        return self._waves[ask, earlier]

@@ -1,0 +1,167 @@
+import json
+import signal
+import subprocess
+import sys
+
+import filelock
+import pytest
+
+from allroads.errors import AllroadsError, InputError
+from allroads.recording.format import read_recording
+from tests.evaluation.support import read, run
+from tests.support import STALL, Say, chain, config_for, fail, wait_for
+
+
+@pytest.fixture
+def command(upstream, tmp_path):
+    """The arguments that record three questions with three samples each."""
+    upstream.script("small", chain(18)).script("large", chain(18))
+    (tmp_path / "q.csv").write_text("question,gold\nFirst?,18\nSecond?,\nThird?,20\n")
+
+    def arguments(*more, output="r.jsonl", **config):
+        (tmp_path / "config.yaml").write_text(json.dumps(config_for(upstream, tmp_path, **config)))
+        files = [tmp_path / "q.csv", "--config", tmp_path / "config.yaml", "--output", tmp_path / output]
+        return ["record", *files, "--samples", "3", "--concurrency", "1", *more]
+
+    return arguments
+
+
+def asked(body):
+    return body["messages"][0]["content"]
+
+
+@pytest.mark.parametrize("output", ["r.jsonl", "r.jsonl.gz"])
+def test_it_records_samples_the_large_answer_and_real_token_counts(command, upstream, tmp_path, output):
+    shown = run(*command(output=output))
+    rows = read_recording(tmp_path / output)
+    assert [(row.question, row.gold) for row in rows] == [
+        ("First?", "18"),
+        ("Second?", None),
+        ("Third?", "20"),
+    ]
+    assert {(len(row.small), row.large[0].model, row.large[0].usage("")) for row in rows} == {
+        (3, "large", (10, 20))
+    }
+    assert len({body["seed"] for body in upstream.bodies("small")}) == 9
+    assert "No gold answer for 1 " in shown
+    assert {path.name for path in tmp_path.iterdir()} == {"q.csv", "config.yaml", output}
+
+
+def test_a_dry_run_shows_the_cost_and_calls_nothing(command, upstream):
+    # Three replies of 400 tokens at $20 a million, and nine at $1.
+    assert run(*command("--dry-run")).split("Total")[1].split()[:4] == ["12", "24", "4,800", "$0.03"]
+    assert not upstream.received
+
+
+def test_an_unknown_price_is_not_shown_as_free(command):
+    shown = run(*command("--dry-run", models={"large": {"price": None}}))
+    assert shown.split("Total")[1].split()[3] == "unknown"
+    assert "No price is known for large" in shown
+
+
+def test_reflections_and_self_reports_are_recorded_on_request(command, upstream, tmp_path):
+    def small(body):
+        if len(body["messages"]) > 1:
+            return chain(21)
+        if "True or False" in asked(body):
+            return fail(400, "logprobs are not supported") if "logprobs" in body else "False"
+        return "80" if "0 to 100" in asked(body) else next(samples)
+
+    samples = iter([chain(18), chain(20), chain(18)] * 3)
+    upstream.script("small", small)
+    run(*command("--reflect", "plain,step", "--p-true", "--verbalised"))
+    first = read_recording(tmp_path / "r.jsonl")[0]
+    assert [(each.p_true, each.verbalised) for each in first.small].count((0, 0.8)) == 2
+    assert {kind: each.text for kind, each in first.reflections.items()} == {
+        "plain": chain(21),
+        "step": chain(21),
+    }
+    assert first.reflections["plain"].feedback is None
+    assert any(
+        first.reflections["step"].feedback in body["messages"][-1]["content"]
+        for body in upstream.bodies("small")
+    )
+
+
+def test_a_failed_question_is_left_for_the_next_run_which_pays_only_for_the_rest(command, upstream, tmp_path):
+    upstream.script("large", chain(18), fail(400), chain(18))
+    with pytest.raises(AllroadsError, match="1 of 3 questions are not recorded"):
+        run(*command())
+    assert "2 of 3 questions are already" in run(*command())
+    assert (len(upstream.bodies("small")), len(upstream.bodies("large"))) == (9, 4)
+    assert [row["question"] for row in read(tmp_path / "r.jsonl")] == ["First?", "Second?", "Third?"]
+
+
+def test_a_wrong_key_stops_the_run_early(command, upstream, tmp_path):
+    (tmp_path / "q.csv").write_text("question\n" + "".join(f"Number {n}?\n" for n in range(30)))
+    upstream.script("large", fail(401))
+    with pytest.raises(AllroadsError, match="30 of 30"):
+        run(*command())
+    assert len(upstream.bodies("large")) == 5
+
+
+def test_after_a_kill_in_mid_line_no_reply_is_paid_for_twice(command, upstream, tmp_path):
+    upstream.script("large", chain(18), STALL, chain(18))
+    process = subprocess.Popen([sys.executable, "-m", "allroads", *command()], stdout=subprocess.DEVNULL)
+    wait_for(lambda: len(upstream.bodies("large")) == 2, 200)
+    process.kill()
+    process.wait()
+    for name in ("r.jsonl", "r.jsonl.calls"):
+        with (tmp_path / name).open("a") as file:
+            file.write('{"version": 1, "cut sh')
+    with pytest.raises(InputError, match="unfinished"):
+        read_recording(tmp_path / "r.jsonl")
+    run(*command())
+    assert len(read_recording(tmp_path / "r.jsonl")) == 3
+    assert len(upstream.bodies("small")) == 9
+    assert list(map(asked, upstream.bodies("large"))) == ["First?", "Second?", "Second?", "Third?"]
+
+
+def test_ctrl_c_finishes_the_question_that_has_begun(command, upstream, tmp_path):
+    def interrupt(_):
+        signal.raise_signal(signal.SIGINT)
+        return Say(chain(18))
+
+    upstream.script("large", interrupt)
+    with pytest.raises(AllroadsError, match="2 of 3"):
+        run(*command())
+    assert len(read(tmp_path / "r.jsonl")) == len(upstream.bodies("large")) == 1
+
+
+def test_corrected_gold_answers_cost_nothing(command, upstream, tmp_path):
+    run(*command())
+    (tmp_path / "q.csv").write_text("question,gold\nSecond?,7\n")
+    run(*command())
+    assert {row["question"]: row["gold"] for row in read(tmp_path / "r.jsonl")} == {
+        "First?": "18",
+        "Second?": "7",
+        "Third?": "20",
+    }
+    assert len(upstream.received) == 12
+
+
+def test_it_refuses_to_mix_settings_or_to_touch_another_file(command, tmp_path):
+    run(*command())
+    before = {path: path.read_bytes() for path in (tmp_path / "r.jsonl", tmp_path / "q.csv")}
+    with pytest.raises(InputError, match=r"other settings \(reflect\)"):
+        run(*command("--reflect", "plain"))
+    with pytest.raises(InputError, match="is not a recording"):
+        run(*command(output="q.csv"))
+    with filelock.FileLock(tmp_path / "r.jsonl.lock"), pytest.raises(InputError, match="another"):
+        run(*command())
+    assert before == {path: path.read_bytes() for path in before}
+
+
+@pytest.mark.parametrize(
+    ("arguments", "config", "message"),
+    [
+        (["--route", "atuo"], {}, "Did you mean 'auto'"),
+        (["--reflect", "deep"], {}, "'plain' or 'step'"),
+        ([], {"output": "missing/r.jsonl"}, "folder that exists"),
+        ([], {"policy": {"scorer": "vote"}, "route": {"escalate_to": []}}, "no escalate_to"),
+    ],
+)
+def test_a_wrong_option_is_refused_before_any_call(command, upstream, arguments, config, message):
+    with pytest.raises(InputError, match=message):
+        run(*command(*arguments, **config))
+    assert not upstream.received

@@ -1,0 +1,75 @@
+from pathlib import Path
+
+import pytest
+
+from allroads.errors import InputError
+from allroads.evaluation.grading import Grader
+from allroads.recording.format import read_recording
+from allroads.recording.journal import LineFile
+from allroads.recording.self_report import read_p_true, read_verbalised
+from tests.evaluation.support import parsed, reply, row, write
+from tests.support import Say, completion
+
+LINES = ['{"version": 1, "text": "first"}\n', '{"version": 1, "text": "second"}\n']
+
+
+def test_a_recording_of_version_1_still_reads():
+    [question] = read_recording(Path(__file__).with_name("fixtures") / "recording-v1.jsonl")
+    assert (question.gold, question.setup.samples, question.small[0].p_true) == ("18", 2, 0.9)
+    assert question.reflections["step"].feedback == "Check step 1."
+    assert [question.tokens(each) for each in (*question.small, *question.large)] == [19, 21, 17]
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"),
+    [
+        ([], "holds no questions"),
+        ([row([18], version=2)], "format version 2"),
+        ([{"question": "Why?"}], "`allroads record` makes a recording"),
+        ([row([18]), row([])], "line 2: small"),
+        ([row([reply(18, prompt_tokens=-1)])], "small.0.prompt_tokens"),
+    ],
+)
+def test_a_bad_recording_is_refused_with_its_cause(tmp_path, rows, message):
+    with pytest.raises(InputError, match=message):
+        read_recording(write(tmp_path / "r.jsonl", rows))
+
+
+@pytest.mark.parametrize("gold", [1250, "1250.0", "1,250", "$1,250", "Half of 2500 is 1250.\n#### 1250"])
+def test_gold_is_compared_by_meaning(gold):
+    [question] = parsed([row([1250, 125, reply(1250, finish_reason="length")], gold=gold)])
+    assert list(map(Grader(question).right_reply, question.small)) == [True, False, False]
+
+
+@pytest.mark.parametrize("name", ["r.jsonl", "r.jsonl.gz"])
+def test_a_file_cut_at_any_byte_keeps_its_whole_lines_and_grows_on(tmp_path, name):
+    path = tmp_path / name
+    LineFile(path).append(LINES[0])
+    first = path.stat().st_size
+    LineFile(path).append(LINES[1])
+    whole = path.read_bytes()
+    for size in range(first, len(whole) - 1):
+        path.write_bytes(whole[:size])
+        LineFile(path).append(LINES[1])
+        assert [line + "\n" for _, line in LineFile(path).lines] == LINES
+
+
+def test_p_true_weighs_true_against_false():
+    said = completion(Say("True"))
+    assert read_p_true(said) == 1
+    options = [
+        {"token": t, "logprob": p} for t, p in [("True", -1.0), (" true", -1.0), ("False", -1.0), ("I", 0)]
+    ]
+    said["choices"][0]["logprobs"] = {
+        "content": [{"token": "**"}, {"token": "True", "top_logprobs": options}]
+    }
+    assert read_p_true(said) == pytest.approx(2 / 3)
+    assert read_p_true(completion(Say("Perhaps"))) is None
+
+
+@pytest.mark.parametrize(
+    ("said", "read"),
+    [("85", 0.85), ("About 90%.", 0.9), ("0.7", 0.7), ("1", 0.01), ("250", None), ("Sure", None)],
+)
+def test_a_stated_confidence_is_read_as_a_share(said, read):
+    assert read_verbalised(completion(Say(said))) == read
