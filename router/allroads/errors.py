@@ -48,3 +48,11 @@ def require_extra(extra: str, module: str, feature: str) -> None:
         raise MissingExtraError(
             f'{feature} needs the "{extra}" extra. In your clone of allroads, run: pip install ".[{extra}]"'
         )
+
+
+def refuse_newer(what: str, version: object, newest: int) -> None:
+    """Stored data of a later format is left alone, since reading it could go wrong in silence."""
+    if isinstance(version, int) and version > newest:
+        raise InputError(
+            f"{what} has format version {version}, and this allroads reads up to {newest}. Upgrade allroads."
+        )

@@ -1,23 +1,32 @@
-"""JSON as it crosses the network, and the size of text in tokens."""
+"""JSON as it enters and leaves the program, and the size of text in tokens."""
 
-import json
+import re
 from typing import Any
 
-import orjson
+from pydantic_core import from_json, to_json
+
+_SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
+_HALF_EMOJI = re.compile(
+    rb"\\u[dD](?:[89abAB]\w\w(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]\w\w\\u[dD])[c-fC-F]\w\w)"
+)
 
 
-def loads(data: bytes | str) -> Any:
-    """Parse JSON, or raise `ValueError`."""
+def loads(data: bytes) -> Any:
+    """Parse JSON, or raise `ValueError`. What comes out can be encoded, so nothing later repairs it."""
+    # JavaScript clients and token streams cut emoji in half.
+    if _SURROGATE.search(data):
+        data = _HALF_EMOJI.sub(rb"\\ufffd", data.replace(rb"\\", rb"\u005c"))
     try:
-        return orjson.loads(data)
-    except orjson.JSONDecodeError:
-        pass
-    # JavaScript clients and token streams cut emoji in half, and some servers write -Infinity.
-    try:
-        value = json.loads(data, parse_constant=lambda _: None)
-        return orjson.loads(json.dumps(value, ensure_ascii=False).encode(errors="replace"))
-    except RecursionError:
-        raise ValueError("it is nested too deeply") from None
+        return from_json(data.removeprefix(b"\xef\xbb\xbf"))
+    except ValueError as error:
+        raise ValueError(
+            str(error).replace("recursion limit exceeded", "nested more than 200 deep")
+        ) from None
+
+
+def dumps(value: object) -> bytes:
+    # Some servers write -Infinity for a log-probability, which clients cannot read.
+    return to_json(value, inf_nan_mode="null")
 
 
 def estimate_tokens(text: str) -> int:

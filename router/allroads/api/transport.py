@@ -7,7 +7,6 @@ from collections.abc import AsyncGenerator, AsyncIterator, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
 from urllib.parse import quote
 
-import orjson
 from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
@@ -17,7 +16,7 @@ from allroads.backends import UpstreamError
 from allroads.errors import RequestError
 from allroads.logs import log
 from allroads.schema import Json
-from allroads.wire import loads
+from allroads.wire import dumps, loads
 
 # One newline: some clients take a comment that ends in a blank line for an empty event.
 _KEEP_ALIVE = b": keep-alive\n"
@@ -62,7 +61,7 @@ async def read_json(request: Request) -> Json:
 
 
 def json_response(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
-    return Response(orjson.dumps(body), status, headers, "application/json")
+    return Response(dumps(body), status, headers, "application/json")
 
 
 def error_response(error: RequestError) -> Response:
@@ -122,7 +121,7 @@ async def while_connected(receive: Receive) -> AsyncIterator[None]:
 
 
 def event(data: Json) -> bytes:
-    return b"data: %b\n\n" % orjson.dumps(data)
+    return b"data: %b\n\n" % dumps(data)
 
 
 class EventStream(Response):

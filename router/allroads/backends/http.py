@@ -5,7 +5,6 @@ import contextlib
 from collections.abc import AsyncGenerator
 
 import aiohttp
-import orjson
 from yarl import URL
 
 from allroads.backends.base import Backend, Headers
@@ -13,7 +12,7 @@ from allroads.backends.faults import UpstreamError, broken, fault_from
 from allroads.backends.shapes import as_chunks, checked_completion
 from allroads.config.models import ModelSettings
 from allroads.schema import Json
-from allroads.wire import loads
+from allroads.wire import dumps, loads
 
 _CONNECT_SECONDS = 10
 _EOF_SECONDS = 0.05
@@ -82,7 +81,7 @@ class HttpBackend(Backend):
                 cookie_jar=aiohttp.DummyCookieJar(),
                 proxy=self._proxy,
             )
-        data = orjson.dumps({**body, "model": self._model})
+        data = dumps({**body, "model": self._model})
         # A redirect would carry the prompt to an address that the config never named.
         return await self._session.post(
             url, data=data, headers={**headers, **self._headers}, allow_redirects=False

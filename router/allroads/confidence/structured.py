@@ -6,7 +6,6 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from allroads.schema import Json
-from allroads.wire import loads
 
 _VALIDATION_SECONDS = 0.5
 
@@ -14,7 +13,6 @@ _VALIDATION_SECONDS = 0.5
 def canonical_json(text: str, fields: Sequence[str]) -> str | None:
     """The reply, or its chosen fields (`a.b` reaches inside), in one spelling. None if it is not JSON."""
     try:
-        # Not `wire.loads`, which rounds long integers and reads NaN as null.
         value = json.loads(text, parse_float=_number)
         if fields:
             value = {name: _reach(value, name.split(".")) for name in fields}
@@ -86,7 +84,7 @@ def fits_schema(text: str, schema: Json) -> bool:
     validator = validators.extend(Draft202012Validator, checks)  # type: ignore[no-untyped-call]
     try:
         # An empty registry, or a `$ref` would have us fetch a URL of the client's choosing.
-        return bool(validator(_bounded(schema), registry=Registry()).is_valid(loads(text)))
+        return bool(validator(_bounded(schema), registry=Registry()).is_valid(json.loads(text)))
     except Exception:  # noqa: BLE001 - a malformed schema fails in whatever way its keyword happens to
         return True
 

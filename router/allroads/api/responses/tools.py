@@ -140,7 +140,7 @@ class Toolbox:
 
 def _as_object(arguments: str) -> Json:
     try:
-        value = loads(arguments)
+        value = loads(arguments.encode())
     except ValueError:
         return {}
     return value if isinstance(value, dict) else {}
