@@ -51,7 +51,6 @@ $(BIN)/pip:
 	@$(BIN)/python -m compileall -q router
 	@touch $@ .venv/run-installed
 
-# soupsieve is left to pip, since its latest release refuses Debian 12's Python.
 constraints: .venv/test-installed
 	{ echo "# The versions that allroads is tested with. To renew them: make constraints"; \
-	  $(BIN)/pip freeze --exclude-editable --exclude soupsieve | sed 's/+cpu$$//'; } > constraints.txt
+	  $(BIN)/pip freeze --exclude-editable | sed 's/+cpu$$//'; } > constraints.txt

@@ -1,7 +1,8 @@
 """Reading the files that users write: text, YAML and JSON Lines."""
 
+import codecs
 import gzip
-import json
+import io
 import re
 import sys
 import zlib
@@ -12,7 +13,9 @@ from typing import Any
 import yaml
 
 from allroads.errors import InputError
+from allroads.wire import loads
 
+SAVE_AS_UTF8 = 'Save the file as UTF-8, or a spreadsheet as "CSV UTF-8".'
 # Inside `{…}` or `[…]`, YAML would take the braces of `${NAME}` for its own. Noncharacters stand in for them.
 _VARIABLE = re.compile(r"\$\{(\w+(?::-[^}\n]*)?)\}")
 _DISGUISED, _BRACES = "$\ufdd0\\1\ufdd1", str.maketrans("\ufdd0\ufdd1", "{}")
@@ -23,15 +26,23 @@ _DECIMAL = re.compile(r"[-+]?(0|[1-9][\d_]*)")
 
 
 def read_text(path: Path) -> str:
-    """The text of a file in UTF-8, UTF-16 or Windows-1252. `-` is standard input; `.gz` is unpacked."""
-    from bs4.dammit import UnicodeDammit
-
+    """A file in UTF-8, or in UTF-16 with a byte order mark. `-` is standard input; `.gz` is unpacked."""
     try:
         data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
         data = gzip.decompress(data) if path.suffix == ".gz" else data
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-    return UnicodeDammit(data, user_encodings=["utf-8", "windows-1252"]).unicode_markup or ""
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return decode(data, path, "utf-16" if is_utf16 else "utf-8-sig")
+
+
+def decode(data: bytes, path: Path, encoding: str = "utf-8-sig") -> str:
+    """No other encoding is tried, since a wrong guess would garble the text in silence."""
+    try:
+        return data.decode(encoding)
+    except UnicodeDecodeError as error:
+        line = len(re.split(r"\r\n?|\n", error.object[: error.start].decode(error.encoding)))
+        raise InputError(f"{path}, line {line}: not UTF-8 text. {SAVE_AS_UTF8}") from None
 
 
 class _Loader(yaml.SafeLoader):
@@ -76,19 +87,22 @@ def read_yaml(path: Path) -> Any:
         raise InputError(f"{path} is not a YAML file: {error}") from None
 
 
-def json_lines(path: Path) -> Iterator[tuple[str, str]]:
+def json_lines(path: Path, text: str) -> Iterator[tuple[str, str]]:
     """Each line that is not blank, after its place ("file, line 3") for use in messages."""
     # Not splitlines(): JSON strings may hold U+2028 and its kin.
-    lines = read_text(path).replace("\r\n", "\n").replace("\r", "\n").split("\n")
-    for number, line in enumerate(lines, start=1):
+    for number, line in enumerate(io.StringIO(text, newline=None), start=1):
+        # Files that were joined each bring their byte order mark.
         if line := line.lstrip("\ufeff").strip():
             yield f"{path}, line {number}", line
 
 
-def parse_json(line: str, where: str) -> Any:
+def read_json_lines(path: Path) -> Iterator[tuple[str, str]]:
+    return json_lines(path, read_text(path))
+
+
+def parse_json(text: str, where: str) -> Any:
     try:
-        return json.loads(line)
-    except json.JSONDecodeError as error:
-        raise InputError(f"{where}: not valid JSON ({error.msg}, column {error.colno})") from None
-    except (ValueError, RecursionError):
-        raise InputError(f"{where}: JSON nested too deeply, or with too long a number") from None
+        return loads(text.encode())
+    except ValueError as error:
+        problem = str(error).replace(" at line 1 column ", " at column ")
+        raise InputError(f"{where}: not valid JSON ({problem})") from None

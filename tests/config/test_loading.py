@@ -35,7 +35,7 @@ def load(tmp_path, monkeypatch):
     return load
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "cp1252"])
+@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_file_as_windows_saves_it(load, encoding):
     assert load(("# café\n" + CLEAN).replace("\n", "\r\n"), encoding) == load(CLEAN)
 

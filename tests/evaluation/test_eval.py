@@ -1,9 +1,9 @@
 import json
 import random
+from html.parser import HTMLParser
 from xml.etree import ElementTree
 
 import pytest
-from bs4 import BeautifulSoup
 
 from allroads.errors import InputError
 from allroads.evaluation.replay import replay
@@ -128,10 +128,13 @@ def test_the_page_is_self_contained_and_names_stay_text(evaluate, tmp_path):
     model, name = "<script>alert(1)</script>[bold]\x1b[2J", "_<b>$x^$&.yaml"
     rows = [row([reply(answer, model), reply(18, model)]) for answer in (18, 20)]
     shown = evaluate(rows, "--html", tmp_path / "r.html", "--plot", tmp_path / "r.svg", name=name)
-    page = BeautifulSoup((tmp_path / "r.html").read_text(), "html.parser")
-    assert len(page.select("svg")) == 2
-    assert not page.select("script, b, link, img, [src], [href]")
-    assert "<script>alert(1)</script>" in page.text
+    page, tags, texts = HTMLParser(), [], []
+    page.handle_starttag = lambda tag, attributes: tags.extend([tag, *dict(attributes)])
+    page.handle_data = texts.append
+    page.feed((tmp_path / "r.html").read_text())
+    assert tags.count("svg") == 2
+    assert not {"script", "b", "link", "img", "src", "href"}.intersection(tags)
+    assert "<script>alert(1)</script>" in "".join(texts)
     assert name in "".join(ElementTree.parse(tmp_path / "r.svg").getroot().itertext())
     assert "[bold]" in shown
     assert "\x1b" not in shown

@@ -14,11 +14,13 @@ SECOND = '{"Prompt": "Two\\nlines", "answer": "1250.5"}'
 SAVED = {
     "clean": CLEAN.encode(),
     "excel": CLEAN.replace("\n", "\r\n").encode("utf-8-sig"),
-    "windows-1252": CLEAN.encode("cp1252"),
+    "utf-16, big end first": f"\ufeff{CLEAN}".encode("utf-16-be"),
     "unicode text": 'Question\tGold\r\nA pen costs $3, a pad $5. Café?\t12\r\n"Two\nlines"\t1250.5'.encode(
         "utf-16"
     ),
     "semicolons": 'sep=;\nquestion;gold\nA pen costs $3, a pad $5. Café?;12\n"Two\nlines";1.250,5\n'.encode(),
+    "spaced thousands": f'question;gold\n{EXPECTED[0][0]};12\n"Two\nlines";1\xa0250,5\n'.encode(),
+    "prompt or input": f'prompt,input,gold\n"{EXPECTED[0][0]}",,12\n,"Two\nlines",1250.5'.encode(),
     "title and empty rows": f"Questions,\n,\n{CLEAN},\n\n".encode(),
     "pasted twice": (CLEAN * 2).encode(),
     "fenced": f"```csv\n{CLEAN}```\n".encode(),
@@ -59,12 +61,32 @@ def test_a_single_column_keeps_its_commas(tmp_path):
         ("question;gold\na;1.250", "line 2: the answer 1.250 can be read in two ways"),
         ('{"question": "a"}\n{"question": ', "line 2: not valid JSON"),
         ("[1]", "item 1: should be an object"),
-        ("PK\x03\x04", "Save it as CSV"),
+        ("prompt,input\nAdd these.,2 and 3", "line 2: both 'prompt' and 'input' could be the question"),
+        ("question,question\na,b", "line 2: both 'question' and 'question'"),
+        ('{"instruction": "Add these.", "input": "2 and 3"}', "line 1: both 'instruction' and 'input'"),
     ],
 )
 def test_a_bad_file_is_refused_with_its_cause(tmp_path, content, message):
     (path := tmp_path / "q.csv").write_text(content)
     with pytest.raises(InputError, match=message):
+        read_questions(path)
+
+
+@pytest.mark.parametrize(
+    ("data", "line"),
+    [
+        pytest.param("question,gold\r\nСколько яиц?,18".encode("cp1251"), 2, id="windows-1251"),
+        pytest.param(CLEAN.replace("\n", "\r").encode("cp1252"), 2, id="windows-1252"),
+        pytest.param(CLEAN.encode("utf-8-sig") + b"\x92Tis?,3\n", 5, id="one stray byte"),
+        pytest.param(CLEAN.encode("utf-16")[:-1], 4, id="utf-16 cut short"),
+        pytest.param("question\nСколько?".encode("utf-16-le"), 1, id="utf-16 with no mark"),
+        pytest.param(CLEAN.encode("utf-32"), 1, id="utf-32"),
+        pytest.param(b"PK\x03\x04\x14\x00\x06\x00\x08\x00\xa4\x9b", 1, id="workbook"),
+    ],
+)
+def test_another_encoding_is_refused_and_never_garbled(tmp_path, data, line):
+    (path := tmp_path / "q.csv").write_bytes(data)
+    with pytest.raises(InputError, match=rf"q\.csv, line {line}: .* Save the file as UTF-8"):
         read_questions(path)
 
 

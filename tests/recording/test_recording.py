@@ -54,6 +54,12 @@ def test_a_file_cut_at_any_byte_keeps_its_whole_lines_and_grows_on(tmp_path, nam
         assert [line + "\n" for _, line in LineFile(path).lines] == LINES
 
 
+def test_a_file_in_utf_16_is_not_added_to(tmp_path):
+    (path := tmp_path / "r.jsonl").write_text(LINES[0], encoding="utf-16")
+    with pytest.raises(InputError, match="line 1: not UTF-8"):
+        LineFile(path)
+
+
 def test_p_true_weighs_true_against_false():
     said = completion(Say("True"))
     assert read_p_true(said) == 1

@@ -41,7 +41,7 @@ def score(
 ) -> None:
     """Score the samples on each line of a file, and write one result a line."""
     from allroads.confidence.scoring import ScoreOptions, ScoreRequest, local_settings, score_request
-    from allroads.files import json_lines, parse_json
+    from allroads.files import parse_json, read_json_lines
     from allroads.schema import validate
 
     flags = {"scorer": scorer, "matcher": matcher, "pick": pick, "step_scorer": step_scorer, "graph": graph}
@@ -50,7 +50,7 @@ def score(
     local = local_settings(answer_pattern, step_weights, "allroads score")
     if options.matcher == "llm" and config is None:
         raise InputError(f"--matcher llm {_NEEDS_CONFIG}")
-    failed, lines = False, list(json_lines(file))
+    failed, lines = False, list(read_json_lines(file))
     if not lines:
         typer.echo(f"warning: {file} is empty", err=True)
     with _judge(config) if config else contextlib.nullcontext() as ask:

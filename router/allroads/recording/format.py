@@ -9,7 +9,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeI
 
 from allroads.confidence.samples import Sample
 from allroads.errors import InputError
-from allroads.files import json_lines, parse_json
+from allroads.files import parse_json, read_json_lines
 from allroads.schema import Json, validate
 from allroads.wire import estimate_tokens
 
@@ -139,10 +139,10 @@ def journal_of(recording: Path) -> Path:
 
 def read_recording(path: Path) -> list[Row]:
     try:
-        rows = [parse_row(line, where) for where, line in json_lines(path)]
+        rows = [parse_row(line, where) for where, line in read_json_lines(path)]
     except InputError as error:
         if journal_of(path).exists():
-            raise InputError(f"{error}. The recording is unfinished: run `allroads record` again.") from None
+            raise InputError(f"{error}\nThe recording is unfinished: run `allroads record` again.") from None
         raise
     if not rows:
         raise InputError(f"{path} holds no questions")

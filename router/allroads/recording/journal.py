@@ -14,10 +14,11 @@ from allroads.backends.shapes import checked_completion, new_usage
 from allroads.engine.calls import written_tokens
 from allroads.engine.request import estimate_prompt
 from allroads.errors import InputError
-from allroads.files import parse_json
+from allroads.files import decode, json_lines, parse_json
 from allroads.recording.cost_estimate import Bill
 from allroads.recording.format import VERSION
 from allroads.schema import Json
+from allroads.wire import loads
 
 _LINE_START = b'{"version": '
 
@@ -32,15 +33,15 @@ class LineFile:
         content, self._intact = self._unpack(data) if self._packed else self._whole_lines(data)
         self._separator = b"\n" if content and not content.endswith(b"\n") else b""
         self._torn = self._intact < len(data)
-        lines = enumerate(content.decode("utf-8-sig", errors="replace").split("\n"), start=1)
-        self.lines = [(f"{path}, line {number}", line) for number, line in lines if line.strip()]
+        # Never UTF-16, which the lines to come would not match.
+        self.lines = list(json_lines(path, decode(content, path)))
         """What was there at the start, without a half-written last line."""
 
     @staticmethod
     def _whole_lines(data: bytes) -> tuple[bytes, int]:
         last = data.rpartition(b"\n")[2]
         try:
-            json.loads(last)
+            loads(last)
         except ValueError:
             # Only the start of a line of ours may be dropped: anything else is somebody's data.
             if last.startswith(_LINE_START[: len(last)]):

@@ -4,19 +4,19 @@ import csv
 import hashlib
 import io
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 from pydantic import BaseModel, ConfigDict
 
 from allroads.errors import InputError
-from allroads.files import parse_json, read_text
+from allroads.files import SAVE_AS_UTF8, json_lines, parse_json, read_text
 from allroads.recording.format import Label
 from allroads.schema import validate
 
+_QUESTION_NAMES = {"question", "questions", "prompt", "problem", "instruction", "input"}
 # In order of preference, where a file has several.
-_NAMES = {
-    "question": ("question", "questions", "prompt", "problem", "input"),
+_LABEL_NAMES = {
     "gold": (
         "gold",
         "goldanswer",
@@ -34,7 +34,7 @@ _NAMES = {
     "id": ("id",),
     "kind": ("kind",),
 }
-_DECIMAL_COMMA = re.compile(r"-?(\d+|\d{1,3}(\.\d{3})+),\d+")
+_DECIMAL_COMMA = re.compile(r"-?(\d+|\d{1,3}([.\s]\d{3})+),\d+")
 _EITHER_SEPARATOR = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
 _FENCED = re.compile(r"\s*```\w*(.*)```\s*", re.DOTALL)
 _JSON_START = re.compile(r"(?:\s*+(?:#|//)[^\r\n]*+)*\s*+[{\[]")
@@ -71,28 +71,34 @@ def _plain(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
-def _known_fields(record: Mapping[str, object]) -> dict[str, object]:
-    given = {_plain(name): value for name, value in record.items()}
-    return {field: next((given[n] for n in names if n in given), None) for field, names in _NAMES.items()}
-
-
-def _json_values(path: Path, text: str) -> Iterator[tuple[str, object]]:
-    if text.lstrip().startswith("["):
-        for number, item in enumerate(parse_json(text, str(path)), start=1):
-            yield f"{path}, item {number}", item
-        return
-    for number, line in enumerate(io.StringIO(text, newline=None), start=1):
-        if not (line := line.lstrip("\ufeff").strip()) or line.startswith(("#", "//")):
-            continue
-        where = f"{path}, line {number}"
-        yield where, parse_json(line, where)
+def _known_fields(cells: Iterable[tuple[str, object]], where: str) -> dict[str, object]:
+    given: dict[str, object] = {}
+    asked: tuple[str, object] | None = None
+    for name, value in cells:
+        given[_plain(name)] = value
+        if _plain(name) in _QUESTION_NAMES and value is not None and str(value).strip():
+            if asked and asked[1] != value:
+                raise InputError(
+                    f"{where}: both '{asked[0]}' and '{name}' could be the question. "
+                    "Join them under 'question', or rename the one that is not to be asked."
+                )
+            asked = name, value
+    labels = {
+        field: next((given[n] for n in names if n in given), None) for field, names in _LABEL_NAMES.items()
+    }
+    return {"question": asked and asked[1], **labels}
 
 
 def _json_records(path: Path, text: str) -> Iterator[Placed]:
-    for where, record in _json_values(path, text):
+    if text.lstrip().startswith("["):
+        records = ((f"{path}, item {n}", item) for n, item in enumerate(parse_json(text, str(path)), start=1))
+    else:
+        lines = json_lines(path, text)
+        records = ((at, parse_json(line, at)) for at, line in lines if not line.startswith(("#", "//")))
+    for where, record in records:
         if not isinstance(record, dict):
             raise InputError(f'{where}: should be an object, such as {{"question": "…", "gold": "18"}}')
-        yield where, _known_fields(record)
+        yield where, _known_fields(record.items(), where)
 
 
 def _table(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
@@ -105,7 +111,7 @@ def _table(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
         if any(cell.strip() for cell in cells) and cells != [_END]:
             rows.append((line, cells))
         line = reader.line_num + 1
-    headers = [i for i, (_, cells) in enumerate(rows[:20]) if set(map(_plain, cells)) & {*_NAMES["question"]}]
+    headers = [i for i, (_, cells) in enumerate(rows[:20]) if set(map(_plain, cells)) & _QUESTION_NAMES]
     # A title above the header can be the word "Questions" too, but it fills fewer cells.
     return rows[max(headers, key=lambda i: sum(map(bool, rows[i][1]))) :] if headers else []
 
@@ -119,7 +125,7 @@ def _with_decimal_point(gold: str, where: str) -> str:
     if _EITHER_SEPARATOR.fullmatch(gold):
         whole, decimal = re.sub("[.,]", "", gold), gold.replace(",", ".")
         raise InputError(f"{where}: the answer {gold} can be read in two ways. Write {whole} or {decimal}0.")
-    return gold.replace(".", "").replace(",", ".") if _DECIMAL_COMMA.fullmatch(gold) else gold
+    return re.sub(r"[.\s]", "", gold).replace(",", ".") if _DECIMAL_COMMA.fullmatch(gold) else gold
 
 
 def _csv_records(path: Path, text: str) -> Iterator[Placed]:
@@ -134,9 +140,10 @@ def _csv_records(path: Path, text: str) -> Iterator[Placed]:
     if lines := _overflows(tables[delimiter]):
         raise InputError(f"{path}, line {lines[0]}: more cells than columns. Quote text with '{delimiter}'.")
     for line, cells in rows:
-        where, record = f"{path}, line {line}", _known_fields(dict(zip(header, cells, strict=False)))
         if cells == header:
             continue
+        where = f"{path}, line {line}"
+        record = _known_fields(zip(header, cells, strict=False), where)
         if delimiter == ";" and isinstance(gold := record["gold"], str):
             record["gold"] = _with_decimal_point(gold.strip(), where)
         yield where, record
@@ -144,9 +151,11 @@ def _csv_records(path: Path, text: str) -> Iterator[Placed]:
 
 def read_questions(path: Path) -> list[Question]:
     """Each distinct question, in the file's order."""
-    text = read_text(path).replace("\0", "")
-    if text.startswith("PK\x03\x04"):
-        raise InputError(f"{path} is a workbook or an archive. Save it as CSV.")
+    text = read_text(path)
+    # UTF-16 without its mark can pass for UTF-8, and the CSV parser would not object.
+    if (nul := text.find("\0")) >= 0:
+        line = text.count("\n", 0, nul) + 1
+        raise InputError(f"{path}, line {line}: a NUL character, which no text holds. {SAVE_AS_UTF8}")
     if fenced := _FENCED.fullmatch(text):
         text = fenced[1]
     records = _json_records if _JSON_START.match(text) else _csv_records

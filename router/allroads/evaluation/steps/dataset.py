@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field, model_validator
 
 from allroads.confidence.samples import Sample
 from allroads.errors import InputError
-from allroads.files import json_lines, parse_json
+from allroads.files import parse_json, read_json_lines
 from allroads.recording.format import Label
 from allroads.schema import validate
 
@@ -40,7 +40,7 @@ class LabelledChain(BaseModel):
 
 
 def is_steps_file(path: Path) -> bool:
-    for where, line in json_lines(path):
+    for where, line in read_json_lines(path):
         first = parse_json(line, where)
         return (
             isinstance(first, dict)
@@ -51,7 +51,9 @@ def is_steps_file(path: Path) -> bool:
 
 
 def read_chains(path: Path) -> list[LabelledChain]:
-    chains = [validate(LabelledChain, parse_json(line, where), where) for where, line in json_lines(path)]
+    chains = [
+        validate(LabelledChain, parse_json(line, where), where) for where, line in read_json_lines(path)
+    ]
     if not chains:
         raise InputError(f"{path} holds no chains")
     return chains
