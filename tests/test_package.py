@@ -11,7 +11,7 @@ PACKAGE = ROOT / "router/allroads"
 # A part may import only those on earlier lines.
 LAYERS = [
     {"errors"},
-    {"schema", "wire", "logs", "tables"},
+    {"schema", "surrogates", "wire", "logs", "tables"},
     {"files"},
     {"confidence"},
     {"policy"},

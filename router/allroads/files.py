@@ -13,6 +13,7 @@ from typing import Any
 import yaml
 
 from allroads.errors import InputError
+from allroads.surrogates import mend
 from allroads.wire import loads
 
 SAVE_AS_UTF8 = 'Save the file as UTF-8, or a spreadsheet as "CSV UTF-8".'
@@ -49,7 +50,7 @@ class _Loader(yaml.SafeLoader):
     """Refuses a repeated key, and keeps as typed what YAML would make a date, an octal or a time."""
 
     def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> str:
-        return str(super().construct_scalar(node)).translate(_BRACES)
+        return mend(super().construct_scalar(node)).translate(_BRACES)
 
     def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
         text = self.construct_scalar(node)

@@ -51,7 +51,10 @@ def test_split_thinking(reply, thinking, visible):
         ('{"answer": [1, 2]}', {"answer": "[1, 2]"}),
         ('{"answer": {"value": 18, "unit": "kg"}}', {"answer": '{"unit": "kg", "value": 18}'}),
         ('{"answer": null}', {}),
-        (r'{"answer": "\u00e9\ud800"}', {"answer": "é?"}),
+        (r'{"answer": "\u00e9\ud800"}', {"answer": "é\ufffd"}),
+        (r'{"answer": "\u00e9\ud83d\ude00"}', {"answer": "é😀"}),
+        (r'{"answer": {"a": "\udc00"}, "steps": ["\ud83d"]}',
+         {"answer": '{"a": "\ufffd"}', "reasoning": "\ufffd"}),
     ],
 )  # fmt: skip
 def test_json_fields(reply, fields):

@@ -167,4 +167,4 @@ def test_the_models_match_a_paraphrase_and_keep_the_guard(name):
     assert match(name, step, paraphrase)
     assert not match(name, step, "The man purchased 4 automobiles.")
     assert not match(name, step, "The man has not purchased 3 automobiles.")
-    assert not match(name, step, "Rain fell on 3 days \ud800.")
+    assert not match(name, step, "Rain fell on 3 days.")

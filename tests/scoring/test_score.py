@@ -70,6 +70,25 @@ def test_steps_come_with_a_step_scorer():
     ]
 
 
+def test_half_an_emoji_is_mended_wherever_it_is_given():
+    def scored(mark):
+        prompts = []
+        samples = [
+            {"text": f"We add {mark} up. The answer is 1.", "reasoning": f"Think {mark}."},
+            {"steps": [f"We sum {mark} up."], "answer": f"no {mark}"},
+            f"Round {mark} and round. " * 40,
+        ]
+        request = {"id": mark, "question": f"Why {mark}?", "samples": samples}
+        return score(
+            request, matcher="llm", graph="json", judge=lambda new: prompts.extend(new) or []
+        ), prompts
+
+    result, prompts = scored("\ud83d")
+    assert (result, prompts) == scored("\ufffd")
+    assert result["graph"]["nodes"][0]["text"] == "Why \ufffd?"
+    assert "We sum \ufffd up." in prompts[0]
+
+
 def test_an_answer_pattern():
     assert score("Which?", ["Answer: 5. Code <7>"], answer_pattern="<(.)>")["answer"] == "7"
     with pytest.raises(InputError, match="regular expression"):

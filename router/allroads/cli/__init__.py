@@ -1,5 +1,6 @@
 """The `allroads` command. Each command's module imports its machinery late, so that starting stays quick."""
 
+import io
 import sys
 from typing import Annotated
 
@@ -12,7 +13,8 @@ from allroads.cli.record import record
 from allroads.cli.score import score
 from allroads.cli.train import train
 from allroads.cli.tune import tune
-from allroads.errors import AllroadsError
+from allroads.errors import AllroadsError, InputError
+from allroads.surrogates import mend
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(serve.serve)
@@ -45,8 +47,21 @@ def _about(
     """Serve a small model's confident answers, and escalate the rest."""
 
 
+def _check_arguments() -> None:
+    """Refused and not mended, since a mended path would name another file."""
+    for argument in sys.argv[1:]:
+        if (readable := mend(argument)) != argument:
+            raise InputError(
+                f"the argument {readable!r} is not UTF-8 text. Type it, or name the file, in UTF-8."
+            )
+
+
 def main() -> None:
+    # Models write characters that a terminal's encoding may lack.
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="replace")
     try:
+        _check_arguments()
         app()
     except AllroadsError as error:
         typer.echo(f"error: {error}", err=True)

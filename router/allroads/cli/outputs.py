@@ -15,6 +15,6 @@ def check_output(path: Path, *inputs: Path) -> None:
 
 def write_output(path: Path, text: str) -> None:
     try:
-        path.write_text(text, encoding="utf-8", errors="replace")
+        path.write_text(text, encoding="utf-8")
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror}") from None

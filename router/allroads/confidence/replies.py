@@ -4,6 +4,8 @@ import json
 import re
 import zlib
 
+from allroads.surrogates import mend
+
 _THINKING = r"(?:seed:|mm:)?(?:think|thinking|thought|reasoning|scratchpad)"
 _THINK_TAG = re.compile(
     rf"<(?:(?P<open>{_THINKING}>|\|begin_of_thought\|>)|/{_THINKING}>|\|end_of_thought\|>)"
@@ -81,7 +83,7 @@ def json_fields(text: str) -> dict[str, str]:
     for index, key in enumerate(keys, 1):
         end = keys[index].start() if index < len(keys) else len(text)
         if value := _field_value(text[key.end() : end]).strip():
-            fields[_FIELD_NAMES.get(key[1].lower(), "reasoning")] = value
+            fields[_FIELD_NAMES.get(key[1].lower(), "reasoning")] = mend(value)
     return fields
 
 
@@ -95,7 +97,7 @@ def _field_value(rest: str) -> str:
             value = value if closed else value.rstrip().removesuffix("```").rstrip().removesuffix("\n}")
         return _ESCAPE.sub(_unescape, value) if "\\" in value else value
     if rest.startswith(("[", "{")) and (nested := _nested_value(rest)) is not None:
-        return nested.encode(errors="replace").decode()
+        return nested
     bare = _BARE_VALUE.match(rest)
     value = bare[0].strip() if bare else ""
     if value.count("}") > value.count("{"):
@@ -117,7 +119,7 @@ def _nested_value(rest: str) -> str | None:
 
 def _unescape(escape: re.Match[str]) -> str:
     if escape[0][1] == "u":
-        return str(json.loads(f'"{escape[0]}"')).encode(errors="replace").decode()
+        return str(json.loads(f'"{escape[0]}"'))
     return _ESCAPED.get(escape[0][1], escape[0][1])
 
 
@@ -134,5 +136,5 @@ def is_looping(text: str) -> bool:
     span = max(period * _LOOP_MIN_REPEATS, _LOOP_MIN_CHARS)
     if span <= len(tail) and tail[-span:-period] == tail[period - span :]:
         return True
-    data = tail.encode(errors="replace")
+    data = tail.encode()
     return len(data) > 1000 and len(zlib.compress(data, 1)) < len(data) / 12

@@ -5,7 +5,7 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BeforeValidator, Field, model_validator
 
 from allroads.confidence import stepwise
 from allroads.confidence.assessor import Assessor
@@ -13,12 +13,15 @@ from allroads.confidence.matchers import Judge
 from allroads.confidence.samples import Assessment, Sample
 from allroads.confidence.settings import MatcherName, Pick, ScorerName, ScoringSettings, StepScorerName
 from allroads.schema import Json, Settings, validate
+from allroads.surrogates import mend
 
 MAX_SAMPLES = 1000
 MAX_STEPS = 20_000
 """Steps given already split, over all samples."""
 MAX_CHARS = 4_000_000
 """The question and all samples together."""
+
+_Text = Annotated[str, AfterValidator(mend)]
 
 
 class _Row(Settings):
@@ -49,10 +52,10 @@ def _as_text(value: object) -> object:
 
 
 class _GivenSample(_Row):
-    text: str = ""
-    reasoning: str = ""
-    steps: tuple[str, ...] | None = Field(None, max_length=MAX_STEPS)
-    answer: Annotated[str | None, BeforeValidator(_as_text)] = None
+    text: _Text = ""
+    reasoning: _Text = ""
+    steps: tuple[_Text, ...] | None = Field(None, max_length=MAX_STEPS)
+    answer: Annotated[_Text | None, BeforeValidator(_as_text)] = None
 
     @model_validator(mode="after")
     def _has_content(self) -> Self:
@@ -88,11 +91,11 @@ class ScoreOptions(_Row):
 
 
 class ScoreRequest(ScoreOptions):
-    question: str
+    question: _Text
     samples: Annotated[
         tuple[Annotated[_GivenSample, BeforeValidator(_as_mapping)], ...], BeforeValidator(_counted)
     ]
-    id: int | str | None = None
+    id: int | _Text | None = None
     """Copied to the result."""
 
     @model_validator(mode="after")

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, field_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt
 
 from allroads.confidence.samples import Sample
 from allroads.errors import InputError
@@ -20,14 +20,9 @@ SelfReport = Literal["p_true", "verbalised"]
 Probability = Annotated[float, Field(ge=0, le=1)]
 
 
-def _mended(value: object) -> object:
-    """JSON can hold half an emoji, which nothing else can."""
-    return value.encode(errors="replace").decode() if isinstance(value, str) else value
-
-
 def _as_label(value: object) -> object:
     """Ids and gold answers come as numbers and booleans too, and blank means absent."""
-    return _mended(str(value).strip()) or None if isinstance(value, str | int | float) else value
+    return str(value).strip() or None if isinstance(value, str | int | float) else value
 
 
 Label = Annotated[str | None, BeforeValidator(_as_label)]
@@ -36,7 +31,6 @@ Label = Annotated[str | None, BeforeValidator(_as_label)]
 class _Recorded(BaseModel):
     # Unknown keys are ignored, so that users can keep notes of their own in a row.
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
-    _mend = field_validator("*", mode="before")(_mended)
 
 
 class Reply(_Recorded):

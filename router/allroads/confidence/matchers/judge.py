@@ -96,7 +96,7 @@ def _compatible(a: Wording, b: Wording) -> bool:
 
 
 def _quote(text: str, limit: int) -> str:
-    return json.dumps(clip(text, limit).encode(errors="replace").decode(), ensure_ascii=False)
+    return json.dumps(clip(text, limit), ensure_ascii=False)
 
 
 def _read_verdicts(reply: str) -> dict[int, bool]:

@@ -1,0 +1,25 @@
+"""Text that the terminal or the shell cannot encode."""
+
+import os
+import subprocess
+import sys
+
+from tests.evaluation.support import reply, row, write
+
+
+def run(*arguments, **environment):
+    command = [sys.executable, "-m", "allroads", *arguments]
+    return subprocess.run(command, capture_output=True, env=os.environ | {"PYTHONUTF8": "1"} | environment)
+
+
+def test_a_character_that_the_terminal_lacks_is_shown_as_a_question_mark(tmp_path):
+    recording = write(tmp_path / "r.jsonl", [row([reply(18, "é-小")])])
+    done = run("eval", recording, PYTHONIOENCODING="cp1252")
+    assert done.returncode == 0
+    assert "é-?" in done.stdout.decode("cp1252")
+
+
+def test_an_argument_in_another_encoding_is_refused_by_name():
+    done = run("ask", "Un café?".encode("cp1252"))
+    assert done.returncode == 1
+    assert done.stderr.decode().startswith("error: the argument 'Un caf\ufffd?' is not UTF-8 text.")
