@@ -1,5 +1,7 @@
 import contextlib
+import zlib
 
+import numpy as np
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -7,6 +9,19 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+
+@pytest.fixture
+def tiny_encoder(monkeypatch):
+    """Hashed words in eight dimensions, in place of any sentence embedder."""
+
+    def embed(texts, model=None):
+        counts = [
+            np.bincount([zlib.crc32(w.encode()) % 8 for w in [*t.split(), ""]], minlength=8) for t in texts
+        ]
+        return (counts / np.linalg.norm(counts, axis=1, keepdims=True)).astype(np.float32)
+
+    monkeypatch.setattr("allroads.confidence.matchers.encoders.embed", embed)
 
 
 @pytest.fixture

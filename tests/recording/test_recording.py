@@ -1,4 +1,3 @@
-from pathlib import Path
 
 import pytest
 
@@ -13,11 +12,10 @@ from tests.support import Say, completion
 LINES = ['{"version": 1, "text": "first"}\n', '{"version": 1, "text": "second"}\n']
 
 
-def test_a_recording_of_version_1_still_reads():
-    [question] = read_recording(Path(__file__).with_name("fixtures") / "recording-v1.jsonl")
-    assert (question.gold, question.setup.samples, question.small[0].p_true) == ("18", 2, 0.9)
-    assert question.reflections["step"].feedback == "Check step 1."
-    assert [question.tokens(each) for each in (*question.small, *question.large)] == [19, 21, 17]
+def test_a_missing_token_count_is_taken_at_four_characters_a_token():
+    uncounted = {"model": "large", "text": "12345678", "reasoning": "1234"}
+    [question] = parsed([row([18], large=uncounted, question="12345")])
+    assert [question.tokens(each) for each in (*question.small, *question.large)] == [100, 2 + 3]
 
 
 @pytest.mark.parametrize(

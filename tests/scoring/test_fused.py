@@ -1,7 +1,6 @@
 import json
 import math
 import random
-from pathlib import Path
 
 import numpy as np
 import pytest
@@ -17,7 +16,7 @@ from benchmarks import fusion_report
 
 QUESTION = "Of 16 eggs she uses 7. How many are left?\nA) 9\nB) 12\nC) None of these"
 SOUND = "She starts with 16 eggs. That leaves 16 - 7 = 9 eggs. The answer is A."
-VERSION_1 = json.loads((Path(__file__).parent / "fixtures" / "weights-version-1.json").read_text())
+WEIGHTS = {"version": 1, "intercept": -1.0, "coefficients": {"vote_odds": 1.0, "agreement": 2.0}}
 
 
 def leader(*texts, **settings):
@@ -61,9 +60,9 @@ def test_a_bare_answer_is_no_evidence_for_itself():
     assert features["numbers_reached"] == features["words_reached"] == features["length"] == 0
 
 
-def test_a_policy_can_carry_weights_of_version_1():
+def test_a_policy_can_carry_weights_of_its_own():
     logit = -1 + math.log(2.5 / 0.5) + 2 * 0.5
-    assert leader(SOUND, SOUND, weights=VERSION_1).confidence == pytest.approx(1 / (1 + math.exp(-logit)))
+    assert leader(SOUND, SOUND, weights=WEIGHTS).confidence == pytest.approx(1 / (1 + math.exp(-logit)))
 
 
 @pytest.mark.parametrize(
@@ -76,7 +75,7 @@ def test_a_policy_can_carry_weights_of_version_1():
 )
 def test_wrong_weights_are_refused(change, message):
     with pytest.raises(InputError, match=message):
-        validate(ScoringSettings, {"weights": VERSION_1 | change}, "policy")
+        validate(ScoringSettings, {"weights": WEIGHTS | change}, "policy")
 
 
 def simulated(count):

@@ -18,7 +18,7 @@ from allroads.evaluation.steps import evaluate_steps
 from tests.stepwise.support import QUESTION, RIGHT, WRONG, assess, labelled, recorded, write_lines
 
 pytest.importorskip("torch")
-VERSION_1 = Path(__file__).with_name("gibs-version-1.safetensors")
+VERSION_1 = Path(__file__).parents[1] / "stored/version-1/gibs.safetensors"
 SPLIT = [(RIGHT, "34"), (RIGHT, "34"), (WRONG, "14")]
 
 
@@ -84,11 +84,6 @@ def test_training_refuses_bad_arguments_and_keeps_the_recording(train, tmp_path)
     write_lines(tmp_path / "recording.jsonl", [{**row, "gold": "1"} for row in recorded([3])])
     with pytest.raises(InputError, match="nothing to train on"):
         train("head")
-
-
-def test_version_1_weights_keep_their_scores(tiny_encoder):
-    found = attribute(QUESTION, assess(*SPLIT), "gibs", weights=VERSION_1)
-    assert found.steps[2] == pytest.approx([0.8847, 0.8288, 0.7825], abs=1e-3)
 
 
 def altered(path, tensors=(), **description):

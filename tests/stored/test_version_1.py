@@ -1,0 +1,96 @@
+"""Files that release 0.1.0 (commit 8cae23a) wrote keep opening whole, and give what they gave then.
+
+Its `record`, `tune`, `train` and fusion report wrote `version-1/` from scripted replies, with `tiny_encoder`
+as the embedder, and `results.json` is what it made of them. Never write them again: add a folder.
+"""
+
+import json
+from pathlib import Path
+
+import pytest
+import yaml
+from safetensors import safe_open
+from safetensors.numpy import load
+
+import allroads
+from allroads.confidence.assessor import Assessor
+from allroads.confidence.stepwise.gibs import load_head
+from allroads.policy.loading import load_policy
+from allroads.recording.format import read_recording
+from tests.support import Say
+
+FOLDER = Path(__file__).with_name("version-1")
+ROWS = [json.loads(line) for line in (FOLDER / "recording.jsonl").read_text().splitlines()]
+RESULTS = json.loads((FOLDER / "results.json").read_text())
+POOL = ["ash", "birch", "cedar"]
+
+
+def assert_holds(opened, stored):
+    """Every stored value is there. Later releases may add keys."""
+    if isinstance(stored, dict):
+        for key, value in stored.items():
+            assert_holds(opened[key], value)
+    elif isinstance(stored, list):
+        for pair in zip(opened, stored, strict=True):
+            assert_holds(*pair)
+    else:
+        assert opened == stored
+
+
+def test_a_recording_opens_whole():
+    assert_holds([row.model_dump(mode="json") for row in read_recording(FOLDER / "recording.jsonl")], ROWS)
+
+
+def test_a_tuned_policy_opens_whole():
+    stored = yaml.safe_load((FOLDER / "tuned.yaml").read_text())
+    assert_holds(load_policy("tuned.yaml", FOLDER).model_dump(mode="json"), stored)
+
+
+def test_a_tuned_policy_makes_the_same_decisions(upstream, serve):
+    by_question = {row["question"]: row for row in ROWS}
+
+    def as_recorded(body):
+        row = by_question[body["messages"][0]["content"]]
+        first_turn = next(each for each in row["small"] + row["large"] if each["model"] == body["model"])
+        reply = row["reflections"]["plain"] if len(body["messages"]) > 1 else first_turn
+        usage = {key: reply[key] for key in ("prompt_tokens", "completion_tokens")}
+        return Say(
+            reply["text"], reply.get("finish_reason", "stop"), {"reasoning": reply.get("reasoning")}, usage
+        )
+
+    for model in (*POOL, "large"):
+        upstream.script(model, as_recorded)
+    models = {model: {"price": {"input": 1, "output": 1}} for model in POOL}
+    proxy = serve(str(FOLDER / "tuned.yaml"), route={"sample": POOL}, models=models)
+    reports = (proxy.ask(question).allroads for question in by_question)
+    decisions = [
+        f"{r['action']} {r['answer']} after {r['samples']} at {r['confidence']:.3f}" for r in reports
+    ]
+    assert decisions == RESULTS["decisions"]
+
+
+def test_fused_weights_open_whole_and_give_the_same_confidence(tmp_path):
+    stored = json.loads((FOLDER / "fused.json").read_text())
+    (tmp_path / "policy.yaml").write_text(json.dumps({"scorer": "fused", "weights": stored}))
+    policy = load_policy("policy.yaml", tmp_path)
+    assert_holds(policy.weights.model_dump(mode="json"), stored)
+    rows = read_recording(FOLDER / "recording.jsonl")
+    confidences = [Assessor(row.question, policy).assess(row.samples()).confidence for row in rows]
+    assert confidences == pytest.approx(RESULTS["fused"], abs=1e-6)
+
+
+def test_gibs_weights_open_whole_and_give_the_same_scores(tiny_encoder):
+    pytest.importorskip("torch")
+    path = FOLDER / "gibs.safetensors"
+    head = load_head(path)
+    with safe_open(path, "np") as file:
+        assert_holds(head.description.model_dump(mode="json"), json.loads(file.metadata()["allroads.gibs"]))
+    opened, stored = (
+        {name: tensor.tolist() for name, tensor in load(data).items()}
+        for data in (head.to_bytes(), path.read_bytes())
+    )
+    assert opened == stored
+    samples = [reply["text"] for reply in ROWS[0]["small"]]
+    result = allroads.score(ROWS[0]["question"], samples, step_scorer="gibs", step_weights=path)
+    scores = [step["confidence"] for steps in result["steps"] for step in steps]
+    assert scores == pytest.approx(RESULTS["gibs"], abs=1e-5)
