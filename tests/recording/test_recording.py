@@ -1,10 +1,9 @@
-
 import pytest
 
 from allroads.errors import InputError
 from allroads.evaluation.grading import Grader
 from allroads.recording.format import read_recording
-from allroads.recording.journal import LineFile
+from allroads.recording.journal import Journal, LineFile
 from allroads.recording.self_report import read_p_true, read_verbalised
 from tests.evaluation.support import parsed, reply, row, write
 from tests.support import Say, completion
@@ -56,6 +55,11 @@ def test_a_file_in_utf_16_is_not_added_to(tmp_path):
     (path := tmp_path / "r.jsonl").write_text(LINES[0], encoding="utf-16")
     with pytest.raises(InputError, match="line 1: not UTF-8"):
         LineFile(path)
+
+
+def test_a_log_of_calls_from_a_later_release_is_refused_as_such(tmp_path):
+    with pytest.raises(InputError, match="line 1: this log of calls has format version 99"):
+        Journal(write(tmp_path / "r.jsonl.calls", [{"version": 99, "calls": []}]))
 
 
 def test_p_true_weighs_true_against_false():

@@ -8,7 +8,7 @@ from typing import Annotated, Literal
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt
 
 from allroads.confidence.samples import Sample
-from allroads.errors import InputError
+from allroads.errors import InputError, refuse_newer
 from allroads.files import parse_json, read_json_lines
 from allroads.schema import Json, validate
 from allroads.wire import estimate_tokens
@@ -116,11 +116,7 @@ class Row(_Recorded):
 def parse_row(line: str, where: str) -> Row:
     data = parse_json(line, where)
     if isinstance(data, dict):
-        if isinstance(version := data.get("version"), int) and version > VERSION:
-            raise InputError(
-                f"{where}: this recording has format version {version}, and this allroads reads "
-                f"up to {VERSION}. Upgrade allroads."
-            )
+        refuse_newer(f"{where}: this recording", data.get("version"), VERSION)
         if "question" in data and "small" not in data:
             raise InputError(f"{where}: a question with no replies. `allroads record` makes a recording.")
     return validate(Row, data, where)

@@ -13,7 +13,7 @@ from allroads.backends.base import Backend, Headers
 from allroads.backends.shapes import checked_completion, new_usage
 from allroads.engine.calls import written_tokens
 from allroads.engine.request import estimate_prompt
-from allroads.errors import InputError
+from allroads.errors import InputError, refuse_newer
 from allroads.files import decode, json_lines, parse_json
 from allroads.recording.cost_estimate import Bill
 from allroads.recording.format import VERSION
@@ -90,10 +90,10 @@ class Journal:
         self._unused: defaultdict[str, deque[Json]] = defaultdict(deque)
         for where, line in self._file.lines:
             entry = parse_json(line, where)
+            if isinstance(entry, dict):
+                refuse_newer(f"{where}: this log of calls", entry.get("version"), VERSION)
             if not isinstance(entry, dict) or entry.keys() != {"version", "call", "reply"}:
                 raise InputError(f"{where}: not a log of calls that `record` wrote. Move the file away.")
-            if entry["version"] != VERSION:
-                raise InputError(f"{where}: written by a newer allroads. Upgrade to resume.")
             self._unused[entry["call"]].append(entry["reply"])
 
     def take(self, call: str) -> Json | None:

@@ -8,6 +8,7 @@ from typing import Annotated, Self
 
 from pydantic import Field, ModelWrapValidatorHandler, field_validator, model_validator
 
+from allroads.errors import refuse_newer
 from allroads.schema import Settings, suggestion
 
 VERSION = 1
@@ -40,11 +41,8 @@ class FusedWeights(Settings):
     @model_validator(mode="wrap")
     @classmethod
     def _not_newer(cls, data: object, handler: ModelWrapValidatorHandler[Self]) -> Self:
-        version = data.get("version") if isinstance(data, Mapping) else None
-        if isinstance(version, int) and version > VERSION:
-            raise ValueError(
-                f"has format version {version}, and this allroads reads up to {VERSION}. Upgrade it."
-            )
+        if isinstance(data, Mapping):
+            refuse_newer("this set of weights", data.get("version"), VERSION)
         return handler(data)
 
     @field_validator("coefficients")

@@ -5,6 +5,7 @@ from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, model_validator
 
+from allroads.errors import refuse_newer
 from allroads.schema import Names, Percent, Settings, Share
 
 VERSION = 1
@@ -94,12 +95,8 @@ class Tuning(Settings):
     @model_validator(mode="before")
     @classmethod
     def _not_newer(cls, data: object) -> object:
-        version = data.get("version") if isinstance(data, Mapping) else None
-        if isinstance(version, int) and version > VERSION:
-            raise ValueError(
-                f"this policy has format version {version}, and this allroads reads up to {VERSION}. "
-                "Upgrade allroads, or run `allroads tune` again."
-            )
+        if isinstance(data, Mapping):
+            refuse_newer("this policy", data.get("version"), VERSION)
         return data
 
     @model_validator(mode="after")

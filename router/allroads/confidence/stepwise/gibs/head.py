@@ -12,7 +12,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from allroads.confidence.matchers import encoders
 from allroads.confidence.stepwise.consensus import Consensus
 from allroads.confidence.stepwise.gibs import Part, network
-from allroads.errors import InputError
+from allroads.errors import InputError, refuse_newer
 from allroads.files import parse_json
 from allroads.schema import validate
 
@@ -74,11 +74,8 @@ def read_head(path: Path) -> Head:
         raise InputError(f"{path} holds no GIBS weights. `allroads train` makes them.")
 
     data = parse_json(metadata[_KEY], str(path))
-    if isinstance(data, dict) and isinstance(version := data.get("version"), int) and version > VERSION:
-        raise InputError(
-            f"{path}: these weights have format version {version}, and this allroads reads up to {VERSION}. "
-            "Upgrade allroads."
-        )
+    if isinstance(data, dict):
+        refuse_newer(str(path), data.get("version"), VERSION)
     description = validate(Description, data, str(path))
     expected = network.shapes(description.dimensions, description.without)
     found = {name: tuple(tensor.shape) for name, tensor in parameters.items()}
