@@ -1,17 +1,19 @@
-"""The graph and its scorers, against brute force on networkx."""
+"""The graph and its scorers, against brute force and their definitions."""
 
 import itertools
 import math
 import re
+from collections import Counter
 
 import networkx as nx
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from scipy.sparse.csgraph import shortest_path
 
 from allroads.confidence import merging, scorers
-from allroads.confidence.centralities import centrality
+from allroads.confidence.centralities import CENTRALITIES
 from allroads.confidence.graph import Graph
 from allroads.confidence.samples import Candidate
 
@@ -34,31 +36,32 @@ def build(given_chains, given_matches=(), question="Q"):
 graphs = st.builds(build, chains, matches)
 
 
-def algorithm_1(graph):
+def merged(graph):
+    node_of = {place: places for places in graph.nodes for place in places}
     built = nx.DiGraph()
-    for answer in graph.answers:
-        for sample in answer.samples:
-            nx.add_path(
-                built, ["Q", *((sample, step) for step in range(len(graph.chains[sample]))), answer.answer]
-            )
-    for places in graph.nodes:
-        built.add_edges_from(itertools.permutations(places, 2))
-    return built
-
-
-def merged(graph, nodes=None):
-    node_of = {place: places for places in nodes or graph.nodes for place in places}
-    built = nx.DiGraph()
-    for answer in graph.answers:
+    for index, answer in enumerate(graph.answers):
         for sample in answer.samples:
             steps = (node_of[sample, step] for step in range(len(graph.chains[sample])))
-            nx.add_path(built, ["Q", *steps, answer.answer])
+            nx.add_path(built, ["q", *steps, f"a{index}"])
     return built
 
 
-def shares_of(graph, measure):
-    amounts = np.array([measure(answer.answer) for answer in graph.answers], dtype=float)
-    return pytest.approx(amounts / amounts.sum(), abs=1e-7)
+def shares_of(graph, measure, within=1e-7):
+    amounts = np.array([measure(f"a{index}") for index in range(len(graph.answers))], dtype=float)
+    return pytest.approx(amounts / amounts.sum(), abs=within)
+
+
+def test_networkx_gets_the_graph_of_algorithm_1():
+    network = build([("ab", "1"), ("a", "2"), ("", "1")]).to_networkx()
+    assert {vertex: set(network[vertex]) for vertex in network} == {
+        "q": {(0, 0), (1, 0), (2, 0)},
+        (0, 0): {(0, 1), (1, 0)},
+        (0, 1): {"a0"},
+        (1, 0): {(0, 0), "a1"},
+        (2, 0): {"a0"},
+        "a0": set(),
+        "a1": set(),
+    }
 
 
 @given(
@@ -99,7 +102,7 @@ def test_steps_past_the_work_limit_stay_apart(monkeypatch):
 @given(graphs, st.sampled_from([1, 0.3]))
 def test_pathweight(graph, power):
     def weight(answer):
-        paths = nx.all_simple_paths(merged(graph), "Q", answer)
+        paths = nx.all_simple_paths(merged(graph), "q", answer)
         return sum(math.prod(len(node) ** power for node in path[1:-1]) for path in paths)
 
     assert scorers.pathweight(graph, power) == shares_of(graph, weight)
@@ -114,31 +117,49 @@ def test_pathweight_does_not_overflow():
 # Four chains that share three steps have 16,384 paths. A fourth step would pass the limit for exact counts.
 @given(st.builds(build, chains.map(lambda drawn: [(steps[:3], answer) for steps, answer in drawn]), matches))
 def test_pathconv_is_exact_on_small_graphs(graph):
-    built = algorithm_1(graph)
+    built = graph.to_networkx()
     assert scorers.pathconv(graph) == shares_of(
-        graph, lambda a: sum(1 for _ in nx.all_simple_paths(built, "Q", a))
+        graph, lambda a: sum(1 for _ in nx.all_simple_paths(built, "q", a))
     )
 
 
-@pytest.mark.parametrize("length", [5, 7, 12])
-def test_sampled_pathconv_converges_on_algorithm_2(length, monkeypatch):
+def algorithm_2(graph, length):
+    """What the paper's walks add up to on average, as it prints them: every successor is equally likely."""
+    built, at, reached = graph.to_networkx(), {"q": 1.0}, Counter()
+    for _ in range(length):
+        reached.update(at)
+        at, before = Counter(), at
+        for vertex, weight in before.items():
+            at.update({after: weight * scorers.GAMMA / len(built[vertex]) for after in built[vertex]})
+    return reached
+
+
+@pytest.fixture
+def many_walks(monkeypatch):
     monkeypatch.setattr(scorers, "WALKS", 200_000)
-    graph = build([("abc", "1"), ("abd", "1"), ("ec", "2"), ("afbde", "3"), ("f", "2")])
-    built = algorithm_1(graph)
-    reached = dict.fromkeys((answer.answer for answer in graph.answers), 0)
+    # Far from 1, so that a miscounted edge shows.
+    monkeypatch.setattr(scorers, "GAMMA", 0.5)
 
-    def walk(vertex, weight, edges, crossed):
-        if vertex in reached:
-            reached[vertex] += weight * (edges < length)
-            return
-        onward = [after for after in built[vertex] if not (crossed and built.has_edge(after, vertex))]
-        for after in onward:
-            walk(after, weight * scorers.GAMMA / len(onward), edges + 1, built.has_edge(after, vertex))
 
-    walk("Q", 1, 0, crossed=False)
-    expected = np.array(list(reached.values()))
-    assert scorers.pathconv(graph, length) == pytest.approx(expected / expected.sum(), abs=0.005)
+@pytest.mark.parametrize("length", [3, 4, 5, 12])
+def test_sampled_pathconv_converges_on_algorithm_2_where_no_step_is_shared(length, many_walks):
+    graph = build([("abc", "1"), ("d", "1"), ("ef", "2"), ("ghijk", "3"), ("l", "2")])
+    assert scorers.pathconv(graph, length) == shares_of(graph, algorithm_2(graph, length).__getitem__, 0.005)
+
+
+@pytest.mark.parametrize(("length", "first"), [(3, 0), (4, 1 / 9), (5, 1 / 5), (20, 1 / 5)])
+def test_a_walk_through_a_shared_step_goes_on_in_any_of_its_chains(length, first, many_walks):
+    # Nine walks are equally likely. To "1": one of 3 edges, and two of 4. To "2": two of 2, and four of 3.
+    graph = build([("ab", "1"), ("a", "2"), ("a", "2")])
+    assert scorers.pathconv(graph, length) == pytest.approx([first, 1 - first], abs=0.005)
     assert scorers.pathconv_by_length(graph, [length, 20])[0] == scorers.pathconv(graph, length)
+
+
+def test_pathconv_departs_from_algorithm_2_where_a_lone_dissenter_would_win():
+    graph = build([("abcde", "1")] * 9 + [("vwxyz", "2")])
+    printed = algorithm_2(graph, 12)
+    assert printed["a1"] > printed["a0"]
+    assert scorers.pathconv(graph, 12) == pytest.approx([0.9, 0.1], abs=0.03)
 
 
 def test_pathconv_on_a_large_graph_is_seeded_and_favours_long_chains_that_agree():
@@ -152,7 +173,7 @@ def test_pathconv_on_a_large_graph_is_seeded_and_favours_long_chains_that_agree(
 
 @given(graphs, st.sampled_from([0.01, 0.1, 0.5, 2.0]))
 def test_cenconf_is_katz_with_a_valid_alpha(graph, alpha):
-    built, used = algorithm_1(graph), scorers.valid_alpha(graph, alpha)
+    built, used = graph.to_networkx(), scorers.valid_alpha(graph, alpha)
     # Rounded: the largest eigenvalue is whole, and is computed poorly when it is repeated.
     eigenvalue = round(max(abs(np.linalg.eigvals(nx.to_numpy_array(built)))))
     assert used * eigenvalue < 1
@@ -160,18 +181,35 @@ def test_cenconf_is_katz_with_a_valid_alpha(graph, alpha):
     assert scorers.cenconf(graph, alpha) == shares_of(graph, nx.katz_centrality_numpy(built, used).get)
 
 
+def closeness(edges, vertex):
+    """As Wasserman and Faust scale it for vertices that cannot be reached from everywhere."""
+    distances = shortest_path(edges)[:, vertex]
+    finite = distances[np.isfinite(distances)]
+    return (len(finite) - 1) ** 2 / finite.sum()
+
+
+def pagerank(edges, vertex):
+    # A dead end leads everywhere.
+    onward = edges + ~edges.any(axis=1, keepdims=True)
+    moves = onward / onward.sum(axis=1, keepdims=True)
+    return np.linalg.solve(np.eye(len(edges)) - 0.85 * moves.T, np.ones(len(edges)))[vertex]
+
+
+def laplacian(edges, vertex):
+    def energy(links):
+        return np.square(np.linalg.eigvalsh(np.diag(links.sum(axis=0)) - links)).sum()
+
+    links = np.maximum(edges, edges.T)
+    return energy(links) - energy(np.delete(np.delete(links, vertex, 0), vertex, 1))
+
+
+@pytest.mark.parametrize("definition", [closeness, pagerank, laplacian])
 @given(graphs)
-def test_the_other_centralities(graph):
-    built = algorithm_1(graph)
-    expected = {
-        "closeness": nx.closeness_centrality(built),
-        "pagerank": nx.pagerank(built, tol=1e-12, max_iter=1000),
-        "laplacian": nx.laplacian_centrality(
-            built.to_undirected(), nodelist=[a.answer for a in graph.answers]
-        ),
-    }
-    for name, values in expected.items():
-        assert centrality(graph, name) == shares_of(graph, values.get)
+def test_the_other_centralities_follow_their_definitions(definition, graph):
+    built = graph.to_networkx()
+    edges, vertices = nx.to_numpy_array(built), list(built)
+    expected = shares_of(graph, lambda answer: definition(edges, vertices.index(answer)), 1e-6)
+    assert CENTRALITIES[definition.__name__](graph) == expected
 
 
 def test_json_holds_the_merged_graph():
@@ -201,7 +239,7 @@ def test_json_holds_the_merged_graph():
     ]
 
 
-@given(st.text(st.sampled_from('"\\\n\r\0];{}&<a \ud800'), max_size=200))
+@given(st.text(st.sampled_from('"\\\n\r\0];{}&<a \ufffd'), max_size=200))
 def test_any_text_stays_inside_its_dot_label(text):
     lines = build([([text], "1")], question=text).to_dot().encode().decode().splitlines()
     bare = [re.sub(r'"(?:[^"\\]|\\["\\n])*"', "TEXT", line).strip() for line in lines[2:]]

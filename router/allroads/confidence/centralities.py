@@ -1,52 +1,41 @@
 """The centralities that the paper's appendix compares with Katz, on the graph of Algorithm 1."""
 
 from collections.abc import Callable
+from itertools import chain, islice
+
+import networkx as nx
 
 from allroads.confidence.graph import Graph
-from allroads.confidence.samples import Candidate
-from allroads.confidence.scorers import cenconf, diffuse, shares
-
-_DAMPING = 0.85
+from allroads.confidence.scorers import cenconf, shares
 
 
-def _pagerank(graph: Graph) -> list[float]:
-    # Restarts are uniform, from dead ends too, so they scale every vertex alike.
-    chains = sum(len(answer.samples) for answer in graph.answers) or 1
-    return diffuse(graph, _DAMPING / chains, lambda size: _DAMPING / size)
+def _answers(graph: Graph) -> list[str]:
+    return [f"a{index}" for index in range(len(graph.answers))]
 
 
-def _closeness(graph: Graph, answer: Candidate) -> float:
-    """By distance to the answer, scaled as Wasserman and Faust do for vertices that cannot reach it."""
-    layer = {(sample, len(graph.routes[sample]) - 1) for sample in answer.samples}
-    seen, distances, from_question, distance = set(layer), 0, 0, 1
-    while layer:
-        distances += distance * len(layer)
-        distance += 1
-        if not from_question and any(step == 0 for _, step in layer):
-            from_question = distance
-        across = {
-            place for node in {graph.routes[s][step] for s, step in layer} for place in graph.nodes[node]
-        }
-        layer = (across | {(sample, step - 1) for sample, step in layer if step}) - seen
-        seen |= layer
-    return (len(seen) + 1) ** 2 / (distances + from_question)
+def closeness(graph: Graph) -> list[float]:
+    network = graph.to_networkx()
+    return shares([nx.closeness_centrality(network, answer) for answer in _answers(graph)])
 
 
-def _laplacian(graph: Graph, answer: Candidate) -> float:
-    """The Laplacian energy that is lost with the answer, with the edges' directions ignored."""
-    degree = len(answer.samples)
-    neighbours = sum(len(graph.nodes[graph.routes[sample][-1]]) + 1 for sample in answer.samples)
-    return degree**2 + degree + 2 * neighbours
+def pagerank(graph: Graph) -> list[float]:
+    ranks = nx.pagerank(graph.to_networkx(), tol=1e-9, max_iter=1000)
+    return shares([ranks[answer] for answer in _answers(graph)])
+
+
+def laplacian(graph: Graph) -> list[float]:
+    """The Laplacian energy that is lost with an answer, with the edges' directions ignored."""
+    network, answers = graph.to_networkx().to_undirected(), _answers(graph)
+    # Only what lies within two edges bears on the loss, and networkx makes a dense matrix of all it is given.
+    near = network.subgraph(chain.from_iterable(islice(nx.bfs_layers(network, answers), 3))).copy()
+    lost = nx.laplacian_centrality(near, nodelist=answers)
+    return shares([lost[answer] for answer in answers])
 
 
 CENTRALITIES: dict[str, Callable[[Graph], list[float]]] = {
     "katz": cenconf,
-    "closeness": lambda graph: [_closeness(graph, answer) for answer in graph.answers],
-    "pagerank": _pagerank,
-    "laplacian": lambda graph: [_laplacian(graph, answer) for answer in graph.answers],
+    "closeness": closeness,
+    "pagerank": pagerank,
+    "laplacian": laplacian,
 }
-
-
-def centrality(graph: Graph, name: str) -> list[float]:
-    """The share of each answer, in the order of `graph.answers`."""
-    return shares(CENTRALITIES[name](graph))
+"""Each gives the share of every answer, in the order of `graph.answers`."""

@@ -3,12 +3,16 @@
 import textwrap
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import pairwise, permutations
+from typing import TYPE_CHECKING
 
 from allroads.confidence.matchers import Match
 from allroads.confidence.merging import Place, merge_steps
 from allroads.confidence.samples import Candidate
 from allroads.schema import Json
+
+if TYPE_CHECKING:
+    import networkx
 
 _LABEL_CHARS = 120
 _LABEL_WIDTH = 40
@@ -82,6 +86,22 @@ class Graph:
             "edges": [{"source": a, "target": b, "samples": samples} for (a, b), samples in edges.items()],
             "answers": answers,
         }
+
+    def to_networkx(self) -> "networkx.DiGraph":
+        """The graph as the paper has it, in which the steps of a node stay apart and form a clique.
+
+        The vertices are "q", each step as (sample, step), and "a0", "a1" and so on for the answers.
+        """
+        import networkx
+
+        network = networkx.DiGraph()
+        for index, answer in enumerate(self.answers):
+            for sample in answer.samples:
+                steps = ((sample, step) for step in range(len(self.chains[sample])))
+                networkx.add_path(network, ["q", *steps, f"a{index}"])
+        for places in self.nodes:
+            network.add_edges_from(permutations(places, 2))
+        return network
 
     def to_dot(self) -> str:
         data = self.to_json()

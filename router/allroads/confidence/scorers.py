@@ -111,19 +111,17 @@ def pathconv(graph: Graph, max_length: int | None = None, seed: int = 0) -> list
     return pathconv_by_length(graph, [max_length], seed)[0]
 
 
-def diffuse(graph: Graph, from_question: float, rate: Callable[[int], float]) -> list[float]:
-    """Solve x = 1 + (what flows in along the edges) at every vertex, and give x at the answers.
+def _katz(graph: Graph, alpha: float) -> list[float]:
+    """Solve x = 1 + alpha * (the sum of x over the edges in) at every vertex, and give x at the answers.
 
-    An edge from a step carries `rate(size of its node)` times that step's x. The only cycles lie within
-    nodes, which are cliques, so each node has a closed form and one pass is exact.
+    The only cycles lie within nodes, which are cliques, so each node has a closed form and one pass is exact.
     """
     sent: dict[Place, float] = {}
     for places in graph.nodes:
-        carried = rate(len(places))
-        inflows = [1 + (sent[sample, step - 1] if step else from_question) for sample, step in places]
-        total = sum(inflows) / (1 - carried * (len(places) - 1))
+        inflows = [1 + (sent[sample, step - 1] if step else alpha) for sample, step in places]
+        total = sum(inflows) / (1 - alpha * (len(places) - 1))
         for place, inflow in zip(places, inflows, strict=True):
-            sent[place] = carried * (inflow + carried * total) / (1 + carried)
+            sent[place] = alpha * (inflow + alpha * total) / (1 + alpha)
     return [1 + inflow for inflow in _into_answers(graph, sent.__getitem__)]
 
 
@@ -135,8 +133,7 @@ def valid_alpha(graph: Graph, alpha: float) -> float:
 
 def cenconf(graph: Graph, alpha: float = ALPHA) -> list[float]:
     """Katz centrality with beta 1. Alpha is lowered where the series would not converge."""
-    alpha = valid_alpha(graph, alpha)
-    return shares(diffuse(graph, alpha, lambda _: alpha))
+    return shares(_katz(graph, valid_alpha(graph, alpha)))
 
 
 SCORERS: dict[str, Callable[[Graph], list[float]]] = {

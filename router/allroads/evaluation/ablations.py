@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 
 from allroads.confidence import scorers
 from allroads.confidence.assessor import Assessor
-from allroads.confidence.centralities import CENTRALITIES, centrality
+from allroads.confidence.centralities import CENTRALITIES
 from allroads.confidence.graph import Graph
 from allroads.confidence.matchers import Judge
 from allroads.confidence.replies import split_thinking
@@ -132,8 +132,8 @@ class Scoresheet:
             yield "alpha", str(alpha), scored_by(partial(scorers.cenconf, alpha=alpha))
         for length, shares in zip(PATH_LENGTHS, scorers.pathconv_by_length(graph, PATH_LENGTHS), strict=True):
             yield "path_length", str(length), scored_by(partial(_given, shares))
-        for name in CENTRALITIES:
-            yield "centrality", name, scored_by(partial(centrality, name=name))
+        for name, centrality in CENTRALITIES.items():
+            yield "centrality", name, scored_by(centrality)
         yield "matcher", "lexical", default
         read = [
             Sample(steps=c.steps, answer=c.answer, canonical=s.canonical, usable=c.answer is not None)
