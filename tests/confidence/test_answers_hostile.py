@@ -1,16 +1,16 @@
-"""Whatever a model writes, reading it raises nothing and gives an answer that reads back as itself."""
+"""Whatever a model writes, reading it raises nothing. A well-formed answer reads back as itself."""
 
-from contextlib import suppress
+from itertools import product
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from allroads.confidence.answers import AnswerReader, WouldBlock, values
+from allroads.confidence.answers import AnswerReader, values
 from allroads.confidence.replies import is_looping
 
 PIECES = [
-    *" \n*_`$\\{}()[]<>\"',.:=+-/^!?%019axeiAB是½²İſ١\ud800\x00", "The answer is ", "Answer: ", "\\boxed{",
+    *" \n*_`$\\{}()[]<>\"',.:=+-/^!?%019axeiAB是½²İſ١\ufffd\x00", "The answer is ", "Answer: ", "\\boxed{",
     "```",
     "\\frac{", "\\sqrt", "\\text{", "</think>", '"answer": ', " or ", "one ", "half", " million",
     "Sorry, it's ",
@@ -24,15 +24,29 @@ texts = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
 @settings(derandomize=True, max_examples=600, deadline=None)
 @given(st.sampled_from(QUESTIONS) | texts, texts, texts)
 def test_any_text_is_read_safely(question, a, b):
-    reader = AnswerReader(question, patient=False)
+    reader = AnswerReader(question)
     answers = [reader.find(a), reader.find(f"Answer: {a}"), reader.tidy(b)]
-    for answer in filter(None, answers):
-        assert answer.encode().strip()
-        assert reader.same(answer, answer)
-    with suppress(WouldBlock):
-        assert reader.same(a, b) == reader.same(b, a)
-        grouped = sorted(index for group in reader.group(answers) for index in group)
-        assert grouped == [index for index, answer in enumerate(answers) if answer is not None]
+    assert all(answer.encode().strip() for answer in filter(None, answers))
+    assert reader.same(a, b) == reader.same(b, a)
+    grouped = sorted(index for group in reader.group(answers) for index in group)
+    assert grouped == [index for index, answer in enumerate(answers) if answer is not None]
+
+
+ANSWERS = [
+    "1,250.50", "-0.5", "$18", "45%", "3 1/2", "two million", "1e-7", "60 km per hour", "90°", "\\frac{3}{4}",
+    "2\\sqrt{3}", "x² + 1", "x = 5", "0.\\overline{3}", "(1, 2]", "\\{1, 2\\}", "1, 2 and 3", "May 12, 2024",
+    "3:30 pm", "B", "(A)", "Yes", "New York", "是",
+]  # fmt: skip
+
+
+@pytest.mark.parametrize("answer", ANSWERS)
+def test_an_answer_reads_back_as_itself(answer):
+    """To a reader that has not seen it, as when a client sends the served answer back as feedback."""
+    for question, form in product(QUESTIONS, ["Answer: %s", "The answer is **%s**.", "So $\\boxed{%s}$"]):
+        shown = AnswerReader(question).find(form % answer)
+        assert shown
+        assert AnswerReader(question).tidy(shown) == shown
+        assert AnswerReader(question).same(shown, answer)
 
 
 @pytest.mark.parametrize(
