@@ -11,9 +11,11 @@ def test_the_logistic_fit_agrees_with_scikit_learn():
     rng = np.random.default_rng(0)
     features, counts = rng.normal(size=(300, 3)), rng.random(300)
     truths = rng.random(300) < 1 / (1 + np.exp(-features @ [2, -1, 0]))
-    reference = LogisticRegression(C=0.25, fit_intercept=False, tol=1e-8).fit(features, truths, counts)
-    assert fit_logistic(features, truths, counts, np.full(3, 0.5)) == pytest.approx(
-        reference.coef_[0], abs=1e-3
+    widths = np.array([0.5, 0.1, 3])
+    # A prior of width 1 on the weight of a scaled column is one of that scale on the weight itself.
+    reference = LogisticRegression(fit_intercept=False, tol=1e-8).fit(features * widths, truths, counts)
+    assert fit_logistic(features, truths, counts, widths) == pytest.approx(
+        reference.coef_[0] * widths, abs=1e-3
     )
 
 

@@ -5,15 +5,14 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from numpy.typing import ArrayLike, NDArray
-from scipy.optimize import minimize
-from scipy.special import expit
+from numpy.typing import ArrayLike
 
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.fused.weights import FEATURES, VOTE_FEATURES, FusedWeights
 from allroads.confidence.settings import MatcherName, ScoringSettings
 from allroads.evaluation.grading import Grader
 from allroads.recording.format import Row
+from allroads.tuning.regression import fit_logistic
 
 FEW_SAMPLES = (1, 2, 3, 4)
 
@@ -80,32 +79,20 @@ def fit_weights(
     questions. `counts` says how much of a question each answer stands for.
     """
     table = np.array([[answer[name] for name in FEATURES] for answer in features])
-    truths, counted = (
-        np.array(right, dtype=float),
-        np.ones(len(right)) if counts is None else np.asarray(counts),
-    )
+    counted = np.ones(len(right)) if counts is None else np.asarray(counts)
     shares = counted / counted.sum()
     means = shares @ table
     spreads = np.maximum(np.sqrt(shares @ (table - means) ** 2), 0.05)
     design = np.column_stack([np.ones(len(table)), (table - means) / spreads])
     start = np.array([prior.coefficients.get(name, 0.0) if prior else 0.0 for name in FEATURES])
-    intercept = prior.intercept if prior else 0.0
-    offsets = intercept + table @ start
+    centre = np.array([(prior.intercept if prior else 0.0) + start @ means, *(start * spreads)])
     penalties = np.array([_LIGHT, *(_LIGHT if name in VOTE_FEATURES else 1.0 for name in FEATURES)])
-    penalties *= _NEAR_PRIOR / counted.sum() if prior else _ACROSS_TASKS
-
-    def loss(moves: NDArray[np.float64]) -> tuple[float, NDArray[np.float64]]:
-        logits = offsets + design @ moves
-        value = shares @ (np.logaddexp(0, logits) - truths * logits) + penalties @ moves**2 / 2
-        return float(value), (shares * (expit(logits) - truths)) @ design + penalties * moves
-
-    moves = minimize(loss, np.zeros(len(penalties)), jac=True, method="L-BFGS-B", tol=1e-12).x
-    slopes = moves[1:] / spreads
+    penalties *= _NEAR_PRIOR if prior else _ACROSS_TASKS * counted.sum()
+    weights = fit_logistic(design, np.array(right), counted, penalties**-0.5, centre)
+    slopes = weights[1:] / spreads
     return FusedWeights(
-        intercept=round(float(intercept + moves[0] - slopes @ means), 3),
-        coefficients={
-            name: round(float(weight), 3) for name, weight in zip(FEATURES, start + slopes, strict=True)
-        },
+        intercept=round(float(weights[0] - slopes @ means), 3),
+        coefficients={name: round(float(slope), 3) for name, slope in zip(FEATURES, slopes, strict=True)},
     )
 
 

@@ -1,4 +1,7 @@
-"""Regressions with a Gaussian prior of its own width on each weight, which scikit-learn's do not offer."""
+"""Regressions with a Gaussian prior of its own centre and width on each weight.
+
+scikit-learn has no conditional logit, and no prior that is centred elsewhere than at 0.
+"""
 
 from collections.abc import Callable
 
@@ -31,15 +34,17 @@ def fit_choice(states: States, counts: Array, widths: Array, centre: Array) -> A
     return centre + _maximise(slopes, widths)
 
 
-def fit_logistic(features: Array, truths: Array, counts: Array, widths: Array) -> Array:
+def fit_logistic(
+    features: Array, truths: Array, counts: Array, widths: Array, centre: Array | float = 0
+) -> Array:
     features, truths, counts = features[counts > 0].astype(float), truths[counts > 0], counts[counts > 0]
 
     def slopes(weights: Array) -> tuple[Array, Array]:
-        chances = expit(features @ weights)
+        chances = expit(features @ (centre + weights))
         curvature = (features.T * (counts * chances * (1 - chances))) @ features
         return features.T @ (counts * (truths - chances)), curvature
 
-    return _maximise(slopes, widths)
+    return centre + _maximise(slopes, widths)
 
 
 def fit_linear(features: Array, values: Array, counts: Array, widths: Array) -> Array:
