@@ -101,7 +101,7 @@ def altered(path, tensors=(), **description):
         (lambda path: save_file({"other": np.zeros(1)}, path), "holds no GIBS weights"),
         (lambda path: altered(path, version=2), "Upgrade allroads"),
         (lambda path: altered(path, {"fuse.bias": np.zeros(3)}), "do not fit"),
-        (lambda path: altered(path, {"select.bias": np.full(1, np.nan)}), "do not fit"),
+        (lambda path: altered(path, {"select.bias": np.full(1, np.nan)}), "not finite"),
     ],
 )
 def test_unusable_weights_are_refused(tiny_encoder, tmp_path, write, message):

@@ -20,6 +20,7 @@ VERSION = 1
 SHIPPED = Path(__file__).with_name("head.safetensors")
 MAX_STEPS = 500
 _KEY = "allroads.gibs"
+_TRAIN_AGAIN = "Run `allroads train` again."
 
 
 class Description(BaseModel):
@@ -43,21 +44,20 @@ def embed(texts: Iterable[str], encoder: str) -> dict[str, torch.Tensor]:
 @dataclass(frozen=True, slots=True)
 class Head:
     description: Description
-    parameters: network.Parameters
+    model: network.Network
 
     def confidences(self, consensus: Consensus, sample: int) -> list[float]:
         if (steps := len(consensus.graphs[sample])) > MAX_STEPS:
             raise InputError(f"gibs scores chains of up to {MAX_STEPS} steps, and one has {steps:,}")
         embedded = embed(network.texts(consensus.graphs[sample]), self.description.encoder)
         graph = network.inputs(consensus, sample, embedded)
-        scores: list[float] = (
-            network.logits(self.parameters, graph, self.description.without).sigmoid().tolist()
-        )
+        with torch.inference_mode():
+            scores: list[float] = self.model(graph).sigmoid().tolist()
         return scores
 
     def to_bytes(self) -> bytes:
         # One metadata key, since several are written in an order that changes from run to run.
-        return safetensors.torch.save(self.parameters, {_KEY: self.description.model_dump_json()})
+        return safetensors.torch.save(self.model.state_dict(), {_KEY: self.description.model_dump_json()})
 
 
 @functools.lru_cache(maxsize=16)
@@ -77,13 +77,16 @@ def read_head(path: Path) -> Head:
     if isinstance(data, dict):
         refuse_newer(str(path), data.get("version"), VERSION)
     description = validate(Description, data, str(path))
-    expected = network.shapes(description.dimensions, description.without)
-    found = {name: tuple(tensor.shape) for name, tensor in parameters.items()}
-    if found != expected or not all(tensor.isfinite().all() for tensor in parameters.values()):
-        raise InputError(f"{path}: the tensors do not fit the GIBS network. Run `allroads train` again.")
     if (width := encoders.embed(["step"], description.encoder).shape[1]) != description.dimensions:
         raise InputError(
             f"{path}: the weights do not fit the encoder. They take {description.dimensions} dimensions, "
-            f"and {description.encoder} gives {width}. Run `allroads train` again."
+            f"and {description.encoder} gives {width}. {_TRAIN_AGAIN}"
         )
-    return Head(description, parameters)
+    model = network.Network(width, description.without)
+    try:
+        model.load_state_dict(parameters)
+    except RuntimeError:
+        raise InputError(f"{path}: the tensors do not fit the GIBS network. {_TRAIN_AGAIN}") from None
+    if not all(tensor.isfinite().all() for tensor in parameters.values()):
+        raise InputError(f"{path}: the tensors hold numbers that are not finite. {_TRAIN_AGAIN}")
+    return Head(description, model.eval())

@@ -11,8 +11,7 @@ from allroads.confidence.stepwise.graphs import Graph
 HIDDEN = 48
 _AGREEMENT_SIGNS = 8
 _TEXT_LENGTH = 300
-
-Parameters = dict[str, torch.Tensor]
+_DROPOUT = 0.3
 
 
 @dataclass(frozen=True, slots=True)
@@ -64,40 +63,33 @@ def inputs(consensus: Consensus, sample: int, embedded: Mapping[str, torch.Tenso
     return Inputs(vectors[0::2], vectors[1::2], torch.tensor(agreement), scale[:, None] * links * scale)
 
 
-def shapes(dimensions: int, without: Collection[str]) -> dict[str, tuple[int, ...]]:
-    """The shape of each parameter, for an encoder of that width."""
-    layers = {}
-    if "edge-encoder" not in without:
-        layers["edge"] = dimensions
-    if "graph-encoder" not in without:
-        layers |= {"gcn1": dimensions, "gcn2": HIDDEN}
-    layers["fuse"] = HIDDEN * (("edge" in layers) + ("gcn1" in layers))
-    if "agreement" not in without:
-        layers["fuse"] += _AGREEMENT_SIGNS
-    found: dict[str, tuple[int, ...]] = {"select.weight": (1, HIDDEN), "select.bias": (1,)}
-    for name, width in layers.items():
-        found |= {f"{name}.weight": (HIDDEN, width), f"{name}.bias": (HIDDEN,)}
-    return found
+class Network(torch.nn.Module):  # type: ignore[misc]
+    """For an encoder of that width. The layers' names are those in the weights file."""
 
+    def __init__(self, dimensions: int, without: Collection[str]) -> None:
+        super().__init__()
+        self.dropout = torch.nn.Dropout(_DROPOUT)
+        self.select = torch.nn.Linear(HIDDEN, 1)
+        self._without = without
+        width = 0 if "agreement" in without else _AGREEMENT_SIGNS
+        if "edge-encoder" not in without:
+            self.edge = torch.nn.Linear(dimensions, HIDDEN)
+            width += HIDDEN
+        if "graph-encoder" not in without:
+            self.gcn1, self.gcn2 = torch.nn.Linear(dimensions, HIDDEN), torch.nn.Linear(HIDDEN, HIDDEN)
+            width += HIDDEN
+        self.fuse = torch.nn.Linear(width, HIDDEN)
 
-def logits(
-    parameters: Parameters, graph: Inputs, without: Collection[str], dropout: float = 0.0
-) -> torch.Tensor:
-    def layer(name: str, rows: torch.Tensor) -> torch.Tensor:
-        return rows @ parameters[f"{name}.weight"].T + parameters[f"{name}.bias"]
-
-    def thinned(rows: torch.Tensor) -> torch.Tensor:
-        return torch.nn.functional.dropout(rows, dropout)
-
-    parts = []
-    if "edge-encoder" not in without:
-        parts.append(thinned(layer("edge", thinned(graph.operations)).relu()))
-    if "graph-encoder" not in without:
-        hidden = layer("gcn1", graph.adjacency @ thinned(graph.results)).relu()
-        parts.append(thinned(layer("gcn2", graph.adjacency @ hidden).relu()))
-    if "agreement" not in without:
-        parts.append(graph.agreement)
-    return layer("select", layer("fuse", torch.cat(parts, dim=1)).relu())[:, 0]
+    def forward(self, graph: Inputs) -> torch.Tensor:
+        parts = []
+        if "edge-encoder" not in self._without:
+            parts.append(self.dropout(self.edge(self.dropout(graph.operations)).relu()))
+        if "graph-encoder" not in self._without:
+            hidden = self.gcn1(graph.adjacency @ self.dropout(graph.results)).relu()
+            parts.append(self.dropout(self.gcn2(graph.adjacency @ hidden).relu()))
+        if "agreement" not in self._without:
+            parts.append(graph.agreement)
+        return self.select(self.fuse(torch.cat(parts, dim=1)).relu())[:, 0]
 
 
 def loss(selection: torch.Tensor, mask: torch.Tensor, relevance: float) -> torch.Tensor:

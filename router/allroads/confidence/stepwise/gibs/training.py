@@ -14,7 +14,6 @@ RELEVANCE = 8.0
 """The paper's λ."""
 _BATCH = 32
 _TEXTS_AT_ONCE = 128
-_DROPOUT = 0.3
 _LEARNING_RATE = 3e-3
 
 Track = Callable[[Sequence[Any], str], Iterable[Any]]
@@ -42,20 +41,20 @@ def train(
 
     dimensions = graphs[0].operations.shape[1]
     with torch.random.fork_rng(devices=[]):
+        model = network.Network(dimensions, without)
         torch.manual_seed(seed)
-        parameters = {
-            name: (
-                torch.randn(shape) * shape[1] ** -0.5 if len(shape) == 2 else torch.zeros(shape)
-            ).requires_grad_()
-            for name, shape in network.shapes(dimensions, without).items()
-        }
-        optimiser = torch.optim.AdamW(parameters.values(), lr=_LEARNING_RATE, weight_decay=0.1)
+        for parameter in model.parameters():
+            if parameter.dim() == 2:
+                torch.nn.init.kaiming_normal_(parameter, nonlinearity="linear")
+            else:
+                torch.nn.init.zeros_(parameter)
+        optimiser = torch.optim.AdamW(model.parameters(), lr=_LEARNING_RATE, weight_decay=0.1)
         losses = []
         for _ in track(range(EPOCHS), "Training"):
             total = 0.0
             for batch in torch.randperm(len(graphs)).split(_BATCH):
                 joined = network.Inputs.join([graphs[index] for index in batch])
-                selection = network.logits(parameters, joined, without, _DROPOUT)
+                selection = model(joined)
                 loss = network.loss(selection, torch.cat([masks[index] for index in batch]), RELEVANCE)
                 optimiser.zero_grad()
                 loss.backward()
@@ -71,4 +70,4 @@ def train(
         seed=seed,
         questions=tuple(sorted({fingerprint(example.question) for example in examples})),
     )
-    return Head(description, {name: tensor.detach() for name, tensor in parameters.items()}), losses
+    return Head(description, model.eval()), losses
