@@ -79,7 +79,7 @@ def test_evaluation_leaves_out_the_questions_of_training(train, tmp_path):
 def test_training_refuses_bad_arguments_and_keeps_the_recording(train, tmp_path):
     with pytest.raises(InputError, match="Did you mean 'edge-encoder'"):
         train("head", "--without", "edge-encode")
-    with pytest.raises(InputError, match="not a recording"):
+    with pytest.raises(InputError, match="other than the recording"):
         train("recording.jsonl")
     write_lines(tmp_path / "recording.jsonl", [{**row, "gold": "1"} for row in recorded([3])])
     with pytest.raises(InputError, match="nothing to train on"):

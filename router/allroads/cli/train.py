@@ -6,6 +6,7 @@ from typing import Annotated, get_args
 
 import typer
 
+from allroads.cli.outputs import check_output, write_output
 from allroads.confidence.matchers.encoders import EMBEDDING_MODEL
 from allroads.errors import InputError
 from allroads.schema import suggestion
@@ -38,14 +39,7 @@ def train(
         raise InputError(f"--without: '{name}' is not a part of GIBS. {suggestion(name, parts)}")
     if len(named) == len(parts):
         raise InputError("--without leaves nothing to train. Keep at least one part.")
-    if (
-        output.is_dir()
-        or not output.parent.is_dir()
-        or output.resolve() in {path.resolve() for path in recordings}
-    ):
-        raise InputError(
-            f"cannot write {output}: name a file that is not a recording, in a folder that exists"
-        )
+    check_output(output, *recordings)
     gibs.require_gibs()
     rows = [row for path in recordings for row in read_recording(path)]
 
@@ -63,10 +57,7 @@ def train(
     encoder = str(Path(encoder).resolve()) if Path(encoder).is_dir() else encoder
     left_out = tuple(part for part in parts if part in named)
     head, losses = training.train(chosen, encoder=encoder, without=left_out, seed=seed, track=track)
-    try:
-        output.write_bytes(head.to_bytes())
-    except OSError as error:
-        raise InputError(f"cannot write {output}: {error.strerror}") from None
+    write_output(output, head.to_bytes())
     typer.echo(
         f"The loss went from {losses[0]:.2f} to {losses[-1]:.2f}. Wrote {output}. To use it:\n"
         f"  allroads score --step-scorer gibs --step-weights {output} FILE\n"

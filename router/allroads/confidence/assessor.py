@@ -11,7 +11,7 @@ from allroads.confidence.graph import Graph
 from allroads.confidence.matchers import Judge, LexicalMatcher, Match, build_matcher, encoders
 from allroads.confidence.replies import is_looping, json_fields, split_thinking
 from allroads.confidence.samples import Assessment, Candidate, Chain, Sample
-from allroads.confidence.scorers import SCORERS, shares
+from allroads.confidence.scorers import SCORERS, confidence_of, settled, shares
 from allroads.confidence.settings import ScorerName, ScoringSettings
 from allroads.confidence.steps import split_steps
 
@@ -116,7 +116,7 @@ class Assessor:
             by_vote = scorer == "vote" or len(answers) < 2
             found = shares(votes) if by_vote else SCORERS[scorer](self._graph(chains, answers))
             scored = [
-                Candidate(answer.answer, _settled(share * sum(votes) / len(chains)), answer.samples)
+                Candidate(answer.answer, confidence_of(share, sum(votes), len(chains)), answer.samples)
                 for answer, share in zip(answers, found, strict=True)
             ]
         if self._settings.pick == "vote":
@@ -127,14 +127,9 @@ class Assessor:
         described = self._describer.describe(graph)
         chances = (self._settings.weights or shipped_weights()).chances(described)
         return [
-            Candidate(answer.answer, _settled(chance), answer.samples, features)
+            Candidate(answer.answer, settled(chance), answer.samples, features)
             for answer, chance, features in zip(graph.answers, chances, described, strict=True)
         ]
-
-
-def _settled(confidence: float) -> float:
-    """Rounded, so that equal scores are equal however they were computed, and 9 in 10 is not below 0.9."""
-    return float(f"{confidence:.12g}")
 
 
 def _steps(sample: Sample, answer: str | None) -> tuple[str, ...]:

@@ -21,6 +21,16 @@ def shares(amounts: Sequence[float]) -> list[float]:
     return [amount / total for amount in amounts]
 
 
+def settled(confidence: float) -> float:
+    """Rounded, so that equal scores are equal however they were computed, and 9 in 10 is not below 0.9."""
+    return float(f"{confidence:.12g}")
+
+
+def confidence_of(share: float, answered: int, drawn: int) -> float:
+    """An answer's share among the samples that answered, lowered for those that did not."""
+    return settled(share * answered / drawn)
+
+
 def vote(graph: Graph) -> list[float]:
     return shares([len(answer.samples) for answer in graph.answers])
 

@@ -154,5 +154,4 @@ def _confidence(
     if answer is None:
         return 0.0
     share = scorer(graph)[answer] if len(graph.answers) > 1 else 1.0
-    # Rounded as the proxy rounds, so that equal scores tie.
-    return float(f"{share * sum(len(each.samples) for each in graph.answers) / drawn:.12g}")
+    return scorers.confidence_of(share, sum(len(each.samples) for each in graph.answers), drawn)
