@@ -14,50 +14,55 @@ from allroads.confidence.fused.weights import FusedWeights, shipped_weights
 from allroads.errors import AllroadsError, InputError
 from allroads.evaluation.statistics import auroc, ece
 from allroads.recording.format import read_recording
-from allroads.tuning.fused import FEW_SAMPLES, Case, cases, fit_recordings
+from allroads.tuning.fused import FEW_SAMPLES, SampleSet, fit_recordings, sample_sets
 
-Scorer = Callable[[Case], Sequence[float]]
-
-
-def _vote(case: Case) -> list[float]:
-    return [votes / case.drawn for votes in case.votes]
+Scorer = Callable[[SampleSet], Sequence[float]]
 
 
-def _served(recording: Iterable[Case], scorer: Scorer) -> tuple[list[bool], list[float]]:
+def _vote(sample_set: SampleSet) -> list[float]:
+    return [votes / sample_set.drawn for votes in sample_set.votes]
+
+
+def _served(recording: Iterable[SampleSet], scorer: Scorer) -> tuple[list[bool], list[float]]:
     """Whether the vote's answer is right, and its score. Every scorer is judged on these same answers."""
     truths, scores = [], []
-    for case in recording:
-        best = case.votes.index(max(case.votes)) if case.votes else None
-        truths.append(best is not None and case.right[best])
-        scores.append(0.0 if best is None else scorer(case)[best])
+    for sample_set in recording:
+        best = sample_set.votes.index(max(sample_set.votes)) if sample_set.votes else None
+        truths.append(best is not None and sample_set.right[best])
+        scores.append(0.0 if best is None else scorer(sample_set)[best])
     return truths, scores
 
 
-def judge(recording: Sequence[Case], weights: FusedWeights) -> dict[str, float]:
+def judge(recording: Sequence[SampleSet], weights: FusedWeights) -> dict[str, float]:
     """Figures in percent for one recording, given weights that were not fitted to it."""
 
-    def fused(case: Case) -> list[float]:
-        return weights.chances(case.features)
+    def fused(sample_set: SampleSet) -> list[float]:
+        return weights.chances(sample_set.features)
 
-    def gain(chosen: list[Case]) -> float:
+    def gain(chosen: list[SampleSet]) -> float:
         return auroc(*_served(chosen, fused)) - auroc(*_served(chosen, _vote)) if chosen else np.nan
 
-    halves = [[case for case in recording if case.question % 2 == half] for half in (0, 1)]
+    halves = [[sample_set for sample_set in recording if sample_set.question % 2 == half] for half in (0, 1)]
     refitted = [fit_recordings([half], weights) for half in reversed(halves)]
-    whole = [case for case in recording if case.is_whole]
+    whole = [sample_set for sample_set in recording if sample_set.is_whole]
     figures = {
         "vote": auroc(*_served(whole, _vote)),
-        "pathweight": auroc(*_served(whole, lambda case: case.pathweights)),
+        "pathweight": auroc(*_served(whole, lambda sample_set: sample_set.pathweights)),
         "fused": auroc(*_served(whole, fused)),
         "gain": gain(whole),
-        **{f"gain at {count}": gain([c for c in recording if c.drawn == count]) for count in FEW_SAMPLES},
+        **{
+            f"gain at {count}": gain([each for each in recording if each.drawn == count])
+            for count in FEW_SAMPLES
+        },
         "ECE": ece(*_served(whole, fused)),
-        "ECE refitted": ece(*_served(whole, lambda case: refitted[case.question % 2].chances(case.features))),
+        "ECE refitted": ece(
+            *_served(whole, lambda sample_set: refitted[sample_set.question % 2].chances(sample_set.features))
+        ),
     }
     return {name: 100 * float(figure) for name, figure in figures.items()}
 
 
-def report(recordings: dict[str, list[Case]]) -> str:
+def report(recordings: dict[str, list[SampleSet]]) -> str:
     """A Markdown table. One recording alone is judged with the shipped weights."""
     rows = {}
     for name, recording in recordings.items():
@@ -70,12 +75,12 @@ def report(recordings: dict[str, list[Case]]) -> str:
     return "\n".join(f"| {' | '.join(line)} |" for line in lines)
 
 
-def _read(path: Path, options: argparse.Namespace) -> list[Case]:
+def _read(path: Path, options: argparse.Namespace) -> list[SampleSet]:
     rows = read_recording(path)
     if 0 < options.limit < len(rows):
         rows = random.Random(0).sample(rows, options.limit)
-    found = list(cases(rows, options.matcher))
-    if len({case.question % 2 for case in found if case.right}) < 2:
+    found = list(sample_sets(rows, options.matcher))
+    if len({sample_set.question % 2 for sample_set in found if sample_set.right}) < 2:
         raise InputError(f"{path} has too few questions with answers to fit and judge on")
     return found
 

@@ -21,7 +21,7 @@ from aiohttp import web
 from processes import free_port, running, serve_command
 
 from allroads.backends.shapes import new_completion, new_usage
-from allroads.evaluation.cost import Market, Served
+from allroads.evaluation.cost import CostModel, Served
 from allroads.evaluation.grading import Grader
 from allroads.evaluation.replay import replay
 from allroads.evaluation.statistics import estimate, mean
@@ -146,9 +146,9 @@ def main(options: argparse.Namespace) -> None:
     large = [
         Served(Grader(row).right_reply(row.large[0]), 0, row.tokens(row.large[0])) for f in folds for row in f
     ]
-    market = Market(large, [True] * len(large), options.price_ratio)
+    cost_model = CostModel(large, [True] * len(large), options.price_ratio)
     for source, served in results.items():
-        cost, accuracy = market.place(served)
+        cost, accuracy = cost_model.place(served)
         print(f"tuned on {source}: accuracy {accuracy:.1%} at {cost:.1%} of always-large's cost")
     if gap := estimate(mean, [100 * (a.right - b.right) for a, b in zip(*results.values(), strict=True)]):
         print(f"difference: {gap.value:+.1f} points ({gap.low:+.1f} to {gap.high:+.1f})")

@@ -119,13 +119,13 @@ class Recording:
         return self._kept(f"frontier-{ratio:g}", measure)
 
     @functools.cached_property
-    def fusion_cases(self) -> list[fused.Case]:
-        return list(fused.cases(self._rows))
+    def sample_sets(self) -> list[fused.SampleSet]:
+        return list(fused.sample_sets(self._rows))
 
     def _tune(self, half: int, ratio: float, budget: float) -> Path:
         def fit() -> Figures:
             return {
-                "weights": fused.fit_recordings([other.fusion_cases for other in self.others]).model_dump()
+                "weights": fused.fit_recordings([other.sample_sets for other in self.others]).model_dump()
             }
 
         def tune() -> Figures:

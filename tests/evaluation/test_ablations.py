@@ -4,15 +4,15 @@ import pytest
 import allroads
 from allroads.confidence.matchers import LexicalMatcher
 from allroads.evaluation import baselines
-from allroads.evaluation.ablations import Methods, Scoresheet
+from allroads.evaluation.ablations import Methods, RowScorer
 from allroads.evaluation.grading import Grader
 from tests.evaluation.support import parsed, reply, row
 
 
 def marks(data, self_reports=(), **methods):
     [question] = parsed([data])
-    sheet = Scoresheet(question, Grader(question), Methods(**methods), self_reports)
-    return {(section, name): mark for section, name, mark in sheet.marks()}
+    scorer = RowScorer(question, Grader(question), Methods(**methods), self_reports)
+    return {(section, name): mark for section, name, mark in scorer.marks()}
 
 
 @pytest.mark.parametrize("scorer", ["vote", "pathweight", "pathconv", "cenconf", "fused"])

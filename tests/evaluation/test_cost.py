@@ -2,34 +2,34 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from allroads.evaluation.cost import Market, Served, followed_by, lowest, oracle
+from allroads.evaluation.cost import CostModel, Served, followed_by, lowest, oracle
 
 SMALL = [Served(right, 100, 0) for right in (1, 1, 0, 0)]
 LARGE = [Served(right, 0, 100) for right in (1, 0, 1, 0)]
 
 
-def market(price_ratio=10, large=LARGE):
-    return Market(large, [True] * 4, price_ratio)
+def cost_model(price_ratio=10, large=LARGE):
+    return CostModel(large, [True] * 4, price_ratio)
 
 
 def test_the_oracle_escalates_only_what_the_large_model_fixes():
-    assert market().place(oracle(SMALL, LARGE)) == pytest.approx((0.1 + 0.25, 0.75))
+    assert cost_model().place(oracle(SMALL, LARGE)) == pytest.approx((0.1 + 0.25, 0.75))
 
 
 def test_at_the_break_even_ratio_the_cost_is_that_of_always_large():
     strategy = followed_by(SMALL, LARGE, [1, 1, 1, 0])
-    assert market().break_even(strategy) == 4
-    assert market(4).place(strategy)[0] == pytest.approx(1)
+    assert cost_model().break_even(strategy) == 4
+    assert cost_model(4).place(strategy)[0] == pytest.approx(1)
 
 
 def test_escalating_everything_never_breaks_even():
-    assert market().break_even(followed_by(SMALL, LARGE, [1] * 4)) is None
+    assert cost_model().break_even(followed_by(SMALL, LARGE, [1] * 4)) is None
 
 
 def test_the_gain_is_over_a_coin_toss_at_the_same_cost():
     large = [Served(1, 0, 100)] * 4
     # At 35% of the cost, a toss sends 25/90 of the questions to the large model.
-    gain = market(large=large).gain_over_coin_toss(followed_by(SMALL, large, [0, 0, 1, 0]), SMALL)
+    gain = cost_model(large=large).gain_over_coin_toss(followed_by(SMALL, large, [0, 0, 1, 0]), SMALL)
     assert gain.value == pytest.approx(0.75 - (0.5 + 0.5 * 25 / 90))
 
 

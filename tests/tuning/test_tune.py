@@ -14,10 +14,10 @@ from allroads.policy.loading import load_policy
 from allroads.policy.settings import PolicySettings
 from allroads.tuning import dataset, holdout
 from allroads.tuning.cases import read_case
-from allroads.tuning.estimators import fit_beliefs
+from allroads.tuning.estimators import fit_estimators
 from allroads.tuning.policy_file import to_yaml
 from allroads.tuning.report import summarise
-from allroads.tuning.simulate import Credit, Terms, Trials
+from allroads.tuning.simulate import Grades, Terms, Trials
 from allroads.tuning.targets import Target
 from tests.evaluation.support import parsed, reply, row, run, write
 from tests.tuning.support import recording, tuned_on
@@ -80,12 +80,12 @@ def test_the_arrays_decide_as_the_engine_does():
         each["small"][1] = reply(18, "left", text="Who can say?")
     for each in rows[::18]:
         each["small"][2] = reply(18, "right", text="Not I, for one.")
-    material = dataset.Study([read_case(each, None) for each in parsed(rows)])
+    material = dataset.Dataset([read_case(each, None) for each in parsed(rows)])
     plan, everyone = (("left",), ("right",), ("noise", "third")), np.ones(len(rows), dtype=bool)
     view = material.fused([plan], PolicySettings(scorer="fused"), lambda: None)
-    beliefs = fit_beliefs(material, material.lessons_of(plan, view), everyone, {})
-    trials = Trials(Terms(material, 20, False), view, beliefs, everyone)
-    outcomes = trials.run(plan, 0.2, Credit.as_graded(material))
+    estimators = fit_estimators(material, material.training_set_for(plan, view), everyone, {})
+    trials = Trials(Terms(material, 20, False), view, estimators, everyone)
+    outcomes = trials.run(plan, 0.2, Grades.as_recorded(material))
     replayed = replay(parsed(rows), PolicySettings(scorer="fused", tuned=trials.tuning(plan, 0.2, None)))
     spent = [(each.small_tokens / 20 + each.large_tokens) / material.typical.large_call for each in replayed]
     assert len({(each.samples, each.escalated) for each in replayed}) >= 3

@@ -58,7 +58,7 @@ def evaluate(
 ) -> None:
     """Replay a recording through the proxy's engine, and report accuracy, cost and calibration."""
     from allroads.cli.display import say, show, track
-    from allroads.evaluation.report import html as page
+    from allroads.evaluation.report.html import Page, page_of
     from allroads.evaluation.steps import evaluate_steps, is_steps_file
 
     for target in filter(None, (html, plot)):
@@ -82,11 +82,11 @@ def evaluate(
             limit=limit,
             track=track,
         )
-        data, shown = steps.to_json(), page.Page(recording.name, steps.tables)
+        data, shown = steps.to_json(), Page(recording.name, steps.tables)
     else:
         _refuse("a recording", step_scorer=step_scorer, consensus=consensus, step_weights=step_weights)
-        report = _study(recording, policy or [], price_ratio, matcher or [], config, limit)
-        data, shown = report.to_json(), page.of(report, with_plots=bool(html))
+        report = _evaluate_recording(recording, policy or [], price_ratio, matcher or [], config, limit)
+        data, shown = report.to_json(), page_of(report, with_plots=bool(html))
         data |= {"notice": shown.notice, "findings": shown.findings, "caveats": shown.caveats}
         if plot:
             from allroads.evaluation.report.plots import cost_plot
@@ -112,7 +112,7 @@ def _refuse(kind: str, **options: object) -> None:
         raise InputError(f"{given[0]} does not apply to {kind}")
 
 
-def _study(
+def _evaluate_recording(
     recording: Path,
     names: list[str],
     price_ratio: float | None,
@@ -125,7 +125,7 @@ def _study(
     from allroads.confidence.settings import ScoringSettings
     from allroads.config.routes import DEFAULT_POLICY
     from allroads.evaluation.ablations import Methods
-    from allroads.evaluation.evaluate import Study, price_ratio_for
+    from allroads.evaluation.evaluate import Evaluation, price_ratio_for
     from allroads.evaluation.live_judge import judge_of, live_judge
     from allroads.evaluation.replay import check_replayable
     from allroads.policy.loading import load_policy
@@ -151,5 +151,5 @@ def _study(
     with progress("Evaluating", len(rows) * (1 + len(policies))) as advance:
         with live_judge(judge) as judging:
             methods = Methods([settings.matcher for settings in extra], first.answer_pattern, judging)
-            study = Study(rows, price_ratio, methods, advance)
-        return study.report(recording.name, policies, judge)
+            evaluation = Evaluation(rows, price_ratio, methods, advance)
+        return evaluation.report(recording.name, policies, judge)

@@ -63,9 +63,9 @@ def tune(
     from allroads.policy.loading import load_policy
     from allroads.policy.settings import PolicySettings
     from allroads.recording.format import read_recording
-    from allroads.tuning import tune as tuner
     from allroads.tuning.policy_file import to_yaml
     from allroads.tuning.report import summarise
+    from allroads.tuning.tune import PASSES, Job, tune_policy
 
     target = _target(
         max_cost=max_cost, max_accuracy_loss=max_accuracy_loss, escalate_percent=escalate_percent
@@ -80,8 +80,8 @@ def tune(
         )
     prepare(settings)
     rows = read_recording(recording)
-    with progress("Tuning", tuner.PASSES * len(rows)) as advance:
-        tuned = tuner.tune(rows, tuner.Job(target, price_ratio, max_waves, settings), advance)
+    with progress("Tuning", PASSES * len(rows)) as advance:
+        tuned = tune_policy(rows, Job(target, price_ratio, max_waves, settings), advance)
     summary = summarise(tuned, len(rows))
     flags = f"--price-ratio {price_ratio:g} --{target.kind.replace('_', '-')} {target.value:g}"
     heading = [f"Written by `allroads tune {recording.name} {flags}`.", summary.headline(), *summary.findings]

@@ -34,7 +34,7 @@ class Methods(NamedTuple):
     judge: Judge | None = None
 
 
-class Scoresheet:
+class RowScorer:
     def __init__(
         self, row: Row, grader: Grader, methods: Methods, self_reports: Sequence[SelfReport]
     ) -> None:

@@ -28,7 +28,7 @@ class Point:
     """As a share of always calling the large model."""
 
 
-class Market:
+class CostModel:
     """Prices strategies on one set of questions. A strategy is one `Served` for each question."""
 
     def __init__(self, always_large: Sequence[Served], graded: Sequence[bool], price_ratio: float) -> None:

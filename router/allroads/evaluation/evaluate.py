@@ -9,14 +9,14 @@ import numpy as np
 from allroads.config.models import ModelSettings
 from allroads.errors import InputError
 from allroads.evaluation import statistics
-from allroads.evaluation.ablations import Mark, Methods, Scoresheet
+from allroads.evaluation.ablations import Mark, Methods, RowScorer
 from allroads.evaluation.caveats import of_policy, of_recording
-from allroads.evaluation.cost import Market, Served, followed_by, lowest, oracle
+from allroads.evaluation.cost import CostModel, Served, followed_by, lowest, oracle
 from allroads.evaluation.grading import Grader
 from allroads.evaluation.replay import Replayed, replay
 from allroads.evaluation.report.model import Curve, Intervention, Prediction, Quality, Report
 from allroads.policy.settings import PolicySettings
-from allroads.recording.format import Feedback, Reply, Row, SelfReport, pool_of
+from allroads.recording.format import FeedbackKind, Reply, Row, SelfReport, pool_of
 
 PERCENTS = (5, 10, 15, 100)
 _PROTOCOLS = ("served", "separate")
@@ -33,7 +33,7 @@ def price_ratio_for(policy: PolicySettings, given: float | None) -> float:
     return given
 
 
-class Study:
+class Evaluation:
     def __init__(
         self, rows: Sequence[Row], price_ratio: float, methods: Methods, advance: Callable[[], None]
     ) -> None:
@@ -52,7 +52,7 @@ class Study:
             Served(grader.right_reply(row.large[0]), 0, row.tokens(row.large[0]))
             for row, grader in zip(rows, self._graders, strict=True)
         ]
-        self._market = Market(self._large, self._graded, price_ratio)
+        self._cost_model = CostModel(self._large, self._graded, price_ratio)
         self._marks: dict[str, dict[str, list[Mark]]] = defaultdict(lambda: defaultdict(list))
         self._after_sampling: list[Served] = []
         self._confidences: list[float] = []
@@ -61,11 +61,11 @@ class Study:
             kind for kind in get_args(SelfReport) if any(getattr(r, kind) is not None for r in replies)
         ]
         for row, grader in zip(rows, self._graders, strict=True):
-            self._score(row, grader, Scoresheet(row, grader, methods, reported))
+            self._score(row, grader, RowScorer(row, grader, methods, reported))
             advance()
 
-    def _score(self, row: Row, grader: Grader, sheet: Scoresheet) -> None:
-        for section, name, mark in sheet.marks():
+    def _score(self, row: Row, grader: Grader, scorer: RowScorer) -> None:
+        for section, name, mark in scorer.marks():
             if grader.reference is not None:
                 self._marks[section][name].append(mark)
             if (section, name) == ("served", "pathweight"):
@@ -75,9 +75,9 @@ class Study:
     def report(
         self, name: str, policies: Mapping[str, PolicySettings], judge: ModelSettings | None
     ) -> Report:
-        rows, market = self._rows, self._market
+        rows, cost_model = self._rows, self._cost_model
         alone = {model: self._alone(model) for model in pool_of(rows)}
-        best = max(alone, key=lambda model: market.place(alone[model])[1])
+        best = max(alone, key=lambda model: cost_model.place(alone[model])[1])
         runs = {label: replay(rows, policy, judge, self._advance) for label, policy in policies.items()}
         qualities = {
             section: {k: _quality(m) for k, m in marks.items()} for section, marks in self._marks.items()
@@ -100,9 +100,9 @@ class Study:
             caveats=caveats,
             policies=[self._prediction(label, run, alone[best]) for label, run in runs.items()],
             baselines={
-                "always_small": market.point(alone[best]),
-                "always_large": market.point(self._large),
-                "oracle": market.point(oracle(self._alone(rows[0].small[0].model), self._large)),
+                "always_small": cost_model.point(alone[best]),
+                "always_large": cost_model.point(self._large),
+                "oracle": cost_model.point(oracle(self._alone(rows[0].small[0].model), self._large)),
             },
             cascade_curve=self._curve(),
             scores={section: found for section, found in qualities.items() if section in _PROTOCOLS},
@@ -136,13 +136,13 @@ class Study:
             )
             for each, grader in zip(run, self._graders, strict=True)
         ]
-        point = self._market.point(strategy)
+        point = self._cost_model.point(strategy)
         return Prediction(
             point.accuracy,
             point.cost,
             name,
-            gain_over_coin_toss=self._market.gain_over_coin_toss(strategy, always_small),
-            break_even_price_ratio=self._market.break_even(strategy),
+            gain_over_coin_toss=self._cost_model.gain_over_coin_toss(strategy, always_small),
+            break_even_price_ratio=self._cost_model.break_even(strategy),
             samples_per_request=sum(each.samples for each in run) / len(run),
             escalated=sum(each.escalated for each in run) / len(run),
             reflected=sum(each.reflected for each in run) / len(run),
@@ -153,9 +153,11 @@ class Study:
         return followed_by(self._after_sampling, second, lowest(self._confidences, percent / 100))
 
     def _curve(self) -> Curve:
-        return [self._market.place(self._for_lowest(percent, self._large)) for percent in range(0, 101, 5)]
+        return [
+            self._cost_model.place(self._for_lowest(percent, self._large)) for percent in range(0, 101, 5)
+        ]
 
-    def _reflections(self, kind: Feedback) -> list[Served]:
+    def _reflections(self, kind: FeedbackKind) -> list[Served]:
         """As in service, a reflection with no answer is paid for, and the first answer stands."""
         found = []
         for index, (row, before) in enumerate(zip(self._rows, self._after_sampling, strict=True)):
@@ -167,11 +169,15 @@ class Study:
         return found
 
     def _interventions(self) -> dict[str, Intervention]:
-        kinds = [kind for kind in get_args(Feedback) if any(kind in row.reflections for row in self._rows)]
+        kinds = [
+            kind for kind in get_args(FeedbackKind) if any(kind in row.reflections for row in self._rows)
+        ]
         seconds = {f"reflect_{kind}": self._reflections(kind) for kind in kinds} | {"escalate": self._large}
-        found, base = {}, self._market.point(self._after_sampling)
+        found, base = {}, self._cost_model.point(self._after_sampling)
         for name, second in seconds.items():
-            points = {percent: self._market.point(self._for_lowest(percent, second)) for percent in PERCENTS}
+            points = {
+                percent: self._cost_model.point(self._for_lowest(percent, second)) for percent in PERCENTS
+            }
             change = np.subtract(second, self._after_sampling)[:, 0]
             found[name] = Intervention(base, points, fixed=int(sum(change > 0)), broken=int(sum(change < 0)))
         return found

@@ -10,7 +10,7 @@ from allroads.config.models import Price
 from allroads.config.routes import RouteSettings
 from allroads.errors import InputError
 from allroads.recording.format import Setup
-from allroads.recording.questions import Question
+from allroads.recording.questions import QuestionEntry
 from allroads.recording.self_report import REPLY_TOKENS
 from allroads.schema import suggestion
 from allroads.tables import Table
@@ -68,7 +68,7 @@ def _dollars(cost: float | None) -> str:
 
 
 def estimate_table(
-    questions: Sequence[Question], route: RouteSettings, setup: Setup, prices: Mapping[str, Price | None]
+    questions: Sequence[QuestionEntry], route: RouteSettings, setup: Setup, prices: Mapping[str, Price | None]
 ) -> Table:
     bill, reply = Bill(), min(setup.max_tokens or _USUAL_REPLY_TOKENS, _USUAL_REPLY_TOKENS)
     for question in questions:

@@ -15,7 +15,7 @@ from allroads.wire import estimate_tokens
 
 VERSION = 1
 
-Feedback = Literal["plain", "step"]
+FeedbackKind = Literal["plain", "step"]
 SelfReport = Literal["p_true", "verbalised"]
 Probability = Annotated[float, Field(ge=0, le=1)]
 
@@ -85,7 +85,7 @@ class Setup(_Recorded):
     prompt: str
     temperature: float
     max_tokens: int | None = None
-    reflect: tuple[Feedback, ...] = ()
+    reflect: tuple[FeedbackKind, ...] = ()
     self_reports: tuple[SelfReport, ...] = ()
 
 
@@ -97,7 +97,7 @@ class Row(_Recorded):
     kind: Label = None
     small: tuple[Reply, ...] = Field(min_length=1)
     large: tuple[Reply, ...] = Field(min_length=1)
-    reflections: dict[Feedback, Reply] = Field(default_factory=dict)
+    reflections: dict[FeedbackKind, Reply] = Field(default_factory=dict)
     """The second turn on the served sample, by the kind of feedback that it was given."""
     setup: Setup | None = None
 

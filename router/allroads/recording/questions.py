@@ -44,7 +44,7 @@ _END = "\uffff"
 Placed = tuple[str, Mapping[str, object]]
 
 
-class Question(BaseModel):
+class QuestionEntry(BaseModel):
     model_config = ConfigDict(frozen=True)
 
     question: Label = None
@@ -149,7 +149,7 @@ def _csv_records(path: Path, text: str) -> Iterator[Placed]:
         yield where, record
 
 
-def read_questions(path: Path) -> list[Question]:
+def read_questions(path: Path) -> list[QuestionEntry]:
     """Each distinct question, in the file's order."""
     text = read_text(path)
     # UTF-16 without its mark can pass for UTF-8, and the CSV parser would not object.
@@ -159,9 +159,9 @@ def read_questions(path: Path) -> list[Question]:
     if fenced := _FENCED.fullmatch(text):
         text = fenced[1]
     records = _json_records if _JSON_START.match(text) else _csv_records
-    questions: dict[str, Question] = {}
+    questions: dict[str, QuestionEntry] = {}
     for where, record in records(path, text) if text.strip() else ():
-        question = validate(Question, record, where)
+        question = validate(QuestionEntry, record, where)
         if not question.text:
             raise InputError(f"{where}: the question is missing")
         earlier = questions.setdefault(question.text, question)

@@ -17,7 +17,7 @@ from allroads.recording import self_report
 from allroads.recording.cost_estimate import Bill
 from allroads.recording.format import Reply, Row, Setup, journal_of, parse_row
 from allroads.recording.journal import Journal, JournaledBackend, LineFile
-from allroads.recording.questions import Question
+from allroads.recording.questions import QuestionEntry
 from allroads.schema import Json
 
 _DAY_SECONDS = 86_400
@@ -28,9 +28,14 @@ _QUESTIONS_OWN_FAULTS = {400, 413, 422}
 
 class Recorder:
     def __init__(
-        self, config: Config, route: RouteSettings, setup: Setup, questions: Sequence[Question], output: Path
+        self,
+        config: Config,
+        route: RouteSettings,
+        setup: Setup,
+        questions: Sequence[QuestionEntry],
+        output: Path,
     ) -> None:
-        self.failures: list[tuple[Question, UpstreamError]] = []
+        self.failures: list[tuple[QuestionEntry, UpstreamError]] = []
         self.paid = Bill()
         self._route_name = "/".join([*setup.models, "record"])
         self._config = _for_recording(config, self._route_name, route)
@@ -61,7 +66,7 @@ class Recorder:
         return row
 
     @property
-    def waiting(self) -> list[Question]:
+    def waiting(self) -> list[QuestionEntry]:
         return [question for question in self._questions if question.text not in self._recorded]
 
     def stop(self) -> None:
@@ -96,7 +101,7 @@ class Recorder:
         if not self.waiting:
             self._journal_path.unlink(missing_ok=True)
 
-    async def _record(self, engine: Engine, question: Question) -> None:
+    async def _record(self, engine: Engine, question: QuestionEntry) -> None:
         try:
             line = (await self._ask(engine, question)).to_line()
         except UpstreamError as error:
@@ -109,7 +114,7 @@ class Recorder:
             self._recorded.add(question.text)
             self._failures_in_a_row = 0
 
-    async def _ask(self, engine: Engine, question: Question) -> Row:
+    async def _ask(self, engine: Engine, question: QuestionEntry) -> Row:
         setup = self._setup
         body = {
             "model": self._route_name,

@@ -12,7 +12,7 @@ from allroads.confidence.settings import ScoringSettings
 from allroads.evaluation.grading import Grader
 from allroads.policy.protocol import Seen
 from allroads.policy.tuned.settings import Typical
-from allroads.recording.format import Feedback, Reply, Row
+from allroads.recording.format import FeedbackKind, Reply, Row
 from allroads.wire import estimate_tokens
 
 _NO_CHAIN = Chain((), None, complete=False)
@@ -29,7 +29,7 @@ class Attempt:
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class GradedCase:
     row: Row
     assessment: Assessment
     """Of all the samples. Its first answer is the one that the reflections were made on."""
@@ -37,11 +37,11 @@ class Case:
     """For each of those answers."""
     usage: tuple[tuple[int, int], ...]
     large: Attempt
-    reflections: dict[Feedback, Attempt]
+    reflections: dict[FeedbackKind, Attempt]
     turns: dict[str, tuple[int, ...]]
     """Each model's samples, in the order in which they are drawn."""
 
-    def shuffled(self, rng: random.Random) -> "Case":
+    def shuffled(self, rng: random.Random) -> "GradedCase":
         """The same samples could have come in any order."""
         return replace(
             self, turns={name: tuple(rng.sample(own, len(own))) for name, own in self.turns.items()}
@@ -86,7 +86,7 @@ class Case:
         return Assessment(chains, tuple(candidates))
 
 
-def read_case(row: Row, pattern: str | None) -> Case | None:
+def read_case(row: Row, pattern: str | None) -> GradedCase | None:
     """None for a question with nothing to grade by."""
     grader = Grader(row, pattern)
     if grader.reference is None:
@@ -101,7 +101,7 @@ def read_case(row: Row, pattern: str | None) -> Case | None:
     turns: dict[str, tuple[int, ...]] = {}
     for index, reply in enumerate(row.small):
         turns[reply.model] = (*turns.get(reply.model, ()), index)
-    return Case(
+    return GradedCase(
         row,
         # Without the steps, which would be most of the memory that a large recording takes.
         replace(
@@ -115,13 +115,13 @@ def read_case(row: Row, pattern: str | None) -> Case | None:
     )
 
 
-def supply(cases: Sequence[Case]) -> Counter[str]:
+def supply(cases: Sequence[GradedCase]) -> Counter[str]:
     """How many samples of each model most questions have. A plan may ask for no more."""
     models = dict.fromkeys(model for case in cases for model in case.turns)
     return +Counter({model: median_low(len(case.turns.get(model, ())) for case in cases) for model in models})
 
 
-def typical_sizes(cases: Sequence[Case]) -> Typical:
+def typical_sizes(cases: Sequence[GradedCase]) -> Typical:
     def mean(tokens: list[int]) -> float:
         return max(1.0, round(fmean(tokens), 1))
 

@@ -13,7 +13,7 @@ from allroads.confidence.fused.weights import FEATURES
 from allroads.confidence.settings import ScoringSettings
 from allroads.policy.protocol import Seen
 from allroads.policy.tuned.settings import FUSED
-from allroads.tuning.cases import Case, Sources, supply, typical_sizes
+from allroads.tuning.cases import GradedCase, Sources, supply, typical_sizes
 from allroads.tuning.feature_table import Array, States, Tabulator, common_features, tabulate
 from allroads.tuning.reflections import best_reflections
 
@@ -33,7 +33,7 @@ def stages(plan: Plan) -> list[Sources]:
 
 @dataclass(frozen=True, slots=True)
 class View:
-    """The study's requests under one scorer."""
+    """The dataset's requests under one scorer."""
 
     names: list[str]
     """The columns of the features."""
@@ -42,7 +42,7 @@ class View:
 
 
 @dataclass(frozen=True, slots=True)
-class Lessons:
+class TrainingSet:
     """Requests to learn from."""
 
     names: list[str]
@@ -51,8 +51,8 @@ class Lessons:
     """For each request, the index of its question."""
 
 
-class Study:
-    def __init__(self, cases: Sequence[Case]) -> None:
+class Dataset:
+    def __init__(self, cases: Sequence[GradedCase]) -> None:
         self.cases = cases
         self.supply = supply(cases)
         self.typical = typical_sizes(cases)
@@ -72,15 +72,15 @@ class Study:
             names, cache(lambda sources: self._tabulate((c, c.seen(sources)) for c in self.trials))
         )
 
-    def lessons_of(self, plan: Plan, view: View) -> Lessons:
+    def training_set_for(self, plan: Plan, view: View) -> TrainingSet:
         """Just the requests that this plan will meet."""
         parts = [view.after(sources) for sources in stages(plan)[1:]]
-        return Lessons(view.names, States.stack(parts), np.tile(self.questions, len(parts)))
+        return TrainingSet(view.names, States.stack(parts), np.tile(self.questions, len(parts)))
 
-    def assorted_lessons(self) -> Lessons:
+    def assorted_training_set(self) -> TrainingSet:
         """Random choices of samples, from which one set of weights is learnt for every plan."""
 
-        def lesson(case: Case, size: int) -> tuple[Case, Seen]:
+        def example(case: GradedCase, size: int) -> tuple[GradedCase, Seen]:
             shuffled = case.shuffled(self._rng)
             return shuffled, shuffled.seen(
                 tuple(self._rng.sample(self.everyone, min(size, len(self.everyone))))
@@ -89,9 +89,9 @@ class Study:
         most = max(4, min(len(self.everyone), _MOST_SAMPLES))
         sizes = (1, 2, 3, None) * self._repeats
         states = self._tabulate(
-            lesson(case, size or self._rng.randint(4, most)) for size in sizes for case in self.cases
+            example(case, size or self._rng.randint(4, most)) for size in sizes for case in self.cases
         )
-        return Lessons(self.by_vote.names, states, np.tile(np.arange(len(self.cases)), len(sizes)))
+        return TrainingSet(self.by_vote.names, states, np.tile(np.arange(len(self.cases)), len(sizes)))
 
     def fused(self, plans: Iterable[Plan], scoring: ScoringSettings, advance: Callable[[], None]) -> View:
         """The stages of these plans under the fused scorer, which is too slow for a search of all plans."""
@@ -106,5 +106,5 @@ class Study:
             advance()
         return View(names, {sources: table.states() for sources, table in tables.items()}.__getitem__)
 
-    def _tabulate(self, requests: Iterable[tuple[Case, Seen]]) -> States:
+    def _tabulate(self, requests: Iterable[tuple[GradedCase, Seen]]) -> States:
         return tabulate(requests, self.by_vote.names, self.typical)

@@ -1,4 +1,4 @@
-"""Fitting the chances and costs that a tuned policy goes by, to some of a study's questions."""
+"""Fitting the chances and costs that a tuned policy goes by, to some of a dataset's questions."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy.special import expit
 
-from allroads.policy.tuned.settings import Line, Outlook, Remedy, Weights
+from allroads.policy.tuned.settings import Line, Outlook, SecondTry, Weights
 from allroads.policy.tuned.stopping import Offer
 from allroads.tuning import priors
-from allroads.tuning.dataset import Lessons, Study
+from allroads.tuning.dataset import Dataset, TrainingSet
 from allroads.tuning.feature_table import Array, States
 from allroads.tuning.regression import fit_choice, fit_linear, fit_logistic
 
@@ -19,7 +19,7 @@ _USUAL_REPLIES = 0.98
 
 
 @dataclass(frozen=True, slots=True)
-class RemedyFit:
+class SecondTryFit:
     keeps: Array
     fixes: Array
     tokens: Array
@@ -32,8 +32,8 @@ class RemedyFit:
         tokens = states.prompt_tokens + np.maximum(1, features @ self.tokens)
         return Offer(right, token_cost * tokens, self.follows)
 
-    def settings(self, names: Sequence[str]) -> Remedy:
-        return Remedy(
+    def settings(self, names: Sequence[str]) -> SecondTry:
+        return SecondTry(
             accuracy=round(self.accuracy, 3),
             keeps=named(self.keeps, names),
             fixes=named(self.fixes, names),
@@ -43,42 +43,46 @@ class RemedyFit:
 
 
 @dataclass(frozen=True, slots=True)
-class Beliefs:
+class Estimators:
     answer: Array
-    large: RemedyFit
-    reflection: RemedyFit | None
+    large: SecondTryFit
+    reflection: SecondTryFit | None
 
 
-def fit_beliefs(
-    study: Study, lessons: Lessons, allowed: Array, fused_weights: Mapping[str, float]
-) -> Beliefs:
+def fit_estimators(
+    dataset: Dataset, training: TrainingSet, allowed: Array, fused_weights: Mapping[str, float]
+) -> Estimators:
     """`allowed` is true for each question that may be learnt from."""
-    states, questions = lessons.states, lessons.questions
-    counts = allowed[questions] * len(study.cases) / len(questions)
-    answer = fit_choice(states, _ANSWERS_A_QUESTION * counts, *priors.answer_prior(lessons, fused_weights))
-    large = _fit_remedy(lessons, answer, study.large_right, study.large_tokens, counts)
-    if not (reflections := study.reflections):
-        return Beliefs(answer, large, None)
+    states, questions = training.states, training.questions
+    counts = allowed[questions] * len(dataset.cases) / len(questions)
+    answer = fit_choice(states, _ANSWERS_A_QUESTION * counts, *priors.answer_prior(training, fused_weights))
+    large = _fit_second_try(training, answer, dataset.large_right, dataset.large_tokens, counts)
+    if not (reflections := dataset.reflections):
+        return Estimators(answer, large, None)
     # A reflection was recorded for one answer, and says nothing of the others.
     counts = counts * reflections.recorded[questions] * (states.places[states.lead(answer)[0]] == 0)
-    return Beliefs(answer, large, _fit_remedy(lessons, answer, reflections.right, reflections.tokens, counts))
+    return Estimators(
+        answer, large, _fit_second_try(training, answer, reflections.right, reflections.tokens, counts)
+    )
 
 
-def _fit_remedy(lessons: Lessons, answer: Array, right: Array, tokens: Array, counts: Array) -> RemedyFit:
-    states, questions, widths = lessons.states, lessons.questions, priors.remedy_widths(lessons)
+def _fit_second_try(
+    training: TrainingSet, answer: Array, right: Array, tokens: Array, counts: Array
+) -> SecondTryFit:
+    states, questions, widths = training.states, training.questions, priors.second_try_widths(training)
     leaders, confidence = states.lead(answer)
     features, was_right = states.features[leaders], states.right[leaders]
     written = tokens[questions] - states.prompt_tokens
     if counts.any():
         # A few runaway replies would raise the estimate of always-large, and the allowance with it.
         written = written.clip(max=np.quantile(written[counts > 0], _USUAL_REPLIES))
-    fit = RemedyFit(
+    fit = SecondTryFit(
         keeps=fit_logistic(features, right[questions], counts * was_right, widths),
         fixes=fit_logistic(features, right[questions], counts * ~was_right, widths),
-        tokens=fit_linear(features, written, counts, priors.token_widths(lessons)),
+        tokens=fit_linear(features, written, counts, priors.token_widths(training)),
     )
     chances = fit.offer(states, leaders, confidence, 1).right
-    # Within one question, other samples move the confidence, and the remedy's chance with it.
+    # Within one question, other samples move the confidence, and the second try's chance with it.
     moved, followed = (
         values - (np.bincount(questions, values) / np.bincount(questions))[questions]
         for values in (confidence, chances)

@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from allroads.policy.protocol import Seen
 from allroads.policy.tuned.evidence import gather
 from allroads.policy.tuned.settings import Typical
-from allroads.tuning.cases import Case
+from allroads.tuning.cases import GradedCase
 
 Array = NDArray[Any]
 
@@ -78,7 +78,7 @@ class Tabulator:
         self._places: list[int] = []
         self._requests: list[tuple[int, int, bool]] = []
 
-    def add(self, case: Case, seen: Seen) -> None:
+    def add(self, case: GradedCase, seen: Seen) -> None:
         evidence = gather(seen, self._typical)
         for features in (evidence.request, *evidence.answers):
             row = [0.0] * len(self._columns)
@@ -98,7 +98,7 @@ class Tabulator:
         return States.of(features, np.array(self._right), np.array(self._places), *of_requests)
 
 
-def tabulate(requests: Iterable[tuple[Case, Seen]], names: Sequence[str], typical: Typical) -> States:
+def tabulate(requests: Iterable[tuple[GradedCase, Seen]], names: Sequence[str], typical: Typical) -> States:
     tabulator = Tabulator(names, typical)
     for case, seen in requests:
         tabulator.add(case, seen)

@@ -26,7 +26,7 @@ _LIGHT = 0.02
 
 
 @dataclass(frozen=True, slots=True)
-class Case:
+class SampleSet:
     """Some of one question's samples, with their distinct answers in order of first appearance."""
 
     question: int
@@ -39,7 +39,7 @@ class Case:
     right: list[bool]
 
 
-def cases(rows: Sequence[Row], matcher: MatcherName = "lexical") -> Iterator[Case]:
+def sample_sets(rows: Sequence[Row], matcher: MatcherName = "lexical") -> Iterator[SampleSet]:
     """For each question that can be graded: all its samples, and a seeded choice of each smaller number."""
     settings = ScoringSettings(matcher=matcher)
     for index, row in enumerate(rows):
@@ -55,7 +55,7 @@ def cases(rows: Sequence[Row], matcher: MatcherName = "lexical") -> Iterator[Cas
                 sorted(assessor.assess(chosen, scorer=scorer).candidates, key=lambda answer: answer.samples)
                 for scorer in ("fused", "pathweight")
             )
-            yield Case(
+            yield SampleSet(
                 index,
                 len(chosen),
                 chosen is samples,
@@ -96,13 +96,15 @@ def fit_weights(
     )
 
 
-def fit_recordings(recordings: Sequence[Sequence[Case]], prior: FusedWeights | None = None) -> FusedWeights:
+def fit_recordings(
+    recordings: Sequence[Sequence[SampleSet]], prior: FusedWeights | None = None
+) -> FusedWeights:
     """Each recording counts the same, and within it each question."""
     features, right, counts = [], [], []
-    questions = np.mean([len({case.question for case in recording}) for recording in recordings])
+    questions = np.mean([len({sample_set.question for sample_set in recording}) for recording in recordings])
     for recording in recordings:
-        for case in recording:
-            features += case.features
-            right += case.right
-            counts += [questions / len(recording)] * len(case.right)
+        for sample_set in recording:
+            features += sample_set.features
+            right += sample_set.right
+            counts += [questions / len(recording)] * len(sample_set.right)
     return fit_weights(features, right, prior=prior, counts=counts)

@@ -13,8 +13,8 @@ from allroads.policy import build_policy
 from allroads.policy.protocol import Draw, History, Policy, Seen, Verdict
 from allroads.policy.settings import PolicySettings
 from allroads.state import Store
-from allroads.tuning.cases import Case, Sources
-from allroads.tuning.dataset import Study
+from allroads.tuning.cases import GradedCase, Sources
+from allroads.tuning.dataset import Dataset
 from allroads.tuning.feature_table import Array
 
 # A few questions are served several times over, so that the figures are not those of a route's first minute.
@@ -37,7 +37,7 @@ class Played(NamedTuple):
 
 
 def rehearse(
-    study: Study, settings: PolicySettings, questions: Sequence[int], advance: Callable[[], None]
+    study: Dataset, settings: PolicySettings, questions: Sequence[int], advance: Callable[[], None]
 ) -> tuple[Array, Array]:
     """A `Played` row for each of these questions: its mean over all passes, and its first pass."""
     policy, history = build_policy(settings, list(study.supply)), Store().history("rehearsal")
@@ -54,10 +54,10 @@ def rehearse(
 
 
 class _Request:
-    def __init__(self, study: Study, settings: PolicySettings, question: int) -> None:
+    def __init__(self, study: Dataset, settings: PolicySettings, question: int) -> None:
         case = study.cases[question]
         assessor = Assessor(case.row.question, settings) if settings.scorer == "fused" else None
-        self._case: Case = case
+        self._case: GradedCase = case
         self._question = question
         self._reflections = study.reflections
         self._open_ended = Verdict(
@@ -84,7 +84,7 @@ class _Request:
         right = leader_right = float(any(case.right[place] for place in places))
         small_tokens, escalated = float(case.sample_tokens(seen.sources)), verdict.action == "escalate"
         if verdict.action == "reflect" and self._reflections:
-            right = float(self._reflections.credit(self._question, places[0], leader_right))
+            right = float(self._reflections.grade(self._question, places[0], leader_right))
             small_tokens += self._reflections.tokens[self._question]
         return Played(
             right=case.large.right if escalated else right,

@@ -6,11 +6,11 @@ import numpy as np
 
 from allroads.confidence.fused.weights import VOTE_FEATURES
 from allroads.policy.tuned.settings import FUSED
-from allroads.tuning.dataset import Lessons
+from allroads.tuning.dataset import TrainingSet
 from allroads.tuning.feature_table import Array
 
 # Standard deviations in log odds, by the start of a feature's name: for which answer is right, and for
-# whether a remedy is. The second are narrow, since the differences that matter there are slight.
+# whether a second try is. The latter are narrow, since the differences that matter there are slight.
 _WIDTHS = {
     "bias": (3.0, 3.0),
     "votes": (2.0, 1.0),
@@ -33,22 +33,22 @@ _SAID_ALREADY = (*VOTE_FEATURES, "numeric_agreement", "pathweight", "length")
 _NONE = 1e-6
 
 
-def answer_prior(lessons: Lessons, fused_weights: Mapping[str, float]) -> tuple[Array, Array]:
+def answer_prior(training: TrainingSet, fused_weights: Mapping[str, float]) -> tuple[Array, Array]:
     """Widths and centres. The fused scorer's features start from the weights that it has for them."""
     known = {FUSED + name: weight for name, weight in fused_weights.items() if name not in _SAID_ALREADY}
-    return _widths(lessons, 0), np.array([known.get(name, 0.0) for name in lessons.names])
+    return _widths(training, 0), np.array([known.get(name, 0.0) for name in training.names])
 
 
-def remedy_widths(lessons: Lessons) -> Array:
-    return _widths(lessons, 1)
+def second_try_widths(training: TrainingSet) -> Array:
+    return _widths(training, 1)
 
 
-def token_widths(lessons: Lessons) -> Array:
-    return np.array([_TOKEN_WIDTHS.get(name, _NONE) for name in lessons.names])
+def token_widths(training: TrainingSet) -> Array:
+    return np.array([_TOKEN_WIDTHS.get(name, _NONE) for name in training.names])
 
 
-def _widths(lessons: Lessons, column: int) -> Array:
+def _widths(training: TrainingSet, column: int) -> Array:
     def width(name: str) -> float:
         return next(widths[column] for start, widths in _WIDTHS.items() if name.startswith(start)) or _NONE
 
-    return np.array([width(name) for name in lessons.names])
+    return np.array([width(name) for name in training.names])

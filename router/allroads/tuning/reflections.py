@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from allroads.recording.format import Feedback
-from allroads.tuning.cases import Attempt, Case
+from allroads.recording.format import FeedbackKind
+from allroads.tuning.cases import Attempt, GradedCase
 from allroads.tuning.feature_table import Array
 
 _FEWEST = 20
@@ -16,7 +16,7 @@ _FEWEST = 20
 class Reflections:
     """One entry a question."""
 
-    feedback: Feedback
+    feedback: FeedbackKind
     recorded: Array
     right: Array
     tokens: Array
@@ -24,20 +24,20 @@ class Reflections:
     keeps: float
     fixes: float
 
-    def credit(self, questions: Array | int, places: Array | int, was_right: Array | float) -> Array:
+    def grade(self, questions: Array | int, places: Array | int, was_right: Array | float) -> Array:
         """As recorded for the answer that was reflected on. For another, at the recording's rates."""
         usual = was_right * self.keeps + (1 - was_right) * self.fixes
         return np.where(self.recorded[questions] & (places == 0), self.right[questions], usual)
 
 
-def best_reflections(cases: Sequence[Case]) -> Reflections | None:
+def best_reflections(cases: Sequence[GradedCase]) -> Reflections | None:
     """The kind of feedback that leaves most answers right, if enough of any were recorded."""
-    kinds: tuple[Feedback, ...] = ("plain", "step")
+    kinds: tuple[FeedbackKind, ...] = ("plain", "step")
     found = [reflections for kind in kinds if (reflections := _reflections(cases, kind))]
     return max(found, key=lambda each: each.right[each.recorded].mean(), default=None)
 
 
-def _reflections(cases: Sequence[Case], feedback: Feedback) -> Reflections | None:
+def _reflections(cases: Sequence[GradedCase], feedback: FeedbackKind) -> Reflections | None:
     recorded = np.array([feedback in case.reflections and bool(case.right) for case in cases])
     if recorded.sum() < _FEWEST:
         return None

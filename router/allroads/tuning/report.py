@@ -6,11 +6,11 @@ from itertools import groupby
 import numpy as np
 
 from allroads.evaluation import statistics
-from allroads.evaluation.cost import Market, Point, Served
+from allroads.evaluation.cost import CostModel, Point, Served
 from allroads.evaluation.statistics import Estimate
 from allroads.policy.tuned.settings import LOWEST_PRICE, Wave
 from allroads.tables import Table
-from allroads.tuning.cases import Case
+from allroads.tuning.cases import GradedCase
 from allroads.tuning.holdout import Played
 from allroads.tuning.tune import FOLDS, Tuned
 
@@ -18,7 +18,7 @@ _DEPENDABLE_QUESTIONS = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Summary:
+class TuningReport:
     questions: int
     without_gold: int
     """Questions graded by the large model's answer."""
@@ -58,24 +58,24 @@ class Summary:
         return f"Cross-validated, in percent: {measure} {accuracy}, at {cost} of the cost of always-large."
 
 
-def summarise(tuned: Tuned, recorded: int) -> Summary:
-    cases, played, first = tuned.study.cases, Played(*tuned.played.T), Played(*tuned.first_pass.T)
+def summarise(tuned: Tuned, recorded: int) -> TuningReport:
+    cases, played, first = tuned.dataset.cases, Played(*tuned.played.T), Played(*tuned.first_pass.T)
     large = [Served(case.large.right, 0, case.large.tokens) for case in cases]
-    alone = {model: [_alone(case, model) for case in cases] for model in tuned.study.supply}
+    alone = {model: [_alone(case, model) for case in cases] for model in tuned.dataset.supply}
     best_small = max(alone, key=lambda model: sum(served.right for served in alone[model]))
-    market = Market(large, [True] * len(cases), tuned.job.price_ratio)
+    cost_model = CostModel(large, [True] * len(cases), tuned.job.price_ratio)
     strategy = np.column_stack([played.right, played.small_tokens, played.large_tokens])
     answered = ~np.isnan(first.confidence)
     truths, scores = np.asarray(first.leader_right)[answered], np.asarray(first.confidence)[answered]
-    summary = Summary(
+    summary = TuningReport(
         questions=len(cases),
         without_gold=sum(case.row.gold is None for case in cases),
         scorer=tuned.policy.scorer,
-        policy=market.point(strategy),
-        always_large=market.point(large),
+        policy=cost_model.point(strategy),
+        always_large=cost_model.point(large),
         best_small=best_small,
-        always_small=market.point(alone[best_small]),
-        gain_over_coin_toss=market.gain_over_coin_toss(strategy, alone[best_small]),
+        always_small=cost_model.point(alone[best_small]),
+        gain_over_coin_toss=cost_model.gain_over_coin_toss(strategy, alone[best_small]),
         escalated=float(np.mean(played.escalated)),
         reflected=float(np.mean(played.reflected)),
         samples=float(np.mean(played.samples)),
@@ -87,12 +87,12 @@ def summarise(tuned: Tuned, recorded: int) -> Summary:
     return summary
 
 
-def _alone(case: Case, model: str) -> Served:
+def _alone(case: GradedCase, model: str) -> Served:
     places = case.places((model,), case.seen((model,)).assessment.candidates)
     return Served(any(case.right[place] for place in places), case.sample_tokens((model,)), 0)
 
 
-def _behaviour(summary: Summary, tuned: Tuned) -> list[str]:
+def _behaviour(summary: TuningReport, tuned: Tuned) -> list[str]:
     tuning = tuned.policy.tuned
     assert tuning
     if not tuning.waves:
@@ -113,7 +113,7 @@ def _behaviour(summary: Summary, tuned: Tuned) -> list[str]:
     ]
 
 
-def _cautions(summary: Summary, tuned: Tuned, recorded: int) -> list[str]:
+def _cautions(summary: TuningReport, tuned: Tuned, recorded: int) -> list[str]:
     tuning, count = tuned.policy.tuned, summary.questions
     assert tuning
     target, loss = (

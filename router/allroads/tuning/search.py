@@ -7,7 +7,7 @@ from itertools import chain
 
 from allroads.tuning.cases import Sources
 from allroads.tuning.dataset import Plan
-from allroads.tuning.simulate import Credit, Trials
+from allroads.tuning.simulate import Grades, Trials
 from allroads.tuning.targets import Result, Target
 
 _ROUNDS = 2
@@ -22,12 +22,12 @@ _MIDDLING_PRICE = 0.5
 
 
 class Search:
-    def __init__(self, trials: Trials, graded: Credit) -> None:
+    def __init__(self, trials: Trials, recorded: Grades) -> None:
         self._trials = trials
-        self._study = trials.terms.study
-        self._credit = _steadied(graded, trials)
+        self._dataset = trials.terms.dataset
+        self._grades = _steadied(recorded, trials)
         self._ranked = sorted(
-            self._study.supply,
+            self._dataset.supply,
             key=lambda model: -self._result(((model,),), _MIDDLING_PRICE).merit(_MIDDLING_PRICE),
         )
 
@@ -47,12 +47,12 @@ class Search:
         return self._trimmed(plan, found[plan][0])
 
     def _result(self, plan: Plan, price: float) -> Result:
-        outcomes = self._trials.run(plan, price, self._credit)
-        return Result.of(outcomes, self._credit, self._study, self._trials.allowed)
+        outcomes = self._trials.run(plan, price, self._grades)
+        return Result.of(outcomes, self._grades, self._dataset, self._trials.allowed)
 
     def _first_plan(self, max_waves: int) -> Plan:
         """One sample a wave, from the models that do best alone."""
-        supply, ranked = self._study.supply, self._ranked
+        supply, ranked = self._dataset.supply, self._ranked
         turns = [model for turn in range(max(supply.values())) for model in ranked if turn < supply[model]]
         return tuple((model,) for model in turns[:max_waves])
 
@@ -68,27 +68,27 @@ class Search:
 
     def _spare(self, plan: Plan) -> list[str]:
         """The best few models that the plan has left, so that a large pool takes no longer to search."""
-        left = self._study.supply - Counter(chain(*plan))
+        left = self._dataset.supply - Counter(chain(*plan))
         return [model for model in self._ranked if left[model]][:_SHORTLIST]
 
     def _trimmed(self, plan: Plan, price: float) -> Plan:
         """Without the waves that are hardly ever drawn. A second stays: it tells prose from a lapse."""
-        waves = self._trials.run(plan, price, self._credit).waves[self._trials.allowed]
+        waves = self._trials.run(plan, price, self._grades).waves[self._trials.allowed]
         return tuple(ask for drawn, ask in enumerate(plan) if drawn < 2 or (waves > drawn).mean() >= _RARELY)
 
 
-def _steadied(graded: Credit, trials: Trials) -> Credit:
+def _steadied(recorded: Grades, trials: Trials) -> Grades:
     """Blend each grade with the chance of being right given all the samples.
 
     On a few hundred questions, grades alone would pick the plan that was lucky. Chances alone would pick the
     one that suits the fit's mistakes.
     """
-    stage = trials.stage(trials.terms.study.everyone)
-    states, answers = stage.states, graded.answers.copy()
-    answers[states.owners, states.places] = states.chances(trials.beliefs.answer) * (states.places >= 0)
-    return Credit(
-        _GRADED * graded.answers + (1 - _GRADED) * answers,
-        _GRADED * graded.large + (1 - _GRADED) * stage.forecast.large.right,
+    stage = trials.stage(trials.terms.dataset.everyone)
+    states, answers = stage.states, recorded.answers.copy()
+    answers[states.owners, states.places] = states.chances(trials.estimators.answer) * (states.places >= 0)
+    return Grades(
+        _GRADED * recorded.answers + (1 - _GRADED) * answers,
+        _GRADED * recorded.large + (1 - _GRADED) * stage.forecast.large.right,
     )
 
 

@@ -1,4 +1,4 @@
-"""Trying a plan of waves on all of a study's requests at once."""
+"""Trying a plan of waves on all of a dataset's requests at once."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from allroads.policy.tuned.forecasts import wave_cost
-from allroads.policy.tuned.settings import VERSION, Hold, ReflectionRemedy, Tuning, Wave
+from allroads.policy.tuned.settings import VERSION, Hold, ReflectionTry, Tuning, Wave
 from allroads.policy.tuned.stopping import Forecast, worth
 from allroads.tuning.cases import Sources
-from allroads.tuning.dataset import Plan, Study, View, stages
-from allroads.tuning.estimators import Beliefs, fit_outlook, named
+from allroads.tuning.dataset import Dataset, Plan, View, stages
+from allroads.tuning.estimators import Estimators, fit_outlook, named
 from allroads.tuning.feature_table import Array, States
 
 
@@ -18,25 +18,25 @@ from allroads.tuning.feature_table import Array, States
 class Terms:
     """What every trial of a tuning run has in common."""
 
-    study: Study
+    dataset: Dataset
     price_ratio: float
     escalates_open_ended: bool
 
 
 @dataclass(frozen=True, slots=True)
-class Credit:
+class Grades:
     """How right each trial's answers are, by their place, and how right its large model is."""
 
     answers: Array
     large: Array
 
     @classmethod
-    def as_graded(cls, study: Study) -> "Credit":
+    def as_recorded(cls, dataset: Dataset) -> "Grades":
         # The last column stays empty, for the place -1 of no answer.
-        answers = np.zeros((len(study.trials), max(len(case.right) for case in study.cases) + 1))
-        for trial, case in enumerate(study.trials):
+        answers = np.zeros((len(dataset.trials), max(len(case.right) for case in dataset.cases) + 1))
+        for trial, case in enumerate(dataset.trials):
             answers[trial, : len(case.right)] = case.right
-        return cls(answers, study.large_right[study.questions].astype(float))
+        return cls(answers, dataset.large_right[dataset.questions].astype(float))
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +48,7 @@ class Outcomes:
     escalated: Array
     waves: Array
     expected_loss: Array
-    """Against the large model, by the beliefs and not by the grades."""
+    """Against the large model, by the estimators and not by the grades."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -61,23 +61,23 @@ class Stage:
 
 
 class Trials:
-    """Tries plans under one set of beliefs, which were fitted to the `allowed` questions."""
+    """Tries plans under one set of estimators, which were fitted to the `allowed` questions."""
 
-    def __init__(self, terms: Terms, view: View, beliefs: Beliefs, allowed: Array) -> None:
+    def __init__(self, terms: Terms, view: View, estimators: Estimators, allowed: Array) -> None:
         self.terms = terms
-        self.beliefs = beliefs
-        self.allowed = allowed[terms.study.questions]
+        self.estimators = estimators
+        self.allowed = allowed[terms.dataset.questions]
         """For each trial."""
         self._view = view
         self._counts = self.allowed * len(allowed) / len(self.allowed)
-        self._large_token = 1 / terms.study.typical.large_call
+        self._large_token = 1 / terms.dataset.typical.large_call
         self._small_token = self._large_token / terms.price_ratio
         self._stages: dict[Sources, Stage] = {}
         self._waves: dict[tuple[Sources, Sources], Wave] = {}
 
-    def run(self, plan: Plan, price: float, credit: Credit) -> Outcomes:
-        study = self.terms.study
-        trials = np.arange(len(study.trials))
+    def run(self, plan: Plan, price: float, grades: Grades) -> Outcomes:
+        dataset = self.terms.dataset
+        trials = np.arange(len(dataset.trials))
         right, tokens, escalated, waves, loss = np.zeros((5, len(trials)))
         going = np.ones(len(trials), dtype=bool)
         for drawn, sources in enumerate(stages(plan)):
@@ -85,37 +85,38 @@ class Trials:
             chosen = self._choose(stage, self._waves_of(plan)[drawn:], price)
             sampling = going & chosen("sample")
             places = stage.states.places[stage.leaders]
-            was_right = credit.answers[trials, places]
+            was_right = grades.answers[trials, places]
             accepting, ahead = going & chosen("accept"), stage.forecast
             right += accepting * was_right
             loss += (accepting & ahead.answered) * (ahead.large.right - ahead.confidence)
-            if study.reflections and ahead.reflection:
+            if dataset.reflections and ahead.reflection:
                 reflecting = going & chosen("reflect")
-                right += reflecting * study.reflections.credit(study.questions, places, was_right)
+                right += reflecting * dataset.reflections.grade(dataset.questions, places, was_right)
                 loss += reflecting * (ahead.large.right - ahead.reflection.right)
-                tokens += reflecting * study.reflections.tokens[study.questions]
+                tokens += reflecting * dataset.reflections.tokens[dataset.questions]
             escalated += going & chosen("escalate")
             tokens += (going & ~sampling) * stage.states.sample_tokens
             waves += sampling
             going = sampling
         cost = (
-            tokens * self._small_token + escalated * study.large_tokens[study.questions] * self._large_token
+            tokens * self._small_token
+            + escalated * dataset.large_tokens[dataset.questions] * self._large_token
         )
-        return Outcomes(right + escalated * credit.large, cost, escalated, waves, loss)
+        return Outcomes(right + escalated * grades.large, cost, escalated, waves, loss)
 
     def stage(self, sources: Sources) -> Stage:
         if sources not in self._stages:
-            states, beliefs = self._view.after(sources), self.beliefs
-            leaders, confidence = states.lead(beliefs.answer)
-            large = beliefs.large.offer(states, leaders, confidence, self._large_token)
+            states, estimators = self._view.after(sources), self.estimators
+            leaders, confidence = states.lead(estimators.answer)
+            large = estimators.large.offer(states, leaders, confidence, self._large_token)
             reflection = None
-            if beliefs.reflection:
-                reflection = beliefs.reflection.offer(states, leaders, confidence, self._small_token)
+            if estimators.reflection:
+                reflection = estimators.reflection.offer(states, leaders, confidence, self._small_token)
             forecast = Forecast(
                 confidence,
                 answered=leaders != states.starts,
                 sampled=bool(sources),
-                large=large if sources else replace(large, right=beliefs.large.accuracy),
+                large=large if sources else replace(large, right=estimators.large.accuracy),
                 reflection=reflection,
                 waves=(),
             )
@@ -124,26 +125,26 @@ class Trials:
 
     def tuning(self, plan: Plan, price: float, hold: Hold | None) -> Tuning:
         """The policy that does in service what `run` does here."""
-        study, beliefs, names = self.terms.study, self.beliefs, self._view.names
+        dataset, estimators, names = self.terms.dataset, self.estimators, self._view.names
         reflection = None
-        if study.reflections and beliefs.reflection:
-            fitted = dict(beliefs.reflection.settings(names))
-            reflection = ReflectionRemedy(feedback=study.reflections.feedback, **fitted)
+        if dataset.reflections and estimators.reflection:
+            fitted = dict(estimators.reflection.settings(names))
+            reflection = ReflectionTry(feedback=dataset.reflections.feedback, **fitted)
         return Tuning(
             version=VERSION,
             price_ratio=self.terms.price_ratio,
             price=float(f"{price:.4g}"),
             hold=hold,
             waves=tuple(self._waves_of(plan)),
-            typical=study.typical,
-            answer=named(beliefs.answer, names),
-            large=beliefs.large.settings(names),
+            typical=dataset.typical,
+            answer=named(estimators.answer, names),
+            large=estimators.large.settings(names),
             reflection=reflection,
         )
 
     def _choose(self, stage: Stage, waves: list[Wave], price: float) -> Callable[[str], Array]:
         """A test of which trials take an action."""
-        states, typical = stage.states, self.terms.study.typical
+        states, typical = stage.states, self.terms.dataset.typical
         length = states.features[states.starts, self._view.names.index("reply length")]
         ahead = [
             (wave.outlook, wave_cost(wave.ask, states.prompt_tokens, length, typical, self.terms.price_ratio))
@@ -163,7 +164,7 @@ class Trials:
             before, after = self.stage(earlier), self.stage(tuple(sorted(earlier + ask)))
             states, old_places = after.states, before.states.places[before.leaders]
             is_old_leader = (states.places == old_places[states.owners]) & (states.places >= 0)
-            overtaken = np.add.reduceat(states.chances(self.beliefs.answer) * is_old_leader, states.starts)
+            overtaken = np.add.reduceat(states.chances(self.estimators.answer) * is_old_leader, states.starts)
             counts = self._counts * (before.forecast.answered | (not earlier))
             outlook = fit_outlook(before.forecast.confidence, after.forecast.confidence, overtaken, counts)
             self._waves[ask, earlier] = Wave(ask=ask, outlook=outlook)

@@ -8,9 +8,9 @@ from typing import Literal
 import numpy as np
 
 from allroads.policy.tuned.settings import HIGHEST_PRICE, LOWEST_PRICE
-from allroads.tuning.dataset import Study
+from allroads.tuning.dataset import Dataset
 from allroads.tuning.feature_table import Array
-from allroads.tuning.simulate import Credit, Outcomes
+from allroads.tuning.simulate import Grades, Outcomes
 
 _HALVINGS = 9
 # An accuracy target is met with this many standard errors to spare, since new questions will differ.
@@ -30,9 +30,9 @@ class Result:
     expected_loss: float
 
     @classmethod
-    def of(cls, outcomes: Outcomes, credit: Credit, study: Study, counted: Array) -> "Result":
-        leads, questions = (outcomes.right - credit.large)[counted], study.questions[counted]
-        always_large = study.large_tokens[questions].mean() / study.typical.large_call
+    def of(cls, outcomes: Outcomes, grades: Grades, dataset: Dataset, counted: Array) -> "Result":
+        leads, questions = (outcomes.right - grades.large)[counted], dataset.questions[counted]
+        always_large = dataset.large_tokens[questions].mean() / dataset.typical.large_call
         return cls(
             lead=float(leads.mean()),
             lead_error=float(leads.std() / math.sqrt(np.count_nonzero(np.bincount(questions)))),

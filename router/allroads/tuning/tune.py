@@ -11,20 +11,20 @@ from allroads.errors import InputError
 from allroads.policy.settings import PolicySettings, SampleRange
 from allroads.policy.tuned.settings import LOWEST_PRICE, Hold, Tuning
 from allroads.recording.format import Row
-from allroads.tuning.cases import Case, read_case, supply
-from allroads.tuning.dataset import Plan, Study, View, stages
-from allroads.tuning.estimators import fit_beliefs
+from allroads.tuning.cases import GradedCase, read_case, supply
+from allroads.tuning.dataset import Dataset, Plan, View, stages
+from allroads.tuning.estimators import fit_estimators
 from allroads.tuning.feature_table import Array
 from allroads.tuning.holdout import rehearse
 from allroads.tuning.search import Search
-from allroads.tuning.simulate import Credit, Outcomes, Terms, Trials
+from allroads.tuning.simulate import Grades, Outcomes, Terms, Trials
 from allroads.tuning.targets import Result, Target
 
 FOLDS = 5
 _FEWEST_QUESTIONS = 20
 _NO_SAVING = 0.99
 PASSES = 4
-"""How many times `tune` calls `advance` for each question."""
+"""How many times `tune_policy` calls `advance` for each question."""
 
 Advance = Callable[[], None]
 
@@ -42,7 +42,7 @@ class Job:
 class Tuned:
     job: Job
     policy: PolicySettings
-    study: Study
+    dataset: Dataset
     played: Array
     """For each question, a `Played` row from a policy tuned without it."""
     first_pass: Array
@@ -57,41 +57,41 @@ class _Fit:
     plan: Plan
     trials: Trials
 
-    def result(self, credit: Credit, price: float) -> Result:
-        outcomes = self.trials.run(self.plan, price, credit)
-        return Result.of(outcomes, credit, self.trials.terms.study, self.trials.allowed)
+    def result(self, grades: Grades, price: float) -> Result:
+        outcomes = self.trials.run(self.plan, price, grades)
+        return Result.of(outcomes, grades, self.trials.terms.dataset, self.trials.allowed)
 
-    def tuning(self, held: Target | None, credit: Credit) -> Tuning:
+    def tuning(self, held: Target | None, grades: Grades) -> Tuning:
         if held is None:
             return self.trials.tuning((), LOWEST_PRICE, None)
-        price, _ = held.find_price(partial(self.result, credit))
+        price, _ = held.find_price(partial(self.result, grades))
         return self.trials.tuning(self.plan, price, Hold.model_validate({held.kind: held.value}))
 
 
-def tune(rows: Sequence[Row], job: Job, advance: Advance = lambda: None) -> Tuned:
-    study = Study(_read_cases(rows, job, advance))
-    terms = Terms(study, job.price_ratio, job.base.open_ended == "escalate")
-    credit = Credit.as_graded(study)
-    folds = np.random.default_rng(0).permutation(len(study.cases)) % FOLDS
+def tune_policy(rows: Sequence[Row], job: Job, advance: Advance = lambda: None) -> Tuned:
+    dataset = Dataset(_read_cases(rows, job, advance))
+    terms = Terms(dataset, job.price_ratio, job.base.open_ended == "escalate")
+    grades = Grades.as_recorded(dataset)
+    folds = np.random.default_rng(0).permutation(len(dataset.cases)) % FOLDS
     # Each fold's fit, and last the one that is kept, which learns from every question.
     allowed = [folds != fold for fold in range(FOLDS + 1)]
-    plans = _choose_plans(terms, job, credit, allowed, advance)
+    plans = _choose_plans(terms, job, grades, allowed, advance)
     scorer, brier, fits = _choose_scorer(terms, job, plans, allowed, advance)
-    held = _to_hold(job.target, fits, credit)
+    held = _to_hold(job.target, fits, grades)
 
     def policy(index: int) -> PolicySettings:
-        tuning = fits[index].tuning(held, credit)
+        tuning = fits[index].tuning(held, grades)
         by_hand = {"samples": SampleRange(), "escalate": None, "reflect": None, "weights": None}
         return job.base.model_copy(update={**by_hand, "scorer": scorer, "tuned": tuning})
 
     held_out = [np.flatnonzero(folds == fold) for fold in range(FOLDS)]
-    rehearsed = [rehearse(study, policy(fold), own.tolist(), advance) for fold, own in enumerate(held_out)]
+    rehearsed = [rehearse(dataset, policy(fold), own.tolist(), advance) for fold, own in enumerate(held_out)]
     order = np.argsort(np.concatenate(held_out))
     played, first_pass = (np.concatenate(parts)[order] for parts in zip(*rehearsed, strict=True))
-    return Tuned(job, policy(FOLDS), study, played, first_pass, brier)
+    return Tuned(job, policy(FOLDS), dataset, played, first_pass, brier)
 
 
-def _read_cases(rows: Sequence[Row], job: Job, advance: Advance) -> list[Case]:
+def _read_cases(rows: Sequence[Row], job: Job, advance: Advance) -> list[GradedCase]:
     cases = []
     for row in rows:
         if case := read_case(row, job.base.answer_pattern):
@@ -117,13 +117,13 @@ def _read_cases(rows: Sequence[Row], job: Job, advance: Advance) -> list[Case]:
 
 
 def _choose_plans(
-    terms: Terms, job: Job, credit: Credit, allowed: list[Array], advance: Advance
+    terms: Terms, job: Job, grades: Grades, allowed: list[Array], advance: Advance
 ) -> list[Plan]:
-    study, plans = terms.study, []
-    lessons = study.assorted_lessons()
+    dataset, plans = terms.dataset, []
+    training = dataset.assorted_training_set()
     for each in allowed:
-        trials = Trials(terms, study.by_vote, fit_beliefs(study, lessons, each, {}), each)
-        plans.append(Search(trials, credit).best_plan(job.target, job.max_waves))
+        trials = Trials(terms, dataset.by_vote, fit_estimators(dataset, training, each, {}), each)
+        plans.append(Search(trials, grades).best_plan(job.target, job.max_waves))
         for _ in range(np.count_nonzero(~each)):
             advance()
     return plans
@@ -133,16 +133,16 @@ def _choose_scorer(
     terms: Terms, job: Job, plans: list[Plan], allowed: list[Array], advance: Advance
 ) -> tuple[str, dict[str, float], list[_Fit]]:
     """Fit each plan afresh to the requests that it meets, with and without the fused scorer's features."""
-    study, prior = terms.study, (job.base.weights or shipped_weights()).coefficients
+    dataset, prior = terms.dataset, (job.base.weights or shipped_weights()).coefficients
 
     def fit(view: View, plan: Plan, own: Array) -> _Fit:
-        beliefs = fit_beliefs(study, study.lessons_of(plan, view), own, prior)
-        return _Fit(plan, Trials(terms, view, beliefs, own))
+        estimators = fit_estimators(dataset, dataset.training_set_for(plan, view), own, prior)
+        return _Fit(plan, Trials(terms, view, estimators, own))
 
-    fused = study.fused(plans, job.base.model_copy(update={"scorer": "fused"}), advance)
+    fused = dataset.fused(plans, job.base.model_copy(update={"scorer": "fused"}), advance)
     fits = {
         scorer: [fit(view, plan, own) for plan, own in zip(plans, allowed, strict=True)]
-        for scorer, view in (("vote", study.by_vote), ("fused", fused))
+        for scorer, view in (("vote", dataset.by_vote), ("fused", fused))
     }
     brier = {scorer: _held_out_brier(each[:FOLDS]) for scorer, each in fits.items()}
     best = min(brier, key=brier.__getitem__)
@@ -158,26 +158,26 @@ def _held_out_brier(fits: list[_Fit]) -> float:
     return float(np.square(np.concatenate(errors)).mean())
 
 
-def _to_hold(target: Target, fits: list[_Fit], credit: Credit) -> Target | None:
+def _to_hold(target: Target, fits: list[_Fit], grades: Grades) -> Target | None:
     """What the policy is to keep to in service. None where only the large model alone keeps the accuracy."""
     if target.limits_spending:
-        _, cheapest = target.find_price(partial(fits[FOLDS].result, credit))
+        _, cheapest = target.find_price(partial(fits[FOLDS].result, grades))
         if target.slack(cheapest) < 0:
             raise InputError(_out_of_reach(target, cheapest))
         return target
     # Accuracy cannot be seen in service, but the policy's own reckoning of it can. That flatters the policy,
     # so the level to hold is the one at which the real loss met the target on held-out questions.
-    _, result = target.find_price(partial(_held_out_result, fits[:FOLDS], credit))
+    _, result = target.find_price(partial(_held_out_result, fits[:FOLDS], grades))
     if target.slack(result) < 0 or result.cost > _NO_SAVING:
         return None
     return Target("expected_loss", round(100 * result.expected_loss, 2))
 
 
-def _held_out_result(fits: list[_Fit], credit: Credit, price: float) -> Result:
-    runs = [(fit.trials.run(fit.plan, price, credit), ~fit.trials.allowed) for fit in fits]
+def _held_out_result(fits: list[_Fit], grades: Grades, price: float) -> Result:
+    runs = [(fit.trials.run(fit.plan, price, grades), ~fit.trials.allowed) for fit in fits]
     columns = (np.sum([getattr(run, f.name) * own for run, own in runs], axis=0) for f in fields(Outcomes))
-    study = fits[0].trials.terms.study
-    return Result.of(Outcomes(*columns), credit, study, np.ones(len(study.trials), dtype=bool))
+    dataset = fits[0].trials.terms.dataset
+    return Result.of(Outcomes(*columns), grades, dataset, np.ones(len(dataset.trials), dtype=bool))
 
 
 def _out_of_reach(target: Target, cheapest: Result) -> str:

@@ -36,7 +36,7 @@ class Page:
         return templates.get_template("page.html").render(page=self)
 
 
-def of(report: Report, *, with_plots: bool) -> Page:
+def page_of(report: Report, *, with_plots: bool) -> Page:
     costs, policies, served, *rest = text.tables(report)
     parts: list[Table | Plot] = [costs, policies, served, *rest]
     if with_plots:

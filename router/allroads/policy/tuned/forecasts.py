@@ -7,7 +7,7 @@ from dataclasses import replace
 from allroads.confidence.samples import Assessment, Candidate
 from allroads.policy.protocol import Seen
 from allroads.policy.tuned.evidence import Features, gather
-from allroads.policy.tuned.settings import Remedy, Tuning, Typical, Weights
+from allroads.policy.tuned.settings import SecondTry, Tuning, Typical, Weights
 from allroads.policy.tuned.stopping import Amount, Forecast, Offer
 
 
@@ -20,7 +20,7 @@ def forecast(seen: Seen, tuning: Tuning) -> tuple[Assessment, Forecast]:
     assessment = replace(seen.assessment, candidates=ranked)
     confidence, features = assessment.confidence, evidence.answers[order[0]] if order else evidence.request
 
-    def offer(remedy: Remedy, price: float) -> Offer:
+    def offer(remedy: SecondTry, price: float) -> Offer:
         keeps, fixes = (_softmax([0.0, _weigh(odds, features)])[1] for odds in (remedy.keeps, remedy.fixes))
         right = confidence * keeps + (1 - confidence) * fixes if seen.sources else remedy.accuracy
         tokens = seen.prompt_tokens + max(1.0, _weigh(remedy.tokens, features))

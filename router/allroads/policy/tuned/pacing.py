@@ -39,7 +39,7 @@ class Entry(NamedTuple):
     """The chance of a right answer that is given up against the large model."""
 
 
-class Budget:
+class Pacer:
     def __init__(self, tuning: Tuning) -> None:
         self._tuned_price = tuning.price
         self._hold = hold = tuning.hold

@@ -7,7 +7,7 @@ from allroads.confidence.samples import Assessment
 from allroads.errors import InputError
 from allroads.policy.protocol import NO_ANSWER, Draw, History, Seen, Verdict
 from allroads.policy.tuned.forecasts import forecast
-from allroads.policy.tuned.pacing import Budget, Entry
+from allroads.policy.tuned.pacing import Entry, Pacer
 from allroads.policy.tuned.settings import Tuning
 from allroads.policy.tuned.stopping import worth
 
@@ -15,7 +15,7 @@ from allroads.policy.tuned.stopping import worth
 class TunedPolicy:
     def __init__(self, tuning: Tuning, pool: Sequence[str]) -> None:
         self._tuning = tuning
-        self._budget = Budget(tuning)
+        self._budget = Pacer(tuning)
         self._in_route = _match_pool(tuning, pool)
         self._as_recorded = {member: recorded for recorded, member in self._in_route.items()}
 

@@ -37,7 +37,7 @@ class Wave(Settings):
     outlook: Outlook
 
 
-class Remedy(Settings):
+class SecondTry(Settings):
     """What is known of a second try at a question, by the large model or by reflection."""
 
     accuracy: Share
@@ -51,7 +51,7 @@ class Remedy(Settings):
     """The tokens that it takes beyond the question's."""
 
 
-class ReflectionRemedy(Remedy):
+class ReflectionTry(SecondTry):
     feedback: Literal["step", "plain"]
 
 
@@ -89,8 +89,8 @@ class Tuning(Settings):
     typical: Typical
     answer: Weights
     """The log odds that an answer is right, against none of the samples' answers being right."""
-    large: Remedy
-    reflection: ReflectionRemedy | None = None
+    large: SecondTry
+    reflection: ReflectionTry | None = None
 
     @model_validator(mode="before")
     @classmethod
