@@ -123,6 +123,10 @@ def test_pathconv_is_exact_on_small_graphs(graph):
     )
 
 
+def sampled(graph, length):
+    return scorers.pathconv_by_length(graph, [length])[0]
+
+
 def algorithm_2(graph, length):
     """What the paper's walks add up to on average, as it prints them: every successor is equally likely."""
     built, at, reached = graph.to_networkx(), {"q": 1.0}, Counter()
@@ -144,31 +148,31 @@ def many_walks(monkeypatch):
 @pytest.mark.parametrize("length", [3, 4, 5, 12])
 def test_sampled_pathconv_converges_on_algorithm_2_where_no_step_is_shared(length, many_walks):
     graph = build([("abc", "1"), ("d", "1"), ("ef", "2"), ("ghijk", "3"), ("l", "2")])
-    assert scorers.pathconv(graph, length) == shares_of(graph, algorithm_2(graph, length).__getitem__, 0.005)
+    assert sampled(graph, length) == shares_of(graph, algorithm_2(graph, length).__getitem__, 0.005)
 
 
 @pytest.mark.parametrize(("length", "first"), [(3, 0), (4, 1 / 9), (5, 1 / 5), (20, 1 / 5)])
 def test_a_walk_through_a_shared_step_goes_on_in_any_of_its_chains(length, first, many_walks):
     # Nine walks are equally likely. To "1": one of 3 edges, and two of 4. To "2": two of 2, and four of 3.
     graph = build([("ab", "1"), ("a", "2"), ("a", "2")])
-    assert scorers.pathconv(graph, length) == pytest.approx([first, 1 - first], abs=0.005)
-    assert scorers.pathconv_by_length(graph, [length, 20])[0] == scorers.pathconv(graph, length)
+    assert sampled(graph, length) == pytest.approx([first, 1 - first], abs=0.005)
+    assert scorers.pathconv_by_length(graph, [length, 20])[0] == sampled(graph, length)
 
 
 def test_pathconv_departs_from_algorithm_2_where_a_lone_dissenter_would_win():
     graph = build([("abcde", "1")] * 9 + [("vwxyz", "2")])
     printed = algorithm_2(graph, 12)
     assert printed["a1"] > printed["a0"]
-    assert scorers.pathconv(graph, 12) == pytest.approx([0.9, 0.1], abs=0.03)
+    assert sampled(graph, 12) == pytest.approx([0.9, 0.1], abs=0.03)
 
 
 def test_pathconv_on_a_large_graph_is_seeded_and_favours_long_chains_that_agree():
     steps = [str(number) for number in range(30)]
     graph = build([(steps, "1")] * 9 + [("abcdefghijklmnopqrstuvwxyz", "2")])
     assert scorers.pathconv(graph) == scorers.pathconv(graph)
-    assert scorers.pathconv(graph) not in (scorers.pathconv(graph, seed=1), scorers.vote(graph))
+    assert scorers.pathconv(graph) != scorers.vote(graph)
     assert scorers.pathconv(graph)[0] > 0.8
-    assert scorers.pathconv(graph, max_length=5) == scorers.vote(graph)
+    assert sampled(graph, 5) == scorers.vote(graph)
 
 
 @given(graphs, st.sampled_from([0.01, 0.1, 0.5, 2.0]))

@@ -80,7 +80,7 @@ def _count_paths(graph: Graph) -> list[float]:
     return _into_answers(graph, paths.__getitem__)
 
 
-def pathconv_by_length(graph: Graph, lengths: Sequence[int], seed: int = 0) -> list[list[float]]:
+def pathconv_by_length(graph: Graph, lengths: Sequence[int]) -> list[list[float]]:
     """Algorithm 2 at each maximum path length L. One set of walks serves every answer and every L.
 
     A walk never takes two inter-edges in a row. Left to circle among equivalent steps, it would run out of
@@ -97,7 +97,7 @@ def pathconv_by_length(graph: Graph, lengths: Sequence[int], seed: int = 0) -> l
     onward = np.array([*range(answers), *(vertex.get((s, step + 1), ends[s]) for s, step in vertex)])
     counts = np.array([1] * answers + [len(places) for places in graph.nodes])
     sizes, firsts = np.repeat(counts, counts), np.repeat(np.cumsum(counts) - counts, counts)
-    rng = np.random.default_rng(seed)
+    rng = np.random.default_rng(0)
     at = rng.choice([vertex[sample, 0] for sample in sorted(ends)], WALKS)
     edges = np.ones(WALKS, dtype=int)
     while (walking := at >= answers).any():
@@ -110,15 +110,13 @@ def pathconv_by_length(graph: Graph, lengths: Sequence[int], seed: int = 0) -> l
     return [shares(weights.tolist()) if weights.any() else vote(graph) for weights in reached]
 
 
-def pathconv(graph: Graph, max_length: int | None = None, seed: int = 0) -> list[float]:
-    """Exact on a small graph, else sampled. Giving `max_length` (the paper's L) always samples."""
-    if max_length is None:
-        counts = _count_paths(graph)
-        if sum(counts) <= MAX_EXACT_PATHS:
-            return shares(counts)
-        # Just enough for every walk to finish: the paper's 12 for its chains of five steps.
-        max_length = 2 * max(map(len, graph.routes)) + 2
-    return pathconv_by_length(graph, [max_length], seed)[0]
+def pathconv(graph: Graph) -> list[float]:
+    """Exact on a small graph, else sampled."""
+    counts = _count_paths(graph)
+    if sum(counts) <= MAX_EXACT_PATHS:
+        return shares(counts)
+    # Just enough for every walk to finish: the paper's 12 for its chains of five steps.
+    return pathconv_by_length(graph, [2 * max(map(len, graph.routes)) + 2])[0]
 
 
 def _katz(graph: Graph, alpha: float) -> list[float]:

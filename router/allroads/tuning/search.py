@@ -13,7 +13,7 @@ from allroads.tuning.targets import Result, Target
 _ROUNDS = 2
 # A change of plan must bring this much accuracy, net of its cost.
 _LEAST_GAIN = 0.002
-# The share of an answer's credit that comes from its grade. See `_steadied`.
+# The share of a grade that is as recorded. See `_steadied`.
 _GRADED = 0.35
 _RARELY = 0.01
 _SHORTLIST = 2
