@@ -1,7 +1,10 @@
 import ast
+import re
 import subprocess
 import sys
+import tomllib
 import zipfile
+from importlib.metadata import packages_distributions
 from pathlib import Path
 
 import pytest
@@ -25,12 +28,33 @@ LAYERS = [
 ]
 
 
-def imported_parts(path):
+def imported(path):
+    """Each dotted name that the file imports, split at its dots."""
     for node in ast.walk(ast.parse(path.read_text())):
         if isinstance(node, ast.Import | ast.ImportFrom):
             module = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            names = [f"{module}{alias.name}".split(".") for alias in node.names]
-            yield from (name[1] for name in names if name[0] == "allroads" and len(name) > 1)
+            yield from (f"{module}{alias.name}".split(".") for alias in node.names)
+
+
+def imported_parts(path):
+    return (name[1] for name in imported(path) if name[0] == "allroads" and len(name) > 1)
+
+
+def test_every_imported_package_is_declared():
+    def plain(requirement):
+        return re.match(r"[\w-]+", requirement)[0].lower().replace("_", "-")
+
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    extras = [
+        each
+        for extra, listed in project["optional-dependencies"].items()
+        if extra != "dev"
+        for each in listed
+    ]
+    declared, owners = set(map(plain, project["dependencies"] + extras)), packages_distributions()
+    modules = {name[0] for path in PACKAGE.rglob("*.py") for name in imported(path)}
+    modules -= {"allroads", *sys.stdlib_module_names}
+    assert {name for name in modules if declared.isdisjoint(map(plain, owners.get(name, [name])))} == set()
 
 
 def test_every_part_has_a_layer():
