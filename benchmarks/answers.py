@@ -9,8 +9,10 @@ import random
 import time
 from pathlib import Path
 from statistics import median
+from unittest import mock
 
-from allroads.confidence.answers import AnswerReader, WouldBlock, values
+from allroads.confidence.answers import AnswerReader, values
+from allroads.confidence.answers.symbolic import WORKER
 from allroads.confidence.replies import is_looping, json_fields, split_thinking
 from allroads.recording.format import Row, read_recording
 
@@ -22,17 +24,17 @@ PIECES = [
 ]  # fmt: skip
 
 
+# With no verdict from the worker, the questions that need it show as unfinished.
+@mock.patch.object(WORKER, "equal", mock.Mock(return_value=(None, 0)))
 def measure(rows: list[Row]) -> dict[str, str]:
     replies = found = waited = 0
     seconds = []
     for row in rows:
         started = time.process_time()
-        reader = AnswerReader(row.question, patient=False)
+        reader = AnswerReader(row.question)
         answers = [reader.find(reply.text) for reply in row.small]
-        try:
-            reader.group(answers)
-        except WouldBlock:
-            waited += 1
+        reader.group(answers)
+        waited += reader.unfinished > 0
         seconds.append((time.process_time() - started) / len(answers))
         replies += len(answers)
         found += sum(answer is not None for answer in answers)

@@ -20,7 +20,8 @@ import aiohttp
 from aiohttp import web
 from processes import free_port, running, serve_command
 
-from allroads.backends.shapes import new_completion, new_usage
+from allroads.backends.replies import new_completion
+from allroads.backends.usage import Usage
 from allroads.evaluation.cost import CostModel, Served
 from allroads.evaluation.grading import Grader
 from allroads.evaluation.replay import replay
@@ -28,7 +29,7 @@ from allroads.evaluation.statistics import estimate, mean
 from allroads.policy.loading import load_policy
 from allroads.recording.format import Reply, Row, pool_of, read_recording
 from allroads.state import Store
-from allroads.state.summary import AuditFigure
+from allroads.state.agreement import Proportion
 
 LARGE = "the-large-model"
 
@@ -50,7 +51,7 @@ async def start_upstream(rows: list[Row], port: int) -> web.AppRunner:
         body = await request.json()
         question = body["messages"][0]["content"]
         reply = next(turns[question, body["model"]])
-        usage = new_usage(*reply.usage(question))
+        usage = Usage(*reply.usage(question))
         return web.json_response(new_completion(body["model"], [reply.choice()], usage))
 
     app = web.Application()
@@ -76,11 +77,11 @@ async def send(rows: list[Row], proxy_port: int, upstream_port: int) -> list[Rep
     return served
 
 
-async def shown_figure(url: str) -> AuditFigure:
+async def shown_figure(url: str) -> Proportion:
     store = Store(url)
-    figure = (await store.summary()).audit
+    figure = (await store.summary()).agreement.share
     await store.close()
-    return figure or sys.exit("no request was audited")
+    return figure or sys.exit("no audit had an answer to compare")
 
 
 def serve_traffic(rows: list[Row], folder: Path, options: argparse.Namespace) -> Path:
@@ -106,10 +107,9 @@ def serve_traffic(rows: list[Row], folder: Path, options: argparse.Namespace) ->
         served = asyncio.run(send(rows, proxy.port, port))
     by_large = [Grader(row.model_copy(update={"gold": None})) for row in rows]
     truth = mean([g.right_reply(reply) for g, reply in zip(by_large, served, strict=True) if g.reference])
-    figure = asyncio.run(shown_figure(url))
-    shown = figure.agreement or sys.exit("no audit had an answer to compare")
+    shown = asyncio.run(shown_figure(url))
     print(
-        f"{figure.audits} audits of {len(rows)} requests show {shown.value:.1%} "
+        f"{shown.count} audits of {len(rows)} requests show {shown.value:.1%} "
         f"({shown.low:.1%} to {shown.high:.1%}); "
         f"the true agreement is {truth:.1%}, {'inside' if shown.low <= truth <= shown.high else 'OUTSIDE'}",
         flush=True,

@@ -64,6 +64,7 @@ def main() -> None:
     )
     parser.add_argument("recording", type=Path)
     parser.add_argument("--litellm", type=Path, help="the litellm command; without it there are no ratios")
+    parser.add_argument("--against", type=Path, help="a checkout of another commit, to run side by side")
     parser.add_argument("--seconds", type=float, default=5, help="of each load in each round")
     parser.add_argument("--rounds", type=int, default=3)
     options = parser.parse_args()
@@ -96,6 +97,15 @@ def main() -> None:
             "allroads, streamed pass-through": (ours, stream),
             "allroads, ten chains sampled and scored": (ours, [request("auto", text) for text in questions]),
         }
+        if options.against:
+            (other := folder / "other").mkdir()
+            source = str(options.against.absolute() / "router")
+            theirs = servers["other commit"] = stack.enter_context(
+                running(serve_command(config, other), "/health", other, PYTHONPATH=source)
+            )
+            loads |= {
+                name.replace("allroads", "other commit"): (theirs, sent) for name, (_, sent) in loads.items()
+            }
         if options.litellm:
             model = {
                 "model_name": "large",
@@ -118,12 +128,12 @@ def main() -> None:
             for seconds in [1] + [options.seconds] * options.rounds
         ][1:]
         medians = {name: [statistics.median(r[name][i] for r in rounds) for i in (0, 1)] for name in loads}
-        print(f"{'':42}{'requests/s':>11}{'CPU ms':>8}{'x LiteLLM':>11}")
+        print(f"{'':46}{'requests/s':>11}{'CPU ms':>8}{'x LiteLLM':>11}")
         for name, (rate, cpu_ms) in medians.items():
             base = medians.get(
                 "LiteLLM, streamed pass-through" if "streamed" in name else "LiteLLM, pass-through"
             )
-            print(f"{name:42}{rate:11.0f}{cpu_ms:8.2f}" + (f"{rate / base[0]:11.1f}" if base else ""))
+            print(f"{name:46}{rate:11.0f}{cpu_ms:8.2f}" + (f"{rate / base[0]:11.1f}" if base else ""))
         for name, server in servers.items():
             print(
                 f"{name}: started in {server.startup_seconds:.2f} s, {server.megabytes:.0f} MB after the load"

@@ -14,16 +14,18 @@ import time
 from collections.abc import Awaitable, Callable
 
 from allroads.api.metrics import Metrics
-from allroads.state import Decision, Store
+from allroads.backends.usage import Usage
+from allroads.engine.ledger import Call, Ending, Purpose
+from allroads.state import DecisionRecord, Store
 
 MONTH = 29 * 86400
 BATCH = 200
 """What one sync carries at 1,000 decisions a second."""
 
 
-def made_up(rng: random.Random, moment: float) -> Decision:
+def made_up(rng: random.Random, moment: float) -> DecisionRecord:
     confidence = rng.random() ** 0.3
-    return Decision(
+    return DecisionRecord(
         id=f"req_{rng.getrandbits(96):024x}",
         time=moment,
         route=rng.choice(["auto", "code", "support"]),
@@ -41,7 +43,10 @@ def made_up(rng: random.Random, moment: float) -> Decision:
         cost_usd=0.0001,
         large_cost_usd=0.0006,
         latency_ms=900.0,
-        text=None,
+        policy_id="0123456789ab",
+        audit_chance=0,
+        saved_usd=0.0005,
+        calls=(Call("small", Purpose.SAMPLE, Ending.OK, Usage(100, 200), 0.000033, 0.9).to_json(),) * 3,
     )
 
 
@@ -55,8 +60,9 @@ async def fill(store: Store, total: int) -> tuple[float, float]:
         for decision in decisions:
             store.log(decision)
             store.history(decision.route).window("confidence").add(decision.confidence or 0)
-            store.spend(decision.route, 0.0001)
-            metrics.decided(decision)
+            store.spend.add(decision.route, 0.0001)
+            metrics.ended(decision)
+            metrics.closed(decision)
         logged = time.process_time()
         await store.flush()
         in_request += logged - began

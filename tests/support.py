@@ -17,6 +17,7 @@ from pathlib import Path
 import openai
 import uvicorn
 from aiohttp import web
+from prometheus_client.parser import text_string_to_metric_families
 
 from allroads.api.app import create_app
 from allroads.api.protocol import GatheringProtocol
@@ -32,6 +33,15 @@ def chain(answer):
 
 def user(content=QUESTION):
     return [{"role": "user", "content": content}]
+
+
+def tokens(prompt, completion, **details):
+    return {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": prompt + completion,
+        **details,
+    }
 
 
 def tool_call(name, arguments, **extra):
@@ -59,7 +69,7 @@ class Say:
     gate: threading.Event | None = None
     """A stream waits for this after its first word."""
     cut_after: int | None = None
-    """A stream's connection is dropped after this many chunks."""
+    """The connection is dropped after this many chunks of a stream, or bytes of a whole reply."""
 
 
 def fail(status, message="scripted failure", headers=None, **details):
@@ -73,7 +83,10 @@ STALL = Say("too late", delay=120)
 class Received:
     body: dict
     headers: dict
+    client_port: int
     cancelled: bool = False
+    billed: dict | None = None
+    """The usage of a reply that was sent to its end."""
 
 
 class Upstream:
@@ -94,28 +107,43 @@ class Upstream:
     def model(self, name, **settings):
         return {"model": name, "base_url": self.url, **settings}
 
-    def __enter__(self):
+    async def __aenter__(self):
         app = web.Application(client_max_size=2**27)
         app.router.add_post("/v1/{path:.*}", self._handle)
         self._runner = web.AppRunner(app, handler_cancellation=True, shutdown_timeout=0.05, access_log=None)
-        self._loop = asyncio.new_event_loop()
-        self._loop.run_until_complete(self._runner.setup())
-        self._loop.run_until_complete(web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start())
+        await self._runner.setup()
+        await web.TCPSite(self._runner, "127.0.0.1", 0, backlog=1024).start()
         self.url = f"http://127.0.0.1:{self._runner.addresses[0][1]}/v1"
-        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
-        self._thread.start()
         return self
 
+    async def __aexit__(self, *_):
+        await self._runner.cleanup()
+
+    def __enter__(self):
+        """Serves on a thread of its own."""
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        return asyncio.run_coroutine_threadsafe(self.__aenter__(), self._loop).result(30)
+
     def __exit__(self, *_):
-        asyncio.run_coroutine_threadsafe(self._runner.cleanup(), self._loop).result(30)
+        asyncio.run_coroutine_threadsafe(self.__aexit__(), self._loop).result(30)
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
 
-    async def _handle(self, request):
-        call = Received(
-            await request.json(), {name.lower(): value for name, value in request.headers.items()}
+    def bill(self):
+        """In USD, at the prices of `config_for`."""
+        return sum(
+            (20 if call.body["model"].startswith("large") else 1) * call.billed["total_tokens"] / 1e6
+            for call in self.received
+            if call.billed
         )
+
+    async def _handle(self, request):
+        headers = {name.lower(): value for name, value in request.headers.items()}
+        port = request.transport.get_extra_info("peername")[1] if request.transport else 0
+        call = Received(await request.json(), headers, port)
         self.received.append(call)
         script = self._scripts.get(call.body["model"]) or [fail(404, "no such model")]
         say = script.pop(0) if len(script) > 1 else script[0]
@@ -131,7 +159,8 @@ class Upstream:
             if say.body is not None:
                 return web.json_response(say.body, status=say.status, headers=say.headers)
             reply = completion(say, call.body["model"])
-            return await _stream(request, say, reply) if call.body.get("stream") else web.json_response(reply)
+            call.billed = reply["usage"] if say.cut_after is None else None
+            return await (_stream if call.body.get("stream") else _whole)(request, say, reply)
         except asyncio.CancelledError:
             call.cancelled = True
             raise
@@ -147,8 +176,18 @@ def completion(say, model="model"):
         "created": 1,
         "model": model,
         "choices": [{"index": 0, "message": message, "finish_reason": say.finish}],
-        "usage": say.usage or {"prompt_tokens": 10, "completion_tokens": 20, "total_tokens": 30},
+        "usage": say.usage or tokens(10, 20),
     }
+
+
+async def _whole(request, say, reply):
+    if say.cut_after is None:
+        return web.json_response(reply)
+    response = web.StreamResponse(headers={"content-type": "application/json"})
+    await response.prepare(request)
+    await response.write(json.dumps(reply).encode()[: say.cut_after])
+    request.transport.close()
+    return response
 
 
 async def _stream(request, say, reply):
@@ -233,6 +272,24 @@ class Proxy:
             response = error
         with response:
             return Reply(response.status, response.headers, response.read().decode())
+
+    def logged(self, count=1):
+        """The decision log, newest first, once it holds `count`."""
+
+        def read():
+            rows = self.send("/dashboard/data/decisions").json["decisions"]
+            return len(rows) >= count and rows
+
+        return wait_for(read)
+
+    def metric(self, name, **labels):
+        """The sum of the series that have these labels."""
+        return sum(
+            sample.value
+            for family in text_string_to_metric_families(self.send("/metrics").text)
+            for sample in family.samples
+            if sample.name == f"allroads_{name}_total" and labels.items() <= sample.labels.items()
+        )
 
     def chat(self, key=None, headers=None, **body):
         return self.send("/v1/chat/completions", {"model": "auto", "messages": user(), **body}, key, headers)

@@ -2,71 +2,74 @@
 
 import atexit
 import contextlib
-import functools
 import logging
 import sys
 import threading
 import time
 from collections import deque
-from collections.abc import Callable
+from datetime import UTC, datetime
 
 import orjson
 import structlog
+from structlog.typing import EventDict
 
 _BACKLOG_LINES = 20_000
 _WRITE_SECONDS = 0.1
+_LEVELS = logging.getLevelNamesMapping()
+
+_logger = logging.getLogger("allroads")
+_logger.addHandler(logging.NullHandler())
+_backlog: deque[EventDict] = deque(maxlen=_BACKLOG_LINES)
 
 
-class _Lines:
-    """Goes to the standard library's `allroads` logger, so that a program which embeds us stays in control.
-
-    `serve` has a thread write batches instead: a slow reader then loses lines, and never stalls the loop.
-    """
-
-    def __init__(self) -> None:
-        self._logger = logging.getLogger("allroads")
-        self._logger.addHandler(logging.NullHandler())
-        self._backlog: deque[bytes] | None = None
-        self.debug: Callable[[bytes], None] = functools.partial(self._add, logging.DEBUG)
-        self.info: Callable[[bytes], None] = functools.partial(self._add, logging.INFO)
-        self.warning: Callable[[bytes], None] = functools.partial(self._add, logging.WARNING)
-        self.error: Callable[[bytes], None] = functools.partial(self._add, logging.ERROR)
-
-    def to_stderr(self, level: str) -> None:
-        self._logger.setLevel(level.upper())
-        if self._backlog is None:
-            self._backlog = deque(maxlen=_BACKLOG_LINES)
-            threading.Thread(target=self._keep_writing, name="allroads-log", daemon=True).start()
-            atexit.register(self._write)
-
-    def _add(self, level: int, line: bytes) -> None:
-        if self._backlog is None:
-            self._logger.log(level, line.decode())
-        elif self._logger.isEnabledFor(level):
-            self._backlog.append(line)
-
-    def _keep_writing(self) -> None:
-        while True:
-            time.sleep(_WRITE_SECONDS)
-            self._write()
-
-    def _write(self) -> None:
-        with contextlib.suppress(OSError, IndexError):
-            if backlog := self._backlog:
-                lines = [backlog.popleft() for _ in range(len(backlog))]
-                sys.stderr.write(b"\n".join([*lines, b""]).decode())
+def _line(event: EventDict) -> str:
+    event["timestamp"] = datetime.fromtimestamp(event["timestamp"], UTC)
+    return orjson.dumps(event, default=repr, option=orjson.OPT_UTC_Z).decode()
 
 
-_lines = _Lines()
-log_to_stderr = _lines.to_stderr
+def _write() -> None:
+    with contextlib.suppress(OSError, IndexError):
+        sys.stderr.write("".join([f"{_line(_backlog.popleft())}\n" for _ in range(len(_backlog))]))
+
+
+def _keep_writing() -> None:
+    while True:
+        time.sleep(_WRITE_SECONDS)
+        _write()
+
+
+_writer = threading.Thread(target=_keep_writing, name="allroads-log", daemon=True)
+
+
+def log_to_stderr(level: str) -> None:
+    """For `serve`: a thread writes batches, so a slow reader loses lines and never stalls the loop."""
+    _logger.setLevel(level.upper())
+    if not _writer.is_alive():
+        _writer.start()
+        atexit.register(_write)
+
+
+class _Sink:
+    """Until then, lines go to the `allroads` logger, so that a program which embeds us stays in control."""
+
+    def msg(self, event: EventDict) -> None:
+        if _logger.isEnabledFor(level := _LEVELS[event["level"].upper()]):
+            event["timestamp"] = time.time()
+            if _writer.ident:
+                _backlog.append(event)
+            else:
+                _logger.log(level, _line(event))
+
+    debug = info = warning = error = msg
+
+
 log: structlog.typing.FilteringBoundLogger = structlog.wrap_logger(
-    _lines,
+    _Sink(),
     processors=[
         structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
-        structlog.processors.TimeStamper(fmt="iso"),
         structlog.processors.format_exc_info,
-        structlog.processors.JSONRenderer(orjson.dumps),
+        lambda _, __, event: ((event,), {}),
     ],
     wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG),
 ).bind()

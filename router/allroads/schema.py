@@ -118,5 +118,9 @@ def validate_request(model: type[Model], body: object, within: str = "") -> Mode
     except ValidationError as error:
         first = error.errors()[0]
         first["loc"] = (within, *first["loc"]) if within else first["loc"]
-        param = str(first["loc"][0]) if first["loc"] else None
-        raise RequestError(400, f"Invalid request: {_describe(first)}", param=param) from None
+        raise invalid_request(first) from None
+
+
+def invalid_request(error: ErrorDetails) -> RequestError:
+    param = str(error["loc"][0]) if error["loc"] else None
+    return RequestError(400, f"Invalid request: {_describe(error)}", param=param)

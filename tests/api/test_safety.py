@@ -9,7 +9,8 @@ from pydantic import ValidationError
 
 from allroads import RequestError
 from allroads.backends import UpstreamError
-from allroads.backends.shapes import Assembler, as_chunks, checked_chunk, checked_completion
+from allroads.backends.replies import parse_chunk, parse_completion
+from allroads.backends.streams import Assembler, as_chunks
 from tests.support import Say, Upstream, chain, config_for, proxy_in_thread, user
 
 KEYS = {"api_keys": ["first", {"key": "second", "name": "team"}], "admin_key": "admin"}
@@ -229,11 +230,12 @@ def test_no_request_or_reply_causes_an_internal_error(fuzzed, fields, messages, 
     )
 )
 def test_any_json_from_an_upstream_is_read_or_refused(choice):
-    for reply in (choice, {"choices": [choice]}):
+    for reply in ({"choices": choice, "usage": choice}, {"choices": [choice]}):
         with contextlib.suppress(UpstreamError):
-            assert list(as_chunks(checked_completion(json.loads(json.dumps(reply)), "m")))
+            assert list(as_chunks(parse_completion(json.loads(json.dumps(reply)), "m").raw))
         with contextlib.suppress(RequestError):
-            Assembler().add(checked_chunk(reply, "m"))
+            (assembler := Assembler()).add(parse_chunk(reply, "m"))
+            assert assembler.completion().counted(1).usage.prompt == 1
 
 
 @pytest.mark.parametrize("path", ["/", "/v1"])

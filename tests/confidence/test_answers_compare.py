@@ -105,28 +105,32 @@ APART = [
 ]  # fmt: skip
 
 
-def impatient(question="What is it?"):
-    """None of these comparisons may need the worker."""
-    return AnswerReader(question, patient=False)
+@pytest.fixture(autouse=True)
+def _none_needs_the_worker(monkeypatch):
+    monkeypatch.setattr("allroads.confidence.answers.reader.WORKER", None)
+
+
+def reader_of(question="What is it?"):
+    return AnswerReader(question)
 
 
 @pytest.mark.parametrize(("tidy", "other"), [(row[0], other) for row in SPELLINGS for other in row[1:]])
 def test_spellings_are_the_same_answer(tidy, other):
-    assert impatient().same(tidy, other)
-    assert impatient().same(other, tidy)
-    assert impatient().same(impatient().tidy(other), tidy)
+    assert reader_of().same(tidy, other)
+    assert reader_of().same(other, tidy)
+    assert reader_of().same(reader_of().tidy(other), tidy)
 
 
 @pytest.mark.parametrize("row", SPELLINGS, ids=lambda row: row[0])
 def test_spellings_group_when_stated_in_replies(row):
-    reader = impatient()
+    reader = reader_of()
     found = [reader.find(f"Some working.\nFinal answer: {spelling}") for spelling in row]
     assert reader.group(found) == [list(range(len(row)))], found
 
 
 @pytest.mark.parametrize(("a", "b"), APART, ids=lambda answer: answer[:20])
 def test_different_answers_stay_apart(a, b):
-    reader = impatient()
+    reader = reader_of()
     assert not reader.same(a, b)
     assert not reader.same(b, a)
     assert reader.group([reader.find(f"The answer is {a}"), reader.find(f"Answer: {b}")]) != [[0, 1]]
@@ -139,7 +143,7 @@ def test_different_answers_stay_apart(a, b):
      ("6.02 × 10^23", "6.02e23"), ("2^{200}", "2^{200}"), ("", None), (" ** ", None), ("___", None)],
 )  # fmt: skip
 def test_tidy(answer, tidy):
-    assert impatient().tidy(answer) == tidy
+    assert reader_of().tidy(answer) == tidy
 
 
 @pytest.mark.parametrize(
@@ -154,13 +158,13 @@ def test_tidy(answer, tidy):
     ],
 )
 def test_a_vague_answer_never_joins_two_different_ones(answers, groups):
-    assert impatient().group(answers) == groups
+    assert reader_of().group(answers) == groups
 
 
 def test_the_question_settles_what_is_ambiguous():
-    assert impatient("What percent is left?").same("0.5%", "0.5")
-    assert impatient("Give the date as DD/MM/YYYY.").same("03/05/2021", "3 May 2021")
-    assert not impatient("Sort these numbers.").same("1, 2, 3", "3, 2, 1")
+    assert reader_of("What percent is left?").same("0.5%", "0.5")
+    assert reader_of("Give the date as DD/MM/YYYY.").same("03/05/2021", "3 May 2021")
+    assert not reader_of("Sort these numbers.").same("1, 2, 3", "3, 2, 1")
 
 
 POOL = [
@@ -184,7 +188,7 @@ POOL = [
 @given(st.lists(st.sampled_from(POOL), max_size=8), st.randoms(use_true_random=False))
 def test_groups_do_not_depend_on_order_or_mix_bare_numbers(answers, draw):
     def named(items):
-        return sorted(sorted(items[index] for index in group) for group in impatient().group(items))
+        return sorted(sorted(items[index] for index in group) for group in reader_of().group(items))
 
     assert named(answers) == named(draw.sample(answers, len(answers)))
     for group in named(answers):
@@ -195,10 +199,10 @@ def test_groups_do_not_depend_on_order_or_mix_bare_numbers(answers, draw):
 @given(st.fractions(), st.integers(-60, 60), st.integers(1, 80))
 def test_numbers_are_exact(fraction, power, closeness):
     value = fraction * Fraction(10) ** power
-    tidy = impatient().tidy(str(value))
+    tidy = reader_of().tidy(str(value))
     assert Fraction(tidy) == value
-    assert impatient().tidy(tidy) == tidy
-    assert not impatient().same(tidy, str(value + Fraction(1, 10**closeness)))
+    assert reader_of().tidy(tidy) == tidy
+    assert not reader_of().same(tidy, str(value + Fraction(1, 10**closeness)))
 
 
 @pytest.mark.parametrize(

@@ -2,7 +2,7 @@
 
 import pytest
 
-from allroads.confidence.answers import AnswerReader, WouldBlock
+from allroads.confidence.answers import AnswerReader
 from allroads.errors import InputError
 
 APPLES = "Mia has 25 apples and gives 7 to her 2 friends. How many apples are left?"
@@ -11,7 +11,7 @@ PLANETS = "Which planet is the largest?\nA) Mars\nB) Jupiter\nC) Venus\nD) None 
 
 
 def find(question, reply):
-    return AnswerReader(question, patient=False).find(reply)
+    return AnswerReader(question).find(reply)
 
 
 @pytest.mark.parametrize(
@@ -316,10 +316,7 @@ def test_a_bad_pattern_is_refused():
 
 
 def test_a_slow_pattern_gives_up():
-    reader = AnswerReader("q", r"(a|aa)+$", patient=False)
-    with pytest.raises(WouldBlock):
-        reader.find("a" * 80 + "!")
-    reader.patient = True
+    reader = AnswerReader("q", r"(a|aa)+$")
     assert reader.find("a" * 80 + "!") is None
 
 

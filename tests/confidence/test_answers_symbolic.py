@@ -7,7 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from allroads.confidence.answers import AnswerReader, WouldBlock, reader, warm_up
+from allroads.confidence.answers import AnswerReader, reader, warm_up
 from allroads.confidence.answers.symbolic import Worker
 
 ROOTS = (r"\frac{1}{\sqrt{2}}", r"\frac{\sqrt{2}}{2}")
@@ -59,14 +59,23 @@ def test_different_formulas(a, b):
 
 
 @pytest.mark.usefixtures("unhurried")
-def test_an_impatient_reader_can_resume():
-    answers = AnswerReader("q", patient=False)
-    with pytest.raises(WouldBlock):
-        answers.group(ROOTS)
-    answers.patient = True
-    assert answers.group(ROOTS) == [[0, 1]]
-    answers.patient = False
-    assert answers.same(*ROOTS)
+def test_a_comparison_that_got_no_verdict_is_unknown_and_is_asked_again(monkeypatch):
+    answers = AnswerReader("q")
+    with monkeypatch.context() as patch:
+        patch.setattr(reader.WORKER, "equal", lambda *_: (None, 0))
+        assert answers.compare(*ROOTS) is None
+    assert (answers.compare(*ROOTS), answers.compare(r"\sqrt{x^2}", "x")) == (True, False)
+
+
+def test_waiting_for_a_busy_worker_does_not_decide_a_comparison(monkeypatch):
+    slow = scripted(
+        "print('ready', flush=True)\nfor _ in sys.stdin: time.sleep(0.3); print('equal', flush=True)"
+    )
+    monkeypatch.setattr(reader, "WORKER", slow)
+    monkeypatch.setattr(reader, "_SYMBOLIC_SECONDS", 1.5)
+    with ThreadPoolExecutor(8) as pool:
+        assert list(pool.map(lambda _: AnswerReader("q").compare(*ROOTS), range(8))) == [True] * 8
+    slow.stop()
 
 
 def test_a_request_has_one_budget_for_all_its_comparisons(monkeypatch):
@@ -75,10 +84,8 @@ def test_a_request_has_one_budget_for_all_its_comparisons(monkeypatch):
     monkeypatch.setattr(reader, "_SYMBOLIC_SECONDS", 0.2)
     spent = AnswerReader("q")
     assert spent.group([rf"\log_2 {n}" for n in range(9)]) == [[n] for n in range(9)]
-    spent.patient = False
-    assert not spent.same(*ROOTS)
-    with pytest.raises(WouldBlock):
-        AnswerReader("q", patient=False).same(*ROOTS)
+    monkeypatch.setattr(reader, "WORKER", None)
+    assert spent.compare(*ROOTS) is None
 
 
 @pytest.mark.parametrize("slow", [r"\log_2 9^{9^{9^{9}}}", r"\binom{10^{12}}{10^{11}}", r"|(x+y+z+1)^{900}|"])
@@ -107,7 +114,7 @@ def test_text_is_never_run(tmp_path, wrapper):
     code = wrapper.format(f"open({str(marker)!r}, 'w')")
     assert warm_up()
     assert not AnswerReader("q").same(code, "x + 1")
-    assert not reader.WORKER.equal(code, "x + 1", 10)
+    assert reader.WORKER.equal(code, "x + 1", 10)[0] is False
     assert not marker.exists()
 
 
@@ -122,17 +129,17 @@ def test_a_stuck_worker_is_killed_and_replaced(tmp_path):
         "for line in sys.stdin: time.sleep(600 * ('stuck' in line)); print('equal', flush=True)"
     )
     assert worker.start()
-    assert not worker.equal("stuck", "1", 0.1)
+    assert worker.equal("stuck", "1", 0.1)[0] is None
     assert not psutil.pid_exists(int(pids.read_text()))
     assert worker.start()
-    assert worker.equal("1", "1", 30)
+    assert worker.equal("1", "1", 30)[0]
     worker.stop()
 
 
 def test_a_worker_that_cannot_start_is_not_tried_for_every_request(tmp_path):
     starts = tmp_path / "starts"
     worker = scripted(f"print('x', file=open({str(starts)!r}, 'a'), flush=True)")
-    assert [worker.start(), worker.start(), worker.equal("1", "1", 1)] == [False] * 3
+    assert [worker.start(), worker.start(), worker.equal("1", "1", 1)[0]] == [False, False, None]
     assert starts.read_text() == "x\n"
 
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from allroads.api.dashboard import ROUTES
+from allroads.api.dashboard import data
 from tests.support import chain
 
 KEYS = {"api_keys": ["client-secret"], "admin_key": "admin-secret"}
@@ -17,14 +17,17 @@ def _scripted(upstream):
 def every_data_route(proxy, decision_id="none", **options):
     """Taken from the table of routes, so that a new one cannot be forgotten."""
     return [
-        proxy.send(path.format(id=decision_id), ASK if method == "POST" else None, **options)
-        for method, path, _ in ROUTES
-        if "/data/" in path
+        proxy.send(
+            "/dashboard/data" + route.path.format(name=decision_id),
+            ASK if "POST" in route.methods else None,
+            **options,
+        )
+        for route in data.router.routes
     ]
 
 
 def outcomes(replies):
-    return {(reply.status, reply.json.get("error", {}).get("code")) for reply in replies}
+    return {(reply.status, reply.json["error"]["code"] if reply.status != 200 else None) for reply in replies}
 
 
 @pytest.mark.parametrize("server", [KEYS, {"admin_key": "admin-secret"}])

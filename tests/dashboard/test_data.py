@@ -24,7 +24,7 @@ PROSE = "Autumn leaves drift down, and the river carries them past the sleeping 
 def opened(proxy, **body):
     decision_id = proxy.chat(**body).json["allroads"]["id"]
     address = f"/dashboard/data/decisions/{decision_id}"
-    wait_for(lambda: proxy.send(address).status == 200)
+    wait_for(lambda: proxy.send(address).json.get("reason_code", "shadow") != "shadow")
     return proxy.send(address).json
 
 
@@ -133,15 +133,13 @@ def test_each_action_is_explained(serve, upstream, small, large, settings, why):
     found = opened(serve(log=TEXT, **settings))
 
     assert why in found["why"]
-    assert "The policy's reason" not in found["why"]
 
 
-def test_an_explanation_never_rounds_up_to_its_threshold_and_quotes_a_strange_reason():
+def test_an_explanation_never_rounds_up_to_its_threshold():
     fields = {"samples": 5, "votes": [3, 2], "served_by": "large", "degraded": False, "shadow": False}
-    fields |= {"action": "escalate", "confidence": 0.599}
+    fields |= {"action": "escalate", "confidence": 0.599, "status": "ok", "whole_replies": False}
 
-    assert "0.599. That is below" in explain(fields | {"reason": "below 0.6"})
-    assert "The policy's reason: {new}." in explain(fields | {"reason": "{new}"})
+    assert "0.599. That is below" in explain(fields | {"reason_code": "below", "reason_value": 0.6})
 
 
 def test_a_percentage_is_shown_as_its_present_cut_off():

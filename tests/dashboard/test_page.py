@@ -3,14 +3,13 @@
 import itertools
 import random
 import re
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.browsing import CHROMIUM, chromium
-from tests.state.support import audit, decision
-from tests.support import QUESTION, STALL, Upstream, chain, fail, user, wait_for
+from tests.state.support import audited, decision
+from tests.support import QUESTION, STALL, chain, fail, user, wait_for
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
 expect.set_options(timeout=60_000)
@@ -26,15 +25,6 @@ FITS = "document.documentElement.scrollWidth <= document.documentElement.clientW
 def browser():
     with chromium() as launched:
         yield launched
-
-
-@pytest.fixture
-def upstream():
-    """Started from another thread, since Playwright holds this one's event loop."""
-    with ThreadPoolExecutor(1) as thread:
-        scripted = thread.submit(Upstream().__enter__).result()
-    yield scripted
-    scripted.__exit__()
 
 
 @pytest.fixture
@@ -116,10 +106,8 @@ def test_the_playground_shows_a_failure_and_can_be_stopped(serve, upstream, visi
 def test_the_figures_by_route(serve, visit):
     proxy = logged(
         serve(),
-        *(decision(index, cost_usd=0.11) for index in range(500)),
-        *(audit(index, agrees=index >= 4) for index in range(100)),
-        decision("trial", route="trial", shadow=True, cost_usd=0.2),
-        audit("trial", route="trial"),
+        *(decision(index, cost_usd=0.11, audit_chance=0.2) for index in range(100, 500)),
+        *(audited(index, cost_usd=0.11, audit_chance=0.2, agrees=index >= 4) for index in range(100)),
         decision("dear", route="dear", cost_usd=3.5),
         decision("free", route="unpriced", cost_usd=None, large_cost_usd=None),
     )
@@ -129,10 +117,6 @@ def test_the_figures_by_route(serve, visit):
     expect(claim).to_have_text("Agrees with always-large on 96% of requests, at 31% of its cost")
     expect(page.locator(".headline")).to_contain_text("95% interval 90% to 98%, from 100 audits")
     expect(savings).to_contain_text("Saved against always-large$345.00")
-
-    page.get_by_label("Route", exact=True).select_option("trial")
-    expect(claim).to_have_text("Would agree with always-large on 100% of requests, at 20% of its cost")
-    expect(savings).to_contain_text("Lost against always-large$0.20")
 
     page.get_by_label("Route", exact=True).select_option("dear")
     expect(savings).to_contain_text("Lost against always-large$2.50")
@@ -148,6 +132,50 @@ def test_the_figures_by_route(serve, visit):
     expect(savings).to_contain_text("Leaves out 1 request of unknown price")
     page.go_back()
     expect(savings).to_contain_text("Unknown")
+
+
+def test_a_shadow_route_says_what_going_live_would_do_and_what_was_not_compared(serve, upstream, visit):
+    essay = "Autumn came slowly that year. The leaves held on.\n\nThen the wind took them all in a night."
+    for model in "small", "large":
+        upstream.script(model, lambda body: essay if "essay" in str(body) else chain(18))
+    proxy = serve(route={"shadow": True})
+    ids = [proxy.chat(messages=user(text)).json["allroads"]["id"] for text in [QUESTION] + ["An essay!"] * 9]
+    wait_for(lambda: proxy.metric("audits") == 10)
+    page = visit(proxy, f"decision={ids[0]}")
+    claim = "Would agree with always-large on 100% of 1 request out of 10, at "
+
+    expect(page.locator(".claim")).to_contain_text(claim)
+    expect(page.locator(".headline")).to_contain_text("9 of 10 were not compared")
+    expect(page.locator(".headline")).to_contain_text("An escalation agrees by definition")
+    expect(page.locator(".tile").first).to_contain_text("Going live would save")
+    expect(page.locator("#opened .facts")).to_contain_text("Paid for the reply$0.0006")
+    expect(page.locator("#opened .facts")).to_contain_text("Live, it would cost$0.00009")
+
+    assert proxy.send("/dashboard/data/ask", {"route": "auto", "question": QUESTION}).status == 200
+    page.reload()
+    expect(page.locator(".tile .value").last).to_contain_text("11")
+    expect(page.locator(".claim")).to_contain_text(claim)
+
+
+def test_failures_are_counted_with_their_cause(serve, upstream, visit):
+    upstream.script("small", fail(401)).script("large", fail(401))
+    proxy = serve()
+    assert {proxy.chat().status for _ in range(12)} == {502}
+    page = visit(proxy)
+
+    expect(page.locator(".tile").last).to_contain_text(re.compile(r"12 failed: 502 \w+ \(12\)"))
+    expect(page.locator("#decisions li")).to_have_count(12)
+
+
+def test_an_escalation_claims_no_audit(serve, upstream, visit):
+    upstream.script("small", chain(1), chain(2), chain(3)).script("large", chain(18))
+    proxy = serve(route={"audit_percent": 100})
+    proxy.chat()
+    wait_for(lambda: proxy.metric("audits"))
+    facts = visit(proxy).locator("#opened .facts")
+
+    expect(facts).to_contain_text("Served bylarge")
+    expect(facts).not_to_contain_text("agrees")
 
 
 def test_new_decisions_and_problems_appear_by_themselves(serve, visit):

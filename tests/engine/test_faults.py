@@ -1,3 +1,4 @@
+import asyncio
 import json
 import socket
 import threading
@@ -8,8 +9,10 @@ from dataclasses import replace
 import openai
 import pytest
 
-from allroads.policy.protocol import Verdict
+from allroads.config import load_config
+from allroads.policy.protocol import NO_ANSWER
 from allroads.policy.thresholds import ThresholdPolicy
+from tests.engine.support import BODY
 from tests.support import STALL, Say, chain, config_for, fail, free_port, proxy_in_thread, user, wait_for
 
 SPLIT = (chain(1), chain(2), chain(3))
@@ -116,7 +119,7 @@ def test_a_refusal_is_something_to_fall_back_on(upstream, serve):
 
 
 def test_a_model_that_stalls_leaves_time_for_a_sample_where_none_was_drawn(upstream, serve, monkeypatch):
-    monkeypatch.setattr(ThresholdPolicy, "first", lambda *_: Verdict("escalate", "samples are not worth it"))
+    monkeypatch.setattr(ThresholdPolicy, "next", lambda *_: NO_ANSWER)
     upstream.script("small", chain(18)).script("large", STALL)
     report = serve(limits={"timeout_seconds": 4}).ask().allroads
     assert (report["served_by"], report["degraded"]) == ("small", True)
@@ -278,15 +281,6 @@ def test_a_hang_up_cancels_every_call(upstream, serve, samples, stalled, stream)
     wait_for(lambda: sum(call.cancelled for call in upstream.received) == stalled)
 
 
-def test_a_hang_up_in_mid_stream_cancels_the_call_and_is_still_paid_for(upstream, serve):
-    upstream.script("large", Say("one two three", gate=threading.Event()))
-    proxy = serve()
-    with proxy.ask(model="large", stream=True) as chunks:
-        next(chunks)
-    wait_for(lambda: upstream.received[0].cancelled)
-    wait_for(lambda: 'allroads_decisions_total{action="bypass"' in proxy.send("/metrics").text)
-
-
 def test_keep_alives_go_out_between_events_while_sampling(upstream, serve):
     upstream.script("small", Say(chain(18), delay=0.5))
     proxy = serve(server={"keep_alive_seconds": 0.1})
@@ -301,6 +295,16 @@ def test_a_failure_after_a_keep_alive_is_an_error_event(upstream, serve):
     upstream.script("large", Say(status=400, body={"error": "no"}, delay=0.5))
     reply = serve(server={"keep_alive_seconds": 0.1}).chat(model="large", stream=True)
     assert (reply.status, reply.events[0]["error"]["message"]) == (200, "model 'large': no")
+
+
+def test_a_wave_that_wholly_fails_is_not_counted_as_a_step_of_the_plan(upstream, serve, monkeypatch):
+    waves, next_move = [], ThresholdPolicy.next
+    monkeypatch.setattr(
+        ThresholdPolicy, "next", lambda *args: waves.append(args[1].waves) or next_move(*args)
+    )
+    upstream.script("small", fail(400)).script("other", chain(18))
+    serve({"samples": {"min": 1, "max": 1}}, route={"sample": ["small", "other"]}, models={"other": {}}).ask()
+    assert waves == [0, 1]
 
 
 def test_a_full_queue_is_refused_while_probes_still_answer(upstream, serve):
@@ -335,3 +339,18 @@ def test_an_oversized_reply_is_refused(upstream, serve):
 def test_a_redirect_is_not_followed(upstream, serve):
     upstream.script("large", Say(status=307, body=b"", headers={"Location": f"{upstream.url}/elsewhere"}))
     assert (serve().chat(model="large").status, len(upstream.received)) == (502, 1)
+
+
+async def test_a_reload_keeps_a_models_limit_and_opens_no_new_connection(upstream, engine_with, tmp_path):
+    upstream.script("large", Say("Hello.", delay=0.2))
+    models = {"large": {"max_concurrency": 1}}
+    async with engine_with(models=models) as engine:
+        requests = []
+        for retries in range(3):
+            await engine.reload(
+                load_config(config_for(upstream, tmp_path, models=models, limits={"retries": retries}))
+            )
+            requests.append(asyncio.create_task(engine.complete({**BODY, "model": "large"})))
+            await asyncio.sleep(0)
+        await asyncio.gather(*requests)
+    assert upstream.most_at_once == len({call.client_port for call in upstream.received}) == 1

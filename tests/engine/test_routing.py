@@ -30,6 +30,7 @@ def test_agreeing_samples_are_served_with_their_report(upstream, serve):
         "samples": 3,
         "served_by": "small",
         "cost_usd": pytest.approx(90e-6),
+        "cost_estimated": False,
         "degraded": False,
         "reason": "unanimous",
         "usage": {"prompt_tokens": 30, "completion_tokens": 60, "total_tokens": 90},

@@ -190,6 +190,17 @@ def test_a_refusal_of_n_is_remembered(upstream, serve, refusal):
     assert [body.get("n") for body in upstream.bodies("small")] == [None] * 3
 
 
+def test_one_clients_error_about_a_choice_leaves_native_n_on(upstream, serve):
+    refusal = fail(400, '"auto" tool choice requires --enable-auto-tool-choice')
+    upstream.script("small", lambda body: refusal if "tools" in body else with_choices(*[chain(18)] * 3))
+    proxy = serve(models={"small": {"native_n": True}})
+    proxy.chat(tools=[{"type": "function", "function": {"name": "count"}}])
+
+    upstream.received.clear()
+    proxy.ask()
+    assert [body.get("n") for body in upstream.bodies("small")] == [3]
+
+
 def test_logprobs_and_usage_details_are_the_served_samples(upstream, serve):
     reply = completion(Say(chain(18)))
     logprobs = {
@@ -271,7 +282,7 @@ def test_json_is_compared_exactly():
     assert canonical_json(f"[{10**20}]", ()) != canonical_json(f"[{10**20 + 1}]", ())
     assert canonical_json('{"b": 1.0, "a": "\\ud83d"}', ()) == '{"a": "\\ud83d", "b": 1}'
     assert [canonical_json(text, ()) for text in ("[NaN]", "[1e999]", "[" * 10_000)] == [None] * 3
-    assert canonical_calls({"tool_calls": [tool_call("add", "[1]")]}, {"tools": TOOLS}) is None
+    assert canonical_calls([tool_call("add", "[1]")], {"tools": TOOLS}) is None
 
 
 def test_an_empty_sample_is_not_one_of_n_choices(upstream, serve):
@@ -319,6 +330,7 @@ def test_embeddings_pass_through(upstream, serve):
         "object": "list",
         "data": [{"object": "embedding", "index": 0, "embedding": [0.5]}],
         "model": "e",
+        "usage": {"prompt_tokens": 2, "total_tokens": 2},
     }
     upstream.script("embedder", Say(body=vectors))
     reply = serve(models={"embedder": {}}).send(

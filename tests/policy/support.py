@@ -46,7 +46,7 @@ class Route:
     def ask(self, answers, confidence=None, prompt=50, reply=50, large=100):
         """The samples give these answers in turn."""
         seen, waves = Seen(by_vote(""), (), 0, prompt, ()), []
-        move = self.policy.first(prompt, self.history)
+        move = self.policy.next(seen, self.history)
         while isinstance(move, Draw):
             waves.append(move.sources)
             sources = (*seen.sources, *move.sources)
@@ -54,5 +54,7 @@ class Route:
             assessment = by_vote(answers[: len(sources)], confidence)
             seen = Seen(assessment, sources, len(waves), prompt, (reply,) * len(sources))
             move = self.policy.next(seen, self.history)
-        self.policy.settle(seen, move, large if move.action == "escalate" else None, self.history)
+        self.policy.learn(seen, move, self.history)
+        if move.action == "escalate":
+            self.policy.settle(seen, large, self.history)
         return Played(move, waves)

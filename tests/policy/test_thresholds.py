@@ -32,7 +32,7 @@ def spread(count, low=0.01, high=0.99):
 def test_two_fixed_thresholds_make_three_bands(confidence, action, reason):
     route = Route({"samples": THREE, "escalate": {"below": 0.4}, "reflect": {"below": 0.7}})
     verdict = route.ask("aab", confidence).verdict
-    assert (verdict.action, verdict.reason) == (action, reason)
+    assert (verdict.action, verdict.reason.phrase) == (action, reason)
 
 
 @pytest.mark.parametrize(
@@ -116,11 +116,11 @@ def test_a_large_maximum_takes_few_waves():
     assert len(played.waves) <= 12
 
 
-def test_concluding_early_gives_a_verdict_and_enters_it_once():
+def test_concluding_early_gives_a_verdict_and_deciding_enters_nothing():
     route = Route({"escalate": {"below": 0.6}})
     seen = Seen(by_vote("ab"), ("small", "small"), 1, 50, (50, 50))
     assert route.policy.conclude(seen, route.history).action == "escalate"
-    assert len(route.history.window("confidence")) == 1
+    assert len(route.history.window("confidence")) == 0
 
 
 @given(st.text("abc-", min_size=12, max_size=12), st.integers(1, 6), st.integers(0, 6), st.floats(0, 1))

@@ -1,5 +1,6 @@
 import pytest
 
+from allroads.backends.replies import parse_completion
 from allroads.errors import InputError
 from allroads.evaluation.grading import Grader
 from allroads.recording.format import read_recording
@@ -64,15 +65,15 @@ def test_a_log_of_calls_from_a_later_release_is_refused_as_such(tmp_path):
 
 def test_p_true_weighs_true_against_false():
     said = completion(Say("True"))
-    assert read_p_true(said) == 1
+    assert read_p_true(parse_completion(said, "small")) == 1
     options = [
         {"token": t, "logprob": p} for t, p in [("True", -1.0), (" true", -1.0), ("False", -1.0), ("I", 0)]
     ]
     said["choices"][0]["logprobs"] = {
         "content": [{"token": "**"}, {"token": "True", "top_logprobs": options}]
     }
-    assert read_p_true(said) == pytest.approx(2 / 3)
-    assert read_p_true(completion(Say("Perhaps"))) is None
+    assert read_p_true(parse_completion(said, "small")) == pytest.approx(2 / 3)
+    assert read_p_true(parse_completion(completion(Say("Perhaps")), "small")) is None
 
 
 @pytest.mark.parametrize(
@@ -80,4 +81,4 @@ def test_p_true_weighs_true_against_false():
     [("85", 0.85), ("About 90%.", 0.9), ("0.7", 0.7), ("1", 0.01), ("250", None), ("Sure", None)],
 )
 def test_a_stated_confidence_is_read_as_a_share(said, read):
-    assert read_verbalised(completion(Say(said))) == read
+    assert read_verbalised(parse_completion(completion(Say(said)), "small")) == read

@@ -5,7 +5,6 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from allroads.confidence.answers import WouldBlock
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.samples import Sample
 from allroads.confidence.settings import ScoringSettings
@@ -115,12 +114,6 @@ def test_an_overlong_reply_is_scored(scorer):
     rambling = " ".join(f"Now we have {number * 7919 % 100_003}." for number in range(60_000))
     samples = [Sample(f"{rambling}\nFinal answer: {answer}") for answer in (5, 5, 6)]
     assert [answer for answer, _ in ranking(samples, scorer=scorer)] == ["5", "6"]
-
-
-def test_an_impatient_assessment_never_waits_for_the_symbolic_worker():
-    samples = [Sample(answer="(x+1)^2"), Sample(answer="x^2+2x+1")]
-    with pytest.raises(WouldBlock):
-        assessor().assess(samples, patient=False)
 
 
 def test_consensus_prefers_the_central_reply():

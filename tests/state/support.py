@@ -5,7 +5,7 @@ import time
 
 import redis
 
-from allroads.state import Audit, Decision
+from allroads.state import AuditRecord, DecisionRecord
 
 PASSWORD = "s3cret-word"
 
@@ -23,20 +23,37 @@ def decision(name, **changes):
         "votes": (2,),
         "served_by": "small",
         "degraded": False,
-        "shadow": False,
+        "reason_code": "unanimous",
         "prompt_tokens": 40,
         "completion_tokens": 200,
         "cost_usd": 0.1,
         "large_cost_usd": 1.0,
         "latency_ms": 12.5,
-        "text": None,
+        "audit_chance": None if changes.get("action") == "bypass" else 0.0,
     }
-    return Decision(**fields | changes)
+    record = DecisionRecord(**fields | changes)
+    amounts = record.large_cost_usd, record.cost_usd, record.audit_cost_usd
+    record.calls = ({"cost_usd": record.cost_usd}, {"cost_usd": record.audit_cost_usd})
+    if record.audit_chance is not None and None not in amounts:
+        record.saved_usd = amounts[0] - sum(amounts[1:])
+    return record
 
 
-def audit(name, **changes):
-    fields = {"id": str(name), "time": time.time(), "route": "auto", "agrees": True, "recording": None}
-    return Audit(**fields | {"cost_usd": 1.0, "large_cost_usd": 1.0} | changes)
+def audited(name, **changes):
+    return decision(
+        name, **{"audit_chance": 0.5, "audited": True, "agrees": True, "audit_cost_usd": 1.0} | changes
+    )
+
+
+def log_audit(store, name, recording=None, **changes):
+    record = store.log(audited(name, **changes))
+    store.amend(
+        record, record, AuditRecord(id=record.id, time=record.time, route=record.route, recording=recording)
+    )
+
+
+async def give_feedback(store, name, answer, correct=None):
+    await store.add_feedback(await store.awaited_decision(name), answer, correct)
 
 
 async def eventually(condition):

@@ -12,7 +12,7 @@ from allroads.errors import InputError
 from allroads.recording.format import read_recording
 from allroads.state import Store
 from allroads.state.exports import csv_lines
-from tests.state.support import audit, decision
+from tests.state.support import decision, give_feedback, log_audit
 
 
 def fill(url, *records, feedback=()):
@@ -20,12 +20,16 @@ def fill(url, *records, feedback=()):
         store = Store(url)
         await store.start()
         for record in records:
-            store.log(record)
+            record(store) if callable(record) else store.log(record)
         for name, answer in feedback:
-            assert await store.feedback(name, answer)
+            await give_feedback(store, name, answer)
         await store.close()
 
     asyncio.run(run())
+
+
+def audit(name, **changes):
+    return lambda store: log_audit(store, name, **changes)
 
 
 def recorded(name, **changes):
@@ -44,7 +48,7 @@ def file_url(tmp_path):
 
 def test_audits_become_a_recording_with_feedback_as_gold(url, tmp_path):
     names = [f"{number:03}" for number in range(450)]
-    fill(url, decision("001"), *map(recorded, names), audit("textless"), feedback=[("001", "5")])
+    fill(url, *map(recorded, names), audit("textless"), feedback=[("001", "5")])
     assert export(url, "--output", tmp_path / "live.jsonl.gz").stderr == "Exported 450 audits.\n"
     rows = read_recording(tmp_path / "live.jsonl.gz")
     assert [(row.id, row.gold) for row in rows] == [(name, "5" if name == "001" else None) for name in names]

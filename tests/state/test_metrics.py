@@ -5,7 +5,9 @@ import sys
 from prometheus_client.parser import text_string_to_metric_families
 
 from allroads.api.metrics import Metrics
-from tests.state.support import audit, decision
+from allroads.backends.usage import Usage
+from allroads.engine.ledger import Call
+from tests.state.support import audited, decision
 
 WORKER = """
 import sys
@@ -26,10 +28,10 @@ def series(page):
 
 def test_counts_stay_in_their_instance_and_unknown_costs_are_not_zero():
     metrics, other = Metrics(), Metrics()
-    metrics.decided(decision("a"))
-    metrics.decided(decision("b", action="escalate", cost_usd=None, degraded=True))
-    metrics.audited(audit("a", agrees=None))
-    metrics.called("large", "escalate", "ok", 1.5, 10, 20, None)
+    for record in audited("a", agrees=None), decision("b", action="escalate", cost_usd=None, degraded=True):
+        metrics.ended(record)
+        metrics.closed(record)
+    metrics.called(Call("large", "escalate", "ok", Usage(10, 20), None, 1.5))
     metrics.copies("small")
     found = series(metrics.render()[0])
     expected = {

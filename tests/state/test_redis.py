@@ -9,12 +9,12 @@ from tests.state.support import PASSWORD, decision, eventually
 
 def work(store, name):
     store.log(decision(name))
-    store.spend("route:auto", 1)
+    store.spend.add("route:auto", 1)
     store.history("auto").window("confidence").add(0.5)
 
 
 def totals(store):
-    return store.spent("route:auto", "day"), len(store.history("auto").window("confidence"))
+    return store.spend.total("route:auto", "day"), len(store.history("auto").window("confidence"))
 
 
 async def flush(*stores):
@@ -38,7 +38,7 @@ async def test_replicas_catch_up_exactly_whether_or_not_redis_kept_its_data(redi
         work(store, f"later-{number}")
         assert totals(store) == (4, 4)
     with pytest.raises(StoreError):
-        await replicas[0].feedback("before-0", "4")
+        await replicas[0].awaited_decision("before-0")
 
     redis_server.start()
     await flush(*replicas)
@@ -99,8 +99,8 @@ async def test_a_wrong_password_is_named_but_not_shown(redis_server, started):
 
 
 async def test_a_newer_schema_is_refused(redis_server, started):
-    redis_server.command("SET", "allroads:version", 2)
-    with pytest.raises(InputError, match=r"schema version 2.*Upgrade allroads"):
+    redis_server.command("SET", "allroads:version", 3)
+    with pytest.raises(InputError, match=r"format version 3.*Upgrade allroads"):
         await started(redis_server.url)
 
 

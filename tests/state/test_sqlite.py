@@ -1,15 +1,12 @@
 import sqlite3
 from contextlib import closing
-from pathlib import Path
 
 import pytest
 
 from allroads.errors import InputError
-from allroads.state import StoreError, local
+from allroads.state import StoreError, backlog
 from allroads.state.sqlite import SqliteDatabase
-from tests.state.support import decision
-
-VERSION_1 = Path(__file__).with_name("version-1.sql")
+from tests.state.support import decision, give_feedback
 
 
 def run_sql(path, script):
@@ -34,7 +31,7 @@ async def test_a_relative_path_is_made_with_its_folder_and_kept_private(started,
         (lambda path: path.write_text("notes\n" * 500), "not a SQLite database"),
         (lambda path: path.write_text("x"), "not a SQLite database"),
         (lambda path: run_sql(path, "CREATE TABLE orders (id)"), "another program's database"),
-        (lambda path: run_sql(path, "PRAGMA user_version = 2"), "schema version 2.*Upgrade allroads"),
+        (lambda path: run_sql(path, "PRAGMA user_version = 3"), "format version 3.*Upgrade allroads"),
     ],
 )
 async def test_a_file_that_is_not_ours_is_refused_and_left_alone(started, path, make, message):
@@ -52,23 +49,14 @@ async def test_a_url_that_names_no_file_is_refused(started, url):
         await started(url)
 
 
-async def test_version_1_still_opens(started, path):
-    run_sql(path, VERSION_1.read_text())
-    store = await started(f"sqlite:///{path}", retention_days=100_000)
-    found = await store.decision("a")
-    assert (found["votes"], found["audit"]["agrees"], found["feedback"]["answer"]) == ([2], True, "4")
-    assert store.history("auto").window("confidence").mean() == 0.5
-    assert (await store.summary()).spend_usd == pytest.approx(1.1)
-
-
 async def test_a_schema_upgraded_by_another_process_is_not_written_to(started, path):
     store = await started(f"sqlite:///{path}")
-    run_sql(path, "PRAGMA user_version = 2")
+    run_sql(path, "PRAGMA user_version = 3")
     store.log(decision("a"))
     await store.flush()
-    assert "schema version 2" in store.problem
-    with pytest.raises(StoreError, match="schema version 2"):
-        await store.feedback("a", "4")
+    assert "format version 3" in store.problem
+    with pytest.raises(StoreError, match="format version 3"):
+        await store.add_feedback(vars(decision("a")), "4", None)
     with closing(sqlite3.connect(path)) as db:
         assert db.execute("SELECT * FROM decisions").fetchall() == []
 
@@ -97,18 +85,22 @@ async def test_a_full_disk_keeps_a_bounded_backlog_and_catches_up(started, path,
     store.log(decision("early"))
     await store.flush()
     monkeypatch.setattr(SqliteDatabase, "_transaction", on_a_small_disk)
-    monkeypatch.setattr(local, "MAX_BACKLOG_BYTES", 105_000)
+    monkeypatch.setattr(backlog, "TEXT_BYTES", 25_000)
+    monkeypatch.setattr(backlog, "BARE_BYTES", 0)
     for number in range(50):
         store.log(decision(number, text={"question": "x" * 10_000}))
-        store.spend("route:auto", 1)
+        store.spend.add("route:auto", 1)
         await store.flush()
     assert "disk is full" in store.problem
-    assert store.spent("route:auto", "day") == 50
+    assert store.spend.total("route:auto", "day") == 50
     with pytest.raises(StoreError, match="disk is full"):
-        await store.feedback("early", "y" * 10_000)
+        await give_feedback(store, "early", "y" * 10_000)
 
     pages["most"] = 10**6
     await store.flush()
     assert store.problem is None
-    assert [found["id"] for found in await store.recent()] == [*map(str, range(49, 39, -1)), "0", "early"]
-    assert ((await store.summary()).requests, store.spent("route:auto", "day")) == (51, 50)
+    kept, summary = [found["id"] for found in await store.recent()], await store.summary()
+    assert 10 < len(kept) < 50
+    assert kept == [*map(str, range(49, 51 - len(kept), -1)), "0", "early"]
+    assert (summary.requests, store.spend.total("route:auto", "day")) == (51, 50)
+    assert summary.shed["record"] == 51 - len(kept)

@@ -109,6 +109,21 @@ def test_a_cheap_reflection_that_works_takes_the_place_of_the_large_model():
     assert summary.policy.accuracy.value > 0.87
 
 
+@pytest.mark.parametrize("open_ended", ["accept", "escalate"])
+def test_held_out_figures_treat_replies_with_no_short_answer_as_the_engine_does(open_ended):
+    rows = recording(120, POOL, hard_share=0)
+    essays = ["Leaves fall, and nobody minds.", "Who can say what markets want?"]
+    for each in rows[::2]:
+        each["question"] = f"Write a poem about {each['gold']} autumns."
+        each["small"] = [
+            reply(0, model, text=essays[turn % 2] * (turn + 1)) for turn, model in enumerate(POOL)
+        ]
+    tuned = tuned_on(rows, "max_cost", 0.8, open_ended=open_ended)
+    _, cost, escalated = served(rows, tuned.policy)
+    assert summarise(tuned, 20).policy.cost.value == pytest.approx(cost, abs=0.02)
+    assert (escalated > 0.4) == (open_ended == "escalate")
+
+
 def test_an_escalation_share_is_met_within_one_wave():
     tuned = tuned_on(recording(120), "escalate_percent", 15, max_waves=1)
     assert len(tuned.policy.tuned.waves) == 1

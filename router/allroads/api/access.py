@@ -3,6 +3,7 @@
 import hmac
 import ipaddress
 from collections.abc import Mapping
+from contextlib import suppress
 
 from fastapi import Request
 
@@ -12,9 +13,11 @@ from allroads.config.server import ClientKey, ServerSettings
 from allroads.engine import Caller, Engine
 from allroads.errors import InputError, RequestError
 
+_TAG_CHARS = 100
+
 
 def engine_of(request: Request) -> Engine:
-    engine: Engine = request.app.state.engine
+    engine: Engine = request.scope["engine"]
     return engine
 
 
@@ -32,7 +35,7 @@ def caller_of(request: Request) -> Caller:
         key = matches[0] if matches else None
     elif _is_from_another_site(headers):
         raise RequestError(403, "Web pages on other sites may not use a proxy that has no API keys.")
-    return Caller(request.scope["request_id"], key, headers)
+    return Caller(request.scope["request_id"], key, headers, _tag(headers.get("x-allroads-tag")))
 
 
 def is_admin(server: ServerSettings, headers: Mapping[str, str]) -> bool:
@@ -53,6 +56,15 @@ def is_loopback(host: str) -> bool:
         return ipaddress.ip_address(host).is_loopback
     except ValueError:
         return host.lower() == "localhost"
+
+
+def _tag(header: str | None) -> str | None:
+    if header is None:
+        return None
+    # The server reads headers as Latin-1, and curl and gateways send UTF-8.
+    with suppress(UnicodeError):
+        header = header.encode("latin-1").decode()
+    return "".join(filter(str.isprintable, header[:_TAG_CHARS])).strip() or None
 
 
 def _presented(headers: Mapping[str, str]) -> str:

@@ -4,38 +4,33 @@ import asyncio
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
+from functools import partial
 from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
+from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from allroads.api import chat, dashboard, operations
+from allroads.api import dashboard, probes, routes
+from allroads.api.dialects import Chat, answer
 from allroads.api.metrics import Metrics
-from allroads.api.middleware import Front
+from allroads.api.middleware import Endpoint, EveryRequest
 from allroads.api.reloading import follow
-from allroads.api.responses import responses
+from allroads.api.responses import Responses
 from allroads.api.transport import error_response
 from allroads.config import Config
 from allroads.engine import Engine, configured_store
 from allroads.errors import RequestError
+from allroads.schema import invalid_request
 
-# Plain routes: bodies go upstream as they came, so FastAPI's parsing and encoding would be paid for nothing.
-_ROUTES = (
-    ("POST", "/v1/chat/completions", chat.chat_completions),
-    ("POST", "/v1/responses", responses),
-    ("POST", "/v1/embeddings", chat.embeddings),
-    ("GET", "/v1/models", chat.models),
-    ("GET", "/v1/models/{name:path}", chat.models),
-    ("POST", "/v1/score", operations.score),
-    ("POST", "/v1/feedback", operations.feedback),
-    ("GET", "/health", operations.health),
-    ("GET", "/ready", operations.ready),
-    ("GET", "/metrics", operations.metrics),
-    *dashboard.ROUTES,
-)
+_RELAYED: dict[str, Endpoint] = {
+    "/v1/chat/completions": partial(answer, Chat),
+    "/v1/responses": partial(answer, Responses),
+    "/v1/embeddings": routes.embeddings,
+}
 
 
-def create_app(config: Config, *, source: Path | None = None, host: str = "127.0.0.1") -> FastAPI:
+def create_app(config: Config, *, source: Path | None = None, host: str = "127.0.0.1") -> EveryRequest:
     """With a `source`, changes to that file are applied while serving."""
 
     @asynccontextmanager
@@ -49,16 +44,41 @@ def create_app(config: Config, *, source: Path | None = None, host: str = "127.0
                 if follower:
                     follower.cancel()
 
-    app = FastAPI(lifespan=lifespan, openapi_url=None, exception_handlers={HTTPException: _no_such_route})
+    app = FastAPI(
+        title="allroads",
+        lifespan=lifespan,
+        # These pages load their scripts from another site.
+        docs_url=None,
+        redoc_url=None,
+        exception_handlers={
+            HTTPException: _no_such_route,
+            RequestValidationError: _invalid,
+            Exception: _pass_on,
+        },
+    )
     app.state.metrics = Metrics()
     app.state.engine = Engine(config, store=configured_store(config), observer=app.state.metrics)
     app.state.host = host
     app.state.started = int(time.time())
     app.state.config_problem = None
-    app.add_middleware(Front)
-    for method, path, endpoint in _ROUTES:
-        app.add_route(path, endpoint, [method])
-    return app
+    # For the 405 and the redirect of a trailing slash.
+    for path, endpoint in _RELAYED.items():
+        app.add_route(path, endpoint, ["POST"])
+    for router in (routes.router, probes.router, dashboard.router):
+        app.include_router(router)
+    return EveryRequest(app, _RELAYED)
+
+
+async def _pass_on(request: Request, error: Exception) -> Response:
+    """To `EveryRequest`, which answers for every route's errors."""
+    raise error
+
+
+async def _invalid(request: Request, error: RequestValidationError) -> Response:
+    first = error.errors()[0]
+    # FastAPI starts each place with "body" or "query".
+    first["loc"] = first["loc"][1:]
+    return error_response(invalid_request(first))
 
 
 async def _no_such_route(request: Request, error: HTTPException) -> Response:

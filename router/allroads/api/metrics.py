@@ -14,8 +14,9 @@ from prometheus_client import (
 )
 from prometheus_client.multiprocess import MultiProcessCollector
 
-from allroads.engine.observer import Observer
-from allroads.state import Audit, Decision
+from allroads.engine.ledger import Call, Ending
+from allroads.engine.telemetry import Observer
+from allroads.state import DecisionRecord, Status
 
 _PATHS = frozenset(
     [f"/v1/{name}" for name in ("chat/completions", "responses", "embeddings", "score", "feedback", "models")]
@@ -44,20 +45,34 @@ class Metrics(Observer):
             )
 
         self._requests = counter("http_requests", "HTTP requests answered.", "path", "status")
-        self._decisions = counter("decisions", "Requests by the action taken.", "route", "action")
+        self._decisions = counter("decisions", "Answered requests by the action taken.", "route", "action")
+        self._unanswered = counter(
+            "unanswered", "Requests that ended with no whole reply.", "route", "status"
+        )
         self._degraded = counter("degraded", "Requests served a second-best answer after a fault.", "route")
         self._samples = counter("samples", "Samples drawn for decisions.", "route")
         self._cost = counter("cost_usd", "Cost of the policy, where both costs are known.", "route")
         self._large_cost = counter("always_large_cost_usd", "Cost of always-large on the same.", "route")
         self._audits = counter("audits", "Audits by agreement with the large model.", "route", "result")
         self._audit_cost = counter("audit_cost_usd", "What audits spent.", "route")
+        self._routed = counter(
+            "routed", "Answered requests, by whether an audit could fall on them.", "route", "auditable"
+        )
+        self._shadow_cost = counter(
+            "shadow_cost_usd", "What a shadow route's policy would have cost.", "route"
+        )
+        self._shadow_large_cost = counter(
+            "shadow_always_large_cost_usd", "Always-large on the same.", "route"
+        )
         self._latency = histogram("request_seconds", "Time to answer a request.", "route", _SECONDS)
         self._confidence = histogram("confidence", "Confidence in the small answer.", "route", _TENTHS)
         self._calls = counter("upstream_calls", "Calls to models.", "model", "purpose", "outcome")
         self._call_latency = histogram("upstream_seconds", "Time of a successful call.", "model", _SECONDS)
         self._tokens = counter("upstream_tokens", "Tokens read and written by models.", "model", "kind")
         self._call_cost = counter("upstream_cost_usd", "Spend on models.", "model", "purpose")
-        self._unpriced = counter("upstream_unpriced_calls", "Successful calls of unknown cost.", "model")
+        self._estimated = counter("upstream_estimated_cost_usd", "The part that is estimated.", "model")
+        self._shed = counter("log_shed", "Texts and records that the log could not keep.", "what")
+        self._unpriced = counter("upstream_unpriced_calls", "Calls of unknown cost.", "model")
         self._copies = counter("identical_samples", "Requests whose samples were copies.", "model")
         self._tasks = Gauge(
             "allroads_tasks",
@@ -72,50 +87,59 @@ class Metrics(Observer):
             multiprocess_mode="mostrecent",
         )
 
-    def decided(self, decision: Decision) -> None:
-        route = decision.route
-        self._decisions(route, decision.action).inc()
-        self._samples(route).inc(decision.samples)
-        self._latency(route).observe(decision.latency_ms / 1000)
-        if decision.degraded:
-            self._degraded(route).inc()
-        if decision.confidence is not None:
-            self._confidence(route).observe(decision.confidence)
-        if (
-            decision.action != "bypass"
-            and decision.cost_usd is not None
-            and decision.large_cost_usd is not None
-        ):
-            self._cost(route).inc(decision.cost_usd)
-            self._large_cost(route).inc(decision.large_cost_usd)
+    def called(self, call: Call) -> None:
+        model, usage = call.model, call.usage
+        self._calls(model, call.purpose, call.outcome).inc()
+        self._tokens(model, "prompt").inc(usage.prompt)
+        self._tokens(model, "completion").inc(usage.completion)
+        if call.outcome == Ending.OK:
+            self._call_latency(model).observe(call.seconds)
+        if call.cost_usd is None:
+            self._unpriced(model).inc()
+            return
+        self._call_cost(model, call.purpose).inc(call.cost_usd)
+        if usage.estimated:
+            self._estimated(model).inc(call.cost_usd)
 
-    def audited(self, audit: Audit) -> None:
-        self._audits(audit.route, {True: "agrees", False: "differs", None: "no_answer"}[audit.agrees]).inc()
-        if audit.cost_usd is not None:
-            self._audit_cost(audit.route).inc(max(audit.cost_usd, 0))
+    def ended(self, record: DecisionRecord) -> None:
+        if record.status != Status.OK:
+            self._unanswered(record.route, record.status).inc()
+            return
+        self._latency(record.route).observe(record.latency_ms / 1000)
+        if not record.shadow:
+            self._decided(record)
+
+    def closed(self, record: DecisionRecord) -> None:
+        route = record.route
+        if record.saved_usd is not None:
+            self._cost(route).inc(record.cost_usd or 0)
+            self._audit_cost(route).inc(record.audit_cost_usd or 0)
+            self._large_cost(route).inc(record.large_cost_usd or 0)
+        if record.status != Status.OK or record.audit_chance is None:
+            return
+        self._routed(route, str(record.audit_chance > 0).lower()).inc()
+        if record.audited:
+            self._audits(route, {True: "agrees", False: "differs", None: "no_answer"}[record.agrees]).inc()
+        if record.shadow:
+            self._decided(record)
+        if record.shadow_cost_usd is not None and record.large_cost_usd is not None:
+            self._shadow_cost(route).inc(record.shadow_cost_usd)
+            self._shadow_large_cost(route).inc(record.large_cost_usd)
 
     def copies(self, model: str) -> None:
         self._copies(model).inc()
 
-    def called(
-        self,
-        model: str,
-        purpose: str,
-        outcome: str,
-        seconds: float,
-        prompt_tokens: int,
-        completion_tokens: int,
-        cost_usd: float | None,
-    ) -> None:
-        self._calls(model, purpose, outcome).inc()
-        self._tokens(model, "prompt").inc(prompt_tokens)
-        self._tokens(model, "completion").inc(completion_tokens)
-        if cost_usd is not None:
-            self._call_cost(model, purpose).inc(cost_usd)
-        if outcome == "ok":
-            self._call_latency(model).observe(seconds)
-            if cost_usd is None:
-                self._unpriced(model).inc()
+    def shed(self, what: str) -> None:
+        self._shed(what).inc()
+
+    def _decided(self, record: DecisionRecord) -> None:
+        self._decisions(record.route, record.action).inc()
+        if record.samples:
+            self._samples(record.route).inc(record.samples)
+        if record.degraded:
+            self._degraded(record.route).inc()
+        if record.confidence is not None:
+            self._confidence(record.route).observe(record.confidence)
 
     def request(self, path: str, status: int) -> None:
         path = next((prefix for prefix in _PREFIXES if path.startswith(f"{prefix}/")), path)

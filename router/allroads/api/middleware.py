@@ -1,31 +1,48 @@
-"""Around every request: an id, the limit on requests in flight, OpenAI-shaped errors and a metric.
+"""Around every request: an id, a count of those in flight, OpenAI-shaped errors and a metric.
 
 Plain ASGI, because Starlette's BaseHTTPMiddleware hides a client's hang-up.
 """
 
+import sys
+from collections.abc import Awaitable, Callable, Mapping
+from functools import partial
+
 import structlog
+from fastapi import FastAPI, Request, Response
 from starlette.requests import ClientDisconnect
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import Message, Receive, Scope, Send
 
 from allroads.api.transport import as_request_error, error_response
 from allroads.engine.request import new_request_id
-from allroads.errors import RequestError
+from allroads.errors import AllroadsError
 from allroads.logs import log
+
+Endpoint = Callable[[Request], Awaitable[Response]]
 
 _CLIENT_CLOSED = 499
 
 
-class Front:
-    def __init__(self, app: ASGIApp) -> None:
+async def _without_traceback(send: Send, message: Message) -> None:
+    if message["type"] == "lifespan.startup.failed" and isinstance(error := sys.exception(), AllroadsError):
+        message["message"] = str(error)
+    await send(message)
+
+
+class EveryRequest:
+    """`relayed` routes pass their bodies upstream, so they skip the layers that parse and encode."""
+
+    def __init__(self, app: FastAPI, relayed: Mapping[str, Endpoint]) -> None:
+        self.state = app.state
+        self._engine, self._metrics = app.state.engine, app.state.metrics
+        self._relayed = relayed
         self._app = app
         self._in_flight = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            await self._app(scope, receive, send)
+            await self._app(scope, receive, partial(_without_traceback, send))
             return
-        state, status = scope["app"].state, None
-        request_id = scope["request_id"] = new_request_id()
+        status, request_id = None, new_request_id()
         # The server starts each request's task from a clean context.
         structlog.contextvars.bind_contextvars(request_id=request_id)
 
@@ -39,14 +56,13 @@ class Front:
         # Probes and the dashboard must still answer when the queue is full.
         is_work = scope["method"] == "POST"
         self._in_flight += is_work
+        scope.update(engine=self._engine, request_id=request_id, in_flight=self._in_flight)
         try:
-            if is_work and self._in_flight > state.engine.config.limits.max_requests:
-                problem = "Too many requests are in flight (limits.max_requests)."
-                raise RequestError(503, problem, code="overloaded", retry_after=1)
-            await self._app(scope, receive, send_with_id)
+            endpoint = self._relayed.get(scope["path"]) if is_work else None
+            respond = await endpoint(Request(scope, receive)) if endpoint else self._app
+            await respond(scope, receive, send_with_id)
         except ClientDisconnect:
             status = _CLIENT_CLOSED
-            log.info("the client hung up")
         except Exception as error:  # noqa: BLE001 - every failure owes the client a well-formed error
             refusal = as_request_error(error)
             log.info("refused", status=refusal.status, code=refusal.code)
@@ -54,4 +70,4 @@ class Front:
                 await error_response(refusal)(scope, receive, send_with_id)
         finally:
             self._in_flight -= is_work
-            state.metrics.request(scope["path"], status or _CLIENT_CLOSED)
+            self._metrics.request(scope["path"], status or _CLIENT_CLOSED)

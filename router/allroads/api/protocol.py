@@ -1,7 +1,7 @@
 """uvicorn's HTTP protocol, with the writes of one turn of the event loop sent together.
 
-uvicorn writes a reply's head and body, and each event of a burst, with a system call each. That was a fifth
-of a pass-through's CPU. Nothing waits here for data that has not arrived.
+uvicorn writes a reply's head and body, and each event of a burst, with a system call each. That adds
+a seventh to a pass-through's CPU. Nothing waits here for data that has not arrived.
 """
 
 import asyncio

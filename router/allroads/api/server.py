@@ -13,13 +13,13 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from starlette.types import ASGIApp, Message, Receive, Scope, Send
+from starlette.types import ASGIApp
 
 from allroads.api.access import check_exposure
 from allroads.api.protocol import GatheringProtocol
 from allroads.config import Config, load_config
 from allroads.engine import Engine, configured_store
-from allroads.errors import AllroadsError, InputError
+from allroads.errors import InputError
 from allroads.logs import log_to_stderr
 
 _CONFIG_VARIABLE, _HOST_VARIABLE = "_ALLROADS_WORKER_CONFIG", "_ALLROADS_WORKER_HOST"
@@ -79,18 +79,7 @@ def _application(config: Config, path: Path, host: str) -> ASGIApp:
     # Every full collection would otherwise walk all the modules again, for a seventh of the CPU under load.
     gc.freeze()
     gc.set_threshold(*_COLLECTION_THRESHOLDS)
-
-    async def without_startup_traceback(scope: Scope, receive: Receive, send: Send) -> None:
-        async def send_plainly(message: Message) -> None:
-            if message["type"] == "lifespan.startup.failed" and isinstance(
-                error := sys.exception(), AllroadsError
-            ):
-                message["message"] = str(error)
-            await send(message)
-
-        await app(scope, receive, send_plainly if scope["type"] == "lifespan" else send)
-
-    return without_startup_traceback
+    return app
 
 
 class _Server(uvicorn.Server):

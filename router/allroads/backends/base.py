@@ -4,7 +4,8 @@ from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
 
 from allroads.backends.faults import UpstreamError
-from allroads.backends.shapes import as_chunks, checked_completion
+from allroads.backends.replies import parse_completion
+from allroads.backends.streams import as_chunks
 from allroads.schema import Json
 
 Headers = Mapping[str, str]
@@ -17,7 +18,7 @@ class Backend(ABC):
     async def complete(self, body: Json, headers: Headers) -> Json: ...
 
     async def stream(self, body: Json, headers: Headers) -> AsyncGenerator[Json]:
-        for chunk in as_chunks(checked_completion(await self.complete(body, headers), "")):
+        for chunk in as_chunks(parse_completion(await self.complete(body, headers), "").raw):
             yield chunk
 
     async def embed(self, body: Json, headers: Headers) -> Json:
@@ -25,6 +26,3 @@ class Backend(ABC):
 
     async def warm(self) -> None:  # noqa: B027
         """Do now whatever would make the first call slow."""
-
-    async def close(self) -> None:  # noqa: B027
-        """Release connections and threads."""

@@ -5,6 +5,7 @@ import math
 import time
 from collections.abc import Mapping
 
+from allroads.backends.usage import Usage
 from allroads.errors import RequestError
 
 _TRANSIENT = {408, 409, 429, 498, 500, 502, 503, 504, 529}
@@ -26,14 +27,23 @@ class UpstreamError(RequestError):
         param: str | None = None,
         retry_after: float | None = None,
         transient: bool = False,
+        may_be_billed: bool = False,
     ) -> None:
         super().__init__(status, message, code=code, param=param, retry_after=retry_after)
         self.transient = transient
         """Whether the same call might work a moment later."""
+        self.may_be_billed = may_be_billed
+        """The model took the call, and did not refuse it."""
+        self.usage: Usage | None = None
+        """What the failed reply said that it used."""
 
 
 def broken(problem: str) -> UpstreamError:
-    return UpstreamError(502, problem, code="bad_upstream_reply", transient=True)
+    return UpstreamError(502, problem, code="bad_upstream_reply", transient=True, may_be_billed=True)
+
+
+def timed_out(problem: str) -> UpstreamError:
+    return UpstreamError(504, problem, code="timeout", transient=True, may_be_billed=True)
 
 
 def fault_from(status: int, body: object, headers: Mapping[str, str]) -> UpstreamError:

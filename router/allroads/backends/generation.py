@@ -12,7 +12,8 @@ from jinja2 import TemplateError
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from allroads.backends.faults import UpstreamError
-from allroads.backends.shapes import new_completion, new_usage
+from allroads.backends.replies import new_completion
+from allroads.backends.usage import Usage
 from allroads.errors import InputError
 from allroads.schema import Json
 from allroads.wire import text_of
@@ -88,7 +89,7 @@ class Generator:
             status = 400 if isinstance(error, ValueError) else 500
             raise UpstreamError(status, f"generation failed: {error}") from None
         choices = [{"index": index, **rows[index % len(rows)].finish()} for index in range(count)]
-        return new_completion(self._name, choices, new_usage(prompt_tokens, sum(len(r.tokens) for r in rows)))
+        return new_completion(self._name, choices, Usage(prompt_tokens, sum(len(r.tokens) for r in rows)))
 
     def _encode(self, body: Json) -> Any:
         if body.get("tools") or body.get("functions"):

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import AsyncGenerator
 
 import aiohttp
@@ -9,7 +10,8 @@ from yarl import URL
 
 from allroads.backends.base import Backend, Headers
 from allroads.backends.faults import UpstreamError, broken, fault_from
-from allroads.backends.shapes import as_chunks, checked_completion
+from allroads.backends.replies import parse_completion
+from allroads.backends.streams import as_chunks
 from allroads.config.models import ModelSettings
 from allroads.schema import Json
 from allroads.wire import dumps, loads
@@ -20,8 +22,23 @@ _EOF_SECONDS = 0.05
 _IDLE_SECONDS = 4
 
 
+class Connections:
+    """One pool for all models, so that a model which a reload replaces leaves nothing to close."""
+
+    @functools.cached_property
+    def session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def close(self) -> None:
+        await self.session.close()
+
+
 class HttpBackend(Backend):
-    def __init__(self, settings: ModelSettings, max_reply_bytes: int) -> None:
+    def __init__(self, settings: ModelSettings, max_reply_bytes: int, connections: Connections) -> None:
         root = URL(settings.base_url or "")
         self._chat_url = (root / "chat/completions").with_query(root.query)
         self._embeddings_url = (root / "embeddings").with_query(root.query)
@@ -32,7 +49,7 @@ class HttpBackend(Backend):
             self._headers["authorization"] = f"Bearer {settings.api_key.get_secret_value()}"
         self._headers |= {name.lower(): value.get_secret_value() for name, value in settings.headers.items()}
         self._proxy = _proxy_for(root)
-        self._session: aiohttp.ClientSession | None = None
+        self._connections = connections
 
     async def complete(self, body: Json, headers: Headers) -> Json:
         return await self._fetch(self._chat_url, body, headers)
@@ -44,7 +61,7 @@ class HttpBackend(Backend):
         try:
             async with await self._post(self._chat_url, {**body, "stream": True}, headers) as response:
                 if response.status != 200 or response.content_type == "application/json":
-                    for chunk in as_chunks(checked_completion(await self._read(response), self._model)):
+                    for chunk in as_chunks(parse_completion(await self._read(response), self._model).raw):
                         yield chunk
                     return
                 finished = False
@@ -62,10 +79,6 @@ class HttpBackend(Backend):
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _unreachable(error) from None
 
-    async def close(self) -> None:
-        if self._session:
-            await self._session.close()
-
     async def _fetch(self, url: URL, body: Json, headers: Headers) -> Json:
         try:
             async with await self._post(url, body, headers) as response:
@@ -74,17 +87,10 @@ class HttpBackend(Backend):
             raise _unreachable(error) from None
 
     async def _post(self, url: URL, body: Json, headers: Headers) -> aiohttp.ClientResponse:
-        if self._session is None:
-            self._session = aiohttp.ClientSession(
-                connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
-                timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                proxy=self._proxy,
-            )
         data = dumps({**body, "model": self._model})
         # A redirect would carry the prompt to an address that the config never named.
-        return await self._session.post(
-            url, data=data, headers={**headers, **self._headers}, allow_redirects=False
+        return await self._connections.session.post(
+            url, data=data, headers={**headers, **self._headers}, proxy=self._proxy, allow_redirects=False
         )
 
     async def _read(self, response: aiohttp.ClientResponse) -> Json:
@@ -127,7 +133,9 @@ class HttpBackend(Backend):
     def _check_size(self, size: int) -> None:
         if size > self._max_reply_bytes:
             limit = f"{self._max_reply_bytes / 1e6:g} MB (limits.max_reply_mb)"
-            raise UpstreamError(502, f"the reply is larger than {limit}", code="upstream_reply_too_large")
+            raise UpstreamError(
+                502, f"the reply is larger than {limit}", code="upstream_reply_too_large", may_be_billed=True
+            )
 
 
 def _proxy_for(url: URL) -> str | None:

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 
 from allroads.backends.base import Backend, Headers
 from allroads.backends.faults import UpstreamError
-from allroads.backends.shapes import new_head
+from allroads.backends.replies import new_head
 from allroads.config.models import LOCAL_PREFIX, ModelSettings
 from allroads.errors import InputError, require_extra
 from allroads.logs import log

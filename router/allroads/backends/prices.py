@@ -1,16 +1,26 @@
-"""Prices from the table that litellm bundles, read without the cost of importing litellm."""
+"""What a call costs: by the config's prices, or by the table that litellm bundles."""
 
-import importlib.util
+import re
 from collections.abc import Mapping
+from importlib.metadata import distribution
 from pathlib import Path
 
 import orjson
 from yarl import URL
 
-from allroads.config.models import ModelSettings, Price
+from allroads.backends.usage import Usage
+from allroads.config.models import ModelSettings, Price, Rates
 from allroads.schema import Json
 
-_TABLE = "model_prices_and_context_window_backup.json"
+_TABLE = "litellm/model_prices_and_context_window_backup.json"
+_COLUMNS = {
+    "input": "input_cost_per_token",
+    "output": "output_cost_per_token",
+    "cached_input": "cache_read_input_token_cost",
+    "cache_write": "cache_creation_input_token_cost",
+    "cache_write_1h": "cache_creation_input_token_cost_above_1hr",
+}
+_TIER = re.compile(r"input_cost_per_token(_above_(\d+)k_tokens)")
 _PROVIDER_OF_HOST = {
     "api.deepseek.com": "deepseek",
     "api.groq.com": "groq",
@@ -22,6 +32,21 @@ _PROVIDER_OF_HOST = {
 }
 
 
+def cost_of(usage: Usage, price: Price) -> float:
+    """In USD. The only place where tokens become dollars."""
+    rates: Rates = price
+    if price.tiers and (reached := [tier for tier in price.tiers if usage.prompt > tier.above_tokens]):
+        rates = max(reached, key=lambda tier: tier.above_tokens)
+    write = rates.input if rates.cache_write is None else rates.cache_write
+    return (
+        (usage.prompt - usage.cached - usage.cache_written) * rates.input
+        + usage.cached * (rates.input if rates.cached_input is None else rates.cached_input)
+        + (usage.cache_written - usage.cache_written_1h) * write
+        + usage.cache_written_1h * (write if rates.cache_write_1h is None else rates.cache_write_1h)
+        + usage.completion * rates.output
+    ) / 1e6
+
+
 def find_prices(models: Mapping[str, ModelSettings]) -> dict[str, Price | None]:
     """Each model's price: from the config, else from the table, else None."""
     unpriced = any(model.price is None and model.kind != "local" for model in models.values())
@@ -30,9 +55,8 @@ def find_prices(models: Mapping[str, ModelSettings]) -> dict[str, Price | None]:
 
 
 def _read_table() -> Json:
-    spec = importlib.util.find_spec("litellm")
-    path = Path(spec.origin).with_name(_TABLE) if spec and spec.origin else None
-    table: Json = orjson.loads(path.read_bytes()) if path and path.is_file() else {}
+    """Read as a file, since importing litellm takes seconds."""
+    table: Json = orjson.loads(Path(str(distribution("litellm").locate_file(_TABLE))).read_bytes())
     return table
 
 
@@ -46,12 +70,19 @@ def _listed(settings: ModelSettings, table: Json) -> Price | None:
         entry = table.get(bare, {})
         if entry.get("litellm_provider") != provider:
             return None
+    bands = {band["range"][0]: _rates(band) for band in entry.get("tiered_pricing", ()) if "range" in band}
+    base = {"output": 0} | _rates(entry) | bands.pop(0, {})
     # The table has zeros for models that people host themselves, which are not free.
-    if not entry.get("input_cost_per_token"):
+    if not base.get("input"):
         return None
-    cached = entry.get("cache_read_input_token_cost")
-    return Price(
-        input=entry["input_cost_per_token"] * 1e6,
-        output=entry.get("output_cost_per_token", 0) * 1e6,
-        cached_input=None if cached is None else cached * 1e6,
+    bands |= {
+        1000 * int(tier[2]): _rates(entry, tier[1]) for tier in filter(None, map(_TIER.fullmatch, entry))
+    }
+    return Price.model_validate(
+        base | {"tiers": [base | own | {"above_tokens": n} for n, own in bands.items()]}
     )
+
+
+def _rates(entry: Json, suffix: str = "") -> dict[str, float]:
+    listed = {rate: entry.get(column + suffix) for rate, column in _COLUMNS.items()}
+    return {rate: usd * 1e6 for rate, usd in listed.items() if usd is not None}

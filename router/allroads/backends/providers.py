@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import functools
+import json
 import os
 from collections.abc import AsyncGenerator, Iterator
 from typing import Any
@@ -12,6 +13,7 @@ from allroads.backends.faults import UpstreamError, fault_from
 from allroads.config.models import ModelSettings
 from allroads.errors import InputError
 from allroads.schema import Json
+from allroads.wire import loads
 
 
 @functools.cache
@@ -99,7 +101,7 @@ class ProviderBackend(Backend):
 
 
 def _as_json(reply: Any) -> Json:
-    data: Json = reply.model_dump(mode="json", exclude_none=True, warnings=False)
+    data: Json = loads(json.dumps(reply.model_dump(exclude_none=True, warnings=False), default=str).encode())
     for choice in data.get("choices", ()):
         # litellm reports a failed generation as "stop", and keeps the truth here.
         if choice.get("provider_specific_fields", {}).get("native_finish_reason") == "error":

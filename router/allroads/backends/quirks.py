@@ -85,8 +85,7 @@ class Quirks:
         self._dropped |= refused
         return bool(refused)
 
-    def learn_single_choice(self, error: UpstreamError) -> bool:
-        """Give up native `n` if this error is about it."""
-        is_about_n = error.status < 502 and (error.param == "n" or bool(_ABOUT_N.search(error.message)))
-        self.native_n = self.native_n and not is_about_n
-        return is_about_n
+
+def may_be_about_n(error: UpstreamError) -> bool:
+    """Only a guess, since a refusal of `tool_choice` speaks of a choice too."""
+    return error.status < 502 and (error.param == "n" or bool(_ABOUT_N.search(error.message)))

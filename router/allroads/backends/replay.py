@@ -6,7 +6,8 @@ from typing import Generic, Protocol, TypeVar
 
 from allroads.backends.base import Backend, Headers
 from allroads.backends.faults import UpstreamError
-from allroads.backends.shapes import new_completion, new_usage
+from allroads.backends.replies import new_completion
+from allroads.backends.usage import Usage
 from allroads.schema import Json
 from allroads.wire import text_of
 
@@ -44,7 +45,7 @@ class ReplayBackend(Backend, Generic[Reply]):
             self.refused += 1
             raise UpstreamError(400, "the recording holds no reply to this call")
         reply = waiting.popleft()
-        usage = new_usage(*reply.usage("".join(text_of(message["content"]) for message in messages)))
+        usage = Usage(*reply.usage("".join(text_of(message["content"]) for message in messages)))
         completion = new_completion(self._model, [reply.choice()], usage)
         self.given[completion["id"]] = reply
         return completion

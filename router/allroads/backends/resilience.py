@@ -1,83 +1,75 @@
-"""A request's allowance of time and retries, and a backend's circuit breaker."""
+"""When a failed call is made again, and when a model is left alone."""
 
-import random
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field
 from typing import TypeVar
 
-from tenacity import AsyncRetrying, RetryCallState
+from tenacity import (
+    AsyncRetrying,
+    RetryCallState,
+    retry_if_exception,
+    stop_after_attempt,
+    stop_any,
+    wait_exponential,
+    wait_random,
+)
 
-from allroads.backends.base import Headers
 from allroads.backends.faults import UpstreamError
+from allroads.config.server import Limits
 
 Result = TypeVar("Result")
 
-_RETRIES_OF_ONE_CALL = 2
-_FIRST_BACKOFF_SECONDS = 0.1
+_IS_TRANSIENT = retry_if_exception(lambda error: isinstance(error, UpstreamError) and error.transient)
+_THREE_ATTEMPTS = stop_after_attempt(3)
+_BACKOFF = wait_exponential(0.1) + wait_random(0, 0.1)
 # A longer Retry-After is passed on to the client, not waited out.
 _LONGEST_WAIT_SECONDS = 5
 
 
 @dataclass(slots=True)
-class Allowance:
+class Retries:
     """Shared by all the calls of one request."""
 
-    deadline: float
-    """On the monotonic clock."""
-    retries: int
-    headers: Headers = field(default_factory=dict)
-    retries_held_back: int = 0
-    """Kept for the calls still to come, so that failing samples cannot use up the large model's retry."""
+    left: int
     asked_to_wait: dict[str, tuple[float, UpstreamError]] = field(default_factory=dict)
     """Until when, and why, a model must not be called."""
 
-    @property
-    def seconds_left(self) -> float:
-        return self.deadline - time.monotonic()
+    async def after(
+        self, failure: UpstreamError, attempt: Callable[[], Awaitable[Result]], deadline: float, keep: int
+    ) -> Result:
+        """Carry on from a first failure, and leave `keep` retries for the calls still to come.
 
-    def take_retry(self, error: UpstreamError, attempts: int) -> float | None:
-        """The seconds to wait before another attempt, or None if there is to be none."""
-        if not error.transient or attempts > _RETRIES_OF_ONE_CALL or self.retries <= self.retries_held_back:
-            return None
-        wait = max(
-            error.retry_after or 0, _FIRST_BACKOFF_SECONDS * 2 ** (attempts - 1) * (1 + random.random())
-        )
-        if wait > min(_LONGEST_WAIT_SECONDS, self.seconds_left):
-            return None
-        self.retries -= 1
-        return wait
+        tenacity is entered only now, since it would add a tenth to the CPU of a healthy request.
+        """
+
+        def cannot_afford(state: RetryCallState) -> bool:
+            longest = min(_LONGEST_WAIT_SECONDS, deadline - time.monotonic())
+            return self.left <= keep or state.upcoming_sleep > longest
+
+        stop = stop_any(_THREE_ATTEMPTS, cannot_afford)  # type: ignore[arg-type]
+        async for turn in AsyncRetrying(
+            retry=_IS_TRANSIENT, wait=_wait, stop=stop, before_sleep=self._take, reraise=True
+        ):
+            with turn:
+                if turn.retry_state.attempt_number == 1:
+                    raise failure
+                result = await attempt()
+        return result
+
+    def _take(self, _: RetryCallState) -> None:
+        self.left -= 1
 
 
-async def retry(
-    call: Callable[[], Awaitable[Result]], failure: UpstreamError, allowance: Allowance
-) -> Result:
-    """Carry on after a first failure. Entering tenacity only now spares every healthy call its cost."""
-    wait: float | None = None
-
-    def may_retry(state: RetryCallState) -> bool:
-        nonlocal wait
-        error = state.outcome.exception() if state.outcome else None
-        wait = allowance.take_retry(error, state.attempt_number) if isinstance(error, UpstreamError) else None
-        return wait is not None
-
-    failures = [failure]
-
-    async def attempt() -> Result:
-        if failures:
-            raise failures.pop()
-        return await call()
-
-    result: Result = await AsyncRetrying(retry=may_retry, wait=lambda _: wait or 0)(attempt)
-    return result
+def _wait(state: RetryCallState) -> float:
+    error = state.outcome and state.outcome.exception()
+    return max(_BACKOFF(state), getattr(error, "retry_after", None) or 0)
 
 
 class Breaker:
     """Refuses calls for a while after a run of failures. The next result then closes or reopens it."""
 
-    def __init__(self, failures: int, seconds: float) -> None:
-        self._most_failures = failures
-        self._seconds = seconds
+    def __init__(self) -> None:
         self._failures = 0
         self._open_until = 0.0
         self._status = 503
@@ -96,8 +88,8 @@ class Breaker:
     def succeeded(self) -> None:
         self._failures, self._open_until = 0, 0.0
 
-    def failed(self, error: UpstreamError) -> None:
+    def failed(self, error: UpstreamError, limits: Limits) -> None:
         self._failures += 1
-        if self._failures >= self._most_failures:
+        if self._failures >= limits.breaker_failures:
             self._status = 429 if error.status == 429 else 503
-            self._open_until = time.monotonic() + max(self._seconds, min(error.retry_after or 0, 60))
+            self._open_until = time.monotonic() + max(limits.breaker_seconds, min(error.retry_after or 0, 60))

@@ -1,192 +1,98 @@
-"""One configured model: its backend, behind quirks, retries, a concurrency limit and a circuit breaker."""
+"""One configured model: its backend, behind timeouts, a concurrency limit and a circuit breaker."""
 
 import asyncio
-import functools
 import time
 from collections.abc import AsyncGenerator, Awaitable, Callable
+from contextlib import aclosing
+from dataclasses import dataclass, field
 from typing import TypeVar
 
 from allroads.backends.base import Backend, Headers
-from allroads.backends.faults import UpstreamError, broken, fault_from
+from allroads.backends.faults import UpstreamError, broken, timed_out
+from allroads.backends.http import Connections, HttpBackend
+from allroads.backends.local import LocalBackend
+from allroads.backends.providers import ProviderBackend
 from allroads.backends.quirks import Quirks
-from allroads.backends.resilience import Allowance, Breaker, retry
-from allroads.backends.shapes import checked_chunk, checked_completion, has_output
+from allroads.backends.replies import Chunk, Completion, parse_chunk, parse_completion, parse_embeddings
+from allroads.backends.resilience import Breaker
+from allroads.backends.silence import Silence
+from allroads.backends.sizes import Sizes
 from allroads.config.models import ModelSettings, Price
 from allroads.config.server import Limits
 from allroads.logs import log
 from allroads.schema import Json
 
+Raw = TypeVar("Raw")
 Result = TypeVar("Result")
 
-_MOST_ADAPTATIONS = 3
 # After its last token a stream owes only its usage, which is not worth a long wait.
 _USAGE_SECONDS = 2
 
 
-def build_backend(settings: ModelSettings, limits: Limits) -> Backend:
+def build_backend(settings: ModelSettings, limits: Limits, connections: Connections) -> Backend:
     if settings.kind == "http":
-        from allroads.backends.http import HttpBackend
-
-        return HttpBackend(settings, int(limits.max_reply_mb * 1e6))
-    if settings.kind == "local":
-        from allroads.backends.local import LocalBackend
-
-        return LocalBackend(settings)
-    from allroads.backends.providers import ProviderBackend
-
-    return ProviderBackend(settings, limits.timeout_seconds)
+        return HttpBackend(settings, int(limits.max_reply_mb * 1e6), connections)
+    return (
+        LocalBackend(settings)
+        if settings.kind == "local"
+        else ProviderBackend(settings, limits.timeout_seconds)
+    )
 
 
+@dataclass(frozen=True, slots=True)
 class Upstream:
-    def __init__(
-        self, name: str, settings: ModelSettings, price: Price | None, backend: Backend, limits: Limits
-    ) -> None:
-        self.name = name
-        self.settings = settings
-        self.price = price
-        self.backend = backend
-        self.quirks = Quirks(settings)
-        self.breaker = Breaker(limits.breaker_failures, limits.breaker_seconds)
-        self._slots = asyncio.Semaphore(settings.max_concurrency)
-        self._silence_seconds = settings.timeout_seconds or limits.timeout_seconds
+    """Each call here is one attempt, for which the caller holds a slot."""
 
-    async def complete(self, body: Json, allowance: Allowance, deadline: float) -> Json:
-        async def attempt(sent: Json, headers: Headers) -> Json:
-            return checked_completion(await self.backend.complete(sent, headers), self.settings.model)
+    name: str
+    settings: ModelSettings
+    price: Price | None
+    backend: Backend
+    limits: Limits
+    slots: asyncio.Semaphore
+    quirks: Quirks
+    breaker: Breaker = field(default_factory=Breaker)
+    sizes: Sizes = field(default_factory=Sizes)
 
-        reply = await self._call(attempt, body, allowance, deadline)
-        self._slots.release()
-        return reply
-
-    async def embed(self, body: Json, allowance: Allowance) -> Json:
-        async def attempt(sent: Json, headers: Headers) -> Json:
-            reply = await self.backend.embed(sent, headers)
-            if reply.get("error") or "data" not in reply:
-                raise fault_from(200, reply, {})
-            return reply
-
-        reply = await self._call(attempt, body, allowance, allowance.deadline)
-        self._slots.release()
-        return reply
-
-    async def stream(self, body: Json, allowance: Allowance, deadline: float) -> AsyncGenerator[Json]:
-        """Retries and the deadline apply until the first token. After it, only a long silence ends it."""
-        body = {**body, "stream_options": {"include_usage": True}}
-        opening, rest = await self._call(self._open_stream, body, allowance, deadline)
-        unfinished = body.get("n", 1)
-        try:
-            while chunk := opening.pop(0) if opening else await self._next_chunk(rest, unfinished > 0):
-                unfinished -= sum(1 for choice in chunk["choices"] if choice["finish_reason"])
-                yield chunk
-        except UpstreamError as error:
-            if unfinished > 0:
-                self.breaker.failed(error)
-                raise self._named(error) from None
-        finally:
-            self._slots.release()
-            await rest.aclose()
-
-    async def _open_stream(self, sent: Json, headers: Headers) -> tuple[list[Json], AsyncGenerator[Json]]:
-        """Read up to the first real output, since servers send the role even when about to fail."""
-        chunks, opening = self.backend.stream(sent, headers), []
-        try:
-            async for raw in chunks:
-                opening.append(chunk := checked_chunk(raw, self.settings.model))
-                if any(choice["finish_reason"] or has_output(choice) for choice in chunk["choices"]):
-                    return opening, chunks
-            raise broken("the stream was empty")
-        except BaseException:
-            await chunks.aclose()
-            raise
-
-    async def _next_chunk(self, chunks: AsyncGenerator[Json], owes_output: bool) -> Json | None:
-        try:
-            async with asyncio.timeout(self._silence_seconds if owes_output else _USAGE_SECONDS):
-                chunk = await anext(chunks, None)
-        except TimeoutError:
-            raise UpstreamError(504, "the stream went silent", code="timeout") from None
-        return None if chunk is None else checked_chunk(chunk, self.settings.model)
-
-    async def _call(
-        self,
-        attempt: Callable[[Json, Headers], Awaitable[Result]],
-        body: Json,
-        allowance: Allowance,
-        deadline: float,
-    ) -> Result:
-        """Make attempts until one works. The caller then holds a slot, and must release it."""
-        until, why = allowance.asked_to_wait.get(self.name, (0, None))
-        if why and time.monotonic() < until:
-            raise why
-        once = functools.partial(self._attempt, attempt, body, allowance.headers, deadline)
-        try:
+    async def take_slot(self, deadline: float) -> None:
+        if self.slots.locked():
             try:
-                return await once()
-            except UpstreamError as failure:
-                return await retry(once, failure, allowance)
-        except UpstreamError as error:
-            if error.retry_after:
-                allowance.asked_to_wait[self.name] = time.monotonic() + error.retry_after, error
-            raise self._named(error) from None
-
-    async def _attempt(
-        self,
-        attempt: Callable[[Json, Headers], Awaitable[Result]],
-        body: Json,
-        headers: Headers,
-        deadline: float,
-    ) -> Result:
-        self.breaker.check()
-        await self._take_slot(deadline)
-        try:
-            seconds = min(deadline - time.monotonic(), self._silence_seconds)
-            try:
-                async with asyncio.timeout(seconds):
-                    result = await self._adapting(attempt, body, headers)
+                async with asyncio.timeout(deadline - time.monotonic()):
+                    await self.slots.acquire()
             except TimeoutError:
                 raise UpstreamError(
-                    504, f"no reply in {seconds:.3g} s", code="timeout", transient=True
+                    503, "too many calls are waiting", code="overloaded", retry_after=1
                 ) from None
-        except BaseException as error:
-            self._slots.release()
-            if isinstance(error, UpstreamError):
-                # Not the message, which may quote the prompt.
-                log.warning("call failed", model=self.name, status=error.status, code=error.code)
-                if error.transient:
-                    self.breaker.failed(error)
-            raise
-        self.breaker.succeeded()
-        return result
+        elif deadline <= time.monotonic():
+            raise UpstreamError(504, "no time was left for the call", code="timeout")
+        else:
+            await self.slots.acquire()
 
-    async def _take_slot(self, deadline: float) -> None:
-        if not self._slots.locked():
-            await self._slots.acquire()
-            return
-        try:
-            async with asyncio.timeout(deadline - time.monotonic()):
-                await self._slots.acquire()
-        except TimeoutError:
-            raise UpstreamError(503, "too many calls are waiting", code="overloaded", retry_after=1) from None
+    async def complete(self, body: Json, headers: Headers, deadline: float) -> Completion:
+        return await self._watched(self.backend.complete(body, headers), parse_completion, deadline)
 
-    async def _adapting(
-        self, attempt: Callable[[Json, Headers], Awaitable[Result]], body: Json, headers: Headers
-    ) -> Result:
-        quirks, guesses = self.quirks, 0
-        while True:
-            sent = quirks.apply(body)
+    async def embed(self, body: Json, headers: Headers, deadline: float) -> Completion:
+        return await self._watched(self.backend.embed(body, headers), parse_embeddings, deadline)
+
+    async def stream(self, body: Json, headers: Headers, deadline: float) -> AsyncGenerator[Chunk]:
+        """The deadline applies until the first token. After it, only a long silence ends the stream."""
+        unfinished = body.get("n", 1)
+        async with aclosing(self.backend.stream(body, headers)) as chunks:
+            opening = await self._watched(self._open(chunks), lambda read, _: read, deadline)
+            silence = Silence(self._silence_seconds)
             try:
-                result = await attempt(sent, headers)
+                while chunk := opening.pop(0) if opening else await self._next(chunks, silence):
+                    if chunk.finishes and (unfinished := unfinished - chunk.finishes) <= 0:
+                        silence.stop()
+                        silence = Silence(_USAGE_SECONDS)
+                    yield chunk
             except UpstreamError as error:
-                if guesses == _MOST_ADAPTATIONS or not (guess := quirks.adapted(sent, error)):
+                if unfinished > 0:
+                    self.breaker.failed(error, self.limits)
                     raise
-                quirks, guesses = guess, guesses + 1
-            else:
-                if guesses:
-                    self.quirks.adopt(quirks)
-                    log.info("adapted to a refused parameter", model=self.name)
-                return result
+            finally:
+                silence.stop()
 
-    def _named(self, error: UpstreamError) -> UpstreamError:
+    def named(self, error: UpstreamError) -> UpstreamError:
         """The error as a client may see it: with the model's name, and without our secrets."""
         message = error.message
         for secret in (self.settings.api_key, *self.settings.headers.values()):
@@ -195,3 +101,43 @@ class Upstream:
         error.message = f"model '{self.name}': {message}"
         error.args = (error.message,)
         return error
+
+    @property
+    def _silence_seconds(self) -> float:
+        return self.settings.timeout_seconds or self.limits.timeout_seconds
+
+    async def _watched(
+        self, attempt: Awaitable[Raw], parse: Callable[[Raw, str], Result], deadline: float
+    ) -> Result:
+        seconds = min(deadline - time.monotonic(), self._silence_seconds)
+        try:
+            async with asyncio.timeout(seconds):
+                result = parse(await attempt, self.settings.model)
+        except (UpstreamError, TimeoutError) as failure:
+            error = (
+                failure if isinstance(failure, UpstreamError) else timed_out(f"no reply in {seconds:.3g} s")
+            )
+            # Not the message, which may quote the prompt.
+            log.warning("call failed", model=self.name, status=error.status, code=error.code)
+            if error.transient:
+                self.breaker.failed(error, self.limits)
+            raise error from None
+        self.breaker.succeeded()
+        return result
+
+    async def _open(self, chunks: AsyncGenerator[Json]) -> list[Chunk]:
+        """Read up to the first real output, since servers send the role even when about to fail."""
+        opening = []
+        async for raw in chunks:
+            opening.append(chunk := parse_chunk(raw, self.settings.model))
+            if chunk.finishes or chunk.has_output:
+                return opening
+        raise broken("the stream was empty")
+
+    async def _next(self, chunks: AsyncGenerator[Json], silence: Silence) -> Chunk | None:
+        try:
+            with silence:
+                raw = await anext(chunks, None)
+        except TimeoutError:
+            raise timed_out("the stream went silent") from None
+        return None if raw is None else parse_chunk(raw, self.settings.model)

@@ -9,10 +9,11 @@ import typer
 from allroads.cli.options import DEFAULT_CONFIG, ConfigOption
 from allroads.cli.terminal import plain
 from allroads.errors import InputError
+from allroads.schema import Json
 
 if TYPE_CHECKING:
     from allroads.config import Config
-    from allroads.engine import Outcome
+    from allroads.engine import Delivery
 
 
 def ask(
@@ -24,27 +25,30 @@ def ask(
     """Ask one question, with no server, and show the answer, the confidence and the decision."""
     from allroads.config import load_config
 
-    outcome = asyncio.run(_answer(load_config(config), route, question))
-    typer.echo(json.dumps(outcome.reply, indent=2) if as_json else plain(_summary(outcome)))
+    delivery, reply = asyncio.run(_answer(load_config(config), route, question))
+    typer.echo(json.dumps(reply, indent=2) if as_json else plain(_summary(delivery)))
 
 
-async def _answer(config: "Config", route: str | None, question: str) -> "Outcome":
+async def _answer(config: "Config", route: str | None, question: str) -> tuple["Delivery", Json]:
     from allroads.engine import Engine
     from allroads.schema import suggestion
+    from allroads.wire import loads
 
     names = [*config.routes, *config.models]
     if route and route not in names:
         raise InputError(f"--route: there is no route '{route}'. {suggestion(route, names)}")
     body = {
-        "model": route or config.default_route or names[0],
+        "model": route or config.main_route or names[0],
         "messages": [{"role": "user", "content": question}],
     }
     async with Engine(config) as engine:
-        return await engine.open(body, shadow=False).answer()
+        delivery = engine.open(loads(json.dumps(body).encode()), shadow=False)
+        return delivery, await delivery.whole()
 
 
-def _summary(outcome: "Outcome") -> str:
-    report, votes = outcome.report, outcome.assessment.candidates
+def _summary(delivery: "Delivery") -> str:
+    report, reply, votes = delivery.report, delivery.outcome.reply, delivery.outcome.assessment.candidates
+    assert report and reply
     confidence, cost = report["confidence"], report["cost_usd"]
     tally = ", ".join(f"{len(candidate.samples)} for {candidate.answer[:40]}" for candidate in votes)
     lines = {
@@ -55,5 +59,6 @@ def _summary(outcome: "Outcome") -> str:
         "served by": report["served_by"],
         "cost": "unknown" if cost is None else f"${cost:.6f}",
     }
-    content = outcome.reply["choices"][0]["message"]["content"] or ""
-    return "\n".join([content.strip(), "", *(f"{label:<13} {value}" for label, value in lines.items())])
+    return "\n".join(
+        [reply.first.content.strip(), "", *(f"{label:<13} {value}" for label, value in lines.items())]
+    )

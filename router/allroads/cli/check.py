@@ -62,10 +62,10 @@ async def _probe(engine: "Engine", name: str) -> tuple[bool, str]:
     )
     started = time.monotonic()
     try:
-        messages = []
+        replies = []
         for sent in bodies:
             async with asyncio.timeout(None if is_local else _PROBE_SECONDS):
-                messages.append((await engine.call(name, sent))["choices"][0]["message"])
+                replies.append((await engine.call(name, sent)).first)
     except TimeoutError:
         return False, f"{name}: no reply in {_PROBE_SECONDS} s"
     except AllroadsError as error:
@@ -77,10 +77,7 @@ async def _probe(engine: "Engine", name: str) -> tuple[bool, str]:
             return True, f"{name}: makes embeddings"
         return False, str(error)
     answers = f"{name}: answers in {(time.monotonic() - started) / len(bodies):.1f} s"
-    texts = {
-        "".join(str(m.get(key) or "") for key in ("content", "reasoning", "reasoning_content"))
-        for m in messages
-    }
+    texts = {reply.content + reply.reasoning for reply in replies}
     if len(bodies) == 1:
         return True, answers
     if texts == {""}:
@@ -94,8 +91,14 @@ async def _probe(engine: "Engine", name: str) -> tuple[bool, str]:
 
 
 def _probe_scoring(config: "Config") -> Iterator[tuple[bool, str]]:
-    from allroads.engine.scoring import prepare
+    from allroads.confidence.answers import warm_up
+    from allroads.engine.assessment import prepare
 
+    if config.routes and not warm_up():
+        yield (
+            False,
+            "the process that compares formulas does not start, so equal ones would count as different",
+        )
     for name, route in config.routes.items():
         try:
             prepare(route.policy)

@@ -97,7 +97,9 @@ def export(
 
     with closing(database_at(url)) as database, database.faults():
         database.connect()
-        records = database.scan("audits" if kind is Format.RECORDING else "decisions", start)
+        records = (
+            database.scan("audits", start) if kind is Format.RECORDING else exports.decisions(database, start)
+        )
         records = records if route is None else exports.of_route(records, route)
         records = counted(exports.recording(records) if kind is Format.RECORDING else records)
         _write(exports.csv_lines(records) if kind is Format.CSV else exports.json_lines(records), output)

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import partial
 
 from allroads.confidence.answers import AnswerReader
+from allroads.confidence.cancellation import stop_if_abandoned
 from allroads.confidence.consensus import rank_replies
 from allroads.confidence.fused.features import Describer
 from allroads.confidence.fused.weights import shipped_weights
@@ -40,28 +41,20 @@ class Assessor:
         self._chains: dict[Sample, Chain] = {}
         self._last_graph: tuple[object, Graph] | None = None
 
-    def assess(
-        self, samples: Sequence[Sample], *, scorer: ScorerName | None = None, patient: bool = True
-    ) -> Assessment:
-        """The distinct answers with their confidence, by the settings' scorer unless another is given.
-
-        Unless `patient`, raises `WouldBlock` rather than wait for a symbolic comparison or a slow pattern.
-        """
-        self.reader.patient = patient
-        chains = tuple(map(self._chain, samples))
-        answers = self._answers(samples, chains)
-        return Assessment(chains, self._score(chains, answers, scorer or self._settings.scorer))
+    def assess(self, samples: Sequence[Sample], *, scorer: ScorerName | None = None) -> Assessment:
+        """The distinct answers with their confidence, by the settings' scorer unless another is given."""
+        chains, unfinished = tuple(map(self._chain, samples)), self.reader.unfinished
+        candidates = self._score(chains, self._answers(samples, chains), scorer or self._settings.scorer)
+        return Assessment(chains, candidates, self.reader.unfinished > unfinished)
 
     def graph(self, samples: Sequence[Sample]) -> Graph:
         """The merged chains, with the answers as `assess` gives them."""
-        self.reader.patient = True
         chains = tuple(map(self._chain, samples))
         answers = self._answers(samples, chains)
         return self._graph(chains, answers).with_answers(self._score(chains, answers, self._settings.scorer))
 
     def consensus(self, samples: Sequence[Sample]) -> Assessment:
         """For an open-ended request: every complete reply is a candidate, and its text is its answer."""
-        self.reader.patient = True
         chains = tuple(map(self._chain, samples))
         replies = {
             index: split_thinking(sample.text)[1] or "\n".join(chains[index].steps)
@@ -72,6 +65,7 @@ class Assessor:
 
     def _chain(self, sample: Sample) -> Chain:
         if (chain := self._chains.get(sample)) is None:
+            stop_if_abandoned()
             chain = self._chains[sample] = self._read(sample)
         return chain
 

@@ -65,6 +65,8 @@ class Assessment:
     """One for each sample, in order."""
     candidates: tuple[Candidate, ...]
     """The answer to serve comes first. Empty when no sample has an answer."""
+    unfinished: bool = False
+    """A comparison ran out of time, so answers that are apart here may be the same."""
 
     @property
     def leader(self) -> Candidate | None:

@@ -1,13 +1,15 @@
 """Tool calls and JSON replies as answers that can be compared letter for letter."""
 
 import json
+import re
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from allroads.schema import Json
 
 _VALIDATION_SECONDS = 0.5
+_CALL_OPENS = re.compile(r"[\s;)]*([\w.-]+)\(\s*")
 
 
 def canonical_json(text: str, fields: Sequence[str]) -> str | None:
@@ -24,12 +26,12 @@ def canonical_json(text: str, fields: Sequence[str]) -> str | None:
         return None
 
 
-def canonical_calls(message: Json, body: Json) -> str | None:
+def canonical_calls(calls: Sequence[Mapping[str, Any]], body: Json) -> str | None:
     """The calls by name and arguments, in any order. None if one is malformed or was never offered."""
     offered = [_named(tool).get("name") for tool in body.get("tools", ())]
     offered += [function.get("name") for function in body.get("functions", ())]
     spelled = []
-    for call in message.get("tool_calls") or [{"function": message["function_call"]}]:
+    for call in calls:
         function = _named(call)
         name, arguments = function.get("name"), function.get("arguments") or "{}"
         if not isinstance(name, str) or (offered and name not in offered):
@@ -43,7 +45,25 @@ def canonical_calls(message: Json, body: Json) -> str | None:
     return "; ".join(sorted(spelled))
 
 
-def _named(tool: Json) -> Json:
+def stated_calls(text: str) -> str | None:
+    """Calls as a person gives them: `name({…}); other({…})`, or the JSON of a message or of its calls."""
+    calls: Any = []
+    try:
+        if text.lstrip().startswith(("{", "[")):
+            given = json.loads(text)
+            calls = given.get("tool_calls", [given]) if isinstance(given, dict) else given
+        position = 0
+        while opening := _CALL_OPENS.match(text, position):
+            arguments, position = json.JSONDecoder().raw_decode(text, opening.end())
+            calls.append({"name": opening[1], "arguments": arguments})
+    except (ValueError, RecursionError):
+        return None
+    if not (calls and isinstance(calls, list) and all(isinstance(call, dict) for call in calls)):
+        return None
+    return canonical_calls([{"function": call} if "name" in call else call for call in calls], {})
+
+
+def _named(tool: Mapping[str, Any]) -> Json:
     inner = tool.get("function") or tool.get("custom")
     return inner if isinstance(inner, dict) and isinstance(inner.get("name"), str) else {}
 

@@ -42,18 +42,23 @@ Dollars = Annotated[float, Field(ge=0), BeforeValidator(_without_dollar_sign)]
 Secret = Annotated[SecretStr, AfterValidator(_fit_for_a_header)]
 
 
-class Price(Settings):
+class Rates(Settings):
     """USD a million tokens."""
 
     input: Dollars
     output: Dollars
     cached_input: Dollars | None = None
+    cache_write: Dollars | None = None
+    cache_write_1h: Dollars | None = None
 
-    def of(self, prompt_tokens: int, completion_tokens: int, cached_tokens: int = 0) -> float:
-        cached_rate = self.input if self.cached_input is None else self.cached_input
-        cached = min(cached_tokens, prompt_tokens)
-        prompt = (prompt_tokens - cached) * self.input + cached * cached_rate
-        return (prompt + completion_tokens * self.output) / 1e6
+
+class Tier(Rates):
+    above_tokens: int = Field(ge=1)
+    """A call with a longer prompt is billed at these rates, all of it."""
+
+
+class Price(Rates):
+    tiers: tuple[Tier, ...] = ()
 
 
 class ModelSettings(Settings):

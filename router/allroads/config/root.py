@@ -20,6 +20,11 @@ class Config(Settings):
     log: LogSettings = LogSettings()
     state: str = "sqlite:///allroads.db"
 
+    @property
+    def main_route(self) -> str | None:
+        """The route for a caller that names none: the default one, or else the first."""
+        return self.default_route or next(iter(self.routes), None)
+
     @field_validator("state")
     @classmethod
     def _known_store(cls, url: str) -> str:

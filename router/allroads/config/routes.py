@@ -109,6 +109,10 @@ class RouteSettings(Settings):
         return self
 
     @property
+    def judge_model(self) -> str:
+        return self.judge or self.sample[0]
+
+    @property
     def model_names(self) -> dict[str, tuple[str, ...]]:
         """Every model that the route names, by the key that names it."""
         return {

@@ -33,6 +33,8 @@ class ServerSettings(Settings):
     api_keys: tuple[Annotated[ClientKey, BeforeValidator(_as_key)], ...] = ()
     admin_key: Secret | None = Field(None, min_length=1)
     allow_unauthenticated: bool = False
+    budget: Budget | None = None
+    """Over every route, model and key."""
 
     usage: Literal["served", "total"] = "served"
     usage_cost: bool = False
@@ -62,6 +64,8 @@ class Limits(Settings):
     retries: int = Field(4, ge=0, le=100)
     """For all the calls of one request together."""
     straggler_seconds: float = Field(2, gt=0)
+    scoring_seconds: float = Field(10, gt=0)
+    """For one wave's scores, or for step scores. A judge model has the request's deadline instead."""
     breaker_failures: int = Field(20, ge=1)
     breaker_seconds: float = Field(5, gt=0)
     max_requests: int = Field(1024, ge=1)

@@ -2,14 +2,16 @@
 
 import asyncio
 import contextlib
+import json
 import os
 import queue
 import threading
 import weakref
 from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping, Sequence
 from concurrent.futures import Future
+from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
 
 from pydantic_core import PydanticSerializationError, to_jsonable_python
 
@@ -18,9 +20,13 @@ from allroads.embedded.runner import Runner
 from allroads.engine import Engine
 from allroads.errors import AllroadsError, RequestError
 from allroads.schema import Json
+from allroads.wire import loads
+
+if TYPE_CHECKING:
+    from openai.types.chat import ChatCompletionMessage, ChatCompletionMessageParam
 
 Result = TypeVar("Result")
-Messages = str | Sequence[Any]
+Messages: TypeAlias = "str | Sequence[ChatCompletionMessageParam | ChatCompletionMessage | Json]"
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
 
 
@@ -111,7 +117,7 @@ class Router:
         body = self._body(messages, model, parameters) | {"stream": True}
 
         async def relay(engine: Engine) -> None:
-            async with contextlib.aclosing(engine.open(body).stream()) as chunks:
+            async with contextlib.aclosing(engine.open(body).chunks()) as chunks:
                 async for chunk in chunks:
                     deliver(chunk)
 
@@ -123,12 +129,13 @@ class Router:
         """A copy as plain JSON, so that the caller may change its lists and pass an SDK's objects."""
         if isinstance(messages, str):
             messages = [{"role": "user", "content": messages}]
-        model = model or self._config.default_route or next(iter(self._config.routes), None)
+        model = model or self._config.main_route
+        given = {**parameters, "messages": messages, "model": model}
         try:
-            body: Json = to_jsonable_python(
-                {**parameters, "messages": messages, "model": model}, exclude_none=True
+            body: Json = loads(
+                json.dumps(given, default=partial(to_jsonable_python, exclude_none=True)).encode()
             )
-        except (PydanticSerializationError, ValueError) as error:
+        except (PydanticSerializationError, ValueError, TypeError, RecursionError) as error:
             raise RequestError(400, f"The request is not JSON: {error}") from None
         return body
 

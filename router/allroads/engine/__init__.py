@@ -1,7 +1,7 @@
-"""One request: ask the policy, call a backend, score, repeat."""
+"""One request, from its body to its reply and its line in the log. Read `pipeline.py` first."""
 
-from allroads.engine.core import Engine, configured_store
-from allroads.engine.exchange import Exchange, Outcome
+from allroads.engine.delivery import Delivery
+from allroads.engine.engine import Engine, configured_store
 from allroads.engine.request import Caller
 
-__all__ = ["Caller", "Engine", "Exchange", "Outcome", "configured_store"]
+__all__ = ["Caller", "Delivery", "Engine", "configured_store"]

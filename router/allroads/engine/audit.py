@@ -1,92 +1,69 @@
-"""What always-large would have said: audits and shadow mode, both after the client has its reply."""
+"""Comparing a policy's answer with the large model's, after the client has its reply."""
 
-import time
 from collections import Counter
+from typing import NamedTuple
 
 from allroads.backends import UpstreamError
-from allroads.engine.bypass import large_attempts
-from allroads.engine.calls import total_cost
-from allroads.engine.deliberation import Deliberation, Ruling
-from allroads.engine.drafts import Draft, Drafting
-from allroads.engine.request import ChatRequest
-from allroads.engine.routes import Route, Routing
+from allroads.engine.capture import ask_large, every_sample
+from allroads.engine.context import Context
+from allroads.engine.ledger import Purpose
+from allroads.engine.outcome import Decision, Outcome
+from allroads.engine.routes import Route
+from allroads.engine.samples import SampledReply
+from allroads.engine.sampling import Sampler
+from allroads.policy.protocol import Action
 from allroads.schema import Json
-from allroads.state import Audit
 
 
-def every_sample(route: Route, count: int | None = None) -> tuple[str, ...]:
-    """The pool in turn: the policy's most, but at least every member and two, to give tuning a choice."""
-    pool = route.settings.sample
-    count = count or max(route.rules.samples.bounds(len(pool))[1], len(pool), 2)
-    return tuple(pool[turn % len(pool)] for turn in range(count))
+class Findings(NamedTuple):
+    agrees: bool | None = None
+    """None where the large model failed or gave no short answer, or the comparison did not finish."""
+    asked: SampledReply | None = None
+    """The large model's reply, unless the client had it already."""
+    recording: Json | None = None
 
 
-async def read_large(request: ChatRequest, route: Route, model: str, reply: Json) -> Draft:
-    return (await Drafting(request, route.rules, with_steps=False).read(model, reply))[0]
-
-
-async def ask_large(routing: Routing, deliberation: Deliberation, request: ChatRequest) -> Draft:
-    """Raises the first model's error if all fail."""
-    errors = []
-    for name, body in large_attempts(routing, deliberation.route, request):
-        try:
-            single = {key: value for key, value in body.items() if key != "n"}
-            reply = await deliberation.calls.complete(routing.models[name], single, "audit")
-        except UpstreamError as error:
-            errors.append(error)
-        else:
-            return await read_large(request, deliberation.route, name, reply)
-    raise errors[0]
-
-
-async def audit(
-    decision_id: str,
-    routing: Routing,
-    request: ChatRequest,
-    deliberation: Deliberation,
-    ruling: Ruling,
-    large: Draft | None,
+async def compare(
+    context: Context,
+    route: Route,
+    sampler: Sampler,
+    decision: Decision,
+    served: Outcome,
     *,
-    every: bool = True,
-) -> Audit:
-    """Compare the ruling with the large model's reply, which is asked for unless it is given."""
-    calls, sampler, route = deliberation.calls, deliberation.sampler, deliberation.route
-    already_made, served_large = len(calls.made), large is not None and ruling.action == "escalate"
-    if every and not ruling.assessment.open_ended:
-        missing = Counter(every_sample(route)) - Counter(d.sample.source for d in sampler.drafts if d.reply)
-        await sampler.draw(
-            list(missing.elements()), calls, calls.allowance.deadline, purpose="audit", patient=True
-        )
-    try:
-        large = large or await ask_large(routing, deliberation, request)
-    except UpstreamError:
-        large = None
+    with_all_samples: bool,
+) -> Findings:
+    if with_all_samples and not decision.assessment.open_ended:
+        missing = Counter(every_sample(route)) - Counter(e.sample.source for e in sampler.replies if e.reply)
+        await sampler.draw_all(list(missing.elements()), Purpose.AUDIT)
+    asked = None
+    if served.reply and served.served_by and not served.served_samples:
+        large = await sampler.form.read(served.served_by, served.reply.split()[0], is_sample=False)
+    else:
+        try:
+            large = asked = await ask_large(context, route, sampler)
+        except UpstreamError:
+            return Findings()
+    # An escalation's reply is the large model's, and so agrees by definition.
+    ours = large if decision.action == Action.ESCALATE and not asked else decision.best
+    has_recording = with_all_samples and context.routing.config.log.text
+    recording = _recording(context, sampler, large) if has_recording else None
+    return Findings(await _agree(sampler, ours, large), asked, recording)
 
-    agrees = recording = large_cost = None
-    if large:
-        if (await deliberation.scoring.by_vote([large.sample])).leader:
-            served = ruling.draft
-            agrees = served_large or bool(
-                served and await deliberation.scoring.same(served.sample, large.sample)
-            )
-        if price := routing.models[large.sample.source].price:
-            large_cost = price.of(large.tokens("prompt"), large.tokens("completion"))
-        small = sorted(
-            (d for d in sampler.drafts if d.reply), key=lambda d: route.settings.sample.index(d.sample.source)
-        )
-        if every and small and request.question and routing.config.log.text:
-            recording = {
-                "id": decision_id,
-                "question": request.question,
-                "small": [draft.recorded() for draft in small],
-                "large": [large.recorded()],
-            }
-    return Audit(
-        id=decision_id,
-        time=time.time(),
-        route=route.name,
-        agrees=agrees,
-        cost_usd=total_cost(calls.made[already_made:]),
-        large_cost_usd=large_cost,
-        recording=recording,
-    )
+
+async def _agree(sampler: Sampler, ours: SampledReply | None, large: SampledReply) -> bool | None:
+    both = await sampler.scoring.by_vote([large.sample, *([ours.sample] if ours else [])])
+    if both.chains[0].answer is None or both.unfinished:
+        return None
+    return any(len(candidate.samples) == 2 for candidate in both.candidates)
+
+
+def _recording(context: Context, sampler: Sampler, large: SampledReply) -> Json | None:
+    small = sorted((e for e in sampler.replies if e.reply), key=lambda e: sampler.pool.index(e.sample.source))
+    if not (small and context.request.question):
+        return None
+    return {
+        "id": context.caller.id,
+        "question": context.request.question,
+        "small": [each.recorded() for each in small],
+        "large": [large.recorded()],
+    }

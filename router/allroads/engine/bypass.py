@@ -1,71 +1,81 @@
 """Requests that go straight to one model: by a rule, or because the small models cannot take them."""
 
-from dataclasses import dataclass
-
 from allroads.config.models import ModelSettings
 from allroads.config.routes import BypassRule
-from allroads.engine import thought_signatures as signatures
+from allroads.engine.budgets import Need
+from allroads.engine.context import Context
+from allroads.engine.outcome import Attempts, Decision
 from allroads.engine.request import Caller, ChatRequest
-from allroads.engine.routes import Route, Routing
+from allroads.engine.routes import Route
+from allroads.engine.thought_signatures import open_loop, without_signatures
 from allroads.errors import RequestError
-from allroads.schema import Json
+from allroads.policy.protocol import Action
+from allroads.policy.reasons import Reason, Why
+
+_NAMES_MODEL = Reason(Why.NAMES_MODEL)
 
 
-@dataclass(frozen=True, slots=True)
-class Direct:
-    """Models to try in turn, each with the body that it is sent."""
-
-    attempts: list[tuple[str, Json]]
-    reason: str
-
-
-def obstacle(model: ModelSettings, request: ChatRequest) -> str | None:
-    """Why this model cannot take the request, if it cannot."""
-    if request.images and not model.images:
-        return "the request has images or other media"
-    if request.has_tools and (not model.tools or model.kind == "local"):
-        return "the request has tools"
-    if model.context_tokens and request.prompt_tokens + (request.token_limit or 0) > model.context_tokens:
-        return "the prompt is too long"
-    return None
+def find_bypass(context: Context) -> Decision | None:
+    """None for a request that the route's policy is to decide."""
+    if (route := context.route) is None:
+        return Decision(Action.BYPASS, _NAMES_MODEL, [(context.name, context.request.body)])
+    found = _by_signature(context, route) or _by_rule(context, route) or _by_obstacle(context, route)
+    if found is None and context.is_shadow and context.budgets.allows(Need.REPLY):
+        found = Reason(Why.SHADOW), large_attempts(context, route)
+    return found and Decision(Action.BYPASS, *found)
 
 
-def large_attempts(routing: Routing, route: Route, request: ChatRequest) -> list[tuple[str, Json]]:
+def large_attempts(context: Context, route: Route) -> Attempts:
     """The large models that can take the request. Where none says that it can, all get the chance."""
-    names = route.settings.escalate_to
-    able = [name for name in names if not obstacle(routing.models[name].settings, request)]
-    body = signatures.without_signatures(request.body)
+    names, models = route.settings.escalate_to, context.routing.models
+    able = [name for name in names if not _obstacle(models[name].settings, context.request)]
+    body = without_signatures(context.request.body)
     return [(name, body) for name in able or names]
 
 
-def find_bypass(
-    routing: Routing, route: Route, request: ChatRequest, caller: Caller, signers: signatures.Signers
-) -> Direct | None:
-    settings = route.settings
-    if signed := signatures.open_loop(request.messages):
-        signer = signers.of(signed)
-        if signer not in routing.models:
-            # Another replica served the last turn. The models that sign are mostly large ones.
-            signer = (settings.escalate_to or settings.sample)[0]
-        attempts = [(str(signer), request.body), *large_attempts(routing, route, request)]
-        return Direct(attempts, "a signed tool loop stays with its model")
-    for rule in settings.bypass:
-        if _matches(rule, request, caller):
-            name = rule.to or settings.sample[0]
-            if rule.to or not obstacle(routing.models[name].settings, request):
-                return Direct([(name, signatures.without_signatures(request.body))], f"bypass: {rule.name}")
-    obstacles = {name: obstacle(routing.models[name].settings, request) for name in settings.sample}
-    if reason := next(filter(None, obstacles.values()), None):
-        body = signatures.without_signatures(request.body)
-        able = [(name, body) for name, found in obstacles.items() if not found]
-        attempts = large_attempts(routing, route, request) + able
-        attempts.sort(key=lambda attempt: obstacle(routing.models[attempt[0]].settings, request) is not None)
-        if not attempts:
-            raise RequestError(
-                400, f"No model of the route '{route.name}' can answer: {reason}.", param="messages"
-            )
-        return Direct(attempts, reason)
+def _obstacle(model: ModelSettings, request: ChatRequest) -> Why | None:
+    """Why this model cannot take the request, if it cannot."""
+    if request.images and not model.images:
+        return Why.HAS_MEDIA
+    if request.has_tools and (not model.tools or model.kind == "local"):
+        return Why.HAS_TOOLS
+    if model.context_tokens and request.prompt_tokens + (request.token_limit or 0) > model.context_tokens:
+        return Why.TOO_LONG
     return None
+
+
+def _by_signature(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
+    if not (signed := open_loop(context.request.messages)):
+        return None
+    signer = context.services.signers.of(signed)
+    if signer not in context.routing.models:
+        # Another replica served the last turn. The models that sign are mostly large ones.
+        signer = (route.settings.escalate_to or route.settings.sample)[0]
+    return Reason(Why.SIGNED_LOOP), [(str(signer), context.request.body), *large_attempts(context, route)]
+
+
+def _by_rule(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
+    request = context.request
+    for rule in route.settings.bypass:
+        if _matches(rule, request, context.caller):
+            name = rule.to or route.settings.sample[0]
+            if rule.to or not _obstacle(context.routing.models[name].settings, request):
+                return Reason(Why.RULE, rule.name), [(name, without_signatures(request.body))]
+    return None
+
+
+def _by_obstacle(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
+    def obstacle(name: str) -> Why | None:
+        return _obstacle(context.routing.models[name].settings, context.request)
+
+    if not (why := next(filter(None, map(obstacle, route.settings.sample)), None)):
+        return None
+    body = without_signatures(context.request.body)
+    able = [(name, body) for name in dict.fromkeys(route.settings.sample) if not obstacle(name)]
+    if not (attempts := [*large_attempts(context, route), *able]):
+        problem = f"No model of the route '{route.name}' can answer: {Reason(why).phrase}."
+        raise RequestError(400, problem, param="messages")
+    return Reason(why), sorted(attempts, key=lambda attempt: obstacle(attempt[0]) is not None)
 
 
 def _matches(rule: BypassRule, request: ChatRequest, caller: Caller) -> bool:

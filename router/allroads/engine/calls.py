@@ -1,43 +1,42 @@
-"""The upstream calls of one request, and what they cost."""
+"""The only way to an upstream. Each attempt is reserved for, sent, and entered in the ledger."""
 
 import asyncio
 import hashlib
 import time
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator
 from contextlib import aclosing
-from dataclasses import dataclass
-from typing import Literal
+from functools import partial
+from typing import NamedTuple
 
 from allroads.backends import UpstreamError
-from allroads.backends.resilience import Allowance
-from allroads.backends.shapes import Assembler, new_usage
+from allroads.backends.prices import cost_of
+from allroads.backends.quirks import may_be_about_n
+from allroads.backends.replies import Completion, Event, joined
+from allroads.backends.resilience import Retries
+from allroads.backends.streams import Assembler
 from allroads.backends.upstream import Upstream
-from allroads.engine.observer import Observer
-from allroads.engine.request import Caller, estimate_prompt
+from allroads.backends.usage import Usage
+from allroads.engine.budgets import BudgetError, Need, Quote
+from allroads.engine.ledger import Call, Ending, Ledger, Purpose
+from allroads.engine.request import Caller, estimate_prompt, token_limit
 from allroads.engine.routes import Routing
-from allroads.errors import RequestError
+from allroads.logs import log
 from allroads.schema import Json
-from allroads.wire import estimate_tokens
 
-Purpose = Literal["sample", "judge", "reflect", "escalate", "bypass", "audit"]
+_MOST_ADAPTATIONS = 3
+_BEFORE_THE_LARGE_MODEL = (Purpose.SAMPLE, Purpose.JUDGE, Purpose.REFLECT)
 
-_VIA = "x-allroads-via"
-_MOST_HOPS = 4
+_Opened = tuple[Event, AsyncGenerator[Event]]
 
 
-@dataclass(frozen=True, slots=True)
-class Call:
-    model: str
+class Ask(NamedTuple):
+    model: Upstream
+    body: Json
     purpose: Purpose
-    prompt_tokens: int
-    completion_tokens: int
-    cost_usd: float | None
-
-
-def total_cost(calls: Iterable[Call]) -> float | None:
-    """None as soon as one price is unknown."""
-    costs = [call.cost_usd for call in calls]
-    return None if None in costs else sum(cost for cost in costs if cost)
+    deadline: float
+    """On the monotonic clock. For a stream, until its first token."""
+    need: Need = Need.REPLY
+    streams: bool = False
 
 
 def derived_seed(seed: int, turn: int) -> int:
@@ -45,147 +44,178 @@ def derived_seed(seed: int, turn: int) -> int:
     return int.from_bytes(hashlib.blake2b(b"%d %d" % (seed, turn), digest_size=4).digest()) >> 2
 
 
-def written_tokens(choice: Json) -> int:
-    """An estimate, for servers that report no usage."""
-    message = choice["message"]
-    written = (message.get(key) for key in ("content", "reasoning", "reasoning_content", "tool_calls"))
-    return estimate_tokens("".join(str(part) for part in written if part))
-
-
 class Calls:
-    def __init__(self, allowance: Allowance, observer: Observer) -> None:
-        self.allowance = allowance
-        self.made: list[Call] = []
-        self._observer = observer
+    """Those of one request, which share a deadline, a stock of retries and a ledger."""
 
-    async def complete(
-        self, model: Upstream, body: Json, purpose: Purpose, deadline: float | None = None
-    ) -> Json:
-        """The reply always has `usage`: an estimate where the server gave none."""
-        started = time.monotonic()
+    def __init__(
+        self, routing: Routing, caller: Caller, ledger: Ledger, has_large_model: bool, are_optional: bool
+    ) -> None:
+        limits = routing.config.limits
+        self.ledger = ledger
+        self.started = time.monotonic()
+        self.deadline = self.started + limits.timeout_seconds
+        self._headers = routing.headers_for(caller)
+        self._retries = Retries(limits.retries)
+        # So that failing samples cannot use up the large model's retry.
+        self._kept_retries = int(has_large_model and limits.retries > 1)
+        self._are_optional = are_optional
+        self._last_measured: tuple[object, int] = None, 0
+
+    async def events(self, ask: Ask) -> AsyncGenerator[Event]:
+        """Any chunks, then the whole reply. A failure is retried only before the first event."""
+        first, rest = await self._open(ask)
         try:
-            reply = await model.complete(body, self.allowance, deadline or self.allowance.deadline)
-        except BaseException as error:
-            self._failed(model, purpose, started, error)
-            raise
-        self._record(model, purpose, started, _ensure_usage(body, reply))
+            yield first
+            async for event in rest:
+                yield event
+        except UpstreamError as error:
+            raise ask.model.named(error) from None
+        finally:
+            await rest.aclose()
+
+    async def complete(self, ask: Ask) -> Completion:
+        reply, rest = await self._open(ask)
+        await rest.aclose()
+        assert isinstance(reply, Completion)
         return reply
 
-    async def stream(
-        self, model: Upstream, body: Json, purpose: Purpose, deadline: float, assembler: Assembler
-    ) -> AsyncGenerator[Json]:
-        """Also feeds `assembler`, which ends up with the usage however the stream ends."""
-        started, has_begun, outcome = time.monotonic(), False, "ok"
+    async def choices(self, ask: Ask, count: int) -> Completion:
+        """Up to `count` choices in one call, where the model has a native `n`; otherwise one."""
+        if count == 1 or not ask.model.quirks.native_n:
+            return await self.complete(ask)
         try:
-            async with aclosing(model.stream(body, self.allowance, deadline)) as chunks:
-                async for chunk in chunks:
-                    has_begun = True
-                    assembler.add(chunk)
-                    yield chunk
-        except BaseException as error:
-            outcome = _outcome(error)
-            if not has_begun:
-                self._failed(model, purpose, started, error)
-            raise
-        finally:
-            if has_begun:
-                assembler.usage = assembler.usage or _ensure_usage(body, assembler.completion(model.name))
-                self._record(model, purpose, started, assembler.usage, outcome)
+            return await self.complete(ask._replace(body=ask.body | {"n": count}))
+        except UpstreamError as error:
+            if not may_be_about_n(error):
+                raise
+        reply = await self.complete(ask)
+        # Only now is it known that `n` was the fault, and not something else in one client's request.
+        ask.model.quirks.native_n = False
+        return reply
 
-    async def several(self, model: Upstream, body: Json, purpose: Purpose, deadline: float) -> Json:
-        """A reply with as many choices as `n` asks for, whether or not the server knows `n`."""
-        count, replies = body.get("n", 1), []
-        if count == 1:
-            return await self.complete(model, body, purpose, deadline)
-        if batch := await self.batch(model, body, purpose, deadline):
-            replies.append(batch)
-        single = {key: value for key, value in body.items() if key != "n"}
-        turns = range(len(batch["choices"]) if batch else 0, count)
+    async def all_choices(self, ask: Ask) -> AsyncGenerator[Event]:
+        """One reply with as many choices as `n` asks for, whether or not the server knows `n`."""
+        count, body = ask.body["n"], {key: value for key, value in ask.body.items() if key != "n"}
+        replies = [await self.choices(ask._replace(body=body), count)] if ask.model.quirks.native_n else []
+        turns = range(len(replies[0].choices) if replies else 0, count)
         seeds = [{"seed": derived_seed(body["seed"], turn)} if "seed" in body else {} for turn in turns]
         try:
             async with asyncio.TaskGroup() as group:
-                tasks = [
-                    group.create_task(self.complete(model, single | s, purpose, deadline)) for s in seeds
-                ]
+                tasks = [group.create_task(self.complete(ask._replace(body=body | seed))) for seed in seeds]
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
-        replies += [task.result() for task in tasks]
-        return joined(
-            replies[0], [choice for reply in replies for choice in reply["choices"]][:count], replies
-        )
+        reply = joined([*replies, *(task.result() for task in tasks)])
+        yield reply.with_choices(reply.choices[:count])
 
-    async def batch(self, model: Upstream, body: Json, purpose: Purpose, deadline: float) -> Json | None:
-        """One call for all `n` choices, which may bring fewer. None where the model has no native `n`."""
-        if not model.quirks.native_n:
-            return None
+    async def _open(self, ask: Ask) -> _Opened:
+        name, retries = ask.model.name, self._retries
+        until, why = retries.asked_to_wait.get(name, (0, None))
+        if why and time.monotonic() < until:
+            raise why
         try:
-            return await self.complete(model, body, purpose, deadline)
-        except UpstreamError as error:
-            if not model.quirks.learn_single_choice(error):
-                raise
-            return None
-
-    async def embed(self, model: Upstream, body: Json) -> Json:
-        started = time.monotonic()
-        try:
-            reply = await model.embed(body, self.allowance)
-        except BaseException as error:
-            self._failed(model, "bypass", started, error)
+            try:
+                return await self._adapting(ask)
+            except UpstreamError as failure:
+                keep = self._kept_retries * (ask.purpose in _BEFORE_THE_LARGE_MODEL)
+                return await retries.after(failure, partial(self._adapting, ask), ask.deadline, keep)
+        except BudgetError:
             raise
-        usage = reply.get("usage")
-        tokens = usage.get("prompt_tokens") if isinstance(usage, dict) else None
-        tokens = tokens if isinstance(tokens, int) else estimate_tokens(str(body["input"]))
-        self._record(model, "bypass", started, new_usage(tokens, 0))
-        return reply
+        except UpstreamError as error:
+            if error.retry_after:
+                retries.asked_to_wait[name] = time.monotonic() + error.retry_after, error
+            raise ask.model.named(error) from None
 
-    def _record(
-        self, model: Upstream, purpose: Purpose, started: float, usage: Json, outcome: str = "ok"
-    ) -> None:
-        prompt, completion = usage["prompt_tokens"], usage["completion_tokens"]
-        details = usage.get("prompt_tokens_details")
-        cached = details.get("cached_tokens") if isinstance(details, dict) else 0
-        cached = cached if isinstance(cached, int) else 0
-        cost = model.price.of(prompt, completion, cached) if model.price else None
-        self.made.append(Call(model.name, purpose, prompt, completion, cost))
-        self._observer.called(
-            model.name, purpose, outcome, time.monotonic() - started, prompt, completion, cost
-        )
+    async def _adapting(self, ask: Ask) -> _Opened:
+        """A parameter that the model refuses is left out, and for good once that has worked."""
+        body = ask.body | {"stream_options": {"include_usage": True}} if ask.streams else ask.body
+        quirks, guesses = ask.model.quirks, 0
+        while True:
+            events = self._attempt(ask, sent := quirks.apply(body))
+            try:
+                first = await anext(events)
+            except UpstreamError as error:
+                if guesses == _MOST_ADAPTATIONS or not (guess := quirks.adapted(sent, error)):
+                    raise
+                quirks, guesses = guess, guesses + 1
+            else:
+                if guesses:
+                    ask.model.quirks.adopt(quirks)
+                    log.info("adapted to a refused parameter", model=ask.model.name)
+                return first, events
 
-    def _failed(self, model: Upstream, purpose: Purpose, started: float, error: BaseException) -> None:
-        self._observer.called(model.name, purpose, _outcome(error), time.monotonic() - started, 0, 0, None)
+    async def _attempt(self, ask: Ask, body: Json) -> AsyncGenerator[Event]:
+        model, prompt = ask.model, self._prompt_tokens(body)
+        quote = await self._admit(ask, body, prompt)
+        started, streamed = time.monotonic(), None
+        try:
+            if ask.streams:
+                async with aclosing(model.stream(body, self._headers, ask.deadline)) as chunks:
+                    async for chunk in chunks:
+                        (streamed := streamed or Assembler()).add(chunk)
+                        yield chunk
+                reply = (streamed or Assembler()).completion().counted(prompt)
+            else:
+                send = model.embed if ask.purpose == Purpose.EMBED else model.complete
+                reply = (await send(body, self._headers, ask.deadline)).counted(prompt)
+        except BaseException as error:
+            ending = Ending.ERROR if isinstance(error, Exception) else Ending.CANCELLED
+            self._enter(ask, ending, _used_in_vain(ask, body, prompt, error, streamed), started)
+            raise
+        else:
+            model.sizes.add(prompt, reply.usage, len(reply.choices) or 1)
+            self._enter(ask, Ending.OK, reply.usage, started)
+        finally:
+            model.slots.release()
+            if quote:
+                self.ledger.budgets.release(quote)
+        yield reply
+
+    async def _admit(self, ask: Ask, body: Json, prompt: int) -> Quote | None:
+        """Reserve the money, then take one of the model's slots. The caller gives both back."""
+        model, budgets, quote = ask.model, self.ledger.budgets, None
+        model.breaker.check()
+        if budgets.caps and model.price:
+            limit, count = _reply_limit(ask, body), body.get("n", 1)
+            sizes = (
+                model.sizes.usual(prompt, limit, count, guess=False),
+                model.sizes.largest_seen(prompt, count),
+                model.sizes.largest_plausible(prompt, limit, count),
+            )
+            quote = Quote(*(cost_of(size, model.price) for size in sizes))
+            await budgets.reserve(quote, Need.OPTIONAL if self._are_optional else ask.need, ask.deadline)
+        try:
+            await model.take_slot(ask.deadline)
+        except BaseException:
+            if quote:
+                budgets.release(quote)
+            raise
+        return quote
+
+    def _enter(self, ask: Ask, ending: Ending, usage: Usage, started: float) -> None:
+        price = ask.model.price
+        cost = cost_of(usage, price) if price else (None if usage.prompt or usage.completion else 0.0)
+        self.ledger.enter(Call(ask.model.name, ask.purpose, ending, usage, cost, time.monotonic() - started))
+
+    def _prompt_tokens(self, body: Json) -> int:
+        """An estimate. The samples of a wave share their messages, which can be very many."""
+        if self._last_measured[0] is not (prompt := body.get("messages") or body):
+            self._last_measured = prompt, estimate_prompt(body)
+        return self._last_measured[1]
 
 
-def calls_for(routing: Routing, caller: Caller, observer: Observer) -> Calls:
-    """Start a request's clock, and choose the headers that its calls carry."""
-    limits, received = routing.config.limits, caller.headers
-    via = received.get(_VIA, "").replace(",", " ").split()
-    if routing.fingerprint in via or len(via) >= _MOST_HOPS:
-        problem = (
-            "This request has already passed through allroads: a model's base_url leads back to the proxy."
-        )
-        raise RequestError(508, problem, code="loop_detected")
-    headers = {name: received[name] for name in routing.config.server.forward_headers if name in received}
-    headers |= {_VIA: ", ".join([*via, routing.fingerprint]), "x-request-id": caller.id}
-    headers = {name: value for name, value in headers.items() if value.isascii() and value.isprintable()}
-    return Calls(Allowance(time.monotonic() + limits.timeout_seconds, limits.retries, headers), observer)
+def _reply_limit(ask: Ask, body: Json) -> int | None:
+    return 1 if ask.purpose == Purpose.EMBED else token_limit(body)
 
 
-def joined(head: Json, choices: list[Json], replies: list[Json]) -> Json:
-    """Several choices as one reply, whose usage counts the prompt once, as OpenAI's does."""
-    written = sum(reply["usage"]["completion_tokens"] for reply in replies)
-    return {
-        **head,
-        "choices": [{**choice, "index": index} for index, choice in enumerate(choices)],
-        "usage": new_usage(head["usage"]["prompt_tokens"], written),
-    }
-
-
-def _outcome(error: BaseException) -> str:
-    return "error" if isinstance(error, Exception) else "cancelled"
-
-
-def _ensure_usage(body: Json, reply: Json) -> Json:
-    if not reply.get("usage"):
-        reply["usage"] = new_usage(estimate_prompt(body), sum(map(written_tokens, reply["choices"])))
-    usage: Json = reply["usage"]
-    return usage
+def _used_in_vain(
+    ask: Ask, body: Json, prompt: int, error: BaseException, streamed: Assembler | None
+) -> Usage:
+    """What a provider may bill for a call that brought no whole reply."""
+    if isinstance(error, UpstreamError) and error.usage:
+        return error.usage
+    usual = ask.model.sizes.usual(prompt, _reply_limit(ask, body), body.get("n", 1))
+    if streamed:
+        # A provider stops writing when a stream ends.
+        return streamed.completion().counted(usual.prompt).usage
+    # A provider may finish a reply that nobody waits for.
+    return Usage() if isinstance(error, UpstreamError) and not error.may_be_billed else usual

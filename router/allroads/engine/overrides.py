@@ -10,7 +10,6 @@ from allroads.confidence.settings import ScorerName, StepScorerName
 from allroads.engine.routes import Route
 from allroads.errors import RequestError
 from allroads.policy import build_policy
-from allroads.policy.protocol import History, Window
 from allroads.policy.settings import Reflection, SampleRange, Threshold
 from allroads.schema import Json, Names, Settings, validate_request
 
@@ -81,35 +80,7 @@ def overridden(route: Route, options: Json) -> tuple[Route, bool]:
     if changes:
         rules = rules.model_copy(update=changes)
         policy = build_policy(rules, route.settings.sample) if changes.keys() & _DECIDING else route.policy
-        route = replace(route, rules=rules, policy=policy, learns=not changes.keys() - {"step_scorer"})
+        route = replace(route, rules=rules, policy=policy)
+    if changes.keys() - {"step_scorer"}:
+        route = replace(route, learns=False, policy_id=f"{route.policy_id}+overrides")
     return route, asked.steps or asked.step_scorer is not None
-
-
-class ReadOnlyHistory:
-    """For requests that are decided by other rules than the route's, and so must not shift its ranks."""
-
-    def __init__(self, history: History) -> None:
-        self._history = history
-
-    def window(self, name: str) -> Window:
-        return _ReadOnlyWindow(self._history.window(name))
-
-
-class _ReadOnlyWindow:
-    def __init__(self, window: Window) -> None:
-        self._window = window
-
-    def __len__(self) -> int:
-        return len(self._window)
-
-    def add(self, value: float) -> None:
-        pass
-
-    def count(self, value: float) -> tuple[int, int]:
-        return self._window.count(value)
-
-    def quantile(self, share: float) -> float:
-        return self._window.quantile(share)
-
-    def mean(self) -> float:
-        return self._window.mean()

@@ -1,18 +1,22 @@
 """What we add to a conversation: the request for steps, and the request to reflect."""
 
 import re
+from typing import TYPE_CHECKING
 
 from allroads.confidence.stepwise import GRAPH_PROMPT
 from allroads.engine.request import ChatRequest
 from allroads.schema import Json
 
-STEP_TOKENS = 1024
-"""Added to a client's token limit, which was set with no steps in mind."""
+if TYPE_CHECKING:
+    from openai.types.chat import ChatCompletionMessageParam
+
+# Added to a client's token limit, which was set with no steps in mind.
+_STEP_TOKENS = 1024
 
 _STEPS = """\
 First reason in numbered steps ("Step 1:", "Step 2:", ...), one short inference or calculation to a line.
 Then write a line that starts with "Final answer:", followed by your whole reply, in the form asked for."""
-_INSTRUCTIONS = {"steps": _STEPS, "graph": GRAPH_PROMPT}
+INSTRUCTIONS = {"steps": _STEPS, "graph": GRAPH_PROMPT}
 
 _REVIEW = (
     "Review your reply above. Check each step of its reasoning against the question, and look for a mistake."
@@ -29,10 +33,17 @@ def can_ask_for_steps(request: ChatRequest) -> bool:
     return not (request.wants_json or request.has_tools or request.body.get("logprobs"))
 
 
-def asking_for_steps(messages: list[Json], prompt: str) -> list[Json]:
+def asking_for_steps(body: Json, prompt: str) -> Json:
+    """Without the stops and with a higher limit, which are applied once the steps are out of the reply."""
+    body = {key: value for key, value in body.items() if key != "stop"}
+    limits = {key: body[key] + _STEP_TOKENS for key in ("max_tokens", "max_completion_tokens") if key in body}
+    return body | limits | {"messages": _with_instruction(body["messages"], prompt)}
+
+
+def _with_instruction(messages: list[Json], prompt: str) -> list[Json]:
     """After the user's words, so that servers can reuse a cached prefix."""
     *earlier, last = messages
-    instruction, content = _INSTRUCTIONS[prompt], last.get("content") or ""
+    instruction, content = INSTRUCTIONS[prompt], last.get("content") or ""
     if last["role"] != "user":
         return [*messages, {"role": "user", "content": instruction}]
     if isinstance(content, list):
@@ -50,6 +61,6 @@ def split_steps_from_reply(text: str) -> tuple[str, str]:
     return text[: markers[-1].start()].strip(), reply
 
 
-def reflection_turn(reply: str, feedback: str | None) -> list[Json]:
+def reflection_turn(reply: str, feedback: str | None) -> "list[ChatCompletionMessageParam]":
     request = "\n\n".join(part for part in (_REVIEW, feedback, _REWRITE) if part)
     return [{"role": "assistant", "content": reply}, {"role": "user", "content": request}]

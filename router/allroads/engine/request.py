@@ -7,15 +7,13 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Annotated, Any, Literal, NotRequired
 
-import orjson
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from allroads.config.server import ClientKey
-from allroads.errors import RequestError
 from allroads.policy.settings import MAX_SAMPLES
 from allroads.schema import Items, Json, validate_request
-from allroads.wire import estimate_tokens, text_of
+from allroads.wire import dumps, estimate_tokens, text_of
 
 _IMAGE_TOKENS = 800
 
@@ -87,6 +85,8 @@ class Caller:
     key: ClientKey | None = None
     headers: Mapping[str, str] = field(default_factory=dict)
     """As received, with names in lower case."""
+    tag: str | None = None
+    """Which application, among several behind one key."""
 
 
 class ChatRequest:
@@ -97,7 +97,7 @@ class ChatRequest:
         self.wants_usage = bool((envelope.stream_options or {}).get("include_usage"))
         self.options = envelope.allroads or {}
         self.choices = envelope.n or 1
-        self.token_limit = envelope.max_completion_tokens or envelope.max_tokens
+        self.token_limit = token_limit(body)
         self.body: Json = {
             key: value
             for key, value in body.items()
@@ -105,11 +105,6 @@ class ChatRequest:
         }
         """What a model is sent when the request reaches it unchanged."""
         self.messages: list[Json] = body["messages"]
-        try:
-            orjson.dumps(self.body)
-        except orjson.JSONEncodeError as error:
-            problem = "is nested more than 254 deep" if "Recursion" in str(error) else f"is not JSON: {error}"
-            raise RequestError(400, f"The request {problem}.") from None
 
     @cached_property
     def question(self) -> str:
@@ -136,8 +131,20 @@ class ChatRequest:
         return self.body.get("response_format", {}).get("type") in ("json_object", "json_schema")
 
 
+def token_limit(body: Json) -> int | None:
+    limit = body.get("max_completion_tokens") or body.get("max_tokens")
+    return limit if isinstance(limit, int) else None
+
+
+def prompt_parts(body: Json) -> list[str]:
+    """The text that a model reads, in order: the tools, then one part for each message."""
+    parts = [dumps(tools).decode() if (tools := body.get("tools") or body.get("functions")) else ""]
+    for message in body["messages"]:
+        calls = message.get("tool_calls")
+        parts.append(text_of(message.get("content")) + (dumps(calls).decode() if calls else ""))
+    return parts
+
+
 def estimate_prompt(body: Json) -> int:
-    messages = body["messages"]
-    structures = [part for part in (body.get("tools"), *(m.get("tool_calls") for m in messages)) if part]
-    texts = [text_of(m.get("content")) for m in messages] + [str(part) for part in structures]
-    return estimate_tokens("".join(texts))
+    """The tokens of a chat's text, or of the input of embeddings."""
+    return estimate_tokens("".join(prompt_parts(body)) if "messages" in body else str(body["input"]))

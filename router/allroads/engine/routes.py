@@ -1,19 +1,27 @@
 """A configuration, ready to serve: its models connected and its policies built."""
 
+import asyncio
 import hashlib
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from allroads.backends import Backend
+from allroads.backends.base import Headers
+from allroads.backends.http import Connections
 from allroads.backends.prices import find_prices
+from allroads.backends.quirks import Quirks
 from allroads.backends.upstream import Upstream, build_backend
 from allroads.config import Config
 from allroads.config.routes import RouteSettings
+from allroads.engine.request import Caller
 from allroads.errors import InputError, RequestError
 from allroads.policy import build_policy
 from allroads.policy.protocol import Policy
 from allroads.policy.settings import PolicySettings
 from allroads.schema import suggestion
+
+_VIA = "x-allroads-via"
+_MOST_HOPS = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -23,6 +31,8 @@ class Route:
     rules: PolicySettings
     """The route's policy settings, or a request's overrides of them."""
     policy: Policy
+    policy_id: str
+    """The same wherever and whenever the policy's settings are."""
     learns: bool = True
     """Whether the request enters the route's windows and audits."""
 
@@ -31,26 +41,40 @@ class Routing:
     """Never changes. A reload makes a new one, and requests in flight keep theirs."""
 
     def __init__(
-        self, config: Config, backends: Mapping[str, Backend], previous: "Routing | None" = None
+        self,
+        config: Config,
+        backends: Mapping[str, Backend],
+        connections: Connections,
+        previous: "Routing | None" = None,
     ) -> None:
         self.config = config
         self.models: dict[str, Upstream] = {}
         prices = find_prices(config.models)
         for name, settings in config.models.items():
-            old = previous.models.get(name) if previous and previous.config.limits == config.limits else None
+            old = previous.models.get(name) if previous else None
+            backend = backends.get(name) or build_backend(settings, config.limits, connections)
             if old and old.settings == settings:
-                self.models[name] = old
+                # What was loaded or learned stays, and calls in flight still count against the limit.
+                backend = old.backend if settings.kind == "local" else backend
+                self.models[name] = replace(old, backend=backend, limits=config.limits)
             else:
-                backend = backends.get(name) or build_backend(settings, config.limits)
-                self.models[name] = Upstream(name, settings, prices[name], backend, config.limits)
+                has_slots = old and old.settings.max_concurrency == settings.max_concurrency
+                slots = old.slots if old and has_slots else asyncio.Semaphore(settings.max_concurrency)
+                self.models[name] = Upstream(
+                    name, settings, prices[name], backend, config.limits, slots, Quirks(settings)
+                )
         self.routes = {
-            name: Route(name, route, route.policy, build_policy(route.policy, route.sample))
+            name: Route(
+                name, route, route.policy, build_policy(route.policy, route.sample), _id_of(route.policy)
+            )
             for name, route in config.routes.items()
         }
         homes = sorted((name, model.model, model.base_url or "") for name, model in config.models.items())
-        self.fingerprint = hashlib.sha256(repr(homes).encode()).hexdigest()[:12]
+        self._fingerprint = hashlib.sha256(repr(homes).encode()).hexdigest()[:12]
         """The same in every worker and replica, so that each knows a request that another has sent on."""
-        self._check_budgets_have_prices()
+        capped = self._capped_models()
+        self.has_budgets = bool(capped)
+        self._check_prices(capped)
 
     def find(self, name: str | None) -> Route | Upstream:
         found = self.routes.get(name or "") or self.models.get(name or "")
@@ -63,8 +87,30 @@ class Routing:
             404, f"The model '{name}' does not exist. {hint}", code="model_not_found", param="model"
         )
 
-    def _check_budgets_have_prices(self) -> None:
-        """A call at an unknown price would count as free, and the cap would never bind."""
+    def model(self, name: str) -> Upstream:
+        if name in self.models:
+            return self.models[name]
+        problem = f"'{name}' is not one of the configured models: {', '.join(self.models)}."
+        raise RequestError(404, problem, code="model_not_found", param="model")
+
+    def name_of(self, asked: object) -> str:
+        """For the log, which holds no name that a client has made up."""
+        if not isinstance(asked, str):
+            return ""
+        return asked if asked in self.routes or asked in self.models else self.config.default_route or ""
+
+    def headers_for(self, caller: Caller) -> Headers:
+        """What a request's calls carry. Raises where the request is one of our own calls, come back."""
+        received = caller.headers
+        via = received.get(_VIA, "").replace(",", " ").split()
+        if self._fingerprint in via or len(via) >= _MOST_HOPS:
+            problem = "This request has passed through allroads before: a model's base_url leads back to it."
+            raise RequestError(508, problem, code="loop_detected")
+        headers = {name: received[name] for name in self.config.server.forward_headers if name in received}
+        headers |= {_VIA: ", ".join([*via, self._fingerprint]), "x-request-id": caller.id}
+        return {name: value for name, value in headers.items() if value.isascii() and value.isprintable()}
+
+    def _capped_models(self) -> dict[str, list[str]]:
         capped = {
             f"routes.{name}.budget": [model for models in route.model_names.values() for model in models]
             for name, route in self.config.routes.items()
@@ -72,7 +118,18 @@ class Routing:
         }
         if any(key.budget for key in self.config.server.api_keys):
             capped["server.api_keys.budget"] = list(self.models)
+        if self.config.server.budget:
+            capped["server.budget"] = list(self.models)
+        return capped
+
+    def _check_prices(self, capped: dict[str, list[str]]) -> None:
+        """A call at an unknown price would count as free, and the cap would never bind."""
         for place, names in capped.items():
             for name in names:
                 if self.models[name].price is None:
                     raise InputError(f"{place}: the price of '{name}' is unknown. Set models.{name}.price.")
+
+
+def _id_of(policy: PolicySettings) -> str:
+    # Without the defaults, so that a release which adds a key changes no id.
+    return hashlib.sha256(policy.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:12]

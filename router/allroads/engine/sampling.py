@@ -1,108 +1,159 @@
-"""Drawing samples in concurrent waves."""
+"""One request's live samples: drawn, scored and chosen from."""
 
-import asyncio
 import random
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 from allroads.backends import UpstreamError
-from allroads.backends.upstream import Upstream
-from allroads.engine.calls import Calls, Purpose, derived_seed
-from allroads.engine.drafts import Draft, Drafting
-from allroads.schema import Json
+from allroads.confidence.samples import Assessment, Sample
+from allroads.engine import prompts
+from allroads.engine.assessment import JudgeModel, Scoring
+from allroads.engine.budgets import BudgetError, Need
+from allroads.engine.calls import Ask
+from allroads.engine.context import Context
+from allroads.engine.ledger import Purpose
+from allroads.engine.routes import Route
+from allroads.engine.samples import SampledReply, SampleForm
+from allroads.engine.wave import Pace, Wave
+from allroads.logs import log
+from allroads.policy.protocol import Seen
 
-# Once half the samples that have not failed are in, the rest get this many times as long as those took.
-_STRAGGLER_FACTOR = 3
+NOTHING = Assessment((), ())
+# The rest of the deadline is kept for the large model.
+_SMALL_MODELS_SHARE = 0.6
+_WAVE_NEAR_A_CAP = 2
+# Servers count tokens in their own ways, so a cut this near to the client's limit is taken to be by it.
+_LIMIT_SLACK_TOKENS = 256
 # Shorter replies can be identical by chance.
 _COPY_CHARS = 200
 
 
 class Sampler:
-    def __init__(
-        self, models: Mapping[str, Upstream], drafting: Drafting, base: Json, straggler_seconds: float
-    ) -> None:
-        self.drafts: list[Draft] = []
-        self.waves = 0
-        self._models = models
-        self._drafting = drafting
-        self._body = drafting.sample_body(base)
-        self._seed = base.get("seed", random.getrandbits(62))
-        self._straggler_seconds = straggler_seconds
-        self._slowest = 0.0
+    """The `Samples` of the cascade."""
 
-    async def draw(
-        self,
-        sources: Sequence[str],
-        calls: Calls,
-        deadline: float,
-        *,
-        purpose: Purpose = "sample",
-        patient: bool = False,
-    ) -> None:
-        """Add one draft for each source, in order. A call that fails or straggles adds a failed one."""
-        wave = _Wave(self.drafts, sources)
+    def __init__(self, context: Context, route: Route, after: "Sampler | None" = None) -> None:
+        """`after` is the request's earlier sampler, whose samples this one goes on from."""
+        calls, request, judge = context.calls, context.request, None
+        self.pool = route.settings.sample
+        self.replies: list[SampledReply] = list(after.replies) if after else []
+        self.form = SampleForm(request, route.rules)
+        self._context = context
+        self._seed = request.body.get("seed", random.getrandbits(62))
+        self._pace = Pace()
+        share = _SMALL_MODELS_SHARE if route.settings.escalate_to else 1
+        self._deadline = calls.started + share * (calls.deadline - calls.started)
+        if route.rules.matcher == "llm":
+            model = context.routing.models[route.settings.judge_model]
+            judge = JudgeModel(model, calls, self._deadline, Need.OPTIONAL)
+        seconds = context.routing.config.limits.scoring_seconds
+        self.scoring = Scoring(context.services.threads, seconds, request.question, route.rules, judge)
 
-        async def ask(source: str, turns: list[int]) -> None:
-            model, body = self._models[source], {**self._body, "seed": derived_seed(self._seed, turns[0])}
-            try:
-                if len(turns) == 1:
-                    reply: Json | None = await calls.complete(model, body, purpose, deadline)
-                else:
-                    reply = await calls.batch(model, body | {"n": len(turns)}, purpose, deadline)
-                drafts = await self._drafting.read(source, reply) if reply else []
-            except UpstreamError as error:
-                drafts = [Draft.failed(source, error)] * len(turns)
-            wave.drafts.update(zip(turns, drafts, strict=False))
-            for turn in turns[len(drafts) :]:
-                group.create_task(ask(source, [turn]))
-            if drafts and drafts[0].reply:
-                self._slowest = max(self._slowest, time.monotonic() - wave.started)
-                wave.arrived += len(drafts)
-            hurry()
+    @property
+    def samples(self) -> list[Sample]:
+        return [each.sample for each in self.replies]
 
-        def hurry() -> None:
-            awaited = len(sources) - len(wave.drafts)
-            if not patient and 0 < awaited <= wave.arrived and patience.when() is None:
-                allowed = max(self._slowest * _STRAGGLER_FACTOR, self._slowest + self._straggler_seconds)
-                patience.reschedule(
-                    asyncio.get_running_loop().time() + wave.started + allowed - time.monotonic()
-                )
+    @property
+    def errors(self) -> list[UpstreamError]:
+        return [each.error for each in self.replies if each.error]
 
-        try:
-            async with asyncio.timeout(None) as patience, asyncio.TaskGroup() as group:
-                hurry()
-                for source, turns in wave.jobs(self._models):
-                    group.create_task(ask(source, turns))
-        except TimeoutError:
-            pass
-        late = UpstreamError(504, "a sample came too late", code="timeout")
-        self.drafts += [wave.drafts.get(turn) or Draft.failed(source, late) for turn, source in wave.turns]
-        self.waves += 1
+    @property
+    def all_failed(self) -> bool:
+        return 0 < len(self.replies) == len(self.errors)
 
-    def copiers(self) -> list[str]:
-        """The models whose long samples are all the same, as when a cache or a fixed seed is in the way."""
-        texts: dict[str, list[str]] = {}
-        for draft in self.drafts:
-            if draft.reply:
-                texts.setdefault(draft.sample.source, []).append(draft.sample.reasoning + draft.written)
-        return [
-            source
-            for source, (first, *others) in texts.items()
-            if others and len(first) >= _COPY_CHARS and all(text == first for text in others)
+    @property
+    def were_refused(self) -> bool:
+        return any(isinstance(error, BudgetError) for error in self.errors)
+
+    @property
+    def was_hindered(self) -> bool:
+        """A budget or the clock kept the policy from the samples or the scores that it wanted."""
+        return self.were_refused or self.scoring.ran_out_of_time
+
+    @property
+    def may_draw_more(self) -> bool:
+        return time.monotonic() < self._deadline and self._context.budgets.allows(Need.OPTIONAL)
+
+    async def draw(self, sources: Sequence[str]) -> None:
+        if not self._context.budgets.allows(Need.OPTIONAL):
+            sources = sources[:_WAVE_NEAR_A_CAP]
+        await self._add(Wave(self._context, self.form, self._seed, self._deadline, self._pace), sources)
+
+    async def draw_all(self, sources: Sequence[str], purpose: Purpose, need: Need = Need.REPLY) -> None:
+        """Outside the policy's waves: none is left behind, and the whole deadline applies."""
+        wave = Wave(self._context, self.form, self._seed, self._context.calls.deadline, None, purpose, need)
+        await self._add(wave, sources)
+
+    async def score(self) -> Seen:
+        usages = [each.reply and each.reply.usage for each in self.replies]
+        return Seen(
+            await self.scoring.assess(self.samples) if any(usages) else NOTHING,
+            tuple(each.sample.source for each in self.replies),
+            0,
+            next((usage.prompt for usage in usages if usage), 0) or self._context.request.prompt_tokens,
+            tuple(usage.completion if usage else 0 for usage in usages),
+        )
+
+    async def compare_whole(self) -> Assessment:
+        return await self.scoring.consensus(self.samples)
+
+    def are_cut_by_client(self, assessment: Assessment) -> bool:
+        limit = self._context.request.token_limit
+        arrived = [each.reply for each in self.replies if each.reply]
+        cut = sum(
+            reply.first.finish_reason == "length" and limit - reply.usage.completion <= _LIMIT_SLACK_TOKENS
+            for reply in arrived
+            if limit
+        )
+        return cut > 0 and cut + sum(chain.complete for chain in assessment.chains) == len(arrived)
+
+    def best(self, assessment: Assessment) -> SampledReply | None:
+        """A reply with the leading answer; else a complete one; else any that has something in it."""
+        if assessment.leader:
+            return self.replies[assessment.leader.samples[0]]
+        complete = [
+            each for each, chain in zip(self.replies, assessment.chains, strict=False) if chain.complete
         ]
+        arrived = sorted((each for each in self.replies if each.reply), key=lambda each: each.is_blank)
+        return next(iter(complete + arrived), None)
 
+    async def last_resort(self) -> SampledReply | None:
+        """One sample, where none has been sent for."""
+        if all(isinstance(each.error, BudgetError) for each in self.replies):
+            self.replies.clear()
+            await self.draw_all(self.pool[:1], Purpose.SAMPLE, Need.LAST_RESORT)
+        return self.best(NOTHING)
 
-class _Wave:
-    def __init__(self, earlier: Sequence[Draft], sources: Sequence[str]) -> None:
-        self.turns = list(enumerate(sources, len(earlier)))
-        self.started = time.monotonic()
-        self.drafts: dict[int, Draft] = {}
-        self.arrived = sum(1 for draft in earlier if draft.reply)
-        """In the whole request."""
+    async def choices(self, best: SampledReply, assessment: Assessment) -> list[SampledReply]:
+        """As many as `n` asks for: the best reply, then the other samples, the leading answer's first."""
+        if (count := self._context.request.choices) == 1:
+            return [best]
 
-    def jobs(self, models: Mapping[str, Upstream]) -> list[tuple[str, list[int]]]:
-        """A call for each turn, or one for all the turns of a model with native `n`."""
-        batches: dict[tuple[str, int | None], list[int]] = {}
-        for turn, source in self.turns:
-            batches.setdefault((source, None if models[source].quirks.native_n else turn), []).append(turn)
-        return [(source, turns) for (source, _), turns in batches.items()]
+        def is_fit(each: SampledReply) -> bool:
+            return each is not best and each.reply is not None and (best.is_blank or not each.is_blank)
+
+        if (missing := count - 1 - sum(map(is_fit, self.replies))) > 0:
+            await self.draw_all([best.sample.source] * missing, Purpose.SAMPLE)
+        ranked = [index for candidate in assessment.candidates for index in candidate.samples]
+        others = (self.replies[index] for index in dict.fromkeys([*ranked, *range(len(self.replies))]))
+        return ([best, *filter(is_fit, others)] * count)[:count]
+
+    async def review(self, first: SampledReply, feedback: str | None) -> SampledReply:
+        """The model's second turn on its own reply."""
+        source, body = first.sample.source, self.form.body
+        body = body | {"messages": [*body["messages"], *prompts.reflection_turn(first.written, feedback)]}
+        ask = Ask(self._context.routing.models[source], body, Purpose.REFLECT, self._deadline, Need.OPTIONAL)
+        return await self.form.read(source, (await self._context.calls.complete(ask)).split()[0])
+
+    def tell_of_copies(self) -> None:
+        """Of models whose long samples are all the same, as when a cache or a fixed seed is in the way."""
+        texts: dict[str, list[str]] = {}
+        for each in self.replies:
+            if each.reply:
+                texts.setdefault(each.sample.source, []).append(each.sample.reasoning + each.written)
+        for source, (first, *others) in texts.items():
+            if others and len(first) >= _COPY_CHARS and all(text == first for text in others):
+                log.warning("samples are identical, so their agreement means nothing", model=source)
+                self._context.services.observer.copies(source)
+
+    async def _add(self, wave: Wave, sources: Sequence[str]) -> None:
+        self.replies += await wave.draw(sources, len(self.replies))

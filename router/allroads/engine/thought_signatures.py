@@ -1,7 +1,9 @@
 """Thought signatures: opaque fields in a tool loop that only the model which wrote them accepts."""
 
 from collections import OrderedDict
+from collections.abc import Mapping, Sequence
 
+from allroads.backends.replies import Choice
 from allroads.schema import Json
 
 _FIELDS = frozenset({"extra_content", "provider_specific_fields", "thinking_blocks", "reasoning_details"})
@@ -51,15 +53,15 @@ class Signers:
     def __init__(self) -> None:
         self._by_call: OrderedDict[str, str] = OrderedDict()
 
-    def remember(self, message: Json, model: str) -> None:
-        if message.get("tool_calls"):
-            self._by_call[_call_id(message)] = model
+    def remember(self, served: Choice, model: str | None) -> None:
+        if served.tool_calls and model:
+            self._by_call[_first_id(served.tool_calls)] = model
             if len(self._by_call) > _REMEMBERED:
                 self._by_call.popitem(last=False)
 
     def of(self, message: Json) -> str | None:
-        return self._by_call.get(_call_id(message))
+        return self._by_call.get(_first_id(message["tool_calls"]))
 
 
-def _call_id(message: Json) -> str:
-    return str(message["tool_calls"][0].get("id"))[:200]
+def _first_id(calls: Sequence[Mapping[str, object]]) -> str:
+    return str(calls[0].get("id"))[:200]

@@ -15,10 +15,10 @@ from allroads.errors import InputError
 def judge_of(path: Path) -> ModelSettings:
     """The judge of the default route, or of the first."""
     config = load_config(path)
-    route = config.routes.get(config.default_route or next(iter(config.routes), ""))
+    route = config.routes.get(config.main_route or "")
     if route is None:
         raise InputError(f"{path} has no route, and so names no judge")
-    return config.models[route.judge or route.sample[0]]
+    return config.models[route.judge_model]
 
 
 @contextlib.contextmanager
@@ -32,7 +32,7 @@ def live_judge(model: ModelSettings | None) -> Iterator[Judge | None]:
         reply = await engine.call(
             "judge", {"messages": [{"role": "user", "content": prompt}], "temperature": 0}
         )
-        return reply["choices"][0]["message"]["content"] or ""
+        return reply.first.content
 
     async def ask_all(prompts: list[str]) -> list[str]:
         return await asyncio.gather(*map(ask, prompts))

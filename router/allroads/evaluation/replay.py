@@ -7,7 +7,8 @@ from dataclasses import dataclass
 from allroads.backends.replay import ReplayBackend
 from allroads.config import Config
 from allroads.config.models import ModelSettings
-from allroads.engine import Engine, Outcome
+from allroads.engine import Delivery, Engine
+from allroads.engine.ledger import Ending, Purpose
 from allroads.errors import InputError, RequestError
 from allroads.policy import build_policy
 from allroads.policy.settings import PolicySettings
@@ -54,30 +55,32 @@ class _Stage:
         for name, backend in self.backends.items():
             own = row.large if name == self._large else (reply for reply in row.small if reply.model == name)
             backend.cue(own, reflection)
+        delivery = engine.open(
+            {"model": self._route, "messages": [{"role": "user", "content": row.question}]}
+        )
         try:
-            outcome = await engine.answer(
-                {"model": self._route, "messages": [{"role": "user", "content": row.question}]}
-            )
+            await delivery.whole()
         except RequestError:
             return Replayed(ran_out=True)
-        return self._read(outcome, row)
+        return self._read(delivery, row)
 
-    def _read(self, outcome: Outcome, row: Row) -> Replayed:
+    def _read(self, delivery: Delivery, row: Row) -> Replayed:
+        outcome = delivery.outcome
+        assert outcome.reply and outcome.decision
+        calls = [call for call in delivery.context.calls.ledger.calls if call.outcome == Ending.OK]
         given = {key: reply for backend in self.backends.values() for key, reply in backend.given.items()}
-        purposes = [call.purpose for call in outcome.calls]
-        tokens = [
-            (call.model == self._large, call.prompt_tokens + call.completion_tokens) for call in outcome.calls
-        ]
+        purposes = [call.purpose for call in calls]
+        tokens = [(call.model == self._large, call.usage.prompt + call.usage.completion) for call in calls]
         leader = None
         if outcome.assessment.leader:
             *earlier, source = (s.source for s in outcome.samples[: outcome.assessment.leader.samples[0] + 1])
             leader = [reply for reply in row.small if reply.model == source][earlier.count(source)]
         return Replayed(
-            reply=given[outcome.reply["id"]],
+            reply=given[outcome.reply.raw["id"]],
             leader=leader,
-            confidence=outcome.reply["allroads"]["confidence"],
-            samples=purposes.count("sample"),
-            reflected="reflect" in purposes,
+            confidence=outcome.decision.confidence,
+            samples=purposes.count(Purpose.SAMPLE),
+            reflected=Purpose.REFLECT in purposes,
             escalated=any(is_large for is_large, _ in tokens),
             small_tokens=sum(count for is_large, count in tokens if not is_large),
             large_tokens=sum(count for is_large, count in tokens if is_large),

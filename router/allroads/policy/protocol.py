@@ -1,9 +1,19 @@
 """What a policy is shown, and what it can decide."""
 
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from enum import StrEnum
+from typing import Protocol
 
 from allroads.confidence.samples import Assessment
+from allroads.policy.reasons import Reason, Why
+
+
+class Action(StrEnum):
+    ACCEPT = "accept"
+    REFLECT = "reflect"
+    ESCALATE = "escalate"
+    BYPASS = "bypass"
+    """Never a policy's choice: the request went straight to one model."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,13 +51,13 @@ class Draw:
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
-    action: Literal["accept", "reflect", "escalate"]
-    reason: str
+    action: Action
+    reason: Reason
     assessment: Assessment | None = None
     """The policy's own ranking and confidences, where it has them. They replace the scorer's."""
 
 
-NO_ANSWER = Verdict("escalate", "no sample has an answer")
+NO_ANSWER = Verdict(Action.ESCALATE, Reason(Why.NO_ANSWER))
 
 
 class Window(Protocol):
@@ -60,8 +70,6 @@ class Window(Protocol):
     def count(self, value: float) -> tuple[int, int]:
         """How many values lie below this one, and how many equal it."""
 
-    def quantile(self, share: float) -> float: ...
-
     def mean(self) -> float: ...
 
 
@@ -70,18 +78,21 @@ class History(Protocol):
 
     def window(self, name: str) -> Window: ...
 
+    def part(self, name: str) -> "History":
+        """A memory of its own, for one kind of the route's requests."""
+
 
 class Policy(Protocol):
-    """Holds no request state: one instance serves concurrent requests."""
-
-    def first(self, prompt_tokens: int, history: History) -> Draw | Verdict:
-        """The first wave, or a verdict to escalate without sampling. The tokens may be an estimate."""
+    """Holds no request state: one instance serves concurrent requests. Deciding only reads `history`."""
 
     def next(self, seen: Seen, history: History) -> Draw | Verdict:
-        """Called after each wave until it gives a verdict, which it then has entered in `history`."""
+        """Called before the first wave and after each, until it gives a verdict."""
 
     def conclude(self, seen: Seen, history: History) -> Verdict:
         """As `next`, when no more samples can be drawn."""
 
-    def settle(self, seen: Seen, verdict: Verdict, large_tokens: int | None, history: History) -> None:
-        """Called once the request is answered, with the tokens of the large model's call if one was made."""
+    def learn(self, seen: Seen, verdict: Verdict, history: History) -> None:
+        """Enter a verdict that is being acted on."""
+
+    def settle(self, seen: Seen, large_tokens: int, history: History) -> None:
+        """Enter what the escalation of such a verdict turned out to take."""

@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterator, Sequence
 
 from allroads.confidence.samples import Assessment
-from allroads.policy.protocol import NO_ANSWER, Draw, History, Seen, Verdict, Window
+from allroads.policy.protocol import NO_ANSWER, Action, Draw, History, Seen, Verdict, Window
 from allroads.policy.ranking import TieBreaker, rank
+from allroads.policy.reasons import Reason, Why
 from allroads.policy.settings import PolicySettings
 
 # Sampling stops when the remaining samples would leave the action as it is with this probability.
@@ -22,11 +23,9 @@ class ThresholdPolicy:
         self._least, self._most = settings.samples.bounds(len(pool))
         self._break_tie = TieBreaker()
 
-    def first(self, prompt_tokens: int, history: History) -> Draw | Verdict:
-        return self._draw(0, self._least)
-
     def next(self, seen: Seen, history: History) -> Draw | Verdict:
-        drawn = len(seen.sources)
+        if not (drawn := len(seen.sources)):
+            return self._draw(0, self._least)
         if drawn >= self._most or self._is_settled(seen, history.window("confidence")):
             return self.conclude(seen, history)
         # The fewest that could make a safe lead, but growing, so that a large `max` takes few waves.
@@ -36,15 +35,15 @@ class ThresholdPolicy:
     def conclude(self, seen: Seen, history: History) -> Verdict:
         window, confidence = history.window("confidence"), _confidence(seen.assessment)
         if seen.assessment.leader is None:
-            verdict = NO_ANSWER
-        elif seen.unanimous:
-            verdict = self._verdict(confidence, math.inf, window, accepted="unanimous")
-        else:
-            verdict = self._verdict(confidence, rank(window, confidence, self._break_tie()), window)
-        window.add(confidence)
-        return verdict
+            return NO_ANSWER
+        if seen.unanimous:
+            return self._verdict(confidence, math.inf, window, accepted=Why.UNANIMOUS)
+        return self._verdict(confidence, rank(window, confidence, self._break_tie()), window)
 
-    def settle(self, seen: Seen, verdict: Verdict, large_tokens: int | None, history: History) -> None:
+    def learn(self, seen: Seen, verdict: Verdict, history: History) -> None:
+        history.window("confidence").add(_confidence(seen.assessment))
+
+    def settle(self, seen: Seen, large_tokens: int, history: History) -> None:
         """Thresholds take no account of cost."""
 
     def _draw(self, drawn: int, count: int) -> Draw:
@@ -52,26 +51,26 @@ class ThresholdPolicy:
         return Draw(tuple(self._pool[turn % len(self._pool)] for turn in turns))
 
     def _verdict(
-        self, confidence: float, standing: float, window: Window, accepted: str = "confident"
+        self, confidence: float, standing: float, window: Window, accepted: Why = Why.CONFIDENT
     ) -> Verdict:
         escalated_share = 0.0
         if rule := self._escalate:
             if rule.below is None:
                 escalated_share = (rule.lowest_percent or 0) / 100
                 if standing < escalated_share:
-                    return Verdict("escalate", f"lowest {rule.lowest_percent:g}%")
+                    return Verdict(Action.ESCALATE, Reason(Why.LOWEST, rule.lowest_percent))
             elif confidence < rule.below:
-                return Verdict("escalate", f"below {rule.below:g}")
+                return Verdict(Action.ESCALATE, Reason(Why.BELOW, rule.below))
             else:
                 escalated_share = rank(window, rule.below, place_among_equals=0)
         if rule := self._reflect:
             if rule.below is None:
                 if rule.lowest_percent and standing < escalated_share + rule.lowest_percent / 100:
-                    band = "next" if self._escalate else "lowest"
-                    return Verdict("reflect", f"{band} {rule.lowest_percent:g}%")
+                    band = Why.NEXT if self._escalate else Why.LOWEST
+                    return Verdict(Action.REFLECT, Reason(band, rule.lowest_percent))
             elif confidence < rule.below:
-                return Verdict("reflect", f"below {rule.below:g}")
-        return Verdict("accept", accepted)
+                return Verdict(Action.REFLECT, Reason(Why.BELOW, rule.below))
+        return Verdict(Action.ACCEPT, Reason(accepted))
 
     def _is_settled(self, seen: Seen, window: Window) -> bool:
         assessment, drawn = seen.assessment, len(seen.sources)
@@ -79,14 +78,14 @@ class ThresholdPolicy:
             # One complete reply may be prose or a lapse. It takes a second to tell.
             return not any(chain.complete for chain in assessment.chains)
 
-        def action_at(confidence: float) -> str:
+        def action_at(confidence: float) -> Action:
             return self._verdict(confidence, rank(window, confidence), window).action
 
         if seen.unanimous:
             return True
         confidence, remaining = _confidence(assessment), self._most - drawn
         action = action_at(confidence)
-        if action != "escalate" and seen.lead < _SAFE_LEAD:
+        if action != Action.ESCALATE and seen.lead < _SAFE_LEAD:
             return False
         outlook = _outlook(confidence, drawn, remaining)
         return sum(chance for final, chance in outlook if action_at(final) == action) >= _SURE_ENOUGH

@@ -5,6 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle, islice
 
+from allroads.backends.prices import cost_of
+from allroads.backends.usage import Usage
 from allroads.config import Config
 from allroads.config.models import Price
 from allroads.config.routes import RouteSettings
@@ -25,7 +27,7 @@ def choose_route(config: Config, name: str | None) -> RouteSettings:
         raise InputError("the config has no route. A route names the small and large models to record.")
     if name is None and config.default_route is None and len(config.routes) > 1:
         raise InputError(f"the config has several routes. Name one with --route: {', '.join(config.routes)}")
-    name = name or config.default_route or next(iter(config.routes))
+    name = name or config.main_route or ""
     if name not in config.routes:
         raise InputError(f"--route: unknown route '{name}'. {suggestion(name, config.routes)}")
     return config.routes[name]
@@ -45,7 +47,9 @@ class Bill:
         self.completion_tokens[model] += calls * completion_tokens
 
     def _cost(self, model: str, price: Price | None) -> float | None:
-        return price.of(self.prompt_tokens[model], self.completion_tokens[model]) if price else None
+        return (
+            cost_of(Usage(self.prompt_tokens[model], self.completion_tokens[model]), price) if price else None
+        )
 
     def table(self, title: str, prices: Mapping[str, Price | None], note: str = "") -> Table:
         costs = {model: self._cost(model, prices[model]) for model in +self.calls}

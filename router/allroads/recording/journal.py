@@ -10,8 +10,7 @@ from collections.abc import Iterable
 from pathlib import Path
 
 from allroads.backends.base import Backend, Headers
-from allroads.backends.shapes import checked_completion, new_usage
-from allroads.engine.calls import written_tokens
+from allroads.backends.replies import parse_completion
 from allroads.engine.request import estimate_prompt
 from allroads.errors import InputError, refuse_newer
 from allroads.files import decode, json_lines, parse_json
@@ -115,17 +114,12 @@ class JournaledBackend(Backend):
         call = hashlib.sha256(json.dumps([self._model, body], sort_keys=True).encode()).hexdigest()
         if (reply := self._journal.take(call)) is None:
             # Checked first, since a failure that came under HTTP 200 must be tried again.
-            reply = checked_completion(await self._backend.complete(body, headers), self._model)
+            parsed = parse_completion(await self._backend.complete(body, headers), self._model)
             # Written in place: an await between payment and the write is where a reply could be lost.
-            self._journal.add(call, reply)
-            usage = reply.get("usage") or new_usage(
-                estimate_prompt(body), sum(map(written_tokens, reply["choices"]))
-            )
-            self._paid.add(self._model, usage["prompt_tokens"], usage["completion_tokens"])
+            self._journal.add(call, reply := parsed.raw)
+            usage = parsed.counted(estimate_prompt(body)).usage
+            self._paid.add(self._model, usage.prompt, usage.completion)
         return reply
 
     async def warm(self) -> None:
         await self._backend.warm()
-
-    async def close(self) -> None:
-        await self._backend.close()

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 
 from allroads.backends import UpstreamError
+from allroads.backends.http import Connections
 from allroads.backends.upstream import build_backend
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.settings import ScoringSettings
@@ -74,9 +75,10 @@ class Recorder:
         self._stopping = True
 
     async def run(self, concurrency: int, advance: Callable[[], None]) -> None:
+        connections = Connections()
         backends = {
             name: JournaledBackend(
-                build_backend(settings, self._config.limits), name, self._journal, self.paid
+                build_backend(settings, self._config.limits, connections), name, self._journal, self.paid
             )
             for name, settings in self._config.models.items()
         }
@@ -87,7 +89,7 @@ class Recorder:
                 await self._record(engine, question)
                 advance()
 
-        async with Engine(self._config, backends=backends) as engine:
+        async with Engine(self._config, backends=backends, connections=connections) as engine:
             await engine.warm()
             await asyncio.gather(*(work() for _ in range(concurrency)))
 
@@ -123,7 +125,7 @@ class Recorder:
             # The same in every run, so that a resumed run makes the calls that the journal holds.
             "seed": int(question.digest, 16) % 2**31,
         }
-        found = await engine.collect(body, setup.reflect, setup.samples)
+        found = await engine.capture(body, setup.reflect, setup.samples)
         if setup.self_reports:
             await self._add_self_reports(engine, question.text, found.samples)
         replies = {"small": found.samples, "large": [found.large], "reflections": found.reflections}

@@ -4,10 +4,10 @@ import math
 import re
 
 from allroads.backends import UpstreamError
+from allroads.backends.replies import Completion
 from allroads.confidence.samples import Sample
 from allroads.engine import Engine
 from allroads.recording.format import SelfReport
-from allroads.schema import Json
 
 _REQUESTS = {
     "p_true": "Is the proposed answer correct? Reply with one word: True or False.",
@@ -35,10 +35,10 @@ def _word(token: str) -> str:
     return token.strip(" \n*\"'.▁Ġ").lower()
 
 
-def read_p_true(completion: Json) -> float | None:
+def read_p_true(completion: Completion) -> float | None:
     """The probability of "True" against "False" (Kadavath et al., 2022); 1 or 0 without log-probabilities."""
-    choice = completion["choices"][0]
-    for position in (choice.get("logprobs") or {}).get("content") or ():
+    choice = completion.first
+    for position in (choice.raw.get("logprobs") or {}).get("content") or ():
         if _word(position["token"]) in {"true", "false"}:
             options = [
                 (_word(o["token"]), math.exp(o["logprob"]))
@@ -48,12 +48,12 @@ def read_p_true(completion: Json) -> float | None:
             true, false = (sum(p for word, p in options if word == wanted) for wanted in ("true", "false"))
             if true + false:
                 return true / (true + false)
-    said = re.search(r"\b(true|false)\b", choice["message"].get("content") or "", re.IGNORECASE)
+    said = re.search(r"\b(true|false)\b", choice.content, re.IGNORECASE)
     return float(said[1].lower() == "true") if said else None
 
 
-def read_verbalised(completion: Json) -> float | None:
-    said = re.search(r"(\d+(?:\.\d+)?)\s*(%?)", completion["choices"][0]["message"].get("content") or "")
+def read_verbalised(completion: Completion) -> float | None:
+    said = re.search(r"(\d+(?:\.\d+)?)\s*(%?)", completion.first.content)
     if not said or (number := float(said[1])) > 100:
         return None
     is_fraction = "." in said[1] and number <= 1 and not said[2]

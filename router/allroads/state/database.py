@@ -6,13 +6,13 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
-from allroads.errors import InputError, RequestError
+from allroads.errors import InputError, RequestError, refuse_newer
 from allroads.schema import Json
-from allroads.state.spend import SpendChange, SpendKey
+from allroads.state.spend import Holds, SpendChange, SpendKey
 from allroads.state.tallies import Tallies, TallyKey
 from allroads.state.windows import WindowChange, WindowState
 
-VERSION = 1
+VERSION = 2
 WRITER_SECONDS = 30 * 86400
 """How long a store remembers the last batch of a process."""
 
@@ -30,31 +30,47 @@ class UnusableStoreError(StoreError, InputError):
     """Not a store that this version can use. That stops a start, and is an outage if it happens later."""
 
 
+class Row(NamedTuple):
+    """A record, after the fields that it is found by."""
+
+    id: str
+    time: float
+    route: str
+    client: str | None
+    action: str | None
+    data: bytes
+
+
 @dataclass(frozen=True, slots=True)
 class Batch:
     """All that one process has to add. A store applies it whole, and once however often it is sent."""
 
     writer: str
     number: int
-    decisions: list[bytes]
-    audits: list[bytes]
+    decisions: list[Row]
+    """Each replaces a stored one of the same id."""
+    audits: list[Row]
     tallies: Tallies
     windows: dict[str, WindowChange]
     spend: dict[SpendKey, SpendChange]
+    holds: Holds | None
 
 
 class Shared(NamedTuple):
     windows: dict[str, WindowState]
     """Only those whose version the reader does not have."""
     spend: dict[SpendKey, float]
+    holds: dict[str, Holds]
+    """By writer."""
 
 
 class Feedback(NamedTuple):
     id: str
     time: float
     """The decision's, so that the two expire together."""
-    route: str
+    group: str
     answer: str
+    """Empty where only `correct` was given."""
     correct: bool | None
 
 
@@ -102,7 +118,7 @@ class Database(ABC):
         """Replace any earlier feedback, in the tallies too. Durable on return."""
 
     @abstractmethod
-    def tallies(self, seconds: int, since: float) -> list[tuple[TallyKey, float]]: ...
+    def tallies(self, seconds: int, since: float, until: float) -> list[tuple[TallyKey, float]]: ...
 
     @contextmanager
     def faults(self) -> Iterator[None]:
@@ -115,8 +131,7 @@ class Database(ABC):
             raise StoreError(f"{self.name}: {cause}") from None
 
     def refuse_newer(self, version: int) -> None:
-        if version > VERSION:
-            raise UnusableStoreError(
-                f"{self.name} has schema version {version}, and this allroads reads up to {VERSION}. "
-                "Upgrade allroads, or set `state` to another store."
-            )
+        try:
+            refuse_newer(self.name, version, VERSION)
+        except InputError as error:
+            raise UnusableStoreError(f"{error} Or set `state` to another store.") from None

@@ -12,11 +12,15 @@ import orjson
 
 from allroads.errors import InputError
 from allroads.schema import Json, suggestion
-from allroads.state.records import Decision
+from allroads.state.database import Database
+from allroads.state.records import DecisionRecord
+from allroads.state.version1 import is_version_1, upgraded
 
-_RECORDING_VERSION = 1
 _TEXT_COLUMNS = ("question", "answer", "reply")
-_COLUMNS = [field.name for field in dataclasses.fields(Decision) if field.name != "text"]
+_FIELDS = [field.name for field in dataclasses.fields(DecisionRecord) if field.name not in ("text", "calls")]
+# Columns are only ever added at the end, for sheets and scripts that count them.
+_FIRST_ADDED = _FIELDS.index("status")
+_COLUMNS = [*_FIELDS[:_FIRST_ADDED], *_TEXT_COLUMNS, "feedback", "correct", *_FIELDS[_FIRST_ADDED:]]
 
 # What a spreadsheet would run as a formula, or turn into a date, a number or a truth value.
 _INTERPRETED = re.compile(
@@ -25,6 +29,12 @@ _INTERPRETED = re.compile(
 )
 _PLAIN_INTEGER = re.compile(r"0|[1-9][0-9]{0,10}")
 _LOOKED_AT = 64
+
+
+def decisions(database: Database, since: float) -> Iterator[Json]:
+    for record in database.scan("decisions", since):
+        # What an audit found and cost was once kept apart.
+        yield upgraded((is_version_1(record) and database.decision(record["id"])) or record)
 
 
 def json_lines(records: Iterable[Json]) -> Iterator[str]:
@@ -52,8 +62,8 @@ def recording(audits: Iterable[Json]) -> Iterator[Json]:
             textless += 1
             continue
         routes[audit["route"]] += 1
-        gold = {"gold": audit["feedback"]["answer"]} if audit["feedback"] else {}
-        yield {"version": _RECORDING_VERSION, **audit["recording"], **gold}
+        gold = audit["feedback"] and audit["feedback"]["answer"]
+        yield {"version": 1, **audit["recording"], **({"gold": gold} if gold else {})}
     if len(routes) > 1:
         counts = ", ".join(f"{route} ({count})" for route, count in routes.most_common())
         raise InputError(
@@ -86,12 +96,11 @@ def _csv_line(cells: Iterable[object]) -> str:
 
 def csv_lines(decisions: Iterable[Json]) -> Iterator[str]:
     # Without the byte order mark, Excel misreads UTF-8.
-    yield "\ufeff" + ",".join([*_COLUMNS, *_TEXT_COLUMNS, "feedback", "correct"]) + "\r\n"
+    yield "\ufeff" + ",".join(_COLUMNS) + "\r\n"
     for decision in decisions:
         text, feedback = decision["text"] or {}, decision["feedback"] or {}
-        cells = {column: _cell(decision.get(column)) for column in _COLUMNS} | {
-            "time": datetime.fromtimestamp(decision["time"], UTC).isoformat(timespec="milliseconds"),
-            "votes": str(decision["votes"]),
-        }
-        texts = [*map(text.get, _TEXT_COLUMNS), feedback.get("answer"), feedback.get("correct")]
-        yield _csv_line([*cells.values(), *map(_cell, texts)])
+        values = text | decision | {"feedback": feedback.get("answer"), "correct": feedback.get("correct")}
+        cells = {column: _cell(values.get(column)) for column in _COLUMNS}
+        cells["time"] = datetime.fromtimestamp(decision["time"], UTC).isoformat(timespec="milliseconds")
+        cells["votes"] = str(decision["votes"])
+        yield _csv_line(cells.values())

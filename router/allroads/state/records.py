@@ -1,52 +1,87 @@
 """What is kept of a request."""
 
 from dataclasses import dataclass
+from enum import StrEnum, auto
 
+from allroads.policy.protocol import Action
+from allroads.policy.reasons import Why
 from allroads.schema import Json
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Decision:
+class Status(StrEnum):
+    OK = auto()
+    FAILED = auto()
+    """No model gave a reply, or the stream broke off."""
+    CANCELLED = auto()
+    """The client hung up."""
+    REFUSED = auto()
+    """By the proxy: a bad request, a limit or a budget."""
+
+
+# No slots, which orjson encodes far more slowly.
+@dataclass(kw_only=True)
+class DecisionRecord:
+    """A line of the decision log. The dashboard, `/metrics` and the export only add these up."""
+
     id: str
     """The request id, which the client gets as `allroads.id`."""
     time: float
     route: str
-    """The route's name, or the model's for a request that named one."""
-    client: str | None
+    """The route's name, or the model's for a request that named one. Empty if it was refused before that."""
+    client: str | None = None
     """The name of the client's key, never the key."""
-    action: str
-    reason: str
-    confidence: float | None
-    samples: int
-    votes: tuple[int, ...]
+    action: Action | None = None
+    """None where the request ended before a decision."""
+    reason: str | None = None
+    confidence: float | None = None
+    samples: int = 0
+    votes: tuple[int, ...] = ()
     """The number of samples behind each distinct answer, the leader first."""
-    served_by: str
-    degraded: bool
-    shadow: bool
-    """The large model was served, and `action` and `cost_usd` are what the policy would have done."""
-    prompt_tokens: int
-    completion_tokens: int
-    cost_usd: float | None
-    """None when a price is unknown."""
-    large_cost_usd: float | None
-    """The cost of always-large: measured if the large model was called, else estimated."""
-    latency_ms: float
-    text: Json | None
-    """Only where the config says so: `question`, `answer`, `reply`, and `samples` (fields of `Sample`)."""
+    served_by: str | None = None
+    degraded: bool = False
+    shadow: bool = False
+    """The large model was served. Once the policy has run, the decision is what it would have done."""
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cost_usd: float | None = 0.0
+    """Of the calls for the reply. None when a price is unknown."""
+    large_cost_usd: float | None = None
+    """What always-large would have cost."""
+    latency_ms: float = 0.0
+
+    status: Status = Status.OK
+    error: str | None = None
+    """The HTTP status and the error's code. Its message may quote the prompt, so that is part of `text`."""
+    tag: str | None = None
+    policy_id: str | None = None
+    reason_code: Why | None = None
+    reason_value: float | str | None = None
+    whole_replies: bool = False
+
+    audit_chance: float | None = None
+    """Of being compared with the large model. None for a request that no policy answers for."""
+    audited: bool = False
+    agrees: bool | None = None
+    """With the large model. None where the two were not compared."""
+    audit_cost_usd: float | None = 0.0
+    """Of the calls after the reply: an audit's, or the policy's in shadow mode."""
+    estimated_usd: float = 0.0
+    """The part of those two costs for which no provider gave a count."""
+    saved_usd: float | None = None
+    """`large_cost_usd` less both costs. None for a request that the savings leave out."""
+    shadow_cost_usd: float | None = None
+    """What the policy would have paid, had it been live."""
+    calls: tuple[Json, ...] = ()
+
+    text: Json | None = None
+    """Only where the config says so: `question`, `answer`, `reply`, `samples`, and how to grade them."""
 
 
-@dataclass(frozen=True, slots=True, kw_only=True)
-class Audit:
-    """A randomly chosen request, put to all samples and to the large model."""
-
+@dataclass(slots=True, kw_only=True)
+class AuditRecord:
     id: str
     """The decision's."""
     time: float
     route: str
-    agrees: bool | None
-    """Whether the policy and the large model agree; None where the latter gave no short answer."""
-    cost_usd: float | None
-    """What the audit spent beyond the decision's `cost_usd`."""
-    large_cost_usd: float | None
     recording: Json | None
     """A line of a recording, where text is stored."""

@@ -1,5 +1,6 @@
 """The store for replicas: Redis or Valkey. Each change is one Lua script, and so is atomic."""
 
+import time
 from collections.abc import Iterator, Mapping
 from importlib.resources import files
 from typing import Any
@@ -12,8 +13,8 @@ from redis.retry import Retry
 
 from allroads.errors import InputError
 from allroads.schema import Json
-from allroads.state.database import VERSION, WRITER_SECONDS, Batch, Database, Feedback, Shared, Table
-from allroads.state.spend import Span, current_spans
+from allroads.state.database import VERSION, WRITER_SECONDS, Batch, Database, Feedback, Row, Shared, Table
+from allroads.state.spend import Holds, Span, current_spans
 from allroads.state.tallies import TallyKey, buckets, expiry
 from allroads.state.windows import WindowState
 
@@ -45,9 +46,8 @@ def _entry(record: Json) -> str:
     return _stamp(record["time"]) + orjson.dumps(fields).decode()
 
 
-def _indexed(data: bytes) -> tuple[str, str, str]:
-    record = orjson.loads(data)
-    return record["id"], _entry(record), data.decode()
+def _indexed(row: Row) -> tuple[str, str, str]:
+    return row.id, _entry(row._asdict()), row.data.decode()
 
 
 def _spend_key(span: Span) -> str:
@@ -105,10 +105,10 @@ class RedisDatabase(Database):
             number=batch.number,
             writer_seconds=WRITER_SECONDS,
             records={
-                "decisions": [_indexed(data) for data in batch.decisions],
-                "audits": [_indexed(data) for data in batch.audits],
+                "decisions": [_indexed(row) for row in batch.decisions],
+                "audits": [_indexed(row) for row in batch.audits],
             },
-            tallies=[(k.seconds, k.start, f"{k.route}\t{k.name}", n) for k, n in batch.tallies.items()],
+            tallies=[(k.seconds, k.start, f"{k.group}\t{k.name}", n) for k, n in batch.tallies.items()],
             windows={
                 key: {
                     "seen_version": seen.version,
@@ -122,22 +122,25 @@ class RedisDatabase(Database):
                 (_spend_key(span), 2 * (span.end - span.start), scope, *change)
                 for (span, scope), change in batch.spend.items()
             ],
+            holds=batch.holds and orjson.dumps(tuple(batch.holds)).decode(),
+            now=time.time(),
         )
 
     def read(self, window_versions: Mapping[str, int]) -> Shared:
         spans = current_spans()
         reads = self._client.pipeline(transaction=False)
-        for key in "allroads:window-versions", *map(_spend_key, spans):
+        for key in "allroads:window-versions", "allroads:holds", *map(_spend_key, spans):
             reads.hgetall(key)
-        versions, *totals = reads.execute()
+        versions, holds, *totals = reads.execute()
         spend = {
             (span, scope): float(usd)
             for span, scopes in zip(spans, totals, strict=True)
             for scope, usd in scopes.items()
         }
         keys = {*versions, *window_versions}
+        changed = [key for key in keys if int(versions.get(key, 0)) != window_versions.get(key)]
         return Shared(
-            self._windows([k for k in keys if int(versions.get(k, 0)) != window_versions.get(k)]), spend
+            self._windows(changed), spend, {w: Holds(*orjson.loads(own)) for w, own in holds.items()}
         )
 
     def _windows(self, keys: list[str]) -> dict[str, WindowState]:
@@ -191,13 +194,13 @@ class RedisDatabase(Database):
 
     def add_feedback(self, feedback: Feedback) -> None:
         self.connect()
-        data = orjson.dumps({"answer": feedback.answer, "correct": feedback.correct}).decode()
+        data = orjson.dumps({"answer": feedback.answer or None, "correct": feedback.correct}).decode()
         self._run(
-            "feedback", id=feedback.id, route=feedback.route, feedback=data, buckets=buckets(feedback.time)
+            "feedback", id=feedback.id, group=feedback.group, feedback=data, buckets=buckets(feedback.time)
         )
 
-    def tallies(self, seconds: int, since: float) -> list[tuple[TallyKey, float]]:
-        starts = self._client.zrangebyscore(f"allroads:tallies:{seconds}", since, "+inf")
+    def tallies(self, seconds: int, since: float, until: float) -> list[tuple[TallyKey, float]]:
+        starts = self._client.zrangebyscore(f"allroads:tallies:{seconds}", since, f"({until}")
         reads = self._client.pipeline(transaction=False)
         for start in starts:
             reads.hgetall(f"allroads:tallies:{seconds}:{start}")

@@ -1,7 +1,7 @@
 """The default store: one SQLite file, shared by the workers of one machine.
 
 Each row that Python steps through waits its turn for the interpreter lock behind a busy event loop,
-so batches go in and come out as one JSON value.
+so a batch goes in as one statement, and results come out as one JSON value.
 """
 
 import math
@@ -26,7 +26,7 @@ from allroads.state.database import (
     Table,
     UnusableStoreError,
 )
-from allroads.state.spend import current_spans
+from allroads.state.spend import Holds, current_spans
 from allroads.state.tallies import HOUR, Tallies, TallyKey, buckets, expiry
 from allroads.state.windows import WindowState
 
@@ -36,13 +36,9 @@ _APPLICATION_ID = int.from_bytes(b"alrd")
 _LOCK_SECONDS = 2
 _PRUNE_ROWS = 5000
 _PAGE_ROWS = 200
+# Each size of batch is a statement of its own, and a large one.
+_CACHED_STATEMENTS = 16
 
-_INSERT_DECISIONS = """INSERT OR IGNORE INTO decisions
-    SELECT json_extract(value, '$.id'), json_extract(value, '$.time'), json_extract(value, '$.route'),
-        json_extract(value, '$.client'), json_extract(value, '$.action'), value
-    FROM json_each(?)"""
-_INSERT_AUDITS = """INSERT OR IGNORE INTO audits
-    SELECT json_extract(value, '$.id'), json_extract(value, '$.time'), value FROM json_each(?)"""
 _ADD_TALLIES = """INSERT INTO tallies
     SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]'),
         json_extract(value, '$[3]'), json_extract(value, '$[4]')
@@ -95,7 +91,12 @@ class SqliteDatabase(Database):
     def _open(self) -> sqlite3.Connection:
         if self._path:
             self._create_file(self._path)
-        self._connection = sqlite3.connect(self._path or ":memory:", _LOCK_SECONDS, isolation_level=None)
+        self._connection = sqlite3.connect(
+            self._path or ":memory:",
+            _LOCK_SECONDS,
+            isolation_level=None,
+            cached_statements=_CACHED_STATEMENTS,
+        )
         try:
             self._set_up()
         except (sqlite3.Error, UnusableStoreError) as error:
@@ -111,10 +112,8 @@ class SqliteDatabase(Database):
         if self._value("PRAGMA application_id") != _APPLICATION_ID:
             with self._transaction() as db:
                 if not self._value("SELECT count(*) FROM sqlite_master"):
-                    for statement in files("allroads.state").joinpath("schema.sql").read_text().split(";"):
-                        db.execute(statement)
                     db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
-                    db.execute(f"PRAGMA user_version = {VERSION}")
+                    self._migrate()
                 elif self._value("PRAGMA application_id") != _APPLICATION_ID:
                     raise self._foreign("another program's database")
         # Workers that start together contend for this switch, and SQLite does not wait for its lock.
@@ -129,6 +128,20 @@ class SqliteDatabase(Database):
                 time.sleep(0.02)
         self._db.executescript(f"PRAGMA synchronous = FULL; PRAGMA journal_size_limit = {16 << 20}")
 
+    def _bring_up_to_date(self) -> None:
+        """Only for keeping state, so that `export` leaves an older proxy's database as it is."""
+        if self._value("PRAGMA user_version") < VERSION:
+            with self._transaction():
+                self._migrate()
+
+    def _migrate(self) -> None:
+        for version in range(self._value("PRAGMA user_version") + 1, VERSION + 1):
+            for statement in (
+                files("allroads.state").joinpath(f"migrations/{version}.sql").read_text().split(";")
+            ):
+                self._db.execute(statement)
+            self._db.execute(f"PRAGMA user_version = {version}")
+
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
         with self._db as db:
@@ -140,6 +153,13 @@ class SqliteDatabase(Database):
         rows = self._db.execute(query, arguments).fetchall()
         return rows[0][0] if rows else None
 
+    def _insert(self, table: Table, rows: list[tuple[object, ...]]) -> None:
+        if rows:
+            places = ",".join([f"({','.join('?' * len(rows[0]))})"] * len(rows))
+            changed = "action = excluded.action, " * (table == "decisions") + "record = excluded.record"
+            statement = f"INSERT INTO {table} VALUES {places} ON CONFLICT (id) DO UPDATE SET {changed}"
+            self._db.execute(statement, [value for row in rows for value in row])
+
     def _add_tallies(self, tallies: Tallies) -> None:
         self._db.execute(_ADD_TALLIES, [orjson.dumps([(*key, n) for key, n in tallies.items()]).decode()])
 
@@ -148,12 +168,15 @@ class SqliteDatabase(Database):
         return WindowState(*row or ())
 
     def write(self, batch: Batch) -> None:
+        self._bring_up_to_date()
         with self._transaction() as db:
             if (self._value("SELECT batch FROM writers WHERE id = ?", batch.writer) or 0) >= batch.number:
                 return
             db.execute("REPLACE INTO writers VALUES (?, ?, ?)", [batch.writer, batch.number, time.time()])
-            for insert, records in (_INSERT_DECISIONS, batch.decisions), (_INSERT_AUDITS, batch.audits):
-                db.execute(insert, [f"[{b','.join(records).decode()}]"])
+            self._insert(
+                "decisions", [(*row[:4], row.action or "", row.data.decode()) for row in batch.decisions]
+            )
+            self._insert("audits", [(row.id, row.time, row.data.decode()) for row in batch.audits])
             self._add_tallies(batch.tallies)
             for key, change in batch.windows.items():
                 db.execute(
@@ -161,8 +184,14 @@ class SqliteDatabase(Database):
                 )
             for (span, scope), spent in batch.spend.items():
                 db.execute(_ADD_SPEND, {**span._asdict(), "scope": scope, **spent._asdict()})
+            if holds := batch.holds:
+                db.execute("DELETE FROM holds WHERE until < ?", [time.time()])
+                usd = orjson.dumps(holds.usd).decode()
+                db.execute("REPLACE INTO holds VALUES (?, ?, ?)", [batch.writer, holds.until, usd])
 
     def read(self, window_versions: Mapping[str, int]) -> Shared:
+        self._bring_up_to_date()
+        holds = self._value("SELECT json_group_object(writer, json_array(until, json(usd))) FROM holds")
         versions = orjson.loads(self._value("SELECT json_group_object(key, version) FROM windows"))
         changed = [
             key for key in {*versions, *window_versions} if versions.get(key) != window_versions.get(key)
@@ -176,6 +205,7 @@ class SqliteDatabase(Database):
                 for span in current_spans()
                 for scope, usd in orjson.loads(self._value(totals, *span)).items()
             },
+            {writer: Holds(*own) for writer, own in orjson.loads(holds).items()},
         )
 
     def _rows_over_limit(self) -> int:
@@ -238,21 +268,23 @@ class SqliteDatabase(Database):
             }
             self._add_tallies(
                 {
-                    TallyKey(*bucket, feedback.route, name): change
+                    TallyKey(*bucket, feedback.group, name): change
                     for bucket in buckets(feedback.time)
                     for name, change in changes.items()
                 }
             )
 
-    def tallies(self, seconds: int, since: float) -> list[tuple[TallyKey, float]]:
+    def tallies(self, seconds: int, since: float, until: float) -> list[tuple[TallyKey, float]]:
         query = """SELECT json_group_array(json_array(start, route, name, amount)) FROM tallies
-            WHERE seconds = ? AND start >= ?"""
-        rows = orjson.loads(self._value(query, seconds, since))
+            WHERE seconds = ? AND start >= ? AND start < ?"""
+        rows = orjson.loads(self._value(query, seconds, since, until))
         return [(TallyKey(seconds, start, route, name), amount) for start, route, name, amount in rows]
 
 
 def _with_feedback(record: str, answer: str | None, correct: int | None) -> Json:
     feedback = (
-        None if answer is None else {"answer": answer, "correct": None if correct is None else bool(correct)}
+        None
+        if answer is None
+        else {"answer": answer or None, "correct": None if correct is None else bool(correct)}
     )
     return {**orjson.loads(record), "feedback": feedback}

@@ -1,25 +1,25 @@
 """The state of a running proxy."""
 
 import asyncio
-import math
 import time
+from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from dataclasses import replace
 from typing import TypeVar
 
-from allroads.confidence.answers import AnswerReader
-from allroads.confidence.replies import split_thinking
 from allroads.logs import log
 from allroads.policy.protocol import History
 from allroads.schema import Json
+from allroads.state.backlog import BATCH_BYTES, Shed
 from allroads.state.database import Database, Feedback, Shared, StoreError, UnusableStoreError
-from allroads.state.encoding import clean
 from allroads.state.local import LocalState
-from allroads.state.records import Audit, Decision
-from allroads.state.spend import Period
+from allroads.state.records import AuditRecord, DecisionRecord
 from allroads.state.summary import Summary, summarise
+from allroads.state.tallies import Group
 from allroads.state.urls import database_at, is_in_memory
+from allroads.state.version1 import upgraded
 from allroads.state.windows import RouteHistory
 
 SYNC_SECONDS = 0.2
@@ -67,7 +67,11 @@ class Store:
     ) -> None:
         self.problem: str | None = None
         self._retention_seconds = retention_days * 86400
-        self._local = LocalState(window_size)
+        self.on_shed: Callable[[Shed], None] = lambda _: None
+        self._local = LocalState(window_size, self._count_shed)
+        self.spend = self._local.spend
+        self._shed: Counter[Shed] = Counter()
+        self._has_a_batch = asyncio.Event()
         self._private = is_in_memory(url)
         self._writer = _Connection(database_at(url, max_mb))
         # A slow query must not hold up the log.
@@ -94,7 +98,7 @@ class Store:
         if self._background:
             self._background.cancel()
             await asyncio.wait([self._background])
-            self._background = None
+            self._background, self.spend.has_budgets = None, False
             await self.flush()
             if self.problem:
                 log.error("stopping with state unsaved", problem=self.problem)
@@ -104,15 +108,17 @@ class Store:
     def history(self, route: str) -> History:
         return RouteHistory(self._local.windows, route)
 
-    def log(self, record: Decision | Audit) -> None:
-        self._local.log(record)
+    def log(self, record: DecisionRecord) -> DecisionRecord:
+        """Gives the record as it is kept, which may be without its text."""
+        self._local.tallies.add(record)
+        return record if self._queue(record) else replace(record, text=None)
 
-    def spend(self, scope: str, usd: float) -> None:
-        if 0 < usd < math.inf:
-            self._local.ledger.add(scope, usd)
-
-    def spent(self, scope: str, period: Period) -> float:
-        return self._local.ledger.total(scope, period)
+    def amend(self, earlier: DecisionRecord, later: DecisionRecord, audit: AuditRecord | None = None) -> None:
+        """Replace a logged decision, in the totals too."""
+        self._local.tallies.add(earlier, -1)
+        self.log(later)
+        if audit:
+            self._queue(audit)
 
     async def flush(self) -> None:
         """Send what was written so far, and read what others wrote. A failure sets `problem`."""
@@ -122,8 +128,9 @@ class Store:
             pass
 
     async def decision(self, decision_id: str) -> Json | None:
-        """The fields of a `Decision`, with `audit` and `feedback`, each None if absent."""
-        return await self._query(lambda database: database.decision(clean(decision_id)))
+        """The fields of a `DecisionRecord`, with `feedback`."""
+        found = await self._query(lambda database: database.decision(decision_id))
+        return found and upgraded(found)
 
     async def recent(
         self,
@@ -134,35 +141,49 @@ class Store:
         before: str | None = None,
     ) -> list[Json]:
         """Decisions, newest first. For the next page, `before` is the id of the last one."""
-        wanted = {"route": route, "client": client, "action": action}
-        filters = {field: clean(value) for field, value in wanted.items() if value is not None}
-        limit, after = max(0, min(limit, MAX_RECENT)), clean(before) if before else None
-        return await self._query(lambda database: database.recent(filters, limit, after))
+        filters, limit = _given(route=route, client=client, action=action), max(0, min(limit, MAX_RECENT))
+        return list(
+            map(upgraded, await self._query(lambda database: database.recent(filters, limit, before)))
+        )
 
-    async def summary(self, route: str | None = None, since: float = 0) -> Summary:
-        """`since` is a Unix time. It is rounded down to the start of a bucket: see `tallies.REACH`."""
-        return await self._query(lambda database: summarise(database, route, since))
+    async def summary(
+        self, route: str | None = None, since: float = 0, tag: str | None = None, policy_id: str | None = None
+    ) -> Summary:
+        """`since` is a Unix time, which is rounded up by `tallies.period_start`."""
+        filters = _given(route=route, tag=tag, policy_id=policy_id)
+        return await self._query(lambda database: summarise(database, filters, since))
 
-    async def feedback(self, decision_id: str, answer: str, client: str | None = None) -> bool:
-        """Store the true answer durably. False if there is no such decision, or it is not this client's."""
+    async def awaited_decision(self, decision_id: str) -> Json | None:
+        """As `decision`, with a short wait for one that another process has only just made."""
         deadline = time.monotonic() + _ARRIVAL_SECONDS
-        decision = await self._reader.run(lambda database: database.decision(clean(decision_id)))
-        decision = decision or await self.decision(decision_id)
-        while decision is None and time.monotonic() < deadline:
+        stored = await self._reader.run(lambda database: database.decision(decision_id))
+        found = upgraded(stored) if stored else await self.decision(decision_id)
+        while found is None and time.monotonic() < deadline:
             await asyncio.sleep(SYNC_SECONDS)
-            decision = await self.decision(decision_id)
-        if decision is None and self.problem:
+            found = await self.decision(decision_id)
+        if found is None and self.problem:
             raise StoreError(self.problem)
-        if decision is None or client not in {None, decision["client"]}:
-            return False
-        answer = clean(answer)
-        correct = await asyncio.to_thread(_served_right, decision["text"] or {}, answer)
-        feedback = Feedback(decision["id"], decision["time"], decision["route"], answer, correct)
+        return found
+
+    async def add_feedback(self, decision: Json, answer: str | None, correct: bool | None) -> None:
+        """Durable on return."""
+        group = self._local.tallies.bounded(Group(*(decision[field] for field in Group._fields)))
+        feedback = Feedback(decision["id"], decision["time"], group.key, answer or "", correct)
         await self._reader.run(lambda database: database.add_feedback(feedback))
-        return True
+
+    def _queue(self, record: DecisionRecord | AuditRecord) -> bool:
+        is_whole = self._local.backlog.add(record)
+        if self._local.backlog.size > BATCH_BYTES and self.problem is None:
+            self._has_a_batch.set()
+        return is_whole
+
+    def _count_shed(self, what: Shed, route: str) -> None:
+        self._shed[what] += 1
+        self._local.tallies.count(route, f"shed:{what}")
+        self.on_shed(what)
 
     async def _query(self, work: Callable[[Database], Result]) -> Result:
-        if self.problem is None and (self._local.backlog or self._syncing.locked()):
+        if self.problem is None and (self._local.backlog.size or self._syncing.locked()):
             await self._sync()
         return await self._reader.run(work)
 
@@ -170,7 +191,10 @@ class Store:
         while True:
             try:
                 if not await self._sync():
-                    await asyncio.sleep(SYNC_SECONDS)
+                    self._has_a_batch.clear()
+                    with suppress(TimeoutError):
+                        async with asyncio.timeout(SYNC_SECONDS):
+                            await self._has_a_batch.wait()
             except Exception as error:  # noqa: BLE001 - if this task ended, the log would stop in silence
                 self._report(f"the store failed: {type(error).__name__}")
                 await asyncio.sleep(SYNC_SECONDS)
@@ -179,7 +203,7 @@ class Store:
         """One exchange with the store. True if there is more to do at once."""
         async with self._syncing:
             batch, versions = self._local.next_batch(), self._local.window_versions()
-            more = bool(self._local.backlog)
+            more = bool(self._local.backlog.size)
 
             def exchange(database: Database) -> Shared:
                 if batch:
@@ -209,15 +233,14 @@ class Store:
         if problem and not self.problem:
             log.warning("serving on local state", problem=problem)
         elif self.problem and not problem:
-            log.info("the store is back", records_dropped=self._local.dropped)
-            self._local.dropped = 0
+            log.info("the store is back")
+        if self._shed and not problem:
+            log.warning(
+                "the log could not keep everything", texts=self._shed["text"], records=self._shed["record"]
+            )
+            self._shed.clear()
         self.problem = problem
 
 
-def _served_right(text: Json, true_answer: str) -> bool | None:
-    """None where the reply was not stored."""
-    if not isinstance(reply := text.get("reply"), str):
-        return None
-    reader = AnswerReader(text.get("question") or "")
-    served = reader.find(split_thinking(reply)[1])
-    return served is not None and reader.same(served, reader.tidy(true_answer) or true_answer)
+def _given(**filters: str | None) -> dict[str, str]:
+    return {field: value for field, value in filters.items() if value is not None}

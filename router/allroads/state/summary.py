@@ -3,130 +3,189 @@
 import math
 import time
 from collections import defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
-from itertools import pairwise
 
+from allroads.state.agreement import Agreement, Proportion, Sums, agreement, wilson
 from allroads.state.database import Database
-from allroads.state.tallies import CONFIDENCE_BINS, HOUR, MINUTE, REACH, TallyKey
+from allroads.state.tallies import CONFIDENCE_BINS, HOUR, MINUTE, REACH, Group, TallyKey, period_start
+from allroads.state.version1 import upgraded_sums
 
-_Z_95 = 1.959964
 _STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 6 * HOUR, 24 * HOUR)
 _MAX_POINTS = 120
+# A period is read from the shortest buckets of which it spans no more than this many seconds.
+_LONGEST_READ = {MINUTE: 7 * HOUR, HOUR: 120 * HOUR}
 
-Sums = defaultdict[str, float]
-Actions = dict[str, int]
-
-
-@dataclass(frozen=True, slots=True)
-class Proportion:
-    """A share with its 95% Wilson interval, and the number of cases behind it."""
-
-    value: float
-    low: float
-    high: float
-    count: int
+Counts = dict[str, int]
+Rows = list[tuple[TallyKey, float]]
 
 
 @dataclass(frozen=True, slots=True)
 class Savings:
-    """Over the routed requests whose prices are known. Always-large is estimated where it was not called."""
-
     requests: int
     cost_usd: float
     audit_usd: float
     always_large_usd: float
     saved_usd: float
-    """After audit spend. Negative in shadow mode, where the policy's saving is only on paper."""
+    cost_share: float | None
+    """Of always-large, audits included."""
 
 
 @dataclass(frozen=True, slots=True)
-class AuditFigure:
-    """For the routes that have audits, each weighted by its traffic. Always-large is measured."""
+class Trial:
+    """What the routes in shadow mode would do if they were live."""
 
-    audits: int
-    agreement: Proportion | None
-    cost_share: float | None
-    """Of always-large, audit spend included. None if a price is unknown."""
-    policy_cost_share: float | None
-    """The same without audit spend."""
+    requests: int
+    savings: Savings | None
+    """Over the requests on which the policy ran."""
+    agreement: Agreement
 
 
 @dataclass(frozen=True, slots=True)
 class Summary:
+    since: int
     routes: list[str]
-    """Every route with traffic in the period, whichever one was asked for."""
+    """Every route with traffic in the period, whichever one was asked for. Likewise the next two."""
+    tags: list[str]
+    policy_ids: list[str]
     requests: int
-    actions: Actions
+    actions: Counts
+    """Of the requests that were answered."""
+    unanswered: Counts
+    """The others, by status."""
+    errors: Counts
+    shed: Counts
+    """Texts and records that the log could not keep."""
     degraded: int
-    shadow: int
     mean_samples: float | None
     """Of routed requests: a bypass draws none."""
     mean_latency_ms: float | None
-    spend_usd: float | None
-    """Audits included. None if any price is unknown."""
-    known_spend_usd: float
+    spend_usd: float
+    """Every call of known price."""
+    estimated_usd: float
     unpriced_requests: int
     savings: Savings | None
-    audit: AuditFigure | None
+    """The sum of the log's `saved_usd`."""
+    left_out: int
+    """Routed requests that the savings leave out, since a price is unknown."""
+    agreement: Agreement
+    trial: Trial | None
     accuracy: Proportion | None
     """Of served answers, by feedback. Whoever sends feedback chose these cases: they are no random sample."""
     step_seconds: int
-    timeline: list[tuple[int, Actions]]
+    timeline: list[tuple[int, Counts]]
     """The start of every step from the first with traffic until now."""
-    confidence: list[Actions]
+    confidence: list[Counts]
     """Equal bins from 0 to 1. Each holds its lower edge, and the last holds 1."""
 
 
-def wilson(share: float, size: float, count: int) -> Proportion:
-    spread = _Z_95**2 / size
-    middle = (share + spread / 2) / (1 + spread)
-    half = math.sqrt(max(0, spread * share * (1 - share)) + spread**2 / 4) / (1 + spread)
-    return Proportion(share, max(0, min(share, middle - half)), min(1, max(share, middle + half)), count)
+def summarise(database: Database, filters: Mapping[str, str], since: float) -> Summary:
+    """`filters` are values of `route`, `tag` and `policy_id`."""
+    since = period_start(since)
+    seconds, everything = _read(database, since)
+    known = {key: Group.parse(key) for key in {key.group for key, _ in everything}}
+    chosen = {key for key, group in known.items() if all(getattr(group, f) == v for f, v in filters.items())}
+    rows = [(key, amount) for key, amount in everything if key.group in chosen]
+    groups = _by_group(rows)
+    sums = _added(own for _, own in groups)
+    actions, unanswered, graded = _counts(sums, "action:"), _counts(sums, "status:"), round(sums["graded"])
+    answered = sum(actions.values())
+    step, timeline = _timeline(rows, seconds)
+    return Summary(
+        since=since,
+        routes=sorted({group.route for group in known.values() if group.route}),
+        tags=sorted({group.tag for group in known.values() if group.tag}),
+        policy_ids=sorted({group.policy_id for group in known.values() if group.policy_id}),
+        requests=answered + sum(unanswered.values()),
+        actions=actions,
+        unanswered=unanswered,
+        errors=_counts(sums, "error:"),
+        shed=_counts(sums, "shed:"),
+        degraded=round(sums["degraded"]),
+        mean_samples=sums["samples"] / sums["routed"] if sums["routed"] else None,
+        mean_latency_ms=sums["latency_ms"] / answered if answered else None,
+        spend_usd=sums["cost"] + sums["audit_cost"],
+        estimated_usd=sums["estimated_cost"],
+        unpriced_requests=round(sums["unpriced"]),
+        savings=_savings(sums["priced"], sums["priced_cost"], sums["audit_cost"], sums["priced_large_cost"]),
+        left_out=round(sums["left_out"]),
+        agreement=_agreement([(group, own) for group, own in groups if not group.shadow]),
+        trial=_trial([(group, own) for group, own in groups if group.shadow]),
+        accuracy=wilson(sums["correct"] / graded, graded, graded) if graded else None,
+        step_seconds=step,
+        timeline=timeline,
+        confidence=[_counts(sums, f"confidence:{index}:") for index in range(CONFIDENCE_BINS)],
+    )
 
 
-def _actions(sums: Sums, prefix: str = "action:") -> Actions:
-    return {
+def _read(database: Database, since: int) -> tuple[int, Rows]:
+    """From the shortest buckets that suit the period, or the part of it that has traffic."""
+    lengths = list(REACH)
+    for place, seconds in enumerate(lengths):
+        rows, until = [], math.inf
+        # Shorter buckets fill the time from the period's start to the first whole bucket.
+        for length in lengths[place:]:
+            start = math.ceil(since / length) * length
+            rows += database.tallies(length, start, until)
+            until = start
+        if seconds != MINUTE:
+            reached = time.time() - _LONGEST_READ[lengths[place + 1]]
+            if any(key.start < reached for key, _ in rows):
+                break
+    return seconds, rows
+
+
+def _by_group(rows: Rows) -> list[tuple[Group, Sums]]:
+    by_key: dict[str, Sums] = defaultdict(lambda: Sums(float))
+    for key, amount in rows:
+        by_key[key.group][key.name] += amount
+    groups = []
+    for name, sums in by_key.items():
+        if (group := Group.parse(name)).route == name:
+            group = group._replace(audit_chance=upgraded_sums(sums))
+        groups.append((group, sums))
+    return groups
+
+
+def _added(parts: Iterable[Sums]) -> Sums:
+    total = Sums(float)
+    for sums in parts:
+        for name, amount in sums.items():
+            total[name] += amount
+    return total
+
+
+def _counts(sums: Sums, prefix: str) -> Counts:
+    counts = {
         name.removeprefix(prefix): round(count) for name, count in sums.items() if name.startswith(prefix)
     }
+    return {name: count for name, count in counts.items() if count}
 
 
-def _routed(sums: Sums) -> int:
-    return sum(count for action, count in _actions(sums).items() if action != "bypass")
-
-
-def _agreement(routes: list[Sums]) -> Proportion | None:
-    """Routes audit at different rates, so each audit stands for as many requests as its route implies."""
-    weighted = [(max(_routed(sums) / sums["audits"], 1), sums) for sums in routes]
-    if not (total := sum(weight * sums["compared"] for weight, sums in weighted)):
+def _savings(requests: float, cost: float, audits: float, large: float) -> Savings | None:
+    if not round(requests):
         return None
-    share = sum(weight * sums["agreed"] for weight, sums in weighted) / total
-    effective_size = total**2 / sum(weight**2 * sums["compared"] for weight, sums in weighted)
-    return wilson(share, effective_size, round(sum(sums["compared"] for sums in routes)))
+    share = (cost + audits) / large if large else None
+    return Savings(round(requests), cost, audits, large, large - cost - audits, share)
 
 
-def _audit_figure(all_routes: Iterable[Sums]) -> AuditFigure | None:
-    if not (routes := [sums for sums in all_routes if sums["audits"]]):
+def _agreement(groups: list[tuple[Group, Sums]]) -> Agreement:
+    strata: dict[tuple[str, float], list[Sums]] = defaultdict(list)
+    for group, sums in groups:
+        strata[group.route, group.audit_chance or 0].append(sums)
+    return agreement([(chance, _added(parts)) for (_, chance), parts in strata.items()])
+
+
+def _trial(groups: list[tuple[Group, Sums]]) -> Trial | None:
+    sums = _added(own for _, own in groups)
+    if not sums["routed"]:
         return None
-    share = policy_share = None
-    if all(sums["priced"] and sums["audits_large_priced"] and not sums["audits_unpriced"] for sums in routes):
-        policy = sum(_routed(sums) * sums["priced_cost"] / sums["priced"] for sums in routes)
-        large = sum(_routed(sums) * sums["audit_large_cost"] / sums["audits_large_priced"] for sums in routes)
-        if large:
-            policy_share = policy / large
-            share = policy_share + sum(sums["audit_cost"] for sums in routes) / large
-    return AuditFigure(round(sum(sums["audits"] for sums in routes)), _agreement(routes), share, policy_share)
+    savings = _savings(sums["tried"], sums["tried_cost"], 0, sums["tried_large_cost"])
+    return Trial(round(sums["routed"]), savings, _agreement(groups))
 
 
-def _savings(sums: Sums) -> Savings | None:
-    if not sums["priced"]:
-        return None
-    cost, audit, large = sums["priced_cost"], sums["audit_cost"], sums["priced_large_cost"]
-    return Savings(round(sums["priced"]), cost, audit, large, large - cost - audit)
-
-
-def _timeline(tallies: list[tuple[TallyKey, float]], seconds: int) -> tuple[int, list[tuple[int, Actions]]]:
-    counted = [(key, count) for key, count in tallies if key.name.startswith("action:")]
+def _timeline(rows: Rows, seconds: int) -> tuple[int, list[tuple[int, Counts]]]:
+    counted = [(key, count) for key, count in rows if key.name.startswith("action:")]
     if not counted:
         return seconds, []
     first, last = (
@@ -137,46 +196,4 @@ def _timeline(tallies: list[tuple[TallyKey, float]], seconds: int) -> tuple[int,
     points: dict[int, Sums] = {start: Sums(float) for start in range(first // step * step, last + 1, step)}
     for key, count in counted:
         points[key.start // step * step][key.name] += count
-    return step, [(start, _actions(sums)) for start, sums in points.items()]
-
-
-def _read(database: Database, since: float) -> tuple[int, list[tuple[TallyKey, float]]]:
-    """From the shortest buckets that reach back to `since`, or to the first traffic after it."""
-    for seconds, shorter in pairwise(REACH):
-        reached = time.time() - REACH[shorter]
-        if since < reached:
-            tallies = database.tallies(seconds, since // seconds * seconds)
-            if any(key.start < reached for key, _ in tallies):
-                return seconds, tallies
-    return MINUTE, database.tallies(MINUTE, since // MINUTE * MINUTE)
-
-
-def summarise(database: Database, route: str | None, since: float) -> Summary:
-    seconds, everything = _read(database, since)
-    tallies = [(key, amount) for key, amount in everything if route in {None, key.route}]
-    sums = Sums(float)
-    by_route: dict[str, Sums] = defaultdict(lambda: Sums(float))
-    for key, amount in tallies:
-        sums[key.name] += amount
-        by_route[key.route][key.name] += amount
-    requests, routed, graded = sum(_actions(sums).values()), _routed(sums), round(sums["graded"])
-    spend = sums["cost"] + sums["audit_cost"]
-    step, timeline = _timeline(tallies, seconds)
-    return Summary(
-        routes=sorted({key.route for key, _ in everything}),
-        requests=requests,
-        actions=_actions(sums),
-        degraded=round(sums["degraded"]),
-        shadow=round(sums["shadow"]),
-        mean_samples=sums["samples"] / routed if routed else None,
-        mean_latency_ms=sums["latency_ms"] / requests if requests else None,
-        spend_usd=None if sums["unpriced"] or sums["audits_unpriced"] else spend,
-        known_spend_usd=spend,
-        unpriced_requests=round(sums["unpriced"]),
-        savings=_savings(sums),
-        audit=_audit_figure(by_route.values()),
-        accuracy=wilson(sums["correct"] / graded, graded, graded) if graded else None,
-        step_seconds=step,
-        timeline=timeline,
-        confidence=[_actions(sums, f"confidence:{index}:") for index in range(CONFIDENCE_BINS)],
-    )
+    return step, [(start, _counts(sums, "action:")) for start, sums in points.items()]

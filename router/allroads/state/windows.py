@@ -61,10 +61,6 @@ class RollingWindow:
         below = bisect_left(self._sorted, value)
         return below, bisect_right(self._sorted, value) - below
 
-    def quantile(self, share: float) -> float:
-        """The value that has this share of the window before it; 0 if the window is empty."""
-        return self._sorted[max(0, min(int(share * len(self)), len(self) - 1))] if self._sorted else 0.0
-
     def mean(self) -> float:
         return sum(self._sorted) / len(self) if self._sorted else 0.0
 
@@ -102,3 +98,6 @@ class RouteHistory(NamedTuple):
 
     def window(self, name: str) -> RollingWindow:
         return self.windows[f"{self.route}\t{name}"]
+
+    def part(self, name: str) -> "RouteHistory":
+        return RouteHistory(self.windows, f"{self.route}/{name}")

@@ -50,14 +50,15 @@ class GradedCase:
     def seen(self, sources: Sources, assessor: Assessor | None = None) -> Seen:
         """The request after asking these models. With no assessor, it is scored by vote at little cost."""
         picks = self._picks(sources)
-        if assessor:
-            samples = [Sample(usable=False) if i is None else self.row.small[i].sample() for i in picks]
-            assessment = assessor.assess(samples)
-        else:
-            assessment = self._by_vote(picks)
+        assessment = assessor.assess(self.samples(sources)) if assessor else self._by_vote(picks)
         usage = [(0, 0) if pick is None else self.usage[pick] for pick in picks]
         prompt = next((asked for asked, _ in usage if asked), 0) or estimate_tokens(self.row.question)
         return Seen(assessment, sources, 0, prompt, tuple(written for _, written in usage))
+
+    def samples(self, sources: Sources) -> list[Sample]:
+        return [
+            Sample(usable=False) if i is None else self.row.small[i].sample() for i in self._picks(sources)
+        ]
 
     def places(self, sources: Sources, candidates: Sequence[Candidate]) -> list[int]:
         """Where each of a request's answers stands among the answers of all the samples."""

@@ -1,16 +1,18 @@
 """Serving held-out questions with the policy that `serve` would run, budget and all."""
 
+import asyncio
 import math
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
 from allroads.confidence.assessor import Assessor
+from allroads.confidence.samples import Assessment
 from allroads.policy import build_policy
-from allroads.policy.protocol import Draw, History, Policy, Seen, Verdict
+from allroads.policy.cascade import Conclusion, sample_until_decided
+from allroads.policy.protocol import Action, History, Policy, Seen
 from allroads.policy.settings import PolicySettings
 from allroads.state import Store
 from allroads.tuning.cases import GradedCase, Sources
@@ -37,53 +39,74 @@ class Played(NamedTuple):
 
 
 def rehearse(
-    study: Dataset, settings: PolicySettings, questions: Sequence[int], advance: Callable[[], None]
+    dataset: Dataset, settings: PolicySettings, questions: Sequence[int], advance: Callable[[], None]
 ) -> tuple[Array, Array]:
     """A `Played` row for each of these questions: its mean over all passes, and its first pass."""
-    policy, history = build_policy(settings, list(study.supply)), Store().history("rehearsal")
+    policy, history = build_policy(settings, list(dataset.supply)), Store().history("holdout")
     passes = math.ceil(_FEWEST_REQUESTS / len(questions))
-    first_pass, requests = [], []
-    for question in questions:
-        request = _Request(study, settings, question)
-        first_pass.append(request.play(policy, history))
-        # Each holds its samples' steps, so it is kept only if it is needed again.
-        requests += [request] * (passes > 1)
-        advance()
-    later = [[request.play(policy, history) for request in requests] for _ in range(passes - 1)]
-    return np.mean([first_pass, *later], axis=0), np.array(first_pass)
+    played: list[list[Played]] = [[] for _ in range(passes)]
+
+    async def play_all() -> None:
+        requests = []
+        for question in questions:
+            request = _Request(dataset, settings, question)
+            played[0].append(await request.play(policy, history))
+            # Each holds its samples' steps, so it is kept only if it is needed again.
+            requests += [request] * (passes > 1)
+            advance()
+        for later in played[1:]:
+            later += [await request.play(policy, history) for request in requests]
+
+    asyncio.run(play_all())
+    return np.mean(played, axis=0), np.array(played[0])
 
 
 class _Request:
-    def __init__(self, study: Dataset, settings: PolicySettings, question: int) -> None:
-        case = study.cases[question]
+    """A recorded question, as the `Samples` of the cascade."""
+
+    may_draw_more = True
+
+    def __init__(self, dataset: Dataset, settings: PolicySettings, question: int) -> None:
+        case = dataset.cases[question]
         assessor = Assessor(case.row.question, settings) if settings.scorer == "fused" else None
         self._case: GradedCase = case
         self._question = question
-        self._reflections = study.reflections
-        self._open_ended = Verdict(
-            "escalate" if settings.open_ended == "escalate" else "accept", "open-ended"
-        )
+        self._reflections = dataset.reflections
+        self._settings = settings
         self._seen = cache(lambda sources: case.seen(sources, assessor if sources else None))
+        self._asked: Sources = ()
+        self.pool = tuple(dataset.supply)
 
-    def play(self, policy: Policy, history: History) -> Played:
-        sources: Sources = ()
-        seen = self._seen(sources)
-        move = policy.first(seen.prompt_tokens, history)
-        while isinstance(move, Draw):
-            sources += move.sources
-            seen = replace(self._seen(sources), waves=seen.waves + 1)
-            if seen.assessment.open_ended:
-                return self._outcome(seen, self._open_ended)
-            move = policy.next(seen, history)
-        policy.settle(seen, move, self._case.large.tokens if move.action == "escalate" else None, history)
-        return self._outcome(seen, move)
+    @property
+    def all_failed(self) -> bool:
+        return bool(self._asked) and not any(source in self._case.turns for source in self._asked)
 
-    def _outcome(self, seen: Seen, verdict: Verdict) -> Played:
-        case, assessment = self._case, verdict.assessment or seen.assessment
-        places = case.places(seen.sources, assessment.candidates[:1])
+    async def draw(self, sources: Sequence[str]) -> None:
+        self._asked += tuple(sources)
+
+    async def score(self) -> Seen:
+        return self._seen(self._asked)
+
+    async def compare_whole(self) -> Assessment:
+        return Assessor(self._case.row.question, self._settings).consensus(self._case.samples(self._asked))
+
+    def are_cut_by_client(self, assessment: Assessment) -> bool:
+        return False
+
+    async def play(self, policy: Policy, history: History) -> Played:
+        self._asked = ()
+        concluded = await sample_until_decided(policy, self._settings.open_ended, self, history)
+        concluded.learn()
+        if concluded.verdict.action == Action.ESCALATE:
+            concluded.settle(self._case.large.tokens)
+        return self._outcome(concluded)
+
+    def _outcome(self, concluded: Conclusion) -> Played:
+        case, seen, verdict, assessment = self._case, concluded.seen, concluded.verdict, concluded.assessment
+        places = case.places(seen.sources, () if verdict.reason.whole_replies else assessment.candidates[:1])
         right = leader_right = float(any(case.right[place] for place in places))
-        small_tokens, escalated = float(case.sample_tokens(seen.sources)), verdict.action == "escalate"
-        if verdict.action == "reflect" and self._reflections:
+        small_tokens, escalated = float(case.sample_tokens(seen.sources)), verdict.action == Action.ESCALATE
+        if verdict.action == Action.REFLECT and places and self._reflections:
             right = float(self._reflections.grade(self._question, places[0], leader_right))
             small_tokens += self._reflections.tokens[self._question]
         return Played(
@@ -91,7 +114,7 @@ class _Request:
             small_tokens=small_tokens,
             large_tokens=escalated * case.large.tokens,
             escalated=escalated,
-            reflected=verdict.action == "reflect",
+            reflected=verdict.action == Action.REFLECT,
             samples=len(seen.sources),
             waves=seen.waves,
             confidence=assessment.confidence if places else math.nan,

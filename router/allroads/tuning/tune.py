@@ -70,7 +70,8 @@ class _Fit:
 
 def tune_policy(rows: Sequence[Row], job: Job, advance: Advance = lambda: None) -> Tuned:
     dataset = Dataset(_read_cases(rows, job, advance))
-    terms = Terms(dataset, job.price_ratio, job.base.open_ended == "escalate")
+    # The search takes `consensus` at its dearest. The held-out figures come from running it.
+    terms = Terms(dataset, job.price_ratio, job.base.open_ended != "accept")
     grades = Grades.as_recorded(dataset)
     folds = np.random.default_rng(0).permutation(len(dataset.cases)) % FOLDS
     # Each fold's fit, and last the one that is kept, which learns from every question.

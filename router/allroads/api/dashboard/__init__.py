@@ -1,14 +1,12 @@
 """`/dashboard`: a static page, and the data that it asks for."""
 
+from fastapi import APIRouter
+
 from allroads.api.dashboard import data, page
 
-ROUTES = (
-    ("GET", "/dashboard", page.shell),
-    ("GET", "/dashboard/static/{name}", page.asset),
-    ("GET", "/dashboard/data/overview", data.overview),
-    ("GET", "/dashboard/data/decisions", data.decisions),
-    ("GET", "/dashboard/data/decisions/{id}", data.decision),
-    ("POST", "/dashboard/data/ask", data.ask),
-)
+router = APIRouter(include_in_schema=False)
+router.add_route("/dashboard", page.shell)
+router.add_route("/dashboard/static/{name}", page.asset)
+router.include_router(data.router, prefix="/dashboard/data")
 
-__all__ = ["ROUTES"]
+__all__ = ["router"]

@@ -2,11 +2,10 @@
 
 import asyncio
 import time
-from contextlib import suppress
 from dataclasses import asdict
-from typing import Literal
+from typing import Annotated
 
-from fastapi import Request, Response
+from fastapi import Query, Request, Response
 from pydantic import Field
 
 from allroads.api.access import engine_of
@@ -15,16 +14,20 @@ from allroads.api.dashboard.guard import require_admin
 from allroads.api.dashboard.page import HEADERS
 from allroads.api.dashboard.reasoning import rebuild
 from allroads.api.dashboard.thresholds import thresholds
-from allroads.api.transport import json_response, read_json, while_connected
+from allroads.api.transport import json_response, while_connected
+from allroads.api.typed import guarded_router
 from allroads.confidence.settings import ScoringSettings
-from allroads.engine import Caller, Engine, Outcome
+from allroads.engine import Caller, Engine, reporting
 from allroads.errors import RequestError
-from allroads.schema import Json, Settings, validate_request
+from allroads.policy.protocol import Action
+from allroads.schema import Json, Settings
 from allroads.state import StoreError
-from allroads.wire import text_of
+from allroads.state.tallies import period_start
 
 PAGE_SIZE = 25
 _PREVIEW_CHARS = 200
+
+router = guarded_router(require_admin)
 
 
 class _Scope(Settings):
@@ -33,11 +36,17 @@ class _Scope(Settings):
 
     @property
     def since(self) -> float:
-        return max(0, time.time() - self.hours * 3600) if self.hours else 0
+        """The same for the totals and the list."""
+        return period_start(max(0, time.time() - self.hours * 3600)) if self.hours else 0
+
+
+class _Figures(_Scope):
+    tag: str | None = None
+    policy_id: str | None = None
 
 
 class _Listing(_Scope):
-    action: Literal["accept", "reflect", "escalate", "bypass"] | None = None
+    action: Action | None = None
     before: str | None = None
 
 
@@ -46,19 +55,20 @@ class _Question(Settings):
     question: str = Field(min_length=1)
 
 
-async def overview(request: Request) -> Response:
+@router.get("/overview")
+async def overview(request: Request, scope: Annotated[_Figures, Query()]) -> Response:
     """Answers while the store is down too, since that is when its problems are wanted."""
-    require_admin(request)
-    engine, scope = engine_of(request), validate_request(_Scope, dict(request.query_params))
+    engine = engine_of(request)
     summary, store_problem = None, engine.store.problem
     try:
-        summary = await engine.store.summary(scope.route, scope.since)
+        summary = await engine.store.summary(scope.route, scope.since, scope.tag, scope.policy_id)
     except StoreError as error:
         store_problem = error.message
     routes = [
         {
             "name": name,
             "tuned": route.policy.tuned is not None,
+            "shadow": route.shadow,
             "audited": route.shadow or route.audit_percent > 0,
             "thresholds": thresholds(route.policy, engine.store.history(name).window("confidence")),
         }
@@ -80,9 +90,8 @@ async def overview(request: Request) -> Response:
     )
 
 
-async def decisions(request: Request) -> Response:
-    require_admin(request)
-    asked = validate_request(_Listing, dict(request.query_params))
+@router.get("/decisions")
+async def decisions(request: Request, asked: Annotated[_Listing, Query()]) -> Response:
     found = await engine_of(request).store.recent(
         asked.route, action=asked.action, limit=PAGE_SIZE + 1, before=asked.before
     )
@@ -90,52 +99,28 @@ async def decisions(request: Request) -> Response:
     return _private({"decisions": rows[:PAGE_SIZE], "has_more": len(rows) > PAGE_SIZE})
 
 
-async def decision(request: Request) -> Response:
-    require_admin(request)
+@router.get("/decisions/{name}")
+async def decision(request: Request, name: str) -> Response:
     engine = engine_of(request)
-    if (found := await engine.store.decision(request.path_params["id"])) is None:
+    if (found := await engine.store.decision(name)) is None:
         raise RequestError(404, "No decision has this id. It is not logged yet, or no longer kept.")
     return _private(await _opened(engine, found))
 
 
-async def ask(request: Request) -> Response:
-    require_admin(request)
-    engine, asked = engine_of(request), validate_request(_Question, await read_json(request))
+@router.post("/ask")
+async def ask(request: Request, asked: _Question) -> Response:
+    engine = engine_of(request)
     body = {"model": asked.route, "messages": [{"role": "user", "content": asked.question}]}
-    started = time.monotonic()
-    async with while_connected(request.receive):
-        outcome = await engine.open(body, Caller(request.scope["request_id"]), shadow=False).answer()
-    record = _as_decision(asked, outcome, 1000 * (time.monotonic() - started))
-    with suppress(StoreError):
-        logged = await engine.store.decision(record["id"])
-        record["large_cost_usd"] = logged and logged["large_cost_usd"]
+    delivery = engine.open(body, Caller(request.scope["request_id"]), shadow=False)
+    await while_connected(request.receive, delivery.whole())
+    assert delivery.outcome.record
+    # As the log would hold it, were text stored and the store up.
+    record = asdict(delivery.outcome.record) | {"text": reporting.text_of(delivery.context, delivery.outcome)}
     return _private(await _opened(engine, record))
 
 
-def _as_decision(asked: _Question, outcome: Outcome, latency_ms: float) -> Json:
-    """As the log would hold it, were text stored and the store up."""
-    report, candidates = outcome.report, outcome.assessment.candidates
-    text = {
-        "question": asked.question,
-        "answer": report["answer"],
-        "answers": [candidate.to_json() for candidate in candidates if report["answer"] is not None],
-        "reply": text_of(outcome.reply["choices"][0]["message"].get("content")),
-        "samples": [asdict(sample) for sample in outcome.samples],
-    }
-    return {
-        **report,
-        **report["usage"],
-        "time": time.time(),
-        "route": asked.route,
-        "votes": [len(candidate.samples) for candidate in candidates],
-        "shadow": False,
-        "latency_ms": latency_ms,
-        "text": text,
-    }
-
-
 async def _opened(engine: Engine, record: Json) -> Json:
-    text, audit, reasoning = record["text"], record.get("audit"), None
+    text, reasoning = record["text"], None
     if text and text["samples"]:
         route = engine.config.routes.get(record["route"])
         reasoning = await asyncio.to_thread(rebuild, text, route.policy if route else ScoringSettings())
@@ -143,7 +128,6 @@ async def _opened(engine: Engine, record: Json) -> Json:
         "why": explain(record),
         "reply": text and text["reply"],
         "reasoning": reasoning,
-        "audit": audit and {"agrees": audit["agrees"]},
         "stores_text": engine.config.log.text,
     }
 

@@ -40,7 +40,7 @@ def rebuild(text: Json, settings: ScoringSettings) -> Json:
         )
     ]
     is_structured = any(sample.canonical for sample in samples)
-    served = None if is_structured else assessor.assess([Sample(text["reply"])]).leader
+    served = None if is_structured or not text["reply"] else assessor.assess([Sample(text["reply"])]).leader
     return {
         "graph": graph.to_json(),
         "chains": chains,

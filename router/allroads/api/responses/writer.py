@@ -6,7 +6,7 @@ from collections.abc import Iterator
 
 from allroads.api.responses.outputs import REASONING, REFUSAL, TEXT, Prose, ToolCall
 from allroads.api.responses.request import ResponsesRequest
-from allroads.backends.shapes import as_chunks
+from allroads.backends.streams import as_chunks
 from allroads.errors import RequestError
 from allroads.schema import Json
 from allroads.wire import text_of

@@ -1,6 +1,5 @@
 """The answers of one request: found, compared and grouped."""
 
-import time
 from collections.abc import Hashable, Sequence
 from typing import Any
 
@@ -16,10 +15,6 @@ _SYMBOLIC_SECONDS = 1.0
 _PATTERN_SECONDS = 0.1
 
 
-class WouldBlock(Exception):  # noqa: N818
-    """An impatient reader met work that can take long. Set `patient` and ask again, off the event loop."""
-
-
 def compile_pattern(pattern: str) -> Any:
     """A route's own answer pattern, compiled by a library that can time out."""
     import regex
@@ -33,9 +28,9 @@ def compile_pattern(pattern: str) -> Any:
 class AnswerReader:
     """Reads the replies to one question. It has one second of symbolic comparison to spend on them all."""
 
-    def __init__(self, question: str, pattern: str | None = None, *, patient: bool = True) -> None:
-        self.patient = patient
-        """When false, raise WouldBlock rather than wait for the worker or for a slow pattern."""
+    def __init__(self, question: str, pattern: str | None = None) -> None:
+        self.unfinished = 0
+        """How many comparisons got no verdict. Their answers were kept apart, but may be the same."""
         self._question = Question(question)
         self._pattern = compile_pattern(pattern) if pattern else None
         self._seconds_left = _SYMBOLIC_SECONDS
@@ -55,6 +50,11 @@ class AnswerReader:
         """Whether two answers are shown to mean the same."""
         first, second = self._meaning(a), self._meaning(b)
         return self._same(first, second) if first and second else a.strip() == b.strip()
+
+    def compare(self, a: str, b: str) -> bool | None:
+        """As `same`, but None where the comparison did not finish."""
+        before = self.unfinished
+        return self.same(a, b) or (False if self.unfinished == before else None)
 
     def group(self, answers: Sequence[str | None]) -> list[list[int]]:
         """The indexes of the answers that mean the same, by first appearance. None is in no group."""
@@ -87,11 +87,8 @@ class AnswerReader:
     def _match(self, text: str) -> Meaning | None:
         assert self._pattern
         try:
-            seconds = _PATTERN_SECONDS if self.patient else _PATTERN_SECONDS / 20
-            matches = list(self._pattern.finditer(text, timeout=seconds, concurrent=self.patient))
+            matches = list(self._pattern.finditer(text, timeout=_PATTERN_SECONDS, concurrent=True))
         except TimeoutError:
-            if not self.patient:
-                raise WouldBlock from None
             return None
         for match in reversed(matches):
             if said := next((group for group in match.groups() or [match[0]] if group), None):
@@ -143,14 +140,12 @@ class AnswerReader:
 
     def _ask_worker(self, a: str, b: str) -> bool:
         if (a, b) not in self._verdicts and self._seconds_left > MIN_SECONDS:
-            if not self.patient:
-                raise WouldBlock
-            # Starting is not charged to the request, or its result would depend on which request came first.
-            if not WORKER.start():
-                return False
-            started = time.monotonic()
-            self._verdicts[a, b] = WORKER.equal(a, b, self._seconds_left)
-            self._seconds_left -= time.monotonic() - started
+            # Only the worker's time on this pair is charged, or other requests would decide the result.
+            verdict, seconds = WORKER.equal(a, b, self._seconds_left)
+            self._seconds_left -= seconds
+            if verdict is not None:
+                self._verdicts[a, b] = verdict
+        self.unfinished += (a, b) not in self._verdicts
         return self._verdicts.get((a, b), False)
 
 

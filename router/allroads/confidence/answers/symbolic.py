@@ -11,9 +11,14 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import IO
 
+from allroads.confidence.cancellation import stop_if_abandoned
+
 _START_SECONDS = 30.0
 _RETRY_SECONDS = 60.0
 MIN_SECONDS = 0.02
+# Each holds a scoring thread, which requests with no formulas need too.
+_MOST_WAITING = 12
+_VERDICTS = {b"equal": True, b"apart": False}
 _SCRIPT = Path(__file__).with_name("symbolic_worker.py")
 # The worker reads model text, so it is given none of the proxy's keys.
 _INHERITED = ("PATH", "HOME", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH", "SYSTEMROOT")
@@ -72,6 +77,7 @@ class Worker:
     def _reset(self) -> None:
         self._process: _Process | None = None
         self._starting, self._busy = threading.Lock(), threading.Lock()
+        self._places = threading.Semaphore(_MOST_WAITING)
         self._retry_at = 0.0
 
     def start(self) -> bool:
@@ -90,22 +96,22 @@ class Worker:
                     self._retry_at = time.monotonic() + _RETRY_SECONDS
             return self._process is not None
 
-    def equal(self, a: str, b: str, seconds: float) -> bool:
-        """Whether two LaTeX formulas are shown to be equal within this time, by a worker already started."""
-        deadline = time.monotonic() + seconds
-        if seconds < MIN_SECONDS or not self._busy.acquire(timeout=seconds):
-            return False
+    def equal(self, a: str, b: str, seconds: float) -> tuple[bool | None, float]:
+        """Whether two LaTeX formulas are equal, None if unknown, and how many of these seconds it took."""
+        if not self._places.acquire(blocking=False):
+            return None, 0
         try:
-            process, left = self._process, deadline - time.monotonic()
-            if not process or not process.ready or left < MIN_SECONDS:
-                return False
-            # The worker is told to give up a little earlier, which spares a restart.
-            reply = process.ask([a, b, left * 0.8], left)
-            if not reply and process is self._process:
-                self.stop()
-            return reply == b"equal"
+            with self._busy:
+                stop_if_abandoned()
+                if not self.start() or not (process := self._process):
+                    return None, 0
+                started = time.monotonic()
+                # The worker is told to give up a little earlier, which spares a restart.
+                if not (reply := process.ask([a, b, seconds * 0.8], seconds)):
+                    self.stop()
+                return _VERDICTS.get(reply), time.monotonic() - started
         finally:
-            self._busy.release()
+            self._places.release()
 
     def stop(self) -> None:
         process, self._process = self._process, None
@@ -120,5 +126,5 @@ if hasattr(os, "register_at_fork"):
 
 
 def warm_up() -> bool:
-    """Start the worker now, so that no request waits for it. Blocks for a second or two."""
+    """Start the worker unless it runs, which blocks for a second or two. False if it cannot start."""
     return WORKER.start()

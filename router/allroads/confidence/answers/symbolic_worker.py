@@ -1,4 +1,4 @@
-"""The worker's program: a line of JSON in, "equal" or "apart" out. It ends when its input closes.
+"""The worker's program: a line of JSON in, "equal", "apart" or "late" out. It ends when its input closes.
 
 It is run as a file, and imports nothing of allroads.
 """
@@ -111,17 +111,19 @@ def equal(first: str, second: str) -> bool:
     )
 
 
-def _answer(first: str, second: str, seconds: float) -> bool:
+def _answer(first: str, second: str, seconds: float) -> str:
     # If the parent dies while a calculation hangs, nobody is left to kill this process but itself.
     faulthandler.dump_traceback_later(seconds + 2, exit=True)
     try:
         _set_alarm(seconds)
         try:
-            return equal(first, second)
+            return "equal" if equal(first, second) else "apart"
         finally:
             _set_alarm(0)
-    except (Exception, _OutOfTime):  # noqa: BLE001
-        return False
+    except _OutOfTime:
+        return "late"
+    except Exception:  # noqa: BLE001
+        return "apart"
     finally:
         faulthandler.cancel_dump_traceback_later()
 
@@ -143,11 +145,11 @@ def main() -> None:
 
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
-    if not all(_answer(first, second, 20) for first, second in _WARM_UP):
+    if not all(_answer(first, second, 20) == "equal" for first, second in _WARM_UP):
         sys.exit("math-verify fails on formulas that are known to be equal")
     print("ready", file=replies, flush=True)
     for line in sys.stdin:
-        print("equal" if _answer(*json.loads(line)) else "apart", file=replies, flush=True)
+        print(_answer(*json.loads(line)), file=replies, flush=True)
 
 
 if __name__ == "__main__":

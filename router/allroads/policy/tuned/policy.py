@@ -3,13 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-from allroads.confidence.samples import Assessment
 from allroads.errors import InputError
-from allroads.policy.protocol import NO_ANSWER, Draw, History, Seen, Verdict
+from allroads.policy.protocol import NO_ANSWER, Action, Draw, History, Seen, Verdict
+from allroads.policy.reasons import Reason, Why
 from allroads.policy.tuned.forecasts import forecast
 from allroads.policy.tuned.pacing import Entry, Pacer
 from allroads.policy.tuned.settings import Tuning
 from allroads.policy.tuned.stopping import worth
+
+_REASONS = {
+    Action.ACCEPT: Why.NOTHING_WORTH_IT,
+    Action.REFLECT: Why.REFLECTION_WORTH_IT,
+    Action.ESCALATE: Why.LARGE_WORTH_IT,
+}
 
 
 class TunedPolicy:
@@ -18,9 +24,6 @@ class TunedPolicy:
         self._budget = Pacer(tuning)
         self._in_route = _match_pool(tuning, pool)
         self._as_recorded = {member: recorded for recorded, member in self._in_route.items()}
-
-    def first(self, prompt_tokens: int, history: History) -> Draw | Verdict:
-        return self.next(Seen(Assessment((), ()), (), 0, prompt_tokens, ()), history)
 
     def next(self, seen: Seen, history: History) -> Draw | Verdict:
         verdict = self._decide(seen, history, may_sample=True)
@@ -31,10 +34,19 @@ class TunedPolicy:
         assert verdict
         return verdict
 
-    def settle(self, seen: Seen, verdict: Verdict, large_tokens: int | None, history: History) -> None:
-        if large_tokens:
-            expected = forecast(self._renamed(seen), self._tuning)[1].large.cost
-            self._budget.correct(history, expected, large_tokens / self._tuning.typical.large_call)
+    def learn(self, seen: Seen, verdict: Verdict, history: History) -> None:
+        ahead = forecast(self._renamed(seen), self._tuning)[1]
+        small_tokens = sum(seen.prompt_tokens + tokens for tokens in seen.reply_tokens if tokens)
+        small = small_tokens / (self._tuning.price_ratio * self._tuning.typical.large_call)
+        is_escalated = verdict.action == Action.ESCALATE
+        right = ahead.large.right if is_escalated else ahead.confidence
+        if verdict.action == Action.REFLECT and ahead.reflection:
+            small, right = small + ahead.reflection.cost, ahead.reflection.right
+        self._budget.book(history, Entry(small, ahead.large.cost, is_escalated, ahead.large.right - right))
+
+    def settle(self, seen: Seen, large_tokens: int, history: History) -> None:
+        expected = forecast(self._renamed(seen), self._tuning)[1].large.cost
+        self._budget.correct(history, expected, large_tokens / self._tuning.typical.large_call)
 
     def _decide(self, seen: Seen, history: History, may_sample: bool) -> Verdict | None:
         """None to draw the next wave."""
@@ -43,23 +55,9 @@ class TunedPolicy:
         best = max(actions, key=actions.__getitem__)
         if best == "sample":
             return None
-        small_tokens = sum(seen.prompt_tokens + tokens for tokens in seen.reply_tokens if tokens)
-        small = small_tokens / (self._tuning.price_ratio * self._tuning.typical.large_call)
-        right = ahead.large.right
-        if best == "reflect" and ahead.reflection:
-            small, right = small + ahead.reflection.cost, ahead.reflection.right
-            verdict = Verdict("reflect", "reflection is worth its price", assessment)
-        elif best == "accept":
-            right = ahead.confidence
-            verdict = Verdict("accept", "nothing more is worth its price", assessment)
-        elif assessment.candidates:
-            verdict = Verdict("escalate", "the large model is worth its price", assessment)
-        else:
-            verdict = NO_ANSWER if seen.sources else Verdict("escalate", "samples are not worth their price")
-        self._budget.book(
-            history, Entry(small, ahead.large.cost, best == "escalate", ahead.large.right - right)
-        )
-        return verdict
+        if best != Action.ESCALATE or assessment.candidates:
+            return Verdict(Action(best), Reason(_REASONS[Action(best)]), assessment)
+        return NO_ANSWER if seen.sources else Verdict(Action.ESCALATE, Reason(Why.SAMPLES_NOT_WORTH_IT))
 
     def _renamed(self, seen: Seen) -> Seen:
         return replace(seen, sources=tuple(self._as_recorded.get(source, source) for source in seen.sources))

@@ -7,6 +7,6 @@ redis.call('HSET', 'allroads:feedback', job.id, job.feedback)
 local function count(condition) return condition and 1 or 0 end
 for _, bucket in ipairs(job.buckets) do
   local seconds, start = unpack(bucket)
-  add_tally(seconds, start, job.route .. '\tgraded', count(correct ~= cjson.null) - count(earlier ~= cjson.null))
-  add_tally(seconds, start, job.route .. '\tcorrect', count(correct == true) - count(earlier == true))
+  add_tally(seconds, start, job.group .. '\tgraded', count(correct ~= cjson.null) - count(earlier ~= cjson.null))
+  add_tally(seconds, start, job.group .. '\tcorrect', count(correct == true) - count(earlier == true))
 end

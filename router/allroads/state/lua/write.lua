@@ -4,16 +4,24 @@ local writer = 'allroads:writer:' .. batch.writer
 if tonumber(redis.call('GET', writer) or 0) >= batch.number then return end
 -- Redis checks its memory limit at a script's first write only, so the rest cannot fail half way.
 redis.call('SET', writer, batch.number, 'EX', batch.writer_seconds)
-redis.call('SETNX', 'allroads:version', batch.version)
+redis.call('SET', 'allroads:version', batch.version)
 
 local bytes = 0
 for name, records in pairs(batch.records) do
   for _, record in ipairs(records) do
     local id, entry, data = unpack(record)
-    if redis.call('HSETNX', 'allroads:' .. name, id, data) == 1 then
-      redis.call('ZADD', 'allroads:index:' .. name, 0, entry)
-      bytes = bytes + size(entry, #data)
+    local index, replaced = 'allroads:index:' .. name, redis.call('HSTRLEN', 'allroads:' .. name, id)
+    if replaced > 0 then
+      -- The two entries start alike, with the time and the id, and may differ in the action.
+      local start = string.sub(entry, 1, string.find(entry, ',"route":', 1, true))
+      for _, old in ipairs(redis.call('ZRANGEBYLEX', index, '[' .. start, '(' .. start .. '~')) do
+        redis.call('ZREM', index, old)
+        bytes = bytes - size(old, replaced)
+      end
     end
+    redis.call('HSET', 'allroads:' .. name, id, data)
+    redis.call('ZADD', index, 0, entry)
+    bytes = bytes + size(entry, #data)
   end
 end
 redis.call('INCRBY', 'allroads:bytes', bytes)
@@ -33,4 +41,13 @@ for _, change in ipairs(batch.spend) do
   local key, seconds, scope, seen, added = unpack(change)
   redis.call('HSET', key, scope, math.max(tonumber(redis.call('HGET', key, scope) or 0), seen) + added)
   redis.call('EXPIRE', key, seconds)
+end
+
+if batch.holds ~= cjson.null then
+  for _, other in ipairs(redis.call('HKEYS', 'allroads:holds')) do
+    if cjson.decode(redis.call('HGET', 'allroads:holds', other))[1] < batch.now then
+      redis.call('HDEL', 'allroads:holds', other)
+    end
+  end
+  redis.call('HSET', 'allroads:holds', batch.writer, batch.holds)
 end

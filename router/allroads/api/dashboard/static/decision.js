@@ -3,6 +3,7 @@
 import { h, share } from "./dom.js";
 import {
   ACTIONS,
+  UNANSWERED,
   answerColour,
   clipped,
   count,
@@ -20,7 +21,8 @@ const QUESTION_CHARS = 600;
 const QUESTION_LINES = 4;
 const MOST_ANSWERS = 6;
 
-export const badge = (action) => h(`span.badge.${action}`, ACTIONS[action]);
+export const badge = (action, status) =>
+  status === "ok" ? h(`span.badge.${action}`, ACTIONS[action]) : h("span.badge.alarm", UNANSWERED[status]);
 
 export const failure = (message) => h("p.notice.problem", { role: "alert" }, message);
 
@@ -36,7 +38,7 @@ export function decisionView(decision) {
     h("div.verdict", why(decision), votes(decision)),
     facts(decision),
     hasGraph && graphView(reasoning),
-    question == null && textIsOff(decision),
+    question == null && decision.status === "ok" && textIsOff(decision),
     h(
       "div.texts",
       isCut && folded("The whole question", () => h("pre", question)),
@@ -46,23 +48,23 @@ export function decisionView(decision) {
   ];
 }
 
-function heading({ action, degraded, shadow, route, client, time, id }) {
+function heading({ action, status, degraded, shadow, route, client, tag, time, id }) {
   return h(
     "header",
-    badge(action),
+    badge(action, status),
     degraded && h("span.badge.alarm", "Degraded"),
     shadow && h("span.badge.bypass", "Shadow"),
-    h("span.hint", [route, client, moment(time)].filter(Boolean).join(" · ")),
+    h("span.hint", [route, client, tag, moment(time)].filter(Boolean).join(" · ")),
     h("code.id", { title: "The request's id" }, id),
   );
 }
 
 function why({ action, why }) {
-  return h(`div.why.${action}`, h("h3", "Why"), h("p", why));
+  return h(`div.why.${action ?? "bypass"}`, h("h3", "Why"), h("p", why));
 }
 
-function votes({ votes, samples, reasoning, reason, confidence }) {
-  if (!votes.length || reason.startsWith("open-ended")) return null;
+function votes({ votes, samples, reasoning, whole_replies, confidence }) {
+  if (!votes.length || whole_replies) return null;
   const answers = reasoning?.graph.answers ?? [];
   const rows = answers.length
     ? answers.map(({ answer, samples, confidence }) => [answer, samples.length, confidence])
@@ -105,18 +107,24 @@ function votes({ votes, samples, reasoning, reason, confidence }) {
 
 function facts(decision) {
   const { served_by, cost_usd, large_cost_usd, prompt_tokens, completion_tokens, latency_ms } = decision;
-  const { audit, feedback, reasoning } = decision;
-  const audited = { true: "agrees with the large model", false: "differs from the large model" };
+  const { action, degraded, shadow, shadow_cost_usd, audit_cost_usd, estimated_usd } = decision;
+  const { audited, agrees, feedback, reasoning } = decision;
+  const found = { true: "agrees with the large model", false: "differs from the large model" };
+  const isLarges = action === "escalate" && !degraded;
   const graded = { true: " (served right)", false: " (served wrong)" };
   const entries = [
-    ["Served by", served_by],
+    served_by && ["Served by", served_by],
     reasoning?.served_answer && ["Its answer", clipped(reasoning.served_answer, 40)],
-    ["Cost", dollars(cost_usd)],
+    [shadow ? "Paid for the reply" : "Cost", dollars(cost_usd)],
+    audit_cost_usd !== 0 && [shadow ? "Paid for the trial" : "Cost of the audit", dollars(audit_cost_usd)],
+    estimated_usd > 0 && ["Of that, estimated", dollars(estimated_usd)],
+    shadow_cost_usd != null && ["Live, it would cost", dollars(shadow_cost_usd)],
     ["Always-large", dollars(large_cost_usd)],
     ["Tokens", `${count(prompt_tokens)} in, ${count(completion_tokens)} out`],
     ["Latency", duration(latency_ms)],
-    audit && ["Audit", audited[audit.agrees] ?? "no answer to compare"],
-    feedback && ["True answer", clipped(feedback.answer, 80) + (graded[feedback.correct] ?? "")],
+    audited && !isLarges && ["Audit", found[agrees] ?? "not compared"],
+    feedback?.answer && ["True answer", clipped(feedback.answer, 80) + (graded[feedback.correct] ?? "")],
+    feedback && !feedback.answer && ["Feedback", feedback.correct ? "served right" : "served wrong"],
   ];
   return h(
     "dl.facts",
@@ -129,7 +137,7 @@ function textIsOff({ stores_text }) {
     ? [
         "This decision has no text: it was made before ",
         h("code", "log.text"),
-        " was on, or was too large to keep.",
+        " was on, or the log had no room for it.",
       ]
     : [
         "Prompts and replies are not stored, so there is no graph. ",

@@ -1,68 +1,76 @@
 // The headline and the figures beside it.
 
 import { h, share } from "./dom.js";
-import { ACTIONS, count, counted, dollars, percent } from "./format.js";
+import { ACTIONS, UNANSWERED, count, counted, dollars, percent } from "./format.js";
 
+const MOST_ERRORS = 3;
+
+/** Where every route in view is in shadow mode, the figures are those of going live. */
 export function figures(summary, routes) {
-  return [headline(summary, routes), savings(summary), requests(summary)];
+  const isTrial = Boolean(summary.trial) && routes.every(({ shadow }) => shadow);
+  const shown = isTrial ? summary.trial : summary;
+  return [headline(summary, shown, routes, isTrial), savings(summary, shown, isTrial), requests(summary)];
 }
 
 const interval = ({ low, high }) => `95% interval ${percent(low)} to ${percent(high)}`;
 
 const cost = (fraction) => h(fraction > 1 ? "em.loss" : "em", percent(fraction));
 
-function headline({ audit, savings, accuracy, shadow, requests, actions }, routes) {
-  const isTrial = shadow > 0 && shadow === requests - (actions.bypass ?? 0);
+function headline({ accuracy, trial }, { agreement, savings }, routes, isTrial) {
   const byFeedback = accuracy && [
     `By feedback, ${percent(accuracy.value)} of ${counted(accuracy.count, "answer")} were right`,
     ` (${interval(accuracy)}; not a random sample).`,
   ];
-  const parts = audit?.agreement ? measured(audit, routes, isTrial) : unmeasured(savings, audit, routes);
-  return h("div.card.headline", parts, byFeedback && h("p.hint", byFeedback));
+  const parts = agreement.share
+    ? measured(agreement, savings?.cost_share, isTrial)
+    : unmeasured(agreement, savings?.cost_share, routes, isTrial);
+  return h(
+    "div.card.headline",
+    parts,
+    trial && !isTrial && h("p.hint", "Choose a route in shadow mode to see what going live would do."),
+    byFeedback && h("p.hint", byFeedback),
+  );
 }
 
-function measured({ agreement, cost_share, policy_cost_share }, routes, isTrial) {
-  const start = Math.max(0, Math.floor(10 * agreement.low - 0.5) / 10);
+function measured({ share: agreed, covered, not_compared, not_open }, costShare, isTrial) {
+  const start = Math.max(0, Math.floor(10 * agreed.low - 0.5) / 10);
   const at = (value) => share((value - start) / (1 - start));
-  const style = { "--low": at(agreement.low), "--high": at(agreement.high), "--value": at(agreement.value) };
-  const isPriced = cost_share != null;
-  const aboutCost = isTrial
-    ? `Shadow mode itself costs ${percent(cost_share)}. `
-    : `The cost includes audits; without them it is ${percent(policy_cost_share)}. `;
+  const style = { "--low": at(agreed.low), "--high": at(agreed.high), "--value": at(agreed.value) };
+  const all = covered + not_compared + not_open;
   return [
     h(
       "p.claim",
-      [
-        isTrial ? "Would agree" : "Agrees",
-        " with always-large on ",
-        h("em", percent(agreement.value)),
-        " of requests, ",
-      ],
-      isPriced
-        ? ["at ", cost(isTrial ? policy_cost_share : cost_share), " of its cost"]
-        : "at an unknown cost",
+      [isTrial ? "Would agree" : "Agrees", " with always-large on ", h("em", percent(agreed.value))],
+      covered < all ? ` of ${counted(covered, "request")} out of ${count(all)}, ` : " of requests, ",
+      costShare == null ? "at an unknown cost" : ["at ", cost(costShare), " of its cost"],
     ),
     h("div.interval", { "aria-hidden": true }, percent(start), h("span", { style }), "100%"),
     h(
       "p.hint",
-      `${interval(agreement)}, from ${counted(agreement.count, "audit")}. `,
-      isPriced && aboutCost,
-      routes.length > 1 && routes.some(({ audited }) => !audited) && "Routes without audits are left out.",
+      `${interval(agreed)}, from ${counted(agreed.count, "audit")}. `,
+      `It covers ${counted(covered, "request")}. `,
+      gaps({ covered, not_compared, not_open }),
+      "An escalation agrees by definition.",
     ),
   ];
 }
 
-function unmeasured(savings, audit, routes) {
-  let advice = ["Set ", h("code", "audit_percent: 5"), " on a route to measure it, with no labels."];
-  if (audit) advice = "No audit so far had a short answer to compare.";
-  else if (routes.some(({ audited }) => audited)) advice = "It will be once the first audit has finished.";
-  const claim = savings?.always_large_usd
-    ? [
-        "Costs about ",
-        cost((savings.cost_usd + savings.audit_usd) / savings.always_large_usd),
-        " of always-large",
-      ]
-    : "No comparison with always-large yet";
+function gaps({ covered, not_compared, not_open }) {
+  const of = (part) => `${count(part)} of ${count(covered + not_compared + not_open)}`;
+  return [
+    not_compared > 0 && `${of(not_compared)} were not compared. `,
+    not_open > 0 && `${of(not_open)} were not open to audit. `,
+  ];
+}
+
+function unmeasured(agreement, costShare, routes, isTrial) {
+  const advice = routes.some(({ audited }) => audited)
+    ? [gaps(agreement), "It takes a finished audit with a short answer to compare."]
+    : ["Set ", h("code", "audit_percent: 5"), " on a route to measure it, with no labels."];
+  const claim =
+    costShare == null
+      ? "No comparison with always-large yet"
+      : [isTrial ? "Would cost about " : "Costs about ", cost(costShare), " of always-large"];
   return [h("p.claim", claim), h("p.hint", "Agreement with always-large is not measured. ", advice)];
 }
 
@@ -70,13 +78,13 @@ function tile(title, value, ...rest) {
   return h("div.card.tile", h("h2", title), value, rest);
 }
 
-function savings({ savings, shadow, unpriced_requests, known_spend_usd, actions, requests }) {
+function savings(summary, { savings }, isTrial) {
+  const { spend_usd, estimated_usd, unpriced_requests, left_out, trial } = summary;
   if (!savings) {
-    const why =
-      actions.bypass === requests
-        ? "Every request bypassed the policy."
-        : ["A route has no large model, or a model has no ", h("code", "price"), " in the config."];
-    const spent = !unpriced_requests && ` Spent: ${dollars(known_spend_usd)}.`;
+    let why = "No request was answered by a policy.";
+    if (isTrial) why = "The policy has not finished a request yet.";
+    if (left_out) why = ["A route has no large model, or a model has no ", h("code", "price"), " in the config."];
+    const spent = !unpriced_requests && ` Spent: ${dollars(spend_usd)}.`;
     return tile("Savings", h("p.value.unknown", "Unknown"), h("p.hint", why, spent));
   }
   const { saved_usd, cost_usd, audit_usd, always_large_usd } = savings;
@@ -84,28 +92,43 @@ function savings({ savings, shadow, unpriced_requests, known_spend_usd, actions,
   const bar = (kind, usd) => h(`span.${kind}`, { style: { width: share(Math.max(0, usd) / most) } });
   const row = (name, usd, ...bars) => [h("span", name), h("span.track", bars), h("b", dollars(usd))];
   const isLoss = saved_usd < 0;
-  const leftOut = requests - (actions.bypass ?? 0) - savings.requests;
+  const titles = isTrial
+    ? ["Going live would save", "Going live would lose"]
+    : ["Saved against always-large", "Lost against always-large"];
+  const extra = summary.savings && -summary.savings.saved_usd;
   return tile(
-    isLoss ? "Lost against always-large" : "Saved against always-large",
+    titles[Number(isLoss)],
     h(isLoss ? "p.value.loss" : "p.value", dollars(Math.abs(saved_usd)), h("small", "estimated")),
     h(
       "div.comparison",
       row("Policy", cost_usd, bar("policy", cost_usd)),
-      audit_usd > 0 && row(shadow ? "Audits, shadow" : "Audits", audit_usd, bar("audits", audit_usd)),
+      audit_usd > 0 && row(trial ? "Audits, shadow" : "Audits", audit_usd, bar("audits", audit_usd)),
       row("Always-large", always_large_usd, bar("large", always_large_usd)),
     ),
-    shadow > 0 && h("p.hint", "Shadow mode pays for both. “Policy” is what serving it would cost."),
-    leftOut > 0 && h("p.hint", `Leaves out ${counted(leftOut, "request")} of unknown price.`),
+    isTrial &&
+      h(
+        "p.hint",
+        `The policy ran on ${count(savings.requests)} of ${counted(trial.requests, "request")}. `,
+        extra > 0 && `Shadow mode pays for both, and has cost ${dollars(extra)} more than always-large.`,
+      ),
+    estimated_usd > 0 && h("p.hint", `${dollars(estimated_usd)} of the spend is for calls that gave no count.`),
+    left_out > 0 && h("p.hint", `Leaves out ${counted(left_out, "request")} of unknown price.`),
   );
 }
 
-function requests({ requests, actions, mean_samples, degraded }) {
-  const rows = Object.entries(ACTIONS)
-    .filter(([action]) => actions[action])
+function requests({ requests, actions, unanswered, errors, shed, mean_samples, degraded }) {
+  const counts = { ...actions, ...unanswered };
+  const causes = Object.entries(errors)
+    .sort(([, a], [, b]) => b - a)
+    .slice(0, MOST_ERRORS)
+    .map(([error, times]) => `${error} (${count(times)})`);
+  const missed = Object.entries(unanswered).map(([status, n]) => `${count(n)} ${UNANSWERED[status].toLowerCase()}`);
+  const rows = Object.entries({ ...ACTIONS, ...UNANSWERED })
+    .filter(([action]) => counts[action])
     .map(([action, name]) => [
       h("span", name),
-      h("span.track", h(`span.${action}`, { style: { width: share(actions[action] / requests) } })),
-      h("b", { title: counted(actions[action], "request") }, percent(actions[action] / requests)),
+      h("span.track", h(`span.${action in ACTIONS ? action : "alarm"}`, { style: { width: share(counts[action] / requests) } })),
+      h("b", { title: counted(counts[action], "request") }, percent(counts[action] / requests)),
     ]);
   return tile(
     "Requests",
@@ -116,5 +139,8 @@ function requests({ requests, actions, mean_samples, degraded }) {
     ),
     h("div.comparison", rows),
     degraded > 0 && h("p.hint.loss", `${count(degraded)} degraded by a fault or a budget.`),
+    missed.length > 0 && h("p.hint.loss", missed.join(", "), causes.length ? `: ${causes.join(", ")}.` : "."),
+    shed.text > 0 && h("p.hint", `Under load, the log shed ${counted(shed.text, "text")}.`),
+    shed.record > 0 && h("p.hint.loss", `The log lost ${counted(shed.record, "record")}, which these totals still count.`),
   );
 }

@@ -5,6 +5,8 @@ export const ACTIONS = {
   bypass: "Bypassed",
 };
 
+export const UNANSWERED = { failed: "Failed", refused: "Refused", cancelled: "Cancelled" };
+
 const number = (value, options) => value.toLocaleString("en-US", options);
 
 export const count = (value) => number(value, { maximumFractionDigits: 1 });

@@ -60,7 +60,7 @@ function markOpened() {
   }
 }
 
-function row({ id, action, degraded, shadow, confidence, question, reason, samples, route, time }) {
+function row({ id, action, status, error, degraded, shadow, confidence, question, reason, samples, route, time }) {
   function click(event) {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
@@ -77,12 +77,12 @@ function row({ id, action, degraded, shadow, confidence, question, reason, sampl
       { href: link({ decision: id }), "data-key": id, on: { click } },
       h(
         "span.top",
-        badge(action),
+        badge(action, status),
         confidence != null && h("b", { title: "Confidence" }, score(confidence)),
         h("time", moment(time)),
       ),
-      h("span.preview", question || reason),
-      h("span.hint", [route, counted(samples, "sample"), ...flags].join(" · ")),
+      h("span.preview", question || error || reason),
+      h("span.hint", [route, counted(samples, "sample"), ...flags].filter(Boolean).join(" · ")),
     ),
   );
 }

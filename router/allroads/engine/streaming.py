@@ -1,11 +1,9 @@
 """Passing a stream on as it comes, in the shape that strict clients need."""
 
-from collections.abc import Callable, Iterator
-
 from allroads.schema import Json
 
 
-class Relay:
+class ChunkShaper:
     """Holds back only the finishing chunk, which carries totals that are known once the stream has ended."""
 
     def __init__(self, choices: int) -> None:
@@ -16,7 +14,7 @@ class Relay:
         self._head: Json = {}
         self._finishing: Json | None = None
 
-    def forward(self, chunk: Json) -> Json | None:
+    def shape(self, chunk: Json) -> Json | None:
         if not chunk["choices"] or self._finishing:
             return None
         self._head = self._head or {key: chunk[key] for key in ("id", "object", "created", "model")}
@@ -28,6 +26,9 @@ class Relay:
             if index not in self._begun:
                 self._begun.add(index)
                 delta.setdefault("role", "assistant")
+            else:
+                # SDKs join the strings of all deltas, the role among them.
+                delta.pop("role", None)
             if "tool_calls" in delta:
                 self._calling.add(index)
             if choice["finish_reason"]:
@@ -37,13 +38,13 @@ class Relay:
             return None
         return chunk
 
-    def close(self, decorate: Callable[[Json], Json], usage: Json | None) -> Iterator[Json]:
-        """The finishing chunk, then the usage if it is wanted."""
+    def finishing(self) -> Json:
         # Some servers end properly but never give a finish reason.
         unfinished: list[Json] = [
             {"index": index, "delta": {}, "finish_reason": "tool_calls" if index in self._calling else "stop"}
             for index in sorted(self._begun - self._finished)
         ]
-        yield decorate(self._finishing or {**self._head, "choices": unfinished})
-        if usage:
-            yield {**self._head, "choices": [], "usage": usage}
+        return self._finishing or {**self._head, "choices": unfinished}
+
+    def of_usage(self, usage: Json) -> Json:
+        return {**self._head, "choices": [], "usage": usage}

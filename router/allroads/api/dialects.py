@@ -1,0 +1,77 @@
+"""One handler for every API that asks for a chat reply. A dialect translates at its two ends."""
+
+from collections.abc import AsyncGenerator, Callable
+from contextlib import aclosing
+from typing import Protocol
+
+from fastapi import Request, Response
+
+from allroads.api.access import engine_of
+from allroads.api.events import EventStream, event
+from allroads.api.transport import admitted, json_response, report_headers, while_connected
+from allroads.engine import Caller, Delivery
+from allroads.errors import RequestError
+from allroads.schema import Json
+
+_DONE = b"data: [DONE]\n\n"
+
+
+class Dialect(Protocol):
+    """Made for one request."""
+
+    chat_body: Json
+
+    def whole(self, reply: Json) -> Json: ...
+
+    def piece(self, chunk: Json) -> bytes: ...
+
+    def ending(self, error: RequestError | None) -> bytes: ...
+
+    def reword(self, error: RequestError) -> None:
+        """Name the faulty parameter as this API does."""
+
+
+class Chat:
+    def __init__(self, body: Json, caller: Caller) -> None:
+        self.chat_body = body
+
+    def whole(self, reply: Json) -> Json:
+        return reply
+
+    def piece(self, chunk: Json) -> bytes:
+        return event(chunk)
+
+    def ending(self, error: RequestError | None) -> bytes:
+        return event(error.body) + _DONE if error else _DONE
+
+    def reword(self, error: RequestError) -> None: ...
+
+
+async def answer(speaking: Callable[[Json, Caller], Dialect], request: Request) -> Response:
+    engine = engine_of(request)
+    caller, dialect = await admitted(request, speaking)
+    try:
+        delivery = engine.open(dialect.chat_body, caller)
+        if delivery.context.request.stream:
+            return EventStream(
+                _pieces(delivery, dialect),
+                lambda: report_headers(delivery.report),
+                dialect.ending,
+                engine.config.server.keep_alive_seconds,
+            )
+        reply = await while_connected(request.receive, delivery.whole())
+    except RequestError as error:
+        dialect.reword(error)
+        raise
+    return json_response(dialect.whole(reply), headers=report_headers(delivery.report))
+
+
+async def _pieces(delivery: Delivery, dialect: Dialect) -> AsyncGenerator[bytes]:
+    try:
+        async with aclosing(delivery.chunks()) as chunks:
+            async for chunk in chunks:
+                if data := dialect.piece(chunk):
+                    yield data
+    except RequestError as error:
+        dialect.reword(error)
+        raise

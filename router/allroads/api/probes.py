@@ -1,0 +1,37 @@
+"""The routes for probes and Prometheus."""
+
+import asyncio
+
+from fastapi import APIRouter, Request, Response
+
+from allroads.api.access import engine_of
+from allroads.schema import Json
+
+router = APIRouter(include_in_schema=False)
+_READ = ["GET", "HEAD"]
+
+
+@router.api_route("/health", methods=_READ)
+async def health() -> Json:
+    return {"status": "ok"}
+
+
+@router.api_route("/ready", methods=_READ)
+async def ready(request: Request) -> Json:
+    """Always 200: a replica that serves on local state is worth more than none."""
+    engine = engine_of(request)
+    problems = {
+        "state": engine.store.problem,
+        "config": request.app.state.config_problem,
+        "paused_models": engine.paused_models,
+    }
+    found = {key: problem for key, problem in problems.items() if problem}
+    return {"status": "degraded" if found else "ok", **found}
+
+
+@router.api_route("/metrics", methods=_READ)
+async def metrics(request: Request) -> Response:
+    request.app.state.metrics.store_health(engine_of(request).store.problem is None)
+    request.app.state.metrics.tasks(len(asyncio.all_tasks()))
+    body, content_type = await asyncio.to_thread(request.app.state.metrics.render)
+    return Response(body, headers={"content-type": content_type})

@@ -1,0 +1,41 @@
+"""The Responses API as a dialect of chat."""
+
+from collections.abc import Iterable
+
+from allroads.api.events import event
+from allroads.api.responses.request import ResponsesRequest
+from allroads.api.responses.writer import Writer
+from allroads.engine import Caller
+from allroads.errors import RequestError
+from allroads.schema import Json
+
+_OWN_NAMES = {
+    "messages": "input",
+    "max_tokens": "max_output_tokens",
+    "max_completion_tokens": "max_output_tokens",
+    "response_format": "text.format",
+    "reasoning_effort": "reasoning.effort",
+}
+
+
+class Responses:
+    def __init__(self, body: Json, caller: Caller) -> None:
+        asked = ResponsesRequest(body)
+        self.chat_body = asked.chat_body
+        self._writer = Writer(f"resp_{caller.id}", asked)
+
+    def whole(self, reply: Json) -> Json:
+        return self._writer.whole(reply)
+
+    def piece(self, chunk: Json) -> bytes:
+        return _encoded(self._writer.add(chunk))
+
+    def ending(self, error: RequestError | None) -> bytes:
+        return _encoded(self._writer.fail(error) if error else self._writer.finish())
+
+    def reword(self, error: RequestError) -> None:
+        error.param = _OWN_NAMES.get(error.param or "", error.param)
+
+
+def _encoded(events: Iterable[Json]) -> bytes:
+    return b"".join(b"event: %b\n%b" % (data["type"].encode(), event(data)) for data in events)

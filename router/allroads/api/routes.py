@@ -1,0 +1,79 @@
+"""The routes under `/v1` that are not chat."""
+
+from typing import Annotated, Literal, Self
+
+from fastapi import Request, Response
+from pydantic import BaseModel, BeforeValidator, Field, StrictBool, model_validator
+
+from allroads.api.access import caller_of, engine_of
+from allroads.api.transport import admitted, json_response, while_connected
+from allroads.api.typed import guarded_router
+from allroads.confidence.scoring import ScoreRequest
+from allroads.errors import InputError, MissingExtraError, RequestError
+from allroads.schema import Json, Settings
+from allroads.wire import dumps
+
+router = guarded_router(caller_of)
+
+
+def _as_text(answer: object) -> object:
+    return dumps(answer).decode() if isinstance(answer, dict | list | bool) else answer
+
+
+class Feedback(Settings):
+    id: str = Field(min_length=1, max_length=200)
+    answer: Annotated[str | None, BeforeValidator(_as_text)] = Field(None, min_length=1, max_length=100_000)
+    correct: StrictBool | None = None
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if self.answer is None and self.correct is None:
+            raise ValueError("give the true `answer`, or `correct` as true or false")
+        return self
+
+
+class StoredFeedback(BaseModel):
+    id: str
+    object: Literal["feedback"] = "feedback"
+    answer: str | None
+    correct: bool | None
+
+
+@router.post("/v1/feedback")
+async def feedback(request: Request, given: Feedback) -> StoredFeedback:
+    correct = await engine_of(request).feedback(request.state.caller, given.id, given.answer, given.correct)
+    return StoredFeedback(id=given.id, answer=given.answer, correct=correct)
+
+
+@router.post("/v1/score")
+async def score(request: Request, asked: ScoreRequest) -> Json:
+    try:
+        return await while_connected(request.receive, engine_of(request).score(asked, request.state.caller))
+    except (InputError, MissingExtraError) as error:
+        raise RequestError(400, str(error)) from None
+
+
+@router.get("/v1/models")
+async def models(request: Request) -> Json:
+    return {"object": "list", "data": list(_listed(request).values())}
+
+
+@router.get("/v1/models/{name:path}")
+async def model(request: Request, name: str) -> Json:
+    listed = _listed(request)
+    if found := listed.get(name) or listed.get(engine_of(request).config.default_route or ""):
+        return found | {"id": name}
+    raise RequestError(404, f"The model '{name}' does not exist.", code="model_not_found", param="model")
+
+
+async def embeddings(request: Request) -> Response:
+    caller, body = await admitted(request, lambda body, _: body)
+    return json_response(await while_connected(request.receive, engine_of(request).embed(body, caller)))
+
+
+def _listed(request: Request) -> dict[str, Json]:
+    config, created = engine_of(request).config, request.app.state.started
+    return {
+        name: {"id": name, "object": "model", "created": created, "owned_by": "allroads"}
+        for name in (*config.routes, *config.models)
+    }

@@ -1,0 +1,83 @@
+"""A whole reply as chunks, and chunks as a whole reply."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from allroads.backends.replies import THINKING_KEYS, UNCOUNTED, Choice, Chunk, Completion
+from allroads.schema import Json
+
+_TEXT_KEYS = frozenset(("content", "refusal", *THINKING_KEYS))
+
+
+def as_chunks(completion: Json) -> Iterator[Json]:
+    """Each choice's message, then its finish, and last the usage."""
+    head = {key: value for key, value in completion.items() if key not in {"choices", "usage"}}
+    head["object"] = "chat.completion.chunk"
+    for choice in completion["choices"]:
+        message = {key: value for key, value in choice["message"].items() if value}
+        opening = {"role": message.pop("role"), "content": "" if "content" in message else None}
+        thinking = {key: message.pop(key) for key in THINKING_KEYS if key in message}
+        if calls := message.get("tool_calls"):
+            message["tool_calls"] = [{**call, "index": index} for index, call in enumerate(calls)]
+        part = {"index": choice["index"], "logprobs": None, "finish_reason": None}
+        yield {**head, "choices": [{**part, "delta": opening | thinking}]}
+        if message:
+            yield {**head, "choices": [{**part, "delta": message, "logprobs": choice["logprobs"]}]}
+        yield {**head, "choices": [{**part, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+    if completion.get("usage"):
+        yield {**head, "choices": [], "usage": completion["usage"]}
+
+
+class Assembler:
+    """Rebuilds a streamed reply, so that it is checked, billed and logged as a whole one is."""
+
+    def __init__(self) -> None:
+        self._choices: defaultdict[int, _GrowingChoice] = defaultdict(_GrowingChoice)
+        self._usage = UNCOUNTED
+        self._report: Json | None = None
+
+    def add(self, chunk: Chunk) -> None:
+        if chunk.usage:
+            self._usage, self._report = chunk.usage, chunk.raw["usage"]
+        for choice in chunk.raw["choices"]:
+            self._choices[choice["index"]].add(choice)
+
+    def completion(self) -> Completion:
+        choices = [self._choices[index].whole(index) for index in sorted(self._choices)]
+        raw = {"choices": [choice.raw for choice in choices], "usage": self._report}
+        return Completion(choices, self._usage, raw, was_streamed=True)
+
+
+class _GrowingChoice:
+    def __init__(self) -> None:
+        self._texts: defaultdict[str, list[str]] = defaultdict(list)
+        self._calls: dict[int, Json] = {}
+        self._others: Json = {}
+        self._finish_reason: str | None = None
+
+    def add(self, choice: Json) -> None:
+        self._finish_reason = choice["finish_reason"] or self._finish_reason
+        for key, value in choice["delta"].items():
+            if key in _TEXT_KEYS:
+                self._texts[key].append(value if isinstance(value, str) else "")
+            elif key == "tool_calls":
+                for part in value:
+                    self._add_to_call(part)
+            elif key == "function_call":
+                self._add_to_call({"index": 0, "function": value})
+            elif value:
+                self._others[key] = value
+
+    def _add_to_call(self, part: Json) -> None:
+        call = self._calls.setdefault(part["index"], {**part, "function": {"name": "", "arguments": ""}})
+        call.pop("index", None)
+        if isinstance(function := part.get("function"), dict):
+            for key in ("name", "arguments"):
+                call["function"][key] += str(function.get(key) or "")
+
+    def whole(self, index: int) -> Choice:
+        message = {"content": None, **self._others} | {key: "".join(own) for key, own in self._texts.items()}
+        if self._calls:
+            message["tool_calls"] = list(self._calls.values())
+        finish_reason = self._finish_reason or ("tool_calls" if self._calls else "stop")
+        return Choice.of({"index": index, "message": message, "finish_reason": finish_reason})

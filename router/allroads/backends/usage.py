@@ -1,0 +1,105 @@
+"""The tokens that a call is billed for, read from any provider's way of reporting them."""
+
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from allroads.schema import Json
+
+_MOST_TOKENS = 2**32
+
+
+class Usage(NamedTuple):
+    prompt: int = 0
+    """Cached tokens and cache writes included."""
+    completion: int = 0
+    """Reasoning included."""
+    reasoning: int = 0
+    cached: int = 0
+    cache_written: int = 0
+    cache_written_1h: int = 0
+    """The part of the writes that is kept for an hour, at a higher price."""
+    estimated: bool = False
+    """The counts are ours, since the provider gave none."""
+
+    def to_json(self) -> Json:
+        usage: Json = {
+            "prompt_tokens": self.prompt,
+            "completion_tokens": self.completion,
+            "total_tokens": self.prompt + self.completion,
+        }
+        if self.cached or self.cache_written:
+            written = {"cache_write_tokens": self.cache_written} if self.cache_written else {}
+            usage["prompt_tokens_details"] = {"cached_tokens": self.cached, **written}
+        if self.reasoning:
+            usage["completion_tokens_details"] = {"reasoning_tokens": self.reasoning}
+        return usage
+
+
+def read_usage(reported: object) -> Usage | None:
+    """None where nothing was counted, as by a server that always reports zeros."""
+    if not isinstance(reported, dict) or "prompt_tokens" not in reported:
+        return None
+    prompt = _count(reported, "prompt_tokens")
+    if not _count(reported, "completion_tokens", "total_tokens"):
+        return None
+    read, written = _part(reported, "prompt_tokens_details"), _part(reported, "completion_tokens_details")
+    cached = _count(read, "cached_tokens") or _count(
+        reported, "cache_read_input_tokens", "prompt_cache_hit_tokens"
+    )
+    cache_written = _count(read, "cache_write_tokens", "cache_creation_tokens") or _count(
+        reported, "cache_creation_input_tokens"
+    )
+    # Anthropic's own count of the prompt leaves the cache out.
+    if cached + cache_written > prompt:
+        prompt += cached + cache_written
+    stated = _count(reported, "completion_tokens")
+    reasoning = _count(written, "reasoning_tokens") or _count(reported, "reasoning_tokens")
+    # xAI and Gemini count reasoning beside the completion, which shows in the total.
+    completion = max(stated + reasoning * (reasoning > stated), _count(reported, "total_tokens") - prompt)
+    for_an_hour = _count(_part(read, "cache_creation_token_details"), "ephemeral_1h_input_tokens")
+    reasoning = max(reasoning, completion - stated)
+    return Usage(prompt, completion, reasoning, cached, cache_written, min(for_an_hour, cache_written))
+
+
+def total(usages: Iterable[Usage]) -> Usage:
+    *counts, estimates = map(sum, zip(Usage(), *usages, strict=True))
+    return Usage._make((*counts, bool(estimates)))
+
+
+def reweighed(reports: Sequence[Json], share: float = 1) -> Json:
+    """The first report's prompt with this share of all their output: calls joined, or one split."""
+
+    def output(parts: Sequence[Json], name: str) -> int:
+        return round(share * sum(_count(part, name) for part in parts))
+
+    usage = {key: value for key, value in reports[0].items() if key.startswith(("prompt_", "cache_"))}
+    usage["completion_tokens"] = output(reports, "completion_tokens")
+    unlisted = sum(
+        each["total_tokens"] - each["prompt_tokens"] - each["completion_tokens"] for each in reports
+    )
+    usage["total_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"] + round(share * unlisted)
+    details = [_part(report, "completion_tokens_details") for report in reports]
+    if names := [name for part in details for name in part]:
+        usage["completion_tokens_details"] = {name: output(details, name) for name in names}
+    return usage
+
+
+def checked_report(reported: Json) -> Json:
+    """A provider's report with the three counts that clients require."""
+    prompt, completion = _count(reported, "prompt_tokens"), _count(reported, "completion_tokens")
+    return {key: value for key, value in reported.items() if value is not None} | {
+        "prompt_tokens": prompt,
+        "completion_tokens": completion,
+        "total_tokens": _count(reported, "total_tokens") or prompt + completion,
+    }
+
+
+def _part(report: Json, name: str) -> Json:
+    return part if isinstance(part := report.get(name), dict) else {}
+
+
+def _count(report: Json, *names: str) -> int:
+    for name in names:
+        if isinstance(count := report.get(name), int) and 0 < count < _MOST_TOKENS:
+            return count
+    return 0

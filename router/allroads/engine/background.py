@@ -1,0 +1,66 @@
+"""Work that the event loop must not wait for: audits, and scoring on threads."""
+
+import asyncio
+import contextvars
+import threading
+from collections.abc import Callable, Coroutine
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, TypeVar
+
+from allroads.confidence.cancellation import abandoned
+from allroads.logs import log
+
+Result = TypeVar("Result")
+
+# Many, because a thread also waits for the judge model and for the symbolic worker.
+_SCORING_THREADS = 32
+
+
+class Background:
+    """Work that outlives its request."""
+
+    def __init__(self, limit: int) -> None:
+        self._limit = limit
+        self._tasks: set[asyncio.Task[None]] = set()
+
+    def has_room(self) -> bool:
+        return len(self._tasks) < self._limit
+
+    def start(self, work: Coroutine[Any, Any, None]) -> None:
+        task = asyncio.create_task(work)
+        self._tasks.add(task)
+        task.add_done_callback(self._finished)
+
+    def _finished(self, task: asyncio.Task[None]) -> None:
+        self._tasks.discard(task)
+        if not task.cancelled() and (error := task.exception()):
+            log.error("background work failed", exc_info=error)
+
+    async def drain(self, seconds: float) -> None:
+        self._limit = 0
+        if self._tasks:
+            _, unfinished = await asyncio.wait(self._tasks, timeout=seconds)
+            if unfinished:
+                log.warning("stopping with requests not compared", requests=len(unfinished))
+            for task in unfinished:
+                task.cancel()
+            await asyncio.gather(*unfinished, return_exceptions=True)
+
+
+class Threads:
+    def __init__(self, *, are_needed: bool) -> None:
+        self.are_needed = are_needed
+        """False for offline runs, in which nothing else waits on the event loop."""
+        self._pool = ThreadPoolExecutor(_SCORING_THREADS, thread_name_prefix="allroads-score")
+
+    async def run(self, work: Callable[[], Result]) -> Result:
+        """If this is cancelled, the work stops at its next `stop_if_abandoned`."""
+        context, event = contextvars.copy_context(), threading.Event()
+        context.run(abandoned.set, event)
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._pool, context.run, work)
+        finally:
+            event.set()
+
+    def close(self) -> None:
+        self._pool.shutdown(wait=False, cancel_futures=True)

@@ -1,0 +1,65 @@
+"""A request's events as its client takes them: one body, or chunks."""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from allroads.backends.replies import Chunk
+from allroads.backends.streams import as_chunks
+from allroads.engine import pipeline, reporting
+from allroads.engine.context import Context
+from allroads.engine.outcome import Outcome
+from allroads.engine.streaming import ChunkShaper
+from allroads.schema import Json
+
+
+class Delivery:
+    """Call `chunks` if the request asks for a stream and `whole` if not, once."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.outcome = Outcome()
+        self._final_report: Json | None = None
+
+    @property
+    def report(self) -> Json | None:
+        """The `allroads` object. While a call is in flight, the cost is not known."""
+        if self._final_report or not (report := reporting.report(self.context, self.outcome)):
+            return self._final_report
+        return report if self.outcome.reply else report | {"cost_usd": None}
+
+    async def whole(self) -> Json:
+        async for _ in pipeline.run(self.context, self.outcome):
+            pass
+        assert self.outcome.reply
+        return self._with_report({**self.outcome.reply.raw, "usage": self._usage()})
+
+    async def chunks(self) -> AsyncGenerator[Json]:
+        shaper = ChunkShaper(self.context.request.choices)
+        async with aclosing(pipeline.run(self.context, self.outcome)) as events:
+            async for event in events:
+                if isinstance(event, Chunk):
+                    if shaped := shaper.shape(event.raw):
+                        yield shaped
+                elif not event.was_streamed:
+                    for shaped in filter(None, map(shaper.shape, as_chunks(event.raw))):
+                        yield shaped
+        yield self._with_report(shaper.finishing())
+        if self.context.request.wants_usage:
+            yield shaper.of_usage(self._usage())
+
+    def _usage(self) -> Json:
+        assert self.outcome.reply
+        server, ledger = self.context.routing.config.server, self.context.calls.ledger
+        usage: Json = ledger.usage.to_json() if server.usage == "total" else self.outcome.reply.raw["usage"]
+        return (
+            {**usage, "cost": round(ledger.cost_usd, 12)}
+            if server.usage_cost and ledger.cost_usd is not None
+            else usage
+        )
+
+    def _with_report(self, reply: Json) -> Json:
+        self._final_report = self.report
+        reply.pop("allroads", None)
+        if self._final_report and self.context.routing.config.server.report:
+            reply["allroads"] = self._final_report | self.outcome.step_scores
+        return reply

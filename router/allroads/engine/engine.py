@@ -1,0 +1,199 @@
+"""The engine: one for a process, whether it sits behind the HTTP API, in a gateway or under `eval`."""
+
+import asyncio
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from typing import Any, Self
+
+from pydantic import BaseModel, Field, StrictInt
+
+from allroads.backends import Backend
+from allroads.backends.http import Connections
+from allroads.backends.replies import Completion
+from allroads.confidence.scoring import ScoreRequest, score_request
+from allroads.config import Config
+from allroads.engine import reporting
+from allroads.engine.assessment import JudgeModel, prepare
+from allroads.engine.background import Background, Threads
+from allroads.engine.budgets import Need
+from allroads.engine.calls import Ask, Calls
+from allroads.engine.capture import Captured, capture
+from allroads.engine.context import Context, Services
+from allroads.engine.delivery import Delivery
+from allroads.engine.feedback import grade
+from allroads.engine.ledger import Purpose
+from allroads.engine.outcome import Decision, Outcome
+from allroads.engine.request import Caller
+from allroads.engine.routes import Route, Routing
+from allroads.engine.telemetry import Observer
+from allroads.errors import RequestError
+from allroads.policy.protocol import Action
+from allroads.policy.reasons import Reason, Why
+from allroads.schema import Items, Json, validate_request
+from allroads.state import Status, Store
+
+_AUDIT_DRAIN_SECONDS = 5
+
+
+class _Embedding(BaseModel):
+    model: str = Field(max_length=1000, exclude=True)
+    input: str | Items[str] | Items[StrictInt] | Items[Items[StrictInt]]
+    encoding_format: str | None = None
+    dimensions: int | None = None
+    user: str | None = None
+
+
+def configured_store(config: Config) -> Store:
+    return Store(config.state, retention_days=config.log.retention_days, max_mb=config.log.max_mb)
+
+
+class Engine:
+    """An async context manager. With no `store`, state is in memory. `backends` replace named models."""
+
+    def __init__(
+        self,
+        config: Config,
+        *,
+        store: Store | None = None,
+        observer: Observer | None = None,
+        backends: Mapping[str, Backend] | None = None,
+        connections: Connections | None = None,
+        inline: bool = False,
+    ) -> None:
+        """`inline` scores on the event loop, for offline runs."""
+        self.store, observer = store or Store(), observer or Observer()
+        self.store.on_shed = observer.shed
+        self._backends, self._connections = backends or {}, connections or Connections()
+        background, threads = Background(config.limits.max_requests), Threads(are_needed=not inline)
+        self._services = Services(self.store, observer, background, threads)
+        self._serve_by(Routing(config, self._backends, self._connections))
+
+    @property
+    def config(self) -> Config:
+        return self._routing.config
+
+    @property
+    def paused_models(self) -> list[str]:
+        return [name for name, model in self._routing.models.items() if model.breaker.is_open]
+
+    async def __aenter__(self) -> Self:
+        await self.store.start()
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        await self._services.background.drain(_AUDIT_DRAIN_SECONDS)
+        await self._connections.close()
+        self._services.threads.close()
+        await self.store.close()
+
+    async def warm(self) -> None:
+        """Load now what the first request would wait for, and raise if something is missing."""
+        await _warm(self._routing)
+
+    async def reload(self, config: Config) -> None:
+        """Serve new requests by `config`. If it raises, nothing has changed."""
+        routing = await asyncio.to_thread(Routing, config, self._backends, self._connections, self._routing)
+        await _warm(routing)
+        self._serve_by(routing)
+
+    def open(self, body: Json, caller: Caller | None = None, *, shadow: bool = True) -> Delivery:
+        """Check a chat request. Nothing is called yet. `shadow=False` treats a shadow route as a live one."""
+        caller = caller or Caller()
+        try:
+            return Delivery(Context.of(self._services, self._routing, body, caller, shadow))
+        except RequestError as error:
+            self.turn_away(caller, error, body.get("model"))
+            raise
+
+    def turn_away(self, caller: Caller, error: BaseException, model: object = None) -> None:
+        """Log a request that ended before it could be routed."""
+        outcome = Outcome()
+        outcome.end_with(error)
+        self._log(caller, self._routing.name_of(model), None, outcome)
+
+    async def complete(self, body: Json, caller: Caller | None = None) -> Json:
+        return await self.open(body, caller).whole()
+
+    async def call(self, model: str, body: Json) -> Completion:
+        """One model's own reply, for the commands that run with no server. It is not logged."""
+        calls = self._services.calls(self._routing, Caller(), None)
+        return await calls.complete(Ask(self._routing.model(model), body, Purpose.BYPASS, calls.deadline))
+
+    async def capture(self, body: Json, reflect: Sequence[str] = (), samples: int | None = None) -> Captured:
+        context = Context.of(self._services, self._routing, body, Caller(), shadow=False)
+        if not (context.route and context.route.settings.escalate_to):
+            raise RequestError(400, f"'{context.name}' is not a route with a large model.", param="model")
+        return await capture(context, context.route, reflect, samples)
+
+    async def embed(self, body: Any, caller: Caller) -> Json:
+        try:
+            asked = validate_request(_Embedding, body)
+            model = self._routing.model(asked.model)
+        except RequestError as error:
+            self.turn_away(caller, error)
+            raise
+        with self._logged(caller, model.name, None, Why.EMBEDDINGS) as calls:
+            ask = Ask(model, asked.model_dump(exclude_none=True), Purpose.EMBED, calls.deadline)
+            return (await calls.complete(ask)).raw
+
+    async def score(self, request: ScoreRequest, caller: Caller) -> Json:
+        """`matcher: llm` is judged by the main route's judge, and only that costs money and is logged."""
+        route, threads = self._routing.routes.get(self.config.main_route or ""), self._services.threads
+        if route is None or request.matcher != "llm":
+            return await threads.run(lambda: score_request(request))
+        model = self._routing.models[route.settings.judge_model]
+        with self._logged(caller, model.name, route, Why.SCORING) as calls:
+            judge = JudgeModel(model, calls, calls.deadline, Need.REPLY)
+            return await judge.assist(threads, lambda: score_request(request, judge))
+
+    async def feedback(
+        self, caller: Caller, id_: str, answer: str | None, correct: bool | None
+    ) -> bool | None:
+        """Store what is true of a reply, durably. Gives whether it was right, or None if unknown."""
+        decision = await self.store.awaited_decision(id_)
+        if decision is None or (caller.key and caller.key.client != decision["client"]):
+            problem = "No decision has this id. Send the `allroads.id` of a reply that this key received."
+            raise RequestError(404, problem, param="id")
+        if decision["status"] != Status.OK:
+            raise RequestError(
+                400, f"This request has no reply to grade: its status is {decision['status']}."
+            )
+        if correct is None and answer and (text := decision["text"]):
+            route = self.config.routes.get(decision["route"])
+            correct = await self._services.threads.run(
+                lambda: grade(text, answer, route.policy if route else None)
+            )
+        await self.store.add_feedback(decision, answer, correct)
+        return correct
+
+    def _serve_by(self, routing: Routing) -> None:
+        self._routing = routing
+        self.store.spend.has_budgets = routing.has_budgets
+
+    @contextmanager
+    def _logged(self, caller: Caller, model: str, route: Route | None, why: Why) -> Iterator[Calls]:
+        """For a request that is no chat, but spends money."""
+        outcome, calls = Outcome(decision=Decision(Action.BYPASS, Reason(why)), served_by=model), None
+        try:
+            calls = self._services.calls(self._routing, caller, route)
+            calls.ledger.budgets.check(Need.REPLY)
+            yield calls
+        except BaseException as error:
+            outcome.end_with(error)
+            raise
+        finally:
+            self._log(caller, model, calls, outcome)
+
+    def _log(self, caller: Caller, name: str, calls: Calls | None, outcome: Outcome) -> None:
+        record = reporting.new_record(caller, name, calls, outcome)
+        self._services.observer.closed(reporting.log_answer(self._services, record))
+
+
+async def _warm(routing: Routing) -> None:
+    sampled = {name for route in routing.routes.values() for name in route.settings.sample}
+    for name, model in routing.models.items():
+        # A large in-process model takes gigabytes, so it waits until it is needed.
+        if name in sampled or model.settings.kind != "local":
+            await model.backend.warm()
+    for route in routing.routes.values():
+        await asyncio.to_thread(prepare, route.rules)

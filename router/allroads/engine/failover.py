@@ -1,0 +1,114 @@
+"""Asking models in turn until one answers: for a bypass, an escalation and an audit, streamed or not."""
+
+import time
+from collections.abc import AsyncGenerator, Sequence
+from contextlib import aclosing
+from dataclasses import dataclass, field
+
+from allroads.backends import UpstreamError
+from allroads.backends.faults import broken
+from allroads.backends.replies import THINKING_KEYS, Chunk, Completion, Event, says_something
+from allroads.engine.budgets import Need
+from allroads.engine.calls import Ask
+from allroads.engine.context import Context
+from allroads.engine.ledger import Purpose
+from allroads.engine.outcome import Attempts, Decision
+from allroads.errors import RequestError
+from allroads.policy.protocol import Action
+from allroads.policy.reasons import Why
+from allroads.schema import Json
+
+# Of the time left: what each model leaves for the next, and the last for a sample where none was drawn.
+_FOR_THE_NEXT, _FOR_A_SAMPLE = 0.5, 0.25
+
+
+@dataclass(slots=True)
+class Failover:
+    context: Context
+    attempts: Attempts
+    purpose: Purpose
+    need: Need = Need.REPLY
+    streams: bool = False
+    refuses_blank: bool = False
+    time_kept: float = 0
+
+    model: str | None = field(default=None, init=False)
+    """The one that is answering."""
+    reply: Completion | None = field(default=None, init=False)
+    errors: list[RequestError] = field(default_factory=list, init=False)
+
+    @classmethod
+    def of(cls, context: Context, decision: Decision) -> "Failover":
+        if decision.action != Action.ESCALATE:
+            return cls(context, decision.attempts, Purpose.BYPASS, streams=context.request.stream)
+        has_no_samples = decision.reason.code == Why.SAMPLES_FAILED
+        return cls(
+            context,
+            decision.attempts,
+            Purpose.ESCALATE,
+            Need.REPLY if has_no_samples else Need.OPTIONAL,
+            context.request.stream,
+            # An empty reply may be meant, but not to a question that the samples could answer.
+            refuses_blank=decision.assessment.leader is not None,
+            time_kept=0 if decision.best or has_no_samples else _FOR_A_SAMPLE,
+        )
+
+    async def events(self) -> AsyncGenerator[Event]:
+        """Ends with no `reply` if all fail. Raises if one fails after the client has had a part."""
+        for turn, (name, body) in enumerate(self.attempts, 1):
+            held: list[Event] | None = [] if self.refuses_blank else None
+            has_begun = False
+            try:
+                async with aclosing(self._ask(name, body, is_last=turn == len(self.attempts))) as events:
+                    async for event in events:
+                        if isinstance(event, Completion):
+                            if self.refuses_blank and all(choice.is_blank for choice in event.choices):
+                                self.errors.append(broken(f"model '{name}': the reply is empty"))
+                                break
+                            self.reply = event
+                        elif held is not None and not _answers(event):
+                            if _thinks(event):
+                                self.model, has_begun = name, True
+                                yield event
+                            else:
+                                held.append(event)
+                            continue
+                        self.model, has_begun = name, True
+                        for earlier in held or ():
+                            yield earlier
+                        held = None
+                        yield event
+            except UpstreamError as error:
+                if has_begun:
+                    raise
+                self.errors.append(error)
+            if self.reply:
+                return
+
+    def _ask(self, name: str, body: Json, *, is_last: bool) -> AsyncGenerator[Event]:
+        context, calls, need = self.context, self.context.calls, self.need
+        kept = self.time_kept if is_last else _FOR_THE_NEXT
+        deadline = calls.deadline - kept * (calls.deadline - time.monotonic())
+        if context.route and self.purpose == Purpose.BYPASS and name in context.route.settings.sample:
+            need = Need.LAST_RESORT
+        ask = Ask(context.routing.models[name], body, self.purpose, deadline, need, self.streams)
+        # A request that names a model gets what that model makes of `n`.
+        if context.route and body.get("n", 1) > 1:
+            return calls.all_choices(ask._replace(streams=False))
+        return calls.events(ask)
+
+
+def most_telling(errors: Sequence[RequestError]) -> RequestError:
+    """The large model's error comes first. But one that says when to come back beats one that does not."""
+    waits = [error for error in errors if error.retry_after is not None and error.code != "circuit_open"]
+    return errors[0] if errors[0].status < 500 or not waits else waits[0]
+
+
+def _answers(chunk: Chunk) -> bool:
+    return any(says_something(choice["delta"]) for choice in chunk.raw["choices"])
+
+
+def _thinks(chunk: Chunk) -> bool:
+    """Thinking goes to the client as it comes, but does not yet make the model the one that answers."""
+    deltas = (choice["delta"] for choice in chunk.raw["choices"])
+    return not chunk.finishes and any(delta.get(key) for delta in deltas for key in THINKING_KEYS)

@@ -1,0 +1,112 @@
+"""What was decided for a request, and what became of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from allroads.backends import UpstreamError
+from allroads.backends.replies import Completion, joined
+from allroads.confidence.samples import Assessment, Sample
+from allroads.engine.budgets import BudgetError
+from allroads.engine.samples import SampledReply
+from allroads.engine.sampling import NOTHING, Sampler
+from allroads.errors import RequestError
+from allroads.policy.cascade import Conclusion
+from allroads.policy.protocol import Action
+from allroads.policy.reasons import Reason, Why
+from allroads.schema import Json
+from allroads.state import DecisionRecord, Status
+
+Attempts = Sequence[tuple[str, Json]]
+"""Models to try in turn, each with the body that it is sent."""
+
+
+@dataclass(slots=True)
+class Decision:
+    action: Action
+    reason: Reason
+    attempts: Attempts = ()
+    assessment: Assessment = NOTHING
+    best: SampledReply | None = None
+    """The sample to serve; for an escalation, the one to fall back on."""
+    degraded: bool = False
+    learnt: Conclusion | None = None
+    """The verdict as the policy has entered it."""
+
+    @classmethod
+    def of(cls, concluded: Conclusion, sampler: Sampler) -> "Decision":
+        verdict, assessment = concluded.verdict, concluded.assessment
+        return cls(
+            verdict.action, verdict.reason, (), assessment, sampler.best(assessment), sampler.was_hindered
+        )
+
+    @property
+    def confidence(self) -> float | None:
+        return round(leader.confidence, 6) if (leader := self.assessment.leader) else None
+
+    @property
+    def answer(self) -> str | None:
+        return leader.answer if (leader := self.assessment.leader) and not self.reason.whole_replies else None
+
+    def settle(self, large: Completion) -> None:
+        """Tell the policy what the escalation that it chose turned out to take."""
+        if self.learnt and self.action == Action.ESCALATE:
+            self.learnt.settle(large.usage.prompt + large.usage.completion // len(large.choices))
+
+
+def by_budget(why: Why, wanted: Decision | None = None) -> Decision:
+    """Serve a sample, since a budget pays for nothing more."""
+    decision = wanted or Decision(Action.ACCEPT, Reason(why))
+    reason = decision.reason._replace(code=why, value=None)
+    return replace(decision, action=Action.ACCEPT, reason=reason, attempts=(), degraded=True)
+
+
+@dataclass(slots=True)
+class Outcome:
+    """All that the client's report and the log are made from, with the ledger."""
+
+    sampler: Sampler | None = None
+    decision: Decision | None = None
+    served_by: str | None = None
+    served_samples: Sequence[SampledReply] = ()
+    """One for each choice, where the small models' reply is served."""
+    reply: Completion | None = None
+    step_scores: Json = field(default_factory=dict)
+    status: Status = Status.OK
+    error: tuple[str, str] | None = None
+    """Its kind, and its message."""
+    record: DecisionRecord | None = None
+
+    @property
+    def is_shadow(self) -> bool:
+        return self.decision is not None and self.decision.reason.code == Why.SHADOW
+
+    @property
+    def is_routed(self) -> bool:
+        """Whether a policy answers for the request, which it does not for a bypass."""
+        return self.sampler is not None or self.is_shadow
+
+    @property
+    def is_open_to_audit(self) -> bool:
+        return self.is_routed and self.status == Status.OK
+
+    @property
+    def assessment(self) -> Assessment:
+        return self.decision.assessment if self.decision else NOTHING
+
+    @property
+    def samples(self) -> list[Sample]:
+        return self.sampler.samples if self.sampler else []
+
+    def joined_samples(self) -> Completion:
+        replies = [sample.reply for sample in self.served_samples if sample.reply]
+        return replies[0] if len(replies) == 1 else joined(replies)
+
+    def end_with(self, error: BaseException) -> None:
+        if not isinstance(error, Exception):
+            self.status = Status.CANCELLED
+        elif not isinstance(error, RequestError):
+            self.status, self.error = Status.FAILED, ("500 internal_error", type(error).__name__)
+        else:
+            is_ours = isinstance(error, BudgetError) or not isinstance(error, UpstreamError)
+            self.status = Status.REFUSED if is_ours else Status.FAILED
+            self.error = f"{error.status} {error.code or ''}".strip(), error.message

@@ -1,0 +1,170 @@
+"""The life of a chat request: bypass, sample, score, decide, respond, record.
+
+There is one path. A reply is a stream of events that ends with the whole reply, and where the client asked
+for no stream, that last event is the only one. Every upstream call below goes through `context.calls`, which
+reserves its cost in the budgets, makes it, and enters it in the request's ledger whatever becomes of it.
+"""
+
+import random
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from dataclasses import replace
+
+from allroads.backends.replies import Completion, Event
+from allroads.engine import audit, reporting
+from allroads.engine.always_large import AlwaysLarge
+from allroads.engine.budgets import BudgetError, Need
+from allroads.engine.bypass import find_bypass, large_attempts
+from allroads.engine.context import Context
+from allroads.engine.failover import Failover, most_telling
+from allroads.engine.outcome import Decision, Outcome, by_budget
+from allroads.engine.reflection import reconsider
+from allroads.engine.routes import Route
+from allroads.engine.sampling import Sampler
+from allroads.errors import RequestError
+from allroads.policy.cascade import sample_until_decided
+from allroads.policy.protocol import Action
+from allroads.policy.reasons import Why
+from allroads.state import DecisionRecord
+
+
+async def run(context: Context, outcome: Outcome) -> AsyncGenerator[Event]:
+    """Answer a request that has been checked and routed. `outcome` is filled in on the way.
+
+    A hang-up closes this generator or cancels its task, and either cancels every call in flight.
+    """
+    try:
+        # A spent budget refuses the request here, unless it allows one small call.
+        context.budgets.check(Need.LAST_RESORT)
+
+        # Bypass: a named model, a rule, shadow mode, or a request that the small models cannot take.
+        outcome.decision = find_bypass(context)
+
+        # Sample, score and decide.
+        if outcome.decision is None and context.route:
+            outcome.sampler = Sampler(context, context.route)
+            outcome.decision = await _decide(context, context.route, outcome.sampler)
+
+        # Respond.
+        async with aclosing(_respond(context, outcome)) as events:
+            async for event in events:
+                yield event
+        if context.wants_steps and outcome.sampler:
+            outcome.step_scores = await outcome.sampler.scoring.step_scores(outcome.assessment)
+    except BaseException as error:
+        outcome.end_with(error)
+        raise
+    finally:
+        # Record: answered, failed, refused or hung up on.
+        _record(context, outcome)
+
+
+async def _decide(context: Context, route: Route, sampler: Sampler) -> Decision:
+    """Accept a sample, have the small model review it, or escalate to the large model."""
+    if not context.budgets.allows(Need.REPLY):
+        return by_budget(Why.BUDGET_SPENT)
+
+    # The policy asks for waves of samples, each scored with those before it, until it has a verdict.
+    # `eval` and `tune` run this same loop.
+    concluded = await sample_until_decided(route.policy, route.rules.open_ended, sampler, context.history)
+    decision = Decision.of(concluded, sampler)
+    sampler.tell_of_copies()
+
+    # Near its cap, a budget pays for no second opinion, unless there is no first one.
+    if decision.action != Action.ACCEPT and not (sampler.all_failed or context.budgets.allows(Need.OPTIONAL)):
+        return by_budget(Why.BUDGET_NEARLY_SPENT, decision)
+
+    # Only a verdict that is acted on, by the route's own rules and in good health, moves later thresholds.
+    if route.learns and not sampler.was_hindered:
+        concluded.learn()
+        decision = replace(decision, learnt=concluded)
+
+    if decision.action == Action.REFLECT:
+        decision = await reconsider(route, sampler, decision)
+    if decision.action != Action.ESCALATE:
+        return decision
+    if not route.settings.escalate_to:
+        return replace(decision, action=Action.ACCEPT)
+    return replace(decision, attempts=large_attempts(context, route))
+
+
+async def _respond(context: Context, outcome: Outcome) -> AsyncGenerator[Event]:
+    """The reply of the first model that answers a bypass or an escalation; otherwise the best sample."""
+    assert outcome.decision
+    failover = Failover.of(context, outcome.decision)
+    async with aclosing(failover.events()) as events:
+        async for event in events:
+            outcome.served_by = failover.model
+            yield event
+    if failover.reply:
+        outcome.reply = failover.reply
+        outcome.decision.settle(failover.reply)
+    else:
+        outcome.reply = await _serve_sample(outcome, failover.errors)
+        yield outcome.reply
+    context.services.signers.remember(outcome.reply.first, outcome.served_by)
+
+
+async def _serve_sample(outcome: Outcome, errors: list[RequestError]) -> Completion:
+    """An accepted sample or, marked as degraded, the best one after the large models have failed."""
+    decision, sampler = outcome.decision, outcome.sampler
+    if decision is None or sampler is None:
+        raise most_telling(errors)
+    # A policy or a budget may have drawn no samples.
+    best = decision.best or await sampler.last_resort()
+    if best is None or (errors and best.is_blank):
+        raise most_telling([*errors, *sampler.errors])
+    if errors and all(isinstance(error, BudgetError) for error in errors):
+        decision = by_budget(Why.BUDGET_NEARLY_SPENT if decision.best else Why.BUDGET_SPENT, decision)
+    outcome.decision = replace(decision, best=best, degraded=decision.degraded or bool(errors))
+    outcome.served_samples = await sampler.choices(best, decision.assessment)
+    outcome.served_by = best.sample.source
+    return outcome.joined_samples()
+
+
+def _record(context: Context, outcome: Outcome) -> None:
+    """Log the request with its ledger, before any work that could be dropped. Then audit it, by chance."""
+    route, services = context.route, context.services
+    always_large = AlwaysLarge(context, outcome)
+    record = reporting.describe(context, outcome, always_large.estimate())
+    is_drawn = False
+    if route and route.learns and outcome.is_open_to_audit and context.budgets.allows(Need.OPTIONAL):
+        # A shadow route compares every request. One that is also drawn gets all its samples.
+        record.audit_chance = 1.0 if record.shadow else route.settings.audit_percent / 100
+        is_drawn = random.random() * 100 < route.settings.audit_percent
+        record.audited = is_drawn or record.shadow
+    outcome.record = record = reporting.log_answer(services, record)
+    if route and record.audited and services.background.has_room():
+        services.background.start(
+            _follow_up(context.afterwards(), route, outcome, always_large, record, is_drawn)
+        )
+    else:
+        services.observer.closed(record)
+
+
+async def _follow_up(
+    context: Context,
+    route: Route,
+    outcome: Outcome,
+    always_large: AlwaysLarge,
+    record: DecisionRecord,
+    is_drawn: bool,
+) -> None:
+    """After the client has its reply, and on a ledger of its own: compare the policy with the large model."""
+    sampler, decision = Sampler(context, route, after=outcome.sampler), outcome.decision
+    assert decision and outcome.reply
+    amended, found = record, None
+    try:
+        if record.shadow:
+            # The client got the large model's reply. This is what the policy would have done.
+            decision = await _decide(context, route, sampler)
+            if sampler.were_refused or decision.reason.code in (Why.BUDGET_NEARLY_SPENT, Why.BUDGET_SPENT):
+                return
+            decision.settle(outcome.reply)
+            amended = reporting.as_tried(record, context, outcome, decision, sampler)
+        found = await audit.compare(context, route, sampler, decision, outcome, with_all_samples=is_drawn)
+        if found.asked:
+            # What the large model really took replaces our estimate, and corrects later ones.
+            amended = replace(amended, large_cost_usd=always_large.measure(found.asked))
+    finally:
+        reporting.log_follow_up(context, record, amended, found)

@@ -1,0 +1,35 @@
+"""The second look: the small model reviews its own answer."""
+
+from dataclasses import replace
+
+from allroads.backends import UpstreamError
+from allroads.engine.budgets import BudgetError
+from allroads.engine.outcome import Decision, by_budget
+from allroads.engine.routes import Route
+from allroads.engine.sampling import Sampler
+from allroads.policy.protocol import Action
+from allroads.policy.reasons import Why
+
+
+async def reconsider(route: Route, sampler: Sampler, decision: Decision) -> Decision:
+    """The second reply is served, or the first if the review fails. The policy may escalate instead."""
+    settings, assessment = route.rules.reflection, decision.assessment
+    if decision.best is None or assessment.leader is None:
+        return replace(decision, action=Action.ESCALATE)
+    served = assessment.leader.samples[0]
+    feedback = await sampler.scoring.feedback(assessment, served) if settings.feedback == "step" else None
+    try:
+        second = await sampler.review(decision.best, feedback)
+    except BudgetError:
+        return by_budget(Why.BUDGET_NEARLY_SPENT, decision)
+    except UpstreamError:
+        return replace(decision, degraded=True)
+    together = await sampler.scoring.by_vote([*sampler.samples, second.sample])
+    reflected, position = together.chains[-1], len(together.chains) - 1
+    is_whole = reflected.answer is not None or (reflected.complete and together.open_ended)
+    is_supported = is_whole and all(candidate.samples != (position,) for candidate in together.candidates)
+    best = second if is_whole else decision.best
+    if settings.escalate_unsupported and not is_supported:
+        reason = decision.reason._replace(code=Why.UNSUPPORTED_REFLECTION, value=None)
+        return replace(decision, action=Action.ESCALATE, reason=reason, best=best)
+    return replace(decision, best=best, degraded=decision.degraded or not is_whole)

@@ -1,0 +1,169 @@
+"""What is said of a request, from its outcome and its ledger: to its client, and in the decision log."""
+
+import time
+from dataclasses import asdict, replace
+
+from allroads.backends.prices import cost_of
+from allroads.confidence.samples import Sample
+from allroads.engine.audit import Findings
+from allroads.engine.calls import Calls
+from allroads.engine.context import Context, Services
+from allroads.engine.feedback import how_to_grade
+from allroads.engine.outcome import Decision, Outcome
+from allroads.engine.request import Caller
+from allroads.engine.sampling import Sampler
+from allroads.logs import log
+from allroads.policy.protocol import Action
+from allroads.schema import Json
+from allroads.state import AuditRecord, DecisionRecord
+from allroads.wire import dumps
+
+
+def report(context: Context, outcome: Outcome) -> Json | None:
+    """The `allroads` object. None until it is known which model answers."""
+    if not ((decision := outcome.decision) and outcome.served_by):
+        return None
+    ledger = context.calls.ledger
+    return {
+        "id": context.caller.id,
+        "action": decision.action.value,
+        "confidence": decision.confidence,
+        "answer": decision.answer,
+        "samples": len(outcome.sampler.replies) if outcome.sampler else 0,
+        "served_by": outcome.served_by,
+        "cost_usd": ledger.cost_usd and round(ledger.cost_usd, 12),
+        "cost_estimated": ledger.estimated_usd > 0,
+        "degraded": decision.degraded,
+        "reason": decision.reason.phrase,
+        "usage": ledger.usage.to_json(),
+    }
+
+
+def new_record(caller: Caller, name: str, calls: Calls | None, outcome: Outcome) -> DecisionRecord:
+    """For a request of any kind. It has no `calls` if it was refused on sight."""
+    record = DecisionRecord(
+        id=caller.id,
+        time=time.time(),
+        route=name,
+        client=caller.key.client if caller.key else None,
+        tag=caller.tag,
+        status=outcome.status,
+        error=outcome.error and outcome.error[0],
+        served_by=outcome.served_by,
+        samples=len(outcome.sampler.replies) if outcome.sampler else 0,
+    )
+    if outcome.decision:
+        _set_decision(record, outcome.decision)
+    if calls:
+        ledger, usage = calls.ledger, calls.ledger.usage
+        record.prompt_tokens, record.completion_tokens = usage.prompt, usage.completion
+        record.cost_usd, record.estimated_usd, record.calls = (
+            ledger.cost_usd,
+            ledger.estimated_usd,
+            ledger.to_json(),
+        )
+        record.latency_ms = round(1000 * (time.monotonic() - calls.started), 2)
+    return record
+
+
+def describe(context: Context, outcome: Outcome, always_large_usd: float | None) -> DecisionRecord:
+    """A chat request, as one that is open to no audit."""
+    record = new_record(context.caller, context.name, context.calls, outcome)
+    record.policy_id = context.route.policy_id if context.route else None
+    record.large_cost_usd, record.shadow = always_large_usd, outcome.is_shadow
+    if outcome.is_routed:
+        record.audit_chance = 0.0
+        _set_saving(record)
+    if context.routing.config.log.text:
+        record.text = text_of(context, outcome)
+    return record
+
+
+def text_of(context: Context, outcome: Outcome) -> Json:
+    served = outcome.reply and outcome.reply.first
+    return {
+        "question": context.request.question,
+        "reply": served
+        and (served.content or (dumps(served.tool_calls).decode() if served.tool_calls else "")),
+        "error": outcome.error and outcome.error[1],
+        "grading": served and how_to_grade(context, served),
+        **_answers(outcome.decision, outcome.samples),
+    }
+
+
+def as_tried(
+    record: DecisionRecord, context: Context, served: Outcome, decision: Decision, sampler: Sampler
+) -> DecisionRecord:
+    """A shadow request, with what its policy has just decided and what that would have cost."""
+    tried = replace(record, samples=len(sampler.replies), shadow_cost_usd=context.calls.ledger.cost_usd)
+    _set_decision(tried, decision)
+    if tried.text:
+        tried.text = tried.text | _answers(decision, sampler.samples)
+    if decision.action == Action.ESCALATE and tried.shadow_cost_usd is not None:
+        assert served.reply and served.served_by
+        # A large model that is seldom called may have nothing in its cache.
+        price, usage = context.routing.models[served.served_by].price, served.reply.usage._replace(cached=0)
+        tried.shadow_cost_usd = tried.shadow_cost_usd + cost_of(usage, price) if price else None
+    return tried
+
+
+def log_answer(services: Services, record: DecisionRecord) -> DecisionRecord:
+    """Gives the record as the store keeps it."""
+    services.observer.ended(record)
+    log.info(
+        "decided",
+        route=record.route,
+        status=record.status,
+        action=record.action,
+        confidence=record.confidence,
+        samples=record.samples,
+        served_by=record.served_by,
+        degraded=record.degraded,
+        cost_usd=record.cost_usd,
+        latency_ms=record.latency_ms,
+    )
+    return services.store.log(record)
+
+
+def log_follow_up(
+    context: Context, logged: DecisionRecord, amended: DecisionRecord, found: Findings | None
+) -> None:
+    """`context` is the follow-up's own. There are no findings where it was cut short."""
+    ledger = context.calls.ledger
+    final = replace(
+        amended,
+        agrees=found.agrees if found else None,
+        audit_cost_usd=ledger.cost_usd,
+        estimated_usd=amended.estimated_usd + ledger.estimated_usd,
+        calls=(*amended.calls, *ledger.to_json()),
+    )
+    _set_saving(final)
+    audit = AuditRecord(id=final.id, time=final.time, route=final.route, recording=found and found.recording)
+    context.services.store.amend(logged, final, audit)
+    context.services.observer.closed(final)
+
+
+def _set_decision(record: DecisionRecord, decision: Decision) -> None:
+    record.action, record.degraded, record.confidence = (
+        decision.action,
+        decision.degraded,
+        decision.confidence,
+    )
+    record.reason = decision.reason.phrase
+    record.reason_code, record.reason_value, record.whole_replies = decision.reason
+    record.votes = tuple(len(candidate.samples) for candidate in decision.assessment.candidates)
+
+
+def _set_saving(record: DecisionRecord) -> None:
+    """The one savings figure is the sum of these."""
+    large, cost, audit = record.large_cost_usd, record.cost_usd, record.audit_cost_usd
+    record.saved_usd = None if large is None or cost is None or audit is None else large - cost - audit
+
+
+def _answers(decision: Decision | None, samples: list[Sample]) -> Json:
+    candidates = decision.assessment.candidates if decision and decision.answer else ()
+    return {
+        "answer": decision and decision.answer,
+        "answers": [candidate.to_json() for candidate in candidates],
+        "samples": [asdict(sample) for sample in samples],
+    }

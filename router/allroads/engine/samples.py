@@ -1,0 +1,139 @@
+"""A small model's replies: how they are asked for, and how they are read."""
+
+import asyncio
+import math
+from dataclasses import dataclass
+
+from allroads.backends import UpstreamError
+from allroads.backends.replies import Choice, Completion
+from allroads.confidence import structured
+from allroads.confidence.replies import split_thinking
+from allroads.confidence.samples import Sample
+from allroads.engine import prompts
+from allroads.engine.request import ChatRequest
+from allroads.engine.thought_signatures import without_signatures
+from allroads.policy.settings import PolicySettings
+from allroads.schema import Json
+from allroads.wire import estimate_tokens
+
+# Each of these can make every sample the same.
+_NOT_FOR_SAMPLES = ("seed", "temperature", "top_p", "top_k", "min_p")
+UNFINISHED = ("length", "content_filter")
+
+
+@dataclass(slots=True)
+class SampledReply:
+    sample: Sample
+    """What is scored."""
+    reply: Completion | None = None
+    """With one choice, as the client would get it. None if the call failed."""
+    original: Choice | None = None
+    """As the model wrote it, with any steps that we asked for."""
+    error: UpstreamError | None = None
+
+    @classmethod
+    def failed(cls, source: str, error: UpstreamError) -> "SampledReply":
+        return cls(Sample(usable=False, source=source), error=error)
+
+    @property
+    def is_blank(self) -> bool:
+        return self.reply is None or self.reply.first.is_blank
+
+    @property
+    def written(self) -> str:
+        """As a turn of a conversation."""
+        if self.original and self.original.tool_calls:
+            return f"{self.original.content}\nProposed tool call: {self.sample.canonical}".strip()
+        return self.original.content if self.original else ""
+
+    @property
+    def served_tokens(self) -> int:
+        """Of what was asked for, without thinking or steps. An estimate is on the low side."""
+        if not (self.reply and self.original):
+            return 0
+        usage, calls = self.reply.usage, str(self.original.tool_calls or "")
+        served = split_thinking(self.reply.first.content)[1] + calls
+        written = ("" if usage.reasoning else self.original.reasoning) + self.original.content.strip() + calls
+        tokens = usage.completion - usage.reasoning
+        if len(served) >= len(written):
+            return tokens
+        return min(math.ceil(tokens * len(served) / len(written)), estimate_tokens(served))
+
+    def recorded(self) -> Json:
+        """As a reply in a recording."""
+        assert self.reply
+        sample, finish_reason = self.sample, self.reply.first.finish_reason
+        return {
+            "model": sample.source,
+            "text": sample.text,
+            "reasoning": sample.reasoning,
+            "canonical": sample.canonical,
+            "finish_reason": finish_reason if sample.usable or finish_reason in UNFINISHED else "error",
+            "prompt_tokens": self.reply.usage.prompt,
+            "completion_tokens": self.reply.usage.completion,
+        }
+
+
+class SampleForm:
+    """The form that one request's samples take."""
+
+    def __init__(self, request: ChatRequest, policy: PolicySettings) -> None:
+        self._request = request
+        self._policy = policy
+        self._asks_for_steps = policy.prompt != "as_is" and prompts.can_ask_for_steps(request)
+        body = {key: value for key, value in without_signatures(request.body).items() if key != "n"}
+        self.body = prompts.asking_for_steps(body, policy.prompt) if self._asks_for_steps else body
+        """With the client's own sampling parameters."""
+        kept = {key: value for key, value in self.body.items() if key not in _NOT_FOR_SAMPLES}
+        self.sample_body = kept | {"temperature": policy.temperature}
+
+    def clients_part(self, prompt_tokens: int) -> int:
+        """A sample's prompt without our instruction: the nearer of two ways to count that both err low."""
+        if not self._asks_for_steps:
+            return prompt_tokens
+        own, added = self._request.prompt_tokens, estimate_tokens(prompts.INSTRUCTIONS[self._policy.prompt])
+        return max(prompt_tokens - 2 * added, prompt_tokens * own // (own + added + 1))
+
+    async def read(self, source: str, reply: Completion, *, is_sample: bool = True) -> SampledReply:
+        """A reply of one choice. Unless `is_sample`, the model was asked in the client's words alone."""
+        choice, body = reply.first, self._request.body
+        text, reasoning = choice.content, choice.reasoning
+        usable, canonical = choice.finish_reason not in UNFINISHED, None
+        if choice.tool_calls:
+            canonical = structured.canonical_calls(choice.tool_calls, body)
+            usable = usable and canonical is not None
+        elif body.get("tool_choice") == "required" or _forces_one_tool(body):
+            usable = False
+        elif self._request.wants_json:
+            canonical = await asyncio.to_thread(self._read_json, text)
+            usable = usable and canonical is not None
+        elif self._asks_for_steps and is_sample:
+            thinking, visible = split_thinking(text)
+            steps, asked_for = prompts.split_steps_from_reply(visible)
+            if steps or asked_for != text:
+                reasoning, text = "\n\n".join(filter(None, (reasoning, thinking, steps))), asked_for
+            reply = reply.with_choices([self._as_asked(choice, asked_for, reasoning)])
+        return SampledReply(
+            Sample(text, reasoning, canonical=canonical, usable=usable, source=source), reply, choice
+        )
+
+    def _read_json(self, text: str) -> str | None:
+        text = split_thinking(text)[1]
+        canonical = structured.canonical_json(text, self._policy.json_fields)
+        wrapper = self._request.body["response_format"].get("json_schema")
+        schema = wrapper.get("schema") if isinstance(wrapper, dict) else None
+        return None if canonical and schema and not structured.fits_schema(text, schema) else canonical
+
+    def _as_asked(self, choice: Choice, content: str, reasoning: str) -> Choice:
+        """Move the steps out of the reply, and apply the stops and the limit that they were spared."""
+        stops, finish_reason = self._request.body.get("stop", ()), choice.finish_reason
+        for stop in filter(None, [stops] if isinstance(stops, str) else stops):
+            content = content.partition(stop)[0]
+        if (limit := self._request.token_limit) and (tokens := estimate_tokens(content)) > limit:
+            content, finish_reason = content[: len(content) * limit // tokens], "length"
+        return choice.rewritten(content, reasoning, finish_reason)
+
+
+def _forces_one_tool(body: Json) -> bool:
+    choice = body.get("tool_choice")
+    return isinstance(choice, dict) and choice.get("type") in ("function", "custom")

@@ -1,0 +1,119 @@
+"""Why an action was taken. The code is what is stored and acted on, and all wording is rendered from it."""
+
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+
+class Why(StrEnum):
+    UNANIMOUS = auto()
+    CONFIDENT = auto()
+    BELOW = auto()
+    LOWEST = auto()
+    NEXT = auto()
+    LARGE_WORTH_IT = auto()
+    REFLECTION_WORTH_IT = auto()
+    NOTHING_WORTH_IT = auto()
+    SAMPLES_NOT_WORTH_IT = auto()
+
+    NO_ANSWER = auto()
+    SAMPLES_FAILED = auto()
+    COMPARISON_UNFINISHED = auto()
+    UNSUPPORTED_REFLECTION = auto()
+    OPEN_ENDED = auto()
+    CUT_BY_CLIENT = auto()
+    BUDGET_NEARLY_SPENT = auto()
+    BUDGET_SPENT = auto()
+
+    NAMES_MODEL = auto()
+    RULE = auto()
+    HAS_MEDIA = auto()
+    HAS_TOOLS = auto()
+    TOO_LONG = auto()
+    SIGNED_LOOP = auto()
+    SHADOW = auto()
+    EMBEDDINGS = auto()
+    SCORING = auto()
+
+
+_CANNOT_TAKE = "which a small model of this route cannot take."
+WORDS: dict[Why, tuple[str, str]] = {
+    Why.UNANIMOUS: ("unanimous", "Samples that all agree need no second opinion."),
+    Why.CONFIDENT: ("confident", "That is clear of the route's thresholds."),
+    Why.BELOW: ("below {}", "That is below the route's threshold of {}."),
+    Why.LOWEST: ("lowest {}%", "That put it among the least confident {}% of the route's recent requests."),
+    Why.NEXT: (
+        "next {}%",
+        "That is too high to escalate, but within the next {}% of the route's recent requests.",
+    ),
+    Why.LARGE_WORTH_IT: (
+        "the large model is worth its price",
+        "The tuned policy judged the large model worth its price here.",
+    ),
+    Why.REFLECTION_WORTH_IT: (
+        "reflection is worth its price",
+        "The tuned policy judged a review worth its price here.",
+    ),
+    Why.NOTHING_WORTH_IT: (
+        "nothing more is worth its price",
+        "The tuned policy judged no further call worth its price.",
+    ),
+    Why.SAMPLES_NOT_WORTH_IT: (
+        "samples are not worth their price",
+        "The tuned policy judged that samples were not worth their price.",
+    ),
+    Why.NO_ANSWER: ("no sample has an answer", "That counts as no confidence at all."),
+    Why.SAMPLES_FAILED: ("every sample failed", "Every call to the small models failed."),
+    Why.COMPARISON_UNFINISHED: (
+        "the comparison did not finish",
+        "Their comparison ran out of time, so answers that count as different may be the same.",
+    ),
+    Why.UNSUPPORTED_REFLECTION: (
+        "no sample supports the reflection",
+        "On review, the model changed to an answer that no sample gave.",
+    ),
+    Why.OPEN_ENDED: ("open-ended", "The request is open-ended, so the policy's open_ended setting decided."),
+    Why.CUT_BY_CLIENT: ("cut by the client's token limit", "The client's own token limit cut them short."),
+    Why.BUDGET_NEARLY_SPENT: (
+        "the budget is nearly spent",
+        "The policy wanted a second opinion, but the budget is nearly spent.",
+    ),
+    Why.BUDGET_SPENT: ("the budget is spent", "The budget is spent, so the reply was not checked."),
+    Why.NAMES_MODEL: ("the request names a model", "The request named a model, not a route."),
+    Why.RULE: ("bypass: {}", "The request matched the bypass rule “{}”."),
+    Why.HAS_MEDIA: (
+        "the request has images or other media",
+        f"The request has images or other media, {_CANNOT_TAKE}",
+    ),
+    Why.HAS_TOOLS: ("the request has tools", f"The request has tools, {_CANNOT_TAKE}"),
+    Why.TOO_LONG: ("the prompt is too long", "The prompt is too long for a small model of this route."),
+    Why.SIGNED_LOOP: (
+        "a signed tool loop stays with its model",
+        "It continues a tool loop that one model has signed.",
+    ),
+    Why.SHADOW: ("shadow", "The route is in shadow mode, and its policy has not decided this request."),
+    Why.EMBEDDINGS: ("embeddings", "The request asked for embeddings."),
+    Why.SCORING: ("scoring", "The request asked for a score, whose steps a judge model compared."),
+}
+"""For each code, the phrase of a reply's `reason` and a sentence."""
+WHOLE_REPLIES = "open-ended, "
+
+
+class Reason(NamedTuple):
+    code: Why
+    value: float | str | None = None
+    """The threshold, or the rule's name."""
+    whole_replies: bool = False
+    """The request was open-ended, and whole replies were compared in place of answers."""
+
+    @property
+    def phrase(self) -> str:
+        return WHOLE_REPLIES * self.whole_replies + self._filled(WORDS[self.code][0])
+
+    @property
+    def sentence(self) -> str:
+        return self._filled(WORDS[self.code][1])
+
+    def _filled(self, template: str) -> str:
+        if self.value is None:
+            return template
+        return template.format(f"{self.value:g}" if isinstance(self.value, int | float) else self.value)

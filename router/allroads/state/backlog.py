@@ -1,0 +1,70 @@
+"""Records that the store has yet to take. When they pile up, their text goes before they do."""
+
+from collections import OrderedDict
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Literal
+
+import orjson
+
+from allroads.state.database import Row, Table
+from allroads.state.records import AuditRecord, DecisionRecord
+
+Shed = Literal["text", "record"]
+
+MAX_RECORD_BYTES = 4 << 20
+TEXT_BYTES = 64 << 20
+"""Records keep their text while the backlog is smaller than this."""
+BARE_BYTES = 32 << 20
+"""Room beyond that for records without text."""
+BATCH_BYTES = 1 << 20
+# SQLite takes 32,766 values in one statement.
+_BATCH_ROWS = 2000
+
+
+class Backlog:
+    def __init__(self, on_shed: Callable[[Shed, str], None]) -> None:
+        """`on_shed` is told what was lost, and of which route."""
+        self.size = 0
+        self._records: OrderedDict[tuple[Table, str], Row] = OrderedDict()
+        self._on_shed = on_shed
+
+    def add(self, record: DecisionRecord | AuditRecord) -> bool:
+        """Replaces a waiting record of the same id. False if its text was shed."""
+        table: Table = "decisions" if isinstance(record, DecisionRecord) else "audits"
+        if replaced := self._records.pop((table, record.id), None):
+            self.size -= len(replaced.data)
+        data = whole = orjson.dumps(record)
+        if len(whole) > MAX_RECORD_BYTES or self.size + len(whole) > TEXT_BYTES:
+            data = orjson.dumps(_without_text(record))
+        if is_shed := len(data) < len(whole):
+            self._on_shed("text", record.route)
+        client, action = (
+            (record.client, record.action) if isinstance(record, DecisionRecord) else (None, None)
+        )
+        self._records[table, record.id] = Row(record.id, record.time, record.route, client, action, data)
+        self.size += len(data)
+        while self.size > TEXT_BYTES + BARE_BYTES:
+            self._on_shed("record", self._take_oldest()[1].route)
+        return not is_shed
+
+    def take_batch(self) -> dict[Table, list[Row]]:
+        batch: dict[Table, list[Row]] = {"decisions": [], "audits": []}
+        left_over = self.size - BATCH_BYTES
+        for _ in range(min(len(self._records), _BATCH_ROWS)):
+            table, row = self._take_oldest()
+            batch[table].append(row)
+            if self.size <= left_over:
+                break
+        return batch
+
+    def _take_oldest(self) -> tuple[Table, Row]:
+        (table, _), row = self._records.popitem(last=False)
+        self.size -= len(row.data)
+        return table, row
+
+
+def _without_text(record: DecisionRecord | AuditRecord) -> DecisionRecord | AuditRecord:
+    return (
+        replace(record, text=None) if isinstance(record, DecisionRecord) else replace(record, recording=None)
+    )

@@ -1,0 +1,72 @@
+"""Stores that release 0.1.0 (commit 8cae23a) wrote, beside what its dashboard and `export` read from them."""
+
+import json
+import shutil
+import time
+from pathlib import Path
+
+import pytest
+from typer.testing import CliRunner
+
+from allroads.cli import app
+from tests.state.support import RedisServer, decision, give_feedback
+
+FOLDER = Path(__file__).parents[1] / "stored" / "version-1"
+
+
+@pytest.fixture(params=["sqlite", "redis"])
+def stored(request, tmp_path, monkeypatch):
+    then = json.loads((FOLDER / f"state-{request.param}.json").read_text())
+    monkeypatch.setattr(time, "time", lambda: then["time"])
+    if request.param == "sqlite":
+        yield f"sqlite:///{shutil.copy(FOLDER / 'state.sqlite', tmp_path)}", then
+        return
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not installed")
+    shutil.copy(FOLDER / "state.rdb", tmp_path / "dump.rdb")
+    server = RedisServer(tmp_path)
+    server.start()
+    yield server.url, then
+    server.stop()
+
+
+def exported(url, *options):
+    return list(
+        map(json.loads, CliRunner().invoke(app, ["export", "--state", url, *options]).stdout.splitlines())
+    )
+
+
+@pytest.mark.parametrize("is_upgraded", [False, True])
+async def test_every_decision_audit_and_feedback_is_exported(stored, started, is_upgraded):
+    url, then = stored
+    if is_upgraded:
+        await started(url)
+    assert exported(url, "--route", "auto") == then["recording"]
+    for now, before in zip(exported(url, "--format", "jsonl"), then["jsonl"], strict=True):
+        assert now.items() >= before.items()
+        assert now["status"] == "ok"
+        assert now["reason_code"]
+
+
+async def test_totals_windows_and_budgets_carry_on(stored, started):
+    url, then = stored
+    store = await started(url)
+    summary, before = await store.summary("auto"), then["summary"]
+    window = store.history("auto").window("confidence")
+
+    assert (summary.requests, summary.actions) == (before["requests"], before["actions"])
+    assert summary.savings.saved_usd == pytest.approx(before["savings"]["saved_usd"])
+    assert summary.agreement.share.value == pytest.approx(before["audit"]["agreement"]["value"])
+    assert (summary.accuracy.value, summary.accuracy.count) == (0.5, 2)
+    assert [len(window), window.mean()] == pytest.approx(then["window"])
+    # Redis has let that day's spend expire, by its own clock.
+    assert url.startswith("redis") or store.spend.total("route:auto", "day") == pytest.approx(then["spent"])
+
+    store.log(decision("new"))
+    await give_feedback(store, then["jsonl"][2]["id"], "19", correct=True)
+    summary = await store.summary("auto")
+    assert (summary.requests, summary.accuracy.value, summary.accuracy.count) == (
+        before["requests"] + 1,
+        1,
+        2,
+    )
