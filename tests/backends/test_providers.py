@@ -42,6 +42,13 @@ def test_litellm_adds_no_retries_and_keeps_status_and_retry_after(upstream, prox
     assert (reply.status, reply.headers["retry-after"], len(upstream.received)) == (429, "30", 1)
 
 
+@pytest.mark.parametrize(("says", "is_billed"), [(Say("Hello.", cut_after=20), True), (fail(500), False)])
+def test_a_reply_that_broke_off_is_charged_and_a_refusal_is_not(upstream, proxy, says, is_billed):
+    upstream.script("large", says)
+    proxy.chat(model="large")
+    assert (proxy.logged()[0]["cost_usd"] > 0) == is_billed
+
+
 def test_a_model_with_no_home_is_refused():
     with pytest.raises(InputError, match="base_url"):
         check_provider("my-own-model")

@@ -73,6 +73,43 @@ def test_a_hang_up_is_logged_and_its_call_is_charged_an_estimate(upstream, serve
     assert proxy.metric("upstream_cost_usd") == pytest.approx(record["cost_usd"])
 
 
+def test_a_cut_stream_is_charged_the_thinking_that_it_did_not_show(upstream, serve):
+    thinks = tokens(10, 8010, completion_tokens_details={"reasoning_tokens": 8000})
+    upstream.script("large", Say("It is 18.", usage=thinks), Say("It is 18.", cut_after=3))
+    proxy = serve()
+    proxy.chat(model="large")
+    proxy.chat(model="large", stream=True)
+    assert proxy.logged(2)[0]["cost_usd"] == pytest.approx(8020 * 20e-6, rel=0.01)
+
+
+async def test_a_model_that_is_always_late_is_charged_as_much_as_the_others_wrote(upstream, engine_with, log):
+    upstream.script("small", Say(chain(18), usage=tokens(10, 3000))).script("slow", STALL)
+    async with engine_with(
+        {"samples": {"min": 2, "max": 2}, "escalate": {"below": 0.1}},
+        route={"sample": ["small", "slow"]},
+        models={"slow": {"price": {"input": 1, "output": 1}}},
+        limits={"straggler_seconds": 0.01},
+    ) as engine:
+        await engine.complete(BODY)
+    assert [call["completion_tokens"] for call in log.decisions[0].calls] == [3000, 3000]
+
+
+async def test_a_large_model_that_refuses_makes_no_saving(upstream, engine_with, log):
+    upstream.script("small", all_different()).script("large", fail(401))
+    async with engine_with() as engine:
+        await engine.complete(BODY)
+    assert log.decisions[0].saved_usd == pytest.approx(-upstream.bill())
+
+
+async def test_an_audits_stand_in_does_not_set_always_large(upstream, engine_with, log):
+    upstream.script("small", chain(18)).script("large", fail(400)).script("dear", chain(18))
+    route = {"escalate_to": ["large", "dear"], "audit_percent": 100}
+    async with engine_with(route=route, models={"dear": {"price": {"input": 99, "output": 99}}}) as engine:
+        await engine.complete(BODY)
+        audited = await log.final.get()
+    assert (audited.agrees, audited.large_cost_usd) == (True, pytest.approx(30 * 20e-6))
+
+
 def test_failed_refused_and_embedding_requests_are_logged(upstream, serve):
     vectors = {"data": [{"embedding": [0.5], "index": 0}], "usage": {"prompt_tokens": 7, "total_tokens": 7}}
     upstream.script("small", Say(body=vectors), fail(401)).script("large", fail(401))

@@ -49,7 +49,18 @@ def _translated_errors() -> Iterator[None]:
         headers = getattr(error, "litellm_response_headers", None) or getattr(response, "headers", None) or {}
         # Some of its messages end in a traceback.
         message = str(getattr(error, "message", error)).partition("\nTraceback")[0]
-        raise fault_from(status if isinstance(status, int) else 502, message, headers) from None
+        fault = fault_from(status if isinstance(status, int) else 502, message, headers)
+        fault.may_be_billed = _broke_off(error)
+        raise fault from None
+
+
+def _broke_off(error: BaseException | None) -> bool:
+    """Whether the call was sent and its reply lost, which litellm tells only by an error's causes."""
+    import httpx
+
+    while error and not isinstance(error, httpx.ReadError | httpx.ReadTimeout | httpx.RemoteProtocolError):
+        error = error.__context__
+    return error is not None
 
 
 class ProviderBackend(Backend):

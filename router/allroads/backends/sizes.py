@@ -1,11 +1,11 @@
 """What a model's next call will take, judged by its latest ones."""
 
 from collections import deque
+from statistics import fmean
 
 from allroads.backends.usage import Usage
 
 _REMEMBERED = 50
-_REPLY_IF_UNKNOWN = 128
 # With no token limit, a first reply is taken to be as long as the one, and later ones at least as the other.
 _LONGEST_AT_FIRST, _LONGEST_LATER = 65_536, 4096
 # Four characters a token is optimistic for code, and for most scripts but Latin.
@@ -15,20 +15,22 @@ _PROMPT_MARGIN = 2
 class Sizes:
     def __init__(self) -> None:
         self._replies: deque[int] = deque(maxlen=_REMEMBERED)
+        self._reasoning: deque[int] = deque(maxlen=_REMEMBERED)
         self._unseen: deque[int] = deque(maxlen=_REMEMBERED)
         """Prompt tokens beyond our estimate, such as a chat template's."""
 
     def add(self, estimated_prompt: int, usage: Usage, choices: int) -> None:
         self._replies.append(usage.completion // choices)
+        self._reasoning.append(usage.reasoning // choices)
         self._unseen.append(max(0, usage.prompt - estimated_prompt))
 
-    def usual(self, prompt: int, limit: int | None, choices: int, *, guess: bool = True) -> Usage:
-        """Unless `guess`, a model that has not answered yet is taken to write nothing."""
-        replies = self._replies
-        reply = round(sum(replies) / len(replies)) if replies else _REPLY_IF_UNKNOWN * guess
-        return Usage(
-            prompt + min(self._unseen, default=0), choices * min(reply, limit or reply), estimated=True
-        )
+    def usual(self, prompt: int, limit: int | None, choices: int, *, guess: int) -> Usage:
+        """`guess` is the length of a reply from a model that has never finished one."""
+        reply = round(fmean(self._replies or [guess]))
+        reply = min(reply, limit or reply)
+        reasoning = min(round(fmean(self._reasoning or [0])), reply)
+        prompt += min(self._unseen, default=0)
+        return Usage(prompt, choices * reply, choices * reasoning, estimated=True)
 
     def largest_seen(self, prompt: int, choices: int) -> Usage:
         return Usage(prompt + max(self._unseen, default=0), choices * max(self._replies, default=0))

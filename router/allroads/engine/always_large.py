@@ -20,13 +20,14 @@ class AlwaysLarge:
         self._context = context
         self._outcome = outcome
 
+    @cached_property
     def estimate(self) -> float | None:
         """As the request ends. None where a price is unknown, or the route has no large model."""
         context, outcome, route = self._context, self._outcome, self._context.route
         if route and not route.settings.escalate_to:
             return None
-        if not (outcome.status == Status.OK and outcome.reply and outcome.served_by):
-            # The client got nothing, so whatever was spent is a loss.
+        if not (outcome.status == Status.OK and outcome.reply and outcome.served_by) or outcome.fell_back:
+            # The client got nothing, or the large model gave nothing, so whatever was spent is a loss.
             return 0.0 if route and context.routing.models[self._large].price else None
         if not outcome.is_routed or outcome.is_shadow:
             was_large = not route or outcome.served_by in route.settings.escalate_to
@@ -45,11 +46,13 @@ class AlwaysLarge:
         usage = large.reply.usage._replace(
             completion=large.reply.usage.completion * self._context.request.choices
         )
-        if large.sample.source == self._large:
-            for part, estimated, measured in zip(("prompt", "reply"), self._as_served, usage, strict=False):
-                for window, tokens in zip(self._windows(part), (estimated, measured), strict=True):
-                    window.add(tokens)
-        return self._priced(large.sample.source, usage)
+        if large.sample.source != self._large:
+            # A stand-in's price and length say nothing of the large model's.
+            return self.estimate
+        for part, estimated, measured in zip(("prompt", "reply"), self._as_served, usage, strict=False):
+            for window, tokens in zip(self._windows(part), (estimated, measured), strict=True):
+                window.add(tokens)
+        return self._priced(self._large, usage)
 
     @property
     def _large(self) -> str:

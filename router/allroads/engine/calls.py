@@ -24,6 +24,7 @@ from allroads.logs import log
 from allroads.schema import Json
 
 _MOST_ADAPTATIONS = 3
+_REPLY_IF_UNKNOWN = 128
 _BEFORE_THE_LARGE_MODEL = (Purpose.SAMPLE, Purpose.JUDGE, Purpose.REFLECT)
 
 _Opened = tuple[Event, AsyncGenerator[Event]]
@@ -159,7 +160,10 @@ class Calls:
                 reply = (await send(body, self._headers, ask.deadline)).counted(prompt)
         except BaseException as error:
             ending = Ending.ERROR if isinstance(error, Exception) else Ending.CANCELLED
-            self._enter(ask, ending, _used_in_vain(ask, body, prompt, error, streamed), started)
+            # A model that always comes too late is never measured, so the others' replies stand in.
+            guess = max([_REPLY_IF_UNKNOWN, *(call.usage.completion for call in self.ledger.calls)])
+            usual = model.sizes.usual(prompt, _reply_limit(ask, body), body.get("n", 1), guess=guess)
+            self._enter(ask, ending, _used_in_vain(error, usual, streamed), started)
             raise
         else:
             model.sizes.add(prompt, reply.usage, len(reply.choices) or 1)
@@ -177,7 +181,7 @@ class Calls:
         if budgets.caps and model.price:
             limit, count = _reply_limit(ask, body), body.get("n", 1)
             sizes = (
-                model.sizes.usual(prompt, limit, count, guess=False),
+                model.sizes.usual(prompt, limit, count, guess=0),
                 model.sizes.largest_seen(prompt, count),
                 model.sizes.largest_plausible(prompt, limit, count),
             )
@@ -207,15 +211,14 @@ def _reply_limit(ask: Ask, body: Json) -> int | None:
     return 1 if ask.purpose == Purpose.EMBED else token_limit(body)
 
 
-def _used_in_vain(
-    ask: Ask, body: Json, prompt: int, error: BaseException, streamed: Assembler | None
-) -> Usage:
+def _used_in_vain(error: BaseException, usual: Usage, streamed: Assembler | None) -> Usage:
     """What a provider may bill for a call that brought no whole reply."""
     if isinstance(error, UpstreamError) and error.usage:
         return error.usage
-    usual = ask.model.sizes.usual(prompt, _reply_limit(ask, body), body.get("n", 1))
     if streamed:
-        # A provider stops writing when a stream ends.
-        return streamed.completion().counted(usual.prompt).usage
+        # A provider stops writing when a stream ends, but has done the thinking that it does not show.
+        reply = streamed.completion().counted(usual.prompt)
+        is_shown = not reply.usage.estimated or any(choice.reasoning for choice in reply.choices)
+        return reply.usage._replace(completion=reply.usage.completion + (0 if is_shown else usual.reasoning))
     # A provider may finish a reply that nobody waits for.
     return Usage() if isinstance(error, UpstreamError) and not error.may_be_billed else usual

@@ -86,6 +86,11 @@ class Outcome:
         return self.sampler is not None or self.is_shadow
 
     @property
+    def fell_back(self) -> bool:
+        """A sample was served because the large models failed."""
+        return bool(self.served_samples and self.decision and self.decision.attempts)
+
+    @property
     def is_open_to_audit(self) -> bool:
         return self.is_routed and self.status == Status.OK
 

@@ -31,7 +31,8 @@ from allroads.state import DecisionRecord
 async def run(context: Context, outcome: Outcome) -> AsyncGenerator[Event]:
     """Answer a request that has been checked and routed. `outcome` is filled in on the way.
 
-    A hang-up closes this generator or cancels its task, and either cancels every call in flight.
+    `Engine` logs those that it refuses before this. A hang-up closes this generator or cancels its task.
+    Either cancels every call in flight, and each is in the ledger before the request is recorded.
     """
     try:
         # A spent budget refuses the request here, unless it allows one small call.
@@ -89,7 +90,10 @@ async def _decide(context: Context, route: Route, sampler: Sampler) -> Decision:
 
 
 async def _respond(context: Context, outcome: Outcome) -> AsyncGenerator[Event]:
-    """The reply of the first model that answers a bypass or an escalation; otherwise the best sample."""
+    """The reply of the first model that answers a bypass or an escalation; otherwise the best sample.
+
+    Once a stream has begun there is no failover: if it breaks, the request fails.
+    """
     assert outcome.decision
     failover = Failover.of(context, outcome.decision)
     async with aclosing(failover.events()) as events:
@@ -126,7 +130,7 @@ def _record(context: Context, outcome: Outcome) -> None:
     """Log the request with its ledger, before any work that could be dropped. Then audit it, by chance."""
     route, services = context.route, context.services
     always_large = AlwaysLarge(context, outcome)
-    record = reporting.describe(context, outcome, always_large.estimate())
+    record = reporting.describe(context, outcome, always_large.estimate)
     is_drawn = False
     if route and route.learns and outcome.is_open_to_audit and context.budgets.allows(Need.OPTIONAL):
         # A shadow route compares every request. One that is also drawn gets all its samples.
