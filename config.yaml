@@ -29,7 +29,6 @@ routes:
       samples: {min: 2, max: 4}
       escalate: {below: 0.45}             # the large model answers
       reflect: {below: 0.8}               # the small model reviews its own answer
-      open_ended: accept                  # essays, code and chat are written by the small model
   balanced:
     sample: small
     escalate_to: large

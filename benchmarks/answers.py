@@ -11,9 +11,12 @@ from pathlib import Path
 from statistics import median
 from unittest import mock
 
-from allroads.confidence.answers import AnswerReader, values
+from allroads.confidence.answers import values
 from allroads.confidence.answers.symbolic import WORKER
-from allroads.confidence.replies import is_looping, json_fields, split_thinking
+from allroads.confidence.asked import Asked
+from allroads.confidence.comparers import Comparison
+from allroads.confidence.replies import json_fields, split_thinking
+from allroads.confidence.samples import Kind, Sample
 from allroads.recording.format import Row, read_recording
 
 PIECES = [
@@ -21,7 +24,12 @@ PIECES = [
     "```", "\\frac{", "\\text{", "<think>", "</think>", '"answer": ', '"reasoning": "', "\nA) ", "\nB) ",
     " or ", "1,000", "one ", "hundred ", "million ", "\nQuestion: ", "Actually, it's ", "not ", " but ",
     "So ", "is ", "km ", "1 m ", "9^", "1e999", "x = ", "答案是", "May ", "yes", "sqrt(", "please ", "Write ",
+    "```js\n", "```python\n", "<a>", "</a>", "a: b\n", '{"a": ', "SELECT a ", "Ana ",
 ]  # fmt: skip
+
+
+def is_short(reading) -> bool:
+    return reading is not None and reading.kind == Kind.SHORT_ANSWER
 
 
 # With no verdict from the worker, the questions that need it show as unfinished.
@@ -31,13 +39,13 @@ def measure(rows: list[Row]) -> dict[str, str]:
     seconds = []
     for row in rows:
         started = time.process_time()
-        reader = AnswerReader(row.question)
-        answers = [reader.find(reply.text) for reply in row.small]
-        reader.group(answers)
-        waited += reader.unfinished > 0
+        comparison = Comparison(row.asked)
+        answers = [comparison.read(sample) for sample in row.samples()]
+        comparison.groups(answers)
+        waited += comparison.unfinished > 0
         seconds.append((time.process_time() - started) / len(answers))
         replies += len(answers)
-        found += sum(answer is not None for answer in answers)
+        found += sum(map(is_short, answers))
     return {
         "replies": f"{replies}",
         "answer found": f"{found / replies:.1%}",
@@ -50,14 +58,15 @@ def measure_unmarked(rows: list[Row]) -> dict[str, str]:
     """Read only the reasoning of JSON replies, and check the result against the answer field left out."""
     tried = found = agreed = 0
     for row in rows:
-        reader = AnswerReader(row.question)
+        comparison = Comparison(row.asked)
         for reply in row.small:
             fields = json_fields(split_thinking(reply.text)[1])
             if len(fields) == 2 and "answer" not in fields["reasoning"].lower():
-                answer = reader.find(fields["reasoning"])
+                sample = Sample(fields["reasoning"])
+                has_answer = is_short(comparison.read(sample))
                 tried += 1
-                found += answer is not None
-                agreed += answer is not None and reader.same(answer, fields["answer"])
+                found += has_answer
+                agreed += has_answer and bool(comparison.is_right(sample, fields["answer"]))
     if not found:
         return {}
     return {
@@ -74,10 +83,8 @@ def cpu_seconds(text: str) -> float:
         ("Which?\nA) x\nB) y", text),
         (text, "It is Paris."),
     ):
-        reader = AnswerReader(question)
-        reader.find(reply)
-        reader.tidy(reply)
-    is_looping(text)
+        comparison = Comparison(Asked(question))
+        comparison.groups([comparison.read(Sample(each)) for each in (reply, f"{reply} x")])
     values(text)
     return time.process_time() - started
 

@@ -106,7 +106,7 @@ def serve_traffic(rows: list[Row], folder: Path, options: argparse.Namespace) ->
     with running(serve_command(config, folder), "/health", folder) as proxy:
         served = asyncio.run(send(rows, proxy.port, port))
     by_large = [Grader(row.model_copy(update={"gold": None})) for row in rows]
-    truth = mean([g.right_reply(reply) for g, reply in zip(by_large, served, strict=True) if g.reference])
+    truth = mean([g.right(reply) for g, reply in zip(by_large, served, strict=True) if g.reference])
     shown = asyncio.run(shown_figure(url))
     print(
         f"{shown.count} audits of {len(rows)} requests show {shown.value:.1%} "
@@ -125,7 +125,7 @@ def tuned_on(recording: Path, unseen: list[Row], options: argparse.Namespace) ->
     )
     results = replay(unseen, load_policy(str(policy), Path()))
     return [
-        Served(bool(done.reply and Grader(row).right_reply(done.reply)), done.small_tokens, done.large_tokens)
+        Served(bool(done.reply and Grader(row).right(done.reply)), done.small_tokens, done.large_tokens)
         for row, done in zip(unseen, results, strict=True)
     ]
 
@@ -143,9 +143,7 @@ def main(options: argparse.Namespace) -> None:
             results["audits"] += tuned_on(serve_traffic(traffic, Path(name), options), unseen, options)
             results["gold"] += tuned_on(labelled, unseen, options)
 
-    large = [
-        Served(Grader(row).right_reply(row.large[0]), 0, row.tokens(row.large[0])) for f in folds for row in f
-    ]
+    large = [Served(Grader(row).right(row.large[0]), 0, row.tokens(row.large[0])) for f in folds for row in f]
     cost_model = CostModel(large, [True] * len(large), options.price_ratio)
     for source, served in results.items():
         cost, accuracy = cost_model.place(served)

@@ -151,9 +151,7 @@ class Recording:
         return [each for part in parts for each in part]
 
     def _point(self, replayed: Sequence[Replayed], ratio: float) -> Figures:
-        right = [
-            bool(r.reply and g.right_reply(r.reply)) for r, g in zip(replayed, self._graders, strict=True)
-        ]
+        right = [bool(r.reply and g.right(r.reply)) for r, g in zip(replayed, self._graders, strict=True)]
         spent = sum(each.small_tokens / ratio + each.large_tokens for each in replayed)
         return {
             "accuracy": 100 * fmean(right),
@@ -162,7 +160,7 @@ class Recording:
 
     def _calibration(self, replayed: Sequence[Replayed]) -> Figures:
         pairs = zip(replayed, self._graders, strict=True)
-        scored = [(grader.right_reply(each.leader), each.confidence) for each, grader in pairs if each.leader]
+        scored = [(grader.right(each.leader), each.confidence) for each, grader in pairs if each.leader]
         truths, scores = np.array(scored).T
         as_promised = np.random.default_rng(0).random((1000, len(scores))) < scores
         return {

@@ -9,6 +9,7 @@ import sys
 import time
 from pathlib import Path
 
+from allroads.confidence.asked import Asked
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.samples import Sample
 from allroads.confidence.settings import ScoringSettings
@@ -41,7 +42,7 @@ def milliseconds(scorer, question, samples, repeats=5):
     settings, times = ScoringSettings(scorer=scorer), []
     for _ in range(repeats):
         started = time.process_time()
-        Assessor(question, settings).assess(samples)
+        Assessor(Asked(question), settings).assess(samples)
         times.append(time.process_time() - started)
     return 1000 * min(times)
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize
 
+from allroads.confidence.asked import Asked
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.settings import ScoringSettings
 from allroads.confidence.stepwise.consensus import Consensus
@@ -30,7 +31,7 @@ def fit(chains: list[tuple[LabelledChain, float]]) -> Signs:
     """A conditional logit with a ridge: each chain chooses its first error among its steps and "none"."""
     blocks, chosen, importance = [], [], []
     for chain, weight in chains:
-        assessment = Assessor(chain.question, ScoringSettings()).assess(chain.samples())
+        assessment = Assessor(Asked(chain.question), ScoringSettings()).assess(chain.samples())
         consensus = Consensus(chain.question, assessment)
         if consensus.peers(0):
             blocks.append(np.array(signs(consensus, 0), dtype=float))

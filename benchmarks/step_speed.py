@@ -28,7 +28,7 @@ def main() -> None:
             answers, steps, sizes = [], [], []
             for row in rows:
                 start = time.process_time()
-                assessment = Assessor(row.question, ScoringSettings()).assess(row.samples())
+                assessment = Assessor(row.asked, ScoringSettings()).assess(row.samples())
                 between = time.process_time()
                 stepwise.attribute(row.question, assessment, scorer)
                 answers.append(between - start)

@@ -27,7 +27,7 @@ def run(tmp_path, monkeypatch, capsys):
 
 def test_init_writes_a_valid_config_and_never_overwrites_one(run, tmp_path):
     assert run("init")[0] == 0
-    assert "open_ended" in (tmp_path / "config.yaml").read_text()
+    assert "open_ended: accept" not in (tmp_path / "config.yaml").read_text()
     assert run("check", "--offline") == (0, "config.yaml is valid. Routes: auto.\n")
     assert run("init") == (
         1,

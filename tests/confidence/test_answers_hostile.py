@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from allroads.confidence.answers import AnswerReader, values
+from allroads.confidence.answers import values
 from allroads.confidence.replies import is_looping
+from tests.confidence.reading import Reader
 
 PIECES = [
     *" \n*_`$\\{}()[]<>\"',.:=+-/^!?%019axeiAB是½²İſ١\ufffd\x00", "The answer is ", "Answer: ", "\\boxed{",
@@ -24,7 +25,7 @@ texts = st.lists(st.sampled_from(PIECES), max_size=12).map("".join)
 @settings(derandomize=True, max_examples=600, deadline=None)
 @given(st.sampled_from(QUESTIONS) | texts, texts, texts)
 def test_any_text_is_read_safely(question, a, b):
-    reader = AnswerReader(question)
+    reader = Reader(question)
     answers = [reader.find(a), reader.find(f"Answer: {a}"), reader.tidy(b)]
     assert all(answer.encode().strip() for answer in filter(None, answers))
     assert reader.same(a, b) == reader.same(b, a)
@@ -43,10 +44,10 @@ ANSWERS = [
 def test_an_answer_reads_back_as_itself(answer):
     """To a reader that has not seen it, as when a client sends the served answer back as feedback."""
     for question, form in product(QUESTIONS, ["Answer: %s", "The answer is **%s**.", "So $\\boxed{%s}$"]):
-        shown = AnswerReader(question).find(form % answer)
+        shown = Reader(question).find(form % answer)
         assert shown
-        assert AnswerReader(question).tidy(shown) == shown
-        assert AnswerReader(question).same(shown, answer)
+        assert Reader(question).tidy(shown) == shown
+        assert Reader(question).same(shown, answer)
 
 
 @pytest.mark.parametrize(
@@ -55,7 +56,7 @@ def test_an_answer_reads_back_as_itself(answer):
 )
 def test_a_long_run_of_anything_leaves_the_last_answer_readable(unit):
     run = unit * (200_000 // len(unit))
-    assert AnswerReader(run).find(f"{run}\n\nFinal answer: 18") == "18"
-    assert AnswerReader("How many is 2 + 2?").find(run) != "18"
+    assert Reader(run).find(f"{run}\n\nFinal answer: 18") == "18"
+    assert Reader("How many is 2 + 2?").find(run) != "18"
     assert "18" in values(f"{run} 18")
     assert is_looping(run) == bool(unit.strip())

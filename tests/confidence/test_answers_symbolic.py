@@ -7,8 +7,9 @@ from concurrent.futures import ThreadPoolExecutor
 import psutil
 import pytest
 
-from allroads.confidence.answers import AnswerReader, reader, warm_up
+from allroads.confidence.answers import reader, warm_up
 from allroads.confidence.answers.symbolic import Worker
+from tests.confidence.reading import Reader
 
 ROOTS = (r"\frac{1}{\sqrt{2}}", r"\frac{\sqrt{2}}{2}")
 
@@ -34,8 +35,8 @@ def unhurried(monkeypatch):
     ],
 )  # fmt: skip
 def test_equal_formulas(a, b):
-    assert AnswerReader("q").same(a, b)
-    assert AnswerReader("q").group([b, "7", a]) == [[0, 2], [1]]
+    assert Reader("q").same(a, b)
+    assert Reader("q").group([b, "7", a]) == [[0, 2], [1]]
 
 
 @pytest.mark.usefixtures("unhurried")
@@ -54,13 +55,13 @@ def test_equal_formulas(a, b):
     ],
 )  # fmt: skip
 def test_different_formulas(a, b):
-    assert not AnswerReader("q").same(a, b)
-    assert not AnswerReader("q").same(b, a)
+    assert not Reader("q").same(a, b)
+    assert not Reader("q").same(b, a)
 
 
 @pytest.mark.usefixtures("unhurried")
 def test_a_comparison_that_got_no_verdict_is_unknown_and_is_asked_again(monkeypatch):
-    answers = AnswerReader("q")
+    answers = Reader("q")
     with monkeypatch.context() as patch:
         patch.setattr(reader.WORKER, "equal", lambda *_: (None, 0))
         assert answers.compare(*ROOTS) is None
@@ -74,7 +75,7 @@ def test_waiting_for_a_busy_worker_does_not_decide_a_comparison(monkeypatch):
     monkeypatch.setattr(reader, "WORKER", slow)
     monkeypatch.setattr(reader, "_SYMBOLIC_SECONDS", 1.5)
     with ThreadPoolExecutor(8) as pool:
-        assert list(pool.map(lambda _: AnswerReader("q").compare(*ROOTS), range(8))) == [True] * 8
+        assert list(pool.map(lambda _: Reader("q").compare(*ROOTS), range(8))) == [True] * 8
     slow.stop()
 
 
@@ -82,7 +83,7 @@ def test_a_request_has_one_budget_for_all_its_comparisons(monkeypatch):
     stuck = scripted("print('ready', flush=True); time.sleep(600)")
     monkeypatch.setattr(reader, "WORKER", stuck)
     monkeypatch.setattr(reader, "_SYMBOLIC_SECONDS", 0.2)
-    spent = AnswerReader("q")
+    spent = Reader("q")
     assert spent.group([rf"\log_2 {n}" for n in range(9)]) == [[n] for n in range(9)]
     monkeypatch.setattr(reader, "WORKER", None)
     assert spent.compare(*ROOTS) is None
@@ -91,15 +92,15 @@ def test_a_request_has_one_budget_for_all_its_comparisons(monkeypatch):
 @pytest.mark.parametrize("slow", [r"\log_2 9^{9^{9^{9}}}", r"\binom{10^{12}}{10^{11}}", r"|(x+y+z+1)^{900}|"])
 def test_a_formula_that_takes_too_long_stays_apart_and_spoils_nothing(monkeypatch, slow):
     monkeypatch.setattr(reader, "_SYMBOLIC_SECONDS", 0.3)
-    assert not AnswerReader("q").same(slow, f"{slow} + x")
+    assert not Reader("q").same(slow, f"{slow} + x")
     monkeypatch.setattr(reader, "_SYMBOLIC_SECONDS", 30)
-    assert AnswerReader("q").same(*ROOTS)
+    assert Reader("q").same(*ROOTS)
 
 
 @pytest.mark.usefixtures("unhurried")
 def test_threads_get_their_own_verdicts():
     def compare(n):
-        return AnswerReader("q").same(rf"\log_2 {2**n}", str(n + n % 2))
+        return Reader("q").same(rf"\log_2 {2**n}", str(n + n % 2))
 
     with ThreadPoolExecutor(6) as pool:
         assert list(pool.map(compare, range(1, 13))) == [n % 2 == 0 for n in range(1, 13)]
@@ -113,7 +114,7 @@ def test_text_is_never_run(tmp_path, wrapper):
     marker = tmp_path / "ran"
     code = wrapper.format(f"open({str(marker)!r}, 'w')")
     assert warm_up()
-    assert not AnswerReader("q").same(code, "x + 1")
+    assert not Reader("q").same(code, "x + 1")
     assert reader.WORKER.equal(code, "x + 1", 10)[0] is False
     assert not marker.exists()
 

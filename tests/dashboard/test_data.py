@@ -121,10 +121,10 @@ def test_the_playground_runs_the_policy_of_a_shadow_route(serve, upstream):
             [Say("1. Each", finish="length")],
             chain(18),
             {},
-            "No sample gave a short answer. That counts as no confidence",
+            "No sample gave an answer. That counts as no confidence",
         ),
-        ([PROSE], PROSE, {}, "the policy's open_ended setting decided"),
-        ([PROSE], PROSE, {"policy": THREE | {"open_ended": "consensus"}}, "3 whole replies were compared"),
+        ([PROSE], PROSE, {"policy": THREE | {"open_ended": "accept"}}, "the replies were not checked"),
+        (['{"a": 1, "b": 1}', '{"a": 1, "b": 2}', '{"a": 1, "b": 3}'], PROSE, {}, "They differed in “b”."),
         (SPLIT, chain(18), {"route": {"bypass": {"name": "x", "contains": "eggs"}}}, "the bypass rule “x”"),
     ],
 )
@@ -137,7 +137,7 @@ def test_each_action_is_explained(serve, upstream, small, large, settings, why):
 
 def test_an_explanation_never_rounds_up_to_its_threshold():
     fields = {"samples": 5, "votes": [3, 2], "served_by": "large", "degraded": False, "shadow": False}
-    fields |= {"action": "escalate", "confidence": 0.599, "status": "ok", "whole_replies": False}
+    fields |= {"action": "escalate", "confidence": 0.599, "status": "ok", "differs_in": None}
 
     assert "0.599. That is below" in explain(fields | {"reason_code": "below", "reason_value": 0.6})
 

@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests.dashboard.browsing import CHROMIUM, chromium
 from tests.state.support import audited, decision
-from tests.support import QUESTION, STALL, chain, fail, user, wait_for
+from tests.support import QUESTION, STALL, Say, chain, fail, user, wait_for
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
 expect.set_options(timeout=60_000)
@@ -136,8 +136,10 @@ def test_the_figures_by_route(serve, visit):
 
 def test_a_shadow_route_says_what_going_live_would_do_and_what_was_not_compared(serve, upstream, visit):
     essay = "Autumn came slowly that year. The leaves held on.\n\nThen the wind took them all in a night."
-    for model in "small", "large":
-        upstream.script(model, lambda body: essay if "essay" in str(body) else chain(18))
+    for model, finish in ("small", "stop"), ("large", "length"):
+        upstream.script(
+            model, lambda body, end=finish: Say(essay, finish=end) if "essay" in str(body) else chain(18)
+        )
     proxy = serve(route={"shadow": True})
     ids = [proxy.chat(messages=user(text)).json["allroads"]["id"] for text in [QUESTION] + ["An essay!"] * 9]
     wait_for(lambda: proxy.metric("audits") == 10)

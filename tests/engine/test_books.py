@@ -132,7 +132,7 @@ async def test_always_large_leaves_out_the_steps_that_we_asked_for(upstream, eng
         return lambda body: Say(text, usage=tokens(len(str(body["messages"])) // 4, len(text) // 4 + 1))
 
     for prompt, text in ("as_is", "18"), ("steps", steps + "Final answer: 18"):
-        upstream.script("small", as_counted(text))
+        upstream.script("small", as_counted(text), as_counted(text.replace("six", "6")))
         async with engine_with({"samples": {"min": 2, "max": 2}, "prompt": prompt}) as engine:
             assert (await engine.complete(BODY))["choices"][0]["message"]["content"] == "18"
 

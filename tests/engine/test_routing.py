@@ -27,6 +27,8 @@ def test_agreeing_samples_are_served_with_their_report(upstream, serve):
         "action": "accept",
         "confidence": 1.0,
         "answer": "18",
+        "compared_as": "short_answer",
+        "differs_in": None,
         "samples": 3,
         "served_by": "small",
         "cost_usd": pytest.approx(90e-6),
@@ -146,7 +148,8 @@ def test_our_own_final_line_does_not_turn_chat_into_an_answer(upstream, serve):
     upstream.script(
         "small", *(f"Step 1: Greet.\nFinal answer: {hi}! How can I help?" for hi in ("Hello", "Hi"))
     )
-    assert serve({"prompt": "steps", "escalate": {"below": 0.9}}).ask("Hi").allroads["reason"] == "open-ended"
+    report = serve({"prompt": "steps", "escalate": {"below": 0.9}}).ask("Hi").allroads
+    assert (report["compared_as"], report["answer"]) == ("prose", None)
 
 
 @pytest.mark.parametrize(("setting", "served_by"), [("accept", "small"), ("escalate", "large")])
@@ -156,16 +159,8 @@ def test_open_ended_requests_stop_at_two_replies(upstream, serve, setting, serve
     report = proxy.ask("Write a short essay.").allroads
 
     assert (report["served_by"], report["samples"], report["confidence"]) == (served_by, 2, None)
+    assert report["compared_as"] is None
     assert len(proxy.app.state.engine.store.history("auto").window("confidence")) == 0
-
-
-@pytest.mark.parametrize(("second", "action"), [(ESSAY + " Soon.", "accept"), (OTHER_ESSAY, "escalate")])
-def test_consensus_scores_whole_replies(upstream, serve, second, action):
-    upstream.script("small", ESSAY, second).script("large", ESSAY)
-    report = (
-        serve({"open_ended": "consensus", "escalate": {"below": 0.7}}).ask("Write a short essay.").allroads
-    )
-    assert (report["action"], report["answer"]) == (action, None)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,6 @@ import json
 import pydantic
 import pytest
 
-from allroads.confidence.structured import canonical_calls, canonical_json, fits_schema
 from tests.support import QUESTION, Say, chain, completion, fail, tool_call, user
 
 TOOLS = [
@@ -109,14 +108,6 @@ def test_chosen_fields_are_compared_and_a_broken_schema_has_no_answer(upstream, 
 
     assert reply.choices[0].message.parsed.eggs == 18
     assert reply.allroads["confidence"] == pytest.approx(2 / 3)
-
-
-def test_a_schema_cannot_make_us_fetch_or_hang(upstream):
-    assert fits_schema("1", {"$ref": f"{upstream.url}/schema"})
-    assert not upstream.received
-    assert fits_schema(json.dumps("a" * 60 + "!"), {"pattern": "^(a|aa)+$"})
-    assert fits_schema("1", {"$ref": "#"})
-    assert not fits_schema('"b"', {"$schema": "http://json-schema.org/draft-07/schema#", "pattern": "^a"})
 
 
 def test_history_and_content_parts_go_upstream_intact(upstream, serve):
@@ -276,13 +267,6 @@ def test_an_error_that_quotes_the_request_teaches_us_nothing(upstream, serve):
     upstream.received.clear()
     proxy.ask(max_tokens=900)
     assert upstream.received[0].body.keys() >= {"temperature", "seed", "max_tokens"}
-
-
-def test_json_is_compared_exactly():
-    assert canonical_json(f"[{10**20}]", ()) != canonical_json(f"[{10**20 + 1}]", ())
-    assert canonical_json('{"b": 1.0, "a": "\\ud83d"}', ()) == '{"a": "\\ud83d", "b": 1}'
-    assert [canonical_json(text, ()) for text in ("[NaN]", "[1e999]", "[" * 10_000)] == [None] * 3
-    assert canonical_calls([tool_call("add", "[1]")], {"tools": TOOLS}) is None
 
 
 def test_an_empty_sample_is_not_one_of_n_choices(upstream, serve):

@@ -152,11 +152,11 @@ def test_a_recorded_reflection_is_served_and_paid_for():
     assert (served.reply.text, served.leader.text, served.small_tokens) == (chain(18), chain(20), 400)
 
 
-def test_tool_calls_are_compared_letter_for_letter(evaluate):
+def test_tool_calls_are_compared_by_argument(evaluate):
     def call(city):
         return reply(0, text="", canonical=f'weather({{"city":"{city}"}})')
 
-    rows = [row([call("Rome"), call(city)], large=call("rome"), gold=None) for city in ("Rome", "Oslo")]
+    rows = [row([call("Rome"), call(city)], large=call("Oslo"), gold=None) for city in ("Rome", "Oslo")]
     [policy] = evaluate(rows, "--json")["policies"]
     assert (policy["accuracy"]["value"], policy["escalated"]) == (50, 50)
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from allroads.confidence.samples import Assessment, Candidate, Chain
+from allroads.confidence.samples import Assessment, Candidate, Chain, Kind
 from allroads.policy import build_policy
 from allroads.policy.protocol import Draw, Seen, Verdict
 from allroads.policy.settings import PolicySettings
@@ -20,7 +20,10 @@ def by_vote(answers, confidence=None):
     }
     ranked = sorted(groups, key=lambda answer: -len(groups[answer]))
     candidates = [Candidate(a, confidence or len(groups[a]) / len(answers), groups[a]) for a in ranked]
-    chains = [Chain((), None if a == NO_ANSWER else a, complete=a != NO_ANSWER) for a in answers]
+    chains = [
+        Chain((), None if a == NO_ANSWER else a, None if a == NO_ANSWER else Kind.SHORT_ANSWER)
+        for a in answers
+    ]
     return Assessment(tuple(chains), tuple(candidates))
 
 

@@ -57,3 +57,9 @@ def test_a_wrong_policy_is_refused_with_its_cause(tmp_path, text, message):
 def test_an_unknown_name_gets_a_suggestion():
     with pytest.raises(InputError, match="Did you mean 'thrifty'"):
         load_policy("thrify", Path())
+
+
+def test_a_hand_written_consensus_names_its_replacement(tmp_path):
+    (tmp_path / "old.yaml").write_text("open_ended: consensus")
+    with pytest.raises(InputError, match="is now `check`"):
+        load_policy("old.yaml", tmp_path)

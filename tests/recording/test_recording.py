@@ -36,7 +36,7 @@ def test_a_bad_recording_is_refused_with_its_cause(tmp_path, rows, message):
 @pytest.mark.parametrize("gold", [1250, "1250.0", "1,250", "$1,250", "Half of 2500 is 1250.\n#### 1250"])
 def test_gold_is_compared_by_meaning(gold):
     [question] = parsed([row([1250, 125, reply(1250, finish_reason="length")], gold=gold)])
-    assert list(map(Grader(question).right_reply, question.small)) == [True, False, False]
+    assert list(map(Grader(question).right, question.small)) == [True, False, False]
 
 
 @pytest.mark.parametrize("name", ["r.jsonl", "r.jsonl.gz"])

@@ -5,15 +5,20 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from allroads.confidence.asked import Asked
 from allroads.confidence.assessor import Assessor
-from allroads.confidence.samples import Sample
+from allroads.confidence.samples import Sample, ToolCall
 from allroads.confidence.settings import ScoringSettings
 
 SCORERS = ["pathweight", "pathconv", "cenconf", "vote", "fused"]
 
 
 def assessor(**settings):
-    return Assessor("How many are there?", ScoringSettings(**settings))
+    return Assessor(Asked("How many are there?"), ScoringSettings(**settings))
+
+
+def calling(name, arguments):
+    return Sample(tool_calls=(ToolCall(name, arguments),))
 
 
 def chains(*given_chains):
@@ -37,8 +42,8 @@ def test_the_worked_example(matcher):
         (Sample("The answer is 18."), Sample("The answer is 19.")),
         (Sample('{"answer": "yes"}'), Sample('{"answer": "no"}')),
         (Sample(answer="New York City Hall"), Sample(answer="New York City Zoo")),
-        (Sample(canonical="book(from the city of Rome)"), Sample(canonical="book(from the city of Oslo)")),
-        (Sample('{"a": "red"}', canonical="red"), Sample('{"a": "Red"}', canonical="Red")),
+        (calling("book", '{"city": "Rome"}'), calling("book", '{"city": "Oslo"}')),
+        (Sample('{"a": "red", "b": 1, "c": 2}'), Sample('{"a": "blue", "b": 1, "c": 2}')),
         (
             Sample(steps=("The capital of the country is Paris",), answer="Paris"),
             Sample(steps=("The capital of the country is Lyon",), answer="Lyon"),
@@ -61,7 +66,7 @@ def test_spellings_of_one_answer_vote_together_under_the_shortest():
     [
         Sample(),
         Sample("The answer is 7.", usable=False),
-        Sample(canonical="call()", usable=False),
+        calling("book", "{"),
         Sample("The answer is 7. " * 100),
         Sample("<think>The answer is 7."),
         Sample(reasoning="The answer is 7."),
@@ -116,20 +121,19 @@ def test_an_overlong_reply_is_scored(scorer):
     assert [answer for answer, _ in ranking(samples, scorer=scorer)] == ["5", "6"]
 
 
-def test_consensus_prefers_the_central_reply():
+def test_of_replies_that_all_differ_the_best_supported_leads():
     poems = [
         "Leaves fall red on the quiet road",
         "Red leaves fall on the wet road",
         "Stock markets closed higher today",
     ]
     samples = [Sample(poem) for poem in reversed(poems)]
-    prose = Assessor("Write a poem about autumn.", ScoringSettings())
-    assert prose.assess(samples).open_ended
-    ranked = prose.consensus(samples).candidates
-    assert (ranked[-1].samples, ranked[-1].confidence) == ((0,), 0)
-    assert 0.3 < ranked[0].confidence < 0.5
-    assert prose.consensus([samples[0]] * 2).confidence == 1
-    assert prose.consensus([samples[0], samples[0], Sample(usable=False)]).confidence == 0.5
+    prose = Assessor(Asked("Write a poem about autumn."), ScoringSettings())
+    found = prose.assess(samples)
+    assert found.open_ended
+    assert (found.candidates[-1].samples, found.support[0]) == ((0,), 0)
+    assert found.confidence == pytest.approx(1 / 3)
+    assert prose.assess([samples[0]] * 2).confidence == 1
 
 
 def test_the_default_path_imports_nothing_heavy():
@@ -139,3 +143,58 @@ def test_the_default_path_imports_nothing_heavy():
         "print(*{'numpy', 'scipy', 'networkx', 'torch', 'sympy'} & set(sys.modules))"
     )
     assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+
+
+def worked(answer, *steps):
+    return Sample("\n".join([*steps, f"The answer is {answer}."]))
+
+
+def test_a_longer_chain_does_not_win_a_tie_by_its_length():
+    long = worked(9, "We plan.", "1 + 2 = 3.", "We go on.", "3 + 3 = 6.", "We go on again.", "6 + 3 = 9.")
+    assert ranking([long, worked(7, "3 + 4 = 7.")] * 2)[0][1] == pytest.approx(2 / 3)
+
+
+def test_a_plan_that_a_few_samples_word_alike_carries_no_weight():
+    plan = ["First we count the boxes.", "Then we count what is in each."]
+    right = [worked(18, step) for step in ("3 * 6 = 18.", "Six and 12 make 18.", "It is twice 9, or 18.")]
+    wrong = [worked(answer, *plan, f"That is {answer}.") for answer in (19, 20)]
+    assert ranking(right + wrong)[0] == ("18", pytest.approx(9 / 11))
+
+
+def test_the_exported_graph_gives_the_confidence_by_the_papers_formula():
+    steps = ["2 + 3 = 5.", "5 * 2 = 10.", "10 - 1 = 9."]
+    graph = (
+        assessor()
+        .graph([worked(9, *steps), worked(9, *steps), worked(8, *steps[:2], "10 - 2 = 8.")])
+        .to_json()
+    )
+    weights, paths = {node["id"]: node["weight"] for node in graph["nodes"]}, {"q": 1}
+    for name in list(weights)[1:]:
+        paths[name] = weights[name] * sum(paths[e["source"]] for e in graph["edges"] if e["target"] == name)
+    assert graph["answers"][0]["confidence"] == pytest.approx(paths["a0"] / (paths["a0"] + paths["a1"]))
+    assert graph["nodes"][1]["lengths"] == [2, 2, 2]
+
+
+@pytest.mark.parametrize(
+    ("a", "b"),
+    [
+        ("So x is -3 + 10 = 7", "So x is 3 - 10 = -7"),
+        ("So she has 10 - 3 = 7 eggs left", "So she has 10 - 7 = 3 eggs left"),
+        ("The poet was born in the city of Oslo", "The poet was born in the city of Rome"),
+    ],
+)
+def test_steps_that_reach_different_results_never_merge(a, b):
+    graph = assessor().graph(chains(([a, "Done"], "1"), ([b, "Done"], "1")))
+    assert [len(places) for places in graph.nodes] == [1, 1, 2]
+
+
+def test_a_power_keeps_its_stars():
+    chain = assessor().assess([worked(1024, "**First**, 2**10 is 2 ** 10.")]).chains[0]
+    assert chain.steps == ("First, 2**10 is 2 ** 10.",)
+
+
+def test_clauses_are_the_steps_of_a_query():
+    queries = ["SELECT a FROM t WHERE b = 1", "select t.a from t where 1 = b", "SELECT a FROM t WHERE b = 2"]
+    graph = Assessor(Asked("Write the SQL."), ScoringSettings()).graph([*map(Sample, queries)]).to_json()
+    steps = [(node["text"], node["weight"]) for node in graph["nodes"] if node["kind"] == "step"]
+    assert steps == [("SELECT a FROM t", 3), ("WHERE b = 1", 2), ("WHERE b = 2", 1)]

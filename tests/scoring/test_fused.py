@@ -5,6 +5,7 @@ import random
 import numpy as np
 import pytest
 
+from allroads.confidence.asked import Asked
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.fused.weights import FEATURES, FusedWeights, shipped_weights
 from allroads.confidence.samples import Sample
@@ -21,7 +22,7 @@ WEIGHTS = {"version": 1, "intercept": -1.0, "coefficients": {"vote_odds": 1.0, "
 
 def leader(*texts, **settings):
     return (
-        Assessor(QUESTION, ScoringSettings(scorer="fused", **settings))
+        Assessor(Asked(QUESTION), ScoringSettings(scorer="fused", **settings))
         .assess(list(map(Sample, texts)))
         .leader
     )

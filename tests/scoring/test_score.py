@@ -45,6 +45,9 @@ def test_the_result():
                 {"answer": "1", "confidence": pytest.approx(8 / 14), "samples": [0, 1]},
                 {"answer": "2", "confidence": pytest.approx(6 / 14), "samples": [2]},
             ],
+            "support": [0.5, 0.5, 0],
+            "compared_as": "short_answer",
+            "differs_in": None,
         }
     )
 
@@ -54,6 +57,9 @@ def test_no_answer_has_no_confidence():
         "answer": None,
         "confidence": None,
         "answers": [],
+        "support": [0, 0],
+        "compared_as": None,
+        "differs_in": None,
     }
 
 
@@ -109,7 +115,7 @@ def test_a_request_cannot_name_files_or_patterns():
         ({"samples": ["a", None]}, "samples.1: should be a text"),
         ({"samples": [{"content": "a"}]}, 'should have "text", "steps" or "answer"'),
         ({"samples": [{"steps": "a"}]}, "steps: should be a list"),
-        ({"question": None}, "question: is required"),
+        ({"question": None}, 'give either "question"'),
         ({"scorer": "pathwieght"}, "Did you mean 'pathweight'"),
         ({"matchers": "exact"}, "Did you mean 'matcher'"),
         ({"matcher": "llm"}, "judge"),
@@ -167,3 +173,16 @@ def test_the_llm_matcher_asks_a_configured_model(run, upstream, tmp_path):
     assert "Calls to the judge, large: 1" in done.stderr
     with pytest.raises(InputError, match="--config"):
         run([row], "--matcher", "llm")
+
+
+def test_a_request_and_assistant_messages_are_scored():
+    request = {"messages": [{"role": "user", "content": "Go."}], "tools": [{"function": {"name": "go"}}]}
+    calls = [{"function": {"name": name, "arguments": "{}"}} for name in ("go", "go", "stop")]
+    result = score(
+        request=request, samples=[{"role": "assistant", "content": None, "tool_calls": [c]} for c in calls]
+    )
+    assert (result["answer"], result["compared_as"], result["support"]) == (
+        "go({})",
+        "tool_call",
+        [0.5, 0.5, 0],
+    )

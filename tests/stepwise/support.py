@@ -2,6 +2,7 @@
 
 import json
 
+from allroads.confidence.asked import Asked
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.samples import Sample
 from allroads.confidence.settings import ScoringSettings
@@ -15,7 +16,7 @@ WRONG = ["She starts with 3 * 4 = 12 pens.", "Then she has 12 - 5 = 7 pens.", "S
 def assess(*chains, question=QUESTION):
     """Each chain is its steps and its answer."""
     samples = [Sample(steps=tuple(steps), answer=answer) for steps, answer in chains]
-    return Assessor(question, ScoringSettings()).assess(samples)
+    return Assessor(Asked(question), ScoringSettings()).assess(samples)
 
 
 def problem(boxes):

@@ -13,6 +13,7 @@ from safetensors import safe_open
 from safetensors.numpy import load
 
 import allroads
+from allroads.confidence.asked import Asked
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.stepwise.gibs import load_head
 from allroads.policy.loading import load_policy
@@ -46,6 +47,12 @@ def test_a_tuned_policy_opens_whole():
     assert_holds(load_policy("tuned.yaml", FOLDER).model_dump(mode="json"), stored)
 
 
+def test_a_tuned_policy_that_asked_for_consensus_checks(tmp_path):
+    stored = yaml.safe_load((FOLDER / "tuned.yaml").read_text()) | {"open_ended": "consensus"}
+    (tmp_path / "tuned.yaml").write_text(yaml.safe_dump(stored))
+    assert load_policy("tuned.yaml", tmp_path).open_ended == "check"
+
+
 def test_a_tuned_policy_makes_the_same_decisions(upstream, serve):
     by_question = {row["question"]: row for row in ROWS}
 
@@ -75,7 +82,7 @@ def test_fused_weights_open_whole_and_give_the_same_confidence(tmp_path):
     policy = load_policy("policy.yaml", tmp_path)
     assert_holds(policy.weights.model_dump(mode="json"), stored)
     rows = read_recording(FOLDER / "recording.jsonl")
-    confidences = [Assessor(row.question, policy).assess(row.samples()).confidence for row in rows]
+    confidences = [Assessor(Asked(row.question), policy).assess(row.samples()).confidence for row in rows]
     assert confidences == pytest.approx(RESULTS["fused"], abs=1e-6)
 
 

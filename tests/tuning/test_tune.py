@@ -42,7 +42,7 @@ def served(rows, policy, price_ratio=20):
     """Accuracy, cost and share escalated, through the engine."""
     rows = parsed(rows)
     replayed = replay(rows, policy)
-    right = [Grader(question).right_reply(each.reply) for question, each in zip(rows, replayed, strict=True)]
+    right = [Grader(question).right(each.reply) for question, each in zip(rows, replayed, strict=True)]
     spent = sum(each.small_tokens / price_ratio + each.large_tokens for each in replayed)
     return fmean(right), spent / sum(r.tokens(r.large[0]) for r in rows), fmean(r.escalated for r in replayed)
 
@@ -80,11 +80,11 @@ def test_the_arrays_decide_as_the_engine_does():
         each["small"][1] = reply(18, "left", text="Who can say?")
     for each in rows[::18]:
         each["small"][2] = reply(18, "right", text="Not I, for one.")
-    material = dataset.Dataset([read_case(each, None) for each in parsed(rows)])
+    material = dataset.Dataset([read_case(each, PolicySettings()) for each in parsed(rows)])
     plan, everyone = (("left",), ("right",), ("noise", "third")), np.ones(len(rows), dtype=bool)
     view = material.fused([plan], PolicySettings(scorer="fused"), lambda: None)
     estimators = fit_estimators(material, material.training_set_for(plan, view), everyone, {})
-    trials = Trials(Terms(material, 20, False), view, estimators, everyone)
+    trials = Trials(Terms(material, 20, "check"), view, estimators, everyone)
     outcomes = trials.run(plan, 0.2, Grades.as_recorded(material))
     replayed = replay(parsed(rows), PolicySettings(scorer="fused", tuned=trials.tuning(plan, 0.2, None)))
     spent = [(each.small_tokens / 20 + each.large_tokens) / material.typical.large_call for each in replayed]
@@ -142,7 +142,7 @@ def test_a_loss_beyond_the_target_is_pointed_out():
 
 def test_a_greater_loss_of_accuracy_buys_a_lower_cost():
     rows, fresh = recording(200), recording(400, seed=1)
-    large = fmean(Grader(each).right_reply(each.large[0]) for each in parsed(fresh))
+    large = fmean(Grader(each).right(each.large[0]) for each in parsed(fresh))
     strict, lax = (served(fresh, tuned_on(rows, "max_accuracy_loss", loss).policy) for loss in (2, 12))
     assert strict[0] > large - 0.04
     assert lax[0] > large - 0.14
@@ -215,7 +215,7 @@ def test_a_wrong_or_impossible_request_is_explained_and_writes_nothing(
         (recording(5), "at least 20 questions, and this recording has 5"),
         (
             [row([reply(1, text="That is a matter of taste, on the whole.")])] * 30,
-            "no sample has a short answer",
+            "no sample has an answer",
         ),
         ([row([reply(1, f"model {number}")]) for number in range(30)], "one pool at a time"),
     ],

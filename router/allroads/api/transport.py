@@ -28,6 +28,7 @@ _IN_HEADERS = {
         "action",
         "confidence",
         "answer",
+        "compared_as",
         "samples",
         "served_by",
         "cost_usd",

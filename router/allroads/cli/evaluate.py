@@ -150,6 +150,6 @@ def _evaluate_recording(
     gc.freeze()
     with progress("Evaluating", len(rows) * (1 + len(policies))) as advance:
         with live_judge(judge) as judging:
-            methods = Methods([settings.matcher for settings in extra], first.answer_pattern, judging)
+            methods = Methods([settings.matcher for settings in extra], first, judging)
             evaluation = Evaluation(rows, price_ratio, methods, advance)
         return evaluation.report(recording.name, policies, judge)

@@ -1,23 +1,27 @@
 """Samples in, answers with confidence out."""
 
-from collections.abc import Sequence
-from functools import partial
+from collections import Counter, defaultdict
+from collections.abc import Hashable, Sequence
+from dataclasses import replace
+from functools import cache, partial
 
-from allroads.confidence.answers import AnswerReader
-from allroads.confidence.cancellation import stop_if_abandoned
-from allroads.confidence.consensus import rank_replies
+from allroads.confidence.asked import Asked
+from allroads.confidence.comparers import AnyReading, Comparison
 from allroads.confidence.fused.features import Describer
 from allroads.confidence.fused.weights import shipped_weights
 from allroads.confidence.graph import Graph
 from allroads.confidence.matchers import Judge, LexicalMatcher, Match, build_matcher, encoders
-from allroads.confidence.replies import is_looping, json_fields, split_thinking
-from allroads.confidence.samples import Assessment, Candidate, Chain, Sample
+from allroads.confidence.matchers.lexical import content_words
+from allroads.confidence.replies import split_thinking
+from allroads.confidence.samples import Assessment, Candidate, Chain, Kind, Sample, without_lapses
 from allroads.confidence.scorers import SCORERS, confidence_of, settled, shares
 from allroads.confidence.settings import ScorerName, ScoringSettings
-from allroads.confidence.steps import split_steps
+from allroads.confidence.steps import at_most, clip, split_steps
 
 _BARE_SLACK = 4
 """A reply this many characters longer than its answer, such as "(B).", still holds no reasoning."""
+_COPY_CHARS = 200
+"""Less free wording than this can be identical by chance, as a query or a tool call of any length can."""
 
 
 def prepare(settings: ScoringSettings) -> None:
@@ -31,124 +35,165 @@ def prepare(settings: ScoringSettings) -> None:
 class Assessor:
     """Scores the samples of one request. What it has read and matched is kept from wave to wave."""
 
-    def __init__(self, question: str, settings: ScoringSettings, judge: Judge | None = None) -> None:
-        self.reader = AnswerReader(question, settings.answer_pattern)
+    def __init__(self, asked: Asked, settings: ScoringSettings, judge: Judge | None = None) -> None:
+        self.comparison = Comparison(asked, settings.answer_pattern, settings.json_fields)
         self.lexical = LexicalMatcher()
-        self._question = question
+        self._question = asked.question
         self._settings = settings
-        self._matcher = build_matcher(settings.matcher, self.lexical, question, judge)
-        self._describer = Describer(question, self.lexical)
-        self._chains: dict[Sample, Chain] = {}
+        self._matcher = build_matcher(settings.matcher, self.lexical, self._question.text, judge)
+        self._describer = Describer(self._question.text, self.lexical)
+        self._working = cache(lambda sample: _working(sample, self.comparison.read(sample)))
+        self._wordings: dict[Hashable, str] = {}
         self._last_graph: tuple[object, Graph] | None = None
 
     def assess(self, samples: Sequence[Sample], *, scorer: ScorerName | None = None) -> Assessment:
         """The distinct answers with their confidence, by the settings' scorer unless another is given."""
-        chains, unfinished = tuple(map(self._chain, samples)), self.reader.unfinished
-        candidates = self._score(chains, self._answers(samples, chains), scorer or self._settings.scorer)
-        return Assessment(chains, candidates, self.reader.unfinished > unfinished)
+        unfinished = self.comparison.unfinished
+        readings = [self.comparison.read(sample) for sample in samples]
+        groups = self.comparison.groups(readings)
+        support, answers = self.comparison.support(readings, groups), _answers(readings, groups)
+        scored = self._score(samples, answers, scorer or self._settings.scorer)
+        candidates = self._ranked(scored, readings, support)
+        said = {index: answer.answer for answer in answers for index in answer.samples}
+        chains = tuple(
+            Chain(partial(self._steps, sample), said.get(index), reading.kind if reading else None)
+            for index, (sample, reading) in enumerate(zip(samples, readings, strict=True))
+        )
+        rivals = [reading for answer in candidates[:2] if (reading := readings[answer.samples[0]])]
+        copied = _copied(samples, readings)
+        return Assessment(
+            chains,
+            candidates,
+            unfinished=self.comparison.unfinished > unfinished,
+            support=tuple(support),
+            differs_in=(self.comparison.difference(*rivals) if rivals[1:] else None) or None,
+            copied=copied,
+            are_copies=bool(copied) and all(sample.source == copied[0] for sample in samples),
+            are_unfit=not any(readings) and any(map(self.comparison.is_unfit, samples)),
+        )
 
     def graph(self, samples: Sequence[Sample]) -> Graph:
         """The merged chains, with the answers as `assess` gives them."""
-        chains = tuple(map(self._chain, samples))
-        answers = self._answers(samples, chains)
-        return self._graph(chains, answers).with_answers(self._score(chains, answers, self._settings.scorer))
+        ranked = self.assess(samples).candidates
+        answers = sorted(
+            (Candidate(each.answer, 0.0, each.samples) for each in ranked), key=lambda a: a.samples
+        )
+        return self._graph(samples, answers).with_answers(ranked)
 
-    def consensus(self, samples: Sequence[Sample]) -> Assessment:
-        """For an open-ended request: every complete reply is a candidate, and its text is its answer."""
-        chains = tuple(map(self._chain, samples))
-        replies = {
-            index: split_thinking(sample.text)[1] or "\n".join(chains[index].steps)
-            for index, sample in enumerate(samples)
-            if chains[index].complete
-        }
-        return Assessment(chains, rank_replies(replies, len(samples)))
+    def _steps(self, sample: Sample) -> tuple[str, ...]:
+        """Its reasoning, and then its parts. Parts that are the same are given one wording."""
+        reading = self.comparison.read(sample) if sample.steps is None else None
+        parts = [self._wordings.setdefault(key, text) for key, text in reading.parts] if reading else ()
+        return self._working(sample) + at_most([clip(part) for part in parts])
 
-    def _chain(self, sample: Sample) -> Chain:
-        if (chain := self._chains.get(sample)) is None:
-            stop_if_abandoned()
-            chain = self._chains[sample] = self._read(sample)
-        return chain
-
-    def _read(self, sample: Sample) -> Chain:
-        visible = split_thinking(sample.text)[1] or "\n".join(sample.steps or ())
-        given = (sample.answer or "").strip()
-        answer, complete = None, sample.usable
-        if complete and (sample.canonical or given):
-            answer = sample.canonical or self.reader.tidy(given) or given
-        elif complete := complete and bool(visible) and not is_looping(visible):
-            answer = self.reader.find(visible)
-        return Chain(partial(_steps, sample, answer), answer, complete)
-
-    def _answers(self, samples: Sequence[Sample], chains: Sequence[Chain]) -> list[Candidate]:
-        """The distinct answers in order of first appearance, not yet scored."""
-        literal: dict[str, list[int]] = {}
-        by_meaning = [chain.answer for chain in chains]
-        for index, sample in enumerate(samples):
-            if sample.canonical and sample.usable:
-                literal.setdefault(sample.canonical, []).append(index)
-                by_meaning[index] = None
-        groups = sorted([*self.reader.group(by_meaning), *literal.values()])
-        # The shortest spelling names the answer: "18" rather than "$18.00".
-        return [Candidate(min((chains[i].answer or "" for i in g), key=len), 0.0, tuple(g)) for g in groups]
-
-    def _graph(self, chains: Sequence[Chain], answers: Sequence[Candidate]) -> Graph:
+    def _graph(self, samples: Sequence[Sample], answers: Sequence[Candidate]) -> Graph:
         # Reports score the same samples in several ways, one after the other.
-        if self._last_graph is None or self._last_graph[0] != (chains, answers):
-            steps = [() if chain.answer is None else chain.steps for chain in chains]
-            matches = _without_rival_conclusions(self._matcher.matches(steps), chains, answers)
-            self._last_graph = (chains, answers), Graph.build(self._question, steps, matches, answers)
+        if self._last_graph is None or self._last_graph[0] != (samples, answers):
+            answered = {index for answer in answers for index in answer.samples}
+            steps = [self._steps(each) if index in answered else () for index, each in enumerate(samples)]
+            working = [self._working(each) if index in answered else () for index, each in enumerate(samples)]
+            # Where all agree there is nothing to weigh, and the graph shows the steps as they were written.
+            ours = {index for index in answered if samples[index].steps is None and len(answers) > 1}
+            sums = [
+                working[i] for i in ours if (r := self.comparison.read(samples[i])) and r.kind != Kind.PROSE
+            ]
+            matches = _without_rival_conclusions(self._matcher.matches(working), working, answers)
+            graph = Graph.build(self._question.text, steps, matches, answers, self._idle(sums), ours)
+            self._last_graph = (list(samples), answers), graph
         return self._last_graph[1]
 
-    def _score(
-        self, chains: Sequence[Chain], answers: Sequence[Candidate], scorer: ScorerName
-    ) -> tuple[Candidate, ...]:
-        if scorer == "fused":
-            scored = self._fuse(self._graph(chains, answers))
-        else:
-            votes = [len(answer.samples) for answer in answers]
-            # Every path ends at a lone answer, so the graph has nothing to add: the paper's early exit.
-            by_vote = scorer == "vote" or len(answers) < 2
-            found = shares(votes) if by_vote else SCORERS[scorer](self._graph(chains, answers))
-            scored = [
-                Candidate(answer.answer, confidence_of(share, sum(votes), len(chains)), answer.samples)
-                for answer, share in zip(answers, found, strict=True)
-            ]
-        if self._settings.pick == "vote":
-            return tuple(sorted(scored, key=lambda answer: (-len(answer.samples), -answer.confidence)))
-        return tuple(sorted(scored, key=lambda answer: (-answer.confidence, -len(answer.samples))))
+    def _idle(self, chains: Sequence[Sequence[str]]) -> set[str]:
+        """The steps that only repeat the question, or in a sum announce a plan, as wrong chains do too."""
+        steps = map(self.lexical.read, {step for chain in chains for step in chain})
+        plain = [step for step in steps if step.claim.numbers <= self._question.numbers]
+        texts = {step.text for step in plain}
+        if 2 * sum(not texts.issuperset(chain) for chain in chains) >= len(chains):
+            return texts
+        given = set(self.lexical.read(self._question.text).words)
+        return {
+            step.text for step in plain if len(own := {*content_words(step.words)}) <= 2 * len(own & given)
+        }
 
-    def _fuse(self, graph: Graph) -> list[Candidate]:
-        described = self._describer.describe(graph)
-        chances = (self._settings.weights or shipped_weights()).chances(described)
+    def _score(
+        self, samples: Sequence[Sample], answers: Sequence[Candidate], scorer: ScorerName
+    ) -> list[Candidate]:
+        if scorer == "fused":
+            graph = self._graph(samples, answers)
+            described = self._describer.describe(graph, [self._working(sample) for sample in samples])
+            chances = (self._settings.weights or shipped_weights()).chances(described)
+            return [
+                Candidate(answer.answer, settled(chance), answer.samples, features)
+                for answer, chance, features in zip(answers, chances, described, strict=True)
+            ]
+        votes = [len(answer.samples) for answer in answers]
+        # Every path ends at a lone answer, so the graph has nothing to add: the paper's early exit.
+        by_vote = scorer == "vote" or len(answers) < 2
+        found = shares(votes) if by_vote else SCORERS[scorer](self._graph(samples, answers))
         return [
-            Candidate(answer.answer, settled(chance), answer.samples, features)
-            for answer, chance, features in zip(graph.answers, chances, described, strict=True)
+            replace(answer, confidence=confidence_of(share, sum(votes), len(samples)))
+            for answer, share in zip(answers, found, strict=True)
         ]
 
+    def _ranked(
+        self, answers: Sequence[Candidate], readings: Sequence[AnyReading | None], support: Sequence[float]
+    ) -> tuple[Candidate, ...]:
+        # Between long replies, the one that the others bear out best is the better one to serve.
+        are_long = any((r := readings[each.samples[0]]) and r.kind != Kind.SHORT_ANSWER for each in answers)
 
-def _steps(sample: Sample, answer: str | None) -> tuple[str, ...]:
+        def standing(answer: Candidate) -> tuple[float, ...]:
+            if self._settings.pick != "vote":
+                return answer.confidence, len(answer.samples)
+            return len(answer.samples), are_long * support[answer.samples[0]], answer.confidence
+
+        return tuple(sorted(answers, key=standing, reverse=True))
+
+
+def _answers(readings: Sequence[AnyReading | None], groups: Sequence[Sequence[int]]) -> list[Candidate]:
+    """The distinct answers in order of first appearance, not yet scored."""
+    groups = without_lapses(groups, [each.kind if each else None for each in readings])
+    members = ([reading for index in group if (reading := readings[index])] for group in groups)
+    # The shortest spelling names the answer: "18" rather than "$18.00".
+    named = [
+        (min(own, key=lambda each: (each.kind == Kind.PROSE, len(each.answer))), tuple(group))
+        for own, group in zip(members, groups, strict=True)
+    ]
+    counts = Counter(reading.answer for reading, _ in named)
+    return [Candidate((counts[r.answer] > 1 and r.in_full) or r.answer, 0.0, group) for r, group in named]
+
+
+def _working(sample: Sample, reading: AnyReading | None) -> tuple[str, ...]:
+    """The steps of its reasoning. A reply that is only its answer has just its thinking to show."""
     if sample.steps is not None:
         return sample.steps
     thinking, visible = split_thinking(sample.text)
-    # A reply that is its answer and nothing more, a label or a JSON object, has only its thinking to show.
-    if sample.canonical:
-        is_bare = visible.startswith(("{", "[", "```")) and "reasoning" not in json_fields(visible)
-    else:
-        is_bare = answer is not None and len(visible) <= len(answer) + _BARE_SLACK
-    return (
-        split_steps("", sample.reasoning or thinking)
-        if is_bare
-        else split_steps(sample.text, sample.reasoning)
+    shown = reading.working if reading else visible
+    is_bare = (
+        reading and reading.kind == Kind.SHORT_ANSWER and len(visible) <= len(reading.answer) + _BARE_SLACK
+    )
+    return split_steps("" if is_bare else shown, sample.reasoning or thinking)
+
+
+def _copied(samples: Sequence[Sample], readings: Sequence[AnyReading | None]) -> tuple[str, ...]:
+    wordings = defaultdict(list)
+    for sample, reading in zip(samples, readings, strict=True):
+        if reading and sample.source:
+            wordings[sample.source].append((reading, sample.reasoning + split_thinking(sample.text)[0]))
+    return tuple(
+        source
+        for source, (first, *others) in wordings.items()
+        if others
+        and len(first[0].working + first[1]) >= _COPY_CHARS
+        and all(each == first for each in others)
     )
 
 
 def _without_rival_conclusions(
-    matches: list[Match], chains: Sequence[Chain], answers: Sequence[Candidate]
+    matches: list[Match], chains: Sequence[Sequence[str]], answers: Sequence[Candidate]
 ) -> list[Match]:
     """Last steps that state different answers never match, however alike the rest of their words."""
     stating = {}
     for index, answer in enumerate(answers):
-        for chain in (chains[sample] for sample in answer.samples):
-            if chain.steps and (chain.answer or "").casefold() in chain.steps[-1].casefold():
-                stating[chain.steps[-1]] = index
+        for steps in (chains[sample] for sample in answer.samples):
+            if steps and answer.answer.casefold() in steps[-1].casefold():
+                stating[steps[-1]] = index
     return [m for m in matches if m[1] not in stating or stating.get(m[2]) in (None, stating[m[1]])]

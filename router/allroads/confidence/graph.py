@@ -1,7 +1,8 @@
 """The reasoning graph of one request: the question, the merged steps, and the distinct answers."""
 
 import textwrap
-from collections.abc import Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, permutations
 from typing import TYPE_CHECKING
@@ -34,6 +35,8 @@ class Graph:
     routes: tuple[tuple[int, ...], ...]
     """The nodes that each sample passes through."""
     answers: tuple[Candidate, ...]
+    starts: tuple[tuple[int, ...], ...] = ()
+    """For each sample, where each step here begins among those that it wrote, and where the last ends."""
 
     @classmethod
     def build(
@@ -42,20 +45,50 @@ class Graph:
         chains: Sequence[tuple[str, ...]],
         matches: Iterable[Match],
         answers: Sequence[Candidate],
+        idle: Container[str] = (),
+        ours: Container[int] = (),
     ) -> "Graph":
-        """A sample that has an answer and no steps gets its answer as its one step."""
-        nodes, chains = merge_steps(chains, matches), list(chains)
+        """A sample that has an answer and no steps gets its answer as its one step.
+
+        `ours` are the samples whose steps were cut here, and not given. How finely is arbitrary, yet every
+        merged step multiplies a path's weight. So each of these ends in its answer, and a stretch that the
+        same samples take together is one step. `idle` steps reach nothing, so that it is mere chance which
+        samples word one alike. They merge only where all do.
+        """
+        nodes: list[tuple[Place, ...]] = []
+        written, answered = [list(chain) for chain in chains], sum(len(each.samples) for each in answers)
+        for places in merge_steps(chains, matches):
+            is_chance = len(places) < answered and all(
+                chains[sample][step] in idle for sample, step in places
+            )
+            nodes += [(place,) for place in places] if is_chance else [places]
         for answer in answers:
             # These are never matched by their text: two different tool calls share most of their words.
-            if bare := tuple((sample, 0) for sample in answer.samples if not chains[sample]):
-                nodes.append(bare)
-                for sample, _ in bare:
-                    chains[sample] = (answer.answer,)
+            closing = [s for s in answer.samples if not chains[s] or (s in ours and len(answer.samples) > 1)]
+            nodes += [tuple((sample, len(chains[sample])) for sample in closing)] * bool(closing)
+            for sample in closing:
+                written[sample].append(answer.answer)
+        stretches = _stretches(nodes, ours)
         routes: list[list[int]] = [[] for _ in chains]
-        for index, places in enumerate(nodes):
-            for sample, _ in places:
+        starts: list[list[int]] = [[] for _ in chains]
+        for index, places in enumerate(stretches):
+            for sample, step in places:
                 routes[sample].append(index)
-        return cls(question, tuple(chains), tuple(nodes), tuple(map(tuple, routes)), tuple(answers))
+                starts[sample].append(step)
+        joined = []
+        for chain, steps, own in zip(chains, written, starts, strict=True):
+            own.append(len(steps))
+            joined.append(tuple(" ".join(chain[a:b] or steps[a:b]) for a, b in pairwise(own)))
+        places_in = [{node: step for step, node in enumerate(route)} for route in routes]
+        nodes = [tuple((s, places_in[s][index]) for s, _ in places) for index, places in enumerate(stretches)]
+        return cls(
+            question,
+            tuple(joined),
+            tuple(nodes),
+            tuple(map(tuple, routes)),
+            tuple(answers),
+            tuple(map(tuple, starts)),
+        )
 
     def with_answers(self, answers: Iterable[Candidate]) -> "Graph":
         return replace(self, answers=tuple(answers))
@@ -67,9 +100,16 @@ class Graph:
         ]
         for index, places in enumerate(self.nodes):
             sample, step = places[0]
-            text, members = self.chains[sample][step], [list(place) for place in places]
+            spans = [(own, *self.starts[own][place : place + 2]) for own, place in places]
             nodes.append(
-                {"id": f"s{index}", "kind": "step", "text": text, "weight": len(places), "members": members}
+                {
+                    "id": f"s{index}",
+                    "kind": "step",
+                    "text": self.chains[sample][step],
+                    "weight": len(places),
+                    "members": [[own, start] for own, start, _ in spans],
+                    "lengths": [end - start for _, start, end in spans],
+                }
             )
         answers = []
         for index, answer in enumerate(self.answers):
@@ -121,6 +161,27 @@ class Graph:
         for index, answer in enumerate(self.answers):
             for sample in answer.samples:
                 yield sample, ["q", *(f"s{node}" for node in self.routes[sample]), f"a{index}"]
+
+
+def _stretches(nodes: Sequence[tuple[Place, ...]], ours: Container[int]) -> list[tuple[Place, ...]]:
+    """The nodes that begin a stretch. One goes on while its samples next meet each other and nobody else."""
+    last_met: dict[int, int] = {}
+    alone: dict[int, list[int]] = defaultdict(list)
+    absorbed: set[int] = set()
+    for index, places in enumerate(nodes):
+        samples = [sample for sample, _ in places]
+        if len(samples) == 1:
+            alone[samples[0]].append(index)
+            continue
+        earlier = last_met.get(samples[0])
+        is_reunion = earlier is not None and len(nodes[earlier]) == len(samples)
+        if is_reunion and all(sample in ours and last_met.get(sample) == earlier for sample in samples):
+            absorbed.update([index], *(alone[sample] for sample in samples))
+        else:
+            last_met |= dict.fromkeys(samples, index)
+        for sample in samples:
+            alone[sample].clear()
+    return [places for index, places in enumerate(nodes) if index not in absorbed]
 
 
 def _dot_label(text: str) -> str:

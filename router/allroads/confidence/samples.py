@@ -1,8 +1,75 @@
 """What goes into scoring, and what comes out."""
 
-from collections.abc import Callable
+import json
+import re
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Final
+from enum import StrEnum, auto
+from typing import Any, Final, NamedTuple
+
+from allroads.confidence.asked import function_of
+
+_CALL_OPENS = re.compile(r"[\s;)]*([\w.-]+)\(\s*")
+
+
+class Kind(StrEnum):
+    """What a reply is compared as."""
+
+    SHORT_ANSWER = auto()
+    TOOL_CALL = auto()
+    JSON = auto()
+    FIELDS = auto()
+    SQL = auto()
+    CODE = auto()
+    PROSE = auto()
+
+
+OPEN_ENDED = (Kind.SQL, Kind.CODE, Kind.PROSE)
+
+
+def without_lapses(groups: Iterable[Sequence[int]], kinds: Sequence[Kind | None]) -> list[Sequence[int]]:
+    """Where most replies are prose, each is an answer. Alone, or among other kinds, prose is a lapse."""
+    is_prose = 2 * kinds.count(Kind.PROSE) > max(len(kinds) - kinds.count(None), 2)
+    return [group for group in groups if is_prose or len(group) > 1 or kinds[group[0]] != Kind.PROSE]
+
+
+class ToolCall(NamedTuple):
+    name: str
+    """Empty for a malformed call."""
+    arguments: str
+
+
+def calls_in(given: Iterable[object]) -> tuple[ToolCall, ...]:
+    """From a message's `tool_calls`."""
+    calls = []
+    for function in map(function_of, given):
+        arguments = {"input": function["input"]} if "input" in function else function.get("arguments") or "{}"
+        text = arguments if isinstance(arguments, str) else json.dumps(arguments)
+        calls.append(ToolCall(function.get("name", ""), text))
+    return tuple(calls)
+
+
+def stated_calls(text: str) -> tuple[ToolCall, ...]:
+    """Calls as they are written down: `name({…}); other({…})`, or the JSON of a message or of its calls."""
+    calls: Any = []
+    try:
+        if text.lstrip().startswith(("{", "[")):
+            given = json.loads(text)
+            calls = given.get("tool_calls", [given]) if isinstance(given, dict) else given
+        position = 0
+        while opening := _CALL_OPENS.match(text, position):
+            arguments, position = json.JSONDecoder().raw_decode(text, opening.end())
+            calls.append(
+                {
+                    "name": opening[1],
+                    "arguments": arguments if isinstance(arguments, dict) else {"input": arguments},
+                }
+            )
+    except (ValueError, RecursionError):
+        return ()
+    if not (isinstance(calls, list) and all(isinstance(call, dict) for call in calls)):
+        return ()
+    return calls_in({"function": call} if "name" in call else call for call in calls)
 
 
 @dataclass(frozen=True, slots=True)
@@ -16,26 +83,39 @@ class Sample:
     """Steps already split, which are kept as given."""
     answer: str | None = None
     """An answer already known, to be compared by meaning."""
-    canonical: str | None = None
-    """An answer compared letter for letter, such as a tool call or a JSON object."""
+    tool_calls: tuple[ToolCall, ...] = ()
     usable: bool = True
-    """False for a failed, truncated or schema-breaking reply, which has no answer."""
+    """False for a failed or truncated reply, which has no answer."""
     source: str = ""
     """The configured name of the model that wrote it."""
+
+    @classmethod
+    def stored(cls, canonical: str | None = None, **fields: Any) -> "Sample":
+        """From a recording or the decision log. `canonical` is its calls or its JSON, in one spelling."""
+        fields["tool_calls"] = tuple(ToolCall(*call) for call in fields.get("tool_calls", ()))
+        if canonical and _CALL_OPENS.match(canonical):
+            fields["tool_calls"] = stated_calls(canonical)
+        elif canonical:
+            fields["text"] = canonical
+        return cls(**fields)
 
 
 class Chain:
     """A sample, read. Its steps can be given as a function, since unanimous samples never need them."""
 
-    __slots__ = ("_steps", "answer", "complete")
+    __slots__ = ("_steps", "answer", "kind")
 
     def __init__(
-        self, steps: tuple[str, ...] | Callable[[], tuple[str, ...]], answer: str | None, complete: bool
+        self, steps: tuple[str, ...] | Callable[[], tuple[str, ...]], answer: str | None, kind: Kind | None
     ) -> None:
         self._steps = steps
         self.answer: Final = answer
-        self.complete: Final = complete
-        """False when the reply is unusable, empty or looping. Complete with no answer means prose."""
+        self.kind: Final = kind
+        """None for a reply that is cut, empty, looping, or unfit for its client."""
+
+    @property
+    def complete(self) -> bool:
+        return self.kind is not None
 
     @property
     def steps(self) -> tuple[str, ...]:
@@ -66,7 +146,17 @@ class Assessment:
     candidates: tuple[Candidate, ...]
     """The answer to serve comes first. Empty when no sample has an answer."""
     unfinished: bool = False
-    """A comparison ran out of time, so answers that are apart here may be the same."""
+    """A check ran out of time, so answers that are apart here may be the same."""
+    support: tuple[float, ...] = ()
+    """For each sample, how far the others and the request bear it out."""
+    differs_in: str | None = None
+    """A field in which the two leading answers differ."""
+    copied: tuple[str, ...] = ()
+    """The models whose samples are all one long text, as when a cache or a fixed seed is in the way."""
+    are_copies: bool = False
+    """There are no other samples than one such model's."""
+    are_unfit: bool = False
+    """None has an answer, and some break the form that was asked for, such as a schema or a tool's."""
 
     @property
     def leader(self) -> Candidate | None:
@@ -81,6 +171,13 @@ class Assessment:
         return self.candidates[0].features if self.candidates else {}
 
     @property
+    def compared_as(self) -> Kind | None:
+        """None where there was nothing to compare the leading answer with."""
+        is_checked = self.leader and sum(chain.complete for chain in self.chains) > 1 and not self.are_copies
+        return self.chains[self.candidates[0].samples[0]].kind if is_checked else None
+
+    @property
     def open_ended(self) -> bool:
-        """At least two complete replies, and none with a short answer."""
-        return not self.candidates and sum(chain.complete for chain in self.chains) >= 2
+        """At least two complete replies, and all of them prose, code or SQL."""
+        kinds = [chain.kind for chain in self.chains if chain.kind]
+        return len(kinds) > 1 and all(kind in OPEN_ENDED for kind in kinds)

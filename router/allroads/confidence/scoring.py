@@ -5,15 +5,17 @@ import os
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, model_validator
+from pydantic import AfterValidator, BaseModel, BeforeValidator, Field, model_validator
 
 from allroads.confidence import stepwise
+from allroads.confidence.asked import Asked
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.matchers import Judge
-from allroads.confidence.samples import Assessment, Sample
+from allroads.confidence.samples import Assessment, Sample, calls_in
 from allroads.confidence.settings import MatcherName, Pick, ScorerName, ScoringSettings, StepScorerName
 from allroads.schema import Json, Settings, validate
 from allroads.surrogates import mend
+from allroads.wire import text_of
 
 MAX_SAMPLES = 1000
 MAX_STEPS = 20_000
@@ -56,22 +58,59 @@ class _GivenSample(_Row):
     reasoning: _Text = ""
     steps: tuple[_Text, ...] | None = Field(None, max_length=MAX_STEPS)
     answer: Annotated[_Text | None, BeforeValidator(_as_text)] = None
+    tool_calls: tuple[Json, ...] | None = None
 
     @model_validator(mode="after")
     def _has_content(self) -> Self:
         if not self.model_fields_set:
-            raise ValueError('should have "text", "steps" or "answer"')
+            raise ValueError('should have "text", "steps" or "answer", unless it is an assistant message')
         return self
 
     @property
     def size(self) -> int:
-        return sum(map(len, (self.text, self.reasoning, self.answer or "", *(self.steps or ()))))
+        texts = (
+            self.text,
+            self.reasoning,
+            self.answer or "",
+            *(self.steps or ()),
+            *map(str, self.tool_calls or ()),
+        )
+        return sum(map(len, texts))
+
+    def sample(self) -> Sample:
+        return Sample(self.text, self.reasoning, self.steps, self.answer, calls_in(self.tool_calls or ()))
+
+
+class _Message(BaseModel):
+    role: str
+    content: _Text | list[Json] | None = None
+
+
+class _Chat(BaseModel):
+    """The parts of a chat body that bear on a comparison."""
+
+    messages: list[_Message] = Field(min_length=1)
+    tools: list[Json] | None = None
+    functions: list[Json] | None = None
+    tool_choice: str | Json | None = None
+    function_call: str | Json | None = None
+    parallel_tool_calls: bool | None = None
+    response_format: Json | None = None
 
 
 def _as_mapping(sample: object) -> object:
     if not isinstance(sample, str | Mapping):
         raise ValueError('should be a text, or an object such as {"steps": [...], "answer": "..."}')
-    return {"text": sample} if isinstance(sample, str) else sample
+    if isinstance(sample, str):
+        return {"text": sample}
+    if "role" not in sample or "text" in sample:
+        return sample
+    thinking = sample.get("reasoning_content") or sample.get("reasoning") or ""
+    return {
+        "text": text_of(sample.get("content")),
+        "reasoning": thinking,
+        "tool_calls": sample.get("tool_calls"),
+    }
 
 
 def _counted(samples: object) -> object:
@@ -91,18 +130,25 @@ class ScoreOptions(_Row):
 
 
 class ScoreRequest(ScoreOptions):
-    question: _Text
+    question: _Text | None = None
+    request: _Chat | None = None
     samples: Annotated[
         tuple[Annotated[_GivenSample, BeforeValidator(_as_mapping)], ...], BeforeValidator(_counted)
     ]
     id: int | _Text | None = None
     """Copied to the result."""
 
+    @property
+    def asked(self) -> Asked:
+        return Asked(self.request.model_dump(exclude_none=True) if self.request else self.question or "")
+
     @model_validator(mode="after")
     def _within_limits(self) -> Self:
+        if (self.question is None) == (self.request is None):
+            raise ValueError('give either "question" (a text) or "request" (a chat body)')
         if (steps := sum(len(sample.steps or ()) for sample in self.samples)) > MAX_STEPS:
             raise ValueError(f"the samples hold {steps:,} steps, and the limit is {MAX_STEPS:,}")
-        if (size := len(self.question) + sum(sample.size for sample in self.samples)) > MAX_CHARS:
+        if (size := len(self.asked.text) + sum(sample.size for sample in self.samples)) > MAX_CHARS:
             raise ValueError(
                 f"the question and samples hold {size:,} characters, and the limit is {MAX_CHARS:,}"
             )
@@ -119,15 +165,18 @@ def score_request(
 ) -> Json:
     chosen = request.model_dump(include={"scorer", "matcher", "pick", "step_scorer"}, exclude_none=True)
     settings = (local or ScoringSettings()).model_copy(update=chosen)
-    samples = [Sample(given.text, given.reasoning, given.steps, given.answer) for given in request.samples]
-    assessor = Assessor(request.question, settings, judge)
+    samples, asked = [given.sample() for given in request.samples], request.asked
+    assessor = Assessor(asked, settings, judge)
     assessment = assessor.assess(samples)
     result: Json = {} if request.id is None else {"id": request.id}
     result["answer"] = assessment.leader and assessment.leader.answer
     result["confidence"] = assessment.leader and assessment.leader.confidence
     result["answers"] = [candidate.to_json() for candidate in assessment.candidates]
+    result["support"] = list(assessment.support)
+    result["compared_as"] = assessment.compared_as and assessment.compared_as.value
+    result["differs_in"] = assessment.differs_in
     if request.step_scorer:
-        result |= step_scores(request.question, assessment, settings)
+        result |= step_scores(asked.question.text, assessment, settings)
     if request.graph:
         graph = assessor.graph(samples)
         result["graph"] = graph.to_dot() if request.graph == "dot" else graph.to_json()
@@ -148,9 +197,10 @@ def step_scores(question: str, assessment: Assessment, settings: ScoringSettings
 
 
 def score(
-    question: str | Mapping[str, Any],
+    question: str | Mapping[str, Any] | None = None,
     samples: Sequence[str | Mapping[str, Any]] | None = None,
     *,
+    request: Mapping[str, Any] | None = None,
     scorer: ScorerName | None = None,
     matcher: MatcherName | None = None,
     pick: Pick | None = None,
@@ -162,11 +212,13 @@ def score(
 ) -> Json:
     """The answer that the samples support, and the confidence in it.
 
-    The first argument may instead be a whole request, as sent to `POST /v1/score`. The llm matcher needs
+    `request`, a chat body, may replace `question`, and so may all that is sent to `POST /v1/score`.
+    The llm matcher needs
     `judge`, a function from a list of prompts to a list of replies. A wrong argument raises `InputError`.
     """
     given = {
         "samples": samples,
+        "request": request,
         "scorer": scorer,
         "matcher": matcher,
         "pick": pick,

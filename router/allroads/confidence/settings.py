@@ -24,11 +24,19 @@ class ScoringSettings(Settings):
     """Which answer is served: the most common one, or the scorer's favourite as in the paper."""
     answer_pattern: str | None = None
     """A regular expression whose last match (its first group, if any) is the answer."""
+    json_fields: tuple[str, ...] = ()
+    """The fields of a JSON reply that are compared. By default all are, but for its reasons."""
     weights: FusedWeights | None = None
     """For the fused scorer, in place of the shipped weights."""
     step_scorer: StepScorerName = "nibs"
     step_weights: Path | None = None
     """A file from `allroads train`, for the gibs step scorer."""
+
+    def by_vote(self) -> "ScoringSettings":
+        """The same comparison, at the least cost."""
+        return ScoringSettings(
+            scorer="vote", matcher="exact", answer_pattern=self.answer_pattern, json_fields=self.json_fields
+        )
 
     @field_validator("step_weights")
     @classmethod

@@ -4,6 +4,7 @@ A numbered or bulleted item is one step. Elsewhere a sentence is, with any formu
 """
 
 import re
+from collections.abc import Sequence
 
 from allroads.confidence.replies import json_fields, split_thinking
 
@@ -22,6 +23,7 @@ _ITEM = re.compile(
 _PLAIN_START = re.compile(r"(?!Ste|Sch|Pas|Eta|Tho|Rea|Sol|Exp)[A-Z][a-z ]")
 """A line that can be neither an item nor a label, as most are."""
 _INLINE_ITEM = re.compile(r"([.!?:;] +)((?:\*\*)?(?:Step (\d{1,2})[:.]|(\d{1,2})[.)]) ?(?=[^\W\d]|\*\*))")
+_BOLD = re.compile(r"\*\*(?<![\w)]\*\*)(?! )|((?<=[\w)])\*\*(?=[\w(]|-\d)| \*\* )|\*\*")
 _BULLET = re.compile(r"[-*•+–] +")
 _FORMULA_STARTS = ("\\[", "$$", "\\begin{", "=", "```")
 _BLOCK_START = re.compile(r"\\\[|\$\$|\\begin\{\w{1,20}\*?\}|```")
@@ -57,6 +59,10 @@ def split_steps(reply: str, reasoning: str = "") -> tuple[str, ...]:
     steps = _split(visible)
     if len(steps) < 2 and (reasoning or thinking):
         steps = _split(reasoning or thinking) + steps
+    return at_most(steps)
+
+
+def at_most(steps: Sequence[str]) -> tuple[str, ...]:
     size = -(-len(steps) // MAX_STEPS)
     if size > 1:
         steps = [" ".join(steps[start : start + size]) for start in range(0, len(steps), size)]
@@ -70,10 +76,14 @@ def clip(text: str, limit: int = MAX_CHARS) -> str:
 def _split(text: str) -> list[str]:
     text = _one_line_blocks(_unfold_items(clip(text)))
     steps = (
-        step.replace("**", "").strip()
-        for step in _Splitter().split(text.split("\n" if "\n" in text else "\r"))
+        _without_bold(step).strip() for step in _Splitter().split(text.split("\n" if "\n" in text else "\r"))
     )
     return [step for step in steps if not _is_empty(step)]
+
+
+def _without_bold(step: str) -> str:
+    """The stars of `2**10` stay."""
+    return _BOLD.sub(lambda stars: stars[1] or "", step) if "**" in step else step
 
 
 def _is_empty(text: str) -> bool:

@@ -28,9 +28,6 @@ routes:
       samples: {min: 2, max: 4}
       escalate: {below: 0.75}   # or {lowest_percent: 15}
       # reflect: {below: 0.9}   # the small model reviews its own answer
-      # Essays, code and chat have no short answer to compare, so this key decides who writes them:
-      # accept (the small model), escalate (the large one) or consensus (the large one if the replies differ).
-      open_ended: accept
     # audit_percent: 5          # also ask the large model on 5% of requests, to measure agreement
     # budget: {usd: 20, per: day}
 

@@ -3,11 +3,13 @@
 import asyncio
 import time
 from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import TypeVar
 
 from allroads.backends import UpstreamError
 from allroads.backends.upstream import Upstream
 from allroads.confidence import assessor, stepwise
+from allroads.confidence.asked import Asked
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.cancellation import stop_if_abandoned
 from allroads.confidence.samples import Assessment, Chain, Sample
@@ -72,7 +74,7 @@ class Scoring:
         self,
         threads: Threads,
         seconds: float,
-        question: str,
+        asked: Asked,
         settings: ScoringSettings,
         judge: JudgeModel | None,
     ) -> None:
@@ -80,10 +82,17 @@ class Scoring:
         """The policy's scorer did, and the vote has stood in for it since."""
         self._threads = threads
         self._seconds = seconds
-        self._question = question
+        self._asked = asked
         self._settings = settings
         self._judge = judge
-        self._assessor = Assessor(question, settings, judge)
+
+    @cached_property
+    def _assessor(self) -> Assessor:
+        return Assessor(self._asked, self._settings, self._judge)
+
+    @property
+    def _question(self) -> str:
+        return self._asked.question.text
 
     async def assess(self, samples: Sequence[Sample]) -> Assessment:
         if not self.ran_out_of_time:
@@ -94,10 +103,6 @@ class Scoring:
 
     async def by_vote(self, samples: Sequence[Sample]) -> Assessment:
         return await self._in_time(lambda: self._plain().assess(samples)) or _unread(samples)
-
-    async def consensus(self, samples: Sequence[Sample]) -> Assessment:
-        reader = self._plain() if self.ran_out_of_time else self._assessor
-        return await self._in_time(lambda: reader.consensus(samples)) or _unread(samples)
 
     async def feedback(self, assessment: Assessment, sample: int) -> str | None:
         scorer, weights = self._settings.step_scorer, self._settings.step_weights
@@ -117,9 +122,7 @@ class Scoring:
 
     def _plain(self) -> Assessor:
         """A new one, since a thread that ran out of time may still be using the old."""
-        return Assessor(
-            self._question, self._settings.model_copy(update={"scorer": "vote", "matcher": "exact"})
-        )
+        return Assessor(self._asked, self._settings.by_vote())
 
     async def _by_step(self, work: Callable[[], Result]) -> Result | None:
         """None past the step scorer's limits: the samples are paid for, and still hold an answer."""
@@ -143,4 +146,4 @@ class Scoring:
 
 
 def _unread(samples: Sequence[Sample]) -> Assessment:
-    return Assessment(tuple(Chain((), None, complete=False) for _ in samples), (), unfinished=True)
+    return Assessment(tuple(Chain((), None, None) for _ in samples), (), unfinished=True)

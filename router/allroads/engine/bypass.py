@@ -37,7 +37,7 @@ def _obstacle(model: ModelSettings, request: ChatRequest) -> Why | None:
     """Why this model cannot take the request, if it cannot."""
     if request.images and not model.images:
         return Why.HAS_MEDIA
-    if request.has_tools and (not model.tools or model.kind == "local"):
+    if request.asked.offers_tools and (not model.tools or model.kind == "local"):
         return Why.HAS_TOOLS
     if model.context_tokens and request.prompt_tokens + (request.token_limit or 0) > model.context_tokens:
         return Why.TOO_LONG
@@ -84,6 +84,6 @@ def _matches(rule: BypassRule, request: ChatRequest, caller: Caller) -> bool:
         (not rule.starts_with or question.lstrip().startswith(rule.starts_with))
         and (not rule.contains or any(text in question for text in rule.contains))
         and all(caller.headers.get(name.lower()) == value for name, value in rule.header.items())
-        and rule.has_tools in (None, request.has_tools)
+        and rule.has_tools in (None, request.asked.offers_tools)
         and (not rule.min_prompt_tokens or request.prompt_tokens >= rule.min_prompt_tokens)
     )

@@ -39,7 +39,7 @@ async def ask_large(context: Context, route: Route, sampler: Sampler) -> Sampled
         pass
     if not (failover.model and failover.reply):
         raise failover.errors[0]
-    return await sampler.form.read(failover.model, failover.reply.split()[0], is_sample=False)
+    return sampler.form.read(failover.model, failover.reply.split()[0], is_sample=False)
 
 
 async def capture(context: Context, route: Route, reflect: Sequence[str], count: int | None) -> Captured:
@@ -56,6 +56,6 @@ async def capture(context: Context, route: Route, reflect: Sequence[str], count:
             # With no step to name, the two kinds are one prompt.
             if feedback not in by_feedback:
                 by_feedback[feedback] = await sampler.review(sampler.replies[served], feedback)
-            reflections[kind] = by_feedback[feedback].recorded() | {"feedback": feedback}
-    large = await ask_large(context, route, sampler)
-    return Captured([each.recorded() for each in sampler.replies], large.recorded(), reflections)
+            reflections[kind] = (await sampler.recorded([by_feedback[feedback]]))[0] | {"feedback": feedback}
+    *samples, large = await sampler.recorded([*sampler.replies, await ask_large(context, route, sampler)])
+    return Captured(samples, large, reflections)

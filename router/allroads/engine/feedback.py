@@ -1,11 +1,9 @@
 """Grading a served reply against the true answer, as its route compared answers."""
 
 from allroads.backends.replies import Choice
-from allroads.confidence import structured
-from allroads.confidence.answers import AnswerReader
-from allroads.confidence.replies import split_thinking
-from allroads.confidence.samples import Sample
-from allroads.confidence.truth import is_right
+from allroads.confidence.asked import Asked
+from allroads.confidence.comparers import Comparison
+from allroads.confidence.samples import Sample, calls_in
 from allroads.engine.context import Context
 from allroads.engine.samples import UNFINISHED
 from allroads.policy.settings import PolicySettings
@@ -15,7 +13,6 @@ from allroads.schema import Json
 def how_to_grade(context: Context, served: Choice) -> Json:
     """Kept with a decision's text, since the route may change before feedback comes."""
     return _by_rules(context.route.rules if context.route else None) | {
-        "is_json": context.request.wants_json,
         "tool_calls": served.tool_calls,
         "is_whole": served.finish_reason not in UNFINISHED,
     }
@@ -24,15 +21,10 @@ def how_to_grade(context: Context, served: Choice) -> Json:
 def grade(text: Json, truth: str, rules: PolicySettings | None) -> bool | None:
     """None where the two cannot be compared. `rules` stand in for what format 1 did not keep. It blocks."""
     how = text.get("grading") or _by_rules(rules)
-    reply, canonical = text["reply"], None
-    if how.get("tool_calls"):
-        canonical = structured.canonical_calls(how["tool_calls"], {})
-    elif how.get("is_json", any(sample["canonical"] for sample in text["samples"])):
-        canonical = structured.canonical_json(split_thinking(reply)[1], how["json_fields"])
-        if canonical is None:
-            return False if "is_json" in how else None
-    sample = Sample(reply, canonical=canonical, usable=how.get("is_whole", True))
-    return is_right(AnswerReader(text["question"], how["answer_pattern"]), sample, truth, how["json_fields"])
+    calls = calls_in(how.get("tool_calls") or ())
+    sample = Sample("" if calls else text["reply"], tool_calls=calls, usable=how.get("is_whole", True))
+    asked = Asked(text.get("request") or text["question"])
+    return Comparison(asked, how["answer_pattern"], how["json_fields"]).is_right(sample, truth)
 
 
 def _by_rules(rules: PolicySettings | None) -> Json:

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from allroads.backends import UpstreamError
 from allroads.backends.replies import Completion, joined
-from allroads.confidence.samples import Assessment, Sample
+from allroads.confidence.samples import OPEN_ENDED, Assessment, Kind, Sample
 from allroads.engine.budgets import BudgetError
 from allroads.engine.samples import SampledReply
 from allroads.engine.sampling import NOTHING, Sampler
@@ -40,12 +40,29 @@ class Decision:
         )
 
     @property
+    def compared_as(self) -> Kind | None:
+        return None if self.reason.code == Why.OPEN_ENDED else self.assessment.compared_as
+
+    @property
     def confidence(self) -> float | None:
-        return round(leader.confidence, 6) if (leader := self.assessment.leader) else None
+        is_unchecked = self.reason.code == Why.OPEN_ENDED or self.assessment.are_copies
+        return (
+            round(leader.confidence, 6) if (leader := self.assessment.leader) and not is_unchecked else None
+        )
 
     @property
     def answer(self) -> str | None:
-        return leader.answer if (leader := self.assessment.leader) and not self.reason.whole_replies else None
+        """None for prose, code and SQL, whose answer is the whole reply."""
+        leader = self.assessment.leader
+        return (
+            leader.answer
+            if leader and self.assessment.chains[leader.samples[0]].kind not in OPEN_ENDED
+            else None
+        )
+
+    @property
+    def differs_in(self) -> str | None:
+        return self.compared_as and self.assessment.differs_in
 
     def settle(self, large: Completion) -> None:
         """Tell the policy what the escalation that it chose turned out to take."""

@@ -10,7 +10,7 @@ from allroads.confidence.settings import ScorerName, StepScorerName
 from allroads.engine.routes import Route
 from allroads.errors import RequestError
 from allroads.policy import build_policy
-from allroads.policy.settings import Reflection, SampleRange, Threshold
+from allroads.policy.settings import OpenEnded, Reflection, SampleRange, Threshold
 from allroads.schema import Json, Names, Settings, validate_request
 
 _DECIDING = {"samples", "escalate", "reflect", "scorer"}
@@ -41,7 +41,7 @@ class Overrides(Settings):
     reflect: Reflection | None = None
     scorer: ScorerName | None = None
     prompt: Literal["as_is", "steps", "graph"] | None = None
-    open_ended: Literal["accept", "escalate", "consensus"] | None = None
+    open_ended: OpenEnded | None = None
     json_fields: Names | None = None
 
 

@@ -69,7 +69,7 @@ async def _decide(context: Context, route: Route, sampler: Sampler) -> Decision:
     # `eval` and `tune` run this same loop.
     concluded = await sample_until_decided(route.policy, route.rules.open_ended, sampler, context.history)
     decision = Decision.of(concluded, sampler)
-    sampler.tell_of_copies()
+    sampler.tell_of_copies(decision.assessment)
 
     # Near its cap, a budget pays for no second opinion, unless there is no first one.
     if decision.action != Action.ACCEPT and not (sampler.all_failed or context.budgets.allows(Need.OPTIONAL)):
@@ -85,7 +85,9 @@ async def _decide(context: Context, route: Route, sampler: Sampler) -> Decision:
     if decision.action != Action.ESCALATE:
         return decision
     if not route.settings.escalate_to:
-        return replace(decision, action=Action.ACCEPT)
+        return replace(
+            decision, action=Action.ACCEPT, degraded=decision.degraded or decision.assessment.are_unfit
+        )
     return replace(decision, attempts=large_attempts(context, route))
 
 
@@ -116,7 +118,7 @@ async def _serve_sample(outcome: Outcome, errors: list[RequestError]) -> Complet
         raise most_telling(errors)
     # A policy or a budget may have drawn no samples.
     best = decision.best or await sampler.last_resort()
-    if best is None or (errors and best.is_blank):
+    if best is None or (errors and (best.is_blank or decision.assessment.are_unfit)):
         raise most_telling([*errors, *sampler.errors])
     if errors and all(isinstance(error, BudgetError) for error in errors):
         decision = by_budget(Why.BUDGET_NEARLY_SPENT if decision.best else Why.BUDGET_SPENT, decision)

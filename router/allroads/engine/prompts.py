@@ -29,8 +29,13 @@ _FINAL_LINE = re.compile(r"^[ \t#*_>-]{0,8}final answer[*_]{0,2} ?:(?:\*\*|__)?[
 
 
 def can_ask_for_steps(request: ChatRequest) -> bool:
-    """Steps would break JSON and tool calls, and log-probabilities would describe the wrong text."""
-    return not (request.wants_json or request.has_tools or request.body.get("logprobs"))
+    """Steps would break JSON, a prefill or a tool call, and log-probabilities would describe them too."""
+    return not (
+        request.asked.wants_json
+        or request.asked.prefill
+        or request.asked.offers_tools
+        or request.body.get("logprobs")
+    )
 
 
 def asking_for_steps(body: Json, prompt: str) -> Json:

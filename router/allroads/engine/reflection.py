@@ -26,8 +26,8 @@ async def reconsider(route: Route, sampler: Sampler, decision: Decision) -> Deci
         return replace(decision, degraded=True)
     together = await sampler.scoring.by_vote([*sampler.samples, second.sample])
     reflected, position = together.chains[-1], len(together.chains) - 1
-    is_whole = reflected.answer is not None or (reflected.complete and together.open_ended)
-    is_supported = is_whole and all(candidate.samples != (position,) for candidate in together.candidates)
+    is_whole = reflected.answer is not None
+    is_supported = any(position in each.samples[1:] for each in together.candidates)
     best = second if is_whole else decision.best
     if settings.escalate_unsupported and not is_supported:
         reason = decision.reason._replace(code=Why.UNSUPPORTED_REFLECTION, value=None)

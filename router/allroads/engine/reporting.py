@@ -1,5 +1,6 @@
 """What is said of a request, from its outcome and its ledger: to its client, and in the decision log."""
 
+import re
 import time
 from dataclasses import asdict, replace
 
@@ -18,6 +19,8 @@ from allroads.schema import Json
 from allroads.state import AuditRecord, DecisionRecord
 from allroads.wire import dumps
 
+_FIELD_NAME = re.compile(r"[a-z][A-Za-z_]{0,40}(?:[. ][a-z][A-Za-z_]{0,40}){0,5}")
+
 
 def report(context: Context, outcome: Outcome) -> Json | None:
     """The `allroads` object. None until it is known which model answers."""
@@ -29,12 +32,15 @@ def report(context: Context, outcome: Outcome) -> Json | None:
         "action": decision.action.value,
         "confidence": decision.confidence,
         "answer": decision.answer,
+        "compared_as": decision.compared_as and decision.compared_as.value,
+        "differs_in": decision.differs_in,
         "samples": len(outcome.sampler.replies) if outcome.sampler else 0,
         "served_by": outcome.served_by,
         "cost_usd": ledger.cost_usd and round(ledger.cost_usd, 12),
         "cost_estimated": ledger.estimated_usd > 0,
         "degraded": decision.degraded,
-        "reason": decision.reason.phrase,
+        "reason": decision.reason.phrase
+        + (f", differing in {decision.differs_in}" if decision.differs_in else ""),
         "usage": ledger.usage.to_json(),
     }
 
@@ -83,6 +89,7 @@ def text_of(context: Context, outcome: Outcome) -> Json:
     served = outcome.reply and outcome.reply.first
     return {
         "question": context.request.question,
+        "request": context.request.asked.to_json(),
         "reply": served
         and (served.content or (dumps(served.tool_calls).decode() if served.tool_calls else "")),
         "error": outcome.error and outcome.error[1],
@@ -150,8 +157,15 @@ def _set_decision(record: DecisionRecord, decision: Decision) -> None:
         decision.confidence,
     )
     record.reason = decision.reason.phrase
-    record.reason_code, record.reason_value, record.whole_replies = decision.reason
-    record.votes = tuple(len(candidate.samples) for candidate in decision.assessment.candidates)
+    record.reason_code, record.reason_value = decision.reason
+    record.compared_as = decision.compared_as
+    # A key can be a user's data, such as an address, so only what looks like a field's name is kept.
+    record.differs_in = decision.differs_in if _FIELD_NAME.fullmatch(decision.differs_in or "") else None
+    record.votes = (
+        tuple(len(candidate.samples) for candidate in decision.assessment.candidates)
+        if decision.confidence is not None
+        else ()
+    )
 
 
 def _set_saving(record: DecisionRecord) -> None:
@@ -161,9 +175,9 @@ def _set_saving(record: DecisionRecord) -> None:
 
 
 def _answers(decision: Decision | None, samples: list[Sample]) -> Json:
-    candidates = decision.assessment.candidates if decision and decision.answer else ()
+    candidates = decision.assessment.candidates if decision and decision.confidence is not None else ()
     return {
         "answer": decision and decision.answer,
         "answers": [candidate.to_json() for candidate in candidates],
-        "samples": [asdict(sample) for sample in samples],
+        "samples": [asdict(sample) | {"tool_calls": [*map(list, sample.tool_calls)]} for sample in samples],
     }

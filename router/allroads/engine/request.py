@@ -10,6 +10,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
+from allroads.confidence.asked import Asked
 from allroads.config.server import ClientKey
 from allroads.policy.settings import MAX_SAMPLES
 from allroads.schema import Items, Json, validate_request
@@ -105,6 +106,7 @@ class ChatRequest:
         }
         """What a model is sent when the request reaches it unchanged."""
         self.messages: list[Json] = body["messages"]
+        self.asked = Asked(self.body)
 
     @cached_property
     def question(self) -> str:
@@ -121,14 +123,6 @@ class ChatRequest:
     def prompt_tokens(self) -> int:
         """An estimate."""
         return estimate_prompt(self.body) + self.images * _IMAGE_TOKENS
-
-    @property
-    def has_tools(self) -> bool:
-        return "tools" in self.body or "functions" in self.body
-
-    @property
-    def wants_json(self) -> bool:
-        return self.body.get("response_format", {}).get("type") in ("json_object", "json_schema")
 
 
 def token_limit(body: Json) -> int | None:

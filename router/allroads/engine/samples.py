@@ -1,14 +1,12 @@
 """A small model's replies: how they are asked for, and how they are read."""
 
-import asyncio
 import math
 from dataclasses import dataclass
 
 from allroads.backends import UpstreamError
 from allroads.backends.replies import Choice, Completion
-from allroads.confidence import structured
 from allroads.confidence.replies import split_thinking
-from allroads.confidence.samples import Sample
+from allroads.confidence.samples import Sample, calls_in
 from allroads.engine import prompts
 from allroads.engine.request import ChatRequest
 from allroads.engine.thought_signatures import without_signatures
@@ -43,7 +41,8 @@ class SampledReply:
     def written(self) -> str:
         """As a turn of a conversation."""
         if self.original and self.original.tool_calls:
-            return f"{self.original.content}\nProposed tool call: {self.sample.canonical}".strip()
+            calls = "; ".join(f"{name}({arguments})" for name, arguments in self.sample.tool_calls)
+            return f"{self.original.content}\nProposed tool call: {calls}".strip()
         return self.original.content if self.original else ""
 
     @property
@@ -59,16 +58,16 @@ class SampledReply:
             return tokens
         return min(math.ceil(tokens * len(served) / len(written)), estimate_tokens(served))
 
-    def recorded(self) -> Json:
-        """As a reply in a recording."""
+    def recorded(self, *, is_fit: bool) -> Json:
+        """As a reply in a recording, which holds no schema by which to tell later that it was unfit."""
         assert self.reply
         sample, finish_reason = self.sample, self.reply.first.finish_reason
         return {
             "model": sample.source,
             "text": sample.text,
             "reasoning": sample.reasoning,
-            "canonical": sample.canonical,
-            "finish_reason": finish_reason if sample.usable or finish_reason in UNFINISHED else "error",
+            "tool_calls": self.reply.first.tool_calls or (),
+            "finish_reason": finish_reason if is_fit or finish_reason in UNFINISHED else "error",
             "prompt_tokens": self.reply.usage.prompt,
             "completion_tokens": self.reply.usage.completion,
         }
@@ -94,35 +93,20 @@ class SampleForm:
         own, added = self._request.prompt_tokens, estimate_tokens(prompts.INSTRUCTIONS[self._policy.prompt])
         return max(prompt_tokens - 2 * added, prompt_tokens * own // (own + added + 1))
 
-    async def read(self, source: str, reply: Completion, *, is_sample: bool = True) -> SampledReply:
+    def read(self, source: str, reply: Completion, *, is_sample: bool = True) -> SampledReply:
         """A reply of one choice. Unless `is_sample`, the model was asked in the client's words alone."""
-        choice, body = reply.first, self._request.body
+        choice = reply.first
         text, reasoning = choice.content, choice.reasoning
-        usable, canonical = choice.finish_reason not in UNFINISHED, None
-        if choice.tool_calls:
-            canonical = structured.canonical_calls(choice.tool_calls, body)
-            usable = usable and canonical is not None
-        elif body.get("tool_choice") == "required" or _forces_one_tool(body):
-            usable = False
-        elif self._request.wants_json:
-            canonical = await asyncio.to_thread(self._read_json, text)
-            usable = usable and canonical is not None
-        elif self._asks_for_steps and is_sample:
+        if self._asks_for_steps and is_sample:
             thinking, visible = split_thinking(text)
             steps, asked_for = prompts.split_steps_from_reply(visible)
             if steps or asked_for != text:
                 reasoning, text = "\n\n".join(filter(None, (reasoning, thinking, steps))), asked_for
             reply = reply.with_choices([self._as_asked(choice, asked_for, reasoning)])
+        calls, usable = calls_in(choice.tool_calls or ()), choice.finish_reason not in UNFINISHED
         return SampledReply(
-            Sample(text, reasoning, canonical=canonical, usable=usable, source=source), reply, choice
+            Sample(text, reasoning, tool_calls=calls, usable=usable, source=source), reply, choice
         )
-
-    def _read_json(self, text: str) -> str | None:
-        text = split_thinking(text)[1]
-        canonical = structured.canonical_json(text, self._policy.json_fields)
-        wrapper = self._request.body["response_format"].get("json_schema")
-        schema = wrapper.get("schema") if isinstance(wrapper, dict) else None
-        return None if canonical and schema and not structured.fits_schema(text, schema) else canonical
 
     def _as_asked(self, choice: Choice, content: str, reasoning: str) -> Choice:
         """Move the steps out of the reply, and apply the stops and the limit that they were spared."""
@@ -132,8 +116,3 @@ class SampleForm:
         if (limit := self._request.token_limit) and (tokens := estimate_tokens(content)) > limit:
             content, finish_reason = content[: len(content) * limit // tokens], "length"
         return choice.rewritten(content, reasoning, finish_reason)
-
-
-def _forces_one_tool(body: Json) -> bool:
-    choice = body.get("tool_choice")
-    return isinstance(choice, dict) and choice.get("type") in ("function", "custom")

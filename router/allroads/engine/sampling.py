@@ -17,6 +17,7 @@ from allroads.engine.samples import SampledReply, SampleForm
 from allroads.engine.wave import Pace, Wave
 from allroads.logs import log
 from allroads.policy.protocol import Seen
+from allroads.schema import Json
 
 NOTHING = Assessment((), ())
 # The rest of the deadline is kept for the large model.
@@ -24,8 +25,6 @@ _SMALL_MODELS_SHARE = 0.6
 _WAVE_NEAR_A_CAP = 2
 # Servers count tokens in their own ways, so a cut this near to the client's limit is taken to be by it.
 _LIMIT_SLACK_TOKENS = 256
-# Shorter replies can be identical by chance.
-_COPY_CHARS = 200
 
 
 class Sampler:
@@ -46,7 +45,7 @@ class Sampler:
             model = context.routing.models[route.settings.judge_model]
             judge = JudgeModel(model, calls, self._deadline, Need.OPTIONAL)
         seconds = context.routing.config.limits.scoring_seconds
-        self.scoring = Scoring(context.services.threads, seconds, request.question, route.rules, judge)
+        self.scoring = Scoring(context.services.threads, seconds, request.asked, route.rules, judge)
 
     @property
     def samples(self) -> list[Sample]:
@@ -92,9 +91,6 @@ class Sampler:
             next((usage.prompt for usage in usages if usage), 0) or self._context.request.prompt_tokens,
             tuple(usage.completion if usage else 0 for usage in usages),
         )
-
-    async def compare_whole(self) -> Assessment:
-        return await self.scoring.consensus(self.samples)
 
     def are_cut_by_client(self, assessment: Assessment) -> bool:
         limit = self._context.request.token_limit
@@ -142,18 +138,17 @@ class Sampler:
         source, body = first.sample.source, self.form.body
         body = body | {"messages": [*body["messages"], *prompts.reflection_turn(first.written, feedback)]}
         ask = Ask(self._context.routing.models[source], body, Purpose.REFLECT, self._deadline, Need.OPTIONAL)
-        return await self.form.read(source, (await self._context.calls.complete(ask)).split()[0])
+        return self.form.read(source, (await self._context.calls.complete(ask)).split()[0])
 
-    def tell_of_copies(self) -> None:
-        """Of models whose long samples are all the same, as when a cache or a fixed seed is in the way."""
-        texts: dict[str, list[str]] = {}
-        for each in self.replies:
-            if each.reply:
-                texts.setdefault(each.sample.source, []).append(each.sample.reasoning + each.written)
-        for source, (first, *others) in texts.items():
-            if others and len(first) >= _COPY_CHARS and all(text == first for text in others):
-                log.warning("samples are identical, so their agreement means nothing", model=source)
-                self._context.services.observer.copies(source)
+    def tell_of_copies(self, assessment: Assessment) -> None:
+        for source in assessment.copied:
+            log.warning("samples are identical, so their agreement means nothing", model=source)
+            self._context.services.observer.copies(source)
+
+    async def recorded(self, replies: Sequence[SampledReply]) -> list[Json]:
+        read = await self.scoring.by_vote([each.sample for each in replies])
+        fits = (chain.complete or read.unfinished for chain in read.chains)
+        return [each.recorded(is_fit=is_fit) for each, is_fit in zip(replies, fits, strict=True)]
 
     async def _add(self, wave: Wave, sources: Sequence[str]) -> None:
         self.replies += await wave.draw(sources, len(self.replies))

@@ -45,7 +45,7 @@ class Wave:
             try:
                 asked = Ask(models[source], body, self.purpose, self.deadline, self.need)
                 reply = await self.context.calls.choices(asked, len(turns))
-                read = [await self.form.read(source, part) for part in reply.split()]
+                read = [self.form.read(source, part) for part in reply.split()]
                 if pace:
                     pace.arrived += len(read)
                     pace.slowest_seconds = max(pace.slowest_seconds, time.monotonic() - started)

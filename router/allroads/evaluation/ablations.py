@@ -30,7 +30,8 @@ class Methods(NamedTuple):
     """What is scored, beyond what always is."""
 
     matchers: Sequence[MatcherName] = ()
-    answer_pattern: str | None = None
+    comparing: ScoringSettings = ScoringSettings()
+    """Says how replies are compared."""
     judge: Judge | None = None
 
 
@@ -58,15 +59,17 @@ class RowScorer:
             yield from self._ablations(graph)
 
     def _assessor_with(self, matcher: MatcherName) -> Assessor:
-        settings = ScoringSettings(matcher=matcher, answer_pattern=self._methods.answer_pattern)
-        return Assessor(self._row.question, settings, self._methods.judge)
+        settings = self._methods.comparing.by_vote().model_copy(
+            update={"scorer": "pathweight", "matcher": matcher}
+        )
+        return Assessor(self._row.asked, settings, self._methods.judge)
 
     def _graph(self, samples: Sequence[Sample], answers: Sequence[Candidate]) -> Graph:
         """Where all samples agree, every score is the same without the steps, which then stay unmatched."""
         return self._assessor.graph(samples) if len(answers) > 1 else Graph("", (), (), (), tuple(answers))
 
     def _is_right(self, answer: Candidate | None) -> bool:
-        return answer is not None and self._grader.right(answer.answer)
+        return answer is not None and self._grader.right_sample(answer.samples[0])
 
     def _separate(self) -> Iterator[tuple[str, Mark]]:
         others = self._samples[1:]
@@ -135,13 +138,9 @@ class RowScorer:
         for name, centrality in CENTRALITIES.items():
             yield "centrality", name, scored_by(centrality)
         yield "matcher", "lexical", default
-        read = [
-            Sample(steps=c.steps, answer=c.answer, canonical=s.canonical, usable=c.answer is not None)
-            for s, c in zip(self._samples, self._assessment.chains, strict=True)
-        ]
         for matcher in dict.fromkeys(("exact", *self._methods.matchers)):
             if matcher != "lexical":
-                yield "matcher", matcher, assessed_by(self._assessor_with(matcher), read)
+                yield "matcher", matcher, assessed_by(self._assessor_with(matcher), self._samples)
 
 
 def _given(shares: list[float], _: Graph) -> list[float]:

@@ -41,15 +41,15 @@ class Evaluation:
         self._rows = rows
         self._price_ratio = price_ratio
         self._advance = advance
-        self._graders = [Grader(row, methods.answer_pattern) for row in rows]
-        self._graded = [grader.reference is not None for grader in self._graders]
+        self._graders = [Grader(row, methods.comparing) for row in rows]
+        self._graded = [grader.can_grade for grader in self._graders]
         if not any(self._graded):
             raise InputError(
                 "nothing can be graded: there are no gold answers, and the large model's replies state no "
                 "short answer. For a format of your own, give a policy with `answer_pattern`."
             )
         self._large = [
-            Served(grader.right_reply(row.large[0]), 0, row.tokens(row.large[0]))
+            Served(grader.right(row.large[0]), 0, row.tokens(row.large[0]))
             for row, grader in zip(rows, self._graders, strict=True)
         ]
         self._cost_model = CostModel(self._large, self._graded, price_ratio)
@@ -66,7 +66,7 @@ class Evaluation:
 
     def _score(self, row: Row, grader: Grader, scorer: RowScorer) -> None:
         for section, name, mark in scorer.marks():
-            if grader.reference is not None:
+            if grader.can_grade:
                 self._marks[section][name].append(mark)
             if (section, name) == ("served", "pathweight"):
                 self._after_sampling.append(Served(mark.right, sum(map(row.tokens, row.small)), 0))
@@ -118,19 +118,19 @@ class Evaluation:
         return [self._small_call(index, reply) for index, reply in enumerate(replies)]
 
     def _small_call(self, index: int, reply: Reply) -> Served:
-        return Served(self._graders[index].right_reply(reply), self._rows[index].tokens(reply), 0)
+        return Served(self._graders[index].right(reply), self._rows[index].tokens(reply), 0)
 
     def _reported(self, run: Sequence[Replayed]) -> list[Mark]:
         return [
-            Mark(each.leader is not None and grader.right_reply(each.leader), each.confidence)
+            Mark(each.leader is not None and grader.right(each.leader), each.confidence)
             for each, grader in zip(run, self._graders, strict=True)
-            if each.confidence is not None and grader.reference is not None
+            if each.confidence is not None and grader.can_grade
         ]
 
     def _prediction(self, name: str, run: Sequence[Replayed], always_small: list[Served]) -> Prediction:
         strategy = [
             Served(
-                each.reply is not None and grader.right_reply(each.reply),
+                each.reply is not None and grader.right(each.reply),
                 each.small_tokens,
                 each.large_tokens,
             )
@@ -164,7 +164,9 @@ class Evaluation:
             reply = row.reflections.get(kind)
             after = self._small_call(index, reply) if reply else Served(0, 0, 0)
             found.append(
-                after if reply and self._graders[index].answer(reply) else after._replace(right=before.right)
+                after
+                if reply and self._graders[index].has_answer(reply)
+                else after._replace(right=before.right)
             )
         return found
 

@@ -7,6 +7,7 @@ from typing import Protocol
 from allroads.confidence.samples import Assessment
 from allroads.policy.protocol import Action, Draw, History, Policy, Seen, Verdict
 from allroads.policy.reasons import Reason, Why
+from allroads.policy.settings import OpenEnded
 
 
 class Samples(Protocol):
@@ -26,8 +27,6 @@ class Samples(Protocol):
 
     async def score(self) -> Seen:
         """All that were drawn so far."""
-
-    async def compare_whole(self) -> Assessment: ...
 
     def are_cut_by_client(self, assessment: Assessment) -> bool: ...
 
@@ -53,26 +52,30 @@ class Conclusion:
 
 
 async def sample_until_decided(
-    policy: Policy, open_ended: str, samples: Samples, history: History
+    policy: Policy, open_ended: OpenEnded, samples: Samples, history: History
 ) -> Conclusion:
     """Writes nothing to `history`: whoever acts on the conclusion has the policy learn from it."""
     seen = await samples.score()
-    move = policy.next(seen, history)
+    move, memory = policy.next(seen, history), history
     while isinstance(move, Draw):
         await _draw_from_any(samples, move.sources)
         seen = replace(await samples.score(), waves=seen.waves + 1)
         if samples.all_failed:
             return Conclusion(Verdict(Action.ESCALATE, Reason(Why.SAMPLES_FAILED)), seen)
-        if seen.assessment.open_ended:
-            return await _open_ended(policy, open_ended, samples, seen, history.part("open-ended"))
+        if seen.assessment.open_ended and open_ended != "check":
+            return Conclusion(Verdict(Action(open_ended), Reason(Why.OPEN_ENDED)), seen)
+        if seen.assessment.are_copies:
+            return Conclusion(Verdict(Action.ESCALATE, Reason(Why.COPIES)), seen)
         if seen.assessment.leader is None and samples.are_cut_by_client(seen.assessment):
             return Conclusion(Verdict(Action.ACCEPT, Reason(Why.CUT_BY_CLIENT)), seen)
-        move = policy.next(seen, history) if samples.may_draw_more else policy.conclude(seen, history)
+        # Long replies agree less often than short ones, so they are ranked among themselves.
+        memory = history.part("open-ended") if seen.assessment.open_ended else history
+        move = policy.next(seen, memory) if samples.may_draw_more else policy.conclude(seen, memory)
     if seen.assessment.unfinished:
         # Answers that were kept apart for want of time say nothing of the question.
         doubt = move.reason if move.action == Action.ACCEPT else Reason(Why.COMPARISON_UNFINISHED)
         return Conclusion(replace(move, reason=doubt), seen)
-    return Conclusion(move, seen, (policy, history))
+    return Conclusion(move, seen, (policy, memory))
 
 
 async def _draw_from_any(samples: Samples, sources: Sequence[str]) -> None:
@@ -82,15 +85,3 @@ async def _draw_from_any(samples: Samples, sources: Sequence[str]) -> None:
     while samples.all_failed and untried:
         await samples.draw(untried[: len(sources)])
         del untried[: len(sources)]
-
-
-async def _open_ended(
-    policy: Policy, setting: str, samples: Samples, seen: Seen, history: History
-) -> Conclusion:
-    """For replies with no short answer. Their scores are on another scale, so they have a history apart."""
-    if setting != "consensus":
-        return Conclusion(Verdict(Action(setting), Reason(Why.OPEN_ENDED)), seen)
-    seen = replace(seen, assessment=await samples.compare_whole())
-    verdict = policy.conclude(seen, history)
-    verdict = Verdict(verdict.action, verdict.reason._replace(whole_replies=True))
-    return Conclusion(verdict, seen, (policy, history))

@@ -18,6 +18,7 @@ class Why(StrEnum):
     NO_ANSWER = auto()
     SAMPLES_FAILED = auto()
     COMPARISON_UNFINISHED = auto()
+    COPIES = auto()
     UNSUPPORTED_REFLECTION = auto()
     OPEN_ENDED = auto()
     CUT_BY_CLIENT = auto()
@@ -67,11 +68,18 @@ WORDS: dict[Why, tuple[str, str]] = {
         "the comparison did not finish",
         "Their comparison ran out of time, so answers that count as different may be the same.",
     ),
+    Why.COPIES: (
+        "the samples are copies",
+        "The samples are one long text, so their agreement means nothing. Suspect a cache or a fixed seed.",
+    ),
     Why.UNSUPPORTED_REFLECTION: (
         "no sample supports the reflection",
         "On review, the model changed to an answer that no sample gave.",
     ),
-    Why.OPEN_ENDED: ("open-ended", "The request is open-ended, so the policy's open_ended setting decided."),
+    Why.OPEN_ENDED: (
+        "open-ended",
+        "The policy's open_ended setting decided, and the replies were not checked.",
+    ),
     Why.CUT_BY_CLIENT: ("cut by the client's token limit", "The client's own token limit cut them short."),
     Why.BUDGET_NEARLY_SPENT: (
         "the budget is nearly spent",
@@ -95,19 +103,16 @@ WORDS: dict[Why, tuple[str, str]] = {
     Why.SCORING: ("scoring", "The request asked for a score, whose steps a judge model compared."),
 }
 """For each code, the phrase of a reply's `reason` and a sentence."""
-WHOLE_REPLIES = "open-ended, "
 
 
 class Reason(NamedTuple):
     code: Why
     value: float | str | None = None
     """The threshold, or the rule's name."""
-    whole_replies: bool = False
-    """The request was open-ended, and whole replies were compared in place of answers."""
 
     @property
     def phrase(self) -> str:
-        return WHOLE_REPLIES * self.whole_replies + self._filled(WORDS[self.code][0])
+        return self._filled(WORDS[self.code][0])
 
     @property
     def sentence(self) -> str:

@@ -10,6 +10,8 @@ from allroads.schema import Percent, Settings, Share
 
 MAX_SAMPLES = 128
 
+OpenEnded = Literal["check", "accept", "escalate"]
+
 
 class SampleRange(Settings):
     min: int | None = Field(None, ge=1, le=MAX_SAMPLES)
@@ -49,13 +51,23 @@ class PolicySettings(ScoringSettings):
     samples: SampleRange = SampleRange()
     temperature: float = Field(0.8, gt=0, le=2)
     prompt: Literal["as_is", "steps", "graph"] = "as_is"
-    open_ended: Literal["accept", "escalate", "consensus"] = "accept"
-    json_fields: tuple[str, ...] = ()
-    """The fields of a structured reply that are compared; all of them by default."""
+    open_ended: OpenEnded = "check"
+    """For prose, code and SQL: compare the samples like any others, or decide without a look."""
     escalate: Threshold | None = None
     reflect: Reflection | None = None
     tuned: Tuning | None = None
     """Written by `allroads tune`. It takes the place of `samples`, `escalate` and `reflect`."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _as_tuned_files_stored_it(cls, data: object) -> object:
+        if isinstance(data, dict) and data.get("open_ended") == "consensus":
+            if not data.get("tuned"):
+                raise ValueError(
+                    "`open_ended: consensus` is now `check`, which is the default. Remove the line."
+                )
+            return data | {"open_ended": "check"}
+        return data
 
     @model_validator(mode="after")
     def _tuned_or_by_hand(self) -> Self:

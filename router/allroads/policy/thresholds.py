@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 
-from allroads.confidence.samples import Assessment
+from allroads.confidence.samples import Assessment, Kind
 from allroads.policy.protocol import NO_ANSWER, Action, Draw, History, Seen, Verdict, Window
 from allroads.policy.ranking import TieBreaker, rank
 from allroads.policy.reasons import Reason, Why
@@ -13,6 +13,7 @@ from allroads.policy.settings import PolicySettings
 _SURE_ENOUGH = 0.8
 # And, unless the request is to be escalated, when the answer to serve is this many votes ahead.
 _SAFE_LEAD = 2
+_TIE_BREAK = 1e-6
 
 
 class ThresholdPolicy:
@@ -87,13 +88,20 @@ class ThresholdPolicy:
         action = action_at(confidence)
         if action != Action.ESCALATE and seen.lead < _SAFE_LEAD:
             return False
+        if assessment.compared_as == Kind.PROSE and not seen.lead:
+            # Prose that has found no agreement so far seldom finds it, and is dear to sample.
+            return True
         outlook = _outlook(confidence, drawn, remaining)
         return sum(chance for final, chance in outlook if action_at(final) == action) >= _SURE_ENOUGH
 
 
 def _confidence(assessment: Assessment) -> float:
     """Rounded, so that scores which differ only by floating-point error tie."""
-    return round(assessment.confidence, 9)
+    # Long replies that all differ would tie too, so their support ranks them.
+    support = (
+        assessment.support[assessment.leader.samples[0]] if assessment.leader and assessment.open_ended else 0
+    )
+    return round(assessment.confidence + _TIE_BREAK * support, 9)
 
 
 def _outlook(confidence: float, drawn: int, remaining: int) -> Iterator[tuple[float, float]]:

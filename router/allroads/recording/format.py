@@ -7,7 +7,8 @@ from typing import Annotated, Literal
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt
 
-from allroads.confidence.samples import Sample
+from allroads.confidence.asked import Asked
+from allroads.confidence.samples import Sample, calls_in
 from allroads.errors import InputError, refuse_newer
 from allroads.files import parse_json, read_json_lines
 from allroads.schema import Json, validate
@@ -38,8 +39,9 @@ class Reply(_Recorded):
     """The configured name."""
     text: Annotated[str, BeforeValidator(lambda text: "" if text is None else text)]
     reasoning: str = ""
+    tool_calls: tuple[Json, ...] = ()
     canonical: str | None = None
-    """A tool call or a JSON reply in one spelling, which is compared letter for letter."""
+    """Its tool calls, or the part of its JSON that is compared, in one spelling."""
     finish_reason: str = "stop"
     prompt_tokens: NonNegativeInt | None = None
     completion_tokens: NonNegativeInt | None = None
@@ -55,17 +57,25 @@ class Reply(_Recorded):
         return self.finish_reason not in {"length", "content_filter", "error"}
 
     def sample(self) -> Sample:
-        return Sample(
-            self.text, self.reasoning, canonical=self.canonical, usable=self.usable, source=self.model
-        )
+        calls = calls_in(self.tool_calls)
+        fields = {
+            "reasoning": self.reasoning,
+            "tool_calls": calls,
+            "usable": self.usable,
+            "source": self.model,
+        }
+        return Sample.stored(self.canonical, text=self.text, **fields)
 
     def choice(self) -> Json:
         """The reply as a chat completion holds it."""
-        message: Json = {"content": self.text, "reasoning": self.reasoning}
-        if self.canonical:
-            # A tool call is the one form that the engine compares letter for letter whatever the request.
-            call = {"name": "recorded", "arguments": json.dumps({"reply": self.canonical})}
-            message["tool_calls"] = [{"id": "recorded", "type": "function", "function": call}]
+        sample = self.sample()
+        message: Json = {"content": sample.text, "reasoning": self.reasoning}
+        if sample.tool_calls:
+            calls = (
+                {"id": "recorded", "type": "function", "function": call._asdict()}
+                for call in sample.tool_calls
+            )
+            message["tool_calls"] = list(calls)
         # As "error", a reply that was paid for and found unusable would be retried.
         return {"message": message, "finish_reason": "stop" if self.usable else "length"}
 
@@ -100,6 +110,10 @@ class Row(_Recorded):
     reflections: dict[FeedbackKind, Reply] = Field(default_factory=dict)
     """The second turn on the served sample, by the kind of feedback that it was given."""
     setup: Setup | None = None
+
+    @property
+    def asked(self) -> Asked:
+        return Asked(self.question)
 
     def samples(self) -> list[Sample]:
         return [reply.sample() for reply in self.small]

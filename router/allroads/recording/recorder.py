@@ -8,8 +8,8 @@ from pathlib import Path
 from allroads.backends import UpstreamError
 from allroads.backends.http import Connections
 from allroads.backends.upstream import build_backend
+from allroads.confidence.asked import Asked
 from allroads.confidence.assessor import Assessor
-from allroads.confidence.settings import ScoringSettings
 from allroads.config import Config
 from allroads.config.routes import RouteSettings
 from allroads.engine import Engine
@@ -134,9 +134,7 @@ class Recorder:
     async def _add_self_reports(self, engine: Engine, question: str, replies: list[Json]) -> None:
         """On the first reply with each answer, since no other can be served."""
         samples = [Reply.model_validate(reply).sample() for reply in replies]
-        assessor = Assessor(
-            question, ScoringSettings(scorer="vote", answer_pattern=self._route.policy.answer_pattern)
-        )
+        assessor = Assessor(Asked(question), self._route.policy.by_vote())
         for candidate in (await asyncio.to_thread(assessor.assess, samples)).candidates:
             reply, sample = replies[candidate.samples[0]], samples[candidate.samples[0]]
             for kind in self._setup.self_reports:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from enum import StrEnum, auto
 
+from allroads.confidence.samples import Kind
 from allroads.policy.protocol import Action
 from allroads.policy.reasons import Why
 from allroads.schema import Json
@@ -56,7 +57,9 @@ class DecisionRecord:
     policy_id: str | None = None
     reason_code: Why | None = None
     reason_value: float | str | None = None
-    whole_replies: bool = False
+    compared_as: Kind | None = None
+    """None where no check was made, and for a decision from before this was kept."""
+    differs_in: str | None = None
 
     audit_chance: float | None = None
     """Of being compared with the large model. None for a request that no policy answers for."""
@@ -74,7 +77,7 @@ class DecisionRecord:
     calls: tuple[Json, ...] = ()
 
     text: Json | None = None
-    """Only where the config says so: `question`, `answer`, `reply`, `samples`, and how to grade them."""
+    """Only where the config says so: the request, its samples, the reply, and how to grade it."""
 
 
 @dataclass(slots=True, kw_only=True)

@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 
 from allroads.policy.protocol import Action
-from allroads.policy.reasons import WHOLE_REPLIES, WORDS, Why
+from allroads.policy.reasons import WORDS, Why
 from allroads.schema import Json
 from allroads.state.records import DecisionRecord
 
@@ -20,7 +20,7 @@ def upgraded(record: Json) -> Json:
     """A decision with today's fields. One of format 1 had its `audit` apart, and its reason only in words."""
     audit = record.pop("audit", None)
     if not is_version_1(record):
-        return record
+        return _DEFAULTS | record
     record = _DEFAULTS | record | _reason_of(record["reason"])
     if audit:
         record |= {"audited": True, "agrees": audit["agrees"], "audit_cost_usd": audit["cost_usd"]}
@@ -43,8 +43,7 @@ def upgraded_sums(sums: defaultdict[str, float]) -> float:
 def _reason_of(phrase: str) -> Json:
     for code, (template, _) in WORDS.items():
         pattern = re.escape(template).replace(r"\{\}", "(.+)")
-        if match := re.fullmatch(f"({WHOLE_REPLIES})?{pattern}", phrase):
-            is_whole, *values = match.groups()
-            value = values[0] if code == Why.RULE else next(map(float, values), None)
-            return {"reason_code": code, "reason_value": value, "whole_replies": bool(is_whole)}
+        if match := re.fullmatch(f"(?:open-ended, )?{pattern}", phrase):
+            value = match[1] if code == Why.RULE else next(map(float, match.groups()), None)
+            return {"reason_code": code, "reason_value": value}
     return {}

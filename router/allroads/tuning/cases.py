@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from statistics import fmean, median_low
 
 from allroads.confidence.assessor import Assessor
-from allroads.confidence.samples import Assessment, Candidate, Chain, Sample
+from allroads.confidence.samples import Assessment, Candidate, Chain, Sample, without_lapses
 from allroads.confidence.settings import ScoringSettings
 from allroads.evaluation.grading import Grader
 from allroads.policy.protocol import Seen
@@ -15,7 +15,7 @@ from allroads.policy.tuned.settings import Typical
 from allroads.recording.format import FeedbackKind, Reply, Row
 from allroads.wire import estimate_tokens
 
-_NO_CHAIN = Chain((), None, complete=False)
+_NO_CHAIN = Chain((), None, None)
 
 Sources = tuple[str, ...]
 
@@ -34,7 +34,7 @@ class GradedCase:
     assessment: Assessment
     """Of all the samples. Its first answer is the one that the reflections were made on."""
     right: tuple[bool, ...]
-    """For each of those answers."""
+    """For each of those answers, and last for prose that is no answer among them."""
     usage: tuple[tuple[int, int], ...]
     large: Attempt
     reflections: dict[FeedbackKind, Attempt]
@@ -64,7 +64,10 @@ class GradedCase:
         """Where each of a request's answers stands among the answers of all the samples."""
         picks, answers = self._picks(sources), self.assessment.candidates
         return [
-            next(place for place, answer in enumerate(answers) if picks[each.samples[0]] in answer.samples)
+            next(
+                (p for p, answer in enumerate(answers) if picks[each.samples[0]] in answer.samples),
+                len(answers),
+            )
             for each in candidates
         ]
 
@@ -77,38 +80,39 @@ class GradedCase:
         return [next(waiting[source], None) for source in sources]
 
     def _by_vote(self, picks: list[int | None]) -> Assessment:
+        chains = tuple(_NO_CHAIN if pick is None else self.assessment.chains[pick] for pick in picks)
+        groups: dict[object, list[int]] = {}
+        for turn, (pick, chain) in enumerate(zip(picks, chains, strict=True)):
+            if chain.complete:
+                answer = next((each for each in self.assessment.candidates if pick in each.samples), pick)
+                groups.setdefault(answer, []).append(turn)
         candidates = [
-            Candidate(candidate.answer, len(own) / len(picks), own)
-            for candidate in self.assessment.candidates
-            if (own := tuple(turn for turn, pick in enumerate(picks) if pick in candidate.samples))
+            Candidate(chains[group[0]].answer or "", len(group) / len(picks), tuple(group))
+            for group in without_lapses(groups.values(), [chain.kind for chain in chains])
         ]
         candidates.sort(key=lambda candidate: (-candidate.confidence, candidate.samples))
-        chains = tuple(_NO_CHAIN if pick is None else self.assessment.chains[pick] for pick in picks)
-        return Assessment(chains, tuple(candidates))
+        support = tuple(0 if pick is None else self.assessment.support[pick] for pick in picks)
+        return Assessment(chains, tuple(candidates), support=support)
 
 
-def read_case(row: Row, pattern: str | None) -> GradedCase | None:
+def read_case(row: Row, settings: ScoringSettings) -> GradedCase | None:
     """None for a question with nothing to grade by."""
-    grader = Grader(row, pattern)
-    if grader.reference is None:
+    grader = Grader(row, settings)
+    if not grader.can_grade:
         return None
 
     def attempt(reply: Reply) -> Attempt:
-        return Attempt(grader.right_reply(reply), row.tokens(reply))
+        return Attempt(grader.right(reply), row.tokens(reply))
 
-    assessment = Assessor(row.question, ScoringSettings(scorer="vote", answer_pattern=pattern)).assess(
-        row.samples()
-    )
+    assessment = Assessor(row.asked, settings.by_vote()).assess(row.samples())
     turns: dict[str, tuple[int, ...]] = {}
     for index, reply in enumerate(row.small):
         turns[reply.model] = (*turns.get(reply.model, ()), index)
     return GradedCase(
         row,
         # Without the steps, which would be most of the memory that a large recording takes.
-        replace(
-            assessment, chains=tuple(Chain((), chain.answer, chain.complete) for chain in assessment.chains)
-        ),
-        right=tuple(grader.right(candidate.answer) for candidate in assessment.candidates),
+        replace(assessment, chains=tuple(Chain((), chain.answer, chain.kind) for chain in assessment.chains)),
+        right=(*(grader.right_sample(candidate.samples[0]) for candidate in assessment.candidates), False),
         usage=tuple(reply.usage(row.question) for reply in row.small),
         large=attempt(row.large[0]),
         reflections={feedback: attempt(reply) for feedback, reply in row.reflections.items()},

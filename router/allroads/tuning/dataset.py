@@ -99,7 +99,7 @@ class Dataset:
         tables = {sources: Tabulator(names, self.typical) for plan in plans for sources in stages(plan)}
         rounds = len(self.trials) // len(self.cases)
         for index, case in enumerate(self.cases):
-            assessor = Assessor(case.row.question, scoring)
+            assessor = Assessor(case.row.asked, scoring)
             for trial in self.trials[index * rounds : (index + 1) * rounds]:
                 for sources, table in tables.items():
                     table.add(trial, trial.seen(sources, assessor if sources else None))

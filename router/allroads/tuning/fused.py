@@ -43,14 +43,13 @@ def sample_sets(rows: Sequence[Row], matcher: MatcherName = "lexical") -> Iterat
     """For each question that can be graded: all its samples, and a seeded choice of each smaller number."""
     settings = ScoringSettings(matcher=matcher)
     for index, row in enumerate(rows):
-        grader, assessor, samples = Grader(row), Assessor(row.question, settings), row.samples()
-        if grader.reference is None:
+        grader, assessor, samples = Grader(row), Assessor(row.asked, settings), row.samples()
+        if not grader.can_grade:
             continue
         rng = random.Random(index)
-        for chosen in (
-            samples,
-            *(rng.sample(samples, count) for count in FEW_SAMPLES if count < len(samples)),
-        ):
+        every = range(len(samples))
+        for picks in (every, *(rng.sample(every, count) for count in FEW_SAMPLES if count < len(samples))):
+            chosen = [samples[pick] for pick in picks]
             fused, weighed = (
                 sorted(assessor.assess(chosen, scorer=scorer).candidates, key=lambda answer: answer.samples)
                 for scorer in ("fused", "pathweight")
@@ -58,11 +57,11 @@ def sample_sets(rows: Sequence[Row], matcher: MatcherName = "lexical") -> Iterat
             yield SampleSet(
                 index,
                 len(chosen),
-                chosen is samples,
+                picks is every,
                 [answer.features for answer in fused],
                 [len(answer.samples) for answer in fused],
                 [answer.confidence for answer in weighed],
-                [grader.right(answer.answer) for answer in fused],
+                [grader.right_sample(picks[answer.samples[0]]) for answer in fused],
             )
 
 

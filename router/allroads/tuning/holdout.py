@@ -68,7 +68,7 @@ class _Request:
 
     def __init__(self, dataset: Dataset, settings: PolicySettings, question: int) -> None:
         case = dataset.cases[question]
-        assessor = Assessor(case.row.question, settings) if settings.scorer == "fused" else None
+        assessor = Assessor(case.row.asked, settings) if settings.scorer == "fused" else None
         self._case: GradedCase = case
         self._question = question
         self._reflections = dataset.reflections
@@ -87,9 +87,6 @@ class _Request:
     async def score(self) -> Seen:
         return self._seen(self._asked)
 
-    async def compare_whole(self) -> Assessment:
-        return Assessor(self._case.row.question, self._settings).consensus(self._case.samples(self._asked))
-
     def are_cut_by_client(self, assessment: Assessment) -> bool:
         return False
 
@@ -103,7 +100,7 @@ class _Request:
 
     def _outcome(self, concluded: Conclusion) -> Played:
         case, seen, verdict, assessment = self._case, concluded.seen, concluded.verdict, concluded.assessment
-        places = case.places(seen.sources, () if verdict.reason.whole_replies else assessment.candidates[:1])
+        places = case.places(seen.sources, assessment.candidates[:1])
         right = leader_right = float(any(case.right[place] for place in places))
         small_tokens, escalated = float(case.sample_tokens(seen.sources)), verdict.action == Action.ESCALATE
         if verdict.action == Action.REFLECT and places and self._reflections:

@@ -33,9 +33,7 @@ _Dumper.add_representer(list, _Dumper.represent_list)
 def to_yaml(policy: PolicySettings, heading: Sequence[str]) -> str:
     data = policy.model_dump(mode="json", exclude_defaults=True)
     tuned = data.pop("tuned")
-    # Written even at its default, since it decides which model writes a user's essays.
-    data["open_ended"] = policy.open_ended
-    parts = [*map(_comment, heading), _dump(data), "tuned:\n"]
+    parts = [*map(_comment, heading), _dump(data) if data else "", "tuned:\n"]
     for key, value in tuned.items():
         parts.append(textwrap.indent(_comment(_COMMENTS.get(key, "")) + _dump({key: value}), "  "))
     return "".join(parts)

@@ -38,7 +38,7 @@ def best_reflections(cases: Sequence[GradedCase]) -> Reflections | None:
 
 
 def _reflections(cases: Sequence[GradedCase], feedback: FeedbackKind) -> Reflections | None:
-    recorded = np.array([feedback in case.reflections and bool(case.right) for case in cases])
+    recorded = np.array([feedback in case.reflections and bool(case.assessment.candidates) for case in cases])
     if recorded.sum() < _FEWEST:
         return None
     attempts = [case.reflections.get(feedback, Attempt(False, 0)) for case in cases]

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from allroads.policy.settings import OpenEnded
 from allroads.policy.tuned.forecasts import wave_cost
 from allroads.policy.tuned.settings import VERSION, Hold, ReflectionTry, Tuning, Wave
 from allroads.policy.tuned.stopping import Forecast, worth
@@ -20,7 +21,7 @@ class Terms:
 
     dataset: Dataset
     price_ratio: float
-    escalates_open_ended: bool
+    open_ended: OpenEnded
 
 
 @dataclass(frozen=True, slots=True)
@@ -152,8 +153,9 @@ class Trials:
         ]
         worths = worth(replace(stage.forecast, waves=ahead), price)
         numbers = {action: number for number, action in enumerate(worths)}
-        by_engine = numbers["escalate" if self.terms.escalates_open_ended else "accept"]
-        best = np.where(states.open_ended, by_engine, np.argmax(list(worths.values()), axis=0))
+        best = np.argmax(list(worths.values()), axis=0)
+        if self.terms.open_ended != "check":
+            best = np.where(states.open_ended, numbers[self.terms.open_ended], best)
         return lambda action: np.asarray(best == numbers.get(action, -1))
 
     def _waves_of(self, plan: Plan) -> list[Wave]:

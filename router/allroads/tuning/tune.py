@@ -70,8 +70,7 @@ class _Fit:
 
 def tune_policy(rows: Sequence[Row], job: Job, advance: Advance = lambda: None) -> Tuned:
     dataset = Dataset(_read_cases(rows, job, advance))
-    # The search takes `consensus` at its dearest. The held-out figures come from running it.
-    terms = Terms(dataset, job.price_ratio, job.base.open_ended != "accept")
+    terms = Terms(dataset, job.price_ratio, job.base.open_ended)
     grades = Grades.as_recorded(dataset)
     folds = np.random.default_rng(0).permutation(len(dataset.cases)) % FOLDS
     # Each fold's fit, and last the one that is kept, which learns from every question.
@@ -95,7 +94,7 @@ def tune_policy(rows: Sequence[Row], job: Job, advance: Advance = lambda: None) 
 def _read_cases(rows: Sequence[Row], job: Job, advance: Advance) -> list[GradedCase]:
     cases = []
     for row in rows:
-        if case := read_case(row, job.base.answer_pattern):
+        if case := read_case(row, job.base):
             cases.append(case)
         advance()
     if len(cases) < _FEWEST_QUESTIONS:
@@ -109,9 +108,9 @@ def _read_cases(rows: Sequence[Row], job: Job, advance: Advance) -> list[GradedC
         )
     if not supply(cases):
         raise InputError("no small model answers even half of the questions. Record one pool at a time.")
-    if not any(case.right for case in cases):
+    if not any(case.assessment.candidates for case in cases):
         raise InputError(
-            "no sample has a short answer, so there is nothing to tune on. "
+            "no sample has an answer, so there is nothing to tune on. "
             "If the replies mark their answers in a way of their own, give an answer_pattern through --base."
         )
     return cases

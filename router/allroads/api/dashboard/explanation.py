@@ -15,7 +15,7 @@ _WOULD = {
 def explain(decision: Json) -> str:
     reason = None
     if code := decision["reason_code"]:
-        reason = Reason(Why(code), decision["reason_value"], decision["whole_replies"])
+        reason = Reason(Why(code), decision["reason_value"])
     parts = (_evidence(decision, reason), reason.sentence) if reason else ()
     ending = _outcome(decision) if decision["status"] == Status.OK else _mishap(decision)
     return " ".join(filter(None, (*parts, ending)))
@@ -26,17 +26,23 @@ def _evidence(decision: Json, reason: Reason) -> str | None:
     if not drawn or reason.code in (Why.SAMPLES_FAILED, Why.BUDGET_SPENT):
         return None
     if confidence is None:
-        return "The one sample gave no short answer." if drawn == 1 else "No sample gave a short answer."
+        is_unchecked = reason.code in (Why.OPEN_ENDED, Why.COPIES)
+        return (
+            None
+            if is_unchecked
+            else "The one sample gave no answer."
+            if drawn == 1
+            else "No sample gave an answer."
+        )
     # Rounded, 0.599 would be called "0.60, which is below 0.6".
     is_near = reason.code == Why.BELOW and reason.value == round(confidence, 2)
     score = f"for a confidence of {confidence:{'g' if is_near else '.2f'}}"
-    if reason.whole_replies:
-        return f"The request is open-ended, so {drawn} whole replies were compared, {score}."
     if drawn == 1:
         return f"One sample was drawn, {score}."
     if (votes := decision["votes"][0]) == drawn:
         return f"{'Both' if drawn == 2 else f'All {drawn}'} samples gave the same answer, {score}."
-    return f"{votes} of {drawn} samples gave the leading answer, {score}."
+    field = f" They differed in “{decision['differs_in']}”." if decision["differs_in"] else ""
+    return f"{votes} of {drawn} samples gave the leading answer, {score}.{field}"
 
 
 def _mishap(decision: Json) -> str:

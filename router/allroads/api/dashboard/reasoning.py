@@ -3,8 +3,9 @@
 from dataclasses import replace
 
 from allroads.confidence import stepwise
+from allroads.confidence.asked import Asked
 from allroads.confidence.assessor import Assessor
-from allroads.confidence.samples import Assessment, Candidate, Sample
+from allroads.confidence.samples import Assessment, Candidate, Kind, Sample
 from allroads.confidence.settings import ScoringSettings
 from allroads.errors import InputError
 from allroads.schema import Json
@@ -12,11 +13,12 @@ from allroads.schema import Json
 
 def rebuild(text: Json, settings: ScoringSettings) -> Json:
     """The `graph` and `chains` of a decision's stored text. It can take seconds, so call it on a thread."""
-    question, samples = text["question"], [_sample(stored) for stored in text["samples"]]
+    asked, samples = Asked(text.get("request") or text["question"]), [*map(_sample, text["samples"])]
+    question = asked.question.text
     # Looking at a decision must cost nothing, so no judge is asked.
     without_judge = settings.matcher == "llm"
     matcher = "lexical" if without_judge else settings.matcher
-    assessor = Assessor(question, settings.model_copy(update={"matcher": matcher, "scorer": "vote"}))
+    assessor = Assessor(asked, settings.model_copy(update={"matcher": matcher, "scorer": "vote"}))
     # Not scored again: a tuned policy, a judge or an older config may have given these confidences.
     answers = tuple(Candidate(a["answer"], a["confidence"], tuple(a["samples"])) for a in text["answers"])
     graph = assessor.graph(samples).with_answers(answers)
@@ -39,16 +41,15 @@ def rebuild(text: Json, settings: ScoringSettings) -> Json:
             samples, assessment.chains, found.steps, found.suspects, strict=True
         )
     ]
-    is_structured = any(sample.canonical for sample in samples)
-    served = None if is_structured or not text["reply"] else assessor.assess([Sample(text["reply"])]).leader
+    served = assessor.comparison.read(Sample(text["reply"] or ""))
     return {
         "graph": graph.to_json(),
         "chains": chains,
-        "served_answer": served and served.answer,
+        "served_answer": served.answer if served and served.kind == Kind.SHORT_ANSWER else None,
         "without_judge": without_judge,
     }
 
 
 def _sample(stored: Json) -> Sample:
-    sample = Sample(**stored)
+    sample = Sample.stored(**stored)
     return sample if sample.steps is None else replace(sample, steps=tuple(sample.steps))

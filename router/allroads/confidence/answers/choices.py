@@ -1,6 +1,7 @@
 """The options of a multiple-choice question, and answers that name one."""
 
 import re
+from collections import Counter
 from collections.abc import Hashable
 from functools import cached_property
 
@@ -82,7 +83,10 @@ class Choices:
 
     @cached_property
     def _letters(self) -> dict[Hashable, str]:
-        return {meaning.key: letter for letter, meaning in reversed(self.meanings.items())}
+        """By each option's meaning, unless two have the same, and by its text."""
+        counts = Counter(meaning.key for meaning in self.meanings.values())
+        by_meaning = {each.key: letter for letter, each in self.meanings.items() if counts[each.key] == 1}
+        return by_meaning | {text_key(trim(plain(text))): letter for letter, text in self.options.items()}
 
     def by_letter(self, text: str) -> Meaning | None:
         """The option, or options, that a plain text starts by naming: "(B)", "B. Paris", "A and C"."""
@@ -107,11 +111,11 @@ class Choices:
         repeats = text_key(text[end:]).startswith(text_key(trim(plain(self.options[letters.upper()]))))
         return choice(letters) if found[1] or repeats or letters not in "AI" else None
 
-    def by_content(self, meaning: Meaning) -> Meaning | None:
+    def by_content(self, text: str, meaning: Meaning) -> Meaning | None:
         """The one option that says the same as this answer."""
         if not self.options:
             return None
-        if letter := self._letters.get(meaning.key):
+        if letter := self._letters.get(text_key(text)) or self._letters.get(meaning.key):
             return choice(letter)
         if not meaning.quantity:
             return None
@@ -127,7 +131,8 @@ class Choices:
         letters = {found[found.lastindex or 0] for found in _MENTION.finditer(sentence)} & self.options.keys()
         if not letters:
             words = f" {text_key(sentence)} "
-            named = {key for key in self._letters if isinstance(key, str) and f" {key} " in words}
+            texts = (each.key for each in self.meanings.values() if each.key in self._letters)
+            named = {key for key in texts if isinstance(key, str) and f" {key} " in words}
             longest = [key for key in named if len(key) > 1 and sum(key in other for other in named) == 1]
             letters = {self._letters[key] for key in longest}
         return choice(letters.pop()) if len(letters) == 1 else None

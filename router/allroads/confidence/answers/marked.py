@@ -6,8 +6,14 @@ from collections.abc import Iterator
 from allroads.confidence.answers.markup import braced
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
 from allroads.confidence.answers.question import Question
-from allroads.confidence.answers.sentences import sentences
-from allroads.confidence.answers.statements import CORRECTION, MAX_LINE_CHARS, corrected, read_statement
+from allroads.confidence.answers.sentences import SENTENCE_END, sentences
+from allroads.confidence.answers.statements import (
+    CORRECTION,
+    MAX_LINE_CHARS,
+    Found,
+    corrected,
+    read_statement,
+)
 
 _MAX_MARKS = 12
 
@@ -43,25 +49,40 @@ _SUPPOSED = re.compile(r"\b(?:if|had|otherwise)\b[^.\n]*$")
 _NAMED_LAST = re.compile(
     r"(?i:(?:so|thus|hence|therefore),? )?(.+) is (?:the|our|my) (?:correct |final )?answer"
 )
+_RETHINKS = re.compile(rf"{CORRECTION.pattern}|\b(?:wait|hmm|however|but)\b", re.IGNORECASE)
 _DISPLAY = re.compile(r"\$\$(.+?)\$\$|\\\[(.+?)\\\]", re.DOTALL)
 
 
-def find_marked(text: str, question: Question) -> Meaning | None:
+def find_marked(text: str, question: Question) -> Found | None:
     """The last marked answer, or what a later correction makes of it."""
     lowered = text.replace("İ", "I").lower()
-    loose: tuple[Meaning, int] | None = None
-    for mark in _marks(lowered):
-        meaning = _read_mark(text, lowered, mark, question)
-        if not meaning:
-            continue
+    read = ((mark, _read_mark(text, lowered, mark, question)) for mark in _marks(lowered))
+    marks = ((mark, meaning) for mark, meaning in read if meaning)
+    loose: tuple[Found, int] | None = None
+    for mark, meaning in marks:
+        found = Found(meaning, _said(text, mark))
         if meaning.kind != "text" or _declares(lowered, mark):
             # "Answer: 18. The answer is positive" remarks on the answer, unless it corrects it.
             if loose and CORRECTION.search(text, mark.end(), loose[1]):
                 break
-            return corrected(meaning, text[mark.end() :], question)
+            earlier = (
+                other
+                for before, other in marks
+                if (question.asks_several or (mark.lastgroup and before.lastgroup == mark.lastgroup))
+                and not _RETHINKS.search(text, before.end(), mark.end())
+            )
+            return corrected(found._replace(earlier=tuple(earlier)), question)
         if not question.wants_prose:
-            loose = loose or (meaning, mark.end())
-    return loose and corrected(loose[0], text[loose[1] :], question)
+            loose = loose or (found, mark.end())
+    return loose and corrected(loose[0], question)
+
+
+def _said(text: str, mark: re.Match[str]) -> str:
+    """From the mark on. A box, or "… is the answer", stands inside the sentence that states it."""
+    if mark.lastgroup not in ("box", "last"):
+        return text[mark.end() :].replace("</answer>", "")
+    opening = text[max(mark.start() - MAX_ANSWER_CHARS // 4, 0) : mark.start()]
+    return SENTENCE_END.split(opening)[-1] + text[mark.start() :]
 
 
 def _marks(lowered: str) -> Iterator[re.Match[str]]:

@@ -10,6 +10,7 @@ from typing import Literal
 from allroads.confidence.answers.arithmetic import IncalculableError, read_formula
 from allroads.confidence.answers.dates import read_date
 from allroads.confidence.answers.markup import plain
+from allroads.confidence.answers.number_words import in_figures
 from allroads.confidence.answers.quantities import Quantity, whole_quantity
 
 MAX_ANSWER_CHARS = 400
@@ -87,7 +88,8 @@ def trim(text: str) -> str:
         inside = text[1:-1]
         if len(text) < 3 or _PAIRS.get(text[0]) != text[-1] or text[0] in inside or text[-1] in inside:
             break
-        if text[0] in "([{" and "," in inside:
+        # In accounts, ($500) is a loss.
+        if text[0] in "([{" and ("," in inside or inside[0] in "$€£¥₹"):
             break
         text = inside
     return text
@@ -144,7 +146,7 @@ def of_quantity(quantity: Quantity) -> Meaning:
 
 def text_key(text: str) -> str:
     """A text without the case, accents, article and punctuation that leave its meaning as it is."""
-    text = text.casefold()
+    text = in_figures(text.replace("_", " ")).casefold()
     if not text.isascii():
         text = _ACCENT.sub("", unicodedata.normalize("NFD", text))
     text = _PUNCTUATION.sub(lambda mark: " " if mark[0] in "-," else "", text.replace(" & ", " and "))
@@ -193,7 +195,7 @@ def _read_formula(text: str) -> Meaning:
     except IncalculableError:
         return Meaning("formula", text, ("formula", re.sub(r"\{(\w+)\}", r"\1", text.replace(" ", ""))))
     if not formula:
-        return Meaning("formula", text, ("formula", text.replace(" ", "")), latex=text)
+        return Meaning("formula", text, ("formula", re.sub(r"[ \\]", "", text)), latex=text)
     if isinstance(formula.value, Fraction):
         number = of_quantity(Quantity(formula.value))
         # 2^100 is best shown as it is.
@@ -209,7 +211,8 @@ def _read_list(text: str, day_first: bool) -> Meaning | None:
     parts = _split(text)
     if len(parts) == 1 and text.startswith(tuple("([{")) and text.endswith(tuple(")]}")):
         brackets, parts = text[0] + text[-1], _split(text[1:-1])
-    if len(parts) < 2:
+    # Between conditions, "and" and "or" mean different things.
+    if len(parts) < 2 or re.search("[<>≤≥≠]", text):
         return None
     names = [
         named[0].strip("=≈ ").rpartition(" ")[2] if (named := _NAMED.match(part)) else "" for part in parts

@@ -1,120 +1,57 @@
-"""Numbers written out: English in full, Chinese numerals, and the small numbers of some other languages."""
+"""Numbers written out, turned into figures."""
 
 import re
-from fractions import Fraction
+
+from text_to_num import alpha2digit
 
 SCALES = {
     "dozen": 12, "hundred": 100, "thousand": 10**3, "lakh": 10**5, "million": 10**6, "crore": 10**7,
-    "billion": 10**9, "trillion": 10**12, "mil": 10**3, "millones": 10**6, "millionen": 10**6,
-    "milliard": 10**9, "milliarden": 10**9, "тысяч": 10**3, "млн": 10**6, "千": 10**3, "万": 10**4,
-    "萬": 10**4, "亿": 10**8, "億": 10**8,
+    "billion": 10**9, "trillion": 10**12, "千": 10**3, "万": 10**4, "萬": 10**4, "亿": 10**8, "億": 10**8,
 }  # fmt: skip
 
-
-def _counted(words: str, start: int, step: int = 1) -> dict[str, int]:
-    return {word: start + index * step for index, word in enumerate(words.split()) if word != "-"}
-
-
-_SMALL = _counted(
-    "zero one two three four five six seven eight nine ten eleven twelve thirteen fourteen fifteen sixteen "
-    "seventeen eighteen nineteen",
-    0,
-) | _counted("twenty thirty forty fifty sixty seventy eighty ninety", 20, 10)
-_PARTS = {"quarter": 4, "halve": 2, "hundredth": 100, "thousandth": 1000} | _counted(
-    "half third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth", 2
+_SMALL = (
+    r"(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]{3,5}teen|[a-z]{3,5}ty)"
 )
-_ORDINALS = _counted("first second third fourth fifth sixth seventh eighth ninth tenth eleventh twelfth", 1)
-_ORDINAL = re.compile(r"(?:the )?(?:([a-z]+ty)[ -])?([a-z]+)(?: place)?")
-# A dash leaves out a word that means something else in English, such as "once" or "elf".
-_FOREIGN = (
-    _counted("cero uno dos tres cuatro cinco seis siete ocho nueve diez - doce trece catorce quince", 0)
-    | _counted("dieciséis diecisiete dieciocho diecinueve veinte", 16)
-    | _counted("zéro - deux trois quatre cinq - sept huit neuf dix onze douze treize quatorze quinze", 0)
-    | _counted("dix-sept dix-huit dix-neuf vingt", 17)
-    | _counted("eins zwei drei vier fünf sechs sieben acht neun zehn - zwölf dreizehn vierzehn fünfzehn", 1)
-    | _counted("sechzehn siebzehn achtzehn neunzehn zwanzig", 16)
-    | _counted("ноль один два три четыре пять шесть семь восемь девять десять", 0)
-)
-_CHINESE_DIGITS = _counted("零 一 二 三 四 五 六 七 八 九", 0) | {"两": 2}
-_CHINESE_SCALES = {"十": 10, "百": 100, "千": 1000, "万": 10**4}
+_PARTS = ["half", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"]
+_DIVISORS = {"quarter": 4, "halve": 2} | {part: divisor for divisor, part in enumerate(_PARTS, 2)}
+_FRACTION = re.compile(rf"\b(?:(a|{_SMALL})[ -]({'|'.join(_DIVISORS)})s?|half(?: an?\b)?)\b", re.IGNORECASE)
+_ONE_OF_A_SCALE = re.compile(r"\ba (?=dozen|hundred|thousand|[mb]illion)", re.IGNORECASE)
+# The library would read a scale that follows figures as a number of its own.
+_SCALED = re.compile(r"(?<=\d )(hundred|thousand|[mb]illion|trillion)", re.IGNORECASE)
+_LANGUAGES = ("es", "fr", "de", "pt", "it")
+_ALSO_ENGLISH = frozenset(("once", "elf", "due", "cent", "seize", "sept", "otto", "mil", "null"))
+_CHINESE_DIGITS = {digit: value for value, digit in enumerate("零一二三四五六七八九")} | {"两": 2}
+_CHINESE_SCALES = {"十": 10, "百": 100, "千": 1000}
 _CHINESE = re.compile(
-    "[零一二两三四五六七八九十][零一二两三四五六七八九十百千万]{0,15}(?=[个個只本人元岁天次]?$)"
+    "^[零一二两三四五六七八九十][零一二两三四五六七八九十百千]{0,9}(?=万?[个個只本人元岁天次]?$)"
 )
-_WORD = re.compile(r"[ -]?([^\W\d_]+)")
-
-NUMBER_WORD = "|".join(_SMALL)
-"""A pattern for the first word of an English number."""
 
 
-def read_words(text: str) -> tuple[Fraction, str] | None:
-    """The number in words that a text starts with, and the text after it."""
-    if (lowered := text.lower()) in _FOREIGN:
-        return Fraction(_FOREIGN[lowered]), ""
-    if (ordinal := _ORDINAL.fullmatch(lowered)) and ordinal[2] in _ORDINALS:
-        return Fraction(_SMALL.get(ordinal[1], 0) + _ORDINALS[ordinal[2]]), ""
+def in_figures(text: str) -> str:
+    """A text with its English numbers in figures: "two and a half dozen" is "2 and 1/2 dozen"."""
+    text = _FRACTION.sub(_fraction, _ONE_OF_A_SCALE.sub("one ", text))
+    parts = _SCALED.split(text)
+    parts[::2] = (alpha2digit(part, "en", 0) for part in parts[::2])
+    return "".join(parts)
+
+
+def foreign_figures(text: str) -> str:
+    """A short text that opens with a number of another language, with that number in figures."""
     if chinese := _CHINESE.match(text):
-        return _read_chinese(chinese[0]), text[chinese.end() :]
-    words: list[str] = []
-    ends = [0]
-    while word := _WORD.match(text, ends[-1]):
-        words.append(word[1].lower())
-        ends.append(word.end())
-        if words[0] not in _SMALL and words[0] not in ("a", "half"):
-            return None
-    value, used = _read_english([*words, "", ""])
-    return (value, text[ends[used] :]) if used else None
+        total = digit = 0
+        for character in chinese[0]:
+            if scale := _CHINESE_SCALES.get(character):
+                total, digit = total + (digit or 1) * scale, 0
+            else:
+                digit = digit * 10 + _CHINESE_DIGITS[character]
+        return f"{total + digit}{text[chinese.end() :]}"
+    # Shorter words, such as "un", are articles too.
+    if len(word := text.partition(" ")[0].lower()) < 3 or word in _ALSO_ENGLISH:
+        return text
+    converted = (alpha2digit(text, language, 0) for language in _LANGUAGES)
+    return next((each for each in converted if each[:1].isdigit()), text)
 
 
-def _read_english(words: list[str]) -> tuple[Fraction, int]:
-    if words[0] == "half":
-        if words[1] == "a" and words[2] in SCALES:
-            return Fraction(SCALES[words[2]], 2), 3
-        return Fraction(1, 2), 1 + (words[1] in ("a", "an"))
-    if words[0] == "a" and words[1] not in SCALES and words[1] not in _PARTS:
-        return Fraction(0), 0
-    whole, used = _read_whole(["one", *words[1:]] if words[0] == "a" else words)
-    value = Fraction(whole)
-    if not used:
-        return value, 0
-    if part := _PARTS.get(words[used].removesuffix("s")):
-        return value / part, used + 1
-    if words[used] == "point":
-        place = Fraction(1)
-        while _SMALL.get(words[used + 1], 10) < 10:
-            used, place = used + 1, place / 10
-            value += _SMALL[words[used]] * place
-        used += 1
-    elif words[used] == "and" and (part := _PARTS.get(words[used + 2].removesuffix("s"))):
-        value, used = value + Fraction(_SMALL.get(words[used + 1], 1), part), used + 3
-    return (value * SCALES[words[used]], used + 1) if words[used] in SCALES else (value, used)
-
-
-def _read_whole(words: list[str]) -> tuple[int, int]:
-    total = current = used = 0
-    room = 100
-    for index, word in enumerate(words):
-        if _SMALL.get(word, room) < room:
-            current += _SMALL[word]
-            room = 10 if _SMALL[word] >= 20 else 0
-        elif word in SCALES and current:
-            current, room = current * SCALES[word], 100
-            if SCALES[word] > 100:
-                total, current = total + current, 0
-        elif word == "and" and index and words[index - 1] in SCALES:
-            continue
-        else:
-            break
-        used = index + 1
-    return total + current, used
-
-
-def _read_chinese(text: str) -> Fraction:
-    total = digit = 0
-    for character in text:
-        if character in _CHINESE_DIGITS:
-            digit = digit * 10 + _CHINESE_DIGITS[character]
-        elif character == "万":
-            total, digit = (total + digit) * _CHINESE_SCALES[character], 0
-        else:
-            total, digit = total + (digit or 1) * _CHINESE_SCALES[character], 0
-    return Fraction(total + digit)
+def _fraction(said: re.Match[str]) -> str:
+    above = "1" if said[1] in (None, "a", "A") else alpha2digit(said[1], "en", 0)
+    return f"{above}/{_DIVISORS[(said[2] or 'half').lower()]}" if above.isdigit() else said[0]

@@ -5,7 +5,7 @@ from decimal import Context, Decimal
 from fractions import Fraction
 
 from allroads.confidence.answers.markup import plain_characters
-from allroads.confidence.answers.number_words import SCALES, read_words
+from allroads.confidence.answers.number_words import SCALES
 
 MAX_EXPONENT = 1000
 """A power of ten beyond this is never multiplied out."""
@@ -45,12 +45,12 @@ def _shortest(number: str) -> str:
 
 
 def read_number(text: str) -> tuple[Fraction, str] | None:
-    """The number that a plain text starts with, and the text after it."""
+    """The number in figures that a plain text starts with, and the text after it."""
     sign = _SIGN.match(text)
     assert sign
     text = text[sign.end() :]
     try:
-        found = _read_figures(text) or read_words(text)
+        found = _read_figures(text)
     except (ZeroDivisionError, ValueError):
         return None
     return (-found[0], found[1]) if found and sign[1] else found

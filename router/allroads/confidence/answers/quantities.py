@@ -1,10 +1,10 @@
-"""A number with what surrounds it: a currency, a unit, a thing counted, a direction."""
+"""A number with its currency or unit."""
 
 import re
 from dataclasses import dataclass
 from fractions import Fraction
 
-from allroads.confidence.answers.number_words import NUMBER_WORD, SCALES
+from allroads.confidence.answers.number_words import SCALES, foreign_figures, in_figures
 from allroads.confidence.answers.numerals import read_number, spell
 from allroads.confidence.answers.units import Unit, named_unit, read_unit, singular
 
@@ -12,23 +12,13 @@ _SIGNS = ("$", "€", "£", "¥", "₹")
 _CURRENCY = re.compile(
     r"(-?) ?(?:(?:US ?)?([$€£¥₹₽₩]|[RAC]\$)|(USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|BRL|Rs)\.?) ?"
 )
-_RATE = re.compile(r" ?/| per | an? ")
+_RATE = re.compile(r" ?/| per | an? | each ")
 _SHORT_SCALE = re.compile(r"(k|K|M|m|B| ?bn)\b")
 _SHORT_SCALES = {"k": 10**3, "m": 10**6, "b": 10**9, "bn": 10**9}
-_SENSES = {
-    word: senses.split()[0]
-    for senses in (
-        "north", "south", "east", "west", "northeast", "northwest", "southeast", "southwest", "clockwise",
-        "counterclockwise anticlockwise", "BC bce", "AD ce", "profit gain", "loss", "upward upwards",
-        "downward downwards", "more increase higher larger greater older longer faster above",
-        "less fewer decrease lower smaller younger shorter slower below",
-    )
-    for word in senses.lower().split()
-}  # fmt: skip
 # After a number, these words make it part of something else: "2 pi", "5 or more", "3 squared".
 _NOT_COUNTED = frozenset(
-    f"{NUMBER_WORD}|{'|'.join(SCALES)}|or|pi|sqrt|squared|cubed|factorial|plus|minus|root|sin|cos|tan|log|ln"
-    "|because|since|but|if|mod|half|halves|thirds|fourths|fifths|tenths|not|isn't".split("|")
+    f"{' '.join(SCALES)} or pi sqrt squared cubed factorial plus minus root sin cos tan log ln "
+    "because since but if mod not isn't".split()
 )
 _COUNTED = re.compile(r"(?:[ -][^\W\d_π][^\W\d_]|[\u2e80-\ud7af]| a )(?:[^\W\d_]|[ '/.-])*")
 # The rest of a unit that is not in the table, as in "kg·m/s" or "J K^{-1}".
@@ -40,8 +30,6 @@ _MAX_COUNTED_WORDS = 8
 class Quantity:
     value: Fraction
     unit: Unit | None = None
-    sense: str = ""
-    """A word whose opposite would change the answer, such as "north" or "loss"."""
 
     def __str__(self) -> str:
         text, symbol = spell(self.value), self.unit.symbol if self.unit else ""
@@ -49,12 +37,10 @@ class Quantity:
             text = f"{'-' * (self.value < 0)}{symbol[0]}{text.lstrip('-')}{symbol[1:]}"
         elif symbol:
             text += symbol if symbol[0] in "%‰°" else f" {singular(symbol) if self.value == 1 else symbol}"
-        return f"{text} {self.sense}" if self.sense else text
+        return text
 
     def matches(self, other: "Quantity", *, percent_asked: bool) -> bool:
         """Whether both can be the same amount. What one of them leaves unsaid is no difference."""
-        if self.sense and other.sense and self.sense != other.sense:
-            return False
         if self.unit and other.unit:
             if self.unit.dimension == other.unit.dimension:
                 return self.value * self.unit.size == other.value * other.unit.size
@@ -104,9 +90,14 @@ def read_quantity(text: str) -> tuple[Quantity, str] | None:
     return Quantity(value, unit), rest
 
 
+def opening_quantity(text: str) -> tuple[Quantity, str] | None:
+    """As `read_quantity`, in figures or in words."""
+    return read_quantity(text) or read_quantity(in_figures(text)) or read_quantity(foreign_figures(text))
+
+
 def whole_quantity(text: str) -> Quantity | None:
     """The quantity that a plain text is, give or take what it counts: "18 apples left"."""
-    found = read_quantity(text)
+    found = opening_quantity(text)
     if not found or not found[1]:
         return found and found[0]
     quantity, rest = found
@@ -121,8 +112,4 @@ def whole_quantity(text: str) -> Quantity | None:
     # "One Direction" and "7 Up" are names.
     if not quantity.unit and text[0].isalpha() and rest.istitle():
         return None
-    return Quantity(quantity.value, quantity.unit, sense_of(words))
-
-
-def sense_of(words: list[str]) -> str:
-    return next((_SENSES[word] for word in words if word in _SENSES), "")
+    return quantity

@@ -1,6 +1,7 @@
 """What a question asks for, which decides how an answer is read and whether one is expected."""
 
 import re
+from collections.abc import Sequence
 from functools import cached_property
 
 from allroads.confidence.answers.choices import Choices
@@ -10,6 +11,7 @@ from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, read_
 from allroads.confidence.answers.numerals import values
 
 _EDGE_CHARS = 3000
+_MOST_FOLLOW_UPS = 6
 _START = r"(?:^|[.?!:\n] ?)(?:(?:please|now|also|and|so|then|briefly|(?:can|could|would|will) you),? ){0,3}"
 _OPEN = re.compile(
     rf"{_START}(?:write|rewrite|draft|compose|create|generate|implement|refactor|debug|fix|explain|describe"
@@ -44,24 +46,36 @@ _YES_OR_NO = re.compile(
     r"(?:^|[.?!:,\n] ?)(?:is|are|was|were|do|does|did|can|could|will|would|has|have|must)(?:n't)? "
     r"(?!you\b)[^.?\n]{1,300}(?:\?|$)|\byes or no\b|\byes/no\b|\btrue or false\b|\btrue/false\b|est-ce que|吗"
 )
+_ASKS = re.compile(r"\b(?:what|which|who|where|when|why|how)\b[^?]{8,300}\?")
+_SEVERAL = re.compile(r"(?:\band|\?) (?:by )?(?:how|what|which|who|where|when)\b[^.?]*\?")
 _LABEL = r"""["']?[a-z][\w-]{0,24}["']?"""
 _LABELS = re.compile(rf"(?<![\w-])(?:{_LABEL}, ){{0,9}}{_LABEL},? or (?:not )?{_LABEL}")
 
 
 class Question:
-    def __init__(self, text: str) -> None:
-        self.choices = Choices(text[-8 * _EDGE_CHARS :])
+    def __init__(self, text: str, instructions: str = "") -> None:
+        self.choices = Choices(f"{instructions[-4 * _EDGE_CHARS :]}\n{text[-8 * _EDGE_CHARS :]}")
+        self._instructions = instructions[: 4 * _EDGE_CHARS]
         # What is asked stands before or after a long document, not inside it.
-        self._text = text if len(text) <= 2 * _EDGE_CHARS else f"{text[:_EDGE_CHARS]}\n{text[-_EDGE_CHARS:]}"
+        self.text = text if len(text) <= 2 * _EDGE_CHARS else f"{text[:_EDGE_CHARS]}\n{text[-_EDGE_CHARS:]}"
         self._meanings: dict[str, Meaning | None] = {}
+
+    @classmethod
+    def of(cls, turns: Sequence[str], instructions: str) -> "Question":
+        """The user's turns from the last one that asks for something, which "Continue" does not."""
+        for start in reversed(range(len(turns))[-_MOST_FOLLOW_UPS:]):
+            turn = cls(turns[start])
+            if len(turns) == 1 or turn.is_closed or turn.wants_writing or _ASKS.search(turn.lowered):
+                return cls("\n".join(turns[start:]), instructions)
+        return cls("\n".join([instructions, *turns[-_MOST_FOLLOW_UPS:]]))
 
     @cached_property
     def lowered(self) -> str:
-        return self._text.lower().replace("’", "'").strip()
+        return self.text.lower().replace("’", "'").strip()
 
     @cached_property
     def numbers(self) -> frozenset[str]:
-        return values(self._text)
+        return values(self.text)
 
     @cached_property
     def wants_number(self) -> bool:
@@ -73,9 +87,21 @@ class Question:
         return bool(_WRITTEN.search(self.lowered)) and not self.choices.options and not self.wants_label
 
     @cached_property
+    def is_closed(self) -> bool:
+        return bool(self.choices.options or self.wants_number or self.wants_verdict or self.wants_label)
+
+    @cached_property
     def wants_prose(self) -> bool:
-        closed = self.choices.options or self.wants_number or self.wants_verdict or self.wants_label
-        return self.wants_writing or (not closed and bool(_OPEN.search(self.lowered)))
+        return self.wants_writing or (not self.is_closed and bool(_OPEN.search(self.lowered)))
+
+    @property
+    def has_sources(self) -> bool:
+        """Whether it is so long that its words and numbers are mostly those of a document."""
+        return len(self.text) > _EDGE_CHARS / 2
+
+    @cached_property
+    def asks_several(self) -> bool:
+        return not self.choices.options and bool(_SEVERAL.search(self.lowered[-_EDGE_CHARS // 10 :]))
 
     @cached_property
     def wants_label(self) -> bool:
@@ -99,6 +125,17 @@ class Question:
         offered = _LABELS.findall(self.lowered) if " or " in self.lowered and not self.wants_number else []
         return [label.strip("\"'") for label in re.split(",? or |, ", offered[-1])] if offered else []
 
+    @cached_property
+    def fixed_answers(self) -> list[str]:
+        """The labels, where one of them is all that is asked for."""
+        return self.labels if self.wants_label or {"true", "yes"} & {*self.labels} else []
+
+    def offers(self, label: str) -> bool:
+        """Whether the instructions name this word, as they do the labels of a classifier."""
+        return " " not in label and label.strip(".*").lower() in re.split(
+            r"[^\w-]+", self._instructions.lower()
+        )
+
     def unscaled(self, text: str) -> str:
         """Asked "How many dozen?", "7 dozen" is 7."""
         return re.sub(r" dozens?\b", "", text) if " dozen" in text and "many dozen" in self.lowered else text
@@ -118,5 +155,7 @@ class Question:
         ):
             return lettered
         numeric_date = answer.count("/") > 1 or answer.count("-") > 1
-        meaning = read_meaning(self.unscaled(answer), day_first=numeric_date and puts_day_first(self._text))
-        return meaning and (self.choices.by_content(meaning) or meaning)
+        meaning = read_meaning(self.unscaled(answer), day_first=numeric_date and puts_day_first(self.text))
+        return meaning and (
+            self.choices.by_content(trim(plain(answer[:MAX_ANSWER_CHARS])), meaning) or meaning
+        )

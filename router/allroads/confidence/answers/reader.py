@@ -7,8 +7,8 @@ from allroads.confidence.answers.arithmetic import far_apart
 from allroads.confidence.answers.finding import find_answer
 from allroads.confidence.answers.meaning import Meaning
 from allroads.confidence.answers.question import Question
+from allroads.confidence.answers.statements import Found
 from allroads.confidence.answers.symbolic import MIN_SECONDS, WORKER
-from allroads.confidence.replies import split_thinking
 from allroads.errors import InputError
 
 _SYMBOLIC_SECONDS = 1.0
@@ -28,41 +28,28 @@ def compile_pattern(pattern: str) -> Any:
 class AnswerReader:
     """Reads the replies to one question. It has one second of symbolic comparison to spend on them all."""
 
-    def __init__(self, question: str, pattern: str | None = None) -> None:
+    def __init__(self, question: Question, pattern: str | None = None) -> None:
         self.unfinished = 0
         """How many comparisons got no verdict. Their answers were kept apart, but may be the same."""
-        self._question = Question(question)
+        self._question = question
         self._pattern = compile_pattern(pattern) if pattern else None
         self._seconds_left = _SYMBOLIC_SECONDS
         self._verdicts: dict[tuple[str, str], bool] = {}
-        self._shown: dict[str, Meaning] = {}
 
-    def find(self, text: str) -> str | None:
-        """The final answer of a reply, tidied. None for prose, and for a reply that reaches no answer."""
-        visible = split_thinking(text)[1]
-        return self._show(self._match(visible) if self._pattern else find_answer(visible, self._question))
+    def find(self, text: str) -> Found | None:
+        """None for prose, and for a reply that reaches no answer. A pattern may raise `TimeoutError`."""
+        if not self._pattern:
+            return find_answer(text, self._question)
+        for match in reversed(list(self._pattern.finditer(text, timeout=_PATTERN_SECONDS, concurrent=True))):
+            if said := next((group for group in match.groups() or [match[0]] if group), None):
+                return Found(meaning, said) if (meaning := self._question.meaning(said)) else None
+        return None
 
-    def tidy(self, answer: str) -> str | None:
-        """An answer that is already known, in its usual spelling. None if it is blank."""
-        return self._show(self._meaning(answer))
-
-    def same(self, a: str, b: str) -> bool:
-        """Whether two answers are shown to mean the same."""
-        first, second = self._meaning(a), self._meaning(b)
-        return self._same(first, second) if first and second else a.strip() == b.strip()
-
-    def compare(self, a: str, b: str) -> bool | None:
-        """As `same`, but None where the comparison did not finish."""
-        before = self.unfinished
-        return self.same(a, b) or (False if self.unfinished == before else None)
-
-    def group(self, answers: Sequence[str | None]) -> list[list[int]]:
-        """The indexes of the answers that mean the same, by first appearance. None is in no group."""
+    def group(self, answers: Sequence[Meaning]) -> list[list[int]]:
+        """The indexes of the answers that mean the same, by first appearance."""
         spellings: dict[Hashable, tuple[Meaning, list[int]]] = {}
-        for index, answer in enumerate(answers):
-            if answer is not None:
-                meaning = self._meaning(answer) or Meaning("text", answer, answer.strip())
-                spellings.setdefault(meaning.key, (meaning, []))[1].append(index)
+        for index, meaning in enumerate(answers):
+            spellings.setdefault(meaning.key, (meaning, []))[1].append(index)
         groups: list[tuple[list[Meaning], list[int]]] = []
         # A bare 5 fits both "5 m" and "5 km" but must not join them, so the most precise answers go first.
         for meaning, indexes in sorted(spellings.values(), key=_precedence):
@@ -75,37 +62,17 @@ class AnswerReader:
                 groups.append(([meaning], indexes))
         return sorted(sorted(indexes) for _, indexes in groups)
 
-    def _meaning(self, answer: str) -> Meaning | None:
-        return self._shown.get(answer) or self._question.meaning(answer)
-
-    def _show(self, meaning: Meaning | None) -> str | None:
-        if not meaning:
-            return None
-        self._shown.setdefault(meaning.shown, meaning)
-        return meaning.shown.encode(errors="replace").decode()
-
-    def _match(self, text: str) -> Meaning | None:
-        assert self._pattern
-        try:
-            matches = list(self._pattern.finditer(text, timeout=_PATTERN_SECONDS, concurrent=True))
-        except TimeoutError:
-            return None
-        for match in reversed(matches):
-            if said := next((group for group in match.groups() or [match[0]] if group), None):
-                return self._question.meaning(said)
-        return None
-
     def _fits(self, meaning: Meaning, members: list[Meaning]) -> bool:
         if not meaning.quantity or not all(member.quantity for member in members):
             numbers = [member for member in members if member.quantity and meaning.quantity]
-            return all(self._same(meaning, member) for member in (members[0], *numbers))
+            return all(self.same(meaning, member) for member in (members[0], *numbers))
         # With "10%" a group can hold 10 or 0.1, but never both.
         peers = [member for member in members if bool(member.unit) == bool(meaning.unit)]
         if peers:
-            return all(self._same(meaning, peer) for peer in peers)
-        return any(self._same(meaning, member) for member in members)
+            return all(self.same(meaning, peer) for peer in peers)
+        return any(self.same(meaning, member) for member in members)
 
-    def _same(self, a: Meaning, b: Meaning) -> bool:
+    def same(self, a: Meaning, b: Meaning) -> bool:
         if a.key == b.key:
             return True
         if a.quantity and b.quantity:
@@ -129,10 +96,10 @@ class AnswerReader:
         unordered = {a.brackets, b.brackets} <= {"", "{}"}
         if not unordered or (self._question.wants_order and "{}" not in (a.brackets, b.brackets)):
             alike = a.brackets == b.brackets or not a.brackets or not b.brackets
-            return alike and all(map(self._same, a.items, b.items))
+            return alike and all(map(self.same, a.items, b.items))
         unmatched = list(b.items)
         for item in a.items:
-            partner = next((other for other in unmatched if self._same(item, other)), None)
+            partner = next((other for other in unmatched if self.same(item, other)), None)
             if not partner:
                 return False
             unmatched.remove(partner)
@@ -149,7 +116,6 @@ class AnswerReader:
         return self._verdicts.get((a, b), False)
 
 
-def _precedence(spelling: tuple[Meaning, list[int]]) -> tuple[bool, bool, int, str]:
+def _precedence(spelling: tuple[Meaning, list[int]]) -> tuple[bool, int, str]:
     meaning, indexes = spelling
-    quantity = meaning.quantity
-    return not meaning.unit, not (quantity and quantity.sense), -len(indexes), meaning.shown
+    return not meaning.unit, -len(indexes), meaning.shown

@@ -1,14 +1,13 @@
 """The answer inside one sentence, such as "So she has 18 apples left."."""
 
 import re
-from dataclasses import replace
 
 from allroads.confidence.answers.dates import mentioned_dates
 from allroads.confidence.answers.markup import plain
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
-from allroads.confidence.answers.number_words import NUMBER_WORD
+from allroads.confidence.answers.number_words import in_figures
 from allroads.confidence.answers.numerals import values
-from allroads.confidence.answers.quantities import Quantity, read_quantity, sense_of
+from allroads.confidence.answers.quantities import Quantity, read_quantity
 from allroads.confidence.answers.question import Question
 
 SENTENCE_END = re.compile(
@@ -16,9 +15,11 @@ SENTENCE_END = re.compile(
     r"(?<!\b(?:Jan|Feb|Mar|Apr|Aug|Sep|Oct|Nov|Dec)\.)(?<!\\!)[*\"”]{0,3}(?=\s)|[。！？।]|\n"
 )
 NEGATION = re.compile(r"\b(?:not|never|neither|cannot|incorrect|wrong|unlikely)\b|n't\b", re.IGNORECASE)
-_NUMBER_START = re.compile(
-    rf"(?<![a-zA-Z\d.^_{{/\\])(?:(?<![\d)] )-)?(?:[$€£¥₹] ?-?)?(?:\.?\d|\\frac\{{|\b(?i:{NUMBER_WORD})\b)"
+JUDGEMENT = re.compile(
+    r"(?i)\A(?:that|this|it|the (?:statement|claim)) is (not )?(?:true|correct|(false|incorrect))\b"
 )
+_NUMBER_START = re.compile(r"(?<![a-zA-Z\d.^_{/\\])(?:(?<![\d)] )-)?(?:[$€£¥₹] ?-?)?(?:\.?\d|\\frac\{)")
+_PRONOUN = re.compile(r"(?<!\bis )\b(?:one|first|second)\b", re.IGNORECASE)
 _PART_OF_FORMULA = re.compile(r"[a-zA-Z^√π(\\]|[.:]\d| ?[-+*/×·÷^] ?[\d($\\a-z](?![a-z])| (?:\\sqrt|π|√)")
 _NOT_A_RESULT = re.compile(r"(?:[+*/×·÷^√(<>≤≥]|\d ?-|\b(?:at least|at most|than|up to|[Ss]tep)) ?$")
 _LINK = re.compile(
@@ -41,7 +42,6 @@ _THEN = re.compile(
 )
 _BECAUSE = re.compile(r"(?<=[\w,%]{2}) (?:because|since)\b| \((?:since|because|as)\b")
 _PLAN = re.compile(r"\b(?:add|subtract|multiply|divide|calculate)\b", re.IGNORECASE)
-_PERSON = re.compile(r"(?<= )(?:[A-Z][\w.]{0,20} (?:d[aei] |v[ao]n )?){1,3}[A-Z]\w+$")
 _BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*")
 _WORDS = re.compile(r"[^\s,;:]+")
 _FILLER_WORDS = (
@@ -94,36 +94,32 @@ def _value(text: str, question: Question) -> Meaning | None:
     ending = question.meaning(result if equals else _COPULA.split(text)[-1])
     if ending and ending.kind != "text":
         return ending
-    found = _quantities(result.strip())
+    found = _quantities(result.strip()) or _quantities(in_figures(_PRONOUN.sub("", result)).strip())
     if not found:
         return None
     if equals and not found[0][0].strip("≈ "):
         return question.meaning(str(found[0][1]))
     # A sentence repeats numbers from the question around the one that it found.
     ranked = [
-        (figures, not values(str(quantity)) <= question.numbers, bool(_LINK.search(before[-20:])), index)
-        for index, (before, quantity, figures) in enumerate(found)
+        (not values(str(quantity)) <= question.numbers, bool(_LINK.search(before[-20:])), index)
+        for index, (before, quantity) in enumerate(found)
     ]
-    _, is_new, is_linked, index = max(ranked)
+    is_new, is_linked, index = max(ranked)
     if _PLAN.search(text) and not is_linked and not (is_new and text.rstrip(".")[-1:].isdigit()):
         return None
     return question.meaning(str(found[index][1]))
 
 
-def _quantities(text: str) -> list[tuple[str, Quantity, bool]]:
-    """Each quantity in a text, with what stands before it and whether it is in figures."""
+def _quantities(text: str) -> list[tuple[str, Quantity]]:
+    """Each quantity in a text, with what stands before it."""
     found = []
     position = 0
     while start := _NUMBER_START.search(text, position):
         read = read_quantity(text[start.start() :])
         position = len(text) - len(read[1]) if read else start.end()
         before = text[: start.start()]
-        if not read or _PART_OF_FORMULA.match(read[1]) or _NOT_A_RESULT.search(before[-20:]):
-            continue
-        figures = not start[0][-1].isalpha()
-        if figures or start[0].lower() != "one" or _LINK.search(before[-20:]) or read[0].value != 1:
-            sense = sense_of(read[1].lower().rstrip(".").split()[:1])
-            found.append((before, replace(read[0], sense=sense), figures))
+        if read and not _PART_OF_FORMULA.match(read[1]) and not _NOT_A_RESULT.search(before[-20:]):
+            found.append((before, read[0]))
     return found
 
 
@@ -145,16 +141,9 @@ def stated_label(sentence: str, question: Question) -> Meaning | None:
 def stated_name(sentence: str, question: Question) -> Meaning | None:
     """What is left of a sentence without the question's own words: "The capital of France is Paris"."""
     text = claim_of(plain(sentence[:MAX_ANSWER_CHARS])).rstrip(".!")
-    subject, copula, name = text.partition("是")
-    if copula and subject and subject in question.lowered:
-        return question.meaning(name) if len(name) <= 2 * _MAX_NAME_WORDS and "," not in name else None
     asked = {_stem(word) for word in _WORDS.findall(question.lowered)} - _FILLER
     if NEGATION.search(text):
         return None
-    # "The Mona Lisa is a painting by the Italian artist Leonardo da Vinci."
-    person = _PERSON.search(text) if question.lowered.startswith("who") else None
-    if person and asked.isdisjoint(map(_stem, person[0].split())):
-        return question.meaning(person[0])
     for clause in dict.fromkeys((text, text.partition(", ")[0], text.rpartition(", ")[2])):
         if name := _new_words(clause, asked):
             return question.meaning(name)
@@ -182,6 +171,8 @@ def _new_words(clause: str, asked: set[str]) -> str:
 def stated_verdict(sentence: str, question: Question) -> Meaning | None:
     """Yes or no, from a sentence that only affirms or denies the question: "So 15 is not prime"."""
     text = claim_of(plain(sentence[:MAX_ANSWER_CHARS]))
+    if judged := JUDGEMENT.match(text):
+        return question.meaning("true" if bool(judged[1]) == bool(judged[2]) else "false")
     asked = {_stem(word) for word in _WORDS.findall(question.lowered)}
     said = {_stem(word) for word in _WORDS.findall(NEGATION.sub("", text))} - _FILLER - {"indeed", "number"}
     if len(said) < 2 or not said <= asked or NEGATION.search(question.lowered) or " or " in question.lowered:

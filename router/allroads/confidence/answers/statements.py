@@ -1,6 +1,7 @@
 """What follows a mark such as "The answer is": the answer, where it ends, and any correction of it."""
 
 import re
+from typing import NamedTuple
 
 from allroads.confidence.answers.markup import plain
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, trim
@@ -45,6 +46,16 @@ _CORRECTED = re.compile(
     re.IGNORECASE,
 )
 _CONCLUDED = re.compile(r"\b(?:so|therefore|thus|correct)\b|=", re.IGNORECASE)
+
+
+class Found(NamedTuple):
+    """An answer, and the text that stays once the working before it is set aside."""
+
+    meaning: Meaning
+    said: str
+    earlier: tuple[Meaning, ...] = ()
+    """Other answers that the reply marks, such as those to the first parts of a question."""
+    is_marked: bool = True
 
 
 def read_statement(line: str, question: Question, *, declared: bool = True) -> Meaning | None:
@@ -97,12 +108,12 @@ def _as_text(text: str, question: Question, declared: bool) -> Meaning | None:
     return question.meaning(text)
 
 
-def corrected(meaning: Meaning, after: str, question: Question) -> Meaning:
+def corrected(found: Found, question: Question) -> Found:
     """An answer, or the one that replaces it in what follows: "Wait, that's wrong. It should be 14."."""
-    tail = after[-4 * MAX_ANSWER_CHARS :]
+    meaning, tail = found.meaning, found.said[-4 * MAX_ANSWER_CHARS :]
     cue = CORRECTION.search(tail) if len(tail) > 12 else None
     if not cue:
-        return meaning
+        return found
     for sentence in reversed(sentences(tail[cue.start() :])[-3:]):
         said = list(_CORRECTED.finditer(sentence))
         new = read_statement(sentence[said[-1].end() :], question, declared=False) if said else None
@@ -120,5 +131,5 @@ def corrected(meaning: Meaning, after: str, question: Question) -> Meaning:
             and new.kind == meaning.kind
             and (new.kind != "text" or new.shown.islower() == meaning.shown.islower())
         ):
-            return new
-    return meaning
+            return Found(new, tail[tail.rfind(sentence) + (said[-1].end() if said else 0) :])
+    return found

@@ -79,7 +79,7 @@ _NAME = re.compile(
     r"[ -]?(?:(square|sq\.?|cubic) )?(°(?: ?[CF]\b)?|[%‰$€£¥₹₽¢]|[^\W\d_]+)(?:[ -]([a-zA-Z]+))?"
 )
 _POWER = re.compile(r" ?\^ ?(?:\{(-?\d)\}|(-?\d)(?!\d))| (squared|cubed)\b")
-_PER = re.compile(r" ?/ ?| per | an? (?=hour|second|minute)")
+_PER = re.compile(r" ?/ ?| per | (?:an?|each) (?=hour|second|minute|day|week|month|year)")
 _POWERS = {"square": 2, "sq": 2, "sq.": 2, "squared": 2, "cubic": 3, "cubed": 3}
 
 

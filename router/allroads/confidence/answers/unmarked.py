@@ -34,7 +34,7 @@ _CONCLUDES = re.compile(
     r"|por lo tanto|entonces|donc|daher|portanto|quindi|итак|значит)\b|所以|因此|したがって|∴",
     re.IGNORECASE,
 )
-_CALCULATION = re.compile(r"= ?\\?[-$]{0,2}\d")
+CALCULATION = re.compile(r"= ?\\?[-$]{0,2}\d")
 _RESULT_AT_END = re.compile(r"= -?\$?[\d,.]+[a-z /%]*$")
 _UNFINISHED = re.compile(r"(?:[?:,=+*/(-]|\.\.\.|\b(?:the|of|is|and|to|by|we))(?<!\*\*)$")
 _OPTION_LABEL = re.compile(r"(?:^|[\n(*]|\. )([A-J])[).:]")
@@ -48,21 +48,16 @@ _ASKS_FACT = re.compile(
     r"\b(?:what|which|who|whom|where|when|name|cuál|quel(?:le)?|qui|wer|was|welche[rs]?)\b"
 )
 _ASKS_WHEN = re.compile(r"\b(?:when (?:did|was|is|will|does)|what (?:is the |was the )?(?:date|time))\b")
-_LABELLED = re.compile(
-    r"\W{0,2}(?:sentiment|label|category|class(?:ification)?|intent|language|topic)\W{0,2}:", re.IGNORECASE
-)
 
 
 def find_unmarked(text: str, question: Question) -> Meaning | None:
-    if not text or question.wants_prose:
+    if not text or (question.wants_prose and not question.offers(text)):
         return None
-    if labelled := _LABELLED.match(text):
-        text = text[labelled.end() :].strip("* ").partition("\n")[0]
     if bare := _bare(text, question):
         return bare
     opening = sentences(text[:_EDGE_CHARS])
     closing = [part for part in sentences(text[-_EDGE_CHARS:]) if not _SIGN_OFF.match(part)]
-    if not opening or not closing:
+    if not opening or not closing or question.asks_several:
         return None
     first, last = opening[0], _LIST_ITEM.sub("", closing[-1])
     if leading := _leading(text, first, question):
@@ -77,19 +72,16 @@ def find_unmarked(text: str, question: Question) -> Meaning | None:
         verdict = stated_verdict(last, question) or stated_verdict(first, question)
         if verdict or not _ASKS_FACT.search(question.lowered):
             return verdict
-    worked = bool(_CALCULATION.search(text))
-    is_sum = question.wants_number and (worked or question.numbers)
+    worked = bool(CALCULATION.search(text))
+    is_sum = question.wants_number and (worked or (question.numbers and not question.has_sources))
     if is_sum or (worked and (question.numbers or _CONCLUDES.match(last))):
         value = _conclusion(last, closing, question)
         return value if value and (value.kind == "choice" or not question.choices.options) else None
     if question.choices.options:
         return None
-    if len(opening) <= _MAX_FACT_SENTENCES and len(text) <= MAX_ANSWER_CHARS:
-        order = (last, first) if _CONCLUDES.match(last) else (first, last)
-        return _fact(order[0], question) or (_plain_fact(order[1], question) if first != last else None)
-    if question.wants_number and _CONCLUDES.match(last):
-        return stated_value(last, question)
-    return _plain_fact(first, question) if len(text) <= _EDGE_CHARS else None
+    if len(opening) <= _MAX_FACT_SENTENCES and len(text) <= MAX_ANSWER_CHARS / 2 and not question.has_sources:
+        return _fact(last if _CONCLUDES.match(last) else first, question)
+    return stated_value(last, question) if question.wants_number and _CONCLUDES.match(last) else None
 
 
 def _surveys(text: str) -> bool:
@@ -136,7 +128,7 @@ def _leading(text: str, first: str, question: Question) -> Meaning | None:
             continue
         if meaning.kind == "choice" and (len(part) < 8 or not _surveys(text)):
             return meaning
-        alone = part is lines[-1] or not _CALCULATION.search(text)
+        alone = part is lines[-1] or not CALCULATION.search(text)
         if meaning.kind == "number" and alone and len(part.split()) < 3 and not text.startswith("1. "):
             return meaning
         if meaning.shown.lower() in question.labels:
@@ -166,15 +158,6 @@ def _conclusion(last: str, closing: list[str], question: Question) -> Meaning | 
     return None
 
 
-def _plain_fact(sentence: str, question: Question) -> Meaning | None:
-    """Among other sentences, only one that adds no more than a name or a figure to the question."""
-    asks = question.wants_number or _ASKS_FACT.search(question.lowered)
-    name = stated_name(sentence, question) if asks and not _CHAT.match(sentence) else None
-    if name and name.kind != "text" and not question.wants_number and not _ASKS_WHEN.search(question.lowered):
-        return None
-    return name if name and (name.kind != "text" or name.shown.istitle()) else None
-
-
 def _fact(sentence: str, question: Question) -> Meaning | None:
     """The answer in the main sentence of a short reply."""
     if _CHAT.match(sentence) and not re.match(r"I (?:think|believe)", sentence):
@@ -186,7 +169,12 @@ def _fact(sentence: str, question: Question) -> Meaning | None:
         if question.wants_label or _ASKS_FACT.search(question.lowered)
         else None
     )
-    if name and (name.kind != "text" or not any(map(str.isdigit, name.shown)) or " " not in name.shown):
+    is_plain = name and name.shown.islower() and len(sentence.split()) > 3 * _MAX_LABEL_WORDS
+    if (
+        name
+        and not is_plain
+        and (name.kind != "text" or not any(map(str.isdigit, name.shown)) or " " not in name.shown)
+    ):
         return name
     if _CONCLUDES.match(sentence) or (question.numbers and "?" in question.lowered):
         return stated_value(sentence, question)

@@ -3,6 +3,7 @@
 import math
 import re
 from collections import Counter
+from collections.abc import Sequence
 from functools import cached_property
 from statistics import fmean
 
@@ -53,8 +54,8 @@ class Describer:
         self._lexical = lexical
         self._chains: dict[tuple[tuple[str, ...], str], Features] = {}
 
-    def describe(self, graph: Graph) -> list[Features]:
-        """In the order of `graph.answers`."""
+    def describe(self, graph: Graph, written: Sequence[tuple[str, ...]]) -> list[Features]:
+        """In the order of `graph.answers`. `written` are the steps of each sample."""
         drawn = len(graph.chains)
         answered = sum(len(answer.samples) for answer in graph.answers)
         return [
@@ -62,7 +63,7 @@ class Describer:
                 **_votes(answer, drawn),
                 "pathweight": share * answered / drawn,
                 "step_consensus": _step_consensus(graph, answer),
-                **self._wording(graph, answer),
+                **self._wording(written, answer),
             }
             for answer, share in zip(graph.answers, pathweight(graph, _TEMPERING), strict=True)
         ]
@@ -71,13 +72,12 @@ class Describer:
     def _options(self) -> dict[str, str]:
         return read_options(clip(self._question))
 
-    def _wording(self, graph: Graph, answer: Candidate) -> Features:
+    def _wording(self, written: Sequence[tuple[str, ...]], answer: Candidate) -> Features:
         """The mean over the chains that give this answer."""
         said = self._options.get(answer.answer, answer.answer)
         chains = []
         for sample in answer.samples:
-            # A bare answer stands in the graph as its own step, which is no evidence for it.
-            steps = () if graph.chains[sample] == (answer.answer,) else graph.chains[sample]
+            steps = written[sample]
             if (steps, said) not in self._chains:
                 self._chains[steps, said] = self._read(steps, said)
             chains.append(self._chains[steps, said])

@@ -9,16 +9,13 @@ import unicodedata
 from typing import NamedTuple
 
 from allroads.confidence.answers import values
+from allroads.confidence.claims.lexicon import NEGATIONS
 
 _PUNCTUATION = bytes.maketrans(
     (marks := "".join(set(string.punctuation) - set("+<>")).encode()), b" " * len(marks)
 )
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _WORD = re.compile(rf"[{_UNSPACED}+<>≤≥≠¬]|(?:[^\W_{_UNSPACED}]|[\u0900-\u0963])+")
-_NEGATION_WORDS = """not no never none neither nor nobody nothing without neq ≠ ¬ nicht kein keine keinen
-nie pas non jamais aucun nunca ningún não niet geen не нет ни 不 没 沒 无 無 非 नहीं
-않다 않습니다 아니다 아닙니다"""
-_NEGATIONS = frozenset(_NEGATION_WORDS.split())
 # One verdict between commas, in its several wordings.
 _VERDICT_WORDS = """true, false, uncertain unknown, yes, correct, incorrect wrong, valid, invalid, possible,
 impossible, relevant, irrelevant, positive, negative, odd, > greater larger bigger higher, < less smaller
@@ -27,19 +24,36 @@ _VERDICTS = {word: group.split()[0] for group in _VERDICT_WORDS.split(",") for w
 # Not "one", which is mostly a pronoun.
 _NUMBER_WORDS = "two three four five six seven eight nine ten eleven twelve"
 _NUMBERS = {"zero": "0"} | {word: str(number) for number, word in enumerate(_NUMBER_WORDS.split(), 2)}
-_GUARDED = _NEGATIONS | _VERDICTS.keys() | _NUMBERS.keys()
+_GUARDED = NEGATIONS | _VERDICTS.keys() | _NUMBERS.keys()
 # Each begins with what it looks for, and then checks behind, which is several times faster.
 _OPTION = re.compile(r"[A-J](?![\w'’])(?:(?<= \(.)(?=\))|(?<= [B-H])|(?<=[a-z] A))")
-_NEGATIVE = re.compile(r"[-−](?<![\w)\]}%][-−])(?<![\d)] [-−])\$?\.?\d")
+_NEGATIVE = re.compile(r"[-−](?<![\w)\]}%][-−])(?<![\d)] [-−])\$?(\.?\d[\d,.]*)")
+_RESULT = re.compile(r"=[ \\$(]{0,5}([-−]?)\$?(\.?\d[\d,.]*+)(?! ?[-+*/×÷^])")
+_NAME = re.compile(r"[A-Z](?<=[a-z,] [A-Z])[a-z]+")
 _DIGIT = re.compile("[0-9]")
 
 
 class Claim(NamedTuple):
     numbers: frozenset[str]
-    minus: bool
+    negatives: frozenset[str]
     negations: int
     verdicts: frozenset[str]
     """Words such as "false" and "greater", and the letters of options."""
+
+
+def result_of(text: str) -> tuple[str, frozenset[str]] | None:
+    """The sign and the number that a step's last sum comes to, which tell "10 - 3 = 7" from "10 - 7 = 3"."""
+    found = _RESULT.findall(text) if "=" in text else ()
+    return (found[-1][0].replace("−", "-"), values(found[-1][1])) if found else None
+
+
+def are_rivals(a: str, b: str) -> bool:
+    """Whether two steps that make one claim still reach different results, or name different things."""
+    first, second = result_of(a), result_of(b)
+    ours, theirs = (
+        {name for name in _NAME.findall(own) if name not in other} for own, other in ((a, b), (b, a))
+    )
+    return bool(first and second and first != second) or bool(ours and theirs)
 
 
 def words(text: str) -> list[str]:
@@ -63,13 +77,13 @@ def claim(text: str, tokens: list[str]) -> Claim:
     verdicts = _OPTION.findall(text)
     negations, spelled = text.count("!="), []
     for word in _GUARDED.intersection(tokens):
-        if word in _NEGATIONS:
+        if word in NEGATIONS:
             negations += tokens.count(word)
         elif word in _NUMBERS:
             spelled.append(_NUMBERS[word])
         else:
             verdicts.append(_VERDICTS[word])
     if text.isascii() and not _DIGIT.search(text):
-        return Claim(frozenset(spelled), False, negations, frozenset(verdicts))
-    minus = ("-" in text or "−" in text) and _NEGATIVE.search(text) is not None
-    return Claim(values(text).union(spelled), minus, negations, frozenset(verdicts))
+        return Claim(frozenset(spelled), frozenset(), negations, frozenset(verdicts))
+    negatives = values(" ".join(_NEGATIVE.findall(text))) if "-" in text or "−" in text else frozenset()
+    return Claim(values(text).union(spelled), negatives, negations, frozenset(verdicts))

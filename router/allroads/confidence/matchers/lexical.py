@@ -7,7 +7,7 @@ from itertools import chain, cycle, filterfalse, pairwise
 from operator import itemgetter, or_
 
 from allroads.confidence.matchers.base import MAX_MATCHES, Match, distinct
-from allroads.confidence.matchers.guard import Claim, claim, words
+from allroads.confidence.matchers.guard import Claim, are_rivals, claim, words
 
 THRESHOLD = 0.4
 _WINDOW = 128
@@ -77,7 +77,11 @@ class _Bucket:
         if len(self._bits) > len(_BITS):
             # Terms now share bits, so the counts above made only a shortlist.
             found = [(step.overlap(other), other) for _, other in found]
-        return [(overlap, other.text, step.text) for overlap, other in found if overlap >= THRESHOLD]
+        return [
+            (overlap, other.text, step.text)
+            for overlap, other in found
+            if overlap >= THRESHOLD and not are_rivals(other.text, step.text)
+        ]
 
     def _encode(self, step: Wording) -> tuple[int, int, Wording]:
         mask = reduce(or_, map(self._bits.__getitem__, _terms(step.words)), 0)
@@ -98,7 +102,7 @@ class LexicalMatcher:
     def similarity(self, a: str, b: str) -> float:
         """The overlap of two steps, or 0 where the guard objects."""
         first, second = self.read(a), self.read(b)
-        return first.overlap(second) if first.claim == second.claim else 0.0
+        return first.overlap(second) if first.claim == second.claim and not are_rivals(a, b) else 0.0
 
     def matches(self, chains: Sequence[Sequence[str]]) -> list[Match]:
         texts = distinct(chains)

@@ -7,7 +7,7 @@ from pathlib import Path
 from statistics import fmean
 from typing import get_args
 
-from allroads.confidence.samples import Assessment, Candidate, Chain
+from allroads.confidence.samples import Assessment, Candidate, Chain, Kind
 from allroads.confidence.settings import StepScorerName
 from allroads.confidence.stepwise import departure, similarity
 from allroads.confidence.stepwise.consensus import Consensus
@@ -62,7 +62,7 @@ def _with_suspect(
 
 def prepare(scorer: str = "nibs", weights: Path | None = None) -> None:
     """Load whatever `scorer` needs, so that a missing model is reported before the first request."""
-    chain = Chain(("1 + 1 = 2",), "2", complete=True)
+    chain = Chain(("1 + 1 = 2",), "2", Kind.SHORT_ANSWER)
     attribute("", Assessment((chain, chain), (Candidate("2", 1.0, (0, 1)),)), scorer, weights=weights)
 
 

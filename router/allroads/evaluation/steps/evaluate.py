@@ -6,8 +6,9 @@ from pathlib import Path
 from statistics import mode
 from typing import Any, Literal
 
-from allroads.confidence.answers import AnswerReader
+from allroads.confidence.asked import Asked
 from allroads.confidence.assessor import Assessor
+from allroads.confidence.comparers import Comparison
 from allroads.confidence.samples import Assessment
 from allroads.confidence.settings import ScoringSettings, StepScorerName
 from allroads.confidence.stepwise.attribution import StepScorer, step_scorer
@@ -56,7 +57,7 @@ def evaluate_steps(
 
     results: dict[tuple[str, str | None], list[Scored]] = {}
     for chain in track(chains, "Scoring steps"):
-        assessment = Assessor(chain.question, ScoringSettings()).assess(chain.samples())
+        assessment = Assessor(Asked(chain.question), ScoringSettings()).assess(chain.samples())
         for source in dict.fromkeys(sources):
             reference = Consensus(chain.question, assessment, _members(source, chain, assessment))
             for name, score in built.items():
@@ -74,13 +75,9 @@ def _members(source: Source, chain: LabelledChain, assessment: Assessment) -> Se
         return None
     if source == "all":
         return range(len(assessment.chains))
-    reader = AnswerReader(chain.question)
-    gold = reader.tidy(chain.gold or "") or chain.gold or ""
+    comparison = Comparison(Asked(chain.question))
     return [
-        sample
-        for group in assessment.candidates
-        if reader.same(group.answer, gold)
-        for sample in group.samples
+        index for index, sample in enumerate(chain.samples()) if comparison.is_right(sample, chain.gold or "")
     ]
 
 

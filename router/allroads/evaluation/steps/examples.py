@@ -22,7 +22,7 @@ def examples(rows: Sequence[Row], seed: int) -> Iterator[Example]:
     """
     rng = random.Random(seed)
     for row in rng.sample(rows, len(rows)):
-        assessment = Assessor(row.question, ScoringSettings(scorer="vote")).assess(row.samples())
+        assessment = Assessor(row.asked, ScoringSettings(scorer="vote")).assess(row.samples())
         consensus, grader = Consensus(row.question, assessment), Grader(row)
         usable = [
             sample
@@ -30,7 +30,7 @@ def examples(rows: Sequence[Row], seed: int) -> Iterator[Example]:
             if chain.answer is not None and 0 < len(chain.steps) <= MAX_STEPS
         ]
         rng.shuffle(usable)
-        correct = [sample for sample in usable if grader.right(assessment.chains[sample].answer)]
+        correct = [sample for sample in usable if grader.right_sample(sample)]
         wrong = [sample for sample in usable if sample not in correct]
         for sample in [*wrong[: _CHAINS_A_QUESTION // 2], *correct][:_CHAINS_A_QUESTION]:
             references = tuple(other for other in correct if other != sample)

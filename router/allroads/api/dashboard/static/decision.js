@@ -63,8 +63,8 @@ function why({ action, why }) {
   return h(`div.why.${action ?? "bypass"}`, h("h3", "Why"), h("p", why));
 }
 
-function votes({ votes, samples, reasoning, whole_replies, confidence }) {
-  if (!votes.length || whole_replies) return null;
+function votes({ votes, samples, reasoning, confidence }) {
+  if (!votes.length) return null;
   const answers = reasoning?.graph.answers ?? [];
   const rows = answers.length
     ? answers.map(({ answer, samples, confidence }) => [answer, samples.length, confidence])

@@ -31,7 +31,7 @@ export function graphView(reasoning) {
   }
 
   show(chosenMode ?? (matchMedia(NARROW).matches ? "Map" : "Steps"));
-  const written = sum(steps.map(({ weight }) => weight));
+  const written = sum(reasoning.chains.map((chain) => (chain.complete ? Math.max(chain.steps.length, 1) : 0)));
   const merged = written > steps.length ? `merged into ${count(steps.length)}` : "none shared";
   return h(
     "section.graph",

@@ -17,7 +17,12 @@ export function stage({ graph, chains }, isMap, onChoose = () => {}) {
   const colourOf = (sample) =>
     answerColour(graph.answers.findIndex(({ samples }) => samples.includes(sample)));
   for (const item of items) {
-    item.suspectIn = item.node.members.filter(([sample, step]) => chains[sample].suspect === step);
+    // A node can be a stretch of several steps.
+    item.suspectIn = item.node.members.flatMap(([sample, step], place) => {
+      const { suspect } = chains[sample];
+      const isWithin = suspect !== null && suspect >= step && suspect < step + item.node.lengths[place];
+      return isWithin ? [[sample, suspect]] : [];
+    });
     // A merged step comes with its first wording, which need not be the one under suspicion.
     const [sample, step] = item.suspectIn[0] ?? [];
     item.text = chains[sample]?.steps[step] ?? item.node.text;
@@ -94,7 +99,7 @@ function description({ node, text, samples, suspectIn, answer }, chains) {
   const member = ([sample, step]) =>
     h(
       "li",
-      h("span", `Sample ${sample + 1}, step ${step + 1} · ${chains[sample].source}`),
+      h("span", `Sample ${sample + 1}, ${step < chains[sample].steps.length ? `step ${step + 1}` : "answer"} · ${chains[sample].source}`),
       h("b", score(chains[sample].confidences[step])),
     );
   const numbers = (list) =>

@@ -1,0 +1,85 @@
+"""What is known of words. A word that is not here counts in full, and matches only itself."""
+
+
+def _classes(text: str) -> dict[str, str]:
+    """Each word, and the first word of its group. Commas part the groups."""
+    return {word: group.split()[0] for group in text.split(",") for word in group.split()}
+
+
+def _words(text: str) -> frozenset[str]:
+    return frozenset(text.split())
+
+
+NEGATIONS = _words(
+    """not no never none neither nor nobody nothing without neq ≠ ¬ nicht kein keine keinen nie pas non
+    jamais aucun nunca ningún não niet geen не нет ни 不 没 沒 无 無 非 नहीं 않다 않습니다 아니다 아닙니다"""
+)
+
+LIGHT = _words(
+    """a an the is are am be been being 's of it its this that these those there here as so also just please
+    and which who whom whose they them their do does did has have having get gets getting got then thus
+    therefore hence indeed actually currently simply really itself yourself well about approximately around
+    roughly exactly located situated called named known according based answer kindly"""
+)
+"""They carry no claim."""
+
+ROLES = _classes("in on at during inside, to into onto, from, by, for, with via through, than, per")
+"""Prepositions. They say little alone, but "to Berlin" is not "from Berlin"."""
+
+CONTRASTS = {
+    word: (contrast, side)
+    for contrast, sides in {
+        "time": "will, was were had did 've",
+        "party": "i we me us my our, you your",
+        "gender": "he him his, she her hers",
+        "force": "can able, should, would, could",
+    }.items()
+    for word, side in _classes(sides).items()
+}
+"""They count only where one reply has one side, and the other has the other."""
+
+QUALIFIERS = _classes(
+    """only solely exclusively, except excepting, unless, if provided assuming, but however although though,
+    or either, before prior earlier, after later afterwards, until till, since, within, over above, under
+    below, more greater, less fewer, most, least, all every everything everyone, some, any anytime whenever,
+    always, sometimes, usually typically generally normally, rarely seldom, often, already, still, yet,
+    again, may might maybe perhaps possibly, probably likely, unlikely, must required require requires need
+    needs mandatory, optional, even, both, once, twice, daily, weekly, monthly, yearly annually annual,
+    hourly, full fully entire entirely complete completely, partial partially partly, permanent permanently,
+    temporary temporarily, immediately instantly, free, extra additional, maximum max, minimum min, up,
+    down, off, out, increase increases increased rise rises rose risen grow grows grew gain gains gained,
+    decrease decreases decreased fall falls fell fallen drop drops dropped decline declines declined reduce
+    reduces reduced, higher, lower, larger bigger, smaller, faster quicker, slower, older, younger, cheaper,
+    better, worse, profit, loss, north, south, east, west, left, right, true, false, positive, negative,
+    approve approved approves accept accepted accepts, reject rejected rejects deny denied denies refuse
+    refused, cancel cancelled canceled cancels, allow allowed allows permitted, forbidden prohibited banned,
+    enable enabled, disable disabled, succeed succeeded successful successfully success, fail failed fails
+    failure, open, closed, safe, unsafe dangerous, valid, invalid, eligible, ineligible, available,
+    unavailable, exclude excluded excludes excluding, avoid, delete deleted deletes remove removed erased,
+    unable"""
+)
+"""They limit or turn a claim, so one that only one reply has is a difference."""
+
+SYNONYMS = _classes(
+    """keep kept retain retained retains, buy bought purchase purchased, send sent, ship shipped dispatched,
+    shop store, big large, begin began begun start starts started, end ends ended finish finishes finished,
+    choose chose select pick, click tap press, help assist, use using utilize, show shows display displays,
+    cost costs price priced, fee fees charge charges, write wrote written, pay paid, make made, take took
+    taken, give gave given, go went, find found, say said, sell sold, build built, hold held, win won,
+    mention mentions mentioned specify specifies specified, link linked associated, contact reach, happen
+    happened occur occurred, quick fast, email e-mail, refund reimburse reimbursed, invoice bill, include
+    includes included contain contains, child children, person people, photo picture, near nearby, fix
+    repair, change modify, each apiece, remain remains remaining stay stays, total altogether overall"""
+)
+
+COURTESY = r"""(?:hi|hello|hey|dear\ \w+|sure(?:\ thing)?|ok(?:ay)?|of\ course|certainly|absolutely|great
+    |perfect|wonderful|awesome|got\ it|no\ problem|no\ worries|unfortunately|good\ news
+    |(?:good|great)\ question|you're\ welcome|(?:best|kind)\ regards|cheers|good\ luck
+    |(?:i'm\ |i\ am\ |we're\ )?(?:so\ |very\ )?sorry)$
+    |(?:thanks|thank\ you)(?!\ to)\b|(?:i'm\ |we're\ )?(?:so\ )?sorry\ (?:to\ hear|for|about)\b
+    |(?:i|we)\ apologi[sz]e\b|(?:i\ )?hope\ (?:this|that|it)\b
+    |(?P<closing>(?:please\ |just\ )?let\ (?:me|us)\ know\b)|(?:please\ )?feel\ free\ to\ (?:ask|reach|let)
+    |(?:i'm\ |i'd\ be\ )?(?:happy|glad)\ to\ (?:help|assist)|is\ there\ anything\ else
+    |if\ you\ (?:have|need)\ (?:any|more|further|anything)\b|have\ a\ (?:great|good|nice|wonderful)\b
+    |here(?:'s|\ is|\ are)\ (?:a|an|the|your)\b.{0,80}:$"""
+"""A clause that is only polite, or announces what follows. A `closing` takes the rest of its sentence."""

@@ -1,0 +1,194 @@
+"""A text, as the terms that carry its claims. Citations and courtesies are set aside."""
+
+import re
+from collections import Counter
+from enum import IntEnum
+from functools import cached_property, lru_cache
+from typing import NamedTuple
+
+from Stemmer import Stemmer
+
+from allroads.confidence.answers.markup import plain_characters
+from allroads.confidence.answers.number_words import foreign_figures, in_figures
+from allroads.confidence.answers.quantities import read_quantity
+from allroads.confidence.answers.sentences import SENTENCE_END
+from allroads.confidence.cancellation import stop_if_abandoned
+from allroads.confidence.claims import lexicon
+
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_TOKEN = re.compile(rf"`[^`\n]{{1,300}}`|[{_UNSPACED}]|[^\s`{_UNSPACED}]+")
+_WORD = re.compile(r"[^\W_]+")
+_EDGES = "\"'*_#.,;:!?¡¿()[]{}|•—"
+_CLAUSE_END = re.compile(r"(?<=[,;:)]) | (?=\(|[-—] |(?:but|while|whereas|although|and) )|—")
+_CITATION = re.compile(
+    r" ?[\[【(](?:(?<=[\]】 .][\[【])(?<![=:,+] .)(?<! (?:is|be|to) .)(?<!(?: are|urns|ints|puts) .)\^?"
+    r"|(?i:source|doc|document|passage|ref|quelle|fuente)s?[ :_#]{0,3})\d{1,2}(?:†[^】]{0,40})?[\]】)]"
+)
+_CONTRACTION = re.compile(r"(?i)\bcan(?:'t|not)|\bwon't|n't\b|'(?:ll|re|m|d|ve|s)\b")
+_EXPANDED = {
+    "can't": "can not", "cannot": "can not", "won't": "will not", "n't": " not", "'ll": " will",
+    "'re": " are", "'m": " am", "'d": " would", "'ve": " 've", "'s": " 's",
+}  # fmt: skip
+_COURTESY = re.compile(lexicon.COURTESY, re.VERBOSE)
+_NUMBER_WORD = re.compile(
+    r"\b(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|twenty|thirty|forty|fifty"
+    r"|hundred|thousand|half|dozen|thirteen|fifteen)",
+    re.IGNORECASE,
+)
+_FIGURE = re.compile(r"-?[$€£¥₹]?-?\.?\d")
+_RUNS_ON = re.compile(rf"[-:./^+*=_]?[^\W{_UNSPACED}]")
+_QUANTITY_CHARS = 60
+_LONGEST_CACHED = 40
+_ENGLISH = frozenset(
+    ("the", "is", "are", "of", "you", "your", "and", "for", "it", "with", "can", "to", "has")
+)
+COPULA = "is"
+_COPULAS = ("is", "are")
+_STEMMER = Stemmer("english", 0)
+
+
+class Sort(IntEnum):
+    WORD = 0
+    NAME = 1
+    """Also whatever must be spelled exactly, such as a path, a flag or a sign."""
+    NUMBER = 2
+    QUALIFIER = 3
+    NEGATION = 4
+
+
+class Term(NamedTuple):
+    key: str
+    """The same for every form of a word, and for every spelling of an amount."""
+    sort: Sort
+    clause: int
+    role: str
+    """The preposition or the copula before it."""
+
+
+class Claims:
+    def __init__(self, text: str) -> None:
+        self.terms: list[Term] = []
+        self.sides: set[tuple[str, str]] = set()
+        """Of the contrasts, such as past and future."""
+        self.names: dict[str, str] = {}
+        """How each name is spelled, since "Roberts" and "Robert" have one key."""
+        text = uncited(plain_characters(text)).replace("**", " ** ")
+        self.is_english = not _ENGLISH.isdisjoint(text[:400].lower().split())
+        self._clause = 0
+        start = 0
+        for end in [*(found.end() for found in SENTENCE_END.finditer(text)), len(text)]:
+            self._read_sentence(text[start:end])
+            start = end
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        return Counter(term.key for term in self.terms)
+
+    @cached_property
+    def sorts(self) -> dict[str, Sort]:
+        """A word that is a name anywhere is one at the start of a sentence too."""
+        return {term.key: term.sort for term in self.terms} | dict.fromkeys(self.names, Sort.NAME)
+
+    @classmethod
+    def of(cls, terms: list[Term], like: "Claims") -> "Claims":
+        """Some of the terms of a text."""
+        claims = cls("")
+        claims.terms, claims.sides, claims.is_english = terms, like.sides, like.is_english
+        claims.names = {key: name for key, name in like.names.items() if key in claims.counts}
+        return claims
+
+    def _read_sentence(self, sentence: str) -> None:
+        stop_if_abandoned()
+        polite = None
+        for place, clause in enumerate(_CLAUSE_END.split(sentence)):
+            before, clause = len(self.terms), clause.strip(" \n*")
+            self._read(clause, opens=not place)
+            polite = polite if polite and polite["closing"] else _COURTESY.match(clause.lower().rstrip(".,!"))
+            if polite and all(term.sort in (Sort.WORD, Sort.QUALIFIER) for term in self.terms[before:]):
+                del self.terms[before:]
+
+    def _read(self, clause: str, *, opens: bool) -> None:
+        if "'" in clause or "nnot" in clause:
+            clause = _CONTRACTION.sub(lambda found: _EXPANDED[found[0].lower()], clause)
+        if _NUMBER_WORD.search(clause):
+            clause = in_figures(clause)
+        self._clause += 1
+        role, position = "", 0
+        while token := _TOKEN.search(clause, position):
+            word, position = token[0], token.end()
+            word = word if word in ("!=", "'s", "'ve", "*") else word.strip(_EDGES) or ""
+            if word.isalpha() or word[:1] == "'":
+                role = self._add_word(word, role, opens)
+                opens = False
+            elif _FIGURE.match(word):
+                start = clause.find(word, token.start())
+                start -= clause[start - 1 : start] == "."
+                position = max(
+                    position, start + self._add_figure(word, clause[start:][:_QUANTITY_CHARS], role)
+                )
+                role, opens = "", False
+            elif (parts := re.split("[-_]", word))[1:] and all(map(str.isalpha, parts)):
+                for part in parts:
+                    role = self._add_word(part, role, opens)
+                opens = False
+            elif word and not (opens and word in "->"):
+                self.terms.append(Term(word.strip("`"), Sort.NAME, self._clause, role))
+
+    def _add_word(self, word: str, role: str, opens: bool) -> str:
+        """Gives the role of the term after it."""
+        lowered = word.lower()
+        is_name = word != lowered and word != "I" and (not opens or (len(word) > 1 and word.isupper()))
+        is_name |= word == "Will"
+        if is_name and lowered not in lexicon.NEGATIONS and lowered != "the":
+            self.names[key := _stem(lowered)] = lowered
+            self.terms.append(Term(key, Sort.NAME, self._clause, role))
+            return ""
+        if lowered in _COPULAS:
+            return role or COPULA
+        if side := lexicon.CONTRASTS.get(lowered):
+            self.sides.add(side)
+        if side or lowered in lexicon.LIGHT:
+            return role
+        if preposition := lexicon.ROLES.get(lowered):
+            return preposition
+        key, sort = _known(lowered) if len(lowered) < _LONGEST_CACHED else (lowered, Sort.WORD)
+        if sort == Sort.WORD and not self.is_english and (figures := foreign_figures(lowered)).isdecimal():
+            key, sort = f"{figures} ", Sort.NUMBER
+        self.terms.append(Term(key, sort, self._clause, role))
+        return ""
+
+    def _add_figure(self, word: str, text: str, role: str) -> int:
+        """Gives how much of the text it took."""
+        found = read_quantity(text)
+        # A time, a range, a version or a number with an unknown suffix is kept as it is written.
+        if not found or (_RUNS_ON.match(found[1]) and len(text) - len(found[1]) < len(word)):
+            self.terms.append(Term(word.lower(), Sort.NUMBER, self._clause, role))
+            return 0
+        (value, unit), taken = (found[0].value, found[0].unit), len(text) - len(found[1])
+        key = f"{value * unit.size} {unit.dimension}" if unit else f"{value} "
+        self.terms.append(Term(key, Sort.NUMBER, self._clause, role))
+        if rest := word[taken:].strip(_EDGES):
+            self.terms.append(Term(rest, Sort.NAME, self._clause, ""))
+        return taken
+
+
+def uncited(text: str) -> str:
+    return _CITATION.sub("", text)
+
+
+def stems(text: str) -> set[str]:
+    """The keys of a text's words, quickly, for a long prompt."""
+    return {_known(word)[0] for word in set(_WORD.findall(text.lower())) if len(word) < _LONGEST_CACHED}
+
+
+@lru_cache(maxsize=20_000)
+def _known(word: str) -> tuple[str, Sort]:
+    if word in lexicon.NEGATIONS:
+        return "not", Sort.NEGATION
+    if qualifier := lexicon.QUALIFIERS.get(word):
+        return _stem(qualifier), Sort.QUALIFIER
+    return _stem(lexicon.SYNONYMS.get(word, word)), Sort.WORD
+
+
+def _stem(word: str) -> str:
+    return str(_STEMMER.stemWord(word))

@@ -1,0 +1,87 @@
+"""Code, by its structure: Python's syntax tree, and the tokens of other languages. Nothing is ever run."""
+
+import re
+from collections.abc import Hashable
+from functools import cached_property
+
+from allroads.confidence.asked import Asked
+from allroads.confidence.comparers.base import BrokenError, Reading, Structure, StructureComparer
+from allroads.confidence.comparers.code_python import read_python
+from allroads.confidence.comparers.code_tokens import read_tokens
+from allroads.confidence.comparers.reply import Block, Reply
+from allroads.confidence.samples import Kind
+
+_PYTHON = re.compile(
+    r"^(?:(?:async )?def \w+\(.*|class \w+(?:\(.*\))?:"
+    r"|import [\w.]+(?: as \w+|(?:, [\w.]+)*)|from [\w.]+ import .+)\r?$",
+    re.MULTILINE,
+)
+_CALL_CHAIN = re.compile(r"(?:\w+ = )?\w+(?:\.\w+)+\(.*[)\]];?")
+_BRACED_LINE = re.compile(r"[;{}]\r?$", re.MULTILINE)
+# Such as ===START===, which a prompt may ask for around the code.
+_MARKER = re.compile(
+    r"^ {0,4}(?:[=#*<\[-]{3,9} ?[A-Z_ ]{3,20}[=#*>\]-]{3,9}|</?\w{1,20}>|\[/?[A-Z]{3,20}\]) *\r?$",
+    re.MULTILINE,
+)
+_ASKS_FOR_NOTES = re.compile(
+    r"\b(?:add|write|fix|update|translate)\b[^.\n]{0,30}\b(?:comment|docstring|jsdoc)|\bdocument (?:th|my)"
+)
+_MAX_PYTHON_CHARS = 200_000
+
+
+class CodeComparer(StructureComparer):
+    kind = Kind.CODE
+
+    def __init__(self, asked: Asked) -> None:
+        self._asked = asked
+
+    def read(self, reply: Reply) -> Reading[Structure] | None:
+        blocks, remarks = (reply.blocks, reply.outside) if reply.blocks else _unfenced(reply.text)
+        if not blocks:
+            return None
+        parts: list[tuple[Hashable, str]] = []
+        features, details = set[Hashable](), dict[str, str]()
+        for block in blocks:
+            structure, own = self._read(block)
+            parts += own
+            features |= structure.features
+            details |= structure.details
+        code = Structure(tuple(key for key, _ in parts), frozenset(features), details)
+        text = "\n\n".join(block.body for block in blocks)
+        return Reading(self.kind, text, code, parts, remarks=_MARKER.sub("", remarks).strip())
+
+    def _read(self, block: Block) -> tuple[Structure, list[tuple[Hashable, str]]]:
+        is_python = block.language in ("python", "py", "python3") or (
+            not block.language and _PYTHON.search(block.body)
+        )
+        if not is_python or len(block.body) > _MAX_PYTHON_CHARS or block.body.startswith(">>>"):
+            read = read_tokens(block.body, block.language, keeps_comments=self._wants_notes)
+        else:
+            read = read_python(_MARKER.sub("", block.body))
+            if read and self._wants_notes:
+                read = read_tokens(block.body, "python", keeps_comments=True)
+        if not read:
+            raise BrokenError
+        return read
+
+    @cached_property
+    def _wants_notes(self) -> bool:
+        """Whether comments are what is asked for."""
+        return bool(_ASKS_FOR_NOTES.search(self._asked.question.lowered))
+
+
+def _unfenced(text: str) -> tuple[list[Block], str]:
+    pieces = [piece for piece in _MARKER.split(text) if piece.strip()]
+    code = [piece for piece in pieces if _PYTHON.search(piece)]
+    if code and (len(pieces) > 1 or _PYTHON.match(code[0].lstrip()) or read_python(code[0])):
+        return [Block("python", piece.strip("\r\n")) for piece in code], "\n".join(
+            p for p in pieces if p not in code
+        )
+    if _CALL_CHAIN.fullmatch(text):
+        return [Block("python" if read_python(text) else "js", text)], ""
+    lines = sum(bool(line.strip()) for line in text.split("\n"))
+    is_braced = (
+        "(" in text and "{" in text and 2 * len(_BRACED_LINE.findall(text)) >= lines and "\\" not in text
+    )
+    # A fragment of a program with other text around it is compared line for line.
+    return [Block("c" if is_braced else "unknown", text)] * bool(is_braced or code), ""

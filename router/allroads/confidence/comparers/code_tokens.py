@@ -1,0 +1,164 @@
+"""Code in a language that is not parsed here: by its tokens, or line for line where layout may matter."""
+
+import re
+from collections.abc import Hashable
+from itertools import pairwise
+
+from allroads.confidence.comparers.base import Structure
+
+_SCRIPTS = frozenset(("js", "javascript", "jsx", "ts", "typescript", "tsx", "node"))
+_BRACED = _SCRIPTS | frozenset(
+    [
+        "c",
+        "cpp",
+        "c++",
+        "cs",
+        "csharp",
+        "c#",
+        "java",
+        "kotlin",
+        "scala",
+        "swift",
+        "go",
+        "golang",
+        "rust",
+        "rs",
+        "php",
+        "dart",
+    ]
+)
+_HASHED = frozenset(
+    [
+        "sh",
+        "bash",
+        "shell",
+        "zsh",
+        "console",
+        "ruby",
+        "rb",
+        "r",
+        "perl",
+        "yaml",
+        "yml",
+        "toml",
+        "dockerfile",
+        "powershell",
+        "hcl",
+        "terraform",
+    ]
+)
+_STRING = r""""(?:[^"\\\n]|\\.)*+"|`[^`]*+`"""
+_OPERATOR = r"[=!]==?|[<>+*/%&|^:-]=|&&|\|\||\+\+|--|[-=]>|::|<<|\?[.?]"
+_TOKEN = rf"//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|{_STRING}|{{}}|[\w$]+|{_OPERATOR}|\n|\S"
+# Outside scripts, a lone quote may be a lifetime.
+_TOKENS = {
+    True: re.compile(_TOKEN.replace("{}", r"'(?:[^'\\\n]|\\.)*+'")),
+    False: re.compile(_TOKEN.replace("{}", r"'(?:[^'\\\n]|\\.{1,9}?)'")),
+}
+_SHELL_WORD = re.compile(r"""(?<!\S)#(?!!).*|(?:"(?:[^"\\]|\\.)*+"|'[^']*+'|\S)++""")
+_DECLARES = frozenset(
+    [
+        "let",
+        "const",
+        "var",
+        "val",
+        "mut",
+        "for",
+        "int",
+        "long",
+        "double",
+        "float",
+        "auto",
+        "bool",
+        "boolean",
+        "char",
+        "String",
+    ]
+)
+_FUNCTION = frozenset(("function", "func", "fn", "fun"))
+
+
+def read_tokens(
+    text: str, language: str, *, keeps_comments: bool
+) -> tuple[Structure, list[tuple[Hashable, str]]] | None:
+    """None if its brackets do not pair up."""
+    if language in _BRACED:
+        lines = _braced(text, language in _SCRIPTS, keeps_comments)
+        if lines is None:
+            return None
+    else:
+        lines = [_line(line, language in _HASHED and not keeps_comments) for line in text.splitlines()]
+    parts: list[tuple[Hashable, str]] = [(tuple(key), shown) for key, shown in lines if key]
+    tokens = [token for key, _ in lines for token in key]
+    return Structure(tuple(key for key, _ in parts), frozenset([*tokens, *pairwise(tokens)])), parts
+
+
+def _line(line: str, drops_comment: bool) -> tuple[list[str], str]:
+    words = [word for word in _SHELL_WORD.findall(line) if not (drops_comment and word[0] == "#")]
+    indent = line[: len(line) - len(line.lstrip())]
+    return [indent, *words] if words else [], line.strip()
+
+
+def _braced(text: str, is_script: bool, keeps_comments: bool) -> list[tuple[list[str], str]] | None:
+    """The statements: the tokens of each, and its text."""
+    tokens = [
+        t
+        for t in _TOKENS[is_script].findall(text)
+        if t != "\n" and (keeps_comments or t[:2] not in ("//", "/*"))
+    ]
+    # A regular expression or markup in a script may hold a lone bracket.
+    if any(tokens.count(a) != tokens.count(b) for a, b in ("()", "[]", "{}")) and not (
+        is_script and "/" in tokens
+    ):
+        return None
+    names = _variables(tokens)
+    statements: list[tuple[list[str], str]] = []
+    key, shown, depth = list[str](), list[str](), 0
+    for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
+        depth += (token == "(") - (token == ")")
+        shown.append(token)
+        if token in names and before not in (".", "?.", "->", "::"):
+            key.append(names[token])
+        elif is_script and token[0] == "'" and len(token) > 1:
+            key.append(f'"{token[1:-1]}"')
+        # A script's last semicolons and any trailing comma are optional.
+        elif not (token == "," and after in "]}") and not (
+            is_script and token == ";" and not depth and before != ")"
+        ):
+            key.append(token)
+        if token in "{}" or not after:
+            statements.append((key[: -1 if is_script and key[-1:] == [";"] else None], " ".join(shown)))
+            key, shown = [], []
+    return statements
+
+
+def _variables(tokens: list[str]) -> dict[str, str]:
+    """Local variables and parameters, each with a name by its place. One that is also a key keeps its own."""
+    declared: dict[str, None] = {}
+    kept, seen, read = set[str](), set[str](), set[str]()
+    padded, in_parameters = ["", "", *tokens, ""], False
+    for place, token in enumerate(tokens):
+        earlier, before, after = padded[place], padded[place + 1], padded[place + 3]
+        if token == "(":
+            ahead = tokens[place : place + 24]
+            is_arrow = ")" in ahead and ahead[ahead.index(")") + 1 :][:1] == ["=>"]
+            in_parameters = is_arrow or before in _FUNCTION or earlier in _FUNCTION
+        in_parameters &= token != ")"
+        if not token.isidentifier() or token in _DECLARES:
+            continue
+        (read if token in seen else seen).add(token)
+        if in_parameters and before in "(,":
+            declared[token] = None
+        elif (
+            earlier == "export"
+            or (before in ("{", ",") and after == "}")
+            or (before == "{" and after in ",:")
+        ):
+            kept.add(token)
+        elif (before in _DECLARES and after != "(") or after in (":=", "=>"):
+            declared[token] = None
+        elif before == "," and after == ":":
+            kept.add(token)
+    return {
+        name: f"${place}" for place, name in enumerate(n for n in declared if n in read and n not in kept)
+    }

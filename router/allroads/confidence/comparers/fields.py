@@ -1,0 +1,166 @@
+"""Labelled fields in text. A label is a tag, a name before a colon, or a name alone on a line in marks."""
+
+import re
+from functools import cached_property
+from itertools import islice
+from typing import Any
+
+from allroads.confidence.asked import Asked
+from allroads.confidence.comparers.base import Comparer, Reading
+from allroads.confidence.comparers.reply import Reply
+from allroads.confidence.comparers.values import (
+    Values,
+    is_answer,
+    is_sentence,
+    is_working,
+    parse,
+    parts_of,
+    spell,
+)
+from allroads.confidence.samples import Kind
+from allroads.confidence.steps import clip
+
+Fields = dict[str, Any]
+
+_NAME = r"[^\W\d_][\w-]{0,30}(?: [\w-]{1,20}){0,3}"
+_LAYOUTS = (
+    re.compile(
+        rf"^[ \t]{{0,4}}(?=[^\w\s`-]{{2}}|[#\[])([^\w\n]{{1,9}})({_NAME})[^\w\n]{{0,9}}$", re.MULTILINE
+    ),
+    re.compile(
+        rf"^([-*•] |)[*_]{{0,2}}({_NAME})[*_]{{0,2}} ?(?::(?!//|\d\d\b)|：)(?:\*\*|__)?", re.MULTILINE
+    ),
+)
+_TAG = re.compile(r"<([^\W\d][\w:.-]{0,40})((?: [^<>]{0,200})?)>")
+_QUOTED = re.compile(r"""\*\*([^*]+)\*\*|"([^"]+)"|`([^`]+)`""")
+_MOST_FIELDS = 200
+_DEEPEST = 8
+_TERSE_CHARS = 80
+
+
+class FieldsComparer(Comparer[Fields]):
+    kind = Kind.FIELDS
+
+    def __init__(self, asked: Asked, values: Values) -> None:
+        self._asked = asked
+        self._values = values
+
+    def read(self, reply: Reply) -> Reading[Fields] | None:
+        is_wrapped = len(reply.blocks) == 1 and not reply.outside and reply.blocks[0].language in ("", "xml")
+        if not (found := self._find(reply.blocks[0].body if is_wrapped else reply.text)):
+            return None
+        labelled, remarks = found
+        fields = {name: value for name, value in labelled.items() if value and not is_working(name, value)}
+        working = [value for name, value in labelled.items() if isinstance(value, str) and name not in fields]
+        # A sentence that comes before the fields that decide is their reasoning, whatever it is called.
+        first, *others = fields.items() or [("", "")]
+        if (
+            is_sentence(first[1])
+            and first[1].endswith(tuple(".!。"))
+            and not all(is_sentence(v) for _, v in others)
+        ):
+            remarks += "\n" + fields.pop(first[0])
+        if not fields:
+            return None
+        lone = next(iter(fields.values())) if len(fields) == 1 else None
+        answer = lone if isinstance(lone, str) else spell(fields)
+        return Reading(self.kind, answer, fields, parts_of(fields), "\n".join(working), remarks.strip())
+
+    def difference(self, a: Fields, b: Fields) -> str | None:
+        for name in a | b:
+            ours, theirs = a.get(name), b.get(name)
+            if (
+                isinstance(ours, str)
+                and isinstance(theirs, str)
+                and self._values.are_same_answer(ours, theirs, name)
+            ):
+                continue
+            if (found := self._values.difference(ours, theirs, name, is_remark=len(a) > 1)) is not None:
+                return found
+        return None
+
+    def similarity(self, a: Fields, b: Fields) -> float:
+        return self._values.similarity(a, b)
+
+    def is_only_an_answer(self, fields: Fields) -> bool:
+        """Whether only labels that nobody asked for, as a worked sum has them, stand beside an answer."""
+        others = [name for name in fields if not is_answer(name)]
+        if any(isinstance(value, dict) for value in fields.values()):
+            return False
+        return (len(others) < len(fields) or len(fields) == 1) and not any(map(self._is_asked_for, others))
+
+    def _find(self, text: str) -> tuple[Fields, str] | None:
+        """The fields, and the text outside them."""
+        if "</" in text and not text.startswith("```") and (tagged := _tagged(text))[0]:
+            fields, outside = tagged
+            if len(outside) < len(text) / 2 or any(f"<{name}" in self._prompt for name in fields):
+                return fields, outside
+        for layout in _LAYOUTS:
+            found = list(islice(layout.finditer(text), _MOST_FIELDS))
+            # All of a form's labels are marked alike, and none is inside code.
+            labels = [
+                each
+                for each in found
+                if each[1] == found[0][1] and not text.count("```", 0, each.start()) % 2
+            ]
+            if not labels or "```" in text[: labels[0].start()]:
+                continue
+            names = [label[2].casefold() for label in labels]
+            ends = [label.start() for label in labels[1:]] + [len(text)]
+            texts = [text[label.end() : end].strip() for label, end in zip(labels, ends, strict=True)]
+            # Prose has headings and colons too, but under labels of its own choosing.
+            is_form = 2 * sum(map(self._is_asked_for, names)) > len(names)
+            is_terse = all("\n" not in each and len(each) < _TERSE_CHARS for each in texts)
+            if (is_form and (labels[1:] or "\n" not in texts[0])) or (is_terse and not labels[0].start()):
+                return _gathered(names, map(_value, texts)), text[: labels[0].start()]
+        return None
+
+    def _is_asked_for(self, name: str) -> bool:
+        """Whether the prompt has it as a label, and not only as a word."""
+        if name not in self._prompt:
+            return False
+        marked = rf"""\b{re.escape(name)}\W{{0,2}}[:：]|[<`'"#\[*] ?{re.escape(name)}\b"""
+        capitalised = rf"(?<![.?!] )(?<= ){re.escape(name.title())}\b"
+        return bool(re.search(marked, self._prompt) or re.search(capitalised, self._cased))
+
+    @cached_property
+    def _cased(self) -> str:
+        return clip(self._asked.text)
+
+    @cached_property
+    def _prompt(self) -> str:
+        return self._cased.casefold()
+
+
+def _gathered(names: list[str], values: Any) -> Fields:
+    """A label that comes again is numbered."""
+    fields: Fields = {}
+    for place, (name, value) in enumerate(zip(names, values, strict=True)):
+        fields[f"{place} {name}" if name in fields else name] = value
+    return fields
+
+
+def _value(text: str) -> Any:
+    if text.startswith(("{", "[", "```json")):
+        try:
+            return parse(text.removeprefix("```json").removesuffix("```"))
+        except ValueError:
+            pass
+    quoted = _QUOTED.fullmatch(text)
+    return quoted[quoted.lastindex or 0] if quoted else text
+
+
+def _tagged(text: str, depth: int = 0) -> tuple[Fields, str]:
+    names, values, outside, position, searched = [], [], [], 0, 0
+    for _ in range(_MOST_FIELDS if depth < _DEEPEST else 0):
+        if not (tag := _TAG.search(text, searched)):
+            break
+        searched = tag.end()
+        if (end := text.find(f"</{tag[1]}>", searched)) >= 0:
+            body = text[searched:end]
+            inner, between = _tagged(body, depth + 1)
+            names.append((tag[1] + tag[2]).casefold())
+            values.append(inner if inner and not between else _value(body.strip()))
+            outside.append(text[position : tag.start()])
+            position = searched = end + len(tag[1]) + 3
+    return _gathered(names, values), "".join([*outside, text[position:]]).strip()
