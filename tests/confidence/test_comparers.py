@@ -69,6 +69,7 @@ def test_working_citations_and_courtesies_are_set_aside(question, a, b):
             "Logs are not sealed. They stay 9 days.",
         ),
         ("How far?\nA) 5 km north\nB) 5 km south", "Answer: 5 km north", "Answer: 5 km south"),
+        ("Give Answer: and Priority:\nA) x\nB) y", "Answer: B\nPriority: 1", "Answer: B\nPriority: 2"),
         ("What does it return?", "The answer is [3]", "The answer is [4]"),
     ],
 )
@@ -231,12 +232,18 @@ OTHER_JSON = [
     ['{"ok": false, "reason": "expired"}', '{"ok": false, "reason": "fraud"}'],
     ['{"reasoning": "It is late today."}', '{"reasoning": "It is early today."}'],
 ]
-FORM = "Use `[[ ## topic ## ]]` and `[[ ## tone ## ]]`, or Gedanke:, Aktion: and Eingabe:, or <city> tags."
+FORM = (
+    "Use [[ ## topic ## ]], [[ ## tone ## ]], [[ ## answer ## ]], or Gedanke:, Aktion:, Eingabe: or <city>."
+)
 MARKED = (
     "[[ ## reasoning ## ]]\n{}\n\n[[ ## topic ## ]]\n{}\n\n[[ ## tone ## ]]\ncalm\n\n[[ ## completed ## ]]"
 )
 ACTION = "Gedanke: {}\nAktion: {}\nEingabe: {}"
 SAME_FIELDS = [
+    [
+        f"[[ ## reasoning ## ]]\n{why}\n[[ ## answer ## ]]\n{n}"
+        for why, n in (("It adds up so.", 4), ("The answer is 5?", 4.0))
+    ],
     [MARKED.format("I read it twice.", "Tax"), MARKED.format("One word settles it.", "tax")],
     [
         ACTION.format("Ich muss das nachsehen.", "suche", '{"a": 1, "b": 2}'),

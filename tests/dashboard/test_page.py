@@ -218,7 +218,7 @@ def test_ten_chains_of_fifteen_steps_stay_readable(serve, upstream, visit, share
     )
     by_weight = [widths[weight] for weight in sorted(widths)]
     assert by_weight == sorted(set(by_weight))
-    assert (len(widths) > 2) == bool(shared_share)
+    assert len(widths) > 2
 
     page.set_viewport_size({"width": 360, "height": 700})
     page.reload()

@@ -80,13 +80,14 @@ def test_the_arrays_decide_as_the_engine_does():
         each["small"][1] = reply(18, "left", text="Who can say?")
     for each in rows[::18]:
         each["small"][2] = reply(18, "right", text="Not I, for one.")
-    material = dataset.Dataset([read_case(each, PolicySettings()) for each in parsed(rows)])
+    accepting = PolicySettings(scorer="fused", open_ended="accept")
+    material = dataset.Dataset([read_case(each, accepting) for each in parsed(rows)])
     plan, everyone = (("left",), ("right",), ("noise", "third")), np.ones(len(rows), dtype=bool)
     view = material.fused([plan], PolicySettings(scorer="fused"), lambda: None)
     estimators = fit_estimators(material, material.training_set_for(plan, view), everyone, {})
-    trials = Trials(Terms(material, 20, "check"), view, estimators, everyone)
+    trials = Trials(Terms(material, 20, "accept"), view, estimators, everyone)
     outcomes = trials.run(plan, 0.2, Grades.as_recorded(material))
-    replayed = replay(parsed(rows), PolicySettings(scorer="fused", tuned=trials.tuning(plan, 0.2, None)))
+    replayed = replay(parsed(rows), accepting.model_copy(update={"tuned": trials.tuning(plan, 0.2, None)}))
     spent = [(each.small_tokens / 20 + each.large_tokens) / material.typical.large_call for each in replayed]
     assert len({(each.samples, each.escalated) for each in replayed}) >= 3
     # The file's weights are rounded, which can tip a close call.

@@ -8,9 +8,9 @@ from statistics import fmean, median_low
 
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.samples import Assessment, Candidate, Chain, Sample, without_lapses
-from allroads.confidence.settings import ScoringSettings
 from allroads.evaluation.grading import Grader
 from allroads.policy.protocol import Seen
+from allroads.policy.settings import PolicySettings
 from allroads.policy.tuned.settings import Typical
 from allroads.recording.format import FeedbackKind, Reply, Row
 from allroads.wire import estimate_tokens
@@ -40,6 +40,7 @@ class GradedCase:
     reflections: dict[FeedbackKind, Attempt]
     turns: dict[str, tuple[int, ...]]
     """Each model's samples, in the order in which they are drawn."""
+    checks_open_ended: bool
 
     def shuffled(self, rng: random.Random) -> "GradedCase":
         """The same samples could have come in any order."""
@@ -51,6 +52,9 @@ class GradedCase:
         """The request after asking these models. With no assessor, it is scored by vote at little cost."""
         picks = self._picks(sources)
         assessment = assessor.assess(self.samples(sources)) if assessor else self._by_vote(picks)
+        if assessment.open_ended and not self.checks_open_ended:
+            # The policy is never shown these, and must learn nothing from them.
+            assessment = replace(assessment, candidates=())
         usage = [(0, 0) if pick is None else self.usage[pick] for pick in picks]
         prompt = next((asked for asked, _ in usage if asked), 0) or estimate_tokens(self.row.question)
         return Seen(assessment, sources, 0, prompt, tuple(written for _, written in usage))
@@ -95,7 +99,7 @@ class GradedCase:
         return Assessment(chains, tuple(candidates), support=support)
 
 
-def read_case(row: Row, settings: ScoringSettings) -> GradedCase | None:
+def read_case(row: Row, settings: PolicySettings) -> GradedCase | None:
     """None for a question with nothing to grade by."""
     grader = Grader(row, settings)
     if not grader.can_grade:
@@ -117,6 +121,7 @@ def read_case(row: Row, settings: ScoringSettings) -> GradedCase | None:
         large=attempt(row.large[0]),
         reflections={feedback: attempt(reply) for feedback, reply in row.reflections.items()},
         turns=turns,
+        checks_open_ended=settings.open_ended == "check",
     )
 
 

@@ -157,7 +157,7 @@ class Comparison:
         if data := self._json.read(reply):
             return data
         fields, question = self._fields.read(reply), self._asked.question
-        if fields and not self._fields.is_only_an_answer(fields.value) and not question.choices.options:
+        if fields and self._fields.is_form(reply, fields.value):
             return fields
         if (question.wants_writing or not question.is_closed) and (program := self._as_program(reply)):
             return program

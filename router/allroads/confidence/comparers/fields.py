@@ -82,12 +82,13 @@ class FieldsComparer(Comparer[Fields]):
     def similarity(self, a: Fields, b: Fields) -> float:
         return self._values.similarity(a, b)
 
-    def is_only_an_answer(self, fields: Fields) -> bool:
-        """Whether only labels that nobody asked for, as a worked sum has them, stand beside an answer."""
-        others = [name for name in fields if not is_answer(name)]
-        if any(isinstance(value, dict) for value in fields.values()):
-            return False
-        return (len(others) < len(fields) or len(fields) == 1) and not any(map(self._is_asked_for, others))
+    def is_form(self, reply: Reply, fields: Fields) -> bool:
+        """Whether the prompt asked for these fields. Otherwise they may be the labels of a worked sum."""
+        lines = (label[0].strip().casefold() for label in islice(_LAYOUTS[0].finditer(reply.text), _DEEPEST))
+        return any(line in self._prompt for line in lines) or any(
+            isinstance(value, dict) or (not is_answer(name) and self._is_asked_for(name))
+            for name, value in fields.items()
+        )
 
     def _find(self, text: str) -> tuple[Fields, str] | None:
         """The fields, and the text outside them."""
@@ -109,15 +110,15 @@ class FieldsComparer(Comparer[Fields]):
             ends = [label.start() for label in labels[1:]] + [len(text)]
             texts = [text[label.end() : end].strip() for label, end in zip(labels, ends, strict=True)]
             # Prose has headings and colons too, but under labels of its own choosing.
-            is_form = 2 * sum(map(self._is_asked_for, names)) > len(names)
+            is_asked = 2 * sum(map(self._is_asked_for, names)) > len(names)
             is_terse = all("\n" not in each and len(each) < _TERSE_CHARS for each in texts)
-            if (is_form and (labels[1:] or "\n" not in texts[0])) or (is_terse and not labels[0].start()):
+            if (is_asked and (labels[1:] or "\n" not in texts[0])) or (is_terse and not labels[0].start()):
                 return _gathered(names, map(_value, texts)), text[: labels[0].start()]
         return None
 
     def _is_asked_for(self, name: str) -> bool:
         """Whether the prompt has it as a label, and not only as a word."""
-        if name not in self._prompt:
+        if name not in self._prompt or name.upper() in self._asked.question.choices.options:
             return False
         marked = rf"""\b{re.escape(name)}\W{{0,2}}[:：]|[<`'"#\[*] ?{re.escape(name)}\b"""
         capitalised = rf"(?<![.?!] )(?<= ){re.escape(name.title())}\b"
