@@ -70,6 +70,13 @@ def test_working_citations_and_courtesies_are_set_aside(question, a, b):
         ),
         ("How far?\nA) 5 km north\nB) 5 km south", "Answer: 5 km north", "Answer: 5 km south"),
         ("Give Answer: and Priority:\nA) x\nB) y", "Answer: B\nPriority: 1", "Answer: B\nPriority: 2"),
+        ("Solve x + y = 10 and x - y = 2.", "x = 6\ny = 4", "x = 7\ny = 4"),
+        ("Two questions.\nA) x\nB) y", "1. A\n2. B", "1. B\n2. B"),
+        ("How much is the fee?", "The fee is $20.", "The fee is $20. Since you are a member, it is waived."),
+        ("Is it safe? Say yes or no.", "Yes.", "Yes, but only with a doctor."),
+        ("Which version is it?", "3.10", "3.1"),
+        ("Which symbol?", "Co", "CO"),
+        ("Which one says so?", "Document [1]", "Document [2]"),
         ("What does it return?", "The answer is [3]", "The answer is [4]"),
     ],
 )
@@ -113,6 +120,10 @@ SAME_SQL = [
     ["UPDATE t SET a = 1, b = 2 WHERE id = 3", "update t set b = 2, a = 1 where t.id = 3;"],
 ]
 OTHER_SQL = [
+    ["UPDATE t SET a = b", "UPDATE t SET b = a"],
+    ["UPDATE t SET a = ?, b = ?", "UPDATE t SET b = ?, a = ?"],
+    ["SELECT j ->> '$.userId' FROM t", "SELECT j ->> '$.userid' FROM t"],
+    ["BEGIN;\nDELETE FROM t;\nROLLBACK;", "BEGIN;\nDELETE FROM t;\nCOMMIT;"],
     [
         "SELECT a FROM t ORDER BY b LIMIT 1",
         "SELECT a FROM t ORDER BY b DESC LIMIT 1",
@@ -164,6 +175,10 @@ SAME_CODE = [
     [fenced("sh", "ls  -l /tmp"), fenced("bash", "# long form\nls -l /tmp")],
 ]
 OTHER_CODE = [
+    [fenced("python", f"def pay({a}, {b}):\n    move({a}, {b})") for a, b in ("xy", "yx")],
+    [fenced("js", f"function pay({a}, {b}) {{ move({a}, {b}) }}") for a, b in ("xy", "yx")],
+    [fenced("js", rf"test(/a:\/\//, {n})") for n in (1, 2)],
+    [fenced("sh", "make clean") + note for note in ("\nThis is harmless.", "\nWarning: it wipes all.")],
     [
         fenced("python", code)
         for code in (
@@ -217,6 +232,9 @@ SAME_JSON = [
     ['{"sql": "SELECT a FROM t WHERE b = 1"}', '{"sql": "select t.a from t where 1 = b"}'],
 ]
 OTHER_JSON = [
+    [f'{{"day": 1, "visit_reason": "{why}"}}' for why in ("severe chest pain", "a routine checkup")],
+    ['{"labels": ["good", "bad"]}', '{"labels": ["bad", "good"]}'],
+    [f'{{"a": 1, "confidence": {n}}}' for n in (0.9, 0.2, 10**400)],
     [
         bill(),
         bill(total=13),
@@ -256,6 +274,7 @@ SAME_FIELDS = [
     ["Size: 5 kg\nColour: red", "**Colour:** Red\n**Size:** 5000 g"],
 ]
 OTHER_FIELDS = [
+    [f"Diagnosis: It is {what}.\nUrgency: high" for what in ("a heart attack", "the appendix")],
     [MARKED.format("I read it twice.", topic) for topic in ("tax", "law")],
     [
         ACTION.format("Ich muss das nachsehen.", *each)
@@ -266,6 +285,7 @@ OTHER_FIELDS = [
     ["Name: app\nVersion: 1.10", "Name: app\nVersion: 1.1"],
 ]
 SAME_PROSE = [
+    ["Then Ana paid Ben.", "Then Ben was paid by Ana."],
     [
         "Your order ships on Monday and costs $5.",
         "Thanks for waiting! The order will ship Monday, and it costs 5 dollars.",
@@ -274,6 +294,11 @@ SAME_PROSE = [
     ["Great!", "Perfect!"],
 ]
 OTHER_PROSE = [
+    ["You owe us $50.", "We owe you $50."],
+    ["Your order has shipped.", "Your order will ship."],
+    ["Then Ana paid Ben.", "Then Ana was paid by Ben."],
+    ["Staff get twelve weeks of leave each year.", "Staff get twelve weeks of unpaid leave each year."],
+    ["Rest at home.", "Rest at home. If you have any chest pain go to the hospital."],
     [
         "Ana paid Ben $5 on Monday.",
         "Ben paid Ana $5 on Monday.",
@@ -325,6 +350,7 @@ def test_replies_that_differ_stay_apart(a, b):
         fenced("python", "def f(:\n    pass"),
         fenced("java", "int f() { return 1;"),
         fenced("sql", "SELECT FROM WHERE ("),
+        fenced("sql", "SELECT HASHBYTES(a FROM t"),
         '{"total": 1, "tags": [',
         '{"total": NaN}',
         '{"a": ' * 10_000,

@@ -1,6 +1,7 @@
 """Where in a reply its final answer is."""
 
 import re
+from collections import Counter
 
 from allroads.confidence.answers.marked import find_marked
 from allroads.confidence.answers.numerals import values
@@ -15,6 +16,7 @@ _NEXT_QUESTION = re.compile(
     r" ?\d{0,3}\**[:：]"
     r"|The following are multiple)"
 )
+_NUMBERED = re.compile(r"^\W*(?:step \d+|\d+\.$)", re.IGNORECASE)
 _MAX_PARTS = 4
 _SHORT_FIELD_CHARS = 40
 
@@ -58,5 +60,10 @@ def _unmarked(text: str, question: Question) -> Found | None:
         question.numbers and not question.has_sources and not result <= question.numbers
     ):
         stating = [sentence for sentence in sentences(text) if result & values(sentence)]
-        text = text[text.rfind(stating[-1]) :] if stating else text
+        start = text.rfind(stating[-1]) if stating else 0
+        counts = Counter(
+            value for sentence in sentences(text) for value in values(_NUMBERED.sub("", sentence))
+        )
+        unused = {value for value in values(text[:start]) if counts[value] == 1} - question.numbers
+        return Found(meaning, text[start:], is_marked=False, unused=frozenset(unused))
     return Found(meaning, text, is_marked=False)

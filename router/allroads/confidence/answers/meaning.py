@@ -146,7 +146,8 @@ def of_quantity(quantity: Quantity) -> Meaning:
 
 def text_key(text: str) -> str:
     """A text without the case, accents, article and punctuation that leave its meaning as it is."""
-    text = in_figures(text.replace("_", " ")).casefold()
+    # Case tells Co from CO, and %m from %M.
+    text = text if len(text) < 3 else in_figures(text.replace("_", " ")).casefold()
     if not text.isascii():
         text = _ACCENT.sub("", unicodedata.normalize("NFD", text))
     text = _PUNCTUATION.sub(lambda mark: " " if mark[0] in "-," else "", text.replace(" & ", " and "))

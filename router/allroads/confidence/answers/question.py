@@ -47,6 +47,8 @@ _YES_OR_NO = re.compile(
     r"(?!you\b)[^.?\n]{1,300}(?:\?|$)|\byes or no\b|\byes/no\b|\btrue or false\b|\btrue/false\b|est-ce que|吗"
 )
 _ASKS = re.compile(r"\b(?:what|which|who|where|when|why|how)\b[^?]{8,300}\?")
+# 3.10 is not 3.1 in a version, nor 0042 the same PIN as 42.
+_IDENTIFIER = re.compile(r"\b(?:what|which)\b[^?.]{0,30}\b(?:version|pin|zip|id|blood pressure)\b")
 _SEVERAL = re.compile(r"(?:\band|\?) (?:by )?(?:how|what|which|who|where|when)\b[^.?]*\?")
 _LABEL = r"""["']?[a-z][\w-]{0,24}["']?"""
 _LABELS = re.compile(rf"(?<![\w-])(?:{_LABEL}, ){{0,9}}{_LABEL},? or (?:not )?{_LABEL}")
@@ -154,6 +156,10 @@ class Question:
             lettered := self.choices.by_letter(unhedged(trim(plain(answer))))
         ):
             return lettered
+        if re.fullmatch(r"\d[\d./]*\d", code := trim(plain(answer[:40]))) and _IDENTIFIER.search(
+            self.lowered
+        ):
+            return Meaning("text", code, code)
         numeric_date = answer.count("/") > 1 or answer.count("-") > 1
         meaning = read_meaning(self.unscaled(answer), day_first=numeric_date and puts_day_first(self.text))
         return meaning and (

@@ -56,6 +56,8 @@ class Found(NamedTuple):
     earlier: tuple[Meaning, ...] = ()
     """Other answers that the reply marks, such as those to the first parts of a question."""
     is_marked: bool = True
+    unused: frozenset[str] = frozenset()
+    """Results on the way that lead nowhere, and so may answer another part of the question."""
 
 
 def read_statement(line: str, question: Question, *, declared: bool = True) -> Meaning | None:

@@ -37,7 +37,8 @@ _CONCLUDES = re.compile(
 CALCULATION = re.compile(r"= ?\\?[-$]{0,2}\d")
 _RESULT_AT_END = re.compile(r"= -?\$?[\d,.]+[a-z /%]*$")
 _UNFINISHED = re.compile(r"(?:[?:,=+*/(-]|\.\.\.|\b(?:the|of|is|and|to|by|we))(?<!\*\*)$")
-_OPTION_LABEL = re.compile(r"(?:^|[\n(*]|\. )([A-J])[).:]")
+_OPTION_LABEL = re.compile(r"(?:^|[\n(*]|\. )([A-J]|[a-j](?=\)))[).:]")
+_NUMBERED_CHOICE = re.compile(r"^\W{0,3}\d+\W{1,5}[A-J]\b(?! [a-z])", re.MULTILINE)
 _LIST_ITEM = re.compile(r"^\W{0,4}(?:(?i:step) \d+\W{1,4}|\d+[.)] )")
 _CODE = re.compile(r"[;{}]$|\w\.\w+\(|^(?:def|import|return|print|SELECT|#include)\b|://")
 _VERB = re.compile(
@@ -45,13 +46,15 @@ _VERB = re.compile(
 )
 _OPENING = re.compile(r"\W{0,3}([^\W\d]+)\**(?:[,.!;:，。、]| [-—–]|$)")
 _ASKS_FACT = re.compile(
-    r"\b(?:what|which|who|whom|where|when|name|cuál|quel(?:le)?|qui|wer|was|welche[rs]?)\b"
+    r"\b(?:what|which|who|whom|where|when|name|cuál|quel(?:le)?|qui|wer|was ist|welche[rs]?)\b"
 )
 _ASKS_WHEN = re.compile(r"\b(?:when (?:did|was|is|will|does)|what (?:is the |was the )?(?:date|time))\b")
 
 
 def find_unmarked(text: str, question: Question) -> Meaning | None:
     if not text or (question.wants_prose and not question.offers(text)):
+        return None
+    if len(_NUMBERED_CHOICE.findall(text)) > 1:
         return None
     if bare := _bare(text, question):
         return bare

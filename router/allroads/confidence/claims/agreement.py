@@ -5,9 +5,10 @@ from collections.abc import Container
 from enum import Enum, auto
 from itertools import accumulate, pairwise
 
-from allroads.confidence.claims.terms import COPULA, Claims, Sort
+from allroads.confidence.claims.lexicon import MAY_BE_ADDED
+from allroads.confidence.claims.terms import COPULA, Claims, Sort, stems
 
-_MOST_ADDED = 1 / 3
+_MAY_BE_ADDED = stems(" ".join(MAY_BE_ADDED))
 _LEAST_SHARED = 0.5
 
 
@@ -15,7 +16,7 @@ class Strictness(Enum):
     EXACT = auto()
     """The same terms, as for a search query."""
     ANSWER = auto()
-    """One may add a few plain words, but neither may say a thing in words that the other lacks."""
+    """The same terms, but for those of the question and a few verbs that add little."""
     REMARK = auto()
     """Half of their terms in common, as for a summary beside the fields that it sums up."""
 
@@ -37,9 +38,11 @@ def agree(a: Claims, b: Claims, strictness: Strictness, asked: Container[str] = 
         is_alike = False
     else:
         new_a, new_b = ({key for key in only if key not in asked} for only in (only_a, only_b))
-        fuller, added = (a, new_a) if new_a else (b, new_b)
-        is_alike = not (new_a and new_b) and _only_rewords(fuller, added, shared)
-        is_alike = is_alike and bool(shared or not (only_a or only_b))
+        is_alike = (
+            not (new_a and new_b)
+            and new_a | new_b <= _MAY_BE_ADDED
+            and bool(shared or not (only_a or only_b))
+        )
     return is_alike and not contradict(a, b, asked)
 
 
@@ -50,7 +53,7 @@ def contradict(a: Claims, b: Claims, asked: Container[str] = ()) -> bool:
         oppose(a, b)
         or any(own.sorts[key] == Sort.QUALIFIER and key not in asked for own, key in lone)
         or any(b.names.get(key, name) != name for key, name in a.names.items())
-        or bool({contrast for contrast, _ in a.sides - b.sides} & {each for each, _ in b.sides - a.sides})
+        or _take_other_sides(a, b)
         or bool(_places(a, a.counts - b.counts) & _places(b, b.counts - a.counts))
         or _differ_in_roles(a, b)
         or _are_swapped(a, b)
@@ -69,16 +72,13 @@ def overlap(a: Claims, b: Claims) -> float:
     return shared and shared / (len(a.counts) + len(b.counts) - shared)
 
 
-def _only_rewords(fuller: Claims, added: set[str], shared: int) -> bool:
-    """A few plain English words, none of which makes a clause of its own."""
-    if not added:
-        return True
-    if not fuller.is_english or len(added) > _MOST_ADDED * shared or any(fuller.sorts[key] for key in added):
-        return False
-    lean: Counter[int] = Counter()
-    for term in fuller.terms:
-        lean[term.clause] += 1 if term.key in added else -1
-    return all(balance < 0 for balance in lean.values())
+def _take_other_sides(a: Claims, b: Claims) -> bool:
+    """As "has shipped" and "will ship" do, or "you owe us" and "we owe you"."""
+    ours, theirs = (
+        {contrast for contrast, _ in x.sides.keys() - y.sides.keys()} for x, y in ((a, b), (b, a))
+    )
+    first, second = ([side for contrast, side in each.sides if contrast == "party"] for each in (a, b))
+    return bool(ours & theirs) or (len(first) > 1 and first == second[::-1])
 
 
 def _denied(own: Claims, other: Claims) -> list[list[str]]:

@@ -17,7 +17,7 @@ NEGATIONS = _words(
 
 LIGHT = _words(
     """a an the is are am be been being 's of it its this that these those there here as so also just please
-    and which who whom whose they them their do does did has have having get gets getting got then thus
+    and which who whom whose they them their do does having get gets getting got then thus
     therefore hence indeed actually currently simply really itself yourself well about approximately around
     roughly exactly located situated called named known according based answer kindly"""
 )
@@ -29,10 +29,9 @@ ROLES = _classes("in on at during inside, to into onto, from, by, for, with via 
 CONTRASTS = {
     word: (contrast, side)
     for contrast, sides in {
-        "time": "will, was were had did 've",
+        "time": "will, was were had did has have 've, can able, should, would, could",
         "party": "i we me us my our, you your",
         "gender": "he him his, she her hers",
-        "force": "can able, should, would, could",
     }.items()
     for word, side in _classes(sides).items()
 }
@@ -72,14 +71,25 @@ SYNONYMS = _classes(
     repair, change modify, each apiece, remain remains remaining stay stays, total altogether overall"""
 )
 
-COURTESY = r"""(?:hi|hello|hey|dear\ \w+|sure(?:\ thing)?|ok(?:ay)?|of\ course|certainly|absolutely|great
-    |perfect|wonderful|awesome|got\ it|no\ problem|no\ worries|unfortunately|good\ news
+MAY_BE_ADDED = _words(
+    "issue process provide offer confirm note go come make take look seem appear mean use now today"
+)
+"""Words that only one of two replies may have, where the other has none in their place."""
+
+COURTESY = r"""(?:(?:hi|hello|hey)(?:\ there)?|dear\ \w+|sure(?:\ thing)?|ok(?:ay)?|of\ course|certainly
+    |absolutely|great|perfect|wonderful|awesome|got\ it|no\ problem|no\ worries|unfortunately|good\ news
     |(?:good|great)\ question|you're\ welcome|(?:best|kind)\ regards|cheers|good\ luck
-    |(?:i'm\ |i\ am\ |we're\ )?(?:so\ |very\ )?sorry)$
-    |(?:thanks|thank\ you)(?!\ to)\b|(?:i'm\ |we're\ )?(?:so\ )?sorry\ (?:to\ hear|for|about)\b
-    |(?:i|we)\ apologi[sz]e\b|(?:i\ )?hope\ (?:this|that|it)\b
-    |(?P<closing>(?:please\ |just\ )?let\ (?:me|us)\ know\b)|(?:please\ )?feel\ free\ to\ (?:ask|reach|let)
-    |(?:i'm\ |i'd\ be\ )?(?:happy|glad)\ to\ (?:help|assist)|is\ there\ anything\ else
-    |if\ you\ (?:have|need)\ (?:any|more|further|anything)\b|have\ a\ (?:great|good|nice|wonderful)\b
-    |here(?:'s|\ is|\ are)\ (?:a|an|the|your)\b.{0,80}:$"""
+    |(?:thanks|thank\ you)(?:\ (?:so|very)\ much)?(?:\ for\ (?:asking|waiting|reaching\ out|contacting\ us
+        |getting\ in\ touch|your\ (?:patience|question|message|understanding)))?
+    |(?:(?:i'm\ |i\ am\ |we're\ )?(?:so\ |very\ )?sorry|(?:i|we)\ apologi[sz]e)
+        (?:\ to\ hear\ .{1,40}|\ about\ that
+        |\ for\ (?:the|any)\ (?:delay|inconvenience|trouble|wait|confusion))?
+    |(?:i\ )?hope\ (?:this|that|it)\ helps|have\ a\ (?:great|good|nice|wonderful)\ \w+
+    |(?:i'm\ |i'd\ be\ )?(?:happy|glad)\ to\ (?:help|assist)(?:\ you)?(?:\ with\ that)?
+    |how\ can\ i\ (?:help|assist)(?:\ you)?(?:\ today)?|is\ there\ anything\ else.{0,40}
+    |(?:please\ )?feel\ free\ to\ (?:ask|reach\ out)(?:\ if\ you\ .{1,40})?
+    |if\ you\ (?:have|need)\ (?:any\ )?(?:more\ |further\ |other\ )?
+        (?:questions|help|assistance|anything\ else)
+    |here(?:'s|\ is|\ are)\ (?:a|an|the|your)\b.{0,80}:)$
+    |(?P<closing>(?:please\ |just\ )?let\ (?:me|us)\ know(?:$|\ if\ you(?:'d|\ (?:have|need|want|would))))"""
 """A clause that is only polite, or announces what follows. A `closing` takes the rest of its sentence."""

@@ -21,7 +21,8 @@ _WORD = re.compile(r"[^\W_]+")
 _EDGES = "\"'*_#.,;:!?¡¿()[]{}|•—"
 _CLAUSE_END = re.compile(r"(?<=[,;:)]) | (?=\(|[-—] |(?:but|while|whereas|although|and) )|—")
 _CITATION = re.compile(
-    r" ?[\[【(](?:(?<=[\]】 .][\[【])(?<![=:,+] .)(?<! (?:is|be|to) .)(?<!(?: are|urns|ints|puts) .)\^?"
+    r" ?[\[【(](?:(?<=[\]】 .][\[【])(?<![=:,+] .)(?<! (?:is|be|to) .)"
+    r"(?<!(?: are|urns|ints|puts|ment|urce|sage|ndex) .)\^?"
     r"|(?i:source|doc|document|passage|ref|quelle|fuente)s?[ :_#]{0,3})\d{1,2}(?:†[^】]{0,40})?[\]】)]"
 )
 _CONTRACTION = re.compile(r"(?i)\bcan(?:'t|not)|\bwon't|n't\b|'(?:ll|re|m|d|ve|s)\b")
@@ -35,6 +36,7 @@ _NUMBER_WORD = re.compile(
     r"|hundred|thousand|half|dozen|thirteen|fifteen)",
     re.IGNORECASE,
 )
+_PASSIVE = re.compile(r"\b(?:is|are|was|were|been?) \w+ by ")
 _FIGURE = re.compile(r"-?[$€£¥₹]?-?\.?\d")
 _RUNS_ON = re.compile(rf"[-:./^+*=_]?[^\W{_UNSPACED}]")
 _QUANTITY_CHARS = 60
@@ -68,8 +70,8 @@ class Term(NamedTuple):
 class Claims:
     def __init__(self, text: str) -> None:
         self.terms: list[Term] = []
-        self.sides: set[tuple[str, str]] = set()
-        """Of the contrasts, such as past and future."""
+        self.sides: dict[tuple[str, str], None] = {}
+        """Of the contrasts, such as past and future, in order of first mention."""
         self.names: dict[str, str] = {}
         """How each name is spelled, since "Roberts" and "Robert" have one key."""
         text = uncited(plain_characters(text)).replace("**", " ** ")
@@ -103,7 +105,9 @@ class Claims:
         for place, clause in enumerate(_CLAUSE_END.split(sentence)):
             before, clause = len(self.terms), clause.strip(" \n*")
             self._read(clause, opens=not place)
-            polite = polite if polite and polite["closing"] else _COURTESY.match(clause.lower().rstrip(".,!"))
+            polite = (
+                polite if polite and polite["closing"] else _COURTESY.match(clause.lower().rstrip(".,!?"))
+            )
             if polite and all(term.sort in (Sort.WORD, Sort.QUALIFIER) for term in self.terms[before:]):
                 del self.terms[before:]
 
@@ -113,12 +117,13 @@ class Claims:
         if _NUMBER_WORD.search(clause):
             clause = in_figures(clause)
         self._clause += 1
-        role, position = "", 0
+        role, position, first = "", 0, len(self.terms)
         while token := _TOKEN.search(clause, position):
             word, position = token[0], token.end()
             word = word if word in ("!=", "'s", "'ve", "*") else word.strip(_EDGES) or ""
             if word.isalpha() or word[:1] == "'":
-                role = self._add_word(word, role, opens)
+                # An "A" that nothing follows is no article.
+                role = self._add_word(word, role, opens and (word != "A" or position < len(clause)))
                 opens = False
             elif _FIGURE.match(word):
                 start = clause.find(word, token.start())
@@ -133,6 +138,8 @@ class Claims:
                 opens = False
             elif word and not (opens and word in "->"):
                 self.terms.append(Term(word.strip("`"), Sort.NAME, self._clause, role))
+        if " by " in clause and _PASSIVE.search(clause):
+            self.terms[first:] = _in_the_active(self.terms[first:])
 
     def _add_word(self, word: str, role: str, opens: bool) -> str:
         """Gives the role of the term after it."""
@@ -146,7 +153,7 @@ class Claims:
         if lowered in _COPULAS:
             return role or COPULA
         if side := lexicon.CONTRASTS.get(lowered):
-            self.sides.add(side)
+            self.sides.setdefault(side)
         if side or lowered in lexicon.LIGHT:
             return role
         if preposition := lexicon.ROLES.get(lowered):
@@ -170,6 +177,15 @@ class Claims:
         if rest := word[taken:].strip(_EDGES):
             self.terms.append(Term(rest, Sort.NAME, self._clause, ""))
         return taken
+
+
+def _in_the_active(terms: list[Term]) -> list[Term]:
+    """The terms of "Ben was paid by Ana" in the order of "Ana paid Ben"."""
+    agent = next((place for place, term in enumerate(terms) if term.role == "by"), 0)
+    if agent < 2 or terms[agent].sort == Sort.NUMBER:
+        return terms
+    end = next((place for place in range(agent + 1, len(terms)) if terms[place].role), len(terms))
+    return [*terms[agent:end], terms[agent - 1], *terms[: agent - 1], *terms[end:]]
 
 
 def uncited(text: str) -> str:

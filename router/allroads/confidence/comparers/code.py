@@ -37,7 +37,8 @@ class CodeComparer(StructureComparer):
 
     def read(self, reply: Reply) -> Reading[Structure] | None:
         blocks, remarks = (reply.blocks, reply.outside) if reply.blocks else _unfenced(reply.text)
-        if not blocks:
+        # Code that is only quoted from the request is not the answer.
+        if not blocks or (remarks and all(block.body in self._asked.text for block in blocks)):
             return None
         parts: list[tuple[Hashable, str]] = []
         features, details = set[Hashable](), dict[str, str]()

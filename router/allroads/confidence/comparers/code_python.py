@@ -27,7 +27,7 @@ def read_python(text: str) -> tuple[Structure, list[tuple[Hashable, str]]] | Non
         ]
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
-    structure = Structure(tuple(key for key, _ in parts), frozenset(speller.features), speller.types)
+    structure = Structure(tuple(key for key, _ in parts), frozenset(speller.features), speller.details)
     return (structure, list(parts)) if parts else None
 
 
@@ -63,7 +63,8 @@ def _variables(scope: ast.AST) -> set[str]:
 class _Speller:
     def __init__(self, text: str, module: ast.Module) -> None:
         self.features: set[Hashable] = set()
-        self.types: dict[str, str] = {}
+        self.details: dict[str, str] = {}
+        """The types, and the place of each parameter, whose name may change but not move."""
         self._lines = text.replace("\r\n", "\n").replace("\r", "\n").split("\n")
         self._scopes: list[tuple[set[str], dict[str, str]]] = [(_variables(module), {})]
         self._function = ""
@@ -91,7 +92,7 @@ class _Speller:
         if not isinstance(function, ast.Lambda):
             self._function = function.name
             if function.returns:
-                self.types[function.name] = ast.unparse(function.returns).lower()
+                self.details[function.name] = ast.unparse(function.returns).lower()
 
     def _name(self, name: str) -> str:
         for depth, (variables, numbered) in reversed(list(enumerate(self._scopes))):
@@ -108,8 +109,10 @@ class _Speller:
             return (spelled := repr(node)), hash(spelled)
         if isinstance(node, ast.Name | ast.arg):
             spelled = self._name(node.id if isinstance(node, ast.Name) else node.arg)
+            if isinstance(node, ast.arg):
+                self.details[f"{self._function}({node.arg})"] = spelled
             if isinstance(node, ast.arg) and node.annotation:
-                self.types[f"{self._function} {spelled}"] = ast.unparse(node.annotation).lower()
+                self.details[f"{self._function} {spelled}"] = ast.unparse(node.annotation).lower()
             self.features.add(shape := hash("$" if spelled[0] == "$" else spelled))
             return spelled, shape
         if isinstance(node, _FUNCTIONS):

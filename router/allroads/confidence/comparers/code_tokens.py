@@ -7,74 +7,27 @@ from itertools import pairwise
 from allroads.confidence.comparers.base import Structure
 
 _SCRIPTS = frozenset(("js", "javascript", "jsx", "ts", "typescript", "tsx", "node"))
-_BRACED = _SCRIPTS | frozenset(
-    [
-        "c",
-        "cpp",
-        "c++",
-        "cs",
-        "csharp",
-        "c#",
-        "java",
-        "kotlin",
-        "scala",
-        "swift",
-        "go",
-        "golang",
-        "rust",
-        "rs",
-        "php",
-        "dart",
-    ]
-)
-_HASHED = frozenset(
-    [
-        "sh",
-        "bash",
-        "shell",
-        "zsh",
-        "console",
-        "ruby",
-        "rb",
-        "r",
-        "perl",
-        "yaml",
-        "yml",
-        "toml",
-        "dockerfile",
-        "powershell",
-        "hcl",
-        "terraform",
-    ]
-)
+_BRACED = _SCRIPTS | {
+    "c", "cpp", "c++", "cs", "csharp", "c#", "java", "kotlin", "scala", "swift", "go", "golang", "rust",
+    "rs", "php", "dart",
+}  # fmt: skip
+_HASHED = {
+    "sh", "bash", "shell", "zsh", "console", "ruby", "rb", "r", "perl", "yaml", "yml", "toml", "dockerfile",
+    "powershell", "hcl", "terraform",
+}  # fmt: skip
 _STRING = r""""(?:[^"\\\n]|\\.)*+"|`[^`]*+`"""
 _OPERATOR = r"[=!]==?|[<>+*/%&|^:-]=|&&|\|\||\+\+|--|[-=]>|::|<<|\?[.?]"
-_TOKEN = rf"//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|{_STRING}|{{}}|[\w$]+|{_OPERATOR}|\n|\S"
-# Outside scripts, a lone quote may be a lifetime.
+_TOKEN = rf"\\.|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|{_STRING}|{{}}|[\w$]+|{_OPERATOR}|\n|\S"
+# Where single quotes make no strings, a lone one may be a lifetime.
 _TOKENS = {
     True: re.compile(_TOKEN.replace("{}", r"'(?:[^'\\\n]|\\.)*+'")),
     False: re.compile(_TOKEN.replace("{}", r"'(?:[^'\\\n]|\\.{1,9}?)'")),
 }
 _SHELL_WORD = re.compile(r"""(?<!\S)#(?!!).*|(?:"(?:[^"\\]|\\.)*+"|'[^']*+'|\S)++""")
-_DECLARES = frozenset(
-    [
-        "let",
-        "const",
-        "var",
-        "val",
-        "mut",
-        "for",
-        "int",
-        "long",
-        "double",
-        "float",
-        "auto",
-        "bool",
-        "boolean",
-        "char",
-        "String",
-    ]
-)
+_DECLARES = {
+    "let", "const", "var", "val", "mut", "for", "int", "long", "double", "float", "auto", "bool", "boolean",
+    "char", "String",
+}  # fmt: skip
 _FUNCTION = frozenset(("function", "func", "fn", "fun"))
 
 
@@ -82,15 +35,16 @@ def read_tokens(
     text: str, language: str, *, keeps_comments: bool
 ) -> tuple[Structure, list[tuple[Hashable, str]]] | None:
     """None if its brackets do not pair up."""
+    names: dict[str, str] = {}
     if language in _BRACED:
-        lines = _braced(text, language in _SCRIPTS, keeps_comments)
+        lines = _braced(text, names, language, keeps_comments)
         if lines is None:
             return None
     else:
         lines = [_line(line, language in _HASHED and not keeps_comments) for line in text.splitlines()]
     parts: list[tuple[Hashable, str]] = [(tuple(key), shown) for key, shown in lines if key]
     tokens = [token for key, _ in lines for token in key]
-    return Structure(tuple(key for key, _ in parts), frozenset([*tokens, *pairwise(tokens)])), parts
+    return Structure(tuple(key for key, _ in parts), frozenset([*tokens, *pairwise(tokens)]), names), parts
 
 
 def _line(line: str, drops_comment: bool) -> tuple[list[str], str]:
@@ -99,11 +53,14 @@ def _line(line: str, drops_comment: bool) -> tuple[list[str], str]:
     return [indent, *words] if words else [], line.strip()
 
 
-def _braced(text: str, is_script: bool, keeps_comments: bool) -> list[tuple[list[str], str]] | None:
-    """The statements: the tokens of each, and its text."""
+def _braced(
+    text: str, names: dict[str, str], language: str, keeps_comments: bool
+) -> list[tuple[list[str], str]] | None:
+    """The statements: the tokens of each, and its text. `names` is filled with each variable's place."""
+    is_script = language in _SCRIPTS
     tokens = [
         t
-        for t in _TOKENS[is_script].findall(text)
+        for t in _TOKENS[is_script or language in ("php", "dart")].findall(text)
         if t != "\n" and (keeps_comments or t[:2] not in ("//", "/*"))
     ]
     # A regular expression or markup in a script may hold a lone bracket.
@@ -111,7 +68,7 @@ def _braced(text: str, is_script: bool, keeps_comments: bool) -> list[tuple[list
         is_script and "/" in tokens
     ):
         return None
-    names = _variables(tokens)
+    names |= _variables(tokens)
     statements: list[tuple[list[str], str]] = []
     key, shown, depth = list[str](), list[str](), 0
     for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
@@ -122,9 +79,7 @@ def _braced(text: str, is_script: bool, keeps_comments: bool) -> list[tuple[list
         elif is_script and token[0] == "'" and len(token) > 1:
             key.append(f'"{token[1:-1]}"')
         # A script's last semicolons and any trailing comma are optional.
-        elif not (token == "," and after in "]}") and not (
-            is_script and token == ";" and not depth and before != ")"
-        ):
+        elif not (token == "," and after in "]}") and not (is_script and token == ";" and not depth):
             key.append(token)
         if token in "{}" or not after:
             statements.append((key[: -1 if is_script and key[-1:] == [";"] else None], " ".join(shown)))

@@ -12,9 +12,9 @@ from allroads.confidence.comparers.values import (
     Values,
     is_answer,
     is_sentence,
-    is_working,
     parse,
     parts_of,
+    reasons_in,
     spell,
 )
 from allroads.confidence.samples import Kind
@@ -50,16 +50,9 @@ class FieldsComparer(Comparer[Fields]):
         if not (found := self._find(reply.blocks[0].body if is_wrapped else reply.text)):
             return None
         labelled, remarks = found
-        fields = {name: value for name, value in labelled.items() if value and not is_working(name, value)}
-        working = [value for name, value in labelled.items() if isinstance(value, str) and name not in fields]
-        # A sentence that comes before the fields that decide is their reasoning, whatever it is called.
-        first, *others = fields.items() or [("", "")]
-        if (
-            is_sentence(first[1])
-            and first[1].endswith(tuple(".!。"))
-            and not all(is_sentence(v) for _, v in others)
-        ):
-            remarks += "\n" + fields.pop(first[0])
+        reasons = [*reasons_in(labelled), *self._thought_in(labelled)]
+        fields = {name: value for name, value in labelled.items() if value and name not in reasons}
+        working = [value for name, value in labelled.items() if isinstance(value, str) and name in reasons]
         if not fields:
             return None
         lone = next(iter(fields.values())) if len(fields) == 1 else None
@@ -89,6 +82,14 @@ class FieldsComparer(Comparer[Fields]):
             isinstance(value, dict) or (not is_answer(name) and self._is_asked_for(name))
             for name, value in fields.items()
         )
+
+    def _thought_in(self, fields: Fields) -> list[str]:
+        """An opening sentence of any name is reasoning before an action, or if the prompt says so."""
+        (name, first), *others = fields.items()
+        if not (others and is_sentence(first) and first.endswith(tuple(".!。"))):
+            return []
+        described = re.search(rf"\b{re.escape(name)}\b[^\n,]{{0,40}}\b(?:think|reasoning)", self._prompt)
+        return [name] if described or (len(others) > 1 and isinstance(others[-1][1], dict)) else []
 
     def _find(self, text: str) -> tuple[Fields, str] | None:
         """The fields, and the text outside them."""

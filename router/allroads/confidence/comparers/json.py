@@ -11,7 +11,7 @@ from allroads.confidence.comparers.schemas import fits
 from allroads.confidence.comparers.values import (
     Values,
     is_answer,
-    is_working,
+    is_reasoning,
     parse,
     parts_of,
     spell,
@@ -24,6 +24,7 @@ _OPENS = re.compile(
 )
 _KEY = re.compile(r"""(?:[{,]|^)\s{0,20}"([\w ]{1,40})" ?:""", re.MULTILINE)
 _LABEL = re.compile(r"^\W{0,2}\w[\w ]{0,30}\W{0,2}: *\S|^<\w+>|^\[\[|^#+ ", re.MULTILINE)
+_MOST_KEYS = 200
 _LONGEST_PREAMBLE = 300
 
 
@@ -58,8 +59,10 @@ class JsonComparer(Comparer[Any]):
 
     def is_only_an_answer(self, reply: Reply) -> bool:
         """Whether it is a short answer with its reasoning, which is read however broken the JSON is."""
-        names = () if self._asked.wants_json or self._fields else _KEY.findall(reply.text)
-        return bool(names) and all(is_answer(name) or is_working(name, []) for name in names)
+        names = (
+            set() if self._asked.wants_json or self._fields else set(_KEY.findall(reply.text)[:_MOST_KEYS])
+        )
+        return bool(names) and all(is_answer(name) or is_reasoning(name, names) for name in names)
 
     def difference(self, a: Any, b: Any) -> str | None:
         if not self._fields:

@@ -3,6 +3,7 @@
 import re
 from functools import cached_property
 
+from allroads.confidence.answers import values
 from allroads.confidence.answers.sentences import sentences
 from allroads.confidence.asked import Asked
 from allroads.confidence.claims import Claims, Sort, Strictness, agree, oppose, overlap, stems
@@ -16,6 +17,7 @@ _OPENING = re.compile(
     r"\A\W{0,3}(?:yes\W+(?=\w)|no[,.!*]+ (?=[^.\n]{0,200}(?:\bnot\b|n['’]t\b)))", re.IGNORECASE
 )
 _QUESTION = re.compile(r"(?i:\W*(?:what|which|who|when|where|why|how)\b).*|.*[?？]\W*")
+_WARNING = re.compile(r"\b(?:warning|caution|careful|danger|irreversibl|permanently)", re.IGNORECASE)
 _WEIGHTS = {Sort.WORD: 1, Sort.QUALIFIER: 1, Sort.NEGATION: 1, Sort.NAME: 4, Sort.NUMBER: 8}
 _SOURCE_CHARS = 400
 """A shorter prompt is taken to hold no sources."""
@@ -55,9 +57,14 @@ class ProseComparer(Comparer[Claims]):
         return self._claims[text]
 
     def clash(self, a: str, b: str) -> bool:
-        """Whether two texts, which need have nothing in common, say opposite things of one subject."""
+        """Whether two remarks, which need share nothing, differ in a figure, a warning or a claim."""
         if a == b or not (a and b):
             return False
+        figures_a, figures_b = values(a), values(b)
+        if bool(_WARNING.search(a)) != bool(_WARNING.search(b)) or (
+            figures_a - figures_b and figures_b - figures_a
+        ):
+            return True
         ours, theirs = ([*map(self.claims, sentences(clip(text))[:_MOST_REMARKS])] for text in (a, b))
         nearest = ((own, max(theirs, key=lambda other: overlap(own, other))) for own in ours if theirs)
         return any(overlap(*pair) >= _SAME_SUBJECT and oppose(*pair) for pair in nearest)

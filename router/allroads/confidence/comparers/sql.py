@@ -26,6 +26,7 @@ _STATEMENT = re.compile(rf"^[ \t]{{0,8}}`?(?=(?:{_START}))", re.MULTILINE)
 # "Select the file from the menu" parses, so lower case takes more evidence.
 _IN_ANY_CASE = re.compile(rf"\A(?=(?:{_START}))", re.IGNORECASE)
 _END = re.compile(rf";(?![^\n]*['\"])(?!\s*(?:{_START}|--))|\n\s*\n(?=[A-Z][a-z]+ )")
+_MORE_SQL = re.compile(r"^ *[A-Z]{3,}(?:;| [A-Z]{2})|; *$", re.MULTILINE)
 _MAX_CHARS = 12_000
 """A longer script is compared line for line."""
 
@@ -50,6 +51,9 @@ class SqlComparer(StructureComparer):
             stop_if_abandoned()
             if read := read_query(query, dialect):
                 return Reading(self.kind, query, *read, remarks=remarks)
+        # "SELECT retrieves rows." only starts like a query.
+        if query.endswith(".") and not reply.blocks:
+            return None
         raise BrokenError
 
     def _find(self, reply: Reply) -> tuple[str, str] | None:
@@ -69,9 +73,10 @@ class SqlComparer(StructureComparer):
         if not start:
             return None
         end = found.end() if (found := _END.search(text, start.end())) else len(text)
-        return text[start.end() : end].strip().removesuffix("`" * ("`" in start[0])), text[
-            : start.start()
-        ] + text[end:]
+        before, query, after = text[: start.start()], text[start.end() : end].strip(), text[end:]
+        if _MORE_SQL.search(f"{before}\n{after}"):
+            return text, ""
+        return query.removesuffix("`" * ("`" in start[0])), before + after
 
     @cached_property
     def _prompt(self) -> str:

@@ -6,14 +6,13 @@ from dataclasses import dataclass, field
 
 import sqlglot
 from sqlglot import exp
-from sqlglot.errors import SqlglotError
 
 from allroads.confidence.comparers.base import Structure
 
 Parts = list[tuple[Hashable, str]]
 
 _MIRRORED: dict[type, str] = {exp.GT: "lt", exp.GTE: "lte"}
-_COMMUTING = (exp.EQ, exp.NEQ, exp.Add, exp.Mul)
+_COMMUTING = (exp.EQ, exp.NEQ, exp.Mul)
 _AFTER_SELECT = ("group", "having", "qualify", "order")
 _QUOTES_STRINGS = ("sqlite", "mysql")
 
@@ -24,7 +23,7 @@ def read_query(text: str, dialect: str) -> tuple[Structure, Parts] | None:
         statements = [tree for tree in sqlglot.parse(text, dialect) if tree and tree.key != "semicolon"]
         speller = _Speller(statements, dialect)
         parts = [part for tree in statements for part in speller.clauses(tree)]
-    except (SqlglotError, RecursionError):
+    except Exception:  # noqa: BLE001 - on a function with too few arguments, sqlglot fails in many ways
         return None
     key = tuple(spelled for spelled, _ in parts)
     return (Structure(key, frozenset(speller.features), speller.details), parts) if parts else None
@@ -49,6 +48,8 @@ class _Speller:
         self._derived: dict[str, str] = {}
         """The values that subqueries select, by the names that they give them."""
         self._with: dict[str, str] = {}
+        marks = (mark for tree in statements for mark in tree.find_all(exp.Placeholder, bfs=False))
+        self._places = {id(mark): place for place, mark in enumerate(marks)}
         self._owners: dict[str, set[str]] = defaultdict(set)
         for column in (column for tree in statements for column in tree.find_all(exp.Column)):
             self._owners[column.name.lower()] |= {column.table.lower()} - {""}
@@ -149,6 +150,10 @@ class _Speller:
                     if node.is_string
                     else (is_place and scope.outputs.get(node.name)) or node.name
                 )
+            case exp.Placeholder() if not node.this:
+                return f"?{self._places.get(id(node))}"
+            case exp.JSONPath():
+                return node.sql()
             case exp.Identifier() | exp.Var():
                 return node.name.lower()
             case exp.Paren() | exp.Subquery() if not any(
@@ -168,7 +173,8 @@ class _Speller:
                 return "count(*)"
             case exp.Update() | exp.Delete() if node.this:
                 scope = self._scope([node.this], scope)
-        if type(node) in (*_MIRRORED, exp.LT, exp.LTE, *_COMMUTING):
+        # In `SET a = b` the sides mean different things.
+        if type(node) in (*_MIRRORED, exp.LT, exp.LTE, *_COMMUTING) and node.arg_key != "expressions":
             sides = [self._spell(node.this, scope), self._spell(node.expression, scope)]
             sides = (
                 sorted(sides)

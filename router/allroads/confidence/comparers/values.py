@@ -2,7 +2,7 @@
 
 import json
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Collection, Hashable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -16,18 +16,28 @@ from allroads.confidence.comparers.short import ShortComparer
 from allroads.confidence.comparers.sql import SqlComparer
 
 _WORKING = re.compile(
-    r"(?:.*[_ ])?(?:reason(?:s|ing)?|rationale|expla(?:in|nation)|justification|thoughts?|thinking|analysis"
-    r"|scratchpad|begründung|raison|razón|motivo|理由|分析)|step ?\d*|why",
+    r"(?:(.+)[_ ])?(?:reason(?:s|ing)?|rationale|expla(?:in|nation)|justification|thoughts?|thinking"
+    r"|analysis|why|scratchpad|begründung|gedanken?|raison(?:nement)?|pensée|razón"
+    r"|razonamiento|pensamiento|motivo|理由|分析|思考)",
     re.IGNORECASE,
 )
+_OF_ANY_WORKING = (None, "short", "brief", "detailed", "final", "my", "chain_of", "step_by_step")
+_STEPS = re.compile(r"steps?[_ ]?\d*", re.IGNORECASE)
 _ANSWER = re.compile(r"(?:final[_ ]?)?answer", re.IGNORECASE)
-_IN_ORDER = re.compile(
-    r"order|rank|sort|step|seq|route|path|arg|command|cmd|stop|point|top|priorit|range|row|col|line|action|plan"
+_SETS = re.compile(
+    r"(?:tags|keywords|topics|categories|skills|attendees|recipients|participants|people|names|emails|entities"
+    r"|permissions|roles|features|ingredients|allergens|languages|ids|\bto|\bcc)$"
+)
+_SEQUENCES = re.compile(
+    r"order|rank|sort|step|seq|route|path|stop"
+    r"|point|top|priorit|row|line|action|plan|instruct"
 )
 _VERBATIM = re.compile(
-    r"command|cmd|script|path|file|url|pattern|regex|pass|token|key|^(?:old|new)|diff|id$|version|zip|phone"
+    r"(?<![a-z])(?:command|cmd|script|url|pattern|regex|password|token|key|old|new"
+    r"|diff|id|version|zip|phone)(?![a-z])"
+    r"|path|filename"
 )
-_NAME = re.compile(r"[^\W\d_]+(?:[ _-][^\W\d_]+)*\.?")
+_NAME = re.compile(r"(?=.{4})[^\W\d_]+(?: [^\W\d_]+)*\.?")
 _SYMBOLS = re.compile(r"[{}<>=|\\]|\w\(| --?\w")
 _SENTENCE_WORDS = 3
 _CLOSE_CONFIDENCE = 0.25
@@ -59,9 +69,21 @@ def is_answer(name: str) -> bool:
     return bool(_ANSWER.fullmatch(name))
 
 
-def is_working(name: str, value: Any) -> bool:
-    """Whether a field is named as reasoning, and holds some. A `reason` of one word is a label."""
-    return bool(_WORKING.fullmatch(name)) and (isinstance(value, list) or is_sentence(value))
+def is_reasoning(name: str, beside: Collection[str]) -> bool:
+    """By its name. A `label_reason` beside a `label` is, and a `visit_reason` is data like any other."""
+    if named := _WORKING.fullmatch(name):
+        return named[1] in beside or (named[1] and named[1].lower()) in _OF_ANY_WORKING
+    return bool(_STEPS.fullmatch(name)) and any(map(is_answer, beside))
+
+
+def reasons_in(fields: dict[str, Any]) -> list[str]:
+    """The fields that hold the model's reasoning. A `reason` of a word or two is a label."""
+    return [name for name, value in fields.items() if is_reasoning(name, fields) and _is_worded(value)]
+
+
+def _is_worded(value: Any) -> bool:
+    items = value.values() if isinstance(value, dict) else value
+    return any(map(_is_worded, items)) if isinstance(value, list | dict) else is_sentence(value)
 
 
 def is_sentence(value: Any) -> bool:
@@ -71,18 +93,13 @@ def is_sentence(value: Any) -> bool:
 
 
 def working_of(value: Any) -> str:
-    fields = value.items() if isinstance(value, dict) else ()
-    texts = (each for name, each in fields if is_working(name, each))
+    texts = [value[name] for name in reasons_in(value)] if isinstance(value, dict) else []
     return "\n".join(text if isinstance(text, str) else "\n".join(map(str, text)) for text in texts)
 
 
 def parts_of(value: Any, prefix: str = "") -> list[tuple[Hashable, str]]:
     if isinstance(value, dict):
-        texts = [
-            f"{prefix}{name}: {spell(each)}"
-            for name, each in sorted(value.items())
-            if not is_working(name, each)
-        ]
+        texts = [f"{prefix}{name}: {spell(value[name])}" for name in sorted(value.keys() - reasons_in(value))]
     else:
         texts = [prefix + spell(each) for each in (value if isinstance(value, list) else [value])]
     return [(text, text) for text in texts]
@@ -127,7 +144,9 @@ class Values:
 
     def _of_objects(self, a: dict[str, Any], b: dict[str, Any], path: str) -> str | None:
         names = [name for name in a | b if a.get(name) is not None or b.get(name) is not None]
-        aside = {name for name in names if _is_about_the_answer(name, a.get(name), b.get(name))}
+        aside = {*reasons_in(a), *reasons_in(b)}
+        if not path and _are_close(a.get("confidence"), b.get("confidence")):
+            aside.add("confidence")
         compared = [name for name in names if name not in aside] or names
         has_exact = any(not is_sentence(a.get(name)) for name in compared)
         for name in compared:
@@ -142,8 +161,10 @@ class Values:
         in_place = (self.difference(ours, theirs, path) for ours, theirs in zip(a, b, strict=True))
         if (found := next((each for each in in_place if each is not None), None)) is None:
             return None
-        is_ordered = _IN_ORDER.search(path.rpartition(".")[2].lower()) or self._asked.question.wants_order
-        if is_ordered or len(a) > _MOST_UNORDERED or not all(isinstance(each, str | dict) for each in a):
+        # Records say what they are about wherever they stand. The place of a bare value may be what says it.
+        name, are_records = path.rpartition(".")[2].lower(), all(isinstance(each, dict) for each in a)
+        is_set = not _SEQUENCES.search(name) if are_records else _SETS.search(name)
+        if not is_set or len(a) > _MOST_UNORDERED or self._asked.question.wants_order:
             return found
         return None if self.pair_up(a, b, path) else found
 
@@ -182,23 +203,21 @@ class Values:
         return agree(ours, theirs, Strictness.REMARK if is_remark else Strictness.ANSWER)
 
 
-def _is_about_the_answer(name: str, a: Any, b: Any) -> bool:
-    """The model's reasons for its answer, or how sure it is of it."""
-    if name.lower() == "confidence" and isinstance(a, int | float) and isinstance(b, int | float):
-        return abs(a - b) <= _CLOSE_CONFIDENCE * max(a, b, 1)
-    return is_working(name, a) or is_working(name, b)
+def _are_close(a: Any, b: Any) -> bool:
+    """A model's own confidence is no part of its answer, unless only one reply is sure."""
+    are_shares = all(isinstance(each, int | float) and 0 <= each <= 100 for each in (a, b))
+    return are_shares and bool(abs(a - b) <= _CLOSE_CONFIDENCE * max(a, b, 1))
 
 
 def _as_name(text: str) -> str:
     text = " ".join(text.split())
-    return re.sub("[_-]", " ", text).casefold().rstrip(".") if _NAME.fullmatch(text) else text
+    return text.casefold().rstrip(".") if _NAME.fullmatch(text) else text
 
 
 def _leaves(value: Any, path: str = "") -> Iterator[Hashable]:
     if isinstance(value, dict):
-        for name, each in value.items():
-            if not is_working(name, each):
-                yield from _leaves(each, f"{path}.{name}")
+        for name in value.keys() - reasons_in(value):
+            yield from _leaves(value[name], f"{path}.{name}")
     elif isinstance(value, list):
         for each in value:
             yield from _leaves(each, path)
