@@ -75,6 +75,9 @@ def test_working_citations_and_courtesies_are_set_aside(question, a, b):
         ("How much is the fee?", "The fee is $20.", "The fee is $20. Since you are a member, it is waived."),
         ("Is it safe? Say yes or no.", "Yes.", "Yes, but only with a doctor."),
         ("Which version is it?", "3.10", "3.1"),
+        ("By how much?", "1 percent", "1 percentage point"),
+        ("Order 7?", "ACT=keep | ORDER=7", "ACT=drop | ORDER=7"),
+        ("A cron line.", "5 6 1 * * /a.sh", "5 6 * * 1 /a.sh"),
         ("Which symbol?", "Co", "CO"),
         ("Which one says so?", "Document [1]", "Document [2]"),
         ("What does it return?", "The answer is [3]", "The answer is [4]"),
@@ -409,6 +412,7 @@ def test_tool_calls_agree_whatever_their_order_and_their_defaults():
     assert offering().agree([ORDER, other], [other, spelled[0]], [spelled[1], other])
     assert offering().difference([ORDER], spelled[2:]) == "order.rush"
     assert offering().difference([ORDER], [ORDER, ORDER]) == "tool"
+    assert not Reader(chat("Order, then count.", tools=TOOLS)).agree([ORDER, other], [other, ORDER])
 
 
 @pytest.mark.parametrize(

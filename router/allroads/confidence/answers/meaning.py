@@ -163,7 +163,8 @@ def _read_result(text: str, day_first: bool) -> Meaning | None:
     if exact and not _NAMED.fullmatch(text[: len(exact) + 1]):
         text = exact
     left, _, right = text.replace("≈", "=").rpartition("=")
-    if left.count("(") != left.count(")"):
+    # In "a=red b=2", the 2 is not the result of what comes before it.
+    if left.count("(") != left.count(")") or re.search(r"= ?[^\W\d]{3}\w*[ |;,]+\w+ ?$", left):
         return None
     if not _NAMED.match(text) and re.search(
         r"(?<![a-zA-Z\\])[a-wyzA-Z](?![a-z])|(?<![a-z])x(?! [\d$])", left

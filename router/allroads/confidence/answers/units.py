@@ -13,7 +13,8 @@ class Unit(NamedTuple):
 
 # Dimension, then for each unit its size and its names. The first name is the one shown.
 _TABLE = {
-    "ratio": "1/100 % percent pct per_cent por_ciento pour_cent prozent percentage_point; 1/1000 ‰",
+    "ratio": "1/100 % percent pct per_cent por_ciento pour_cent prozent; 1/1000 ‰",
+    "points": "1 pp percentage_point",
     "USD": "1 $ dollar usd us_dollar buck dólar dólares долларов 美元 ドル; 1/100 cents cent ¢",
     "EUR": "1 € euro eur евро 欧元",
     "GBP": "1 £ gbp pound_sterling pounds_sterling; 1/100 pence",

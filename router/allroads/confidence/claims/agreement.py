@@ -120,6 +120,9 @@ def _are_swapped(a: Claims, b: Claims) -> bool:
             waiting[term.key].append(place)
     pairs = [(term, waiting[term.key].pop()) for term in a.terms if term.key in waiting]
     places = [place for _, place in pairs]
+    if Sort.WORD not in a.sorts.values():
+        # With no words it is no sentence, and only their places say what its terms mean.
+        return places != sorted(places)
     highest_before, lowest_after = accumulate(places, max), reversed(list(accumulate(reversed(places), min)))
     return any(
         high > place > low for high, place, low in zip(highest_before, places, lowest_after, strict=True)

@@ -39,7 +39,9 @@ class ToolComparer(Comparer[list[Call]]):
             if is_required or (allowed and self._is_left_in(reply.text)):
                 raise BrokenError
             return None
-        calls = sorted(map(self._read, reply.calls), key=lambda call: (call.name, spell(call.arguments)))
+        calls = [*map(self._read, reply.calls)]
+        if not self._is_in_order:
+            calls.sort(key=lambda call: (call.name, spell(call.arguments)))
         is_too_many = len(calls) > 1 and self._asked.body.get("parallel_tool_calls") is False
         if is_too_many or (self._asked.offers_tools and any(call.name not in allowed for call in calls)):
             raise BrokenError
@@ -54,9 +56,10 @@ class ToolComparer(Comparer[list[Call]]):
             return "tool"
         for name in dict.fromkeys(names):
             ours, theirs = ([call.arguments for call in calls if call.name == name] for calls in (a, b))
-            if not self._values.pair_up(ours, theirs, name):
+            if self._is_in_order or not self._values.pair_up(ours, theirs, name):
                 found = (self._values.difference(*pair, name) for pair in zip(ours, theirs, strict=True))
-                return next(filter(None, found), name)
+                if field := next(filter(None, found), None):
+                    return field
         return None
 
     def similarity(self, a: list[Call], b: list[Call]) -> float:
@@ -87,6 +90,12 @@ class ToolComparer(Comparer[list[Call]]):
         """Whether a call is written out in the text, where the client will not run it."""
         named = (first or second for first, second in _NAME_IN_A_CALL.findall(clip(text)))
         return bool(_CALL_MARK.search(text)) or any(name in self._asked.tools for name in named)
+
+    @cached_property
+    def _is_in_order(self) -> bool:
+        return bool(
+            re.search(r"\b(?:then|afterwards|after that|in that order)\b", self._asked.question.lowered)
+        )
 
     @cached_property
     def _choice(self) -> tuple[set[str], bool]:
