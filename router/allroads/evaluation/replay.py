@@ -72,7 +72,7 @@ class _Stage:
         purposes = [call.purpose for call in calls]
         tokens = [(call.model == self._large, call.usage.prompt + call.usage.completion) for call in calls]
         leader = None
-        if outcome.assessment.leader:
+        if outcome.assessment.leader and outcome.decision.confidence is not None:
             *earlier, source = (s.source for s in outcome.samples[: outcome.assessment.leader.samples[0] + 1])
             leader = [reply for reply in row.small if reply.model == source][earlier.count(source)]
         return Replayed(

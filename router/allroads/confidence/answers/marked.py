@@ -1,7 +1,7 @@
 """Answers that a reply marks as such: "The answer is", a box, a tag, and their kin in other languages."""
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from allroads.confidence.answers.markup import braced
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
@@ -56,22 +56,27 @@ _DISPLAY = re.compile(r"\$\$(.+?)\$\$|\\\[(.+?)\\\]", re.DOTALL)
 def find_marked(text: str, question: Question) -> Found | None:
     """The last marked answer, or what a later correction makes of it."""
     lowered = text.replace("İ", "I").lower()
-    read = ((mark, _read_mark(text, lowered, mark, question)) for mark in _marks(lowered))
-    marks = ((mark, meaning) for mark, meaning in read if meaning)
+    found = _last(_marks(lowered, _ENGLISH), text, lowered, question)
+    return found or _last(_marks(lowered, [_OTHER]), text, lowered, question)
+
+
+def _last(marks: Iterator[re.Match[str]], text: str, lowered: str, question: Question) -> Found | None:
     loose: tuple[Found, int] | None = None
-    for mark, meaning in marks:
+    for mark in marks:
+        if not (meaning := _read_mark(text, lowered, mark, question)):
+            continue
         found = Found(meaning, _said(text, mark))
         if meaning.kind != "text" or _declares(lowered, mark):
             # "Answer: 18. The answer is positive" remarks on the answer, unless it corrects it.
             if loose and CORRECTION.search(text, mark.end(), loose[1]):
                 break
             earlier = (
-                other
-                for before, other in marks
-                if (question.asks_several or (mark.lastgroup and before.lastgroup == mark.lastgroup))
+                _read_mark(text, lowered, before, question)
+                for before in (marks if mark.lastgroup or question.asks_several else ())
+                if (before.lastgroup == mark.lastgroup or question.asks_several)
                 and not _RETHINKS.search(text, before.end(), mark.end())
             )
-            return corrected(found._replace(earlier=tuple(earlier)), question)
+            return corrected(found._replace(earlier=tuple(filter(None, earlier))), question)
         if not question.wants_prose:
             loose = loose or (found, mark.end())
     return loose and corrected(loose[0], question)
@@ -85,11 +90,10 @@ def _said(text: str, mark: re.Match[str]) -> str:
     return SENTENCE_END.split(opening)[-1] + text[mark.start() :]
 
 
-def _marks(lowered: str) -> Iterator[re.Match[str]]:
-    """Marks from last to first, the English ones before the rest."""
-    marks = [mark for pattern in _ENGLISH for mark in pattern.finditer(lowered)]
-    yield from sorted(marks, key=re.Match.start, reverse=True)[:_MAX_MARKS]
-    yield from reversed(list(_OTHER.finditer(lowered))[-_MAX_MARKS:])
+def _marks(lowered: str, patterns: Iterable[re.Pattern[str]]) -> Iterator[re.Match[str]]:
+    """From last to first."""
+    marks = [mark for pattern in patterns for mark in pattern.finditer(lowered)]
+    return iter(sorted(marks, key=re.Match.start, reverse=True)[:_MAX_MARKS])
 
 
 def _declares(lowered: str, mark: re.Match[str]) -> bool:

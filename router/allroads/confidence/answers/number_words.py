@@ -15,6 +15,10 @@ _SMALL = (
 _PARTS = ["half", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"]
 _DIVISORS = {"quarter": 4, "halve": 2} | {part: divisor for divisor, part in enumerate(_PARTS, 2)}
 _FRACTION = re.compile(rf"\b(?:(a|{_SMALL})[ -]({'|'.join(_DIVISORS)})s?|half(?: an?\b)?)\b", re.IGNORECASE)
+_ANY_NUMBER = re.compile(
+    r"zero|one|two|th(?:ree|ir|ous)|f(?:our|orty|i[vfr])|s(?:ix|even|econd)|e(?:ight|leven)|nin|ten|twe"
+    r"|h(?:alf|undred)|dozen|illion|quarter"
+)
 _ONE_OF_A_SCALE = re.compile(r"\ba (?=dozen|hundred|thousand|[mb]illion)", re.IGNORECASE)
 # The library would read a scale that follows figures as a number of its own.
 _SCALED = re.compile(r"(?<=\d )(hundred|thousand|[mb]illion|trillion)", re.IGNORECASE)
@@ -29,6 +33,8 @@ _CHINESE = re.compile(
 
 def in_figures(text: str) -> str:
     """A text with its English numbers in figures: "two and a half dozen" is "2 and 1/2 dozen"."""
+    if not _ANY_NUMBER.search(text.lower()):
+        return text
     text = _FRACTION.sub(_fraction, _ONE_OF_A_SCALE.sub("one ", text))
     parts = _SCALED.split(text)
     parts[::2] = (alpha2digit(part, "en", 0) for part in parts[::2])
@@ -48,8 +54,8 @@ def foreign_figures(text: str) -> str:
     # Shorter words, such as "un", are articles too.
     if len(word := text.partition(" ")[0].lower()) < 3 or word in _ALSO_ENGLISH:
         return text
-    converted = (alpha2digit(text, language, 0) for language in _LANGUAGES)
-    return next((each for each in converted if each[:1].isdigit()), text)
+    language = next((each for each in _LANGUAGES if alpha2digit(word, each, 0).isdigit()), None)
+    return str(alpha2digit(text, language, 0)) if language else text
 
 
 def _fraction(said: re.Match[str]) -> str:

@@ -25,17 +25,13 @@ _CITATION = re.compile(
     r"(?<!(?: are|urns|ints|puts|ment|urce|sage|ndex) .)\^?"
     r"|(?i:source|doc|document|passage|ref|quelle|fuente)s?[ :_#]{0,3})\d{1,2}(?:†[^】]{0,40})?[\]】)]"
 )
+_MAY_CITE = re.compile(r"[\]】]|\([a-zA-Z]{3}")
 _CONTRACTION = re.compile(r"(?i)\bcan(?:'t|not)|\bwon't|n't\b|'(?:ll|re|m|d|ve|s)\b")
 _EXPANDED = {
     "can't": "can not", "cannot": "can not", "won't": "will not", "n't": " not", "'ll": " will",
     "'re": " are", "'m": " am", "'d": " would", "'ve": " 've", "'s": " 's",
 }  # fmt: skip
 _COURTESY = re.compile(lexicon.COURTESY, re.VERBOSE)
-_NUMBER_WORD = re.compile(
-    r"\b(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|twenty|thirty|forty|fifty"
-    r"|hundred|thousand|half|dozen|thirteen|fifteen)",
-    re.IGNORECASE,
-)
 _PASSIVE = re.compile(r"\b(?:is|are|was|were|been?) \w+ by ")
 _FIGURE = re.compile(r"-?[$€£¥₹]?-?\.?\d")
 _RUNS_ON = re.compile(rf"[-:./^+*=_]?[^\W{_UNSPACED}]")
@@ -114,8 +110,7 @@ class Claims:
     def _read(self, clause: str, *, opens: bool) -> None:
         if "'" in clause or "nnot" in clause:
             clause = _CONTRACTION.sub(lambda found: _EXPANDED[found[0].lower()], clause)
-        if _NUMBER_WORD.search(clause):
-            clause = in_figures(clause)
+        clause = in_figures(clause)
         self._clause += 1
         role, position, first = "", 0, len(self.terms)
         while token := _TOKEN.search(clause, position):
@@ -189,7 +184,7 @@ def _in_the_active(terms: list[Term]) -> list[Term]:
 
 
 def uncited(text: str) -> str:
-    return _CITATION.sub("", text)
+    return _CITATION.sub("", text) if _MAY_CITE.search(text) else text
 
 
 def stems(text: str) -> set[str]:

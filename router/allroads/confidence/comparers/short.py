@@ -1,7 +1,7 @@
 """Short answers, by their value and by whatever else is said of it."""
 
 from collections.abc import Container, Iterable, Sequence
-from functools import cached_property
+from functools import cache, cached_property
 
 from allroads.confidence.answers import AnswerReader
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
@@ -27,6 +27,7 @@ class ShortComparer(Comparer[Short]):
     def __init__(self, asked: Asked, pattern: str | None) -> None:
         self.reader = AnswerReader(asked.question, pattern)
         self._question = asked.question
+        self._claims = cache(Claims)
 
     def read(self, reply: Reply) -> Reading[Short] | None:
         # Code may be the working of a sum, but never its answer.
@@ -63,7 +64,7 @@ class ShortComparer(Comparer[Short]):
         """Part of a name bears out the name, but a number that is nearly right is wrong."""
         first, second = a.found.meaning, b.found.meaning
         if first.kind == second.kind == "text":
-            return overlap(Claims(first.shown), Claims(second.shown))
+            return overlap(self._claims(first.shown), self._claims(second.shown))
         return 0.5 * (first.key == second.key)
 
     def shortlists(self, values: Sequence[Short]) -> Iterable[list[int]]:
@@ -73,7 +74,7 @@ class ShortComparer(Comparer[Short]):
         said = "; ".join(
             [*(each.shown for each in reversed(found.earlier)), found.said[:MAX_ANSWER_CHARS].strip()]
         )
-        value = Short(found, self._question)
+        value = Short(found, self._question, self._claims)
         shown, in_full = (each.encode(errors="replace").decode() for each in (value.shown, said))
         return Reading(self.kind, shown, value, working=text, in_full=in_full)
 

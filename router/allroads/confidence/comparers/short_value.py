@@ -1,6 +1,7 @@
 """A short answer, and what its reply says around it that is not working."""
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import takewhile
@@ -32,6 +33,7 @@ _SUM = re.compile(r"[\d$(][\d$%(),.+*/×÷x -]{0,120}(?:[a-z]+ )?= ")
 _SUBJECT = re.compile(r"\b[a-zA-Z] ?=")
 _MARKUP = re.compile(r"\\[a-zA-Z]+|[{}=]")
 _NOT_COUNTED = re.compile(r"\\[a-zA-Z]+|\b(?:or|[a-zA-Z])\b|[\W\d_]")
+_LETTER = re.compile(r"[^\W\d]")
 _MOST_SHOWN_WORDS = 4
 # Every sum ends in such words.
 _OF_A_RESULT = stems("total left remaining number amount final result equal equals now sum all")
@@ -41,23 +43,26 @@ _OF_A_RESULT = stems("total left remaining number amount final result equal equa
 class Short:
     found: Found
     question: Question
+    claims: Callable[[str], Claims]
+    """Remembers what it has read, since samples repeat each other."""
 
     @cached_property
     def rest(self) -> Claims:
         """What is said around the value, but for working."""
         meaning, question = self.found.meaning, self.question
+        if meaning.kind == "choice" and question.choices.options:
+            return self.claims("")
         statement, *after = self._statements
         # Where the question fixes the possible answers, what follows one can only be the case for it.
-        is_label = meaning.shown.lower() in question.fixed_answers and not _CONDITION.search(statement)
-        if is_label or (meaning.kind == "choice" and question.choices.options):
-            return Claims("")
+        if meaning.shown.lower() in question.fixed_answers and not _CONDITION.search(statement):
+            return self.claims("")
         after = [
             each
             for each in takewhile(lambda each: not _EXPLAINS.match(each), after)
             if not self._is_working(each)
         ]
-        claims = Claims("\n".join([self._around(statement), *after]))
-        own = Claims(meaning.shown).counts if meaning.kind != "verdict" else {}
+        claims = self.claims("\n".join([self._around(statement), *after]))
+        own = self.claims(meaning.shown).counts if meaning.kind != "verdict" else {}
         terms = [Term(IT, Sort.WORD, t.clause, t.role) if t.key in own else t for t in claims.terms]
         terms = [term for term in terms if term.key not in _OF_A_RESULT]
         return Claims.of(self._without_echo(terms) if meaning.kind == "verdict" else terms, claims)
@@ -65,7 +70,10 @@ class Short:
     @cached_property
     def shown(self) -> str:
         """The value, with a direction or a condition that it makes no sense without."""
-        meaning, statement = self.found.meaning, trim(plain(self._statements[0][:MAX_ANSWER_CHARS]))
+        meaning = self.found.meaning
+        if not (meaning.quantity or meaning.items) or not _LETTER.search(self.found.said):
+            return meaning.shown
+        statement = trim(plain(self._statements[0][:MAX_ANSWER_CHARS]))
         if not self._is_the_value(statement):
             return meaning.shown
         if meaning.items and self.rest.terms:
@@ -73,7 +81,7 @@ class Short:
         counted = opening_quantity(unhedged(statement))
         words = counted[1].strip() if counted and counted[0] == meaning.quantity else ""
         sorts = (
-            Claims(f"{IT} {words}").sorts
+            self.claims(f"{IT} {words}").sorts
             if words.replace(" ", "").isalpha() and words.count(" ") < _MOST_SHOWN_WORDS
             else {}
         )
@@ -120,7 +128,7 @@ class Short:
 
     def _without_echo(self, terms: list[Term]) -> list[Term]:
         """Without the clauses that only turn the question into its answer: "No, 15 is not prime"."""
-        asked = Claims(self.question.text[-MAX_ANSWER_CHARS:]).counts
+        asked = self.claims(self.question.text[-MAX_ANSWER_CHARS:]).counts
         is_denial = self.found.meaning.key == ("verdict", "no")
         adding = {term.clause for term in terms if term.key not in asked and term.key not in (IT, "not")}
         denying = {term.clause for term in terms if term.key == "not"}
