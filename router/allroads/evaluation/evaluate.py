@@ -46,7 +46,7 @@ class Evaluation:
         if not any(self._graded):
             raise InputError(
                 "nothing can be graded: there are no gold answers, and the large model's replies state no "
-                "short answer. For a format of your own, give a policy with `answer_pattern`."
+                "answer. For a format of your own, give a policy with `answer_pattern`."
             )
         self._large = [
             Served(grader.right(row.large[0]), 0, row.tokens(row.large[0]))

@@ -56,7 +56,7 @@ class Report:
     without_gold: int
     """Questions on which the large model's answer stands in for a gold one."""
     ungraded: int
-    """Those among them to which it gave no short answer. They count for cost alone."""
+    """Those among them to which it gave no answer. They count for cost alone."""
     small_models: tuple[str, ...]
     best_small_model: str
     large_model: str

@@ -108,7 +108,7 @@ def caveats(report: Report) -> list[str]:
     notes = list(report.caveats)
     if report.ungraded:
         notes.append(
-            f"{report.ungraded:,} questions have neither a gold answer nor a short answer from the large "
+            f"{report.ungraded:,} questions have neither a gold answer nor an answer from the large "
             "model. They count for cost alone."
         )
     if report.questions - report.ungraded < _FEW_QUESTIONS:

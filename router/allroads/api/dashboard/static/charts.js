@@ -57,7 +57,7 @@ export function showHistogram(card, { confidence: bins }, routes) {
     ]);
     const ticks = [0, 0.25, 0.5, 0.75, 1].map((at) => [at, String(at)]);
     let note = "";
-    if (!bins.some(total)) note = "No request had a short answer to score";
+    if (!bins.some(total)) note = "No request had an answer to score";
     else if (routes.length > 1) note = "Choose a route to see its thresholds";
     else if (routes[0]?.tuned) note = "A tuned policy has no fixed threshold";
     return [

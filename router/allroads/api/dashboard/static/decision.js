@@ -157,7 +157,7 @@ function folded(summary, content, isOpen = false) {
 
 function sample({ source, text, complete, steps, confidences, suspect }, index, answers) {
   const place = answers.findIndex(({ samples }) => samples.includes(index));
-  const unanswered = complete ? "no short answer" : "failed, cut short or looping";
+  const unanswered = complete ? "no answer" : "failed, cut short, looping or malformed";
   const summary = [
     h("span.key", { style: { "--colour": answerColour(place) } }, `Sample ${index + 1}`),
     place < 0 ? h("span", unanswered) : h("span", "answered ", h("b", clipped(answers[place].answer, 40))),

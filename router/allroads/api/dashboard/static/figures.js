@@ -65,7 +65,7 @@ function gaps({ covered, not_compared, not_open }) {
 
 function unmeasured(agreement, costShare, routes, isTrial) {
   const advice = routes.some(({ audited }) => audited)
-    ? [gaps(agreement), "It takes a finished audit with a short answer to compare."]
+    ? [gaps(agreement), "It takes a finished audit to compare."]
     : ["Set ", h("code", "audit_percent: 5"), " on a route to measure it, with no labels."];
   const claim =
     costShare == null
