@@ -1,18 +1,20 @@
 """Reading the files that users write: text, YAML and JSON Lines."""
 
 import codecs
+import contextlib
 import gzip
 import io
 import re
 import sys
 import zlib
-from collections.abc import Hashable, Iterator
+from collections.abc import Iterator
 from pathlib import Path
-from typing import Any
+from typing import Any, NoReturn
 
 import yaml
 
 from allroads.errors import InputError
+from allroads.schema import SECRET_KEYS, is_word
 from allroads.surrogates import mend
 from allroads.wire import loads
 
@@ -24,20 +26,60 @@ _DISGUISED, _BRACES = "$\ufdd0\\1\ufdd1", str.maketrans("\ufdd0\ufdd1", "{}")
 _LAYOUT_SPACES = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)
 _HINTS = {"'\\t'": ". Indent with spaces, not tabs.", "'`'": ". Remove the ``` lines of Markdown."}
 _DECIMAL = re.compile(r"[-+]?(0|[1-9][\d_]*)")
+# What the parser quotes may be a key that begins with `*` or `!`. One character, or a <token>, is not.
+_QUOTED = re.compile(r""" (?!'(?:<[a-z ]+>|\\?.)')['"].*['"]""")
+
+_MB = 2**20
+# About 100,000 recorded questions, and 20,000 client keys.
+_MOST_TEXT_MB, _MOST_YAML_MB = 512, 4
+# Recordings shrink about tenfold.
+_MOST_SHRINKAGE = 100
+_DEEPEST_YAML = 100
+_NODE_BYTES = 8
 
 
-def read_text(path: Path) -> str:
+def unpacked_limit(packed: bytes | bytearray) -> int:
+    return min(32 * _MB + _MOST_SHRINKAGE * len(packed), _MOST_TEXT_MB * _MB)
+
+
+def refuse_bomb(path: Path, packed: bytes | bytearray) -> NoReturn:
+    megabytes = unpacked_limit(packed) // _MB
+    raise InputError(f"{path} unpacks to over {megabytes} MB, the limit for a gzip file of its size")
+
+
+def _read_bytes(path: Path, most_mb: int) -> bytes | bytearray:
+    data, most = bytearray(), most_mb * _MB
+    too_large = InputError(f"{path} is over {most_mb} MB, the limit for such a file")
+    if path.is_file() and path.stat().st_size > most:
+        raise too_large
+    with contextlib.nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+        while piece := file.read(_MB):
+            data += piece
+            if len(data) > most:
+                raise too_large
+    if path.suffix != ".gz":
+        return data
+    with gzip.GzipFile(fileobj=io.BytesIO(data)) as unpacked:
+        # Seeking measures it and keeps nothing.
+        if (size := unpacked.seek(unpacked_limit(data) + 1)) > unpacked_limit(data):
+            refuse_bomb(path, data)
+        if size > most:
+            raise too_large
+        unpacked.seek(0)
+        return unpacked.read()
+
+
+def read_text(path: Path, most_mb: int = _MOST_TEXT_MB) -> str:
     """A file in UTF-8, or in UTF-16 with a byte order mark. `-` is standard input; `.gz` is unpacked."""
     try:
-        data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
-        data = gzip.decompress(data) if path.suffix == ".gz" else data
+        data = _read_bytes(path, most_mb)
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
     is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
     return decode(data, path, "utf-16" if is_utf16 else "utf-8-sig")
 
 
-def decode(data: bytes, path: Path, encoding: str = "utf-8-sig") -> str:
+def decode(data: bytes | bytearray, path: Path, encoding: str = "utf-8-sig") -> str:
     """No other encoding is tried, since a wrong guess would garble the text in silence."""
     try:
         return data.decode(encoding)
@@ -47,7 +89,7 @@ def decode(data: bytes, path: Path, encoding: str = "utf-8-sig") -> str:
 
 
 class _Loader(yaml.SafeLoader):
-    """Refuses a repeated key, and keeps as typed what YAML would make a date, an octal or a time."""
+    """Keeps as typed what YAML would make a date, an octal or a time."""
 
     def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> str:
         return mend(super().construct_scalar(node)).translate(_BRACES)
@@ -56,18 +98,40 @@ class _Loader(yaml.SafeLoader):
         text = self.construct_scalar(node)
         return self.construct_yaml_int(node) if _DECIMAL.fullmatch(text) else text
 
-    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
-        first_seen: dict[str, int] = {}
-        for key, _ in node.value:
-            if not isinstance(key, yaml.ScalarNode):
-                continue
-            if key.value in first_seen:
-                problem = (
-                    f"the key '{key.value}' is repeated (first on line {first_seen[key.value]}). Keep one."
-                )
-                raise yaml.MarkedYAMLError(problem=problem, problem_mark=key.start_mark)
-            first_seen[key.value] = key.start_mark.line + 1
-        return super().construct_mapping(node, deep)
+    def construct_document(self, node: yaml.Node) -> Any:
+        _inspect(node)
+        return super().construct_document(node)
+
+
+def _inspect(root: yaml.Node) -> None:
+    """Refuse a repeated key, and aliases that multiply: a few lines of them can stand for gigabytes."""
+    room, waiting = _MOST_YAML_MB * _MB, [(root, 0, False)]
+    while waiting:
+        node, depth, secret = waiting.pop()
+        room -= _NODE_BYTES + len(node.value)
+        if room < 0:
+            raise yaml.MarkedYAMLError(problem=f"over {_MOST_YAML_MB} MB once every alias is written out")
+        if depth > _DEEPEST_YAML:
+            raise yaml.MarkedYAMLError(problem=f"nested over {_DEEPEST_YAML} deep, or an alias holds itself")
+        if isinstance(node, yaml.SequenceNode):
+            waiting += [(item, depth + 1, secret) for item in node.value]
+        elif isinstance(node, yaml.MappingNode):
+            _refuse_repeats(node, secret)
+            for key, value in node.value:
+                hidden = secret or (isinstance(key, yaml.ScalarNode) and key.value in SECRET_KEYS)
+                waiting += [(key, depth + 1, secret), (value, depth + 1, hidden)]
+
+
+def _refuse_repeats(node: yaml.MappingNode, secret: bool) -> None:
+    first_seen: dict[str, int] = {}
+    for key, _ in node.value:
+        if not isinstance(key, yaml.ScalarNode):
+            continue
+        if key.value in first_seen:
+            name = f"the key '{key.value}'" if is_word(key.value) and not secret else "a key"
+            note = f"{name} is repeated (first on line {first_seen[key.value]}). Keep one."
+            raise yaml.MarkedYAMLError(problem_mark=key.start_mark, note=note)
+        first_seen[key.value] = key.start_mark.line + 1
 
 
 _Loader.add_constructor("tag:yaml.org,2002:int", _Loader.construct_decimal)
@@ -75,7 +139,7 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
 
 
 def read_yaml(path: Path) -> Any:
-    text = _VARIABLE.sub(_DISGUISED, read_text(path))
+    text = _VARIABLE.sub(_DISGUISED, read_text(path, _MOST_YAML_MB))
     text = _LAYOUT_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
     try:
         return yaml.load(text, _Loader)
@@ -83,9 +147,12 @@ def read_yaml(path: Path) -> Any:
         # The parser's own message quotes the line, which may hold a key.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = "".join(hint for found, hint in _HINTS.items() if found in str(error.problem))
-        raise InputError(f"{path}{line}: {error.problem}{hint}") from None
-    except (yaml.YAMLError, RecursionError, ValueError, LookupError) as error:
+        problem = error.note or _QUOTED.sub("", str(error.problem))
+        raise InputError(f"{path}{line}: {problem}{hint}") from None
+    except (yaml.YAMLError, RecursionError) as error:
         raise InputError(f"{path} is not a YAML file: {error}") from None
+    except (ValueError, LookupError):
+        raise InputError(f"{path} is not a YAML file: a value does not fit its type or !!tag") from None
 
 
 def json_lines(path: Path, text: str) -> Iterator[tuple[str, str]]:

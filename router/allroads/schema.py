@@ -1,7 +1,8 @@
 """The base of all settings: frozen, forgiving about spelling, and clear about mistakes."""
 
 import difflib
-from collections.abc import Iterable, Iterator, Mapping
+import re
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
@@ -16,6 +17,51 @@ Items = Annotated[list[_Item], Field(fail_fast=True)]
 """A list in a request. Finding every one of a million mistakes would stall the event loop."""
 
 _QUOTED_CHARS = 100
+SECRET_KEYS = frozenset({"api_key", "api_keys", "admin_key", "headers"})
+"""Whatever is typed under these, even as a key, may be a secret, and no message quotes it."""
+_NOT_SHOWN = "(not shown, as it may be a secret)"
+
+
+def is_word(key: object) -> bool:
+    """Whether a misplaced key looks like the name of a setting, and not like a secret."""
+    return bool(re.fullmatch(r"[A-Za-z_]{1,30}", str(key)))
+
+
+def is_secret(place: Sequence[object]) -> bool:
+    return not SECRET_KEYS.isdisjoint(place)
+
+
+def name_place(place: Sequence[object]) -> str:
+    """Keys joined by dots. Under a secret key, only list positions and allroads' own names are kept."""
+    shown = (
+        part if not is_secret(place[:index]) or _is_ours(place[index - 1], part) else "…"
+        for index, part in enumerate(place)
+    )
+    return ".".join(map(str, shown))
+
+
+def _is_ours(parent: object, part: object) -> bool:
+    if isinstance(part, int):
+        return parent == "api_keys"
+    return part in {"key", "name", "budget", "usd", "per", "when_spent"}
+
+
+class _QuotingError(ValueError):
+    """A message that quotes what was typed, with another for where that may be a secret."""
+
+    def __init__(self, message: str, discreet: str) -> None:
+        super().__init__(message)
+        self.discreet = discreet
+
+
+def _unknown_key(key: object, previous: object, known: Iterable[str]) -> _QuotingError:
+    hint, after = suggestion(key, known), f" after '{previous}'" if previous else ""
+    discreet = f"unknown key{after} {_NOT_SHOWN}. {hint}"
+    # A wrong indent, or a comma inside braces, makes a secret the next key.
+    misspelt = re.sub("[- ]", "_", str(key)) in known
+    if misspelt or (is_word(key) and previous not in SECRET_KEYS):
+        return _QuotingError(f"unknown key '{key}'. {hint}", discreet)
+    return _QuotingError(discreet, discreet)
 
 
 def suggestion(wrong: object, known: Iterable[str]) -> str:
@@ -68,10 +114,11 @@ class Settings(BaseModel):
         if not isinstance(data, Mapping):
             return data
         fields = {field.alias or name: field for name, field in cls.model_fields.items()}
-        read = {}
+        read, previous = {}, None
         for key, value in data.items():
             if key not in fields:
-                raise ValueError(f"unknown key '{key!s:.{_QUOTED_CHARS}}'. {suggestion(key, fields)}")
+                raise _unknown_key(key, previous, fields)
+            previous = key
             # YAML reads a key whose lines are all commented out as null.
             if value is None and type(None) not in get_args(fields[key].annotation):
                 continue
@@ -80,17 +127,19 @@ class Settings(BaseModel):
                 spelled = {choice.replace("-", "_"): choice for choice in choices}
                 choice = spelled.get(value.strip().lower().replace("-", "_").replace(" ", "_"))
                 if choice is None:
-                    hint = suggestion(value, choices)
-                    raise ValueError(f"'{value[:_QUOTED_CHARS]}' is not a known {key}. {hint}")
+                    problem = f"is not a known {key}. {suggestion(value, choices)}"
+                    raise _QuotingError(f"'{value[:_QUOTED_CHARS]}' {problem}", f"the value {problem}")
                 value = choice
             read[key] = value
         return read
 
 
 def _describe(error: ErrorDetails) -> str:
-    place = ".".join(str(part) for part in error["loc"])
+    place, secret = name_place(error["loc"]), is_secret(error["loc"])
     message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
-    if error["type"] == "missing":
+    if secret and isinstance(cause := error.get("ctx", {}).get("error"), _QuotingError):
+        message = cause.discreet
+    elif error["type"] == "missing":
         message = "is required"
     elif error["type"] in {"model_type", "dict_type"}:
         message = "should be a mapping of keys to values"
@@ -98,7 +147,7 @@ def _describe(error: ErrorDetails) -> str:
         message = "should be a list"
     elif error["type"] == "string_type" and isinstance(error["input"], bool):
         message = "should be text: put it in quotes"
-    elif isinstance(error["input"], int | float) and "key" not in place:
+    elif isinstance(error["input"], int | float) and "key" not in place and not secret:
         message += f" (got {error['input']})"
     return f"{place}: {message}" if place else message
 

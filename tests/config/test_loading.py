@@ -182,3 +182,43 @@ def test_every_documented_config_loads(text, monkeypatch):
         if str(route["policy"]).endswith(".yaml"):
             route["policy"] = "balanced"
     assert load_config({**shown, "models": models, "routes": routes}).routes
+
+
+@pytest.mark.parametrize("secret", ["sk-abc123", "opensesame", "987654321"])
+@pytest.mark.parametrize(
+    "typed",
+    [
+        "server: {api_keys: [{KEY: trial}]}",
+        "server: {api_keys: {KEY: trial}}",
+        "server: {api_keys: [{KEY: a, KEY: b}]}",
+        "server: {api_keys: [{KEY: '${UNSET}'}]}",
+        "server: {api_keys: [{key: a, budget: {usd: 1, per: KEY}}]}",
+        "server: {api_keys: [{key: a, budget: {KEY: 1}}]}",
+        "server: {api_keys: [{key: a, budget: KEY}]}",
+        "server: {api_keys: a, KEY}",
+        "server:\n  api_keys:\n  KEY: trial",
+        "server: {admin_key:KEY}",
+        "server: {admin_key: {KEY}}",
+        "server: {admin_key: *KEY}",
+        "server: {admin_key: !KEY }",
+        "server: {admin_key: !KEY!a b}",
+        "server: {admin_key: !!bool KEY}",
+        "server: {admin_key: !!float xKEY}",
+        "server: {admin_key: 'KEY}",
+        "server: {admin_key: KEY: : x}",
+        "models: {m: {model: m, api_key KEY}}",
+        "models: {m: {model: m, api_key: [KEY]}}",
+        "models: {m: {model: m, headers: KEY}}",
+        "models: {m: {model: m, headers: {KEY}}}",
+        "models: {m: {model: m, headers: {Bearer KEY: a}}}",
+    ],
+)
+def test_no_message_quotes_a_secret(load, tmp_path, typed, secret):
+    with pytest.raises(InputError) as raised:
+        load(typed.replace("KEY", secret))
+    assert secret not in str(raised.value).replace(str(tmp_path), "")
+
+
+def test_a_key_pasted_as_a_variables_name_is_not_quoted(load):
+    with pytest.raises(InputError, match="admin_key: its environment variable is not set"):
+        load(CLEAN + "server: {admin_key: ${gsk_Abc123}}")

@@ -8,47 +8,48 @@ from pathlib import Path
 from allroads.config.root import Config
 from allroads.errors import InputError
 from allroads.files import read_yaml
-from allroads.schema import Json, suggestion, validate
+from allroads.schema import Json, is_secret, name_place, suggestion, validate
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+# Anything else may be the key itself, pasted between the braces.
+_USUAL_NAME = re.compile(r"[A-Z]+|[A-Z\d]*_[A-Z\d_]*")
 
 
 def load_config(source: str | Path | Json) -> Config:
     """Read a YAML file, or the same keys as a mapping. A file's policy paths start from its own folder."""
     if isinstance(source, Mapping):
-        return validate(Config, _expand(source, "config: "), "config")
+        return validate(Config, _expand(source, "config"), "config")
     path = Path(source).expanduser()
     if not path.exists():
         raise InputError(f"{path} does not exist. `allroads init` writes one; --config names another.")
     data = read_yaml(path)
     if data is None:
         raise InputError(f"{path} is empty. `allroads init` writes a config to start from.")
-    return validate(Config, _expand(data, f"{path}: "), str(path), context=path.parent)
+    return validate(Config, _expand(data, str(path)), str(path), context=path.parent)
 
 
-def _expand(value: object, place: str, within: tuple[int, ...] = ()) -> object:
+def _expand(value: object, source: str, place: tuple[str, ...] = ()) -> object:
     """Fill in variables after parsing, so that no value can change the file's structure."""
-    if id(value) in within:
-        raise InputError(f"{place.rstrip('.')}: an alias holds itself")
     if isinstance(value, Mapping):
-        return {key: _expand(item, f"{place}{key}.", (*within, id(value))) for key, item in value.items()}
+        return {key: _expand(item, source, (*place, str(key))) for key, item in value.items()}
     if isinstance(value, list):
-        return [_expand(item, place, (*within, id(value))) for item in value]
+        return [_expand(item, source, place) for item in value]
     if not isinstance(value, str):
         return value
 
     def lookup(variable: re.Match[str]) -> str:
         name, default = variable.groups()
         found = os.environ.get(name) or default
-        if found is None and name in os.environ:
-            raise InputError(
-                f"{place.rstrip('.')}: the environment variable {name} is empty. Give it a value."
-            )
-        if found is None:
-            near = suggestion(name, set(os.environ) - {name})
-            hint = near if near.startswith("Did") else f"Export it, or give a default: ${{{name}:-value}}"
-            raise InputError(f"{place.rstrip('.')}: the environment variable {name} is not set. {hint}")
-        return str(found)
+        if found is not None:
+            return str(found)
+        where = f"{source}: {name_place(place)}"
+        if name in os.environ:
+            raise InputError(f"{where}: the environment variable {name} is empty. Give it a value.")
+        if is_secret(place) and not _USUAL_NAME.fullmatch(name):
+            raise InputError(f"{where}: its environment variable is not set. Only a name goes inside ${{…}}.")
+        near = suggestion(name, set(os.environ) - {name})
+        hint = near if near.startswith("Did") else f"Export it, or give a default: ${{{name}:-value}}"
+        raise InputError(f"{where}: the environment variable {name} is not set. {hint}")
 
     return _VARIABLE.sub(lookup, value)
 
