@@ -1,7 +1,11 @@
+import gzip
+from pathlib import Path
+
 import pytest
 
 from allroads.errors import InputError
 from allroads.files import parse_json, read_json_lines, read_yaml
+from allroads.recording.journal import LineFile
 
 
 def test_escaped_emoji_are_joined_and_halves_mended_in_json_and_yaml(tmp_path):
@@ -18,3 +22,23 @@ def test_json_lines_end_only_at_line_ends_and_keep_their_numbers(tmp_path):
 def test_a_fault_in_one_line_is_placed_by_its_column():
     with pytest.raises(InputError, match=r"^f, line 7: not valid JSON \(trailing comma at column 4\)$"):
         parse_json("[1,]", "f, line 7")
+
+
+@pytest.mark.parametrize("shape", ["[{}]", "{{<<: [{}]}}"])
+def test_aliases_that_multiply_are_refused(tmp_path, shape):
+    lines = [f"a{n}: &a{n} " + shape.format(",".join([f"*a{n - 1}"] * 9)) for n in range(1, 8)]
+    (path := tmp_path / "file").write_text("\n".join(["a0: &a0 {x: y}", *lines]))
+    with pytest.raises(InputError, match="once every alias is written out"):
+        read_yaml(path)
+
+
+@pytest.mark.parametrize("read", [read_json_lines, LineFile])
+def test_a_gzip_file_that_unpacks_out_of_all_proportion_is_refused(tmp_path, read):
+    (path := tmp_path / "file.gz").write_bytes(gzip.compress(b" " * 2**20) * 50)
+    with pytest.raises(InputError, match=r"unpacks to over 3\d MB"):
+        read(path)
+
+
+def test_a_file_without_end_is_refused():
+    with pytest.raises(InputError, match="over 4 MB"):
+        read_yaml(Path("/dev/zero"))

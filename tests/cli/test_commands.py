@@ -7,6 +7,7 @@ from importlib.metadata import version
 import pytest
 
 from allroads.cli import main
+from allroads.config import load_config
 from tests.support import QUESTION, chain, config_for, fail, free_port
 
 
@@ -119,3 +120,34 @@ def test_several_workers_take_connections_once_they_are_announced(run, upstream,
     monkeypatch.setattr("uvicorn.run", before_any_worker_is_up)
     _, output = run("serve", "--workers", "2", "--port", str(port), config=config_for(upstream, tmp_path))
     assert ("is serving" in output, connections) == (True, [0])
+
+
+def test_the_starter_config_knows_ollamas_context(run):
+    run("init")
+    assert [model.context_tokens for model in load_config("config.yaml").models.values()] == [4096, 4096]
+
+
+def test_no_escape_code_reaches_the_terminal(run, upstream, tmp_path):
+    codes = "\x1b[2J\x9b31m\x1b]0;title\x07"
+    upstream.script("small", codes + chain(18))
+    config = config_for(upstream, tmp_path)
+    (tmp_path / "samples").write_text(json.dumps({"question": "?", "samples": ["1"], "scorer": codes}))
+    shown = run("ask", QUESTION, config=config)[1] + run("ask", QUESTION, "--json")[1]
+    shown += run("score", "samples")[1] + run("check", config=config | {"default_route": codes})[1]
+    shown += run("check", "--offline", config=config | {"routes": {codes: config["routes"]["auto"]}})[1]
+    assert set(shown).isdisjoint("\x1b\x9b\x07")
+
+
+@pytest.mark.parametrize(
+    ("fault", "line"),
+    [
+        (MemoryError(), "error: out of memory. Use a smaller file, or give the command more memory.\n"),
+        (ExceptionGroup("", [OSError(5, "Input/output error", "x")]), "error: x: Input/output error\n"),
+    ],
+)
+def test_a_fault_of_the_machine_ends_in_one_line(run, monkeypatch, fault, line):
+    def fail_to_load(_):
+        raise fault
+
+    monkeypatch.setattr("allroads.config.load_config", fail_to_load)
+    assert run("check") == (1, line)

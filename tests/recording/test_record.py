@@ -1,4 +1,5 @@
 import json
+import resource
 import signal
 import subprocess
 import sys
@@ -165,3 +166,25 @@ def test_a_wrong_option_is_refused_before_any_call(command, upstream, arguments,
     with pytest.raises(InputError, match=message):
         run(*command(*arguments, **config))
     assert not upstream.received
+
+
+def test_a_recording_and_its_calls_are_private(command, upstream, tmp_path):
+    upstream.script("large", chain(18), fail(400), chain(18))
+    with pytest.raises(AllroadsError):
+        run(*command())
+    assert [path.stat().st_mode & 0o777 for path in tmp_path.glob("r.jsonl*")] == [0o600, 0o600]
+
+
+@pytest.mark.parametrize("room", [500, 2500, 5000])
+def test_a_full_disk_stops_the_run_in_one_line_and_keeps_what_was_paid_for(command, upstream, tmp_path, room):
+    def fill_disk():
+        resource.setrlimit(resource.RLIMIT_FSIZE, (room, room))
+
+    arguments = [sys.executable, "-B", "-m", "allroads", *command()]
+    done = subprocess.run(arguments, capture_output=True, text=True, preexec_fn=fill_disk)
+    (line,) = done.stderr.splitlines()
+    assert (done.returncode, "cannot write" in line, "are kept" in line) == (1, True, True)
+    run(*command())
+    assert len(read_recording(tmp_path / "r.jsonl")) == 3
+    # Twelve calls, and at most one question's in flight.
+    assert len(upstream.received) <= 16

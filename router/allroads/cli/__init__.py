@@ -1,6 +1,7 @@
 """The `allroads` command. Each command's module imports its machinery late, so that starting stays quick."""
 
 import io
+import os
 import sys
 from typing import Annotated
 
@@ -9,8 +10,10 @@ import typer
 from allroads.cli import ask, check, init, serve
 from allroads.cli.evaluate import evaluate
 from allroads.cli.export import export
+from allroads.cli.faults import describe
 from allroads.cli.record import record
 from allroads.cli.score import score
+from allroads.cli.terminal import plain
 from allroads.cli.train import train
 from allroads.cli.tune import tune
 from allroads.errors import AllroadsError, InputError
@@ -63,6 +66,13 @@ def main() -> None:
     try:
         _check_arguments()
         app()
-    except AllroadsError as error:
-        typer.echo(f"error: {error}", err=True)
-        sys.exit(1)
+    except* (AllroadsError, OSError, MemoryError) as faults:
+        typer.echo(plain(f"error: {describe(faults)}"), err=True)
+    else:
+        return
+    try:
+        sys.stdout.flush()
+    except OSError:
+        # Python would try again as it exits, and report the same fault in its own way.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    sys.exit(1)

@@ -39,7 +39,7 @@ async def _check(config: "Config", name: str, offline: bool) -> bool:
         if model.kind == "litellm":
             check_provider(model.model)
     async with Engine(config) as engine:
-        typer.echo(f"{name} is valid. Routes: {', '.join(config.routes) or 'none'}.")
+        typer.echo(plain(f"{name} is valid. Routes: {', '.join(config.routes) or 'none'}."))
         if offline:
             return True
         results = await asyncio.gather(

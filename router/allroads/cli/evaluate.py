@@ -3,18 +3,22 @@
 import gc
 import json
 import random
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from allroads.cli.outputs import check_output, write_output
+from allroads.cli.options import ForceOption
+from allroads.cli.outputs import check_output, head, write_output
 from allroads.errors import InputError
 
 if TYPE_CHECKING:
     from allroads.evaluation.report.model import Report
 
 _STEPS = "For a file of labelled steps"
+_PLOT_START = '<svg data-generator="allroads eval"'
+_REPORT_TITLE = "· allroads eval</title>"
 
 
 def evaluate(
@@ -55,14 +59,23 @@ def evaluate(
     step_weights: Annotated[
         list[Path] | None, typer.Option(help="From `allroads train`. Repeatable.", rich_help_panel=_STEPS)
     ] = None,
+    force: ForceOption = False,
 ) -> None:
     """Replay a recording through the proxy's engine, and report accuracy, cost and calibration."""
     from allroads.cli.display import say, show, track
     from allroads.evaluation.report.html import Page, page_of
     from allroads.evaluation.steps import evaluate_steps, is_steps_file
 
-    for target in filter(None, (html, plot)):
-        check_output(target, recording)
+    spare: dict[str, Iterable[Path | None]] = {
+        "recording": [recording],
+        "policy": [Path(name.strip()).expanduser() for name in policy or ()],
+        "config": [config and config.expanduser()],
+        "step weights": step_weights or (),
+    }
+    if html:
+        check_output(html, "--html", replace=force or _is_ours(html), spare=spare)
+    if plot:
+        check_output(plot, "--plot", replace=force or _is_ours(plot), spare=spare | {"HTML report": [html]})
     if str(recording) == "-" or recording.is_fifo():
         raise InputError("`eval` reads the recording twice, so it needs a file and not a pipe")
     if is_steps_file(recording):
@@ -91,9 +104,9 @@ def evaluate(
         if plot:
             from allroads.evaluation.report.plots import cost_plot
 
-            write_output(plot, cost_plot(report))
+            write_output(plot, [cost_plot(report).replace("<svg", _PLOT_START, 1)])
     if html:
-        write_output(html, shown.to_html())
+        write_output(html, [shown.to_html()])
     if as_json:
         typer.echo(json.dumps(data, indent=2))
         return
@@ -105,6 +118,12 @@ def evaluate(
     for line in filter(None, (*shown.findings, shown.notice, *shown.caveats)):
         say("")
         say(line, "bold" if line in shown.findings else "")
+
+
+def _is_ours(path: Path) -> bool:
+    """A report or a plot, which costs nothing to make again."""
+    start = head(path).decode(errors="replace")
+    return start.startswith(_PLOT_START) or (start.startswith("<!doctype html>") and _REPORT_TITLE in start)
 
 
 def _refuse(kind: str, **options: object) -> None:

@@ -1,13 +1,9 @@
 """`allroads export`: the audits as a recording, or the decision log."""
 
-import gzip
 import re
-import shutil
-import sys
-import tempfile
 import time
 from collections.abc import Iterable, Iterator
-from contextlib import closing, suppress
+from contextlib import closing
 from datetime import UTC, datetime
 from enum import StrEnum
 from pathlib import Path
@@ -15,7 +11,8 @@ from typing import Annotated
 
 import typer
 
-from allroads.cli.options import DEFAULT_CONFIG, ConfigOption
+from allroads.cli.options import DEFAULT_CONFIG, ConfigOption, ForceOption
+from allroads.cli.outputs import check_output, write_output
 from allroads.errors import InputError
 from allroads.schema import Json
 
@@ -40,23 +37,6 @@ def _moment(since: str | None) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-def _write(lines: Iterable[str], output: Path | None) -> None:
-    """Nothing reaches the output unless the whole export succeeds."""
-    with tempfile.TemporaryFile() as draft:
-        draft.writelines(line.encode() for line in lines)
-        draft.seek(0)
-        if output is None or str(output) == "-":
-            # A reader such as `head` may stop early.
-            with suppress(BrokenPipeError):
-                shutil.copyfileobj(draft, sys.stdout.buffer)
-            return
-        try:
-            with gzip.GzipFile(output, "wb") if output.suffix == ".gz" else output.open("wb") as file:
-                shutil.copyfileobj(draft, file)
-        except OSError as error:
-            raise InputError(f"cannot write {output}: {error.strerror}") from None
-
-
 def export(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Default: standard output. A .gz is compressed.")
@@ -74,19 +54,24 @@ def export(
     since: Annotated[str | None, typer.Option(help="An age (12h, 7d) or a time in UTC (2026-01-31).")] = None,
     config: ConfigOption = DEFAULT_CONFIG,
     state: Annotated[str | None, typer.Option(help="The store's URL, in place of the config's.")] = None,
+    force: ForceOption = False,
 ) -> None:
     """Export the audits as a recording to tune on, or the decision log. Safe while the proxy runs."""
     from allroads.config import load_config
+    from allroads.config.loading import files_of
     from allroads.state import exports
     from allroads.state.urls import database_at, sqlite_path
 
     url, start = state or load_config(config).state, _moment(since)
     kind = kind or (Format.CSV if output and ".csv" in map(str.lower, output.suffixes) else Format.RECORDING)
-    if path := sqlite_path(url):
-        if not path.exists():
-            raise InputError(f"{path.absolute()} does not exist. Run this in the folder where `serve` runs.")
-        if output and output.exists() and output.samefile(path):
-            raise InputError(f"--output {output} is the database itself. Name another file.")
+    if (path := sqlite_path(url)) and not path.exists():
+        raise InputError(f"{path.absolute()} does not exist. Run this in the folder where `serve` runs.")
+    if output:
+        spare: dict[str, Iterable[Path | None]] = {
+            "database": [path],
+            "config and its policies": [] if state else files_of(config.expanduser()),
+        }
+        check_output(output, "--output", replace=force, spare=spare)
     count = 0
 
     def counted(records: Iterable[Json]) -> Iterator[Json]:
@@ -102,5 +87,6 @@ def export(
         )
         records = records if route is None else exports.of_route(records, route)
         records = counted(exports.recording(records) if kind is Format.RECORDING else records)
-        _write(exports.csv_lines(records) if kind is Format.CSV else exports.json_lines(records), output)
+        lines = exports.csv_lines(records) if kind is Format.CSV else exports.json_lines(records)
+        write_output(output or Path("-"), lines, private=True)
     typer.echo(f"Exported {count} {'audits' if kind is Format.RECORDING else 'decisions'}.", err=True)

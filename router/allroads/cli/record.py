@@ -10,7 +10,10 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
+from allroads.cli.faults import describe
 from allroads.cli.options import DEFAULT_CONFIG, ConfigOption
+from allroads.cli.outputs import check_output, is_stream, write_output
+from allroads.cli.terminal import plain
 from allroads.errors import AllroadsError, InputError
 
 if TYPE_CHECKING:
@@ -79,6 +82,12 @@ def record(
         "self_reports": ["p_true"] * p_true + ["verbalised"] * verbalised,
     }
     setup, prices = validate(Setup, options, "record"), find_prices(settings.models)
+    if is_stream(output):
+        raise InputError(
+            f"--output should name a file, since `record` resumes from it, and {output} does not"
+        )
+    # The recorder refuses any file but a recording, which it only adds to.
+    check_output(output, "--output", replace=True, spare={"config": [config.expanduser()]})
     with _sole_writer(output):
         recorder = Recorder(settings, chosen, setup, asked, output)
         if done := len(asked) - len(recorder.waiting):
@@ -93,9 +102,9 @@ def record(
             if not yes and sys.stdin.isatty() and sys.stdout.isatty():
                 typer.confirm("Start?", default=True, abort=True)
             in_process = any(model.kind == "local" for model in models.values())
-            _run(recorder, concurrency or (1 if in_process else 4))
+            _run(recorder, concurrency or (1 if in_process else 4), output)
             show(recorder.paid.table("Paid in this run", prices))
-        recorder.finish()
+        recorder.finish(lambda lines: write_output(output, lines, private=True))
     _conclude(recorder, len(asked), output)
 
 
@@ -104,8 +113,6 @@ def _sole_writer(output: Path) -> Iterator[None]:
     """Two runs on one recording would pay for every question twice."""
     import filelock
 
-    if output.is_dir() or not output.parent.is_dir():
-        raise InputError(f"--output should name a file in a folder that exists, and {output} does not")
     lock = output.with_name(f"{output.name}.lock")
     try:
         with filelock.FileLock(lock, blocking=False):
@@ -116,11 +123,9 @@ def _sole_writer(output: Path) -> Iterator[None]:
                     lock.unlink()
     except filelock.Timeout:
         raise InputError(f"another `allroads record` is writing {output}") from None
-    except OSError as error:
-        raise InputError(f"cannot write {output}: {error.strerror or error}") from None
 
 
-def _run(recorder: "Recorder", concurrency: int) -> None:
+def _run(recorder: "Recorder", concurrency: int, output: Path) -> None:
     import asyncio
 
     from allroads.cli.display import progress
@@ -134,13 +139,19 @@ def _run(recorder: "Recorder", concurrency: int) -> None:
     try:
         with progress("Recording", len(recorder.waiting)) as advance:
             asyncio.run(recorder.run(concurrency, advance))
+    except* OSError as faults:
+        problem = describe(faults)
+    else:
+        return
     finally:
         signal.signal(signal.SIGINT, usual)
+    raise AllroadsError(
+        f"cannot write {problem}. The replies saved so far are kept in {output} and its .calls file. Make "
+        "room and run the same command: only the calls that were in flight are paid for again."
+    )
 
 
 def _conclude(recorder: "Recorder", total: int, output: Path) -> None:
-    from allroads.cli.terminal import plain
-
     for question, error in recorder.failures[:_FAILURES_SHOWN]:
         typer.echo(plain(f"{question.text[:50]!r}: {error.message[:300]}"), err=True)
     if left := len(recorder.waiting):

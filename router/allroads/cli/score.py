@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from allroads.cli.terminal import plain
 from allroads.errors import InputError
 
 _NEEDS_CONFIG = "needs --config, whose default route names the judge"
@@ -62,7 +63,7 @@ def score(
             except InputError as error:
                 # The bad line keeps its place, so that results still line up with the input.
                 failed, result = True, {"error": str(error)}
-                typer.echo(f"error: {error}", err=True)
+                typer.echo(plain(f"error: {error}"), err=True)
             else:
                 result = score_request(request, ask, local)
             typer.echo(json.dumps(result))

@@ -6,6 +6,7 @@ from typing import Annotated, get_args
 
 import typer
 
+from allroads.cli.options import ForceOption
 from allroads.cli.outputs import check_output, write_output
 from allroads.confidence.matchers.encoders import EMBEDDING_MODEL
 from allroads.errors import InputError
@@ -26,6 +27,7 @@ def train(
         list[str] | None,
         typer.Option(metavar="edge-encoder|graph-encoder|agreement", help="Leave a part out. Repeatable."),
     ] = None,
+    force: ForceOption = False,
 ) -> None:
     """Train the GIBS step scorer on your own recording. It needs no step labels."""
     from allroads.cli.display import track
@@ -39,7 +41,7 @@ def train(
         raise InputError(f"--without: '{name}' is not a part of GIBS. {suggestion(name, parts)}")
     if len(named) == len(parts):
         raise InputError("--without leaves nothing to train. Keep at least one part.")
-    check_output(output, *recordings)
+    check_output(output, "--output", replace=force, spare={"recording": recordings})
     gibs.require_gibs()
     rows = [row for path in recordings for row in read_recording(path)]
 

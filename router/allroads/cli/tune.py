@@ -3,12 +3,14 @@
 import dataclasses
 import json
 import math
+from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from allroads.cli.outputs import check_output, write_output
+from allroads.cli.options import ForceOption
+from allroads.cli.outputs import check_output, head, write_output
 from allroads.errors import InputError
 from allroads.policy.tuned.settings import MAX_WAVES
 
@@ -23,7 +25,9 @@ def tune(
     price_ratio: Annotated[
         float, typer.Option(help="The large model's price for a token, over the small one's.")
     ],
-    output: Annotated[Path, typer.Option("--output", "-o", help="The policy file to write.")],
+    output: Annotated[
+        Path, typer.Option("--output", "-o", help="The policy file to write. A tuned one keeps its own keys.")
+    ],
     max_cost: Annotated[
         str | None,
         typer.Option(
@@ -56,6 +60,7 @@ def tune(
         ),
     ] = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
+    force: ForceOption = False,
 ) -> None:
     """Write the policy that gets the most from a budget on your questions, with cross-validated figures."""
     from allroads.cli.display import progress, say, show
@@ -63,7 +68,7 @@ def tune(
     from allroads.policy.loading import load_policy
     from allroads.policy.settings import PolicySettings
     from allroads.recording.format import read_recording
-    from allroads.tuning.policy_file import to_yaml
+    from allroads.tuning.policy_file import is_tuned, own_keys, to_yaml
     from allroads.tuning.report import summarise
     from allroads.tuning.tune import PASSES, Job, tune_policy
 
@@ -72,11 +77,26 @@ def tune(
     )
     if not 0 < price_ratio < math.inf:
         raise InputError(f"--price-ratio should be above 0, such as 20 (got {price_ratio:g})")
-    check_output(output, recording)
-    settings = load_policy(base, Path()) if base else PolicySettings()
+    given = load_policy(base, Path()) if base else PolicySettings()
+    again = bool(head(output)) and is_tuned(output)
+    spare: dict[str, Iterable[Path | None]] = {
+        "recording": [recording],
+        "--base policy": [Path(base.strip()).expanduser()] if base and not again else [],
+        "step weights": [given.step_weights],
+    }
+    check_output(output, "--output", replace=force or again, spare=spare)
+    try:
+        own = own_keys(output) if again else {}
+    except InputError as error:
+        if not force:
+            raise InputError(f"{error}\nMend {output}, or give --force to replace it.") from None
+        own = {}
+    kept = {key: value for key, value in own.items() if key not in given.model_fields_set}
+    settings = given.model_copy(update=kept)
     if settings.matcher == "llm":
         raise InputError(
-            "--base: the llm matcher needs a live judge, and tuning calls no model. Choose another."
+            f"{output if 'matcher' in kept else '--base'}: the llm matcher needs a live judge, "
+            "and tuning calls no model. Choose another."
         )
     prepare(settings)
     rows = read_recording(recording)
@@ -85,7 +105,9 @@ def tune(
     summary = summarise(tuned, len(rows))
     flags = f"--price-ratio {price_ratio:g} --{target.kind.replace('_', '-')} {target.value:g}"
     heading = [f"Written by `allroads tune {recording.name} {flags}`.", summary.headline(), *summary.findings]
-    write_output(output, to_yaml(tuned.policy, heading))
+    write_output(output, [to_yaml(tuned.policy, heading, output.parent)])
+    if kept:
+        typer.echo(f"Kept from {output}: {', '.join(kept)}.", err=True)
     if as_json:
         typer.echo(json.dumps(dataclasses.asdict(summary), indent=2))
         return

@@ -5,11 +5,13 @@ models:
   small:
     model: llama3.1:8b
     base_url: http://127.0.0.1:11434/v1   # Ollama here; any OpenAI-compatible server will do
+    context_tokens: 4096                  # Ollama's default under 24 GB of VRAM; it cuts longer prompts silently
     # api_key: ${SMALL_API_KEY}
     # price: {input: 0.05, output: 0.08}  # USD a million tokens; without it, costs show as unknown
   large:
     model: llama3.3:70b
     base_url: http://127.0.0.1:11434/v1
+    context_tokens: 4096                  # raise both to the CONTEXT that `ollama ps` shows
 
   # A hosted provider takes litellm's provider/model, and no base_url:
   # large:

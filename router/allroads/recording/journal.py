@@ -3,17 +3,16 @@
 import gzip
 import hashlib
 import json
-import shutil
+import os
 import zlib
 from collections import defaultdict, deque
-from collections.abc import Iterable
 from pathlib import Path
 
 from allroads.backends.base import Backend, Headers
 from allroads.backends.replies import parse_completion
 from allroads.engine.request import estimate_prompt
 from allroads.errors import InputError, refuse_newer
-from allroads.files import decode, json_lines, parse_json
+from allroads.files import decode, json_lines, parse_json, refuse_bomb, unpacked_limit
 from allroads.recording.cost_estimate import Bill
 from allroads.recording.format import VERSION
 from allroads.schema import Json
@@ -48,13 +47,15 @@ class LineFile:
         return data, len(data)
 
     def _unpack(self, data: bytes) -> tuple[bytes, int]:
-        members, rest = [], data
+        members, rest, room = [], data, unpacked_limit(data)
         while rest:
             unpacker = zlib.decompressobj(wbits=31)
             try:
-                member = unpacker.decompress(rest)
+                member = unpacker.decompress(rest, room + 1)
             except zlib.error:
                 raise InputError(f"{self.path} is not a gzip file, or is damaged") from None
+            if (room := room - len(member)) < 0:
+                refuse_bomb(self.path, data)
             if not unpacker.eof:
                 if b"\n" in member[:-1] or not member.startswith(_LINE_START[: len(member)]):
                     raise InputError(f"{self.path} is a gzip file that was cut short")
@@ -65,20 +66,17 @@ class LineFile:
 
     def append(self, line: str) -> None:
         data = self._separator + line.encode()
-        with self.path.open("ab") as file:
-            if self._torn:
-                file.truncate(self._intact)
-            file.write(gzip.compress(data) if self._packed else data)
-        self._separator, self._torn = b"", False
-
-    def replace(self, lines: Iterable[str]) -> None:
-        """All at once, so that a crash leaves either the old file or the new."""
-        data, target = "".join(lines).encode(), self.path.resolve()
-        draft = target.with_name(f"{target.name}.new")
-        draft.write_bytes(gzip.compress(data) if self._packed else data)
-        shutil.copymode(target, draft)
-        draft.replace(target)
-        self._separator, self._torn = b"", False
+        data = gzip.compress(data) if self._packed else data
+        try:
+            with open(self.path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                if self._torn:
+                    file.truncate(self._intact)
+                file.write(data)
+        except OSError as error:
+            # A full disk leaves half a line, which no later line may follow.
+            self._torn = True
+            raise OSError(error.errno, error.strerror, str(self.path)) from None
+        self._separator, self._torn, self._intact = b"", False, self._intact + len(data)
 
 
 class Journal:

@@ -2,7 +2,7 @@
 
 import asyncio
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from allroads.backends import UpstreamError
@@ -93,13 +93,13 @@ class Recorder:
             await engine.warm()
             await asyncio.gather(*(work() for _ in range(concurrency)))
 
-    def finish(self) -> None:
+    def finish(self, write: Callable[[Iterable[str]], None]) -> None:
         """Put the rows in the questions' order, with any gold answer that has been corrected since."""
         places = {question.text: place for place, question in enumerate(self._questions)}
         labels = {question.text: question.labels for question in self._questions}
         rows = sorted(self._rows, key=lambda row: places.get(row["question"], len(places)))
         if rows:
-            self._file.replace(json.dumps(row | labels.get(row["question"], {})) + "\n" for row in rows)
+            write(json.dumps(row | labels.get(row["question"], {})) + "\n" for row in rows)
         if not self.waiting:
             self._journal_path.unlink(missing_ok=True)
 

@@ -1,13 +1,19 @@
-"""A tuned policy as YAML that a person can read."""
+"""A tuned policy as YAML that a person can read, and add keys to."""
 
 import textwrap
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 import yaml
 
+from allroads.errors import InputError
+from allroads.files import read_yaml
+from allroads.policy.loading import load_policy
 from allroads.policy.settings import PolicySettings
+from allroads.schema import Json
 
 _WIDTH = 100
+_CHOSEN_BY_TUNING = {"scorer", "weights", "samples", "escalate", "reflect", "tuned"}
 _COMMENTS = {
     "price": "The chance of a right answer that the cost of a typical large call must buy.",
     "hold": "In service, the price moves so that this holds over the route's latest requests.",
@@ -30,8 +36,26 @@ class _Dumper(yaml.SafeDumper):
 _Dumper.add_representer(list, _Dumper.represent_list)
 
 
-def to_yaml(policy: PolicySettings, heading: Sequence[str]) -> str:
+def is_tuned(path: Path) -> bool:
+    try:
+        data = read_yaml(path)
+    except InputError:
+        return False
+    return isinstance(data, dict) and bool(data.get("tuned"))
+
+
+def own_keys(path: Path) -> Json:
+    """What a tuned file says beside the results of tuning."""
+    policy = load_policy(str(path), Path())
+    return {key: value for key, value in policy if key in policy.model_fields_set - _CHOSEN_BY_TUNING}
+
+
+def to_yaml(policy: PolicySettings, heading: Sequence[str], folder: Path = Path()) -> str:
+    """For a file in `folder`, which is where its paths start."""
     data = policy.model_dump(mode="json", exclude_defaults=True)
+    if policy.step_weights:
+        weights, start = policy.step_weights.absolute(), folder.absolute()
+        data["step_weights"] = str(weights.relative_to(start) if weights.is_relative_to(start) else weights)
     tuned = data.pop("tuned")
     parts = [*map(_comment, heading), _dump(data) if data else "", "tuned:\n"]
     for key, value in tuned.items():
