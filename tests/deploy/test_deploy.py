@@ -96,3 +96,47 @@ def test_the_chart_refuses_replicas_without_redis():
         render("--set", "replicas=2")
     assert "cannot share SQLite" in raised.value.stderr
     assert "PodDisruptionBudget" in render("--set", "replicas=2", "--set", "config=state: redis://redis")
+
+
+def data_volume(manifests):
+    volumes = manifests["Deployment"]["spec"]["template"]["spec"]["volumes"]
+    return next(volume for volume in volumes if volume["name"] == "data")
+
+
+@needs_helm
+@pytest.mark.parametrize("options", [[], ["--set-file", f"config={DEPLOY}/config/config.yaml"]])
+def test_the_chart_keeps_sqlite_on_a_claim_that_outlives_it(options):
+    manifests = render(*options)
+    claim = manifests["PersistentVolumeClaim"]["metadata"]
+    assert claim["annotations"] == {"helm.sh/resource-policy": "keep"}
+    assert data_volume(manifests)["persistentVolumeClaim"] == {"claimName": claim["name"]}
+    assert manifests["Deployment"]["spec"]["strategy"] == {"type": "Recreate"}
+
+
+@needs_helm
+@pytest.mark.parametrize(
+    ("values", "claim"),
+    [
+        (["existingClaim=mine"], {"claimName": "mine"}),
+        (["persistence.enabled=false"], None),
+        (["config=state: rediss://redis"], None),
+        (["config=state: ${STATE:-redis://redis}"], None),
+        (["config=state: ${STATE}", "secrets.STATE=redis://redis"], None),
+    ],
+)
+def test_the_chart_makes_no_claim_where_none_is_needed(values, claim):
+    manifests = render(*(f"--set={value}" for value in values))
+    assert "PersistentVolumeClaim" not in manifests
+    assert data_volume(manifests).get("persistentVolumeClaim") == claim
+
+
+@needs_helm
+def test_replicas_cannot_fall_back_on_sqlite_through_a_variable():
+    options = ["--set", "replicas=2", "--set-file", f"config={DEPLOY}/config/config.yaml"]
+    manifests = render(*options)
+    (container,) = manifests["Deployment"]["spec"]["template"]["spec"]["containers"]
+    required = {"secretKeyRef": {"name": "allroads-keys", "key": "ALLROADS_STATE"}}
+    assert container["env"] == [{"name": "ALLROADS_STATE", "valueFrom": required}]
+    assert "PersistentVolumeClaim" not in manifests
+    with pytest.raises(subprocess.CalledProcessError):
+        render(*options, "--set", "secrets.ALLROADS_API_KEY=a")

@@ -35,7 +35,14 @@ existingSecret: allroads-keys
 # Or list them here, and the chart makes a Secret in its place.
 secrets: {}
 
-# A PersistentVolumeClaim for SQLite. Without one, the log lasts as long as the pod.
+# The volume for SQLite, which holds feedback, budgets and the log. It outlives `helm uninstall`.
+# None is made where the config names Redis.
+persistence:
+  enabled: true
+  size: 4Gi
+  # Empty means the cluster's default.
+  storageClass: ""
+# A PersistentVolumeClaim of your own, in place of that one.
 existingClaim: ""
 
 service:
@@ -49,6 +56,7 @@ resources:
 # Longer than server.drain_seconds plus 5 seconds for the Service to stop sending requests.
 terminationGracePeriodSeconds: 50
 
+# Where keys are set, /metrics needs the admin key: give the scrape job that as its bearer token.
 podAnnotations:
   prometheus.io/scrape: "true"
   prometheus.io/port: "8000"

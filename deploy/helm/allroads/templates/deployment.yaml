@@ -2,9 +2,12 @@
 {{- if $config.Error }}
   {{- fail (printf "config is not valid YAML: %s" $config.Error) }}
 {{- end }}
-{{- if and (gt (int .Values.replicas) 1) (hasPrefix "sqlite" ($config.state | default "sqlite")) }}
+{{- $state := include "allroads.state" . }}
+{{- $shared := gt (int .Values.replicas) 1 }}
+{{- if and $shared (hasPrefix "sqlite" $state) }}
   {{- fail "Replicas cannot share SQLite: set `state: redis://...` in the config, or replicas: 1." }}
 {{- end }}
+{{- $claim := .Values.existingClaim | default (include "allroads.ownClaim" .) }}
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -12,7 +15,8 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
-    {{- if .Values.existingClaim }}
+    {{- if $claim }}
+    {{- /* One writer at a time, and the volume mounts on one node. */}}
     type: Recreate
     {{- else }}
     rollingUpdate: {maxUnavailable: 0, maxSurge: 1}
@@ -44,6 +48,7 @@ spec:
         runAsUser: 10001
         runAsGroup: 10001
         fsGroup: 10001
+        fsGroupChangePolicy: OnRootMismatch
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: allroads
@@ -57,6 +62,14 @@ spec:
           {{- with ternary .Values.existingSecret (include "allroads.name" .) (empty .Values.secrets) }}
           envFrom:
             - secretRef: {name: {{ quote . }}}
+          {{- end }}
+          {{- if and $shared (hasPrefix "${" $state) .Values.existingSecret }}
+          {{- /* Without this key each replica would fall back on a SQLite of its own, so none starts. */}}
+          {{- $variable := regexFind "\\w+" $state }}
+          env:
+            - name: {{ quote $variable }}
+              valueFrom:
+                secretKeyRef: {name: {{ quote .Values.existingSecret }}, key: {{ quote $variable }}}
           {{- end }}
           ports:
             - {name: http, containerPort: 8000}
@@ -88,8 +101,8 @@ spec:
         - name: config
           configMap: {name: {{ include "allroads.name" . }}}
         - name: data
-          {{- if .Values.existingClaim }}
-          persistentVolumeClaim: {claimName: {{ quote .Values.existingClaim }}}
+          {{- if $claim }}
+          persistentVolumeClaim: {claimName: {{ quote $claim }}}
           {{- else }}
           emptyDir: {}
           {{- end }}
