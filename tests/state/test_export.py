@@ -74,7 +74,7 @@ def test_a_failed_export_says_why_and_keeps_the_old_file(file_url, tmp_path, rec
     fill(file_url, *records)
     (output := tmp_path / "live.jsonl").write_text("earlier")
     with pytest.raises(InputError, match=message):
-        export(file_url, "--output", output, *options)
+        export(file_url, "--output", output, "--force", *options)
     assert output.read_text() == "earlier"
 
 
@@ -109,3 +109,11 @@ def test_text_that_a_spreadsheet_would_interpret_is_marked(text, guarded):
     record = {"time": 0, "votes": [], "text": {"answer": text}, "feedback": None}
     (row,) = csv.DictReader(io.StringIO("".join(csv_lines([record])), newline=""))
     assert row["answer"] == "'" * guarded + text
+
+
+def test_json_lines_hold_nothing_that_a_terminal_would_obey(url):
+    text = {"question": "a\x1b[2J\x7f\x80\x9b\x9f\r\0é"}
+    fill(url, decision("a", text=text))
+    line = export(url, "--format", "jsonl").stdout
+    assert line.removesuffix("\n").isprintable()
+    assert json.loads(line)["text"] == text
