@@ -1,3 +1,5 @@
+import json
+import logging
 import shutil
 
 import pytest
@@ -21,6 +23,17 @@ def url(request, tmp_path):
     if request.param == "redis":
         return request.getfixturevalue("redis_server").url
     return f"sqlite:///{tmp_path}/allroads.db"
+
+
+@pytest.fixture
+def logged(caplog):
+    """Gives the log's lines that start with some words."""
+    caplog.set_level(logging.INFO, "allroads")
+    return lambda words: [
+        line
+        for record in caplog.records
+        if record.name == "allroads" and (line := json.loads(record.message))["event"].startswith(words)
+    ]
 
 
 @pytest.fixture

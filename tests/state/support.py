@@ -8,6 +8,7 @@ import redis
 from allroads.state import AuditRecord, DecisionRecord
 
 PASSWORD = "s3cret-word"
+DAY = 86400
 
 
 def decision(name, **changes):
@@ -50,6 +51,10 @@ def log_audit(store, name, recording=None, **changes):
     store.amend(
         record, record, AuditRecord(id=record.id, time=record.time, route=record.route, recording=recording)
     )
+
+
+def ids(decisions):
+    return [found["id"] for found in decisions]
 
 
 async def give_feedback(store, name, answer, correct=None):

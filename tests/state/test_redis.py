@@ -86,7 +86,7 @@ async def test_a_full_redis_takes_no_part_of_a_batch(redis_server, started):
     work(store, "a")
     await store.flush()
     assert "maxmemory" in store.problem
-    assert redis_server.command("DBSIZE") == 0
+    assert redis_server.command("KEYS", "*") == [b"allroads:limits"]
     redis_server.command("CONFIG", "SET", "maxmemory", 0)
     await store.flush()
     assert (store.problem, totals(store)) == (None, (1, 1))

@@ -9,18 +9,13 @@ import pytest
 
 from allroads.state.local import LocalState
 from allroads.state.urls import database_at
-from tests.state.support import audited, decision, eventually, give_feedback, log_audit
+from tests.state.support import DAY, audited, decision, eventually, give_feedback, ids, log_audit
 
-DAY = 86400
 TEXT = {"question": "What is 2 + 2?", "answer": "4", "reply": "2 + 2 = 4.\nThe answer is 4."}
 
 
 def window(store):
     return store.history("auto").window("confidence")
-
-
-def ids(decisions):
-    return [found["id"] for found in decisions]
 
 
 async def test_windows_and_budgets_are_shared_in_the_background(url, started):
@@ -191,19 +186,6 @@ async def test_old_records_expire(url, started):
     assert (await stricter.decision("old"))["feedback"] is None
     with closing(database_at(url)) as database:
         assert list(database.scan("audits", 0)) == []
-
-
-async def test_the_size_limit_drops_the_oldest_but_not_their_sums(url, started):
-    store = await started(url)
-    for number in range(400):
-        store.log(decision(f"{number:03}", text={"question": "x" * 10_000}))
-    await store.close()
-
-    limited = await started(url, max_mb=1)
-    kept = ids(await limited.recent(limit=400))
-    assert 80 <= len(kept) <= 105
-    assert kept == [f"{399 - age:03}" for age in range(len(kept))]
-    assert (await limited.summary()).requests == 400
 
 
 async def test_many_writers_lose_and_double_nothing(url, started):

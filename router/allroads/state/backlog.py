@@ -16,7 +16,7 @@ MAX_RECORD_BYTES = 4 << 20
 TEXT_BYTES = 64 << 20
 """Records keep their text while the backlog is smaller than this."""
 BARE_BYTES = 32 << 20
-"""Room beyond that for records without text."""
+"""Room beyond that for records without text. An audit may use half of it for its own text."""
 BATCH_BYTES = 1 << 20
 # SQLite takes 32,766 values in one statement.
 _BATCH_ROWS = 2000
@@ -27,41 +27,51 @@ class Backlog:
         """`on_shed` is told what was lost, and of which route."""
         self.size = 0
         self._records: OrderedDict[tuple[Table, str], Row] = OrderedDict()
+        self._plain: OrderedDict[tuple[Table, str], None] = OrderedDict()
+        """The records that go first: decisions with no audit."""
         self._on_shed = on_shed
+
+    def __len__(self) -> int:
+        return len(self._records)
 
     def add(self, record: DecisionRecord | AuditRecord) -> bool:
         """Replaces a waiting record of the same id. False if its text was shed."""
         table: Table = "decisions" if isinstance(record, DecisionRecord) else "audits"
-        if replaced := self._records.pop((table, record.id), None):
-            self.size -= len(replaced.data)
+        key, is_plain = (table, record.id), isinstance(record, DecisionRecord) and not record.audited
+        if key in self._records:
+            self._take(key)
+        room = TEXT_BYTES if is_plain else TEXT_BYTES + BARE_BYTES // 2
         data = whole = orjson.dumps(record)
-        if len(whole) > MAX_RECORD_BYTES or self.size + len(whole) > TEXT_BYTES:
+        if len(whole) > MAX_RECORD_BYTES or self.size + len(whole) > room:
             data = orjson.dumps(_without_text(record))
         if is_shed := len(data) < len(whole):
             self._on_shed("text", record.route)
         client, action = (
             (record.client, record.action) if isinstance(record, DecisionRecord) else (None, None)
         )
-        self._records[table, record.id] = Row(record.id, record.time, record.route, client, action, data)
+        self._records[key] = Row(record.id, record.time, record.route, client, action, data)
+        if is_plain:
+            self._plain[key] = None
         self.size += len(data)
         while self.size > TEXT_BYTES + BARE_BYTES:
-            self._on_shed("record", self._take_oldest()[1].route)
+            self._on_shed("record", self._take(next(iter(self._plain or self._records))).route)
         return not is_shed
 
     def take_batch(self) -> dict[Table, list[Row]]:
         batch: dict[Table, list[Row]] = {"decisions": [], "audits": []}
         left_over = self.size - BATCH_BYTES
         for _ in range(min(len(self._records), _BATCH_ROWS)):
-            table, row = self._take_oldest()
-            batch[table].append(row)
+            key = next(iter(self._records))
+            batch[key[0]].append(self._take(key))
             if self.size <= left_over:
                 break
         return batch
 
-    def _take_oldest(self) -> tuple[Table, Row]:
-        (table, _), row = self._records.popitem(last=False)
+    def _take(self, key: tuple[Table, str]) -> Row:
+        row = self._records.pop(key)
+        self._plain.pop(key, None)
         self.size -= len(row.data)
-        return table, row
+        return row
 
 
 def _without_text(record: DecisionRecord | AuditRecord) -> DecisionRecord | AuditRecord:

@@ -4,6 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
+from enum import StrEnum, auto
 from typing import Literal, NamedTuple
 
 from allroads.errors import InputError, RequestError, refuse_newer
@@ -15,6 +16,8 @@ from allroads.state.windows import WindowChange, WindowState
 VERSION = 2
 WRITER_SECONDS = 30 * 86400
 """How long a store remembers the last batch of a process."""
+PRUNE_ROWS, PRUNE_BYTES = 2000, 8 << 20
+"""A batch of deletions ends at either."""
 
 Table = Literal["decisions", "audits"]
 
@@ -74,11 +77,31 @@ class Feedback(NamedTuple):
     correct: bool | None
 
 
+class Tier(StrEnum):
+    """What a store over its size gives up, in order. A plain decision has no audit and no feedback."""
+
+    TEXT = auto()
+    """Of plain decisions."""
+    PLAIN = auto()
+    VALUED = auto()
+    """Audits, feedback and their decisions."""
+
+
+class Deleted(NamedTuple):
+    texts: int = 0
+    decisions: int = 0
+    audits: int = 0
+    feedback: int = 0
+    has_more: bool = False
+    """The batch ended before the work did."""
+
+
 class Database(ABC):
     """Connects on first use, and again after a fault. One thread uses an instance at a time."""
 
     name: str
     """For messages: it holds no password."""
+    default_max_mb: float
 
     @abstractmethod
     def connect(self) -> None:
@@ -98,8 +121,23 @@ class Database(ABC):
     def read(self, window_versions: Mapping[str, int]) -> Shared: ...
 
     @abstractmethod
-    def prune(self, oldest: float) -> bool:
-        """Delete some of what is older than this or over the size limit. True if more may be left."""
+    def limits(self) -> dict[str, float]: ...
+
+    @abstractmethod
+    def remember_limits(self, limits: Mapping[str, float], fallbacks: Mapping[str, float]) -> None:
+        """A fallback replaces no stored value."""
+
+    @abstractmethod
+    def size(self) -> int:
+        """The bytes that count against the size limit."""
+
+    @abstractmethod
+    def expire(self, oldest: float) -> Deleted:
+        """Delete a batch of what is older than this."""
+
+    @abstractmethod
+    def shrink(self, tier: Tier, max_bytes: int) -> Deleted:
+        """Delete a batch of this tier, oldest first, as far as the store is over that size."""
 
     @abstractmethod
     def decision(self, decision_id: str) -> Json | None:

@@ -40,6 +40,10 @@ class LocalState:
                 self._unconfirmed = Batch(self._writer, self._batches, *parts)
         return self._unconfirmed
 
+    def unsaved_records(self) -> int:
+        batch = self._unconfirmed
+        return len(self.backlog) + (len(batch.decisions) + len(batch.audits) if batch else 0)
+
     def window_versions(self) -> dict[str, int]:
         return {key: window.seen.version for key, window in self.windows.items() if window.seen.version}
 

@@ -77,7 +77,10 @@ class DecisionRecord:
     calls: tuple[Json, ...] = ()
 
     text: Json | None = None
-    """Only where the config says so: the request, its samples, the reply, and how to grade it."""
+    """Only where the config says so: the request, its samples, the reply, and how to grade it.
+
+    It stays the last field, for Redis to cut off.
+    """
 
 
 @dataclass(slots=True, kw_only=True)

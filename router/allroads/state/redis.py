@@ -13,22 +13,32 @@ from redis.retry import Retry
 
 from allroads.errors import InputError
 from allroads.schema import Json
-from allroads.state.database import VERSION, WRITER_SECONDS, Batch, Database, Feedback, Row, Shared, Table
+from allroads.state.database import (
+    PRUNE_BYTES,
+    PRUNE_ROWS,
+    VERSION,
+    WRITER_SECONDS,
+    Batch,
+    Database,
+    Deleted,
+    Feedback,
+    Row,
+    Shared,
+    Table,
+    Tier,
+)
 from allroads.state.spend import Holds, Span, current_spans
 from allroads.state.tallies import TallyKey, buckets, expiry
 from allroads.state.windows import WindowState
 
-DEFAULT_MAX_MB = 256
-
 _TIMEOUT_SECONDS = 2
-_PRUNE_RECORDS = 1000
 _SEARCH_PAGE = 2000
 _SCAN_PAGE = 200
 
 _LUA = files("allroads.state") / "lua"
 _SCRIPTS = {
     name: (_LUA / "shared.lua").read_text() + (_LUA / f"{name}.lua").read_text()
-    for name in ("write", "prune", "search", "feedback")
+    for name in ("write", "prune", "limits", "search", "feedback")
 }
 _BAD_URL = (
     "state: should be a URL such as redis://:PASSWORD@127.0.0.1:6379/0. "
@@ -59,8 +69,9 @@ def _parsed(data: str | None) -> Any:
 
 
 class RedisDatabase(Database):
-    def __init__(self, url: str, max_mb: float | None = None) -> None:
-        self._max_bytes = (max_mb or DEFAULT_MAX_MB) * 2**20
+    default_max_mb = 256
+
+    def __init__(self, url: str) -> None:
         try:
             parts = urlsplit(url.strip())
             self._client: Any = redis.Redis.from_url(
@@ -108,6 +119,7 @@ class RedisDatabase(Database):
                 "decisions": [_indexed(row) for row in batch.decisions],
                 "audits": [_indexed(row) for row in batch.audits],
             },
+            earliest=min((_stamp(row.time) for row in batch.decisions), default=None),
             tallies=[(k.seconds, k.start, f"{k.group}\t{k.name}", n) for k, n in batch.tallies.items()],
             windows={
                 key: {
@@ -152,11 +164,31 @@ class RedisDatabase(Database):
             for key, version, values in zip(keys, *both.execute(), strict=True)
         }
 
-    def prune(self, oldest: float) -> bool:
+    def limits(self) -> dict[str, float]:
+        return {name: float(value) for name, value in self._client.hgetall("allroads:limits").items()}
+
+    def remember_limits(self, limits: Mapping[str, float], fallbacks: Mapping[str, float]) -> None:
         self.connect()
+        # As text, since JSON has no infinity.
+        self._run(
+            "limits",
+            limits={name: str(value) for name, value in limits.items()},
+            fallbacks={name: str(value) for name, value in fallbacks.items()},
+        )
+
+    def size(self) -> int:
+        return int(self._client.get("allroads:bytes") or 0)
+
+    def expire(self, oldest: float) -> Deleted:
         before = {str(seconds): start for seconds, start in expiry(oldest).items()}
-        limits = {"oldest": oldest, "max_bytes": self._max_bytes, "tallies_before": before}
-        return bool(self._run("prune", most=_PRUNE_RECORDS, **limits) == _PRUNE_RECORDS)
+        return self._prune(Tier.VALUED, oldest=oldest, tallies_before=before)
+
+    def shrink(self, tier: Tier, max_bytes: int) -> Deleted:
+        return self._prune(tier, max_bytes=max_bytes)
+
+    def _prune(self, tier: Tier, **job: object) -> Deleted:
+        self.connect()
+        return Deleted(*self._run("prune", tier=tier, most_rows=PRUNE_ROWS, most_bytes=PRUNE_BYTES, **job))
 
     def decision(self, decision_id: str) -> Json | None:
         reads = self._client.pipeline(transaction=False)

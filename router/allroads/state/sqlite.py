@@ -4,7 +4,6 @@ Each row that Python steps through waits its turn for the interpreter lock behin
 so a batch goes in as one statement, and results come out as one JSON value.
 """
 
-import math
 import sqlite3
 import time
 from collections.abc import Iterator, Mapping
@@ -16,28 +15,28 @@ from typing import Any
 import orjson
 
 from allroads.schema import Json
+from allroads.state import sqlite_pruning
 from allroads.state.database import (
     VERSION,
-    WRITER_SECONDS,
     Batch,
     Database,
+    Deleted,
     Feedback,
     Shared,
     Table,
+    Tier,
     UnusableStoreError,
 )
 from allroads.state.spend import Holds, current_spans
-from allroads.state.tallies import HOUR, Tallies, TallyKey, buckets, expiry
+from allroads.state.tallies import Tallies, TallyKey, buckets
 from allroads.state.windows import WindowState
-
-DEFAULT_MAX_MB = 1024
 
 _APPLICATION_ID = int.from_bytes(b"alrd")
 _LOCK_SECONDS = 2
-_PRUNE_ROWS = 5000
 _PAGE_ROWS = 200
 # Each size of batch is a statement of its own, and a large one.
 _CACHED_STATEMENTS = 16
+_READ_ONLY = sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN
 
 _ADD_TALLIES = """INSERT INTO tallies
     SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]'),
@@ -49,11 +48,11 @@ _ADD_SPEND = """INSERT INTO spend VALUES (:start, :end, :scope, :seen + :added)
 
 
 class SqliteDatabase(Database):
-    def __init__(self, path: Path | None, max_mb: float | None = None) -> None:
+    def __init__(self, path: Path | None) -> None:
         """With no path, the database is private and in memory."""
         self.name = str(path or "the in-memory store")
         self._path = path
-        self._max_bytes = (max_mb or DEFAULT_MAX_MB) * 2**20
+        self.default_max_mb = 1024 if path else 64
         self._connection: sqlite3.Connection | None = None
 
     @property
@@ -104,10 +103,25 @@ class SqliteDatabase(Database):
             kinds = {sqlite3.SQLITE_NOTADB: "not a SQLite database", sqlite3.SQLITE_CORRUPT: "damaged"}
             if what := kinds.get(getattr(error, "sqlite_errorcode", 0)):
                 raise self._foreign(what) from None
+            if self._path and _is_read_only(error):
+                return self._open_to_read(self._path)
             raise
         return self._connection
 
-    def _set_up(self) -> None:
+    def _open_to_read(self, path: Path) -> sqlite3.Connection:
+        """Without the shared memory file, which a read-only folder has no room for and any writer makes."""
+        has_log = path.with_name(f"{path.name}-wal").exists()
+        options = "mode=ro&vfs=unix-none" if has_log else "immutable=1"
+        self._connection = sqlite3.connect(f"{path.as_uri()}?{options}", isolation_level=None, uri=True)
+        try:
+            self._value("PRAGMA locking_mode = EXCLUSIVE")
+            self._claim()
+        except Exception:
+            self.close()
+            raise
+        return self._connection
+
+    def _claim(self) -> None:
         self.connect()
         if self._value("PRAGMA application_id") != _APPLICATION_ID:
             with self._transaction() as db:
@@ -116,6 +130,9 @@ class SqliteDatabase(Database):
                     self._migrate()
                 elif self._value("PRAGMA application_id") != _APPLICATION_ID:
                     raise self._foreign("another program's database")
+
+    def _set_up(self) -> None:
+        self._claim()
         # Workers that start together contend for this switch, and SQLite does not wait for its lock.
         deadline = time.monotonic() + _LOCK_SECONDS
         while True:
@@ -144,10 +161,16 @@ class SqliteDatabase(Database):
 
     @contextmanager
     def _transaction(self) -> Iterator[sqlite3.Connection]:
-        with self._db as db:
-            db.execute("BEGIN IMMEDIATE")
-            self.connect()
-            yield db
+        try:
+            with self._db as db:
+                db.execute("BEGIN IMMEDIATE")
+                self.connect()
+                yield db
+        except sqlite3.Error as error:
+            if _is_read_only(error):
+                # This connection would stay so after the file was mended.
+                self.close()
+            raise
 
     def _value(self, query: str, *arguments: object) -> Any:
         rows = self._db.execute(query, arguments).fetchall()
@@ -177,6 +200,8 @@ class SqliteDatabase(Database):
                 "decisions", [(*row[:4], row.action or "", row.data.decode()) for row in batch.decisions]
             )
             self._insert("audits", [(row.id, row.time, row.data.decode()) for row in batch.audits])
+            if batch.decisions:
+                sqlite_pruning.rewind(db, min(row.time for row in batch.decisions))
             self._add_tallies(batch.tallies)
             for key, change in batch.windows.items():
                 db.execute(
@@ -190,8 +215,10 @@ class SqliteDatabase(Database):
                 db.execute("REPLACE INTO holds VALUES (?, ?, ?)", [batch.writer, holds.until, usd])
 
     def read(self, window_versions: Mapping[str, int]) -> Shared:
-        self._bring_up_to_date()
-        holds = self._value("SELECT json_group_object(writer, json_array(until, json(usd))) FROM holds")
+        holds = "{}"
+        # A read-only file cannot be migrated, and may not have the table.
+        if self._value("SELECT 1 FROM sqlite_master WHERE name = 'holds'"):
+            holds = self._value("SELECT json_group_object(writer, json_array(until, json(usd))) FROM holds")
         versions = orjson.loads(self._value("SELECT json_group_object(key, version) FROM windows"))
         changed = [
             key for key in {*versions, *window_versions} if versions.get(key) != window_versions.get(key)
@@ -208,30 +235,27 @@ class SqliteDatabase(Database):
             {writer: Holds(*own) for writer, own in orjson.loads(holds).items()},
         )
 
-    def _rows_over_limit(self) -> int:
-        used = self._value(
-            "SELECT (page_count - freelist_count) * page_size "
-            "FROM pragma_page_count, pragma_freelist_count, pragma_page_size"
-        )
-        rows = self._value("SELECT (SELECT max(rowid) FROM decisions) - min(rowid) + 1 FROM decisions") or 0
-        return max(0, math.ceil(rows * (1 - self._max_bytes / used)))
+    def limits(self) -> dict[str, float]:
+        query = f"SELECT name, amount FROM tallies WHERE {sqlite_pruning.NOTES} AND route = 'limits'"
+        return dict(self._db.execute(query).fetchall())
 
-    def prune(self, oldest: float) -> bool:
-        nth_time = "SELECT time FROM decisions ORDER BY time LIMIT 1 OFFSET ?"
-        now = time.time()
+    def remember_limits(self, limits: Mapping[str, float], fallbacks: Mapping[str, float]) -> None:
+        self._bring_up_to_date()
         with self._transaction() as db:
-            cutoff = oldest
-            if excess := self._rows_over_limit():
-                cutoff = max(cutoff, self._value(nth_time, min(excess, _PRUNE_ROWS) - 1) or now)
-            cutoff = min(cutoff, self._value(nth_time, _PRUNE_ROWS - 1) or cutoff)
-            deleted = db.execute("DELETE FROM decisions WHERE time <= ?", [cutoff]).rowcount
-            db.execute("DELETE FROM audits WHERE time <= ?", [cutoff])
-            db.execute("DELETE FROM feedback WHERE time <= ?", [cutoff])
-            for seconds, start in expiry(oldest).items():
-                db.execute("DELETE FROM tallies WHERE seconds = ? AND start < ?", [seconds, start])
-            db.execute("DELETE FROM spend WHERE end < ?", [now - HOUR])
-            db.execute("DELETE FROM writers WHERE time < ?", [now - WRITER_SECONDS])
-        return deleted >= _PRUNE_ROWS
+            for conflict, values in ("IGNORE", fallbacks), ("REPLACE", limits):
+                statement = f"INSERT OR {conflict} INTO tallies VALUES (0, 0, 'limits', ?, ?)"
+                db.executemany(statement, values.items())
+
+    def size(self) -> int:
+        return sqlite_pruning.size(self._db)
+
+    def expire(self, oldest: float) -> Deleted:
+        with self._transaction() as db:
+            return sqlite_pruning.expire(db, oldest)
+
+    def shrink(self, tier: Tier, max_bytes: int) -> Deleted:
+        with self._transaction() as db:
+            return sqlite_pruning.shrink(db, tier, max_bytes)
 
     def decision(self, decision_id: str) -> Json | None:
         query = """SELECT decisions.record, audits.record, answer, correct FROM decisions
@@ -279,6 +303,10 @@ class SqliteDatabase(Database):
             WHERE seconds = ? AND start >= ? AND start < ?"""
         rows = orjson.loads(self._value(query, seconds, since, until))
         return [(TallyKey(seconds, start, route, name), amount) for start, route, name, amount in rows]
+
+
+def _is_read_only(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _READ_ONLY
 
 
 def _with_feedback(record: str, answer: str | None, correct: int | None) -> Json:

@@ -14,7 +14,10 @@ from allroads.policy.protocol import History
 from allroads.schema import Json
 from allroads.state.backlog import BATCH_BYTES, Shed
 from allroads.state.database import Database, Feedback, Shared, StoreError, UnusableStoreError
+from allroads.state.gate import Gate
+from allroads.state.limits import LimitKeeper
 from allroads.state.local import LocalState
+from allroads.state.pruning import Pruner
 from allroads.state.records import AuditRecord, DecisionRecord
 from allroads.state.summary import Summary, summarise
 from allroads.state.tallies import Group
@@ -28,6 +31,8 @@ _PRUNE_SECONDS = 5
 _ARRIVAL_SECONDS = 1.5
 """How long another process may take to write a decision that it has just made."""
 _LONGEST_COUNTED_OUTAGE_SECONDS = 86400
+_LAST_TRIES_SECONDS = 3
+"""How long a stopping process goes on offering its records to a store that is down."""
 
 Result = TypeVar("Result")
 
@@ -53,7 +58,8 @@ class _Connection:
 class Store:
     """Requests use the plain methods, which are local and instant. A background task shares what they wrote.
 
-    The queries are coroutines, and raise `StoreError` while the store is down.
+    The queries are coroutines, and raise `StoreError` at once while there is a `problem`.
+    A limit of None is not set, and the store keeps the one that it has.
     With no URL, everything stays in this process's memory.
     """
 
@@ -61,22 +67,23 @@ class Store:
         self,
         url: str | None = None,
         *,
-        retention_days: float = 30,
+        retention_days: float | None = None,
         max_mb: float | None = None,
         window_size: int = 1000,
     ) -> None:
         self.problem: str | None = None
-        self._retention_seconds = retention_days * 86400
+        self._limits, self._pruner, self._gate = LimitKeeper(retention_days, max_mb), Pruner(), Gate()
         self.on_shed: Callable[[Shed], None] = lambda _: None
         self._local = LocalState(window_size, self._count_shed)
         self.spend = self._local.spend
         self._shed: Counter[Shed] = Counter()
         self._has_a_batch = asyncio.Event()
         self._private = is_in_memory(url)
-        self._writer = _Connection(database_at(url, max_mb))
+        self._writer = _Connection(database_at(url))
         # A slow query must not hold up the log.
-        self._reader = self._writer if self._private else _Connection(database_at(url, max_mb))
+        self._reader = self._writer if self._private else _Connection(database_at(url))
         self._syncing = asyncio.Lock()
+        self._has_read = False
         self._next_prune = 0.0
         self._background: asyncio.Task[None] | None = None
 
@@ -99,11 +106,10 @@ class Store:
             self._background.cancel()
             await asyncio.wait([self._background])
             self._background, self.spend.has_budgets = None, False
-            await self.flush()
-            if self.problem:
-                log.error("stopping with state unsaved", problem=self.problem)
+            await self._save()
         await self._reader.close()
         await self._writer.close()
+        self._pruner.report(is_last=True)
 
     def history(self, route: str) -> History:
         return RouteHistory(self._local.windows, route)
@@ -156,20 +162,18 @@ class Store:
     async def awaited_decision(self, decision_id: str) -> Json | None:
         """As `decision`, with a short wait for one that another process has only just made."""
         deadline = time.monotonic() + _ARRIVAL_SECONDS
-        stored = await self._reader.run(lambda database: database.decision(decision_id))
+        stored = await self._query(lambda database: database.decision(decision_id), after_sync=False)
         found = upgraded(stored) if stored else await self.decision(decision_id)
         while found is None and time.monotonic() < deadline:
             await asyncio.sleep(SYNC_SECONDS)
             found = await self.decision(decision_id)
-        if found is None and self.problem:
-            raise StoreError(self.problem)
         return found
 
     async def add_feedback(self, decision: Json, answer: str | None, correct: bool | None) -> None:
         """Durable on return."""
         group = self._local.tallies.bounded(Group(*(decision[field] for field in Group._fields)))
         feedback = Feedback(decision["id"], decision["time"], group.key, answer or "", correct)
-        await self._reader.run(lambda database: database.add_feedback(feedback))
+        await self._query(lambda database: database.add_feedback(feedback), after_sync=False)
 
     def _queue(self, record: DecisionRecord | AuditRecord) -> bool:
         is_whole = self._local.backlog.add(record)
@@ -182,10 +186,24 @@ class Store:
         self._local.tallies.count(route, f"shed:{what}")
         self.on_shed(what)
 
-    async def _query(self, work: Callable[[Database], Result]) -> Result:
-        if self.problem is None and (self._local.backlog.size or self._syncing.locked()):
-            await self._sync()
-        return await self._reader.run(work)
+    async def _query(self, work: Callable[[Database], Result], *, after_sync: bool = True) -> Result:
+        async with self._gate.entered(self.problem):
+            if after_sync and (self._local.backlog.size or self._syncing.locked()):
+                await self._sync()
+                if self.problem:
+                    raise StoreError(self.problem)
+            return await self._reader.run(work)
+
+    async def _save(self) -> None:
+        deadline = time.monotonic() + _LAST_TRIES_SECONDS
+        await self.flush()
+        while self.problem and self._local.unsaved_records() and time.monotonic() < deadline:
+            await asyncio.sleep(SYNC_SECONDS)
+            await self.flush()
+        if self.problem:
+            log.error(
+                "stopping with state unsaved", problem=self.problem, records=self._local.unsaved_records()
+            )
 
     async def _keep_in_sync(self) -> None:
         while True:
@@ -202,16 +220,9 @@ class Store:
     async def _sync(self) -> bool:
         """One exchange with the store. True if there is more to do at once."""
         async with self._syncing:
-            batch, versions = self._local.next_batch(), self._local.window_versions()
-            more = bool(self._local.backlog.size)
-
-            def exchange(database: Database) -> Shared:
-                if batch:
-                    database.write(batch)
-                return database.read(versions)
-
+            more = False
             try:
-                self._local.confirm(await self._writer.run(exchange))
+                more = await self._exchange()
             except StoreError as error:
                 self._report(str(error))
                 self._local.tallies.forget(time.time() - _LONGEST_COUNTED_OUTAGE_SECONDS)
@@ -220,14 +231,33 @@ class Store:
             await self._prune_if_due()
             return more and self.problem is None
 
+    async def _exchange(self) -> bool:
+        if not self._has_read:
+            # A store that takes no writes can still say what was spent.
+            self._local.confirm(await self._writer.run(lambda database: database.read({})))
+            self._has_read = True
+        batch, versions = self._local.next_batch(), self._local.window_versions()
+        more = bool(self._local.backlog.size)
+
+        def exchange(database: Database) -> Shared:
+            self._limits.settle(database)
+            if batch:
+                database.write(batch)
+            return database.read(versions)
+
+        self._local.confirm(await self._writer.run(exchange))
+        return more
+
     async def _prune_if_due(self) -> None:
         if time.monotonic() >= self._next_prune:
             self._next_prune = time.monotonic() + _PRUNE_SECONDS
-            oldest = time.time() - self._retention_seconds
             # A store that cannot be written shows in the next exchange.
             with suppress(StoreError):
-                if await self._writer.run(lambda database: database.prune(oldest)):
+                if await self._writer.run(self._prune):
                     self._next_prune = 0
+
+    def _prune(self, database: Database) -> bool:
+        return self._pruner.prune(database, self._limits.current(database))
 
     def _report(self, problem: str | None) -> None:
         if problem and not self.problem:
@@ -239,6 +269,8 @@ class Store:
                 "the log could not keep everything", texts=self._shed["text"], records=self._shed["record"]
             )
             self._shed.clear()
+        if problem:
+            self._gate.turn_away(problem)
         self.problem = problem
 
 

@@ -17,14 +17,14 @@ def is_in_memory(url: str | None) -> bool:
     return url is None or (url.startswith("sqlite:///") and sqlite_path(url) is None)
 
 
-def database_at(url: str | None, max_mb: float | None = None) -> Database:
+def database_at(url: str | None) -> Database:
     if url is None or is_in_memory(url):
-        return SqliteDatabase(None, max_mb or 64)
+        return SqliteDatabase(None)
     if path := sqlite_path(url):
-        return SqliteDatabase(path.absolute(), max_mb)
+        return SqliteDatabase(path.absolute())
     if not url.startswith(("redis://", "rediss://")):
         raise InputError("state: should be a URL such as sqlite:///allroads.db or redis://127.0.0.1:6379")
     require_extra("redis", "redis", "A Redis store")
     from allroads.state.redis import RedisDatabase
 
-    return RedisDatabase(url, max_mb)
+    return RedisDatabase(url)

@@ -1,28 +1,81 @@
--- Delete the oldest records while they are too old or too many. Returns how many went.
+-- Delete one batch of a tier, oldest first, while records are too old or too large. Returns the counts.
+-- Each path starts with a deletion, which Redis allows when it is full.
 local job = cjson.decode(ARGV[1])
 local bytes = tonumber(redis.call('GET', 'allroads:bytes') or 0)
-local deleted = 0
+local bytes_before, rows = bytes, 0
+local counts = {texts = 0, decisions = 0, audits = 0, feedback = 0}
 
-local function first(name) return redis.call('ZRANGE', 'allroads:index:' .. name, 0, 0)[1] end
+local function is_due(entry)
+  if job.oldest then return tonumber(entry_time(entry)) <= job.oldest end
+  return bytes > job.max_bytes
+end
 
-while deleted < job.most do
-  local name, entry, audit = 'decisions', first('decisions'), first('audits')
-  if audit and (not entry or entry_time(audit) < entry_time(entry)) then name, entry = 'audits', audit end
-  if not entry or (tonumber(entry_time(entry)) > job.oldest and bytes <= job.max_bytes) then break end
+local function next_entry(name, start)
+  return redis.call('ZRANGEBYLEX', 'allroads:index:' .. name, start, '+', 'LIMIT', 0, 1)[1]
+end
+
+local function delete(name, entry)
   local id = entry_id(entry)
   bytes = bytes - size(entry, redis.call('HSTRLEN', 'allroads:' .. name, id))
   redis.call('ZREM', 'allroads:index:' .. name, entry)
-  redis.call('HDEL', 'allroads:' .. name, id)
-  if name == 'decisions' then redis.call('HDEL', 'allroads:feedback', id) end
-  deleted = deleted + 1
+  counts[name] = counts[name] + redis.call('HDEL', 'allroads:' .. name, id)
+  if name == 'decisions' then counts.feedback = counts.feedback + redis.call('HDEL', 'allroads:feedback', id) end
 end
-if deleted > 0 then redis.call('SET', 'allroads:bytes', bytes) end
 
-for seconds, before in pairs(job.tallies_before) do
+-- The text is a record's last field. It is cut off, since cjson would round numbers in writing them again.
+local function drop_text(id)
+  local record, at = redis.call('HGET', 'allroads:decisions', id) or '', 0
+  while true do
+    at = string.find(record, ',"text":', at + 1, true)
+    if not at then return end
+    local bare = string.sub(record, 1, at) .. '"text":null}'
+    if bare == record then return end
+    -- Anything else was a field of that name further in.
+    if pcall(cjson.decode, bare) then
+      redis.call('HDEL', 'allroads:decisions', id)
+      redis.call('HSET', 'allroads:decisions', id, bare)
+      bytes, counts.texts = bytes - #record + #bare, counts.texts + 1
+      return
+    end
+  end
+end
+
+local function is_plain(id)
+  return redis.call('HEXISTS', 'allroads:audits', id) + redis.call('HEXISTS', 'allroads:feedback', id) == 0
+end
+
+-- Nothing of a tier is left before its mark, so that no batch reads a record twice.
+local mark = job.tier ~= 'valued' and (redis.call('HGET', 'allroads:marks', job.tier) or '')
+local has_more = false
+while true do
+  local name, entry = 'decisions', next_entry('decisions', '(' .. (mark or ''))
+  local audit = not mark and next_entry('audits', '-')
+  if audit and (not entry or entry_time(audit) < entry_time(entry)) then name, entry = 'audits', audit end
+  if not entry or not is_due(entry) then break end
+  has_more = rows >= job.most_rows or bytes_before - bytes >= job.most_bytes
+  if has_more then break end
+  rows = rows + 1
+  if not mark then
+    delete(name, entry)
+    if name == 'decisions' and audit and entry_id(audit) == entry_id(entry) then delete('audits', audit) end
+  else
+    mark = entry
+    if is_plain(entry_id(entry)) then
+      if job.tier == 'text' then drop_text(entry_id(entry)) else delete(name, entry) end
+    end
+  end
+end
+if mark and rows > 0 then
+  redis.call('HDEL', 'allroads:marks', job.tier)
+  redis.call('HSET', 'allroads:marks', job.tier, mark)
+end
+if bytes ~= bytes_before then redis.call('SET', 'allroads:bytes', bytes) end
+
+for seconds, before in pairs(job.tallies_before or {}) do
   local index = 'allroads:tallies:' .. seconds
   for _, start in ipairs(redis.call('ZRANGEBYSCORE', index, '-inf', before)) do
     redis.call('DEL', index .. ':' .. start)
     redis.call('ZREM', index, start)
   end
 end
-return deleted
+return {counts.texts, counts.decisions, counts.audits, counts.feedback, has_more and 1 or 0}

@@ -26,6 +26,13 @@ for name, records in pairs(batch.records) do
 end
 redis.call('INCRBY', 'allroads:bytes', bytes)
 
+-- Pruning goes back for a record that arrives late.
+for _, tier in ipairs(batch.earliest ~= cjson.null and redis.call('HKEYS', 'allroads:marks') or {}) do
+  if tonumber(batch.earliest) <= tonumber(entry_time(redis.call('HGET', 'allroads:marks', tier))) then
+    redis.call('HSET', 'allroads:marks', tier, batch.earliest)
+  end
+end
+
 for _, tally in ipairs(batch.tallies) do add_tally(unpack(tally)) end
 
 -- A window's values are in hexadecimal, 16 characters each.
