@@ -82,3 +82,9 @@ def test_p_true_weighs_true_against_false():
 )
 def test_a_stated_confidence_is_read_as_a_share(said, read):
     assert read_verbalised(parse_completion(completion(Say(said)), "small")) == read
+
+
+def test_spaces_around_a_models_name_make_no_second_model(tmp_path):
+    replies = [{"model": name, "text": "4"} for name in ("small", " small ")]
+    path = write(tmp_path / "r.jsonl", [{"question": "?", "small": replies, "large": replies}])
+    assert {reply.model for reply in read_recording(path)[0].small} == {"small"}

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, StringConstraints
 
 from allroads.confidence.asked import Asked
 from allroads.confidence.samples import Sample, calls_in
@@ -35,7 +35,7 @@ class _Recorded(BaseModel):
 
 
 class Reply(_Recorded):
-    model: str = Field(min_length=1)
+    model: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
     """The configured name."""
     text: Annotated[str, BeforeValidator(lambda text: "" if text is None else text)]
     reasoning: str = ""
