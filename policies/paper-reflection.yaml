@@ -2,4 +2,5 @@
 # for the least confident 15%.
 samples: {min: 10, max: 10}
 scorer: pathweight
-reflect: {lowest_percent: 15, feedback: plain}
+escalate: null
+reflect: {lowest_percent: 15, feedback: plain, escalate_unsupported: false}

@@ -313,7 +313,9 @@ def free_port():
 def proxy_in_thread(config, port=0):
     app = create_app(load_config(config))
     options = {"log_level": "warning", "timeout_graceful_shutdown": 1, "lifespan": "on", "ws": "none"}
-    server = uvicorn.Server(uvicorn.Config(app, port=port, http=GatheringProtocol, **options))
+    server = uvicorn.Server(
+        uvicorn.Config(app, port=port, http=GatheringProtocol, proxy_headers=False, **options)
+    )
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
     wait_for(lambda: server.started or not thread.is_alive(), 280)

@@ -84,6 +84,7 @@ def test_an_answer_comes_with_reasoning_usage_and_report(upstream, serve, stream
         "output_tokens": 20,
         "output_tokens_details": {"reasoning_tokens": 7},
         "total_tokens": 30,
+        "cost": 90e-6,
     }
     assert (response["allroads"]["action"], response["allroads"]["answer"]) == ("accept", "18")
 
@@ -120,7 +121,6 @@ def test_parameters_and_content_take_their_chat_form(upstream, serve):
         tool_choice="auto",
         previous_response_id=None,
         background=False,
-        store=True,
         api_key="never forwarded",
     )
 

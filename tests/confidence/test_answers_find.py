@@ -30,6 +30,7 @@ def find(question, reply):
         "25 - 7 = 18\n#### 18",
         "<answer>\n18\n</answer>",
         "ANSWER = 18",
+        "The\xa0answer\xa0is\xa018.",
         'So 11? No.\nanswer": "18"\n}',
         "Solution:\n20 + 5 = 25\n25 - 7 = 18",
         "Answer:\n- 18",

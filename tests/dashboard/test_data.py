@@ -114,7 +114,12 @@ def test_the_playground_runs_the_policy_of_a_shadow_route(serve, upstream):
             {"policy": THREE | {"escalate": {"lowest_percent": 90}}},
             "least confident 90%",
         ),
-        (SPLIT, chain(18), {"policy": THREE | {"reflect": {"below": 0.99}}}, "reviewed its reasoning"),
+        (
+            SPLIT,
+            chain(18),
+            {"policy": THREE | {"escalate": None, "reflect": {"below": 0.99}}},
+            "reviewed its reasoning",
+        ),
         (SCATTERED, chain(18), {"route": {"shadow": True}}, "would have escalated; in shadow mode, “large”"),
         ([fail(400)], chain(18), {}, "Every call to the small models failed. So the request went to"),
         (

@@ -48,7 +48,7 @@ async def test_with_stored_text_an_audit_is_a_line_of_a_recording(upstream, engi
         await engine.complete(BODY)
         audit = await log.final.get()
 
-    with closing(database_at(engine.config.state, None)) as database:
+    with closing(database_at(engine.config.state)) as database:
         [row] = map(Row.model_validate, exports.recording(database.scan("audits", 0)))
     assert (row.question, len(row.small), row.large[0].text) == (QUESTION, 4, chain(19))
     assert (audit.audit_cost_usd, audit.large_cost_usd) == (pytest.approx(660e-6), pytest.approx(600e-6))

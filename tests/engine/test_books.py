@@ -91,7 +91,7 @@ async def test_a_model_that_is_always_late_is_charged_as_much_as_the_others_wrot
         limits={"straggler_seconds": 0.01},
     ) as engine:
         await engine.complete(BODY)
-    assert [call["completion_tokens"] for call in log.decisions[0].calls] == [3000, 3000]
+    assert [call["completion_tokens"] for call in log.decisions[0].calls] == [3000] * 3
 
 
 async def test_a_large_model_that_refuses_makes_no_saving(upstream, engine_with, log):

@@ -45,9 +45,9 @@ def test_a_straggler_is_left_behind(upstream, serve):
 
 
 def test_a_lone_straggler_in_a_later_wave_is_left_behind(upstream, serve):
-    upstream.script("small", chain(18), chain(19), STALL).script("large", chain(18))
+    upstream.script("small", chain(18), chain(19), STALL, chain(18)).script("large", chain(18))
     policy = {"samples": {"min": 2, "max": 3}, "escalate": {"below": 0.6}}
-    assert serve(policy, limits={"straggler_seconds": 0.2}).ask().allroads["samples"] == 3
+    assert serve(policy, limits={"straggler_seconds": 0.2}).ask().allroads["samples"] == 4
 
 
 @pytest.mark.parametrize("delays", [(0, 0.1), (0.1, 0)])
@@ -66,7 +66,8 @@ def test_a_pool_member_that_stalls_in_a_later_wave_is_left_behind(upstream, serv
         models={"a": {}, "b": {}, "c": {}},
         limits={"straggler_seconds": 0.2},
     )
-    assert proxy.ask(timeout=20).allroads["samples"] == 3
+    assert proxy.ask(timeout=20).allroads["samples"] == 4
+    assert len(upstream.bodies("c")) == 1
 
 
 @pytest.mark.parametrize("stream", [False, True])

@@ -13,7 +13,7 @@ ESSAY = (
 OTHER_ESSAY = (
     "Ships have always carried more than cargo.\n\nThey carry news, songs and the habits of distant ports."
 )
-REFLECT = {"samples": {"min": 3, "max": 3}, "reflect": {"below": 0.9}}
+REFLECT = {"samples": {"min": 3, "max": 3}, "escalate": None, "reflect": {"below": 0.9}}
 
 
 def test_agreeing_samples_are_served_with_their_report(upstream, serve):

@@ -92,7 +92,7 @@ def test_the_response_format_reaches_every_stage(upstream, serve):
         "large", '{"note": "b", "eggs": 18}'
     )
     reflect = {"below": 0.9, "escalate_unsupported": True}
-    proxy = serve({"samples": {"min": 3, "max": 3}, "prompt": "steps", "reflect": reflect})
+    proxy = serve({"samples": {"min": 3, "max": 3}, "prompt": "steps", "escalate": None, "reflect": reflect})
     reply = proxy.client.chat.completions.parse(model="auto", messages=user(), response_format=Total)
 
     assert reply.choices[0].message.parsed == Total(note="b", eggs=18)
@@ -209,13 +209,13 @@ def test_logprobs_and_usage_details_are_the_served_samples(upstream, serve):
     events = proxy.chat(logprobs=True, stream=True, stream_options={"include_usage": True}).events
 
     assert whole["choices"][0]["logprobs"] == events[1]["choices"][0]["logprobs"] == logprobs
-    assert whole["usage"] == events[-1]["usage"] == reply["usage"]
+    assert whole["usage"] == events[-1]["usage"] == reply["usage"] | {"cost": 60e-6}
     assert whole["allroads"]["cost_usd"] == pytest.approx(60e-6)
 
 
 def test_usage_can_be_the_total_and_the_report_can_be_switched_off(upstream, serve):
     upstream.script("small", chain(18))
-    reply = serve(server={"usage": "total", "report": False}).chat()
+    reply = serve(server={"usage": "total", "report": False, "usage_cost": False}).chat()
 
     assert reply.json["usage"] == {"prompt_tokens": 30, "completion_tokens": 60, "total_tokens": 90}
     assert "allroads" not in reply.json

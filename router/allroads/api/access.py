@@ -4,6 +4,8 @@ import hmac
 import ipaddress
 from collections.abc import Mapping
 from contextlib import suppress
+from functools import lru_cache
+from urllib.parse import urlsplit
 
 from fastapi import Request
 
@@ -33,9 +35,41 @@ def caller_of(request: Request) -> Caller:
             problem = "Incorrect API key." if presented else "No API key. Send `Authorization: Bearer <key>`."
             raise RequestError(401, problem, code="invalid_api_key")
         key = matches[0] if matches else None
-    elif _is_from_another_site(headers):
-        raise RequestError(403, "Web pages on other sites may not use a proxy that has no API keys.")
+    else:
+        _refuse_other_sites(request)
     return Caller(request.scope["request_id"], key, headers, _tag(headers.get("x-allroads-tag")))
+
+
+def require_operator(request: Request) -> None:
+    """For figures that cover every client, such as spend."""
+    server = engine_of(request).config.server
+    if server.admin_key and not is_admin(server, request.headers):
+        raise RequestError(401, "This needs the key in server.admin_key.", code="admin_key_needed")
+    if server.api_keys and not server.admin_key:
+        problem = "This covers every client, so a client's key does not open it. Set server.admin_key."
+        raise RequestError(403, problem, code="admin_key_not_set")
+    if not server.admin_key:
+        _refuse_other_sites(request)
+
+
+def require_admin(request: Request) -> None:
+    """For the dashboard's data, which holds prompts. With no key, only this machine may see it."""
+    server, headers = engine_of(request).config.server, request.headers
+    is_local = _names_this_machine(headers) and bool(request.client and is_loopback(request.client.host))
+    if not (server.admin_key or server.api_keys or is_local):
+        problem = (
+            "With no key set, the dashboard answers only this machine, at localhost. Set server.admin_key."
+        )
+        raise RequestError(403, problem, code="admin_key_not_set")
+    require_operator(request)
+    # A form on another site cannot send JSON, and its script may not without our consent.
+    is_form = request.method == "POST" and not headers.get("content-type", "").lower().startswith(
+        "application/json"
+    )
+    if not server.admin_key and (
+        is_form or headers.get("sec-fetch-site", "none") not in ("same-origin", "none")
+    ):
+        raise RequestError(403, "Only the dashboard's own page may ask for this.", code="cross_site")
 
 
 def is_admin(server: ServerSettings, headers: Mapping[str, str]) -> bool:
@@ -51,6 +85,7 @@ def check_exposure(config: Config, host: str) -> None:
         )
 
 
+@lru_cache(16)
 def is_loopback(host: str) -> bool:
     try:
         return ipaddress.ip_address(host).is_loopback
@@ -80,6 +115,29 @@ def _is(presented: str, key: Secret) -> bool:
     return hmac.compare_digest(presented.encode(), key.get_secret_value().encode())
 
 
-def _is_from_another_site(headers: Mapping[str, str]) -> bool:
+def _refuse_other_sites(request: Request) -> None:
+    """A proxy with no key is open to every page in the browsers that can reach it."""
+    headers, server = request.headers, engine_of(request).config.server
     scheme, _, site = headers.get("origin", "").partition("://")
-    return scheme in ("http", "https", "null") and site != headers.get("host") and "sec-fetch-site" in headers
+    is_a_page = scheme in ("http", "https", "null")
+    if is_a_page and site != headers.get("host"):
+        raise RequestError(
+            403, "Pages on other sites may not use a proxy that has no keys.", code="cross_site"
+        )
+    is_guarded = not server.allow_unauthenticated and is_loopback(request.scope["bound_to"])
+    # A site that points its own name at our address is same-origin to a browser. Only the name betrays it.
+    # A name with no dot, as a container's is, belongs to no site.
+    must_be_local = is_a_page or (is_guarded and "." in headers.get("host", ""))
+    if must_be_local and not _names_this_machine(headers):
+        problem = (
+            "With no keys, the proxy answers only at localhost or a loopback address. Set server.api_keys."
+        )
+        raise RequestError(403, problem, code="cross_site")
+
+
+def _names_this_machine(headers: Mapping[str, str]) -> bool:
+    try:
+        host = urlsplit(f"//{headers.get('host', '')}").hostname or ""
+    except ValueError:
+        return False
+    return is_loopback(host)

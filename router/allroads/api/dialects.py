@@ -55,7 +55,7 @@ async def answer(speaking: Callable[[Json, Caller], Dialect], request: Request) 
         if delivery.context.request.stream:
             return EventStream(
                 _pieces(delivery, dialect),
-                lambda: report_headers(delivery.report),
+                lambda: report_headers(delivery),
                 dialect.ending,
                 engine.config.server.keep_alive_seconds,
             )
@@ -63,7 +63,7 @@ async def answer(speaking: Callable[[Json, Caller], Dialect], request: Request) 
     except RequestError as error:
         dialect.reword(error)
         raise
-    return json_response(dialect.whole(reply), headers=report_headers(delivery.report))
+    return json_response(dialect.whole(reply), headers=report_headers(delivery))
 
 
 async def _pieces(delivery: Delivery, dialect: Dialect) -> AsyncGenerator[bytes]:

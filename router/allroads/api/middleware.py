@@ -12,7 +12,10 @@ from fastapi import FastAPI, Request, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
+from allroads.api.admission import Admission
 from allroads.api.transport import as_request_error, error_response
+from allroads.config import Config
+from allroads.config.server import ClientKey
 from allroads.engine.request import new_request_id
 from allroads.errors import AllroadsError
 from allroads.logs import log
@@ -36,7 +39,7 @@ class EveryRequest:
         self._engine, self._metrics = app.state.engine, app.state.metrics
         self._relayed = relayed
         self._app = app
-        self._in_flight = 0
+        self._admission = Admission()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -53,12 +56,16 @@ class EveryRequest:
                 message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
             await send(message)
 
-        # Probes and the dashboard must still answer when the queue is full.
-        is_work = scope["method"] == "POST"
-        self._in_flight += is_work
-        scope.update(engine=self._engine, request_id=request_id, in_flight=self._in_flight)
+        admitted: list[ClientKey | None] = []
+
+        def admit(config: Config, key: ClientKey | None) -> None:
+            """Called for a request with a body, so that probes and pages answer when the queue is full."""
+            self._admission.enter(config, key)
+            admitted.append(key)
+
+        scope.update(engine=self._engine, request_id=request_id, admit=admit, bound_to=self.state.host)
         try:
-            endpoint = self._relayed.get(scope["path"]) if is_work else None
+            endpoint = self._relayed.get(scope["path"]) if scope["method"] == "POST" else None
             respond = await endpoint(Request(scope, receive)) if endpoint else self._app
             await respond(scope, receive, send_with_id)
         except ClientDisconnect:
@@ -69,5 +76,6 @@ class EveryRequest:
             if status is None:
                 await error_response(refusal)(scope, receive, send_with_id)
         finally:
-            self._in_flight -= is_work
+            for key in admitted:
+                self._admission.leave(key)
             self._metrics.request(scope["path"], status or _CLIENT_CLOSED)

@@ -1,4 +1,4 @@
-"""uvicorn's HTTP protocol, with the writes of one turn of the event loop sent together.
+"""uvicorn's HTTP protocol, with limits on stalled clients, and the writes of one turn sent together.
 
 uvicorn writes a reply's head and body, and each event of a burst, with a system call each. That adds
 a seventh to a pass-through's CPU. Nothing waits here for data that has not arrived.
@@ -9,8 +9,15 @@ from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from allroads.errors import RequestError
+from allroads.wire import dumps
+
 # Past this, write at once, so that a slow client still pauses its stream.
 _MOST_BYTES = 65_536
+_MOST_HEAD_BYTES = 131_072
+_HEAD_TOO_LARGE = dumps(
+    RequestError(431, f"The request's headers are larger than {_MOST_HEAD_BYTES >> 10} kB.").body
+)
 
 
 class _Gathering:
@@ -33,6 +40,10 @@ class _Gathering:
         self._flush()
         self._transport.close()
 
+    def write_eof(self) -> None:
+        self._flush()
+        self._transport.write_eof()
+
     def _flush(self) -> None:
         data, self._pending = self._pending, bytearray()
         if data and not self._transport.is_closing():
@@ -40,5 +51,67 @@ class _Gathering:
 
 
 class GatheringProtocol(HttpToolsProtocol):
+    """uvicorn alone takes headers of any size, and waits for ever on a client that sends or reads nothing."""
+
+    _head_bytes: int | None = 0
+    """None while a body is being read."""
+    _ended_a_head = False
+    _sending: asyncio.TimerHandle | None = None
+    _reading: asyncio.TimerHandle | None = None
+
     def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
         super().connection_made(cast(asyncio.Transport, _Gathering(transport)))
+        self._sending = self._hang_up_after(self.timeout_keep_alive)
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        _cancel(self._sending)
+        _cancel(self._reading)
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        if (self._head_bytes or 0) > _MOST_HEAD_BYTES:
+            return
+        was_in_head, self._ended_a_head = self._head_bytes is not None, False
+        super().data_received(data)
+        if not was_in_head or self._ended_a_head or self._head_bytes is None or data == b"\r\n":
+            return
+        if not self._head_bytes:
+            _cancel(self._sending)
+            self._sending = self._hang_up_after(self._client_seconds)
+        self._head_bytes += len(data)
+        if self._head_bytes > _MOST_HEAD_BYTES:
+            head = b"HTTP/1.1 431 Too Large\r\ncontent-type: application/json\r\nconnection: close\r\n"
+            self.transport.write(
+                b"%bcontent-length: %d\r\n\r\n%b" % (head, len(_HEAD_TOO_LARGE), _HEAD_TOO_LARGE)
+            )
+            # Closing now would reset the connection before a client that is still sending reads this.
+            self.transport.write_eof()
+
+    def on_headers_complete(self) -> None:
+        self._head_bytes, self._ended_a_head = None, True
+        _cancel(self._sending)
+        super().on_headers_complete()
+
+    def on_message_complete(self) -> None:
+        self._head_bytes = 0
+        super().on_message_complete()
+
+    def pause_writing(self) -> None:
+        super().pause_writing()
+        self._reading = self._hang_up_after(self._client_seconds)
+
+    def resume_writing(self) -> None:
+        super().resume_writing()
+        _cancel(self._reading)
+
+    @property
+    def _client_seconds(self) -> float:
+        return float(self.app.state.engine.config.limits.client_seconds)
+
+    def _hang_up_after(self, seconds: float) -> asyncio.TimerHandle:
+        return self.loop.call_later(seconds, self.transport.abort)
+
+
+def _cancel(timer: asyncio.TimerHandle | None) -> None:
+    if timer:
+        timer.cancel()

@@ -41,7 +41,8 @@ class StoredFeedback(BaseModel):
 
 @router.post("/v1/feedback")
 async def feedback(request: Request, given: Feedback) -> StoredFeedback:
-    correct = await engine_of(request).feedback(request.state.caller, given.id, given.answer, given.correct)
+    storing = engine_of(request).feedback(request.state.caller, given.id, given.answer, given.correct)
+    correct = await while_connected(request.receive, storing)
     return StoredFeedback(id=given.id, answer=given.answer, correct=correct)
 
 
@@ -72,8 +73,9 @@ async def embeddings(request: Request) -> Response:
 
 
 def _listed(request: Request) -> dict[str, Json]:
-    config, created = engine_of(request).config, request.app.state.started
+    config, created, key = engine_of(request).config, request.app.state.started, request.state.caller.key
     return {
         name: {"id": name, "object": "model", "created": created, "owned_by": "allroads"}
         for name in (*config.routes, *config.models)
+        if not key or key.may_use(name)
     }

@@ -13,7 +13,8 @@ from starlette.types import Receive
 
 from allroads.api.access import caller_of, engine_of
 from allroads.backends import UpstreamError
-from allroads.engine import Caller
+from allroads.config.server import Limits
+from allroads.engine import Caller, Delivery
 from allroads.errors import RequestError
 from allroads.logs import log
 from allroads.schema import Json
@@ -37,6 +38,9 @@ _IN_HEADERS = {
     )
 }
 _HEADER_CHARS = 200
+# Parsed, each value takes a hundred bytes or so.
+_MOST_VALUES = 2_000_000
+_SLOWEST_BYTES_A_SECOND = 50_000
 _HEADER_SAFE = " !\"#$&'()*+,/:;<=>?@[\\]^`{|}"
 
 
@@ -44,7 +48,7 @@ async def admitted(request: Request, read: Callable[[Json, Caller], Result]) -> 
     """A request for a model's work. If it gets no further than this, it is still logged."""
     caller, body = caller_of(request), {}
     try:
-        body = await read_json(request)
+        body = await read_json(request, caller)
         return caller, read(body, caller)
     except (RequestError, ClientDisconnect) as error:
         is_gone = isinstance(error, ClientDisconnect)
@@ -54,21 +58,12 @@ async def admitted(request: Request, read: Callable[[Json, Caller], Result]) -> 
         raise
 
 
-async def read_json(request: Request) -> Json:
-    limits = engine_of(request).config.limits
-    if request.scope["in_flight"] > limits.max_requests:
-        problem = "Too many requests are in flight (limits.max_requests)."
-        raise RequestError(503, problem, code="overloaded", retry_after=1)
-    limit_mb = limits.max_body_mb
-    declared, body = request.headers.get("content-length", ""), bytearray()
-    is_too_large = declared.isdigit() and int(declared) > limit_mb * 1e6
-    if not is_too_large:
-        async for piece in request.stream():
-            body += piece
-            if is_too_large := len(body) > limit_mb * 1e6:
-                break
-    if is_too_large:
-        raise RequestError(413, f"The request is larger than {limit_mb:g} MB (limits.max_body_mb).")
+async def read_json(request: Request, caller: Caller | None) -> Json:
+    config = engine_of(request).config
+    request.scope["admit"](config, caller.key if caller else None)
+    body = await _read_body(request, config.limits)
+    if len(body) > _MOST_VALUES and sum(map(body.count, b"{[,")) > _MOST_VALUES:
+        raise RequestError(413, f"The request holds more than {_MOST_VALUES:,} commas and brackets.")
     try:
         parsed = loads(bytes(body))
     except ValueError as error:
@@ -78,12 +73,36 @@ async def read_json(request: Request) -> Json:
     return parsed
 
 
+async def _read_body(request: Request, limits: Limits) -> bytearray:
+    declared, body = request.headers.get("content-length", ""), bytearray()
+    most, too_large = limits.max_body_mb * 1e6, f"larger than {limits.max_body_mb:g} MB (limits.max_body_mb)"
+    if declared.isdigit() and int(declared) > most:
+        raise RequestError(413, f"The request is {too_large}.")
+    try:
+        async with asyncio.timeout(limits.client_seconds) as patience:
+            async for piece in request.stream():
+                body += piece
+                if len(body) > most:
+                    raise RequestError(413, f"The request is {too_large}.")
+                # Bytes buy time, so a slow line is served and a trickle is not.
+                if len(body) > _SLOWEST_BYTES_A_SECOND:
+                    bought = (patience.when() or 0) + len(piece) / _SLOWEST_BYTES_A_SECOND
+                    patience.reschedule(
+                        min(bought, asyncio.get_running_loop().time() + limits.client_seconds)
+                    )
+    except TimeoutError:
+        raise RequestError(408, "The request's body came too slowly.", code="request_timeout") from None
+    return body
+
+
 def json_response(body: object, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
     return Response(dumps(body), status, headers, "application/json")
 
 
 def error_response(error: RequestError) -> Response:
     headers = {"www-authenticate": "Bearer"} if error.status == 401 else {}
+    if error.status == 408:
+        headers["connection"] = "close"
     if error.retry_after is not None:
         headers["retry-after"] = str(math.ceil(error.retry_after))
     # OpenAI's SDKs would repeat the whole fan-out twice more, after our own retries.
@@ -104,9 +123,10 @@ def as_request_error(error: Exception) -> RequestError:
     )
 
 
-def report_headers(report: Json | None) -> dict[str, str]:
+def report_headers(delivery: Delivery) -> dict[str, str]:
     """The `allroads` object as headers. An answer is a model's text, so it is percent-encoded."""
-    headers = {}
+    report, cost = delivery.report, delivery.cost_usd
+    headers = {} if cost is None else {"x-litellm-response-cost": f"{cost:.12f}"}
     for key, name in _IN_HEADERS.items() if report else ():
         if report and (value := report[key]) is not None:
             if key not in ("answer", "served_by", "reason"):

@@ -8,12 +8,13 @@ from fastapi.routing import APIRoute
 from starlette.types import Message
 
 from allroads.api.transport import read_json
+from allroads.engine import Caller
 from allroads.wire import dumps
 
 _AS_JSON = [(b"content-type", b"application/json")]
 
 
-def guarded_router(admit: Callable[[Request], object]) -> APIRouter:
+def guarded_router(admit: Callable[[Request], Caller | None]) -> APIRouter:
     """`admit` raises for a caller who may not use the routes. Handlers find its result in `state.caller`."""
 
     class GuardedRoute(APIRoute):
@@ -32,7 +33,9 @@ def guarded_router(admit: Callable[[Request], object]) -> APIRouter:
 
 
 async def _read_ahead(request: Request) -> Request:
-    unread: list[Message] = [{"type": "http.request", "body": dumps(await read_json(request))}]
+    unread: list[Message] = [
+        {"type": "http.request", "body": dumps(await read_json(request, request.state.caller))}
+    ]
 
     async def receive() -> Message:
         return unread.pop() if unread else await request.receive()

@@ -9,11 +9,16 @@ from collections.abc import AsyncGenerator, Iterator
 from typing import Any
 
 from allroads.backends.base import Backend, Headers
+from allroads.backends.constraints import OF_SERVERS
 from allroads.backends.faults import UpstreamError, fault_from
+from allroads.backends.media import refuse_private_addresses
 from allroads.config.models import ModelSettings
 from allroads.errors import InputError
 from allroads.schema import Json
 from allroads.wire import loads
+
+# litellm would drop these in silence where a provider lacks them, and the reply would not be what was asked.
+_NEVER_DROPPED = frozenset(("response_format", "tools", "logit_bias"))
 
 
 @functools.cache
@@ -68,6 +73,8 @@ class ProviderBackend(Backend):
         self._model = settings.model
         self._headers = {name: value.get_secret_value() for name, value in settings.headers.items()}
         self._litellm: Any = None
+        self._dropped = settings.drop_params
+        self._untaken: frozenset[str] = frozenset()
         self._fixed = {
             "model": settings.model,
             "api_key": settings.api_key.get_secret_value() if settings.api_key else None,
@@ -83,6 +90,9 @@ class ProviderBackend(Backend):
     async def warm(self) -> None:
         await asyncio.to_thread(check_provider, self._model)
         self._litellm = _import_litellm()
+        model, provider, *_ = self._litellm.get_llm_provider(self._model)
+        if taken := self._litellm.get_supported_openai_params(model, provider):
+            self._untaken = _NEVER_DROPPED.difference(taken, self._dropped)
 
     async def _arguments(self, body: Json, headers: Headers) -> Json:
         if self._litellm is None:
@@ -90,6 +100,15 @@ class ProviderBackend(Backend):
                 await self.warm()
             except InputError as error:
                 raise UpstreamError(502, str(error)) from None
+        await refuse_private_addresses(body)
+        if dropped := self._untaken.intersection(body):
+            name = min(dropped)
+            raise UpstreamError(
+                400, f"its provider does not take `{name}`", code="unsupported_parameter", param=name
+            )
+        if extra := {name: body[name] for name in OF_SERVERS.intersection(body)}:
+            body = {key: value for key, value in body.items() if key not in extra}
+            body["extra_body"] = body.get("extra_body", {}) | extra
         return {**body, **self._fixed, "extra_headers": {**headers, **self._headers}}
 
     async def complete(self, body: Json, headers: Headers) -> Json:

@@ -3,6 +3,7 @@
 import copy
 import re
 
+from allroads.backends.constraints import stricter
 from allroads.backends.faults import UpstreamError
 from allroads.config.models import ModelSettings
 from allroads.schema import Json
@@ -14,7 +15,7 @@ _PROFILES: tuple[tuple[str, tuple[str, ...], str | None], ...] = (
     (r"[ /]o[134](-|$)", ("temperature", "top_p"), "max_completion_tokens"),
     (r"[ /]gpt-5", (), "max_completion_tokens"),
     (r":11434/|//api\.together\.", (), "max_tokens"),
-    (r"//api\.groq\.com/", ("presence_penalty", "logit_bias"), None),
+    (r"//api\.groq\.com/", ("presence_penalty",), None),
 )
 
 # A reply is still the one that the client asked for without these.
@@ -54,7 +55,11 @@ class Quirks:
             return body
         has_limit = any(name in body for name in _TOKEN_LIMITS)
         defaults = {k: v for k, v in self._defaults.items() if not (has_limit and k in _TOKEN_LIMITS)}
-        sent = {key: value for key, value in (defaults | body).items() if key not in self._dropped}
+        sent = {
+            key: value
+            for key, value in (defaults | body | stricter(defaults, body)).items()
+            if key not in self._dropped
+        }
         if self._token_limit:
             for limit in [sent.pop(name) for name in _TOKEN_LIMITS if name in sent]:
                 sent[self._token_limit] = limit

@@ -16,6 +16,7 @@ from tenacity import (
 )
 
 from allroads.backends.faults import UpstreamError
+from allroads.backends.slots import Client
 from allroads.config.server import Limits
 
 Result = TypeVar("Result")
@@ -25,6 +26,8 @@ _THREE_ATTEMPTS = stop_after_attempt(3)
 _BACKOFF = wait_exponential(0.1) + wait_random(0, 0.1)
 # A longer Retry-After is passed on to the client, not waited out.
 _LONGEST_WAIT_SECONDS = 5
+_FAILING_AFTER = 2
+_OF_THE_MODEL = ("upstream_credentials", "insufficient_quota", "model_not_found")
 
 
 @dataclass(slots=True)
@@ -66,30 +69,51 @@ def _wait(state: RetryCallState) -> float:
     return max(_BACKOFF(state), getattr(error, "retry_after", None) or 0)
 
 
+@dataclass(slots=True)
+class _Run:
+    """One client's failures in a row."""
+
+    failures: int = 0
+    status: int = 503
+    open_until: float = 0
+    next_probe: float = 0
+
+
 class Breaker:
-    """Refuses calls for a while after a run of failures. The next result then closes or reopens it."""
+    """Refuses a client's calls for a while after a run of its failures. None pauses a model for all."""
 
     def __init__(self) -> None:
+        self._runs: dict[Client, _Run] = {}
         self._failures = 0
-        self._open_until = 0.0
-        self._status = 503
 
     @property
     def is_open(self) -> bool:
-        return time.monotonic() < self._open_until
+        return any(time.monotonic() < run.open_until for run in self._runs.values())
 
-    def check(self) -> None:
-        if self.is_open:
-            wait = self._open_until - time.monotonic()
-            raise UpstreamError(
-                self._status, "paused after repeated failures", code="circuit_open", retry_after=wait
-            )
+    @property
+    def is_failing(self) -> bool:
+        return self._failures >= _FAILING_AFTER
 
-    def succeeded(self) -> None:
-        self._failures, self._open_until = 0, 0.0
+    def check(self, client: Client, limits: Limits) -> None:
+        if (run := self._runs.get(client)) and (now := time.monotonic()) < run.open_until:
+            if now < run.next_probe:
+                problem = "paused after repeated failures"
+                raise UpstreamError(
+                    run.status, problem, code="circuit_open", retry_after=run.open_until - now
+                )
+            # A model is often back long before the time that it named.
+            run.next_probe = now + limits.breaker_seconds
 
-    def failed(self, error: UpstreamError, limits: Limits) -> None:
-        self._failures += 1
-        if self._failures >= limits.breaker_failures:
-            self._status = 429 if error.status == 429 else 503
-            self._open_until = time.monotonic() + max(limits.breaker_seconds, min(error.retry_after or 0, 60))
+    def succeeded(self, client: Client) -> None:
+        self._failures = 0
+        self._runs.pop(client, None)
+
+    def failed(self, client: Client, error: UpstreamError, limits: Limits) -> None:
+        """A request that is itself at fault says nothing of the model."""
+        if not (error.transient or error.code in _OF_THE_MODEL):
+            return
+        run, now = self._runs.setdefault(client, _Run()), time.monotonic()
+        self._failures, run.failures = self._failures + 1, run.failures + 1
+        if run.failures >= limits.breaker_failures:
+            run.status, run.next_probe = 429 if error.status == 429 else 503, now + limits.breaker_seconds
+            run.open_until = max(run.next_probe, now + min(error.retry_after or 0, 60))

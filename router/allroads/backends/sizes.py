@@ -1,7 +1,7 @@
 """What a model's next call will take, judged by its latest ones."""
 
 from collections import deque
-from statistics import fmean
+from statistics import fmean, median
 
 from allroads.backends.usage import Usage
 
@@ -18,8 +18,15 @@ class Sizes:
         self._reasoning: deque[int] = deque(maxlen=_REMEMBERED)
         self._unseen: deque[int] = deque(maxlen=_REMEMBERED)
         """Prompt tokens beyond our estimate, such as a chat template's."""
+        self._seconds: deque[float] = deque(maxlen=_REMEMBERED)
 
-    def add(self, estimated_prompt: int, usage: Usage, choices: int) -> None:
+    @property
+    def usual_seconds(self) -> float:
+        """Until a whole reply, or a stream's first token."""
+        return median(self._seconds or [0])
+
+    def add(self, estimated_prompt: int, usage: Usage, choices: int, seconds: float) -> None:
+        self._seconds.append(seconds)
         self._replies.append(usage.completion // choices)
         self._reasoning.append(usage.reasoning // choices)
         self._unseen.append(max(0, usage.prompt - estimated_prompt))

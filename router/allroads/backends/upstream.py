@@ -17,6 +17,7 @@ from allroads.backends.replies import Chunk, Completion, parse_chunk, parse_comp
 from allroads.backends.resilience import Breaker
 from allroads.backends.silence import Silence
 from allroads.backends.sizes import Sizes
+from allroads.backends.slots import Client, Slots
 from allroads.config.models import ModelSettings, Price
 from allroads.config.server import Limits
 from allroads.logs import log
@@ -48,24 +49,23 @@ class Upstream:
     price: Price | None
     backend: Backend
     limits: Limits
-    slots: asyncio.Semaphore
+    slots: Slots
     quirks: Quirks
     breaker: Breaker = field(default_factory=Breaker)
     sizes: Sizes = field(default_factory=Sizes)
 
-    async def take_slot(self, deadline: float) -> None:
-        if self.slots.locked():
+    async def take_slot(self, client: Client, deadline: float) -> None:
+        if deadline <= time.monotonic():
+            raise UpstreamError(504, "no time was left for the call", code="timeout")
+        if not self.slots.take_if_free(client):
             try:
-                async with asyncio.timeout(deadline - time.monotonic()):
-                    await self.slots.acquire()
+                # A call that starts too late to finish is paid for, and takes the slot of one that could.
+                async with asyncio.timeout(deadline - time.monotonic() - self.sizes.usual_seconds):
+                    await self.slots.wait(client)
             except TimeoutError:
                 raise UpstreamError(
                     503, "too many calls are waiting", code="overloaded", retry_after=1
                 ) from None
-        elif deadline <= time.monotonic():
-            raise UpstreamError(504, "no time was left for the call", code="timeout")
-        else:
-            await self.slots.acquire()
 
     async def complete(self, body: Json, headers: Headers, deadline: float) -> Completion:
         return await self._watched(self.backend.complete(body, headers), parse_completion, deadline)
@@ -85,9 +85,8 @@ class Upstream:
                         silence.stop()
                         silence = Silence(_USAGE_SECONDS)
                     yield chunk
-            except UpstreamError as error:
+            except UpstreamError:
                 if unfinished > 0:
-                    self.breaker.failed(error, self.limits)
                     raise
             finally:
                 silence.stop()
@@ -119,10 +118,7 @@ class Upstream:
             )
             # Not the message, which may quote the prompt.
             log.warning("call failed", model=self.name, status=error.status, code=error.code)
-            if error.transient:
-                self.breaker.failed(error, self.limits)
             raise error from None
-        self.breaker.succeeded()
         return result
 
     async def _open(self, chunks: AsyncGenerator[Json]) -> list[Chunk]:

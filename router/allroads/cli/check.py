@@ -107,12 +107,12 @@ def _probe_scoring(config: "Config") -> Iterator[tuple[bool, str]]:
 
 
 async def _probe_state(config: "Config") -> tuple[bool, str]:
-    from allroads.engine import configured_store
+    from allroads.state import Store
 
     if config.state.startswith("sqlite"):
         # Opening it would create it, perhaps as another user than the one who serves.
         return True, f"state: {config.state} (opened by `serve`)"
-    store = configured_store(config)
+    store = Store(config.state)
     await store.start()
     problem = store.problem
     await store.close()

@@ -69,7 +69,7 @@ class Assessor:
             differs_in=(self.comparison.difference(*rivals) if rivals[1:] else None) or None,
             copied=copied,
             are_copies=bool(copied) and all(sample.source == copied[0] for sample in samples),
-            are_unfit=not any(readings) and any(map(self.comparison.is_unfit, samples)),
+            unfit=tuple(index for index, each in enumerate(samples) if self.comparison.is_unfit(each)),
         )
 
     def graph(self, samples: Sequence[Sample]) -> Graph:

@@ -155,8 +155,8 @@ class Assessment:
     """The models whose samples are all one long text, as when a cache or a fixed seed is in the way."""
     are_copies: bool = False
     """There are no other samples than one such model's."""
-    are_unfit: bool = False
-    """None has an answer, and some break the form that was asked for, such as a schema or a tool's."""
+    unfit: tuple[int, ...] = ()
+    """The samples that break a form which the request sets, or could not be shown to keep to it."""
 
     @property
     def leader(self) -> Candidate | None:

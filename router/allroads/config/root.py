@@ -46,6 +46,12 @@ class Config(Settings):
                 build_policy(route.policy, route.sample)
             except ValueError as misfit:
                 raise ValueError(f"routes.{name}.policy: {misfit}") from None
+        for model in (model for key in self.server.api_keys for model in key.models or ()):
+            if model not in self.routes and model not in self.models:
+                hint = suggestion(model, [*self.routes, *self.models])
+                raise ValueError(
+                    f"server.api_keys: `models` names '{model}', which is no route or model. {hint}"
+                )
         if self.default_route is not None and self.default_route not in self.routes:
             hint = suggestion(self.default_route, self.routes)
             raise ValueError(f"default_route: unknown route '{self.default_route}'. {hint}")

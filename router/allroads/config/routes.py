@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
 from allroads.config.models import Dollars
-from allroads.policy.loading import load_policy
+from allroads.policy.loading import load_policy, ready_made
 from allroads.policy.settings import MAX_SAMPLES, PolicySettings
 from allroads.schema import Names, Percent, Settings, Share, suggestion
 
@@ -90,6 +90,15 @@ class RouteSettings(Settings):
     @classmethod
     def _from_file(cls, policy: object, info: ValidationInfo) -> object:
         return load_policy(policy, info.context or Path()) if isinstance(policy, str) else policy
+
+    @field_validator("policy")
+    @classmethod
+    def _escalates_unless_told_not_to(cls, policy: PolicySettings, info: ValidationInfo) -> PolicySettings:
+        if policy.tuned or "escalate" in policy.model_fields_set or not info.data.get("escalate_to"):
+            return policy
+        return policy.model_copy(
+            update={"escalate": load_policy(str(ready_made()[DEFAULT_POLICY]), Path()).escalate}
+        )
 
     @field_validator("bypass", mode="before")
     @classmethod

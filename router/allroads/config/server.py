@@ -16,6 +16,12 @@ class ClientKey(Settings):
     key: Secret = Field(min_length=1)
     name: str | None = None
     budget: Budget | None = None
+    requests_per_minute: int | None = Field(None, ge=1)
+    models: Names | None = Field(None, min_length=1)
+    """The routes and models that it may name. By default, all."""
+
+    def may_use(self, name: str) -> bool:
+        return self.models is None or name in self.models
 
     @property
     def client(self) -> str:
@@ -37,8 +43,8 @@ class ServerSettings(Settings):
     """Over every route, model and key."""
 
     usage: Literal["served", "total"] = "served"
-    usage_cost: bool = False
-    """Whether `usage.cost` gives the cost of all calls, which is where LiteLLM reads what to bill."""
+    usage_cost: bool = True
+    """Whether a reply gives the cost of all its calls where LiteLLM reads what to bill."""
     report: bool = True
     """Whether replies carry the `allroads` object."""
     forward_headers: Names = ("traceparent", "tracestate")
@@ -74,10 +80,16 @@ class Limits(Settings):
     max_body_mb: float = Field(32, gt=0)
     max_reply_mb: float = Field(64, gt=0)
 
+    @property
+    def client_seconds(self) -> float:
+        """How long a client may stall while it sends or reads."""
+        return min(self.timeout_seconds, 30)
+
 
 class LogSettings(Settings):
     level: Literal["debug", "info", "warning", "error"] = "info"
     text: bool = False
     """Whether the decision log keeps prompts and replies."""
-    retention_days: float = Field(30, gt=0)
+    retention_days: float | None = Field(None, gt=0)
+    """Unless it is set, the store keeps its own, as it does `max_mb`."""
     max_mb: float | None = Field(None, gt=0)

@@ -2,11 +2,12 @@
 
 import asyncio
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from allroads.backends import UpstreamError
+from allroads.backends.constraints import PRIVACY
 from allroads.backends.upstream import Upstream
 from allroads.confidence import assessor, stepwise
 from allroads.confidence.asked import Asked
@@ -35,9 +36,12 @@ def prepare(settings: ScoringSettings) -> None:
 class JudgeModel:
     """Lets the LLM matcher, on its thread, make calls on the event loop."""
 
-    def __init__(self, model: Upstream, calls: Calls, deadline: float, need: Need) -> None:
+    def __init__(
+        self, model: Upstream, calls: Calls, deadline: float, need: Need, asked: Mapping[str, Any]
+    ) -> None:
         self.deadline = deadline
-        self._ask = Ask(model, {"temperature": 0}, Purpose.JUDGE, deadline, need)
+        body = {"temperature": 0} | {name: asked[name] for name in PRIVACY.intersection(asked)}
+        self._ask = Ask(model, body, Purpose.JUDGE, deadline, need)
         self._calls = calls
         self._loop = asyncio.get_running_loop()
         self._asking: asyncio.Task[object] | None = None
@@ -146,4 +150,6 @@ class Scoring:
 
 
 def _unread(samples: Sequence[Sample]) -> Assessment:
-    return Assessment(tuple(Chain((), None, None) for _ in samples), (), unfinished=True)
+    return Assessment(
+        tuple(Chain((), None, None) for _ in samples), (), unfinished=True, unfit=tuple(range(len(samples)))
+    )

@@ -66,8 +66,12 @@ def caps_for(config: Config, route: Route | None, caller: Caller) -> dict[str, B
 class Budgets:
     """The caps that one request draws on."""
 
-    def __init__(self, spend: Spend, queues: Queues, caps: dict[str, Budget]) -> None:
+    def __init__(
+        self, spend: Spend, queues: Queues, caps: dict[str, Budget], is_shadow: bool = False
+    ) -> None:
+        """A route's cap counts the replies of shadow mode, but stops only the work that comes after them."""
         self.caps = caps
+        self._is_shadow = is_shadow
         self._spend = spend
         self._queues = queues
 
@@ -110,7 +114,8 @@ class Budgets:
         return {
             scope: cap
             for scope, cap in self.caps.items()
-            if need != Need.LAST_RESORT or cap.when_spent == "refuse"
+            if (need != Need.LAST_RESORT or cap.when_spent == "refuse")
+            and not (self._is_shadow and need != Need.OPTIONAL and scope.startswith("route:"))
         }
 
     def _has_room(self, caps: dict[str, Budget], quote: Quote) -> bool:

@@ -2,7 +2,6 @@
 
 from allroads.config.models import ModelSettings
 from allroads.config.routes import BypassRule
-from allroads.engine.budgets import Need
 from allroads.engine.context import Context
 from allroads.engine.outcome import Attempts, Decision
 from allroads.engine.request import Caller, ChatRequest
@@ -20,8 +19,9 @@ def find_bypass(context: Context) -> Decision | None:
     if (route := context.route) is None:
         return Decision(Action.BYPASS, _NAMES_MODEL, [(context.name, context.request.body)])
     found = _by_signature(context, route) or _by_rule(context, route) or _by_obstacle(context, route)
-    if found is None and context.is_shadow and context.budgets.allows(Need.REPLY):
-        found = Reason(Why.SHADOW), large_attempts(context, route)
+    if context.is_shadow and not (found and found[0].code == Why.SIGNED_LOOP):
+        # Clients get the large model's reply, whatever going live would do.
+        found = found[0] if found else Reason(Why.SHADOW), large_attempts(context, route)
     return found and Decision(Action.BYPASS, *found)
 
 

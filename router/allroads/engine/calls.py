@@ -55,6 +55,7 @@ class Calls:
         self.ledger = ledger
         self.started = time.monotonic()
         self.deadline = self.started + limits.timeout_seconds
+        self._client = caller.client
         self._headers = routing.headers_for(caller)
         self._retries = Retries(limits.retries)
         # So that failing samples cannot use up the large model's retry.
@@ -147,11 +148,12 @@ class Calls:
     async def _attempt(self, ask: Ask, body: Json) -> AsyncGenerator[Event]:
         model, prompt = ask.model, self._prompt_tokens(body)
         quote = await self._admit(ask, body, prompt)
-        started, streamed = time.monotonic(), None
+        started, streamed, first_token = time.monotonic(), None, None
         try:
             if ask.streams:
                 async with aclosing(model.stream(body, self._headers, ask.deadline)) as chunks:
                     async for chunk in chunks:
+                        first_token = first_token or time.monotonic()
                         (streamed := streamed or Assembler()).add(chunk)
                         yield chunk
                 reply = (streamed or Assembler()).completion().counted(prompt)
@@ -159,6 +161,8 @@ class Calls:
                 send = model.embed if ask.purpose == Purpose.EMBED else model.complete
                 reply = (await send(body, self._headers, ask.deadline)).counted(prompt)
         except BaseException as error:
+            if isinstance(error, UpstreamError):
+                model.breaker.failed(self._client, error, model.limits)
             ending = Ending.ERROR if isinstance(error, Exception) else Ending.CANCELLED
             # A model that always comes too late is never measured, so the others' replies stand in.
             guess = max([_REPLY_IF_UNKNOWN, *(call.usage.completion for call in self.ledger.calls)])
@@ -166,10 +170,12 @@ class Calls:
             self._enter(ask, ending, _used_in_vain(error, usual, streamed), started)
             raise
         else:
-            model.sizes.add(prompt, reply.usage, len(reply.choices) or 1)
+            model.breaker.succeeded(self._client)
+            seconds = (first_token or time.monotonic()) - started
+            model.sizes.add(prompt, reply.usage, len(reply.choices) or 1, seconds)
             self._enter(ask, Ending.OK, reply.usage, started)
         finally:
-            model.slots.release()
+            model.slots.release(self._client)
             if quote:
                 self.ledger.budgets.release(quote)
         yield reply
@@ -177,7 +183,11 @@ class Calls:
     async def _admit(self, ask: Ask, body: Json, prompt: int) -> Quote | None:
         """Reserve the money, then take one of the model's slots. The caller gives both back."""
         model, budgets, quote = ask.model, self.ledger.budgets, None
-        model.breaker.check()
+        if prompt > (model.settings.context_tokens or prompt) and ask.purpose != Purpose.EMBED:
+            # Some servers would cut the prompt in silence.
+            problem = f"the prompt has about {prompt:,} tokens, and its context_tokens is {model.settings.context_tokens:,}"
+            raise UpstreamError(400, problem, code="context_length_exceeded", param="messages")
+        model.breaker.check(self._client, model.limits)
         if budgets.caps and model.price:
             limit, count = _reply_limit(ask, body), body.get("n", 1)
             sizes = (
@@ -188,7 +198,7 @@ class Calls:
             quote = Quote(*(cost_of(size, model.price) for size in sizes))
             await budgets.reserve(quote, Need.OPTIONAL if self._are_optional else ask.need, ask.deadline)
         try:
-            await model.take_slot(ask.deadline)
+            await model.take_slot(self._client, ask.deadline)
         except BaseException:
             if quote:
                 budgets.release(quote)

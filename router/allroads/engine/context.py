@@ -1,18 +1,20 @@
 """What a request is answered with: what all requests share, and what is its own."""
 
 from dataclasses import dataclass, field, replace
+from itertools import chain
 
+from allroads.backends.constraints import CONSTRAINTS, refuse_unless_taken
+from allroads.confidence.comparers.schemas import refuse_slow_patterns
 from allroads.engine.background import Background, Threads
 from allroads.engine.budgets import Budgets, Queues, caps_for
 from allroads.engine.calls import Calls
 from allroads.engine.ledger import Ledger
-from allroads.engine.overrides import overridden
+from allroads.engine.overrides import check_choices, overridden
 from allroads.engine.prompt_cache import PromptCache
 from allroads.engine.request import Caller, ChatRequest
 from allroads.engine.routes import Route, Routing
 from allroads.engine.telemetry import Observer
 from allroads.engine.thought_signatures import Signers
-from allroads.errors import RequestError
 from allroads.policy.protocol import History
 from allroads.schema import Json
 from allroads.state import Store
@@ -31,10 +33,16 @@ class Services:
     queues: Queues = field(default_factory=Queues)
 
     def calls(
-        self, routing: Routing, caller: Caller, route: Route | None, *, are_optional: bool = False
+        self,
+        routing: Routing,
+        caller: Caller,
+        route: Route | None,
+        *,
+        are_optional: bool = False,
+        is_shadow: bool = False,
     ) -> Calls:
         """Starts a clock and a ledger."""
-        budgets = Budgets(self.store.spend, self.queues, caps_for(routing.config, route, caller))
+        budgets = Budgets(self.store.spend, self.queues, caps_for(routing.config, route, caller), is_shadow)
         has_large_model = bool(route and route.settings.escalate_to)
         return Calls(routing, caller, Ledger(budgets, self.observer.called), has_large_model, are_optional)
 
@@ -56,14 +64,17 @@ class Context:
     def of(cls, services: Services, routing: Routing, body: Json, caller: Caller, shadow: bool) -> "Context":
         """Raises `RequestError` for a request that cannot be served."""
         request, route, wants_steps = ChatRequest(body), None, False
-        if isinstance(target := routing.find(request.model), Route):
+        caller.check_may_use((target := routing.find(request.model)).name)
+        if isinstance(target, Route):
             route, wants_steps = overridden(target, request.options) if request.options else (target, False)
-            if request.choices > (most := routing.config.limits.max_choices):
-                raise RequestError(
-                    400, f"n can be at most {most} for a route (limits.max_choices).", param="n"
-                )
+            check_choices(target, request.choices, routing.config.limits)
+            refuse_slow_patterns(request.asked)
+        if not CONSTRAINTS.isdisjoint(request.body):
+            called = chain(*route.settings.model_names.values()) if route else [target.name]
+            for name in called:
+                refuse_unless_taken(request.body, name, routing.models[name].settings)
         is_shadow = shadow and route is not None and route.settings.shadow
-        calls = services.calls(routing, caller, route)
+        calls = services.calls(routing, caller, route, is_shadow=is_shadow)
         return cls(services, routing, request, caller, target.name, route, is_shadow, wants_steps, calls)
 
     @property

@@ -27,6 +27,13 @@ class Delivery:
             return self._final_report
         return report if self.outcome.reply else report | {"cost_usd": None}
 
+    @property
+    def cost_usd(self) -> float | None:
+        """What a gateway is to bill. None until the last call has ended, or if a price is unknown."""
+        cost = self.context.calls.ledger.cost_usd
+        is_told = self.outcome.reply and self.context.routing.config.server.usage_cost
+        return round(cost, 12) if is_told and cost is not None else None
+
     async def whole(self) -> Json:
         async for _ in pipeline.run(self.context, self.outcome):
             pass
@@ -51,11 +58,9 @@ class Delivery:
         assert self.outcome.reply
         server, ledger = self.context.routing.config.server, self.context.calls.ledger
         usage: Json = ledger.usage.to_json() if server.usage == "total" else self.outcome.reply.raw["usage"]
-        return (
-            {**usage, "cost": round(ledger.cost_usd, 12)}
-            if server.usage_cost and ledger.cost_usd is not None
-            else usage
-        )
+        # An upstream's own figure is that of one call, which a gateway would take for the whole.
+        usage = {key: value for key, value in usage.items() if key not in ("cost", "cost_details")}
+        return usage if (cost := self.cost_usd) is None else usage | {"cost": cost}
 
     def _with_report(self, reply: Json) -> Json:
         self._final_report = self.report

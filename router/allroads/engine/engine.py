@@ -76,6 +76,15 @@ class Engine:
     def paused_models(self) -> list[str]:
         return [name for name, model in self._routing.models.items() if model.breaker.is_open]
 
+    @property
+    def failing_models(self) -> list[str]:
+        """Those whose last few calls all failed, whoever made them, and which are not paused."""
+        return [
+            name
+            for name, model in self._routing.models.items()
+            if model.breaker.is_failing and not model.breaker.is_open
+        ]
+
     async def __aenter__(self) -> Self:
         await self.store.start()
         return self
@@ -129,6 +138,7 @@ class Engine:
         try:
             asked = validate_request(_Embedding, body)
             model = self._routing.model(asked.model)
+            caller.check_may_use(model.name)
         except RequestError as error:
             self.turn_away(caller, error)
             raise
@@ -141,9 +151,10 @@ class Engine:
         route, threads = self._routing.routes.get(self.config.main_route or ""), self._services.threads
         if route is None or request.matcher != "llm":
             return await threads.run(lambda: score_request(request))
+        caller.check_may_use(route.name)
         model = self._routing.models[route.settings.judge_model]
         with self._logged(caller, model.name, route, Why.SCORING) as calls:
-            judge = JudgeModel(model, calls, calls.deadline, Need.REPLY)
+            judge = JudgeModel(model, calls, calls.deadline, Need.REPLY, {})
             return await judge.assist(threads, lambda: score_request(request, judge))
 
     async def feedback(

@@ -15,7 +15,6 @@ from allroads.engine.ledger import Purpose
 from allroads.engine.outcome import Attempts, Decision
 from allroads.errors import RequestError
 from allroads.policy.protocol import Action
-from allroads.policy.reasons import Why
 from allroads.schema import Json
 
 # Of the time left: what each model leaves for the next, and the last for a sample where none was drawn.
@@ -41,7 +40,7 @@ class Failover:
     def of(cls, context: Context, decision: Decision) -> "Failover":
         if decision.action != Action.ESCALATE:
             return cls(context, decision.attempts, Purpose.BYPASS, streams=context.request.stream)
-        has_no_samples = decision.reason.code == Why.SAMPLES_FAILED
+        has_no_samples = decision.has_no_reply
         return cls(
             context,
             decision.attempts,

@@ -64,6 +64,13 @@ class Decision:
     def differs_in(self) -> str | None:
         return self.compared_as and self.assessment.differs_in
 
+    @property
+    def has_no_reply(self) -> bool:
+        """Samples were drawn, and none can be served."""
+        return self.reason.code == Why.SAMPLES_FAILED or bool(
+            self.assessment.unfit and not self.assessment.leader
+        )
+
     def settle(self, large: Completion) -> None:
         """Tell the policy what the escalation that it chose turned out to take."""
         if self.learnt and self.action == Action.ESCALATE:

@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import PositiveInt, model_validator
 
 from allroads.confidence.settings import ScorerName, StepScorerName
+from allroads.config.server import Limits
 from allroads.engine.routes import Route
 from allroads.errors import RequestError
 from allroads.policy import build_policy
@@ -45,6 +46,16 @@ class Overrides(Settings):
     json_fields: Names | None = None
 
 
+def check_choices(route: Route, choices: int, limits: Limits) -> None:
+    """Each choice can be a call, so a route that bounds its samples bounds `n` too."""
+    bounds, most, name = route.settings.overrides, limits.max_choices, "limits.max_choices"
+    if choices > 1 and (bounds.max_samples or not bounds.allow):
+        own = bounds.max_samples or route.rules.samples.bounds(len(route.settings.sample))[1]
+        most, name = min((most, name), (own, "its `overrides`"))
+    if choices > most:
+        raise RequestError(400, f"n can be at most {most} for this route ({name}).", param="n")
+
+
 def overridden(route: Route, options: Json) -> tuple[Route, bool]:
     """The route as this request wants it, and whether it wants step scores."""
     limits, rules = route.settings.overrides, route.rules
@@ -72,6 +83,9 @@ def overridden(route: Route, options: Json) -> tuple[Route, bool]:
                 else ("below", limits.max_below)
             )
             changes[key] = rule.model_copy(update={name: min(getattr(rule, name), cap)})
+    is_bounded = limits.max_below < 1 or limits.max_lowest_percent < 100
+    if changes.get("open_ended") == "escalate" and is_bounded and rules.open_ended != "escalate":
+        changes["open_ended"] = "check"
     if changes.keys() & _DECIDING and rules.tuned:
         if "escalate" not in changes:
             problem = f"The route '{route.name}' has a tuned policy. To replace it, give `escalate` too."

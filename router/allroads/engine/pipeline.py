@@ -10,6 +10,7 @@ from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from dataclasses import replace
 
+from allroads.backends.faults import broken
 from allroads.backends.replies import Completion, Event
 from allroads.engine import audit, reporting
 from allroads.engine.always_large import AlwaysLarge
@@ -72,7 +73,9 @@ async def _decide(context: Context, route: Route, sampler: Sampler) -> Decision:
     sampler.tell_of_copies(decision.assessment)
 
     # Near its cap, a budget pays for no second opinion, unless there is no first one.
-    if decision.action != Action.ACCEPT and not (sampler.all_failed or context.budgets.allows(Need.OPTIONAL)):
+    if decision.action != Action.ACCEPT and not (
+        decision.has_no_reply or context.budgets.allows(Need.OPTIONAL)
+    ):
         return by_budget(Why.BUDGET_NEARLY_SPENT, decision)
 
     # Only a verdict that is acted on, by the route's own rules and in good health, moves later thresholds.
@@ -85,9 +88,7 @@ async def _decide(context: Context, route: Route, sampler: Sampler) -> Decision:
     if decision.action != Action.ESCALATE:
         return decision
     if not route.settings.escalate_to:
-        return replace(
-            decision, action=Action.ACCEPT, degraded=decision.degraded or decision.assessment.are_unfit
-        )
+        return replace(decision, action=Action.ACCEPT)
     return replace(decision, attempts=large_attempts(context, route))
 
 
@@ -118,8 +119,12 @@ async def _serve_sample(outcome: Outcome, errors: list[RequestError]) -> Complet
         raise most_telling(errors)
     # A policy or a budget may have drawn no samples.
     best = decision.best or await sampler.last_resort()
-    if best is None or (errors and (best.is_blank or decision.assessment.are_unfit)):
+    if best is None or (errors and best.is_blank):
         raise most_telling([*errors, *sampler.errors])
+    if not (decision.assessment.leader or await sampler.fit([best])):
+        raise most_telling(
+            [*errors, broken("No model's reply keeps to the request's tools or response_format.")]
+        )
     if errors and all(isinstance(error, BudgetError) for error in errors):
         decision = by_budget(Why.BUDGET_NEARLY_SPENT if decision.best else Why.BUDGET_SPENT, decision)
     outcome.decision = replace(decision, best=best, degraded=decision.degraded or bool(errors))

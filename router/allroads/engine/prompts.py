@@ -3,6 +3,7 @@
 import re
 from typing import TYPE_CHECKING
 
+from allroads.backends.constraints import OUTPUT
 from allroads.confidence.stepwise import GRAPH_PROMPT
 from allroads.engine.request import ChatRequest
 from allroads.schema import Json
@@ -35,6 +36,7 @@ def can_ask_for_steps(request: ChatRequest) -> bool:
         or request.asked.prefill
         or request.asked.offers_tools
         or request.body.get("logprobs")
+        or not OUTPUT.isdisjoint(request.body)
     )
 
 

@@ -8,7 +8,7 @@ from allroads.engine.outcome import Decision, by_budget
 from allroads.engine.routes import Route
 from allroads.engine.sampling import Sampler
 from allroads.policy.protocol import Action
-from allroads.policy.reasons import Why
+from allroads.policy.reasons import Reason, Why
 
 
 async def reconsider(route: Route, sampler: Sampler, decision: Decision) -> Decision:
@@ -28,8 +28,6 @@ async def reconsider(route: Route, sampler: Sampler, decision: Decision) -> Deci
     reflected, position = together.chains[-1], len(together.chains) - 1
     is_whole = reflected.answer is not None
     is_supported = any(position in each.samples[1:] for each in together.candidates)
-    best = second if is_whole else decision.best
-    if settings.escalate_unsupported and not is_supported:
-        reason = decision.reason._replace(code=Why.UNSUPPORTED_REFLECTION, value=None)
-        return replace(decision, action=Action.ESCALATE, reason=reason, best=best)
-    return replace(decision, best=best, degraded=decision.degraded or not is_whole)
+    if settings.escalate_unsupported and route.settings.escalate_to and not is_supported:
+        return replace(decision, action=Action.ESCALATE, reason=Reason(Why.UNSUPPORTED_REFLECTION))
+    return replace(decision, best=second) if is_whole else replace(decision, degraded=True)

@@ -34,7 +34,7 @@ def report(context: Context, outcome: Outcome) -> Json | None:
         "answer": decision.answer,
         "compared_as": decision.compared_as and decision.compared_as.value,
         "differs_in": decision.differs_in,
-        "samples": len(outcome.sampler.replies) if outcome.sampler else 0,
+        "samples": outcome.sampler.drawn if outcome.sampler else 0,
         "served_by": outcome.served_by,
         "cost_usd": ledger.cost_usd and round(ledger.cost_usd, 12),
         "cost_estimated": ledger.estimated_usd > 0,
@@ -51,12 +51,12 @@ def new_record(caller: Caller, name: str, calls: Calls | None, outcome: Outcome)
         id=caller.id,
         time=time.time(),
         route=name,
-        client=caller.key.client if caller.key else None,
+        client=caller.client,
         tag=caller.tag,
         status=outcome.status,
         error=outcome.error and outcome.error[0],
         served_by=outcome.served_by,
-        samples=len(outcome.sampler.replies) if outcome.sampler else 0,
+        samples=outcome.sampler.drawn if outcome.sampler else 0,
     )
     if outcome.decision:
         _set_decision(record, outcome.decision)
@@ -102,7 +102,7 @@ def as_tried(
     record: DecisionRecord, context: Context, served: Outcome, decision: Decision, sampler: Sampler
 ) -> DecisionRecord:
     """A shadow request, with what its policy has just decided and what that would have cost."""
-    tried = replace(record, samples=len(sampler.replies), shadow_cost_usd=context.calls.ledger.cost_usd)
+    tried = replace(record, samples=sampler.drawn, shadow_cost_usd=context.calls.ledger.cost_usd)
     _set_decision(tried, decision)
     if tried.text:
         tried.text = tried.text | _answers(decision, sampler.samples)

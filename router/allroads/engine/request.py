@@ -10,8 +10,10 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
+from allroads.backends.constraints import CONSTRAINTS, refuse_unknown
 from allroads.confidence.asked import Asked
 from allroads.config.server import ClientKey
+from allroads.errors import RequestError
 from allroads.policy.settings import MAX_SAMPLES
 from allroads.schema import Items, Json, validate_request
 from allroads.wire import dumps, estimate_tokens, text_of
@@ -61,6 +63,10 @@ class _Forwarded(BaseModel):
     user: str | None = None
     safety_identifier: str | None = None
     prompt_cache_key: str | None = None
+    store: bool | None = None
+    service_tier: str | None = None
+    provider: Json | None = None
+    chat_template_kwargs: Json | None = None
 
 
 class _Envelope(_Forwarded):
@@ -70,7 +76,8 @@ class _Envelope(_Forwarded):
     allroads: Json | None = None
 
 
-_FORWARDED = frozenset(_Forwarded.model_fields)
+_FORWARDED = CONSTRAINTS.union(_Forwarded.model_fields)
+_KNOWN = _FORWARDED.union(_Envelope.model_fields)
 
 
 def new_request_id() -> str:
@@ -89,10 +96,20 @@ class Caller:
     tag: str | None = None
     """Which application, among several behind one key."""
 
+    @property
+    def client(self) -> str | None:
+        return self.key.client if self.key else None
+
+    def check_may_use(self, name: str) -> None:
+        if self.key and not self.key.may_use(name):
+            problem = f"This key may not use '{name}'. It may use: {', '.join(self.key.models or ())}."
+            raise RequestError(403, problem, code="model_not_allowed", param="model")
+
 
 class ChatRequest:
     def __init__(self, body: Any) -> None:
         envelope = validate_request(_Envelope, body)
+        refuse_unknown(body, _KNOWN)
         self.model = envelope.model
         self.stream = bool(envelope.stream)
         self.wants_usage = bool((envelope.stream_options or {}).get("include_usage"))

@@ -1,6 +1,5 @@
 """A configuration, ready to serve: its models connected and its policies built."""
 
-import asyncio
 import hashlib
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
@@ -10,6 +9,7 @@ from allroads.backends.base import Headers
 from allroads.backends.http import Connections
 from allroads.backends.prices import find_prices
 from allroads.backends.quirks import Quirks
+from allroads.backends.slots import Slots
 from allroads.backends.upstream import Upstream, build_backend
 from allroads.config import Config
 from allroads.config.routes import RouteSettings
@@ -59,7 +59,7 @@ class Routing:
                 self.models[name] = replace(old, backend=backend, limits=config.limits)
             else:
                 has_slots = old and old.settings.max_concurrency == settings.max_concurrency
-                slots = old.slots if old and has_slots else asyncio.Semaphore(settings.max_concurrency)
+                slots = old.slots if old and has_slots else Slots(settings.max_concurrency)
                 self.models[name] = Upstream(
                     name, settings, prices[name], backend, config.limits, slots, Quirks(settings)
                 )

@@ -14,7 +14,7 @@ from allroads.engine.context import Context
 from allroads.engine.ledger import Purpose
 from allroads.engine.routes import Route
 from allroads.engine.samples import SampledReply, SampleForm
-from allroads.engine.wave import Pace, Wave
+from allroads.engine.wave import LateError, Pace, Wave
 from allroads.logs import log
 from allroads.policy.protocol import Seen
 from allroads.schema import Json
@@ -23,6 +23,7 @@ NOTHING = Assessment((), ())
 # The rest of the deadline is kept for the large model.
 _SMALL_MODELS_SHARE = 0.6
 _WAVE_NEAR_A_CAP = 2
+_MOST_LATE_WAVES = 3
 # Servers count tokens in their own ways, so a cut this near to the client's limit is taken to be by it.
 _LIMIT_SLACK_TOKENS = 256
 
@@ -35,6 +36,9 @@ class Sampler:
         calls, request, judge = context.calls, context.request, None
         self.pool = route.settings.sample
         self.replies: list[SampledReply] = list(after.replies) if after else []
+        self._late: list[str] = list(after._late) if after else []
+        """The sources of the samples that were left behind, and are not held against the others."""
+        self._late_waves = 0
         self.form = SampleForm(request, route.rules)
         self._context = context
         self._seed = request.body.get("seed", random.getrandbits(62))
@@ -43,13 +47,17 @@ class Sampler:
         self._deadline = calls.started + share * (calls.deadline - calls.started)
         if route.rules.matcher == "llm":
             model = context.routing.models[route.settings.judge_model]
-            judge = JudgeModel(model, calls, self._deadline, Need.OPTIONAL)
+            judge = JudgeModel(model, calls, self._deadline, Need.OPTIONAL, request.body)
         seconds = context.routing.config.limits.scoring_seconds
         self.scoring = Scoring(context.services.threads, seconds, request.asked, route.rules, judge)
 
     @property
     def samples(self) -> list[Sample]:
         return [each.sample for each in self.replies]
+
+    @property
+    def drawn(self) -> int:
+        return len(self.replies) + len(self._late)
 
     @property
     def errors(self) -> list[UpstreamError]:
@@ -65,8 +73,8 @@ class Sampler:
 
     @property
     def was_hindered(self) -> bool:
-        """A budget or the clock kept the policy from the samples or the scores that it wanted."""
-        return self.were_refused or self.scoring.ran_out_of_time
+        """A budget, the clock or a failing model kept the policy from what it wanted."""
+        return self.were_refused or self.scoring.ran_out_of_time or any(map(_is_outage, self.errors))
 
     @property
     def may_draw_more(self) -> bool:
@@ -75,7 +83,15 @@ class Sampler:
     async def draw(self, sources: Sequence[str]) -> None:
         if not self._context.budgets.allows(Need.OPTIONAL):
             sources = sources[:_WAVE_NEAR_A_CAP]
+        punctual = next((each.sample.source for each in self.replies if each.reply), None)
+        sources = [punctual if punctual and source in self._late else source for source in sources]
         await self._add(Wave(self._context, self.form, self._seed, self._deadline, self._pace), sources)
+        # A slow sample says nothing of the answer. The policy may draw another, of a model that was in time.
+        late = [each for each in self.replies if isinstance(each.error, LateError)]
+        if late and self._late_waves < _MOST_LATE_WAVES:
+            self._late_waves += 1
+            self._late += [each.sample.source for each in late]
+            self.replies = [each for each in self.replies if not isinstance(each.error, LateError)]
 
     async def draw_all(self, sources: Sequence[str], purpose: Purpose, need: Need = Need.REPLY) -> None:
         """Outside the policy's waves: none is left behind, and the whole deadline applies."""
@@ -131,7 +147,15 @@ class Sampler:
             await self.draw_all([best.sample.source] * missing, Purpose.SAMPLE)
         ranked = [index for candidate in assessment.candidates for index in candidate.samples]
         others = (self.replies[index] for index in dict.fromkeys([*ranked, *range(len(self.replies))]))
-        return ([best, *filter(is_fit, others)] * count)[:count]
+        return ([best, *await self.fit([*filter(is_fit, others)])] * count)[:count]
+
+    async def fit(self, replies: Sequence[SampledReply]) -> list[SampledReply]:
+        """Those that keep to the request's tools and `response_format`."""
+        asked = self._context.request.asked
+        if not (asked.offers_tools or asked.wants_json):
+            return list(replies)
+        unfit = (await self.scoring.by_vote([each.sample for each in replies])).unfit
+        return [each for index, each in enumerate(replies) if index not in unfit]
 
     async def review(self, first: SampledReply, feedback: str | None) -> SampledReply:
         """The model's second turn on its own reply."""
@@ -151,4 +175,9 @@ class Sampler:
         return [each.recorded(is_fit=is_fit) for each, is_fit in zip(replies, fits, strict=True)]
 
     async def _add(self, wave: Wave, sources: Sequence[str]) -> None:
-        self.replies += await wave.draw(sources, len(self.replies))
+        self.replies += await wave.draw(sources, self.drawn)
+
+
+def _is_outage(error: UpstreamError) -> bool:
+    """A prompt that is too long for a small model is no fault of the model's."""
+    return error.status not in (400, 413, 422)

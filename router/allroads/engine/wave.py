@@ -16,6 +16,10 @@ from allroads.engine.samples import SampledReply, SampleForm
 _STRAGGLER_FACTOR = 3
 
 
+class LateError(UpstreamError):
+    """A sample was left behind."""
+
+
 @dataclass(slots=True)
 class Pace:
     """Over all the waves of a request."""
@@ -73,7 +77,7 @@ class Wave:
                     group.create_task(ask(source, turns))
         except TimeoutError:
             pass
-        late = UpstreamError(504, "a sample came too late", code="timeout")
+        late = LateError(504, "a sample came too late", code="timeout")
         return [
             replies.get(turn) or SampledReply.failed(s, late) for turn, s in enumerate(sources, first_turn)
         ]

@@ -7,6 +7,7 @@ from typing import NamedTuple
 class Why(StrEnum):
     UNANIMOUS = auto()
     CONFIDENT = auto()
+    NO_THRESHOLD = auto()
     BELOW = auto()
     LOWEST = auto()
     NEXT = auto()
@@ -40,6 +41,7 @@ _CANNOT_TAKE = "which a small model of this route cannot take."
 WORDS: dict[Why, tuple[str, str]] = {
     Why.UNANIMOUS: ("unanimous", "Samples that all agree need no second opinion."),
     Why.CONFIDENT: ("confident", "That is clear of the route's thresholds."),
+    Why.NO_THRESHOLD: ("no threshold is set", "The policy sets no threshold, so any confidence is served."),
     Why.BELOW: ("below {}", "That is below the route's threshold of {}."),
     Why.LOWEST: ("lowest {}%", "That put it among the least confident {}% of the route's recent requests."),
     Why.NEXT: (

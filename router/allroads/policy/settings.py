@@ -43,8 +43,8 @@ class Threshold(Settings):
 class Reflection(Threshold):
     feedback: Literal["step", "plain"] = "step"
     """Whether the prompt names the suspect step, or only asks for a review."""
-    escalate_unsupported: bool = False
-    """Escalate when no sample shares the reflected answer."""
+    escalate_unsupported: bool = True
+    """Escalate when no sample shares the reflected answer, if the route has a large model."""
 
 
 class PolicySettings(ScoringSettings):
@@ -87,12 +87,12 @@ class PolicySettings(ScoringSettings):
     @property
     def escalates(self) -> bool:
         """Whether a route needs a large model for this policy."""
-        by_rule = self.escalate or self.tuned or self.reflection.escalate_unsupported
-        return bool(by_rule) or self.open_ended == "escalate"
+        return bool(self.escalate or self.tuned) or self.open_ended == "escalate"
 
     @property
     def reflection(self) -> Reflection:
         """How to reflect, should the policy decide to."""
         if self.tuned and self.tuned.reflection:
-            return Reflection(below=0, feedback=self.tuned.reflection.feedback)
+            # Tuning has measured what the reflections are worth as they come.
+            return Reflection(below=0, feedback=self.tuned.reflection.feedback, escalate_unsupported=False)
         return self.reflect or Reflection(below=0)

@@ -39,6 +39,8 @@ class ThresholdPolicy:
             return NO_ANSWER
         if seen.unanimous:
             return self._verdict(confidence, math.inf, window, accepted=Why.UNANIMOUS)
+        if not (self._escalate or self._reflect):
+            return Verdict(Action.ACCEPT, Reason(Why.NO_THRESHOLD))
         return self._verdict(confidence, rank(window, confidence, self._break_tie()), window)
 
     def learn(self, seen: Seen, verdict: Verdict, history: History) -> None:

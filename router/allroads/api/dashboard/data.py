@@ -8,9 +8,8 @@ from typing import Annotated
 from fastapi import Query, Request, Response
 from pydantic import Field
 
-from allroads.api.access import engine_of
+from allroads.api.access import engine_of, require_admin
 from allroads.api.dashboard.explanation import explain
-from allroads.api.dashboard.guard import require_admin
 from allroads.api.dashboard.page import HEADERS
 from allroads.api.dashboard.reasoning import rebuild
 from allroads.api.dashboard.thresholds import thresholds
@@ -78,6 +77,7 @@ async def overview(request: Request, scope: Annotated[_Figures, Query()]) -> Res
         "state": store_problem,
         "config": request.app.state.config_problem,
         "paused_models": ", ".join(engine.paused_models),
+        "failing_models": ", ".join(engine.failing_models),
     }
     return _private(
         {

@@ -8,6 +8,7 @@ from pydantic import BeforeValidator, Field
 from allroads.api.responses.fields import Fields, unsupported
 from allroads.api.responses.items import messages_from
 from allroads.api.responses.tools import Toolbox
+from allroads.backends.constraints import may_constrain
 from allroads.errors import RequestError
 from allroads.schema import Json, validate_request
 
@@ -79,6 +80,11 @@ class ResponsesRequest:
         messages = messages_from(asked.instructions, asked.input, self.toolbox)
         wants_logprobs = "message.output_text.logprobs" in asked.include or bool(asked.top_logprobs)
         self.chat_body: Json = {
+            **{
+                name: value
+                for name, value in body.items()
+                if name not in _Body.model_fields and may_constrain(name)
+            },
             **{name: getattr(asked, name) for name in _SAME_IN_CHAT},
             **self.toolbox.chat_parameters(asked.tool_choice, asked.parallel_tool_calls),
             "messages": messages,

@@ -15,6 +15,10 @@ class BrokenError(Exception):
     """A reply of this kind that no client could use, and which therefore has no answer."""
 
 
+class FormError(BrokenError):
+    """It breaks what the request itself demands, and must not be served even as a last resort."""
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Reading(Generic[Value]):
     kind: Kind

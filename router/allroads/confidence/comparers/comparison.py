@@ -8,7 +8,7 @@ from typing import Any
 from allroads.confidence.asked import Asked
 from allroads.confidence.cancellation import stop_if_abandoned
 from allroads.confidence.claims import Claims, contradict
-from allroads.confidence.comparers.base import BrokenError, Comparer, Reading
+from allroads.confidence.comparers.base import BrokenError, Comparer, FormError, Reading
 from allroads.confidence.comparers.code import CodeComparer
 from allroads.confidence.comparers.fields import FieldsComparer
 from allroads.confidence.comparers.json import JsonComparer
@@ -72,11 +72,8 @@ class Comparison:
         return self._readings[key]
 
     def is_unfit(self, sample: Sample) -> bool:
-        """Whether it was found to break a form that the request sets, by tools or `response_format`."""
-        return (
-            bool(self._asked.tools or self._asked.wants_json)
-            and self._faults.get(_content(sample)) is BrokenError
-        )
+        """Whether it failed a check of the form that the request sets, by its tools or `response_format`."""
+        return self._faults.get(_content(sample)) in (FormError, TimeoutError)
 
     def difference(self, a: AnyReading, b: AnyReading) -> str | None:
         """None if they agree. Otherwise the name of a field that differs, or "" where there are no fields."""
@@ -146,7 +143,11 @@ class Comparison:
         text, prefill = split_thinking(sample.text)[1] or "\n".join(sample.steps or ()), self._asked.prefill
         if text and prefill and not text.startswith(prefill.strip()):
             text = split_thinking(prefill + sample.text)[1]
-        return self._choose(Reply(text, sample.tool_calls)) if text or sample.tool_calls else None
+        return (
+            self._choose(Reply(text.replace("\xa0", " "), sample.tool_calls))
+            if text or sample.tool_calls
+            else None
+        )
 
     def _choose(self, reply: Reply) -> AnyReading | None:
         """The reply as the most exact kind that it is."""

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from typing import Any
 
 from allroads.confidence.asked import Asked
-from allroads.confidence.comparers.base import BrokenError, Comparer, Reading
+from allroads.confidence.comparers.base import BrokenError, Comparer, FormError, Reading
 from allroads.confidence.comparers.reply import Reply
 from allroads.confidence.comparers.schemas import fits
 from allroads.confidence.comparers.values import (
@@ -45,11 +45,13 @@ class JsonComparer(Comparer[Any]):
         try:
             value = parse(text)
         except ValueError:
-            if is_required or not remarks or reply.blocks:
+            if is_required:
+                raise FormError from None
+            if not remarks or reply.blocks:
                 raise BrokenError from None
             return None
         if not fits(value, self._asked.schema):
-            raise BrokenError
+            raise FormError
         working = working_of(value)
         if self._fields:
             value = {name: _reach(value, name.split(".")) for name in self._fields}

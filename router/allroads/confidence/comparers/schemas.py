@@ -1,14 +1,23 @@
 """Checking a value against a client's JSON Schema, within a time limit."""
 
 import functools
+import re
+import threading
 import time
 from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from allroads.confidence.asked import Asked
+from allroads.confidence.cancellation import stop_if_abandoned
+from allroads.errors import RequestError
 from allroads.schema import Json
 
 _SECONDS = 0.5
+_MOST_REPEATS = 100_000
+_PIECE = re.compile(r"\{\s*0*(\d+)[\d,\s]{0,20}\}|\\.|\[(?:[^\]\\]|\\.){1,200}\]|.", re.DOTALL)
+# Threads that all want the interpreter would keep the event loop from it.
+_ONE_AT_A_TIME = threading.Lock()
 _deadline = ContextVar[float]("deadline")
 
 
@@ -19,14 +28,45 @@ def fits(value: Any, schema: Json) -> bool:
     from referencing import Registry
 
     validator = _validator()
-    _deadline.set(time.thread_time() + _SECONDS)
     try:
-        # An empty registry, or a `$ref` would have us fetch a URL of the client's choosing.
-        return bool(validator(_bounded(schema), registry=Registry()).is_valid(value))
+        with _ONE_AT_A_TIME:
+            stop_if_abandoned()
+            _deadline.set(time.thread_time() + _SECONDS)
+            # An empty registry, or a `$ref` would have us fetch a URL of the client's choosing.
+            return bool(validator(_bounded(schema), registry=Registry()).is_valid(value))
     except TimeoutError:
         raise
     except Exception:  # noqa: BLE001 - a malformed schema fails in whatever way its keyword happens to
         return True
+
+
+def refuse_slow_patterns(asked: Asked) -> None:
+    waiting: list[Any] = [asked.schema, *asked.tools.values()]
+    while waiting:
+        if isinstance(part := waiting.pop(), list):
+            waiting += part
+        elif isinstance(part, dict):
+            waiting += part.values()
+            if isinstance(pattern := part.get("pattern"), str) and _repeats(pattern) > _MOST_REPEATS:
+                problem = f"A schema's `pattern` repeats more than {_MOST_REPEATS:,} times in all."
+                raise RequestError(400, problem, param="response_format" if asked.schema else "tools")
+
+
+def _repeats(pattern: str) -> int:
+    """How long a pattern is once its least counts are written out, as compiling it does."""
+    sizes, last = [0], 0
+    for piece in _PIECE.finditer(pattern) if len(pattern) <= _MOST_REPEATS and "{" in pattern else ():
+        if piece[1]:
+            added = last * (max(int(piece[1][:9]), 1) - 1)
+            sizes[-1], last = sizes[-1] + added, last + added
+        elif piece[0] == "(":
+            sizes.append(0)
+        else:
+            last = sizes.pop() if piece[0] == ")" and len(sizes) > 1 else 1
+            sizes[-1] += last
+        if sizes[-1] > _MOST_REPEATS:
+            break
+    return max(sum(sizes), len(pattern))
 
 
 @functools.cache
@@ -35,6 +75,8 @@ def _validator() -> Any:
     from jsonschema import Draft202012Validator, ValidationError, validators
 
     def pattern(validator: Any, expression: str, value: Any, schema: Json) -> Iterator[ValidationError]:
+        if _repeats(expression) > _MOST_REPEATS:
+            raise TimeoutError
         if isinstance(value, str) and not regex.search(expression, value, timeout=_SECONDS):
             yield ValidationError("does not match the pattern")
 

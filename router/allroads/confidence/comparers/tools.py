@@ -5,7 +5,7 @@ from functools import cached_property
 from typing import Any, NamedTuple
 
 from allroads.confidence.asked import Asked, function_of
-from allroads.confidence.comparers.base import BrokenError, Comparer, Reading
+from allroads.confidence.comparers.base import Comparer, FormError, Reading
 from allroads.confidence.comparers.reply import Reply
 from allroads.confidence.comparers.schemas import fits
 from allroads.confidence.comparers.values import Values, parse, parts_of, spell
@@ -37,14 +37,14 @@ class ToolComparer(Comparer[list[Call]]):
         allowed, is_required = self._choice
         if not reply.calls:
             if is_required or (allowed and self._is_left_in(reply.text)):
-                raise BrokenError
+                raise FormError
             return None
         calls = [*map(self._read, reply.calls)]
         if not self._is_in_order:
             calls.sort(key=lambda call: (call.name, spell(call.arguments)))
         is_too_many = len(calls) > 1 and self._asked.body.get("parallel_tool_calls") is False
         if is_too_many or (self._asked.offers_tools and any(call.name not in allowed for call in calls)):
-            raise BrokenError
+            raise FormError
         answer = "; ".join(f"{call.name}({spell(call.arguments)})" for call in calls)
         parts = [part for name, given in calls for part in [(name, name), *parts_of(given, f"{name}.")]]
         calls = [Call(name, self._without_defaults(name, given)) for name, given in calls]
@@ -69,15 +69,15 @@ class ToolComparer(Comparer[list[Call]]):
         try:
             arguments = parse(call.arguments)
         except ValueError:
-            raise BrokenError from None
+            raise FormError from None
         if not call.name or not isinstance(arguments, dict):
-            raise BrokenError
+            raise FormError
         schema = self._asked.tools.get(call.name, {})
         # Models write null for an argument that they leave out.
         required = schema["required"] if isinstance(schema.get("required"), list) else ()
         given = {name: value for name, value in arguments.items() if value is not None or name in required}
         if not fits(given, schema):
-            raise BrokenError
+            raise FormError
         return Call(call.name, given)
 
     def _without_defaults(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:

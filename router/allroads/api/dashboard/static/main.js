@@ -13,6 +13,7 @@ const PROBLEMS = {
   state: ["The store is unavailable.", "Requests are still served, on local state."],
   config: ["The config was not reloaded."],
   paused_models: ["Paused after repeated failures:"],
+  failing_models: ["Failing:"],
   page: ["These figures are not up to date."],
 };
 
@@ -91,7 +92,7 @@ function showProblems(problems) {
   refill(byId("problems"), problems, () =>
     Object.entries(problems).map(([kind, problem]) => {
       const [title, after = ""] = PROBLEMS[kind];
-      const detail = kind === "paused_models" ? problem : problem[0].toUpperCase() + problem.slice(1);
+      const detail = kind.endsWith("_models") ? problem : problem[0].toUpperCase() + problem.slice(1);
       return h("p.notice.problem", h("strong", title), ` ${detail.replace(/\.?$/, ".")} ${after}`);
     }),
   );
