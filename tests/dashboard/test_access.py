@@ -62,11 +62,12 @@ def test_with_no_keys_the_host_must_name_this_machine(serve):
         assert proxy.send("/dashboard/data/overview", headers={"Host": host}).status == 200
 
 
-def test_an_address_that_was_opened_on_purpose_takes_any_host(serve):
+def test_opening_chat_to_a_network_does_not_open_stored_prompts(serve):
     proxy = serve(server={"allow_unauthenticated": True})
-    proxy.app.state.host = "0.0.0.0"
 
-    assert proxy.send("/dashboard/data/overview", headers={"Host": "proxy.example"}).status == 200
+    assert outcomes(every_data_route(proxy, headers={"Host": "proxy.example"})) == {
+        (403, "admin_key_not_set")
+    }
 
 
 def test_with_no_keys_other_sites_can_neither_read_nor_spend(serve, upstream):

@@ -298,7 +298,7 @@ def test_the_page_asks_for_the_admin_key(serve, visit):
 
     for wrong in ("client-secret", "ключ"):
         page.reload()
-        expect(page.locator("#gate-problem")).to_have_text(re.compile(r"^The dashboard needs"))
+        expect(page.locator("#gate-problem")).to_have_text(re.compile(r"^This needs the key"))
         page.get_by_label("Admin key").fill(wrong)
         page.keyboard.press("Enter")
         expect(page.locator("#gate-problem")).to_contain_text("That is not the admin key")

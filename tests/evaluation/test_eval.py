@@ -148,7 +148,7 @@ def test_one_sample_of_one_question_is_enough_to_run(evaluate):
 
 def test_a_recorded_reflection_is_served_and_paid_for():
     rows = parsed([row([20, 7, 20], reflections={"plain": reply(18), "step": reply(9)})])
-    [served] = replay(rows, PolicySettings.model_validate(REFLECTING))
+    [served] = replay(rows, PolicySettings.model_validate(REFLECTING | {"escalate": None}))
     assert (served.reply.text, served.leader.text, served.small_tokens) == (chain(18), chain(20), 400)
 
 
@@ -183,7 +183,7 @@ def test_the_llm_matcher_asks_the_configured_judge_and_counts_its_calls(evaluate
     rows = [
         row([18, reply(20, text="1. There are 6 eggs to a box.\n2. So there are 20.\nThe answer is 20.")])
     ]
-    policy = {"samples": {"min": 2, "max": 2}, "matcher": "llm"}
+    policy = {"samples": {"min": 2, "max": 2}, "matcher": "llm", "escalate": None}
     report = evaluate(
         rows, "--json", "--config", config, "--matcher", "llm", "--price-ratio", 1, policy=policy
     )

@@ -183,9 +183,10 @@ class Calls:
     async def _admit(self, ask: Ask, body: Json, prompt: int) -> Quote | None:
         """Reserve the money, then take one of the model's slots. The caller gives both back."""
         model, budgets, quote = ask.model, self.ledger.budgets, None
-        if prompt > (model.settings.context_tokens or prompt) and ask.purpose != Purpose.EMBED:
+        window = model.settings.context_tokens
+        if window and prompt > window and ask.purpose != Purpose.EMBED:
             # Some servers would cut the prompt in silence.
-            problem = f"the prompt has about {prompt:,} tokens, and its context_tokens is {model.settings.context_tokens:,}"
+            problem = f"the prompt has about {prompt:,} tokens, and its context_tokens is {window:,}"
             raise UpstreamError(400, problem, code="context_length_exceeded", param="messages")
         model.breaker.check(self._client, model.limits)
         if budgets.caps and model.price:
