@@ -50,9 +50,8 @@ def gateway(shared_upstream, tmp_path_factory):
     folder, port = tmp_path_factory.mktemp("gateway"), free_port()
     config = config_for(shared_upstream, folder, limits={"breaker_failures": 1000})
     (folder / "config.yaml").write_text(json.dumps(config))
-    setting = yaml.safe_load(recipes("LiteLLM over HTTP", "yaml")[0])
-    with proxy_in_thread(config | setting) as proxy:
-        over_http = yaml.safe_load(recipes("LiteLLM over HTTP", "yaml", {8000: proxy.port})[1])
+    with proxy_in_thread(config) as proxy:
+        over_http = yaml.safe_load(recipes("LiteLLM over HTTP", "yaml", {8000: proxy.port})[0])
         both = yaml.safe_load(recipes("LiteLLM in process", "yaml")[0])
         both["model_list"] += over_http["model_list"]
         both["model_list"].append({"model_name": "nested", "litellm_params": {"model": "allroads/nested"}})
