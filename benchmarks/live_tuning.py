@@ -21,15 +21,15 @@ from aiohttp import web
 from processes import free_port, running, serve_command
 
 from allroads.backends.replies import new_completion
-from allroads.backends.usage import Usage
 from allroads.evaluation.cost import CostModel, Served
-from allroads.evaluation.grading import Grader
 from allroads.evaluation.replay import replay
 from allroads.evaluation.statistics import estimate, mean
 from allroads.policy.loading import load_policy
 from allroads.recording.format import Reply, Row, pool_of, read_recording
+from allroads.recording.marking import Marking
 from allroads.state import Store
 from allroads.state.agreement import Proportion
+from allroads.usage import Usage
 
 LARGE = "the-large-model"
 
@@ -105,7 +105,7 @@ def serve_traffic(rows: list[Row], folder: Path, options: argparse.Namespace) ->
     }
     with running(serve_command(config, folder), "/health", folder) as proxy:
         served = asyncio.run(send(rows, proxy.port, port))
-    by_large = [Grader(row.model_copy(update={"gold": None})) for row in rows]
+    by_large = [Marking(row.model_copy(update={"gold": None})) for row in rows]
     truth = mean([g.right(reply) for g, reply in zip(by_large, served, strict=True) if g.reference])
     shown = asyncio.run(shown_figure(url))
     print(
@@ -125,7 +125,7 @@ def tuned_on(recording: Path, unseen: list[Row], options: argparse.Namespace) ->
     )
     results = replay(unseen, load_policy(str(policy), Path()))
     return [
-        Served(bool(done.reply and Grader(row).right(done.reply)), done.small_tokens, done.large_tokens)
+        Served(bool(done.reply and Marking(row).right(done.reply)), done.small_tokens, done.large_tokens)
         for row, done in zip(unseen, results, strict=True)
     ]
 
@@ -143,7 +143,9 @@ def main(options: argparse.Namespace) -> None:
             results["audits"] += tuned_on(serve_traffic(traffic, Path(name), options), unseen, options)
             results["gold"] += tuned_on(labelled, unseen, options)
 
-    large = [Served(Grader(row).right(row.large[0]), 0, row.tokens(row.large[0])) for f in folds for row in f]
+    large = [
+        Served(Marking(row).right(row.large[0]), 0, row.tokens(row.large[0])) for f in folds for row in f
+    ]
     cost_model = CostModel(large, [True] * len(large), options.price_ratio)
     for source, served in results.items():
         cost, accuracy = cost_model.place(served)

@@ -24,11 +24,11 @@ import numpy as np
 from policy_plot import Panel, draw
 
 from allroads.evaluation import statistics
-from allroads.evaluation.grading import Grader
 from allroads.evaluation.replay import Replayed, replay
 from allroads.policy.loading import load_policy
 from allroads.policy.settings import PolicySettings
 from allroads.recording.format import Row
+from allroads.recording.marking import Marking
 from allroads.tuning import fused
 
 ALLROADS = [sys.executable, "-m", "allroads"]
@@ -151,7 +151,7 @@ class Recording:
         return [each for part in parts for each in part]
 
     def _point(self, replayed: Sequence[Replayed], ratio: float) -> Figures:
-        right = [bool(r.reply and g.right(r.reply)) for r, g in zip(replayed, self._graders, strict=True)]
+        right = [bool(r.reply and g.right(r.reply)) for r, g in zip(replayed, self._markings, strict=True)]
         spent = sum(each.small_tokens / ratio + each.large_tokens for each in replayed)
         return {
             "accuracy": 100 * fmean(right),
@@ -159,8 +159,8 @@ class Recording:
         }
 
     def _calibration(self, replayed: Sequence[Replayed]) -> Figures:
-        pairs = zip(replayed, self._graders, strict=True)
-        scored = [(grader.right(each.leader), each.confidence) for each, grader in pairs if each.leader]
+        pairs = zip(replayed, self._markings, strict=True)
+        scored = [(marking.right(each.leader), each.confidence) for each, marking in pairs if each.leader]
         truths, scores = np.array(scored).T
         as_promised = np.random.default_rng(0).random((1000, len(scores))) < scores
         return {
@@ -169,8 +169,8 @@ class Recording:
         }
 
     @functools.cached_property
-    def _graders(self) -> list[Grader]:
-        return [Grader(row) for row in self._rows]
+    def _markings(self) -> list[Marking]:
+        return [Marking(row) for row in self._rows]
 
     def _kept(self, step: str, work: Callable[[], Figures]) -> Figures:
         if not (path := self._path(step)).exists():

@@ -14,9 +14,9 @@ import time
 from collections.abc import Awaitable, Callable
 
 from allroads.api.metrics import Metrics
-from allroads.backends.usage import Usage
 from allroads.engine.ledger import Call, Ending, Purpose
 from allroads.state import DecisionRecord, Store
+from allroads.usage import Usage
 
 MONTH = 29 * 86400
 BATCH = 200

@@ -15,7 +15,8 @@ PACKAGE = ROOT / "router/allroads"
 LAYERS = [
     {"errors"},
     {"schema", "surrogates", "wire", "logs", "tables"},
-    {"files"},
+    {"files", "usage"},
+    {"prices"},
     {"confidence"},
     {"policy"},
     {"config", "state"},

@@ -5,7 +5,7 @@ import pytest
 import yaml
 
 from allroads import InputError
-from allroads.backends.prices import find_prices
+from allroads.backends.price_table import find_prices
 from allroads.config import Config, load_config
 from allroads.config.loading import files_of
 

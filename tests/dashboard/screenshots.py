@@ -24,7 +24,7 @@ def configure(upstream, rows, state):
     def as_recorded(body):
         row = by_question[body["messages"][0]["content"]]
         reply = next(reply for reply in (*row.small, *row.large) if reply.model == body["model"])
-        prompt, written = reply.usage(row.question)
+        prompt, written, *_ = row.usage(reply)
         usage = {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
         return Say(reply.text, usage=usage)
 

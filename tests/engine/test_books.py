@@ -9,10 +9,9 @@ import threading
 import pytest
 from typer.testing import CliRunner
 
-from allroads.backends.prices import cost_of
-from allroads.backends.usage import read_usage
 from allroads.cli import app
-from allroads.config.models import Price
+from allroads.prices import Price, cost_of
+from allroads.usage import read_usage
 from tests.engine.support import BODY, all_different
 from tests.support import QUESTION, STALL, Say, chain, fail, tokens, tool_call, user, wait_for
 

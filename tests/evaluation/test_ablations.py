@@ -5,13 +5,13 @@ import allroads
 from allroads.confidence.matchers import LexicalMatcher
 from allroads.evaluation import baselines
 from allroads.evaluation.ablations import Methods, RowScorer
-from allroads.evaluation.grading import Grader
+from allroads.recording.marking import Marking
 from tests.evaluation.support import parsed, reply, row
 
 
 def marks(data, self_reports=(), **methods):
     [question] = parsed([data])
-    scorer = RowScorer(question, Grader(question), Methods(**methods), self_reports)
+    scorer = RowScorer(question, Marking(question), Methods(**methods), self_reports)
     return {(section, name): mark for section, name, mark in scorer.marks()}
 
 

@@ -1,12 +1,13 @@
 """Playing a policy against scripted answers."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from allroads.confidence.samples import Assessment, Candidate, Chain, Kind
 from allroads.policy import build_policy
-from allroads.policy.protocol import Draw, Seen, Verdict
+from allroads.policy.protocol import Draw, Drawn, Seen, Verdict
 from allroads.policy.settings import PolicySettings
 from allroads.state import Store
+from allroads.usage import Usage
 
 NO_ANSWER = "-"
 
@@ -25,6 +26,11 @@ def by_vote(answers, confidence=None):
         for a in answers
     ]
     return Assessment(tuple(chains), tuple(candidates))
+
+
+def seen_after(answers, sources, prompt=50, reply=50, step=0):
+    replies = tuple(Drawn(source, Usage(prompt, reply)) for source in sources)
+    return Seen(by_vote(answers), replies, prompt, step=step)
 
 
 @dataclass
@@ -48,16 +54,16 @@ class Route:
 
     def ask(self, answers, confidence=None, prompt=50, reply=50, large=100):
         """The samples give these answers in turn."""
-        seen, waves = Seen(by_vote(""), (), 0, prompt, ()), []
+        seen, waves = seen_after("", (), prompt), []
         move = self.policy.next(seen, self.history)
         while isinstance(move, Draw):
             waves.append(move.sources)
             sources = (*seen.sources, *move.sources)
             assert len(sources) <= len(answers), "drew more than was scripted"
             assessment = by_vote(answers[: len(sources)], confidence)
-            seen = Seen(assessment, sources, len(waves), prompt, (reply,) * len(sources))
+            seen = replace(seen_after("", sources, prompt, reply), assessment=assessment, step=move.step)
             move = self.policy.next(seen, self.history)
         self.policy.learn(seen, move, self.history)
         if move.action == "escalate":
-            self.policy.settle(seen, large, self.history)
+            self.policy.settle(seen, Usage(prompt, large - prompt), self.history)
         return Played(move, waves)

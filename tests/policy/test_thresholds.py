@@ -5,8 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from allroads.policy.protocol import Seen
-from tests.policy.support import Route, by_vote
+from tests.policy.support import Route, seen_after
 
 THREE = {"min": 3, "max": 3}
 
@@ -118,7 +117,7 @@ def test_a_large_maximum_takes_few_waves():
 
 def test_concluding_early_gives_a_verdict_and_deciding_enters_nothing():
     route = Route({"escalate": {"below": 0.6}})
-    seen = Seen(by_vote("ab"), ("small", "small"), 1, 50, (50, 50))
+    seen = seen_after("ab", ("small", "small"), step=1)
     assert route.policy.conclude(seen, route.history).action == "escalate"
     assert len(route.history.window("confidence")) == 0
 

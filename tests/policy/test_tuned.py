@@ -8,11 +8,10 @@ import pytest
 from allroads.errors import InputError
 from allroads.files import read_yaml
 from allroads.policy.loading import load_policy
-from allroads.policy.protocol import Seen
 from allroads.policy.tuned.settings import Outlook
 from allroads.policy.tuned.stopping import Forecast, Offer, worth
 from allroads.state import Store
-from tests.policy.support import Route, by_vote
+from tests.policy.support import Route, seen_after
 from tests.support import chain
 
 FIXTURE = Path(__file__).parent / "fixtures" / "tuned-version-1.yaml"
@@ -83,7 +82,7 @@ def test_reflection_is_chosen_where_it_is_the_better_buy():
 
 def test_the_trusted_model_wins_a_tie_and_the_confidence_is_the_policys_own():
     route = Route(tuned(), POOL)
-    seen = Seen(by_vote("ab"), ("fair", "good"), 2, 50, (50, 50))
+    seen = seen_after("ab", ("fair", "good"), step=2)
     leader = route.policy.conclude(seen, route.history).assessment.leader
     good, fair = (math.exp(weight - 0.33 * math.log(2)) for weight in (1, 0.2))
     assert (leader.answer, leader.confidence) == ("b", pytest.approx(good / (1 + good + fair)))
@@ -91,7 +90,7 @@ def test_the_trusted_model_wins_a_tie_and_the_confidence_is_the_policys_own():
 
 def test_a_sample_from_a_model_that_was_never_recorded_still_counts():
     route = Route(tuned(), (*POOL, "new"))
-    seen = Seen(by_vote("aa"), ("good", "new"), 2, 50, (50, 50))
+    seen = seen_after("aa", ("good", "new"), step=2)
     assert route.policy.next(seen, route.history).action == "accept"
 
 

@@ -40,7 +40,7 @@ def test_it_records_samples_the_large_answer_and_real_token_counts(command, upst
         ("Second?", None),
         ("Third?", "20"),
     ]
-    assert {(len(row.small), row.large[0].model, row.large[0].usage("")) for row in rows} == {
+    assert {(len(row.small), row.large[0].model, row.usage(row.large[0])[:2]) for row in rows} == {
         (3, "large", (10, 20))
     }
     assert len({body["seed"] for body in upstream.bodies("small")}) == 9
@@ -90,7 +90,11 @@ def test_a_failed_question_is_left_for_the_next_run_which_pays_only_for_the_rest
         run(*command())
     assert "2 of 3 questions are already" in run(*command())
     assert (len(upstream.bodies("small")), len(upstream.bodies("large"))) == (9, 4)
-    assert [row["question"] for row in read(tmp_path / "r.jsonl")] == ["First?", "Second?", "Third?"]
+    assert [row["request"]["messages"][0]["content"] for row in read(tmp_path / "r.jsonl")] == [
+        "First?",
+        "Second?",
+        "Third?",
+    ]
 
 
 def test_a_wrong_key_stops_the_run_early(command, upstream, tmp_path):
@@ -133,7 +137,7 @@ def test_corrected_gold_answers_cost_nothing(command, upstream, tmp_path):
     run(*command())
     (tmp_path / "q.csv").write_text("question,gold\nSecond?,7\n")
     run(*command())
-    assert {row["question"]: row["gold"] for row in read(tmp_path / "r.jsonl")} == {
+    assert {row["request"]["messages"][0]["content"]: row["gold"] for row in read(tmp_path / "r.jsonl")} == {
         "First?": "18",
         "Second?": "7",
         "Third?": "20",

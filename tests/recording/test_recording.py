@@ -2,9 +2,9 @@ import pytest
 
 from allroads.backends.replies import parse_completion
 from allroads.errors import InputError
-from allroads.evaluation.grading import Grader
 from allroads.recording.format import read_recording
 from allroads.recording.journal import Journal, LineFile
+from allroads.recording.marking import Marking
 from allroads.recording.self_report import read_p_true, read_verbalised
 from tests.evaluation.support import parsed, reply, row, write
 from tests.support import Say, completion
@@ -21,8 +21,8 @@ def test_a_missing_token_count_is_taken_at_four_characters_a_token():
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        ([], "holds no questions"),
-        ([row([18], version=2)], "format version 2"),
+        ([], "holds no requests"),
+        ([row([18], version=3)], "format version 3"),
         ([{"question": "Why?"}], "`allroads record` makes a recording"),
         ([row([18]), row([])], "line 2: small"),
         ([row([reply(18, prompt_tokens=-1)])], "small.0.prompt_tokens"),
@@ -36,7 +36,7 @@ def test_a_bad_recording_is_refused_with_its_cause(tmp_path, rows, message):
 @pytest.mark.parametrize("gold", [1250, "1250.0", "1,250", "$1,250", "Half of 2500 is 1250.\n#### 1250"])
 def test_gold_is_compared_by_meaning(gold):
     [question] = parsed([row([1250, 125, reply(1250, finish_reason="length")], gold=gold)])
-    assert list(map(Grader(question).right, question.small)) == [True, False, False]
+    assert list(map(Marking(question).right, question.small)) == [True, False, False]
 
 
 @pytest.mark.parametrize("name", ["r.jsonl", "r.jsonl.gz"])

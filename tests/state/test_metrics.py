@@ -5,8 +5,8 @@ import sys
 from prometheus_client.parser import text_string_to_metric_families
 
 from allroads.api.metrics import Metrics
-from allroads.backends.usage import Usage
 from allroads.engine.ledger import Call
+from allroads.usage import Usage
 from tests.state.support import audited, decision
 
 WORKER = """

@@ -18,7 +18,7 @@ from allroads.confidence.assessor import Assessor
 from allroads.confidence.stepwise.gibs import load_head
 from allroads.policy.loading import load_policy
 from allroads.recording.format import read_recording
-from tests.support import Say
+from tests.support import Say, user
 
 FOLDER = Path(__file__).with_name("version-1")
 ROWS = [json.loads(line) for line in (FOLDER / "recording.jsonl").read_text().splitlines()]
@@ -39,7 +39,9 @@ def assert_holds(opened, stored):
 
 
 def test_a_recording_opens_whole():
-    assert_holds([row.model_dump(mode="json") for row in read_recording(FOLDER / "recording.jsonl")], ROWS)
+    rows = read_recording(FOLDER / "recording.jsonl")
+    assert_holds([row.model_dump(mode="json") | {"question": row.question} for row in rows], ROWS)
+    assert [row.request for row in rows] == [{"messages": user(row["question"])} for row in ROWS]
 
 
 def test_a_tuned_policy_opens_whole():

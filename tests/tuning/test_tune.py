@@ -8,10 +8,10 @@ import pytest
 import yaml
 
 from allroads.errors import InputError
-from allroads.evaluation.grading import Grader
 from allroads.evaluation.replay import replay
 from allroads.policy.loading import load_policy
 from allroads.policy.settings import PolicySettings
+from allroads.recording.marking import Marking
 from allroads.tuning import dataset, holdout
 from allroads.tuning.cases import read_case
 from allroads.tuning.estimators import fit_estimators
@@ -42,7 +42,7 @@ def served(rows, policy, price_ratio=20):
     """Accuracy, cost and share escalated, through the engine."""
     rows = parsed(rows)
     replayed = replay(rows, policy)
-    right = [Grader(question).right(each.reply) for question, each in zip(rows, replayed, strict=True)]
+    right = [Marking(question).right(each.reply) for question, each in zip(rows, replayed, strict=True)]
     spent = sum(each.small_tokens / price_ratio + each.large_tokens for each in replayed)
     return fmean(right), spent / sum(r.tokens(r.large[0]) for r in rows), fmean(r.escalated for r in replayed)
 
@@ -143,7 +143,7 @@ def test_a_loss_beyond_the_target_is_pointed_out():
 
 def test_a_greater_loss_of_accuracy_buys_a_lower_cost():
     rows, fresh = recording(200), recording(400, seed=1)
-    large = fmean(Grader(each).right(each.large[0]) for each in parsed(fresh))
+    large = fmean(Marking(each).right(each.large[0]) for each in parsed(fresh))
     strict, lax = (served(fresh, tuned_on(rows, "max_accuracy_loss", loss).policy) for loss in (2, 12))
     assert strict[0] > large - 0.04
     assert lax[0] > large - 0.14

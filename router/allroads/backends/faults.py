@@ -5,8 +5,8 @@ import math
 import time
 from collections.abc import Mapping
 
-from allroads.backends.usage import Usage
 from allroads.errors import RequestError
+from allroads.usage import Usage
 
 _TRANSIENT = {408, 409, 429, 498, 500, 502, 503, 504, 529}
 _OUR_CREDENTIALS = {401: "refused the API key", 402: "wants payment", 403: "refused the API key access"}

@@ -13,9 +13,9 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from allroads.backends.faults import UpstreamError
 from allroads.backends.replies import new_completion
-from allroads.backends.usage import Usage
 from allroads.errors import InputError
 from allroads.schema import Json
+from allroads.usage import Usage
 from allroads.wire import text_of
 
 _DEFAULT_MAX_TOKENS = 512

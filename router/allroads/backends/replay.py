@@ -7,15 +7,15 @@ from typing import Generic, Protocol, TypeVar
 from allroads.backends.base import Backend, Headers
 from allroads.backends.faults import UpstreamError
 from allroads.backends.replies import new_completion
-from allroads.backends.usage import Usage
 from allroads.schema import Json
-from allroads.wire import text_of
+from allroads.usage import Usage
+from allroads.wire import estimate_tokens, text_of
 
 
 class Recorded(Protocol):
     def choice(self) -> Json: ...
 
-    def usage(self, prompt: str) -> tuple[int, int]: ...
+    def usage(self, estimated_prompt: int) -> Usage: ...
 
 
 Reply = TypeVar("Reply", bound=Recorded)
@@ -45,7 +45,7 @@ class ReplayBackend(Backend, Generic[Reply]):
             self.refused += 1
             raise UpstreamError(400, "the recording holds no reply to this call")
         reply = waiting.popleft()
-        usage = Usage(*reply.usage("".join(text_of(message["content"]) for message in messages)))
+        usage = reply.usage(estimate_tokens("".join(text_of(message["content"]) for message in messages)))
         completion = new_completion(self._model, [reply.choice()], usage)
         self.given[completion["id"]] = reply
         return completion

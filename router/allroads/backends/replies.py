@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from allroads.backends.faults import UpstreamError, broken, fault_from
-from allroads.backends.usage import Usage, checked_report, read_usage, reweighed
 from allroads.schema import Json
+from allroads.usage import Usage, checked_report, read_usage, reweighed
 from allroads.wire import estimate_tokens, text_of
 
 if TYPE_CHECKING:

@@ -3,7 +3,7 @@
 from collections import deque
 from statistics import fmean, median
 
-from allroads.backends.usage import Usage
+from allroads.usage import Usage
 
 _REMEMBERED = 50
 # With no token limit, a first reply is taken to be as long as the one, and later ones at least as the other.

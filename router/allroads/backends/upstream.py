@@ -18,9 +18,10 @@ from allroads.backends.resilience import Breaker
 from allroads.backends.silence import Silence
 from allroads.backends.sizes import Sizes
 from allroads.backends.slots import Client, Slots
-from allroads.config.models import ModelSettings, Price
+from allroads.config.models import ModelSettings
 from allroads.config.server import Limits
 from allroads.logs import log
+from allroads.prices import Price
 from allroads.schema import Json
 
 Raw = TypeVar("Raw")

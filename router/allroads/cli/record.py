@@ -57,11 +57,12 @@ def record(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the estimate, and stop.")] = False,
 ) -> None:
     """Record the models' replies to your questions, for `eval` and `tune`."""
-    from allroads.backends.prices import find_prices
+    from allroads.backends.price_table import find_prices
     from allroads.cli.display import show
     from allroads.config import load_config
-    from allroads.recording.cost_estimate import choose_route, estimate_table
+    from allroads.recording.cost_estimate import estimate_table
     from allroads.recording.format import Setup
+    from allroads.recording.lineup import choose_route
     from allroads.recording.questions import read_questions
     from allroads.recording.recorder import Recorder
     from allroads.schema import validate

@@ -30,6 +30,12 @@ class Asked:
         return Question.of(self._said_by("user"), "\n".join(self._said_by("system", "developer")))
 
     @cached_property
+    def last_words(self) -> str:
+        """The text of the user's last message."""
+        turns = reversed(self.body["messages"])
+        return next((text_of(each.get("content")) for each in turns if each["role"] == "user"), "")
+
+    @cached_property
     def prefill(self) -> str:
         """The start of the reply, where the client wrote it."""
         last = self.body["messages"][-1]

@@ -4,16 +4,13 @@ import json
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BeforeValidator, Field, SecretStr, field_validator
+from pydantic import AfterValidator, Field, SecretStr, field_validator
 from yarl import URL
 
+from allroads.prices import Price
 from allroads.schema import Json, Names, Settings
 
 LOCAL_PREFIX = "local/"
-
-
-def _without_dollar_sign(value: object) -> object:
-    return value.strip().removeprefix("$") if isinstance(value, str) else value
 
 
 def _fit_for_a_header(secret: SecretStr) -> SecretStr:
@@ -38,27 +35,7 @@ def _as_json(params: Json) -> Json:
     return plain
 
 
-Dollars = Annotated[float, Field(ge=0), BeforeValidator(_without_dollar_sign)]
 Secret = Annotated[SecretStr, AfterValidator(_fit_for_a_header)]
-
-
-class Rates(Settings):
-    """USD a million tokens."""
-
-    input: Dollars
-    output: Dollars
-    cached_input: Dollars | None = None
-    cache_write: Dollars | None = None
-    cache_write_1h: Dollars | None = None
-
-
-class Tier(Rates):
-    above_tokens: int = Field(ge=1)
-    """A call with a longer prompt is billed at these rates, all of it."""
-
-
-class Price(Rates):
-    tiers: tuple[Tier, ...] = ()
 
 
 class ModelSettings(Settings):

@@ -43,7 +43,7 @@ class Config(Settings):
                         hint = suggestion(model, self.models)
                         raise ValueError(f"routes.{name}.{key}: unknown model '{model}'. {hint}")
             try:
-                build_policy(route.policy, route.sample)
+                build_policy(route.policy, route.sample, route.ladder)
             except ValueError as misfit:
                 raise ValueError(f"routes.{name}.policy: {misfit}") from None
         for model in (model for key in self.server.api_keys for model in key.models or ()):

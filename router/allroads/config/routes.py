@@ -5,9 +5,9 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from allroads.config.models import Dollars
 from allroads.policy.loading import load_policy, ready_made
 from allroads.policy.settings import MAX_SAMPLES, PolicySettings
+from allroads.prices import Dollars
 from allroads.schema import Names, Percent, Settings, Share, suggestion
 
 DEFAULT_POLICY = "balanced"
@@ -76,7 +76,11 @@ class OverrideLimits(Settings):
 
 class RouteSettings(Settings):
     sample: Names = Field(min_length=1)
+    ladder: Names = ()
+    """Models that the policy may ask before the large one."""
     escalate_to: Names = ()
+    grader: str | None = None
+    """Says whether a reply that differs from the large model's is worse."""
     judge: str | None = None
     """The model that compares steps for `matcher: llm`; by default the first one sampled."""
     policy: PolicySettings = Field(DEFAULT_POLICY, validate_default=True)
@@ -111,10 +115,21 @@ class RouteSettings(Settings):
             "its policy escalates": self.policy.escalates,
             "it has audit_percent": self.audit_percent,
             "it is in shadow mode": self.shadow,
+            "it has a ladder": self.ladder,
+            "it has a grader": self.grader,
         }
         for why, needed in needs.items():
             if needed and not self.escalate_to:
                 raise ValueError(f"escalate_to is required, since {why}. Name the large model there.")
+        return self
+
+    @model_validator(mode="after")
+    def _one_role_each(self) -> Self:
+        for index, name in enumerate(self.ladder):
+            if name in (*self.sample, *self.escalate_to[:1], *self.ladder[:index]):
+                raise ValueError(
+                    f"ladder: '{name}' is named twice. A rung lies between `sample` and `escalate_to`."
+                )
         return self
 
     @property
@@ -126,7 +141,9 @@ class RouteSettings(Settings):
         """Every model that the route names, by the key that names it."""
         return {
             "sample": self.sample,
+            "ladder": self.ladder,
             "escalate_to": self.escalate_to,
+            "grader": (self.grader,) if self.grader else (),
             "judge": (self.judge,) if self.judge else (),
             "bypass": tuple(rule.to for rule in self.bypass if rule.to),
         }

@@ -3,13 +3,13 @@
 import math
 from functools import cached_property
 
-from allroads.backends.prices import cost_of
-from allroads.backends.usage import Usage
 from allroads.engine.context import Context
 from allroads.engine.outcome import Outcome
 from allroads.engine.samples import SampledReply
 from allroads.policy.protocol import Window
+from allroads.prices import cost_of
 from allroads.state import Status
+from allroads.usage import Usage
 
 # Audits that find the large model wordier than estimated raise the saving, so they are believed slowly.
 _IMAGINED_AUDITS = 3

@@ -9,19 +9,19 @@ from functools import partial
 from typing import NamedTuple
 
 from allroads.backends import UpstreamError
-from allroads.backends.prices import cost_of
 from allroads.backends.quirks import may_be_about_n
 from allroads.backends.replies import Completion, Event, joined
 from allroads.backends.resilience import Retries
 from allroads.backends.streams import Assembler
 from allroads.backends.upstream import Upstream
-from allroads.backends.usage import Usage
 from allroads.engine.budgets import BudgetError, Need, Quote
 from allroads.engine.ledger import Call, Ending, Ledger, Purpose
 from allroads.engine.request import Caller, estimate_prompt, token_limit
 from allroads.engine.routes import Routing
 from allroads.logs import log
+from allroads.prices import cost_of
 from allroads.schema import Json
+from allroads.usage import Usage
 
 _MOST_ADAPTATIONS = 3
 _REPLY_IF_UNKNOWN = 128

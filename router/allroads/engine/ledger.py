@@ -4,9 +4,9 @@ from collections.abc import Callable
 from enum import StrEnum, auto
 from typing import NamedTuple
 
-from allroads.backends.usage import Usage, total
 from allroads.engine.budgets import Budgets
 from allroads.schema import Json
+from allroads.usage import Usage, total
 
 
 class Purpose(StrEnum):

@@ -74,7 +74,7 @@ class Decision:
     def settle(self, large: Completion) -> None:
         """Tell the policy what the escalation that it chose turned out to take."""
         if self.learnt and self.action == Action.ESCALATE:
-            self.learnt.settle(large.usage.prompt + large.usage.completion // len(large.choices))
+            self.learnt.settle(large.usage._replace(completion=large.usage.completion // len(large.choices)))
 
 
 def by_budget(why: Why, wanted: Decision | None = None) -> Decision:

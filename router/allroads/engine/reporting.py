@@ -4,7 +4,6 @@ import re
 import time
 from dataclasses import asdict, replace
 
-from allroads.backends.prices import cost_of
 from allroads.confidence.samples import Sample
 from allroads.engine.audit import Findings
 from allroads.engine.calls import Calls
@@ -15,6 +14,7 @@ from allroads.engine.request import Caller
 from allroads.engine.sampling import Sampler
 from allroads.logs import log
 from allroads.policy.protocol import Action
+from allroads.prices import cost_of
 from allroads.schema import Json
 from allroads.state import AuditRecord, DecisionRecord
 from allroads.wire import dumps

@@ -125,10 +125,9 @@ class ChatRequest:
         self.messages: list[Json] = body["messages"]
         self.asked = Asked(self.body)
 
-    @cached_property
+    @property
     def question(self) -> str:
-        """The text of the user's last message."""
-        return next((text_of(m.get("content")) for m in reversed(self.messages) if m["role"] == "user"), "")
+        return self.asked.last_words
 
     @cached_property
     def images(self) -> int:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from allroads.backends import Backend
 from allroads.backends.base import Headers
 from allroads.backends.http import Connections
-from allroads.backends.prices import find_prices
+from allroads.backends.price_table import find_prices
 from allroads.backends.quirks import Quirks
 from allroads.backends.slots import Slots
 from allroads.backends.upstream import Upstream, build_backend
@@ -65,7 +65,11 @@ class Routing:
                 )
         self.routes = {
             name: Route(
-                name, route, route.policy, build_policy(route.policy, route.sample), _id_of(route.policy)
+                name,
+                route,
+                route.policy,
+                build_policy(route.policy, route.sample, route.ladder),
+                _id_of(route.policy),
             )
             for name, route in config.routes.items()
         }

@@ -16,8 +16,9 @@ from allroads.engine.routes import Route
 from allroads.engine.samples import SampledReply, SampleForm
 from allroads.engine.wave import LateError, Pace, Wave
 from allroads.logs import log
-from allroads.policy.protocol import Seen
+from allroads.policy.protocol import Draw, Drawn, Seen
 from allroads.schema import Json
+from allroads.usage import Usage
 
 NOTHING = Assessment((), ())
 # The rest of the deadline is kept for the large model.
@@ -80,7 +81,8 @@ class Sampler:
     def may_draw_more(self) -> bool:
         return time.monotonic() < self._deadline and self._context.budgets.allows(Need.OPTIONAL)
 
-    async def draw(self, sources: Sequence[str]) -> None:
+    async def draw(self, wanted: Draw) -> None:
+        sources: Sequence[str] = wanted.sources
         if not self._context.budgets.allows(Need.OPTIONAL):
             sources = sources[:_WAVE_NEAR_A_CAP]
         punctual = next((each.sample.source for each in self.replies if each.reply), None)
@@ -102,10 +104,9 @@ class Sampler:
         usages = [each.reply and each.reply.usage for each in self.replies]
         return Seen(
             await self.scoring.assess(self.samples) if any(usages) else NOTHING,
-            tuple(each.sample.source for each in self.replies),
-            0,
+            tuple(Drawn(e.sample.source, e.reply.usage if e.reply else Usage()) for e in self.replies),
             next((usage.prompt for usage in usages if usage), 0) or self._context.request.prompt_tokens,
-            tuple(usage.completion if usage else 0 for usage in usages),
+            self._context.request.question,
         )
 
     def are_cut_by_client(self, assessment: Assessment) -> bool:

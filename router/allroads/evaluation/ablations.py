@@ -13,8 +13,8 @@ from allroads.confidence.replies import split_thinking
 from allroads.confidence.samples import Candidate, Sample
 from allroads.confidence.settings import MatcherName, ScoringSettings
 from allroads.evaluation import baselines
-from allroads.evaluation.grading import Grader
 from allroads.recording.format import Row, SelfReport
+from allroads.recording.marking import Marking
 
 SAMPLE_COUNTS = (2, 3, 5, 10, 20)
 ALPHAS = (0.01, 0.1, 0.2, 0.5)
@@ -37,10 +37,10 @@ class Methods(NamedTuple):
 
 class RowScorer:
     def __init__(
-        self, row: Row, grader: Grader, methods: Methods, self_reports: Sequence[SelfReport]
+        self, row: Row, marking: Marking, methods: Methods, self_reports: Sequence[SelfReport]
     ) -> None:
         self._row = row
-        self._grader = grader
+        self._marking = marking
         self._methods = methods
         self._self_reports = self_reports
         self._samples = row.samples()
@@ -69,7 +69,7 @@ class RowScorer:
         return self._assessor.graph(samples) if len(answers) > 1 else Graph("", (), (), (), tuple(answers))
 
     def _is_right(self, answer: Candidate | None) -> bool:
-        return answer is not None and self._grader.right_sample(answer.samples[0])
+        return answer is not None and self._marking.right_sample(answer.samples[0])
 
     def _separate(self) -> Iterator[tuple[str, Mark]]:
         others = self._samples[1:]

@@ -12,11 +12,11 @@ from allroads.evaluation import statistics
 from allroads.evaluation.ablations import Mark, Methods, RowScorer
 from allroads.evaluation.caveats import of_policy, of_recording
 from allroads.evaluation.cost import CostModel, Served, followed_by, lowest, oracle
-from allroads.evaluation.grading import Grader
 from allroads.evaluation.replay import Replayed, replay
 from allroads.evaluation.report.model import Curve, Intervention, Prediction, Quality, Report
 from allroads.policy.settings import PolicySettings
 from allroads.recording.format import FeedbackKind, Reply, Row, SelfReport, pool_of
+from allroads.recording.marking import Marking
 
 PERCENTS = (5, 10, 15, 100)
 _PROTOCOLS = ("served", "separate")
@@ -41,16 +41,16 @@ class Evaluation:
         self._rows = rows
         self._price_ratio = price_ratio
         self._advance = advance
-        self._graders = [Grader(row, methods.comparing) for row in rows]
-        self._graded = [grader.can_grade for grader in self._graders]
+        self._markings = [Marking(row, methods.comparing) for row in rows]
+        self._graded = [marking.can_grade for marking in self._markings]
         if not any(self._graded):
             raise InputError(
                 "nothing can be graded: there are no gold answers, and the large model's replies state no "
                 "answer. For a format of your own, give a policy with `answer_pattern`."
             )
         self._large = [
-            Served(grader.right(row.large[0]), 0, row.tokens(row.large[0]))
-            for row, grader in zip(rows, self._graders, strict=True)
+            Served(marking.right(row.large[0]), 0, row.tokens(row.large[0]))
+            for row, marking in zip(rows, self._markings, strict=True)
         ]
         self._cost_model = CostModel(self._large, self._graded, price_ratio)
         self._marks: dict[str, dict[str, list[Mark]]] = defaultdict(lambda: defaultdict(list))
@@ -60,13 +60,13 @@ class Evaluation:
         reported = [
             kind for kind in get_args(SelfReport) if any(getattr(r, kind) is not None for r in replies)
         ]
-        for row, grader in zip(rows, self._graders, strict=True):
-            self._score(row, grader, RowScorer(row, grader, methods, reported))
+        for row, marking in zip(rows, self._markings, strict=True):
+            self._score(row, marking, RowScorer(row, marking, methods, reported))
             advance()
 
-    def _score(self, row: Row, grader: Grader, scorer: RowScorer) -> None:
+    def _score(self, row: Row, marking: Marking, scorer: RowScorer) -> None:
         for section, name, mark in scorer.marks():
-            if grader.can_grade:
+            if marking.can_grade:
                 self._marks[section][name].append(mark)
             if (section, name) == ("served", "pathweight"):
                 self._after_sampling.append(Served(mark.right, sum(map(row.tokens, row.small)), 0))
@@ -118,23 +118,23 @@ class Evaluation:
         return [self._small_call(index, reply) for index, reply in enumerate(replies)]
 
     def _small_call(self, index: int, reply: Reply) -> Served:
-        return Served(self._graders[index].right(reply), self._rows[index].tokens(reply), 0)
+        return Served(self._markings[index].right(reply), self._rows[index].tokens(reply), 0)
 
     def _reported(self, run: Sequence[Replayed]) -> list[Mark]:
         return [
-            Mark(each.leader is not None and grader.right(each.leader), each.confidence)
-            for each, grader in zip(run, self._graders, strict=True)
-            if each.confidence is not None and grader.can_grade
+            Mark(each.leader is not None and marking.right(each.leader), each.confidence)
+            for each, marking in zip(run, self._markings, strict=True)
+            if each.confidence is not None and marking.can_grade
         ]
 
     def _prediction(self, name: str, run: Sequence[Replayed], always_small: list[Served]) -> Prediction:
         strategy = [
             Served(
-                each.reply is not None and grader.right(each.reply),
+                each.reply is not None and marking.right(each.reply),
                 each.small_tokens,
                 each.large_tokens,
             )
-            for each, grader in zip(run, self._graders, strict=True)
+            for each, marking in zip(run, self._markings, strict=True)
         ]
         point = self._cost_model.point(strategy)
         return Prediction(
@@ -165,7 +165,7 @@ class Evaluation:
             after = self._small_call(index, reply) if reply else Served(0, 0, 0)
             found.append(
                 after
-                if reply and self._graders[index].has_answer(reply)
+                if reply and self._markings[index].has_answer(reply)
                 else after._replace(right=before.right)
             )
         return found

@@ -10,6 +10,8 @@ from allroads.policy.tuned.policy import TunedPolicy
 __all__ = ["build_policy"]
 
 
-def build_policy(settings: PolicySettings, pool: Sequence[str]) -> Policy:
-    """The policy for a route that samples from these models."""
-    return TunedPolicy(settings.tuned, pool) if settings.tuned else ThresholdPolicy(settings, pool)
+def build_policy(settings: PolicySettings, pool: Sequence[str], ladder: Sequence[str] = ()) -> Policy:
+    """The policy for a route that has these models."""
+    return (
+        TunedPolicy(settings.tuned, [*pool, *ladder]) if settings.tuned else ThresholdPolicy(settings, pool)
+    )

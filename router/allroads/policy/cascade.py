@@ -8,6 +8,7 @@ from allroads.confidence.samples import Assessment
 from allroads.policy.protocol import Action, Draw, History, Policy, Seen, Verdict
 from allroads.policy.reasons import Reason, Why
 from allroads.policy.settings import OpenEnded
+from allroads.usage import Usage
 
 
 class Samples(Protocol):
@@ -23,7 +24,7 @@ class Samples(Protocol):
     @property
     def may_draw_more(self) -> bool: ...
 
-    async def draw(self, sources: Sequence[str]) -> None: ...
+    async def draw(self, wanted: Draw) -> None: ...
 
     async def score(self) -> Seen:
         """All that were drawn so far."""
@@ -46,9 +47,9 @@ class Conclusion:
         if self.by:
             self.by[0].learn(self.seen, self.verdict, self.by[1])
 
-    def settle(self, large_tokens: int) -> None:
+    def settle(self, large: Usage) -> None:
         if self.by:
-            self.by[0].settle(self.seen, large_tokens, self.by[1])
+            self.by[0].settle(self.seen, large, self.by[1])
 
 
 async def sample_until_decided(
@@ -58,8 +59,8 @@ async def sample_until_decided(
     seen = await samples.score()
     move, memory = policy.next(seen, history), history
     while isinstance(move, Draw):
-        await _draw_from_any(samples, move.sources)
-        seen = replace(await samples.score(), waves=seen.waves + 1)
+        await _draw_from_any(samples, move)
+        seen = replace(await samples.score(), step=move.step)
         if samples.all_failed:
             return Conclusion(Verdict(Action.ESCALATE, Reason(Why.SAMPLES_FAILED)), seen)
         if seen.assessment.open_ended and open_ended != "check":
@@ -78,10 +79,10 @@ async def sample_until_decided(
     return Conclusion(move, seen, (policy, memory))
 
 
-async def _draw_from_any(samples: Samples, sources: Sequence[str]) -> None:
+async def _draw_from_any(samples: Samples, wanted: Draw) -> None:
     """While no sample has come, other members of the pool stand in, as part of the same wave."""
-    await samples.draw(sources)
-    untried = [name for name in dict.fromkeys(samples.pool) if name not in sources]
+    await samples.draw(wanted)
+    untried = [name for name in dict.fromkeys(samples.pool) if name not in wanted.sources]
     while samples.all_failed and untried:
-        await samples.draw(untried[: len(sources)])
-        del untried[: len(sources)]
+        await samples.draw(replace(wanted, sources=tuple(untried[: len(wanted.sources)])))
+        del untried[: len(wanted.sources)]

@@ -1,11 +1,13 @@
 """What a policy is shown, and what it can decide."""
 
+from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from allroads.confidence.samples import Assessment
 from allroads.policy.reasons import Reason, Why
+from allroads.usage import Usage
 
 
 class Action(StrEnum):
@@ -17,17 +19,42 @@ class Action(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
+class Logprobs:
+    """Of a reply's own tokens."""
+
+    mean: float
+    least: float
+
+
+class Drawn(NamedTuple):
+    """One call for a sample or to a rung of the ladder, and what was measured of its reply."""
+
+    source: str
+    usage: Usage = Usage()
+    """Empty for a call that failed."""
+    logprobs: Logprobs | None = None
+    p_true: float | None = None
+    """From its self-check, or from that of an earlier reply with the same model and answer."""
+    check_usage: Usage = Usage()
+
+
+@dataclass(frozen=True, slots=True)
 class Seen:
     """One request so far."""
 
     assessment: Assessment
-    sources: tuple[str, ...]
-    """The pool member that each sample was asked of, failed ones included."""
-    waves: int
+    replies: tuple[Drawn, ...]
+    """In the assessment's order, failed ones included."""
     prompt_tokens: int
     """Of one call."""
-    reply_tokens: tuple[int, ...]
-    """Of each sample; 0 for a failed one."""
+    question: str = ""
+    """The user's last message."""
+    step: int = 0
+    """That of the last `Draw`."""
+
+    @property
+    def sources(self) -> tuple[str, ...]:
+        return tuple(reply.source for reply in self.replies)
 
     @property
     def lead(self) -> int:
@@ -39,14 +66,20 @@ class Seen:
     def unanimous(self) -> bool:
         """A lone sample agrees with nobody, and a sample with no answer agrees with nothing."""
         leader = self.assessment.leader
-        return leader is not None and len(leader.samples) == len(self.sources) > 1
+        return leader is not None and len(leader.samples) == len(self.replies) > 1
 
 
 @dataclass(frozen=True, slots=True)
 class Draw:
-    """Ask each of these pool members once, concurrently."""
+    """Ask each of these models once, concurrently. Each is in the route's pool or on its ladder."""
 
     sources: tuple[str, ...]
+    step: int = 0
+    """Where the policy stands in its plan, which it is shown again."""
+    logprobs: bool = False
+    """Whether to ask for the log-probabilities of the replies' tokens."""
+    self_check: Collection[str] = ()
+    """The models that are then asked whether their own replies are right."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -94,5 +127,5 @@ class Policy(Protocol):
     def learn(self, seen: Seen, verdict: Verdict, history: History) -> None:
         """Enter a verdict that is being acted on."""
 
-    def settle(self, seen: Seen, large_tokens: int, history: History) -> None:
+    def settle(self, seen: Seen, large: Usage, history: History) -> None:
         """Enter what the escalation of such a verdict turned out to take."""

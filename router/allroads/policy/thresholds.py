@@ -8,6 +8,7 @@ from allroads.policy.protocol import NO_ANSWER, Action, Draw, History, Seen, Ver
 from allroads.policy.ranking import TieBreaker, rank
 from allroads.policy.reasons import Reason, Why
 from allroads.policy.settings import PolicySettings
+from allroads.usage import Usage
 
 # Sampling stops when the remaining samples would leave the action as it is with this probability.
 _SURE_ENOUGH = 0.8
@@ -46,7 +47,7 @@ class ThresholdPolicy:
     def learn(self, seen: Seen, verdict: Verdict, history: History) -> None:
         history.window("confidence").add(_confidence(seen.assessment))
 
-    def settle(self, seen: Seen, large_tokens: int, history: History) -> None:
+    def settle(self, seen: Seen, large: Usage, history: History) -> None:
         """Thresholds take no account of cost."""
 
     def _draw(self, drawn: int, count: int) -> Draw:

@@ -5,32 +5,17 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from itertools import cycle, islice
 
-from allroads.backends.prices import cost_of
-from allroads.backends.usage import Usage
-from allroads.config import Config
-from allroads.config.models import Price
 from allroads.config.routes import RouteSettings
-from allroads.errors import InputError
+from allroads.prices import Price, cost_of
 from allroads.recording.format import Setup
 from allroads.recording.questions import QuestionEntry
 from allroads.recording.self_report import REPLY_TOKENS
-from allroads.schema import suggestion
 from allroads.tables import Table
+from allroads.usage import Usage
 from allroads.wire import estimate_tokens
 
 _USUAL_REPLY_TOKENS = 400
 _INSTRUCTION_TOKENS = 80
-
-
-def choose_route(config: Config, name: str | None) -> RouteSettings:
-    if not config.routes:
-        raise InputError("the config has no route. A route names the small and large models to record.")
-    if name is None and config.default_route is None and len(config.routes) > 1:
-        raise InputError(f"the config has several routes. Name one with --route: {', '.join(config.routes)}")
-    name = name or config.main_route or ""
-    if name not in config.routes:
-        raise InputError(f"--route: unknown route '{name}'. {suggestion(name, config.routes)}")
-    return config.routes[name]
 
 
 @dataclass(slots=True)

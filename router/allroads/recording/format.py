@@ -1,23 +1,36 @@
-"""The recording format: one question a line, with the replies that real models gave to it."""
+"""The recording format: one request a line, with the replies that real models gave to it."""
 
 import json
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, NonNegativeInt, StringConstraints
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    NonNegativeInt,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
 
 from allroads.confidence.asked import Asked
 from allroads.confidence.samples import Sample, calls_in
-from allroads.errors import InputError, refuse_newer
+from allroads.engine.request import ChatRequest, estimate_prompt
+from allroads.errors import InputError, RequestError, refuse_newer
 from allroads.files import parse_json, read_json_lines
+from allroads.policy.protocol import Logprobs
 from allroads.schema import Json, validate
+from allroads.usage import Usage
 from allroads.wire import estimate_tokens
 
-VERSION = 1
+VERSION = 2
 
 FeedbackKind = Literal["plain", "step"]
 SelfReport = Literal["p_true", "verbalised"]
+GraderVerdict = Literal["worse", "not_worse", "failed"]
 Probability = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -45,6 +58,14 @@ class Reply(_Recorded):
     finish_reason: str = "stop"
     prompt_tokens: NonNegativeInt | None = None
     completion_tokens: NonNegativeInt | None = None
+    cached_tokens: NonNegativeInt = 0
+    """Among the prompt's, as are those written to the cache."""
+    cache_write_tokens: NonNegativeInt = 0
+    quality: Probability | None = None
+    """The user's own label, from 0 to 1."""
+    verdict: GraderVerdict | None = None
+    """The grader's, on a reply that differs from the large model's. A failed one counts as worse."""
+    logprobs: Logprobs | None = None
     p_true: Probability | None = None
     """The probability that the model gave to "True", asked whether this reply is right."""
     verbalised: Probability | None = None
@@ -79,11 +100,16 @@ class Reply(_Recorded):
         # As "error", a reply that was paid for and found unusable would be retried.
         return {"message": message, "finish_reason": "stop" if self.usable else "length"}
 
-    def usage(self, prompt: str) -> tuple[int, int]:
-        """Prompt and completion tokens: as recorded, or else at four characters a token."""
+    def usage(self, estimated_prompt: int) -> Usage:
+        """As recorded, or else at four characters a token."""
         # Some servers report zeros for what they do not count.
-        asked = self.prompt_tokens or estimate_tokens(prompt)
-        return asked, self.completion_tokens or estimate_tokens(self.reasoning + self.text)
+        prompt = self.prompt_tokens or estimated_prompt
+        calls = "".join(name + arguments for name, arguments in calls_in(self.tool_calls))
+        written = self.completion_tokens or estimate_tokens(self.reasoning + self.text + calls)
+        cached = min(self.cached_tokens, prompt)
+        return Usage(
+            prompt, written, cached=cached, cache_written=min(self.cache_write_tokens, prompt - cached)
+        )
 
 
 class Setup(_Recorded):
@@ -97,33 +123,68 @@ class Setup(_Recorded):
     max_tokens: int | None = None
     reflect: tuple[FeedbackKind, ...] = ()
     self_reports: tuple[SelfReport, ...] = ()
+    ladder: tuple[str, ...] = ()
+    grader: str | None = None
 
 
 class Row(_Recorded):
     version: int = Field(VERSION, ge=1)
     id: Label = None
-    question: str = Field(min_length=1)
+    tag: Label = None
+    """Which application sent the request."""
+    request: Json
+    """A chat body: its messages, and any tools, `response_format` and other fields."""
     gold: Label = None
     kind: Label = None
     small: tuple[Reply, ...] = Field(min_length=1)
+    middle: tuple[Reply, ...] = ()
     large: tuple[Reply, ...] = Field(min_length=1)
     reflections: dict[FeedbackKind, Reply] = Field(default_factory=dict)
     """The second turn on the served sample, by the kind of feedback that it was given."""
     setup: Setup | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, data: object) -> object:
+        """It held a question, which was sent as one user message."""
+        if not isinstance(data, dict) or "request" in data or "question" not in data:
+            return data
+        if not isinstance(question := data["question"], str | int | float) or question == "":
+            raise ValueError("question: should be text, and not empty")
+        return data | {"request": {"messages": [{"role": "user", "content": str(question)}]}}
+
+    @field_validator("request")
+    @classmethod
+    def _is_a_chat_body(cls, request: Json) -> Json:
+        try:
+            return ChatRequest(request).body
+        except RequestError as error:
+            raise ValueError(error.message.removeprefix("Invalid request: ")) from None
+
     @property
     def asked(self) -> Asked:
-        return Asked(self.question)
+        return Asked(self.request)
+
+    @property
+    def question(self) -> str:
+        return self.asked.last_words
+
+    @property
+    def replies(self) -> tuple[Reply, ...]:
+        return *self.small, *self.middle, *self.large
 
     def samples(self) -> list[Sample]:
         return [reply.sample() for reply in self.small]
 
+    def usage(self, reply: Reply) -> Usage:
+        return reply.usage(reply.prompt_tokens or estimate_prompt(self.request))
+
     def tokens(self, reply: Reply) -> int:
         """All the tokens of the call that gave this reply."""
-        return sum(reply.usage(self.question))
+        return sum(self.usage(reply)[:2])
 
     def to_line(self) -> str:
-        data = self.model_dump(mode="json", exclude_defaults=True)
+        data = self.model_dump(mode="json", exclude_defaults=True, exclude={"version"})
         return json.dumps({"version": VERSION, **data}) + "\n"
 
 
@@ -131,8 +192,8 @@ def parse_row(line: str, where: str) -> Row:
     data = parse_json(line, where)
     if isinstance(data, dict):
         refuse_newer(f"{where}: this recording", data.get("version"), VERSION)
-        if "question" in data and "small" not in data:
-            raise InputError(f"{where}: a question with no replies. `allroads record` makes a recording.")
+        if data.keys() & {"question", "request", "messages"} and "small" not in data:
+            raise InputError(f"{where}: a request with no replies. `allroads record` makes a recording.")
     return validate(Row, data, where)
 
 
@@ -149,7 +210,7 @@ def read_recording(path: Path) -> list[Row]:
             raise InputError(f"{error}\nThe recording is unfinished: run `allroads record` again.") from None
         raise
     if not rows:
-        raise InputError(f"{path} holds no questions")
+        raise InputError(f"{path} holds no requests")
     return rows
 
 

@@ -97,9 +97,16 @@ class Recorder:
         """Put the rows in the questions' order, with any gold answer that has been corrected since."""
         places = {question.text: place for place, question in enumerate(self._questions)}
         labels = {question.text: question.labels for question in self._questions}
-        rows = sorted(self._rows, key=lambda row: places.get(row["question"], len(places)))
+        rows = sorted(
+            self._rows,
+            key=lambda row: places.get(Asked(row.get("question") or row["request"]).last_words, len(places)),
+        )
         if rows:
-            write(json.dumps(row | labels.get(row["question"], {})) + "\n" for row in rows)
+            write(
+                json.dumps(row | labels.get(Asked(row.get("question") or row["request"]).last_words, {}))
+                + "\n"
+                for row in rows
+            )
         if not self.waiting:
             self._journal_path.unlink(missing_ok=True)
 

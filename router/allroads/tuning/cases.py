@@ -8,11 +8,12 @@ from statistics import fmean, median_low
 
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.samples import Assessment, Candidate, Chain, Sample, without_lapses
-from allroads.evaluation.grading import Grader
-from allroads.policy.protocol import Seen
+from allroads.policy.protocol import Drawn, Seen
 from allroads.policy.settings import PolicySettings
 from allroads.policy.tuned.settings import Typical
 from allroads.recording.format import FeedbackKind, Reply, Row
+from allroads.recording.marking import Marking
+from allroads.usage import Usage
 from allroads.wire import estimate_tokens
 
 _NO_CHAIN = Chain((), None, None)
@@ -57,7 +58,9 @@ class GradedCase:
             assessment = replace(assessment, candidates=())
         usage = [(0, 0) if pick is None else self.usage[pick] for pick in picks]
         prompt = next((asked for asked, _ in usage if asked), 0) or estimate_tokens(self.row.question)
-        return Seen(assessment, sources, 0, prompt, tuple(written for _, written in usage))
+        return Seen(
+            assessment, tuple(Drawn(s, Usage(*u)) for s, u in zip(sources, usage, strict=True)), prompt
+        )
 
     def samples(self, sources: Sources) -> list[Sample]:
         return [
@@ -101,12 +104,12 @@ class GradedCase:
 
 def read_case(row: Row, settings: PolicySettings) -> GradedCase | None:
     """None for a question with nothing to grade by."""
-    grader = Grader(row, settings)
-    if not grader.can_grade:
+    marking = Marking(row, settings)
+    if not marking.can_grade:
         return None
 
     def attempt(reply: Reply) -> Attempt:
-        return Attempt(grader.right(reply), row.tokens(reply))
+        return Attempt(marking.right(reply), row.tokens(reply))
 
     assessment = Assessor(row.asked, settings.by_vote()).assess(row.samples())
     turns: dict[str, tuple[int, ...]] = {}
@@ -116,8 +119,8 @@ def read_case(row: Row, settings: PolicySettings) -> GradedCase | None:
         row,
         # Without the steps, which would be most of the memory that a large recording takes.
         replace(assessment, chains=tuple(Chain((), chain.answer, chain.kind) for chain in assessment.chains)),
-        right=(*(grader.right_sample(candidate.samples[0]) for candidate in assessment.candidates), False),
-        usage=tuple(reply.usage(row.question) for reply in row.small),
+        right=(*(marking.right_sample(candidate.samples[0]) for candidate in assessment.candidates), False),
+        usage=tuple(row.usage(reply)[:2] for reply in row.small),
         large=attempt(row.large[0]),
         reflections={feedback: attempt(reply) for feedback, reply in row.reflections.items()},
         turns=turns,

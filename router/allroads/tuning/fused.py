@@ -10,8 +10,8 @@ from numpy.typing import ArrayLike
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.fused.weights import FEATURES, VOTE_FEATURES, FusedWeights
 from allroads.confidence.settings import MatcherName, ScoringSettings
-from allroads.evaluation.grading import Grader
 from allroads.recording.format import Row
+from allroads.recording.marking import Marking
 from allroads.tuning.regression import fit_logistic
 
 FEW_SAMPLES = (1, 2, 3, 4)
@@ -43,8 +43,8 @@ def sample_sets(rows: Sequence[Row], matcher: MatcherName = "lexical") -> Iterat
     """For each question that can be graded: all its samples, and a seeded choice of each smaller number."""
     settings = ScoringSettings(matcher=matcher)
     for index, row in enumerate(rows):
-        grader, assessor, samples = Grader(row), Assessor(row.asked, settings), row.samples()
-        if not grader.can_grade:
+        marking, assessor, samples = Marking(row), Assessor(row.asked, settings), row.samples()
+        if not marking.can_grade:
             continue
         rng = random.Random(index)
         every = range(len(samples))
@@ -61,7 +61,7 @@ def sample_sets(rows: Sequence[Row], matcher: MatcherName = "lexical") -> Iterat
                 [answer.features for answer in fused],
                 [len(answer.samples) for answer in fused],
                 [answer.confidence for answer in weighed],
-                [grader.right_sample(picks[answer.samples[0]]) for answer in fused],
+                [marking.right_sample(picks[answer.samples[0]]) for answer in fused],
             )
 
 

@@ -12,12 +12,13 @@ from allroads.confidence.assessor import Assessor
 from allroads.confidence.samples import Assessment
 from allroads.policy import build_policy
 from allroads.policy.cascade import Conclusion, sample_until_decided
-from allroads.policy.protocol import Action, History, Policy, Seen
+from allroads.policy.protocol import Action, Draw, History, Policy, Seen
 from allroads.policy.settings import PolicySettings
 from allroads.state import Store
 from allroads.tuning.cases import GradedCase, Sources
 from allroads.tuning.dataset import Dataset
 from allroads.tuning.feature_table import Array
+from allroads.usage import Usage
 
 # A few questions are served several times over, so that the figures are not those of a route's first minute.
 _FEWEST_REQUESTS = 400
@@ -81,8 +82,8 @@ class _Request:
     def all_failed(self) -> bool:
         return bool(self._asked) and not any(source in self._case.turns for source in self._asked)
 
-    async def draw(self, sources: Sequence[str]) -> None:
-        self._asked += tuple(sources)
+    async def draw(self, wanted: Draw) -> None:
+        self._asked += wanted.sources
 
     async def score(self) -> Seen:
         return self._seen(self._asked)
@@ -95,7 +96,7 @@ class _Request:
         concluded = await sample_until_decided(policy, self._settings.open_ended, self, history)
         concluded.learn()
         if concluded.verdict.action == Action.ESCALATE:
-            concluded.settle(self._case.large.tokens)
+            concluded.settle(Usage(self._case.large.tokens))
         return self._outcome(concluded)
 
     def _outcome(self, concluded: Conclusion) -> Played:
@@ -113,7 +114,7 @@ class _Request:
             escalated=escalated,
             reflected=verdict.action == Action.REFLECT,
             samples=len(seen.sources),
-            waves=seen.waves,
+            waves=seen.step,
             confidence=assessment.confidence if places else math.nan,
             leader_right=leader_right,
         )

@@ -7,8 +7,8 @@ from allroads.confidence.assessor import Assessor
 from allroads.confidence.settings import ScoringSettings
 from allroads.confidence.stepwise.consensus import Consensus
 from allroads.confidence.stepwise.gibs import Example
-from allroads.evaluation.grading import Grader
 from allroads.recording.format import Row
+from allroads.recording.marking import Marking
 
 MAX_STEPS = 30
 _CHAINS_A_QUESTION = 4
@@ -23,14 +23,14 @@ def examples(rows: Sequence[Row], seed: int) -> Iterator[Example]:
     rng = random.Random(seed)
     for row in rng.sample(rows, len(rows)):
         assessment = Assessor(row.asked, ScoringSettings(scorer="vote")).assess(row.samples())
-        consensus, grader = Consensus(row.question, assessment), Grader(row)
+        consensus, marking = Consensus(row.question, assessment), Marking(row)
         usable = [
             sample
             for sample, chain in enumerate(assessment.chains)
             if chain.answer is not None and 0 < len(chain.steps) <= MAX_STEPS
         ]
         rng.shuffle(usable)
-        correct = [sample for sample in usable if grader.right_sample(sample)]
+        correct = [sample for sample in usable if marking.right_sample(sample)]
         wrong = [sample for sample in usable if sample not in correct]
         for sample in [*wrong[: _CHAINS_A_QUESTION // 2], *correct][:_CHAINS_A_QUESTION]:
             references = tuple(other for other in correct if other != sample)

@@ -31,7 +31,7 @@ class Evidence:
 def gather(seen: Seen, typical: Typical) -> Evidence:
     lengths = [
         _log_ratio(tokens, typical.replies[source]) if tokens and source in typical.replies else 0.0
-        for source, tokens in zip(seen.sources, seen.reply_tokens, strict=True)
+        for source, tokens in ((each.source, each.usage.completion) for each in seen.replies)
     ]
     request = {"bias": 1.0, "prompt length": _log_ratio(seen.prompt_tokens, typical.prompt)}
     if drawn := len(lengths):

@@ -38,7 +38,7 @@ def forecast(seen: Seen, tuning: Tuning) -> tuple[Assessment, Forecast]:
                 wave.outlook,
                 wave_cost(wave.ask, seen.prompt_tokens, length, tuning.typical, tuning.price_ratio),
             )
-            for wave in tuning.waves[seen.waves :]
+            for wave in tuning.waves[seen.step :]
         ],
     )
 
@@ -53,7 +53,7 @@ def _plainest_first(candidate: Candidate, confidence: float, seen: Seen) -> Cand
     """The first sample is the one served. Of replies that agree, the plainest rambles least."""
 
     def size(index: int) -> tuple[int, int]:
-        return len(seen.assessment.chains[index].answer or ""), seen.reply_tokens[index]
+        return len(seen.assessment.chains[index].answer or ""), seen.replies[index].usage.completion
 
     return replace(candidate, confidence=confidence, samples=tuple(sorted(candidate.samples, key=size)))
 

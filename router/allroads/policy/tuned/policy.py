@@ -10,6 +10,7 @@ from allroads.policy.tuned.forecasts import forecast
 from allroads.policy.tuned.pacing import Entry, Pacer
 from allroads.policy.tuned.settings import Tuning
 from allroads.policy.tuned.stopping import worth
+from allroads.usage import Usage
 
 _REASONS = {
     Action.ACCEPT: Why.NOTHING_WORTH_IT,
@@ -27,7 +28,9 @@ class TunedPolicy:
 
     def next(self, seen: Seen, history: History) -> Draw | Verdict:
         verdict = self._decide(seen, history, may_sample=True)
-        return verdict or Draw(tuple(self._in_route[source] for source in self._tuning.waves[seen.waves].ask))
+        return verdict or Draw(
+            tuple(self._in_route[source] for source in self._tuning.waves[seen.step].ask), seen.step + 1
+        )
 
     def conclude(self, seen: Seen, history: History) -> Verdict:
         verdict = self._decide(seen, history, may_sample=False)
@@ -36,7 +39,7 @@ class TunedPolicy:
 
     def learn(self, seen: Seen, verdict: Verdict, history: History) -> None:
         ahead = forecast(self._renamed(seen), self._tuning)[1]
-        small_tokens = sum(seen.prompt_tokens + tokens for tokens in seen.reply_tokens if tokens)
+        small_tokens = sum(sum(each.usage[:2]) for each in seen.replies)
         small = small_tokens / (self._tuning.price_ratio * self._tuning.typical.large_call)
         is_escalated = verdict.action == Action.ESCALATE
         right = ahead.large.right if is_escalated else ahead.confidence
@@ -44,9 +47,9 @@ class TunedPolicy:
             small, right = small + ahead.reflection.cost, ahead.reflection.right
         self._budget.book(history, Entry(small, ahead.large.cost, is_escalated, ahead.large.right - right))
 
-    def settle(self, seen: Seen, large_tokens: int, history: History) -> None:
+    def settle(self, seen: Seen, large: Usage, history: History) -> None:
         expected = forecast(self._renamed(seen), self._tuning)[1].large.cost
-        self._budget.correct(history, expected, large_tokens / self._tuning.typical.large_call)
+        self._budget.correct(history, expected, sum(large[:2]) / self._tuning.typical.large_call)
 
     def _decide(self, seen: Seen, history: History, may_sample: bool) -> Verdict | None:
         """None to draw the next wave."""
@@ -60,7 +63,10 @@ class TunedPolicy:
         return NO_ANSWER if seen.sources else Verdict(Action.ESCALATE, Reason(Why.SAMPLES_NOT_WORTH_IT))
 
     def _renamed(self, seen: Seen) -> Seen:
-        return replace(seen, sources=tuple(self._as_recorded.get(source, source) for source in seen.sources))
+        return replace(
+            seen,
+            replies=tuple(r._replace(source=self._as_recorded.get(r.source, r.source)) for r in seen.replies),
+        )
 
 
 def _match_pool(tuning: Tuning, pool: Sequence[str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""What a call costs: by the config's prices, or by the table that litellm bundles."""
+"""Each model's price: from the config, or from the table that litellm bundles."""
 
 import re
 from collections.abc import Mapping
@@ -8,8 +8,8 @@ from pathlib import Path
 import orjson
 from yarl import URL
 
-from allroads.backends.usage import Usage
-from allroads.config.models import ModelSettings, Price, Rates
+from allroads.config.models import ModelSettings
+from allroads.prices import Price
 from allroads.schema import Json
 
 _TABLE = "litellm/model_prices_and_context_window_backup.json"
@@ -30,21 +30,6 @@ _PROVIDER_OF_HOST = {
     "generativelanguage.googleapis.com": "gemini",
     "openrouter.ai": "openrouter",
 }
-
-
-def cost_of(usage: Usage, price: Price) -> float:
-    """In USD. The only place where tokens become dollars."""
-    rates: Rates = price
-    if price.tiers and (reached := [tier for tier in price.tiers if usage.prompt > tier.above_tokens]):
-        rates = max(reached, key=lambda tier: tier.above_tokens)
-    write = rates.input if rates.cache_write is None else rates.cache_write
-    return (
-        (usage.prompt - usage.cached - usage.cache_written) * rates.input
-        + usage.cached * (rates.input if rates.cached_input is None else rates.cached_input)
-        + (usage.cache_written - usage.cache_written_1h) * write
-        + usage.cache_written_1h * (write if rates.cache_write_1h is None else rates.cache_write_1h)
-        + usage.completion * rates.output
-    ) / 1e6
 
 
 def find_prices(models: Mapping[str, ModelSettings]) -> dict[str, Price | None]:

@@ -1,0 +1,49 @@
+"""A model's price, and what a call costs at it."""
+
+from typing import Annotated
+
+from pydantic import BeforeValidator, Field
+
+from allroads.schema import Settings
+from allroads.usage import Usage
+
+
+def _without_dollar_sign(value: object) -> object:
+    return value.strip().removeprefix("$") if isinstance(value, str) else value
+
+
+Dollars = Annotated[float, Field(ge=0), BeforeValidator(_without_dollar_sign)]
+
+
+class Rates(Settings):
+    """USD a million tokens."""
+
+    input: Dollars
+    output: Dollars
+    cached_input: Dollars | None = None
+    cache_write: Dollars | None = None
+    cache_write_1h: Dollars | None = None
+
+
+class Tier(Rates):
+    above_tokens: int = Field(ge=1)
+    """A call with a longer prompt is billed at these rates, all of it."""
+
+
+class Price(Rates):
+    tiers: tuple[Tier, ...] = ()
+
+
+def cost_of(usage: Usage, price: Price) -> float:
+    """In USD. The only place where tokens become dollars."""
+    rates: Rates = price
+    if price.tiers and (reached := [tier for tier in price.tiers if usage.prompt > tier.above_tokens]):
+        rates = max(reached, key=lambda tier: tier.above_tokens)
+    write = rates.input if rates.cache_write is None else rates.cache_write
+    return (
+        (usage.prompt - usage.cached - usage.cache_written) * rates.input
+        + usage.cached * (rates.input if rates.cached_input is None else rates.cached_input)
+        + (usage.cache_written - usage.cache_written_1h) * write
+        + usage.cache_written_1h * (write if rates.cache_write_1h is None else rates.cache_write_1h)
+        + usage.completion * rates.output
+    ) / 1e6

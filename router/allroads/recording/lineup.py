@@ -1,0 +1,114 @@
+"""The roles and prices of a recording's models, from a route or from a price ratio."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from allroads.backends.price_table import find_prices
+from allroads.config import Config
+from allroads.config.routes import RouteSettings
+from allroads.errors import InputError
+from allroads.prices import Price
+from allroads.recording.format import Reply, Row
+from allroads.schema import suggestion
+
+_HIGHEST_RATIO = 1e6
+
+
+@dataclass(frozen=True, slots=True)
+class Lineup:
+    """A recording whose replies stand in the roles, and under the names, that they would have in service."""
+
+    rows: Sequence[Row]
+    prices: Mapping[str, Price]
+    """Of each small and middle model."""
+    large_price: Price
+    ratio: float | None = None
+    """Where the prices were made from one. They are then no real dollars."""
+    notes: list[str] = field(default_factory=list)
+    """What was left out, for the report."""
+
+    @classmethod
+    def by_ratio(cls, rows: Sequence[Row], ratio: float) -> "Lineup":
+        if not 0 < ratio <= _HIGHEST_RATIO:
+            raise InputError(
+                "--price-ratio is the large model's price over the small one's: above 0, up to a million"
+            )
+        middle = dict.fromkeys(reply.model for row in rows for reply in row.middle)
+        notes = [f"{', '.join(middle)}: left out, since a ratio prices no middle model. Give --config."]
+        return cls(
+            [row.model_copy(update={"middle": ()}) for row in rows] if middle else rows,
+            {reply.model: Price(input=1, output=1) for row in rows for reply in row.small},
+            Price(input=ratio, output=ratio),
+            ratio,
+            notes if middle else [],
+        )
+
+    @classmethod
+    def by_route(cls, rows: Sequence[Row], config: Config, route: RouteSettings) -> "Lineup":
+        """A recorded model is the configured one that has its name, or else its name as `model`."""
+        if not route.escalate_to:
+            raise InputError("the route has no escalate_to, and so no large model to measure against")
+        roles = [*dict.fromkeys([*route.sample, *route.ladder, route.escalate_to[0]])]
+        recorded = dict.fromkeys(reply.model for row in rows for reply in row.replies)
+        names = {config.models[name].model: name for name in roles if name not in recorded}
+        names |= {name: name for name in roles}
+        found = {names[model] for model in recorded if model in names}
+        for key, wanted in (("escalate_to", route.escalate_to[:1]), ("sample", route.sample)):
+            if found.isdisjoint(wanted):
+                raise InputError(
+                    f"the route has `{key}: {', '.join(wanted)}`, but the recording holds replies of "
+                    f"{', '.join(recorded)}. Use the recording's names in the config, or give --price-ratio."
+                )
+        prices = find_prices({name: config.models[name] for name in roles if name in found})
+        if unknown := [name for name, price in prices.items() if price is None]:
+            raise InputError(
+                f"the price of {', '.join(unknown)} is unknown. Set models.{unknown[0]}.price, "
+                "or give --price-ratio."
+            )
+        known = {name: price for name, price in prices.items() if price}
+        large_price = known[route.escalate_to[0]]
+        if not (large_price.input or large_price.output):
+            raise InputError(f"{route.escalate_to[0]} has a price of 0, so there is no cost to save")
+        cast = [each for row in rows if (each := _cast(row, names, route))]
+        if not cast:
+            raise InputError("no request has replies of both a small and the large model of this route")
+        left_out = {
+            "{}: in the route but not in the recording, so left out.": [n for n in roles if n not in found],
+            "{}: in the recording but not in the route, so left out.": [
+                model for model in recorded if model not in names
+            ],
+        }
+        notes = [note.format(", ".join(models)) for note, models in left_out.items() if models]
+        if lost := len(rows) - len(cast):
+            notes.append(f"{lost:,} requests lack a small or a large reply of this route, and were left out.")
+        cheap = {name: known[name] for name in (*route.sample, *route.ladder) if name in known}
+        return cls(cast, cheap, large_price, notes=notes)
+
+
+def _cast(row: Row, names: Mapping[str, str], route: RouteSettings) -> Row | None:
+    # A verdict compares a reply with the large model that was recorded as such.
+    stale = {} if names.get(row.large[0].model) == route.escalate_to[0] else {"verdict": None}
+
+    def of(replies: Sequence[Reply], models: Sequence[str]) -> tuple[Reply, ...]:
+        own = (reply for reply in replies if names.get(reply.model) in models)
+        return tuple(reply.model_copy(update={"model": names[reply.model], **stale}) for reply in own)
+
+    # One model can be both sampled and escalated to.
+    large = of(row.large, route.escalate_to[:1]) or of(row.replies, route.escalate_to[:1])
+    small = of(row.small, route.sample) + of(row.middle, route.sample) or of(row.large, route.sample)
+    reflections = {
+        kind: own[0] for kind, reply in row.reflections.items() if (own := of([reply], route.sample))
+    }
+    roles = {"small": small, "middle": of(row.replies, route.ladder), "large": large}
+    return row.model_copy(update={**roles, "reflections": reflections}) if small and large else None
+
+
+def choose_route(config: Config, name: str | None) -> RouteSettings:
+    if not config.routes:
+        raise InputError("the config has no route. A route names the small and large models to record.")
+    if name is None and config.default_route is None and len(config.routes) > 1:
+        raise InputError(f"the config has several routes. Name one with --route: {', '.join(config.routes)}")
+    name = name or config.main_route or ""
+    if name not in config.routes:
+        raise InputError(f"--route: unknown route '{name}'. {suggestion(name, config.routes)}")
+    return config.routes[name]
