@@ -24,6 +24,19 @@ def row(small, large=18, gold=18, number=0, **fields):
     }
 
 
+def priced(**route):
+    """A config in which a `reply` costs 160, 640 or 2,800 millionths of a dollar."""
+    prices = {
+        "small": {"input": 1, "output": 2},
+        "middle": {"input": 4, "output": 8, "cached_input": 1},
+        "large": {"input": 10, "output": 40},
+    }
+    return {
+        "models": {name: {"model": name, "price": price} for name, price in prices.items()},
+        "routes": {"auto": {"sample": ["small"], "ladder": ["middle"], "escalate_to": "large", **route}},
+    }
+
+
 def parsed(rows):
     return [Row.model_validate(each) for each in rows]
 

@@ -11,7 +11,7 @@ from allroads.errors import InputError
 from allroads.evaluation import statistics
 from allroads.evaluation.ablations import Mark, Methods, RowScorer
 from allroads.evaluation.caveats import of_policy, of_recording
-from allroads.evaluation.cost import CostModel, Served, followed_by, lowest, oracle
+from allroads.evaluation.cost import CostModel, Served, followed_by, lowest
 from allroads.evaluation.replay import Replayed, replay
 from allroads.evaluation.report.model import Curve, Intervention, Prediction, Quality, Report
 from allroads.policy.settings import PolicySettings
@@ -49,10 +49,10 @@ class Evaluation:
                 "answer. For a format of your own, give a policy with `answer_pattern`."
             )
         self._large = [
-            Served(marking.right(row.large[0]), 0, row.tokens(row.large[0]))
+            Served(marking.right(row.large[0]), price_ratio * row.tokens(row.large[0]))
             for row, marking in zip(rows, self._markings, strict=True)
         ]
-        self._cost_model = CostModel(self._large, self._graded, price_ratio)
+        self._cost_model = CostModel(self._large, self._graded)
         self._marks: dict[str, dict[str, list[Mark]]] = defaultdict(lambda: defaultdict(list))
         self._after_sampling: list[Served] = []
         self._confidences: list[float] = []
@@ -69,7 +69,7 @@ class Evaluation:
             if marking.can_grade:
                 self._marks[section][name].append(mark)
             if (section, name) == ("served", "pathweight"):
-                self._after_sampling.append(Served(mark.right, sum(map(row.tokens, row.small)), 0))
+                self._after_sampling.append(Served(mark.right, sum(map(row.tokens, row.small))))
                 self._confidences.append(mark.confidence)
 
     def report(
@@ -84,6 +84,7 @@ class Evaluation:
         }
         calibrated = {"policy": self._reported(next(iter(runs.values())))}
         calibrated |= {method: self._marks["served"][method] for method in ("pathweight", "vote", "fused")}
+        first = self._alone(rows[0].small[0].model)
         caveats = of_recording(rows)
         for label, policy in policies.items():
             caveats += of_policy(label, policy, rows, runs[label], self._price_ratio)
@@ -102,7 +103,9 @@ class Evaluation:
             baselines={
                 "always_small": cost_model.point(alone[best]),
                 "always_large": cost_model.point(self._large),
-                "oracle": cost_model.point(oracle(self._alone(rows[0].small[0].model), self._large)),
+                "oracle": cost_model.point(
+                    followed_by(first, self._large, np.subtract(self._large, first)[:, 0] > 0)
+                ),
             },
             cascade_curve=self._curve(),
             scores={section: found for section, found in qualities.items() if section in _PROTOCOLS},
@@ -118,7 +121,7 @@ class Evaluation:
         return [self._small_call(index, reply) for index, reply in enumerate(replies)]
 
     def _small_call(self, index: int, reply: Reply) -> Served:
-        return Served(self._markings[index].right(reply), self._rows[index].tokens(reply), 0)
+        return Served(self._markings[index].right(reply), self._rows[index].tokens(reply))
 
     def _reported(self, run: Sequence[Replayed]) -> list[Mark]:
         return [
@@ -131,18 +134,20 @@ class Evaluation:
         strategy = [
             Served(
                 each.reply is not None and marking.right(each.reply),
-                each.small_tokens,
-                each.large_tokens,
+                each.small_tokens + self._price_ratio * each.large_tokens,
             )
             for each, marking in zip(run, self._markings, strict=True)
         ]
         point = self._cost_model.point(strategy)
+        saved = sum(row.tokens(row.large[0]) for row in self._rows) - sum(each.large_tokens for each in run)
         return Prediction(
             point.accuracy,
             point.cost,
             name,
-            gain_over_coin_toss=self._cost_model.gain_over_coin_toss(strategy, always_small),
-            break_even_price_ratio=self._cost_model.break_even(strategy),
+            gain_over_coin_toss=self._cost_model.gain_over_best_mix(
+                strategy, {"small": always_small, "large": self._large}
+            ),
+            break_even_price_ratio=sum(each.small_tokens for each in run) / saved if saved > 0 else None,
             samples_per_request=sum(each.samples for each in run) / len(run),
             escalated=sum(each.escalated for each in run) / len(run),
             reflected=sum(each.reflected for each in run) / len(run),
@@ -162,11 +167,11 @@ class Evaluation:
         found = []
         for index, (row, before) in enumerate(zip(self._rows, self._after_sampling, strict=True)):
             reply = row.reflections.get(kind)
-            after = self._small_call(index, reply) if reply else Served(0, 0, 0)
+            after = self._small_call(index, reply) if reply else Served(0, 0)
             found.append(
                 after
                 if reply and self._markings[index].has_answer(reply)
-                else after._replace(right=before.right)
+                else after._replace(quality=before.quality)
             )
         return found
 

@@ -7,7 +7,7 @@ from allroads.backends.price_table import find_prices
 from allroads.config import Config
 from allroads.config.routes import RouteSettings
 from allroads.errors import InputError
-from allroads.prices import Price
+from allroads.prices import Price, cost_of
 from allroads.recording.format import Reply, Row
 from allroads.schema import suggestion
 
@@ -27,6 +27,11 @@ class Lineup:
     notes: list[str] = field(default_factory=list)
     """What was left out, for the report."""
 
+    def usd(self, row: Row, reply: Reply) -> float:
+        """What the call for one of the row's own replies cost."""
+        is_large = any(reply is large for large in row.large)
+        return cost_of(row.usage(reply), self.large_price if is_large else self.prices[reply.model])
+
     @classmethod
     def by_ratio(cls, rows: Sequence[Row], ratio: float) -> "Lineup":
         if not 0 < ratio <= _HIGHEST_RATIO:
@@ -35,9 +40,12 @@ class Lineup:
             )
         middle = dict.fromkeys(reply.model for row in rows for reply in row.middle)
         notes = [f"{', '.join(middle)}: left out, since a ratio prices no middle model. Give --config."]
+        cheap = dict.fromkeys(
+            reply.model for row in rows for reply in (*row.small, *row.reflections.values())
+        )
         return cls(
             [row.model_copy(update={"middle": ()}) for row in rows] if middle else rows,
-            {reply.model: Price(input=1, output=1) for row in rows for reply in row.small},
+            dict.fromkeys(cheap, Price(input=1, output=1)),
             Price(input=ratio, output=ratio),
             ratio,
             notes if middle else [],
@@ -81,6 +89,12 @@ class Lineup:
         notes = [note.format(", ".join(models)) for note, models in left_out.items() if models]
         if lost := len(rows) - len(cast):
             notes.append(f"{lost:,} requests lack a small or a large reply of this route, and were left out.")
+        asked = {name: model for row in rows if row.setup for name, model in row.setup.models.items()}
+        notes += [
+            f"{name} was recorded as {model}, but is priced as {now}, which the config now names."
+            for name, model in asked.items()
+            if name in known and (now := config.models[name].model) != model
+        ]
         cheap = {name: known[name] for name in (*route.sample, *route.ladder) if name in known}
         return cls(cast, cheap, large_price, notes=notes)
 
@@ -100,7 +114,9 @@ def _cast(row: Row, names: Mapping[str, str], route: RouteSettings) -> Row | Non
         kind: own[0] for kind, reply in row.reflections.items() if (own := of([reply], route.sample))
     }
     roles = {"small": small, "middle": of(row.replies, route.ladder), "large": large}
-    return row.model_copy(update={**roles, "reflections": reflections}) if small and large else None
+    setup = row.setup.model_copy(update={"grader": None}) if row.setup and stale else row.setup
+    cast = row.model_copy(update={**roles, "reflections": reflections, "setup": setup})
+    return cast if small and large else None
 
 
 def choose_route(config: Config, name: str | None) -> RouteSettings:

@@ -60,11 +60,13 @@ class TuningReport:
 
 def summarise(tuned: Tuned, recorded: int) -> TuningReport:
     cases, played, first = tuned.dataset.cases, Played(*tuned.played.T), Played(*tuned.first_pass.T)
-    large = [Served(case.large.right, 0, case.large.tokens) for case in cases]
+    large = [Served(case.large.right, tuned.job.price_ratio * case.large.tokens) for case in cases]
     alone = {model: [_alone(case, model) for case in cases] for model in tuned.dataset.supply}
-    best_small = max(alone, key=lambda model: sum(served.right for served in alone[model]))
-    cost_model = CostModel(large, [True] * len(cases), tuned.job.price_ratio)
-    strategy = np.column_stack([played.right, played.small_tokens, played.large_tokens])
+    best_small = max(alone, key=lambda model: sum(served.quality for served in alone[model]))
+    cost_model = CostModel(large, [True] * len(cases))
+    strategy = np.column_stack(
+        [played.right, played.small_tokens + tuned.job.price_ratio * played.large_tokens]
+    )
     answered = ~np.isnan(first.confidence)
     truths, scores = np.asarray(first.leader_right)[answered], np.asarray(first.confidence)[answered]
     summary = TuningReport(
@@ -75,7 +77,9 @@ def summarise(tuned: Tuned, recorded: int) -> TuningReport:
         always_large=cost_model.point(large),
         best_small=best_small,
         always_small=cost_model.point(alone[best_small]),
-        gain_over_coin_toss=cost_model.gain_over_coin_toss(strategy, alone[best_small]),
+        gain_over_coin_toss=cost_model.gain_over_best_mix(
+            strategy, {"small": alone[best_small], "large": large}
+        ),
         escalated=float(np.mean(played.escalated)),
         reflected=float(np.mean(played.reflected)),
         samples=float(np.mean(played.samples)),
@@ -89,7 +93,7 @@ def summarise(tuned: Tuned, recorded: int) -> TuningReport:
 
 def _alone(case: GradedCase, model: str) -> Served:
     places = case.places((model,), case.seen((model,)).assessment.candidates)
-    return Served(any(case.right[place] for place in places), case.sample_tokens((model,)), 0)
+    return Served(any(case.right[place] for place in places), case.sample_tokens((model,)))
 
 
 def _behaviour(summary: TuningReport, tuned: Tuned) -> list[str]:
