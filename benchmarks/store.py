@@ -14,7 +14,8 @@ import time
 from collections.abc import Awaitable, Callable
 
 from allroads.api.metrics import Metrics
-from allroads.engine.ledger import Call, Ending, Purpose
+from allroads.backends.purpose import Purpose
+from allroads.engine.ledger import Call, Ending
 from allroads.state import DecisionRecord, Store
 from allroads.usage import Usage
 

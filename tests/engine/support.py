@@ -1,11 +1,16 @@
 import asyncio
 import itertools
+import math
 
 from allroads.engine.telemetry import Observer
-from tests.support import chain, user
+from tests.support import Say, chain, completion, user
 
 BODY = {"model": "auto", "messages": user()}
 ADAPTIVE = {"samples": {"min": 2, "max": 4}, "escalate": {"below": 0.6}}
+LADDER = {
+    "route": {"ladder": ["middle", "upper"]},
+    "models": {"middle": {"price": {"input": 4, "output": 4}}, "upper": {"price": {"input": 8, "output": 8}}},
+}
 
 
 class Log(Observer):
@@ -19,6 +24,24 @@ class Log(Observer):
 
     def closed(self, record):
         self.final.put_nowait(record)
+
+
+def with_logprobs(text, values, alternatives=None):
+    top = [{"token": token, "logprob": math.log(chance)} for token, chance in (alternatives or {}).items()]
+    reply = completion(Say(text))
+    content = [{"token": text, "logprob": value, "top_logprobs": top} for value in values]
+    reply["choices"][0]["logprobs"] = {"content": content}
+    return Say(body=reply)
+
+
+def prefers(words):
+    """A grader that finds the reply with these words the better one."""
+
+    def answer(body):
+        second = body["messages"][0]["content"].partition(" reply B>")[2]
+        return f"One is right.\nVerdict: {'B' if words in second else 'A'} is better"
+
+    return answer
 
 
 def all_different():

@@ -1,11 +1,12 @@
 import pytest
 
 from allroads.backends.replies import parse_completion
+from allroads.engine.self_check import read_p_true
 from allroads.errors import InputError
 from allroads.recording.format import read_recording
 from allroads.recording.journal import Journal, LineFile
 from allroads.recording.marking import Marking
-from allroads.recording.self_report import read_p_true, read_verbalised
+from allroads.recording.self_report import read_verbalised
 from tests.evaluation.support import parsed, reply, row, write
 from tests.support import Say, completion
 

@@ -1,13 +1,15 @@
 """Fields that constrain privacy or output. Each reaches every call, or its request is refused."""
 
 import re
+from collections.abc import Mapping
+from typing import Any
 
 from allroads.config.models import ModelSettings
 from allroads.errors import RequestError
 from allroads.schema import Json
 
 PRIVACY = frozenset(("store", "cache_salt", "prompt_cache_retention", "provider", "service_tier"))
-"""How a call is handled. A judge's calls quote the samples, so they carry these too."""
+"""How a call is handled. Calls that quote the request or its replies carry these too."""
 OUTPUT = frozenset((
     "guided_choice", "guided_json", "guided_regex", "guided_grammar", "structured_outputs", "grammar",
     "json_schema", "regex", "ebnf", "bad_words", "allowed_token_ids", "stop_token_ids", "min_tokens",
@@ -29,6 +31,10 @@ _PROVIDER_LIMITS = {
     "allow_fallbacks": False,
 }
 _RELAYING = ("openai/", "openrouter/", "hosted_vllm/", "litellm_proxy/")
+
+
+def privacy_of(body: Mapping[str, Any]) -> Json:
+    return {name: value for name, value in body.items() if name in PRIVACY}
 
 
 def may_constrain(name: str) -> bool:

@@ -41,6 +41,8 @@ _ABOUT_N = re.compile(r"(?<![\\\w])n\b|\bchoices?\b|candidate|n_cmpl")
 class Quirks:
     def __init__(self, settings: ModelSettings) -> None:
         self.native_n = settings.native_n or settings.kind == "local"
+        self.takes_logprobs: bool | None = False if "logprobs" in settings.drop_params else None
+        """None until a call has shown it. It governs only what we ask for, never what a client does."""
         self._defaults = settings.params
         self._dropped = frozenset(settings.drop_params)
         self._token_limit: str | None = settings.token_limit_param
@@ -71,6 +73,13 @@ class Quirks:
             return None
         guess = copy.copy(self)
         return guess if guess._avoid(sent, error) else None
+
+    def may_refuse_logprobs(self, error: UpstreamError) -> bool:
+        """Not every server names what it refuses, and OpenAI's refusal is a 403."""
+        if "logprob" in f"{error.message} {error.param}".lower():
+            return True
+        is_refusal = error.status in {400, 422} or error.code == "upstream_credentials"
+        return is_refusal and not self.takes_logprobs and error.code != "context_length_exceeded"
 
     def adopt(self, guess: "Quirks") -> None:
         """Only once it has worked: an error may name a parameter merely because it quotes the request."""

@@ -6,6 +6,7 @@ from typing import Generic, Protocol, TypeVar
 
 from allroads.backends.base import Backend, Headers
 from allroads.backends.faults import UpstreamError
+from allroads.backends.purpose import CURRENT_PURPOSE, Purpose
 from allroads.backends.replies import new_completion
 from allroads.schema import Json
 from allroads.usage import Usage
@@ -39,7 +40,7 @@ class ReplayBackend(Backend, Generic[Reply]):
 
     async def complete(self, body: Json, headers: Headers) -> Json:
         messages = body["messages"]
-        is_reflection = any(message["role"] == "assistant" for message in messages)
+        is_reflection = CURRENT_PURPOSE.get() == Purpose.REFLECT
         waiting = self._second_turns if is_reflection else self._first_turns
         if not waiting:
             self.refused += 1

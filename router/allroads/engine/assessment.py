@@ -7,7 +7,8 @@ from functools import cached_property
 from typing import Any, TypeVar
 
 from allroads.backends import UpstreamError
-from allroads.backends.constraints import PRIVACY
+from allroads.backends.constraints import privacy_of
+from allroads.backends.purpose import Purpose
 from allroads.backends.upstream import Upstream
 from allroads.confidence import assessor, stepwise
 from allroads.confidence.asked import Asked
@@ -19,7 +20,6 @@ from allroads.confidence.settings import ScoringSettings
 from allroads.engine.background import Threads
 from allroads.engine.budgets import Need
 from allroads.engine.calls import Ask, Calls
-from allroads.engine.ledger import Purpose
 from allroads.errors import InputError
 from allroads.logs import log
 from allroads.schema import Json
@@ -40,7 +40,7 @@ class JudgeModel:
         self, model: Upstream, calls: Calls, deadline: float, need: Need, asked: Mapping[str, Any]
     ) -> None:
         self.deadline = deadline
-        body = {"temperature": 0} | {name: asked[name] for name in PRIVACY.intersection(asked)}
+        body = {"temperature": 0} | privacy_of(asked)
         self._ask = Ask(model, body, Purpose.JUDGE, deadline, need)
         self._calls = calls
         self._loop = asyncio.get_running_loop()

@@ -4,10 +4,10 @@ from collections import Counter
 from typing import NamedTuple
 
 from allroads.backends import UpstreamError
+from allroads.backends.purpose import Purpose
 from allroads.confidence.samples import Kind
-from allroads.engine.capture import ask_large, every_sample
+from allroads.engine.capture import as_recorded, ask_large, every_sample
 from allroads.engine.context import Context
-from allroads.engine.ledger import Purpose
 from allroads.engine.outcome import Decision, Outcome
 from allroads.engine.routes import Route
 from allroads.engine.samples import SampledReply
@@ -61,10 +61,13 @@ async def _agree(sampler: Sampler, ours: SampledReply | None, large: SampledRepl
 
 
 async def _recording(context: Context, sampler: Sampler, large: SampledReply) -> Json | None:
-    small = sorted((e for e in sampler.replies if e.reply), key=lambda e: sampler.pool.index(e.sample.source))
+    small = sorted(
+        (e for e in sampler.replies if e.reply and e.sample.source in sampler.pool),
+        key=lambda e: sampler.pool.index(e.sample.source),
+    )
     if not (small and context.request.question):
         return None
-    *samples, reference = await sampler.recorded([*small, large])
+    *samples, reference = await as_recorded(sampler, [each.recorded() for each in (*small, large)])
     return {
         "id": context.caller.id,
         "question": context.request.question,

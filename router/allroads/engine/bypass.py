@@ -1,6 +1,5 @@
 """Requests that go straight to one model: by a rule, or because the small models cannot take them."""
 
-from allroads.config.models import ModelSettings
 from allroads.config.routes import BypassRule
 from allroads.engine.context import Context
 from allroads.engine.outcome import Attempts, Decision
@@ -28,20 +27,9 @@ def find_bypass(context: Context) -> Decision | None:
 def large_attempts(context: Context, route: Route) -> Attempts:
     """The large models that can take the request. Where none says that it can, all get the chance."""
     names, models = route.settings.escalate_to, context.routing.models
-    able = [name for name in names if not _obstacle(models[name].settings, context.request)]
+    able = [name for name in names if not context.request.obstacle_for(models[name].settings)]
     body = without_signatures(context.request.body)
     return [(name, body) for name in able or names]
-
-
-def _obstacle(model: ModelSettings, request: ChatRequest) -> Why | None:
-    """Why this model cannot take the request, if it cannot."""
-    if request.images and not model.images:
-        return Why.HAS_MEDIA
-    if request.asked.offers_tools and (not model.tools or model.kind == "local"):
-        return Why.HAS_TOOLS
-    if model.context_tokens and request.prompt_tokens + (request.token_limit or 0) > model.context_tokens:
-        return Why.TOO_LONG
-    return None
 
 
 def _by_signature(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
@@ -59,14 +47,14 @@ def _by_rule(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
     for rule in route.settings.bypass:
         if _matches(rule, request, context.caller):
             name = rule.to or route.settings.sample[0]
-            if rule.to or not _obstacle(context.routing.models[name].settings, request):
+            if rule.to or not request.obstacle_for(context.routing.models[name].settings):
                 return Reason(Why.RULE, rule.name), [(name, without_signatures(request.body))]
     return None
 
 
 def _by_obstacle(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
     def obstacle(name: str) -> Why | None:
-        return _obstacle(context.routing.models[name].settings, context.request)
+        return context.request.obstacle_for(context.routing.models[name].settings)
 
     if not (why := next(filter(None, map(obstacle, route.settings.sample)), None)):
         return None

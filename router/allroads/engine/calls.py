@@ -9,13 +9,14 @@ from functools import partial
 from typing import NamedTuple
 
 from allroads.backends import UpstreamError
+from allroads.backends.purpose import CURRENT_PURPOSE, Purpose
 from allroads.backends.quirks import may_be_about_n
 from allroads.backends.replies import Completion, Event, joined
 from allroads.backends.resilience import Retries
 from allroads.backends.streams import Assembler
 from allroads.backends.upstream import Upstream
 from allroads.engine.budgets import BudgetError, Need, Quote
-from allroads.engine.ledger import Call, Ending, Ledger, Purpose
+from allroads.engine.ledger import Call, Ending, Ledger
 from allroads.engine.request import Caller, estimate_prompt, token_limit
 from allroads.engine.routes import Routing
 from allroads.logs import log
@@ -25,7 +26,7 @@ from allroads.usage import Usage
 
 _MOST_ADAPTATIONS = 3
 _REPLY_IF_UNKNOWN = 128
-_BEFORE_THE_LARGE_MODEL = (Purpose.SAMPLE, Purpose.JUDGE, Purpose.REFLECT)
+_BEFORE_THE_LARGE_MODEL = (Purpose.SAMPLE, Purpose.LADDER, Purpose.CHECK, Purpose.JUDGE, Purpose.REFLECT)
 
 _Opened = tuple[Event, AsyncGenerator[Event]]
 
@@ -38,6 +39,8 @@ class Ask(NamedTuple):
     """On the monotonic clock. For a stream, until its first token."""
     need: Need = Need.REPLY
     streams: bool = False
+    logprobs: Json | None = None
+    """Parameters that ask for log-probabilities for our own use. The call does without them if it must."""
 
 
 def derived_seed(seed: int, turn: int) -> int:
@@ -116,16 +119,37 @@ class Calls:
             raise why
         try:
             try:
-                return await self._adapting(ask)
+                return await self._with_logprobs(ask)
             except UpstreamError as failure:
                 keep = self._kept_retries * (ask.purpose in _BEFORE_THE_LARGE_MODEL)
-                return await retries.after(failure, partial(self._adapting, ask), ask.deadline, keep)
+                return await retries.after(failure, partial(self._with_logprobs, ask), ask.deadline, keep)
         except BudgetError:
             raise
         except UpstreamError as error:
             if error.retry_after:
                 retries.asked_to_wait[name] = time.monotonic() + error.retry_after, error
             raise ask.model.named(error) from None
+
+    async def _with_logprobs(self, ask: Ask) -> _Opened:
+        if not ask.logprobs:
+            return await self._adapting(ask)
+        quirks, without = ask.model.quirks, ask._replace(logprobs=None)
+        if ask.body.get("logprobs") or quirks.takes_logprobs is False:
+            return await self._adapting(without)
+        try:
+            opened = await self._adapting(ask._replace(body=ask.body | ask.logprobs))
+        except UpstreamError as error:
+            if not quirks.may_refuse_logprobs(error):
+                raise
+        else:
+            quirks.takes_logprobs = True
+            return opened
+        opened = await self._adapting(without)
+        # A model that has given them before refuses them only with something else in this request.
+        if quirks.takes_logprobs is None:
+            quirks.takes_logprobs = False
+            log.info("the model gives no log-probabilities", model=ask.model.name)
+        return opened
 
     async def _adapting(self, ask: Ask) -> _Opened:
         """A parameter that the model refuses is left out, and for good once that has worked."""
@@ -149,6 +173,7 @@ class Calls:
         model, prompt = ask.model, self._prompt_tokens(body)
         quote = await self._admit(ask, body, prompt)
         started, streamed, first_token = time.monotonic(), None, None
+        CURRENT_PURPOSE.set(ask.purpose)
         try:
             if ask.streams:
                 async with aclosing(model.stream(body, self._headers, ask.deadline)) as chunks:
@@ -161,7 +186,9 @@ class Calls:
                 send = model.embed if ask.purpose == Purpose.EMBED else model.complete
                 reply = (await send(body, self._headers, ask.deadline)).counted(prompt)
         except BaseException as error:
-            if isinstance(error, UpstreamError):
+            if isinstance(error, UpstreamError) and not (
+                ask.logprobs and model.quirks.may_refuse_logprobs(error)
+            ):
                 model.breaker.failed(self._client, error, model.limits)
             ending = Ending.ERROR if isinstance(error, Exception) else Ending.CANCELLED
             # A model that always comes too late is never measured, so the others' replies stand in.

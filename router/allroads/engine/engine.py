@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field, StrictInt
 
 from allroads.backends import Backend
 from allroads.backends.http import Connections
+from allroads.backends.purpose import Purpose
 from allroads.backends.replies import Completion
 from allroads.confidence.scoring import ScoreRequest, score_request
 from allroads.config import Config
@@ -21,7 +22,6 @@ from allroads.engine.capture import Captured, capture
 from allroads.engine.context import Context, Services
 from allroads.engine.delivery import Delivery
 from allroads.engine.feedback import grade
-from allroads.engine.ledger import Purpose
 from allroads.engine.outcome import Decision, Outcome
 from allroads.engine.request import Caller
 from allroads.engine.routes import Route, Routing
@@ -128,11 +128,20 @@ class Engine:
         calls = self._services.calls(self._routing, Caller(), None)
         return await calls.complete(Ask(self._routing.model(model), body, Purpose.BYPASS, calls.deadline))
 
-    async def capture(self, body: Json, reflect: Sequence[str] = (), samples: int | None = None) -> Captured:
+    async def capture(
+        self,
+        body: Json,
+        reflect: Sequence[str] = (),
+        samples: int | None = None,
+        *,
+        large: Json | None = None,
+        self_check: bool = False,
+    ) -> Captured:
+        """Every reply that a recording needs. `large` is a logged reply, which then is not bought again."""
         context = Context.of(self._services, self._routing, body, Caller(), shadow=False)
         if not (context.route and context.route.settings.escalate_to):
             raise RequestError(400, f"'{context.name}' is not a route with a large model.", param="model")
-        return await capture(context, context.route, reflect, samples)
+        return await capture(context, context.route, reflect, samples, large, self_check)
 
     async def embed(self, body: Any, caller: Caller) -> Json:
         try:
@@ -201,7 +210,9 @@ class Engine:
 
 
 async def _warm(routing: Routing) -> None:
-    sampled = {name for route in routing.routes.values() for name in route.settings.sample}
+    sampled = {
+        name for route in routing.routes.values() for name in (*route.settings.sample, *route.settings.ladder)
+    }
     for name, model in routing.models.items():
         # A large in-process model takes gigabytes, so it waits until it is needed.
         if name in sampled or model.settings.kind != "local":

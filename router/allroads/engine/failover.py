@@ -7,11 +7,11 @@ from dataclasses import dataclass, field
 
 from allroads.backends import UpstreamError
 from allroads.backends.faults import broken
+from allroads.backends.purpose import Purpose
 from allroads.backends.replies import THINKING_KEYS, Chunk, Completion, Event, says_something
 from allroads.engine.budgets import Need
 from allroads.engine.calls import Ask
 from allroads.engine.context import Context
-from allroads.engine.ledger import Purpose
 from allroads.engine.outcome import Attempts, Decision
 from allroads.errors import RequestError
 from allroads.policy.protocol import Action

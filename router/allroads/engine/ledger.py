@@ -4,19 +4,10 @@ from collections.abc import Callable
 from enum import StrEnum, auto
 from typing import NamedTuple
 
+from allroads.backends.purpose import Purpose
 from allroads.engine.budgets import Budgets
 from allroads.schema import Json
 from allroads.usage import Usage, total
-
-
-class Purpose(StrEnum):
-    SAMPLE = auto()
-    JUDGE = auto()
-    REFLECT = auto()
-    ESCALATE = auto()
-    BYPASS = auto()
-    AUDIT = auto()
-    EMBED = auto()
 
 
 class Ending(StrEnum):

@@ -93,7 +93,11 @@ def overridden(route: Route, options: Json) -> tuple[Route, bool]:
         changes["tuned"] = None
     if changes:
         rules = rules.model_copy(update=changes)
-        policy = build_policy(rules, route.settings.sample) if changes.keys() & _DECIDING else route.policy
+        policy = (
+            build_policy(rules, route.settings.sample, route.settings.ladder)
+            if changes.keys() & _DECIDING
+            else route.policy
+        )
         route = replace(route, rules=rules, policy=policy)
     if changes.keys() - {"step_scorer"}:
         route = replace(route, learns=False, policy_id=f"{route.policy_id}+overrides")

@@ -12,8 +12,10 @@ from typing_extensions import TypedDict
 
 from allroads.backends.constraints import CONSTRAINTS, refuse_unknown
 from allroads.confidence.asked import Asked
+from allroads.config.models import ModelSettings
 from allroads.config.server import ClientKey
 from allroads.errors import RequestError
+from allroads.policy.reasons import Why
 from allroads.policy.settings import MAX_SAMPLES
 from allroads.schema import Items, Json, validate_request
 from allroads.wire import dumps, estimate_tokens, text_of
@@ -139,6 +141,16 @@ class ChatRequest:
     def prompt_tokens(self) -> int:
         """An estimate."""
         return estimate_prompt(self.body) + self.images * _IMAGE_TOKENS
+
+    def obstacle_for(self, model: ModelSettings) -> Why | None:
+        """Why this model cannot take the request, if it cannot."""
+        if self.images and not model.images:
+            return Why.HAS_MEDIA
+        if self.asked.offers_tools and (not model.tools or model.kind == "local"):
+            return Why.HAS_TOOLS
+        if model.context_tokens and self.prompt_tokens + (self.token_limit or 0) > model.context_tokens:
+            return Why.TOO_LONG
+        return None
 
 
 def token_limit(body: Json) -> int | None:

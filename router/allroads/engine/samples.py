@@ -1,22 +1,35 @@
-"""A small model's replies: how they are asked for, and how they are read."""
+"""The replies of small models and rungs: how they are asked for, and how they are read."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
 
 from allroads.backends import UpstreamError
 from allroads.backends.replies import Choice, Completion
 from allroads.confidence.replies import split_thinking
-from allroads.confidence.samples import Sample, calls_in
-from allroads.engine import prompts
+from allroads.confidence.samples import Assessment, Sample, calls_in
+from allroads.engine import logprobs, prompts
 from allroads.engine.request import ChatRequest
 from allroads.engine.thought_signatures import without_signatures
+from allroads.policy.protocol import Drawn, Logprobs
 from allroads.policy.settings import PolicySettings
 from allroads.schema import Json
+from allroads.usage import Usage
 from allroads.wire import estimate_tokens
 
 # Each of these can make every sample the same.
 _NOT_FOR_SAMPLES = ("seed", "temperature", "top_p", "top_k", "min_p")
 UNFINISHED = ("length", "content_filter")
+
+
+LOGPROBS = {"logprobs": True}
+
+
+@dataclass(slots=True)
+class SelfCheck:
+    """Shared by one model's replies with the same answer."""
+
+    p_true: float | None = None
 
 
 @dataclass(slots=True)
@@ -28,10 +41,19 @@ class SampledReply:
     original: Choice | None = None
     """As the model wrote it, with any steps that we asked for."""
     error: UpstreamError | None = None
+    logprobs: Logprobs | None = None
+    check: SelfCheck | None = None
+    check_usage: Usage = field(default_factory=Usage)
+    """Empty for all but the reply that its self-check showed."""
 
     @classmethod
     def failed(cls, source: str, error: UpstreamError) -> "SampledReply":
         return cls(Sample(usable=False, source=source), error=error)
+
+    @property
+    def drawn(self) -> Drawn:
+        usage, p_true = self.reply.usage if self.reply else Usage(), self.check.p_true if self.check else None
+        return Drawn(self.sample.source, usage, self.logprobs, p_true, self.check_usage)
 
     @property
     def is_blank(self) -> bool:
@@ -58,19 +80,32 @@ class SampledReply:
             return tokens
         return min(math.ceil(tokens * len(served) / len(written)), estimate_tokens(served))
 
-    def recorded(self, *, is_fit: bool) -> Json:
-        """As a reply in a recording, which holds no schema by which to tell later that it was unfit."""
+    def recorded(self) -> Json:
+        """As a reply in a recording."""
         assert self.reply
-        sample, finish_reason = self.sample, self.reply.first.finish_reason
+        sample, usage = self.sample, self.reply.usage
+        measured = {"logprobs": self.logprobs and asdict(self.logprobs), "p_true": self.drawn.p_true}
         return {
             "model": sample.source,
             "text": sample.text,
             "reasoning": sample.reasoning,
             "tool_calls": self.reply.first.tool_calls or (),
-            "finish_reason": finish_reason if is_fit or finish_reason in UNFINISHED else "error",
-            "prompt_tokens": self.reply.usage.prompt,
-            "completion_tokens": self.reply.usage.completion,
-        }
+            "finish_reason": self.reply.first.finish_reason,
+            "prompt_tokens": usage.prompt,
+            "completion_tokens": usage.completion,
+            "cached_tokens": usage.cached,
+            "cache_write_tokens": usage.cache_written,
+        } | {key: value for key, value in measured.items() if value is not None}
+
+
+def by_answer(samples: Sequence[Sample], read: Assessment) -> list[list[int]]:
+    """The indexes of the complete replies, grouped. Prose that is no candidate is an answer here too."""
+    places = {index: place for place, each in enumerate(read.candidates) for index in each.samples}
+    groups: dict[object, list[int]] = {}
+    for index, (sample, chain) in enumerate(zip(samples, read.chains, strict=True)):
+        if chain.complete:
+            groups.setdefault(places.get(index, (sample.text, sample.tool_calls)), []).append(index)
+    return list(groups.values())
 
 
 class SampleForm:
@@ -81,6 +116,8 @@ class SampleForm:
         self._policy = policy
         self._asks_for_steps = policy.prompt != "as_is" and prompts.can_ask_for_steps(request)
         body = {key: value for key, value in without_signatures(request.body).items() if key != "n"}
+        self.clients_body = body
+        """For one choice."""
         self.body = prompts.asking_for_steps(body, policy.prompt) if self._asks_for_steps else body
         """With the client's own sampling parameters."""
         kept = {key: value for key, value in self.body.items() if key not in _NOT_FOR_SAMPLES}
@@ -95,6 +132,9 @@ class SampleForm:
 
     def read(self, source: str, reply: Completion, *, is_sample: bool = True) -> SampledReply:
         """A reply of one choice. Unless `is_sample`, the model was asked in the client's words alone."""
+        measured = logprobs.measure(reply.first)
+        if reply.first.raw.get("logprobs") and not self._request.body.get("logprobs"):
+            reply = reply.with_choices([reply.first._replace(raw=reply.first.raw | {"logprobs": None})])
         choice = reply.first
         text, reasoning = choice.content, choice.reasoning
         if self._asks_for_steps and is_sample:
@@ -104,9 +144,8 @@ class SampleForm:
                 reasoning, text = "\n\n".join(filter(None, (reasoning, thinking, steps))), asked_for
             reply = reply.with_choices([self._as_asked(choice, asked_for, reasoning)])
         calls, usable = calls_in(choice.tool_calls or ()), choice.finish_reason not in UNFINISHED
-        return SampledReply(
-            Sample(text, reasoning, tool_calls=calls, usable=usable, source=source), reply, choice
-        )
+        sample = Sample(text, reasoning, tool_calls=calls, usable=usable, source=source)
+        return SampledReply(sample, reply, choice, logprobs=measured)
 
     def _as_asked(self, choice: Choice, content: str, reasoning: str) -> Choice:
         """Move the steps out of the reply, and apply the stops and the limit that they were spared."""

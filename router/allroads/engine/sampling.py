@@ -1,24 +1,24 @@
 """One request's live samples: drawn, scored and chosen from."""
 
+import asyncio
+import contextlib
 import random
 import time
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from allroads.backends import UpstreamError
+from allroads.backends.purpose import Purpose
 from allroads.confidence.samples import Assessment, Sample
-from allroads.engine import prompts
+from allroads.engine import prompts, self_check
 from allroads.engine.assessment import JudgeModel, Scoring
 from allroads.engine.budgets import BudgetError, Need
 from allroads.engine.calls import Ask
 from allroads.engine.context import Context
-from allroads.engine.ledger import Purpose
 from allroads.engine.routes import Route
 from allroads.engine.samples import SampledReply, SampleForm
 from allroads.engine.wave import LateError, Pace, Wave
 from allroads.logs import log
-from allroads.policy.protocol import Draw, Drawn, Seen
-from allroads.schema import Json
-from allroads.usage import Usage
+from allroads.policy.protocol import Draw, Seen
 
 NOTHING = Assessment((), ())
 # The rest of the deadline is kept for the large model.
@@ -35,7 +35,7 @@ class Sampler:
     def __init__(self, context: Context, route: Route, after: "Sampler | None" = None) -> None:
         """`after` is the request's earlier sampler, whose samples this one goes on from."""
         calls, request, judge = context.calls, context.request, None
-        self.pool = route.settings.sample
+        self.pool, self.ladder = route.settings.sample, route.settings.ladder
         self.replies: list[SampledReply] = list(after.replies) if after else []
         self._late: list[str] = list(after._late) if after else []
         """The sources of the samples that were left behind, and are not held against the others."""
@@ -44,6 +44,7 @@ class Sampler:
         self._context = context
         self._seed = request.body.get("seed", random.getrandbits(62))
         self._pace = Pace()
+        self._assessed: tuple[list[Sample], Assessment] = [], NOTHING
         share = _SMALL_MODELS_SHARE if route.settings.escalate_to else 1
         self._deadline = calls.started + share * (calls.deadline - calls.started)
         if route.rules.matcher == "llm":
@@ -58,7 +59,13 @@ class Sampler:
 
     @property
     def drawn(self) -> int:
-        return len(self.replies) + len(self._late)
+        """How many samples were asked for. A rung's reply is none."""
+        return sum(each.sample.source not in self.ladder for each in self.replies) + len(self._late)
+
+    @property
+    def able_rungs(self) -> list[str]:
+        models, request = self._context.routing.models, self._context.request
+        return [name for name in self.ladder if not request.obstacle_for(models[name].settings)]
 
     @property
     def errors(self) -> list[UpstreamError]:
@@ -75,7 +82,7 @@ class Sampler:
     @property
     def was_hindered(self) -> bool:
         """A budget, the clock or a failing model kept the policy from what it wanted."""
-        return self.were_refused or self.scoring.ran_out_of_time or any(map(_is_outage, self.errors))
+        return self.were_refused or self.scoring.ran_out_of_time or any(map(is_outage, self.errors))
 
     @property
     def may_draw_more(self) -> bool:
@@ -85,26 +92,48 @@ class Sampler:
         sources: Sequence[str] = wanted.sources
         if not self._context.budgets.allows(Need.OPTIONAL):
             sources = sources[:_WAVE_NEAR_A_CAP]
-        punctual = next((each.sample.source for each in self.replies if each.reply), None)
+        arrived = (each.sample.source for each in self.replies if each.reply)
+        punctual = next((source for source in arrived if source in self.pool), None)
         sources = [punctual if punctual and source in self._late else source for source in sources]
-        await self._add(Wave(self._context, self.form, self._seed, self._deadline, self._pace), sources)
+        wave = Wave(
+            self._context, self.form, self._seed, self._deadline, self._pace, wants_logprobs=wanted.logprobs
+        )
+        await self._add(wave, sources)
         # A slow sample says nothing of the answer. The policy may draw another, of a model that was in time.
         late = [each for each in self.replies if isinstance(each.error, LateError)]
         if late and self._late_waves < _MOST_LATE_WAVES:
             self._late_waves += 1
             self._late += [each.sample.source for each in late]
             self.replies = [each for each in self.replies if not isinstance(each.error, LateError)]
+        if wanted.self_check:
+            # A check is one token, so one that takes longer than whole replies did is not waited for.
+            slowest = max((call.seconds for call in self._context.calls.ledger.calls), default=0)
+            seconds = Pace(0, slowest).patience(self._context.routing.config.limits.straggler_seconds)
+            await self.check(wanted.self_check, min(seconds, self._deadline - time.monotonic()))
 
-    async def draw_all(self, sources: Sequence[str], purpose: Purpose, need: Need = Need.REPLY) -> None:
+    async def draw_all(
+        self, sources: Sequence[str], purpose: Purpose, need: Need = Need.REPLY, *, logprobs: bool = False
+    ) -> None:
         """Outside the policy's waves: none is left behind, and the whole deadline applies."""
-        wave = Wave(self._context, self.form, self._seed, self._context.calls.deadline, None, purpose, need)
-        await self._add(wave, sources)
+        deadline = self._context.calls.deadline
+        await self._add(
+            Wave(self._context, self.form, self._seed, deadline, None, purpose, need, logprobs), sources
+        )
+
+    async def check(self, models: Collection[str], seconds: float | None = None) -> list[UpstreamError]:
+        """Has these models check their own replies. Gives the failures, which hinder nothing."""
+        if any(each.reply for each in self.replies):
+            read = await self._assess()
+            with contextlib.suppress(TimeoutError):
+                async with asyncio.timeout(seconds):
+                    return await self_check.check(self._context, self.replies, read, models)
+        return []
 
     async def score(self) -> Seen:
         usages = [each.reply and each.reply.usage for each in self.replies]
         return Seen(
-            await self.scoring.assess(self.samples) if any(usages) else NOTHING,
-            tuple(Drawn(e.sample.source, e.reply.usage if e.reply else Usage()) for e in self.replies),
+            await self._assess() if any(usages) else NOTHING,
+            tuple(each.drawn for each in self.replies),
             next((usage.prompt for usage in usages if usage), 0) or self._context.request.prompt_tokens,
             self._context.request.question,
         )
@@ -170,15 +199,29 @@ class Sampler:
             log.warning("samples are identical, so their agreement means nothing", model=source)
             self._context.services.observer.copies(source)
 
-    async def recorded(self, replies: Sequence[SampledReply]) -> list[Json]:
-        read = await self.scoring.by_vote([each.sample for each in replies])
-        fits = (chain.complete or read.unfinished for chain in read.chains)
-        return [each.recorded(is_fit=is_fit) for each, is_fit in zip(replies, fits, strict=True)]
+    async def _assess(self) -> Assessment:
+        if (samples := self.samples) != self._assessed[0]:
+            self._assessed = samples, await self.scoring.assess(samples)
+        return self._assessed[1]
 
     async def _add(self, wave: Wave, sources: Sequence[str]) -> None:
-        self.replies += await wave.draw(sources, self.drawn)
+        pooled = [source for source in sources if source not in self.ladder]
+        if len(pooled) == len(sources):
+            self.replies += await wave.draw(sources, self.drawn)
+            return
+        # Beside a reply that could be served, a rung is a second opinion.
+        need = Need.OPTIONAL if any(not each.is_blank for each in self.replies) else wave.need
+        earlier = [each.sample.source for each in self.replies]
+        async with asyncio.TaskGroup() as group:
+            rungs = {
+                place: group.create_task(wave.ask_rung(name, need, [*earlier, *sources[:place]].count(name)))
+                for place, name in enumerate(sources)
+                if name in self.ladder
+            }
+            samples = iter(await wave.draw(pooled, self.drawn))
+        self.replies += [rungs[i].result() if i in rungs else next(samples) for i in range(len(sources))]
 
 
-def _is_outage(error: UpstreamError) -> bool:
+def is_outage(error: UpstreamError) -> bool:
     """A prompt that is too long for a small model is no fault of the model's."""
     return error.status not in (400, 413, 422)

@@ -1,4 +1,4 @@
-"""One wave of samples, drawn concurrently. Stragglers are left behind."""
+"""One wave of samples and rungs, drawn concurrently. Samples that straggle are left behind."""
 
 import asyncio
 import time
@@ -6,11 +6,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from allroads.backends import UpstreamError
+from allroads.backends.purpose import Purpose
+from allroads.backends.upstream import Upstream
 from allroads.engine.budgets import Need
 from allroads.engine.calls import Ask, derived_seed
 from allroads.engine.context import Context
-from allroads.engine.ledger import Purpose
-from allroads.engine.samples import SampledReply, SampleForm
+from allroads.engine.samples import LOGPROBS, SampledReply, SampleForm
+from allroads.policy.reasons import Reason
+from allroads.schema import Json
 
 # Once half the samples that have not failed are in, the rest get this many times as long as those took.
 _STRAGGLER_FACTOR = 3
@@ -27,6 +30,10 @@ class Pace:
     arrived: int = 0
     slowest_seconds: float = 0
 
+    def patience(self, least_more_seconds: float) -> float:
+        """How long a call may take, by those that have come."""
+        return max(self.slowest_seconds * _STRAGGLER_FACTOR, self.slowest_seconds + least_more_seconds)
+
 
 @dataclass(slots=True)
 class Wave:
@@ -38,6 +45,26 @@ class Wave:
     """None to wait for every sample."""
     purpose: Purpose = Purpose.SAMPLE
     need: Need = Need.REPLY
+    wants_logprobs: bool = False
+
+    async def ask_rung(self, source: str, need: Need, turn: int = 0) -> SampledReply:
+        """As the large model is asked. `turn` counts this model's earlier replies to the request."""
+        model, body = self.context.routing.models[source], self.form.clients_body
+        if why := self.context.request.obstacle_for(model.settings):
+            return SampledReply.failed(source, UpstreamError(400, f"model '{source}': {Reason(why).phrase}"))
+        if turn and "seed" in body:
+            body = body | {"seed": derived_seed(body["seed"], turn)}
+        purpose = Purpose.LADDER if self.purpose == Purpose.SAMPLE else self.purpose
+        try:
+            reply = await self.context.calls.complete(self._ask(model, body, purpose, need))
+        except UpstreamError as error:
+            return SampledReply.failed(source, error)
+        return self.form.read(source, reply.split()[0], is_sample=False)
+
+    def _ask(self, model: Upstream, body: Json, purpose: Purpose, need: Need) -> Ask:
+        return Ask(
+            model, body, purpose, self.deadline, need, logprobs=LOGPROBS if self.wants_logprobs else None
+        )
 
     async def draw(self, sources: Sequence[str], first_turn: int) -> list[SampledReply]:
         """One reply for each source, in order. A call that fails or straggles gives a failed one."""
@@ -47,7 +74,7 @@ class Wave:
         async def ask(source: str, turns: list[int]) -> None:
             body = {**self.form.sample_body, "seed": derived_seed(self.seed, turns[0])}
             try:
-                asked = Ask(models[source], body, self.purpose, self.deadline, self.need)
+                asked = self._ask(models[source], body, self.purpose, self.need)
                 reply = await self.context.calls.choices(asked, len(turns))
                 read = [self.form.read(source, part) for part in reply.split()]
                 if pace:
@@ -62,8 +89,8 @@ class Wave:
 
         def hurry() -> None:
             if pace and 0 < len(sources) - len(replies) <= pace.arrived and patience.when() is None:
-                least = pace.slowest_seconds + self.context.routing.config.limits.straggler_seconds
-                left = started + max(pace.slowest_seconds * _STRAGGLER_FACTOR, least) - time.monotonic()
+                seconds = pace.patience(self.context.routing.config.limits.straggler_seconds)
+                left = started + seconds - time.monotonic()
                 patience.reschedule(asyncio.get_running_loop().time() + left)
 
         # A call for each turn, or one for all the turns of a model with native `n`.

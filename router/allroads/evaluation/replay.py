@@ -4,11 +4,12 @@ import asyncio
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from allroads.backends.purpose import Purpose
 from allroads.backends.replay import ReplayBackend
 from allroads.config import Config
 from allroads.config.models import ModelSettings
 from allroads.engine import Delivery, Engine
-from allroads.engine.ledger import Ending, Purpose
+from allroads.engine.ledger import Ending
 from allroads.errors import InputError, RequestError
 from allroads.policy import build_policy
 from allroads.policy.settings import PolicySettings

@@ -18,6 +18,7 @@ from pydantic import (
 
 from allroads.confidence.asked import Asked
 from allroads.confidence.samples import Sample, calls_in
+from allroads.engine.grader import GraderVerdict
 from allroads.engine.request import ChatRequest, estimate_prompt
 from allroads.errors import InputError, RequestError, refuse_newer
 from allroads.files import parse_json, read_json_lines
@@ -30,7 +31,6 @@ VERSION = 2
 
 FeedbackKind = Literal["plain", "step"]
 SelfReport = Literal["p_true", "verbalised"]
-GraderVerdict = Literal["worse", "not_worse", "failed"]
 Probability = Annotated[float, Field(ge=0, le=1)]
 
 

@@ -132,10 +132,17 @@ class Recorder:
             # The same in every run, so that a resumed run makes the calls that the journal holds.
             "seed": int(question.digest, 16) % 2**31,
         }
-        found = await engine.capture(body, setup.reflect, setup.samples)
-        if setup.self_reports:
+        found = await engine.capture(
+            body, setup.reflect, setup.samples, self_check="p_true" in setup.self_reports
+        )
+        if "verbalised" in setup.self_reports:
             await self._add_self_reports(engine, question.text, found.samples)
-        replies = {"small": found.samples, "large": [found.large], "reflections": found.reflections}
+        replies = {
+            "small": found.samples,
+            "middle": found.middle,
+            "large": [found.large],
+            "reflections": found.reflections,
+        }
         return Row.model_validate({"question": question.text, **question.labels, **replies, "setup": setup})
 
     async def _add_self_reports(self, engine: Engine, question: str, replies: list[Json]) -> None:
@@ -144,14 +151,13 @@ class Recorder:
         assessor = Assessor(Asked(question), self._route.policy.by_vote())
         for candidate in (await asyncio.to_thread(assessor.assess, samples)).candidates:
             reply, sample = replies[candidate.samples[0]], samples[candidate.samples[0]]
-            for kind in self._setup.self_reports:
-                reply[kind] = await self_report.ask(engine, kind, question, sample)
+            reply["verbalised"] = await self_report.ask_verbalised(engine, question, sample)
 
 
 def _for_recording(config: Config, name: str, route: RouteSettings) -> Config:
     """One route with no budget, whose questions may queue for as long as it takes."""
     models = {}
-    for model in (*route.sample, *route.escalate_to, *([route.judge] if route.judge else ())):
+    for model in filter(None, (*route.sample, *route.ladder, *route.escalate_to, route.judge, route.grader)):
         settings = config.models[model]
         seconds = settings.timeout_seconds or (
             None if settings.kind == "local" else config.limits.timeout_seconds
@@ -159,7 +165,12 @@ def _for_recording(config: Config, name: str, route: RouteSettings) -> Config:
         models[model] = settings.model_copy(update={"timeout_seconds": seconds})
     # No falling back: a recording holds one large model.
     alone = RouteSettings(
-        sample=route.sample, escalate_to=route.escalate_to[:1], judge=route.judge, policy=route.policy
+        sample=route.sample,
+        ladder=route.ladder,
+        escalate_to=route.escalate_to[:1],
+        grader=route.grader,
+        judge=route.judge,
+        policy=route.policy,
     )
     limits = config.limits.model_copy(update={"timeout_seconds": _DAY_SECONDS})
     return Config(models=models, routes={name: alone}, limits=limits)
