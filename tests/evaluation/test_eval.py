@@ -8,7 +8,7 @@ import pytest
 from allroads.errors import InputError
 from allroads.evaluation.replay import replay
 from allroads.policy.settings import PolicySettings
-from tests.evaluation.support import parsed, reply, row, run, write
+from tests.evaluation.support import parsed, priced, reply, row, run, write
 from tests.support import Say, chain, config_for
 
 TWO_AGREE = {"samples": {"min": 2, "max": 2}, "scorer": "vote", "escalate": {"below": 0.9}}
@@ -22,10 +22,14 @@ ROWS = [row([18, 18, 18]), row([20, 20, 20]), row([20, 7, 20]), row([18, 7, 18],
 
 
 @pytest.fixture
-def evaluate(tmp_path):
+def evaluate(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.delenv("ALLROADS_CONFIG", raising=False)
+
     def evaluated(rows, *arguments, policy=TWO_AGREE, name="policy.yaml"):
         (tmp_path / name).write_text(json.dumps(policy))
-        shown = run("eval", write(tmp_path / "r.jsonl", rows), "--policy", tmp_path / name, *arguments)
+        named = ("--policy", tmp_path / name) if policy else ()
+        shown = run("eval", write(tmp_path / "r.jsonl", rows), *named, *arguments)
         return json.loads(shown) if "--json" in arguments else shown
 
     return evaluated
@@ -47,7 +51,7 @@ def test_every_call_is_counted_beside_the_baselines(evaluate):
     assert {name: place(point) for name, point in report["baselines"].items()} == {
         "always_small": (50, 10),
         "always_large": (75, 100),
-        "oracle": (100, 60),
+        "oracle": (100, 55),
     }
     assert report["scores"]["served"]["vote"]["auroc"]["value"] == 50
     assert report["scores"]["separate"].keys() >= {
@@ -60,7 +64,72 @@ def test_every_call_is_counted_beside_the_baselines(evaluate):
         "luq",
     }
     assert report["ablations"].keys() == {"samples", "alpha", "path_length", "centrality", "matcher"}
-    assert report["notice"] is None
+    assert report["notice"].startswith("Quality rests on gold answers for 4 requests")
+    assert (report["price_ratio"], policy["usd_per_1000"], policy["saved_usd_per_1000"]) == (10, None, None)
+
+
+def test_with_no_prices_no_cost_or_saving_is_reported(evaluate):
+    report, shown = evaluate(ROWS, "--json"), evaluate(ROWS)
+    [policy] = report["policies"]
+    assert (policy["accuracy"]["value"], policy["escalated"], policy["calls_per_request"]) == (50, 50, 2.5)
+    priced_keys = {"cost", "saving", "price_ratio", "best_mix", "gain_over_best_mix", "gain_over_coin_toss"}
+    found = []
+    json.loads(json.dumps(report), object_pairs_hook=found.extend)
+    assert {value for key, value in found if key in priced_keys or "usd" in key} == {None}
+    assert "at an unknown cost" in shown
+    assert "Give --config" in shown
+    assert not any(claim in shown for claim in ("saves", "$", " @ "))
+
+
+def test_a_config_gives_the_policy_and_prices_in_dollars(evaluate, tmp_path):
+    (tmp_path / "config.yaml").write_text(json.dumps(priced(ladder=[], policy=TWO_AGREE, audit_percent=1)))
+    report = evaluate(ROWS, "--json", policy=None)
+    [policy] = report["policies"]
+    # Two samples, and the large model for half of the requests.
+    assert (policy["usd_per_1000"], policy["saved_usd_per_1000"]) == (0.32 + 1.4, 1.08)
+    assert (policy["saving"]["value"], report["price_ratio"]) == (38.57, None)
+    assert policy["served_by"] == {"small": 50, "large": 50}
+    assert "audits" in report["caveats"][0]
+    assert "saves $1.08 of $2.80 per 1,000 requests" in evaluate(ROWS * 5, policy=None)
+
+
+def test_a_middle_model_can_be_the_best_buy(evaluate, tmp_path):
+    (tmp_path / "config.yaml").write_text(json.dumps(priced()))
+    rows = [each | {"middle": [reply(18, "middle")]} for each in ROWS[:2]]
+    report = evaluate(rows, "--json", policy={"samples": {"min": 3, "max": 3}, "escalate": None})
+    [policy] = report["policies"]
+    assert {model: place(each) for model, each in report["alone"].items()} == {
+        "small": (50, 5.71),
+        "middle": (100, 22.86),
+        "large": (100, 100),
+    }
+    assert policy["best_mix"] == {
+        "shares": {"small": 33.33, "middle": 66.67},
+        "accuracy": 83.33,
+        "cost": 17.14,
+    }
+    assert (policy["gain_over_best_mix"]["value"], policy["gain_over_coin_toss"]["value"]) == (-33.33, -6.06)
+
+
+def test_each_tag_is_measured_by_its_labels_beside_always_large(evaluate):
+    def labelled(tag, answers, quality):
+        small = [reply(answer, quality=quality) for answer in answers]
+        return row(small, large=reply(18, "large", quality=0.9), gold=None, tag=tag)
+
+    rows = [labelled("search", [7, 8], 0.1), *[labelled("chat", [7, 7], 0.6)] * 2]
+    rows.append(row([7, 7], large=reply(0, "large", text=""), gold=None))
+    report = evaluate(rows, "--json", "--price-ratio", 10)
+    chat, search, untagged = report["tags"]
+    assert [(tag["tag"], tag["requests"]) for tag in report["tags"]] == [
+        ("chat", 2),
+        ("search", 1),
+        (None, 1),
+    ]
+    assert [place(*tag["policies"].values()) for tag in (chat, search)] == [(60, 20), (90, 120)]
+    assert (place(chat["always_large"]), untagged["always_large"]["accuracy"]) == ((90, 100), None)
+    assert report["policies"][0]["accuracy"]["value"] == 70
+    assert "chat (2)" in evaluate(rows)
+    assert evaluate(ROWS, "--json")["tags"] == []
 
 
 def test_the_second_call_goes_to_the_least_confident(evaluate):
@@ -91,8 +160,8 @@ def test_it_says_when_the_proxy_would_lose_money(evaluate):
 
 
 def test_it_says_when_the_small_model_alone_would_do(evaluate):
-    assert "small alone does at least as well" in evaluate(ROWS)
-    assert "alone does" not in evaluate(ROWS[:3])
+    assert "small alone does at least as well" in evaluate(ROWS, "--price-ratio", 20)
+    assert "alone does" not in evaluate(ROWS[:3], "--price-ratio", 20)
 
 
 def test_it_warns_of_what_a_replay_cannot_show(evaluate):
@@ -100,7 +169,7 @@ def test_it_warns_of_what_a_replay_cannot_show(evaluate):
     notes = " ".join(
         evaluate([row([copy, copy])], "--json", policy=TWO_AGREE | {"prompt": "steps"})["caveats"]
     )
-    assert "On 100% of the questions all samples are copies" in notes
+    assert "On 100% of the requests all samples are copies" in notes
     assert "67% of the replies were cut" in notes
     assert "has prompt steps, but the replies were recorded with as_is" in notes
 
@@ -108,26 +177,29 @@ def test_it_warns_of_what_a_replay_cannot_show(evaluate):
 def test_a_servers_zero_counts_and_half_emoji_do_not_stop_it(evaluate):
     counts = {"prompt_tokens": 0, "completion_tokens": 0, "text": "Nice \ud83d\n" + chain(18)}
     rows = [row([reply(18, **counts)] * 2, large=reply(18, "large", **counts), question="Eggs \ud83d?")]
-    assert place(evaluate(rows, "--json")["policies"][0]) == (100, 10)
+    assert place(evaluate(rows, "--json", "--price-ratio", 20)["policies"][0]) == (100, 10)
 
 
 def test_without_gold_every_report_says_so(evaluate, tmp_path):
     prose = reply(0, "large", text="It depends on many things. Some are hard to know. Others are not.")
     rows = [row([7, 7], large=7, gold=None), row([7, 7], gold=None), row([7, 7], large=prose, gold=None)]
     page, plot = tmp_path / "r.html", tmp_path / "r.svg"
-    shown, report = evaluate(rows, "--html", page, "--plot", plot), evaluate(rows, "--json")
-    assert all(
-        "No gold answer" in text for text in (shown, page.read_text(), plot.read_text(), report["notice"])
-    )
+    shown = evaluate(rows, "--html", page, "--plot", plot)
+    report = evaluate(rows, "--json", "--price-ratio", 20)
+    for text in (shown, page.read_text(), plot.read_text(), report["notice"]):
+        assert "rests on agreement with the large model alone for 2 requests" in text
+        assert "A grader was asked about 0" in text
     assert (place(report["policies"][0]), report["ungraded"]) == ((50, 10), 1)
     with pytest.raises(InputError, match="nothing can be graded"):
         evaluate(rows[2:])
 
 
-def test_the_page_is_self_contained_and_names_stay_text(evaluate, tmp_path):
+@pytest.mark.parametrize("prices", [(), ("--price-ratio", 20)])
+def test_the_page_is_self_contained_and_names_stay_text(evaluate, tmp_path, prices):
     model, name = "<script>alert(1)</script>[bold]\x1b[2J", "_<b>$x^$&.yaml"
     rows = [row([reply(answer, model), reply(18, model)]) for answer in (18, 20)]
-    shown = evaluate(rows, "--html", tmp_path / "r.html", "--plot", tmp_path / "r.svg", name=name)
+    files = "--html", tmp_path / "r.html", "--plot", tmp_path / "r.svg"
+    shown = evaluate([each | {"tag": model} for each in rows], *files, *prices, name=name)
     page, tags, texts = HTMLParser(), [], []
     page.handle_starttag = lambda tag, attributes: tags.extend([tag, *dict(attributes)])
     page.handle_data = texts.append
@@ -205,6 +277,8 @@ def test_a_file_of_steps_gets_the_step_report(tmp_path):
     [
         (["--price-ratio", "0"], TWO_AGREE, "above 0"),
         (["--price-ratio", "nan"], TWO_AGREE, "above 0"),
+        (["--price-ratio", "5", "--route", "auto"], TWO_AGREE, "Give one"),
+        (["--config", "missing.yaml"], TWO_AGREE, "does not exist"),
         (["--matcher", "nil"], TWO_AGREE, "Did you mean 'nli'"),
         (["--matcher", "llm"], TWO_AGREE, "Give --config"),
         (["--consensus", "all"], TWO_AGREE, "does not apply to a recording"),

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from allroads.cli.options import ForceOption
+from allroads.cli.options import ForceOption, PriceRatioOption, PricesOption, RouteOption
 from allroads.cli.outputs import check_output, head, write_output
 from allroads.errors import InputError
 
@@ -24,25 +24,20 @@ _REPORT_TITLE = "· allroads eval</title>"
 def evaluate(
     recording: Annotated[Path, typer.Argument(help="From `allroads record`, or a file of labelled steps.")],
     policy: Annotated[
-        list[str] | None, typer.Option(help="A policy's file or name. Repeatable.", show_default="balanced")
+        list[str] | None,
+        typer.Option(help="A policy's file or name. Repeatable.", show_default="the route's, else balanced"),
     ] = None,
-    price_ratio: Annotated[
-        float | None,
-        typer.Option(
-            help="The large model's price over the small one's.", show_default="a tuned policy's own, else 20"
-        ),
-    ] = None,
+    config: PricesOption = None,
+    route: RouteOption = None,
+    price_ratio: PriceRatioOption = None,
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the tables.")] = False,
     html: Annotated[Path | None, typer.Option(help="Also write the report as one HTML file.")] = None,
     plot: Annotated[
-        Path | None, typer.Option(help="Also write the accuracy-against-cost plot as SVG.")
+        Path | None, typer.Option(help="Also write the quality-against-cost plot as SVG.")
     ] = None,
     matcher: Annotated[
         list[str] | None,
         typer.Option(metavar="embedding|nli|llm", help="Add a slow matcher to the ablation. Repeatable."),
-    ] = None,
-    config: Annotated[
-        Path | None, typer.Option(help="Names the live model that judges steps for the llm matcher.")
     ] = None,
     limit: Annotated[
         int | None, typer.Option(min=1, help="Use this many rows, chosen at random with a fixed seed.")
@@ -61,7 +56,7 @@ def evaluate(
     ] = None,
     force: ForceOption = False,
 ) -> None:
-    """Replay a recording through the proxy's engine, and report accuracy, cost and calibration."""
+    """Replay a recording through the proxy's engine, and report quality, cost and calibration."""
     from allroads.cli.display import say, show, track
     from allroads.evaluation.report.html import Page, page_of
     from allroads.evaluation.steps import evaluate_steps, is_steps_file
@@ -86,6 +81,7 @@ def evaluate(
             plot=plot,
             matcher=matcher,
             config=config,
+            route=route,
         )
         steps = evaluate_steps(
             recording,
@@ -98,7 +94,9 @@ def evaluate(
         data, shown = steps.to_json(), Page(recording.name, steps.tables)
     else:
         _refuse("a recording", step_scorer=step_scorer, consensus=consensus, step_weights=step_weights)
-        report = _evaluate_recording(recording, policy or [], price_ratio, matcher or [], config, limit)
+        report = _evaluate_recording(
+            recording, policy or [], config, route, price_ratio, matcher or [], limit
+        )
         data, shown = report.to_json(), page_of(report, with_plots=bool(html))
         data |= {"notice": shown.notice, "findings": shown.findings, "caveats": shown.caveats}
         if plot:
@@ -134,9 +132,10 @@ def _refuse(kind: str, **options: object) -> None:
 def _evaluate_recording(
     recording: Path,
     names: list[str],
+    config: Path | None,
+    route: str | None,
     price_ratio: float | None,
     matchers: list[str],
-    config: Path | None,
     limit: int | None,
 ) -> "Report":
     from allroads.cli.display import progress
@@ -144,31 +143,56 @@ def _evaluate_recording(
     from allroads.confidence.settings import ScoringSettings
     from allroads.config.routes import DEFAULT_POLICY
     from allroads.evaluation.ablations import Methods
-    from allroads.evaluation.evaluate import Evaluation, price_ratio_for
+    from allroads.evaluation.caveats import of_route
+    from allroads.evaluation.evaluate import Evaluation
     from allroads.evaluation.live_judge import judge_of, live_judge
+    from allroads.evaluation.pricing import Pricing, find_pricing, own_lineup
     from allroads.evaluation.replay import check_replayable
-    from allroads.policy.loading import load_policy
+    from allroads.policy.loading import load_policy, ready_made
     from allroads.recording.format import read_recording
+    from allroads.recording.lineup import Lineup
     from allroads.schema import validate
 
-    policies = {name: load_policy(name, Path()) for name in names or [DEFAULT_POLICY]}
-    first = next(iter(policies.values()))
-    price_ratio = price_ratio_for(first, price_ratio)
+    def needs_judge() -> bool:
+        return any(settings.matcher == "llm" for settings in (*extra, *policies.values()))
+
+    policies = {name: load_policy(name, Path()) for name in names}
     extra = [validate(ScoringSettings, {"matcher": name}, "--matcher") for name in matchers]
-    judge = judge_of(config) if config else None
-    if judge is None and any(settings.matcher == "llm" for settings in extra):
+    if config is None and any(settings.matcher == "llm" for settings in extra):
         raise InputError("--matcher llm asks a live model to compare steps. Give --config.")
     rows = read_recording(recording)
     if limit and limit < len(rows):
         rows = [rows[index] for index in sorted(random.Random(0).sample(range(len(rows)), limit))]
+    try:
+        pricing = find_pricing(rows, config, route, price_ratio)
+    except InputError as misfit:
+        # The config may have been given for its judge alone.
+        if price_ratio is not None or not needs_judge():
+            raise
+        pricing = Pricing(None, f"--config gives no prices: {misfit}")
+    if not policies and pricing.route:
+        own = pricing.route.policy
+        known = (name for name, path in ready_made().items() if load_policy(str(path), Path()) == own)
+        policies = {next(known, "Route's policy"): own}
+    policies = policies or {DEFAULT_POLICY: load_policy(DEFAULT_POLICY, Path())}
+    # A judge's calls are paid for, so only a config that was named gives one.
+    judge = judge_of(config, route) if config and needs_judge() else None
+    sources = [(str(pricing.config or "--price-ratio"), pricing.lineup)]
+    sources += [(name, own_lineup(rows, settings)) for name, settings in policies.items()]
+    source, lineup = next(((name, found) for name, found in sources if found), (None, Lineup.unpriced(rows)))
+    notes = [*of_route(pricing.route)] if pricing.route else []
+    if source is None:
+        notes.append(f"Costs are unknown. {pricing.reason}")
     for name, settings in policies.items():
-        check_replayable(rows, name, settings, judge)
+        check_replayable(lineup, name, settings, judge)
     for each in (*extra, *policies.values()):
         prepare(each)
     # Scoring makes much garbage, and each collection would walk the whole recording again.
     gc.freeze()
-    with progress("Evaluating", len(rows) * (1 + len(policies))) as advance:
+    with progress("Evaluating", len(lineup.rows) * (1 + len(policies))) as advance:
         with live_judge(judge) as judging:
-            methods = Methods([settings.matcher for settings in extra], first, judging)
-            evaluation = Evaluation(rows, price_ratio, methods, advance)
-        return evaluation.report(recording.name, policies, judge)
+            methods = Methods(
+                [settings.matcher for settings in extra], next(iter(policies.values())), judging
+            )
+            evaluation = Evaluation(lineup, methods, advance)
+        return evaluation.report(recording.name, policies, judge, source, notes)

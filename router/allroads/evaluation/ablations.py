@@ -13,7 +13,7 @@ from allroads.confidence.replies import split_thinking
 from allroads.confidence.samples import Candidate, Sample
 from allroads.confidence.settings import MatcherName, ScoringSettings
 from allroads.evaluation import baselines
-from allroads.recording.format import Row, SelfReport
+from allroads.recording.format import Reply, Row, SelfReport
 from allroads.recording.marking import Marking
 
 SAMPLE_COUNTS = (2, 3, 5, 10, 20)
@@ -47,6 +47,11 @@ class RowScorer:
         self._assessor = self._assessor_with("lexical")
         self._assessment = self._assessor.assess(self._samples)
         self._leader = self._assessment.leader
+
+    @property
+    def served(self) -> Reply | None:
+        """The sample with the answer that all of them lead to."""
+        return self._row.small[self._leader.samples[0]] if self._leader else None
 
     def marks(self) -> Iterator[tuple[str, str, Mark]]:
         """Each mark after its section (a protocol or an ablation) and its row there."""

@@ -1,10 +1,14 @@
 """The ways in which a replay can differ from service."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Collection, Iterator, Sequence
 
+from allroads.config.routes import RouteSettings
+from allroads.evaluation.pricing import own_lineup
 from allroads.evaluation.replay import Replayed
 from allroads.policy.settings import PolicySettings
 from allroads.recording.format import Row
+from allroads.recording.lineup import Lineup
 
 # Shorter replies can be identical by chance.
 _COPY_CHARS = 200
@@ -16,26 +20,46 @@ def _holds_copies(row: Row) -> bool:
     return len(first) >= _COPY_CHARS and set(others) == {first}
 
 
-def of_recording(rows: Sequence[Row]) -> list[str]:
+def of_recording(rows: Sequence[Row], measured_alone: Collection[str]) -> list[str]:
     notes = []
     if (copies := sum(map(_holds_copies, rows)) / len(rows)) > _WORTH_SAYING:
         notes.append(
-            f"On {copies:.0%} of the questions all samples are copies, so their agreement means nothing. "
+            f"On {copies:.0%} of the requests all samples are copies, so their agreement means nothing. "
             "`allroads check` finds a cache or a fixed seed."
         )
-    replies = [reply for row in rows for reply in (*row.small, *row.large)]
+    replies = [reply for row in rows for reply in row.replies]
     if (cut := sum(reply.finish_reason == "length" for reply in replies) / len(replies)) > _WORTH_SAYING:
         notes.append(f"{cut:.0%} of the replies were cut by a token limit, and count as having no answer.")
+    answered = Counter(name for row in rows for name in {reply.model for reply in (*row.small, *row.middle)})
+    for model, count in answered.items():
+        if count < len(rows):
+            alone = (
+                "Alone, it leaves the rest to the large model"
+                if model in measured_alone
+                else "It is not shown alone"
+            )
+            notes.append(f"{model} has replies to {count:,} of the {len(rows):,} requests. {alone}.")
     return notes
 
 
-def of_policy(
-    name: str, policy: PolicySettings, rows: Sequence[Row], run: Sequence[Replayed], price_ratio: float
-) -> Iterator[str]:
+def of_route(route: RouteSettings) -> Iterator[str]:
+    if route.bypass or route.budget:
+        yield "The route's bypass rules and budget are not applied."
+    if route.audit_percent or route.shadow:
+        yield "The cost of the route's audits or shadow mode, and of grading them, is not counted."
+
+
+def of_policy(name: str, policy: PolicySettings, lineup: Lineup, run: Sequence[Replayed]) -> Iterator[str]:
+    rows = lineup.rows
     if short := sum(each.ran_out for each in run):
         yield (
-            f"{name} asked for more replies than were recorded on {short:,} questions. Those calls count as "
-            "failed, so in service it would cost more. Record more with --samples."
+            f"{name} asked for more replies than were recorded on {short:,} of the requests. Those calls "
+            "count as failed, so in service its figures would differ. Record more with --samples."
+        )
+    for wanted, count in sorted(Counter(wanted for each in run for wanted in each.lacking).items()):
+        yield (
+            f"{name} asked for {wanted}, which the recording lacks on {count:,} of the requests. It decided "
+            "without, so in service its figures would differ."
         )
     setup = rows[0].setup
     recorded = {"prompt": setup.prompt, "temperature": setup.temperature} if setup else {"prompt": "as_is"}
@@ -45,6 +69,7 @@ def of_policy(
     if any(each.reflected and each.samples < len(row.small) for each, row in zip(run, rows, strict=True)):
         yield f"{name} reflects before all samples are in. The recorded reflections, made after, stand in."
     if policy.tuned:
-        yield f"{name} is a tuned policy. Its figures are too good on questions that it was tuned on."
-        if policy.tuned.price_ratio != price_ratio:
-            yield f"{name} was tuned for a price ratio of {policy.tuned.price_ratio:g}, and decides by it."
+        yield f"{name} is a tuned policy. Its figures are too good on requests that it was tuned on."
+    own = own_lineup(rows, policy)
+    if own and (own.prices, own.large_price) != (lineup.prices, lineup.large_price):
+        yield f"{name} was tuned for other prices, and decides by those."

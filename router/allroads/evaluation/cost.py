@@ -46,15 +46,19 @@ class CostModel:
         quality, usd = _columns(strategy)
         return float(ratio(usd, self._large_usd)), float(ratio(quality, self._graded))
 
-    def quality(self, strategy: ArrayLike) -> Estimate:
-        found = estimate(ratio, _columns(strategy)[0], self._graded)
-        assert found
-        return found
+    def quality(self, strategy: ArrayLike) -> Estimate | None:
+        """None if no request is graded."""
+        return estimate(ratio, _columns(strategy)[0], self._graded)
+
+    def cost(self, strategy: ArrayLike) -> Estimate | None:
+        """None if the large model has no price."""
+        return estimate(ratio, _columns(strategy)[1], self._large_usd) if self._large_usd.any() else None
 
     def point(self, strategy: ArrayLike) -> Point:
-        cost = estimate(ratio, _columns(strategy)[1], self._large_usd)
+        quality, cost = self.quality(strategy), self.cost(strategy)
+        assert quality
         assert cost
-        return Point(self.quality(strategy), cost)
+        return Point(quality, cost)
 
     def best_mix(self, cost: float, alone: Mapping[str, ArrayLike]) -> Mix:
         """The best within this cost, chosen with hindsight. Where none is that cheap, the cheapest."""
@@ -82,6 +86,12 @@ class CostModel:
         found = estimate(gain, self._graded, *columns)
         assert found
         return found
+
+
+def best_within(budgets: Sequence[float], places: Sequence[tuple[float, float]]) -> Any:
+    """The quality of the best mix at each budget, of models with these costs and qualities."""
+    costs, qualities = np.transpose(places)
+    return _tosses(np.asarray(budgets), costs, qualities)[1].max(axis=(-2, -1))
 
 
 def _columns(strategy: ArrayLike) -> Any:

@@ -10,15 +10,15 @@ from allroads.config import Config, load_config
 from allroads.config.models import ModelSettings
 from allroads.engine import Engine
 from allroads.errors import InputError
+from allroads.recording.lineup import choose_route
 
 
-def judge_of(path: Path) -> ModelSettings:
-    """The judge of the default route, or of the first."""
+def judge_of(path: Path, route_name: str | None = None) -> ModelSettings:
+    """The judge of the named route, else of the default one, or of the first."""
     config = load_config(path)
-    route = config.routes.get(config.main_route or "")
-    if route is None:
+    if not config.routes:
         raise InputError(f"{path} has no route, and so names no judge")
-    return config.models[route.judge_model]
+    return config.models[choose_route(config, route_name or config.main_route).judge_model]
 
 
 @contextlib.contextmanager

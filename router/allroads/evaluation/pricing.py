@@ -10,6 +10,7 @@ from allroads.config.loading import _expand
 from allroads.config.routes import RouteSettings
 from allroads.errors import InputError
 from allroads.files import read_yaml
+from allroads.policy.settings import PolicySettings
 from allroads.recording.format import Row
 from allroads.recording.lineup import Lineup, choose_route
 from allroads.schema import validate
@@ -49,6 +50,11 @@ def find_pricing(
         if config or route:
             raise
         return Pricing(None, f"{path} gives no prices for this recording: {str(misfit).rstrip('.')}. {_HOW}")
+
+
+def own_lineup(rows: Sequence[Row], policy: PolicySettings) -> Lineup | None:
+    """At the prices that a policy was tuned for."""
+    return Lineup.by_ratio(rows, policy.tuned.price_ratio) if policy.tuned else None
 
 
 def _without_secrets(path: Path) -> Config:

@@ -8,7 +8,7 @@ from allroads.config import Config
 from allroads.config.routes import RouteSettings
 from allroads.errors import InputError
 from allroads.prices import Price, cost_of
-from allroads.recording.format import Reply, Row
+from allroads.recording.format import Reply, Row, pool_of
 from allroads.schema import suggestion
 
 _HIGHEST_RATIO = 1e6
@@ -26,11 +26,37 @@ class Lineup:
     """Where the prices were made from one. They are then no real dollars."""
     notes: list[str] = field(default_factory=list)
     """What was left out, for the report."""
+    unrecorded_rungs: tuple[str, ...] = ()
+    """The models of the route's ladder that have no replies here."""
+
+    @property
+    def is_priced(self) -> bool:
+        return bool(self.large_price.input or self.large_price.output)
+
+    @property
+    def is_in_dollars(self) -> bool:
+        return self.is_priced and self.ratio is None
+
+    @property
+    def ladder(self) -> tuple[str, ...]:
+        """The middle models, in the order in which they are asked."""
+        middle = {reply.model for row in self.rows for reply in row.middle} - set(pool_of(self.rows))
+        return tuple(model for model in self.prices if model in middle)
 
     def usd(self, row: Row, reply: Reply) -> float:
         """What the call for one of the row's own replies cost."""
         is_large = any(reply is large for large in row.large)
-        return cost_of(row.usage(reply), self.large_price if is_large else self.prices[reply.model])
+        is_reflection = any(reply is second for second in row.reflections.values())
+        # A reflection's prompt holds the first reply too.
+        usage = reply.usage(row.tokens(row.small[0])) if is_reflection else row.usage(reply)
+        return cost_of(usage, self.large_price if is_large else self.prices[reply.model])
+
+    @classmethod
+    def unpriced(cls, rows: Sequence[Row]) -> "Lineup":
+        """The roles as recorded. Every call comes to 0 dollars, which is no figure to report."""
+        replies = (reply for row in rows for reply in (*row.small, *row.middle, *row.reflections.values()))
+        nothing = Price(input=0, output=0)
+        return cls(rows, {reply.model: nothing for reply in replies}, nothing)
 
     @classmethod
     def by_ratio(cls, rows: Sequence[Row], ratio: float) -> "Lineup":
@@ -96,7 +122,8 @@ class Lineup:
             if name in known and (now := config.models[name].model) != model
         ]
         cheap = {name: known[name] for name in (*route.sample, *route.ladder) if name in known}
-        return cls(cast, cheap, large_price, notes=notes)
+        unrecorded = tuple(name for name in route.ladder if name not in found)
+        return cls(cast, cheap, large_price, notes=notes, unrecorded_rungs=unrecorded)
 
 
 def _cast(row: Row, names: Mapping[str, str], route: RouteSettings) -> Row | None:

@@ -125,16 +125,20 @@ class Evidence:
         }
 
     def sentences(self) -> list[str]:
-        parts = [f"{_BASIS_WORDS[b]} for {self.requests[b]:,} requests" for b in Basis if self.requests[b]]
+        parts = [f"{_BASIS_WORDS[b]} for {_requests(self.requests[b])}" for b in Basis if self.requests[b]]
         failed = f" On {self.grader_failed:,} a verdict failed, which counts as worse."
+        graded = f"A grader was asked about {_requests(self.graded)}.{failed * bool(self.grader_failed)}"
         said = {
-            f"Quality rests on {'; '.join(parts)}. A grader was asked about {self.graded:,}."
-            + failed * bool(self.grader_failed): True,
+            f"Quality rests on {'; '.join(parts) or 'nothing'}. {graded}": True,
             "By agreement alone, every difference from the large model counts as an error, so a reply that "
             "is as good in other words counts as wrong. Give the route a `grader`, or label the replies.": (
                 self.requests[Basis.AGREEMENT]
             ),
-            f"{self.unmarked:,} requests have no label, no gold answer and no answer from the large model, "
-            "so their quality is unknown.": self.unmarked,
+            f"For {_requests(self.unmarked)} there is no label, no gold answer and no answer from the large "
+            "model, so quality is unknown there.": self.unmarked,
         }
         return [sentence for sentence, applies in said.items() if applies]
+
+
+def _requests(count: int) -> str:
+    return f"{count:,} request{'s' * (count != 1)}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import jinja2
 
-from allroads.evaluation.report import text
+from allroads.evaluation.report import text, verdicts
 from allroads.evaluation.report.model import Report
 from allroads.tables import Table
 
@@ -37,29 +37,29 @@ class Page:
 
 
 def page_of(report: Report, *, with_plots: bool) -> Page:
-    costs, policies, served, *rest = text.tables(report)
-    parts: list[Table | Plot] = [costs, policies, served, *rest]
+    strategies, methods = text.strategy_tables(report), text.method_tables(report)
+    parts: list[Table | Plot] = [*strategies, *methods]
     if with_plots:
         from allroads.evaluation.report.plots import cost_plot, reliability_plot
 
+        reading = "Up and to the left is better. A policy pays when it lies above the best mix. "
         cost = Plot(
-            "What accuracy costs",
+            "What quality costs" if report.prices_from else "Quality",
             cost_plot(report),
-            "Up and to the left is better. A policy pays when it lies above the coin toss. "
-            "Bars are 95% intervals.",
+            reading * bool(report.prices_from) + "Bars are 95% intervals.",
         )
         reliability = Plot(
             "Reliability",
             reliability_plot(report),
-            "Points under the diagonal are overconfident. A point's area shows how many questions it holds.",
+            "Points under the diagonal are overconfident. A point's area shows how many requests it holds.",
         )
-        parts = [cost, costs, policies, reliability, served, *rest]
-    findings = [text.verdict(report, policy) for policy in report.policies]
+        parts = [cost, *strategies, reliability, *methods]
+    findings = [verdicts.verdict(report, policy) for policy in report.policies]
     return Page(
         report.recording,
         parts,
-        text.description(report),
-        text.gold_notice(report),
+        verdicts.description(report),
+        " ".join(report.evidence.sentences()),
         findings,
-        text.caveats(report),
+        verdicts.caveats(report),
     )

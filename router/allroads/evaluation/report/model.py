@@ -3,14 +3,36 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
-from allroads.evaluation.cost import Point
 from allroads.evaluation.statistics import Estimate
+from allroads.recording.marking import Evidence
 from allroads.schema import Json
 
 VERSION = 1
 
-Curve = list[tuple[float, float]]
+Curve = list[tuple[float | None, float]]
 """Cost and accuracy."""
+_SHARES = {"value", "low", "high", "escalated", "reflected", "climbed", "unchecked"}
+
+
+@dataclass(frozen=True, slots=True)
+class Standing:
+    """How one strategy does."""
+
+    accuracy: Estimate | None
+    """The mean quality. None for a tag with no graded request."""
+    cost: Estimate | None
+    """As a share of always calling the large model. None with no prices."""
+    usd_per_1000: float | None
+    """None unless the prices are real."""
+
+
+@dataclass(frozen=True, slots=True)
+class BestMix:
+    """The model, or coin toss between two, that does best within a policy's cost."""
+
+    shares: dict[str, float]
+    accuracy: float
+    cost: float
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,15 +47,26 @@ class Quality:
 
 
 @dataclass(frozen=True, slots=True)
-class Prediction(Point):
-    """What a policy would do in service."""
+class Prediction(Standing):
+    """What a policy would do in service. With no prices, all that depends on them is None."""
 
     name: str
-    gain_over_coin_toss: Estimate
+    saving: Estimate | None
+    saved_usd_per_1000: float | None
+    best_mix: BestMix | None
+    gain_over_best_mix: Estimate | None
+    gain_over_coin_toss: Estimate | None
+    """Between the best small model and the large one only."""
     break_even_price_ratio: float | None
+    """By tokens. None if there is none, or if a middle model was asked."""
+    calls_per_request: float
     samples_per_request: float
     escalated: float
+    climbed: float
+    """The share of requests for which a middle model was asked."""
     reflected: float
+    unchecked: float
+    served_by: dict[str, float]
     confidence: Quality
     """Of the confidence that the proxy reports for the small models' answer."""
 
@@ -42,11 +75,21 @@ class Prediction(Point):
 class Intervention:
     """A second call for the least confident questions, after all samples."""
 
-    base: Point
-    lowest_percent: dict[int, Point]
+    base: Standing
+    lowest_percent: dict[int, Standing]
     fixed: int
     broken: int
     """With `fixed`, how many answers change for the better or the worse when every question gets the call."""
+
+
+@dataclass(frozen=True, slots=True)
+class Tag:
+    """The requests of one application. Costs are shares of always-large on these."""
+
+    tag: str | None
+    requests: int
+    policies: dict[str, Standing]
+    always_large: Standing
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,17 +97,23 @@ class Report:
     recording: str
     questions: int
     without_gold: int
-    """Questions on which the large model's answer stands in for a gold one."""
     ungraded: int
-    """Those among them to which it gave no answer. They count for cost alone."""
+    """Requests whose quality is unknown. They count for cost alone."""
+    evidence: Evidence
     small_models: tuple[str, ...]
+    middle_models: tuple[str, ...]
     best_small_model: str
     large_model: str
     samples: int
-    price_ratio: float
+    price_ratio: float | None
+    prices_from: str | None
+    """None with no prices."""
     caveats: list[str]
     policies: list[Prediction]
-    baselines: dict[str, Point]
+    baselines: dict[str, Standing]
+    alone: dict[str, Standing]
+    """By model, the large one last."""
+    tags: list[Tag]
     cascade_curve: Curve
     """All samples, then escalating the lowest 0%, 5%, … 100%."""
     scores: dict[str, dict[str, Quality]]
@@ -75,8 +124,9 @@ class Report:
 
     def to_json(self) -> Json:
         data = asdict(self, dict_factory=lambda fields: {key: _shown(key, value) for key, value in fields})
+        data |= {"evidence": self.evidence.to_json(), "measure": self.evidence.measure}
         data["cascade_curve"] = [
-            {"cost": _percent(c), "accuracy": _percent(a)} for c, a in self.cascade_curve
+            {"cost": c and _percent(c), "accuracy": _percent(a)} for c, a in self.cascade_curve
         ]
         data["reliability"] = {
             method: [{"confidence": _percent(c), "accuracy": _percent(a), "questions": n} for c, a, n in bins]
@@ -90,6 +140,10 @@ def _percent(share: float) -> float:
 
 
 def _shown(key: str, value: Any) -> Any:
-    if key in {"value", "low", "high", "escalated", "reflected"}:
+    if key in {"served_by", "shares"}:
+        return {model: _percent(share) for model, share in value.items()}
+    if not isinstance(value, float) or key == "price_ratio":
+        return value
+    if key in _SHARES | {"accuracy", "cost"}:
         return _percent(value)
-    return round(value, 2) if isinstance(value, float) and key != "price_ratio" else value
+    return round(value, 6 if "usd" in key else 2)

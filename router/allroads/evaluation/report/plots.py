@@ -1,19 +1,24 @@
 """A report's plots, as SVG."""
 
 import io
+import textwrap
 from collections.abc import Callable
+from itertools import cycle
 
 import matplotlib
 from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter
 
-from allroads.evaluation.report.model import Report
-from allroads.evaluation.report.text import METHOD_NAMES, measure_name
+from allroads.evaluation.cost import best_within
+from allroads.evaluation.report.model import Report, Standing
+from allroads.evaluation.report.text import METHOD_NAMES
 
 # Okabe and Ito's palette, which colour-blind readers can tell apart.
 _COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9")
+_SHAPES = "sD^v<>ph"
 _INK, _GREY = "#1f2933", "#7b8794"
 _LABEL_CHARS = 24
+_NOTE_CHARS = 120
 _PERCENT = FuncFormatter(lambda share, _: f"{round(100 * share, 1):zg}%")
 _STYLE = {
     "svg.fonttype": "none",
@@ -42,10 +47,8 @@ def _svg(draw: Callable[[Figure], None], report: Report, size: tuple[float, floa
         draw(figure)
         for axes in figure.axes:
             axes.xaxis.set_major_formatter(_PERCENT)
-            axes.yaxis.set_major_formatter(_PERCENT)
-        if report.without_gold:
-            note = f"No gold answer for {report.without_gold:,} questions: the large model's stands in"
-            figure.suptitle(note, fontsize=9, color=_COLOURS[1])
+        note = textwrap.fill(report.evidence.sentences()[0], _NOTE_CHARS)
+        figure.suptitle(note, fontsize=9, color="#52606d")
         figure.savefig(
             out := io.StringIO(), format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
         )
@@ -53,47 +56,62 @@ def _svg(draw: Callable[[Figure], None], report: Report, size: tuple[float, floa
 
 
 def cost_plot(report: Report) -> str:
-    def draw(figure: Figure) -> None:
-        axes = figure.subplots()
-        places = {name: (p.cost.value, p.accuracy.value) for name, p in report.baselines.items()}
-        drawn = []
-        for index, policy in enumerate(report.policies):
-            accuracy, colour = policy.accuracy, _COLOURS[index % len(_COLOURS)]
-            axes.vlines(policy.cost.value, accuracy.low, accuracy.high, colour, alpha=0.45, linewidth=1.5)
-            place, label = (policy.cost.value, accuracy.value), _label(policy.name)
-            drawn += axes.plot(*place, "o", label=label, color=colour, ms=9, mec="white", zorder=5)
-        toss = zip(places["always_small"], places["always_large"], strict=True)
-        drawn += axes.plot(*toss, "--", color=_INK, linewidth=1.1, label="Coin toss")
-        recipe = "All samples, lowest k% escalated"
-        drawn += axes.plot(*zip(*report.cascade_curve, strict=True), color=_GREY, linewidth=1.6, label=recipe)
-        for name, marker_shape, rise in (
-            ("always_small", "s", -15),
-            ("always_large", "s", 8),
-            ("oracle", "*", 9),
-        ):
-            axes.plot(
-                *places[name], marker_shape, color=_INK, markersize=12 if name == "oracle" else 6, zorder=4
-            )
-            label, side = name.replace("_", " ").capitalize(), "right" if name == "always_large" else "left"
-            axes.annotate(
-                label, places[name], (-5 if side == "right" else 2, rise), textcoords="offset points", ha=side
-            )
-        edge = max(1.2, *(1.06 * policy.cost.value for policy in report.policies), 1.1 * places["oracle"][0])
-        axes.axvspan(1, edge, color=_COLOURS[1], alpha=0.06, linewidth=0)
-        axes.text(
-            0.99, 0.02, "loses money", color=_COLOURS[1], fontsize=9, ha="right", transform=axes.transAxes
-        )
-        axes.margins(y=0.12)
-        axes.set(xlim=(0, edge), ylabel=measure_name(report))
-        axes.set_yticks(
-            [tick for tick in axes.get_yticks() if 0 <= tick <= 1 and axes.viewLim.containsy(tick)]
-        )
-        axes.set_xlabel(f"Cost, as a share of always-large (price ratio {report.price_ratio:g})")
-        figure.legend(
-            handles=drawn, loc="outside lower center", ncols=4 if len(drawn) == 4 else 3, fontsize=9
-        )
+    """With no prices, it shows quality alone."""
+    draw = _draw_costs if report.prices_from else _draw_qualities
+    return _svg(lambda figure: draw(figure, report), report, (8.4, 5))
 
-    return _svg(draw, report, (8.4, 5))
+
+def _place(standing: Standing) -> tuple[float, float]:
+    assert standing.cost
+    assert standing.accuracy
+    return standing.cost.value, standing.accuracy.value
+
+
+def _draw_costs(figure: Figure, report: Report) -> None:
+    axes, drawn = figure.subplots(), []
+    for index, policy in enumerate(report.policies):
+        accuracy, place, colour = policy.accuracy, _place(policy), _COLOURS[index % len(_COLOURS)]
+        assert accuracy
+        axes.vlines(place[0], accuracy.low, accuracy.high, colour, alpha=0.45, linewidth=1.5)
+        drawn += axes.plot(*place, "o", label=_label(policy.name), color=colour, ms=9, mec="white", zorder=5)
+    places = {model: _place(standing) for model, standing in report.alone.items()}
+    costs = sorted(cost for cost, _ in places.values())
+    drawn += axes.plot(
+        costs, best_within(costs, [*places.values()]), "--", color=_INK, lw=1.1, label="Best mix"
+    )
+    recipe = "All samples, lowest k% escalated"
+    drawn += axes.plot(*zip(*report.cascade_curve, strict=True), color=_GREY, linewidth=1.6, label=recipe)
+    # Cheap models crowd together, so they are named in the legend.
+    for (model, place), shape in zip(places.items(), cycle(_SHAPES)):
+        drawn += axes.plot(
+            *place, shape, color=_INK, mfc="white", ms=6, zorder=4, label=f"{_label(model)} alone"
+        )
+    oracle = _place(report.baselines["oracle"])
+    drawn += axes.plot(*oracle, "*", color=_INK, markersize=12, zorder=4, label="Oracle")
+    edge = max(1.2, *(1.06 * cost for cost, _ in (oracle, *places.values(), *map(_place, report.policies))))
+    axes.axvspan(1, edge, color=_COLOURS[1], alpha=0.06, linewidth=0)
+    axes.text(0.99, 0.02, "loses money", color=_COLOURS[1], fontsize=9, ha="right", transform=axes.transAxes)
+    axes.margins(y=0.12)
+    axes.set(xlim=(-0.02, edge), ylabel=report.evidence.measure)
+    axes.set_yticks([tick for tick in axes.get_yticks() if 0 <= tick <= 1 and axes.viewLim.containsy(tick)])
+    axes.yaxis.set_major_formatter(_PERCENT)
+    ratio = f" (price ratio {report.price_ratio:g})" if report.price_ratio else ""
+    axes.set_xlabel(f"Cost, as a share of always-large{ratio}")
+    figure.legend(handles=drawn, loc="outside lower center", ncols=3, fontsize=9)
+
+
+def _draw_qualities(figure: Figure, report: Report) -> None:
+    axes = figure.subplots()
+    shown = [(_label(policy.name), policy.accuracy, _COLOURS[0]) for policy in report.policies]
+    shown += [(f"{_label(model)} alone", each.accuracy, _INK) for model, each in report.alone.items()]
+    shown.append(("Oracle", report.baselines["oracle"].accuracy, _GREY))
+    for line, (_, accuracy, colour) in enumerate(shown):
+        assert accuracy
+        axes.hlines(line, accuracy.low, accuracy.high, colour, alpha=0.45, linewidth=1.5)
+        axes.plot(accuracy.value, line, "o", color=colour)
+    axes.set_yticks(range(len(shown)), [label for label, *_ in shown])
+    axes.invert_yaxis()
+    axes.set_xlabel(f"{report.evidence.measure}. Costs are unknown, since no prices were given.")
 
 
 def reliability_plot(report: Report) -> str:
@@ -109,7 +127,8 @@ def reliability_plot(report: Report) -> str:
             axes.set(xlim=(-0.05, 1.08), ylim=(-0.05, 1.08), xticks=(0, 0.5, 1), yticks=(0, 0.5, 1), aspect=1)
             axes.set_title(METHOD_NAMES.get(method) or _label(report.policies[0].name), fontsize=10)
             axes.set_xlabel("Confidence")
-        panels[0].set_ylabel("Agreement" if report.without_gold == report.questions else "Accuracy")
+        panels[0].set_ylabel("Right")
+        panels[0].yaxis.set_major_formatter(_PERCENT)
 
     return _svg(draw, report, (8.4, 2.8))
 

@@ -1,7 +1,7 @@
-"""A report in plain words and in tables, the same for the terminal and the page."""
+"""A report in tables, the same for the terminal and the page."""
 
-from allroads.evaluation.cost import Point
-from allroads.evaluation.report.model import Prediction, Quality, Report
+from allroads.evaluation.report.model import Quality, Report, Standing
+from allroads.evaluation.report.verdicts import dollars
 from allroads.evaluation.statistics import Estimate
 from allroads.tables import Table
 
@@ -43,77 +43,7 @@ _ABLATIONS = {
     "matcher": "Matcher (PathWeight)",
 }
 _QUALITY_COLUMNS = ["AUROC ↑", "Brier ↓", "ECE ↓"]
-# Fewer than this leave an interval on accuracy of more than ten points either way.
-_FEW_QUESTIONS = 100
-
-
-def measure_name(report: Report) -> str:
-    return "Agreement with the large model" if report.without_gold == report.questions else "Accuracy"
-
-
-def gold_notice(report: Report) -> str | None:
-    if not report.without_gold:
-        return None
-    every = report.without_gold == report.questions
-    which = "this recording" if every else f"{report.without_gold:,} of {report.questions:,} questions"
-    return (
-        f"No gold answers for {which}: the large model's answer stands in. Accuracy there means agreement "
-        "with the large model, which counts as always right."
-    )
-
-
-def description(report: Report) -> str:
-    samples = "1 sample" if report.samples == 1 else f"{report.samples} samples"
-    return (
-        f"{report.questions:,} questions; up to {samples} from {', '.join(report.small_models)}; "
-        f"large model {report.large_model}, priced at {report.price_ratio:g} times the small."
-    )
-
-
-def verdict(report: Report, policy: Prediction) -> str:
-    """Whether a policy pays, in a few sentences."""
-    large, cost = report.baselines["always_large"].accuracy.value, policy.cost.value
-    sentences = [
-        f"{policy.name}: {measure_name(report).lower()} {policy.accuracy.value:.1%} at {cost:.1%} of the "
-        f"cost of always calling the large model, which gets {large:.1%}."
-    ]
-    if cost > 1:
-        sentences.append(
-            f"The proxy would lose money: it costs {cost - 1:.1%} more than the large model alone."
-        )
-    elif policy.cost.high >= 1:
-        sentences.append("The proxy may save nothing: the saving is within the margin of error.")
-    if (break_even := policy.break_even_price_ratio) is None:
-        sentences.append("No price ratio makes it cheaper, since it escalates every question.")
-    else:
-        sentences.append(
-            f"It saves money only if the large model costs over {break_even:.1f} times the small."
-        )
-    gain, toss = policy.gain_over_coin_toss, "a coin toss between the two models at the same cost"
-    if cost >= 1:
-        toss = "the large model alone"
-    if gain.low > 0:
-        sentences.append(f"It is {100 * gain.value:.1f} points better than {toss}.")
-    elif gain.high < 0:
-        sentences.append(f"It is {-100 * gain.value:.1f} points worse than {toss}, so it does not pay here.")
-    else:
-        sentences.append(f"It is not clearly better or worse than {toss} ({100 * gain.value:+.1f} points).")
-    small = report.baselines["always_small"]
-    if small.accuracy.value >= policy.accuracy.value and small.cost.value < cost:
-        sentences.append(f"{report.best_small_model} alone does at least as well, for less.")
-    return " ".join(sentences)
-
-
-def caveats(report: Report) -> list[str]:
-    notes = list(report.caveats)
-    if report.ungraded:
-        notes.append(
-            f"{report.ungraded:,} questions have neither a gold answer nor an answer from the large "
-            "model. They count for cost alone."
-        )
-    if report.questions - report.ungraded < _FEW_QUESTIONS:
-        notes.append("So few questions make every figure rough. A few hundred are enough to choose a policy.")
-    return notes
+_MOST_TAGS = 20
 
 
 def cell(figure: Estimate | None) -> str:
@@ -126,54 +56,82 @@ def _quality(quality: Quality) -> list[str]:
     return [cell(quality.auroc), cell(quality.brier), cell(quality.ece)]
 
 
-def _brief(point: Point) -> str:
-    return f"{100 * point.accuracy.value:.1f} @ {100 * point.cost.value:.0f}"
+def _brief(standing: Standing) -> str:
+    quality = f"{100 * standing.accuracy.value:.1f}" if standing.accuracy else "n/a"
+    return f"{quality} @ {100 * standing.cost.value:.0f}" if standing.cost else quality
+
+
+def _standing_columns(report: Report) -> list[str]:
+    has_dollars = report.baselines["always_large"].usd_per_1000 is not None
+    return [f"{report.evidence.measure} %", "Cost %", *["$ per 1,000"] * has_dollars]
+
+
+def _standing(standing: Standing) -> list[str]:
+    usd = [] if standing.usd_per_1000 is None else [dollars(standing.usd_per_1000)]
+    return [cell(standing.accuracy), cell(standing.cost) if standing.cost else "unknown", *usd]
 
 
 def _cost_table(report: Report) -> Table:
-    def baseline(name: str, key: str) -> list[str]:
-        return [name, cell(report.baselines[key].accuracy), cell(report.baselines[key].cost)]
-
-    rows = []
+    rows, large_usd = [], report.baselines["always_large"].usd_per_1000
     for policy in report.policies:
-        toss = policy.accuracy.value - policy.gain_over_coin_toss.value
-        rows.append([policy.name, cell(policy.accuracy), cell(policy.cost)])
-        rows.append(["Coin toss at that cost", f"{100 * toss:.1f}", f"{100 * min(policy.cost.value, 1):.1f}"])
-    rows += [
-        baseline(f"Always small ({report.best_small_model})", "always_small"),
-        baseline("Always large", "always_large"),
-        baseline("Oracle", "oracle"),
-    ]
+        rows.append([policy.name, *_standing(policy)])
+        if mix := policy.best_mix:
+            usd = [] if large_usd is None else [dollars(mix.cost * large_usd)]
+            rows.append(
+                ["Best mix within that cost", f"{100 * mix.accuracy:.1f}", f"{100 * mix.cost:.1f}", *usd]
+            )
+    *cheaper, large = report.alone
+    rows += [[f"{model} alone", *_standing(report.alone[model])] for model in cheaper]
+    rows.append([f"Always large ({report.large_model})", *_standing(report.alone[large])])
+    rows.append(["Oracle", *_standing(report.baselines["oracle"])])
     note = (
         "Cost is in percent of always-large, with every call counted. Brackets are 95% bootstrap intervals. "
-        "The oracle draws one sample and escalates only where that helps, which no real policy can know."
+        "The oracle pays only for the cheapest of each request's best replies, which no real policy can know."
     )
+    if report.prices_from:
+        note += " The best mix is one model, or a coin toss between two, chosen with hindsight."
     return Table(
-        f"{measure_name(report)} against cost",
-        ["Strategy", f"{measure_name(report)} %", "Cost %"],
-        rows,
-        note,
+        f"{report.evidence.measure} against cost", ["Strategy", *_standing_columns(report)], rows, note
     )
 
 
 def _policy_table(report: Report) -> Table:
+    policies = report.policies
+    shares = {
+        "Asked a middle model, %": [policy.climbed for policy in policies],
+        "Reflected, %": [policy.reflected for policy in policies],
+        "Escalated, %": [policy.escalated for policy in policies],
+        "Served with no check, %": [policy.unchecked for policy in policies],
+    }
+    if not report.middle_models:
+        del shares["Asked a middle model, %"]
+    for model in dict.fromkeys(model for policy in policies for model in policy.served_by):
+        shares[f"Served by {model}, %"] = [policy.served_by.get(model, 0) for policy in policies]
     rows = [
-        [
-            policy.name,
-            f"{policy.samples_per_request:.2f}",
-            f"{100 * policy.escalated:.1f}",
-            f"{100 * policy.reflected:.1f}",
-            "never" if policy.break_even_price_ratio is None else f"{policy.break_even_price_ratio:.1f}",
-            cell(policy.confidence.ece),
-        ]
-        for policy in report.policies
+        ["Calls a request", *(f"{policy.calls_per_request:.2f}" for policy in policies)],
+        ["Samples a request", *(f"{policy.samples_per_request:.2f}" for policy in policies)],
+        *([label, *(f"{100 * share:.1f}" for share in found)] for label, found in shares.items()),
+        ["ECE ↓", *(cell(policy.confidence.ece) for policy in policies)],
     ]
-    return Table(
-        "What each policy does",
-        ["Policy", "Samples", "Escalated %", "Reflected %", "Break-even ratio", "ECE ↓"],
-        rows,
-        "ECE is of the confidence that the proxy reports.",
-    )
+    note = "ECE is of the confidence that the proxy reports."
+    return Table("What each policy does", ["", *(policy.name for policy in policies)], rows, note)
+
+
+def _tag_table(report: Report) -> Table:
+    rows = []
+    for tag in report.tags[:_MOST_TAGS]:
+        label = f"{tag.tag or 'No tag'} ({tag.requests:,})"
+        for name, standing in (*tag.policies.items(), ("Always large", tag.always_large)):
+            rows.append([label, name, *_standing(standing)])
+            label = ""
+    note = "Cost is in percent of always-large on the tag's own requests."
+    if len(report.tags) > _MOST_TAGS:
+        note += f" These are the {_MOST_TAGS} largest of {len(report.tags):,} tags; --json has them all."
+    return Table("By tag", ["Tag (requests)", "Strategy", *_standing_columns(report)], rows, note)
+
+
+def strategy_tables(report: Report) -> list[Table]:
+    return [_cost_table(report), _policy_table(report), *([_tag_table(report)] if report.tags else [])]
 
 
 def _score_table(report: Report, protocol: str) -> Table:
@@ -200,7 +158,8 @@ def _intervention_table(report: Report) -> Table:
         if (it := found.get(key))
     ]
     note = (
-        f"{measure_name(report)} % @ cost %, after all samples, ranked by PathWeight. "
+        f"{report.evidence.measure} %{' @ cost %' * bool(report.prices_from)}, after all samples, "
+        "ranked by PathWeight. "
         "The last column counts the answers fixed and broken at 100%."
     )
     if len(found) == 1:
@@ -214,7 +173,7 @@ def _intervention_table(report: Report) -> Table:
     return Table("A second call for the least confident k%", columns, rows, note)
 
 
-def tables(report: Report) -> list[Table]:
+def method_tables(report: Report) -> list[Table]:
     ablations = [
         Table(
             f"Ablation: {_ABLATIONS[name]}",
@@ -224,4 +183,4 @@ def tables(report: Report) -> list[Table]:
         for name, found in report.ablations.items()
     ]
     scores = [_score_table(report, protocol) for protocol in report.scores]
-    return [_cost_table(report), _policy_table(report), *scores, _intervention_table(report), *ablations]
+    return [*scores, _intervention_table(report), *ablations]
