@@ -57,6 +57,25 @@ def test_check_names_each_fault(run, upstream, tmp_path):
         assert fault in output
 
 
+@pytest.mark.parametrize(
+    ("says", "status", "told"),
+    [
+        ("Verdict: B is better", 0, "tells a right"),
+        ("Verdict: tie", 1, "did not prefer"),
+        ("Ship", 0, "no readable"),
+    ],
+)
+def test_check_probes_the_ladder_and_the_grader(run, upstream, tmp_path, says, status, told):
+    upstream.script("small", lambda body: f"Ship {body['seed']}").script("large", says).script(
+        "middle", "Ship"
+    )
+    config = config_for(
+        upstream, tmp_path, route={"ladder": "middle", "grader": "large"}, models={"middle": {}}
+    )
+    found, output = run("check", config=config)
+    assert (found, told in output, "middle: answers" in output) == (status, True, True)
+
+
 def test_check_finds_what_would_stop_serve(run, upstream, tmp_path):
     upstream.script("small", lambda body: f"Ship {body['seed']}").script("large", "Ship")
     policy = {"step_scorer": "gibs", "step_weights": "absent.safetensors"}

@@ -144,7 +144,9 @@ def test_an_explanation_never_rounds_up_to_its_threshold():
     fields = {"samples": 5, "votes": [3, 2], "served_by": "large", "degraded": False, "shadow": False}
     fields |= {"action": "escalate", "confidence": 0.599, "status": "ok", "differs_in": None}
 
-    assert "0.599. That is below" in explain(fields | {"reason_code": "below", "reason_value": 0.6})
+    assert "0.599. That is below" in explain(
+        fields | {"rungs": 0, "reason_code": "below", "reason_value": 0.6}
+    )
 
 
 def test_a_percentage_is_shown_as_its_present_cut_off():

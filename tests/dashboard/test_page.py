@@ -116,6 +116,7 @@ def test_the_figures_by_route(serve, visit):
 
     expect(claim).to_have_text("Agrees with always-large on 96% of requests, at 31% of its cost")
     expect(page.locator(".headline")).to_contain_text("95% interval 90% to 98%, from 100 audits")
+    expect(page.locator(".headline")).to_contain_text("were worse, by agreement alone")
     expect(savings).to_contain_text("Saved against always-large$345.00")
 
     page.get_by_label("Route", exact=True).select_option("dear")
@@ -157,6 +158,23 @@ def test_a_shadow_route_says_what_going_live_would_do_and_what_was_not_compared(
     page.reload()
     expect(page.locator(".tile .value").last).to_contain_text("11")
     expect(page.locator(".claim")).to_contain_text(claim)
+
+
+def test_a_graded_route_says_how_many_replies_were_worse(serve, upstream, visit):
+    upstream.script("small", chain(17)).script("large", chain(18))
+    upstream.script("grader", "Verdict: tie", "Verdict: tie", "Verdict: tie", "Unsure.")
+    proxy = serve(route={"audit_percent": 100, "grader": "grader"}, models={"grader": {}})
+    for _ in range(4):
+        proxy.chat()
+    wait_for(lambda: proxy.metric("verdicts") == 4)
+    page = visit(proxy)
+
+    assert (proxy.metric("worse"), proxy.metric("verdicts", verdict="failed")) == (1, 1)
+    expect(page.locator(".claim")).to_contain_text("No worse than always-large on 75% of requests")
+    expect(page.locator(".headline")).to_contain_text(
+        "25% were worse, and 100% differed. A grader was asked about 4"
+    )
+    expect(page.locator("#opened .facts")).to_contain_text("Grader")
 
 
 def test_failures_are_counted_with_their_cause(serve, upstream, visit):

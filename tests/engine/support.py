@@ -1,8 +1,11 @@
 import asyncio
 import itertools
 import math
+from dataclasses import replace
 
 from allroads.engine.telemetry import Observer
+from allroads.policy.protocol import Action, Verdict
+from allroads.policy.reasons import Reason, Why
 from tests.support import Say, chain, completion, user
 
 BODY = {"model": "auto", "messages": user()}
@@ -47,3 +50,31 @@ def prefers(words):
 def all_different():
     answers = itertools.count(100)
     return lambda _: chain(next(answers))
+
+
+class Plan:
+    """A policy that makes these draws, and accepts."""
+
+    def __init__(self, *draws):
+        self.draws = draws
+
+    def next(self, seen, history):
+        if seen.step < len(self.draws):
+            return replace(self.draws[seen.step], step=seen.step + 1)
+        return self.conclude(seen, history)
+
+    def conclude(self, seen, history):
+        self.replies = seen.replies
+        return Verdict(Action.ACCEPT, Reason(Why.CONFIDENT))
+
+    def learn(self, *_):
+        pass
+
+    def open(self, engine, **body):
+        delivery = engine.open(BODY | body)
+        delivery.context.route = replace(delivery.context.route, policy=self)
+        return delivery
+
+
+def is_check(body):
+    return body.get("max_tokens") == 16

@@ -5,11 +5,14 @@ from contextlib import closing
 import pytest
 
 from allroads import RequestError
+from allroads.engine import Caller
+from allroads.policy.protocol import Draw
 from allroads.recording.format import Row
+from allroads.recording.marking import Basis, Marking
 from allroads.state import exports
 from allroads.state.urls import database_at
-from tests.engine.support import BODY, all_different
-from tests.support import QUESTION, STALL, Say, chain, fail
+from tests.engine.support import BODY, LADDER, Plan, all_different, is_check, prefers
+from tests.support import QUESTION, STALL, Say, chain, fail, user
 
 
 @pytest.mark.parametrize(
@@ -136,3 +139,111 @@ async def test_shadow_requests_are_logged_though_their_trials_are_dropped_or_cut
     assert (summary.requests, summary.trial.agreement.not_compared) == (6, 6)
     assert summary.estimated_usd > 0
     assert summary.spend_usd - summary.estimated_usd == pytest.approx(upstream.bill())
+
+
+def graded(**route):
+    models = LADDER["models"] | {"grader": {"price": {"input": 5, "output": 5}}}
+    return {"route": {"grader": "grader", **route}, "models": models}
+
+
+def exported(engine):
+    with closing(database_at(engine.config.state)) as database:
+        return [*map(Row.model_validate, exports.recording(database.scan("audits", 0)))]
+
+
+@pytest.mark.parametrize("route", [{"audit_percent": 100}, {"shadow": True}])
+@pytest.mark.parametrize(
+    ("small", "grader", "verdict", "worse"),
+    [
+        (18, "Verdict: tie", None, False),
+        (17, "Verdict: tie", "not_worse", False),
+        (17, prefers("is 17"), "not_worse", False),
+        (17, prefers("is 18"), "worse", True),
+        (17, "Perhaps.", "failed", True),
+        (17, fail(404), "failed", True),
+    ],
+)
+async def test_a_reply_that_differs_is_worse_unless_the_grader_clears_it(
+    upstream, engine_with, log, route, small, grader, verdict, worse
+):
+    upstream.script("small", chain(small)).script("large", chain(18)).script("grader", grader)
+    async with engine_with(**graded(**route)) as engine:
+        await engine.complete(BODY)
+        record = await log.final.get()
+        summary = await engine.store.summary()
+
+    found = (summary.trial or summary).worse
+    assert (record.agrees, record.verdict, record.worse) == (small == 18, verdict, worse)
+    assert (found.share.value, found.graded, found.grader_failed) == (
+        worse,
+        bool(verdict),
+        verdict == "failed",
+    )
+    assert [call["purpose"] for call in record.calls].count("grade") == bool(verdict)
+    assert record.cost_usd + record.audit_cost_usd == pytest.approx(sum(c["cost_usd"] for c in record.calls))
+
+
+async def test_an_audit_records_the_whole_request_every_rung_and_their_verdicts(upstream, engine_with, log):
+    upstream.script("small", chain(17)).script("middle", chain(18)).script("upper", chain(16))
+    upstream.script("large", chain(18)).script("grader", prefers("is 18"))
+    turns = [{"role": ("user", "assistant")[turn % 2], "content": "word " * 9000} for turn in range(20)]
+    body = {"messages": [*turns, *user()], "temperature": 0.2}
+    keys = graded(audit_percent=100, **LADDER["route"])
+    async with engine_with(log={"text": True}, is_stored=True, **keys) as engine:
+        await engine.complete(body | {"model": "auto"}, Caller(tag="shop"))
+        record = await log.final.get()
+
+    [row] = exported(engine)
+    assert (row.version, row.tag, row.request) == (2, "shop", body)
+    assert [reply.verdict for reply in row.replies] == ["worse"] * 4 + [None, "worse", None]
+    assert (len(upstream.bodies("grader")), Marking(row).basis) == (2, Basis.GRADER)
+    assert record.text["request_is_abridged"]
+
+
+async def test_an_audit_records_the_self_checks_that_the_policy_uses(upstream, engine_with, log):
+    upstream.script("small", lambda body: "True" if is_check(body) else chain(18)).script("large", chain(18))
+    async with engine_with(route={"audit_percent": 100}, log={"text": True}, is_stored=True) as engine:
+        await Plan(Draw(("small",), self_check=["small"])).open(engine).whole()
+        await log.final.get()
+    assert [reply.p_true for reply in exported(engine)[0].small] == [1] * 4
+
+
+@pytest.mark.parametrize(
+    ("middle", "policy", "labelled"),
+    [
+        (chain(2), {"escalate": {"below": 0.6}}, "middle"),
+        (chain(3), {"escalate": {"below": 0.6}}, "large"),
+        (chain(3), {"escalate": None, "reflect": {"below": 0.6}}, "reflections"),
+        (chain(3), {"escalate": None}, "small"),
+    ],
+)
+async def test_feedback_labels_the_reply_that_was_served(
+    upstream, engine_with, log, middle, policy, labelled
+):
+    upstream.script("small", chain(1), chain(2)).script("middle", middle).script("large", chain(18))
+    keys = LADDER | {"route": {"ladder": "middle", "audit_percent": 100}}
+    async with engine_with(
+        policy | {"samples": {"max": 2}}, log={"text": True}, is_stored=True, **keys
+    ) as engine:
+        reply = await engine.complete(BODY)
+        await log.final.get()
+        await engine.feedback(Caller(), reply["allroads"]["id"], None, False)
+
+    [row] = exported(engine)
+    roles = {
+        "small": row.small,
+        "middle": row.middle,
+        "large": row.large,
+        "reflections": row.reflections.values(),
+    }
+    labels = [(role, r.text, r.quality) for role, own in roles.items() for r in own if r.quality is not None]
+    assert labels == [(labelled, reply["choices"][0]["message"]["content"], 0)]
+
+
+async def test_a_request_that_cannot_be_stored_as_it_was_loses_only_its_text(upstream, engine_with, log):
+    upstream.script("small", chain(18)).script("large", chain(18))
+    async with engine_with(route={"audit_percent": 100}, log={"text": True}) as engine:
+        await engine.complete(BODY | {"seed": 2**70})
+        await log.final.get()
+        summary = await engine.store.summary()
+    assert (summary.agreement.covered, summary.shed) == (1, {"text": 1})

@@ -1,42 +1,12 @@
 """What a policy may ask of a wave: rungs, log-probabilities and self-checks."""
 
 import json
-from dataclasses import replace
 
 import pytest
 
-from allroads.policy.protocol import Action, Draw, Logprobs, Verdict
-from allroads.policy.reasons import Reason, Why
-from tests.engine.support import BODY, LADDER, with_logprobs
+from allroads.policy.protocol import Draw, Logprobs
+from tests.engine.support import BODY, LADDER, Plan, is_check, with_logprobs
 from tests.support import QUESTION, STALL, Say, chain, fail
-
-
-class Plan:
-    """A policy that makes these draws, and accepts."""
-
-    def __init__(self, *draws):
-        self.draws = draws
-
-    def next(self, seen, history):
-        if seen.step < len(self.draws):
-            return replace(self.draws[seen.step], step=seen.step + 1)
-        return self.conclude(seen, history)
-
-    def conclude(self, seen, history):
-        self.replies = seen.replies
-        return Verdict(Action.ACCEPT, Reason(Why.CONFIDENT))
-
-    def learn(self, *_):
-        pass
-
-    def open(self, engine, **body):
-        delivery = engine.open(BODY | body)
-        delivery.context.route = replace(delivery.context.route, policy=self)
-        return delivery
-
-
-def is_check(body):
-    return body.get("max_tokens") == 16
 
 
 async def test_a_rung_is_asked_in_the_clients_words_and_is_waited_for(upstream, engine_with, log):

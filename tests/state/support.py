@@ -41,6 +41,10 @@ def decision(name, **changes):
 
 
 def audited(name, **changes):
+    agrees = changes.get("agrees", True)
+    changes.setdefault(
+        "worse", None if agrees is None else not agrees and changes.get("verdict") != "not_worse"
+    )
     return decision(
         name, **{"audit_chance": 0.5, "audited": True, "agrees": True, "audit_cost_usd": 1.0} | changes
     )

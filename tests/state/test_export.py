@@ -49,7 +49,8 @@ def file_url(tmp_path):
 def test_audits_become_a_recording_with_feedback_as_gold(url, tmp_path):
     names = [f"{number:03}" for number in range(450)]
     fill(url, *map(recorded, names), audit("textless"), feedback=[("001", "5")])
-    assert export(url, "--output", tmp_path / "live.jsonl.gz").stderr == "Exported 450 audits.\n"
+    left_out, done = export(url, "--output", tmp_path / "live.jsonl.gz").stderr.splitlines()
+    assert (left_out.partition(" with")[0], done) == ("Left out 1 audits", "Exported 450 audits.")
     rows = read_recording(tmp_path / "live.jsonl.gz")
     assert [(row.id, row.gold) for row in rows] == [(name, "5" if name == "001" else None) for name in names]
 

@@ -46,6 +46,7 @@ async def test_every_decision_audit_and_feedback_is_exported(stored, started, is
         assert now.items() >= before.items()
         assert now["status"] == "ok"
         assert now["reason_code"]
+        assert (now["worse"] is None) == (now["agrees"] is None)
 
 
 async def test_totals_windows_and_budgets_carry_on(stored, started):
@@ -57,6 +58,8 @@ async def test_totals_windows_and_budgets_carry_on(stored, started):
     assert (summary.requests, summary.actions) == (before["requests"], before["actions"])
     assert summary.savings.saved_usd == pytest.approx(before["savings"]["saved_usd"])
     assert summary.agreement.share.value == pytest.approx(before["audit"]["agreement"]["value"])
+    assert summary.worse.share.value == pytest.approx(1 - summary.agreement.share.value)
+    assert (summary.worse.rests_on, summary.worse.graded) == ("agreement", 0)
     assert (summary.accuracy.value, summary.accuracy.count) == (0.5, 2)
     assert [len(window), window.mean()] == pytest.approx(then["window"])
     # Redis has let that day's spend expire, by its own clock.

@@ -54,6 +54,10 @@ class Metrics(Observer):
         self._cost = counter("cost_usd", "Cost of the policy, where both costs are known.", "route")
         self._large_cost = counter("always_large_cost_usd", "Cost of always-large on the same.", "route")
         self._audits = counter("audits", "Audits by agreement with the large model.", "route", "result")
+        self._worse = counter("worse", "Audits whose reply differed, and no grader cleared.", "route")
+        self._verdicts = counter(
+            "verdicts", "The grader's, on audited replies that differed.", "route", "verdict"
+        )
         self._audit_cost = counter("audit_cost_usd", "What audits spent.", "route")
         self._routed = counter(
             "routed", "Answered requests, by whether an audit could fall on them.", "route", "auditable"
@@ -120,6 +124,10 @@ class Metrics(Observer):
         self._routed(route, str(record.audit_chance > 0).lower()).inc()
         if record.audited:
             self._audits(route, {True: "agrees", False: "differs", None: "no_answer"}[record.agrees]).inc()
+        if record.worse is not None:
+            self._worse(route).inc(record.worse)
+        if record.verdict:
+            self._verdicts(route, record.verdict).inc()
         if record.shadow:
             self._decided(record)
         if record.shadow_cost_usd is not None and record.large_cost_usd is not None:

@@ -45,6 +45,9 @@ async def _check(config: "Config", name: str, offline: bool) -> bool:
         results = await asyncio.gather(
             *(_probe(engine, model) for model in config.models), _probe_state(config)
         )
+        answering = {name for name, (passed, _) in zip(config.models, results, strict=False) if passed}
+        graders = answering.intersection(route.grader for route in config.routes.values())
+        results += await asyncio.gather(*(_probe_grader(engine, name) for name in sorted(graders)))
     results += _probe_scoring(config)
     for passed, line in results:
         typer.echo(f"{'ok    ' if passed else 'FAILED'}  {plain(line)}")
@@ -88,6 +91,22 @@ async def _probe(engine: "Engine", name: str) -> tuple[bool, str]:
             "front of it (`headers` can ask it to), and see that the server honours temperature and seed."
         )
     return True, f"{answers}, and its samples differ"
+
+
+async def _probe_grader(engine: "Engine", name: str) -> tuple[bool, str]:
+    from allroads.engine.grader import comparing, read_verdict
+    from allroads.engine.request import ChatRequest
+
+    request = ChatRequest({"messages": [{"role": "user", "content": "How many days are in two weeks?"}]})
+    try:
+        reply = await engine.call(name, comparing(request, "Twelve.", "Fourteen."))
+    except AllroadsError as error:
+        return False, str(error)
+    if (better := read_verdict(reply.first)) is None:
+        return True, f"{name}: as a grader it gave no readable verdict, and each such one counts as worse"
+    if better != "b":
+        return False, f"{name}: as a grader it did not prefer a right answer to a wrong one. Choose another."
+    return True, f"{name}: as a grader it tells a right answer from a wrong one"
 
 
 def _probe_scoring(config: "Config") -> Iterator[tuple[bool, str]]:

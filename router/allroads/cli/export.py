@@ -37,6 +37,14 @@ def _moment(since: str | None) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
+def _tell_of_textless(count: int) -> None:
+    typer.echo(
+        f"Left out {count} audits with no recording: `log.text` was off, a model failed, or the request and "
+        "its replies were over 4 MB.",
+        err=True,
+    )
+
+
 def export(
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Default: standard output. A .gz is compressed.")
@@ -86,7 +94,9 @@ def export(
             database.scan("audits", start) if kind is Format.RECORDING else exports.decisions(database, start)
         )
         records = records if route is None else exports.of_route(records, route)
-        records = counted(exports.recording(records) if kind is Format.RECORDING else records)
+        records = counted(
+            exports.recording(records, _tell_of_textless) if kind is Format.RECORDING else records
+        )
         lines = exports.csv_lines(records) if kind is Format.CSV else exports.json_lines(records)
         write_output(output or Path("-"), lines, private=True)
     typer.echo(f"Exported {count} {'audits' if kind is Format.RECORDING else 'decisions'}.", err=True)

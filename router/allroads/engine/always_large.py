@@ -67,8 +67,16 @@ class AlwaysLarge:
     @cached_property
     def _as_served(self) -> tuple[int, int]:
         """The tokens of the client's own prompt and of the served content, by the small models' count."""
-        assert self._outcome.sampler
-        prompt = self._outcome.sampler.form.clients_part(min(usage.prompt for usage in self._sample_usages))
+        sampler = self._outcome.sampler
+        assert sampler
+        prompt = min(
+            # A rung was given no instruction of ours.
+            e.reply.usage.prompt
+            if e.sample.source in sampler.ladder
+            else sampler.form.clients_part(e.reply.usage.prompt)
+            for e in sampler.replies
+            if e.reply
+        )
         return prompt, sum(each.served_tokens for each in self._outcome.served_samples)
 
     @cached_property

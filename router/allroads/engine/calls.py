@@ -199,7 +199,9 @@ class Calls:
         else:
             model.breaker.succeeded(self._client)
             seconds = (first_token or time.monotonic()) - started
-            model.sizes.add(prompt, reply.usage, len(reply.choices) or 1, seconds)
+            # A check's one word says nothing of what the model's replies take.
+            if ask.purpose != Purpose.CHECK:
+                model.sizes.add(prompt, reply.usage, len(reply.choices) or 1, seconds)
             self._enter(ask, Ending.OK, reply.usage, started)
         finally:
             model.slots.release(self._client)

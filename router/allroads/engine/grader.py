@@ -17,7 +17,9 @@ from allroads.engine.assessment import Scoring
 from allroads.engine.budgets import Need
 from allroads.engine.calls import Ask
 from allroads.engine.context import Context
+from allroads.engine.request import ChatRequest
 from allroads.engine.samples import UNFINISHED, by_answer
+from allroads.schema import Json
 from allroads.wire import dumps
 
 GraderVerdict = Literal["worse", "not_worse", "failed"]
@@ -72,9 +74,8 @@ async def _ask(context: Context, grader: str, large: Sample, cheap: Sample) -> G
     ours, theirs = (quoting.with_calls(split_thinking(s.text)[1], s.tool_calls) for s in (cheap, large))
     seed = request.body.get("seed", random.getrandbits(62))
     is_first = hashlib.blake2b(dumps([str(seed), ours])).digest()[0] % 2
-    replies = {"reply A": ours, "reply B": theirs} if is_first else {"reply A": theirs, "reply B": ours}
-    # With no token limit, which a reasoning model would use up before its verdict.
-    ask = Ask(model, quoting.judging(request, replies, _TASK), Purpose.GRADE, calls.deadline, Need.OPTIONAL)
+    body = comparing(request, ours, theirs) if is_first else comparing(request, theirs, ours)
+    ask = Ask(model, body, Purpose.GRADE, calls.deadline, Need.OPTIONAL)
     try:
         better = read_verdict((await calls.complete(ask)).first)
     except UpstreamError as error:
@@ -82,6 +83,11 @@ async def _ask(context: Context, grader: str, large: Sample, cheap: Sample) -> G
     if better is None:
         return Grade("failed")
     return Grade("worse" if better == ("b" if is_first else "a") else "not_worse")
+
+
+def comparing(request: ChatRequest, a: str, b: str) -> Json:
+    """The grader's body. It has no token limit, which a reasoning model would use up before its verdict."""
+    return quoting.judging(request, {"reply A": a, "reply B": b}, _TASK)
 
 
 def read_verdict(said: Choice) -> str | None:

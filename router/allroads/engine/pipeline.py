@@ -18,6 +18,7 @@ from allroads.engine.budgets import BudgetError, Need
 from allroads.engine.bypass import find_bypass, large_attempts
 from allroads.engine.context import Context
 from allroads.engine.failover import Failover, most_telling
+from allroads.engine.ladder import climb
 from allroads.engine.outcome import Decision, Outcome, by_budget
 from allroads.engine.reflection import reconsider
 from allroads.engine.routes import Route
@@ -62,7 +63,7 @@ async def run(context: Context, outcome: Outcome) -> AsyncGenerator[Event]:
 
 
 async def _decide(context: Context, route: Route, sampler: Sampler) -> Decision:
-    """Accept a sample, have the small model review it, or escalate to the large model."""
+    """Accept a sample, have the small model review it, or escalate: up any ladder, to the large model."""
     if not context.budgets.allows(Need.REPLY):
         return by_budget(Why.BUDGET_SPENT)
 
@@ -89,6 +90,11 @@ async def _decide(context: Context, route: Route, sampler: Sampler) -> Decision:
         return decision
     if not route.settings.escalate_to:
         return replace(decision, action=Action.ACCEPT)
+    # A tuned policy has already asked whichever rungs were worth their price.
+    if not route.rules.tuned:
+        decision = await climb(sampler, decision)
+    if decision.action == Action.ACCEPT:
+        return decision
     return replace(decision, attempts=large_attempts(context, route))
 
 

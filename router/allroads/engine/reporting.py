@@ -57,6 +57,7 @@ def new_record(caller: Caller, name: str, calls: Calls | None, outcome: Outcome)
         error=outcome.error and outcome.error[0],
         served_by=outcome.served_by,
         samples=outcome.sampler.drawn if outcome.sampler else 0,
+        rungs=outcome.sampler.rungs_asked if outcome.sampler else 0,
     )
     if outcome.decision:
         _set_decision(record, outcome.decision)
@@ -86,10 +87,11 @@ def describe(context: Context, outcome: Outcome, always_large_usd: float | None)
 
 
 def text_of(context: Context, outcome: Outcome) -> Json:
-    served = outcome.reply and outcome.reply.first
+    served, request = outcome.reply and outcome.reply.first, context.request.asked.to_json()
     return {
         "question": context.request.question,
-        "request": context.request.asked.to_json(),
+        "request": request,
+        "request_is_abridged": request["messages"] != context.request.messages,
         "reply": served
         and (served.content or (dumps(served.tool_calls).decode() if served.tool_calls else "")),
         "error": outcome.error and outcome.error[1],
@@ -102,7 +104,12 @@ def as_tried(
     record: DecisionRecord, context: Context, served: Outcome, decision: Decision, sampler: Sampler
 ) -> DecisionRecord:
     """A shadow request, with what its policy has just decided and what that would have cost."""
-    tried = replace(record, samples=sampler.drawn, shadow_cost_usd=context.calls.ledger.cost_usd)
+    tried = replace(
+        record,
+        samples=sampler.drawn,
+        rungs=sampler.rungs_asked,
+        shadow_cost_usd=context.calls.ledger.cost_usd,
+    )
     _set_decision(tried, decision)
     if tried.text:
         tried.text = tried.text | _answers(decision, sampler.samples)
@@ -136,16 +143,20 @@ def log_follow_up(
     context: Context, logged: DecisionRecord, amended: DecisionRecord, found: Findings | None
 ) -> None:
     """`context` is the follow-up's own. There are no findings where it was cut short."""
-    ledger = context.calls.ledger
+    ledger, found = context.calls.ledger, found or Findings()
     final = replace(
         amended,
-        agrees=found.agrees if found else None,
+        agrees=found.agrees,
+        worse=found.worse,
+        verdict=found.verdict,
         audit_cost_usd=ledger.cost_usd,
         estimated_usd=amended.estimated_usd + ledger.estimated_usd,
         calls=(*amended.calls, *ledger.to_json()),
     )
     _set_saving(final)
-    audit = AuditRecord(id=final.id, time=final.time, route=final.route, recording=found and found.recording)
+    audit = AuditRecord(
+        id=final.id, time=final.time, route=final.route, recording=found.recording, served=found.served
+    )
     context.services.store.amend(logged, final, audit)
     context.services.observer.closed(final)
 

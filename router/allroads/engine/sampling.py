@@ -40,6 +40,9 @@ class Sampler:
         self._late: list[str] = list(after._late) if after else []
         """The sources of the samples that were left behind, and are not held against the others."""
         self._late_waves = 0
+        self.wants_logprobs: bool = after.wants_logprobs if after else False
+        self.self_checking: list[str] = list(after.self_checking) if after else []
+        """The models whose self-checks the policy has asked for."""
         self.form = SampleForm(request, route.rules)
         self._context = context
         self._seed = request.body.get("seed", random.getrandbits(62))
@@ -60,7 +63,11 @@ class Sampler:
     @property
     def drawn(self) -> int:
         """How many samples were asked for. A rung's reply is none."""
-        return sum(each.sample.source not in self.ladder for each in self.replies) + len(self._late)
+        return len(self.replies) - self.rungs_asked + len(self._late)
+
+    @property
+    def rungs_asked(self) -> int:
+        return sum(each.sample.source in self.ladder for each in self.replies)
 
     @property
     def able_rungs(self) -> list[str]:
@@ -89,6 +96,8 @@ class Sampler:
         return time.monotonic() < self._deadline and self._context.budgets.allows(Need.OPTIONAL)
 
     async def draw(self, wanted: Draw) -> None:
+        self.wants_logprobs |= wanted.logprobs
+        self.self_checking += wanted.self_check
         sources: Sequence[str] = wanted.sources
         if not self._context.budgets.allows(Need.OPTIONAL):
             sources = sources[:_WAVE_NEAR_A_CAP]

@@ -11,6 +11,7 @@ class Why(StrEnum):
     BELOW = auto()
     LOWEST = auto()
     NEXT = auto()
+    RUNG_AGREES = auto()
     LARGE_WORTH_IT = auto()
     REFLECTION_WORTH_IT = auto()
     NOTHING_WORTH_IT = auto()
@@ -47,6 +48,10 @@ WORDS: dict[Why, tuple[str, str]] = {
     Why.NEXT: (
         "next {}%",
         "That is too high to escalate, but within the next {}% of the route's recent requests.",
+    ),
+    Why.RUNG_AGREES: (
+        "a middle model agrees",
+        "The samples alone left doubt, but a model of the ladder gave the same answer as an earlier reply.",
     ),
     Why.LARGE_WORTH_IT: (
         "the large model is worth its price",

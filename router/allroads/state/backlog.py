@@ -41,15 +41,19 @@ class Backlog:
         if key in self._records:
             self._take(key)
         room = TEXT_BYTES if is_plain else TEXT_BYTES + BARE_BYTES // 2
-        data = whole = orjson.dumps(record)
-        if len(whole) > MAX_RECORD_BYTES or self.size + len(whole) > room:
-            data = orjson.dumps(_without_text(record))
-        if is_shed := len(data) < len(whole):
+        data = _encoded(record)
+        if data is None or len(data) > MAX_RECORD_BYTES or self.size + len(data) > room:
+            whole, data = data, orjson.dumps(_without_text(record))
+            is_shed = data != whole
+        else:
+            is_shed = False
+        if is_shed:
             self._on_shed("text", record.route)
         client, action = (
             (record.client, record.action) if isinstance(record, DecisionRecord) else (None, None)
         )
-        self._records[key] = Row(record.id, record.time, record.route, client, action, data)
+        overturn = record.overturn if isinstance(record, AuditRecord) else None
+        self._records[key] = Row(record.id, record.time, record.route, client, action, data, overturn)
         if is_plain:
             self._plain[key] = None
         self.size += len(data)
@@ -72,6 +76,14 @@ class Backlog:
         self._plain.pop(key, None)
         self.size -= len(row.data)
         return row
+
+
+def _encoded(record: DecisionRecord | AuditRecord) -> bytes | None:
+    """None where a request holds an integer of over 64 bits, which would not be read back as it was."""
+    try:
+        return orjson.dumps(record)
+    except orjson.JSONEncodeError:
+        return None
 
 
 def _without_text(record: DecisionRecord | AuditRecord) -> DecisionRecord | AuditRecord:

@@ -9,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from allroads.errors import InputError, RequestError, refuse_newer
 from allroads.schema import Json
+from allroads.state.records import Overturn
 from allroads.state.spend import Holds, SpendChange, SpendKey
 from allroads.state.tallies import Tallies, TallyKey
 from allroads.state.windows import WindowChange, WindowState
@@ -42,6 +43,7 @@ class Row(NamedTuple):
     client: str | None
     action: str | None
     data: bytes
+    overturn: Overturn | None = None
 
 
 @dataclass(frozen=True, slots=True)

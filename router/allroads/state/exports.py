@@ -5,7 +5,7 @@ import dataclasses
 import io
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from datetime import UTC, datetime
 
 import orjson
@@ -53,7 +53,7 @@ def of_route(records: Iterable[Json], route: str) -> Iterator[Json]:
         )
 
 
-def recording(audits: Iterable[Json]) -> Iterator[Json]:
+def recording(audits: Iterable[Json], on_textless: Callable[[int], None] = lambda _: None) -> Iterator[Json]:
     """Rows for `tune` and `eval`. Raises, after the last row, unless they are of exactly one route."""
     routes: Counter[str] = Counter()
     textless = 0
@@ -62,8 +62,7 @@ def recording(audits: Iterable[Json]) -> Iterator[Json]:
             textless += 1
             continue
         routes[audit["route"]] += 1
-        gold = audit["feedback"] and audit["feedback"]["answer"]
-        yield {"version": 1, **audit["recording"], **({"gold": gold} if gold else {})}
+        yield _with_feedback(audit)
     if len(routes) > 1:
         counts = ", ".join(f"{route} ({count})" for route, count in routes.most_common())
         raise InputError(
@@ -78,6 +77,18 @@ def recording(audits: Iterable[Json]) -> Iterator[Json]:
         raise InputError(
             "there are no audits to export. Set `audit_percent` on a route, and `log: {text: true}`."
         )
+    if textless:
+        on_textless(textless)
+
+
+def _with_feedback(audit: Json) -> Json:
+    row, feedback = {"version": 1, **audit["recording"]}, audit["feedback"] or {}
+    if feedback.get("answer"):
+        row["gold"] = feedback["answer"]
+    elif feedback.get("correct") is not None and audit.get("served"):
+        role, place = audit["served"]
+        row[role][place]["quality"] = int(feedback["correct"])
+    return row
 
 
 def _cell(value: object) -> object:

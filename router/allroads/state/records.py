@@ -74,6 +74,12 @@ class DecisionRecord:
     """`large_cost_usd` less both costs. None for a request that the savings leave out."""
     shadow_cost_usd: float | None = None
     """What the policy would have paid, had it been live."""
+    worse: bool | None = None
+    """It differs, and no grader cleared it. None where the two were not compared. Read with any feedback."""
+    verdict: str | None = None
+    """The grader's, where it was asked: `worse`, `not_worse` or `failed`."""
+    rungs: int = 0
+    """Calls to the ladder. They are among the `votes`, and not among the `samples`."""
     calls: tuple[Json, ...] = ()
 
     text: Json | None = None
@@ -81,6 +87,18 @@ class DecisionRecord:
 
     It stays the last field, for Redis to cut off.
     """
+
+
+@dataclass(frozen=True, slots=True)
+class Overturn:
+    """The feedback that would reverse an audit's finding, and the tally in which that is counted.
+
+    A store counts it when it has both, in whichever order they come.
+    """
+
+    correct: bool
+    group: str
+    name: str
 
 
 @dataclass(slots=True, kw_only=True)
@@ -91,3 +109,6 @@ class AuditRecord:
     route: str
     recording: Json | None
     """A line of a recording, where text is stored."""
+    served: tuple[str, int | str] | None = None
+    """The key and the place in it of the reply that feedback speaks of."""
+    overturn: Overturn | None = None

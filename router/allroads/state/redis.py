@@ -121,6 +121,7 @@ class RedisDatabase(Database):
             },
             earliest=min((_stamp(row.time) for row in batch.decisions), default=None),
             tallies=[(k.seconds, k.start, f"{k.group}\t{k.name}", n) for k, n in batch.tallies.items()],
+            overturns=[(row.id, row.overturn, buckets(row.time)) for row in batch.audits if row.overturn],
             windows={
                 key: {
                     "seen_version": seen.version,

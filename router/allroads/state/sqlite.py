@@ -27,6 +27,7 @@ from allroads.state.database import (
     Tier,
     UnusableStoreError,
 )
+from allroads.state.records import Overturn
 from allroads.state.spend import Holds, current_spans
 from allroads.state.tallies import Tallies, TallyKey, buckets
 from allroads.state.windows import WindowState
@@ -186,6 +187,15 @@ class SqliteDatabase(Database):
     def _add_tallies(self, tallies: Tallies) -> None:
         self._db.execute(_ADD_TALLIES, [orjson.dumps([(*key, n) for key, n in tallies.items()]).decode()])
 
+    def _count(self, moment: float, group: str, changes: Mapping[str, float]) -> None:
+        self._add_tallies(
+            {TallyKey(*bucket, group, name): n for bucket in buckets(moment) for name, n in changes.items()}
+        )
+
+    def _correct(self, decision_id: str) -> int | None:
+        correct: int | None = self._value("SELECT correct FROM feedback WHERE id = ?", decision_id)
+        return correct
+
     def _window(self, key: str) -> WindowState:
         row = self._db.execute("SELECT version, packed FROM windows WHERE key = ?", [key]).fetchone()
         return WindowState(*row or ())
@@ -200,6 +210,9 @@ class SqliteDatabase(Database):
                 "decisions", [(*row[:4], row.action or "", row.data.decode()) for row in batch.decisions]
             )
             self._insert("audits", [(row.id, row.time, row.data.decode()) for row in batch.audits])
+            for row in batch.audits:
+                if row.overturn and self._correct(row.id) == row.overturn.correct:
+                    self._count(row.time, row.overturn.group, {row.overturn.name: 1})
             if batch.decisions:
                 sqlite_pruning.rewind(db, min(row.time for row in batch.decisions))
             self._add_tallies(batch.tallies)
@@ -284,19 +297,18 @@ class SqliteDatabase(Database):
 
     def add_feedback(self, feedback: Feedback) -> None:
         with self._transaction() as db:
-            earlier = self._value("SELECT correct FROM feedback WHERE id = ?", feedback.id)
+            earlier = self._correct(feedback.id)
             db.execute("REPLACE INTO feedback VALUES (:id, :time, :answer, :correct)", feedback._asdict())
             changes = {
                 "graded": (feedback.correct is not None) - (earlier is not None),
                 "correct": bool(feedback.correct) - bool(earlier),
             }
-            self._add_tallies(
-                {
-                    TallyKey(*bucket, feedback.group, name): change
-                    for bucket in buckets(feedback.time)
-                    for name, change in changes.items()
-                }
-            )
+            self._count(feedback.time, feedback.group, changes)
+            query = "SELECT json_extract(record, '$.overturn') FROM audits WHERE id = ?"
+            if stored := self._value(query, feedback.id):
+                overturn = Overturn(**orjson.loads(stored))
+                change = (feedback.correct == overturn.correct) - (earlier == overturn.correct)
+                self._count(feedback.time, overturn.group, {overturn.name: change})
 
     def tallies(self, seconds: int, since: float, until: float) -> list[tuple[TallyKey, float]]:
         query = """SELECT json_group_array(json_array(start, route, name, amount)) FROM tallies

@@ -12,13 +12,14 @@ from typing import TypeVar
 from allroads.logs import log
 from allroads.policy.protocol import History
 from allroads.schema import Json
+from allroads.state.agreement import CLEARED, CONDEMNED, overturning_feedback
 from allroads.state.backlog import BATCH_BYTES, Shed
 from allroads.state.database import Database, Feedback, Shared, StoreError, UnusableStoreError
 from allroads.state.gate import Gate
 from allroads.state.limits import LimitKeeper
 from allroads.state.local import LocalState
 from allroads.state.pruning import Pruner
-from allroads.state.records import AuditRecord, DecisionRecord
+from allroads.state.records import AuditRecord, DecisionRecord, Overturn
 from allroads.state.summary import Summary, summarise
 from allroads.state.tallies import Group
 from allroads.state.urls import database_at, is_in_memory
@@ -124,6 +125,11 @@ class Store:
         self._local.tallies.add(earlier, -1)
         self.log(later)
         if audit:
+            if (correct := overturning_feedback(later.agrees, later.worse, later.shadow)) is not None:
+                group = self._local.tallies.group_of(later).key
+                audit = replace(
+                    audit, overturn=Overturn(correct, group, CLEARED if later.worse else CONDEMNED)
+                )
             self._queue(audit)
 
     async def flush(self) -> None:

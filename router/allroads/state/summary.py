@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from allroads.state.agreement import Agreement, Proportion, Sums, agreement, wilson
+from allroads.state.agreement import Agreement, Proportion, Sums, Worse, agreement, wilson, worse
 from allroads.state.database import Database
 from allroads.state.tallies import CONFIDENCE_BINS, HOUR, MINUTE, REACH, Group, TallyKey, period_start
 from allroads.state.version1 import upgraded_sums
@@ -39,6 +39,7 @@ class Trial:
     savings: Savings | None
     """Over the requests on which the policy ran."""
     agreement: Agreement
+    worse: Worse | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -69,6 +70,7 @@ class Summary:
     left_out: int
     """Routed requests that the savings leave out, since a price is unknown."""
     agreement: Agreement
+    worse: Worse | None
     trial: Trial | None
     accuracy: Proportion | None
     """Of served answers, by feedback. Whoever sends feedback chose these cases: they are no random sample."""
@@ -91,6 +93,7 @@ def summarise(database: Database, filters: Mapping[str, str], since: float) -> S
     actions, unanswered, graded = _counts(sums, "action:"), _counts(sums, "status:"), round(sums["graded"])
     answered = sum(actions.values())
     step, timeline = _timeline(rows, seconds)
+    live = _strata([(group, own) for group, own in groups if not group.shadow])
     return Summary(
         since=since,
         routes=sorted({group.route for group in known.values() if group.route}),
@@ -109,7 +112,8 @@ def summarise(database: Database, filters: Mapping[str, str], since: float) -> S
         unpriced_requests=round(sums["unpriced"]),
         savings=_savings(sums["priced"], sums["priced_cost"], sums["audit_cost"], sums["priced_large_cost"]),
         left_out=round(sums["left_out"]),
-        agreement=_agreement([(group, own) for group, own in groups if not group.shadow]),
+        agreement=agreement(live),
+        worse=worse(live),
         trial=_trial([(group, own) for group, own in groups if group.shadow]),
         accuracy=wilson(sums["correct"] / graded, graded, graded) if graded else None,
         step_seconds=step,
@@ -169,11 +173,11 @@ def _savings(requests: float, cost: float, audits: float, large: float) -> Savin
     return Savings(round(requests), cost, audits, large, large - cost - audits, share)
 
 
-def _agreement(groups: list[tuple[Group, Sums]]) -> Agreement:
+def _strata(groups: list[tuple[Group, Sums]]) -> list[tuple[float, Sums]]:
     strata: dict[tuple[str, float], list[Sums]] = defaultdict(list)
     for group, sums in groups:
         strata[group.route, group.audit_chance or 0].append(sums)
-    return agreement([(chance, _added(parts)) for (_, chance), parts in strata.items()])
+    return [(chance, _added(parts)) for (_, chance), parts in strata.items()]
 
 
 def _trial(groups: list[tuple[Group, Sums]]) -> Trial | None:
@@ -181,7 +185,8 @@ def _trial(groups: list[tuple[Group, Sums]]) -> Trial | None:
     if not sums["routed"]:
         return None
     savings = _savings(sums["tried"], sums["tried_cost"], 0, sums["tried_large_cost"])
-    return Trial(round(sums["routed"]), savings, _agreement(groups))
+    strata = _strata(groups)
+    return Trial(round(sums["routed"]), savings, agreement(strata), worse(strata))
 
 
 def _timeline(rows: Rows, seconds: int) -> tuple[int, list[tuple[int, Counts]]]:

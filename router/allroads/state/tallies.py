@@ -82,6 +82,8 @@ def _counts(record: DecisionRecord) -> Iterator[tuple[str, float]]:
         yield f"confidence:{index}:{record.action}", 1
     if record.audited:
         yield from (("audits", 1), ("compared", record.agrees is not None), ("agreed", bool(record.agrees)))
+    if record.verdict:
+        yield f"verdict:{record.verdict}", 1
 
 
 def _money(record: DecisionRecord) -> Iterator[tuple[str, float]]:
@@ -108,9 +110,7 @@ class TallySheet:
         self._day = 0
 
     def add(self, record: DecisionRecord, sign: int = 1) -> None:
-        group = self.bounded(
-            Group(record.route, record.tag, record.policy_id, record.shadow, record.audit_chance)
-        )
+        group = self.group_of(record)
         sums = self._minutes[int(record.time) // MINUTE * MINUTE, group]
         for name, amount in (*_counts(record), *_money(record)):
             if amount:
@@ -118,6 +118,11 @@ class TallySheet:
 
     def count(self, route: str, name: str) -> None:
         self._minutes[int(time.time()) // MINUTE * MINUTE, Group(route)][name] += 1
+
+    def group_of(self, record: DecisionRecord) -> Group:
+        return self.bounded(
+            Group(record.route, record.tag, record.policy_id, record.shadow, record.audit_chance)
+        )
 
     def bounded(self, group: Group) -> Group:
         if group.tag is None:

@@ -7,6 +7,7 @@ from collections import defaultdict
 from allroads.policy.protocol import Action
 from allroads.policy.reasons import WORDS, Why
 from allroads.schema import Json
+from allroads.state.agreement import overturning_feedback
 from allroads.state.records import DecisionRecord
 
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(DecisionRecord)}
@@ -17,10 +18,21 @@ def is_version_1(record: Json) -> bool:
 
 
 def upgraded(record: Json) -> Json:
-    """A decision with today's fields. One of format 1 had its `audit` apart, and its reason only in words."""
+    """A decision with today's fields, and with `worse` as its feedback leaves it."""
     audit = record.pop("audit", None)
-    if not is_version_1(record):
-        return _DEFAULTS | record
+    record = _from_version_1(record, audit) if is_version_1(record) else _DEFAULTS | record
+    if record["worse"] is None and record["agrees"] is not None:
+        record["worse"] = not record["agrees"]
+    correct = (record.get("feedback") or {}).get("correct")
+    if correct is not None and correct == overturning_feedback(
+        record["agrees"], record["worse"], record["shadow"]
+    ):
+        record["worse"] = not record["worse"]
+    return record
+
+
+def _from_version_1(record: Json, audit: Json | None) -> Json:
+    """It had its `audit` apart, and its reason only in words."""
     record = _DEFAULTS | record | _reason_of(record["reason"])
     if audit:
         record |= {"audited": True, "agrees": audit["agrees"], "audit_cost_usd": audit["cost_usd"]}

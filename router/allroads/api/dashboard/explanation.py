@@ -23,6 +23,9 @@ def explain(decision: Json) -> str:
 
 def _evidence(decision: Json, reason: Reason) -> str | None:
     drawn, confidence = decision["samples"], decision["confidence"]
+    if (rungs := decision["rungs"]) and confidence is not None:
+        replies = f"{decision['votes'][0]} of {drawn + rungs} replies ({rungs} from the ladder)"
+        return f"{replies} gave the leading answer, for a confidence of {confidence:.2f}."
     if not drawn or reason.code in (Why.SAMPLES_FAILED, Why.BUDGET_SPENT):
         return None
     if confidence is None:

@@ -1,6 +1,6 @@
 -- Store feedback, and move the tallies from what it replaces.
 local job = cjson.decode(ARGV[1])
-local earlier = cjson.decode(redis.call('HGET', 'allroads:feedback', job.id) or '{"correct": null}').correct
+local earlier = feedback_on(job.id)
 local correct = cjson.decode(job.feedback).correct
 redis.call('HSET', 'allroads:feedback', job.id, job.feedback)
 
@@ -9,4 +9,9 @@ for _, bucket in ipairs(job.buckets) do
   local seconds, start = unpack(bucket)
   add_tally(seconds, start, job.group .. '\tgraded', count(correct ~= cjson.null) - count(earlier ~= cjson.null))
   add_tally(seconds, start, job.group .. '\tcorrect', count(correct == true) - count(earlier == true))
+end
+
+local overturn = cjson.decode(redis.call('HGET', 'allroads:audits', job.id) or '{}').overturn
+if type(overturn) == 'table' then
+  count_overturn(overturn, job.buckets, count(correct == overturn.correct) - count(earlier == overturn.correct))
 end

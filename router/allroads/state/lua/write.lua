@@ -35,6 +35,11 @@ end
 
 for _, tally in ipairs(batch.tallies) do add_tally(unpack(tally)) end
 
+for _, audit in ipairs(batch.overturns) do
+  local id, overturn, buckets = unpack(audit)
+  if feedback_on(id) == overturn.correct then count_overturn(overturn, buckets, 1) end
+end
+
 -- A window's values are in hexadecimal, 16 characters each.
 for key, change in pairs(batch.windows) do
   local version = tonumber(redis.call('HGET', 'allroads:window-versions', key) or 0)

@@ -63,8 +63,9 @@ function why({ action, why }) {
   return h(`div.why.${action ?? "bypass"}`, h("h3", "Why"), h("p", why));
 }
 
-function votes({ votes, samples, reasoning, confidence }) {
+function votes({ votes, samples: drawn, rungs, reasoning, confidence }) {
   if (!votes.length) return null;
+  const samples = drawn + rungs;
   const answers = reasoning?.graph.answers ?? [];
   const rows = answers.length
     ? answers.map(({ answer, samples, confidence }) => [answer, samples.length, confidence])
@@ -108,8 +109,9 @@ function votes({ votes, samples, reasoning, confidence }) {
 function facts(decision) {
   const { served_by, cost_usd, large_cost_usd, prompt_tokens, completion_tokens, latency_ms } = decision;
   const { action, degraded, shadow, shadow_cost_usd, audit_cost_usd, estimated_usd } = decision;
-  const { audited, agrees, feedback, reasoning } = decision;
+  const { audited, agrees, verdict, feedback, reasoning } = decision;
   const found = { true: "agrees with the large model", false: "differs from the large model" };
+  const verdicts = { worse: "worse", not_worse: "not worse", failed: "no verdict, which counts as worse" };
   const isLarges = action === "escalate" && !degraded;
   const graded = { true: " (served right)", false: " (served wrong)" };
   const entries = [
@@ -123,6 +125,7 @@ function facts(decision) {
     ["Tokens", `${count(prompt_tokens)} in, ${count(completion_tokens)} out`],
     ["Latency", duration(latency_ms)],
     audited && !isLarges && ["Audit", found[agrees] ?? "not compared"],
+    verdict && ["Grader", verdicts[verdict]],
     feedback?.answer && ["True answer", clipped(feedback.answer, 80) + (graded[feedback.correct] ?? "")],
     feedback && !feedback.answer && ["Feedback", feedback.correct ? "served right" : "served wrong"],
   ];

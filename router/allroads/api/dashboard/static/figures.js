@@ -16,13 +16,13 @@ const interval = ({ low, high }) => `95% interval ${percent(low)} to ${percent(h
 
 const cost = (fraction) => h(fraction > 1 ? "em.loss" : "em", percent(fraction));
 
-function headline({ accuracy, trial }, { agreement, savings }, routes, isTrial) {
+function headline({ accuracy, trial }, { agreement, worse, savings }, routes, isTrial) {
   const byFeedback = accuracy && [
     `By feedback, ${percent(accuracy.value)} of ${counted(accuracy.count, "answer")} were right`,
     ` (${interval(accuracy)}; not a random sample).`,
   ];
   const parts = agreement.share
-    ? measured(agreement, savings?.cost_share, isTrial)
+    ? measured(agreement, worse, savings?.cost_share, isTrial)
     : unmeasured(agreement, savings?.cost_share, routes, isTrial);
   return h(
     "div.card.headline",
@@ -32,7 +32,12 @@ function headline({ accuracy, trial }, { agreement, savings }, routes, isTrial) 
   );
 }
 
-function measured({ share: agreed, covered, not_compared, not_open }, costShare, isTrial) {
+/** Where a grader or feedback has had a say, the claim is "no worse". Otherwise it is only "agrees". */
+function measured({ share: agreement, covered, not_compared, not_open }, worse, costShare, isTrial) {
+  const isJudged = worse.graded + worse.overturned > 0;
+  const { value, low, high } = worse.share;
+  const agreed = isJudged ? { ...agreement, value: 1 - value, low: 1 - high, high: 1 - low } : agreement;
+  const claims = isJudged ? ["Would be no worse than", "No worse than"] : ["Would agree with", "Agrees with"];
   const start = Math.max(0, Math.floor(10 * agreed.low - 0.5) / 10);
   const at = (value) => share((value - start) / (1 - start));
   const style = { "--low": at(agreed.low), "--high": at(agreed.high), "--value": at(agreed.value) };
@@ -40,7 +45,7 @@ function measured({ share: agreed, covered, not_compared, not_open }, costShare,
   return [
     h(
       "p.claim",
-      [isTrial ? "Would agree" : "Agrees", " with always-large on ", h("em", percent(agreed.value))],
+      [claims[isTrial ? 0 : 1], " always-large on ", h("em", percent(agreed.value))],
       covered < all ? ` of ${counted(covered, "request")} out of ${count(all)}, ` : " of requests, ",
       costShare == null ? "at an unknown cost" : ["at ", cost(costShare), " of its cost"],
     ),
@@ -52,6 +57,19 @@ function measured({ share: agreed, covered, not_compared, not_open }, costShare,
       gaps({ covered, not_compared, not_open }),
       "An escalation agrees by definition.",
     ),
+    h("p.hint", basis(worse, agreement)),
+  ];
+}
+
+function basis({ share, differed, graded, grader_failed, overturned }, agreement) {
+  return [
+    `${percent(share.value)} were worse`,
+    graded
+      ? `, and ${percent(1 - agreement.value)} differed. A grader was asked about ${count(graded)} of the ` +
+        `${counted(differed, "audit")} that differed. `
+      : ", by agreement alone: none was graded, so every difference counts. ",
+    grader_failed > 0 && `It gave no verdict on ${count(grader_failed)}, which counts as worse. `,
+    overturned > 0 && `Feedback overturned ${counted(overturned, "finding")}.`,
   ];
 }
 
