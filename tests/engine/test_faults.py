@@ -301,11 +301,11 @@ def test_a_failure_after_a_keep_alive_is_an_error_event(upstream, serve):
 def test_a_wave_that_wholly_fails_is_not_counted_as_a_step_of_the_plan(upstream, serve, monkeypatch):
     waves, next_move = [], ThresholdPolicy.next
     monkeypatch.setattr(
-        ThresholdPolicy, "next", lambda *args: waves.append(args[1].waves) or next_move(*args)
+        ThresholdPolicy, "next", lambda *args: waves.append(args[1].sources) or next_move(*args)
     )
     upstream.script("small", fail(400)).script("other", chain(18))
     serve({"samples": {"min": 1, "max": 1}}, route={"sample": ["small", "other"]}, models={"other": {}}).ask()
-    assert waves == [0, 1]
+    assert waves == [(), ("small", "other")]
 
 
 def test_a_full_queue_is_refused_while_probes_still_answer(upstream, serve):

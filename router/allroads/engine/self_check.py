@@ -14,7 +14,7 @@ from allroads.engine.calls import Ask
 from allroads.engine.context import Context
 from allroads.engine.samples import SampledReply, SelfCheck, by_answer
 
-_TASK = "Is the reply a correct response to the request? Answer with one word: True or False."
+_TASK = "Is the reply correct? Answer with one word: True or False."
 _REPLY_TOKENS = 16
 _LOGPROBS = {"logprobs": True, "top_logprobs": 5}
 
