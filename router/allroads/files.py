@@ -4,12 +4,13 @@ import codecs
 import contextlib
 import gzip
 import io
+import itertools
 import re
 import sys
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, BinaryIO, NoReturn
 
 import yaml
 
@@ -31,7 +32,9 @@ _QUOTED = re.compile(r""" (?!'(?:<[a-z ]+>|\\?.)')['"].*['"]""")
 
 _MB = 2**20
 # About 100,000 recorded questions, and 20,000 client keys.
-_MOST_TEXT_MB, _MOST_YAML_MB = 512, 4
+MOST_TEXT_MB, _MOST_YAML_MB = 512, 4
+MOST_ROW_MB = 64
+_GZIP, _PARQUET = b"\x1f\x8b", b"PAR1\x15"
 # Recordings shrink about tenfold.
 _MOST_SHRINKAGE = 100
 _DEEPEST_YAML = 100
@@ -39,7 +42,7 @@ _NODE_BYTES = 8
 
 
 def unpacked_limit(packed: bytes | bytearray) -> int:
-    return min(32 * _MB + _MOST_SHRINKAGE * len(packed), _MOST_TEXT_MB * _MB)
+    return min(32 * _MB + _MOST_SHRINKAGE * len(packed), MOST_TEXT_MB * _MB)
 
 
 def refuse_bomb(path: Path, packed: bytes | bytearray) -> NoReturn:
@@ -47,12 +50,28 @@ def refuse_bomb(path: Path, packed: bytes | bytearray) -> NoReturn:
     raise InputError(f"{path} unpacks to over {megabytes} MB, the limit for a gzip file of its size")
 
 
+def _open(path: Path) -> contextlib.AbstractContextManager[BinaryIO]:
+    return contextlib.nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb")
+
+
+@contextlib.contextmanager
+def _reading(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except (OSError, EOFError, zlib.error) as error:
+        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
+
+
+def _encoding(start: bytes | bytearray) -> str:
+    return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
+
+
 def _read_bytes(path: Path, most_mb: int) -> bytes | bytearray:
     data, most = bytearray(), most_mb * _MB
     too_large = InputError(f"{path} is over {most_mb} MB, the limit for such a file")
     if path.is_file() and path.stat().st_size > most:
         raise too_large
-    with contextlib.nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb") as file:
+    with _open(path) as file:
         while piece := file.read(_MB):
             data += piece
             if len(data) > most:
@@ -69,14 +88,50 @@ def _read_bytes(path: Path, most_mb: int) -> bytes | bytearray:
         return unpacked.read()
 
 
-def read_text(path: Path, most_mb: int = _MOST_TEXT_MB) -> str:
+def read_text(path: Path, most_mb: int = MOST_TEXT_MB) -> str:
     """A file in UTF-8, or in UTF-16 with a byte order mark. `-` is standard input; `.gz` is unpacked."""
-    try:
+    with _reading(path):
         data = _read_bytes(path, most_mb)
-    except (OSError, EOFError, zlib.error) as error:
-        raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
-    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
-    return decode(data, path, "utf-16" if is_utf16 else "utf-8-sig")
+    return decode(data, path, _encoding(data))
+
+
+def _stream_bytes(path: Path, advance: Callable[[int], None]) -> Iterator[bytes]:
+    with _reading(path), _open(path) as file:
+        source, done = gzip.GzipFile(fileobj=file) if path.suffix == ".gz" else file, 0
+        while piece := source.read(_MB):
+            at = file.tell() if file.seekable() else done + len(piece)
+            advance(at - done)
+            done = at
+            yield piece
+
+
+def stream_text(path: Path, advance: Callable[[int], None]) -> Iterator[str]:
+    """As `read_text`, but of any size, in pieces, with line ends as \\n. `advance` counts bytes on disk."""
+    pieces, line = _stream_bytes(path, advance), 1
+    start = next(pieces, b"")
+    if start.startswith(_PARQUET):
+        raise InputError(f"{path} is a Parquet file, which allroads does not read. Export JSON Lines or CSV.")
+    if start.startswith(_GZIP):
+        raise InputError(f"{path} is packed with gzip. Unpack it, or end its name in .gz.")
+    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(_encoding(start))(), translate=True)
+    for piece in itertools.chain([start], pieces, [b""]):
+        try:
+            text = decoder.decode(piece, final=not piece)
+        except UnicodeDecodeError as error:
+            raise _not_utf8(path, error, line) from None
+        # UTF-16 without its mark can pass for UTF-8, and the CSV parser would not object.
+        if (nul := text.find("\0")) >= 0:
+            line += text.count("\n", 0, nul)
+            raise InputError(f"{path}, line {line}: a NUL character, which no text holds. {SAVE_AS_UTF8}")
+        line += text.count("\n")
+        if text:
+            yield text
+
+
+def _not_utf8(path: Path, error: UnicodeDecodeError, first_line: int = 1) -> InputError:
+    before = error.object[: error.start].decode(error.encoding, "replace")
+    line = first_line + len(re.findall(r"\r\n?|\n", before))
+    return InputError(f"{path}, line {line}: not UTF-8 text. {SAVE_AS_UTF8}")
 
 
 def decode(data: bytes | bytearray, path: Path, encoding: str = "utf-8-sig") -> str:
@@ -84,8 +139,7 @@ def decode(data: bytes | bytearray, path: Path, encoding: str = "utf-8-sig") -> 
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
-        line = len(re.split(r"\r\n?|\n", error.object[: error.start].decode(error.encoding)))
-        raise InputError(f"{path}, line {line}: not UTF-8 text. {SAVE_AS_UTF8}") from None
+        raise _not_utf8(path, error) from None
 
 
 class _Loader(yaml.SafeLoader):

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from allroads.errors import InputError
-from allroads.recording.questions import read_questions
+from tests.recording.support import inputs
 
 EXPECTED = [("A pen costs $3, a pad $5. Café?", "12"), ("Two\nlines", "1250.5")]
 CLEAN = 'question,gold\n"A pen costs $3, a pad $5. Café?",12\n"Two\nlines",1250.5\n'
@@ -31,10 +31,14 @@ SAVED = {
 }
 
 
+def read_questions(path):
+    return inputs(path).entries
+
+
 @pytest.mark.parametrize("form", SAVED)
 def test_every_way_of_saving_gives_the_same_questions(tmp_path, form):
     (path := tmp_path / "questions").write_bytes(SAVED[form])
-    assert [(q.text, q.gold) for q in read_questions(path)] == EXPECTED
+    assert [(q.question, q.gold) for q in read_questions(path)] == EXPECTED
 
 
 def test_gold_is_optional_and_zero_is_an_answer(tmp_path):
@@ -46,7 +50,7 @@ def test_gold_is_optional_and_zero_is_an_answer(tmp_path):
 
 def test_a_single_column_keeps_its_commas(tmp_path):
     (path := tmp_path / "q.csv").write_text("question\nOne, two or three?\n")
-    assert [q.text for q in read_questions(path)] == ["One, two or three?"]
+    assert [q.question for q in read_questions(path)] == ["One, two or three?"]
 
 
 @pytest.mark.parametrize(
@@ -94,3 +98,23 @@ def test_the_example_answers_follow_from_their_arithmetic():
     path = Path(__file__).parents[2] / "examples" / "word-problems.csv"
     sums = [line.rpartition(",")[2] for line in path.read_text().splitlines()[1:]]
     assert [float(q.gold) for q in read_questions(path)] == [eval(each) for each in sums]
+
+
+def test_a_sheet_may_give_a_system_prompt_and_a_tag_and_other_columns_are_told(tmp_path):
+    (path := tmp_path / "q.csv").write_text(
+        "System prompt,Question,Tag,Context\nBe brief.,Why?,shop,x\n,Why?,,\n"
+    )
+    found, why = inputs(path), {"role": "user", "content": "Why?"}
+    assert [(each.request["messages"], each.tag) for each in found.entries] == [
+        ([{"role": "system", "content": "Be brief."}, why], "shop"),
+        ([why], None),
+    ]
+    assert found.unsent.counts == {"Context": 1}
+
+
+def test_a_question_is_still_asked_where_its_row_also_holds_a_conversation(tmp_path):
+    (path := tmp_path / "q.jsonl").write_text('{"problem": "Why?", "messages": [{"role": "user"}]}')
+    assert ([q.question for q in read_questions(path)], inputs(path).unsent.counts) == (
+        ["Why?"],
+        {"messages": 1},
+    )

@@ -1,8 +1,10 @@
 import json
 import resource
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import filelock
 import pytest
@@ -10,7 +12,8 @@ import pytest
 from allroads.errors import AllroadsError, InputError
 from allroads.recording.format import read_recording
 from tests.evaluation.support import read, run
-from tests.support import STALL, Say, chain, config_for, fail, wait_for
+from tests.recording.support import save
+from tests.support import STALL, Say, chain, config_for, fail, tokens, user, wait_for
 
 
 @pytest.fixture
@@ -44,7 +47,11 @@ def test_it_records_samples_the_large_answer_and_real_token_counts(command, upst
         (3, "large", (10, 20))
     }
     assert len({body["seed"] for body in upstream.bodies("small")}) == 9
-    assert "No gold answer for 1 " in shown
+    assert "gold answers for 2 requests, and for the others on agreement" in shown
+    assert (
+        f"tune {tmp_path / output} --config {tmp_path}/config.yaml --max-cost 0.3 --output tuned.yaml"
+        in shown
+    )
     assert {path.name for path in tmp_path.iterdir()} == {"q.csv", "config.yaml", output}
 
 
@@ -86,9 +93,9 @@ def test_reflections_and_self_reports_are_recorded_on_request(command, upstream,
 
 def test_a_failed_question_is_left_for_the_next_run_which_pays_only_for_the_rest(command, upstream, tmp_path):
     upstream.script("large", chain(18), fail(400), chain(18))
-    with pytest.raises(AllroadsError, match="1 of 3 questions are not recorded"):
+    with pytest.raises(AllroadsError, match="1 of 3 requests are not recorded"):
         run(*command())
-    assert "2 of 3 questions are already" in run(*command())
+    assert "2 of 3 requests are already" in run(*command())
     assert (len(upstream.bodies("small")), len(upstream.bodies("large"))) == (9, 4)
     assert [row["request"]["messages"][0]["content"] for row in read(tmp_path / "r.jsonl")] == [
         "First?",
@@ -192,3 +199,71 @@ def test_a_full_disk_stops_the_run_in_one_line_and_keeps_what_was_paid_for(comma
     assert len(read_recording(tmp_path / "r.jsonl")) == 3
     # Twelve calls, and at most one question's in flight.
     assert len(upstream.received) <= 16
+
+
+def test_it_resumes_what_version_1_left_and_pays_only_for_the_missing_reply(command, upstream, tmp_path):
+    shutil.copytree(Path(__file__).with_name("version-1"), tmp_path, dirs_exist_ok=True)
+    run(*command())
+    assert [(call.body["model"], asked(call.body)) for call in upstream.received] == [("large", "Second?")]
+    assert [row.question for row in read_recording(tmp_path / "r.jsonl")] == ["First?", "Second?", "Third?"]
+
+
+@pytest.fixture
+def log(tmp_path):
+    """Two requests with the same last words, of which the large model has answered one."""
+    usage = tokens(70, 9, prompt_tokens_details={"cached_tokens": 32})
+    reply = {"choices": [{"message": {"content": chain(20)}, "finish_reason": "stop"}], "usage": usage}
+    briefly = [{"role": "system", "content": "Be brief."}, *user()]
+    rows = [
+        {
+            "model": "large",
+            "messages": briefly,
+            "stop": ["END"],
+            "max_tokens": 50,
+            "tag": "shop",
+            "response": reply,
+        },
+        {"model": "large", "messages": user(), "max_completion_tokens": 900, "seed": 5},
+    ]
+    return lambda: save(tmp_path / "q.csv", rows)
+
+
+LADDER = {"route": {"ladder": "middle", "grader": "grader"}, "models": {"middle": {}, "grader": {}}}
+
+
+def test_a_log_is_recorded_whole_with_its_reply_a_ladder_and_a_grader(command, log, upstream, tmp_path):
+    log()
+    upstream.script("middle", chain(20)).script("grader", "Verdict: tie")
+    shown = run(*command("--max-tokens", "100", "--route", "auto", **LADDER))
+    logged, other = read_recording(tmp_path / "r.jsonl")
+    assert (logged.tag, logged.request["stop"], len(logged.request["messages"])) == ("shop", ["END"], 2)
+    assert (logged.large[0].text, logged.usage(logged.large[0]).cached) == (chain(20), 32)
+    assert [reply.verdict for reply in logged.replies] == ["not_worse"] * 3 + [None, None]
+    assert (other.middle[0].verdict, other.setup.ladder, other.setup.grader) == (
+        "not_worse",
+        ("middle",),
+        "grader",
+    )
+    (bought,) = upstream.bodies("large")
+    assert (bought["seed"], bought["max_completion_tokens"], "max_tokens" in bought) == (5, 100, False)
+    assert (upstream.bodies("small")[0]["max_tokens"], upstream.bodies("small")[0]["stop"]) == (50, ["END"])
+    assert "verdicts of the grader" in shown
+    assert "--route auto --max-cost" in shown
+    calls = len(upstream.received)
+    run(*command("--max-tokens", "100", **LADDER))
+    assert len(upstream.received) == calls
+
+
+def test_the_estimate_leaves_out_reused_replies_and_counts_ladder_and_grader(command, log):
+    log()
+    shown = run(*command("--dry-run", **LADDER))
+    calls = dict(line.split()[:2] for line in shown.splitlines() if len(line.split()) > 1)
+    assert [calls[name] for name in ("small", "middle", "large", "grader")] == ["6", "2", "1", "8"]
+    assert "Logged replies of large that are reused, not bought again: 1." in shown
+
+
+def test_a_larger_limit_pays_only_for_the_new_requests(command, upstream, tmp_path):
+    save(tmp_path / "q.csv", [{"messages": user(f"Number {n}?")} for n in range(50)])
+    run(*command("--limit", "2"))
+    assert "2 of 3 requests are already" in run(*command("--limit", "3"))
+    assert len(read(tmp_path / "r.jsonl")) == len(upstream.bodies("large")) == 3

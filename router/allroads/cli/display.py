@@ -47,18 +47,30 @@ def show(table: Table) -> None:
 
 @contextlib.contextmanager
 def progress(task: str, total: int) -> Iterator[Callable[[], None]]:
-    """Yields the call that counts one more as done. With no terminal, the bar is a line now and then."""
+    """Yields the call that counts one more as done."""
+    with _bar(task, total, bars.MofNCompleteColumn()) as advance:
+        yield lambda: advance(1)
+
+
+def byte_progress(task: str, total: int | None) -> contextlib.AbstractContextManager[Callable[[int], None]]:
+    """Yields the call that counts so many more bytes as read."""
+    return _bar(task, total, bars.DownloadColumn())
+
+
+@contextlib.contextmanager
+def _bar(task: str, total: int | None, count: bars.ProgressColumn) -> Iterator[Callable[[int], None]]:
+    """With no terminal, the bar is a line now and then."""
     # The engine logs each failed call for operators. These commands sum them up themselves.
     engine_log = logging.getLogger("allroads")
     engine_log.addHandler(_QUIET)
     console, logged = Console(stderr=True), time.monotonic()
-    columns = bars.TextColumn(task), bars.BarColumn(), bars.MofNCompleteColumn(), bars.TimeRemainingColumn()
+    columns = bars.TextColumn(task), bars.BarColumn(), count, bars.TimeRemainingColumn()
     bar = bars.Progress(*columns, console=console, transient=True)
     counter = bar.add_task(task, total=total)
 
-    def advance() -> None:
+    def advance(steps: int) -> None:
         nonlocal logged
-        bar.advance(counter)
+        bar.advance(counter, steps)
         if not console.is_terminal and time.monotonic() - logged > _LOG_SECONDS:
             console.print(bar)
             logged = time.monotonic()

@@ -1,10 +1,10 @@
-"""`allroads record`: ask the configured models a file of questions, and keep their replies."""
+"""`allroads record`: ask the configured models your requests, and keep their replies."""
 
 import contextlib
 import shlex
 import signal
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -17,6 +17,7 @@ from allroads.cli.terminal import plain
 from allroads.errors import AllroadsError, InputError
 
 if TYPE_CHECKING:
+    from allroads.recording.entries import Entry
     from allroads.recording.recorder import Recorder
 
 _DEFAULT_SAMPLES = 10
@@ -24,8 +25,8 @@ _FAILURES_SHOWN = 5
 
 
 def record(
-    questions: Annotated[
-        Path, typer.Argument(help="JSON Lines or CSV with `question` and, if known, `gold`.")
+    files: Annotated[
+        list[Path], typer.Argument(help="Request logs, chat bodies, or questions in CSV or JSON Lines.")
     ],
     output: Annotated[
         Path, typer.Option("--output", "-o", help="The recording. An unfinished one is resumed.")
@@ -34,10 +35,18 @@ def record(
     route: Annotated[
         str | None, typer.Option(help="Whose models to ask, if there are several routes.")
     ] = None,
+    limit: Annotated[
+        int | None,
+        typer.Option(
+            min=1,
+            help="Record a uniform sample of this many.",
+            show_default="1,000 of a log, or all questions",
+        ),
+    ] = None,
     samples: Annotated[
         int | None,
         typer.Option(
-            min=1, max=128, help="Samples a question.", show_default="10, or one from each of a pool"
+            min=1, max=128, help="Samples a request.", show_default="10, or one from each of a pool"
         ),
     ] = None,
     max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest reply.")] = None,
@@ -51,27 +60,28 @@ def record(
     ] = False,
     concurrency: Annotated[
         int | None,
-        typer.Option(min=1, max=256, help="Questions at a time.", show_default="4, or 1 in process"),
+        typer.Option(min=1, max=256, help="Requests at a time.", show_default="4, or 1 in process"),
     ] = None,
     yes: Annotated[bool, typer.Option("--yes", "-y", help="Start without asking.")] = False,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the estimate, and stop.")] = False,
 ) -> None:
-    """Record the models' replies to your questions, for `eval` and `tune`."""
+    """Record the models' replies to your requests, for `eval` and `tune`."""
     from allroads.backends.price_table import find_prices
-    from allroads.cli.display import show
+    from allroads.cli.display import byte_progress, show
     from allroads.config import load_config
     from allroads.recording.cost_estimate import estimate_table
     from allroads.recording.format import Setup
+    from allroads.recording.inputs import read_inputs
     from allroads.recording.lineup import choose_route
-    from allroads.recording.questions import read_questions
     from allroads.recording.recorder import Recorder
     from allroads.schema import validate
 
-    asked, settings = read_questions(questions), load_config(config)
+    settings = load_config(config)
     chosen = choose_route(settings, route)
     if not chosen.escalate_to:
         raise InputError("the route has no escalate_to. A recording needs the large model's answers.")
-    models = {name: settings.models[name] for name in (*chosen.sample, chosen.escalate_to[0])}
+    names = filter(None, (*chosen.sample, *chosen.ladder, chosen.escalate_to[0], chosen.grader))
+    models = {name: settings.models[name] for name in names}
     pool, policy = len(chosen.sample), chosen.policy
     options = {
         "models": {name: model.model for name, model in models.items()},
@@ -81,6 +91,8 @@ def record(
         "max_tokens": max_tokens,
         "reflect": sorted({kind.strip().lower() for kinds in reflect or () for kind in kinds.split(",")}),
         "self_reports": ["p_true"] * p_true + ["verbalised"] * verbalised,
+        "ladder": chosen.ladder,
+        "grader": chosen.grader,
     }
     setup, prices = validate(Setup, options, "record"), find_prices(settings.models)
     if is_stream(output):
@@ -89,14 +101,20 @@ def record(
         )
     # The recorder refuses any file but a recording, which it only adds to.
     check_output(output, "--output", replace=True, spare={"config": [config.expanduser()]})
+    size = sum(file.stat().st_size for file in files) if all(map(Path.is_file, files)) else None
+    with byte_progress("Reading", size) as advance:
+        inputs = read_inputs(files, settings, chosen, limit, advance)
+    typer.echo(plain("\n".join(inputs.lines())))
+    asked = inputs.entries
     with _sole_writer(output):
         recorder = Recorder(settings, chosen, setup, asked, output)
         if done := len(asked) - len(recorder.waiting):
-            typer.echo(f"{done:,} of {len(asked):,} questions are already in {output}.")
-        if missing := sum(question.gold is None for question in asked):
-            typer.echo(f"No gold answer for {missing:,} questions: the large model's answer will stand in.")
+            typer.echo(f"{done:,} of {len(asked):,} requests are already in {output}.")
         if recorder.waiting:
             show(estimate_table(recorder.waiting, chosen, setup, prices))
+        if recorder.waiting or dry_run:
+            # Said before anything is paid for, since adding a grader takes a new recording.
+            typer.echo(plain(_basis(asked, chosen.grader)))
         if dry_run:
             return
         if recorder.waiting:
@@ -106,12 +124,29 @@ def record(
             _run(recorder, concurrency or (1 if in_process else 4), output)
             show(recorder.paid.table("Paid in this run", prices))
         recorder.finish(lambda lines: write_output(output, lines, private=True))
-    _conclude(recorder, len(asked), output)
+    _refuse_unfinished(recorder, len(asked), output)
+    given = ["--config", str(config)] * (config != DEFAULT_CONFIG) + (["--route", route] if route else [])
+    command = ["allroads", "tune", str(output), *given, "--max-cost", "0.3", "--output", "tuned.yaml"]
+    typer.echo(plain(f"Recorded {len(asked):,} requests. {_basis(asked, chosen.grader)}"))
+    typer.echo(plain(f"Next: {shlex.join(command)}"))
+
+
+def _basis(entries: Sequence["Entry"], grader: str | None) -> str:
+    with_gold = sum(entry.gold is not None for entry in entries)
+    if with_gold == len(entries):
+        return "Quality will rest on your gold answers."
+    gold = f"gold answers for {with_gold:,} requests, and for the others on " * bool(with_gold)
+    if grader:
+        return f"Quality will rest on {gold}the verdicts of the grader, '{grader}'."
+    return (
+        f"Quality will rest on {gold}agreement with the large model alone, so a reply that only differs "
+        "counts as worse. A `grader` in the route tells the two apart."
+    )
 
 
 @contextlib.contextmanager
 def _sole_writer(output: Path) -> Iterator[None]:
-    """Two runs on one recording would pay for every question twice."""
+    """Two runs on one recording would pay for every request twice."""
     import filelock
 
     lock = output.with_name(f"{output.name}.lock")
@@ -134,7 +169,7 @@ def _run(recorder: "Recorder", concurrency: int, output: Path) -> None:
     def interrupted(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         recorder.stop()
-        typer.echo("Finishing the questions that have begun. Press Ctrl-C again to stop at once.", err=True)
+        typer.echo("Finishing the requests that have begun. Press Ctrl-C again to stop at once.", err=True)
 
     usual = signal.signal(signal.SIGINT, interrupted)
     try:
@@ -152,12 +187,12 @@ def _run(recorder: "Recorder", concurrency: int, output: Path) -> None:
     )
 
 
-def _conclude(recorder: "Recorder", total: int, output: Path) -> None:
-    for question, error in recorder.failures[:_FAILURES_SHOWN]:
-        typer.echo(plain(f"{question.text[:50]!r}: {error.message[:300]}"), err=True)
+def _refuse_unfinished(recorder: "Recorder", total: int, output: Path) -> None:
+    for entry, error in recorder.failures[:_FAILURES_SHOWN]:
+        typer.echo(plain(f"{entry.question[:50]!r}: {error.message[:300]}"), err=True)
     if left := len(recorder.waiting):
+        usable = f" The others are in {output}, and can be used as they are." * (left < total)
         raise AllroadsError(
-            f"{left:,} of {total:,} questions are not recorded yet. Run the same command to go on: "
-            "no reply is paid for twice."
+            f"{left:,} of {total:,} requests are not recorded yet. Run the same command to go on: "
+            f"no reply is paid for twice.{usable}"
         )
-    typer.echo(f"Recorded {total:,} questions. Next: allroads eval {shlex.quote(str(output))}")

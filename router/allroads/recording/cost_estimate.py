@@ -6,16 +6,18 @@ from dataclasses import dataclass, field
 from itertools import cycle, islice
 
 from allroads.config.routes import RouteSettings
+from allroads.engine.request import ChatRequest
 from allroads.prices import Price, cost_of
+from allroads.recording.entries import Entry
 from allroads.recording.format import Setup
-from allroads.recording.questions import QuestionEntry
 from allroads.recording.self_report import REPLY_TOKENS
 from allroads.tables import Table
 from allroads.usage import Usage
-from allroads.wire import estimate_tokens
 
 _USUAL_REPLY_TOKENS = 400
 _INSTRUCTION_TOKENS = 80
+_GRADING_TOKENS = 200
+"""Of a grader's instructions, and again of its reasons."""
 
 
 @dataclass(slots=True)
@@ -57,18 +59,39 @@ def _dollars(cost: float | None) -> str:
 
 
 def estimate_table(
-    questions: Sequence[QuestionEntry], route: RouteSettings, setup: Setup, prices: Mapping[str, Price | None]
+    entries: Sequence[Entry], route: RouteSettings, setup: Setup, prices: Mapping[str, Price | None]
 ) -> Table:
-    bill, reply = Bill(), min(setup.max_tokens or _USUAL_REPLY_TOKENS, _USUAL_REPLY_TOKENS)
-    for question in questions:
-        prompt = estimate_tokens(question.text)
-        second_prompt = prompt + reply + _INSTRUCTION_TOKENS
-        for model in islice(cycle(route.sample), setup.samples):
-            bill.add(model, prompt + _INSTRUCTION_TOKENS * (setup.prompt != "as_is"), reply)
-            bill.add(model, second_prompt, REPLY_TOKENS, len(setup.self_reports))
-        bill.add(route.sample[0], second_prompt, reply, len(setup.reflect))
+    bill = Bill()
+    for entry in entries:
+        _add_calls(bill, entry, route, setup)
+    reused = sum(entry.large is not None for entry in entries)
+    usual = min(setup.max_tokens or _USUAL_REPLY_TOKENS, _USUAL_REPLY_TOKENS)
+    notes = {
+        f"Logged replies of {route.escalate_to[0]} that are reused, not bought again: {reused:,}.": reused,
+        f"This assumes replies of {usual} tokens, where no logged reply or limit says otherwise. "
+        "Models that think first write many more.": True,
+        "Self-reports are counted as if all samples disagreed.": setup.self_reports,
+        "The grader's calls are an upper bound: it is asked only where replies differ.": setup.grader,
+    }
+    note = " ".join(text for text, applies in notes.items() if applies)
+    return bill.table(f"Estimate for {len(entries):,} requests", prices, note)
+
+
+def _add_calls(bill: Bill, entry: Entry, route: RouteSettings, setup: Setup) -> None:
+    request, logged = ChatRequest(entry.request), entry.large or {}
+    prompt = logged.get("prompt_tokens") or request.prompt_tokens
+    expected = logged.get("completion_tokens") or _USUAL_REPLY_TOKENS
+    reply = min(expected, setup.max_tokens or expected, request.token_limit or expected)
+    second_prompt = prompt + reply + _INSTRUCTION_TOKENS
+    for model in islice(cycle(route.sample), setup.samples):
+        bill.add(model, prompt + _INSTRUCTION_TOKENS * (setup.prompt != "as_is"), reply)
+        bill.add(model, second_prompt, REPLY_TOKENS, len(setup.self_reports))
+    bill.add(route.sample[0], second_prompt, reply, len(setup.reflect))
+    for model in setup.ladder:
+        bill.add(model, prompt, reply)
+        bill.add(model, second_prompt, REPLY_TOKENS, setup.self_reports.count("p_true"))
+    if not logged:
         bill.add(route.escalate_to[0], prompt, reply)
-    note = f"This assumes replies of {reply} tokens. Models that think first write many more."
-    if setup.self_reports:
-        note += " Self-reports are counted as if all samples disagreed."
-    return bill.table(f"Estimate for {len(questions):,} questions", prices, note)
+    if setup.grader:
+        cheap_replies = setup.samples + len(setup.ladder) + len(setup.reflect)
+        bill.add(setup.grader, prompt + 2 * reply + _GRADING_TOKENS, _GRADING_TOKENS, cheap_replies)

@@ -84,21 +84,30 @@ class Journal:
 
     def __init__(self, path: Path) -> None:
         self._file = LineFile(path)
-        self._unused: defaultdict[str, deque[Json]] = defaultdict(deque)
+        self._unused: defaultdict[tuple[bool, str], deque[Json]] = defaultdict(deque)
         for where, line in self._file.lines:
             entry = parse_json(line, where)
             if isinstance(entry, dict):
                 refuse_newer(f"{where}: this log of calls", entry.get("version"), VERSION)
             if not isinstance(entry, dict) or entry.keys() != {"version", "call", "reply"}:
                 raise InputError(f"{where}: not a log of calls that `record` wrote. Move the file away.")
-            self._unused[entry["call"]].append(entry["reply"])
+            self._unused[entry["version"] == 1, entry["call"]].append(entry["reply"])
 
-    def take(self, call: str) -> Json | None:
+    def take(self, model: str, body: Json) -> Json | None:
         """A reply from an earlier run. Each is given once, since equal calls are separate samples."""
-        return self._unused[call].popleft() if self._unused.get(call) else None
+        # Version 1 drew the same samples, but without their log-probabilities.
+        in_version_1 = {key: value for key, value in body.items() if key != "logprobs"}
+        for call in (False, _call(model, body)), (True, _call(model, in_version_1)):
+            if self._unused.get(call):
+                return self._unused[call].popleft()
+        return None
 
-    def add(self, call: str, reply: Json) -> None:
-        self._file.append(json.dumps({"version": VERSION, "call": call, "reply": reply}) + "\n")
+    def add(self, model: str, body: Json, reply: Json) -> None:
+        self._file.append(json.dumps({"version": VERSION, "call": _call(model, body), "reply": reply}) + "\n")
+
+
+def _call(model: str, body: Json) -> str:
+    return hashlib.sha256(json.dumps([model, body], sort_keys=True).encode()).hexdigest()
 
 
 class JournaledBackend(Backend):
@@ -109,12 +118,11 @@ class JournaledBackend(Backend):
         self._paid = paid
 
     async def complete(self, body: Json, headers: Headers) -> Json:
-        call = hashlib.sha256(json.dumps([self._model, body], sort_keys=True).encode()).hexdigest()
-        if (reply := self._journal.take(call)) is None:
+        if (reply := self._journal.take(self._model, body)) is None:
             # Checked first, since a failure that came under HTTP 200 must be tried again.
             parsed = parse_completion(await self._backend.complete(body, headers), self._model)
             # Written in place: an await between payment and the write is where a reply could be lost.
-            self._journal.add(call, reply := parsed.raw)
+            self._journal.add(self._model, body, reply := parsed.raw)
             usage = parsed.counted(estimate_prompt(body)).usage
             self._paid.add(self._model, usage.prompt, usage.completion)
         return reply

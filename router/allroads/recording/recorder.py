@@ -5,7 +5,6 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from allroads.backends import UpstreamError
 from allroads.backends.http import Connections
 from allroads.backends.upstream import build_backend
 from allroads.confidence.asked import Asked
@@ -13,18 +12,18 @@ from allroads.confidence.assessor import Assessor
 from allroads.config import Config
 from allroads.config.routes import RouteSettings
 from allroads.engine import Engine
-from allroads.errors import InputError
+from allroads.errors import InputError, RequestError
 from allroads.recording import self_report
 from allroads.recording.cost_estimate import Bill
+from allroads.recording.entries import Entry, key_of
 from allroads.recording.format import Reply, Row, Setup, journal_of, parse_row
 from allroads.recording.journal import Journal, JournaledBackend, LineFile
-from allroads.recording.questions import QuestionEntry
 from allroads.schema import Json
 
 _DAY_SECONDS = 86_400
-# So many failures in a row mean a wrong key or an outage, and not a bad question.
+# So many failures in a row mean a wrong key or an outage, and not a bad request.
 _MOST_FAILURES_IN_A_ROW = 5
-_QUESTIONS_OWN_FAULTS = {400, 413, 422}
+_REQUESTS_OWN_FAULTS = {400, 413, 422}
 
 
 class Recorder:
@@ -33,23 +32,25 @@ class Recorder:
         config: Config,
         route: RouteSettings,
         setup: Setup,
-        questions: Sequence[QuestionEntry],
+        entries: Sequence[Entry],
         output: Path,
     ) -> None:
-        self.failures: list[tuple[QuestionEntry, UpstreamError]] = []
+        self.failures: list[tuple[Entry, RequestError]] = []
         self.paid = Bill()
         self._route_name = "/".join([*setup.models, "record"])
         self._config = _for_recording(config, self._route_name, route)
         self._route = route
         self._setup = setup
-        self._questions = questions
+        self._entries = entries
         self._file = LineFile(output)
         self._journal_path = journal_of(output)
         self._journal = Journal(self._journal_path)
         self._failures_in_a_row = 0
         self._stopping = False
-        self._recorded = {self._resumed(line, where).question for where, line in self._file.lines}
-        self._rows: list[Json] = [json.loads(line) for _, line in self._file.lines]
+        self._rows: list[tuple[str, Json]] = [
+            (key_of(self._resumed(line, where).request), json.loads(line)) for where, line in self._file.lines
+        ]
+        self._recorded = {key for key, _ in self._rows}
 
     def _resumed(self, line: str, where: str) -> Row:
         try:
@@ -67,11 +68,11 @@ class Recorder:
         return row
 
     @property
-    def waiting(self) -> list[QuestionEntry]:
-        return [question for question in self._questions if question.text not in self._recorded]
+    def waiting(self) -> list[Entry]:
+        return [entry for entry in self._entries if entry.key not in self._recorded]
 
     def stop(self) -> None:
-        """Finish the questions that have begun, and begin no more."""
+        """Finish the requests that have begun, and begin no more."""
         self._stopping = True
 
     async def run(self, concurrency: int, advance: Callable[[], None]) -> None:
@@ -85,8 +86,8 @@ class Recorder:
         queue = iter(self.waiting)
 
         async def work() -> None:
-            while not self._stopping and (question := next(queue, None)):
-                await self._record(engine, question)
+            while not self._stopping and (entry := next(queue, None)):
+                await self._record(engine, entry)
                 advance()
 
         async with Engine(self._config, backends=backends, connections=connections) as engine:
@@ -94,68 +95,57 @@ class Recorder:
             await asyncio.gather(*(work() for _ in range(concurrency)))
 
     def finish(self, write: Callable[[Iterable[str]], None]) -> None:
-        """Put the rows in the questions' order, with any gold answer that has been corrected since."""
-        places = {question.text: place for place, question in enumerate(self._questions)}
-        labels = {question.text: question.labels for question in self._questions}
-        rows = sorted(
-            self._rows,
-            key=lambda row: places.get(Asked(row.get("question") or row["request"]).last_words, len(places)),
-        )
-        if rows:
-            write(
-                json.dumps(row | labels.get(Asked(row.get("question") or row["request"]).last_words, {}))
-                + "\n"
-                for row in rows
-            )
+        """Put the rows in the entries' order, with any label that has been corrected since."""
+        places = {entry.key: place for place, entry in enumerate(self._entries)}
+        labels = {entry.key: entry.labels for entry in self._entries}
+        if rows := sorted(self._rows, key=lambda keyed: places.get(keyed[0], len(places))):
+            write(json.dumps(row | labels.get(key, {})) + "\n" for key, row in rows)
         if not self.waiting:
             self._journal_path.unlink(missing_ok=True)
 
-    async def _record(self, engine: Engine, question: QuestionEntry) -> None:
+    async def _record(self, engine: Engine, entry: Entry) -> None:
         try:
-            line = (await self._ask(engine, question)).to_line()
-        except UpstreamError as error:
-            self.failures.append((question, error))
-            self._failures_in_a_row += error.status not in _QUESTIONS_OWN_FAULTS
+            line = (await self._ask(engine, entry)).to_line()
+        except RequestError as error:
+            self.failures.append((entry, error))
+            self._failures_in_a_row += error.status not in _REQUESTS_OWN_FAULTS
             self._stopping |= self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW
         else:
             self._file.append(line)
-            self._rows.append(json.loads(line))
-            self._recorded.add(question.text)
+            self._rows.append((entry.key, json.loads(line)))
+            self._recorded.add(entry.key)
             self._failures_in_a_row = 0
 
-    async def _ask(self, engine: Engine, question: QuestionEntry) -> Row:
+    async def _ask(self, engine: Engine, entry: Entry) -> Row:
         setup = self._setup
-        body = {
-            "model": self._route_name,
-            "messages": [{"role": "user", "content": question.text}],
-            "max_tokens": setup.max_tokens,
-            # The same in every run, so that a resumed run makes the calls that the journal holds.
-            "seed": int(question.digest, 16) % 2**31,
-        }
+        body = {"seed": entry.seed, **entry.request, "model": self._route_name}
+        if setup.max_tokens:
+            field = "max_completion_tokens" if "max_completion_tokens" in body else "max_tokens"
+            body[field] = min(setup.max_tokens, body.get(field, setup.max_tokens))
         found = await engine.capture(
-            body, setup.reflect, setup.samples, self_check="p_true" in setup.self_reports
+            body, setup.reflect, setup.samples, large=entry.large, self_check="p_true" in setup.self_reports
         )
         if "verbalised" in setup.self_reports:
-            await self._add_self_reports(engine, question.text, found.samples)
+            await self._add_verbalised(engine, Asked(entry.request), found.samples)
         replies = {
             "small": found.samples,
             "middle": found.middle,
             "large": [found.large],
             "reflections": found.reflections,
         }
-        return Row.model_validate({"question": question.text, **question.labels, **replies, "setup": setup})
+        return Row.model_validate({"request": entry.request, **entry.labels, **replies, "setup": setup})
 
-    async def _add_self_reports(self, engine: Engine, question: str, replies: list[Json]) -> None:
+    async def _add_verbalised(self, engine: Engine, asked: Asked, replies: list[Json]) -> None:
         """On the first reply with each answer, since no other can be served."""
         samples = [Reply.model_validate(reply).sample() for reply in replies]
-        assessor = Assessor(Asked(question), self._route.policy.by_vote())
+        assessor = Assessor(asked, self._route.policy.by_vote())
         for candidate in (await asyncio.to_thread(assessor.assess, samples)).candidates:
             reply, sample = replies[candidate.samples[0]], samples[candidate.samples[0]]
-            reply["verbalised"] = await self_report.ask_verbalised(engine, question, sample)
+            reply["verbalised"] = await self_report.ask_verbalised(engine, asked.text, sample)
 
 
 def _for_recording(config: Config, name: str, route: RouteSettings) -> Config:
-    """One route with no budget, whose questions may queue for as long as it takes."""
+    """One route with no budget, whose requests may queue for as long as it takes."""
     models = {}
     for model in filter(None, (*route.sample, *route.ladder, *route.escalate_to, route.judge, route.grader)):
         settings = config.models[model]

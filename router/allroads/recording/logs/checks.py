@@ -1,0 +1,112 @@
+"""Whether a logged request is whole, and which of its fields are sent."""
+
+import string
+
+from allroads.confidence.asked import function_of
+from allroads.engine.request import ChatRequest, prompt_parts
+from allroads.errors import RequestError
+from allroads.recording.logs.logged import Cause, Logged, SkipError, object_in
+from allroads.schema import Json
+from allroads.usage import read_usage
+from allroads.wire import dumps
+
+_MARKS = {
+    b"litellm_truncated": Cause.CUT,
+    b"truncated by litellm": Cause.CUT,
+    b"<truncated due to size": Cause.CUT,
+    b"redacted-by-litellm": Cause.REDACTED,
+    b"<fully masked due to failed mask function>": Cause.REDACTED,
+    b"@@@langfuseMedia:": Cause.NO_MEDIA,
+    b"[base64_data truncated": Cause.NO_MEDIA,
+    b"[image omitted]": Cause.NO_MEDIA,
+    b"[audio omitted]": Cause.NO_MEDIA,
+    b"[file omitted]": Cause.NO_MEDIA,
+    b"<helicone-asset-id": Cause.NO_MEDIA,
+}
+# These say how a call travelled, and nothing of what was asked.
+_TRANSPORT = {"model", "stream", "stream_options"}
+# Our calls are not the end user's, and a recording holds one reply a call.
+_WITHHELD = {"user", "safety_identifier", "prompt_cache_key", "n"}
+_PARTS = {"text", "refusal", "image_url", "input_audio", "file", "video_url"}
+_LETTERS_AND_SPACE = f"{string.ascii_letters} ".encode()
+_TEMPLATE_TOKENS, _MESSAGE_TOKENS, _TOOLS_TOKENS = 80, 8, 700
+
+
+def mark_in(value: object) -> Cause | None:
+    """What a logger says that it took out."""
+    text = dumps(value)
+    return next((cause for mark, cause in _MARKS.items() if mark in text), None)
+
+
+def checked(logged: Logged) -> tuple[ChatRequest, list[str]]:
+    """The request as it is to be sent, and the names of the fields that are not. Raises `SkipError`."""
+    given = object_in(logged.body.get("extra_body")) | logged.body
+    given = {name: value for name, value in given.items() if name not in {*_TRANSPORT, "extra_body"}}
+    body = {name: value for name, value in given.items() if name not in _WITHHELD}
+    if cause := mark_in(body.get("messages")):
+        raise SkipError(cause)
+    body["messages"] = _messages(body)
+    try:
+        request = ChatRequest(body)
+    except RequestError as error:
+        raise SkipError(mark_in(body) or f"allroads would refuse its `{error.param}`") from None
+    if cause := mark_in({name: value for name, value in request.body.items() if name != "messages"}):
+        raise SkipError(cause)
+    if not _is_chat_completions(request.body):
+        raise SkipError(Cause.OTHER_SHAPE)
+    _refuse_partial(request, logged)
+    left = given.keys() - request.body.keys() - {"system"} - ({"n"} if given.get("n") == 1 else set())
+    return request, sorted(name for name in left if given[name] not in (None, "", [], {}))
+
+
+def _messages(body: Json) -> list[Json]:
+    if "messages" not in body:
+        raise SkipError(Cause.NOT_CHAT)
+    if not (turns := body["messages"]):
+        raise SkipError(Cause.NO_CONTENT)
+    if not isinstance(turns, list):
+        raise SkipError(Cause.DAMAGED)
+    system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
+    # SDKs write out every field that was not set, and strict servers refuse those.
+    return system + [
+        {name: value for name, value in turn.items() if value not in (None, []) or name == "content"}
+        for turn in turns
+    ]
+
+
+def _is_chat_completions(body: Json) -> bool:
+    turns = body["messages"]
+    parts = (part for turn in turns if isinstance(turn.get("content"), list) for part in turn["content"])
+    calls = [call for turn in turns for call in turn.get("tool_calls", ())]
+    return (
+        all(part.get("type") in _PARTS for part in parts)
+        and all(map(function_of, [*calls, *body.get("tools", ())]))
+        and all("tool_call_id" in turn for turn in turns if turn["role"] == "tool")
+        and all(turn.keys() & {"content", "tool_calls", "function_call", "audio"} for turn in turns)
+    )
+
+
+def _refuse_partial(request: ChatRequest, logged: Logged) -> None:
+    replies = [object_in(choice.get("message")) for choice in logged.reply.get("choices") or ()]
+    # A whole request may well follow up on calls without offering the tools again.
+    turns = [*replies, *(request.messages if logged.may_be_partial else ())]
+    if not request.asked.offers_tools and any(
+        each.get("tool_calls") or each.get("function_call") for each in turns
+    ):
+        raise SkipError(Cause.NO_TOOLS)
+    if logged.may_be_partial and not request.images:
+        usage = read_usage(logged.reply.get("usage"))
+        if usage and usage.prompt > _most_tokens(request):
+            raise SkipError(Cause.INCOMPLETE)
+
+
+def _most_tokens(request: ChatRequest) -> int:
+    """A generous count: three Latin letters a token, and a token for every other byte."""
+    text = "".join(prompt_parts(request.body)).encode() + dumps(request.body.get("response_format"))
+    others = len(text.translate(None, _LETTERS_AND_SPACE))
+    added = (
+        _TEMPLATE_TOKENS
+        + _MESSAGE_TOKENS * len(request.messages)
+        + _TOOLS_TOKENS * request.asked.offers_tools
+    )
+    return others + (len(text) - others) // 3 + added
