@@ -36,7 +36,7 @@ def of_recording(rows: Sequence[Row], measured_alone: Collection[str]) -> list[s
             alone = (
                 "Alone, it leaves the rest to the large model"
                 if model in measured_alone
-                else "It is not shown alone"
+                else "It is not measured by itself"
             )
             notes.append(f"{model} has replies to {count:,} of the {len(rows):,} requests. {alone}.")
     return notes

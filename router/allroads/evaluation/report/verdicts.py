@@ -79,7 +79,8 @@ def _rivals(report: Report, policy: Prediction) -> Iterator[str]:
         and alone.cost.value < cost.value
         and alone.accuracy.value >= quality.value
     ]
-    if cheaper:
+    # Of a policy that loses money, the large model has been named already.
+    if cheaper and (cost.value <= 1 or mix.cost < 1):
         share, model = min(cheaper)
         yield f"{model} alone does at least as well, at {share:.1%} of the cost of always-large."
 
