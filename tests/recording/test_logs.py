@@ -408,3 +408,17 @@ def test_equal_requests_are_asked_once_with_any_reply_that_can_be_reused(read):
 def test_a_file_that_cannot_be_used_is_refused_by_name(read, row, message):
     with pytest.raises(InputError, match=message):
         read(row)
+
+
+def test_numbers_roles_and_headers_are_read_as_tables_rewrite_them(read):
+    found = read(
+        {"messages": [{"role": "User ", "content": "7"}], "max_tokens": 50.0, "top_p": "0.5", "stop": "7"}
+    )
+    assert found.entries[0].request == {"messages": user("7"), "max_tokens": 50, "top_p": 0.5, "stop": "7"}
+    check_whole(read({name.upper(): value for name, value in observation().items()}, form="csv"))
+
+
+def test_a_conversation_in_an_unknown_table_is_not_asked_as_a_question(read):
+    with pytest.raises(InputError, match="line 2: the question is a conversation in JSON"):
+        read({"input": MESSAGES, "latency": 3}, form="csv")
+    assert read({"messages": MESSAGES, "latency": 3}, form="csv").entries[0].request == {"messages": MESSAGES}

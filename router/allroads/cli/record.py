@@ -125,7 +125,7 @@ def record(
             show(recorder.paid.table("Paid in this run", prices))
         recorder.finish(lambda lines: write_output(output, lines, private=True))
     _refuse_unfinished(recorder, len(asked), output)
-    given = ["--config", str(config)] * (config != DEFAULT_CONFIG) + (["--route", route] if route else [])
+    given = ["--config", str(config)] + (["--route", route] if route else [])
     command = ["allroads", "tune", str(output), *given, "--max-cost", "0.3", "--output", "tuned.yaml"]
     typer.echo(plain(f"Recorded {len(asked):,} requests. {_basis(asked, chosen.grader)}"))
     typer.echo(plain(f"Next: {shlex.join(command)}"))

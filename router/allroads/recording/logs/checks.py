@@ -5,7 +5,7 @@ import string
 from allroads.confidence.asked import function_of
 from allroads.engine.request import ChatRequest, prompt_parts
 from allroads.errors import RequestError
-from allroads.recording.logs.logged import Cause, Logged, SkipError, object_in
+from allroads.recording.logs.logged import Cause, Logged, SkipError, decoded, object_in
 from allroads.schema import Json
 from allroads.usage import read_usage
 from allroads.wire import dumps
@@ -27,6 +27,7 @@ _MARKS = {
 _TRANSPORT = {"model", "stream", "stream_options"}
 # Our calls are not the end user's, and a recording holds one reply a call.
 _WITHHELD = {"user", "safety_identifier", "prompt_cache_key", "n"}
+_NUMBERS = {"max_tokens", "max_completion_tokens", "seed", "top_k", "top_logprobs", "temperature", "top_p"}
 _PARTS = {"text", "refusal", "image_url", "input_audio", "file", "video_url"}
 _LETTERS_AND_SPACE = f"{string.ascii_letters} ".encode()
 _TEMPLATE_TOKENS, _MESSAGE_TOKENS, _TOOLS_TOKENS = 80, 8, 700
@@ -42,7 +43,7 @@ def checked(logged: Logged) -> tuple[ChatRequest, list[str]]:
     """The request as it is to be sent, and the names of the fields that are not. Raises `SkipError`."""
     given = object_in(logged.body.get("extra_body")) | logged.body
     given = {name: value for name, value in given.items() if name not in {*_TRANSPORT, "extra_body"}}
-    body = {name: value for name, value in given.items() if name not in _WITHHELD}
+    body = {name: _as_number(name, value) for name, value in given.items() if name not in _WITHHELD}
     if cause := mark_in(body.get("messages")):
         raise SkipError(cause)
     body["messages"] = _messages(body)
@@ -59,6 +60,13 @@ def checked(logged: Logged) -> tuple[ChatRequest, list[str]]:
     return request, sorted(name for name in left if given[name] not in (None, "", [], {}))
 
 
+def _as_number(name: str, value: object) -> object:
+    """Tables and data frames write 50 as "50" or 50.0."""
+    if name not in _NUMBERS:
+        return value
+    return int(number) if isinstance(number := decoded(value), float) and number.is_integer() else number
+
+
 def _messages(body: Json) -> list[Json]:
     if "messages" not in body:
         raise SkipError(Cause.NOT_CHAT)
@@ -70,6 +78,7 @@ def _messages(body: Json) -> list[Json]:
     # SDKs write out every field that was not set, and strict servers refuse those.
     return system + [
         {name: value for name, value in turn.items() if value not in (None, []) or name == "content"}
+        | {"role": turn["role"].strip().lower()}
         for turn in turns
     ]
 

@@ -1,7 +1,5 @@
 """Langfuse's observations, exported from its UI (camelCase) or to a bucket (snake_case)."""
 
-import re
-
 from allroads.recording.logs.logged import (
     Cause,
     Logged,
@@ -18,38 +16,42 @@ _DEFAULTS = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_pen
 _UNSET = {"inf", "infinity", "none"}
 
 
+def _plain(name: str) -> str:
+    return name.replace("_", "").replace(" ", "").lower()
+
+
 def recognises(row: Json) -> bool:
-    return {"type", "input", "output"} <= row.keys() and bool(row.keys() & {"traceId", "trace_id"})
+    return {"type", "input", "output", "traceid"} <= set(map(_plain, row))
 
 
 def read(row: Json, where: str) -> Logged:
-    row = {re.sub("(?<=[a-z])(?=[A-Z])", "_", name).lower(): value for name, value in row.items()}
-    if row["type"] != "GENERATION":
+    row = {_plain(name): value for name, value in row.items()}
+    if str(row["type"]).strip().upper() != "GENERATION":
         raise SkipError(Cause.NOT_CHAT)
     if row.get("level") == "ERROR":
         raise SkipError(Cause.FAILED)
     body = _parameters(row) | _conversation(decoded(row["input"]))
     if not (body.get("tools") or body.get("functions")):
-        body["tools"] = [_tool(*each) for each in object_in(row.get("tool_definitions")).items()]
+        body["tools"] = [_tool(*each) for each in object_in(row.get("tooldefinitions")).items()]
     if form := object_in(row.get("metadata")).get("response_format") or body.get("response_format"):
         body["response_format"] = _response_format(object_in(form))
     message = _message(row["output"])
-    if decoded(row.get("tool_calls")) and not message.get("tool_calls"):
+    if decoded(row.get("toolcalls")) and not message.get("tool_calls"):
         # Only that there were calls: this column has a shape of its own.
         message["tool_calls"] = [{}]
-    tag = decoded(row.get("tags") or row.get("trace_tags")) or row.get("trace_name") or row.get("name")
+    tag = decoded(row.get("tags") or row.get("tracetags")) or row.get("tracename") or row.get("name")
     lacks_choice = bool(body.get("tools")) and "tool_choice" not in body
     return Logged(
         body,
         {"id": row.get("id"), "tag": tag},
-        completion(row.get("provided_model_name") or row.get("model"), message, None, _usage(row)),
+        completion(row.get("providedmodelname") or row.get("model"), message, None, _usage(row)),
         may_be_partial=True,
         notes=["any tool_choice was not logged, so the models may choose"] * lacks_choice,
     )
 
 
 def _parameters(row: Json) -> Json:
-    given = object_in(row.get("model_parameters"))
+    given = object_in(row.get("modelparameters"))
     read = {name: decoded(value) for name, value in given.items() if str(value).lower() not in _UNSET}
     if isinstance(given.get("stop"), str) and not isinstance(read.get("stop"), list):
         read["stop"] = given["stop"]
@@ -110,7 +112,7 @@ def _message(output: object) -> Json:
 
 
 def _usage(row: Json) -> Json:
-    details = object_in(row.get("usage_details"))
+    details = object_in(row.get("usagedetails"))
     if "prompt_tokens" in details:
         return details
     # A bucket holds them as text.

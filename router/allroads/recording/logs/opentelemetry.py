@@ -88,8 +88,6 @@ def _listed(span: Json, name: str) -> list[Json]:
 
 def _parameters(span: Json) -> Json:
     given = {name.removeprefix(_REQUEST): value for name, value in span.items() if name.startswith(_REQUEST)}
-    if "top_k" in given:
-        given["top_k"] = int(given["top_k"])
     return {_PARAMETERS.get(name, name): value for name, value in given.items()}
 
 

@@ -32,6 +32,7 @@ _LABEL_NAMES = {
     "tag": ("tag",),
     "system": ("system", "systemprompt", "systemmessage"),
 }
+_CONVERSATION = re.compile(r'(\{\s*"messages":\s*)?\[\s*\{\s*"role":\s*"(system|developer|user)"')
 
 
 class Question(Json):
@@ -87,6 +88,8 @@ def read(row: Json, where: str) -> Logged:
     texts = validate(_Texts, fields, where)
     if not texts.question:
         raise InputError(f"{where}: the question is missing")
+    if _CONVERSATION.match(texts.question):
+        raise InputError(f"{where}: the question is a conversation in JSON. Name its column 'messages'.")
     # Text pasted from a page has no-break spaces, which models read as other tokens.
     messages = [
         {"role": role, "content": text.replace("\xa0", " ")}
