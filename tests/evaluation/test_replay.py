@@ -7,10 +7,11 @@ from allroads.config import load_config
 from allroads.engine.request import estimate_prompt
 from allroads.evaluation.caveats import of_policy
 from allroads.evaluation.replay import replay
-from allroads.policy.protocol import Draw, Logprobs
+from allroads.policy.protocol import Draw
 from allroads.policy.settings import PolicySettings
 from allroads.policy.thresholds import ThresholdPolicy
 from allroads.recording.lineup import Lineup
+from allroads.signals.base import Logprobs
 from tests.evaluation.support import parsed, priced, reply, row
 
 POLICY = PolicySettings.model_validate({"samples": {"min": 2, "max": 2}, "escalate": {"below": 0.9}})

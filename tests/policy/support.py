@@ -4,8 +4,9 @@ from dataclasses import dataclass, replace
 
 from allroads.confidence.samples import Assessment, Candidate, Chain, Kind
 from allroads.policy import build_policy
-from allroads.policy.protocol import Draw, Drawn, Seen, Verdict
+from allroads.policy.protocol import Draw, Seen, Verdict
 from allroads.policy.settings import PolicySettings
+from allroads.signals.base import Drawn
 from allroads.state import Store
 from allroads.usage import Usage
 

@@ -2,8 +2,9 @@
 
 import random
 
-from allroads.policy.settings import PolicySettings
 from allroads.tuning.targets import Target
+
+from allroads.policy.settings import PolicySettings
 from allroads.tuning.tune import Job, tune_policy
 from tests.evaluation.support import parsed, reply, row
 

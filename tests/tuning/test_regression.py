@@ -1,10 +1,9 @@
 import numpy as np
 import pytest
-from sklearn.linear_model import LogisticRegression
-
 from allroads.tuning.estimators import fit_outlook
 from allroads.tuning.feature_table import States
 from allroads.tuning.regression import fit_choice, fit_logistic
+from sklearn.linear_model import LogisticRegression
 
 
 def test_the_logistic_fit_agrees_with_scikit_learn():

@@ -6,6 +6,9 @@ from statistics import fmean
 import numpy as np
 import pytest
 import yaml
+from allroads.tuning.estimators import fit_estimators
+from allroads.tuning.simulate import Grades, Terms, Trials
+from allroads.tuning.targets import Target
 
 from allroads.errors import InputError
 from allroads.evaluation.replay import replay
@@ -14,11 +17,8 @@ from allroads.policy.settings import PolicySettings
 from allroads.recording.marking import Marking
 from allroads.tuning import dataset, holdout
 from allroads.tuning.cases import read_case
-from allroads.tuning.estimators import fit_estimators
 from allroads.tuning.policy_file import to_yaml
 from allroads.tuning.report import summarise
-from allroads.tuning.simulate import Grades, Terms, Trials
-from allroads.tuning.targets import Target
 from tests.evaluation.support import parsed, reply, row, run, write
 from tests.tuning.support import recording, tuned_on
 

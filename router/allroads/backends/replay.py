@@ -9,8 +9,8 @@ from allroads.backends.base import Backend, Headers
 from allroads.backends.faults import UpstreamError
 from allroads.backends.purpose import CURRENT_PURPOSE, Purpose
 from allroads.backends.replies import new_completion
-from allroads.policy.protocol import Logprobs
 from allroads.schema import Json
+from allroads.signals.base import Logprobs
 from allroads.usage import Usage
 
 _MOST_TOKENS = 100_000

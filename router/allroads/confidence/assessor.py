@@ -35,7 +35,17 @@ def prepare(settings: ScoringSettings) -> None:
 class Assessor:
     """Scores the samples of one request. What it has read and matched is kept from wave to wave."""
 
-    def __init__(self, asked: Asked, settings: ScoringSettings, judge: Judge | None = None) -> None:
+    def __init__(
+        self,
+        asked: Asked,
+        settings: ScoringSettings,
+        judge: Judge | None = None,
+        *,
+        keeps_lapses: bool = False,
+    ) -> None:
+        """With `keeps_lapses`, prose that agrees with nothing is an answer too."""
+        self.asked = asked
+        self._keeps_lapses = keeps_lapses
         self.comparison = Comparison(asked, settings.answer_pattern, settings.json_fields)
         self.lexical = LexicalMatcher()
         self._question = asked.question
@@ -51,7 +61,9 @@ class Assessor:
         unfinished = self.comparison.unfinished
         readings = [self.comparison.read(sample) for sample in samples]
         groups = self.comparison.groups(readings)
-        support, answers = self.comparison.support(readings, groups), _answers(readings, groups)
+        support = self.comparison.support(readings, groups)
+        kinds = [each.kind if each else None for each in readings]
+        answers = _answers(readings, groups if self._keeps_lapses else without_lapses(groups, kinds))
         scored = self._score(samples, answers, scorer or self._settings.scorer)
         candidates = self._ranked(scored, readings, support)
         said = {index: answer.answer for answer in answers for index in answer.samples}
@@ -79,6 +91,10 @@ class Assessor:
             (Candidate(each.answer, 0.0, each.samples) for each in ranked), key=lambda a: a.samples
         )
         return self._graph(samples, answers).with_answers(ranked)
+
+    def wording(self, sample: Sample, answer: str) -> dict[str, float]:
+        """What the fused scorer reads in one chain."""
+        return self._describer.chain(self._working(sample), answer)
 
     def _steps(self, sample: Sample) -> tuple[str, ...]:
         """Its reasoning, and then its parts. Parts that are the same are given one wording."""
@@ -150,7 +166,6 @@ class Assessor:
 
 def _answers(readings: Sequence[AnyReading | None], groups: Sequence[Sequence[int]]) -> list[Candidate]:
     """The distinct answers in order of first appearance, not yet scored."""
-    groups = without_lapses(groups, [each.kind if each else None for each in readings])
     members = ([reading for index in group if (reading := readings[index])] for group in groups)
     # The shortest spelling names the answer: "18" rather than "$18.00".
     named = [

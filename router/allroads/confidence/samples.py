@@ -158,6 +158,11 @@ class Assessment:
     unfit: tuple[int, ...] = ()
     """The samples that break a form which the request sets, or could not be shown to keep to it."""
 
+    measures: tuple[dict[str, float], ...] = ()
+    """For each sample, what a learned policy's signals have read in it."""
+    likeness: Sequence[Sequence[float]] = ()
+    """For each two samples, how far the second bears out the first. Only for a learned policy."""
+
     @property
     def leader(self) -> Candidate | None:
         return self.candidates[0] if self.candidates else None

@@ -18,22 +18,22 @@ _USUAL_NAME = re.compile(r"[A-Z]+|[A-Z\d]*_[A-Z\d_]*")
 def load_config(source: str | Path | Json) -> Config:
     """Read a YAML file, or the same keys as a mapping. A file's policy paths start from its own folder."""
     if isinstance(source, Mapping):
-        return validate(Config, _expand(source, "config"), "config")
+        return validate(Config, expand(source, "config"), "config")
     path = Path(source).expanduser()
     if not path.exists():
         raise InputError(f"{path} does not exist. `allroads init` writes one; --config names another.")
     data = read_yaml(path)
     if data is None:
         raise InputError(f"{path} is empty. `allroads init` writes a config to start from.")
-    return validate(Config, _expand(data, str(path)), str(path), context=path.parent)
+    return validate(Config, expand(data, str(path)), str(path), context=path.parent)
 
 
-def _expand(value: object, source: str, place: tuple[str, ...] = ()) -> object:
+def expand(value: object, source: str, place: tuple[str, ...] = ()) -> object:
     """Fill in variables after parsing, so that no value can change the file's structure."""
     if isinstance(value, Mapping):
-        return {key: _expand(item, source, (*place, str(key))) for key, item in value.items()}
+        return {key: expand(item, source, (*place, str(key))) for key, item in value.items()}
     if isinstance(value, list):
-        return [_expand(item, source, place) for item in value]
+        return [expand(item, source, place) for item in value]
     if not isinstance(value, str):
         return value
 
@@ -57,7 +57,7 @@ def _expand(value: object, source: str, place: tuple[str, ...] = ()) -> object:
 def files_of(path: Path) -> list[Path]:
     """The configuration file, and every path at which it may find a policy, whether or not it is valid."""
     try:
-        routes = _expand(read_yaml(path)["routes"], "")
+        routes = expand(read_yaml(path)["routes"], "")
         policies = [route.get("policy") for route in routes.values()]  # type: ignore[attr-defined]
         names = [name.strip() for name in policies if isinstance(name, str) and "\0" not in name]
         return [path, *(path.parent / Path(name).expanduser() for name in names)]

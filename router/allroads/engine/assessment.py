@@ -22,6 +22,7 @@ from allroads.engine.budgets import Need
 from allroads.engine.calls import Ask, Calls
 from allroads.errors import InputError
 from allroads.logs import log
+from allroads.policy.settings import PolicySettings
 from allroads.schema import Json
 
 Result = TypeVar("Result")
@@ -79,7 +80,7 @@ class Scoring:
         threads: Threads,
         seconds: float,
         asked: Asked,
-        settings: ScoringSettings,
+        settings: PolicySettings,
         judge: JudgeModel | None,
     ) -> None:
         self.ran_out_of_time = False
@@ -92,7 +93,7 @@ class Scoring:
 
     @cached_property
     def _assessor(self) -> Assessor:
-        return Assessor(self._asked, self._settings, self._judge)
+        return self._settings.assessor(self._asked, self._judge)
 
     @property
     def _question(self) -> str:

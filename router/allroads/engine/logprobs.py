@@ -4,8 +4,8 @@ import math
 from statistics import fmean
 
 from allroads.backends.replies import Choice
-from allroads.policy.protocol import Logprobs
 from allroads.schema import Json
+from allroads.signals.base import Logprobs
 
 # For a token outside their top few, servers write -9999 or -Infinity, which would swamp a mean.
 _FLOOR = -100.0

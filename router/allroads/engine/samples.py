@@ -11,9 +11,9 @@ from allroads.confidence.samples import Assessment, Sample, calls_in
 from allroads.engine import logprobs, prompts
 from allroads.engine.request import ChatRequest
 from allroads.engine.thought_signatures import without_signatures
-from allroads.policy.protocol import Drawn, Logprobs
 from allroads.policy.settings import PolicySettings
 from allroads.schema import Json
+from allroads.signals.base import Drawn, Logprobs
 from allroads.usage import Usage
 from allroads.wire import estimate_tokens
 

@@ -19,6 +19,7 @@ from allroads.engine.samples import SampledReply, SampleForm
 from allroads.engine.wave import LateError, Pace, Wave
 from allroads.logs import log
 from allroads.policy.protocol import Draw, Seen
+from allroads.signals.prior import buckets_of
 
 NOTHING = Assessment((), ())
 # The rest of the deadline is kept for the large model.
@@ -47,6 +48,8 @@ class Sampler:
         self._context = context
         self._seed = request.body.get("seed", random.getrandbits(62))
         self._pace = Pace()
+        has_prior = route.rules.tuned and route.rules.tuned.priors
+        self._prompt_buckets = buckets_of(request.asked) if has_prior else ()
         self._assessed: tuple[list[Sample], Assessment] = [], NOTHING
         share = _SMALL_MODELS_SHARE if route.settings.escalate_to else 1
         self._deadline = calls.started + share * (calls.deadline - calls.started)
@@ -144,7 +147,7 @@ class Sampler:
             await self._assess() if any(usages) else NOTHING,
             tuple(each.drawn for each in self.replies),
             next((usage.prompt for usage in usages if usage), 0) or self._context.request.prompt_tokens,
-            self._context.request.question,
+            self._prompt_buckets,
         )
 
     def are_cut_by_client(self, assessment: Assessment) -> bool:

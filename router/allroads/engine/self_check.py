@@ -7,12 +7,14 @@ from collections.abc import Collection, Sequence
 from allroads.backends import UpstreamError
 from allroads.backends.purpose import Purpose
 from allroads.backends.replies import Completion
-from allroads.confidence.samples import Assessment
+from allroads.confidence.samples import Assessment, Sample
 from allroads.engine import logprobs, quoting
 from allroads.engine.budgets import Need
 from allroads.engine.calls import Ask
 from allroads.engine.context import Context
+from allroads.engine.request import ChatRequest
 from allroads.engine.samples import SampledReply, SelfCheck, by_answer
+from allroads.schema import Json
 
 _TASK = "Is the reply correct? Answer with one word: True or False."
 _REPLY_TOKENS = 16
@@ -26,8 +28,7 @@ async def check(
     errors = []
 
     async def ask(first: SampledReply, found: SelfCheck) -> None:
-        said = quoting.with_calls(first.sample.text, first.sample.tool_calls)
-        body = quoting.judging(context.request, {"reply": said}, _TASK) | {"max_tokens": _REPLY_TOKENS}
+        body = asking(context.request, first.sample)
         model, calls = context.routing.models[first.sample.source], context.calls
         try:
             reply = await calls.complete(
@@ -48,6 +49,11 @@ async def check(
                 for each in own:
                     each.check = each.check or found
     return errors
+
+
+def asking(request: ChatRequest, sample: Sample) -> Json:
+    said = quoting.with_calls(sample.text, sample.tool_calls)
+    return quoting.judging(request, {"reply": said}, _TASK) | {"max_tokens": _REPLY_TOKENS}
 
 
 def read_p_true(completion: Completion) -> float | None:

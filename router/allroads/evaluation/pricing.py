@@ -6,12 +6,12 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from allroads.config import Config, load_config
-from allroads.config.loading import _expand
+from allroads.config.loading import expand
 from allroads.config.routes import RouteSettings
 from allroads.errors import InputError
 from allroads.files import read_yaml
 from allroads.policy.settings import PolicySettings
-from allroads.recording.format import Row
+from allroads.recording.format import Row, pool_of
 from allroads.recording.lineup import Lineup, choose_route
 from allroads.schema import validate
 
@@ -54,7 +54,14 @@ def find_pricing(
 
 def own_lineup(rows: Sequence[Row], policy: PolicySettings) -> Lineup | None:
     """At the prices that a policy was tuned for."""
-    return Lineup.by_ratio(rows, policy.tuned.price_ratio) if policy.tuned else None
+    if not (tuning := policy.tuned):
+        return None
+    prices = {name: model.price for name, model in tuning.models.items()}
+    pool = pool_of(rows)
+    if len(prices) == len(pool) == 1:
+        # A lone model may go by any name.
+        prices = dict(zip(pool, prices.values(), strict=True))
+    return Lineup.by_prices(rows, prices, tuning.large.price)
 
 
 def _without_secrets(path: Path) -> Config:
@@ -64,7 +71,7 @@ def _without_secrets(path: Path) -> Config:
         return load_config(path)
     kept = {key: value for key, value in data.items() if key not in _FOR_SERVING}
     kept["models"] = {name: _for_pricing(model) for name, model in models.items()}
-    return validate(Config, _expand(kept, str(path)), str(path), context=path.parent)
+    return validate(Config, expand(kept, str(path)), str(path), context=path.parent)
 
 
 def _for_pricing(model: object) -> object:

@@ -12,6 +12,4 @@ __all__ = ["build_policy"]
 
 def build_policy(settings: PolicySettings, pool: Sequence[str], ladder: Sequence[str] = ()) -> Policy:
     """The policy for a route that has these models."""
-    return (
-        TunedPolicy(settings.tuned, [*pool, *ladder]) if settings.tuned else ThresholdPolicy(settings, pool)
-    )
+    return TunedPolicy(settings.tuned, pool, ladder) if settings.tuned else ThresholdPolicy(settings, pool)

@@ -57,7 +57,7 @@ async def sample_until_decided(
 ) -> Conclusion:
     """Writes nothing to `history`: whoever acts on the conclusion has the policy learn from it."""
     seen = await samples.score()
-    move, memory = policy.next(seen, history), history
+    move = policy.next(seen, history)
     while isinstance(move, Draw):
         await _draw_from_any(samples, move)
         seen = replace(await samples.score(), step=move.step)
@@ -69,14 +69,12 @@ async def sample_until_decided(
             return Conclusion(Verdict(Action.ESCALATE, Reason(Why.COPIES)), seen)
         if seen.assessment.leader is None and samples.are_cut_by_client(seen.assessment):
             return Conclusion(Verdict(Action.ACCEPT, Reason(Why.CUT_BY_CLIENT)), seen)
-        # Long replies agree less often than short ones, so they are ranked among themselves.
-        memory = history.part("open-ended") if seen.assessment.open_ended else history
-        move = policy.next(seen, memory) if samples.may_draw_more else policy.conclude(seen, memory)
+        move = policy.next(seen, history) if samples.may_draw_more else policy.conclude(seen, history)
     if seen.assessment.unfinished:
         # Answers that were kept apart for want of time say nothing of the question.
         doubt = move.reason if move.action == Action.ACCEPT else Reason(Why.COMPARISON_UNFINISHED)
         return Conclusion(replace(move, reason=doubt), seen)
-    return Conclusion(move, seen, (policy, memory))
+    return Conclusion(move, seen, (policy, history))
 
 
 async def _draw_from_any(samples: Samples, wanted: Draw) -> None:

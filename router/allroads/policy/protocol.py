@@ -3,10 +3,11 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import NamedTuple, Protocol
+from typing import Protocol
 
 from allroads.confidence.samples import Assessment
 from allroads.policy.reasons import Reason, Why
+from allroads.signals.base import Drawn
 from allroads.usage import Usage
 
 
@@ -19,26 +20,6 @@ class Action(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Logprobs:
-    """Of a reply's own tokens."""
-
-    mean: float
-    least: float
-
-
-class Drawn(NamedTuple):
-    """One call for a sample or to a rung of the ladder, and what was measured of its reply."""
-
-    source: str
-    usage: Usage = Usage()
-    """Empty for a call that failed."""
-    logprobs: Logprobs | None = None
-    p_true: float | None = None
-    """From its self-check, or from that of an earlier reply with the same model and answer."""
-    check_usage: Usage = Usage()
-
-
-@dataclass(frozen=True, slots=True)
 class Seen:
     """One request so far."""
 
@@ -47,8 +28,8 @@ class Seen:
     """In the assessment's order, failed ones included."""
     prompt_tokens: int
     """Of one call."""
-    question: str = ""
-    """The user's last message."""
+    prompt_buckets: tuple[int, ...] = ()
+    """The prompt's hashed words, where the policy has a prior on them."""
     step: int = 0
     """That of the last `Draw`."""
 

@@ -4,9 +4,13 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
+from allroads.confidence.asked import Asked
+from allroads.confidence.assessor import Assessor
+from allroads.confidence.matchers import Judge
 from allroads.confidence.settings import ScoringSettings
 from allroads.policy.tuned.settings import FUSED, Tuning
 from allroads.schema import Percent, Settings, Share
+from allroads.signals.reading import SignalAssessor
 
 MAX_SAMPLES = 128
 
@@ -88,6 +92,12 @@ class PolicySettings(ScoringSettings):
     def escalates(self) -> bool:
         """Whether a route needs a large model for this policy."""
         return bool(self.escalate or self.tuned) or self.open_ended == "escalate"
+
+    def assessor(self, asked: Asked, judge: Judge | None = None) -> Assessor:
+        """For one request. It also reads whatever signals the policy weighs."""
+        if not (tuning := self.tuned):
+            return Assessor(asked, self, judge)
+        return SignalAssessor(asked, self, judge, signals=tuning.signals, lone_prose=tuning.lone_prose)
 
     @property
     def reflection(self) -> Reflection:

@@ -28,14 +28,14 @@ class ThresholdPolicy:
     def next(self, seen: Seen, history: History) -> Draw | Verdict:
         if not (drawn := len(seen.sources)):
             return self._draw(0, self._least)
-        if drawn >= self._most or self._is_settled(seen, history.window("confidence")):
+        if drawn >= self._most or self._is_settled(seen, _window(seen, history)):
             return self.conclude(seen, history)
         # The fewest that could make a safe lead, but growing, so that a large `max` takes few waves.
         wanted = _SAFE_LEAD - seen.lead if seen.assessment.leader else 1
         return self._draw(drawn, max(1, wanted, drawn // 2))
 
     def conclude(self, seen: Seen, history: History) -> Verdict:
-        window, confidence = history.window("confidence"), _confidence(seen.assessment)
+        window, confidence = _window(seen, history), _confidence(seen.assessment)
         if seen.assessment.leader is None:
             return NO_ANSWER
         if seen.unanimous:
@@ -45,7 +45,7 @@ class ThresholdPolicy:
         return self._verdict(confidence, rank(window, confidence, self._break_tie()), window)
 
     def learn(self, seen: Seen, verdict: Verdict, history: History) -> None:
-        history.window("confidence").add(_confidence(seen.assessment))
+        _window(seen, history).add(_confidence(seen.assessment))
 
     def settle(self, seen: Seen, large: Usage, history: History) -> None:
         """Thresholds take no account of cost."""
@@ -96,6 +96,11 @@ class ThresholdPolicy:
             return True
         outlook = _outlook(confidence, drawn, remaining)
         return sum(chance for final, chance in outlook if action_at(final) == action) >= _SURE_ENOUGH
+
+
+def _window(seen: Seen, history: History) -> Window:
+    """Long replies agree less often than short ones, so they are ranked among themselves."""
+    return (history.part("open-ended") if seen.assessment.open_ended else history).window("confidence")
 
 
 def _confidence(assessment: Assessment) -> float:

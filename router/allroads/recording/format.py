@@ -22,8 +22,8 @@ from allroads.engine.grader import GraderVerdict
 from allroads.engine.request import ChatRequest, estimate_prompt
 from allroads.errors import InputError, RequestError, refuse_newer
 from allroads.files import parse_json, read_json_lines
-from allroads.policy.protocol import Logprobs
 from allroads.schema import Json, validate
+from allroads.signals.base import Logprobs
 from allroads.usage import Usage
 from allroads.wire import estimate_tokens
 

@@ -12,6 +12,7 @@ from allroads.recording.format import Reply, Row, pool_of
 from allroads.schema import suggestion
 
 _HIGHEST_RATIO = 1e6
+_UNIT = Price(input=1, output=1)
 
 
 @dataclass(frozen=True, slots=True)
@@ -71,11 +72,29 @@ class Lineup:
         )
         return cls(
             [row.model_copy(update={"middle": ()}) for row in rows] if middle else rows,
-            dict.fromkeys(cheap, Price(input=1, output=1)),
-            Price(input=ratio, output=ratio),
+            dict.fromkeys(cheap, _UNIT),
+            _times(ratio),
             ratio,
             notes if middle else [],
         )
+
+    @classmethod
+    def by_prices(cls, rows: Sequence[Row], prices: Mapping[str, Price], large: Price) -> "Lineup | None":
+        """None if a small model has no price. A middle one with none is left out."""
+        if any(
+            reply.model not in prices for row in rows for reply in (*row.small, *row.reflections.values())
+        ):
+            return None
+        if all(price == _UNIT for price in prices.values()) and large == _times(large.input):
+            return cls.by_ratio(rows, large.input)
+        priced = [
+            row.model_copy(update={"middle": tuple(each for each in row.middle if each.model in prices)})
+            for row in rows
+        ]
+        recorded = {reply.model for row in priced for reply in row.replies}
+        unrecorded = tuple(name for name in prices if name not in recorded)
+        known = {name: price for name, price in prices.items() if name in recorded}
+        return cls(priced, known, large, unrecorded_rungs=unrecorded)
 
     @classmethod
     def by_route(cls, rows: Sequence[Row], config: Config, route: RouteSettings) -> "Lineup":
@@ -124,6 +143,10 @@ class Lineup:
         cheap = {name: known[name] for name in (*route.sample, *route.ladder) if name in known}
         unrecorded = tuple(name for name in route.ladder if name not in found)
         return cls(cast, cheap, large_price, notes=notes, unrecorded_rungs=unrecorded)
+
+
+def _times(ratio: float) -> Price:
+    return Price(input=ratio, output=ratio)
 
 
 def _cast(row: Row, names: Mapping[str, str], route: RouteSettings) -> Row | None:

@@ -10,9 +10,9 @@ from numpy.typing import ArrayLike
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.fused.weights import FEATURES, VOTE_FEATURES, FusedWeights
 from allroads.confidence.settings import MatcherName, ScoringSettings
+from allroads.learning.regression import fit_logistic
 from allroads.recording.format import Row
 from allroads.recording.marking import Marking
-from allroads.tuning.regression import fit_logistic
 
 FEW_SAMPLES = (1, 2, 3, 4)
 

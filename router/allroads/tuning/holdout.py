@@ -1,120 +1,122 @@
-"""Serving held-out questions with the policy that `serve` would run, budget and all."""
+"""Serving held-out requests with the policy that `serve` would run, budget and all."""
 
 import asyncio
 import math
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import NamedTuple
 
 import numpy as np
 
-from allroads.confidence.assessor import Assessor
 from allroads.confidence.samples import Assessment
+from allroads.learning.cases import Sources
+from allroads.learning.dataset import Array
+from allroads.learning.estimators import Lesson
 from allroads.policy import build_policy
 from allroads.policy.cascade import Conclusion, sample_until_decided
 from allroads.policy.protocol import Action, Draw, History, Policy, Seen
 from allroads.policy.settings import PolicySettings
 from allroads.state import Store
-from allroads.tuning.cases import GradedCase, Sources
-from allroads.tuning.dataset import Dataset
-from allroads.tuning.feature_table import Array
-from allroads.usage import Usage
 
-# A few questions are served several times over, so that the figures are not those of a route's first minute.
+# A few requests are served several times over, so that the figures are not those of a route's first minute.
 _FEWEST_REQUESTS = 400
 
 
 class Played(NamedTuple):
-    """One request, or one question's mean over several."""
+    """One request, or its mean over several passes."""
 
-    right: float
-    small_tokens: float
-    large_tokens: float
+    quality: float
+    cost: float
+    """In typical large calls."""
     escalated: float
     reflected: float
     samples: float
+    rungs: float
     waves: float
     confidence: float
     """NaN where the samples gave no answer."""
-    leader_right: float
+    leader_quality: float
 
 
 def rehearse(
-    dataset: Dataset, settings: PolicySettings, questions: Sequence[int], advance: Callable[[], None]
+    lesson: Lesson, settings: PolicySettings, cases: Sequence[int], advance: Callable[[], None]
 ) -> tuple[Array, Array]:
-    """A `Played` row for each of these questions: its mean over all passes, and its first pass."""
-    policy, history = build_policy(settings, list(dataset.supply)), Store().history("holdout")
-    passes = math.ceil(_FEWEST_REQUESTS / len(questions))
-    played: list[list[Played]] = [[] for _ in range(passes)]
+    """A `Played` row for each of these cases: its mean over all passes, and its first pass."""
+    ladder = lesson.dataset.terms.ladder
+    pool = [model for model in lesson.dataset.supply if model not in ladder]
+    policy, history = build_policy(settings, pool, list(ladder)), Store().history("holdout")
+    played: list[list[Played]] = [[] for _ in range(math.ceil(_FEWEST_REQUESTS / len(cases)))]
 
     async def play_all() -> None:
-        requests = []
-        for question in questions:
-            request = _Request(dataset, settings, question)
-            played[0].append(await request.play(policy, history))
-            # Each holds its samples' steps, so it is kept only if it is needed again.
-            requests += [request] * (passes > 1)
-            advance()
-        for later in played[1:]:
-            later += [await request.play(policy, history) for request in requests]
+        for own in played:
+            for index in cases:
+                own.append(await _Request(lesson, pool, index).play(policy, settings, history))
+                if own is played[0]:
+                    advance()
 
     asyncio.run(play_all())
     return np.mean(played, axis=0), np.array(played[0])
 
 
 class _Request:
-    """A recorded question, as the `Samples` of the cascade."""
+    """A case, as the `Samples` of the cascade."""
 
     may_draw_more = True
 
-    def __init__(self, dataset: Dataset, settings: PolicySettings, question: int) -> None:
-        case = dataset.cases[question]
-        assessor = Assessor(case.row.asked, settings) if settings.scorer == "fused" else None
-        self._case: GradedCase = case
-        self._question = question
-        self._reflections = dataset.reflections
-        self._settings = settings
-        self._seen = cache(lambda sources: case.seen(sources, assessor if sources else None))
+    def __init__(self, lesson: Lesson, pool: Sequence[str], index: int) -> None:
+        self.pool = pool
+        self._dataset, self._reflections = lesson.dataset, lesson.reflections
+        self._case = self._dataset.cases[index]
+        self._trial = int(np.searchsorted(self._dataset.requests, index))
         self._asked: Sources = ()
-        self.pool = tuple(dataset.supply)
+        self._waves = 0
+        self._checked: set[str] = set()
 
     @property
     def all_failed(self) -> bool:
-        return bool(self._asked) and not any(source in self._case.turns for source in self._asked)
+        return bool(self._asked) and not any(map(self._case.turns, self._asked))
 
     async def draw(self, wanted: Draw) -> None:
         self._asked += wanted.sources
+        self._waves += 1
+        self._checked.update(wanted.self_check)
 
     async def score(self) -> Seen:
-        return self._seen(self._asked)
+        return self._case.seen(self._asked, self._checked)
 
     def are_cut_by_client(self, assessment: Assessment) -> bool:
         return False
 
-    async def play(self, policy: Policy, history: History) -> Played:
-        self._asked = ()
-        concluded = await sample_until_decided(policy, self._settings.open_ended, self, history)
+    async def play(self, policy: Policy, settings: PolicySettings, history: History) -> Played:
+        concluded = await sample_until_decided(policy, settings.open_ended, self, history)
         concluded.learn()
         if concluded.verdict.action == Action.ESCALATE:
-            concluded.settle(Usage(self._case.large.tokens))
+            concluded.settle(self._case.large.usage)
         return self._outcome(concluded)
 
     def _outcome(self, concluded: Conclusion) -> Played:
-        case, seen, verdict, assessment = self._case, concluded.seen, concluded.verdict, concluded.assessment
-        places = case.places(seen.sources, assessment.candidates[:1])
-        right = leader_right = float(any(case.right[place] for place in places))
-        small_tokens, escalated = float(case.sample_tokens(seen.sources)), verdict.action == Action.ESCALATE
-        if verdict.action == Action.REFLECT and places and self._reflections:
-            right = float(self._reflections.grade(self._question, places[0], leader_right))
-            small_tokens += self._reflections.tokens[self._question]
+        dataset, case, seen, action = self._dataset, self._case, concluded.seen, concluded.verdict.action
+        leader, picks = concluded.assessment.leader, case.picks(seen.sources)
+        served = picks[leader.samples[0]] if leader else next((i for i in picks if i is not None), None)
+        quality = before = 0.0 if served is None else case.replies[served].quality
+        cost = sum(
+            dataset.cost(usage, dataset.terms.prices[drawn.source])
+            for drawn in seen.replies
+            for usage in (drawn.usage, drawn.check_usage)
+        )
+        if action == Action.ESCALATE:
+            quality, cost = case.large.quality, cost + dataset.large_cost[self._trial]
+        elif action == Action.REFLECT and served is not None and self._reflections:
+            quality = float(self._reflections.grade(self._trial, case.replies[served].answer or 0, before))
+            cost += self._reflections.cost[self._trial]
+        rungs = sum(source in dataset.terms.ladder for source in seen.sources)
         return Played(
-            right=case.large.right if escalated else right,
-            small_tokens=small_tokens,
-            large_tokens=escalated * case.large.tokens,
-            escalated=escalated,
-            reflected=verdict.action == Action.REFLECT,
-            samples=len(seen.sources),
-            waves=seen.step,
-            confidence=assessment.confidence if places else math.nan,
-            leader_right=leader_right,
+            quality,
+            cost,
+            escalated=action == Action.ESCALATE,
+            reflected=action == Action.REFLECT,
+            samples=len(seen.replies) - rungs,
+            rungs=rungs,
+            waves=self._waves,
+            confidence=leader.confidence if leader else math.nan,
+            leader_quality=before,
         )

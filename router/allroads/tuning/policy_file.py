@@ -8,22 +8,24 @@ import yaml
 
 from allroads.errors import InputError
 from allroads.files import read_yaml
-from allroads.policy.loading import load_policy
 from allroads.policy.settings import PolicySettings
 from allroads.schema import Json
 
 _WIDTH = 100
-_CHOSEN_BY_TUNING = {"scorer", "weights", "samples", "escalate", "reflect", "tuned"}
+_CHOSEN_BY_TUNING = {"scorer", "matcher", "weights", "samples", "escalate", "reflect", "tuned"}
 _COMMENTS = {
     "price": "The chance of a right answer that the cost of a typical large call must buy.",
     "hold": "In service, the price moves so that this holds over the route's latest requests.",
-    "waves": "Whom to ask, in order. An outlook gives the share of the doubt that a wave mends, the chance "
-    "that it raises the confidence, and the spread between a rise and a fall. Each pair is a straight line, "
-    "by its values at a confidence so far of 0 and of 1.",
-    "typical": "Mean sizes in the recording, in tokens.",
+    "waves": "Whom to ask. For each wave that it may follow (0 is none), a wave has an outlook: the share of "
+    "the doubt that it mends, the chance that it raises the confidence, and the spread between a rise and "
+    "a fall.",
+    "models": "The prices that it was tuned for and decides by, in USD a million tokens.",
+    "typical": "Means in the recording.",
     "answer": "The log odds that an answer is right, as a weight for each thing known of it.",
-    "large": "The log odds that the large model keeps a right answer and fixes a wrong one; its tokens.",
+    "large": "The log odds that the large model is right before any sample, that it keeps a right answer, "
+    "and that it fixes a wrong one; its tokens.",
     "reflection": "The same for a reflection.",
+    "priors": "A weight for each bucket that a prompt's words are hashed into.",
 }
 
 
@@ -44,9 +46,8 @@ def is_tuned(path: Path) -> bool:
     return isinstance(data, dict) and bool(data.get("tuned"))
 
 
-def own_keys(path: Path) -> Json:
-    """What a tuned file says beside the results of tuning."""
-    policy = load_policy(str(path), Path())
+def keys_of(policy: PolicySettings) -> Json:
+    """What a policy says beside what tuning decides."""
     return {key: value for key, value in policy if key in policy.model_fields_set - _CHOSEN_BY_TUNING}
 
 
@@ -57,6 +58,8 @@ def to_yaml(policy: PolicySettings, heading: Sequence[str], folder: Path = Path(
         weights, start = policy.step_weights.absolute(), folder.absolute()
         data["step_weights"] = str(weights.relative_to(start) if weights.is_relative_to(start) else weights)
     tuned = data.pop("tuned")
+    for wave in tuned["waves"]:
+        wave["after"] = {int(step): outlook for step, outlook in wave["after"].items()}
     parts = [*map(_comment, heading), _dump(data) if data else "", "tuned:\n"]
     for key, value in tuned.items():
         parts.append(textwrap.indent(_comment(_COMMENTS.get(key, "")) + _dump({key: value}), "  "))

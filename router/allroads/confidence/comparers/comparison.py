@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from itertools import product
 from statistics import fmean
 from typing import Any
 
@@ -48,6 +49,7 @@ class Comparison:
         self._comparers: dict[Kind, Comparer[Any]] = {each.kind: each for each in comparers}
         self._readings: dict[object, AnyReading | None] = {}
         self._differences: dict[tuple[AnyReading, AnyReading], str | None] = {}
+        self._similarities: dict[tuple[AnyReading, AnyReading], float] = {}
         self._faults: dict[object, type[Exception]] = {}
         self._timeouts = 0
 
@@ -122,6 +124,15 @@ class Comparison:
                 support[index] = round((1 - share) * agreement + share * (grounding or 0), 9)
         return support
 
+    def likeness(self, samples: Sequence[Sample], groups: Sequence[Sequence[int]]) -> list[list[float]]:
+        """For each two replies, how far the second bears out the first: 1 if they agree, 0 with no answer."""
+        found = [[0.0] * len(samples) for _ in samples]
+        read = [(i, place, self.read(samples[i])) for place, group in enumerate(groups) for i in group]
+        for (i, ours, a), (j, theirs, b) in product(read, repeat=2):
+            assert a and b
+            found[i][j] = 1.0 if ours == theirs else self._similarity(a, b)
+        return found
+
     def is_right(self, sample: Sample, truth: str) -> bool | None:
         """Whether a reply gives an answer that is known to be true. None where that cannot be told."""
         unfinished = self.unfinished
@@ -186,6 +197,11 @@ class Comparison:
         return "" if found is None and self._prose.clash(a.remarks, b.remarks) else found
 
     def _similarity(self, a: AnyReading, b: AnyReading) -> float:
+        if (a, b) not in self._similarities:
+            self._similarities[a, b] = self._measure_similarity(a, b)
+        return self._similarities[a, b]
+
+    def _measure_similarity(self, a: AnyReading, b: AnyReading) -> float:
         if a.kind == b.kind:
             alike = self._comparers[a.kind].similarity(a.value, b.value)
         else:

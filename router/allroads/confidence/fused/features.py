@@ -68,21 +68,20 @@ class Describer:
             for answer, share in zip(graph.answers, pathweight(graph, _TEMPERING), strict=True)
         ]
 
+    def chain(self, steps: tuple[str, ...], answer: str) -> Features:
+        said = self._options.get(answer, answer)
+        if (steps, said) not in self._chains:
+            self._chains[steps, said] = self._read(steps, said)
+        return self._chains[steps, said]
+
     @cached_property
     def _options(self) -> dict[str, str]:
         return read_options(clip(self._question))
 
     def _wording(self, written: Sequence[tuple[str, ...]], answer: Candidate) -> Features:
         """The mean over the chains that give this answer."""
-        said = self._options.get(answer.answer, answer.answer)
-        chains = []
-        for sample in answer.samples:
-            steps = written[sample]
-            if (steps, said) not in self._chains:
-                self._chains[steps, said] = self._read(steps, said)
-            chains.append(self._chains[steps, said])
-        means = {name: sum(chain[name] for chain in chains) / len(chains) for name in chains[0]}
-        return means | {"abstention": float(bool(_ABSTENTION.match(said)))}
+        chains = [self.chain(written[sample], answer.answer) for sample in answer.samples]
+        return {name: sum(chain[name] for chain in chains) / len(chains) for name in chains[0]}
 
     def _read(self, steps: tuple[str, ...], said: str) -> Features:
         wordings, stated = [self._lexical.read(step) for step in steps], self._lexical.read(said)
@@ -103,6 +102,7 @@ class Describer:
             * bool(stated.claim.numbers and steps),
             "words_reached": len(named & {word for step in closing for word in step.words})
             / max(len(named), 1),
+            "abstention": float(bool(_ABSTENTION.match(said))),
         }
 
 

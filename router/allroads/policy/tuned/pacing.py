@@ -1,7 +1,7 @@
 """Keeping to a target on live traffic, by moving the price against the debt that has built up.
 
-The accounts are a route's windows, so replicas share them. They are in tokens weighted by the price ratio,
-so no prices need be configured.
+The accounts are a route's windows, so replicas share them. They are kept at the prices in the policy's
+file.
 """
 
 import hashlib
@@ -32,6 +32,7 @@ class Entry(NamedTuple):
     """One request, as expected at its verdict. Costs are in typical large calls."""
 
     small: float
+    """Of every call but the large model's."""
     large: float
     """What the large model costs, called or not."""
     escalated: bool

@@ -3,13 +3,19 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
+from allroads.confidence.samples import Assessment, Candidate
 from allroads.errors import InputError
 from allroads.policy.protocol import NO_ANSWER, Action, Draw, History, Seen, Verdict
 from allroads.policy.reasons import Reason, Why
-from allroads.policy.tuned.forecasts import forecast
+from allroads.policy.tuned.evidence import chances, gather, measured, scaled, weigh
+from allroads.policy.tuned.forecasts import offer, prospects
 from allroads.policy.tuned.pacing import Entry, Pacer
-from allroads.policy.tuned.settings import Tuning
-from allroads.policy.tuned.stopping import worth
+from allroads.policy.tuned.settings import FUSED, Tuning
+from allroads.policy.tuned.stopping import Forecast, worth
+from allroads.prices import cost_of
+from allroads.signals.base import Facts
+from allroads.signals.length import log_ratio
+from allroads.signals.logprobs import TokenLogprobs
 from allroads.usage import Usage
 
 _REASONS = {
@@ -20,63 +26,128 @@ _REASONS = {
 
 
 class TunedPolicy:
-    def __init__(self, tuning: Tuning, pool: Sequence[str]) -> None:
+    def __init__(self, tuning: Tuning, pool: Sequence[str], ladder: Sequence[str] = ()) -> None:
         self._tuning = tuning
         self._budget = Pacer(tuning)
-        self._in_route = _match_pool(tuning, pool)
+        self._in_route = _match_names(tuning, pool, ladder)
         self._as_recorded = {member: recorded for recorded, member in self._in_route.items()}
 
     def next(self, seen: Seen, history: History) -> Draw | Verdict:
-        verdict = self._decide(seen, history, may_sample=True)
-        return verdict or Draw(
-            tuple(self._in_route[source] for source in self._tuning.waves[seen.step].ask), seen.step + 1
-        )
+        return self._decide(seen, history, may_draw=True)
 
     def conclude(self, seen: Seen, history: History) -> Verdict:
-        verdict = self._decide(seen, history, may_sample=False)
-        assert verdict
+        verdict = self._decide(seen, history, may_draw=False)
+        assert isinstance(verdict, Verdict)
         return verdict
 
     def learn(self, seen: Seen, verdict: Verdict, history: History) -> None:
-        ahead = forecast(self._renamed(seen), self._tuning)[1]
-        small_tokens = sum(sum(each.usage[:2]) for each in seen.replies)
-        small = small_tokens / (self._tuning.price_ratio * self._tuning.typical.large_call)
+        ahead, spent = self.forecast(seen, may_draw=False)[1], self._spent(seen)
         is_escalated = verdict.action == Action.ESCALATE
         right = ahead.large.right if is_escalated else ahead.confidence
         if verdict.action == Action.REFLECT and ahead.reflection:
-            small, right = small + ahead.reflection.cost, ahead.reflection.right
-        self._budget.book(history, Entry(small, ahead.large.cost, is_escalated, ahead.large.right - right))
+            spent, right = spent + ahead.reflection.cost, ahead.reflection.right
+        self._budget.book(history, Entry(spent, ahead.large.cost, is_escalated, ahead.large.right - right))
 
     def settle(self, seen: Seen, large: Usage, history: History) -> None:
-        expected = forecast(self._renamed(seen), self._tuning)[1].large.cost
-        self._budget.correct(history, expected, sum(large[:2]) / self._tuning.typical.large_call)
+        expected, tuning = self.forecast(seen, may_draw=False)[1].large.cost, self._tuning
+        actual = cost_of(large, tuning.large.price) / tuning.typical.large_call_usd
+        self._budget.correct(history, expected, actual)
 
-    def _decide(self, seen: Seen, history: History, may_sample: bool) -> Verdict | None:
-        """None to draw the next wave."""
-        assessment, ahead = forecast(self._renamed(seen), self._tuning)
-        actions = worth(ahead if may_sample else replace(ahead, waves=()), self._budget.price(history))
-        best = max(actions, key=actions.__getitem__)
-        if best == "sample":
-            return None
+    def forecast(self, seen: Seen, *, may_draw: bool) -> tuple[Assessment, Forecast]:
+        """The answers in the order that the policy trusts them, and the outlook for the request."""
+        tuning, facts, candidates = self._tuning, self._facts(seen), seen.assessment.candidates
+        firsts = [candidate.samples[0] for candidate in candidates]
+        evidence = gather(facts, tuning.signals, firsts)
+        for features, candidate in zip(evidence.answers, candidates, strict=True):
+            features |= {FUSED + name: value for name, value in candidate.features.items()}
+        scores = {i: weigh(tuning.answer, each) for i, each in zip(firsts, evidence.answers, strict=True)}
+        found = chances(facts, scores, tuning.rivalry)
+        order = sorted(range(len(found)), key=lambda index: -found[index])
+        ranked = tuple(_plainest_first(candidates[index], found[index], seen) for index in order)
+        assessment = replace(seen.assessment, candidates=ranked)
+        leader = evidence.answers[order[0]] if order else evidence.request
+        terms = leader, assessment.confidence if seen.replies else None, seen.prompt_tokens, tuning.typical
+        waves = tuning.waves if may_draw else ()
+        return assessment, Forecast(
+            assessment.confidence,
+            answered=bool(order),
+            step=seen.step,
+            large=offer(tuning.large, *terms),
+            reflection=offer(tuning.reflection, *terms) if tuning.reflection else None,
+            prospects=prospects(
+                tuning, waves, tuning.self_check, seen.step, evidence.request, seen.prompt_tokens
+            ),
+        )
+
+    def _decide(self, seen: Seen, history: History, may_draw: bool) -> Draw | Verdict:
+        assessment, ahead = self.forecast(seen, may_draw=may_draw)
+        choices = worth(ahead, self._budget.price(history))
+        best = max(choices, key=choices.__getitem__)
+        if isinstance(best, int):
+            return self._draw(best)
         if best != Action.ESCALATE or assessment.candidates:
             return Verdict(Action(best), Reason(_REASONS[Action(best)]), assessment)
-        return NO_ANSWER if seen.sources else Verdict(Action.ESCALATE, Reason(Why.SAMPLES_NOT_WORTH_IT))
+        return NO_ANSWER if seen.replies else Verdict(Action.ESCALATE, Reason(Why.SAMPLES_NOT_WORTH_IT))
 
-    def _renamed(self, seen: Seen) -> Seen:
-        return replace(
-            seen,
-            replies=tuple(r._replace(source=self._as_recorded.get(r.source, r.source)) for r in seen.replies),
+    def _draw(self, wave: int) -> Draw:
+        tuning, ask = self._tuning, self._tuning.waves[wave - 1].ask
+        return Draw(
+            tuple(self._in_route[source] for source in ask),
+            wave,
+            logprobs=TokenLogprobs.name in tuning.signals,
+            self_check=[self._in_route[source] for source in tuning.self_check if source in ask],
         )
 
+    def _facts(self, seen: Seen) -> Facts:
+        tuning, assessment = self._tuning, seen.assessment
+        groups = {i: place for place, each in enumerate(assessment.candidates) for i in each.samples}
+        indexes, measures = range(len(seen.replies)), []
+        sources = [self._as_recorded.get(source, source) for source in seen.sources]
+        for index, (drawn, source) in enumerate(zip(seen.replies, sources, strict=True)):
+            kind = assessment.chains[index].kind if index in groups else None
+            read = assessment.measures[index] if assessment.measures else {}
+            usual = model.reply_tokens if (model := tuning.models.get(source)) else None
+            measures.append(
+                scaled(measured(drawn._replace(source=source), kind, read, usual), tuning.typical)
+            )
+        request = {name: prior.of(seen.prompt_buckets) for name, prior in tuning.priors.items()}
+        return Facts(
+            sources,
+            request | {"prompt length": log_ratio(seen.prompt_tokens, tuning.typical.prompt_tokens)},
+            measures,
+            answered=[float(index in groups) for index in indexes],
+            same=[[float(i in groups and groups[i] == groups.get(j)) for j in indexes] for i in indexes],
+            likeness=assessment.likeness,
+            usual_likeness=tuning.typical.likeness,
+        )
 
-def _match_pool(tuning: Tuning, pool: Sequence[str]) -> dict[str, str]:
+    def _spent(self, seen: Seen) -> float:
+        """In typical large calls. A stand-in that was never recorded is priced as the first that was."""
+        models, usd = self._tuning.models, 0.0
+        for drawn in seen.replies:
+            model = models.get(self._as_recorded.get(drawn.source, "")) or next(iter(models.values()))
+            usd += cost_of(drawn.usage, model.price) + cost_of(drawn.check_usage, model.price)
+        return usd / self._tuning.typical.large_call_usd
+
+
+def _plainest_first(candidate: Candidate, confidence: float, seen: Seen) -> Candidate:
+    """The first sample is the one served. Of replies that agree, the plainest rambles least."""
+
+    def size(index: int) -> tuple[int, int]:
+        return len(seen.assessment.chains[index].answer or ""), seen.replies[index].usage.completion
+
+    return replace(candidate, confidence=confidence, samples=tuple(sorted(candidate.samples, key=size)))
+
+
+def _match_names(tuning: Tuning, pool: Sequence[str], ladder: Sequence[str]) -> dict[str, str]:
     """The route's name for each recorded model. A lone model may go by any name."""
-    recorded, members = list(tuning.typical.replies), list(dict.fromkeys(pool))
-    if len(recorded) == len(members) == 1:
+    recorded, members = list(tuning.models), list(dict.fromkeys(pool))
+    if len(recorded) == len(members) == 1 and recorded[0] not in ladder:
         return {recorded[0]: members[0]}
-    if missing := [source for source in dict.fromkeys(tuning.asked) if source not in members]:
+    if missing := [source for source in dict.fromkeys(tuning.asked) if source not in (*members, *ladder)]:
+        climbs = f" and has {', '.join(ladder)} on its ladder" if ladder else ""
         raise InputError(
-            f"the tuned policy asks {', '.join(missing)}, but the route samples {', '.join(members)}. "
-            "Name the models under `sample` as the recording does, or record this pool and tune again."
+            f"the tuned policy asks {', '.join(missing)}, but the route samples {', '.join(members)}"
+            f"{climbs}. Name the models under `sample` and `ladder` as the recording does, or tune again."
         )
-    return {source: source for source in recorded if source in members}
+    return {source: source for source in recorded if source in (*members, *ladder)}

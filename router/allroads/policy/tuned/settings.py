@@ -1,14 +1,20 @@
 """The `tuned` key of a policy file."""
 
 from collections.abc import Mapping
+from functools import cached_property
 from typing import Literal, Self
 
-from pydantic import Field, PositiveFloat, model_validator
+from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator, model_validator
 
 from allroads.errors import refuse_newer
-from allroads.schema import Names, Percent, Settings, Share
+from allroads.policy.tuned.version1 import upgraded
+from allroads.prices import Price, cost_of
+from allroads.schema import Names, Percent, Settings, Share, suggestion
+from allroads.signals import SIGNALS
+from allroads.signals.prior import Prior
+from allroads.usage import Usage
 
-VERSION = 1
+VERSION = 2
 MAX_WAVES = 6
 # At the lowest price, a large call must still buy one right answer in a hundred.
 LOWEST_PRICE = 0.01
@@ -18,29 +24,52 @@ FUSED = "fused "
 
 Weights = dict[str, float]
 """By the name of a feature. A feature with no weight counts for nothing."""
-Line = tuple[float, float]
-"""A straight line in the confidence so far: its values at 0 and at 1."""
 
 
 class Outlook(Settings):
-    """What a wave is expected to do to the confidence: raise it, or lower it."""
+    """What a wave is expected to do to the confidence: raise it, or lower it.
 
-    mends: Line
+    Each part is linear in the `confidence` so far and in the priors, and is kept between 0 and 1.
+    """
+
+    mends: Weights
     """The share of the doubt that is expected to go, by a better answer taking the lead."""
-    chance_of_rise: Line
-    spread: Line
+    chance_of_rise: Weights
+    spread: Weights
     """How far apart the two outcomes lie."""
 
 
 class Wave(Settings):
     ask: Names = Field(min_length=1)
-    outlook: Outlook
+    after: dict[NonNegativeInt, Outlook] = Field(min_length=1)
+    """By the number of the wave that it may follow, or 0 for none. A gap is a skip."""
 
 
-class SecondTry(Settings):
-    """What is known of a second try at a question, by the large model or by reflection."""
+class Priced(Settings):
+    price: Price
+    cached: Share = 0
+    """The share of a prompt that its provider usually has in its cache."""
 
-    accuracy: Share
+    def rates(self, prompt_tokens: float) -> tuple[float, float]:
+        """USD for one token of a prompt of this size, and for one of the reply."""
+        size = max(1, round(prompt_tokens))
+        usage = Usage(size, cached=round(size * self.cached))
+        asking = cost_of(usage, self.price)
+        return asking / size, cost_of(usage._replace(completion=1), self.price) - asking
+
+
+class Model(Priced):
+    """A member of the pool, or a rung."""
+
+    reply_tokens: PositiveFloat
+    """The mean in the recording."""
+
+
+class SecondTry(Priced):
+    """What is known of a second try at a request, by the large model or by reflection."""
+
+    unsampled: Weights
+    """The log odds that it is right, before any sample."""
     keeps: Weights
     """The log odds that it is right when the samples' answer is right."""
     fixes: Weights
@@ -48,7 +77,7 @@ class SecondTry(Settings):
     follows: float
     """How far its chance of being right moves with the confidence, from one wave to the next."""
     tokens: Weights
-    """The tokens that it takes beyond the question's."""
+    """What it costs beyond the request's prompt, in tokens of its reply."""
 
 
 class ReflectionTry(SecondTry):
@@ -56,12 +85,16 @@ class ReflectionTry(SecondTry):
 
 
 class Typical(Settings):
-    """Mean sizes in the recording, in tokens."""
+    """Means in the recording."""
 
-    prompt: PositiveFloat
-    replies: dict[str, PositiveFloat] = Field(min_length=1)
-    """For each member of the recorded pool."""
-    large_call: PositiveFloat
+    prompt_tokens: PositiveFloat
+    large_call_usd: PositiveFloat
+    likeness: Share = 0
+    """Of two replies that differ."""
+    check_tokens: float = Field(0, ge=0)
+    """What a self-check's prompt holds beside the request and the reply."""
+    scales: dict[str, tuple[float, PositiveFloat]] = Field(default_factory=dict)
+    """The mean and the standard deviation of each measure that is put in standard units."""
 
 
 class Hold(Settings):
@@ -70,7 +103,7 @@ class Hold(Settings):
     max_cost: Share | None = None
     escalate_percent: Percent | None = None
     expected_loss: float | None = Field(None, ge=-100, le=100)
-    """Points of accuracy against the large model, by the policy's own reckoning."""
+    """Points of quality against the large model, by the policy's own reckoning."""
 
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:
@@ -81,30 +114,53 @@ class Hold(Settings):
 
 class Tuning(Settings):
     version: int = Field(ge=1)
-    price_ratio: PositiveFloat
     price: float = Field(ge=LOWEST_PRICE, le=HIGHEST_PRICE)
     """The chance of a right answer that the cost of a typical large call must buy."""
     hold: Hold | None = None
+    signals: Names = ()
+    self_check: Names = ()
+    """The models that are asked whether their own replies are right."""
     waves: tuple[Wave, ...] = Field(max_length=MAX_WAVES)
+    models: dict[str, Model] = Field(min_length=1)
     typical: Typical
+    lone_prose: bool = False
+    """Whether prose that agrees with nothing can be served on its estimate."""
+    rivalry: Share = 1
+    """1 where only one of a request's answers can be right, and 0 where that says nothing of the others."""
     answer: Weights
-    """The log odds that an answer is right, against none of the samples' answers being right."""
+    """The log odds that an answer is right, with no rival."""
     large: SecondTry
     reflection: ReflectionTry | None = None
+    priors: dict[str, Prior] = Field(default_factory=dict)
 
     @model_validator(mode="before")
     @classmethod
-    def _not_newer(cls, data: object) -> object:
-        if isinstance(data, Mapping):
-            refuse_newer("this policy", data.get("version"), VERSION)
-        return data
+    def _in_this_format(cls, data: object) -> object:
+        if not isinstance(data, Mapping):
+            return data
+        refuse_newer("this policy", data.get("version"), VERSION)
+        return upgraded(data) if str(data.get("version")) == "1" else data
+
+    @field_validator("signals")
+    @classmethod
+    def _known(cls, signals: tuple[str, ...]) -> tuple[str, ...]:
+        if unknown := [name for name in signals if name not in SIGNALS]:
+            raise ValueError(f"unknown signal '{unknown[0]}'. {suggestion(unknown[0], SIGNALS)}")
+        return signals
 
     @model_validator(mode="after")
-    def _asks_recorded_models(self) -> Self:
-        if unknown := set(self.asked) - set(self.typical.replies):
-            raise ValueError(f"a wave asks '{min(unknown)}', which is not under typical.replies")
+    def _waves_fit(self) -> Self:
+        if unknown := set(self.asked) - set(self.models):
+            raise ValueError(f"a wave asks '{min(unknown)}', which is not under models")
+        for number, wave in enumerate(self.waves, 1):
+            if max(wave.after) >= number:
+                raise ValueError(f"wave {number} cannot come after wave {max(wave.after)}")
         return self
 
     @property
     def asked(self) -> tuple[str, ...]:
         return tuple(source for wave in self.waves for source in wave.ask)
+
+    @cached_property
+    def rates(self) -> dict[str, tuple[float, float]]:
+        return {name: model.rates(self.typical.prompt_tokens) for name, model in self.models.items()}

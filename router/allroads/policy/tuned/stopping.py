@@ -4,15 +4,15 @@ Everything here is plain arithmetic, so it takes one request's floats in service
 recorded requests in `tune`. Costs are in typical large calls.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import reduce
-from typing import Any
+from typing import NamedTuple
 
-from allroads.policy.tuned.settings import Line, Outlook
+from allroads.signals.base import Amount, between, larger
 
-Amount = Any
-"""A float, or an array of them."""
+Choice = str | int
+"""An action's name, or the number of a wave."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -24,62 +24,73 @@ class Offer:
     follows: float
 
 
+class Line(NamedTuple):
+    """In the confidence so far."""
+
+    at_0: Amount
+    slope: float
+
+    def at(self, confidence: Amount) -> Amount:
+        return between(0, self.at_0 + self.slope * confidence, 1)
+
+
+class Prospect(NamedTuple):
+    """A wave's outlook, for one request."""
+
+    wave: int
+    cost: Amount
+    mends: Line
+    chance_of_rise: Line
+    spread: Line
+
+
 @dataclass(frozen=True, slots=True)
 class Forecast:
     confidence: Amount
     """That the best answer so far is right."""
     answered: Amount
     """Whether there is such an answer."""
-    sampled: bool
+    step: int
+    """The last wave that was drawn."""
     large: Offer
     reflection: Offer | None
-    waves: Sequence[tuple[Outlook, Amount]]
-    """The waves still to come, each with its cost."""
+    prospects: Mapping[int, Sequence[Prospect]]
+    """The waves that may follow this step, and each later one."""
 
 
-def worth(forecast: Forecast, price: Amount) -> dict[str, Amount]:
-    """The worth of each action. The best one is to be taken, and the first of equals."""
+def worth(forecast: Forecast, price: Amount) -> dict[Choice, Amount]:
+    """The worth of each choice. The best one is to be taken, and the first of equals."""
     # Worse than any action that is open.
     closed = (1 - forecast.answered) * 1e9
     escalating = forecast.large.right - price * forecast.large.cost
     remedies = [(escalating, forecast.large.follows)]
-    actions = {"accept": forecast.confidence - closed, "escalate": escalating}
+    choices: dict[Choice, Amount] = {"accept": forecast.confidence - closed, "escalate": escalating}
     if offer := forecast.reflection:
         reflecting = offer.right - price * offer.cost
         remedies.append((reflecting, offer.follows))
-        actions["reflect"] = reflecting - closed
-    if forecast.waves:
+        choices["reflect"] = reflecting - closed
+    for prospect in forecast.prospects.get(forecast.step, ()):
         # The outlooks say nothing of samples with no answer. Another wave is then the cheapest hope.
-        actions["escalate"] = escalating - closed * forecast.sampled
-        actions["sample"] = _sampling(forecast.confidence, remedies, forecast.waves, price)
-    return actions
+        choices["escalate"] = escalating - closed * (forecast.step > 0)
+        choices[prospect.wave] = _drawing(prospect, forecast.confidence, remedies, forecast.prospects, price)
+    return choices
 
 
-def _sampling(
+def _drawing(
+    prospect: Prospect,
     confidence: Amount,
     remedies: list[tuple[Amount, float]],
-    waves: Sequence[tuple[Outlook, Amount]],
+    prospects: Mapping[int, Sequence[Prospect]],
     price: Amount,
 ) -> Amount:
-    """The worth of drawing the next wave, and then doing what is best."""
-    (outlook, cost), *later = waves
-    mean = confidence + (1 - confidence) * _at(outlook.mends, confidence)
-    chance, spread = _at(outlook.chance_of_rise, confidence), _at(outlook.spread, confidence)
-    total = -price * cost
+    """The worth of drawing a wave, and then doing what is best."""
+    mean = confidence + (1 - confidence) * prospect.mends.at(confidence)
+    chance, spread = prospect.chance_of_rise.at(confidence), prospect.spread.at(confidence)
+    total = -price * prospect.cost
     for likelihood, shift in ((chance, (1 - chance) * spread), (1 - chance, -chance * spread)):
         shifted = [(value + follows * shift, follows) for value, follows in remedies]
-        best = reduce(_larger, (value for value, _ in shifted), mean + shift)
-        if later:
-            best = _larger(best, _sampling(mean + shift, shifted, later, price))
+        best = reduce(larger, (value for value, _ in shifted), mean + shift)
+        for later in prospects.get(prospect.wave, ()):
+            best = larger(best, _drawing(later, mean + shift, shifted, prospects, price))
         total = total + likelihood * best
     return total
-
-
-def _larger(a: Amount, b: Amount) -> Amount:
-    return (a + b + abs(a - b)) / 2
-
-
-def _at(line: Line, confidence: Amount) -> Amount:
-    """The line's value, kept between 0 and 1."""
-    value = line[0] + (line[1] - line[0]) * confidence
-    return (1 + abs(value) - abs(value - 1)) / 2

@@ -7,13 +7,12 @@ from typing import Literal
 
 import numpy as np
 
+from allroads.learning.dataset import Array, Dataset
+from allroads.learning.simulate import Grades, Outcomes
 from allroads.policy.tuned.settings import HIGHEST_PRICE, LOWEST_PRICE
-from allroads.tuning.dataset import Dataset
-from allroads.tuning.feature_table import Array
-from allroads.tuning.simulate import Grades, Outcomes
 
 _HALVINGS = 9
-# An accuracy target is met with this many standard errors to spare, since new questions will differ.
+# An accuracy target is met with this many standard errors to spare, since new requests will differ.
 _SPARE_ERRORS = 0.5
 
 
@@ -22,7 +21,7 @@ class Result:
     """Means over some trials."""
 
     lead: float
-    """Accuracy less the large model's."""
+    """Quality less the large model's."""
     lead_error: float
     cost: float
     """As a share of always calling the large model."""
@@ -31,11 +30,11 @@ class Result:
 
     @classmethod
     def of(cls, outcomes: Outcomes, grades: Grades, dataset: Dataset, counted: Array) -> "Result":
-        leads, questions = (outcomes.right - grades.large)[counted], dataset.questions[counted]
-        always_large = dataset.large_tokens[questions].mean() / dataset.typical.large_call
+        leads, requests = (outcomes.quality - grades.large)[counted], dataset.requests[counted]
+        always_large = dataset.large_cost[counted].mean()
         return cls(
             lead=float(leads.mean()),
-            lead_error=float(leads.std() / math.sqrt(np.count_nonzero(np.bincount(questions)))),
+            lead_error=float(leads.std() / math.sqrt(np.count_nonzero(np.bincount(requests)))),
             cost=float(outcomes.cost[counted].mean() / always_large),
             escalated=float(outcomes.escalated[counted].mean()),
             expected_loss=float(outcomes.expected_loss[counted].mean()),

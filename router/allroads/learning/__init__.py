@@ -1,0 +1,1 @@
+"""Fitting a tuned policy to requests whose text is already gone."""
