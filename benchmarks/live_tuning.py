@@ -24,12 +24,14 @@ from allroads.backends.replies import new_completion
 from allroads.evaluation.cost import CostModel, Served
 from allroads.evaluation.replay import replay
 from allroads.evaluation.statistics import estimate, mean
+from allroads.evaluation.strategies import always_large
 from allroads.policy.loading import load_policy
 from allroads.recording.format import Reply, Row, pool_of, read_recording
+from allroads.recording.lineup import Lineup
 from allroads.recording.marking import Marking
 from allroads.state import Store
 from allroads.state.agreement import Proportion
-from allroads.usage import Usage
+from allroads.wire import estimate_tokens
 
 LARGE = "the-large-model"
 
@@ -51,7 +53,7 @@ async def start_upstream(rows: list[Row], port: int) -> web.AppRunner:
         body = await request.json()
         question = body["messages"][0]["content"]
         reply = next(turns[question, body["model"]])
-        usage = Usage(*reply.usage(question))
+        usage = reply.usage(estimate_tokens(question))
         return web.json_response(new_completion(body["model"], [reply.choice()], usage))
 
     app = web.Application()
@@ -106,7 +108,7 @@ def serve_traffic(rows: list[Row], folder: Path, options: argparse.Namespace) ->
     with running(serve_command(config, folder), "/health", folder) as proxy:
         served = asyncio.run(send(rows, proxy.port, port))
     by_large = [Marking(row.model_copy(update={"gold": None})) for row in rows]
-    truth = mean([g.right(reply) for g, reply in zip(by_large, served, strict=True) if g.reference])
+    truth = mean([g.right(reply) for g, reply in zip(by_large, served, strict=True) if g.can_grade])
     shown = asyncio.run(shown_figure(url))
     print(
         f"{shown.count} audits of {len(rows)} requests show {shown.value:.1%} "
@@ -123,9 +125,9 @@ def tuned_on(recording: Path, unseen: list[Row], options: argparse.Namespace) ->
     allroads(
         "tune", recording, "--price-ratio", options.price_ratio, "--max-cost", options.max_cost, "-o", policy
     )
-    results = replay(unseen, load_policy(str(policy), Path()))
+    results = replay(Lineup.by_ratio(unseen, options.price_ratio), load_policy(str(policy), Path()))
     return [
-        Served(bool(done.reply and Marking(row).right(done.reply)), done.small_tokens, done.large_tokens)
+        Served(Marking(row).quality(done.reply) if done.reply else 0, done.usd)
         for row, done in zip(unseen, results, strict=True)
     ]
 
@@ -143,14 +145,12 @@ def main(options: argparse.Namespace) -> None:
             results["audits"] += tuned_on(serve_traffic(traffic, Path(name), options), unseen, options)
             results["gold"] += tuned_on(labelled, unseen, options)
 
-    large = [
-        Served(Marking(row).right(row.large[0]), 0, row.tokens(row.large[0])) for f in folds for row in f
-    ]
-    cost_model = CostModel(large, [True] * len(large), options.price_ratio)
+    lineup = Lineup.by_ratio([row for fold in folds for row in fold], options.price_ratio)
+    cost_model = CostModel(always_large(lineup, [*map(Marking, lineup.rows)]), [True] * len(rows))
     for source, served in results.items():
         cost, accuracy = cost_model.place(served)
         print(f"tuned on {source}: accuracy {accuracy:.1%} at {cost:.1%} of always-large's cost")
-    if gap := estimate(mean, [100 * (a.right - b.right) for a, b in zip(*results.values(), strict=True)]):
+    if gap := estimate(mean, [100 * (a.quality - b.quality) for a, b in zip(*results.values(), strict=True)]):
         print(f"difference: {gap.value:+.1f} points ({gap.low:+.1f} to {gap.high:+.1f})")
 
 

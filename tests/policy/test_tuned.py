@@ -8,8 +8,7 @@ import pytest
 from allroads.errors import InputError
 from allroads.files import read_yaml
 from allroads.policy.loading import load_policy
-from allroads.policy.tuned.settings import Outlook
-from allroads.policy.tuned.stopping import Forecast, Offer, worth
+from allroads.policy.tuned.stopping import Forecast, Line, Offer, Prospect, worth
 from allroads.state import Store
 from tests.policy.support import Route, seen_after
 from tests.support import chain
@@ -24,19 +23,21 @@ def tuned(**changes):
 
 
 def test_worth_is_the_best_of_each_outcome_less_what_it_costs():
-    outlook = Outlook(mends=(0, 0), chance_of_rise=(0.5, 0.5), spread=(0.6, 0.6))
-    forecast = Forecast(0.6, True, True, Offer(0.9, 1.0, 0.0), None, [(outlook, 0.05)])
+    wave = Prospect(1, 0.05, Line(0, 0), Line(0.5, 0), Line(0.6, 0))
+    forecast = Forecast(0.6, True, 0, Offer(0.9, 1.0, 0.0), None, {0: [wave]})
     # The wave ends at 0.9, which is accepted, or at 0.3, which is escalated for 0.9 - 0.2.
-    expected = {"accept": 0.6, "escalate": 0.7, "sample": 0.5 * 0.9 + 0.5 * 0.7 - 0.2 * 0.05}
+    expected = {"accept": 0.6, "escalate": 0.7, 1: 0.5 * 0.9 + 0.5 * 0.7 - 0.2 * 0.05}
     assert worth(forecast, 0.2) == pytest.approx(expected)
 
 
 def test_worth_of_an_array_is_that_of_each_request():
-    outlook = Outlook(mends=(0.4, -0.1), chance_of_rise=(-0.2, 1.1), spread=(0.5, 0.1))
+    waves = [Prospect(n, 0.05, Line(0.4, -0.5), Line(-0.2, 1.3), Line(0.5, -0.4)) for n in (2, 3, 4)]
 
     def at(confidence):
         offers = Offer(0.5 + confidence / 3, 1.2, 0.3), Offer(0.1 + 0.85 * confidence, 0.1, 0.85)
-        return worth(Forecast(confidence, confidence > 0, True, *offers, [(outlook, 0.05)] * 3), 0.25)
+        return worth(
+            Forecast(confidence, confidence > 0, 1, *offers, {1: waves, 2: waves[1:], 3: waves[2:]}), 0.25
+        )
 
     confidences = np.linspace(0, 1, 11)
     for action, values in at(confidences).items():
@@ -173,10 +174,12 @@ def test_replicas_keep_one_account_and_a_new_policy_starts_its_own():
 @pytest.mark.parametrize(
     ("edit", "message"),
     [
-        (("version: 1", "version: 2\n  novelty: 1"), "format version 2.*Upgrade allroads"),
+        (("version: 1", "version: 3\n  novelty: 1"), "format version 3.*Upgrade allroads"),
         (("scorer: vote", "escalate: {below: 0.5}"), "decides for itself"),
         (("ask: [fair]", "ask: [fine]"), "asks 'fine'"),
         (("votes: 3.0", "fused doubt: -1"), "tuned with `scorer: fused`"),
+        (("  price_ratio: 20.0\n", ""), "'price_ratio' of format version 1 is missing"),
+        (("mends: [0.73, 0.73]", "mends: 0.73"), "does not fit format version 1"),
         (("price: 0.3", "price: 0"), "tuned.price"),
         (("votes: 3.0", "votes: .nan"), "tuned.answer.votes"),
     ],

@@ -5,6 +5,7 @@ as the embedder, and `results.json` is what it made of them. Never write them ag
 """
 
 import json
+import math
 from pathlib import Path
 
 import pytest
@@ -45,8 +46,37 @@ def test_a_recording_opens_whole():
 
 
 def test_a_tuned_policy_opens_whole():
+    stored, opened = yaml.safe_load((FOLDER / "tuned.yaml").read_text()), load_policy("tuned.yaml", FOLDER)
+    old, new = stored.pop("tuned"), opened.tuned
+    assert_holds(opened.model_dump(mode="json"), stored)
+    assert (new.price, new.hold.max_cost, new.answer) == (
+        old["price"],
+        old["hold"]["max_cost"],
+        old["answer"],
+    )
+    assert {name: model.reply_tokens for name, model in new.models.items()} == old["typical"]["replies"]
+    assert {new.large.price.output / model.price.input for model in new.models.values()} == {
+        old["price_ratio"]
+    }
+    for step, (wave, was) in enumerate(zip(new.waves, old["waves"], strict=True)):
+        lines = {key: [w["bias"], w["bias"] + w["confidence"]] for key, w in wave.after[step]}
+        assert (list(wave.ask), lines) == (
+            was["ask"],
+            {k: pytest.approx(v) for k, v in was["outlook"].items()},
+        )
+    for key in ("large", "reflection"):
+        second_try = getattr(new, key).model_dump()
+        assert 1 / (1 + math.exp(-second_try["unsampled"]["bias"])) == pytest.approx(old[key].pop("accuracy"))
+        assert_holds(second_try, old[key])
+
+
+def test_a_label_of_a_tuned_policy_keeps_its_weight(upstream, serve):
     stored = yaml.safe_load((FOLDER / "tuned.yaml").read_text())
-    assert_holds(load_policy("tuned.yaml", FOLDER).model_dump(mode="json"), stored)
+    stored["tuned"] |= {"answer": {"says yes": 3}, "waves": stored["tuned"]["waves"][:1], "price": 100}
+    upstream.script("birch", "Yes", "No")
+    proxy = serve(stored, route={"sample": POOL}, models={model: {} for model in POOL})
+    confidences = [proxy.ask("Is ice cold?").allroads["confidence"] for _ in range(2)]
+    assert confidences == pytest.approx([0.953, 0.5], abs=0.001)
 
 
 def test_a_tuned_policy_that_asked_for_consensus_checks(tmp_path):

@@ -2,9 +2,9 @@
 
 import random
 
-from allroads.tuning.targets import Target
-
+from allroads.learning.targets import Target
 from allroads.policy.settings import PolicySettings
+from allroads.recording.lineup import Lineup
 from allroads.tuning.tune import Job, tune_policy
 from tests.evaluation.support import parsed, reply, row
 
@@ -27,4 +27,5 @@ def recording(count, pool=("small",) * 4, seed=0, hard_share=0.3, large_fixes=0.
 
 
 def tuned_on(rows, kind="max_cost", value=0.35, price_ratio=20, max_waves=3, **base):
-    return tune_policy(parsed(rows), Job(Target(kind, value), price_ratio, max_waves, PolicySettings(**base)))
+    job = Job(Target(kind, value), max_waves, PolicySettings(**base))
+    return tune_policy(Lineup.by_ratio(parsed(rows), price_ratio), job)

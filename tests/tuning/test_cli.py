@@ -6,8 +6,9 @@ import pytest
 import yaml
 
 from allroads.errors import InputError
+from allroads.learning import dataset
 from allroads.policy.loading import load_policy
-from allroads.tuning import dataset, holdout
+from allroads.tuning import holdout
 from allroads.tuning.policy_file import to_yaml
 from tests.evaluation.support import run, write
 from tests.tuning.support import recording

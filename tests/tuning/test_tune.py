@@ -6,31 +6,26 @@ from statistics import fmean
 import numpy as np
 import pytest
 import yaml
-from allroads.tuning.estimators import fit_estimators
-from allroads.tuning.simulate import Grades, Terms, Trials
-from allroads.tuning.targets import Target
 
 from allroads.errors import InputError
 from allroads.evaluation.replay import replay
+from allroads.learning.dataset import Dataset, Terms
+from allroads.learning.estimators import Lesson, fit_policy
+from allroads.learning.simulate import Grades, Plan, Trials
+from allroads.learning.targets import Target
 from allroads.policy.loading import load_policy
 from allroads.policy.settings import PolicySettings
+from allroads.recording.lineup import Lineup
 from allroads.recording.marking import Marking
-from allroads.tuning import dataset, holdout
 from allroads.tuning.cases import read_case
+from allroads.tuning.holdout import Played, rehearse
 from allroads.tuning.policy_file import to_yaml
 from allroads.tuning.report import summarise
 from tests.evaluation.support import parsed, reply, row, run, write
 from tests.tuning.support import recording, tuned_on
 
 POOL = ("noise", "left", "right", "third")
-
-
-@pytest.fixture(autouse=True, scope="module")
-def fewer_repeats():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(dataset, "_ENOUGH", 200)
-        patch.setattr(holdout, "_FEWEST_REQUESTS", 80)
-        yield
+pytestmark = pytest.mark.usefixtures("fewer_repeats")
 
 
 @pytest.fixture(scope="module")
@@ -52,7 +47,7 @@ def test_a_model_that_only_guesses_is_not_asked_first(pooled):
 
 
 def test_the_cross_validated_figures_come_true_on_new_questions(pooled):
-    promised = summarise(pooled, 200).policy
+    promised = summarise(pooled).policy
     accuracy, cost, _ = served(recording(400, POOL, seed=1), pooled.policy)
     # Both figures are estimates, whose difference has a standard error of about 0.015.
     assert accuracy == pytest.approx(promised.accuracy.value, abs=0.03)
@@ -72,31 +67,43 @@ def test_the_file_loads_as_the_same_policy_and_keeps_no_rare_answer(pooled, tmp_
     assert "says" not in text
 
 
-def test_the_arrays_decide_as_the_engine_does():
-    rows = recording(200, POOL, reflection_fixes=0.3)
+@pytest.mark.parametrize("open_ended", ["check", "accept"])
+def test_the_arrays_decide_as_the_engine_does(open_ended):
+    rows, rng = recording(200, POOL, reflection_fixes=0.3), random.Random(0)
     for each in rows:
-        each["reflections"]["plain"]["prompt_tokens"] = 200
+        each["reflections"]["plain"]["prompt_tokens"] = 300
+        each["small"][1] |= {"p_true": rng.random(), "logprobs": {"mean": -rng.random(), "least": -2}}
+        each["middle"] = [each["small"].pop()]
     for each in rows[::9]:
-        each["small"][1] = reply(18, "left", text="Who can say?")
+        each["small"][1] = reply(18, "left", text="Who can say?", p_true=0.5)
     for each in rows[::18]:
         each["small"][2] = reply(18, "right", text="Not I, for one.")
-    accepting = PolicySettings(scorer="fused", open_ended="accept")
-    material = dataset.Dataset([read_case(each, accepting) for each in parsed(rows)])
-    plan, everyone = (("left",), ("right",), ("noise", "third")), np.ones(len(rows), dtype=bool)
-    view = material.fused([plan], PolicySettings(scorer="fused"), lambda: None)
-    estimators = fit_estimators(material, material.training_set_for(plan, view), everyone, {})
-    trials = Trials(Terms(material, 20, "accept"), view, estimators, everyone)
-    outcomes = trials.run(plan, 0.2, Grades.as_recorded(material))
-    replayed = replay(parsed(rows), accepting.model_copy(update={"tuned": trials.tuning(plan, 0.2, None)}))
-    spent = [(each.small_tokens / 20 + each.large_tokens) / material.typical.large_call for each in replayed]
-    assert len({(each.samples, each.escalated) for each in replayed}) >= 3
-    # The file's weights are rounded, which can tip a close call.
-    assert np.isclose(outcomes.cost, spent).mean() >= 0.98
+    settings, prices = PolicySettings(open_ended=open_ended), Lineup.by_ratio(parsed(rows), 20)
+    lineup = replace(prices, rows=parsed(rows), prices=dict.fromkeys(POOL, prices.prices["left"]))
+    terms = Terms(lineup.prices, lineup.large_price, ["third"], open_ended)
+    material = Dataset([read_case(each, settings)[0] for each in lineup.rows], terms)
+    plan = Plan((("left",), ("noise", "right"), ("third",)), checked=("left",), skips=True)
+    lesson = Lesson.of(material, np.ones(len(rows), dtype=bool), {})
+    trials = Trials(lesson, fit_policy(lesson, plan.states(material), plan.checked))
+    ways = set()
+    for price in (0.02, 0.3, 1):
+        outcomes = trials.run(plan, price, Grades.as_recorded(material))
+        replayed = replay(lineup, settings.model_copy(update={"tuned": trials.tuning(plan, price, None)}))
+        ways |= {(each.samples, each.climbed, each.reflected, each.escalated) for each in replayed}
+        spent = [each.usd / material.typical.large_call_usd for each in replayed]
+        assert np.isclose(outcomes.cost, spent, rtol=1e-3).mean() >= 0.98
+    assert len(ways) >= 4
+
+
+def test_reflection_is_left_out_unless_the_recording_shows_that_it_helps():
+    tuned = tuned_on(recording(120, reflection_fixes=0.05), value=0.2)
+    assert tuned.policy.tuned.reflection is None
+    assert "does not show that reflection helps" in " ".join(summarise(tuned).findings)
 
 
 def test_little_is_escalated_where_the_large_model_would_not_fix_it():
     tuned = tuned_on(recording(200, large_fixes=0.02), value=0.6)
-    summary = summarise(tuned, 200)
+    summary = summarise(tuned)
     # The budget would pay for all of the 30% that are hard.
     assert summary.escalated < 0.15
     assert any("stays under the target" in finding for finding in summary.findings)
@@ -104,7 +111,7 @@ def test_little_is_escalated_where_the_large_model_would_not_fix_it():
 
 def test_a_cheap_reflection_that_works_takes_the_place_of_the_large_model():
     tuned = tuned_on(recording(120, reflection_fixes=0.9), value=0.2)
-    summary = summarise(tuned, 120)
+    summary = summarise(tuned)
     assert tuned.policy.reflection.feedback == "plain"
     assert summary.reflected > 0.2 > summary.escalated
     assert summary.policy.accuracy.value > 0.87
@@ -121,7 +128,9 @@ def test_held_out_figures_treat_replies_with_no_short_answer_as_the_engine_does(
         ]
     tuned = tuned_on(rows, "max_cost", 0.8, open_ended=open_ended)
     _, cost, escalated = served(rows, tuned.policy)
-    assert summarise(tuned, 20).policy.cost.value == pytest.approx(cost, abs=0.02)
+    lesson = Lesson.of(tuned.dataset, np.ones(len(rows), dtype=bool), {})
+    first_pass = Played(*rehearse(lesson, tuned.policy, range(len(rows)), lambda: None)[1].T)
+    assert first_pass.cost.mean() == pytest.approx(cost, abs=0.005)
     assert (escalated > 0.4) == (open_ended == "escalate")
 
 
@@ -136,7 +145,7 @@ def test_a_loss_beyond_the_target_is_pointed_out():
 
     def is_pointed_out(allowed):
         job = replace(frugal.job, target=Target("max_accuracy_loss", allowed))
-        return "that you allowed" in " ".join(summarise(replace(frugal, job=job), 200).findings)
+        return "that you allowed" in " ".join(summarise(replace(frugal, job=job)).findings)
 
     assert (is_pointed_out(0), is_pointed_out(50)) == (True, False)
 
@@ -153,7 +162,7 @@ def test_a_greater_loss_of_accuracy_buys_a_lower_cost():
 def test_useless_samples_are_not_drawn_and_the_user_is_told():
     tuned = tuned_on(recording(60, ("noise",) * 2), "max_accuracy_loss", 0, price_ratio=3)
     assert served(recording(20, ("noise",) * 2), tuned.policy, 3)[1:] == (1, 1)
-    assert "saves nothing" in summarise(tuned, 60).findings[0]
+    assert "saves nothing" in summarise(tuned).findings[0]
 
 
 def test_cross_validation_finds_no_skill_where_there_is_none():
@@ -166,7 +175,7 @@ def test_cross_validation_finds_no_skill_where_there_is_none():
     rows = [
         row([guess(m) for m in "abcd"], guess("large"), rng.randint(1, 4), number) for number in range(150)
     ]
-    accuracy = summarise(tuned_on(rows), 150).policy.accuracy
+    accuracy = summarise(tuned_on(rows)).policy.accuracy
     assert accuracy.low < 0.25 < accuracy.high
 
 
@@ -176,11 +185,11 @@ def test_the_command_works_without_gold_answers_and_says_so(tmp_path):
     (tmp_path / "base.yaml").write_text("temperature: 0.5\nescalate: {below: 0.5}\nsamples: {max: 3}")
     arguments = [write(tmp_path / "r.jsonl", rows), "--price-ratio", 20, "--max-cost", "30%"]
     arguments += ["--base", tmp_path / "base.yaml", "--output", output := tmp_path / "tuned.yaml"]
-    printed, written = run("tune", *arguments), output.read_text()
-    assert "Agreement %" in printed
-    assert "39 of 39 questions have no gold answer" in printed
-    assert "1 of the recording's questions" in printed
-    assert "no gold answer" in written
+    printed, written = " ".join(run("tune", *arguments).split()), output.read_text()
+    assert "Agreement with the large model %" in printed
+    assert "agreement with the large model alone for 39 requests" in printed
+    assert "quality is unknown" in printed
+    assert "Quality rests on agreement" in written
     assert yaml.safe_load(written)["tuned"]["hold"] == {"max_cost": 0.3}
     assert load_policy(str(output), tmp_path).temperature == 0.5
     assert json.loads(run("tune", *arguments, "--json"))["always_large"]["accuracy"]["value"] == 1
@@ -195,7 +204,7 @@ def test_the_command_works_without_gold_answers_and_says_so(tmp_path):
         (["--max-cost", 30], "0.3 or 30%"),
         (["--max-cost", "nan"], "0.3 or 30%"),
         (["--max-accuracy-loss", "some"], "from 0 to 100"),
-        (["--max-cost", 0.3, "--price-ratio", 0], "--price-ratio should be above 0"),
+        (["--max-cost", 0.3, "--price-ratio", 0], "--price-ratio is .* above 0"),
         (["--max-cost", 0.3, "--output", "r.jsonl"], "cannot write"),
         (["--max-cost", 0.01], r"no policy costs as little as 1.0%.*costs 5.0%"),
     ],
@@ -213,10 +222,10 @@ def test_a_wrong_or_impossible_request_is_explained_and_writes_nothing(
 @pytest.mark.parametrize(
     ("rows", "message"),
     [
-        (recording(5), "at least 20 questions, and this recording has 5"),
+        (recording(5), "at least 20 requests, and this recording has 5"),
         (
             [row([reply(1, text="That is a matter of taste, on the whole.")])] * 30,
-            "no sample has an answer",
+            "no reply of a small or middle model counts as right",
         ),
         ([row([reply(1, f"model {number}")]) for number in range(30)], "one pool at a time"),
     ],
@@ -226,9 +235,10 @@ def test_a_recording_with_nothing_to_learn_from_is_refused(rows, message):
         tuned_on(rows)
 
 
-@pytest.mark.parametrize("kind", ["all right", "all wrong", "ragged"])
+@pytest.mark.parametrize("kind", ["all right", "nearly all wrong", "ragged"])
 def test_an_odd_recording_still_gives_a_policy_within_budget(kind):
     rows = recording(40) if kind == "ragged" else [row([18, 18], gold=18 if kind == "all right" else 7)] * 40
+    rows[0] = row([18, 18])
     if kind == "ragged":
         rows = [each | {"small": each["small"][: 1 + number % 4]} for number, each in enumerate(rows)]
     assert served(rows * 3, tuned_on(rows).policy)[1] <= (0.15 if kind == "all right" else 0.35)

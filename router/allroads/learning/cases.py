@@ -80,10 +80,15 @@ class Case:
 
 
 def cheap_replies(
-    assessment: Assessment, calls: Sequence[Drawn], qualities: Sequence[float]
+    assessment: Assessment, calls: Sequence[Drawn], qualities: Sequence[float], *, lone_prose: bool
 ) -> tuple[CheapReply, ...]:
     """From an assessment of them all, which has read every signal."""
     answers = {index: place for place, each in enumerate(assessment.candidates) for index in each.samples}
+    if not lone_prose:
+        # Prose is then no answer by itself, and in company it is not the policy's to decide on.
+        answers = {
+            index: place for index, place in answers.items() if assessment.chains[index].kind != Kind.PROSE
+        }
     replies = zip(calls, assessment.chains, assessment.measures, qualities, strict=True)
     return tuple(
         CheapReply(drawn, answers.get(index), chain.kind, measures, quality)

@@ -34,9 +34,7 @@ from allroads.signals.wording import WORDING
 _ANSWERS_A_REQUEST = 2.0
 # More trials than this, over all tables, only take longer.
 _MOST_ROWS = 30_000
-# A signal is dropped when the data make it this much less likely to matter, as a log Bayes factor.
-_DISPROVED = -0.5
-_USUAL_REPLIES = 0.98
+_USUAL_REPLIES = 0.995
 _TOKEN_WIDTHS = {"bias": 100.0, "prompt length": 0.5, "reply length": 0.5, "share": 0.4, "lone sample": 0.4}
 
 
@@ -93,7 +91,8 @@ def fit_policy(lesson: Lesson, states: Sequence[Sources], checked: Collection[st
         is_known = found.answers[fitter.rows] == fitter.answers
         fitted = fitter.fit(found.priced, found.quality, found.cost, count * is_known)
         reflection = ReflectionTry(feedback=found.feedback, **dict(fitted))
-    scales = {name: scale for name, scale in dataset.typical.scales.items() if name in answer}
+    starts = tuple(start for signal in signals for start in SIGNALS[signal].beliefs)
+    scales = {name: scale for name, scale in dataset.typical.scales.items() if name.startswith(starts)}
     return Tuning(
         version=VERSION,
         price=LOWEST_PRICE,
@@ -111,7 +110,7 @@ def fit_policy(lesson: Lesson, states: Sequence[Sources], checked: Collection[st
 
 
 def _fit_answers(lesson: Lesson, tables: Sequence[Table], count: float) -> tuple[tuple[str, ...], Weights]:
-    """The signals that pay, and the weights with those alone."""
+    """The signals that are likelier than not to matter, and the weights with those alone."""
     varied = sorted({n for table in tables for each in table.answers for n, v in each.items() if np.any(v)})
     signals = [
         name for name, signal in SIGNALS.items() if any(n.startswith((*signal.beliefs,)) for n in varied)
@@ -126,7 +125,7 @@ def _fit_answers(lesson: Lesson, tables: Sequence[Table], count: float) -> tuple
             for signal in signals
             if signal not in (PromptPrior.name, SelfCheck.name)
         }
-        idle = [s for s, own in columns.items() if posterior.evidence_for(own, widths, centre) < _DISPROVED]
+        idle = [s for s, own in columns.items() if posterior.evidence_for(own, widths, centre) < 0]
         if not idle:
             return tuple(signals), named(posterior.weights, names)
         signals = [signal for signal in signals if signal not in idle]

@@ -12,7 +12,7 @@ from allroads.learning.dataset import Dataset
 from allroads.learning.estimators import Lesson, fit_policy
 from allroads.learning.simulate import Grades, Plan, Trials
 from allroads.learning.targets import Result, Target
-from allroads.policy.tuned.settings import HIGHEST_PRICE
+from allroads.policy.tuned.settings import HIGHEST_PRICE, LOWEST_PRICE
 
 _ROUNDS = 2
 # A change of plan must bring this much quality, net of its cost. Smaller gains are mostly luck.
@@ -58,7 +58,7 @@ class Search:
             plan = max(meeting, key=lambda each: found[each][1].merit(price) + _LEAST_GAIN * (each == plan))
         else:
             plan = max(found, key=lambda each: target.slack(found[each][1]))
-        if single := self._single_as_good_as(found[plan][1], target):
+        if single := self._single_as_good_as(*found[plan], target):
             return single, True
         return self._trimmed(plan, found[plan][0]), False
 
@@ -110,14 +110,16 @@ class Search:
         if any(model in dataset.terms.ladder for model in chain(*plan.waves[1:])):
             yield plan._replace(skips=not plan.skips)
 
-    def _single_as_good_as(self, cascade: Result, target: Target) -> Plan | None:
+    def _single_as_good_as(self, price: float, cascade: Result, target: Target) -> Plan | None:
         results = {plan: self._result(plan, HIGHEST_PRICE) for plan in map(_alone, self._dataset.supply)}
         if target.limits_spending:
             fit = [
                 p for p, r in results.items() if target.slack(r) >= 0 and r.cost <= cascade.cost + _AS_GOOD
             ]
             best = max(fit, key=lambda plan: results[plan].lead, default=None)
-            return best if best and results[best].lead >= cascade.lead - _AS_GOOD else None
+            # Where requests look alike, no price meets the target, and the pacer spends the rest at random.
+            reach = cascade.lead + price * target.slack(cascade) * (price > LOWEST_PRICE)
+            return best if best and results[best].lead >= reach - _AS_GOOD else None
         # No price can be moved to make up for a loss, so the marks themselves must show that there is none.
         recorded = Grades.as_recorded(self._dataset)
         fit = [plan for plan in results if target.slack(self._run(plan, HIGHEST_PRICE, recorded)) >= 0]

@@ -141,7 +141,7 @@ class Recorder:
         assessor = Assessor(asked, self._route.policy.by_vote())
         for candidate in (await asyncio.to_thread(assessor.assess, samples)).candidates:
             reply, sample = replies[candidate.samples[0]], samples[candidate.samples[0]]
-            reply["verbalised"] = await self_report.ask_verbalised(engine, asked.text, sample)
+            reply["verbalised"] = await self_report.ask_verbalised(engine, dict(asked.body), sample)
 
 
 def _for_recording(config: Config, name: str, route: RouteSettings) -> Config:

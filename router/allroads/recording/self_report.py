@@ -2,20 +2,23 @@
 
 import re
 
+from allroads.backends.constraints import privacy_of
 from allroads.backends.replies import Completion
+from allroads.confidence.asked import Asked
 from allroads.confidence.samples import Sample
 from allroads.engine import Engine
+from allroads.schema import Json
 
 _REQUEST = "How likely is the proposed answer to be correct? Reply with one number from 0 to 100."
 REPLY_TOKENS = 16
 
 
-async def ask_verbalised(engine: Engine, question: str, sample: Sample) -> float | None:
+async def ask_verbalised(engine: Engine, request: Json, sample: Sample) -> float | None:
     """The confidence of the model that wrote `sample`; None where its reply states none."""
     proposed = f"{sample.reasoning}\n\n{sample.text}".strip()
-    content = f"Question:\n{question}\n\nProposed answer:\n{proposed}\n\n{_REQUEST}"
+    content = f"Question:\n{Asked(request).text}\n\nProposed answer:\n{proposed}\n\n{_REQUEST}"
     body = {"messages": [{"role": "user", "content": content}], "temperature": 0, "max_tokens": REPLY_TOKENS}
-    return read_verbalised(await engine.call(sample.source, body))
+    return read_verbalised(await engine.call(sample.source, body | privacy_of(request)))
 
 
 def read_verbalised(completion: Completion) -> float | None:

@@ -18,9 +18,8 @@ from allroads.usage import Usage
 def read_case(row: Row, settings: PolicySettings) -> tuple[Case, Marking]:
     """The case means nothing where the marking has nothing to go by."""
     asked, replies = row.asked, (*row.small, *row.middle)
-    assessor = SignalAssessor(
-        asked, settings.by_vote(), signals=SIGNALS, lone_prose=settings.open_ended == "check"
-    )
+    lone_prose = settings.open_ended == "check"
+    assessor = SignalAssessor(asked, settings.by_vote(), signals=SIGNALS, lone_prose=lone_prose)
     assessment = assessor.assess([reply.sample() for reply in replies])
     marking = Marking(row, settings, assessor.comparison)
     answers = {index: place for place, each in enumerate(assessment.candidates) for index in each.samples}
@@ -44,7 +43,9 @@ def read_case(row: Row, settings: PolicySettings) -> tuple[Case, Marking]:
     case = Case(
         calls[0].usage.prompt,
         buckets_of(asked),
-        cheap_replies(assessment, calls, [marking.quality(reply) for reply in replies]),
+        cheap_replies(
+            assessment, calls, [marking.quality(reply) for reply in replies], lone_prose=lone_prose
+        ),
         assessment.likeness,
         Attempt(row.large[0].model, marking.quality(row.large[0]), row.usage(row.large[0])),
         {kind: reflection(reply) for kind, reply in row.reflections.items()},

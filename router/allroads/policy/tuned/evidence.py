@@ -11,9 +11,9 @@ from allroads.signals.base import Amount, Belief, Drawn, Facts, Features, betwee
 
 BELIEFS = {
     "bias": Belief(3, 0, 3),
-    "votes": Belief(2, 0.7, 0.6),
-    "share": Belief(2, 0, 1.2),
-    "lone sample": Belief(2, 0, 1.2),
+    "votes": Belief(2, 0.7, 1),
+    "share": Belief(2, 0, 2),
+    "lone sample": Belief(2, 0, 2),
     "samples": Belief(1, 0, 0.3),
     "unanswered": Belief(1, 0, 0.25),
     "from ": Belief(0.6, 0, 0.1),
