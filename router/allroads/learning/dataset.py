@@ -155,7 +155,11 @@ class Dataset:
     def _model(self, name: str) -> Model:
         usages = [case.replies[turn].drawn.usage for case in self.cases for turn in case.turns(name)]
         tokens = max(1.0, round(fmean(usage.completion for usage in usages), 1))
-        return Model(**dict(priced(self.terms.prices[name], usages)), reply_tokens=tokens)
+        return Model(
+            **dict(priced(self.terms.prices[name], usages)),
+            reply_tokens=tokens,
+            is_rung=name in self.terms.ladder,
+        )
 
     def _measured(self, reply: CheapReply) -> Features:
         usual = model.reply_tokens if (model := self.models.get(reply.drawn.source)) else None

@@ -161,7 +161,9 @@ class Trials:
             )
             slots = np.take(dataset.slots(sources), lead.replies)
         terms = leader, confidence if sources else None, dataset.prompt_tokens, dataset.typical
-        reflection = offer(fitted.reflection, *terms) if fitted.reflection else None
+        reflection = (
+            offer(fitted.reflection, *terms) if fitted.reflection and not fitted.climbs(sources) else None
+        )
         forecast = Forecast(confidence, confidence > 0, 0, offer(fitted.large, *terms), reflection, {})
         return Stage(table.request, slots, chances, dataset.spent(sources, checked), forecast)
 

@@ -29,7 +29,8 @@ def read_case(row: Row, settings: PolicySettings) -> tuple[Case, Marking]:
 
     def drawn(index: int, reply: Reply) -> Drawn:
         call = Drawn(reply.model, row.usage(reply), reply.logprobs)
-        if not (request and index in answers and (key := (reply.model, answers[index])) in checks):
+        key = reply.model, answers.get(index)
+        if not (request and assessment.chains[index].complete and key in checks):
             return call
         check = Usage(estimate_prompt(self_check.asking(request, reply.sample())), 1)
         return call._replace(p_true=checks[key] if reply.p_true is None else reply.p_true, check_usage=check)

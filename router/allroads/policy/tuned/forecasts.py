@@ -50,6 +50,8 @@ def prospects(
         for before, outlook in wave.after.items():
             if before >= step:
                 parts = outlook.mends, outlook.chance_of_rise, outlook.spread
-                lines = (Line(weigh(part, request), part.get("confidence", 0.0)) for part in parts)
-                found[before].append(Prospect(number, cost, *lines))
+                mends, chance, spread = (
+                    Line(weigh(part, request), part.get("confidence", 0.0)) for part in parts
+                )
+                found[before].append(Prospect(number, cost, mends, chance, spread, tuning.climbs(wave.ask)))
     return found

@@ -73,7 +73,9 @@ class TunedPolicy:
             answered=bool(order),
             step=seen.step,
             large=offer(tuning.large, *terms),
-            reflection=offer(tuning.reflection, *terms) if tuning.reflection else None,
+            reflection=offer(tuning.reflection, *terms)
+            if tuning.reflection and not tuning.climbs(facts.sources)
+            else None,
             prospects=prospects(
                 tuning, waves, tuning.self_check, seen.step, evidence.request, seen.prompt_tokens
             ),

@@ -1,6 +1,6 @@
 """The `tuned` key of a policy file."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Literal, Self
 
@@ -63,6 +63,7 @@ class Model(Priced):
 
     reply_tokens: PositiveFloat
     """The mean in the recording."""
+    is_rung: bool = False
 
 
 class SecondTry(Priced):
@@ -160,6 +161,10 @@ class Tuning(Settings):
     @property
     def asked(self) -> tuple[str, ...]:
         return tuple(source for wave in self.waves for source in wave.ask)
+
+    def climbs(self, sources: Iterable[str]) -> bool:
+        """Whether a rung is among these. No reflection follows one, since none was recorded on its reply."""
+        return any(self.models[source].is_rung for source in sources if source in self.models)
 
     @cached_property
     def rates(self) -> dict[str, tuple[float, float]]:

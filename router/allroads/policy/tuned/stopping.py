@@ -42,6 +42,7 @@ class Prospect(NamedTuple):
     mends: Line
     chance_of_rise: Line
     spread: Line
+    climbs: bool = False
 
 
 @dataclass(frozen=True, slots=True)
@@ -86,7 +87,7 @@ def _drawing(
     """The worth of drawing a wave, and then doing what is best."""
     mean = confidence + (1 - confidence) * prospect.mends.at(confidence)
     chance, spread = prospect.chance_of_rise.at(confidence), prospect.spread.at(confidence)
-    total = -price * prospect.cost
+    total, remedies = -price * prospect.cost, remedies[:1] if prospect.climbs else remedies
     for likelihood, shift in ((chance, (1 - chance) * spread), (1 - chance, -chance * spread)):
         shifted = [(value + follows * shift, follows) for value, follows in remedies]
         best = reduce(larger, (value for value, _ in shifted), mean + shift)
