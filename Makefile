@@ -25,7 +25,7 @@ integration: .venv-integration/installed tests/integration/node_modules/installe
 
 .venv-integration/installed: pyproject.toml constraints.txt tests/integration/requirements.txt
 	$(PYTHON) -m venv .venv-integration
-	grep -Ev '^(litellm|rich|opentelemetry-api)==' constraints.txt > .venv-integration/constraints.txt
+	grep -Ev '^(litellm|rich|opentelemetry-.*)==' constraints.txt > .venv-integration/constraints.txt
 	$(INTEGRATION_PIP) --editable . --requirement tests/integration/requirements.txt
 	.venv-integration/bin/python tests/integration/proxy_requirements.py > .venv-integration/proxy.txt
 	$(INTEGRATION_PIP) --requirement .venv-integration/proxy.txt
@@ -47,7 +47,7 @@ $(BIN)/pip:
 
 .venv/test-installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing allroads and its test tools into .venv. The first time, this takes a few minutes."
-	$(PIP) --editable '.[local,semantic,redis,dev]'
+	$(PIP) --editable '.[local,semantic,redis,otel,dev]'
 	@$(BIN)/python -m compileall -q router
 	@touch $@ .venv/run-installed
 

@@ -5,7 +5,7 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY policies policies
 COPY router router
 RUN python -m venv /opt/allroads \
-    && /opt/allroads/bin/pip install --no-cache-dir --constraint constraints.txt ".[redis]"
+    && /opt/allroads/bin/pip install --no-cache-dir --constraint constraints.txt ".[redis,otel]"
 
 FROM python:3.11-slim-bookworm
 RUN useradd --uid 10001 --user-group --no-create-home allroads \

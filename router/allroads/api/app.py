@@ -19,7 +19,7 @@ from allroads.api.reloading import follow
 from allroads.api.responses import Responses
 from allroads.api.transport import error_response
 from allroads.config import Config
-from allroads.engine import Engine, configured_store
+from allroads.engine import Engine, Tracing, configured_store
 from allroads.errors import RequestError
 from allroads.schema import invalid_request
 
@@ -57,7 +57,8 @@ def create_app(config: Config, *, source: Path | None = None, host: str = "127.0
         },
     )
     app.state.metrics = Metrics()
-    app.state.engine = Engine(config, store=configured_store(config), observer=app.state.metrics)
+    store, tracing = configured_store(config), Tracing.from_environment(is_server=True)
+    app.state.engine = Engine(config, store=store, observer=app.state.metrics, tracing=tracing)
     app.state.host = host
     app.state.started = int(time.time())
     app.state.config_problem = None

@@ -18,7 +18,7 @@ from starlette.types import ASGIApp
 from allroads.api.access import check_exposure
 from allroads.api.protocol import GatheringProtocol
 from allroads.config import Config, load_config
-from allroads.engine import Engine, configured_store
+from allroads.engine import Engine, Tracing, configured_store
 from allroads.errors import InputError
 from allroads.logs import log_to_stderr
 
@@ -118,8 +118,10 @@ def _bind(host: str, port: int) -> socket.socket:
 def _check_state(config: Config) -> None:
     """Find once, here, what would otherwise stop every worker as fast as uvicorn restarts it."""
 
+    tracing = Tracing.from_environment(is_server=True)
+
     async def open_and_close() -> None:
-        async with Engine(config, store=configured_store(config)):
+        async with Engine(config, store=configured_store(config), tracing=tracing):
             pass
 
     asyncio.run(open_and_close())

@@ -11,7 +11,7 @@ from concurrent.futures import Future
 from typing import Any, TypeVar
 
 from allroads.config import Config
-from allroads.engine import Engine, configured_store
+from allroads.engine import Engine, Tracing, configured_store
 from allroads.errors import RequestError
 
 Result = TypeVar("Result")
@@ -62,7 +62,9 @@ class Runner:
     async def _serve(self, config: Config) -> None:
         async with contextlib.AsyncExitStack() as stack:
             try:
-                engine = await stack.enter_async_context(Engine(config, store=configured_store(config)))
+                tracing = await asyncio.to_thread(Tracing.from_environment, is_server=False)
+                engine = Engine(config, store=configured_store(config), tracing=tracing)
+                await stack.enter_async_context(engine)
                 await engine.warm()
             except Exception as error:  # noqa: BLE001 - raised to each caller that waits for the engine
                 self._has_failed = True

@@ -3,5 +3,6 @@
 from allroads.engine.delivery import Delivery
 from allroads.engine.engine import Engine, configured_store
 from allroads.engine.request import Caller
+from allroads.engine.tracing import Tracing
 
-__all__ = ["Caller", "Delivery", "Engine", "configured_store"]
+__all__ = ["Caller", "Delivery", "Engine", "Tracing", "configured_store"]

@@ -20,6 +20,7 @@ from allroads.confidence.settings import ScoringSettings
 from allroads.engine.background import Threads
 from allroads.engine.budgets import Need
 from allroads.engine.calls import Ask, Calls
+from allroads.engine.tracing import current_span
 from allroads.errors import InputError
 from allroads.logs import log
 from allroads.policy.settings import PolicySettings
@@ -138,6 +139,11 @@ class Scoring:
             return None
 
     async def _in_time(self, work: Callable[[], Result], judge: JudgeModel | None = None) -> Result | None:
+        with current_span().scoring() as span:
+            span.scored(result := await self._run(work, judge))
+            return result
+
+    async def _run(self, work: Callable[[], Result], judge: JudgeModel | None) -> Result | None:
         if not (judge or self._threads.are_needed):
             return work()
         try:

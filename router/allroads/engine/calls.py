@@ -19,6 +19,7 @@ from allroads.engine.budgets import BudgetError, Need, Quote
 from allroads.engine.ledger import Call, Ending, Ledger
 from allroads.engine.request import Caller, estimate_prompt, token_limit
 from allroads.engine.routes import Routing
+from allroads.engine.tracing import current_span
 from allroads.logs import log
 from allroads.prices import cost_of
 from allroads.schema import Json
@@ -174,9 +175,11 @@ class Calls:
         quote = await self._admit(ask, body, prompt)
         started, streamed, first_token = time.monotonic(), None, None
         CURRENT_PURPOSE.set(ask.purpose)
+        span = current_span().attempt(model, ask.purpose, body, ask.streams)
+        headers = span.carried_in(self._headers)
         try:
             if ask.streams:
-                async with aclosing(model.stream(body, self._headers, ask.deadline)) as chunks:
+                async with aclosing(model.stream(body, headers, ask.deadline)) as chunks:
                     async for chunk in chunks:
                         first_token = first_token or time.monotonic()
                         (streamed := streamed or Assembler()).add(chunk)
@@ -184,7 +187,7 @@ class Calls:
                 reply = (streamed or Assembler()).completion().counted(prompt)
             else:
                 send = model.embed if ask.purpose == Purpose.EMBED else model.complete
-                reply = (await send(body, self._headers, ask.deadline)).counted(prompt)
+                reply = (await send(body, headers, ask.deadline)).counted(prompt)
         except BaseException as error:
             if isinstance(error, UpstreamError) and not (
                 ask.logprobs and model.quirks.may_refuse_logprobs(error)
@@ -195,6 +198,7 @@ class Calls:
             guess = max([_REPLY_IF_UNKNOWN, *(call.usage.completion for call in self.ledger.calls)])
             usual = model.sizes.usual(prompt, _reply_limit(ask, body), body.get("n", 1), guess=guess)
             self._enter(ask, ending, _used_in_vain(error, usual, streamed), started)
+            span.called(self.ledger.calls[-1], error, first_token)
             raise
         else:
             model.breaker.succeeded(self._client)
@@ -203,6 +207,7 @@ class Calls:
             if ask.purpose != Purpose.CHECK:
                 model.sizes.add(prompt, reply.usage, len(reply.choices) or 1, seconds)
             self._enter(ask, Ending.OK, reply.usage, started)
+            span.called(self.ledger.calls[-1], reply, first_token)
         finally:
             model.slots.release(self._client)
             if quote:

@@ -15,6 +15,7 @@ from allroads.engine.request import Caller, ChatRequest
 from allroads.engine.routes import Route, Routing
 from allroads.engine.telemetry import Observer
 from allroads.engine.thought_signatures import Signers
+from allroads.engine.tracing import Span, Tracing
 from allroads.policy.protocol import History
 from allroads.schema import Json
 from allroads.state import Store
@@ -28,6 +29,7 @@ class Services:
     observer: Observer
     background: Background
     threads: Threads
+    tracing: Tracing
     signers: Signers = field(default_factory=Signers)
     prompts: PromptCache = field(default_factory=PromptCache)
     queues: Queues = field(default_factory=Queues)
@@ -84,6 +86,12 @@ class Context:
     @property
     def history(self) -> History:
         return self.services.store.history(self.name)
+
+    def start_span(self) -> Span:
+        body, forwarded = self.request.body, self.routing.config.server.forward_headers
+        return self.services.tracing.request(
+            self.caller, self.name, body, forwarded, streams=self.request.stream
+        )
 
     def afterwards(self) -> "Context":
         """For work that no client waits for, which has its own deadline and ledger."""

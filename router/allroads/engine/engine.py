@@ -26,6 +26,7 @@ from allroads.engine.outcome import Decision, Outcome
 from allroads.engine.request import Caller
 from allroads.engine.routes import Route, Routing
 from allroads.engine.telemetry import Observer
+from allroads.engine.tracing import Span, Tracing
 from allroads.errors import RequestError
 from allroads.policy.protocol import Action
 from allroads.policy.reasons import Reason, Why
@@ -58,6 +59,7 @@ class Engine:
         observer: Observer | None = None,
         backends: Mapping[str, Backend] | None = None,
         connections: Connections | None = None,
+        tracing: Tracing | None = None,
         inline: bool = False,
     ) -> None:
         """`inline` scores on the event loop, for offline runs."""
@@ -65,7 +67,7 @@ class Engine:
         self.store.on_shed = observer.shed
         self._backends, self._connections = backends or {}, connections or Connections()
         background, threads = Background(config.limits.max_requests), Threads(are_needed=not inline)
-        self._services = Services(self.store, observer, background, threads)
+        self._services = Services(self.store, observer, background, threads, tracing or Tracing())
         self._serve_by(Routing(config, self._backends, self._connections))
 
     @property
@@ -94,6 +96,7 @@ class Engine:
         await self._connections.close()
         self._services.threads.close()
         await self.store.close()
+        await self._services.tracing.close()
 
     async def warm(self) -> None:
         """Load now what the first request would wait for, and raise if something is missing."""
@@ -118,7 +121,8 @@ class Engine:
         """Log a request that ended before it could be routed."""
         outcome = Outcome()
         outcome.end_with(error)
-        self._log(caller, self._routing.name_of(model), None, outcome)
+        name = self._routing.name_of(model)
+        self._log(caller, name, None, outcome, self._start_span(caller, name, "refuse"))
 
     async def complete(self, body: Json, caller: Caller | None = None) -> Json:
         return await self.open(body, caller).whole()
@@ -194,6 +198,7 @@ class Engine:
     def _logged(self, caller: Caller, model: str, route: Route | None, why: Why) -> Iterator[Calls]:
         """For a request that is no chat, but spends money."""
         outcome, calls = Outcome(decision=Decision(Action.BYPASS, Reason(why)), served_by=model), None
+        span = self._start_span(caller, model, "embeddings" if why == Why.EMBEDDINGS else "judge")
         try:
             calls = self._services.calls(self._routing, caller, route)
             calls.ledger.budgets.check(Need.REPLY)
@@ -202,11 +207,15 @@ class Engine:
             outcome.end_with(error)
             raise
         finally:
-            self._log(caller, model, calls, outcome)
+            self._log(caller, model, calls, outcome, span)
 
-    def _log(self, caller: Caller, name: str, calls: Calls | None, outcome: Outcome) -> None:
+    def _start_span(self, caller: Caller, name: str, operation: str) -> Span:
+        return self._services.tracing.request(caller, name, {}, self.config.server.forward_headers, operation)
+
+    def _log(self, caller: Caller, name: str, calls: Calls | None, outcome: Outcome, span: Span) -> None:
         record = reporting.new_record(caller, name, calls, outcome)
         self._services.observer.closed(reporting.log_answer(self._services, record))
+        span.recorded(record, error=outcome.error)
 
 
 async def _warm(routing: Routing) -> None:

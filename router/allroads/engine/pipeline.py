@@ -23,6 +23,7 @@ from allroads.engine.outcome import Decision, Outcome, by_budget
 from allroads.engine.reflection import reconsider
 from allroads.engine.routes import Route
 from allroads.engine.sampling import Sampler
+from allroads.engine.tracing import current_span
 from allroads.errors import RequestError
 from allroads.policy.cascade import sample_until_decided
 from allroads.policy.protocol import Action
@@ -36,6 +37,7 @@ async def run(context: Context, outcome: Outcome) -> AsyncGenerator[Event]:
     `Engine` logs those that it refuses before this. A hang-up closes this generator or cancels its task.
     Either cancels every call in flight, and each is in the ledger before the request is recorded.
     """
+    span = context.start_span()
     try:
         # A spent budget refuses the request here, unless it allows one small call.
         context.budgets.check(Need.LAST_RESORT)
@@ -60,6 +62,7 @@ async def run(context: Context, outcome: Outcome) -> AsyncGenerator[Event]:
     finally:
         # Record: answered, failed, refused or hung up on.
         _record(context, outcome)
+        span.recorded(outcome.record, outcome.reply, outcome.error)
 
 
 async def _decide(context: Context, route: Route, sampler: Sampler) -> Decision:
@@ -170,7 +173,7 @@ async def _follow_up(
     """After the client has its reply, and on a ledger of its own: compare the policy with the large model."""
     sampler, decision = Sampler(context, route, after=outcome.sampler), outcome.decision
     assert decision and outcome.reply
-    amended, found = record, None
+    amended, found, span = record, None, current_span().follow_up(record)
     try:
         if record.shadow:
             # The client got the large model's reply. This is what the policy would have done.
@@ -184,4 +187,4 @@ async def _follow_up(
             # What the large model really took replaces our estimate, and corrects later ones.
             amended = replace(amended, large_cost_usd=always_large.measure(found.asked))
     finally:
-        reporting.log_follow_up(context, record, amended, found)
+        span.recorded(reporting.log_follow_up(context, record, amended, found))

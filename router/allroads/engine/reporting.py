@@ -141,7 +141,7 @@ def log_answer(services: Services, record: DecisionRecord) -> DecisionRecord:
 
 def log_follow_up(
     context: Context, logged: DecisionRecord, amended: DecisionRecord, found: Findings | None
-) -> None:
+) -> DecisionRecord:
     """`context` is the follow-up's own. There are no findings where it was cut short."""
     ledger, found = context.calls.ledger, found or Findings()
     final = replace(
@@ -159,6 +159,7 @@ def log_follow_up(
     )
     context.services.store.amend(logged, final, audit)
     context.services.observer.closed(final)
+    return final
 
 
 def _set_decision(record: DecisionRecord, decision: Decision) -> None:

@@ -16,6 +16,7 @@ from allroads.engine.calls import Ask
 from allroads.engine.context import Context
 from allroads.engine.routes import Route
 from allroads.engine.samples import SampledReply, SampleForm
+from allroads.engine.tracing import current_span
 from allroads.engine.wave import LateError, Pace, Wave
 from allroads.logs import log
 from allroads.policy.protocol import Draw, Seen
@@ -217,21 +218,24 @@ class Sampler:
         return self._assessed[1]
 
     async def _add(self, wave: Wave, sources: Sequence[str]) -> None:
-        pooled = [source for source in sources if source not in self.ladder]
-        if len(pooled) == len(sources):
-            self.replies += await wave.draw(sources, self.drawn)
-            return
-        # Beside a reply that could be served, a rung is a second opinion.
-        need = Need.OPTIONAL if any(not each.is_blank for each in self.replies) else wave.need
-        earlier = [each.sample.source for each in self.replies]
-        async with asyncio.TaskGroup() as group:
-            rungs = {
-                place: group.create_task(wave.ask_rung(name, need, [*earlier, *sources[:place]].count(name)))
-                for place, name in enumerate(sources)
-                if name in self.ladder
-            }
-            samples = iter(await wave.draw(pooled, self.drawn))
-        self.replies += [rungs[i].result() if i in rungs else next(samples) for i in range(len(sources))]
+        with current_span().wave(wave.purpose, sources):
+            pooled = [source for source in sources if source not in self.ladder]
+            if len(pooled) == len(sources):
+                self.replies += await wave.draw(sources, self.drawn)
+                return
+            # Beside a reply that could be served, a rung is a second opinion.
+            need = Need.OPTIONAL if any(not each.is_blank for each in self.replies) else wave.need
+            earlier = [each.sample.source for each in self.replies]
+            async with asyncio.TaskGroup() as group:
+                rungs = {
+                    place: group.create_task(
+                        wave.ask_rung(name, need, [*earlier, *sources[:place]].count(name))
+                    )
+                    for place, name in enumerate(sources)
+                    if name in self.ladder
+                }
+                samples = iter(await wave.draw(pooled, self.drawn))
+            self.replies += [rungs[i].result() if i in rungs else next(samples) for i in range(len(sources))]
 
 
 def is_outage(error: UpstreamError) -> bool:

@@ -1,0 +1,121 @@
+"""A span's attributes, by OpenTelemetry's GenAI conventions. None holds text, and a None is left out."""
+
+import re
+
+from yarl import URL
+
+from allroads.backends.purpose import Purpose
+from allroads.backends.replies import Completion
+from allroads.backends.upstream import Upstream
+from allroads.confidence.samples import Assessment
+from allroads.config.models import ModelSettings
+from allroads.engine.ledger import Call
+from allroads.engine.request import token_limit
+from allroads.schema import Json
+from allroads.state import DecisionRecord
+
+_NUMBERS = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty", "seed")
+# Where the conventions' name for a provider is not litellm's.
+_PROVIDERS = {
+    "azure": "azure.ai.openai",
+    "azure_ai": "azure.ai.inference",
+    "bedrock": "aws.bedrock",
+    "gemini": "gcp.gemini",
+    "mistral": "mistral_ai",
+    "vertex_ai": "gcp.vertex_ai",
+    "watsonx": "ibm.watsonx.ai",
+    "xai": "x_ai",
+}
+_CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
+
+
+def of_request(operation: str, provider: str, model: str, body: Json) -> Json:
+    form = (body.get("response_format") or {}).get("type")
+    numbers = {name: body.get(name) for name in _NUMBERS}
+    numbers |= {
+        "max_tokens": token_limit(body),
+        "choice.count": body.get("n") if body.get("n") != 1 else None,
+    }
+    return {
+        "gen_ai.operation.name": operation,
+        "gen_ai.provider.name": provider,
+        "gen_ai.request.model": model or None,
+        "gen_ai.request.stream": body.get("stream") or None,
+        "gen_ai.output.type": "json" if form in ("json_object", "json_schema") else None,
+        # A larger number cannot be exported.
+        **{
+            f"gen_ai.request.{k}": v
+            for k, v in numbers.items()
+            if isinstance(v, int | float) and abs(v) < 2**63
+        },
+    }
+
+
+def of_attempt(model: Upstream, purpose: Purpose, body: Json) -> Json:
+    settings, address = model.settings, URL(model.settings.base_url or "")
+    operation = "embeddings" if purpose == Purpose.EMBED else "chat"
+    return of_request(operation, _provider(settings), settings.model, body) | {
+        "server.address": address.host,
+        "server.port": address.port,
+        "allroads.model": model.name,
+        "allroads.purpose": purpose.value,
+    }
+
+
+def of_call(call: Call, first_token_seconds: float | None) -> Json:
+    """Tokens are on these spans alone, so that a sum over a trace counts each once."""
+    usage = call.usage
+    return {
+        "gen_ai.usage.input_tokens": usage.prompt,
+        "gen_ai.usage.output_tokens": usage.completion,
+        "gen_ai.usage.reasoning.output_tokens": usage.reasoning or None,
+        "gen_ai.usage.cache_read.input_tokens": usage.cached or None,
+        "gen_ai.usage.cache_write.input_tokens": usage.cache_written or None,
+        "gen_ai.response.time_to_first_chunk": first_token_seconds,
+        "allroads.outcome": call.outcome.value,
+        "allroads.cost_usd": call.cost_usd,
+        "allroads.estimated": usage.estimated,
+    }
+
+
+def of_reply(reply: Completion) -> Json:
+    named = {f"gen_ai.response.{key}": str(value) for key in ("id", "model") if (value := reply.raw.get(key))}
+    return named | {"gen_ai.response.finish_reasons": [each.finish_reason for each in reply.choices] or None}
+
+
+def of_assessment(assessment: Assessment) -> Json:
+    return {
+        "allroads.samples": len(assessment.chains),
+        "allroads.votes": [len(candidate.samples) for candidate in assessment.candidates],
+    }
+
+
+def of_record(record: DecisionRecord) -> Json:
+    return _of_decision(record) | _ours(record, "client", "tag", "status", "served_by", "cost_usd")
+
+
+def of_follow_up(record: DecisionRecord) -> Json:
+    return _of_decision(record) | _ours(record, "agrees", "worse", "audit_cost_usd")
+
+
+def of_error(kind: str, code: str | None) -> Json:
+    """An upstream may write anything as its code."""
+    return {"error.type": kind, "allroads.error_code": code if _CODE.fullmatch(code or "") else None}
+
+
+def _of_decision(record: DecisionRecord) -> Json:
+    return _ours(record, "id", "action", "reason_code", "confidence", "compared_as", "samples", "degraded")
+
+
+def _ours(record: DecisionRecord, *fields: str) -> Json:
+    """Named as in the decision log."""
+    values = {f"allroads.{field}": getattr(record, field) for field in fields}
+    return {name: str(value) if isinstance(value, str) else value for name, value in values.items()}
+
+
+def _provider(settings: ModelSettings) -> str:
+    """For a `base_url`, the API that is spoken, as the conventions have it."""
+    prefix, slash, _ = settings.model.partition("/")
+    if settings.kind == "http":
+        return "openai"
+    return _PROVIDERS.get(prefix, prefix) if slash else "litellm"

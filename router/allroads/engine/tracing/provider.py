@@ -1,0 +1,121 @@
+"""Where spans go: to the host program's tracer provider, or to one that the `OTEL_*` variables describe."""
+
+import asyncio
+import os
+import sys
+from collections.abc import Sequence
+from importlib.metadata import entry_points
+from typing import Any, Self
+
+from allroads.engine.request import Caller
+from allroads.engine.tracing.base import NO_SPAN, Span
+from allroads.errors import InputError, MissingExtraError
+from allroads.schema import Json
+
+_SWITCHES = ("OTEL_TRACES_EXPORTER", "OTEL_EXPORTER_OTLP_TRACES_ENDPOINT", "OTEL_EXPORTER_OTLP_ENDPOINT")
+_OTLP_EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"}
+
+
+class Tracing:
+    """Off, unless it comes from `from_environment`."""
+
+    def __init__(self) -> None:
+        self._is_allowed = self._is_server = False
+        self._own: Any = None
+        self._in_use: tuple[object, Any] = None, None
+
+    @classmethod
+    def from_environment(cls, *, is_server: bool) -> Self:
+        """It blocks, and raises where the variables ask for what is not installed."""
+        tracing = cls()
+        if _setting("OTEL_SDK_DISABLED") != "true":
+            tracing._is_server = is_server
+            if not _hosts_provider() and (exporters := _exporter_names()):
+                tracing._own = _own_provider(exporters)
+            # A program may set its provider at any time. A server's is set before it starts.
+            tracing._is_allowed = not is_server or bool(tracing._own or _hosts_provider())
+        return tracing
+
+    def request(
+        self,
+        caller: Caller,
+        name: str,
+        body: Json,
+        forwarded: Sequence[str],
+        operation: str = "chat",
+        *,
+        streams: bool = False,
+    ) -> Span:
+        """The current span until it is `recorded`. Only the `forwarded` headers carry it upstream."""
+        if not (self._is_allowed and (provider := _hosts_provider() or self._own)):
+            return NO_SPAN
+        if self._in_use[0] is not provider:
+            from allroads.engine.tracing.spans import Tracer
+
+            self._in_use = provider, Tracer(provider, self._is_server)
+        span: Span = self._in_use[1].request(caller, name, body, forwarded, operation, streams)
+        return span
+
+    async def close(self) -> None:
+        """Send what is left. A host's provider is the host's to flush."""
+        if self._own:
+            await asyncio.to_thread(self._own.shutdown)
+
+
+def _setting(*names: str) -> str:
+    return next(filter(None, (os.environ.get(name, "").strip().lower() for name in names)), "")
+
+
+def _hosts_provider() -> Any:
+    # A program that has set one has imported this module.
+    if trace := sys.modules.get("opentelemetry.trace"):
+        provider = trace.get_tracer_provider()
+        if not isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider):
+            return provider
+    return None
+
+
+def _exporter_names() -> list[str]:
+    """As the exporters' packages register them."""
+    if not _setting(*_SWITCHES):
+        return []
+    names = {name.strip() for name in (_setting("OTEL_TRACES_EXPORTER") or "otlp").split(",")} - {"none", ""}
+    if "otlp" in names:
+        protocol = _setting("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
+        if not (exporter := _OTLP_EXPORTERS.get(protocol or "http/protobuf")):
+            raise InputError(
+                f"OTEL_EXPORTER_OTLP_PROTOCOL should be http/protobuf or grpc, not '{protocol}'."
+            )
+        endpoint = _setting(*_SWITCHES[1:])
+        if protocol != "grpc" and endpoint and not endpoint.startswith(("http://", "https://")):
+            raise InputError("OTEL_EXPORTER_OTLP_ENDPOINT should be a URL such as http://127.0.0.1:4318")
+        names = names - {"otlp"} | {exporter}
+    return sorted(names)
+
+
+def _own_provider(exporters: list[str]) -> Any:
+    """Never made the global one, which is the host's to set."""
+    installed = entry_points(group="opentelemetry_traces_exporter")
+    for name in set(exporters) - installed.names:
+        if name in ("otlp_proto_http", "console"):
+            remedy = 'That needs the "otel" extra. In your clone of allroads, run: pip install ".[otel]"'
+        elif name == "otlp_proto_grpc":
+            remedy = "For gRPC, run: pip install opentelemetry-exporter-otlp-proto-grpc"
+        else:
+            remedy = f"No installed exporter is named '{name}'"
+        switch = next(filter(_setting, _SWITCHES))
+        raise MissingExtraError(
+            f"{switch} asks for traces. {remedy}. For none, set OTEL_TRACES_EXPORTER=none."
+        )
+
+    from opentelemetry.sdk.resources import Resource
+    from opentelemetry.sdk.trace import TracerProvider
+    from opentelemetry.sdk.trace.export import BatchSpanProcessor
+
+    resource = Resource.create()
+    if str(resource.attributes["service.name"]).startswith("unknown_service"):
+        resource = resource.merge(Resource({"service.name": "allroads"}))
+    provider = TracerProvider(resource=resource, shutdown_on_exit=False)
+    for name in exporters:
+        provider.add_span_processor(BatchSpanProcessor(installed[name].load()()))
+    return provider

@@ -1,0 +1,155 @@
+"""Spans that are sent. Imported only once there is a tracer provider."""
+
+import os
+import time
+from collections.abc import Sequence
+from typing import Self
+
+from opentelemetry import context as contexts
+from opentelemetry import propagate, trace
+from opentelemetry.context import Context
+from opentelemetry.trace import Link, SpanKind, StatusCode, TracerProvider
+
+from allroads.backends.base import Headers
+from allroads.backends.purpose import Purpose
+from allroads.backends.replies import Completion
+from allroads.backends.upstream import Upstream
+from allroads.confidence.samples import Assessment
+from allroads.engine.ledger import Call
+from allroads.engine.request import Caller
+from allroads.engine.tracing import attributes, content
+from allroads.engine.tracing.base import CURRENT, NO_SPAN, Span
+from allroads.errors import RequestError
+from allroads.schema import Json
+from allroads.state import DecisionRecord
+
+_TEXT_SWITCH = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
+
+
+class Tracer:
+    def __init__(self, provider: TracerProvider, is_server: bool) -> None:
+        self.otel = provider.get_tracer("allroads")
+        self.keeps_text = os.environ.get(_TEXT_SWITCH, "").lower() in ("true", "span_only", "span_and_event")
+        self._kind = SpanKind.SERVER if is_server else SpanKind.INTERNAL
+
+    def request(
+        self, caller: Caller, name: str, body: Json, forwarded: Sequence[str], operation: str, streams: bool
+    ) -> Span:
+        parent = contexts.get_current()
+        if not trace.get_current_span(parent).get_span_context().is_valid:
+            parent = propagate.extract(caller.headers, parent)
+        known = attributes.of_request(operation, "allroads", name, body | {"stream": streams})
+        if self.keeps_text:
+            known |= content.of_request(body)
+        span = _Sent(self, forwarded, parent, f"{operation} {name}".strip(), known, self._kind)
+        return span.__enter__()
+
+
+class _Sent(Span):
+    def __init__(
+        self,
+        tracer: Tracer,
+        forwarded: Sequence[str],
+        parent: Context,
+        name: str,
+        known: Json,
+        kind: SpanKind = SpanKind.INTERNAL,
+        links: Sequence[Link] = (),
+    ) -> None:
+        self._tracer, self._forwarded = tracer, forwarded
+        self._span = tracer.otel.start_span(name, parent, kind, _given(known), links)
+        self._context = trace.set_span_in_context(self._span, parent)
+        self._started = time.monotonic()
+        self._outer = NO_SPAN
+        self._is_follow_up = bool(links)
+
+    def wave(self, purpose: Purpose, sources: Sequence[str]) -> Span:
+        return self._child("wave", {"allroads.purpose": purpose.value, "allroads.models": tuple(sources)})
+
+    def scoring(self) -> Span:
+        return self._child("score", {})
+
+    def scored(self, result: object) -> None:
+        if result is None:
+            self._fail("timeout")
+        elif isinstance(result, Assessment):
+            self._set(attributes.of_assessment(result))
+
+    def attempt(self, model: Upstream, purpose: Purpose, body: Json, streams: bool) -> Span:
+        known = attributes.of_attempt(model, purpose, body | {"stream": streams})
+        kind = SpanKind.INTERNAL if model.settings.kind == "local" else SpanKind.CLIENT
+        return self._child(f"{known['gen_ai.operation.name']} {model.settings.model}", known, kind)
+
+    def carried_in(self, headers: Headers) -> Headers:
+        ours: dict[str, str] = {}
+        propagate.inject(ours, self._context)
+        return {**headers, **{name: value for name, value in ours.items() if name in self._forwarded}}
+
+    def called(self, call: Call, result: Completion | BaseException, first_token: float | None) -> None:
+        self._set(attributes.of_call(call, first_token and first_token - self._started))
+        if isinstance(result, Completion):
+            self._set_reply(result)
+        else:
+            self._fail_with(result)
+        self._span.end()
+
+    def follow_up(self, record: DecisionRecord) -> Span:
+        # That of a request which the sampler left out is left out with it.
+        parent = Context() if self._span.get_span_context().trace_flags.sampled else self._context
+        name, links = "shadow" if record.shadow else "audit", [Link(self._span.get_span_context())]
+        return _Sent(self._tracer, self._forwarded, parent, name, {}, links=links).__enter__()
+
+    def recorded(
+        self,
+        record: DecisionRecord | None,
+        reply: Completion | None = None,
+        error: tuple[str, str] | None = None,
+    ) -> None:
+        if record:
+            self._set(attributes.of_follow_up(record) if self._is_follow_up else attributes.of_record(record))
+        if reply:
+            self._set_reply(reply)
+        if error:
+            status, _, code = error[0].partition(" ")
+            self._fail(status, code, error[1])
+        self.__exit__(None, None, None)
+
+    def __enter__(self) -> Self:
+        self._outer = CURRENT.get()
+        CURRENT.set(self)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        if CURRENT.get() is self:
+            CURRENT.set(self._outer)
+        if error:
+            self._fail_with(error)
+        self._span.end()
+
+    def _child(self, name: str, known: Json, kind: SpanKind = SpanKind.INTERNAL) -> Span:
+        return _Sent(self._tracer, self._forwarded, self._context, name, known, kind)
+
+    def _set(self, known: Json) -> None:
+        self._span.set_attributes(_given(known))
+
+    def _set_reply(self, reply: Completion) -> None:
+        self._set(attributes.of_reply(reply))
+        if self._tracer.keeps_text:
+            self._set(content.of_reply(reply))
+
+    def _fail_with(self, error: BaseException) -> None:
+        """A cancelled call is no failure: we gave it up, or the client did."""
+        if isinstance(error, RequestError):
+            # Not its message, from which a model's key has yet to be taken out.
+            self._fail(str(error.status), error.code)
+        elif isinstance(error, Exception):
+            self._fail(type(error).__name__)
+
+    def _fail(self, kind: str, code: str | None = None, message: str | None = None) -> None:
+        self._set(attributes.of_error(kind, code))
+        # A message can quote the prompt.
+        self._span.set_status(StatusCode.ERROR, message if self._tracer.keeps_text else None)
+
+
+def _given(known: Json) -> Json:
+    return {name: value for name, value in known.items() if value is not None}
