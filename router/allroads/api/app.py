@@ -13,6 +13,7 @@ from starlette.exceptions import HTTPException
 
 from allroads.api import dashboard, probes, routes
 from allroads.api.dialects import Chat, answer
+from allroads.api.messages import Messages, count_tokens
 from allroads.api.metrics import Metrics
 from allroads.api.middleware import Endpoint, EveryRequest
 from allroads.api.reloading import follow
@@ -26,6 +27,8 @@ from allroads.schema import invalid_request
 _RELAYED: dict[str, Endpoint] = {
     "/v1/chat/completions": partial(answer, Chat),
     "/v1/responses": partial(answer, Responses),
+    "/v1/messages": partial(answer, Messages),
+    "/v1/messages/count_tokens": count_tokens,
     "/v1/embeddings": routes.embeddings,
 }
 
@@ -79,17 +82,17 @@ async def _invalid(request: Request, error: RequestValidationError) -> Response:
     first = error.errors()[0]
     # FastAPI starts each place with "body" or "query".
     first["loc"] = first["loc"][1:]
-    return error_response(invalid_request(first))
+    return error_response(invalid_request(first), request.scope)
 
 
 async def _no_such_route(request: Request, error: HTTPException) -> Response:
     path = request.url.path
-    if path == "/v1/messages":
-        hint = " Anthropic-style clients need a gateway such as LiteLLM in front of allroads."
+    if path.startswith("/v1/v1/messages"):
+        hint = " An Anthropic client's base_url should not end in /v1."
     elif path in ("/", "/v1", "/v1/"):
         hint = " allroads is running: chat is at POST /v1/chat/completions, and the dashboard at /dashboard."
     else:
         hint = "" if path.startswith("/v1/") else " A client's base_url should end in /v1."
     return error_response(
-        RequestError(error.status_code, f"There is no {request.method} {path[:200]}.{hint}")
+        RequestError(error.status_code, f"There is no {request.method} {path[:200]}.{hint}"), request.scope
     )

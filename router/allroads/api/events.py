@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import AsyncGenerator, Callable, Mapping
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping
 from contextlib import aclosing
 
 from fastapi import Response
@@ -25,6 +25,10 @@ _HEADERS = {
 
 def event(data: Json) -> bytes:
     return b"data: %b\n\n" % dumps(data)
+
+
+def named_events(events: Iterable[Json]) -> bytes:
+    return b"".join(b"event: %b\n%b" % (data["type"].encode(), event(data)) for data in events)
 
 
 class EventStream(Response):

@@ -1,4 +1,4 @@
-"""Around every request: an id, a count of those in flight, OpenAI-shaped errors and a metric.
+"""Around every request: an id, a count of those in flight, well-formed errors and a metric.
 
 Plain ASGI, because Starlette's BaseHTTPMiddleware hides a client's hang-up.
 """
@@ -13,6 +13,7 @@ from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
 from allroads.api.admission import Admission
+from allroads.api.error_shapes import is_anthropic
 from allroads.api.transport import as_request_error, error_response
 from allroads.config import Config
 from allroads.config.server import ClientKey
@@ -54,6 +55,8 @@ class EveryRequest:
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
+                if is_anthropic(scope["path"]):
+                    message["headers"].append((b"request-id", request_id.encode()))
             await send(message)
 
         admitted: list[ClientKey | None] = []
@@ -74,7 +77,7 @@ class EveryRequest:
             refusal = as_request_error(error)
             log.info("refused", status=refusal.status, code=refusal.code)
             if status is None:
-                await error_response(refusal)(scope, receive, send_with_id)
+                await error_response(refusal, scope)(scope, receive, send_with_id)
         finally:
             for key in admitted:
                 self._admission.leave(key)

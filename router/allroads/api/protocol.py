@@ -9,15 +9,14 @@ from typing import Any, cast
 
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
+from allroads.api.error_shapes import error_body
 from allroads.errors import RequestError
 from allroads.wire import dumps
 
 # Past this, write at once, so that a slow client still pauses its stream.
 _MOST_BYTES = 65_536
 _MOST_HEAD_BYTES = 131_072
-_HEAD_TOO_LARGE = dumps(
-    RequestError(431, f"The request's headers are larger than {_MOST_HEAD_BYTES >> 10} kB.").body
-)
+_HEAD_TOO_LARGE = RequestError(431, f"The request's headers are larger than {_MOST_HEAD_BYTES >> 10} kB.")
 
 
 class _Gathering:
@@ -53,6 +52,7 @@ class _Gathering:
 class GatheringProtocol(HttpToolsProtocol):
     """uvicorn alone takes headers of any size, and waits for ever on a client that sends or reads nothing."""
 
+    url = b""
     _head_bytes: int | None = 0
     """None while a body is being read."""
     _ended_a_head = False
@@ -81,9 +81,8 @@ class GatheringProtocol(HttpToolsProtocol):
         self._head_bytes += len(data)
         if self._head_bytes > _MOST_HEAD_BYTES:
             head = b"HTTP/1.1 431 Too Large\r\ncontent-type: application/json\r\nconnection: close\r\n"
-            self.transport.write(
-                b"%bcontent-length: %d\r\n\r\n%b" % (head, len(_HEAD_TOO_LARGE), _HEAD_TOO_LARGE)
-            )
+            body = dumps(error_body(_HEAD_TOO_LARGE, self.url.decode("latin-1"), None))
+            self.transport.write(b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body))
             # Closing now would reset the connection before a client that is still sending reads this.
             self.transport.write_eof()
 

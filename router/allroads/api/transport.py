@@ -9,9 +9,10 @@ from urllib.parse import quote
 
 from fastapi import Request, Response
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive
+from starlette.types import Receive, Scope
 
 from allroads.api.access import caller_of, engine_of
+from allroads.api.error_shapes import error_body
 from allroads.backends import UpstreamError
 from allroads.config.server import Limits
 from allroads.engine import Caller, Delivery
@@ -99,19 +100,19 @@ def json_response(body: object, status: int = 200, headers: Mapping[str, str] | 
     return Response(dumps(body), status, headers, "application/json")
 
 
-def error_response(error: RequestError) -> Response:
+def error_response(error: RequestError, scope: Scope) -> Response:
     headers = {"www-authenticate": "Bearer"} if error.status == 401 else {}
     if error.status == 408:
         headers["connection"] = "close"
     if error.retry_after is not None:
         headers["retry-after"] = str(math.ceil(error.retry_after))
-    # OpenAI's SDKs would repeat the whole fan-out twice more, after our own retries.
+    # OpenAI's and Anthropic's SDKs would repeat the whole fan-out twice more, after our own retries.
     if (isinstance(error, UpstreamError) and error.retry_after is None) or error.code in (
         "insufficient_quota",
         "loop_detected",
     ):
         headers["x-should-retry"] = "false"
-    return json_response(error.body, error.status, headers)
+    return json_response(error_body(error, scope["path"], scope["request_id"]), error.status, headers)
 
 
 def as_request_error(error: Exception) -> RequestError:

@@ -1,8 +1,6 @@
 """The Responses API as a dialect of chat."""
 
-from collections.abc import Iterable
-
-from allroads.api.events import event
+from allroads.api.events import named_events
 from allroads.api.responses.request import ResponsesRequest
 from allroads.api.responses.writer import Writer
 from allroads.engine import Caller
@@ -28,14 +26,10 @@ class Responses:
         return self._writer.whole(reply)
 
     def piece(self, chunk: Json) -> bytes:
-        return _encoded(self._writer.add(chunk))
+        return named_events(self._writer.add(chunk))
 
     def ending(self, error: RequestError | None) -> bytes:
-        return _encoded(self._writer.fail(error) if error else self._writer.finish())
+        return named_events(self._writer.fail(error) if error else self._writer.finish())
 
     def reword(self, error: RequestError) -> None:
         error.param = _OWN_NAMES.get(error.param or "", error.param)
-
-
-def _encoded(events: Iterable[Json]) -> bytes:
-    return b"".join(b"event: %b\n%b" % (data["type"].encode(), event(data)) for data in events)

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import orjson
 from pydantic import BeforeValidator
 
-from allroads.api.responses.fields import Fields, kind_of, unsupported
+from allroads.api.fields import Fields, kind_of, unsupported
 from allroads.api.responses.tools import SEARCH, Toolbox, chat_name, free_text_arguments
 from allroads.errors import RequestError
 from allroads.schema import Json, validate_request

@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import orjson
 from pydantic import BeforeValidator, Field
 
-from allroads.api.responses.fields import Fields, unsupported
+from allroads.api.fields import Fields, unsupported
 from allroads.api.responses.items import messages_from
 from allroads.api.responses.tools import Toolbox
 from allroads.backends.constraints import may_constrain

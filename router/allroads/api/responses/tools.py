@@ -7,7 +7,7 @@ from typing import Literal
 import orjson
 from pydantic import Field
 
-from allroads.api.responses.fields import Fields, kind_of, unsupported
+from allroads.api.fields import Fields, kind_of, unsupported
 from allroads.schema import Json, validate_request
 from allroads.wire import loads
 

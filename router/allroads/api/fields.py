@@ -1,4 +1,4 @@
-"""How the parts of a Responses request are read and refused."""
+"""How the parts of a request in another dialect than chat are read and refused."""
 
 from pydantic import BaseModel, ConfigDict, model_validator
 
