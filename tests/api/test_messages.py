@@ -217,7 +217,7 @@ def test_cache_marks_stay_where_they_were_put(sent):
 
     assert messages[0] == {"role": "system", "content": system}
     assert messages[2]["tool_calls"] == [tool_call("a", "{}", **MARK)]
-    assert messages[3]["content"] == [text("6", **MARK)]
+    assert messages[3] == {"role": "tool", "tool_call_id": "call_a", "content": "6", **MARK}
 
 
 def test_a_system_turn_is_shown_until_it_is_cleared(sent):

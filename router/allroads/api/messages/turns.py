@@ -83,9 +83,9 @@ def _told(role: str, blocks: _Placed) -> list[Json]:
         text = text_of(own) or ("The result is in the next message." if media else "The tool gave no output.")
         inner = (part["cache_control"] for part in own if part["type"] == "text" and "cache_control" in part)
         mark = {"cache_control": found} if (found := result.cache_control or next(inner, None)) else {}
-        said = [{"type": "text", "text": f"Error: {text}" if result.is_error else text}]
-        content = as_content(said if media else marked(said, mark))
-        results.append({"role": "tool", "tool_call_id": result.tool_use_id, "content": content})
+        said = {"tool_call_id": result.tool_use_id, "content": f"Error: {text}" if result.is_error else text}
+        # On the message, since Anthropic refuses a mark inside a result's content.
+        results.append({"role": "tool", **said, **({} if media else mark)})
         parts += marked(media, mark)
     return results if results and not parts else [*results, {"role": role, "content": as_content(parts)}]
 
