@@ -203,8 +203,8 @@ def test_failures_refusals_and_embeddings_have_spans(upstream, collector, servin
 
 
 def test_a_judges_calls_are_under_the_scoring(upstream, collector, serving):
-    upstream.script("small", *(f"1. {way}.\nThe answer is 18." for way in ("Add sixes", "Take six thrice")))
-    policy = {"samples": {"min": 2, "max": 2}, "scorer": "cenconf", "matcher": "llm"}
+    upstream.script("small", chain(18), "1. One box has 6 eggs inside.\n2. So 3 have 19.\nThe answer is 19.")
+    policy = {"samples": {"min": 2, "max": 2}, "matcher": "llm"}
     with serving(policy) as proxy:
         proxy.chat()
 
