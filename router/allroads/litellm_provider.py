@@ -16,6 +16,7 @@ from litellm.types.utils import ModelResponseStream
 
 from allroads.embedded.router import ConfigSource, Router
 from allroads.embedded.runner import Runner
+from allroads.engine.request import TAG_HEADER
 from allroads.errors import InputError, RequestError
 from allroads.schema import Json
 
@@ -50,7 +51,7 @@ class _GuestRouter(_BilledRouter):
 class Provider(litellm.CustomLLM):  # type: ignore[misc]
     """The model `allroads/NAME` is the route or model NAME of `config`, a path or a mapping.
 
-    LiteLLM's `api_base`, `api_key` and `headers` are never read: only the configuration names upstreams.
+    LiteLLM's `api_base` and `api_key` are never read: only the configuration names upstreams.
     """
 
     def __init__(self, config: ConfigSource) -> None:
@@ -58,26 +59,24 @@ class Provider(litellm.CustomLLM):  # type: ignore[misc]
         self._blocking = _BilledRouter(config)
         self._awaited = _GuestRouter(config)
 
-    def completion(self, model: str, messages: list[Json], optional_params: Json, **_: Any) -> Any:
+    def completion(self, model: str, messages: list[Json], **call: Any) -> Any:
         with _as_litellm_errors(model):
-            return _response(self._blocking.complete(messages, model, **_parameters(optional_params)))
+            return _response(self._blocking.complete(messages, model, **_parameters(call)))
 
-    async def acompletion(self, model: str, messages: list[Json], optional_params: Json, **_: Any) -> Any:
+    async def acompletion(self, model: str, messages: list[Json], **call: Any) -> Any:
         with _as_litellm_errors(model):
-            return _response(await self._awaited.acomplete(messages, model, **_parameters(optional_params)))
+            return _response(await self._awaited.acomplete(messages, model, **_parameters(call)))
 
-    def streaming(self, model: str, messages: list[Json], optional_params: Json, **_: Any) -> Generator[Any]:
+    def streaming(self, model: str, messages: list[Json], **call: Any) -> Generator[Any]:
         with _as_litellm_errors(model):
-            chunks = self._blocking.stream(messages, model, **_stream_parameters(optional_params))
+            chunks = self._blocking.stream(messages, model, **_stream_parameters(call))
             with contextlib.closing(chunks):
                 for chunk in chunks:
                     yield from _pieces(chunk)
 
-    async def astreaming(
-        self, model: str, messages: list[Json], optional_params: Json, **_: Any
-    ) -> AsyncGenerator[Any]:
+    async def astreaming(self, model: str, messages: list[Json], **call: Any) -> AsyncGenerator[Any]:
         with _as_litellm_errors(model):
-            chunks = self._awaited.astream(messages, model, **_stream_parameters(optional_params))
+            chunks = self._awaited.astream(messages, model, **_stream_parameters(call))
             async with contextlib.aclosing(chunks):
                 async for chunk in chunks:
                     for piece in _pieces(chunk):
@@ -94,24 +93,40 @@ def __getattr__(name: str) -> Provider:
     return handler
 
 
-def _parameters(given: Json) -> Json:
+def _parameters(call: Json) -> Json:
     """The engine keeps only the fields on its allow-list."""
+    given = call["optional_params"]
     extra = given.get("extra_body")
     merged = {**extra, **given} if isinstance(extra, dict) else given
-    return {key: value for key, value in merged.items() if key not in ("self", "model", "messages", "stream")}
+    kept = {key: value for key, value in merged.items() if key not in ("self", "model", "messages", "stream")}
+    return kept | {"extra_headers": _headers(call)}
 
 
-def _stream_parameters(given: Json) -> Json:
-    if (given.get("n") or 1) != 1:
+def _headers(call: Json) -> dict[str, str]:
+    """The tag and the trace, from the gateway or else from its client. Others may hold its keys."""
+    received = (call["litellm_params"].get("proxy_server_request") or {}).get("headers") or {}
+    named = {
+        name.lower(): str(value) for name, value in (*received.items(), *(call["headers"] or {}).items())
+    }
+    return {name: named[name] for name in (TAG_HEADER, "traceparent", "tracestate") if name in named}
+
+
+def _stream_parameters(call: Json) -> Json:
+    parameters = _parameters(call)
+    if (parameters.get("n") or 1) != 1:
         raise RequestError(400, "LiteLLM streams only one choice from a custom provider.", param="n")
     # LiteLLM bills by the usage, and shows it only to a client that asked.
-    return _parameters(given) | {"stream_options": {"include_usage": True}}
+    return parameters | {"stream_options": {"include_usage": True}}
 
 
 def _response(reply: Json) -> Any:
     for choice in reply["choices"]:
         _name_reasoning(choice["message"])
-    return litellm.ModelResponse(**reply)
+    response = litellm.ModelResponse(**reply)
+    # Older releases read `usage.cost` from a stream alone, and would bill nothing here.
+    if (cost := reply["usage"].get("cost")) is not None:
+        response._hidden_params["additional_headers"] = {"llm_provider-x-litellm-response-cost": cost}
+    return response
 
 
 def _pieces(chunk: Json) -> Iterator[Any]:
@@ -142,9 +157,13 @@ def _as_litellm_errors(model: str) -> Iterator[None]:
     except RequestError as error:
         headers = {} if error.retry_after is None else {"retry-after": str(math.ceil(error.retry_after))}
         response = httpx.Response(error.status, headers=headers, request=httpx.Request("POST", "/"))
-        details = {"message": error.message, "llm_provider": _PROVIDER, "model": model, "response": response}
+        details = {"message": error.message, "llm_provider": _PROVIDER, "model": model}
         kind = _ERRORS.get(error.status)
-        raised = kind(**details) if kind else litellm.APIError(status_code=error.status, **details)
+        raised = (
+            kind(**details, response=response)
+            if kind
+            else litellm.APIError(status_code=error.status, **details)
+        )
         # The gateway sends on the one, and its router reads the other to decide when to retry.
         raised.headers = raised.litellm_response_headers = headers
         raise raised from None

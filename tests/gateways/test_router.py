@@ -1,13 +1,16 @@
 import asyncio
+import datetime
 import gc
 import json
 import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import asdict
 
 import pytest
 from openai.types.chat import ChatCompletion, ChatCompletionChunk, ChatCompletionMessage
+from pydantic import BaseModel, field_validator
 
 import allroads
 from allroads.state import Store
@@ -55,7 +58,8 @@ def test_the_exported_names_are_deliberate_and_light(tmp_path):
     assert allroads.__all__ == ["AllroadsError", "InputError", "RequestError", "Router", "score"]
     assert all(hasattr(allroads, name) for name in allroads.__all__)
     public = {name for name in vars(allroads.Router) if not name.startswith("_")}
-    assert public == {"complete", "acomplete", "stream", "astream", "close", "aclose"}
+    names = ("complete", "complete_many", "stream", "savings", "close")
+    assert public == {prefix + name for name in names for prefix in ("", "a")}
     heavy = "{'allroads.engine', 'aiohttp', 'fastapi', 'litellm', 'numpy'}"
     assert (
         run_script(tmp_path, f"import sys, allroads; print({heavy} & set(sys.modules))").stdout == "set()\n"
@@ -190,3 +194,121 @@ def test_closing_ends_requests_in_flight_and_refuses_more(upstream, router):
     assert pending.exception().status == 503
     with pytest.raises(allroads.AllroadsError, match="closed"):
         router.complete(QUESTION)
+
+
+class Eggs(BaseModel):
+    count: int
+    laid: datetime.date | None = None
+
+    @field_validator("count")
+    @classmethod
+    def in_whole_boxes(cls, count):
+        if count == 13:
+            raise KeyError("unlucky")
+        if count % 6:
+            raise ValueError("should fill whole boxes")
+        return count
+
+
+def eggs(count):
+    return json.dumps({"count": count, "laid": "2024-05-01"})
+
+
+def parsed(reply):
+    return reply["choices"][0]["message"]["parsed"]
+
+
+@pytest.mark.parametrize("written", ["{}", "```json\n{}\n```", "<think>Maybe {{1}}.</think>Here: {}"])
+def test_a_pydantic_class_gives_its_instance(upstream, router, written):
+    upstream.script("small", written.format(eggs(18)))
+    reply = router.complete(QUESTION, response_format=Eggs)
+
+    assert parsed(reply) == Eggs(count=18, laid=datetime.date(2024, 5, 1))
+    assert reply["allroads"]["action"] == "accept"
+    sent = upstream.bodies("small")[0]["response_format"]["json_schema"]
+    assert (sent["name"], sent["strict"], sent["schema"]["required"]) == ("Eggs", True, ["count", "laid"])
+    history = [*user(), reply["choices"][0]["message"], *user("Sure?")]
+    assert parsed(asyncio.run(router.acomplete(history, response_format=Eggs))).count == 18
+    assert "parsed" not in upstream.bodies("small")[-1]["messages"][1]
+    assert '"count": 18' in streamed(router.stream(QUESTION, response_format=Eggs))
+
+
+@pytest.mark.parametrize(
+    ("says", "told"),
+    [(Say(eggs(7)), "count: .*whole boxes"), (Say('{"cou', "length"), "token limit"), (Say("No."), "JSON")],
+)
+def test_a_reply_that_does_not_parse_is_kept_on_its_error(upstream, router, says, told):
+    upstream.script("large", says)
+    with pytest.raises(allroads.RequestError, match=told) as raised:
+        router.complete(QUESTION, "large", response_format=Eggs)
+    assert said(raised.value.reply) == says.content
+
+
+def test_a_refusal_has_nothing_parsed(upstream, router):
+    upstream.script("large", Say(message={"refusal": "I cannot."}))
+    assert parsed(router.complete(QUESTION, "large", response_format=Eggs)) is None
+
+
+@pytest.mark.parametrize("awaited", [False, True])
+def test_many_requests_keep_their_order_and_their_own_failures(upstream, router, awaited):
+    async def echo(body):
+        count = int(body["messages"][0]["content"])
+        # The first ends last.
+        await asyncio.to_thread(wait_for, lambda: len(upstream.received) >= (7 if count == 6 else 3))
+        return fail(400) if count == 0 else eggs(count)
+
+    upstream.script("large", echo)
+    odd = [{"messages": "6", "model": "absent"}, {"messages": "6", "stop": object()}, {}, None]
+    requests = ["6", user("12"), "0", *odd, "7", "13", {"messages": "18", "max_tokens": 5}, "24"]
+    run = router.acomplete_many if awaited else router.complete_many
+    results = run(iter(requests), "large", concurrency=3, response_format=Eggs, max_tokens=9)
+    results = asyncio.run(results) if awaited else results
+
+    seen = [
+        each.status if isinstance(each, allroads.RequestError) else parsed(each).count for each in results
+    ]
+    assert seen == [6, 12, 400, 404, 400, 400, 400, 502, 500, 18, 24]
+    assert upstream.most_at_once == 3
+    assert sorted(body["max_tokens"] for body in upstream.bodies("large")) == [5] + [9] * 6
+
+
+def test_many_takes_only_a_list_and_a_real_bound(router):
+    assert router.complete_many([]) == []
+    for requests, concurrency in ((QUESTION, 1), ([QUESTION], 0)):
+        with pytest.raises(allroads.InputError):
+            router.complete_many(requests, concurrency=concurrency)
+
+
+def test_closing_keeps_the_replies_that_a_batch_has(upstream, router):
+    upstream.script("large", "Done.", STALL)
+    with ThreadPoolExecutor() as pool:
+        pending = pool.submit(router.complete_many, [QUESTION] * 3, "large", concurrency=1)
+        wait_for(lambda: len(upstream.received) == 2)
+        router.close()
+    first, *others = pending.result()
+    assert (said(first), [error.status for error in others]) == ("Done.", [503, 503])
+
+
+def test_savings_are_the_dashboards(router, serve):
+    assert router.savings() is None
+    router.complete_many([QUESTION] * 2)
+    router.complete(QUESTION, extra_headers={"X-Allroads-Tag": " shop\n"})
+
+    savings = router.savings()
+    assert (savings.requests, savings.cost_usd) == (3, pytest.approx(270e-6))
+    assert savings.saved_usd > 0
+    assert asdict(savings) == serve().send("/dashboard/data/overview").json["summary"]["savings"]
+    assert asyncio.run(router.asavings(tag="shop")).requests == 1
+
+
+@pytest.mark.parametrize(
+    ("asked", "has_file"),
+    [({}, False), ({"server": {"budget": {"usd": 5}}}, True), ({"log": {"text": True}}, True)],
+)
+def test_no_file_is_written_unless_asked_for(config, tmp_path, monkeypatch, asked, has_file):
+    monkeypatch.chdir(tmp_path)
+    del config["state"]
+    with allroads.Router(config | asked) as router:
+        router.complete(QUESTION)
+        assert router.savings().requests == 1
+    assert {path.stem for path in tmp_path.iterdir()} == ({"allroads"} if has_file else set())

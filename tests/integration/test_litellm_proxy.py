@@ -53,9 +53,11 @@ def gateway(shared_upstream, tmp_path_factory):
     with proxy_in_thread(config) as proxy:
         over_http = yaml.safe_load(recipes("LiteLLM over HTTP", "yaml", {8000: proxy.port})[0])
         both = yaml.safe_load(recipes("LiteLLM in process", "yaml")[0])
+        tagging = yaml.safe_load(recipes("LiteLLM's tags", "yaml")[0])["litellm_settings"]
+        (folder / "allroads_tag.py").write_text(recipes("LiteLLM's tags", "python")[0])
         both["model_list"] += over_http["model_list"]
         both["model_list"].append({"model_name": "nested", "litellm_params": {"model": "allroads/nested"}})
-        both["litellm_settings"]["callbacks"] = ["spend_log.callback"]
+        both["litellm_settings"]["callbacks"] = ["spend_log.callback", *tagging["callbacks"]]
         for section in ("general_settings", "router_settings"):
             assert both[section] == over_http[section]
         both["general_settings"]["master_key"] = KEY
@@ -69,6 +71,7 @@ def gateway(shared_upstream, tmp_path_factory):
         command = ["litellm", "--config", "litellm.yaml", "--host", "127.0.0.1", "--port", str(port)]
         with running(command, folder, port, "/health/liveliness", ALLROADS_CONFIG="config.yaml") as server:
             server.client.api_key = KEY
+            server.allroads = proxy
             yield server
 
 
@@ -115,6 +118,28 @@ def test_a_stream_is_billed_though_the_client_wants_no_usage(upstream, gateway, 
     question = f"How many eggs? {uuid.uuid4()}"
     assert not any(chunk.usage for chunk in gateway.ask(question, model, stream=True))
     assert billed(gateway, question)[0]["response_cost"] == pytest.approx(90e-6)
+
+
+@both_recipes
+@pytest.mark.parametrize("way", ["header", "streamed", "metadata", "messages", "untagged"])
+def test_the_gateways_tag_reaches_the_log(upstream, gateway, model, way):
+    tag = f"team:{uuid.uuid4()}"
+    headers = {} if way in ("metadata", "untagged") else {"x-litellm-tags": f"{tag},second"}
+    body = {"model": model, "messages": user(), "max_tokens": 99, "stream": way == "streamed"}
+    body |= {"metadata": {"tags": [tag]}} if way == "metadata" else {}
+    reply = gateway.send("/v1/messages" if way == "messages" else "/v1/chat/completions", body, KEY, headers)
+
+    assert reply.status == 200, reply.text
+    id_ = upstream.received[0].headers["x-request-id"]
+    # The two recipes share one state.
+    (row,) = wait_for(lambda: [row for row in gateway.allroads.logged() if row["id"] == id_])
+    assert row["tag"] == (None if way == "untagged" else tag)
+
+
+def test_the_plug_in_passes_the_clients_trace_on(upstream, gateway):
+    parent = f"00-{'5b' * 16}-{'c1' * 8}-01"
+    gateway.chat(KEY, {"traceparent": parent}, model="auto-in-process")
+    assert {call.headers["traceparent"][:35] for call in upstream.received} == {parent[:35]}
 
 
 def test_models_reached_through_litellm_are_billed_once(upstream, gateway):

@@ -13,9 +13,8 @@ from allroads.config import Config
 from allroads.config.models import Secret
 from allroads.config.server import ClientKey, ServerSettings
 from allroads.engine import Caller, Engine
+from allroads.engine.request import TAG_HEADER, plain_tag
 from allroads.errors import InputError, RequestError
-
-_TAG_CHARS = 100
 
 
 def engine_of(request: Request) -> Engine:
@@ -37,7 +36,7 @@ def caller_of(request: Request) -> Caller:
         key = matches[0] if matches else None
     else:
         _refuse_other_sites(request)
-    return Caller(request.scope["request_id"], key, headers, _tag(headers.get("x-allroads-tag")))
+    return Caller(request.scope["request_id"], key, headers, _tag(headers.get(TAG_HEADER)))
 
 
 def require_operator(request: Request) -> None:
@@ -99,7 +98,7 @@ def _tag(header: str | None) -> str | None:
     # The server reads headers as Latin-1, and curl and gateways send UTF-8.
     with suppress(UnicodeError):
         header = header.encode("latin-1").decode()
-    return "".join(filter(str.isprintable, header[:_TAG_CHARS])).strip() or None
+    return plain_tag(header)
 
 
 def _presented(headers: Mapping[str, str]) -> str:

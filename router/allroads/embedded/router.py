@@ -2,32 +2,29 @@
 
 import asyncio
 import contextlib
-import json
 import os
 import queue
 import threading
 import weakref
-from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping, Sequence
+from collections.abc import AsyncGenerator, Awaitable, Callable, Generator, Mapping
 from concurrent.futures import Future
 from functools import partial
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Self, TypeAlias, TypeVar
+from typing import Any, Self, TypeVar
 
-from pydantic_core import PydanticSerializationError, to_jsonable_python
-
-from allroads.config import load_config
+from allroads.config import Config, load_config
+from allroads.embedded.parsing import class_in
+from allroads.embedded.requests import Batch, Messages, Request, Requests
 from allroads.embedded.runner import Runner
 from allroads.engine import Engine
 from allroads.errors import AllroadsError, RequestError
 from allroads.schema import Json
-from allroads.wire import loads
-
-if TYPE_CHECKING:
-    from openai.types.chat import ChatCompletionMessage, ChatCompletionMessageParam
+from allroads.state.summary import Savings
 
 Result = TypeVar("Result")
-Messages: TypeAlias = "str | Sequence[ChatCompletionMessageParam | ChatCompletionMessage | Json]"
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
+
+_CONCURRENCY = 8
 
 
 class Router:
@@ -45,20 +42,56 @@ class Router:
         self._is_closed = False
 
     def complete(self, messages: Messages, model: str | None = None, **parameters: Any) -> Json:
-        future = self._complete(messages, model, parameters)
-        try:
-            return future.result()
-        finally:
-            # On Ctrl-C, so that the calls in flight are not paid for to their end.
-            future.cancel()
+        """With a Pydantic class as `response_format`, each message has an instance of it as `parsed`."""
+        request = self._request(messages, model, parameters)
+        return request.finish(self._wait(request.send))
 
     async def acomplete(self, messages: Messages, model: str | None = None, **parameters: Any) -> Json:
-        return await asyncio.wrap_future(self._complete(messages, model, parameters))
+        request = await self._arequest(messages, model, parameters)
+        return request.finish(await self._await(request.send))
+
+    def complete_many(
+        self,
+        requests: Requests,
+        model: str | None = None,
+        *,
+        concurrency: int = _CONCURRENCY,
+        **parameters: Any,
+    ) -> list[Json | RequestError]:
+        """In order, each one's reply or error. A request is messages, or a mapping with `messages`."""
+        batch = Batch(requests, self._with_model(model, parameters), concurrency)
+        try:
+            self._wait(batch.send)
+        except RequestError as closed:
+            return batch.finish(closed)
+        return batch.finish()
+
+    async def acomplete_many(
+        self,
+        requests: Requests,
+        model: str | None = None,
+        *,
+        concurrency: int = _CONCURRENCY,
+        **parameters: Any,
+    ) -> list[Json | RequestError]:
+        batch = await asyncio.to_thread(Batch, requests, self._with_model(model, parameters), concurrency)
+        try:
+            await self._await(batch.send)
+        except RequestError as closed:
+            return batch.finish(closed)
+        return batch.finish()
+
+    def savings(self, *, route: str | None = None, tag: str | None = None) -> Savings | None:
+        """The dashboard's figure for all that the state holds. None until a priced request is routed."""
+        return self._wait(lambda engine: engine.store.summary(route, tag=tag)).savings
+
+    async def asavings(self, *, route: str | None = None, tag: str | None = None) -> Savings | None:
+        return (await self._await(lambda engine: engine.store.summary(route, tag=tag))).savings
 
     def stream(self, messages: Messages, model: str | None = None, **parameters: Any) -> Generator[Json]:
         """Closing the generator cancels the request."""
         chunks: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
-        future = self._stream(messages, model, parameters, chunks.put)
+        future = self._stream(self._request(messages, model, parameters, streams=True), chunks.put)
         try:
             yield from iter(chunks.get, None)
             future.result()
@@ -74,7 +107,7 @@ class Router:
             with contextlib.suppress(RuntimeError):  # The reader's loop has ended.
                 loop.call_soon_threadsafe(chunks.put_nowait, chunk)
 
-        future = self._stream(messages, model, parameters, deliver)
+        future = self._stream(await self._arequest(messages, model, parameters, streams=True), deliver)
         try:
             while (chunk := await chunks.get()) is not None:
                 yield chunk
@@ -104,20 +137,36 @@ class Router:
     async def __aexit__(self, *_: object) -> None:
         await self.aclose()
 
-    def _complete(self, messages: Messages, model: str | None, parameters: Json) -> Future[Json]:
-        if parameters.get("stream"):
-            raise RequestError(400, "For a streamed reply, call stream or astream.", param="stream")
-        body = self._body(messages, model, parameters)
-        return self._submit(lambda engine: engine.complete(body))
+    def _with_model(self, model: str | None, parameters: Json) -> Json:
+        return parameters | {"model": model or self._config.main_route}
 
-    def _stream(
-        self, messages: Messages, model: str | None, parameters: Json, deliver: Callable[[Json | None], None]
-    ) -> Future[None]:
+    def _request(
+        self, messages: Messages, model: str | None, parameters: Json, streams: bool = False
+    ) -> Request:
+        return Request.of(self._with_model(model, parameters) | {"messages": messages}, streams=streams)
+
+    async def _arequest(
+        self, messages: Messages, model: str | None, parameters: Json, streams: bool = False
+    ) -> Request:
+        build = partial(self._request, messages, model, parameters, streams)
+        return await asyncio.to_thread(build) if class_in(parameters) else build()
+
+    def _wait(self, work: Callable[[Engine], Awaitable[Result]]) -> Result:
+        future = self._submit(work)
+        try:
+            return future.result()
+        finally:
+            # On Ctrl-C, so that the calls in flight are not paid for to their end.
+            future.cancel()
+
+    async def _await(self, work: Callable[[Engine], Awaitable[Result]]) -> Result:
+        return await asyncio.wrap_future(self._submit(work))
+
+    def _stream(self, request: Request, deliver: Callable[[Json | None], None]) -> Future[None]:
         """Delivers each chunk, then None once the future is done."""
-        body = self._body(messages, model, parameters) | {"stream": True}
 
         async def relay(engine: Engine) -> None:
-            async with contextlib.aclosing(engine.open(body).chunks()) as chunks:
+            async with contextlib.aclosing(engine.open(request.body, request.caller).chunks()) as chunks:
                 async for chunk in chunks:
                     deliver(chunk)
 
@@ -125,22 +174,8 @@ class Router:
         future.add_done_callback(lambda _: deliver(None))
         return future
 
-    def _body(self, messages: Messages, model: str | None, parameters: Json) -> Json:
-        """A copy as plain JSON, so that the caller may change its lists and pass an SDK's objects."""
-        if isinstance(messages, str):
-            messages = [{"role": "user", "content": messages}]
-        model = model or self._config.main_route
-        given = {**parameters, "messages": messages, "model": model}
-        try:
-            body: Json = loads(
-                json.dumps(given, default=partial(to_jsonable_python, exclude_none=True)).encode()
-            )
-        except (PydanticSerializationError, ValueError, TypeError, RecursionError) as error:
-            raise RequestError(400, f"The request is not JSON: {error}") from None
-        return body
-
     def _start(self) -> Runner:
-        return Runner(self._config)
+        return Runner(_with_no_unasked_file(self._config))
 
     def _submit(self, work: Callable[[Engine], Awaitable[Result]]) -> Future[Result]:
         with self._lock:
@@ -153,3 +188,11 @@ class Router:
                 self._runner = self._start()
                 weakref.finalize(self, self._runner.stop)
             return self._runner.submit(work)
+
+
+def _with_no_unasked_file(config: Config) -> Config:
+    """A budget asks for one, or each run would spend it afresh. So does a log of texts."""
+    has_budget = config.server.budget or any(route.budget for route in config.routes.values())
+    if "state" in config.model_fields_set or has_budget or config.log.text:
+        return config
+    return config.model_copy(update={"state": "sqlite:///:memory:"})

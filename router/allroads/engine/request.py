@@ -21,6 +21,8 @@ from allroads.schema import Items, Json, validate_request
 from allroads.wire import dumps, estimate_tokens, text_of
 
 _IMAGE_TOKENS = 800
+TAG_HEADER = "x-allroads-tag"
+_TAG_CHARS = 100
 
 
 class _Message(TypedDict):
@@ -85,6 +87,10 @@ _KNOWN = _FORWARDED.union(_Envelope.model_fields)
 def new_request_id() -> str:
     """Starts with the time, so that the decision log's index grows at one end."""
     return f"{time.time_ns() // 10**6:012x}{secrets.token_hex(10)}"
+
+
+def plain_tag(text: str) -> str | None:
+    return "".join(filter(str.isprintable, text[:_TAG_CHARS])).strip() or None
 
 
 @dataclass(frozen=True, slots=True)

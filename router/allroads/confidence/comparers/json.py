@@ -39,7 +39,7 @@ class JsonComparer(Comparer[Any]):
 
     def read(self, reply: Reply) -> Reading[Any] | None:
         is_required = self._asked.wants_json
-        if not (found := _find(reply) or (is_required and (reply.text, ""))):
+        if not (found := find_json(reply) or (is_required and (reply.text, ""))):
             return None
         text, remarks = found
         try:
@@ -76,7 +76,7 @@ class JsonComparer(Comparer[Any]):
         return self._values.similarity(a, b)
 
 
-def _find(reply: Reply) -> tuple[str, str] | None:
+def find_json(reply: Reply) -> tuple[str, str] | None:
     """What looks like JSON, and the text around it."""
     if reply.blocks and not _OPENS.match(reply.text):
         block, *others = reply.blocks
