@@ -22,7 +22,7 @@ LAYERS = [
     {"policy"},
     {"learning"},
     {"config", "state"},
-    {"backends"},
+    {"backends", "promise"},
     {"engine"},
     {"api", "recording", "embedded"},
     {"evaluation"},

@@ -73,6 +73,8 @@ def test_the_arrays_decide_as_the_engine_does(open_ended):
     for each in rows:
         each["reflections"]["plain"]["prompt_tokens"] = 300
         each["small"][1] |= {"p_true": rng.random(), "logprobs": {"mean": -rng.random(), "least": -2}}
+        # Before any call, the proxy goes by the text, which is so as long as the recorded 40 tokens.
+        each["question"] = each["question"].rjust(160, "-")
         each["middle"] = [each["small"].pop()]
     for each in rows[::9]:
         each["small"][1] = reply(18, "left", text="Who can say?", p_true=0.5)

@@ -19,7 +19,19 @@ from allroads.engine.telemetry import Observer
 from allroads.state import DecisionRecord, Status
 
 _PATHS = frozenset(
-    [f"/v1/{name}" for name in ("chat/completions", "responses", "embeddings", "score", "feedback", "models")]
+    [
+        f"/v1/{name}"
+        for name in (
+            "chat/completions",
+            "responses",
+            "messages",
+            "messages/count_tokens",
+            "embeddings",
+            "score",
+            "feedback",
+            "models",
+        )
+    ]
     + ["/health", "/ready", "/metrics", "/dashboard"]
 )
 _PREFIXES = ("/dashboard", "/v1/models")

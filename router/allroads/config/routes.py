@@ -74,6 +74,24 @@ class OverrideLimits(Settings):
     max_lowest_percent: Percent = 100
 
 
+class Promise(Settings):
+    max_worse_percent: Percent
+    """Of replies that may be worse than the large model's."""
+    confidence: Share = 0.95
+
+    @model_validator(mode="after")
+    def _can_be_kept(self) -> Self:
+        if not 0 < self.max_worse_percent < 100:
+            raise ValueError("max_worse_percent should be above 0 and under 100, such as 5")
+        if not 0.5 <= self.confidence < 1:
+            raise ValueError("confidence should be from 0.5 to under 1, such as 0.95")
+        return self
+
+    @property
+    def max_worse_share(self) -> float:
+        return self.max_worse_percent / 100
+
+
 class RouteSettings(Settings):
     sample: Names = Field(min_length=1)
     ladder: Names = ()
@@ -84,8 +102,9 @@ class RouteSettings(Settings):
     judge: str | None = None
     """The model that compares steps for `matcher: llm`; by default the first one sampled."""
     policy: PolicySettings = Field(DEFAULT_POLICY, validate_default=True)
+    promise: Promise | None = None
     bypass: tuple[Annotated[BypassRule, BeforeValidator(_preset)], ...] = ()
-    overrides: OverrideLimits = OverrideLimits()
+    overrides: OverrideLimits = Field(OverrideLimits(), validate_default=True)
     budget: Budget | None = None
     audit_percent: Percent = 0
     shadow: bool = False
@@ -104,6 +123,12 @@ class RouteSettings(Settings):
             update={"escalate": load_policy(str(ready_made()[DEFAULT_POLICY]), Path()).escalate}
         )
 
+    @field_validator("overrides")
+    @classmethod
+    def _off_under_a_promise(cls, limits: OverrideLimits, info: ValidationInfo) -> OverrideLimits:
+        is_off = info.data.get("promise") and "allow" not in limits.model_fields_set
+        return limits.model_copy(update={"allow": False}) if is_off else limits
+
     @field_validator("bypass", mode="before")
     @classmethod
     def _one_or_many(cls, rules: object) -> object:
@@ -117,7 +142,12 @@ class RouteSettings(Settings):
             "it is in shadow mode": self.shadow,
             "it has a ladder": self.ladder,
             "it has a grader": self.grader,
+            "it has a promise": self.promise,
         }
+        if self.promise and self.shadow:
+            raise ValueError(
+                "a promise starts by serving the large model, as `shadow` does. Keep one of them."
+            )
         for why, needed in needs.items():
             if needed and not self.escalate_to:
                 raise ValueError(f"escalate_to is required, since {why}. Name the large model there.")

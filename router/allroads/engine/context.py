@@ -10,6 +10,7 @@ from allroads.engine.budgets import Budgets, Queues, caps_for
 from allroads.engine.calls import Calls
 from allroads.engine.ledger import Ledger
 from allroads.engine.overrides import check_choices, overridden
+from allroads.engine.promises import Promises
 from allroads.engine.prompt_cache import PromptCache
 from allroads.engine.request import Caller, ChatRequest
 from allroads.engine.routes import Route, Routing
@@ -26,6 +27,7 @@ class Services:
     """Outlives every configuration."""
 
     store: Store
+    promises: Promises
     observer: Observer
     background: Background
     threads: Threads

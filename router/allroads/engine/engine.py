@@ -23,6 +23,7 @@ from allroads.engine.context import Context, Services
 from allroads.engine.delivery import Delivery
 from allroads.engine.feedback import grade
 from allroads.engine.outcome import Decision, Outcome
+from allroads.engine.promises import Promises
 from allroads.engine.request import Caller
 from allroads.engine.routes import Route, Routing
 from allroads.engine.telemetry import Observer
@@ -30,6 +31,7 @@ from allroads.engine.tracing import Span, Tracing
 from allroads.errors import RequestError
 from allroads.policy.protocol import Action
 from allroads.policy.reasons import Reason, Why
+from allroads.promise.status import Status as PromiseStatus
 from allroads.schema import Items, Json, validate_request
 from allroads.state import Status, Store
 
@@ -67,7 +69,9 @@ class Engine:
         self.store.on_shed = observer.shed
         self._backends, self._connections = backends or {}, connections or Connections()
         background, threads = Background(config.limits.max_requests), Threads(are_needed=not inline)
-        self._services = Services(self.store, observer, background, threads, tracing or Tracing())
+        self._services = Services(
+            self.store, Promises(self.store), observer, background, threads, tracing or Tracing()
+        )
         self._serve_by(Routing(config, self._backends, self._connections))
 
     @property
@@ -87,12 +91,19 @@ class Engine:
             if model.breaker.is_failing and not model.breaker.is_open
         ]
 
+    @property
+    def promises(self) -> list[PromiseStatus]:
+        """For each route that has one, over all its replicas. It never waits for the store."""
+        return self._services.promises.statuses(self._routing)
+
     async def __aenter__(self) -> Self:
         await self.store.start()
+        await self._services.promises.start(self._routing)
         return self
 
     async def __aexit__(self, *_: object) -> None:
         await self._services.background.drain(_AUDIT_DRAIN_SECONDS)
+        await self._services.promises.close()
         await self._connections.close()
         self._services.threads.close()
         await self.store.close()
@@ -106,6 +117,7 @@ class Engine:
         """Serve new requests by `config`. If it raises, nothing has changed."""
         routing = await asyncio.to_thread(Routing, config, self._backends, self._connections, self._routing)
         await _warm(routing)
+        await self._services.promises.start(routing)
         self._serve_by(routing)
 
     def open(self, body: Json, caller: Caller | None = None, *, shadow: bool = True) -> Delivery:

@@ -20,7 +20,9 @@ from allroads.engine.context import Context
 from allroads.engine.failover import Failover, most_telling
 from allroads.engine.ladder import climb
 from allroads.engine.outcome import Decision, Outcome, by_budget
+from allroads.engine.pledge import Pledge
 from allroads.engine.reflection import reconsider
+from allroads.engine.review import Review
 from allroads.engine.routes import Route
 from allroads.engine.sampling import Sampler
 from allroads.engine.tracing import current_span
@@ -37,7 +39,7 @@ async def run(context: Context, outcome: Outcome) -> AsyncGenerator[Event]:
     `Engine` logs those that it refuses before this. A hang-up closes this generator or cancels its task.
     Either cancels every call in flight, and each is in the ledger before the request is recorded.
     """
-    span = context.start_span()
+    span, pledge = context.start_span(), Pledge.of(context)
     try:
         # A spent budget refuses the request here, unless it allows one small call.
         context.budgets.check(Need.LAST_RESORT)
@@ -48,7 +50,11 @@ async def run(context: Context, outcome: Outcome) -> AsyncGenerator[Event]:
         # Sample, score and decide.
         if outcome.decision is None and context.route:
             outcome.sampler = Sampler(context, context.route)
-            outcome.decision = await _decide(context, context.route, outcome.sampler)
+            # Under a promise, a cheap reply needs credit, and then to pass a coin toss.
+            outcome.decision = pledge.before_sampling() if pledge else None
+            if outcome.decision is None:
+                decided = await _decide(context, context.route, outcome.sampler)
+                outcome.decision = pledge.after_sampling(decided) if pledge else decided
 
         # Respond.
         async with aclosing(_respond(context, outcome)) as events:
@@ -61,7 +67,7 @@ async def run(context: Context, outcome: Outcome) -> AsyncGenerator[Event]:
         raise
     finally:
         # Record: answered, failed, refused or hung up on.
-        _record(context, outcome)
+        _record(context, outcome, pledge)
         span.recorded(outcome.record, outcome.reply, outcome.error)
 
 
@@ -142,7 +148,7 @@ async def _serve_sample(outcome: Outcome, errors: list[RequestError]) -> Complet
     return outcome.joined_samples()
 
 
-def _record(context: Context, outcome: Outcome) -> None:
+def _record(context: Context, outcome: Outcome, pledge: Pledge | None) -> None:
     """Log the request with its ledger, before any work that could be dropped. Then audit it, by chance."""
     route, services = context.route, context.services
     always_large = AlwaysLarge(context, outcome)
@@ -153,13 +159,17 @@ def _record(context: Context, outcome: Outcome) -> None:
         record.audit_chance = 1.0 if record.shadow else route.settings.audit_percent / 100
         is_drawn = random.random() * 100 < route.settings.audit_percent
         record.audited = is_drawn or record.shadow
+    if pledge:
+        pledge.close(outcome)
+        record.chance_up = pledge.toss and round(pledge.toss.chance, 4)
     outcome.record = record = reporting.log_answer(services, record)
-    if route and record.audited and services.background.has_room():
+    wants_more = record.audited or (pledge and pledge.wants_review(outcome))
+    if route and wants_more and services.background.has_room():
         services.background.start(
-            _follow_up(context.afterwards(), route, outcome, always_large, record, is_drawn)
+            _follow_up(context.afterwards(), route, outcome, always_large, record, is_drawn, pledge)
         )
     else:
-        services.observer.closed(record)
+        _close(context, record, pledge)
 
 
 async def _follow_up(
@@ -169,12 +179,15 @@ async def _follow_up(
     always_large: AlwaysLarge,
     record: DecisionRecord,
     is_drawn: bool,
+    pledge: Pledge | None,
 ) -> None:
     """After the client has its reply, and on a ledger of its own: compare the policy with the large model."""
     sampler, decision = Sampler(context, route, after=outcome.sampler), outcome.decision
     assert decision and outcome.reply
     amended, found, span = record, None, current_span().follow_up(record)
     try:
+        if pledge and pledge.wants_review(outcome):
+            amended = replace(record, cheap_was_worse=await Review(context, pledge, sampler, outcome).run())
         if record.shadow:
             # The client got the large model's reply. This is what the policy would have done.
             decision = await _decide(context, route, sampler)
@@ -182,9 +195,17 @@ async def _follow_up(
                 return
             decision.settle(outcome.reply)
             amended = reporting.as_tried(record, context, outcome, decision, sampler)
-        found = await audit.compare(context, route, sampler, decision, outcome, with_all_samples=is_drawn)
-        if found.asked:
+        if record.audited:
+            found = await audit.compare(context, route, sampler, decision, outcome, with_all_samples=is_drawn)
+        if found and found.asked:
             # What the large model really took replaces our estimate, and corrects later ones.
             amended = replace(amended, large_cost_usd=always_large.measure(found.asked))
     finally:
-        span.recorded(reporting.log_follow_up(context, record, amended, found))
+        span.recorded(final := reporting.log_follow_up(context, record, amended, found))
+        _close(context, final, pledge)
+
+
+def _close(context: Context, record: DecisionRecord, pledge: Pledge | None) -> None:
+    context.services.observer.closed(record)
+    if pledge:
+        pledge.account_for(record)

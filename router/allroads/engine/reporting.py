@@ -157,8 +157,7 @@ def log_follow_up(
     audit = AuditRecord(
         id=final.id, time=final.time, route=final.route, recording=found.recording, served=found.served
     )
-    context.services.store.amend(logged, final, audit)
-    context.services.observer.closed(final)
+    context.services.store.amend(logged, final, audit if final.audited else None)
     return final
 
 

@@ -18,6 +18,7 @@ from allroads.errors import InputError, RequestError
 from allroads.policy import build_policy
 from allroads.policy.protocol import Policy
 from allroads.policy.settings import PolicySettings
+from allroads.promise.identity import promise_id
 from allroads.schema import suggestion
 
 _VIA = "x-allroads-via"
@@ -35,6 +36,7 @@ class Route:
     """The same wherever and whenever the policy's settings are."""
     learns: bool = True
     """Whether the request enters the route's windows and audits."""
+    promise_id: str | None = None
 
 
 class Routing:
@@ -70,6 +72,7 @@ class Routing:
                 route.policy,
                 build_policy(route.policy, route.sample, route.ladder),
                 _id_of(route.policy),
+                promise_id=promise_id(config, name) if route.promise else None,
             )
             for name, route in config.routes.items()
         }
@@ -78,7 +81,7 @@ class Routing:
         """The same in every worker and replica, so that each knows a request that another has sent on."""
         capped = self._capped_models()
         self.has_budgets = bool(capped)
-        self._check_prices(capped)
+        self._check_prices(capped | self._promised_models())
 
     def find(self, name: str | None) -> Route | Upstream:
         found = self.routes.get(name or "") or self.models.get(name or "")
@@ -126,8 +129,20 @@ class Routing:
             capped["server.budget"] = list(self.models)
         return capped
 
+    def _promised_models(self) -> dict[str, list[str]]:
+        return {
+            f"routes.{name}.promise": [
+                *route.sample,
+                *route.ladder,
+                *route.escalate_to,
+                *route.model_names["grader"],
+            ]
+            for name, route in self.config.routes.items()
+            if route.promise
+        }
+
     def _check_prices(self, capped: dict[str, list[str]]) -> None:
-        """A call at an unknown price would count as free, and the cap would never bind."""
+        """A call at an unknown price would count as free: a cap would never bind, and a saving be untrue."""
         for place, names in capped.items():
             for name in names:
                 if self.models[name].price is None:

@@ -42,6 +42,8 @@ class Case:
     reflections: Mapping[Literal["plain", "step"], Attempt] = field(default_factory=dict)
     reflected_on: int | None = None
     """The answer that the reflections were made on."""
+    grading_usd: float = 0
+    """What a grader costs for one of its replies, on average."""
 
     def picks(self, sources: Sources) -> list[int | None]:
         """The reply for each call. A call for which none is left fails, as in a replay."""

@@ -52,13 +52,19 @@ class Lesson:
     rivalry: float
     wording: Mapping[str, float]
     """The fused scorer's weights, from which those of the same features start."""
+    start: Mapping[str, float]
+    """An earlier policy's weights, which replace the usual beliefs."""
 
     @classmethod
-    def of(cls, dataset: Dataset, cases: Array, wording: Mapping[str, float]) -> "Lesson":
+    def of(
+        cls, dataset: Dataset, cases: Array, wording: Mapping[str, float], start: Weights | None = None
+    ) -> "Lesson":
         allowed = cases[dataset.requests]
         counts = allowed * len(cases) / len(allowed)
         priors, reflections = fit_priors(dataset, cases), helpful_reflections(dataset, cases)
-        return cls(dataset, allowed, counts, priors, reflections, _rivalry(dataset, allowed), wording)
+        return cls(
+            dataset, allowed, counts, priors, reflections, _rivalry(dataset, allowed), wording, start or {}
+        )
 
     def table(
         self, sources: Sources, checked: Collection[str], signals: Collection[str], rows: Array
@@ -68,8 +74,8 @@ class Lesson:
     def belief(self, name: str, signals: Collection[str]) -> Belief:
         known = (BELIEFS, *(SIGNALS[signal].beliefs for signal in signals))
         found = next((b for each in known for start, b in each.items() if name.startswith(start)), Belief(0))
-        is_wording = name.startswith(WORDING)
-        return found._replace(centre=self.wording.get(name.removeprefix(WORDING), 0)) if is_wording else found
+        usual = self.wording.get(name.removeprefix(WORDING), 0) if name.startswith(WORDING) else found.centre
+        return found._replace(centre=self.start.get(name, usual))
 
 
 def fit_policy(lesson: Lesson, states: Sequence[Sources], checked: Collection[str]) -> Tuning:

@@ -26,6 +26,9 @@ class Why(StrEnum):
     CUT_BY_CLIENT = auto()
     BUDGET_NEARLY_SPENT = auto()
     BUDGET_SPENT = auto()
+    PROMISE_NO_CREDIT = auto()
+    PROMISE_CHECK = auto()
+    PROMISE_CHOICES = auto()
 
     NAMES_MODEL = auto()
     RULE = auto()
@@ -93,6 +96,18 @@ WORDS: dict[Why, tuple[str, str]] = {
         "The policy wanted a second opinion, but the budget is nearly spent.",
     ),
     Why.BUDGET_SPENT: ("the budget is spent", "The budget is spent, so the reply was not checked."),
+    Why.PROMISE_NO_CREDIT: (
+        "the promise has no credit for a cheap reply",
+        "The route's promise is warming up or making up for worse replies, so the large model answered.",
+    ),
+    Why.PROMISE_CHECK: (
+        "sent up by the promise",
+        "The policy would have served a cheap reply. The route's promise sent it up by chance, to check it.",
+    ),
+    Why.PROMISE_CHOICES: (
+        "a promise checks one choice",
+        "The request asks for several choices, and a promise can vouch for only one cheap reply.",
+    ),
     Why.NAMES_MODEL: ("the request names a model", "The request named a model, not a route."),
     Why.RULE: ("bypass: {}", "The request matched the bypass rule “{}”."),
     Why.HAS_MEDIA: (

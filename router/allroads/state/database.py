@@ -1,7 +1,7 @@
 """What SQLite and Redis both provide. Their calls block, so the store makes them in threads."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -14,9 +14,11 @@ from allroads.state.spend import Holds, SpendChange, SpendKey
 from allroads.state.tallies import Tallies, TallyKey
 from allroads.state.windows import WindowChange, WindowState
 
-VERSION = 2
+VERSION = 3
 WRITER_SECONDS = 30 * 86400
 """How long a store remembers the last batch of a process."""
+DOCUMENT_SECONDS = 90 * 86400
+"""How long an owner's documents outlive the last change to any of them."""
 PRUNE_ROWS, PRUNE_BYTES = 2000, 8 << 20
 """A batch of deletions ends at either."""
 
@@ -159,6 +161,17 @@ class Database(ABC):
 
     @abstractmethod
     def tallies(self, seconds: int, since: float, until: float) -> list[tuple[TallyKey, float]]: ...
+
+    @abstractmethod
+    def documents(self, owner: str, prefix: str) -> dict[str, bytes]:
+        """Those whose names start so. A document is UTF-8 text that the store does not look into."""
+
+    @abstractmethod
+    def write_documents(self, owner: str, documents: Mapping[str, bytes]) -> None: ...
+
+    @abstractmethod
+    def change_document(self, owner: str, name: str, change: Callable[[bytes | None], bytes]) -> bytes:
+        """With no other change in between. `change` may be called more than once."""
 
     @contextmanager
     def faults(self) -> Iterator[None]:

@@ -82,6 +82,11 @@ class DecisionRecord:
     """Calls to the ladder. They are among the `votes`, and not among the `samples`."""
     calls: tuple[Json, ...] = ()
 
+    chance_up: float | None = None
+    """Under a promise: the chance with which a cheap reply that the policy accepted was sent up."""
+    cheap_was_worse: bool | None = None
+    """For one that went up. None where the comparison failed."""
+
     text: Json | None = None
     """Only where the config says so: the request, its samples, the reply, and how to grade it.
 

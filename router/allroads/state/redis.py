@@ -1,7 +1,7 @@
 """The store for replicas: Redis or Valkey. Each change is one Lua script, and so is atomic."""
 
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,6 +14,7 @@ from redis.retry import Retry
 from allroads.errors import InputError
 from allroads.schema import Json
 from allroads.state.database import (
+    DOCUMENT_SECONDS,
     PRUNE_BYTES,
     PRUNE_ROWS,
     VERSION,
@@ -62,6 +63,10 @@ def _indexed(row: Row) -> tuple[str, str, str]:
 
 def _spend_key(span: Span) -> str:
     return f"allroads:spend:{span.start}:{span.end}"
+
+
+def _documents_key(owner: str) -> str:
+    return f"allroads:documents:{owner}"
 
 
 def _parsed(data: str | None) -> Any:
@@ -231,6 +236,31 @@ class RedisDatabase(Database):
         self._run(
             "feedback", id=feedback.id, group=feedback.group, feedback=data, buckets=buckets(feedback.time)
         )
+
+    def documents(self, owner: str, prefix: str) -> dict[str, bytes]:
+        key = _documents_key(owner)
+        names = [name for name in self._client.hkeys(key) if name.startswith(prefix)]
+        found = zip(names, self._client.hmget(key, names) if names else (), strict=True)
+        return {name: data.encode() for name, data in found if data is not None}
+
+    def write_documents(self, owner: str, documents: Mapping[str, bytes]) -> None:
+        self.connect()
+        key = _documents_key(owner)
+        self._client.pipeline().hset(key, mapping=documents).expire(key, DOCUMENT_SECONDS).execute()
+
+    def change_document(self, owner: str, name: str, change: Callable[[bytes | None], bytes]) -> bytes:
+        self.connect()
+        key = _documents_key(owner)
+
+        def attempt(pipeline: Any) -> bytes:
+            stored = pipeline.hget(key, name)
+            changed = change(stored and stored.encode())
+            pipeline.multi()
+            pipeline.hset(key, name, changed).expire(key, DOCUMENT_SECONDS)
+            return changed
+
+        # It is tried again if another replica got in first.
+        return bytes(self._client.transaction(attempt, key, value_from_callable=True))
 
     def tallies(self, seconds: int, since: float, until: float) -> list[tuple[TallyKey, float]]:
         starts = self._client.zrangebyscore(f"allroads:tallies:{seconds}", since, f"({until}")

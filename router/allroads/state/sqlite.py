@@ -6,7 +6,7 @@ so a batch goes in as one statement, and results come out as one JSON value.
 
 import sqlite3
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
@@ -17,6 +17,7 @@ import orjson
 from allroads.schema import Json
 from allroads.state import sqlite_pruning
 from allroads.state.database import (
+    DOCUMENT_SECONDS,
     VERSION,
     Batch,
     Database,
@@ -46,6 +47,9 @@ _ADD_TALLIES = """INSERT INTO tallies
     ON CONFLICT (seconds, start, route, name) DO UPDATE SET amount = amount + excluded.amount"""
 _ADD_SPEND = """INSERT INTO spend VALUES (:start, :end, :scope, :seen + :added)
     ON CONFLICT (start, end, scope) DO UPDATE SET usd = max(usd, :seen) + :added"""
+_WRITE_DOCUMENT = "REPLACE INTO documents VALUES (?, ?, ?, ?)"
+_FORGET_DOCUMENTS = """DELETE FROM documents
+    WHERE owner IN (SELECT owner FROM documents GROUP BY owner HAVING max(time) < ?)"""
 
 
 class SqliteDatabase(Database):
@@ -315,6 +319,30 @@ class SqliteDatabase(Database):
             WHERE seconds = ? AND start >= ? AND start < ?"""
         rows = orjson.loads(self._value(query, seconds, since, until))
         return [(TallyKey(seconds, start, route, name), amount) for start, route, name, amount in rows]
+
+    def documents(self, owner: str, prefix: str) -> dict[str, bytes]:
+        # An older store that is only being read has no such table.
+        if not self._value("SELECT 1 FROM sqlite_master WHERE name = 'documents'"):
+            return {}
+        query = "SELECT name, data FROM documents WHERE owner = ? AND name >= ? AND name < ?"
+        return dict(self._db.execute(query, [owner, prefix, prefix + "\U0010ffff"]).fetchall())
+
+    def write_documents(self, owner: str, documents: Mapping[str, bytes]) -> None:
+        self._bring_up_to_date()
+        with self._transaction() as db:
+            db.executemany(
+                _WRITE_DOCUMENT, [(owner, name, time.time(), data) for name, data in documents.items()]
+            )
+
+    def change_document(self, owner: str, name: str, change: Callable[[bytes | None], bytes]) -> bytes:
+        self._bring_up_to_date()
+        with self._transaction() as db:
+            stored = self._value("SELECT data FROM documents WHERE owner = ? AND name = ?", owner, name)
+            if stored is None:
+                # A new owner is what leaves an old one behind.
+                db.execute(_FORGET_DOCUMENTS, [time.time() - DOCUMENT_SECONDS])
+            db.execute(_WRITE_DOCUMENT, [owner, name, time.time(), changed := change(stored)])
+        return changed
 
 
 def _is_read_only(error: Exception) -> bool:

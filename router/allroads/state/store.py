@@ -3,7 +3,7 @@
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import replace
@@ -180,6 +180,21 @@ class Store:
         group = self._local.tallies.bounded(Group(*(decision[field] for field in Group._fields)))
         feedback = Feedback(decision["id"], decision["time"], group.key, answer or "", correct)
         await self._query(lambda database: database.add_feedback(feedback), after_sync=False)
+
+    async def documents(self, owner: str, prefix: str) -> dict[str, bytes]:
+        return await self._query(lambda database: database.documents(owner, prefix), after_sync=False)
+
+    async def write_documents(self, owner: str, documents: Mapping[str, bytes]) -> None:
+        await self._write(lambda database: database.write_documents(owner, documents))
+
+    async def change_document(self, owner: str, name: str, change: Callable[[bytes | None], bytes]) -> bytes:
+        """Atomic among all processes, and durable on return. After a `StoreError` it may have been done."""
+        return await self._write(lambda database: database.change_document(owner, name, change))
+
+    async def _write(self, work: Callable[[Database], Result]) -> Result:
+        if self.problem:
+            raise StoreError(self.problem)
+        return await self._writer.run(work)
 
     def _queue(self, record: DecisionRecord | AuditRecord) -> bool:
         is_whole = self._local.backlog.add(record)

@@ -2,4 +2,7 @@
 
 from allroads.confidence.comparers.comparison import AnyReading, Comparison
 
-__all__ = ["AnyReading", "Comparison"]
+__all__ = ["VERSION", "AnyReading", "Comparison"]
+
+VERSION = 1
+"""Raised when replies that differed may now agree, or the reverse. Promises then start new evidence."""

@@ -1,5 +1,6 @@
 """After each wave, take the action that is worth most at the current price."""
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 
@@ -28,9 +29,15 @@ _REASONS = {
 class TunedPolicy:
     def __init__(self, tuning: Tuning, pool: Sequence[str], ladder: Sequence[str] = ()) -> None:
         self._tuning = tuning
-        self._budget = Pacer(tuning)
+        self._budget, self._share_of_price = Pacer(tuning), 1.0
         self._in_route = _match_names(tuning, pool, ladder)
         self._as_recorded = {member: recorded for recorded, member in self._in_route.items()}
+
+    def at_share_of_its_price(self, share: float) -> "TunedPolicy":
+        """The same policy, readier to spend."""
+        cautious = copy.copy(self)
+        cautious._share_of_price = share
+        return cautious
 
     def next(self, seen: Seen, history: History) -> Draw | Verdict:
         return self._decide(seen, history, may_draw=True)
@@ -83,7 +90,7 @@ class TunedPolicy:
 
     def _decide(self, seen: Seen, history: History, may_draw: bool) -> Draw | Verdict:
         assessment, ahead = self.forecast(seen, may_draw=may_draw)
-        choices = worth(ahead, self._budget.price(history))
+        choices = worth(ahead, self._share_of_price * self._budget.price(history))
         best = max(choices, key=choices.__getitem__)
         if isinstance(best, int):
             return self._draw(best)

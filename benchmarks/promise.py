@@ -1,0 +1,113 @@
+"""A promise from a cold start, through `allroads serve`, on scripted traffic that turns bad.
+
+python benchmarks/promise.py
+
+The large model costs 20 times the small one and is always right. On a hard question the small model's samples
+scatter. On some others they all give one wrong answer, which no policy can see. Nothing in a question's words
+tells which it is. Cost is the upstream's own bill, so it holds every check and study.
+"""
+
+import argparse
+import asyncio
+import random
+import tempfile
+from itertools import accumulate
+from pathlib import Path
+
+import aiohttp
+from aiohttp import web
+from processes import free_port, running, serve_command
+
+from allroads.backends.replies import new_completion
+from allroads.usage import Usage
+
+PRICES = {"small": 1, "large": 20}
+USAGE = Usage(40, 60)
+HARD_SHARE = 0.2
+
+
+class Traffic:
+    def __init__(self, options: argparse.Namespace) -> None:
+        self.rng = random.Random(options.seed)
+        shares = [0.01] * options.good + [0.15] * options.bad
+        weights = ((HARD_SHARE, share, 1 - HARD_SHARE - share) for share in shares)
+        self.kinds = [self.rng.choices(("hard", "misleading", "easy"), each)[0] for each in weights]
+        self.bills, self.worse = [0] * len(shares), [False] * len(shares)
+
+    async def complete(self, request: web.Request) -> web.Response:
+        body = await request.json()
+        number = int(body["messages"][0]["content"].split()[1].rstrip(":"))
+        self.bills[number] += PRICES[body["model"]]
+        errors = {"hard": self.rng.choice([0, 0, *range(1, 9)]), "misleading": 1, "easy": 0}
+        answer = 7 * number + errors[self.kinds[number]] * (body["model"] == "small")
+        message = {"content": f"Each crate holds 7 pears.\nThe answer is {answer}."}
+        await asyncio.sleep(0.01)
+        return web.json_response(
+            new_completion(body["model"], [{"message": message, "finish_reason": "stop"}], USAGE)
+        )
+
+    async def send(self, ports: list[int], upstream_port: int, concurrency: int) -> None:
+        app = web.Application()
+        app.router.add_post("/v1/chat/completions", self.complete)
+        await (runner := web.AppRunner(app)).setup()
+        await web.TCPSite(runner, "127.0.0.1", upstream_port).start()
+        waiting = iter(range(len(self.kinds)))
+
+        async def client(session: aiohttp.ClientSession, port: int) -> None:
+            for number in waiting:
+                question = f"Question {number}: how many pears are in {number} crates of 7?"
+                body = {"model": "auto", "messages": [{"role": "user", "content": question}]}
+                async with session.post(
+                    f"http://127.0.0.1:{port}/v1/chat/completions", json=body
+                ) as response:
+                    said = (await response.json())["choices"][0]["message"]["content"]
+                self.worse[number] = not said.endswith(f" {7 * number}.")
+
+        async with aiohttp.ClientSession(raise_for_status=True) as session:
+            await asyncio.gather(*(client(session, ports[turn % len(ports)]) for turn in range(concurrency)))
+        await asyncio.sleep(1)
+        await runner.cleanup()
+
+    def report(self, label: str, start: int, end: int) -> None:
+        cost, worse = sum(self.bills[start:end]) / PRICES["large"], sum(self.worse[start:end])
+        print(
+            f"| {label}{start:,} to {end:,} | {100 * cost / (end - start):.0f} | {100 * worse / (end - start):.1f} |"
+        )
+
+
+def main(options: argparse.Namespace) -> None:
+    traffic, port = Traffic(options), free_port()
+    with tempfile.TemporaryDirectory() as name:
+        url = f"http://127.0.0.1:{port}/v1"
+        config: dict[str, object] = {
+            "models": {
+                m: {"model": m, "base_url": url, "price": {"input": p, "output": p}}
+                for m, p in PRICES.items()
+            },
+            "routes": {
+                "auto": {"sample": "small", "escalate_to": "large", "promise": {"max_worse_percent": 5}}
+            },
+            "state": f"sqlite:///{name}/allroads.db",
+        }
+        command = [*serve_command(config, Path(name)), "--workers", str(options.workers)]
+        with running(command, "/health", Path(name)) as proxy:
+            asyncio.run(traffic.send([proxy.port], port, options.concurrency))
+    print("| Requests | Cost % | Worse % |\n|---|---|---|")
+    for start in range(0, len(traffic.kinds), 500):
+        traffic.report("", start, start + 500)
+    traffic.report("Good, ", 2000, options.good)
+    traffic.report("Bad, ", options.good + 1500, len(traffic.kinds))
+    highest = max(worse / count for count, worse in enumerate(accumulate(traffic.worse), 1))
+    print(f"\nThe share of worse replies so far was never above {highest:.2%}.")
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument(
+        "--good", type=int, default=5000, help="requests of which 1%% mislead the small model"
+    )
+    parser.add_argument("--bad", type=int, default=4000, help="then those of which 15%% do")
+    parser.add_argument("--concurrency", type=int, default=8)
+    parser.add_argument("--workers", type=int, default=1)
+    parser.add_argument("--seed", type=int, default=0)
+    main(parser.parse_args())

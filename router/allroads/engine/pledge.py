@@ -1,0 +1,113 @@
+"""One request under a promise: whether its cheap reply may be served, and what is charged for it."""
+
+import random
+from dataclasses import replace
+
+from allroads.engine.budgets import Need
+from allroads.engine.bypass import large_attempts
+from allroads.engine.context import Context
+from allroads.engine.outcome import Decision, Outcome
+from allroads.engine.routes import Route
+from allroads.policy.protocol import Action
+from allroads.policy.reasons import Reason, Why
+from allroads.promise import bound
+from allroads.promise.account import Count
+from allroads.promise.keeper import Keeper
+from allroads.promise.meter import Toss
+from allroads.promise.plan import HOPELESS, study_chance
+from allroads.state import DecisionRecord, Status
+
+# Not the shared generator, which a host program may seed.
+_coins = random.SystemRandom()
+
+
+class Pledge:
+    def __init__(self, context: Context, route: Route, keeper: Keeper) -> None:
+        self.keeper = keeper
+        self.configured = route
+        self.toss: Toss | None = None
+        self._context = context
+        self._meter, self._plan = keeper.meter, keeper.plan
+        self._is_covered = route.learns
+        self._coin = _coins.random()
+        self._is_drawn_for_study = self._coin < study_chance(
+            keeper.studied, self._meter.least_chance, self._plan
+        )
+
+    @classmethod
+    def of(cls, context: Context) -> "Pledge | None":
+        """Gives the context the route that the promise has learnt, unless the client has changed it."""
+        if not (context.route and (keeper := context.services.promises.keeper(context.route))):
+            return None
+        pledge = cls(context, context.route, keeper)
+        if context.route.learns:
+            context.route = context.services.promises.as_learnt(context.route, keeper)
+        return pledge
+
+    def before_sampling(self) -> Decision | None:
+        """An escalation, where no cheap reply could be served whatever the samples said."""
+        if not (self._is_covered and self._context.budgets.allows(Need.OPTIONAL)):
+            return None
+        if self._context.request.choices > 1:
+            return self._up(Decision(Action.ESCALATE, Reason(Why.PROMISE_CHOICES)))
+        if self._meter.least_chance > HOPELESS:
+            return self._up(Decision(Action.ESCALATE, Reason(Why.PROMISE_NO_CREDIT)))
+        return None
+
+    def after_sampling(self, decision: Decision) -> Decision:
+        """A budget outranks the promise, so a reply that it forces is served with no toss."""
+        if decision.action == Action.ESCALATE or not (
+            self._is_covered and self._context.budgets.allows(Need.OPTIONAL)
+        ):
+            return decision
+        if decision.best is None or self._context.request.choices > 1:
+            return decision
+        # A reply that was cut short can be compared with nothing, so its check would fail for certain.
+        planned = 1.0 if not decision.best.sample.usable else self._plan.chance if self._plan else bound.FLOOR
+        self.toss = self._meter.toss(planned, self._coin)
+        if not self.toss.went_up:
+            return decision
+        return self._up(
+            replace(decision, action=Action.ESCALATE, reason=Reason(Why.PROMISE_CHECK), learnt=None)
+        )
+
+    def close(self, outcome: Outcome) -> None:
+        """As the request ends, however it ends."""
+        decision, references = outcome.decision, self.configured.settings.escalate_to
+        if decision and decision.reason.code == Why.RULE:
+            self._is_covered = False
+        if not self._is_covered:
+            self._meter.count(Count.UNCOVERED)
+        elif outcome.served_by:
+            # A stream that broke off has still shown the client something, and so is charged.
+            cheaply = bool(outcome.served_samples) or outcome.served_by not in references
+            if cheaply or outcome.status == Status.OK:
+                self._meter.answered(cheaply=cheaply, by_toss=bool(self.toss and not self.toss.went_up))
+
+    def wants_review(self, outcome: Outcome) -> bool:
+        has_reference = outcome.status == Status.OK and outcome.is_routed and not outcome.served_samples
+        return self._is_covered and has_reference and (self.has_a_stake or self.is_studied)
+
+    @property
+    def has_a_stake(self) -> bool:
+        return bool(self.toss and self.toss.went_up and self.toss.chance < 1)
+
+    @property
+    def is_studied(self) -> bool:
+        return self._is_drawn_for_study and self._context.request.choices == 1
+
+    def resolve(self, worse: bool | None) -> None:
+        """Only the first word counts. None is for a comparison that failed or was never made."""
+        if self.toss and self.has_a_stake:
+            self._meter.resolve(self.toss, worse)
+            self.toss = None
+
+    def account_for(self, record: DecisionRecord) -> None:
+        """Once its record is final."""
+        self.resolve(None)
+        if self._is_covered and record.saved_usd is not None and record.large_cost_usd is not None:
+            self._meter.count(Count.ALWAYS_LARGE_USD, record.large_cost_usd)
+            self._meter.count(Count.SPENT_USD, record.large_cost_usd - record.saved_usd)
+
+    def _up(self, decision: Decision) -> Decision:
+        return replace(decision, attempts=large_attempts(self._context, self.configured))

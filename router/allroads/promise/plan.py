@@ -1,0 +1,58 @@
+"""What a promise has learnt, and how much of its traffic it goes on learning from."""
+
+from pydantic import BaseModel
+
+from allroads.learning.cases import Case
+from allroads.policy.settings import OpenEnded
+from allroads.policy.tuned.settings import Tuning, Weights
+from allroads.prices import Price
+
+FIRST_CASES = 200
+KEPT_CASES = 500
+# Later, this share of the requests that go up by chance are studied, and at most this share of all.
+_STUDIED, _MOST_STUDIED = 0.4, 0.1
+HOPELESS = 0.9
+"""With a chance of going up above this, samples cost more than they can save."""
+
+
+class Plan(BaseModel, frozen=True):
+    tuning: Tuning
+    chance: float
+    """Of going up, for a reply that the policy accepts."""
+    cases: int
+    """How many had been studied when it was fitted."""
+    cost: float
+    """As a share of always-large, on the cases that it was fitted to."""
+    would_save_at: float | None = None
+    """Where it saves nothing: the least promise, in percent, that would."""
+
+    @property
+    def saves(self) -> bool:
+        return bool(self.tuning.waves)
+
+
+class Homework(BaseModel, frozen=True):
+    """All that a fit needs. It holds no text."""
+
+    max_worse_percent: float
+    cases: list[Case]
+    studied: int
+    prices: dict[str, Price]
+    large_price: Price
+    ladder: tuple[str, ...]
+    open_ended: OpenEnded
+    start: Weights
+    """The weights of the route's own tuned policy, which the fit stays near until the cases say otherwise."""
+
+
+def study_chance(studied: int, least_chance: float, plan: Plan | None) -> float:
+    """Never above a cheap reply's chance of going up, so that the cases are a fair sample of all requests."""
+    if studied < FIRST_CASES:
+        return least_chance
+    if plan and not plan.saves:
+        return _STUDIED * _MOST_STUDIED
+    return min(_STUDIED * least_chance, _MOST_STUDIED)
+
+
+def is_due(studied: int, plan: Plan | None) -> bool:
+    return studied >= (plan.cases + KEPT_CASES // 10 if plan else FIRST_CASES)

@@ -1,0 +1,3 @@
+CREATE TABLE documents (
+    owner TEXT, name TEXT, time REAL NOT NULL, data BLOB NOT NULL, PRIMARY KEY (owner, name)
+);

@@ -1,0 +1,141 @@
+"""The real meters and account, on simulated traffic. The truth about each reply is known only here."""
+
+import heapq
+import math
+import random
+
+import pytest
+
+from allroads.promise import bound
+from allroads.promise.account import Account, Count
+from allroads.promise.meter import Meter
+
+SHARE, CONFIDENCE, REQUESTS = 0.1, 0.9, 2500
+# The chance that a cheap reply is worse, by the request's number.
+TRAFFIC = {
+    "steady": lambda turn: 0.25,
+    "drifting": lambda turn: 0.6 * turn / REQUESTS,
+    "suddenly bad": lambda turn: 0.02 if turn < 900 else 1,
+}
+
+
+class BlindToPending(Meter):
+    """Charges for a worse reply only once it is found."""
+
+    def toss(self, planned, coin):
+        toss = super().toss(planned, coin)
+        self.held += toss.stake
+        return toss
+
+    def resolve(self, toss, worse):
+        self.held -= toss.stake
+        super().resolve(toss, worse)
+
+
+def exchange(meter, account, now=0):
+    account.settle(meter.statement(), now)
+    meter.confirm(account)
+
+
+def simulate(traffic, seed, kind=Meter, has_debt=True, longest_delay=600):
+    """Whether worse replies ever passed the promised share, and the share that was served cheaply."""
+    rng, meters = random.Random(seed), [kind(SHARE), kind(SHARE)]
+    account = Account.opened(CONFIDENCE if has_debt else 0, 0)
+    pending, worse_served, cheap, is_broken = [], 0, 0, False
+    for turn in range(1, REQUESTS + 1):
+        while pending and pending[0][0] <= turn:
+            *_, meter, toss, worse = heapq.heappop(pending)
+            meter.resolve(toss, worse)
+        meter, worse = rng.choice(meters), rng.random() < TRAFFIC[traffic](turn)
+        toss = meter.toss(bound.FLOOR, rng.random())
+        if toss.went_up:
+            heapq.heappush(
+                pending, (turn + rng.randint(longest_delay // 2, longest_delay), turn, meter, toss, worse)
+            )
+        else:
+            cheap, worse_served = cheap + 1, worse_served + worse
+        meter.answered(cheaply=not toss.went_up, by_toss=True)
+        if rng.random() < 0.1:
+            exchange(meter, account)
+        is_broken |= worse_served > SHARE * turn
+    return is_broken, cheap / REQUESTS
+
+
+def share_broken(traffic, **options):
+    return sum(simulate(traffic, seed, **options)[0] for seed in range(100)) / 100
+
+
+@pytest.mark.parametrize("longest_delay", [4, 600])
+@pytest.mark.parametrize("traffic", TRAFFIC)
+def test_the_bound_holds_with_the_stated_confidence(traffic, longest_delay):
+    assert share_broken(traffic, longest_delay=longest_delay) <= 1 - CONFIDENCE
+    assert simulate(traffic, 0, longest_delay=longest_delay)[1] > 0.05
+
+
+def test_it_would_not_hold_without_the_starting_debt():
+    assert share_broken("steady", has_debt=False, longest_delay=4) > 1 - CONFIDENCE
+
+
+def test_it_would_not_hold_if_pending_comparisons_were_free():
+    assert share_broken("suddenly bad", kind=BlindToPending) > 1 - CONFIDENCE
+
+
+@pytest.mark.parametrize("chance", [0.1, 0.13, 0.5, 0.99, 1])
+def test_the_charge_makes_a_fair_game_and_credit_buys_the_chance_that_it_covers(chance):
+    rate, charge = 1 / bound.starting_debt(1 - 1 / math.e), bound.charge(chance)
+    assert (1 - chance) * math.exp(rate) + chance * math.exp(-rate * charge) == pytest.approx(1)
+    assert bound.least_chance(charge) == pytest.approx(chance)
+
+
+def warm(*meters, requests=2000):
+    account = Account.opened(0.95, 0)
+    for _ in range(requests):
+        meters[0].answered(cheaply=False, by_toss=False)
+    for meter in meters * 3:
+        exchange(meter, account)
+    return account
+
+
+def test_nothing_cheap_is_served_until_the_debt_is_paid():
+    meter = Meter(0.05)
+    account = warm(meter, requests=998)
+    assert meter.toss(bound.FLOOR, 0.999999).went_up
+    meter.answered(cheaply=False, by_toss=False)
+    exchange(meter, account)
+    assert not meter.toss(bound.FLOOR, 0.999999).went_up
+
+
+def test_replicas_hold_between_them_what_was_earned_and_no_more():
+    meters = Meter(0.05), Meter(0.05)
+    account = warm(*meters, requests=1400)
+    earned = 0.05 * 1400 - bound.starting_debt(0.95)
+    assert [meter.held for meter in meters] == pytest.approx([earned / 2] * 2)
+    assert account.pool == pytest.approx(0)
+
+
+def test_a_statement_whose_answer_was_lost_counts_once():
+    meter = Meter(0.05)
+    account = warm(meter, requests=1100)
+    before = account.balance
+    meter.answered(cheaply=False, by_toss=False)
+    account.settle(meter.statement(), 0)
+    exchange(meter, account)
+    assert (account.balance, meter.held) == pytest.approx((before + 0.05,) * 2)
+    assert account.counts[Count.REQUESTS] == 1101
+
+
+def test_a_replica_cut_off_from_the_store_spends_what_it_holds_and_not_what_it_earns():
+    meter, rng = Meter(0.05), random.Random(0)
+    warm(meter)
+    served = []
+    for _ in range(3000):
+        if (toss := meter.toss(bound.FLOOR, rng.random())).went_up:
+            meter.resolve(toss, worse=True)
+        meter.answered(cheaply=not toss.went_up, by_toss=True)
+        served.append(not toss.went_up)
+    assert any(served[:20])
+    assert not any(served[500:])
+
+
+def test_a_good_month_leaves_little_credit():
+    assert warm(Meter(0.05), requests=100_000).balance == pytest.approx(80)
