@@ -13,6 +13,7 @@ import random
 import tempfile
 from itertools import accumulate
 from pathlib import Path
+from statistics import fmean
 
 import aiohttp
 from aiohttp import web
@@ -69,10 +70,8 @@ class Traffic:
         await runner.cleanup()
 
     def report(self, label: str, start: int, end: int) -> None:
-        cost, worse = sum(self.bills[start:end]) / PRICES["large"], sum(self.worse[start:end])
-        print(
-            f"| {label}{start:,} to {end:,} | {100 * cost / (end - start):.0f} | {100 * worse / (end - start):.1f} |"
-        )
+        cost, worse = fmean(self.bills[start:end]) / PRICES["large"], fmean(self.worse[start:end])
+        print(f"| {label}{start:,} to {end:,} | {100 * cost:.0f} | {100 * worse:.1f} |")
 
 
 def main(options: argparse.Namespace) -> None:

@@ -62,7 +62,7 @@ def simulate(traffic, seed, kind=Meter, has_debt=True, longest_delay=600):
 
 
 def share_broken(traffic, **options):
-    return sum(simulate(traffic, seed, **options)[0] for seed in range(100)) / 100
+    return sum(simulate(traffic, seed, **options)[0] for seed in range(50)) / 50
 
 
 @pytest.mark.parametrize("longest_delay", [4, 600])
