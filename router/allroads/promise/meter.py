@@ -9,9 +9,9 @@ from allroads.promise.account import Account, Count, Statement
 
 # One toss may stake this share of the balance, so that one worse reply does not stop all saving.
 _MOST_AT_STAKE = 0.5
-# The policy's price starts to fall below this balance, and at none it is this share of the fitted one.
-_COMFORTABLE = bound.charge(bound.FLOOR) / _MOST_AT_STAKE
-_MOST_CAUTIOUS = 0.25
+# The policy's price starts to fall below this balance, well before the chance of going up has to rise.
+_COMFORTABLE = 2 * bound.charge(bound.FLOOR) / _MOST_AT_STAKE
+_MOST_CAUTIOUS = 0.2
 
 
 class Toss(NamedTuple):
