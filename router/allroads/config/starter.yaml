@@ -30,6 +30,7 @@ routes:
       samples: {min: 2, max: 4}
       escalate: {below: 0.75}   # or {lowest_percent: 15}
       # reflect: {below: 0.9}   # the small model reviews its own answer
+    # promise: {max_worse_percent: 5}   # tunes itself to keep worse replies under 5%; needs prices
     # audit_percent: 5          # also ask the large model on 5% of requests, to measure agreement
     # budget: {usd: 20, per: day}
 
