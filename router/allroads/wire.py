@@ -1,5 +1,6 @@
 """JSON as it enters and leaves the program, and the size of text in tokens."""
 
+import math
 import re
 from typing import Any
 
@@ -9,6 +10,21 @@ _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _HALF_EMOJI = re.compile(
     rb"\\u[dD](?:[89abAB]\w\w(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]\w\w\\u[dD])[c-fC-F]\w\w)"
 )
+
+# Characters are told apart by their first byte in UTF-8, which takes no loop over a long text.
+_KINDS = {
+    b"0": b"0123456789",
+    b"a": range(ord("a"), ord("z") + 1),
+    b"A": range(ord("A"), ord("Z") + 1),
+    b"l": range(0xC3, 0xC7),  # Accented letters, which stand for a language whose words are split finer
+    b"2": [0xC2, *range(0xC7, 0xD0), *range(0xD4, 0xE0), 0xE2],  # Greek, Hebrew, Arabic, punctuation
+    b"c": range(0xD0, 0xD4),  # Cyrillic
+    b"3": [0xE0, *range(0xE3, 0xF0)],  # Indic scripts, Thai, Chinese, Japanese, Korean
+    b"4": [0xE1, *range(0xF0, 0xF5)],  # Rarer scripts and emoji, which are spelled out byte by byte
+}
+_KIND_OF_BYTE = b"".join(next((k for k, own in _KINDS.items() if byte in own), b" ") for byte in range(256))
+# Beyond a quarter of a token, by cl100k, o200k and DeepSeek's tokeniser. "aA" is common only in encoded data.
+_MORE_TOKENS = {b"0": 0.5, b"aA": 2.5, b"l": 3, b"2": 1, b"c": 0.4, b"3": 1.25, b"4": 2.75}
 
 
 def loads(data: bytes) -> Any:
@@ -30,7 +46,15 @@ def dumps(value: object) -> bytes:
 
 
 def estimate_tokens(text: str) -> int:
+    """Near for English, and low for other text: for what must not be overstated, such as a saving."""
     return -(-len(text) // 4)
+
+
+def most_tokens(text: str) -> int:
+    """The same for English, and high for other text: for what must fit, in a context or in a budget."""
+    kinds = text.encode(errors="replace").translate(_KIND_OF_BYTE)
+    more = sum(tokens * kinds.count(kind) for kind, tokens in _MORE_TOKENS.items())
+    return math.ceil(len(text) / 4 + more)
 
 
 def text_of(content: object) -> str:

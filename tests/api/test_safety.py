@@ -9,8 +9,8 @@ from pydantic import ValidationError
 
 from allroads import RequestError
 from allroads.backends import UpstreamError
-from allroads.backends.replies import parse_chunk, parse_completion
-from allroads.backends.streams import Assembler, as_chunks
+from allroads.backends.replies import parse_completion
+from allroads.backends.streams import Assembler, StreamReader, as_chunks
 from tests.support import Say, Upstream, chain, config_for, proxy_in_thread, user
 
 KEYS = {"api_keys": ["first", {"key": "second", "name": "team"}], "admin_key": "admin"}
@@ -234,7 +234,7 @@ def test_any_json_from_an_upstream_is_read_or_refused(choice):
         with contextlib.suppress(UpstreamError):
             assert list(as_chunks(parse_completion(json.loads(json.dumps(reply)), "m").raw))
         with contextlib.suppress(RequestError):
-            (assembler := Assembler()).add(parse_chunk(reply, "m"))
+            (assembler := Assembler()).add(StreamReader("m").read(reply))
             assert assembler.completion().counted(1).usage.prompt == 1
 
 

@@ -1,18 +1,34 @@
 """The many ways in which upstreams fail, as one error."""
 
+import contextlib
 import email.utils
 import math
+import re
 import time
 from collections.abc import Mapping
 
 from allroads.errors import RequestError
+from allroads.schema import Json
 from allroads.usage import Usage
+from allroads.wire import loads
+
+CONTEXT_OVERFLOW, FILTERED, INTERRUPTED = "context_length_exceeded", "content_filter", "reply_interrupted"
 
 _TRANSIENT = {408, 409, 429, 498, 500, 502, 503, 504, 529}
 _OUR_CREDENTIALS = {401: "refused the API key", 402: "wants payment", 403: "refused the API key access"}
-_PASSED_ON = {400, 404, 413, 422, 429, 500, 502, 503, 504, 508}
+_PASSED_ON = {400, 403, 404, 413, 422, 429, 500, 502, 503, 504, 508}
 _TRANSLATED = {408: 504, 498: 503, 529: 503}
 _MAX_MESSAGE = 1000
+_OVERFLOW = re.compile(
+    r"(maximum|max|model's) context|context.(length|window|size|limit)|(prompt|input) is too long"
+    r"|input token count.{0,40}exceeds|maximum (prompt|model) length",
+    re.I,
+)
+_MODERATION = re.compile(r"moderat|flagged|content.?(policy|filter|management)|guardrail|safety|violat", re.I)
+_ABOUT_KEY = re.compile(r"key|token|credential|auth", re.I)
+_ABOUT_ACCOUNT = re.compile(
+    r"access|permission|forbidden|account|credit|billing|region|country|^HTTP 403", re.I
+)
 
 
 class UpstreamError(RequestError):
@@ -48,26 +64,68 @@ def timed_out(problem: str) -> UpstreamError:
 
 def fault_from(status: int, body: object, headers: Mapping[str, str]) -> UpstreamError:
     """Read an error in any provider's shape. Under HTTP 200, the body's own code is the status."""
-    if isinstance(body, list) and body:
-        body = body[0]
-    error = body.get("error") or body if isinstance(body, dict) else body
-    details = error if isinstance(error, dict) else {"message": error}
-    code, param = details.get("code"), details.get("param")
+    details = _details(body)
+    code, param, message = details.get("code"), details.get("param"), _reason(details) or f"HTTP {status}"
     if status == 200:
         status = code if isinstance(code, int) and 400 <= code < 600 else 502
-    if status in _OUR_CREDENTIALS:
-        # The client's key is not at fault, and the upstream's message may quote ours.
-        return UpstreamError(502, f"{_OUR_CREDENTIALS[status]} (HTTP {status})", code="upstream_credentials")
-    message = details.get("message") or details.get("detail") or f"HTTP {status}"
+    # OpenRouter wraps the error of the provider that it called.
+    if isinstance(metadata := details.get("metadata"), dict) and metadata.get("raw"):
+        inner = _details(metadata["raw"])
+        message = f"{message}: {_reason(inner) or metadata['raw']}"
+        code, param = inner.get("code") or code, inner.get("param") or param
+    message = message[:_MAX_MESSAGE]
+    code = _code(status, code, details.get("type"), message)
+    if status in _OUR_CREDENTIALS and code != FILTERED and (fault := _of_our_account(status, message, code)):
+        return fault
     return UpstreamError(
         status if status in _PASSED_ON else _TRANSLATED.get(status, 502),
-        str(message)[:_MAX_MESSAGE],
-        code=code[:100] if isinstance(code, str) else None,
+        message,
+        code=code,
         param=param if isinstance(param, str) else None,
         retry_after=_retry_after(headers),
         transient=status in _TRANSIENT
         and headers.get("x-should-retry") != "false"
-        and code != "insufficient_quota",
+        and code not in ("insufficient_quota", CONTEXT_OVERFLOW),
+    )
+
+
+def _details(body: object) -> Json:
+    if isinstance(body, str) and body.lstrip().startswith(("{", "[")):
+        with contextlib.suppress(ValueError):
+            body = loads(body.encode())
+    if isinstance(body, list) and body:
+        body = body[0]
+    if not isinstance(body, dict):
+        return {"message": body}
+    error = body.get("error") or body
+    return error if isinstance(error, dict) else {"message": error} | body
+
+
+def _reason(details: Json) -> str:
+    return str(details.get("message") or details.get("detail") or "")
+
+
+def _code(status: int, code: object, kind: object, message: str) -> str | None:
+    """The upstream's own. Where it has none that says anything, the one that OpenAI's clients look for."""
+    own = code[:100] if isinstance(code, str) else None
+    if own and not own.isdigit() and own != "invalid_request_error":
+        return own
+    if status in (400, 413, 422, 500) and _OVERFLOW.search(f"{message} {kind}"):
+        return CONTEXT_OVERFLOW
+    if status == 403 and _MODERATION.search(message):
+        return FILTERED
+    return "insufficient_quota" if kind == "insufficient_quota" else own
+
+
+def _of_our_account(status: int, message: str, code: str | None) -> UpstreamError | None:
+    """The client's key is not at fault. A 403 may instead be about what the client sent."""
+    said, problem = f"{message} {code}", f"{_OUR_CREDENTIALS[status]} (HTTP {status})"
+    # A message that speaks of the key may quote it.
+    may_quote_key = status == 401 or _ABOUT_KEY.search(said)
+    if status == 403 and (_MODERATION.search(said) or not (may_quote_key or _ABOUT_ACCOUNT.search(said))):
+        return None
+    return UpstreamError(
+        502, problem if may_quote_key else f"{problem}: {message}", code="upstream_credentials"
     )
 
 

@@ -52,11 +52,25 @@ def _translated_errors() -> Iterator[None]:
         status = getattr(error, "status_code", None)
         response = getattr(error, "response", None)
         headers = getattr(error, "litellm_response_headers", None) or getattr(response, "headers", None) or {}
-        # Some of its messages end in a traceback.
-        message = str(getattr(error, "message", error)).partition("\nTraceback")[0]
-        fault = fault_from(status if isinstance(status, int) else 502, message, headers)
+        fault = fault_from(status if isinstance(status, int) else 502, _as_received(error), headers)
         fault.may_be_billed = _broke_off(error)
         raise fault from None
+
+
+def _as_received(error: BaseException) -> object:
+    """The provider's own error, which litellm rewords. It is among the causes, or quoted in the message."""
+    # Some of its messages end in a traceback.
+    message = str(getattr(error, "message", error)).partition("\nTraceback")[0]
+    received: object = message
+    with contextlib.suppress(ValueError):
+        quoted = json.JSONDecoder().raw_decode(message, message.index("{"))[0]
+        received = quoted if quoted.keys() & {"error", "message", "detail"} else message
+    cause = error.__context__
+    while cause:
+        if isinstance(body := getattr(cause, "body", None), dict | list) and body:
+            received = body
+        cause = cause.__context__
+    return received
 
 
 def _broke_off(error: BaseException | None) -> bool:
@@ -132,8 +146,4 @@ class ProviderBackend(Backend):
 
 def _as_json(reply: Any) -> Json:
     data: Json = loads(json.dumps(reply.model_dump(exclude_none=True, warnings=False), default=str).encode())
-    for choice in data.get("choices", ()):
-        # litellm reports a failed generation as "stop", and keeps the truth here.
-        if choice.get("provider_specific_fields", {}).get("native_finish_reason") == "error":
-            choice["finish_reason"] = "error"
     return data

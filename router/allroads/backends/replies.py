@@ -5,20 +5,18 @@ import uuid
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from allroads.backends.faults import UpstreamError, broken, fault_from
+from allroads.backends.endings import BROKE_OFF, ending_of
+from allroads.backends.faults import INTERRUPTED, UpstreamError, broken, fault_from
 from allroads.schema import Json
 from allroads.usage import Usage, checked_report, read_usage, reweighed
-from allroads.wire import estimate_tokens, text_of
+from allroads.wire import dumps, estimate_tokens
 
 if TYPE_CHECKING:
     from openai.types.chat import ChatCompletionMessageToolCallUnionParam as ToolCall
 
 THINKING_KEYS = ("reasoning_content", "reasoning")
 SERVED_KEYS = ("content", "tool_calls", "function_call", "refusal", "audio")
-
-_FINISH_REASONS = {"stop", "length", "tool_calls", "content_filter", "function_call"}
-_OTHER_NAMES = {"max_tokens": "length", "model_length": "length", "tool_use": "tool_calls"}
-_FAILED = {"error", "abort"}
+_THOUGHTS = ("thinking", "reasoning", "reasoning_text")
 
 
 class Choice(NamedTuple):
@@ -137,16 +135,17 @@ def parse_completion(reply: Json, model: str) -> Completion:
         if not isinstance(message, dict) or not _are_objects(message.get("tool_calls") or []):
             raise _paid(broken("the reply has no well-formed message"), usage)
         message["role"] = message.get("role") or "assistant"
-        if not isinstance(content := message.setdefault("content", None), str | None):
-            message["content"] = text_of(content)
+        if not isinstance(message.setdefault("content", None), str | None):
+            _flatten(message)
         message.setdefault("refusal", None)
         for key in ("tool_calls", "function_call", "annotations"):
             if key in message and not message[key]:
                 del message[key]
         choice.setdefault("logprobs", None)
-        choice["finish_reason"] = choice["finish_reason"] or (
-            "tool_calls" if "tool_calls" in message else "stop"
-        )
+        for call in message.get("tool_calls", ()):
+            fill_in_call(call)
+        if choice["finish_reason"] in (None, "stop"):
+            choice["finish_reason"] = "tool_calls" if "tool_calls" in message else "stop"
     return Completion([Choice.of(choice) for choice in reply["choices"]], usage or UNCOUNTED, reply)
 
 
@@ -162,9 +161,8 @@ def parse_chunk(chunk: Json, model: str) -> Chunk:
         for key in ("role", "tool_calls", "function_call"):
             if key in delta and not delta[key]:
                 del delta[key]
-        for index, call in enumerate(delta.get("tool_calls", ())):
-            if not isinstance(call.get("index"), int):
-                call["index"] = index
+        if not isinstance(delta.get("content"), str | None):
+            _flatten(delta)
         has_output = has_output or any(value for key, value in delta.items() if key != "role")
         finishes += bool(choice["finish_reason"])
     return Chunk(chunk, usage, has_output, finishes)
@@ -177,12 +175,44 @@ def parse_embeddings(reply: Json, model: str) -> Completion:
     return Completion((), read_usage(reply.get("usage")) or UNCOUNTED, reply)
 
 
+def fill_in_call(call: Json) -> None:
+    """What a client needs to run a call and to answer it."""
+    call["id"] = call.get("id") or f"call_{uuid.uuid4().hex[:24]}"
+    call["type"] = call.get("type") or "function"
+    if isinstance(function := call.get("function"), dict) and isinstance(function.get("arguments"), dict):
+        function["arguments"] = dumps(function["arguments"]).decode()
+
+
+def _flatten(message: Json) -> None:
+    """Content that came as parts becomes a string, and the thinking among them goes beside it."""
+    parts = content if isinstance(content := message["content"], list) else [content]
+    thoughts = [part for part in parts if isinstance(part, dict) and part.get("type") in _THOUGHTS]
+    message["content"] = _text_in([part for part in parts if part not in thoughts])
+    if thinking := _text_in(thoughts):
+        message["reasoning_content"] = message.get("reasoning_content") or thinking
+
+
+def _text_in(part: object) -> str:
+    if isinstance(part, list):
+        return "".join(map(_text_in, part))
+    if isinstance(part, dict):
+        return _text_in(part.get("text") or part.get("thinking") or part.get("reasoning"))
+    return part if isinstance(part, str) else ""
+
+
 def _are_objects(items: object) -> bool:
     return isinstance(items, list) and all(isinstance(item, dict) for item in items)
 
 
 def _paid(error: UpstreamError, usage: Usage | None) -> UpstreamError:
     error.usage = usage
+    return error
+
+
+def _interruption(choice: Json) -> UpstreamError:
+    why = f"the model stopped with an error ({choice.get('finish_reason')})"
+    error = fault_from(200, choice.get("error") or {"message": why, "code": INTERRUPTED}, {})
+    error.may_be_billed = True
     return error
 
 
@@ -195,13 +225,9 @@ def _check(reply: Json, model: str, kind: str) -> Usage | None:
     if not _are_objects(reply.get("choices")):
         raise _paid(broken("the reply has no choices"), usage)
     for index, choice in enumerate(reply["choices"]):
-        reason = choice["finish_reason"] = str(choice.get("finish_reason") or "") or None
-        if choice.get("error") or reason in _FAILED:
-            error = fault_from(200, choice.get("error") or "the model stopped with an error", {})
-            error.may_be_billed = True
-            raise _paid(error, usage)
-        if reason and reason not in _FINISH_REASONS:
-            choice["finish_reason"] = _OTHER_NAMES.get(reason, "stop")
+        if (reason := ending_of(choice)) == BROKE_OFF or choice.get("error"):
+            raise _paid(_interruption(choice), usage)
+        choice["finish_reason"] = reason
         if not isinstance(choice.get("index"), int):
             choice["index"] = index
     if not (reply.get("id") and reply.get("created") and reply.get("model")):

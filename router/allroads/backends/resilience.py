@@ -15,9 +15,11 @@ from tenacity import (
     wait_random,
 )
 
-from allroads.backends.faults import UpstreamError
+from allroads.backends.faults import INTERRUPTED, UpstreamError
+from allroads.backends.history import conversation_of
 from allroads.backends.slots import Client
 from allroads.config.server import Limits
+from allroads.schema import Json
 
 Result = TypeVar("Result")
 
@@ -27,6 +29,8 @@ _BACKOFF = wait_exponential(0.1) + wait_random(0, 0.1)
 # A longer Retry-After is passed on to the client, not waited out.
 _LONGEST_WAIT_SECONDS = 5
 _FAILING_AFTER = 2
+# A server may fail on a history that it cannot read. When this many in a row fail, the server is at fault.
+_MANY_CONVERSATIONS = 5
 _OF_THE_MODEL = ("upstream_credentials", "insufficient_quota", "model_not_found")
 
 
@@ -77,6 +81,8 @@ class _Run:
     status: int = 503
     open_until: float = 0
     next_probe: float = 0
+    conversations: set[int] | None = field(default_factory=set)
+    """The few that may be at fault themselves, and are alone paused. None once the model is."""
 
 
 class Breaker:
@@ -94,8 +100,10 @@ class Breaker:
     def is_failing(self) -> bool:
         return self._failures >= _FAILING_AFTER
 
-    def check(self, client: Client, limits: Limits) -> None:
+    def check(self, client: Client, body: Json, limits: Limits) -> None:
         if (run := self._runs.get(client)) and (now := time.monotonic()) < run.open_until:
+            if run.conversations and conversation_of(body) not in run.conversations:
+                return
             if now < run.next_probe:
                 problem = "paused after repeated failures"
                 raise UpstreamError(
@@ -108,12 +116,17 @@ class Breaker:
         self._failures = 0
         self._runs.pop(client, None)
 
-    def failed(self, client: Client, error: UpstreamError, limits: Limits) -> None:
+    def failed(self, client: Client, body: Json, error: UpstreamError, limits: Limits) -> None:
         """A request that is itself at fault says nothing of the model."""
         if not (error.transient or error.code in _OF_THE_MODEL):
             return
         run, now = self._runs.setdefault(client, _Run()), time.monotonic()
         self._failures, run.failures = self._failures + 1, run.failures + 1
+        if run.conversations is not None:
+            run.conversations.add(conversation_of(body))
+            may_be_its_own = error.status == 500 or error.code == INTERRUPTED
+            if not may_be_its_own or len(run.conversations) >= _MANY_CONVERSATIONS:
+                run.conversations = None
         if run.failures >= limits.breaker_failures:
             run.status, run.next_probe = 429 if error.status == 429 else 503, now + limits.breaker_seconds
             run.open_until = max(run.next_probe, now + min(error.retry_after or 0, 60))

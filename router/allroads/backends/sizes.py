@@ -8,7 +8,7 @@ from allroads.usage import Usage
 _REMEMBERED = 50
 # With no token limit, a first reply is taken to be as long as the one, and later ones at least as the other.
 _LONGEST_AT_FIRST, _LONGEST_LATER = 65_536, 4096
-# Four characters a token is optimistic for code, and for most scripts but Latin.
+# A tokeniser may do worse than our estimate, most of all on code.
 _PROMPT_MARGIN = 2
 
 

@@ -3,7 +3,15 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
-from allroads.backends.replies import THINKING_KEYS, UNCOUNTED, Choice, Chunk, Completion
+from allroads.backends.replies import (
+    THINKING_KEYS,
+    UNCOUNTED,
+    Choice,
+    Chunk,
+    Completion,
+    fill_in_call,
+    parse_chunk,
+)
 from allroads.schema import Json
 
 _TEXT_KEYS = frozenset(("content", "refusal", *THINKING_KEYS))
@@ -26,6 +34,68 @@ def as_chunks(completion: Json) -> Iterator[Json]:
         yield {**head, "choices": [{**part, "delta": {}, "finish_reason": choice["finish_reason"]}]}
     if completion.get("usage"):
         yield {**head, "choices": [], "usage": completion["usage"]}
+
+
+class StreamReader:
+    """Parses one stream's chunks, and mends what takes more than one chunk to see."""
+
+    def __init__(self, model: str) -> None:
+        self._model = model
+        self._calls: defaultdict[int, _CallNumbers] = defaultdict(_CallNumbers)
+
+    def read(self, raw: Json) -> Chunk:
+        chunk = parse_chunk(raw, self._model)
+        for choice in raw["choices"]:
+            for part in choice["delta"].get("tool_calls", ()):
+                self._calls[choice["index"]].number(part)
+            if choice["finish_reason"] == "stop" and choice["index"] in self._calls:
+                choice["finish_reason"] = "tool_calls"
+        return chunk
+
+
+class _CallNumbers:
+    """Some servers give a choice's calls no index, and some give all of them the same."""
+
+    def __init__(self) -> None:
+        self._names: list[object] = []
+        self._by_id: dict[str, int] = {}
+        self._by_index: dict[int | None, int] = {}
+        self._with_arguments: set[int] = set()
+
+    def number(self, part: Json) -> None:
+        function = part["function"] if isinstance(part.get("function"), dict) else {}
+        given = part["index"] if isinstance(part.get("index"), int) else None
+        call_id, name = str(part.get("id") or ""), function.get("name")
+        number = self._by_index.get(given)
+        if given is None and call_id in self._by_id:
+            number = self._by_id[call_id]
+        elif name and call_id:
+            number = number if self._by_id.get(call_id) == number else None
+        elif name and number in self._with_arguments and (given is None or name != self._names[number]):
+            number = None
+        if number is None:
+            number = len(self._names)
+            self._names.append(name)
+            fill_in_call(part)
+            self._by_id[str(part["id"])] = number
+        else:
+            # SDKs join the strings of all deltas.
+            part.pop("id", None)
+            if name == self._names[number]:
+                function.pop("name", None)
+        if function.get("arguments"):
+            self._with_arguments.add(number)
+        part["index"] = self._by_index[given] = self._by_index[None] = number
+
+
+def with_late_verdicts(ending: list[Chunk]) -> list[Chunk]:
+    """The finishing chunk and all after it. A content filter may speak after the model has finished."""
+    late = [choice for chunk in ending[1:] for choice in chunk.raw["choices"]]
+    filtered = {choice["index"] for choice in late if choice["finish_reason"] == "content_filter"}
+    for choice in (choice for chunk in ending for choice in chunk.raw["choices"]):
+        if choice["index"] in filtered and choice["finish_reason"]:
+            choice["finish_reason"] = "content_filter"
+    return ending
 
 
 class Assembler:

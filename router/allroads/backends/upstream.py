@@ -13,11 +13,12 @@ from allroads.backends.http import Connections, HttpBackend
 from allroads.backends.local import LocalBackend
 from allroads.backends.providers import ProviderBackend
 from allroads.backends.quirks import Quirks
-from allroads.backends.replies import Chunk, Completion, parse_chunk, parse_completion, parse_embeddings
+from allroads.backends.replies import Chunk, Completion, parse_completion, parse_embeddings
 from allroads.backends.resilience import Breaker
 from allroads.backends.silence import Silence
 from allroads.backends.sizes import Sizes
 from allroads.backends.slots import Client, Slots
+from allroads.backends.streams import StreamReader, with_late_verdicts
 from allroads.config.models import ModelSettings
 from allroads.config.server import Limits
 from allroads.logs import log
@@ -76,25 +77,30 @@ class Upstream:
 
     async def stream(self, body: Json, headers: Headers, deadline: float) -> AsyncGenerator[Chunk]:
         """The deadline applies until the first token. After it, only a long silence ends the stream."""
-        unfinished = body.get("n", 1)
+        unfinished, reader, ending = body.get("n", 1), StreamReader(self.settings.model), list[Chunk]()
         async with aclosing(self.backend.stream(body, headers)) as chunks:
-            opening = await self._watched(self._open(chunks), lambda read, _: read, deadline)
+            opening = await self._watched(self._open(chunks, reader), lambda read, _: read, deadline)
             silence = Silence(self._silence_seconds)
             try:
-                while chunk := opening.pop(0) if opening else await self._next(chunks, silence):
+                while chunk := opening.pop(0) if opening else await self._next(chunks, reader, silence):
                     if chunk.finishes and (unfinished := unfinished - chunk.finishes) <= 0:
                         silence.stop()
                         silence = Silence(_USAGE_SECONDS)
-                    yield chunk
+                    if unfinished > 0:
+                        yield chunk
+                    else:
+                        ending.append(chunk)
             except UpstreamError:
                 if unfinished > 0:
                     raise
             finally:
                 silence.stop()
+        for chunk in with_late_verdicts(ending):
+            yield chunk
 
     def named(self, error: UpstreamError) -> UpstreamError:
         """The error as a client may see it: with the model's name, and without our secrets."""
-        message = error.message
+        message = error.message.removeprefix(f"model '{self.name}': ")
         for secret in (self.settings.api_key, *self.settings.headers.values()):
             if secret and len(secret) > 4:
                 message = message.replace(secret.get_secret_value(), "***")
@@ -122,19 +128,21 @@ class Upstream:
             raise error from None
         return result
 
-    async def _open(self, chunks: AsyncGenerator[Json]) -> list[Chunk]:
+    async def _open(self, chunks: AsyncGenerator[Json], reader: StreamReader) -> list[Chunk]:
         """Read up to the first real output, since servers send the role even when about to fail."""
         opening = []
         async for raw in chunks:
-            opening.append(chunk := parse_chunk(raw, self.settings.model))
+            opening.append(chunk := reader.read(raw))
             if chunk.finishes or chunk.has_output:
                 return opening
         raise broken("the stream was empty")
 
-    async def _next(self, chunks: AsyncGenerator[Json], silence: Silence) -> Chunk | None:
+    async def _next(
+        self, chunks: AsyncGenerator[Json], reader: StreamReader, silence: Silence
+    ) -> Chunk | None:
         try:
             with silence:
                 raw = await anext(chunks, None)
         except TimeoutError:
             raise timed_out("the stream went silent") from None
-        return None if raw is None else parse_chunk(raw, self.settings.model)
+        return None if raw is None else reader.read(raw)

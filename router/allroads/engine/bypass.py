@@ -33,9 +33,11 @@ def large_attempts(context: Context, route: Route) -> Attempts:
 
 
 def _by_signature(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
-    if not (signed := open_loop(context.request.messages)):
+    messages, signers = context.request.messages, context.services.signers
+    # The small model's own loop is sampled and checked as ever.
+    if not (signed := open_loop(messages)) or signers.is_own_loop(messages, route.settings.sample):
         return None
-    signer = context.services.signers.of(signed)
+    signer = signers.of(signed)
     if signer not in context.routing.models:
         # Another replica served the last turn. The models that sign are mostly large ones.
         signer = (route.settings.escalate_to or route.settings.sample)[0]
@@ -73,5 +75,5 @@ def _matches(rule: BypassRule, request: ChatRequest, caller: Caller) -> bool:
         and (not rule.contains or any(text in question for text in rule.contains))
         and all(caller.headers.get(name.lower()) == value for name, value in rule.header.items())
         and rule.has_tools in (None, request.asked.offers_tools)
-        and (not rule.min_prompt_tokens or request.prompt_tokens >= rule.min_prompt_tokens)
+        and (not rule.min_prompt_tokens or request.most_prompt_tokens >= rule.min_prompt_tokens)
     )

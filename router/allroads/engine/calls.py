@@ -9,15 +9,18 @@ from functools import partial
 from typing import NamedTuple
 
 from allroads.backends import UpstreamError
+from allroads.backends.faults import CONTEXT_OVERFLOW
+from allroads.backends.fitting import Fitting
 from allroads.backends.purpose import CURRENT_PURPOSE, Purpose
 from allroads.backends.quirks import may_be_about_n
 from allroads.backends.replies import Completion, Event, joined
 from allroads.backends.resilience import Retries
 from allroads.backends.streams import Assembler
+from allroads.backends.trimming import Trim
 from allroads.backends.upstream import Upstream
 from allroads.engine.budgets import BudgetError, Need, Quote
 from allroads.engine.ledger import Call, Ending, Ledger
-from allroads.engine.request import Caller, estimate_prompt, token_limit
+from allroads.engine.request import Caller, estimate_prompt, most_in_prompt, token_limit, within_context
 from allroads.engine.routes import Routing
 from allroads.engine.tracing import current_span
 from allroads.logs import log
@@ -25,7 +28,6 @@ from allroads.prices import cost_of
 from allroads.schema import Json
 from allroads.usage import Usage
 
-_MOST_ADAPTATIONS = 3
 _REPLY_IF_UNKNOWN = 128
 _BEFORE_THE_LARGE_MODEL = (Purpose.SAMPLE, Purpose.LADDER, Purpose.CHECK, Purpose.JUDGE, Purpose.REFLECT)
 
@@ -65,7 +67,8 @@ class Calls:
         # So that failing samples cannot use up the large model's retry.
         self._kept_retries = int(has_large_model and limits.retries > 1)
         self._are_optional = are_optional
-        self._last_measured: tuple[object, int] = None, 0
+        self._measured: dict[int, tuple[object, int]] = {}
+        self._fittings: dict[tuple[str, int], Fitting] = {}
 
     async def events(self, ask: Ask) -> AsyncGenerator[Event]:
         """Any chunks, then the whole reply. A failure is retried only before the first event."""
@@ -153,22 +156,27 @@ class Calls:
         return opened
 
     async def _adapting(self, ask: Ask) -> _Opened:
-        """A parameter that the model refuses is left out, and for good once that has worked."""
+        """Every call passes here, and is sent in the form that its model takes."""
+        model = ask.model
         body = ask.body | {"stream_options": {"include_usage": True}} if ask.streams else ask.body
-        quirks, guesses = ask.model.quirks, 0
-        while True:
-            events = self._attempt(ask, sent := quirks.apply(body))
-            try:
-                first = await anext(events)
-            except UpstreamError as error:
-                if guesses == _MOST_ADAPTATIONS or not (guess := quirks.adapted(sent, error)):
-                    raise
-                quirks, guesses = guess, guesses + 1
-            else:
-                if guesses:
-                    ask.model.quirks.adopt(quirks)
-                    log.info("adapted to a refused parameter", model=ask.model.name)
-                return first, events
+        if window := model.settings.context_tokens:
+            body = within_context(body, self._prompt_tokens(body), window)
+        key = model.name, id(body.get("messages"))
+        if not ((fitting := self._fittings.get(key)) and fitting.is_for(body)):
+            fitting = self._fittings[key] = Fitting(
+                model,
+                body,
+                # Log-probabilities of our own are the first suspect.
+                may_be_blind=not ask.logprobs or bool(model.quirks.takes_logprobs),
+                may_shorten=ask.purpose != Purpose.BYPASS,
+            )
+        return await fitting.send(body, partial(self._begin, ask))
+
+    async def _begin(self, ask: Ask, sent: Json) -> _Opened:
+        events = self._attempt(ask, sent)
+        if trim := Trim.between(ask.body, sent):
+            events = trim.events(events)
+        return await anext(events), events
 
     async def _attempt(self, ask: Ask, body: Json) -> AsyncGenerator[Event]:
         model, prompt = ask.model, self._prompt_tokens(body)
@@ -184,15 +192,17 @@ class Calls:
                         first_token = first_token or time.monotonic()
                         (streamed := streamed or Assembler()).add(chunk)
                         yield chunk
-                reply = (streamed or Assembler()).completion().counted(prompt)
+                reply = (streamed or Assembler()).completion()
             else:
                 send = model.embed if ask.purpose == Purpose.EMBED else model.complete
-                reply = (await send(body, headers, ask.deadline)).counted(prompt)
+                reply = await send(body, headers, ask.deadline)
+            if reply.usage.estimated:
+                reply = reply.counted(estimate_prompt(body))
         except BaseException as error:
             if isinstance(error, UpstreamError) and not (
                 ask.logprobs and model.quirks.may_refuse_logprobs(error)
             ):
-                model.breaker.failed(self._client, error, model.limits)
+                model.breaker.failed(self._client, body, error, model.limits)
             ending = Ending.ERROR if isinstance(error, Exception) else Ending.CANCELLED
             # A model that always comes too late is never measured, so the others' replies stand in.
             guess = max([_REPLY_IF_UNKNOWN, *(call.usage.completion for call in self.ledger.calls)])
@@ -221,8 +231,8 @@ class Calls:
         if window and prompt > window and ask.purpose != Purpose.EMBED:
             # Some servers would cut the prompt in silence.
             problem = f"the prompt has about {prompt:,} tokens, and its context_tokens is {window:,}"
-            raise UpstreamError(400, problem, code="context_length_exceeded", param="messages")
-        model.breaker.check(self._client, model.limits)
+            raise UpstreamError(400, problem, code=CONTEXT_OVERFLOW, param="messages")
+        model.breaker.check(self._client, body, model.limits)
         if budgets.caps and model.price:
             limit, count = _reply_limit(ask, body), body.get("n", 1)
             sizes = (
@@ -246,10 +256,11 @@ class Calls:
         self.ledger.enter(Call(ask.model.name, ask.purpose, ending, usage, cost, time.monotonic() - started))
 
     def _prompt_tokens(self, body: Json) -> int:
-        """An estimate. The samples of a wave share their messages, which can be very many."""
-        if self._last_measured[0] is not (prompt := body.get("messages") or body):
-            self._last_measured = prompt, estimate_prompt(body)
-        return self._last_measured[1]
+        """An estimate that errs high. The samples of a wave share their messages, which can be very many."""
+        if id(prompt := body.get("messages") or body) not in self._measured:
+            # The prompt is kept, so that no other can take its id.
+            self._measured[id(prompt)] = prompt, most_in_prompt(body)
+        return self._measured[id(prompt)][1]
 
 
 def _reply_limit(ask: Ask, body: Json) -> int | None:

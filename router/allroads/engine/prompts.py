@@ -1,15 +1,12 @@
 """What we add to a conversation: the request for steps, and the request to reflect."""
 
 import re
-from typing import TYPE_CHECKING
 
 from allroads.backends.constraints import OUTPUT
+from allroads.backends.history import prefill_of
 from allroads.confidence.stepwise import GRAPH_PROMPT
 from allroads.engine.request import ChatRequest
 from allroads.schema import Json
-
-if TYPE_CHECKING:
-    from openai.types.chat import ChatCompletionMessageParam
 
 # Added to a client's token limit, which was set with no steps in mind.
 _STEP_TOKENS = 1024
@@ -33,7 +30,7 @@ def can_ask_for_steps(request: ChatRequest) -> bool:
     """Steps would break JSON, a prefill or a tool call, and log-probabilities would describe them too."""
     return not (
         request.asked.wants_json
-        or request.asked.prefill
+        or request.messages[-1]["role"] == "assistant"
         or request.asked.offers_tools
         or request.body.get("logprobs")
         or not OUTPUT.isdisjoint(request.body)
@@ -68,6 +65,11 @@ def split_steps_from_reply(text: str) -> tuple[str, str]:
     return text[: markers[-1].start()].strip(), reply
 
 
-def reflection_turn(reply: str, feedback: str | None) -> "list[ChatCompletionMessageParam]":
+def reflecting(body: Json, reply: str, feedback: str | None) -> Json:
+    """A prefill starts the first reply, and the second again, so that the second too can follow it."""
     request = "\n\n".join(part for part in (_REVIEW, feedback, _REWRITE) if part)
-    return [{"role": "assistant", "content": reply}, {"role": "user", "content": request}]
+    prefill, messages = prefill_of(body), body["messages"]
+    earlier, again = (messages[:-1], messages[-1:]) if prefill else (messages, [])
+    # Some servers repeat the prefill themselves.
+    first = {"role": "assistant", "content": prefill + reply.removeprefix(prefill)}
+    return body | {"messages": [*earlier, first, {"role": "user", "content": request}, *again]}

@@ -4,6 +4,7 @@ import hashlib
 from collections.abc import Iterator, Mapping, Sequence
 
 from allroads.backends.constraints import OUTPUT, privacy_of
+from allroads.backends.history import prefill_of
 from allroads.confidence.samples import ToolCall, calls_in
 from allroads.engine.request import ChatRequest
 from allroads.schema import Json
@@ -39,12 +40,15 @@ def _parts_of(body: Json, media: list[Json]) -> Iterator[tuple[str, str]]:
     def shown(part: Json) -> str:
         if part.get("type") in ("text", "refusal"):
             return str(part.get(part["type"]) or "")
-        media.append(part)
+        media.append({key: value for key, value in part.items() if key != "cache_control"})
         return f"[attachment {len(media)}]"
 
     yield from ((f"request's {key}", dumps(body[key]).decode()) for key in _FORMS if key in body)
-    for message in body["messages"]:
+    prefill = prefill_of(body)
+    for message in body["messages"][: -1 if prefill else None]:
         content = message.get("content") or ""
         text = content if isinstance(content, str) else "\n".join(map(shown, content))
         legacy = [{"function": message["function_call"]}] if message.get("function_call") else []
         yield message["role"], with_calls(text, calls_in(message.get("tool_calls") or legacy))
+    if prefill:
+        yield "opening words that a reply continues", prefill

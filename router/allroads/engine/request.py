@@ -11,6 +11,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
 from allroads.backends.constraints import CONSTRAINTS, refuse_unknown
+from allroads.backends.remedies import TOKEN_LIMITS
 from allroads.confidence.asked import Asked
 from allroads.config.models import ModelSettings
 from allroads.config.server import ClientKey
@@ -18,11 +19,14 @@ from allroads.errors import RequestError
 from allroads.policy.reasons import Why
 from allroads.policy.settings import MAX_SAMPLES
 from allroads.schema import Items, Json, validate_request
-from allroads.wire import dumps, estimate_tokens, text_of
+from allroads.wire import dumps, estimate_tokens, most_tokens, text_of
 
 _IMAGE_TOKENS = 800
 TAG_HEADER = "x-allroads-tag"
 _TAG_CHARS = 100
+_TURN_TOKENS = 4
+# A token limit is a ceiling, and few replies come near a generous one.
+_ROOM_FOR_A_REPLY = 1024
 
 
 class _Message(TypedDict):
@@ -145,8 +149,12 @@ class ChatRequest:
 
     @cached_property
     def prompt_tokens(self) -> int:
-        """An estimate."""
+        """An estimate that errs low."""
         return estimate_prompt(self.body) + self.images * _IMAGE_TOKENS
+
+    @cached_property
+    def most_prompt_tokens(self) -> int:
+        return most_in_prompt(self.body) + self.images * _IMAGE_TOKENS
 
     def obstacle_for(self, model: ModelSettings) -> Why | None:
         """Why this model cannot take the request, if it cannot."""
@@ -154,8 +162,9 @@ class ChatRequest:
             return Why.HAS_MEDIA
         if self.asked.offers_tools and (not model.tools or model.kind == "local"):
             return Why.HAS_TOOLS
-        if model.context_tokens and self.prompt_tokens + (self.token_limit or 0) > model.context_tokens:
-            return Why.TOO_LONG
+        if window := model.context_tokens:
+            reply = min(self.token_limit or 0, _ROOM_FOR_A_REPLY, window // 2)
+            return Why.TOO_LONG if self.most_prompt_tokens + reply > window else None
         return None
 
 
@@ -176,3 +185,19 @@ def prompt_parts(body: Json) -> list[str]:
 def estimate_prompt(body: Json) -> int:
     """The tokens of a chat's text, or of the input of embeddings."""
     return estimate_tokens("".join(prompt_parts(body)) if "messages" in body else str(body["input"]))
+
+
+def most_in_prompt(body: Json) -> int:
+    """Errs high, where `estimate_prompt` errs low."""
+    if "messages" not in body:
+        return most_tokens(str(body["input"]))
+    thoughts = (text_of(message.get("reasoning_content")) for message in body["messages"])
+    return most_tokens("".join([*prompt_parts(body), *thoughts])) + _TURN_TOKENS * (len(body["messages"]) - 1)
+
+
+def within_context(body: Json, prompt: int, window: int) -> Json:
+    """With a token limit that leaves room for the prompt, since some servers refuse any other."""
+    # A chat template adds to the prompt, and our estimate is no count.
+    room = max(window - prompt - prompt // 4 - 256, (window - prompt) // 2, 1)
+    is_over = prompt + (token_limit(body) or 0) > window
+    return body | {name: room for name in TOKEN_LIMITS if name in body} if is_over else body

@@ -111,13 +111,15 @@ def by_answer(samples: Sequence[Sample], read: Assessment) -> list[list[int]]:
 class SampleForm:
     """The form that one request's samples take."""
 
-    def __init__(self, request: ChatRequest, policy: PolicySettings) -> None:
+    def __init__(self, request: ChatRequest, policy: PolicySettings, *, is_own_loop: bool) -> None:
+        """`is_own_loop` says that the sampled model signed the open tool loop, and needs its signatures."""
         self._request = request
         self._policy = policy
         self._asks_for_steps = policy.prompt != "as_is" and prompts.can_ask_for_steps(request)
-        body = {key: value for key, value in without_signatures(request.body).items() if key != "n"}
-        self.clients_body = body
+        signed = {key: value for key, value in request.body.items() if key != "n"}
+        self.clients_body = without_signatures(signed)
         """For one choice."""
+        body = signed if is_own_loop else self.clients_body
         self.body = prompts.asking_for_steps(body, policy.prompt) if self._asks_for_steps else body
         """With the client's own sampling parameters."""
         kept = {key: value for key, value in self.body.items() if key not in _NOT_FOR_SAMPLES}

@@ -45,7 +45,8 @@ class Sampler:
         self.wants_logprobs: bool = after.wants_logprobs if after else False
         self.self_checking: list[str] = list(after.self_checking) if after else []
         """The models whose self-checks the policy has asked for."""
-        self.form = SampleForm(request, route.rules)
+        is_own_loop = context.services.signers.is_own_loop(request.messages, route.settings.sample)
+        self.form = SampleForm(request, route.rules, is_own_loop=is_own_loop)
         self._context = context
         self._seed = request.body.get("seed", random.getrandbits(62))
         self._pace = Pace()
@@ -203,7 +204,7 @@ class Sampler:
     async def review(self, first: SampledReply, feedback: str | None) -> SampledReply:
         """The model's second turn on its own reply."""
         source, body = first.sample.source, self.form.body
-        body = body | {"messages": [*body["messages"], *prompts.reflection_turn(first.written, feedback)]}
+        body = prompts.reflecting(body, first.written, feedback)
         ask = Ask(self._context.routing.models[source], body, Purpose.REFLECT, self._deadline, Need.OPTIONAL)
         return self.form.read(source, (await self._context.calls.complete(ask)).split()[0])
 

@@ -3,10 +3,10 @@
 from collections import OrderedDict
 from collections.abc import Mapping, Sequence
 
+from allroads.backends.history import INSTRUCTING, SIGNATURE_FIELDS
 from allroads.backends.replies import Choice
 from allroads.schema import Json
 
-_FIELDS = frozenset({"extra_content", "provider_specific_fields", "thinking_blocks", "reasoning_details"})
 # litellm also hides Gemini's signature in the call's id, after this mark.
 _ID_MARK = "__thought__"
 _REMEMBERED = 10_000
@@ -15,12 +15,21 @@ _REMEMBERED = 10_000
 def is_signed(message: Json) -> bool:
     calls = message.get("tool_calls") or ()
     return any(_ID_MARK in str(call.get("id")) for call in calls) or any(
-        _holds_signature(part.get(field)) for part in (message, *calls) for field in _FIELDS
+        _holds_signature(part.get(field)) for part in (message, *calls) for field in SIGNATURE_FIELDS
     )
 
 
 def _holds_signature(value: object) -> bool:
-    return bool(value) and ("signature" in str(value) or "encrypted" in str(value))
+    """Thinking that a client repeats with an empty signature is not signed."""
+    if isinstance(value, list):
+        return any(map(_holds_signature, value))
+    return isinstance(value, dict) and (
+        value.get("type") in ("redacted_thinking", "reasoning.encrypted")
+        or any(
+            own and ("signature" in key or "encrypted" in key or _holds_signature(own))
+            for key, own in value.items()
+        )
+    )
 
 
 def without_signatures(body: Json) -> Json:
@@ -30,7 +39,7 @@ def without_signatures(body: Json) -> Json:
 
 
 def _unsigned(part: Json) -> Json:
-    plain = {key: value for key, value in part.items() if key not in _FIELDS}
+    plain = {key: value for key, value in part.items() if key not in SIGNATURE_FIELDS}
     for key in ("id", "tool_call_id"):
         if isinstance(plain.get(key), str):
             plain[key] = plain[key].partition(_ID_MARK)[0]
@@ -41,7 +50,8 @@ def _unsigned(part: Json) -> Json:
 
 def open_loop(messages: list[Json]) -> Json | None:
     """The signed message whose tool results the conversation ends with, if it does."""
-    if messages[-1]["role"] != "tool":
+    roles = (message["role"] for message in reversed(messages) if message["role"] not in INSTRUCTING)
+    if next(roles, None) != "tool":
         return None
     caller = next((message for message in reversed(messages) if message["role"] == "assistant"), None)
     return caller if caller and caller.get("tool_calls") and is_signed(caller) else None
@@ -61,6 +71,10 @@ class Signers:
 
     def of(self, message: Json) -> str | None:
         return self._by_call.get(_first_id(message["tool_calls"]))
+
+    def is_own_loop(self, messages: list[Json], models: Sequence[str]) -> bool:
+        """Whether the conversation is in a signed loop, and each of these models is its signer."""
+        return (signed := open_loop(messages)) is not None and set(models) == {self.of(signed)}
 
 
 def _first_id(calls: Sequence[Mapping[str, object]]) -> str:

@@ -1,0 +1,257 @@
+"""Ways to make a conversation fit for the model that gets it.
+
+Each takes a chat body and gives another, or the very same one if there is nothing to change. None edits its
+input, which other models get too. What one turn becomes depends on no later turn where that can be helped,
+so that a provider's prompt cache still holds.
+"""
+
+import hashlib
+import re
+from collections.abc import Callable, Iterator
+from itertools import groupby, islice
+
+from allroads.schema import Json
+from allroads.wire import dumps, text_of
+
+INSTRUCTING = ("system", "developer")
+REASONING_FIELDS = frozenset(("reasoning_content", "reasoning"))
+SIGNATURE_FIELDS = frozenset(
+    ("extra_content", "provider_specific_fields", "thinking_blocks", "reasoning_details")
+)
+# What a client repeats when it puts a reply, or its SDK's object for one, back in the history.
+_REPLY_FIELDS = frozenset(("refusal", "annotations", "parsed", "parsed_arguments", "index"))
+# What Google documents for calls that another model made.
+_NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
+_CONTINUE = (
+    "Your reply above was cut short. Write only the rest of it, from the very next character, "
+    "even if that is a space. Repeat nothing, and add no comment."
+)
+
+
+def conversation_of(body: Json) -> int:
+    """Tells conversations apart, and stays the same as one grows past its first exchange."""
+    turns = (message for message in body.get("messages", ()) if message["role"] not in INSTRUCTING)
+    return hash(dumps(list(islice(turns, 3)) or body.get("input")))
+
+
+def prefill_of(body: Json) -> str:
+    """The start of the reply, where the client wrote it."""
+    last = body["messages"][-1]
+    return text_of(last.get("content")) if last["role"] == "assistant" and not last.get("tool_calls") else ""
+
+
+def fields_in(body: Json, names: frozenset[str]) -> Iterator[tuple[str, object]]:
+    """Those that the messages and their tool calls have."""
+    for message in body["messages"]:
+        for part in (message, *_calls(message)):
+            yield from ((name, value) for name, value in part.items() if name in names)
+
+
+def cache_marks(body: Json) -> Iterator[Json]:
+    """The tools, messages, parts and calls that have one."""
+    yield from (tool for tool in body.get("tools", ()) if "cache_control" in tool)
+    for message in body["messages"]:
+        yield from (each for each in (message, *_parts(message), *_calls(message)) if "cache_control" in each)
+
+
+def without_cache_marks(body: Json) -> Json:
+    if not any(cache_marks(body)):
+        return body
+    tools = (
+        {"tools": [_without(tool, {"cache_control"}) for tool in body["tools"]]} if "tools" in body else {}
+    )
+    return _without_fields(body, frozenset(["cache_control"])) | tools
+
+
+def without_reasoning(body: Json) -> Json:
+    return _without_fields(body, REASONING_FIELDS)
+
+
+def without_signature_fields(body: Json) -> Json:
+    return _without_fields(body, SIGNATURE_FIELDS)
+
+
+def without_reply_fields(body: Json) -> Json:
+    def plain(message: Json) -> Json:
+        kept = {key: value for key, value in message.items() if key == "content" or value not in (None, [])}
+        if calls := _calls(message):
+            kept["tool_calls"] = [
+                call | {"function": _without(call["function"], _REPLY_FIELDS)}
+                if isinstance(call.get("function"), dict)
+                else call
+                for call in calls
+            ]
+        if message.get("refusal") and not message.get("content"):
+            kept["content"] = message["refusal"]
+        return kept
+
+    return _without_fields(_each(body, plain), _REPLY_FIELDS)
+
+
+def with_reasoning(body: Json) -> Json:
+    """A turn's own, under DeepSeek's name for it. A space stands for that of a model which had none."""
+
+    def filled(message: Json) -> Json:
+        if message["role"] != "assistant" or message.get("reasoning_content") or message is prefill:
+            return message
+        blocks = message.get("thinking_blocks")
+        thoughts = (
+            [each.get("thinking") for each in blocks if isinstance(each, dict)]
+            if isinstance(blocks, list)
+            else []
+        )
+        own = "\n".join(text for text in (message.get("reasoning"), *thoughts) if isinstance(text, str))
+        return _without(message, {"reasoning"}) | {"reasoning_content": own or " "}
+
+    prefill = body["messages"][-1] if prefill_of(body) else None
+    return _each(body, filled)
+
+
+def with_signed_calls(body: Json) -> Json:
+    def signed(message: Json) -> Json:
+        # Of the calls that Gemini makes at once, it signs only the first.
+        if not (calls := _calls(message)) or "thought_signature" in str(calls[0].get("extra_content")):
+            return message
+        return message | {"tool_calls": [call | {"extra_content": _NO_SIGNATURE} for call in calls]}
+
+    return _each(body, signed)
+
+
+def without_thinking_in_anothers_loop(body: Json) -> Json:
+    """Claude cannot start to think in the middle of a tool loop."""
+    last: Json = next((each for each in reversed(body["messages"]) if each["role"] == "assistant"), {})
+    asked = body.keys() & {"thinking", "reasoning_effort"}
+    return _without(body, asked) if asked and _calls(last) and not last.get("thinking_blocks") else body
+
+
+def with_plain_call_ids(body: Json) -> Json:
+    """OpenAI takes 40 characters, and Anthropic only these."""
+    return _with_call_ids(body, "[A-Za-z0-9_-]{1,40}")
+
+
+def with_nine_character_call_ids(body: Json) -> Json:
+    return _with_call_ids(body, "[A-Za-z0-9]{9}")
+
+
+def _with_call_ids(body: Json, form: str) -> Json:
+    """Some servers number their calls afresh in each turn, so an id that was used before is replaced too."""
+    used: set[str] = set()
+    awaited: dict[str, list[str]] = {}
+
+    def new_id(old: str) -> str:
+        new = old
+        while new in used or not re.fullmatch(form, new):
+            new = hashlib.sha256(dumps([new, len(used)])).hexdigest()[:9]
+        used.add(new)
+        awaited.setdefault(old, []).append(new)
+        return new
+
+    def renamed(message: Json) -> Json:
+        if calls := _calls(message):
+            awaited.clear()
+            return message | {"tool_calls": [call | {"id": new_id(str(call.get("id")))} for call in calls]}
+        if ids := awaited.get(str(message.get("tool_call_id"))):
+            return message | {"tool_call_id": ids.pop(0)}
+        return message
+
+    return _each(body, renamed)
+
+
+def without_developer_role(body: Json) -> Json:
+    return _each(body, lambda each: each | {"role": "system"} if each["role"] == "developer" else each)
+
+
+def with_one_system_turn(body: Json) -> Json:
+    """Later instructions join the first, since as a user's words they would lose their authority."""
+    instructions, turns = _split(body["messages"])
+    return _with(body, [_joined(instructions) | {"role": "system"}, *turns]) if instructions else body
+
+
+def without_system_turns(body: Json) -> Json:
+    instructions, turns = _split(body["messages"])
+    if not instructions:
+        return body
+    opening = [turns.pop(0)] if turns and turns[0]["role"] == "user" else []
+    return _with(body, [_joined([*instructions, *opening]) | {"role": "user"}, *turns])
+
+
+def with_alternating_turns(body: Json) -> Json:
+    """A user speaks first, nobody speaks twice running, and a user does not follow a tool's result."""
+    turns: list[Json] = []
+    for role, group in groupby(body["messages"], lambda message: message["role"]):
+        before = turns[-1]["role"] if turns else "system"
+        if role == "user" and before == "tool":
+            turns.append({"role": "assistant", "content": "I have the results."})
+        elif role == "assistant" and all(turn["role"] in INSTRUCTING for turn in turns):
+            turns.append({"role": "user", "content": "Begin."})
+        run = list(group)
+        turns += [_joined(run)] if role in ("user", "assistant") else run
+    return _with(body, turns)
+
+
+def with_string_content(body: Json) -> Json:
+    def flat(message: Json) -> Json:
+        is_text = all(part.get("type") == "text" for part in _parts(message))
+        return message | {"content": text_of(message.get("content"))} if is_text else message
+
+    return _each(body, flat)
+
+
+def with_marked_prefill(body: Json) -> Json:
+    *earlier, last = body["messages"]
+    return _with(body, [*earlier, last | {"prefix": True}]) if prefill_of(body) else body
+
+
+def with_prefill_as_request(body: Json) -> Json:
+    if not prefill_of(body):
+        return body
+    *earlier, last = body["messages"]
+    return _with(body, [*earlier, _without(last, {"prefix"}), {"role": "user", "content": _CONTINUE}])
+
+
+def _calls(message: Json) -> list[Json]:
+    return message.get("tool_calls") or []
+
+
+def _parts(message: Json) -> list[Json]:
+    return content if isinstance(content := message.get("content"), list) else []
+
+
+def _split(messages: list[Json]) -> tuple[list[Json], list[Json]]:
+    instructions = [message for message in messages if message["role"] in INSTRUCTING]
+    return instructions, [message for message in messages if message["role"] not in INSTRUCTING]
+
+
+def _joined(run: list[Json]) -> Json:
+    if len(run) == 1:
+        return run[0]
+    joined = {key: value for message in run for key, value in message.items()}
+    contents = [message["content"] for message in run if message.get("content")]
+    if all(isinstance(content, str) for content in contents):
+        joined["content"] = "\n\n".join(contents)
+    else:
+        lists = ([{"type": "text", "text": each}] if isinstance(each, str) else each for each in contents)
+        joined["content"] = [part for parts in lists for part in parts]
+    calls = [call for message in run for call in _calls(message)]
+    return joined | {"tool_calls": calls} if calls else joined
+
+
+def _without(part: Json, names: set[str] | frozenset[str]) -> Json:
+    return part if names.isdisjoint(part) else {key: value for key, value in part.items() if key not in names}
+
+
+def _without_fields(body: Json, names: frozenset[str]) -> Json:
+    def plain(message: Json) -> Json:
+        inner = {"content": _parts(message), "tool_calls": _calls(message)}
+        cleaned = {key: [_without(each, names) for each in own] for key, own in inner.items() if own}
+        return _without(message, names) | cleaned
+
+    return _each(body, plain)
+
+
+def _each(body: Json, change: Callable[[Json], Json]) -> Json:
+    return _with(body, [change(message) for message in body["messages"]])
+
+
+def _with(body: Json, messages: list[Json]) -> Json:
+    return body if messages == body["messages"] else body | {"messages": messages}
