@@ -1,10 +1,16 @@
 """litellm's own OpenAI adapter, pointed at the scripted upstream."""
 
+import asyncio
+
 import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
 
 from allroads import InputError
-from allroads.backends.providers import check_provider
-from tests.support import Say, chain, fail, tool_call
+from allroads.backends import UpstreamError
+from allroads.backends.providers import ProviderBackend, check_provider
+from allroads.config.models import ModelSettings
+from tests.support import Say, chain, fail, tool_call, user
 
 
 @pytest.fixture
@@ -47,6 +53,24 @@ def test_a_reply_that_broke_off_is_charged_and_a_refusal_is_not(upstream, proxy,
     upstream.script("large", says)
     proxy.chat(model="large")
     assert (proxy.logged()[0]["cost_usd"] > 0) == is_billed
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "gemini", "mistral"])
+def test_the_error_of_a_provider_with_an_api_of_its_own_keeps_its_words(provider):
+    async def refuse(_):
+        return web.json_response({"error": {"message": "The prompt is too long: 9 > 8"}}, status=400)
+
+    async def ask():
+        async with RawTestServer(refuse) as server:
+            backend = ProviderBackend(ModelSettings(model=f"{provider}/any", api_key="ours"), 60)
+            await backend.complete({"messages": user(), "api_base": str(server.make_url("/v1"))}, {})
+
+    with pytest.raises(UpstreamError) as caught:
+        asyncio.run(ask())
+    assert (caught.value.code, caught.value.message) == (
+        "context_length_exceeded",
+        "The prompt is too long: 9 > 8",
+    )
 
 
 def test_a_model_with_no_home_is_refused():

@@ -141,7 +141,17 @@ class ProviderBackend(Backend):
             chunks = await self._litellm.acompletion(**arguments, stream=True)
             async with contextlib.aclosing(chunks):
                 async for chunk in chunks:
-                    yield _as_json(chunk)
+                    yield _with_own_ending(_as_json(chunk), getattr(chunks, "received_finish_reason", None))
+
+
+def _with_own_ending(chunk: Json, reason: object) -> Json:
+    """In a stream too, litellm says "stop" for what it has no word for. Only its wrapper keeps the truth."""
+    for choice in chunk.get("choices", ()):
+        if reason and choice.get("finish_reason"):
+            choice["provider_specific_fields"] = {"native_finish_reason": reason} | choice.get(
+                "provider_specific_fields", {}
+            )
+    return chunk
 
 
 def _as_json(reply: Any) -> Json:

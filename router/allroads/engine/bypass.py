@@ -34,8 +34,12 @@ def large_attempts(context: Context, route: Route) -> Attempts:
 
 def _by_signature(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
     messages, signers = context.request.messages, context.services.signers
-    # The small model's own loop is sampled and checked as ever.
-    if not (signed := open_loop(messages)) or signers.is_own_loop(messages, route.settings.sample):
+    if not (signed := open_loop(messages)):
+        return None
+    if signers.is_own_loop(messages, route.settings.sample) and not (
+        context.is_shadow or _by_rule(context, route) or _by_obstacle(context, route)
+    ):
+        # The small model's own loop is sampled and checked as ever.
         return None
     signer = signers.of(signed)
     if signer not in context.routing.models:
