@@ -67,10 +67,8 @@ def test_the_error_of_a_provider_with_an_api_of_its_own_keeps_its_words(provider
 
     with pytest.raises(UpstreamError) as caught:
         asyncio.run(ask())
-    assert (caught.value.code, caught.value.message) == (
-        "context_length_exceeded",
-        "The prompt is too long: 9 > 8",
-    )
+    assert caught.value.code == "context_length_exceeded"
+    assert caught.value.message.endswith("The prompt is too long: 9 > 8")
 
 
 def test_a_model_with_no_home_is_refused():

@@ -147,7 +147,9 @@ def _dropping(name: str, any_value: bool) -> Remedy:
     def drop(body: Json) -> Json:
         return {key: value for key, value in body.items() if key != name} if name in body else body
 
-    return Remedy(drop, _spelling(name), _company if any_value else partial(setting_of, name))
+    trait = _company if any_value else partial(setting_of, name)
+    # Every stream has `stream_options`, so a guess at it would repeat every refused stream.
+    return Remedy(drop, _spelling(name), trait, only_on_cue=name == "stream_options")
 
 
 @cache
