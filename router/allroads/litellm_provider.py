@@ -139,10 +139,18 @@ def _pieces(chunk: Json) -> Iterator[Any]:
     if choice["delta"]:
         _name_reasoning(choice["delta"])
         head = {key: chunk[key] for key in ("id", "created", "model")}
-        yield ModelResponseStream(**head, choices=[choice | {"finish_reason": None}])
+        for index, delta in enumerate(_one_thing_each(choice["delta"])):
+            own = {"delta": delta, "finish_reason": None} | ({"logprobs": None} if index else {})
+            yield ModelResponseStream(**head, choices=[choice | own])
     if reason := choice["finish_reason"]:
         report = {"allroads": chunk["allroads"]} if "allroads" in chunk else None
         yield empty | {"is_finished": True, "finish_reason": reason, "provider_specific_fields": report}
+
+
+def _one_thing_each(delta: Json) -> list[Json]:
+    """Older releases give an Anthropic client only the first tool call of a chunk."""
+    rest = {key: value for key, value in delta.items() if key != "tool_calls"}
+    return [rest] * bool(rest) + [{"tool_calls": [call]} for call in delta.get("tool_calls") or ()]
 
 
 def _name_reasoning(message: Json) -> None:

@@ -3,7 +3,6 @@ import shutil
 import threading
 import uuid
 
-import openai
 import pytest
 import yaml
 
@@ -166,11 +165,10 @@ def test_overrides_and_streamed_tool_calls_pass(upstream, gateway, model):
 @both_recipes
 @both_ways
 def test_a_hang_up_reaches_the_upstream(upstream, gateway, model, stream):
-    import httpx2
-
     upstream.script("small", chain(1), chain(2), chain(3))
     upstream.script("large", Say("Eighteen eggs.", gate=threading.Event()) if stream else STALL)
-    with pytest.raises((openai.APITimeoutError, httpx2.ReadTimeout)):
+    # The SDK's releases differ in their HTTP library, whose own error ends a stream.
+    with pytest.raises(Exception, match="timed out"):
         list(gateway.ask(model=model, stream=stream, timeout=5))
     wait_for(lambda: upstream.bodies("large") and upstream.received[-1].cancelled, 20)
 
