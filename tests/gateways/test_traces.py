@@ -184,7 +184,7 @@ def test_a_request_that_is_not_sampled_sends_nothing(upstream, collector, servin
 
 
 def test_failures_refusals_and_embeddings_have_spans(upstream, collector, serving):
-    upstream.script("large", fail(400, f"Cannot take: {QUESTION}"), Say("one two three", cut_after=3))
+    upstream.script("large", fail(404, f"Cannot take: {QUESTION}"), Say("one two three", cut_after=3))
     upstream.script("small", Say(body={"data": [{"embedding": [1.0], "index": 0}]}))
     with serving() as proxy:
         proxy.chat(model="large", headers={"traceparent": "nonsense"}, seed=2**63)
@@ -194,7 +194,7 @@ def test_failures_refusals_and_embeddings_have_spans(upstream, collector, servin
         proxy.send("/health")
 
     assert [(span.name, span["error.type"], span.failed) for span in collector.spans()] == [
-        *[("chat large", "400", True)] * 2,
+        *[("chat large", "404", True)] * 2,
         *[("chat large", "502", True)] * 2,
         ("refuse", "404", True),
         *[("embeddings small", None, False)] * 2,
