@@ -420,3 +420,11 @@ def test_a_hang_up_cancels_the_samples(upstream, serve, stream):
     with pytest.raises(openai.APITimeoutError):
         serve().client.responses.create(model="auto", input=QUESTION, stream=stream, timeout=1)
     wait_for(lambda: [call.cancelled for call in upstream.received] == [True] * 3)
+
+
+def test_a_context_overflow_keeps_its_code_in_a_stream(upstream, serve):
+    refusal = {"error": {"message": "Too long.", "code": "context_length_exceeded"}}
+    upstream.script("large", Say(status=400, body=refusal, delay=0.5))
+    proxy = serve(server={"keep_alive_seconds": 0.1})
+    events = proxy.send("/v1/responses", {"model": "large", "input": "Hi", "stream": True}).events
+    assert events[-1]["response"]["error"]["code"] == "context_length_exceeded"

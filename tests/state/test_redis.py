@@ -1,6 +1,9 @@
+import contextlib
 import signal
+import socket
 
 import pytest
+import redis
 
 from allroads.errors import InputError
 from allroads.state import Store, StoreError
@@ -119,3 +122,15 @@ def test_a_malformed_url_is_refused_without_being_quoted(url):
     with pytest.raises(InputError, match="should be a URL such as") as raised:
         Store(url)
     assert "hunter" not in str(raised.value)
+
+
+async def test_a_primary_that_was_demoted_is_dialled_again(redis_server, started):
+    store = await started(redis_server.url)
+    with redis.Redis.from_url(redis_server.url) as admin, socket.create_server(("127.0.0.1", 0)) as primary:
+        admin.replicaof(*primary.getsockname())
+        before = admin.info("stats")["total_connections_received"]
+        for name in "abc":
+            work(store, name)
+            with contextlib.suppress(StoreError):
+                await store.flush()
+        assert admin.info("stats")["total_connections_received"] > before

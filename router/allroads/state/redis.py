@@ -110,7 +110,12 @@ class RedisDatabase(Database):
         return str(error).replace(self._password, "***") if self._password else str(error)
 
     def _run(self, script: str, **job: object) -> Any:
-        return self._client.eval(_SCRIPTS[script], 0, orjson.dumps(job))
+        try:
+            return self._client.eval(_SCRIPTS[script], 0, orjson.dumps(job))
+        except redis.ReadOnlyError:
+            # After a failover the name points at the new primary, which only a new connection reaches.
+            self._client.connection_pool.disconnect(inuse_connections=False)
+            raise
 
     def write(self, batch: Batch) -> None:
         self.connect()

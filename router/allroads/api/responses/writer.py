@@ -70,8 +70,10 @@ class Writer:
         """OpenAI's SDKs raise on an event that has an `error` key. Codex reads `response.failed`."""
         events = self._opening()
         code = "invalid_prompt" if error.status < 500 else "server_error"
+        code = "rate_limit_exceeded" if error.status == 429 else code
         self._response["error"] = {
-            "code": "rate_limit_exceeded" if error.status == 429 else code,
+            # Codex compacts its history on the one, and stops retrying on the other.
+            "code": error.code if error.code in ("context_length_exceeded", "insufficient_quota") else code,
             "message": error.message,
         }
         for output in self._outputs:
