@@ -137,5 +137,17 @@ def test_a_replica_cut_off_from_the_store_spends_what_it_holds_and_not_what_it_e
     assert not any(served[500:])
 
 
+def test_forced_replies_that_each_replica_could_cover_alone_suspend_it_together():
+    meters = Meter(0.05), Meter(0.05)
+    account = warm(*meters, requests=10_000)
+    for meter, forced in zip(meters, (75, 30), strict=True):
+        assert not account.is_suspended
+        for _ in range(forced):
+            meter.answered(cheaply=True, by_toss=False)
+        exchange(meter, account)
+    assert account.is_suspended
+    assert account.counts[Count.PAST_BALANCE] == pytest.approx(75 + 30 - 80 - 75 * 0.05)
+
+
 def test_a_good_month_leaves_little_credit():
     assert warm(Meter(0.05), requests=100_000).balance == pytest.approx(80)

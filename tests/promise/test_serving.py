@@ -14,7 +14,7 @@ from allroads.errors import InputError, RequestError
 from allroads.promise import keeper, plan
 from allroads.promise.identity import promise_id
 from tests.engine.support import Log
-from tests.support import chain, config_for, fail, user
+from tests.support import Say, chain, config_for, fail, tokens, tool_call, user
 
 PROMISE = {"max_worse_percent": 50}
 
@@ -93,6 +93,53 @@ async def test_it_starts_with_the_large_model_and_then_checks_a_tenth(config):
     assert (status.state, status.estimated_worse_percent, status.large_differs_percent) == ("holding", 0, 0)
 
 
+async def test_a_wordy_small_model_is_not_credited_with_what_the_large_one_would_not_write(config, upstream):
+    upstream.script("small", Say(chain(18), usage=tokens(10, 200)))
+    async with Served(config()) as served:
+        await served.ask(200)
+        status = await served.status(lambda status: status.counts["requests"] == 200)
+    assert status.saved_usd == pytest.approx(200 * 20 * 30 / 1e6 - upstream.bill())
+
+
+async def test_a_rung_that_stands_in_for_the_large_model_is_charged(config, upstream):
+    upstream.script("large", fail(400)).script("middle", chain(18))
+    middle = {"middle": {"price": {"input": 4, "output": 4}}}
+    async with Served(config(middle, ladder="middle", escalate_to=["large", "middle"])) as served:
+        await served.ask(3)
+        assert (await served.status(lambda status: status.counts["forced"] == 3)).state == "suspended"
+
+
+async def test_a_signed_call_that_would_bind_its_loop_to_a_cheap_model_goes_up(config, upstream):
+    signed = tool_call("count", "{}", extra_content={"google": {"thought_signature": "opaque"}})
+    tools = [{"type": "function", "function": {"name": "count"}}]
+    async with Served(
+        config({"other": {"price": {"input": 1, "output": 1}}}, sample=["small", "other"])
+    ) as served:
+        upstream.script("other", chain(18))
+        await served.warm()
+        for model in ("small", "other"):
+            upstream.script(model, Say(None, "tool_calls", {"tool_calls": [signed]}))
+        assert cheap(await served.ask(10, tools=tools)) == 0
+
+
+async def test_studies_that_fail_are_shown_and_not_tried_for_ever(config, upstream, monkeypatch):
+    monkeypatch.setattr(plan, "FIRST_CASES", 10)
+    upstream.script("small", fail(404))
+    async with Served(config()) as served:
+        records = await served.ask(60)
+        assert "studies failed" in " ".join((await served.status()).summary)
+    assert sum(len(record.calls) > 1 for record in records) < 25
+
+
+async def test_an_unreadable_account_stops_no_request_and_lets_no_cheap_reply_through(config):
+    async with Served(config()) as served:
+        await served.engine.store.write_documents(
+            promise_id(config(), "auto"), {"account": b"?", "plan": b"?"}
+        )
+    async with Served(config()) as served:
+        assert cheap(await served.ask(120)) == 0
+
+
 async def test_the_saving_is_what_the_upstream_billed(config, upstream):
     async with Served(config()) as served:
         await served.ask(200)
@@ -163,7 +210,7 @@ async def test_bypass_rules_and_overrides_earn_nothing_and_are_counted(config):
 async def test_several_choices_go_to_the_large_model(config):
     async with Served(config()) as served:
         await served.warm()
-        assert cheap(await served.ask(5, n=2)) == 0
+        assert cheap(await served.ask(3, n=8)) == 0
 
 
 async def test_the_balance_survives_a_restart_and_is_shared(config):
@@ -197,13 +244,14 @@ def test_a_changed_model_grader_or_comparer_starts_new_evidence(config):
         ({"promise": {"max_worse_percent": 0}}, "above 0 and under 100"),
         ({"promise": {"max_worse_percent": 5, "confidence": 1}}, "from 0.5 to under 1"),
         ({"promise": {}}, "max_worse_percent: is required"),
+        ({"escalate_to": "free"}, "'free' is free"),
         ({"shadow": True}, "Keep one of them"),
         ({"ladder": "unpriced"}, "promise: the price of 'unpriced' is unknown"),
     ],
 )
 def test_a_promise_that_cannot_be_kept_is_refused(config, route, message):
     with pytest.raises(InputError, match=message):
-        Engine(config({"unpriced": {}}, **route))
+        Engine(config({"unpriced": {}, "free": {"price": {"input": 0, "output": 0}}}, **route))
 
 
 async def test_it_learns_from_its_own_traffic_keeps_no_text_and_remembers(

@@ -137,6 +137,16 @@ def test_held_out_figures_treat_replies_with_no_short_answer_as_the_engine_does(
     assert (escalated > 0.4) == (open_ended == "escalate")
 
 
+def test_samples_that_are_copies_are_not_drawn_twice_since_the_engine_would_escalate_them():
+    rows = recording(60, hard_share=0)
+    for each in rows:
+        text = "Think of the boxes one at a time, and keep a running total as you go along. " * 4
+        each["small"] = [reply(0, text=f"{text}\nThe answer is {each['gold']}.")] * 4
+    rows[0]["small"] = [reply(1)] * 4
+    tuned = tuned_on(rows)
+    assert summarise(tuned).policy.cost.value == pytest.approx(served(rows, tuned.policy)[1], abs=0.03)
+
+
 def test_an_escalation_share_is_met_within_one_wave():
     tuned = tuned_on(recording(120), "escalate_percent", 15, max_waves=1)
     assert len(tuned.policy.tuned.waves) == 1

@@ -5,7 +5,7 @@ from functools import cached_property
 
 from allroads.engine.context import Context
 from allroads.engine.outcome import Outcome
-from allroads.engine.samples import SampledReply
+from allroads.engine.samples import SampledReply, SampleForm
 from allroads.policy.protocol import Window
 from allroads.prices import cost_of
 from allroads.state import Status
@@ -49,10 +49,20 @@ class AlwaysLarge:
         if large.sample.source != self._large:
             # A stand-in's price and length say nothing of the large model's.
             return self.estimate
-        for part, estimated, measured in zip(("prompt", "reply"), self._as_served, usage, strict=False):
+        self._correct(self._as_served, usage)
+        return self._priced(self._large, usage)
+
+    def learn(self, form: SampleForm, cheap: SampledReply, large: SampledReply) -> None:
+        """Corrects later estimates, from a request that went up although it had a cheap reply."""
+        if cheap.reply and large.reply and large.sample.source == self._large:
+            self._correct(
+                (form.clients_part(cheap.reply.usage.prompt), cheap.served_tokens), large.reply.usage
+            )
+
+    def _correct(self, estimates: tuple[int, int], usage: Usage) -> None:
+        for part, estimated, measured in zip(("prompt", "reply"), estimates, usage, strict=False):
             for window, tokens in zip(self._windows(part), (estimated, measured), strict=True):
                 window.add(tokens)
-        return self._priced(self._large, usage)
 
     @property
     def _large(self) -> str:

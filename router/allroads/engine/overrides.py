@@ -49,7 +49,7 @@ class Overrides(Settings):
 def check_choices(route: Route, choices: int, limits: Limits) -> None:
     """Each choice can be a call, so a route that bounds its samples bounds `n` too."""
     bounds, most, name = route.settings.overrides, limits.max_choices, "limits.max_choices"
-    if choices > 1 and (bounds.max_samples or not bounds.allow):
+    if choices > 1 and (bounds.max_samples or not (bounds.allow or route.settings.promise)):
         own = bounds.max_samples or route.rules.samples.bounds(len(route.settings.sample))[1]
         most, name = min((most, name), (own, "its `overrides`"))
     if choices > most:

@@ -187,7 +187,9 @@ async def _follow_up(
     amended, found, span = record, None, current_span().follow_up(record)
     try:
         if pledge and pledge.wants_review(outcome):
-            amended = replace(record, cheap_was_worse=await Review(context, pledge, sampler, outcome).run())
+            amended = replace(
+                record, cheap_was_worse=await Review(context, pledge, sampler, outcome).run(always_large)
+            )
         if record.shadow:
             # The client got the large model's reply. This is what the policy would have done.
             decision = await _decide(context, route, sampler)

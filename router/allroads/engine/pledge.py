@@ -8,6 +8,8 @@ from allroads.engine.bypass import large_attempts
 from allroads.engine.context import Context
 from allroads.engine.outcome import Decision, Outcome
 from allroads.engine.routes import Route
+from allroads.engine.samples import SampledReply
+from allroads.engine.thought_signatures import is_signed
 from allroads.policy.protocol import Action
 from allroads.policy.reasons import Reason, Why
 from allroads.promise import bound
@@ -31,7 +33,7 @@ class Pledge:
         self._is_covered = route.learns
         self._coin = _coins.random()
         self._is_drawn_for_study = self._coin < study_chance(
-            keeper.studied, self._meter.least_chance, self._plan
+            keeper.studies_tried, self._meter.least_chance, self._plan
         )
 
     @classmethod
@@ -62,8 +64,9 @@ class Pledge:
             return decision
         if decision.best is None or self._context.request.choices > 1:
             return decision
-        # A reply that was cut short can be compared with nothing, so its check would fail for certain.
-        planned = 1.0 if not decision.best.sample.usable else self._plan.chance if self._plan else bound.FLOOR
+        planned = self._plan.chance if self._plan else bound.FLOOR
+        if not self._may_be_served(decision.best):
+            planned = 1
         self.toss = self._meter.toss(planned, self._coin)
         if not self.toss.went_up:
             return decision
@@ -73,19 +76,18 @@ class Pledge:
 
     def close(self, outcome: Outcome) -> None:
         """As the request ends, however it ends."""
-        decision, references = outcome.decision, self.configured.settings.escalate_to
-        if decision and decision.reason.code == Why.RULE:
+        if outcome.decision and outcome.decision.reason.code == Why.RULE:
             self._is_covered = False
         if not self._is_covered:
             self._meter.count(Count.UNCOVERED)
         elif outcome.served_by:
             # A stream that broke off has still shown the client something, and so is charged.
-            cheaply = bool(outcome.served_samples) or outcome.served_by not in references
+            cheaply = self._is_cheap(outcome)
             if cheaply or outcome.status == Status.OK:
                 self._meter.answered(cheaply=cheaply, by_toss=bool(self.toss and not self.toss.went_up))
 
     def wants_review(self, outcome: Outcome) -> bool:
-        has_reference = outcome.status == Status.OK and outcome.is_routed and not outcome.served_samples
+        has_reference = outcome.status == Status.OK and outcome.is_routed and not self._is_cheap(outcome)
         return self._is_covered and has_reference and (self.has_a_stake or self.is_studied)
 
     @property
@@ -108,6 +110,24 @@ class Pledge:
         if self._is_covered and record.saved_usd is not None and record.large_cost_usd is not None:
             self._meter.count(Count.ALWAYS_LARGE_USD, record.large_cost_usd)
             self._meter.count(Count.SPENT_USD, record.large_cost_usd - record.saved_usd)
+
+    def _may_be_served(self, cheap: SampledReply) -> bool:
+        """A reply that was cut short can be compared with nothing, so its check would fail for certain.
+
+        A signed call would bind the rest of its tool loop to this model, past any toss, unless it is the only
+        one sampled.
+        """
+        message = cheap.reply.first.raw["message"] if cheap.reply else {}
+        binds = message.get("tool_calls") and is_signed(message)
+        return cheap.sample.usable and not (
+            binds and {*self.configured.settings.sample} != {cheap.sample.source}
+        )
+
+    def _is_cheap(self, outcome: Outcome) -> bool:
+        """A stand-in for the large model is no standard if it is also one of the cheap models."""
+        settings = self.configured.settings
+        stand_ins = {*settings.escalate_to[1:]} - {*settings.sample, *settings.ladder}
+        return bool(outcome.served_samples) or outcome.served_by not in (settings.escalate_to[0], *stand_ins)
 
     def _up(self, decision: Decision) -> Decision:
         return replace(decision, attempts=large_attempts(self._context, self.configured))

@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from allroads.backends import UpstreamError
 from allroads.backends.purpose import Purpose
+from allroads.engine.always_large import AlwaysLarge
 from allroads.engine.capture import ask_large, every_sample
 from allroads.engine.context import Context
 from allroads.engine.grader import Grade, grade
@@ -36,7 +37,7 @@ class Review:
         self._ours = served.decision.best if pledge.has_a_stake else None
         self._graded = 0
 
-    async def run(self) -> bool | None:
+    async def run(self, always_large: AlwaysLarge) -> bool | None:
         """Whether the cheap reply that a toss sent up was worse. None if there was none, or no telling."""
         worse = None
         if self._ours:
@@ -44,9 +45,13 @@ class Review:
             worse = marks[0] if marks else None
             self._pledge.resolve(worse)
         if self._pledge.is_studied and self._large.sample.source == self._route.settings.escalate_to[0]:
-            await self._study(worse)
-            if random.random() < _ASKED_TWICE:
+            if not await self._study(worse):
+                self._pledge.keeper.meter.count(Count.STUDIES_FAILED)
+            elif random.random() < _ASKED_TWICE:
                 await self._ask_twice()
+        # The saving is then not reckoned as if the large model wrote as much as the small one.
+        if cheap := self._ours or next((each for each in self._sampler.replies if each.sample.usable), None):
+            always_large.learn(self._sampler.form, cheap, self._large)
         return worse
 
     async def _are_worse(self, replies: Sequence[SampledReply]) -> list[bool] | None:
@@ -63,7 +68,7 @@ class Review:
         self._graded += sum(each.verdict is not None and each.has_answer for each in grades)
         return [i not in agreeing and each.verdict != "not_worse" for i, each in enumerate(grades, 1)]
 
-    async def _study(self, ours_is_worse: bool | None) -> None:
+    async def _study(self, ours_is_worse: bool | None) -> bool:
         """Every reply that a policy could have asked for, marked, and kept with no text."""
         sampler, route, context = self._sampler, self._route, self._context
         pool = route.settings.sample
@@ -76,13 +81,14 @@ class Review:
         others = [each for each in replies if each is not self._ours or ours_is_worse is None]
         # An outage says nothing of the request.
         if sampler.was_hindered or not replies or (marks := await self._are_worse(others)) is None:
-            return
+            return False
         worse = dict(zip(map(id, others), marks, strict=True))
         qualities = [1.0 - worse.get(id(each), bool(ours_is_worse)) for each in replies]
         case = await context.services.threads.run(lambda: self._case(replies, qualities))
         calls = [call.cost_usd or 0 for call in context.calls.ledger.calls if call.purpose == Purpose.GRADE]
         grading_usd = sum(calls) / max(len(calls), 1) * min(self._graded / len(replies), 1)
         self._pledge.keeper.add(replace(case, grading_usd=grading_usd))
+        return True
 
     def _case(self, replies: Sequence[SampledReply], qualities: Sequence[float]) -> Case:
         asked, rules, large = self._context.request.asked, self._route.rules, self._large
@@ -102,6 +108,7 @@ class Review:
             cheap_replies(assessment, calls, qualities, lone_prose=lone_prose),
             assessment.likeness,
             Attempt(large.sample.source, 1.0, large.reply.usage),
+            copied=assessment.copied,
         )
 
     async def _ask_twice(self) -> None:

@@ -82,6 +82,12 @@ class Routing:
         capped = self._capped_models()
         self.has_budgets = bool(capped)
         self._check_prices(capped | self._promised_models())
+        for name, route in config.routes.items():
+            price = self.models[route.escalate_to[0]].price if route.promise else None
+            if price and not (price.input or price.output):
+                raise InputError(
+                    f"routes.{name}.promise: '{route.escalate_to[0]}' is free, so nothing can be saved."
+                )
 
     def find(self, name: str | None) -> Route | Upstream:
         found = self.routes.get(name or "") or self.models.get(name or "")

@@ -42,6 +42,8 @@ class Case:
     reflections: Mapping[Literal["plain", "step"], Attempt] = field(default_factory=dict)
     reflected_on: int | None = None
     """The answer that the reflections were made on."""
+    copied: Sources = ()
+    """The models whose samples are all one long text."""
     grading_usd: float = 0
     """What a grader costs for one of its replies, on average."""
 
@@ -52,6 +54,9 @@ class Case:
 
     def turns(self, model: str) -> list[int]:
         return [index for index, reply in enumerate(self.replies) if reply.drawn.source == model]
+
+    def are_copies(self, sources: Sources) -> bool:
+        return len(sources) > 1 and len(set(sources)) == 1 and sources[0] in self.copied
 
     def seen(self, sources: Sources, checked: Collection[str] = ()) -> Seen:
         """The request after asking these models, scored by vote."""
@@ -75,6 +80,7 @@ class Case:
         assessment = Assessment(
             tuple(Chain((), None if each.answer is None else "", each.kind) for each in replies),
             tuple(sorted(candidates, key=lambda candidate: -candidate.confidence)),
+            are_copies=self.are_copies(sources),
             measures=tuple(reply.measures for reply in replies),
             likeness=[[0 if i is None or j is None else self.likeness[i][j] for j in picks] for i in picks],
         )

@@ -64,6 +64,7 @@ class Dataset:
         self.prompt_tokens = np.array([case.prompt_tokens for case in cases])[self.requests]
         lengths = [log_ratio(case.prompt_tokens, self.typical.prompt_tokens) for case in cases]
         self._prompt_lengths = np.array(lengths)[self.requests]
+        self._copied = {m: np.array([m in case.copied for case in cases])[self.requests] for m in self.supply}
         self.large_quality = np.array([case.large.quality for case in cases])[self.requests]
         self.large_cost = np.array([self.cost(c.large.usage, terms.large_price) for c in cases])[
             self.requests
@@ -106,6 +107,9 @@ class Dataset:
         slots = self.slots(sources)
         complete, open_ended = self._complete[:, slots].sum(axis=1), self._open_ended[:, slots].sum(axis=1)
         return np.asarray((complete > 1) & (open_ended == complete))
+
+    def are_copies(self, sources: Sources) -> Array:
+        return np.asarray(self._copied[sources[0]] & (len(sources) > 1 and len(set(sources)) == 1))
 
     @property
     def can_check(self) -> Sources:

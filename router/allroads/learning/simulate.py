@@ -175,6 +175,9 @@ class Trials:
         )
         worths = worth(replace(stage.forecast, step=step, prospects=ahead), price)
         best = np.argmax(list(worths.values()), axis=0)
+        # What the cascade decides before the policy is asked.
+        if sources:
+            best = np.where(dataset.are_copies(sources), list(worths).index("escalate"), best)
         if (rule := dataset.terms.open_ended) != "check":
             best = np.where(dataset.are_open_ended(sources), list(worths).index(rule), best)
         return {choice: best == number for number, choice in enumerate(worths)}

@@ -17,6 +17,7 @@ _SILENT_SECONDS = 3 * HEARTBEAT_SECONDS
 _FORGOTTEN_SECONDS = 7 * 86400
 # The recent figures give a request half its weight after this many more.
 _HALF_LIFE = 2000
+_ROUNDING = 1e-6
 
 
 class Count(StrEnum):
@@ -35,6 +36,7 @@ class Count(StrEnum):
     WORSE_SERVED = auto()
     """An estimate, in which a failed check and a forced reply count as worse."""
     CASES = auto()
+    STUDIES_FAILED = auto()
     ASKED_TWICE = auto()
     WORSE_THAN_ITSELF = auto()
     SPENT_USD = auto()
@@ -64,6 +66,10 @@ class Seat:
     time: float
     is_present: bool = True
 
+    def is_forgotten(self, now: float) -> bool:
+        """By then it will not send a statement again."""
+        return now > self.time + (_FORGOTTEN_SECONDS if self.is_present else _SILENT_SECONDS)
+
 
 @dataclass(slots=True)
 class Account:
@@ -88,19 +94,23 @@ class Account:
         if (seat := self.seats.get(statement.replica)) and seat.number >= statement.number:
             return
         seat = Seat(statement.number, 0, statement.held, now, not statement.is_leaving)
-        self.seats = {name: each for name, each in self.seats.items() if now < each.time + _FORGOTTEN_SECONDS}
+        self.seats = {name: each for name, each in self.seats.items() if not each.is_forgotten(now)}
         self.seats[statement.replica] = seat
         live = [each for each in self.seats.values() if each.is_present and now < each.time + _SILENT_SECONDS]
         held, counts = sum(each.held for each in live), dict(statement.counts)
         self.pool += statement.returned - statement.owed
-        # Before the earnings, which may have come later.
-        if statement.owed and self.pool + held < 0:
-            self.is_suspended, counts[Count.PAST_BALANCE] = True, min(statement.owed, -self.pool - held)
+        # Before the earnings, which may have come later. What one replica owes, another may since have spent.
+        deficit = -self.pool - held
+        if deficit > _ROUNDING and (statement.owed or self.peak > 0):
+            self.is_suspended = True
+            counts[Count.PAST_BALANCE] = min(
+                max(0, deficit + min(self.balance, 0)), counts.get(Count.FORCED, 0)
+            )
         most = max(_MOST_CREDIT, _LEAST_FOR_A_REPLICA * len(live))
         self.pool = min(self.pool + statement.earned, max(0.0, most - held))
         self.balance = self.pool + held
         self.peak = max(self.peak, self.balance)
-        self.is_suspended &= self.balance < 0
+        self.is_suspended &= self.balance < -_ROUNDING
         self.share = min(max(self.balance, 0) / max(len(live), 1), _MOST_HELD)
         seat.grant = max(0.0, min(self.share - seat.held, self.pool)) * seat.is_present
         seat.held, self.pool = seat.held + seat.grant, self.pool - seat.grant

@@ -6,7 +6,7 @@ import os
 import sys
 import time
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import partial
 
 from pydantic import TypeAdapter, ValidationError
@@ -44,6 +44,11 @@ class Keeper:
     def studied(self) -> int:
         return int(self.meter.account.counts.get(Count.CASES, 0)) if self.meter.account else 0
 
+    @property
+    def studies_tried(self) -> int:
+        counts = self.meter.account.counts if self.meter.account else {}
+        return self.studied + int(counts.get(Count.STUDIES_FAILED, 0))
+
     def add(self, case: Case) -> None:
         self._unsent.append(case)
         self.meter.count(Count.CASES)
@@ -53,7 +58,7 @@ class Keeper:
         return status_of(route, self._promise, account, self.plan, is_overdrawn=self.meter.is_overdrawn)
 
     async def start(self) -> None:
-        with contextlib.suppress(StoreError):
+        with _surviving("be read"):
             await self._exchange()
             await self._read_plan()
         self._tasks = [asyncio.create_task(work) for work in (self._keep_in_sync(), self._keep_fitted())]
@@ -63,7 +68,7 @@ class Keeper:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        with contextlib.suppress(StoreError):
+        with _surviving("be saved"):
             # The first statement may be an old one, sent again.
             if not (await self._exchange(is_leaving=True)).is_leaving:
                 await self._exchange(is_leaving=True)
@@ -73,8 +78,7 @@ class Keeper:
         while True:
             await asyncio.sleep(SYNC_SECONDS)
             if self.meter.has_news or time.monotonic() > heard + HEARTBEAT_SECONDS:
-                # The store reports its own outages, and the meter goes on with the credit that it holds.
-                with contextlib.suppress(StoreError):
+                with _surviving("be saved"):
                     await self._exchange()
                 heard = time.monotonic()
 
@@ -102,20 +106,17 @@ class Keeper:
     async def _keep_fitted(self) -> None:
         while True:
             await asyncio.sleep(_PLAN_SECONDS)
-            try:
+            with _surviving("be refitted"):
                 if is_due(self.studied, self.plan):
                     await self._read_plan()
                 if is_due(self.studied, self.plan) and await self._claim_the_fit():
                     await self._refit()
-            except StoreError:
-                continue
-            except (OSError, TimeoutError, ValidationError) as error:
-                # The plan in use goes on, and the meter keeps the promise whatever the plan.
-                log.error("the promise's policy could not be refitted", problem=type(error).__name__)
 
     async def _read_plan(self) -> None:
         if stored := (await self._store.documents(self._key, _PLAN)).get(_PLAN):
-            self.plan = Plan.model_validate_json(stored)
+            # One that another release wrote may not be readable, and is then fitted again.
+            with contextlib.suppress(ValidationError):
+                self.plan = Plan.model_validate_json(stored)
 
     async def _claim_the_fit(self) -> bool:
         """One replica fits each plan. If it dies or fails, another may try once its time is up."""
@@ -152,6 +153,18 @@ class Keeper:
         plan = Plan.model_validate_json(fitted)
         await self._store.write_documents(self._key, {_PLAN: fitted})
         self.plan = plan
+
+
+@contextlib.contextmanager
+def _surviving(task: str) -> Iterator[None]:
+    """The meter keeps the promise on the credit that it holds, whatever becomes of the store or the fit."""
+    try:
+        yield
+    except StoreError:
+        # The store reports its own outages.
+        pass
+    except Exception as error:  # noqa: BLE001 - if these tasks ended, they would end in silence
+        log.error(f"the promise could not {task}", problem=type(error).__name__)
 
 
 async def stored_status(store: Store, key: str, route: str, promise: Promise) -> Status:

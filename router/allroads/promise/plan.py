@@ -45,9 +45,9 @@ class Homework(BaseModel, frozen=True):
     """The weights of the route's own tuned policy, which the fit stays near until the cases say otherwise."""
 
 
-def study_chance(studied: int, least_chance: float, plan: Plan | None) -> float:
+def study_chance(tried: int, least_chance: float, plan: Plan | None) -> float:
     """Never above a cheap reply's chance of going up, so that the cases are a fair sample of all requests."""
-    if studied < FIRST_CASES:
+    if tried < FIRST_CASES:
         return least_chance
     if plan and not plan.saves:
         return _STUDIED * _MOST_STUDIED

@@ -141,6 +141,11 @@ def _sentences(status: Status) -> list[str]:
             f"Asked twice, the large model counted as worse than itself on {differs:.0f}% of "
             f"{counts[Count.ASKED_TWICE]:,} requests.{limit * (differs > status.max_worse_percent)}"
         )
+    if counts[Count.STUDIES_FAILED] > counts[Count.CASES]:
+        said.append(
+            f"{counts[Count.STUDIES_FAILED]:,} studies failed, so it learns slowly or not at all: a cheap "
+            "model or the grader is failing, or the large model's replies are cut. Run `allroads check`."
+        )
     if counts[Count.UNCOVERED]:
         said.append(f"{counts[Count.UNCOVERED]:,} requests were not covered: bypass rules and overrides.")
     return said

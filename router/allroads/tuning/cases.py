@@ -51,5 +51,6 @@ def read_case(row: Row, settings: PolicySettings) -> tuple[Case, Marking]:
         Attempt(row.large[0].model, marking.quality(row.large[0]), row.usage(row.large[0])),
         {kind: reflection(reply) for kind, reply in row.reflections.items()},
         reflected_on=max(votes, key=votes.__getitem__, default=None),
+        copied=assessment.copied,
     )
     return case, marking
