@@ -258,7 +258,7 @@ async def test_it_learns_from_its_own_traffic_keeps_no_text_and_remembers(
     config, upstream, monkeypatch, tmp_path
 ):
     monkeypatch.setattr(plan, "FIRST_CASES", 80)
-    monkeypatch.setattr(review, "_ASKED_TWICE", 0)
+    monkeypatch.setattr(review, "ASKED_TWICE", 0)
     upstream.script("small", lambda body: chain(17 if "Heraldry" in json.dumps(body) else 18))
 
     def topic(turn):

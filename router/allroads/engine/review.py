@@ -22,9 +22,9 @@ from allroads.signals import SIGNALS
 from allroads.signals.prior import buckets_of
 from allroads.signals.reading import SignalAssessor
 
-_MOST_SAMPLES_OF_ONE_MODEL = 4
+MOST_SAMPLES_OF_ONE_MODEL = 4
 # The large model is asked again in this share of the studies.
-_ASKED_TWICE = 0.15
+ASKED_TWICE = 0.15
 
 
 class Review:
@@ -47,7 +47,7 @@ class Review:
         if self._pledge.is_studied and self._large.sample.source == self._route.settings.escalate_to[0]:
             if not await self._study(worse):
                 self._pledge.keeper.meter.count(Count.STUDIES_FAILED)
-            elif random.random() < _ASKED_TWICE:
+            elif random.random() < ASKED_TWICE:
                 await self._ask_twice()
         # The saving is then not reckoned as if the large model wrote as much as the small one.
         if cheap := self._ours or next((each for each in self._sampler.replies if each.sample.usable), None):
@@ -72,7 +72,7 @@ class Review:
         """Every reply that a policy could have asked for, marked, and kept with no text."""
         sampler, route, context = self._sampler, self._route, self._context
         pool = route.settings.sample
-        wanted = [*every_sample(route)[: max(len(pool), _MOST_SAMPLES_OF_ONE_MODEL)], *sampler.able_rungs]
+        wanted = [*every_sample(route)[: max(len(pool), MOST_SAMPLES_OF_ONE_MODEL)], *sampler.able_rungs]
         missing = Counter(wanted) - Counter(each.sample.source for each in sampler.replies)
         await sampler.draw_all(list(missing.elements()), Purpose.AUDIT, logprobs=True)
         if route.rules.tuned and route.rules.tuned.self_check:

@@ -21,7 +21,7 @@ _PLANNED = 0.85
 _MAX_WAVES = 4
 # Studies and the fit's own optimism take the rest.
 _WORTHWHILE = 0.92
-_OTHER_PERCENTS = (2, 5, 10, 15, 20, 25, 30, 40, 50)
+OTHER_PERCENTS = (2, 5, 10, 15, 20, 25, 30, 40, 50)
 
 
 class _Option(NamedTuple):
@@ -51,7 +51,7 @@ def fit_plan(homework: Homework) -> Plan:
     if (best := cheapest(percent)).cost < _WORTHWHILE:
         tuning = fit.trials.tuning(fit.plan, best.price, None)
         return Plan(tuning=tuning, chance=best.chance, cases=homework.studied, cost=best.cost)
-    saving = (other for other in _OTHER_PERCENTS if other > percent and cheapest(other).cost < _WORTHWHILE)
+    saving = (other for other in OTHER_PERCENTS if other > percent and cheapest(other).cost < _WORTHWHILE)
     return Plan(
         tuning=fit.tuning(None), chance=1, cases=homework.studied, cost=1, would_save_at=next(saving, None)
     )

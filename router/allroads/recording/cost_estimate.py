@@ -16,7 +16,7 @@ from allroads.usage import Usage
 
 _USUAL_REPLY_TOKENS = 400
 _INSTRUCTION_TOKENS = 80
-_GRADING_TOKENS = 200
+GRADING_TOKENS = 200
 """Of a grader's instructions, and again of its reasons."""
 
 
@@ -94,4 +94,4 @@ def _add_calls(bill: Bill, entry: Entry, route: RouteSettings, setup: Setup) -> 
         bill.add(route.escalate_to[0], prompt, reply)
     if setup.grader:
         cheap_replies = setup.samples + len(setup.ladder) + len(setup.reflect)
-        bill.add(setup.grader, prompt + 2 * reply + _GRADING_TOKENS, _GRADING_TOKENS, cheap_replies)
+        bill.add(setup.grader, prompt + 2 * reply + GRADING_TOKENS, GRADING_TOKENS, cheap_replies)

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from allroads.confidence.samples import Assessment
-from allroads.learning.cases import Sources
+from allroads.learning.cases import Case, Sources
 from allroads.learning.dataset import Array
 from allroads.learning.estimators import Lesson
 from allroads.policy import build_policy
@@ -57,16 +57,14 @@ def rehearse(
     return np.mean(played, axis=0), np.array(played[0])
 
 
-class _Request:
+class CaseSamples:
     """A case, as the `Samples` of the cascade."""
 
     may_draw_more = True
 
-    def __init__(self, lesson: Lesson, pool: Sequence[str], index: int) -> None:
+    def __init__(self, case: Case, pool: Sequence[str]) -> None:
         self.pool = pool
-        self._dataset, self._reflections = lesson.dataset, lesson.reflections
-        self._case = self._dataset.cases[index]
-        self._trial = int(np.searchsorted(self._dataset.requests, index))
+        self._case = case
         self._asked: Sources = ()
         self._waves = 0
         self._checked: set[str] = set()
@@ -86,6 +84,18 @@ class _Request:
     def are_cut_by_client(self, assessment: Assessment) -> bool:
         return False
 
+    def best(self, concluded: Conclusion) -> int | None:
+        """The place in the case of the reply that accepting would serve."""
+        leader, picks = concluded.assessment.leader, self._case.picks(concluded.seen.sources)
+        return picks[leader.samples[0]] if leader else next((i for i in picks if i is not None), None)
+
+
+class _Request(CaseSamples):
+    def __init__(self, lesson: Lesson, pool: Sequence[str], index: int) -> None:
+        super().__init__(lesson.dataset.cases[index], pool)
+        self._dataset, self._reflections = lesson.dataset, lesson.reflections
+        self._trial = int(np.searchsorted(self._dataset.requests, index))
+
     async def play(self, policy: Policy, settings: PolicySettings, history: History) -> Played:
         concluded = await sample_until_decided(policy, settings.open_ended, self, history)
         concluded.learn()
@@ -95,8 +105,7 @@ class _Request:
 
     def _outcome(self, concluded: Conclusion) -> Played:
         dataset, case, seen, action = self._dataset, self._case, concluded.seen, concluded.verdict.action
-        leader, picks = concluded.assessment.leader, case.picks(seen.sources)
-        served = picks[leader.samples[0]] if leader else next((i for i in picks if i is not None), None)
+        leader, served = concluded.assessment.leader, self.best(concluded)
         quality = before = 0.0 if served is None else case.replies[served].quality
         cost = sum(
             dataset.cost(usage, dataset.terms.prices[drawn.source])

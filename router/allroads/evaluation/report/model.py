@@ -1,7 +1,7 @@
 """What `eval` found. Shares are fractions here, and percentages in everything that is shown."""
 
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from typing import Any, Literal
 
 from allroads.evaluation.statistics import Estimate
 from allroads.recording.marking import Evidence
@@ -93,6 +93,27 @@ class Tag:
 
 
 @dataclass(frozen=True, slots=True)
+class PromiseReplay:
+    """A promise from a cold start. Costs are in percent of always-large, with every call counted."""
+
+    max_worse_percent: float
+    confidence_percent: float
+    warm_up_requests: int
+    warm_up_cost_percent: float
+    requests: int
+    """After the warm-up. The figures below are of these."""
+    cost_percent: float
+    cheap_percent: float
+    worse_percent: float
+    quality_percent: float | None
+    """By labels or gold answers, which the promise never sees. None where the recording has neither."""
+    large_quality_percent: float | None
+    saves_nothing: bool
+    would_save_at_percent: float | None
+    worse_rests_on: Literal["grader", "agreement"]
+
+
+@dataclass(frozen=True, slots=True)
 class Report:
     recording: str
     questions: int
@@ -121,6 +142,7 @@ class Report:
     reliability: dict[str, list[tuple[float, float, int]]]
     interventions: dict[str, Intervention]
     ablations: dict[str, dict[str, Quality]]
+    promises: list[PromiseReplay] = field(default_factory=list)
 
     def to_json(self) -> Json:
         data = asdict(self, dict_factory=lambda fields: {key: _shown(key, value) for key, value in fields})
