@@ -223,3 +223,17 @@ def test_problems_are_reported_and_the_playground_works_while_the_store_is_down(
     assert overview["summary"] is None
     assert overview["problems"] == {"state": "the disk is full", "config": "refused"}
     assert asked(proxy).json["votes"] == [2, 1]
+
+
+@pytest.mark.parametrize(
+    ("code", "chance", "worse", "told"),
+    [
+        ("promise_check", 0.1, False, "was 10%. The check found the cheap reply no worse."),
+        ("promise_check", 0.1, None, "so far counts as worse."),
+        ("promise_check", 1, None, "made no check."),
+        ("unanimous", 0.3, None, "a 30% chance of going up for a check, and it stayed."),
+    ],
+)
+def test_a_promises_toss_is_explained(code, chance, worse, told):
+    record = decision(1, reason_code=code, chance_up=chance, cheap_was_worse=worse)
+    assert explain(vars(record)).endswith(told)

@@ -8,8 +8,9 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.dashboard.browsing import CHROMIUM, chromium
+from tests.promise.accounts import PROMISED, store_account
 from tests.state.support import audited, decision
-from tests.support import QUESTION, STALL, Say, chain, fail, user, wait_for
+from tests.support import QUESTION, STALL, Say, chain, config_for, fail, user, wait_for
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
 expect.set_options(timeout=60_000)
@@ -347,3 +348,34 @@ def test_the_theme_follows_the_system_until_it_is_switched(serve, visit):
     page.locator("#theme").click()
     page.reload()
     expect(root).to_have_css("background-color", light)
+
+
+def test_a_promise_shows_before_any_request(visit, serve):
+    panel = visit(serve(route=PROMISED)).locator(".promise")
+    expect(panel).to_contain_text("Warming up")
+    expect(panel).to_contain_text("About 999 requests of warm-up left")
+    expect(panel.locator(".value")).to_have_text(["5%", "–", "–"])
+
+
+def test_a_promise_is_not_contradicted_and_tells_of_its_checks(visit, serve, upstream, tmp_path):
+    store_account(config_for(upstream, tmp_path, route=PROMISED))
+    checked = {"action": "escalate", "served_by": "large", "reason_code": "promise_check", "chance_up": 0.2}
+    records = decision(1, chance_up=0.1), decision(2, **checked, cheap_was_worse=True, audit_cost_usd=0.01)
+    page = visit(logged(serve(route=PROMISED), *records), "decision=2")
+    expect(page.locator(".promise .badge")).to_have_text("Holding")
+    expect(page.locator(".promise .value")).to_have_text(["5%", "2.7%", "40%"])
+    expect(page.locator(".promise")).to_contain_text("7 requests were not covered")
+    expect(page.locator(".why")).to_contain_text("going up was 20%. The check found the cheap reply worse")
+    expect(page.locator("#figures")).to_contain_text("A promise makes its own checks")
+    expect(page.locator("#overview")).not_to_contain_text(re.compile("audit|not measured", re.IGNORECASE))
+    expect(page.locator(".threshold")).to_have_count(0)
+    page.set_viewport_size({"width": 360, "height": 800})
+    assert page.evaluate(FITS)
+
+
+def test_a_suspended_promise_shows_on_any_route_and_claims_no_bound(visit, serve, upstream, tmp_path):
+    store_account(config_for(upstream, tmp_path, route=PROMISED), suspended=True)
+    panel = visit(serve(route=PROMISED), "route=other").locator(".promise.alarm")
+    expect(panel.locator("h2")).to_contain_text("is not being kept")
+    expect(panel.locator(".value").first).to_have_text("None")
+    expect(panel).not_to_contain_text("confidence")

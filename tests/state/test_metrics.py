@@ -2,12 +2,15 @@ import os
 import subprocess
 import sys
 
+import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from allroads.api.metrics import Metrics
 from allroads.engine.ledger import Call
 from allroads.usage import Usage
+from tests.promise.accounts import PROMISED, store_account
 from tests.state.support import audited, decision
+from tests.support import config_for, proxy_in_thread
 
 WORKER = """
 import sys
@@ -68,3 +71,28 @@ def test_workers_add_up_and_a_dead_one_does_not_hold_the_store_down(tmp_path):
     ]
     assert [series(page)["store_up",] for page in pages] == [0, 1]
     assert series(pages[1])["http_requests_total", "/health", "200"] == 2
+
+
+@pytest.mark.parametrize("suspended", [False, True])
+def test_a_promise_is_not_added_up_over_workers(upstream, tmp_path, monkeypatch, suspended):
+    monkeypatch.setenv("PROMETHEUS_MULTIPROC_DIR", str(tmp_path))
+    store_account(config := config_for(upstream, tmp_path, route=PROMISED), suspended=suspended)
+    with proxy_in_thread(config) as one, proxy_in_thread(config) as other:
+        pages = [series(proxy.send("/metrics").text.encode()) for proxy in (one, other, one)]
+    shown = [{key: value for key, value in page.items() if key[0].startswith("promise")} for page in pages]
+    assert shown == 3 * [
+        {
+            ("promise_state", "auto", "warming_up"): 0,
+            ("promise_state", "auto", "holding"): not suspended,
+            ("promise_state", "auto", "tightening"): 0,
+            ("promise_state", "auto", "suspended"): suspended,
+            **({} if suspended else {("promise_bound_ratio", "auto"): 0.05}),
+            ("promise_worse_ratio", "auto"): 0.027,
+            ("promise_recent_worse_ratio", "auto"): 0.027,
+            ("promise_saving_ratio", "auto"): 0.4,
+            ("promise_recent_saving_ratio", "auto"): 0.4,
+            ("promise_large_differs_ratio", "auto"): 0.02,
+            ("promise_requests_left", "auto"): 200 * suspended,
+            ("promise_uncovered_requests", "auto"): 7,
+        }
+    ]

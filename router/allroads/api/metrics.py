@@ -1,7 +1,7 @@
 """Prometheus metrics. Every label comes from the config or from a fixed list, never from a request."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache
 
 from prometheus_client import (
@@ -12,10 +12,13 @@ from prometheus_client import (
     Histogram,
     generate_latest,
 )
+from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
+from prometheus_client.registry import Collector
 
 from allroads.engine.ledger import Call, Ending
 from allroads.engine.telemetry import Observer
+from allroads.promise import status as promise
 from allroads.state import DecisionRecord, Status
 
 _PATHS = frozenset(
@@ -37,6 +40,38 @@ _PATHS = frozenset(
 _PREFIXES = ("/dashboard", "/v1/models")
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 300)
 _TENTHS = tuple(tenth / 10 for tenth in range(1, 11))
+_PROMISE_GAUGES: dict[str, tuple[str, Callable[[promise.Status], float | None]]] = {
+    "bound_ratio": ("The bound on worse replies. Absent while suspended.", lambda s: s.bound_percent),
+    "worse_ratio": ("The estimated share of worse replies.", lambda s: s.estimated_worse_percent),
+    "recent_worse_ratio": ("The same, lately.", lambda s: s.recent_worse_percent),
+    "saving_ratio": ("Of always-large, with every call counted.", lambda s: s.saving_percent),
+    "recent_saving_ratio": ("The same, lately.", lambda s: s.recent_saving_percent),
+    "large_differs_ratio": ("The large model against itself.", lambda s: s.large_differs_percent),
+    "requests_left": ("Of a warm-up or a suspension.", lambda s: s.requests_left or 0),
+    "uncovered_requests": ("By bypass rules and overrides.", lambda s: s.counts["uncovered"]),
+}
+
+
+class _Promises(Collector):
+    """These are totals over all replicas already, so they stay out of the files that workers add up."""
+
+    def __init__(self, statuses: Sequence[promise.Status]) -> None:
+        self._statuses = statuses
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        if not self._statuses:
+            return
+        states = GaugeMetricFamily("allroads_promise_state", "1 for its state.", labels=["route", "state"])
+        for status in self._statuses:
+            for state in promise.State:
+                states.add_metric([status.route, state], status.state == state)
+        yield states
+        for name, (about, read) in _PROMISE_GAUGES.items():
+            gauge = GaugeMetricFamily(f"allroads_promise_{name}", about, labels=["route"])
+            for status in self._statuses:
+                if (value := read(status)) is not None:
+                    gauge.add_metric([status.route], round(value / 100, 6) if "ratio" in name else value)
+            yield gauge
 
 
 class Metrics(Observer):
@@ -171,10 +206,10 @@ class Metrics(Observer):
     def tasks(self, count: int) -> None:
         self._tasks.set(count)
 
-    def render(self) -> tuple[bytes, str]:
+    def render(self, promises: Sequence[promise.Status] = ()) -> tuple[bytes, str]:
         """The page and its content type. With several workers this reads files, so call it in a thread."""
         registry = self._registry
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
             registry = CollectorRegistry()
             MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-        return generate_latest(registry), CONTENT_TYPE_LATEST
+        return generate_latest(registry) + generate_latest(_Promises(promises)), CONTENT_TYPE_LATEST

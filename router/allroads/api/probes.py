@@ -41,5 +41,7 @@ async def metrics(request: Request) -> Response:
     require_operator(request)
     request.app.state.metrics.store_health(engine_of(request).store.problem is None)
     request.app.state.metrics.tasks(len(asyncio.all_tasks()))
-    body, content_type = await asyncio.to_thread(request.app.state.metrics.render)
+    body, content_type = await asyncio.to_thread(
+        request.app.state.metrics.render, engine_of(request).promises
+    )
     return Response(body, headers={"content-type": content_type})

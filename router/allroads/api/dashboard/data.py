@@ -69,7 +69,11 @@ async def overview(request: Request, scope: Annotated[_Figures, Query()]) -> Res
             "tuned": route.policy.tuned is not None,
             "shadow": route.shadow,
             "audited": route.shadow or route.audit_percent > 0,
-            "thresholds": thresholds(route.policy, engine.store.history(name).window("confidence")),
+            "promised": route.promise is not None,
+            # A promise puts a policy of its own in place of the route's.
+            "thresholds": []
+            if route.promise
+            else thresholds(route.policy, engine.store.history(name).window("confidence")),
         }
         for name, route in engine.config.routes.items()
     ]
@@ -83,6 +87,7 @@ async def overview(request: Request, scope: Annotated[_Figures, Query()]) -> Res
         {
             "summary": summary,
             "routes": routes,
+            "promises": [*map(asdict, engine.promises)],
             "models": list(engine.config.models),
             "has_client_keys": bool(engine.config.server.api_keys),
             "problems": {kind: problem for kind, problem in problems.items() if problem},

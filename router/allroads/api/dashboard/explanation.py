@@ -10,6 +10,11 @@ _WOULD = {
     Action.REFLECT: "asked for a review",
     Action.ESCALATE: "escalated",
 }
+_FOUND = {
+    True: "The check found the cheap reply worse, and the promise was charged for it.",
+    False: "The check found the cheap reply no worse.",
+    None: "The check has failed or not yet ended, and so far counts as worse.",
+}
 
 
 def explain(decision: Json) -> str:
@@ -18,7 +23,18 @@ def explain(decision: Json) -> str:
         reason = Reason(Why(code), decision["reason_value"])
     parts = (_evidence(decision, reason), reason.sentence) if reason else ()
     ending = _outcome(decision) if decision["status"] == Status.OK else _mishap(decision)
-    return " ".join(filter(None, (*parts, ending)))
+    return " ".join(filter(None, (*parts, ending, _toss(decision))))
+
+
+def _toss(decision: Json) -> str | None:
+    """What a promise did with a cheap reply that the policy had accepted."""
+    if (chance := decision.get("chance_up")) is None:
+        return None
+    if decision["reason_code"] != Why.PROMISE_CHECK:
+        return f"The promise gave it a {chance:.0%} chance of going up for a check, and it stayed."
+    if chance == 1:
+        return "It was certain to go up, so the promise had nothing at stake and made no check."
+    return f"Its chance of going up was {chance:.0%}. {_FOUND[decision['cheap_was_worse']]}"
 
 
 def _evidence(decision: Json, reason: Reason) -> str | None:

@@ -59,6 +59,7 @@ export function showHistogram(card, { confidence: bins }, routes) {
     let note = "";
     if (!bins.some(total)) note = "No request had an answer to score";
     else if (routes.length > 1) note = "Choose a route to see its thresholds";
+    else if (routes[0]?.promised) note = "A promise learns its own policy";
     else if (routes[0]?.tuned) note = "A tuned policy has no fixed threshold";
     return [
       h(

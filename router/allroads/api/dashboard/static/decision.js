@@ -114,11 +114,12 @@ function facts(decision) {
   const verdicts = { worse: "worse", not_worse: "not worse", failed: "no verdict, which counts as worse" };
   const isLarges = action === "escalate" && !degraded;
   const graded = { true: " (served right)", false: " (served wrong)" };
+  const afterwards = shadow ? "Paid for the trial" : audited ? "Cost of the audit" : "Cost after the reply";
   const entries = [
     served_by && ["Served by", served_by],
     reasoning?.served_answer && ["Its answer", clipped(reasoning.served_answer, 40)],
     [shadow ? "Paid for the reply" : "Cost", dollars(cost_usd)],
-    audit_cost_usd !== 0 && [shadow ? "Paid for the trial" : "Cost of the audit", dollars(audit_cost_usd)],
+    audit_cost_usd !== 0 && [afterwards, dollars(audit_cost_usd)],
     estimated_usd > 0 && ["Of that, estimated", dollars(estimated_usd)],
     shadow_cost_usd != null && ["Live, it would cost", dollars(shadow_cost_usd)],
     ["Always-large", dollars(large_cost_usd)],

@@ -9,7 +9,7 @@ const MOST_ERRORS = 3;
 export function figures(summary, routes) {
   const isTrial = Boolean(summary.trial) && routes.every(({ shadow }) => shadow);
   const shown = isTrial ? summary.trial : summary;
-  return [headline(summary, shown, routes, isTrial), savings(summary, shown, isTrial), requests(summary)];
+  return [headline(summary, shown, routes, isTrial), savings(summary, shown, routes, isTrial), requests(summary)];
 }
 
 const interval = ({ low, high }) => `95% interval ${percent(low)} to ${percent(high)}`;
@@ -27,6 +27,9 @@ function headline({ accuracy, trial }, { agreement, worse, savings }, routes, is
   return h(
     "div.card.headline",
     parts,
+    agreement.share &&
+      routes.some(({ promised }) => promised) &&
+      h("p.hint", "This rests on audits in this time range. A promise's own checks are in its panel."),
     trial && !isTrial && h("p.hint", "Choose a route in shadow mode to see what going live would do."),
     byFeedback && h("p.hint", byFeedback),
   );
@@ -82,21 +85,27 @@ function gaps({ covered, not_compared, not_open }) {
 }
 
 function unmeasured(agreement, costShare, routes, isTrial) {
-  const advice = routes.some(({ audited }) => audited)
+  const others = routes.filter(({ promised }) => !promised);
+  const hasPromise = others.length < routes.length;
+  const advice = others.some(({ audited }) => audited)
     ? [gaps(agreement), "It takes a finished audit to compare."]
     : ["Set ", h("code", "audit_percent: 5"), " on a route to measure it, with no labels."];
+  const unknown = hasPromise ? "Its cost is not known yet" : "No comparison with always-large yet";
   const claim =
-    costShare == null
-      ? "No comparison with always-large yet"
-      : [isTrial ? "Would cost about " : "Costs about ", cost(costShare), " of always-large"];
-  return [h("p.claim", claim), h("p.hint", "Agreement with always-large is not measured. ", advice)];
+    costShare == null ? unknown : [isTrial ? "Would cost about " : "Costs about ", cost(costShare), " of always-large"];
+  const subject = hasPromise ? "On routes with no promise, agreement" : "Agreement";
+  return [
+    h("p.claim", claim),
+    hasPromise && h("p.hint", "In this time range. A promise makes its own checks, and its panel gives what they found."),
+    (!hasPromise || others.length > 0) && h("p.hint", subject, " with always-large is not measured. ", advice),
+  ];
 }
 
 function tile(title, value, ...rest) {
   return h("div.card.tile", h("h2", title), value, rest);
 }
 
-function savings(summary, { savings }, isTrial) {
+function savings(summary, { savings }, routes, isTrial) {
   const { spend_usd, estimated_usd, unpriced_requests, left_out, trial } = summary;
   if (!savings) {
     let why = "No request was answered by a policy.";
@@ -113,6 +122,8 @@ function savings(summary, { savings }, isTrial) {
   const titles = isTrial
     ? ["Going live would save", "Going live would lose"]
     : ["Saved against always-large", "Lost against always-large"];
+  let afterwards = trial ? "Audits, shadow" : "Audits";
+  if (routes.some(({ promised }) => promised)) afterwards = trial ? "Checks, shadow" : "Checks, studies";
   const extra = summary.savings && -summary.savings.saved_usd;
   return tile(
     titles[Number(isLoss)],
@@ -120,7 +131,7 @@ function savings(summary, { savings }, isTrial) {
     h(
       "div.comparison",
       row("Policy", cost_usd, bar("policy", cost_usd)),
-      audit_usd > 0 && row(trial ? "Audits, shadow" : "Audits", audit_usd, bar("audits", audit_usd)),
+      audit_usd > 0 && row(afterwards, audit_usd, bar("audits", audit_usd)),
       row("Always-large", always_large_usd, bar("large", always_large_usd)),
     ),
     isTrial &&

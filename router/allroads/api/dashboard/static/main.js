@@ -5,6 +5,7 @@ import { emptyState } from "./empty.js";
 import { figures } from "./figures.js";
 import { go, here, link, scope } from "./place.js";
 import { offerRoutes } from "./playground.js";
+import { promisePanels } from "./promise.js";
 import { refreshRecent, showOpened } from "./recent.js";
 import { adminKey, theme } from "./storage.js";
 
@@ -38,7 +39,7 @@ async function refresh() {
 }
 
 function show(overview) {
-  const { summary, routes } = overview;
+  const { summary, routes, promises } = overview;
   const { view, route, hours, decision } = here();
   reveal(view || "overview");
   showProblems(overview.problems);
@@ -48,6 +49,7 @@ function show(overview) {
   byId("hours").value = hours;
   offerRoutes(routes.length ? routes.map(({ name }) => name) : overview.models);
 
+  refill(byId("promises"), [promises, route], () => promisePanels(promises, route));
   const hasTraffic = Boolean(summary?.requests);
   byId("traffic").hidden = !hasTraffic;
   byId("log").hidden = !hasTraffic && !decision;
