@@ -83,7 +83,10 @@ def main() -> None:
         for title, (marked, grader) in variants.items():
             rehearsal = Rehearsal(marked, lineup, settings, grader)
             for percent in options.promises:
-                row = [path.name.partition(".")[0], *cells(rehearsal.replay(Promise(max_worse_percent=percent)))]
+                row = [
+                    path.name.partition(".")[0],
+                    *cells(rehearsal.replay(Promise(max_worse_percent=percent))),
+                ]
                 tables.setdefault(title, []).append(row)
                 print(title, *row, sep=" | ", file=sys.stderr, flush=True)
     for title, rows in tables.items():

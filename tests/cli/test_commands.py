@@ -1,29 +1,12 @@
 import json
 import os
 import socket
-import sys
 from importlib.metadata import version
 
 import pytest
 
-from allroads.cli import main
 from allroads.config import load_config
 from tests.support import QUESTION, chain, config_for, fail, free_port
-
-
-@pytest.fixture
-def run(tmp_path, monkeypatch, capsys):
-    monkeypatch.chdir(tmp_path)
-
-    def run(*arguments, config=None):
-        if config:
-            (tmp_path / "config.yaml").write_text(json.dumps(config))
-        monkeypatch.setattr(sys, "argv", ["allroads", *arguments])
-        with pytest.raises(SystemExit) as ending:
-            main()
-        return ending.value.code, "".join(capsys.readouterr())
-
-    return run
 
 
 def test_init_writes_a_valid_config_and_never_overwrites_one(run, tmp_path):

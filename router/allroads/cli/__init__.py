@@ -13,6 +13,7 @@ from allroads.cli.export import export
 from allroads.cli.faults import describe
 from allroads.cli.record import record
 from allroads.cli.score import score
+from allroads.cli.status import status
 from allroads.cli.terminal import plain
 from allroads.cli.train import train
 from allroads.cli.tune import tune
@@ -28,6 +29,7 @@ app.command()(score)
 app.command()(record)
 app.command("eval")(evaluate)
 app.command()(tune)
+app.command()(status)
 app.command()(export)
 app.command()(train)
 

@@ -2,8 +2,10 @@
 
 import gc
 import json
+import math
 import random
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -14,7 +16,11 @@ from allroads.cli.outputs import check_output, head, write_output
 from allroads.errors import InputError
 
 if TYPE_CHECKING:
-    from allroads.evaluation.report.model import Report
+    from allroads.config.routes import Promise
+    from allroads.evaluation.pricing import Pricing
+    from allroads.evaluation.report.model import PromiseReplay, Report
+    from allroads.policy.settings import PolicySettings
+    from allroads.recording.lineup import Lineup
 
 _STEPS = "For a file of labelled steps"
 _PLOT_START = '<svg data-generator="allroads eval"'
@@ -26,6 +32,14 @@ def evaluate(
     policy: Annotated[
         list[str] | None,
         typer.Option(help="A policy's file or name. Repeatable.", show_default="the route's, else balanced"),
+    ] = None,
+    promise: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="PERCENT",
+            help="Also replay a promise that at most this share of replies are worse. Repeatable.",
+            show_default="the route's, if it has one",
+        ),
     ] = None,
     config: PricesOption = None,
     route: RouteOption = None,
@@ -77,6 +91,7 @@ def evaluate(
         _refuse(
             "a file of labelled steps",
             policy=policy,
+            promise=promise,
             price_ratio=price_ratio,
             plot=plot,
             matcher=matcher,
@@ -95,7 +110,7 @@ def evaluate(
     else:
         _refuse("a recording", step_scorer=step_scorer, consensus=consensus, step_weights=step_weights)
         report = _evaluate_recording(
-            recording, policy or [], config, route, price_ratio, matcher or [], limit
+            recording, policy or [], promise or [], config, route, price_ratio, matcher or [], limit
         )
         data, shown = report.to_json(), page_of(report, with_plots=bool(html))
         data |= {"notice": shown.notice, "findings": shown.findings, "caveats": shown.caveats}
@@ -132,6 +147,7 @@ def _refuse(kind: str, **options: object) -> None:
 def _evaluate_recording(
     recording: Path,
     names: list[str],
+    percents: list[str],
     config: Path | None,
     route: str | None,
     price_ratio: float | None,
@@ -157,6 +173,7 @@ def _evaluate_recording(
         return any(settings.matcher == "llm" for settings in (*extra, *policies.values()))
 
     policies = {name: load_policy(name, Path()) for name in names}
+    asked = [*map(_percent, percents)]
     extra = [validate(ScoringSettings, {"matcher": name}, "--matcher") for name in matchers]
     if config is None and any(settings.matcher == "llm" for settings in extra):
         raise InputError("--matcher llm asks a live model to compare steps. Give --config.")
@@ -189,10 +206,61 @@ def _evaluate_recording(
         prepare(each)
     # Scoring makes much garbage, and each collection would walk the whole recording again.
     gc.freeze()
+    replays: list[PromiseReplay] = []
+    if promises := _promises(asked, pricing):
+        own = pricing.route.policy if pricing.route else next(iter(policies.values()))
+        try:
+            replays = _replay_promises(promises, lineup, own, pricing, notes)
+        except InputError as error:
+            if asked:
+                raise
+            notes.append(f"The route's promise was not replayed: {error}")
     with progress("Evaluating", len(lineup.rows) * (1 + len(policies))) as advance:
         with live_judge(judge) as judging:
             methods = Methods(
                 [settings.matcher for settings in extra], next(iter(policies.values())), judging
             )
             evaluation = Evaluation(lineup, methods, advance)
-        return evaluation.report(recording.name, policies, judge, source, notes)
+        return replace(evaluation.report(recording.name, policies, judge, source, notes), promises=replays)
+
+
+def _percent(text: str) -> float:
+    try:
+        percent = float(text.strip().removesuffix("%"))
+    except ValueError:
+        percent = math.nan
+    if not 0 < percent < 100:
+        raise InputError(f"--promise is a percentage above 0 and under 100, such as 5 (got {text})")
+    return percent
+
+
+def _promises(percents: list[float], pricing: "Pricing") -> "list[Promise]":
+    """Those that were asked for, at the route's confidence, or else the route's own."""
+    from allroads.config.routes import Promise
+
+    own = pricing.route.promise if pricing.route else None
+    kept = {"confidence": own.confidence} if own else {}
+    asked = [Promise(max_worse_percent=percent, **kept) for percent in dict.fromkeys(percents)]
+    return asked or ([own] if own else [])
+
+
+def _replay_promises(
+    promises: "list[Promise]",
+    lineup: "Lineup",
+    policy: "PolicySettings",
+    pricing: "Pricing",
+    notes: list[str],
+) -> "list[PromiseReplay]":
+    """Adds to `notes` what the replay had to assume."""
+    from allroads.cli.display import track
+    from allroads.tuning.promise_cases import grading_terms, read_recorded
+    from allroads.tuning.promise_replay import Rehearsal
+
+    if not lineup.is_priced:
+        raise InputError(f"a promise weighs cost against risk, so it needs prices. {pricing.reason}")
+    grader, assumed = grading_terms(lineup, pricing)
+    requests = [read_recorded(row, policy) for row in track(lineup.rows, "Reading")]
+    rehearsal = Rehearsal(requests, lineup, policy, grader)
+    replays = [rehearsal.replay(promise) for promise in track(promises, "Replaying promises")]
+    notes += assumed
+    return replays

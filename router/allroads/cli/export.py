@@ -11,7 +11,7 @@ from typing import Annotated
 
 import typer
 
-from allroads.cli.options import DEFAULT_CONFIG, ConfigOption, ForceOption
+from allroads.cli.options import DEFAULT_CONFIG, ConfigOption, ForceOption, StateOption
 from allroads.cli.outputs import check_output, write_output
 from allroads.errors import InputError
 from allroads.schema import Json
@@ -61,7 +61,7 @@ def export(
     route: Annotated[str | None, typer.Option(help="Only this route.")] = None,
     since: Annotated[str | None, typer.Option(help="An age (12h, 7d) or a time in UTC (2026-01-31).")] = None,
     config: ConfigOption = DEFAULT_CONFIG,
-    state: Annotated[str | None, typer.Option(help="The store's URL, in place of the config's.")] = None,
+    state: StateOption = None,
     force: ForceOption = False,
 ) -> None:
     """Export the audits as a recording to tune on, or the decision log. Safe while the proxy runs."""

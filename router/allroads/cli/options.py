@@ -34,4 +34,7 @@ PriceRatioOption = Annotated[
         rich_help_panel=_PRICES,
     ),
 ]
+StateOption = Annotated[
+    str | None, typer.Option("--state", help="The store's URL, in place of the config's.")
+]
 ForceOption = Annotated[bool, typer.Option("--force", help="Replace a file that exists.")]

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Collection, Mapping
 from pathlib import Path
 
 from allroads.config.root import Config
@@ -26,6 +26,29 @@ def load_config(source: str | Path | Json) -> Config:
     if data is None:
         raise InputError(f"{path} is empty. `allroads init` writes a config to start from.")
     return validate(Config, expand(data, str(path)), str(path), context=path.parent)
+
+
+def load_without_keys(
+    path: Path,
+    also_without: Collection[str] = (),
+    unneeded_of_model: Callable[[Json], Collection[str]] = lambda _: (),
+) -> Config:
+    """For a command that calls no model. Variables in the parts that are left out need not be set."""
+    data = read_yaml(path) if path.exists() else None
+    if not isinstance(data, dict) or not isinstance(models := data.get("models"), dict):
+        return load_config(path)
+
+    def without(part: Json, *keys: str) -> Json:
+        return {key: value for key, value in part.items() if key not in keys}
+
+    kept = without(data, "server", "log", *also_without)
+    kept["models"] = {
+        name: without(model, "api_key", "headers", *unneeded_of_model(model))
+        if isinstance(model, dict)
+        else model
+        for name, model in models.items()
+    }
+    return validate(Config, expand(kept, str(path)), str(path), context=path.parent)
 
 
 def expand(value: object, source: str, place: tuple[str, ...] = ()) -> object:

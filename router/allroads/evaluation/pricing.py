@@ -5,19 +5,18 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from allroads.config import Config, load_config
-from allroads.config.loading import expand
+from allroads.backends.price_table import find_prices
+from allroads.config.loading import load_without_keys
+from allroads.config.models import ModelSettings
 from allroads.config.routes import RouteSettings
 from allroads.errors import InputError
-from allroads.files import read_yaml
 from allroads.policy.settings import PolicySettings
+from allroads.prices import Price
 from allroads.recording.format import Row, pool_of
 from allroads.recording.lineup import Lineup, choose_route
-from allroads.schema import validate
+from allroads.schema import Json
 
 _HOW = "Give --config, a file whose route names the recording's models and their prices, or --price-ratio."
-_FOR_SERVING = {"server", "state", "log"}
-_FOR_CALLING = {"api_key", "headers", "params"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -28,6 +27,11 @@ class Pricing:
     config: Path | None = None
     route: RouteSettings | None = None
     """With `config`, where the lineup came from, unless from a ratio."""
+    grader: ModelSettings | None = None
+
+    @property
+    def grader_price(self) -> Price | None:
+        return find_prices({"": self.grader})[""] if self.grader else None
 
 
 def find_pricing(
@@ -43,9 +47,10 @@ def find_pricing(
     if not (named or route or path.exists()):
         return Pricing(None, f"No prices were given. {_HOW}")
     try:
-        settings = _without_secrets(path)
+        settings = load_without_keys(path, ["state"], _not_for_pricing)
         chosen = choose_route(settings, route)
-        return Pricing(Lineup.by_route(rows, settings, chosen), config=path, route=chosen)
+        grader = settings.models[chosen.grader] if chosen.grader else None
+        return Pricing(Lineup.by_route(rows, settings, chosen), config=path, route=chosen, grader=grader)
     except InputError as misfit:
         if config or route:
             raise
@@ -64,19 +69,6 @@ def own_lineup(rows: Sequence[Row], policy: PolicySettings) -> Lineup | None:
     return Lineup.by_prices(rows, prices, tuning.large.price)
 
 
-def _without_secrets(path: Path) -> Config:
-    """Leaves out what only a call needs, so that the variables there need not be set."""
-    data = read_yaml(path) if path.exists() else None
-    if not isinstance(data, dict) or not isinstance(models := data.get("models"), dict):
-        return load_config(path)
-    kept = {key: value for key, value in data.items() if key not in _FOR_SERVING}
-    kept["models"] = {name: _for_pricing(model) for name, model in models.items()}
-    return validate(Config, expand(kept, str(path)), str(path), context=path.parent)
-
-
-def _for_pricing(model: object) -> object:
-    if not isinstance(model, dict):
-        return model
+def _not_for_pricing(model: Json) -> list[str]:
     # The address tells whose price list applies.
-    unneeded = _FOR_CALLING | ({"base_url"} if model.get("price") else set())
-    return {key: value for key, value in model.items() if key not in unneeded}
+    return ["params", "base_url"] if model.get("price") else ["params"]

@@ -10,16 +10,17 @@ from allroads.engine import quoting
 from allroads.engine.grader import comparing
 from allroads.engine.request import ChatRequest, estimate_prompt
 from allroads.engine.review import MOST_SAMPLES_OF_ONE_MODEL
+from allroads.evaluation.pricing import Pricing
 from allroads.learning.cases import Case
 from allroads.policy.settings import PolicySettings
 from allroads.prices import Price, cost_of
 from allroads.recording.cost_estimate import GRADING_TOKENS
 from allroads.recording.format import Reply, Row, pool_of
+from allroads.recording.lineup import Lineup
 from allroads.recording.marking import Basis, Marking
 from allroads.tuning.cases import read_case
 from allroads.usage import Usage
 from allroads.wire import estimate_tokens
-
 
 
 @dataclass(frozen=True)
@@ -82,13 +83,29 @@ def read_recorded(row: Row, settings: PolicySettings) -> Recorded:
     )
 
 
+def grading_terms(lineup: Lineup, pricing: Pricing) -> tuple[Price | None, list[str]]:
+    """The grader's price, or None for no grader, and what the report must say of it."""
+    has_verdicts = any(reply.verdict for row in lineup.rows for reply in row.replies)
+    if not (has_verdicts or pricing.grader):
+        return None, []
+    price = pricing.grader_price
+    notes = {
+        "The grader's price is unknown, so under a promise it is priced as the large model.": price is None,
+        "The recording holds no verdicts, so under a promise the route's grader is paid for and clears "
+        "nothing. Record with the grader to see what it would save.": not has_verdicts,
+    }
+    return price or lineup.large_price, [note for note, applies in notes.items() if applies]
+
+
 def _as_studied(row: Row, settings: PolicySettings) -> Row:
     """With no more replies than a live study asks for."""
     pool = pool_of([row])
     count = max(len(pool), 2, min(settings.samples.bounds(len(pool))[1], MOST_SAMPLES_OF_ONE_MODEL))
     small = _first(row.small, islice(cycle(pool), count))
     middle = _first(row.middle, {reply.model for reply in row.middle})
-    return row.model_copy(update={"small": small, "middle": middle, "large": row.large[:1], "reflections": {}})
+    return row.model_copy(
+        update={"small": small, "middle": middle, "large": row.large[:1], "reflections": {}}
+    )
 
 
 def _first(replies: Sequence[Reply], models: Iterable[str]) -> tuple[Reply, ...]:

@@ -131,7 +131,9 @@ class Rehearsal:
             return 100 * sum(each.usd for each in part) / sum(self.large_usd(each.request) for each in part)
 
         worse = [request.worse[served] for request, served, _ in after if served is not None]
-        known = [(r.truths[-1 if served is None else served], r.truths[-1]) for r, served, _ in after if r.truths]
+        known = [
+            (r.truths[-1 if served is None else served], r.truths[-1]) for r, served, _ in after if r.truths
+        ]
         return PromiseReplay(
             max_worse_percent=promise.max_worse_percent,
             confidence_percent=100 * promise.confidence,

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import jinja2
 
-from allroads.evaluation.report import text, verdicts
+from allroads.evaluation.report import promises, text, verdicts
 from allroads.evaluation.report.model import Report
 from allroads.tables import Table
 
@@ -37,7 +37,8 @@ class Page:
 
 
 def page_of(report: Report, *, with_plots: bool) -> Page:
-    strategies, methods = text.strategy_tables(report), text.method_tables(report)
+    strategies = [*promises.tables(report), *text.strategy_tables(report)]
+    methods = text.method_tables(report)
     parts: list[Table | Plot] = [*strategies, *methods]
     if with_plots:
         from allroads.evaluation.report.plots import cost_plot, reliability_plot
@@ -55,6 +56,7 @@ def page_of(report: Report, *, with_plots: bool) -> Page:
         )
         parts = [cost, *strategies, reliability, *methods]
     findings = [verdicts.verdict(report, policy) for policy in report.policies]
+    findings += map(promises.verdict, report.promises)
     return Page(
         report.recording,
         parts,
