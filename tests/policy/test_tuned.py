@@ -149,6 +149,15 @@ def test_long_replies_to_short_prompts_do_not_inflate_the_allowance_of_long_prom
     assert 0.17 < spent / always_large <= 0.2
 
 
+def test_long_replies_to_hard_requests_do_not_inflate_the_allowance_of_easy_ones():
+    route, spent, always_large = Route(tuned(hold={"max_cost": 0.3}), POOL), 0, 0
+    for answers, large in [("ab", 200), ("aa", 100), ("aa", 100)] * 400:
+        played = route.ask(answers, large=large)
+        spent += len(played.sources) * 100 / 20 + (played.action == "escalate") * large
+        always_large += large
+    assert 0.22 < spent / always_large <= 0.3
+
+
 def test_an_escalation_share_holds_on_harder_traffic():
     route = Route(tuned(hold={"escalate_percent": 15}), POOL)
     assert traffic([route], 600, disagreeing=0.8)[1] == pytest.approx(0.15, abs=0.01)

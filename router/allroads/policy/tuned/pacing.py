@@ -23,9 +23,10 @@ _RESERVE = 0.7
 _MARGIN = 0.02
 # What was tuned counts for this many requests when set against those seen in service.
 _IMAGINED_REQUESTS = 30
-# Likewise for the size of large calls. Dearer ones would raise the allowance, so they are believed slowly.
+# Likewise for the size of large calls. Dearer ones would raise the allowance, and may be dear only because
+# they were hard, so they are believed very slowly.
 _IMAGINED_IF_CHEAPER = 15
-_IMAGINED_IF_DEARER = 150
+_IMAGINED_IF_DEARER = 800
 
 
 class Entry(NamedTuple):
