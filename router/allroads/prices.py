@@ -1,5 +1,6 @@
 """A model's price, and what a call costs at it."""
 
+import math
 from typing import Annotated
 
 from pydantic import BeforeValidator, Field
@@ -32,6 +33,11 @@ class Tier(Rates):
 
 class Price(Rates):
     tiers: tuple[Tier, ...] = ()
+
+
+def dollars(usd: float) -> str:
+    """To the cent, or to two figures where it is less than ten cents."""
+    return f"${usd:,.{max(2, 1 - math.floor(math.log10(usd))) if usd > 0 else 2}f}"
 
 
 def cost_of(usage: Usage, price: Price) -> float:

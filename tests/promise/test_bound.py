@@ -9,6 +9,7 @@ import pytest
 from allroads.promise import bound
 from allroads.promise.account import Account, Count
 from allroads.promise.meter import Meter
+from allroads.promise.plan import study_chance
 
 SHARE, CONFIDENCE, REQUESTS = 0.1, 0.9, 2500
 # The chance that a cheap reply is worse, by the request's number.
@@ -147,6 +148,12 @@ def test_forced_replies_that_each_replica_could_cover_alone_suspend_it_together(
         exchange(meter, account)
     assert account.is_suspended
     assert account.counts[Count.PAST_BALANCE] == pytest.approx(75 + 30 - 80 - 75 * 0.05)
+
+
+def test_dear_studies_are_made_less_often():
+    counts = {Count.CASES: 200, Count.REQUESTS: 1000, Count.ALWAYS_LARGE_USD: 1000}
+    chances = [study_chance(counts | {Count.STUDIES_USD: 200 * usd}, 0.1, None) for usd in (0.2, 6)]
+    assert chances == pytest.approx([0.04, 0.005])
 
 
 def test_a_good_month_leaves_little_credit():

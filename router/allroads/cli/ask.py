@@ -41,7 +41,9 @@ async def _answer(config: "Config", route: str | None, question: str) -> tuple["
         "model": route or config.main_route or names[0],
         "messages": [{"role": "user", "content": question}],
     }
-    async with Engine(config) as engine:
+    # One request is always the first of a promise's warm-up, and would show nothing of the route's policy.
+    routes = {name: each.model_copy(update={"promise": None}) for name, each in config.routes.items()}
+    async with Engine(config.model_copy(update={"routes": routes})) as engine:
         delivery = engine.open(loads(json.dumps(body).encode()), shadow=False)
         return delivery, await delivery.whole()
 

@@ -33,7 +33,7 @@ class Pledge:
         self._is_covered = route.learns
         self._coin = _coins.random()
         self._is_drawn_for_study = self._coin < study_chance(
-            keeper.studies_tried, self._meter.least_chance, self._plan
+            self._meter.counts, self._meter.least_chance, self._plan
         )
 
     @classmethod

@@ -45,10 +45,13 @@ class Review:
             worse = marks[0] if marks else None
             self._pledge.resolve(worse)
         if self._pledge.is_studied and self._large.sample.source == self._route.settings.escalate_to[0]:
+            meter, ledger = self._pledge.keeper.meter, self._context.calls.ledger
+            before = ledger.cost_usd or 0
             if not await self._study(worse):
-                self._pledge.keeper.meter.count(Count.STUDIES_FAILED)
+                meter.count(Count.STUDIES_FAILED)
             elif random.random() < ASKED_TWICE:
                 await self._ask_twice()
+            meter.count(Count.STUDIES_USD, (ledger.cost_usd or 0) - before)
         # The saving is then not reckoned as if the large model wrote as much as the small one.
         if cheap := self._ours or next((each for each in self._sampler.replies if each.sample.usable), None):
             always_large.learn(self._sampler.form, cheap, self._large)

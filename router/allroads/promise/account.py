@@ -39,6 +39,7 @@ class Count(StrEnum):
     STUDIES_FAILED = auto()
     ASKED_TWICE = auto()
     WORSE_THAN_ITSELF = auto()
+    STUDIES_USD = auto()
     SPENT_USD = auto()
     ALWAYS_LARGE_USD = auto()
 

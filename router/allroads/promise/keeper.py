@@ -42,12 +42,7 @@ class Keeper:
 
     @property
     def studied(self) -> int:
-        return int(self.meter.account.counts.get(Count.CASES, 0)) if self.meter.account else 0
-
-    @property
-    def studies_tried(self) -> int:
-        counts = self.meter.account.counts if self.meter.account else {}
-        return self.studied + int(counts.get(Count.STUDIES_FAILED, 0))
+        return int(self.meter.counts.get(Count.CASES, 0))
 
     def add(self, case: Case) -> None:
         self._unsent.append(case)
@@ -113,10 +108,7 @@ class Keeper:
                     await self._refit()
 
     async def _read_plan(self) -> None:
-        if stored := (await self._store.documents(self._key, _PLAN)).get(_PLAN):
-            # One that another release wrote may not be readable, and is then fitted again.
-            with contextlib.suppress(ValidationError):
-                self.plan = Plan.model_validate_json(stored)
+        self.plan = await _stored_plan(self._store, self._key) or self.plan
 
     async def _claim_the_fit(self) -> bool:
         """One replica fits each plan. If it dies or fails, another may try once its time is up."""
@@ -169,9 +161,14 @@ def _surviving(task: str) -> Iterator[None]:
 
 async def stored_status(store: Store, key: str, route: str, promise: Promise) -> Status:
     """From the store alone, for a process that serves nothing."""
-    stored = await store.documents(key, _ACCOUNT) | await store.documents(key, _PLAN)
-    opened = Account.opened(promise.confidence, time.time())
-    account = _accounts.validate_json(stored[_ACCOUNT]) if _ACCOUNT in stored else opened
-    return status_of(
-        route, promise, account, Plan.model_validate_json(stored[_PLAN]) if _PLAN in stored else None
-    )
+    stored = (await store.documents(key, _ACCOUNT)).get(_ACCOUNT)
+    account = _accounts.validate_json(stored) if stored else Account.opened(promise.confidence, time.time())
+    return status_of(route, promise, account, await _stored_plan(store, key))
+
+
+async def _stored_plan(store: Store, key: str) -> Plan | None:
+    """One that another release wrote may not be readable, and is then fitted again."""
+    stored = (await store.documents(key, _PLAN)).get(_PLAN)
+    with contextlib.suppress(ValidationError):
+        return Plan.model_validate_json(stored) if stored else None
+    return None

@@ -2,6 +2,7 @@
 
 import secrets
 from collections import defaultdict
+from collections.abc import Mapping
 from typing import NamedTuple
 
 from allroads.promise import bound
@@ -33,6 +34,11 @@ class Meter:
         self._earned = self._owed = self._elsewhere = 0.0
         self._counts: defaultdict[str, float] = defaultdict(float)
         self._unconfirmed: Statement | None = None
+
+    @property
+    def counts(self) -> Mapping[str, float]:
+        """Of all replicas, as last read."""
+        return self.account.counts if self.account else {}
 
     @property
     def least_chance(self) -> float:

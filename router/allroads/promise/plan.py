@@ -1,16 +1,21 @@
 """What a promise has learnt, and how much of its traffic it goes on learning from."""
 
+from collections.abc import Mapping
+
 from pydantic import BaseModel
 
 from allroads.learning.cases import Case
 from allroads.policy.settings import OpenEnded
 from allroads.policy.tuned.settings import Tuning, Weights
 from allroads.prices import Price
+from allroads.promise.account import Count
 
 FIRST_CASES = 200
 KEPT_CASES = 500
 # Later, this share of the requests that go up by chance are studied, and at most this share of all.
 _STUDIED, _MOST_STUDIED = 0.4, 0.1
+_STUDY_BUDGET = 0.03
+"""As a share of always-large."""
 HOPELESS = 0.9
 """With a chance of going up above this, samples cost more than they can save."""
 
@@ -45,13 +50,17 @@ class Homework(BaseModel, frozen=True):
     """The weights of the route's own tuned policy, which the fit stays near until the cases say otherwise."""
 
 
-def study_chance(tried: int, least_chance: float, plan: Plan | None) -> float:
+def study_chance(counts: Mapping[str, float], least_chance: float, plan: Plan | None) -> float:
     """Never above a cheap reply's chance of going up, so that the cases are a fair sample of all requests."""
-    if tried < FIRST_CASES:
+    if (tried := counts.get(Count.CASES, 0) + counts.get(Count.STUDIES_FAILED, 0)) < FIRST_CASES:
         return least_chance
-    if plan and not plan.saves:
-        return _STUDIED * _MOST_STUDIED
-    return min(_STUDIED * least_chance, _MOST_STUDIED)
+    chance = (
+        _STUDIED * _MOST_STUDIED if plan and not plan.saves else min(_STUDIED * least_chance, _MOST_STUDIED)
+    )
+    # With a dear grader, a study costs many large calls.
+    large_call = counts.get(Count.ALWAYS_LARGE_USD, 0) / max(counts.get(Count.REQUESTS, 0), 1)
+    study = counts.get(Count.STUDIES_USD, 0) / tried
+    return min(chance, _STUDY_BUDGET * large_call / study) if study else chance
 
 
 def is_due(studied: int, plan: Plan | None) -> bool:

@@ -5,12 +5,14 @@ from dataclasses import dataclass, replace
 from enum import StrEnum, auto
 
 from allroads.config.routes import Promise
+from allroads.prices import dollars
 from allroads.promise import bound
 from allroads.promise.account import Account, Count
 from allroads.promise.plan import Plan
 
 # A balance this far under its peak and under one full charge has been spent, and is not merely young.
 _FALL = 2.0
+_FADED_REQUESTS = 8000
 
 
 class State(StrEnum):
@@ -57,9 +59,7 @@ def status_of(
     )
     state = State.SUSPENDED if is_overdrawn else _state(account)
     is_waiting = state in (State.WARMING_UP, State.SUSPENDED)
-    whole = (
-        name for name in Count if name not in (Count.WORSE_SERVED, Count.SPENT_USD, Count.ALWAYS_LARGE_USD)
-    )
+    whole = (name for name in Count if name != Count.WORSE_SERVED and not name.endswith("_usd"))
     status = Status(
         route=route,
         state=state,
@@ -73,7 +73,7 @@ def status_of(
         recent_saving_percent=_percent(_saved(recent), recent[Count.ALWAYS_LARGE_USD]),
         saved_usd=round(_saved(counts), 9),
         large_differs_percent=_percent(counts[Count.WORSE_THAN_ITSELF], counts[Count.ASKED_TWICE]),
-        saves_nothing=bool(plan and not plan.saves),
+        saves_nothing=bool(plan and not plan.saves) or _is_losing(promise, counts, recent),
         would_save_at_percent=plan.would_save_at if plan else None,
         balance=round(account.balance, 3),
         since=account.since,
@@ -92,6 +92,12 @@ def _state(account: Account) -> State:
     # Where worse replies have come from the start, the balance never had a peak to fall from.
     is_charged = account.balance < _FALL and account.counts.get(Count.FOUND_WORSE, 0) > _FALL
     return State.TIGHTENING if is_spent or is_charged else State.HOLDING
+
+
+def _is_losing(promise: Promise, counts: dict[Count, float], recent: dict[Count, float]) -> bool:
+    """Whatever its plan expects, once the warm-up has faded from the recent figures."""
+    warm_up = bound.starting_debt(promise.confidence) / promise.max_worse_share
+    return counts[Count.REQUESTS] > 2 * warm_up + _FADED_REQUESTS and _saved(recent) <= 0
 
 
 def _saved(counts: dict[Count, float]) -> float:
@@ -120,7 +126,7 @@ def _sentences(status: Status) -> list[str]:
         said.append(
             f"It was suspended earlier, for {counts[Count.PAST_BALANCE]:,} replies, since made up for."
         )
-    if counts[Count.CHEAP]:
+    if counts[Count.CHECKED]:
         said.append(
             f"An estimated {status.estimated_worse_percent:.1f}% of {counts[Count.REQUESTS]:,} replies were "
             f"worse, from {counts[Count.CHECKED]:,} checks."
@@ -128,12 +134,12 @@ def _sentences(status: Status) -> list[str]:
     if (saving := status.saving_percent) is not None:
         outcome = f"saved {saving:.0f}%" if saving >= 0 else f"cost {-saving:.0f}% more"
         said.append(
-            f"With every check and grader call counted, it has {outcome} (${abs(status.saved_usd):,.4g}) "
+            f"With every check and grader call counted, it has {outcome} ({dollars(abs(status.saved_usd))}) "
             "against the large model alone."
         )
     if status.saves_nothing:
         other = status.would_save_at_percent
-        remedy = f"One of {other:g}% would." if other else "None up to 50% would."
+        remedy = f"One of {other:g}% would." if other else "A larger one, or a cheaper grader, may."
         said.append(f"A promise of {promised} saves nothing on this traffic. {remedy}")
     if (differs := status.large_differs_percent) is not None:
         limit = " Even it would break this promise, so add a `grader` or promise more."

@@ -22,7 +22,7 @@ from allroads.policy.protocol import Action
 from allroads.policy.settings import PolicySettings
 from allroads.policy.tuned.policy import TunedPolicy
 from allroads.prices import Price, cost_of
-from allroads.promise.account import Account
+from allroads.promise.account import Account, Count
 from allroads.promise.fitting import OTHER_PERCENTS, fit_plan
 from allroads.promise.meter import Meter
 from allroads.promise.plan import FIRST_CASES, HOPELESS, KEPT_CASES, Homework, Plan, study_chance
@@ -163,12 +163,11 @@ class _Stream:
         self._policy = TunedPolicy(plan.tuning, self._pool, rehearsal.lineup.ladder)
         self._history, self._chance = Store().history("promise"), random.Random(seed)
         self._decided: dict[tuple[int, float], _Decided] = {}
-        self._studied = 0
 
     @property
     def _may_sample(self) -> bool:
         """Until its first fit a live route has its own policy, which a case cannot be played through."""
-        return self._studied >= FIRST_CASES and self._meter.least_chance <= HOPELESS
+        return self._meter.counts.get(Count.CASES, 0) >= FIRST_CASES and self._meter.least_chance <= HOPELESS
 
     async def serve(self) -> list[_Answered]:
         turns = self._turns()
@@ -183,7 +182,7 @@ class _Stream:
 
     async def _answer(self, index: int) -> _Answered:
         meter, request, coin = self._meter, self._requests[index], self._chance.random()
-        is_studied = coin < study_chance(self._studied, meter.least_chance, self._plan)
+        is_studied = coin < study_chance(meter.counts, meter.least_chance, self._plan)
         served, drawn, usd = await self._decide(index) if self._may_sample else _Decided()
         checked = None
         if served is not None and (toss := meter.toss(self._plan.chance, coin)).went_up:
@@ -193,6 +192,7 @@ class _Stream:
             served = None
         if served is None:
             usd += self._rehearsal.large_usd(request) + (is_studied and self._study(request, drawn, checked))
+        meter.count(Count.ALWAYS_LARGE_USD, self._rehearsal.large_usd(request))
         meter.answered(cheaply=served is not None, by_toss=True)
         self._account.settle(meter.statement(), 0)
         meter.confirm(self._account)
@@ -214,11 +214,12 @@ class _Stream:
     def _study(self, request: Recorded, drawn: frozenset[int | None], checked: int | None) -> float:
         """What it costs: the replies not yet drawn, their grading, and now and then the large model again."""
         rehearsal, replies = self._rehearsal, list(enumerate(request.compared.replies))
-        self._studied += request.is_comparable
+        self._meter.count(Count.CASES if request.is_comparable else Count.STUDIES_FAILED)
         usd = sum(rehearsal.usd(reply.drawn) for place, reply in replies if place not in drawn)
         usd += request.grading_usd((place for place, _ in replies if place != checked), rehearsal.grader)
         if self._chance.random() < ASKED_TWICE:
             # Its second reply was not recorded, so a grader is taken to be needed.
             usd += rehearsal.large_usd(request)
             usd += cost_of(request.grading[0], rehearsal.grader) if rehearsal.grader else 0
+        self._meter.count(Count.STUDIES_USD, usd)
         return usd

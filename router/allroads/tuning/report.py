@@ -10,6 +10,7 @@ from allroads.evaluation.cost import CostModel, Point, Served
 from allroads.evaluation.statistics import Estimate
 from allroads.learning.dataset import Dataset
 from allroads.policy.tuned.settings import LOWEST_PRICE, Tuning, Wave
+from allroads.prices import dollars
 from allroads.recording.marking import Basis
 from allroads.signals import SIGNALS
 from allroads.tables import Table
@@ -77,7 +78,7 @@ def summarise(tuned: Tuned) -> TuningReport:
     answered = ~np.isnan(first.confidence)
     truths, scores = np.asarray(first.leader_quality)[answered], np.asarray(first.confidence)[answered]
     thousand = 1000 * dataset.typical.large_call_usd
-    dollars = {"policy": thousand * float(np.mean(played.cost)), "always_large": thousand}
+    usd = {"policy": thousand * float(np.mean(played.cost)), "always_large": thousand}
     summary = TuningReport(
         questions=len(cases),
         without_gold=sum(tuned.evidence.requests[basis] for basis in (Basis.GRADER, Basis.AGREEMENT)),
@@ -93,7 +94,7 @@ def summarise(tuned: Tuned) -> TuningReport:
         alone={model: costs.point(each) for model, each in alone.items()},
         gain_over_coin_toss=costs.gain_over_best_mix(strategy, {"small": alone[best_small], "": large}),
         gain_over_best_mix=costs.gain_over_best_mix(strategy, alone | {"": large}),
-        usd_per_1000=dollars if tuned.lineup.is_in_dollars else None,
+        usd_per_1000=usd if tuned.lineup.is_in_dollars else None,
         escalated=float(np.mean(played.escalated)),
         reflected=float(np.mean(played.reflected)),
         samples=float(np.mean(played.samples)),
@@ -120,8 +121,8 @@ def _saving(summary: TuningReport, tuning: Tuning) -> list[str]:
     if not (tuning.waves and (usd := summary.usd_per_1000)) or summary.policy.cost.value >= 1:
         return []
     return [
-        f"It saves {1 - summary.policy.cost.value:.0%}: ${usd['policy']:,.4g} a thousand requests, "
-        f"against ${usd['always_large']:,.4g} for the large model alone."
+        f"It saves {1 - summary.policy.cost.value:.0%}: {dollars(usd['policy'])} a thousand requests, "
+        f"against {dollars(usd['always_large'])} for the large model alone."
     ]
 
 
