@@ -36,8 +36,9 @@ class Price(Rates):
 
 
 def dollars(usd: float) -> str:
-    """To the cent, or to two figures where it is less than ten cents."""
-    return f"${usd:,.{max(2, 1 - math.floor(math.log10(usd))) if usd > 0 else 2}f}"
+    """In cents, or to three figures where that is finer."""
+    places = max(2, 2 - math.floor(math.log10(usd))) if usd else 2
+    return f"${usd:,.{places}f}"
 
 
 def cost_of(usage: Usage, price: Price) -> float:

@@ -1,8 +1,8 @@
 """A report in tables, the same for the terminal and the page."""
 
 from allroads.evaluation.report.model import Quality, Report, Standing
-from allroads.evaluation.report.verdicts import dollars
 from allroads.evaluation.statistics import Estimate
+from allroads.prices import dollars
 from allroads.tables import Table
 
 METHOD_NAMES = {

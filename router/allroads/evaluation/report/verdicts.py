@@ -1,18 +1,12 @@
 """A report in plain words, the same for the terminal and the page."""
 
-import math
 from collections.abc import Iterator
 
 from allroads.evaluation.report.model import Prediction, Report
+from allroads.prices import dollars
 
 # Fewer than this leave an interval on quality of more than ten points either way.
 _FEW_REQUESTS = 100
-
-
-def dollars(usd: float) -> str:
-    """In cents, or to three figures where that is finer."""
-    places = max(2, 2 - math.floor(math.log10(usd))) if usd else 2
-    return f"${usd:,.{places}f}"
 
 
 def description(report: Report) -> str:
