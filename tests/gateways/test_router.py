@@ -255,7 +255,7 @@ def test_many_requests_keep_their_order_and_their_own_failures(upstream, router,
         count = int(body["messages"][0]["content"])
         # The first ends last.
         await asyncio.to_thread(wait_for, lambda: len(upstream.received) >= (7 if count == 6 else 3))
-        return fail(400) if count == 0 else eggs(count)
+        return fail(400, param="response_format") if count == 0 else eggs(count)
 
     upstream.script("large", echo)
     odd = [{"messages": "6", "model": "absent"}, {"messages": "6", "stop": object()}, {}, None]

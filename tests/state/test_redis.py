@@ -102,8 +102,8 @@ async def test_a_wrong_password_is_named_but_not_shown(redis_server, started):
 
 
 async def test_a_newer_schema_is_refused(redis_server, started):
-    redis_server.command("SET", "allroads:version", 3)
-    with pytest.raises(InputError, match=r"format version 3.*Upgrade allroads"):
+    redis_server.command("SET", "allroads:version", 4)
+    with pytest.raises(InputError, match=r"format version 4.*Upgrade allroads"):
         await started(redis_server.url)
 
 

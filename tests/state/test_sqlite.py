@@ -31,7 +31,7 @@ async def test_a_relative_path_is_made_with_its_folder_and_kept_private(started,
         (lambda path: path.write_text("notes\n" * 500), "not a SQLite database"),
         (lambda path: path.write_text("x"), "not a SQLite database"),
         (lambda path: run_sql(path, "CREATE TABLE orders (id)"), "another program's database"),
-        (lambda path: run_sql(path, "PRAGMA user_version = 3"), "format version 3.*Upgrade allroads"),
+        (lambda path: run_sql(path, "PRAGMA user_version = 4"), "format version 4.*Upgrade allroads"),
     ],
 )
 async def test_a_file_that_is_not_ours_is_refused_and_left_alone(started, path, make, message):
@@ -51,11 +51,11 @@ async def test_a_url_that_names_no_file_is_refused(started, url):
 
 async def test_a_schema_upgraded_by_another_process_is_not_written_to(started, path):
     store = await started(f"sqlite:///{path}")
-    run_sql(path, "PRAGMA user_version = 3")
+    run_sql(path, "PRAGMA user_version = 4")
     store.log(decision("a"))
     await store.flush()
-    assert "format version 3" in store.problem
-    with pytest.raises(StoreError, match="format version 3"):
+    assert "format version 4" in store.problem
+    with pytest.raises(StoreError, match="format version 4"):
         await store.add_feedback(vars(decision("a")), "4", None)
     with closing(sqlite3.connect(path)) as db:
         assert db.execute("SELECT * FROM decisions").fetchall() == []

@@ -45,7 +45,8 @@ def _by_signature(context: Context, route: Route) -> tuple[Reason, Attempts] | N
     if signer not in context.routing.models:
         # Another replica served the last turn. The models that sign are mostly large ones.
         signer = (route.settings.escalate_to or route.settings.sample)[0]
-    return Reason(Why.SIGNED_LOOP), [(str(signer), context.request.body), *large_attempts(context, route)]
+    own = signers.for_signer(context.request.body, str(signer))
+    return Reason(Why.SIGNED_LOOP), [(str(signer), own), *large_attempts(context, route)]
 
 
 def _by_rule(context: Context, route: Route) -> tuple[Reason, Attempts] | None:

@@ -72,6 +72,15 @@ class Signers:
     def of(self, message: Json) -> str | None:
         return self._by_call.get(_first_id(message["tool_calls"]))
 
+    def for_signer(self, body: Json, model: str) -> Json:
+        """Without what other models are known to have signed, as in a loop that was escalated midway."""
+        messages, is_foreign = [], False
+        for message in body["messages"]:
+            if message["role"] == "assistant":
+                is_foreign = bool(message.get("tool_calls")) and self.of(message) not in (None, model)
+            messages.append(_unsigned(message) if is_foreign else message)
+        return body | {"messages": messages}
+
     def is_own_loop(self, messages: list[Json], models: Sequence[str]) -> bool:
         """Whether the conversation is in a signed loop, and each of these models is its signer."""
         return (signed := open_loop(messages)) is not None and set(models) == {self.of(signed)}
