@@ -1,6 +1,7 @@
 """`allroads tune`: the best policy for a budget, from a recording."""
 
 import dataclasses
+import gc
 import json
 import math
 from collections.abc import Iterable
@@ -64,6 +65,8 @@ def tune(
     force: ForceOption = False,
 ) -> None:
     """Write the policy that gets the most from a budget on your requests, with cross-validated figures."""
+    from threadpoolctl import threadpool_limits
+
     from allroads.cli.display import progress, say, show
     from allroads.evaluation.pricing import find_pricing
     from allroads.policy.loading import load_policy
@@ -99,7 +102,10 @@ def tune(
     # The recording was made by the route's policy, so its way of asking and comparing carries over.
     routes = keys_of(pricing.route.policy) if pricing.route and not (base or again) else {}
     settings = given.model_copy(update=routes | kept)
-    with progress("Tuning", PASSES * len(pricing.lineup.rows)) as advance:
+    # Reading makes much garbage, and each collection would walk the whole recording again.
+    gc.freeze()
+    # The matrices are small, so more threads would only wait for each other.
+    with threadpool_limits(1), progress("Tuning", PASSES * len(pricing.lineup.rows)) as advance:
         tuned = tune_policy(pricing.lineup, Job(target, max_waves, settings), advance)
     summary = summarise(tuned)
     prices = f"--config {pricing.config.name}" if pricing.config else f"--price-ratio {price_ratio:g}"

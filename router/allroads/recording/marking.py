@@ -36,6 +36,7 @@ class Marking:
         """`comparison` is one that has already read the replies."""
         settings, asked = settings or ScoringSettings(), row.asked
         self._row = row
+        self._marks: dict[int, tuple[Reply, tuple[float, Basis]]] = {}
         self._comparison = comparison or Comparison(asked, settings.answer_pattern, settings.json_fields)
         self._is_answer_due = bool(settings.answer_pattern) or asked.question.is_closed
         self._replies = (*row.replies, *row.reflections.values())
@@ -68,6 +69,12 @@ class Marking:
         return self.has_answer(large) or (self.is_graded and large.usable)
 
     def _mark(self, reply: Reply) -> tuple[float, Basis]:
+        # The reply is kept too, so that no other can come to have its id.
+        if id(reply) not in self._marks:
+            self._marks[id(reply)] = reply, self._work_out(reply)
+        return self._marks[id(reply)][1]
+
+    def _work_out(self, reply: Reply) -> tuple[float, Basis]:
         row, sample = self._row, reply.sample()
         if reply.quality is not None:
             return reply.quality, Basis.LABELS

@@ -18,7 +18,7 @@ from allroads.policy.settings import PolicySettings
 from allroads.state import Store
 
 # A few requests are served several times over, so that the figures are not those of a route's first minute.
-_FEWEST_REQUESTS = 400
+_FEWEST_REQUESTS = 200
 
 
 class Played(NamedTuple):

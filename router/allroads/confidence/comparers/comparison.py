@@ -50,6 +50,7 @@ class Comparison:
         self._readings: dict[object, AnyReading | None] = {}
         self._differences: dict[tuple[AnyReading, AnyReading], str | None] = {}
         self._similarities: dict[tuple[AnyReading, AnyReading], float] = {}
+        self._truths: dict[tuple[str, bool], AnyReading | None] = {}
         self._faults: dict[object, type[Exception]] = {}
         self._timeouts = 0
 
@@ -214,11 +215,18 @@ class Comparison:
     def _claims(self, reading: AnyReading) -> Claims:
         return self._prose.claims(reading.working or reading.answer)
 
+    def _truth(self, truth: str, *, is_call: bool) -> AnyReading | None:
+        if (truth, is_call) not in self._truths:
+            try:
+                self._truths[truth, is_call] = self._choose(
+                    Reply(truth, stated_calls(truth) if is_call else ())
+                )
+            except (BrokenError, RecursionError, TimeoutError):
+                return None
+        return self._truths[truth, is_call]
+
     def _states(self, own: AnyReading, truth: str) -> bool | None:
-        try:
-            true = self._choose(Reply(truth, stated_calls(truth) if own.kind == Kind.TOOL_CALL else ()))
-        except (BrokenError, RecursionError, TimeoutError):
-            true = None
+        true = self._truth(truth, is_call=own.kind == Kind.TOOL_CALL)
         if true and self.difference(own, true) is None:
             return True
         if own.kind == Kind.PROSE:
