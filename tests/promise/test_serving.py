@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import random
+import shutil
 
 import pytest
 
@@ -14,6 +15,7 @@ from allroads.errors import InputError, RequestError
 from allroads.promise import keeper, plan
 from allroads.promise.identity import promise_id
 from tests.engine.support import Log
+from tests.state.support import RedisServer
 from tests.support import Say, chain, config_for, fail, tokens, tool_call, user
 
 PROMISE = {"max_worse_percent": 50}
@@ -289,3 +291,25 @@ async def test_where_it_saves_nothing_it_says_so_and_stops_sampling(config, upst
     assert status.would_save_at_percent > 10
     assert status.large_differs_percent == 100
     assert any("saves nothing" in sentence for sentence in status.summary)
+
+
+async def test_replicas_share_it_in_redis_and_spend_only_what_they_hold_while_that_is_down(
+    config, upstream, tmp_path
+):
+    if not shutil.which("redis-server"):
+        pytest.skip("redis-server is not installed")
+    (server := RedisServer(tmp_path)).start()
+    shared = config().model_copy(update={"state": server.url})
+    try:
+        async with Served(shared) as one, Served(shared) as other:
+            await one.warm()
+            await other.status(lambda status: status.state == "holding")
+            await asyncio.sleep(0.5)
+            assert cheap(await other.ask(20)) > 0.4
+            server.stop()
+            upstream.script("small", chain(17))
+            records = await other.ask(200)
+            assert cheap(records[150:]) == 0
+            assert other.engine.store.problem
+    finally:
+        server.stop()
