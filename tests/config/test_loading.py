@@ -181,7 +181,10 @@ def test_every_documented_config_loads(text, monkeypatch):
     for route in routes.values():
         if str(route["policy"]).endswith(".yaml"):
             route["policy"] = "balanced"
-    assert load_config({**shown, "models": models, "routes": routes}).routes
+    config = load_config({**shown, "models": models, "routes": routes})
+    assert config.routes
+    if any(route.promise for route in config.routes.values()):
+        assert None not in find_prices(config.models).values()
 
 
 @pytest.mark.parametrize("secret", ["sk-abc123", "opensesame", "987654321"])
