@@ -5,6 +5,7 @@ import itertools
 import json
 import random
 import shutil
+from pathlib import Path
 
 import pytest
 
@@ -12,6 +13,7 @@ from allroads.config import load_config
 from allroads.engine import Engine, pledge, review
 from allroads.engine.engine import configured_store
 from allroads.errors import InputError, RequestError
+from allroads.files import read_yaml
 from allroads.promise import keeper, plan
 from allroads.promise.identity import promise_id
 from tests.engine.support import Log
@@ -313,3 +315,32 @@ async def test_replicas_share_it_in_redis_and_spend_only_what_they_hold_while_th
             assert other.engine.store.problem
     finally:
         server.stop()
+
+
+async def test_it_learns_to_use_the_routes_ladder(config, upstream, monkeypatch):
+    monkeypatch.setattr(plan, "FIRST_CASES", 60)
+    guesses = itertools.count(100)
+    upstream.script("small", lambda _: chain(next(guesses))).script("middle", chain(18))
+    async with Served(config({"middle": {"price": {"input": 4, "output": 4}}}, ladder="middle")) as served:
+        await served.warm()
+        route = served.engine._routing.routes["auto"]
+        await served.status(lambda _: served.engine._services.promises.keeper(route).plan)
+        records = await served.ask(40)
+    assert sum(record.served_by == "middle" for record in records) > 25
+
+
+async def test_a_tuned_policy_decides_at_first_and_streams_are_checked_too(config, upstream):
+    start = read_yaml(Path(__file__).parents[1] / "policy/fixtures/tuned-version-1.yaml")
+    pool = {name: {"price": {"input": 1, "output": 1}} for name in ("good", "fair")}
+    upstream.script("good", chain(17)).script("fair", chain(17))
+    async with Served(config(pool, sample=list(pool), policy=start)) as served:
+        await served.warm()
+        records = []
+        for _ in range(60):
+            async for _ in served.engine.open({"model": "auto", "messages": user(), "stream": True}).chunks():
+                pass
+            records.append(await served.log.final.get())
+    assert {(record.reason_code, record.cheap_was_worse) for record in records[:30]} >= {
+        ("nothing_worth_it", None),
+        ("promise_check", True),
+    }
