@@ -25,7 +25,16 @@ class Server:
 
     @property
     def megabytes(self) -> float:
-        return sum(p.memory_info().rss for p in (self.process, *self.process.children(recursive=True))) / 1e6
+        return sum(each.memory_info().rss for each in self._family) / 1e6
+
+    @property
+    def cpu_seconds(self) -> float:
+        """Of all its threads, and of its helper processes, alive or ended."""
+        return sum(sum(each.cpu_times()[:4]) for each in self._family)
+
+    @property
+    def _family(self) -> list[psutil.Process]:
+        return [self.process, *self.process.children(recursive=True)]
 
 
 def free_port() -> int:

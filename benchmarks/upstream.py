@@ -1,7 +1,7 @@
 """An instant OpenAI-compatible upstream, lean enough to leave the CPU to the proxy in front of it.
 
-With a recording, it replays each question's samples in turn. With --faults, that share of calls fails, stalls
-or is cut off.
+With a recording, it replays each question's samples in turn, as many as `n` asks for, and as the model
+"large" its large reply. With --faults, that share of calls fails, stalls or is cut off.
 """
 
 import argparse
@@ -25,9 +25,12 @@ def response(body: bytes, kind: str = "application/json", status: str = "200 OK"
     return f"HTTP/1.1 {status}\r\nContent-Type: {kind}\r\nContent-Length: {len(body)}\r\n\r\n".encode() + body
 
 
-def whole(text: str) -> bytes:
-    choice = {"index": 0, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
-    return response(orjson.dumps({**HEAD, "object": "chat.completion", "choices": [choice], "usage": USAGE}))
+def whole(*texts: str) -> bytes:
+    choices = [
+        {"index": index, "finish_reason": "stop", "message": {"role": "assistant", "content": text}}
+        for index, text in enumerate(texts)
+    ]
+    return response(orjson.dumps({**HEAD, "object": "chat.completion", "choices": choices, "usage": USAGE}))
 
 
 def streamed(text: str) -> bytes:
@@ -50,7 +53,11 @@ def read_rows(path: Path) -> list[dict]:
 
 async def serve(port: int, recording: Path | None, faults: float) -> None:
     rows = read_rows(recording) if recording else []
-    recorded = {row["question"]: itertools.cycle([whole(s["text"]) for s in row["small"]]) for row in rows}
+    recorded = {
+        (row["question"], model): itertools.cycle([reply["text"] for reply in row[model]])
+        for row in rows
+        for model in ("small", "large")
+    }
     texts = [PLAIN.format(answer) for answer in (18, 18, 18, 19, 20)]
     replies = {False: [whole(text) for text in texts], True: [streamed(text) for text in texts]}
     chance = random.Random(0)
@@ -63,8 +70,10 @@ async def serve(port: int, recording: Path | None, faults: float) -> None:
                     writer.write(response(b"{}"))
                     continue
                 request = orjson.loads(await reader.readexactly(int(length[1])))
-                samples = recorded.get(request["messages"][0]["content"])
-                reply = next(samples) if samples else chance.choice(replies[bool(request.get("stream"))])
+                if samples := recorded.get((request["messages"][0]["content"], request["model"])):
+                    reply = whole(*itertools.islice(samples, request.get("n", 1)))
+                else:
+                    reply = chance.choice(replies[bool(request.get("stream"))])
                 fault = chance.choice(("fail", "stall", "cut")) if chance.random() < faults else None
                 if fault == "stall":
                     await reader.read()
