@@ -32,7 +32,11 @@ from allroads.recording.marking import Marking
 from allroads.tuning import fused
 
 ALLROADS = [sys.executable, "-m", "allroads"]
-READY_MADE = ("thrifty", "balanced", "careful", "paper-cascade")
+UNTUNED = {name: load_policy(name, Path()) for name in ("thrifty", "balanced", "careful")} | {
+    "ten-lexical-15": PolicySettings.model_validate(
+        {"samples": {"min": 10, "max": 10}, "matcher": "lexical", "escalate": {"lowest_percent": 15}}
+    )
+}
 RECIPE = "all_samples_lowest_15_percent"
 BASELINES = {
     "best_small_alone": "Best small model, once",
@@ -94,9 +98,9 @@ class Recording:
 
         return self._kept(f"measured-{ratio:g}-{budget:g}", measure)
 
-    def ready_made(self, name: str, ratios: Sequence[float]) -> Figures:
+    def untuned(self, name: str, ratios: Sequence[float]) -> Figures:
         def measure() -> Figures:
-            replayed = replay(self._rows, load_policy(name, Path()))
+            replayed = replay(self._rows, UNTUNED[name])
             return {"points": [self._point(replayed, ratio) for ratio in ratios]}
 
         return self._kept(f"{name}-" + "-".join(f"{ratio:g}" for ratio in ratios), measure)
@@ -200,9 +204,9 @@ def report(recordings: Sequence[Recording], ratio: float, ratios: Sequence[float
     rows: dict[str, Iterable[str]] = {
         label: [point(each.baselines(ratio)[key]) for each in recordings] for key, label in BASELINES.items()
     }
-    for name in READY_MADE:
+    for name in UNTUNED:
         rows[f"`{name}`"] = [
-            point(r.ready_made(name, ratios)["points"][ratios.index(ratio)]) for r in recordings
+            point(r.untuned(name, ratios)["points"][ratios.index(ratio)]) for r in recordings
         ]
     rows |= {
         "Budget": (f"{each.budget(ratio):.1f}" for each in recordings),

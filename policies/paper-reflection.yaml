@@ -1,6 +1,10 @@
-# The paper's self-reflection: ten samples scored by PathWeight, and the small model reviews its own answer
-# for the least confident 15%.
-samples: {min: 10, max: 10}
+# The self-reflection of "All Roads Lead to Rome". It scores as `paper-cascade` does, and for the least
+# confident 15% the small model names its flaws and answers again. docs/papers.md says what still differs.
+samples: {min: 11, max: 11}
+pick: first
+temperature: 1
+prompt: three_shot
 scorer: pathweight
+matcher: llm
 escalate: null
-reflect: {lowest_percent: 15, feedback: plain, escalate_unsupported: false}
+reflect: {lowest_percent: 15, unanimous: true, feedback: plain, escalate_unsupported: false}

@@ -84,7 +84,7 @@ def test_with_no_prices_no_cost_or_saving_is_reported(evaluate):
 def test_a_config_gives_the_policy_and_prices_in_dollars(evaluate, tmp_path):
     (tmp_path / "config.yaml").write_text(json.dumps(priced(ladder=[], policy=TWO_AGREE, audit_percent=1)))
     report = evaluate(ROWS, "--json", policy=None)
-    [policy] = report["policies"]
+    policy = report["policies"][0]
     # Two samples, and the large model for half of the requests.
     assert (policy["usd_per_1000"], policy["saved_usd_per_1000"]) == (0.32 + 1.4, 1.08)
     assert (policy["saving"]["value"], report["price_ratio"]) == (38.57, None)
@@ -171,7 +171,7 @@ def test_it_warns_of_what_a_replay_cannot_show(evaluate):
     )
     assert "On 100% of the requests all samples are copies" in notes
     assert "67% of the replies were cut" in notes
-    assert "has prompt steps, but the replies were recorded with as_is" in notes
+    assert "a stand-in, with prompt as_is in place of steps" in notes
 
 
 def test_a_servers_zero_counts_and_half_emoji_do_not_stop_it(evaluate):
@@ -263,6 +263,31 @@ def test_the_llm_matcher_asks_the_configured_judge_and_counts_its_calls(evaluate
     assert report["policies"][0]["cost"]["value"] == 200 + 30 * len(upstream.received) / 2 > 200
 
 
+@pytest.mark.parametrize("has_config", [False, True])
+def test_the_papers_policy_never_passes_for_the_papers_setting(evaluate, upstream, tmp_path, has_config):
+    (config := tmp_path / "c.yaml").write_text(json.dumps(config_for(upstream, tmp_path, "paper-cascade")))
+    arguments = ("--config", config) if has_config else ("--policy", "paper-cascade")
+    report = evaluate(ROWS, "--json", *arguments, policy=None)
+    assert [tuple(each.values()) for each in report["policies"][0]["replaced"]] == [
+        ("prompt", "three_shot", "as_is"),
+        ("temperature", "1", "unknown"),
+        ("matcher", "llm", "lexical"),
+        ("samples", "11", "3"),
+    ]
+    assert "not those of the paper's setting. No judge was asked" in evaluate(ROWS, *arguments, policy=None)
+    assert upstream.received == []
+
+
+def test_a_recording_of_the_papers_recipe_and_a_judge_leave_nothing_replaced(evaluate, upstream, tmp_path):
+    upstream.script("small", "1: yes")
+    (config := tmp_path / "c.yaml").write_text(json.dumps(config_for(upstream, tmp_path, "paper-cascade")))
+    setup = {"models": {}, "samples": 11, "prompt": "three_shot", "temperature": 1}
+    other = reply(20, text="1. There are 6 eggs to a box.\n2. So there are 20.\nThe answer is 20.")
+    rows = [row([*[18] * 10, other], setup=setup)]
+    paper = evaluate(rows, "--json", "--config", config, "--matcher", "llm", policy=None)["policies"][0]
+    assert (paper["name"], paper["replaced"], paper["calls_per_request"]) == ("paper-cascade", [], 12)
+
+
 def test_a_file_of_steps_gets_the_step_report(tmp_path):
     steps = {"question": "Eggs?", "gold": "18", "steps": ["3 + 6 = 9", "So 9."], "first_error": 0}
     path = write(tmp_path / "s.jsonl", [steps | {"others": [chain(18)] * 2}])
@@ -283,7 +308,6 @@ def test_a_file_of_steps_gets_the_step_report(tmp_path):
         (["--matcher", "llm"], TWO_AGREE, "Give --config"),
         (["--consensus", "all"], TWO_AGREE, "does not apply to a recording"),
         (["--html", "missing/r.html"], TWO_AGREE, "folder that exists"),
-        ([], {"matcher": "llm"}, "Give --config"),
         ([], REFLECTING, "record --reflect plain"),
     ],
 )

@@ -6,6 +6,7 @@ from allroads.backends.replay import _tokens_with
 from allroads.config import load_config
 from allroads.engine.request import estimate_prompt
 from allroads.evaluation.caveats import of_policy
+from allroads.evaluation.contenders import Contender
 from allroads.evaluation.replay import replay
 from allroads.policy.protocol import Draw
 from allroads.policy.settings import PolicySettings
@@ -59,7 +60,7 @@ def test_signals_and_rungs_come_out_as_recorded(drawing):
 def test_what_was_not_recorded_is_named_and_not_made_up(drawing):
     shown = drawing(Draw(("small", "middle"), self_check=("small",)))
     lineup = lineup_of(row([18]), row([reply(18, p_true=0.5)], middle=[reply(18, "middle")]))
-    notes = " ".join(of_policy("It", POLICY, lineup, replay(lineup, POLICY)))
+    notes = " ".join(of_policy(Contender("It", POLICY, None, []), lineup, replay(lineup, POLICY)))
     assert [each.p_true for each in shown] == [None, None, 0.5, None]
     for wanted in ("a reply of middle", "a self-check by small"):
         assert f"It asked for {wanted}, which the recording lacks on 1 of" in notes

@@ -15,17 +15,17 @@ def test_the_ready_made_policies():
 @pytest.mark.parametrize("pool", [("small",), ("x", "y"), tuple("stuvwxyz")])
 def test_each_works_with_any_pool(name, pool):
     route = Route(load_policy(name, Path()), pool)
-    assert route.ask("a" * 10).action == "accept"
-    assert route.ask("-" * 10).action == "escalate"
+    assert route.ask("a" * 11).action == "accept"
+    assert route.ask("-" * 11).action == "escalate"
 
 
-def test_the_papers_policies_draw_ten_at_once_for_the_lowest_15_percent():
+def test_the_papers_policies_draw_eleven_at_once_for_the_lowest_15_percent():
     cascade, reflection = (load_policy(f"paper-{name}", Path()) for name in ("cascade", "reflection"))
     assert (cascade.escalate.lowest_percent, cascade.reflect) == (15, None)
     assert (reflection.reflect.lowest_percent, reflection.escalate) == (15, None)
     for policy in cascade, reflection:
-        assert policy.scorer == "pathweight"
-        assert Route(policy).ask("a" * 10).waves == [("small",) * 10]
+        assert (policy.scorer, policy.matcher, policy.pick) == ("pathweight", "llm", "first")
+        assert Route(policy).ask("a" * 11).waves == [("small",) * 11]
 
 
 def test_a_name_is_found_as_people_type_it():
@@ -43,6 +43,7 @@ def test_a_file_beside_the_config_comes_before_a_ready_made_one(tmp_path):
         ("# nothing\n", "is empty"),
         ("escalate: {}", "either lowest_percent"),
         ("escalate: {below: 0.5, lowest_percent: 15}", "either lowest_percent"),
+        ("escalate: {below: 0.5, unanimous: true}", "goes with lowest_percent"),
         ("escalate: {below: 50}", "escalate.below"),
         ("samples: {min: 5, max: 3}", r"min \(5\) is above max \(3\)"),
         ("escalte: {below: 0.5}", "Did you mean 'escalate'"),

@@ -157,25 +157,25 @@ def _evaluate_recording(
     from allroads.cli.display import progress
     from allroads.confidence.assessor import prepare
     from allroads.confidence.settings import ScoringSettings
-    from allroads.config.routes import DEFAULT_POLICY
     from allroads.evaluation.ablations import Methods
     from allroads.evaluation.caveats import of_route
+    from allroads.evaluation.contenders import asks_for_judge, by_default, line_up
     from allroads.evaluation.evaluate import Evaluation
     from allroads.evaluation.live_judge import judge_of, live_judge
     from allroads.evaluation.pricing import Pricing, find_pricing, own_lineup
-    from allroads.evaluation.replay import check_replayable
-    from allroads.policy.loading import load_policy, ready_made
+    from allroads.policy.loading import load_policy
     from allroads.recording.format import read_recording
     from allroads.recording.lineup import Lineup
     from allroads.schema import validate
 
     def needs_judge() -> bool:
-        return any(settings.matcher == "llm" for settings in (*extra, *policies.values()))
+        return judges_all or any(map(asks_for_judge, policies.values()))
 
     policies = {name: load_policy(name, Path()) for name in names}
     asked = [*map(_percent, percents)]
     extra = [validate(ScoringSettings, {"matcher": name}, "--matcher") for name in matchers]
-    if config is None and any(settings.matcher == "llm" for settings in extra):
+    judges_all = any(settings.matcher == "llm" for settings in extra)
+    if config is None and judges_all:
         raise InputError("--matcher llm asks a live model to compare steps. Give --config.")
     rows = read_recording(recording)
     if limit and limit < len(rows):
@@ -187,11 +187,7 @@ def _evaluate_recording(
         if price_ratio is not None or not needs_judge():
             raise
         pricing = Pricing(None, f"--config gives no prices: {misfit}")
-    if not policies and pricing.route:
-        own = pricing.route.policy
-        known = (name for name, path in ready_made().items() if load_policy(str(path), Path()) == own)
-        policies = {next(known, "Route's policy"): own}
-    policies = policies or {DEFAULT_POLICY: load_policy(DEFAULT_POLICY, Path())}
+    policies = policies or by_default(pricing.route.policy if pricing.route else None)
     # A judge's calls are paid for, so only a config that was named gives one.
     judge = judge_of(config, route) if config and needs_judge() else None
     sources = [(str(pricing.config or "--price-ratio"), pricing.lineup)]
@@ -200,9 +196,10 @@ def _evaluate_recording(
     notes = [*of_route(pricing.route)] if pricing.route else []
     if source is None:
         notes.append(f"Costs are unknown. {pricing.reason}")
-    for name, settings in policies.items():
-        check_replayable(lineup, name, settings, judge)
-    for each in (*extra, *policies.values()):
+    judges = {name: judge for name, settings in policies.items() if judges_all or asks_for_judge(settings)}
+    contenders, left_out = line_up(policies, lineup, judges, are_named=bool(names))
+    notes += left_out
+    for each in (*extra, *(contender.settings for contender in contenders)):
         prepare(each)
     # Scoring makes much garbage, and each collection would walk the whole recording again.
     gc.freeze()
@@ -215,13 +212,13 @@ def _evaluate_recording(
             if asked:
                 raise
             notes.append(f"The route's promise was not replayed: {error}")
-    with progress("Evaluating", len(lineup.rows) * (1 + len(policies))) as advance:
+    with progress("Evaluating", len(lineup.rows) * (1 + len(contenders))) as advance:
         with live_judge(judge) as judging:
             methods = Methods(
                 [settings.matcher for settings in extra], next(iter(policies.values())), judging
             )
             evaluation = Evaluation(lineup, methods, advance)
-        return replace(evaluation.report(recording.name, policies, judge, source, notes), promises=replays)
+        return replace(evaluation.report(recording.name, contenders, source, notes), promises=replays)
 
 
 def _percent(text: str) -> float:

@@ -26,12 +26,21 @@ def score(
     ] = None,
     pick: Annotated[
         str | None,
-        typer.Option(help="vote (the default) gives the most common answer; scorer, the best scored."),
+        typer.Option(
+            help="vote (the default) gives the most common answer; scorer, the best scored; "
+            "first, the first sample's, scored by the others."
+        ),
     ] = None,
     answer_pattern: Annotated[
         str | None, typer.Option(help="A regular expression that finds the answer.")
     ] = None,
-    step_scorer: Annotated[str | None, typer.Option(help="Score each step too: nibs or gibs.")] = None,
+    step_scorer: Annotated[
+        str | None,
+        typer.Option(
+            help="Score each step too: nibs (our fitted scorer), the paper's nibs-cosine-max, "
+            "nibs-cosine-mean, nibs-nli-max or nibs-nli-mean, or gibs."
+        ),
+    ] = None,
     step_weights: Annotated[Path | None, typer.Option(help="A file from `allroads train`, for gibs.")] = None,
     graph: Annotated[
         str | None, typer.Option(help="Add the reasoning graph to each result: json or dot.")

@@ -64,7 +64,8 @@ class Assessor:
         support = self.comparison.support(readings, groups)
         kinds = [each.kind if each else None for each in readings]
         answers = _answers(readings, groups if self._keeps_lapses else without_lapses(groups, kinds))
-        scored = self._score(samples, answers, scorer or self._settings.scorer)
+        score = self._score_first_apart if answers and self._settings.pick == "first" else self._score
+        scored = score(samples, answers, scorer or self._settings.scorer)
         candidates = self._ranked(scored, readings, support)
         said = {index: answer.answer for answer in answers for index in answer.samples}
         chains = tuple(
@@ -150,6 +151,23 @@ class Assessor:
             for answer, share in zip(answers, found, strict=True)
         ]
 
+    def _score_first_apart(
+        self, samples: Sequence[Sample], answers: Sequence[Candidate], scorer: ScorerName
+    ) -> list[Candidate]:
+        """The paper's protocol: the first reply with an answer has no say in its own score."""
+        first = answers[0].samples[0]
+        theirs = [
+            replace(answer, samples=tuple(i - (i > first) for i in answer.samples if i != first))
+            for answer in answers
+        ]
+        others, given = [*samples[:first], *samples[first + 1 :]], [each for each in theirs if each.samples]
+        # An answer that no other gives has 0 by every scorer, so no steps are matched to learn that.
+        scored = iter(self._score(others, given, scorer if theirs[0].samples else "vote"))
+        return [
+            replace(next(scored), samples=answer.samples) if shared.samples else answer
+            for answer, shared in zip(answers, theirs, strict=True)
+        ]
+
     def _ranked(
         self, answers: Sequence[Candidate], readings: Sequence[AnyReading | None], support: Sequence[float]
     ) -> tuple[Candidate, ...]:
@@ -158,7 +176,8 @@ class Assessor:
 
         def standing(answer: Candidate) -> tuple[float, ...]:
             if self._settings.pick != "vote":
-                return answer.confidence, len(answer.samples)
+                is_first = self._settings.pick == "first" and answer is answers[0]
+                return is_first, answer.confidence, len(answer.samples)
             return len(answer.samples), are_long * support[answer.samples[0]], answer.confidence
 
         return tuple(sorted(answers, key=standing, reverse=True))

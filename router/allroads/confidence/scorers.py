@@ -1,4 +1,4 @@
-"""The paper's scorers. Each gives the share of every answer of a graph, in the order of `graph.answers`."""
+"""The paper's scorers and its baseline, the vote. Each gives every answer's share, as in `graph.answers`."""
 
 import math
 from collections.abc import Callable, Collection, Sequence

@@ -11,7 +11,7 @@ from allroads.schema import Settings
 
 ScorerName = Literal["pathweight", "pathconv", "cenconf", "vote", "fused"]
 MatcherName = Literal["exact", "lexical", "embedding", "nli", "llm"]
-Pick = Literal["vote", "scorer"]
+Pick = Literal["vote", "scorer", "first"]
 StepScorerName = Literal[
     "nibs", "nibs-cosine-max", "nibs-cosine-mean", "nibs-nli-max", "nibs-nli-mean", "gibs"
 ]
@@ -21,7 +21,7 @@ class ScoringSettings(Settings):
     scorer: ScorerName = "pathweight"
     matcher: MatcherName = "lexical"
     pick: Pick = "vote"
-    """Which answer is served: the most common one, or the scorer's favourite as in the paper."""
+    """Which answer is served: the most common, the best scored, or the first, which the others then score."""
     answer_pattern: str | None = None
     """A regular expression whose last match (its first group, if any) is the answer."""
     json_fields: tuple[str, ...] = ()

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from typing import Literal, Self
+from typing import Self
 
 from pydantic import PositiveInt, model_validator
 
@@ -11,7 +11,7 @@ from allroads.config.server import Limits
 from allroads.engine.routes import Route
 from allroads.errors import RequestError
 from allroads.policy import build_policy
-from allroads.policy.settings import OpenEnded, Reflection, SampleRange, Threshold
+from allroads.policy.settings import OpenEnded, PromptName, Reflection, SampleRange, Threshold
 from allroads.schema import Json, Names, Settings, validate_request
 
 _DECIDING = {"samples", "escalate", "reflect", "scorer"}
@@ -41,7 +41,7 @@ class Overrides(Settings):
     """Null switches escalation off, as for `reflect`."""
     reflect: Reflection | None = None
     scorer: ScorerName | None = None
-    prompt: Literal["as_is", "steps", "graph"] | None = None
+    prompt: PromptName | None = None
     open_ended: OpenEnded | None = None
     json_fields: Names | None = None
 

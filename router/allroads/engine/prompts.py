@@ -7,6 +7,7 @@ from allroads.backends.history import prefill_of
 from allroads.confidence.stepwise import GRAPH_PROMPT
 from allroads.engine.request import ChatRequest
 from allroads.schema import Json
+from allroads.wire import estimate_tokens
 
 # Added to a client's token limit, which was set with no steps in mind.
 _STEP_TOKENS = 1024
@@ -14,7 +15,35 @@ _STEP_TOKENS = 1024
 _STEPS = """\
 First reason in numbered steps ("Step 1:", "Step 2:", ...), one short inference or calculation to a line.
 Then write a line that starts with "Final answer:", followed by your whole reply, in the form asked for."""
-INSTRUCTIONS = {"steps": _STEPS, "graph": GRAPH_PROMPT}
+_EXAMPLES = """\
+Three examples show how to lay out a reply. They have nothing to do with the request that follows them.
+
+Example: A ferry makes 4 crossings a day with 35 cars on each. How many cars does it carry in 6 days?
+Step 1: In one day it carries 4 * 35 = 140 cars.
+Step 2: In 6 days it carries 6 * 140 = 840 cars.
+Final answer: 840
+
+Example: A 2 kg cart speeds up from rest to 6 m/s in 3 s. What is the net force? (A) 2 N (B) 4 N (C) 12 N
+Step 1: The acceleration is 6 / 3 = 2 m/s^2.
+Step 2: The force is mass times acceleration, 2 * 2 = 4 N.
+Step 3: 4 N is option B.
+Final answer: B
+
+Example: Every beekeeper owns a veil. Nobody in Orla's choir owns a veil. Is any of the choir a beekeeper?
+Step 1: A beekeeper in the choir would own a veil.
+Step 2: Nobody in the choir owns one.
+Step 3: So nobody in the choir is a beekeeper.
+Final answer: No
+
+The request:"""
+_GO_ON = "Reply to the conversation above."
+# What goes before the user's last words, and after them.
+_AROUND = {
+    "as_is": ("", ""),
+    "steps": ("", _STEPS),
+    "three_shot": (_EXAMPLES, _STEPS),
+    "graph": ("", GRAPH_PROMPT),
+}
 
 _REVIEW = (
     "Review your reply above. Check each step of its reasoning against the question, and look for a mistake."
@@ -22,6 +51,10 @@ _REVIEW = (
 _REWRITE = """\
 If you find a mistake, correct it; if not, keep your answer. Then give your complete reply again, in the \
 form that was asked for, as if for the first time and without mentioning this review."""
+# The paper's reflection names the flaws first. That needs a final line, before which the client sees nothing.
+_NAME_FLAWS = """\
+First name each flaw that you find, or say that there is none. Then give the corrected steps. End with a \
+line that starts with "Final answer:", followed by your whole reply, in the form asked for."""
 
 _FINAL_LINE = re.compile(r"^[ \t#*_>-]{0,8}final answer[*_]{0,2} ?:(?:\*\*|__)?[ \t]*", re.I | re.M)
 
@@ -37,6 +70,10 @@ def can_ask_for_steps(request: ChatRequest) -> bool:
     )
 
 
+def added_tokens(prompt: str) -> int:
+    return estimate_tokens("".join(_AROUND[prompt]))
+
+
 def asking_for_steps(body: Json, prompt: str) -> Json:
     """Without the stops and with a higher limit, which are applied once the steps are out of the reply."""
     body = {key: value for key, value in body.items() if key != "stop"}
@@ -45,14 +82,19 @@ def asking_for_steps(body: Json, prompt: str) -> Json:
 
 
 def _with_instruction(messages: list[Json], prompt: str) -> list[Json]:
-    """After the user's words, so that servers can reuse a cached prefix."""
+    """In the last turn alone, so that servers can reuse a cached prefix."""
     *earlier, last = messages
-    instruction, content = INSTRUCTIONS[prompt], last.get("content") or ""
+    (before, after), content = _AROUND[prompt], last.get("content") or ""
     if last["role"] != "user":
-        return [*messages, {"role": "user", "content": instruction}]
+        return [*messages, {"role": "user", "content": _joined(before, before and _GO_ON, after)}]
     if isinstance(content, list):
-        return [*earlier, {**last, "content": [*content, {"type": "text", "text": instruction}]}]
-    return [*earlier, {**last, "content": f"{content}\n\n{instruction}"}]
+        opening = [{"type": "text", "text": before}] if before else []
+        return [*earlier, {**last, "content": [*opening, *content, {"type": "text", "text": after}]}]
+    return [*earlier, {**last, "content": _joined(before, content, after)}]
+
+
+def _joined(*parts: str | None) -> str:
+    return "\n\n".join(filter(None, parts))
 
 
 def split_steps_from_reply(text: str) -> tuple[str, str]:
@@ -65,9 +107,9 @@ def split_steps_from_reply(text: str) -> tuple[str, str]:
     return text[: markers[-1].start()].strip(), reply
 
 
-def reflecting(body: Json, reply: str, feedback: str | None) -> Json:
+def reflecting(body: Json, reply: str, feedback: str | None, prompt: str) -> Json:
     """A prefill starts the first reply, and the second again, so that the second too can follow it."""
-    request = "\n\n".join(part for part in (_REVIEW, feedback, _REWRITE) if part)
+    request = _joined(_REVIEW, feedback, _NAME_FLAWS if prompt == "three_shot" else _REWRITE)
     prefill, messages = prefill_of(body), body["messages"]
     earlier, again = (messages[:-1], messages[-1:]) if prefill else (messages, [])
     # Some servers repeat the prefill themselves.

@@ -116,6 +116,8 @@ class SampleForm:
         self._request = request
         self._policy = policy
         self._asks_for_steps = policy.prompt != "as_is" and prompts.can_ask_for_steps(request)
+        self.prompt = policy.prompt if self._asks_for_steps else "as_is"
+        """The one that this request can take."""
         signed = {key: value for key, value in request.body.items() if key != "n"}
         self.clients_body = without_signatures(signed)
         """For one choice."""
@@ -129,7 +131,7 @@ class SampleForm:
         """A sample's prompt without our instruction: the nearer of two ways to count that both err low."""
         if not self._asks_for_steps:
             return prompt_tokens
-        own, added = self._request.prompt_tokens, estimate_tokens(prompts.INSTRUCTIONS[self._policy.prompt])
+        own, added = self._request.prompt_tokens, prompts.added_tokens(self.prompt)
         return max(prompt_tokens - 2 * added, prompt_tokens * own // (own + added + 1))
 
     def read(self, source: str, reply: Completion, *, is_sample: bool = True) -> SampledReply:

@@ -204,7 +204,7 @@ class Sampler:
     async def review(self, first: SampledReply, feedback: str | None) -> SampledReply:
         """The model's second turn on its own reply."""
         source, body = first.sample.source, self.form.body
-        body = prompts.reflecting(body, first.written, feedback)
+        body = prompts.reflecting(body, first.written, feedback, self.form.prompt)
         ask = Ask(self._context.routing.models[source], body, Purpose.REFLECT, self._deadline, Need.OPTIONAL)
         return self.form.read(source, (await self._context.calls.complete(ask)).split()[0])
 

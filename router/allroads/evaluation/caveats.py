@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from allroads.config.routes import RouteSettings
+from allroads.evaluation.contenders import Contender
 from allroads.evaluation.pricing import own_lineup
 from allroads.evaluation.replay import Replayed
-from allroads.policy.settings import PolicySettings
 from allroads.recording.format import Row
 from allroads.recording.lineup import Lineup
 
@@ -49,8 +49,21 @@ def of_route(route: RouteSettings) -> Iterator[str]:
         yield "The cost of the route's audits or shadow mode, and of grading them, is not counted."
 
 
-def of_policy(name: str, policy: PolicySettings, lineup: Lineup, run: Sequence[Replayed]) -> Iterator[str]:
-    rows = lineup.rows
+def _of_stand_in(contender: Contender) -> str:
+    changes = ", ".join(
+        f"{each.key} {each.replayed} in place of {each.wanted}" for each in contender.replaced
+    )
+    what = "of the paper's setting" if "paper" in contender.name.lower() else "of the policy as it is served"
+    note = f"{contender.name} was replayed as a stand-in, with {changes}. Its figures are not those {what}."
+    if any(each.key == "matcher" for each in contender.replaced):
+        note += " No judge was asked or paid for: --matcher llm with --config asks one."
+    return note
+
+
+def of_policy(contender: Contender, lineup: Lineup, run: Sequence[Replayed]) -> Iterator[str]:
+    name, policy, rows = contender.name, contender.settings, lineup.rows
+    if contender.replaced:
+        yield _of_stand_in(contender)
     if short := sum(each.ran_out for each in run):
         yield (
             f"{name} asked for more replies than were recorded on {short:,} of the requests. Those calls "
@@ -61,11 +74,8 @@ def of_policy(name: str, policy: PolicySettings, lineup: Lineup, run: Sequence[R
             f"{name} asked for {wanted}, which the recording lacks on {count:,} of the requests. It decided "
             "without, so in service its figures would differ."
         )
-    setup = rows[0].setup
-    recorded = {"prompt": setup.prompt, "temperature": setup.temperature} if setup else {"prompt": "as_is"}
-    for key, value in recorded.items():
-        if value != getattr(policy, key):
-            yield f"{name} has {key} {getattr(policy, key)}, but the replies were recorded with {value}."
+    if policy.pick == "first" and any(each.reflected for each in run):
+        yield f"{name} reflects on the first sample. The recorded reflection, perhaps of another, stands in."
     if any(each.reflected and each.samples < len(row.small) for each, row in zip(run, rows, strict=True)):
         yield f"{name} reflects before all samples are in. The recorded reflections, made after, stand in."
     if policy.tuned:

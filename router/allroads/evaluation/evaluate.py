@@ -1,22 +1,21 @@
 """Everything that `eval` measures on a recording."""
 
 from collections import defaultdict
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, get_args
 
 import numpy as np
 
-from allroads.config.models import ModelSettings
 from allroads.errors import InputError
 from allroads.evaluation import statistics
 from allroads.evaluation.ablations import Mark, Methods, RowScorer
 from allroads.evaluation.caveats import of_policy, of_recording
+from allroads.evaluation.contenders import Contender
 from allroads.evaluation.cost import Served, followed_by, lowest
 from allroads.evaluation.predictions import Yardstick, calibration
 from allroads.evaluation.replay import replay
 from allroads.evaluation.report.model import Curve, Intervention, Report
 from allroads.evaluation.strategies import oracle
-from allroads.policy.settings import PolicySettings
 from allroads.recording.format import FeedbackKind, Row, SelfReport, pool_of
 from allroads.recording.lineup import Lineup
 from allroads.recording.marking import Evidence, Marking
@@ -60,21 +59,20 @@ class Evaluation:
     def report(
         self,
         name: str,
-        policies: Mapping[str, PolicySettings],
-        judge: ModelSettings | None,
+        contenders: Sequence[Contender],
         prices_from: str | None,
         notes: Sequence[str],
     ) -> Report:
         lineup, rows, yardstick = self._lineup, self._lineup.rows, self._yardstick
-        runs = {label: replay(lineup, policy, judge, self._advance) for label, policy in policies.items()}
+        runs = {each.name: replay(lineup, each.settings, each.judge, self._advance) for each in contenders}
         qualities = {
             section: {k: calibration(m) for k, m in marks.items()} for section, marks in self._marks.items()
         }
         calibrated = {"policy": yardstick.reported(next(iter(runs.values())))}
         calibrated |= {method: self._marks["served"][method] for method in ("pathweight", "vote", "fused")}
         caveats = [*notes, *lineup.notes, *of_recording(rows, yardstick.alone)]
-        for label, policy in policies.items():
-            caveats += of_policy(label, policy, lineup, runs[label])
+        for each in contenders:
+            caveats += of_policy(each, lineup, runs[each.name])
         evidence = Evidence(self._markings)
         alone = {model: yardstick.standing(strategy) for model, strategy in yardstick.alone.items()}
         return Report(
@@ -91,7 +89,7 @@ class Evaluation:
             price_ratio=lineup.ratio,
             prices_from=prices_from,
             caveats=caveats,
-            policies=[yardstick.prediction(label, run) for label, run in runs.items()],
+            policies=[yardstick.prediction(each, runs[each.name]) for each in contenders],
             baselines={
                 "always_small": alone[yardstick.best_small],
                 "always_large": yardstick.standing(yardstick.large),

@@ -8,6 +8,7 @@ from numpy.typing import ArrayLike
 
 from allroads.evaluation import statistics
 from allroads.evaluation.ablations import Mark
+from allroads.evaluation.contenders import Contender
 from allroads.evaluation.cost import CostModel, Served
 from allroads.evaluation.replay import Replayed
 from allroads.evaluation.report.model import BestMix, Prediction, Quality, Standing, Tag
@@ -49,7 +50,7 @@ class Yardstick:
             if each.confidence is not None and marking.can_grade
         ]
 
-    def prediction(self, name: str, run: Sequence[Replayed]) -> Prediction:
+    def prediction(self, contender: Contender, run: Sequence[Replayed]) -> Prediction:
         strategy, costs = self._strategy(run), self.costs
         own, large = self.standing(strategy), self.standing(self.large)
         cost, usd = own.cost, own.usd_per_1000
@@ -59,7 +60,8 @@ class Yardstick:
             own.accuracy,
             cost,
             usd,
-            name,
+            contender.name,
+            contender.replaced,
             saving=cost and Estimate(1 - cost.value, 1 - cost.high, 1 - cost.low),
             saved_usd_per_1000=None
             if usd is None or large.usd_per_1000 is None

@@ -171,11 +171,7 @@ def check_replayable(lineup: Lineup, name: str, policy: PolicySettings, judge: M
         raise InputError(
             " ".join([f"the policy {name} does not fit this recording: {misfit}", *lineup.notes])
         ) from None
-    if policy.matcher == "llm":
-        if judge is None:
-            raise InputError(
-                f"the policy {name} has the llm matcher, whose judge is a live model. Give --config."
-            )
+    if policy.matcher == "llm" and judge:
         _priced(judge, lineup)
     kind = policy.reflection.feedback
     reflects = policy.reflect or (policy.tuned and policy.tuned.reflection)

@@ -15,6 +15,7 @@ from allroads.signals.reading import SignalAssessor
 MAX_SAMPLES = 128
 
 OpenEnded = Literal["check", "accept", "escalate"]
+PromptName = Literal["as_is", "steps", "three_shot", "graph"]
 
 
 class SampleRange(Settings):
@@ -36,11 +37,15 @@ class SampleRange(Settings):
 class Threshold(Settings):
     lowest_percent: Percent | None = None
     below: Share | None = None
+    unanimous: bool = False
+    """Whether requests whose samples all agree are ranked too, so that `lowest_percent` is always met."""
 
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:
         if (self.lowest_percent is None) == (self.below is None):
             raise ValueError("give either lowest_percent (such as 15) or below (such as 0.5)")
+        if self.unanimous and self.below is not None:
+            raise ValueError("`unanimous` goes with lowest_percent. `below` already applies to every request")
         return self
 
 
@@ -54,7 +59,7 @@ class Reflection(Threshold):
 class PolicySettings(ScoringSettings):
     samples: SampleRange = SampleRange()
     temperature: float = Field(0.8, gt=0, le=2)
-    prompt: Literal["as_is", "steps", "graph"] = "as_is"
+    prompt: PromptName = "as_is"
     open_ended: OpenEnded = "check"
     """For prose, code and SQL: compare the samples like any others, or decide without a look."""
     escalate: Threshold | None = None
@@ -97,7 +102,9 @@ class PolicySettings(ScoringSettings):
         """For one request. It also reads whatever signals the policy weighs."""
         if not (tuning := self.tuned):
             return Assessor(asked, self, judge)
-        return SignalAssessor(asked, self, judge, signals=tuning.signals, lone_prose=tuning.lone_prose)
+        # Tuning chooses the reply itself, and was fitted with every sample counted.
+        scoring = self.model_copy(update={"pick": "vote"}) if self.pick == "first" else self
+        return SignalAssessor(asked, scoring, judge, signals=tuning.signals, lone_prose=tuning.lone_prose)
 
     @property
     def reflection(self) -> Reflection:

@@ -7,7 +7,7 @@ from allroads.confidence.samples import Assessment, Kind
 from allroads.policy.protocol import NO_ANSWER, Action, Draw, History, Seen, Verdict, Window
 from allroads.policy.ranking import TieBreaker, rank
 from allroads.policy.reasons import Reason, Why
-from allroads.policy.settings import PolicySettings
+from allroads.policy.settings import PolicySettings, Threshold
 from allroads.usage import Usage
 
 # Sampling stops when the remaining samples would leave the action as it is with this probability.
@@ -21,6 +21,7 @@ class ThresholdPolicy:
     def __init__(self, settings: PolicySettings, pool: Sequence[str]) -> None:
         self._escalate = settings.escalate
         self._reflect = settings.reflect
+        self._ranks_unanimous = any(rule and rule.unanimous for rule in (self._escalate, self._reflect))
         self._pool = tuple(pool)
         self._least, self._most = settings.samples.bounds(len(pool))
         self._break_tie = TieBreaker()
@@ -38,11 +39,11 @@ class ThresholdPolicy:
         window, confidence = _window(seen, history), _confidence(seen.assessment)
         if seen.assessment.leader is None:
             return NO_ANSWER
-        if seen.unanimous:
-            return self._verdict(confidence, math.inf, window, accepted=Why.UNANIMOUS)
-        if not (self._escalate or self._reflect):
+        if not (seen.unanimous or self._escalate or self._reflect):
             return Verdict(Action.ACCEPT, Reason(Why.NO_THRESHOLD))
-        return self._verdict(confidence, rank(window, confidence, self._break_tie()), window)
+        is_ranked = not seen.unanimous or self._ranks_unanimous
+        standing = rank(window, confidence, self._break_tie()) if is_ranked else math.inf
+        return self._verdict(confidence, standing, window, is_unanimous=seen.unanimous)
 
     def learn(self, seen: Seen, verdict: Verdict, history: History) -> None:
         _window(seen, history).add(_confidence(seen.assessment))
@@ -55,13 +56,16 @@ class ThresholdPolicy:
         return Draw(tuple(self._pool[turn % len(self._pool)] for turn in turns))
 
     def _verdict(
-        self, confidence: float, standing: float, window: Window, accepted: Why = Why.CONFIDENT
+        self, confidence: float, standing: float, window: Window, *, is_unanimous: bool = False
     ) -> Verdict:
+        def is_among(share: float, rule: Threshold) -> bool:
+            return standing < share and (rule.unanimous or not is_unanimous)
+
         escalated_share = 0.0
         if rule := self._escalate:
             if rule.below is None:
                 escalated_share = (rule.lowest_percent or 0) / 100
-                if standing < escalated_share:
+                if is_among(escalated_share, rule):
                     return Verdict(Action.ESCALATE, Reason(Why.LOWEST, rule.lowest_percent))
             elif confidence < rule.below:
                 return Verdict(Action.ESCALATE, Reason(Why.BELOW, rule.below))
@@ -69,12 +73,12 @@ class ThresholdPolicy:
                 escalated_share = rank(window, rule.below, place_among_equals=0)
         if rule := self._reflect:
             if rule.below is None:
-                if rule.lowest_percent and standing < escalated_share + rule.lowest_percent / 100:
+                if rule.lowest_percent and is_among(escalated_share + rule.lowest_percent / 100, rule):
                     band = Why.NEXT if self._escalate else Why.LOWEST
                     return Verdict(Action.REFLECT, Reason(band, rule.lowest_percent))
             elif confidence < rule.below:
                 return Verdict(Action.REFLECT, Reason(Why.BELOW, rule.below))
-        return Verdict(Action.ACCEPT, Reason(accepted))
+        return Verdict(Action.ACCEPT, Reason(Why.UNANIMOUS if is_unanimous else Why.CONFIDENT))
 
     def _is_settled(self, seen: Seen, window: Window) -> bool:
         assessment, drawn = seen.assessment, len(seen.sources)

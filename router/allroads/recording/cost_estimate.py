@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from itertools import cycle, islice
 
 from allroads.config.routes import RouteSettings
+from allroads.engine.prompts import added_tokens
 from allroads.engine.request import ChatRequest
 from allroads.prices import Price, cost_of
 from allroads.recording.entries import Entry
@@ -84,7 +85,7 @@ def _add_calls(bill: Bill, entry: Entry, route: RouteSettings, setup: Setup) -> 
     reply = min(expected, setup.max_tokens or expected, request.token_limit or expected)
     second_prompt = prompt + reply + _INSTRUCTION_TOKENS
     for model in islice(cycle(route.sample), setup.samples):
-        bill.add(model, prompt + _INSTRUCTION_TOKENS * (setup.prompt != "as_is"), reply)
+        bill.add(model, prompt + added_tokens(setup.prompt), reply)
         bill.add(model, second_prompt, REPLY_TOKENS, len(setup.self_reports))
     bill.add(route.sample[0], second_prompt, reply, len(setup.reflect))
     for model in setup.ladder:

@@ -1,4 +1,4 @@
-"""The paper's matcher: a language model says which steps are equivalent, many pairs to a call."""
+"""A language model says which steps are equivalent, as in the paper, but only of a shortlist of pairs."""
 
 import heapq
 import json

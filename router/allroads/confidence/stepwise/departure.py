@@ -1,4 +1,6 @@
-"""The default NIBS: where a chain leaves the consensus, from its values and words, with no model.
+"""The step scorer `nibs`: where a chain leaves the consensus, from its values and words.
+
+It is ours, with weights fitted to labelled first errors. The paper's NIBS has none, and is in similarity.py.
 
 Each step has odds of being the chain's first error, against odds of 1 that the chain has none. A step's
 confidence is the chance that it is sound, given that the steps before it are.

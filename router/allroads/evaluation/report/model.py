@@ -47,10 +47,21 @@ class Quality:
 
 
 @dataclass(frozen=True, slots=True)
+class Replacement:
+    """A key of a policy that the recording could not honour."""
+
+    key: str
+    wanted: str
+    replayed: str
+
+
+@dataclass(frozen=True, slots=True)
 class Prediction(Standing):
     """What a policy would do in service. With no prices, all that depends on them is None."""
 
     name: str
+    replaced: list[Replacement]
+    """With any, these are the figures of a stand-in."""
     saving: Estimate | None
     saved_usd_per_1000: float | None
     best_mix: BestMix | None
