@@ -5,6 +5,7 @@ import itertools
 import json
 import random
 import shutil
+import threading
 from pathlib import Path
 
 import pytest
@@ -18,7 +19,7 @@ from allroads.promise import keeper, plan
 from allroads.promise.identity import promise_id
 from tests.engine.support import Log
 from tests.state.support import RedisServer
-from tests.support import Say, chain, config_for, fail, tokens, tool_call, user
+from tests.support import STALL, Say, chain, config_for, fail, tokens, tool_call, user
 
 PROMISE = {"max_worse_percent": 50}
 
@@ -344,3 +345,35 @@ async def test_a_tuned_policy_decides_at_first_and_streams_are_checked_too(confi
         ("nothing_worth_it", None),
         ("promise_check", True),
     }
+
+
+@pytest.mark.parametrize(
+    ("coin", "large_says", "expected"),
+    [
+        (0.99, "another story", ("small", "released_early", None)),
+        (0.0, "another story", ("large", "promise_check", True)),
+        (0.0, "the same story", ("large", "promise_check", False)),
+    ],
+)
+async def test_a_stream_that_is_released_early_is_tossed_for_like_any_cheap_reply(
+    upstream, tmp_path, monkeypatch, coin, large_says, expected
+):
+    story, gate = "Once the keeper of the lighthouse had gone, the gulls minded the lamp.", threading.Event()
+    route = {"promise": PROMISE, "first_token_seconds": 0.05}
+    async with Served(
+        load_config(config_for(upstream, tmp_path, {"open_ended": "accept"}, route=route))
+    ) as served:
+        await served.warm()
+        monkeypatch.setattr(pledge._coins, "random", lambda: coin)
+        monkeypatch.setattr(pledge, "study_chance", lambda *_: 0)
+        upstream.script("small", lambda body: Say(story, gate=gate) if body.get("stream") else STALL)
+        upstream.script(
+            "large", Say(story if "same" in large_says else "A whale sang to Oslo for a year.", delay=0.5)
+        )
+        body = {"model": "auto", "messages": user("Write a story about a lighthouse."), "stream": True}
+        async for _ in served.engine.open(body).chunks():
+            gate.set()
+        record = await served.log.final.get()
+        status = await served.status(lambda status: status.counts["requests"] == 171)
+    assert (record.served_by, record.reason_code, record.cheap_was_worse) == expected
+    assert (record.chance_up, status.counts.get("forced", 0)) == (0.1, 0)

@@ -10,6 +10,8 @@ _REMEMBERED = 50
 _LONGEST_AT_FIRST, _LONGEST_LATER = 65_536, 4096
 # A tokeniser may do worse than our estimate, most of all on code.
 _PROMPT_MARGIN = 2
+# So many more tokens of prompt hardly delay a reply.
+_QUICKLY_READ = 1000
 
 
 class Sizes:
@@ -19,11 +21,20 @@ class Sizes:
         self._unseen: deque[int] = deque(maxlen=_REMEMBERED)
         """Prompt tokens beyond our estimate, such as a chat template's."""
         self._seconds: deque[float] = deque(maxlen=_REMEMBERED)
+        self._first_tokens: deque[tuple[int, float]] = deque(maxlen=_REMEMBERED)
 
     @property
     def usual_seconds(self) -> float:
         """Until a whole reply, or a stream's first token."""
         return median(self._seconds or [0])
+
+    def first_token_seconds(self, prompt: int) -> float | None:
+        """Within which nine streams in ten began, of those whose prompts were not much shorter."""
+        times = sorted(seconds for size, seconds in self._first_tokens if prompt <= 2 * size + _QUICKLY_READ)
+        return times[round(0.9 * (len(times) - 1))] if times else None
+
+    def add_first_token(self, prompt: int, seconds: float) -> None:
+        self._first_tokens.append((prompt, seconds))
 
     def add(self, estimated_prompt: int, usage: Usage, choices: int, seconds: float) -> None:
         self._seconds.append(seconds)

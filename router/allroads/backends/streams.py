@@ -105,8 +105,10 @@ class Assembler:
         self._choices: defaultdict[int, _GrowingChoice] = defaultdict(_GrowingChoice)
         self._usage = UNCOUNTED
         self._report: Json | None = None
+        self._head: Json = {}
 
     def add(self, chunk: Chunk) -> None:
+        self._head = self._head or {key: chunk.raw[key] for key in ("id", "created", "model")}
         if chunk.usage:
             self._usage, self._report = chunk.usage, chunk.raw["usage"]
         for choice in chunk.raw["choices"]:
@@ -114,7 +116,7 @@ class Assembler:
 
     def completion(self) -> Completion:
         choices = [self._choices[index].whole(index) for index in sorted(self._choices)]
-        raw = {"choices": [choice.raw for choice in choices], "usage": self._report}
+        raw = {**self._head, "choices": [choice.raw for choice in choices], "usage": self._report}
         return Completion(choices, self._usage, raw, was_streamed=True)
 
 
@@ -123,10 +125,13 @@ class _GrowingChoice:
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
         self._calls: dict[int, Json] = {}
         self._others: Json = {}
+        self._logprobs: list[object] = []
         self._finish_reason: str | None = None
 
     def add(self, choice: Json) -> None:
         self._finish_reason = choice["finish_reason"] or self._finish_reason
+        if isinstance(given := choice.get("logprobs"), dict) and isinstance(given.get("content"), list):
+            self._logprobs += given["content"]
         for key, value in choice["delta"].items():
             if key in _TEXT_KEYS:
                 self._texts[key].append(value if isinstance(value, str) else "")
@@ -146,8 +151,13 @@ class _GrowingChoice:
                 call["function"][key] += str(function.get(key) or "")
 
     def whole(self, index: int) -> Choice:
-        message = {"content": None, **self._others} | {key: "".join(own) for key, own in self._texts.items()}
+        message = {"role": "assistant", "content": None, **self._others} | {
+            key: "".join(own) for key, own in self._texts.items()
+        }
         if self._calls:
             message["tool_calls"] = list(self._calls.values())
         finish_reason = self._finish_reason or ("tool_calls" if self._calls else "stop")
-        return Choice.of({"index": index, "message": message, "finish_reason": finish_reason})
+        logprobs = {"content": self._logprobs} if self._logprobs else None
+        return Choice.of(
+            {"index": index, "message": message, "finish_reason": finish_reason, "logprobs": logprobs}
+        )

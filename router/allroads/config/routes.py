@@ -108,6 +108,8 @@ class RouteSettings(Settings):
     budget: Budget | None = None
     audit_percent: Percent = 0
     shadow: bool = False
+    first_token_seconds: float | None = Field(None, gt=0, allow_inf_nan=False)
+    """By when a stream is to begin."""
 
     @field_validator("policy", mode="before")
     @classmethod
@@ -143,6 +145,7 @@ class RouteSettings(Settings):
             "it has a ladder": self.ladder,
             "it has a grader": self.grader,
             "it has a promise": self.promise,
+            "it has first_token_seconds": self.first_token_seconds and self.policy.open_ended != "accept",
         }
         if self.promise and self.shadow:
             raise ValueError(

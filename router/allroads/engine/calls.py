@@ -189,7 +189,9 @@ class Calls:
             if ask.streams:
                 async with aclosing(model.stream(body, headers, ask.deadline)) as chunks:
                     async for chunk in chunks:
-                        first_token = first_token or time.monotonic()
+                        if first_token is None:
+                            first_token = time.monotonic()
+                            model.sizes.add_first_token(prompt, first_token - started)
                         (streamed := streamed or Assembler()).add(chunk)
                         yield chunk
                 reply = (streamed or Assembler()).completion()
@@ -207,7 +209,7 @@ class Calls:
             # A model that always comes too late is never measured, so the others' replies stand in.
             guess = max([_REPLY_IF_UNKNOWN, *(call.usage.completion for call in self.ledger.calls)])
             usual = model.sizes.usual(prompt, _reply_limit(ask, body), body.get("n", 1), guess=guess)
-            self._enter(ask, ending, _used_in_vain(error, usual, streamed), started)
+            self._enter(ask, ending, _used_in_vain(error, usual, streamed, ask.streams), started)
             span.called(self.ledger.calls[-1], error, first_token)
             raise
         else:
@@ -267,7 +269,7 @@ def _reply_limit(ask: Ask, body: Json) -> int | None:
     return 1 if ask.purpose == Purpose.EMBED else token_limit(body)
 
 
-def _used_in_vain(error: BaseException, usual: Usage, streamed: Assembler | None) -> Usage:
+def _used_in_vain(error: BaseException, usual: Usage, streamed: Assembler | None, streams: bool) -> Usage:
     """What a provider may bill for a call that brought no whole reply."""
     if isinstance(error, UpstreamError) and error.usage:
         return error.usage
@@ -276,5 +278,7 @@ def _used_in_vain(error: BaseException, usual: Usage, streamed: Assembler | None
         reply = streamed.completion().counted(usual.prompt)
         is_shown = not reply.usage.estimated or any(choice.reasoning for choice in reply.choices)
         return reply.usage._replace(completion=reply.usage.completion + (0 if is_shown else usual.reasoning))
-    # A provider may finish a reply that nobody waits for.
-    return Usage() if isinstance(error, UpstreamError) and not error.may_be_billed else usual
+    if isinstance(error, UpstreamError):
+        return usual if error.may_be_billed else Usage()
+    # A provider may finish a reply that nobody waits for, unless it is a stream.
+    return usual._replace(completion=usual.reasoning) if streams else usual

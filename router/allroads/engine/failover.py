@@ -13,6 +13,7 @@ from allroads.engine.budgets import Need
 from allroads.engine.calls import Ask
 from allroads.engine.context import Context
 from allroads.engine.outcome import Attempts, Decision
+from allroads.engine.read_ahead import ReadAhead
 from allroads.errors import RequestError
 from allroads.policy.protocol import Action
 from allroads.schema import Json
@@ -35,6 +36,7 @@ class Failover:
     """The one that is answering."""
     reply: Completion | None = field(default=None, init=False)
     errors: list[RequestError] = field(default_factory=list, init=False)
+    _ahead: ReadAhead | None = field(default=None, init=False)
 
     @classmethod
     def of(cls, context: Context, decision: Decision) -> "Failover":
@@ -52,8 +54,30 @@ class Failover:
             time_kept=0 if decision.best or has_no_samples else _FOR_A_SAMPLE,
         )
 
-    async def events(self) -> AsyncGenerator[Event]:
+    @classmethod
+    def early(cls, context: Context, attempts: Attempts) -> "Failover":
+        """An escalation that starts now, in case it is wanted. The caller closes it."""
+        call = cls(context, attempts, Purpose.ESCALATE, Need.OPTIONAL, True, True, _FOR_A_SAMPLE)
+        call._ahead = ReadAhead(call._in_turn())
+        return call
+
+    @property
+    def has_begun(self) -> bool:
+        return self.model is not None
+
+    @property
+    def has_failed(self) -> bool:
+        return bool(self._ahead and self._ahead.has_ended and not self.reply)
+
+    def events(self) -> AsyncGenerator[Event]:
         """Ends with no `reply` if all fail. Raises if one fails after the client has had a part."""
+        return self._ahead.events() if self._ahead else self._in_turn()
+
+    async def close(self) -> None:
+        if self._ahead:
+            await self._ahead.close()
+
+    async def _in_turn(self) -> AsyncGenerator[Event]:
         for turn, (name, body) in enumerate(self.attempts, 1):
             held: list[Event] | None = [] if self.refuses_blank else None
             has_begun = False

@@ -7,7 +7,7 @@ reserves its cost in the budgets, makes it, and enters it in the request's ledge
 
 import random
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from dataclasses import replace
 
 from allroads.backends.faults import broken
@@ -18,6 +18,7 @@ from allroads.engine.budgets import BudgetError, Need
 from allroads.engine.bypass import find_bypass, large_attempts
 from allroads.engine.context import Context
 from allroads.engine.failover import Failover, most_telling
+from allroads.engine.first_token import Race
 from allroads.engine.ladder import climb
 from allroads.engine.outcome import Decision, Outcome, by_budget
 from allroads.engine.pledge import Pledge
@@ -47,19 +48,22 @@ async def run(context: Context, outcome: Outcome) -> AsyncGenerator[Event]:
         # Bypass: a named model, a rule, shadow mode, or a request that the small models cannot take.
         outcome.decision = find_bypass(context)
 
-        # Sample, score and decide.
-        if outcome.decision is None and context.route:
-            outcome.sampler = Sampler(context, context.route)
-            # Under a promise, a cheap reply needs credit, and then to pass a coin toss.
-            outcome.decision = pledge.before_sampling() if pledge else None
-            if outcome.decision is None:
-                decided = await _decide(context, context.route, outcome.sampler)
-                outcome.decision = pledge.after_sampling(decided) if pledge else decided
+        # With `first_token_seconds`, a stream's cascade runs against the clock.
+        async with (None if outcome.decision else Race.of(context)) or nullcontext() as race:
+            # Sample, score and decide.
+            if outcome.decision is None and context.route:
+                outcome.sampler = race.sampler if race else Sampler(context, context.route)
+                # Under a promise, a cheap reply needs credit, and then to pass a coin toss.
+                outcome.decision = pledge.before_sampling() if pledge else None
+                if outcome.decision is None:
+                    deciding = _decide(context, context.route, outcome.sampler)
+                    decided = await (race.run(deciding) if race else deciding)
+                    outcome.decision = pledge.after_sampling(decided) if pledge else decided
 
-        # Respond.
-        async with aclosing(_respond(context, outcome)) as events:
-            async for event in events:
-                yield event
+            # Respond.
+            async with aclosing(_respond(context, outcome, race)) as events:
+                async for event in events:
+                    yield event
         if context.wants_steps and outcome.sampler:
             outcome.step_scores = await outcome.sampler.scoring.step_scores(outcome.assessment)
     except BaseException as error:
@@ -107,23 +111,33 @@ async def _decide(context: Context, route: Route, sampler: Sampler) -> Decision:
     return replace(decision, attempts=large_attempts(context, route))
 
 
-async def _respond(context: Context, outcome: Outcome) -> AsyncGenerator[Event]:
+async def _respond(context: Context, outcome: Outcome, race: Race | None) -> AsyncGenerator[Event]:
     """The reply of the first model that answers a bypass or an escalation; otherwise the best sample.
 
     Once a stream has begun there is no failover: if it breaks, the request fails.
     """
-    assert outcome.decision
-    failover = Failover.of(context, outcome.decision)
+    decision = outcome.decision
+    assert decision
+    if race:
+        await race.cancel_needless_calls(decision)
+    if race and race.opening and decision.reason.code == Why.RELEASED_EARLY:
+        outcome.served_by = race.opening.source
+        async for chunk in race.opening.chunks(with_logprobs=bool(context.request.body.get("logprobs"))):
+            yield chunk
+    failover = (race and race.early_call) or Failover.of(context, decision)
     async with aclosing(failover.events()) as events:
         async for event in events:
             outcome.served_by = failover.model
             yield event
+    if race:
+        await race.finish_opening(decision)
     if failover.reply:
         outcome.reply = failover.reply
-        outcome.decision.settle(failover.reply)
+        decision.settle(failover.reply)
     else:
         outcome.reply = await _serve_sample(outcome, failover.errors)
-        yield outcome.reply
+        yield outcome.reply._replace(was_streamed=decision.reason.code == Why.RELEASED_EARLY)
+    assert outcome.served_by
     context.services.signers.remember(outcome.reply.first, outcome.served_by)
 
 
@@ -182,7 +196,8 @@ async def _follow_up(
     pledge: Pledge | None,
 ) -> None:
     """After the client has its reply, and on a ledger of its own: compare the policy with the large model."""
-    sampler, decision = Sampler(context, route, after=outcome.sampler), outcome.decision
+    race, decision = Race.of(context) if record.shadow else None, outcome.decision
+    sampler = race.sampler if race else Sampler(context, route, after=outcome.sampler)
     assert decision and outcome.reply
     amended, found, span = record, None, current_span().follow_up(record)
     try:
@@ -192,11 +207,14 @@ async def _follow_up(
             )
         if record.shadow:
             # The client got the large model's reply. This is what the policy would have done.
-            decision = await _decide(context, route, sampler)
+            deciding = _decide(context, route, sampler)
+            decision = await (race.rehearse(deciding) if race else deciding)
             if sampler.were_refused or decision.reason.code in (Why.BUDGET_NEARLY_SPENT, Why.BUDGET_SPENT):
                 return
             decision.settle(outcome.reply)
             amended = reporting.as_tried(record, context, outcome, decision, sampler)
+            if race and amended.shadow_cost_usd is not None:
+                amended.shadow_cost_usd += race.spared_usd(decision)
         if record.audited:
             found = await audit.compare(context, route, sampler, decision, outcome, with_all_samples=is_drawn)
         if found and found.asked:

@@ -8,12 +8,14 @@ from collections.abc import Collection, Sequence
 
 from allroads.backends import UpstreamError
 from allroads.backends.purpose import Purpose
+from allroads.backends.replies import Completion
 from allroads.confidence.samples import Assessment, Sample
 from allroads.engine import prompts, self_check
 from allroads.engine.assessment import JudgeModel, Scoring
 from allroads.engine.budgets import BudgetError, Need
 from allroads.engine.calls import Ask
 from allroads.engine.context import Context
+from allroads.engine.opening import Opening
 from allroads.engine.routes import Route
 from allroads.engine.samples import SampledReply, SampleForm
 from allroads.engine.tracing import current_span
@@ -34,7 +36,9 @@ _LIMIT_SLACK_TOKENS = 256
 class Sampler:
     """The `Samples` of the cascade."""
 
-    def __init__(self, context: Context, route: Route, after: "Sampler | None" = None) -> None:
+    def __init__(
+        self, context: Context, route: Route, after: "Sampler | None" = None, opening: Opening | None = None
+    ) -> None:
         """`after` is the request's earlier sampler, whose samples this one goes on from."""
         calls, request, judge = context.calls, context.request, None
         self.pool, self.ladder = route.settings.sample, route.settings.ladder
@@ -49,7 +53,7 @@ class Sampler:
         self.form = SampleForm(request, route.rules, is_own_loop=is_own_loop)
         self._context = context
         self._seed = request.body.get("seed", random.getrandbits(62))
-        self._pace = Pace()
+        self._pace, self._opening = Pace(), opening
         has_prior = route.rules.tuned and route.rules.tuned.priors
         self._prompt_buckets = buckets_of(request.asked) if has_prior else ()
         self._assessed: tuple[list[Sample], Assessment] = [], NOTHING
@@ -110,9 +114,19 @@ class Sampler:
         punctual = next((source for source in arrived if source in self.pool), None)
         sources = [punctual if punctual and source in self._late else source for source in sources]
         wave = Wave(
-            self._context, self.form, self._seed, self._deadline, self._pace, wants_logprobs=wanted.logprobs
+            self._context,
+            self.form,
+            self._seed,
+            self._deadline,
+            self._pace,
+            wants_logprobs=wanted.logprobs,
+            opening=None if self.replies else self._opening,
         )
-        await self._add(wave, sources)
+        try:
+            await self._add(wave, sources)
+        except asyncio.CancelledError:
+            self._late += [source for source in sources if source not in self.ladder]
+            raise
         # A slow sample says nothing of the answer. The policy may draw another, of a model that was in time.
         late = [each for each in self.replies if isinstance(each.error, LateError)]
         if late and self._late_waves < _MOST_LATE_WAVES:
@@ -133,6 +147,13 @@ class Sampler:
         await self._add(
             Wave(self._context, self.form, self._seed, deadline, None, purpose, need, logprobs), sources
         )
+
+    def take_in(self, source: str, reply: Completion) -> SampledReply:
+        """The reply of a call that went on after its wave was given up."""
+        if source in self._late:
+            self._late.remove(source)
+        self.replies.append(self.form.read(source, reply))
+        return self.replies[-1]
 
     async def check(self, models: Collection[str], seconds: float | None = None) -> list[UpstreamError]:
         """Has these models check their own replies. Gives the failures, which hinder nothing."""

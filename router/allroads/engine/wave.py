@@ -7,10 +7,12 @@ from dataclasses import dataclass
 
 from allroads.backends import UpstreamError
 from allroads.backends.purpose import Purpose
+from allroads.backends.replies import Completion
 from allroads.backends.upstream import Upstream
 from allroads.engine.budgets import Need
 from allroads.engine.calls import Ask, derived_seed
 from allroads.engine.context import Context
+from allroads.engine.opening import Opening
 from allroads.engine.samples import LOGPROBS, SampledReply, SampleForm
 from allroads.policy.reasons import Reason
 from allroads.schema import Json
@@ -46,6 +48,8 @@ class Wave:
     purpose: Purpose = Purpose.SAMPLE
     need: Need = Need.REPLY
     wants_logprobs: bool = False
+    opening: Opening | None = None
+    """Takes the wave's first call."""
 
     async def ask_rung(self, source: str, need: Need, turn: int = 0) -> SampledReply:
         """As the large model is asked. `turn` counts this model's earlier replies to the request."""
@@ -56,15 +60,20 @@ class Wave:
             body = body | {"seed": derived_seed(body["seed"], turn)}
         purpose = Purpose.LADDER if self.purpose == Purpose.SAMPLE else self.purpose
         try:
-            reply = await self.context.calls.complete(self._ask(model, body, purpose, need))
+            reply = await self._send(model, body, purpose, need)
         except UpstreamError as error:
             return SampledReply.failed(source, error)
         return self.form.read(source, reply.split()[0], is_sample=False)
 
-    def _ask(self, model: Upstream, body: Json, purpose: Purpose, need: Need) -> Ask:
-        return Ask(
+    async def _send(
+        self, model: Upstream, body: Json, purpose: Purpose, need: Need, count: int = 1
+    ) -> Completion:
+        ask = Ask(
             model, body, purpose, self.deadline, need, logprobs=LOGPROBS if self.wants_logprobs else None
         )
+        if self.opening and not self.opening.is_taken:
+            return await self.opening.ask(self.context.calls, ask)
+        return await self.context.calls.choices(ask, count)
 
     async def draw(self, sources: Sequence[str], first_turn: int) -> list[SampledReply]:
         """One reply for each source, in order. A call that fails or straggles gives a failed one."""
@@ -74,8 +83,7 @@ class Wave:
         async def ask(source: str, turns: list[int]) -> None:
             body = {**self.form.sample_body, "seed": derived_seed(self.seed, turns[0])}
             try:
-                asked = self._ask(models[source], body, self.purpose, self.need)
-                reply = await self.context.calls.choices(asked, len(turns))
+                reply = await self._send(models[source], body, self.purpose, self.need, len(turns))
                 read = [self.form.read(source, part) for part in reply.split()]
                 if pace:
                     pace.arrived += len(read)
@@ -96,7 +104,8 @@ class Wave:
         # A call for each turn, or one for all the turns of a model with native `n`.
         batches: dict[tuple[str, int | None], list[int]] = {}
         for turn, source in enumerate(sources, first_turn):
-            batches.setdefault((source, None if models[source].quirks.native_n else turn), []).append(turn)
+            is_alone = not models[source].quirks.native_n or (self.opening and turn == first_turn)
+            batches.setdefault((source, turn if is_alone else None), []).append(turn)
         try:
             async with asyncio.timeout(None) as patience, asyncio.TaskGroup() as group:
                 hurry()

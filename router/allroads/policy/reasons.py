@@ -29,6 +29,8 @@ class Why(StrEnum):
     PROMISE_NO_CREDIT = auto()
     PROMISE_CHECK = auto()
     PROMISE_CHOICES = auto()
+    FIRST_TOKEN_DUE = auto()
+    RELEASED_EARLY = auto()
 
     NAMES_MODEL = auto()
     RULE = auto()
@@ -107,6 +109,14 @@ WORDS: dict[Why, tuple[str, str]] = {
     Why.PROMISE_CHOICES: (
         "a promise checks one choice",
         "The request asks for several choices, and a promise can vouch for only one cheap reply.",
+    ),
+    Why.FIRST_TOKEN_DUE: (
+        "not decided in {} s",
+        "The first token was due after {} s, and the samples had not decided the request by then.",
+    ),
+    Why.RELEASED_EARLY: (
+        "streamed unchecked",
+        "The first token was due, and the policy let a cheap reply stream before it could be checked.",
     ),
     Why.NAMES_MODEL: ("the request names a model", "The request named a model, not a route."),
     Why.RULE: ("bypass: {}", "The request matched the bypass rule “{}”."),

@@ -11,13 +11,15 @@ from allroads.confidence.samples import Chain, Sample
 from allroads.confidence.steps import clip
 from allroads.signals.base import Belief, Features, Reader, Signal
 
+QUOTED = "quoted"
+
 _WORD = re.compile(r"[^\W_]+")
 _MOST_CHARS = 200_000
 
 
 class Grounding(Signal):
     name = "grounding"
-    beliefs: ClassVar = {"new words": Belief(0.4, -0.1), "quoted": Belief(0.3)}
+    beliefs: ClassVar = {"new words": Belief(0.4, -0.1), QUOTED: Belief(0.3)}
     is_scaled = True
 
     def reader(self, assessor: Assessor) -> Reader:
@@ -29,7 +31,7 @@ class Grounding(Signal):
             words = _words(" ".join([split_thinking(sample.text)[1], *calls]))
             return {
                 "new words": math.log1p(len(set(words) - known)),
-                "quoted": sum(pair in pairs for pair in pairwise(words)) / max(len(words) - 1, 1),
+                QUOTED: sum(pair in pairs for pair in pairwise(words)) / max(len(words) - 1, 1),
             }
 
         return read

@@ -45,7 +45,7 @@ def _evidence(decision: Json, reason: Reason) -> str | None:
     if not drawn or reason.code in (Why.SAMPLES_FAILED, Why.BUDGET_SPENT):
         return None
     if confidence is None:
-        is_unchecked = reason.code in (Why.OPEN_ENDED, Why.COPIES)
+        is_unchecked = reason.code in (Why.OPEN_ENDED, Why.COPIES, Why.FIRST_TOKEN_DUE, Why.RELEASED_EARLY)
         return (
             None
             if is_unchecked

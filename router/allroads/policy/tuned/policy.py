@@ -15,6 +15,7 @@ from allroads.policy.tuned.settings import FUSED, Tuning
 from allroads.policy.tuned.stopping import Forecast, worth
 from allroads.prices import cost_of
 from allroads.signals.base import Facts
+from allroads.signals.grounding import QUOTED
 from allroads.signals.length import log_ratio
 from allroads.signals.logprobs import TokenLogprobs
 from allroads.usage import Usage
@@ -46,6 +47,12 @@ class TunedPolicy:
         verdict = self._decide(seen, history, may_draw=False)
         assert isinstance(verdict, Verdict)
         return verdict
+
+    def accepts_opening(self, seen: Seen, history: History) -> bool:
+        """For a lone reply that is not yet whole. What grows with its length is taken to be as usual."""
+        rates = tuple({k: v for k, v in own.items() if k == QUOTED} for own in seen.assessment.measures)
+        verdict = self.conclude(replace(seen, assessment=replace(seen.assessment, measures=rates)), history)
+        return verdict.action == Action.ACCEPT
 
     def learn(self, seen: Seen, verdict: Verdict, history: History) -> None:
         ahead, spent = self.forecast(seen, may_draw=False)[1], self._spent(seen)
