@@ -10,21 +10,18 @@ model, and again as the cheapest middle model, or the cheapest small one where t
 """
 
 import argparse
-import json
 import sys
 from dataclasses import replace
 from pathlib import Path
 
+from recorded import lineup_of, name_of, print_table
+
 from allroads.config.routes import DEFAULT_POLICY, Promise
 from allroads.evaluation.report.model import PromiseReplay
 from allroads.policy.loading import load_policy
-from allroads.prices import Price
-from allroads.recording.format import read_recording
-from allroads.recording.lineup import Lineup
 from allroads.tuning.promise_cases import Recorded, read_recorded
 from allroads.tuning.promise_replay import Rehearsal
 
-PRICE_RATIO = 20
 COLUMNS = [
     "Recording",
     "Promise %",
@@ -35,15 +32,6 @@ COLUMNS = [
     "Always large",
     "Would save at",
 ]
-
-
-def lineup_of(path: Path) -> Lineup:
-    rows, listed = read_recording(path), path.with_name("prices.json")
-    if not listed.exists():
-        return Lineup.by_ratio(rows, PRICE_RATIO)
-    prices = {name: Price(**price) for name, price in json.loads(listed.read_text()).items()}
-    cheap = {reply.model: prices[reply.model] for row in rows for reply in (*row.small, *row.middle)}
-    return Lineup(rows, cheap, prices[rows[0].large[0].model])
 
 
 def perfectly_graded(request: Recorded) -> Recorded:
@@ -84,14 +72,14 @@ def main() -> None:
             rehearsal = Rehearsal(marked, lineup, settings, grader)
             for percent in options.promises:
                 row = [
-                    path.name.partition(".")[0],
+                    name_of(path),
                     *cells(rehearsal.replay(Promise(max_worse_percent=percent))),
                 ]
                 tables.setdefault(title, []).append(row)
                 print(title, *row, sep=" | ", file=sys.stderr, flush=True)
     for title, rows in tables.items():
-        lines = (f"| {' | '.join(row)} |" for row in (COLUMNS, ["---"] * len(COLUMNS), *rows))
-        print(f"{title}:\n", *lines, "", sep="\n")
+        print(f"{title}:\n")
+        print_table(COLUMNS, *rows)
 
 
 if __name__ == "__main__":

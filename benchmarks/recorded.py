@@ -1,0 +1,54 @@
+"""What the benchmarks on recordings share: prices, a config, and tuning on a part."""
+
+import json
+import subprocess
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+
+from allroads.prices import Price
+from allroads.recording.format import pool_of, read_recording
+from allroads.recording.lineup import Lineup
+from allroads.schema import Json
+
+PRICE_RATIO = 20
+
+
+def name_of(path: Path) -> str:
+    return path.name.partition(".")[0]
+
+
+def lineup_of(path: Path) -> Lineup:
+    """At the prices of a prices.json beside the recording, or else at a ratio of 20."""
+    rows, listed = read_recording(path), path.with_name("prices.json")
+    if not listed.exists():
+        return Lineup.by_ratio(rows, PRICE_RATIO)
+    prices = {name: Price(**price) for name, price in json.loads(listed.read_text()).items()}
+    cheap = {reply.model: prices[reply.model] for row in rows for reply in (*row.small, *row.middle)}
+    return Lineup(rows, cheap, prices[rows[0].large[0].model])
+
+
+def config_of(lineup: Lineup, url: str = "http://recorded.invalid/v1") -> Json:
+    large = lineup.rows[0].large[0].model
+    models = {
+        name: {"model": name, "base_url": url, "price": price.model_dump(exclude_defaults=True)}
+        for name, price in {**lineup.prices, large: lineup.large_price}.items()
+    }
+    route = {"sample": pool_of(lineup.rows), "ladder": lineup.ladder, "escalate_to": large}
+    return {"models": models, "routes": {"auto": route}}
+
+
+def tune(lineup: Lineup, max_cost_percent: float, folder: Path, *options: str) -> Path:
+    """Runs `allroads tune`, and gives the policy's file."""
+    rows, config, policy = folder / "rows.jsonl", folder / "tuning.yaml", folder / "tuned.yaml"
+    rows.write_text("".join(row.to_line() for row in lineup.rows))
+    config.write_text(json.dumps(config_of(lineup)))
+    policy.unlink(missing_ok=True)
+    arguments = [rows, "--config", config, "--max-cost", f"{max_cost_percent}%", "--output", policy, *options]
+    subprocess.run([sys.executable, "-m", "allroads", "tune", *arguments], check=True, stdout=subprocess.PIPE)
+    return policy
+
+
+def print_table(head: Sequence[str], *rows: Sequence[str]) -> None:
+    lines = (f"| {' | '.join(row)} |" for row in (head, ["---"] * len(head), *rows))
+    print(*lines, "", sep="\n", flush=True)

@@ -1,0 +1,128 @@
+"""Tuned and ready-made policies beside the single models, on recordings with labels or gold answers.
+
+python benchmarks/results.py RECORDING... [--targets 30 15] [--fit-base]
+
+A policy is tuned by `allroads tune` on one half of a recording, and serves the other through the engine, as
+in `allroads eval`. Every figure is the mean of the two halves. The best single model and the best mix are
+chosen with hindsight, on the half that is measured.
+"""
+
+import argparse
+import json
+import sys
+import tempfile
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from statistics import fmean
+
+from recorded import lineup_of, name_of, print_table, tune
+
+from allroads.evaluation import strategies
+from allroads.evaluation.cost import CostModel, Served
+from allroads.evaluation.replay import replay
+from allroads.policy.loading import load_policy
+from allroads.policy.settings import PolicySettings
+from allroads.recording.lineup import Lineup
+from allroads.recording.marking import Marking
+from allroads.tuning import fused
+
+READY_MADE = "thrifty", "balanced", "careful"
+
+Place = tuple[float, float]
+"""Cost and quality, as shares."""
+
+
+class Half:
+    def __init__(self, lineup: Lineup) -> None:
+        self.lineup = lineup
+        self._markings = [Marking(row) for row in lineup.rows]
+        self._alone = strategies.each_alone(lineup, self._markings)
+        large = strategies.always_large(lineup, self._markings)
+        self._costs = CostModel(large, [marking.can_grade for marking in self._markings])
+        self.always_large = self._costs.place(large)
+        self.oracle = self._costs.place(strategies.oracle(lineup, self._markings))
+
+    def best_model(self, percent: float) -> Place:
+        places = sorted(map(self._costs.place, self._alone.values()))
+        return max(
+            [each for each in places if each[0] <= percent / 100] or places[:1], key=lambda each: each[1]
+        )
+
+    def best_mix(self, percent: float) -> Place:
+        mix = self._costs.best_mix(percent / 100, self._alone)
+        return mix.cost, mix.quality
+
+    def served_by(self, policy: PolicySettings) -> Place:
+        pairs = zip(replay(self.lineup, policy), self._markings, strict=True)
+        return self._costs.place(
+            [Served(marking.quality(each.reply) if each.reply else 0, each.usd) for each, marking in pairs]
+        )
+
+
+def all_samples(lineup: Lineup) -> PolicySettings:
+    """The shape of the paper's cascade, with our matcher: a recording holds no judge."""
+    count = len(lineup.rows[0].small)
+    return PolicySettings.model_validate(
+        {"samples": {"min": count, "max": count}, "escalate": {"lowest_percent": 15}}
+    )
+
+
+def measure(lineup: Lineup, targets: Sequence[float], base: Sequence[str]) -> Iterator[tuple[str, Place]]:
+    def mean(places: Iterator[Place]) -> Place:
+        costs, qualities = zip(*places, strict=True)
+        return 100 * fmean(costs), 100 * fmean(qualities)
+
+    def tuned_on(half: Half, target: float) -> PolicySettings:
+        with tempfile.TemporaryDirectory() as folder:
+            return load_policy(str(tune(half.lineup, target, Path(folder), *base)), Path())
+
+    middle = len(lineup.rows) // 2
+    halves = [Half(replace(lineup, rows=rows)) for rows in (lineup.rows[:middle], lineup.rows[middle:])]
+    yield "Always large", mean(half.always_large for half in halves)
+    for target in targets:
+        crossed = zip(halves, reversed(halves), strict=True)
+        yield (
+            f"**Tuned for {target:g}**",
+            mean(own.served_by(tuned_on(other, target)) for own, other in crossed),
+        )
+        yield f"Best model within {target:g}", mean(half.best_model(target) for half in halves)
+        yield f"Best mix within {target:g}", mean(half.best_mix(target) for half in halves)
+    untuned = {f"`{name}`": load_policy(name, Path()) for name in READY_MADE}
+    for name, policy in (untuned | {"All samples, 15% escalated": all_samples(lineup)}).items():
+        yield name, mean(half.served_by(policy) for half in halves)
+    yield "Oracle", mean(half.oracle for half in halves)
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("recordings", type=Path, nargs="+")
+    parser.add_argument("--targets", type=float, nargs="+", default=[30], help="in percent of always-large")
+    parser.add_argument(
+        "--fit-base",
+        action="store_true",
+        help="for the recordings behind the shipped fused weights: start from weights fitted to the others",
+    )
+    options = parser.parse_args()
+    lineups = {name_of(path): lineup_of(path) for path in options.recordings}
+    sets = {name: [*fused.sample_sets(each.rows)] for name, each in lineups.items() if options.fit_base}
+    columns = []
+    for name, lineup in lineups.items():
+        with tempfile.NamedTemporaryFile("w", suffix=".yaml") as base:
+            if sets:
+                weights = fused.fit_recordings([own for other, own in sets.items() if other != name])
+                print(json.dumps({"weights": weights.model_dump()}), file=base, flush=True)
+            columns.append(dict(measure(lineup, options.targets, ["--base", base.name] if sets else [])))
+        print(name, columns[-1], file=sys.stderr, flush=True)
+    rows = (
+        [label, *(f"{own[label][1]:.1f} @ {own[label][0]:.0f}" for own in columns)] for label in columns[0]
+    )
+    print_table(["", *lineups], *rows)
+    for target in options.targets:
+        tuned, mix = f"**Tuned for {target:g}**", f"Best mix within {target:g}"
+        gain = fmean(own[tuned][1] - own[mix][1] for own in columns)
+        print(f"Over the best mix within {target:g}: {gain:+.2f}")
+
+
+if __name__ == "__main__":
+    main()
