@@ -98,7 +98,10 @@ def allroads(checkout: Path, url: str, folder: Path, native_n: bool) -> contextl
         "routes": {"auto": {"sample": "small", "escalate_to": "large", "policy": POLICY}},
     }
     own = Path(tempfile.mkdtemp(dir=folder))
-    return running(serve_command(config, own), "/health", own, PYTHONPATH=str(checkout.absolute() / "router"))
+    # As in an installed package, the source is compiled once and not at every start.
+    bytecode = {"PYTHONPYCACHEPREFIX": str(folder / "bytecode"), "PYTHONDONTWRITEBYTECODE": ""}
+    source = str(checkout.absolute() / "router")
+    return running(serve_command(config, own), "/health", own, PYTHONPATH=source, **bytecode)
 
 
 def litellm(program: Path, url: str, folder: Path) -> contextlib.AbstractContextManager:
@@ -145,6 +148,9 @@ def main() -> None:
     command = [sys.executable, str(HERE / "upstream.py"), "--recording", str(options.recording.absolute())]
     with tempfile.TemporaryDirectory() as temporary, running(command, "/", Path(temporary)) as upstream:
         folder, url = Path(temporary), f"http://127.0.0.1:{upstream.port}/v1"
+        for checkout in checkouts.values():
+            with allroads(checkout, url, folder, options.native_n) as server:
+                uvloop.run(load(server, questions[:WARM_UP], 10))
         for _ in range(options.rounds):
             with contextlib.ExitStack() as stack:
                 servers = {

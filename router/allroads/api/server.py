@@ -26,7 +26,7 @@ _CONFIG_VARIABLE, _HOST_VARIABLE = "_ALLROADS_WORKER_CONFIG", "_ALLROADS_WORKER_
 # Longer than a load balancer's usual sixty, so that it never reuses a connection that we are closing.
 _IDLE_SECONDS = 75
 # Young objects seldom, since most die by themselves; old ones soon after, or failed calls' cycles pile up.
-_COLLECTION_THRESHOLDS = (10_000, 1, 1)
+_COLLECTION_THRESHOLDS = (50_000, 1, 1)
 
 
 def serve(

@@ -3,7 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Hashable, Sequence
 from dataclasses import replace
-from functools import cache, partial
+from functools import partial
 
 from allroads.confidence.asked import Asked
 from allroads.confidence.comparers import AnyReading, Comparison
@@ -11,6 +11,7 @@ from allroads.confidence.fused.features import Describer
 from allroads.confidence.fused.weights import shipped_weights
 from allroads.confidence.graph import Graph
 from allroads.confidence.matchers import Judge, LexicalMatcher, Match, build_matcher, encoders
+from allroads.confidence.matchers.guard import words
 from allroads.confidence.matchers.lexical import content_words
 from allroads.confidence.replies import split_thinking
 from allroads.confidence.samples import Assessment, Candidate, Chain, Kind, Sample, without_lapses
@@ -52,7 +53,7 @@ class Assessor:
         self._settings = settings
         self._matcher = build_matcher(settings.matcher, self.lexical, self._question.text, judge)
         self._describer = Describer(self._question.text, self.lexical)
-        self._working = cache(lambda sample: _working(sample, self.comparison.read(sample)))
+        self._workings: dict[Sample, tuple[str, ...]] = {}
         self._wordings: dict[Hashable, str] = {}
         self._last_graph: tuple[object, Graph] | None = None
 
@@ -97,6 +98,11 @@ class Assessor:
         """What the fused scorer reads in one chain."""
         return self._describer.chain(self._working(sample), answer)
 
+    def _working(self, sample: Sample) -> tuple[str, ...]:
+        if (steps := self._workings.get(sample)) is None:
+            steps = self._workings[sample] = _working(sample, self.comparison.read(sample))
+        return steps
+
     def _steps(self, sample: Sample) -> tuple[str, ...]:
         """Its reasoning, and then its parts. Parts that are the same are given one wording."""
         reading = self.comparison.read(sample) if sample.steps is None else None
@@ -126,7 +132,7 @@ class Assessor:
         texts = {step.text for step in plain}
         if 2 * sum(not texts.issuperset(chain) for chain in chains) >= len(chains):
             return texts
-        given = set(self.lexical.read(self._question.text).words)
+        given = set(words(self._question.text))
         return {
             step.text for step in plain if len(own := {*content_words(step.words)}) <= 2 * len(own & given)
         }

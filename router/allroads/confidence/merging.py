@@ -1,6 +1,7 @@
 """Merges equivalent steps into nodes, most similar first, refusing any merge that would close a loop."""
 
 import heapq
+import itertools
 from collections.abc import Iterable, Sequence
 
 from allroads.confidence.matchers import Match
@@ -91,14 +92,13 @@ def merge_steps(chains: Sequence[Sequence[str]], matches: Iterable[Match]) -> li
     nodes: list[_Node] = []
     by_text: dict[str, list[_Node]] = {}
     for index, chain in enumerate(chains):
-        for position in range(len(chain)):
-            node = _Node(index, position)
-            if position:
-                nodes[-1].after.add(node)
-            nodes.append(node)
-    for node, text in zip(nodes, (text for chain in chains for text in chain), strict=True):
+        own = [_Node(index, position) for position in range(len(chain))]
+        for node, following in itertools.pairwise(own):
+            node.after.add(following)
+        nodes += own
+    for node, text in zip(nodes, itertools.chain(*chains), strict=True):
         twins = by_text.setdefault(text, [])
-        if merger.work_left < 0 or not any(merger.merge(twin, node) for twin in twins):
+        if not twins or merger.work_left < 0 or not any(merger.merge(twin, node) for twin in twins):
             twins.append(node)
     for _, first, second in sorted(matches, reverse=True):
         if merger.work_left < 0:

@@ -82,11 +82,15 @@ class Choices:
         return {letter: meaning for letter, meaning in read.items() if meaning}
 
     @cached_property
+    def _by_text(self) -> dict[Hashable, str]:
+        return {text_key(trim(plain(text))): letter for letter, text in self.options.items()}
+
+    @cached_property
     def _letters(self) -> dict[Hashable, str]:
         """By each option's meaning, unless two have the same, and by its text."""
         counts = Counter(meaning.key for meaning in self.meanings.values())
         by_meaning = {each.key: letter for letter, each in self.meanings.items() if counts[each.key] == 1}
-        return by_meaning | {text_key(trim(plain(text))): letter for letter, text in self.options.items()}
+        return by_meaning | self._by_text
 
     def by_letter(self, text: str) -> Meaning | None:
         """The option, or options, that a plain text starts by naming: "(B)", "B. Paris", "A and C"."""
@@ -97,7 +101,7 @@ class Choices:
         if end == len(text):
             return choice(letters) if not found[3] or letters.upper() in self.options else None
         # An option's own text may start like a letter: "A, B and C", "B cells", "I and II".
-        if found[2] and (own := self._letters.get(text_key(trim(text)))):
+        if found[2] and (own := self._by_text.get(text_key(trim(text)))):
             return choice(own)
         while another := _ANOTHER.match(text, end):
             letters, end = letters + another[1], another.end()
@@ -115,7 +119,7 @@ class Choices:
         """The one option that says the same as this answer."""
         if not self.options:
             return None
-        if letter := self._letters.get(text_key(text)) or self._letters.get(meaning.key):
+        if letter := self._by_text.get(text_key(text)) or self._letters.get(meaning.key):
             return choice(letter)
         if not meaning.quantity:
             return None

@@ -1,6 +1,7 @@
 """Numbers written out, turned into figures."""
 
 import re
+from functools import lru_cache
 
 from text_to_num import alpha2digit
 
@@ -23,6 +24,7 @@ _ONE_OF_A_SCALE = re.compile(r"\ba (?=dozen|hundred|thousand|[mb]illion)", re.IG
 # The library would read a scale that follows figures as a number of its own.
 _SCALED = re.compile(r"(?<=\d )(hundred|thousand|[mb]illion|trillion)", re.IGNORECASE)
 _LANGUAGES = ("es", "fr", "de", "pt", "it")
+_LONGEST_WORD = 200
 _ALSO_ENGLISH = frozenset(("once", "elf", "due", "cent", "seize", "sept", "otto", "mil", "null"))
 _CHINESE_DIGITS = {digit: value for value, digit in enumerate("零一二三四五六七八九")} | {"两": 2}
 _CHINESE_SCALES = {"十": 10, "百": 100, "千": 1000}
@@ -52,10 +54,15 @@ def foreign_figures(text: str) -> str:
                 digit = digit * 10 + _CHINESE_DIGITS[character]
         return f"{total + digit}{text[chinese.end() :]}"
     # Shorter words, such as "un", are articles too.
-    if len(word := text.partition(" ")[0].lower()) < 3 or word in _ALSO_ENGLISH:
+    if not 3 <= len(word := text.partition(" ")[0].lower()) <= _LONGEST_WORD or word in _ALSO_ENGLISH:
         return text
-    language = next((each for each in _LANGUAGES if alpha2digit(word, each, 0).isdigit()), None)
-    return str(alpha2digit(text, language, 0)) if language else text
+    return str(alpha2digit(text, language, 0)) if (language := _counts_in(word)) else text
+
+
+@lru_cache(maxsize=4096)
+def _counts_in(word: str) -> str | None:
+    """The language in which a word is a number."""
+    return next((each for each in _LANGUAGES if alpha2digit(word, each, 0).isdigit()), None)
 
 
 def _fraction(said: re.Match[str]) -> str:

@@ -86,7 +86,7 @@ class Question:
     @cached_property
     def wants_writing(self) -> bool:
         """Whether it asks for a work, such as a story or a quiz, in which "the answer" may be anyone's."""
-        return bool(_WRITTEN.search(self.lowered)) and not self.choices.options and not self.wants_label
+        return not self.choices.options and bool(_WRITTEN.search(self.lowered)) and not self.wants_label
 
     @cached_property
     def is_closed(self) -> bool:

@@ -25,7 +25,7 @@ _CITATION = re.compile(
     r"(?<!(?: are|urns|ints|puts|ment|urce|sage|ndex) .)\^?"
     r"|(?i:source|doc|document|passage|ref|quelle|fuente)s?[ :_#]{0,3})\d{1,2}(?:†[^】]{0,40})?[\]】)]"
 )
-_MAY_CITE = re.compile(r"[\]】]|\([a-zA-Z]{3}")
+_NAMES_A_SOURCE = re.compile(r"\((?i:source|doc|passage|ref|quelle|fuente)")
 _CONTRACTION = re.compile(r"(?i)\bcan(?:'t|not)|\bwon't|n't\b|'(?:ll|re|m|d|ve|s)\b")
 _EXPANDED = {
     "can't": "can not", "cannot": "can not", "won't": "will not", "n't": " not", "'ll": " will",
@@ -184,7 +184,7 @@ def _in_the_active(terms: list[Term]) -> list[Term]:
 
 
 def uncited(text: str) -> str:
-    return _CITATION.sub("", text) if _MAY_CITE.search(text) else text
+    return _CITATION.sub("", text) if "]" in text or "】" in text or _NAMES_A_SOURCE.search(text) else text
 
 
 def stems(text: str) -> set[str]:

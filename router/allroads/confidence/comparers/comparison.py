@@ -66,11 +66,10 @@ class Comparison:
         key = _content(sample)
         if key not in self._readings:
             stop_if_abandoned()
-            self._readings[key] = None
             try:
                 self._readings[key] = self._read(sample)
             except (BrokenError, RecursionError, TimeoutError) as fault:
-                self._faults[key] = type(fault)
+                self._readings[key], self._faults[key] = None, type(fault)
         self._timeouts += self._faults.get(key) is TimeoutError
         return self._readings[key]
 
@@ -118,7 +117,7 @@ class Comparison:
             for index in group:
                 own = readings[index]
                 assert own
-                partly = len(others) * fmean(self._similarity(own, peer) for peer in peers) if peers else 0
+                partly = len(others) * fmean([self._similarity(own, peer) for peer in peers]) if peers else 0
                 agreement = (len(group) - 1 + _NEARLY * partly) / (len(readings) - 1)
                 grounding = self._comparers[own.kind].grounding(own.value)
                 share = 0 if grounding is None else _GROUNDING_SHARE

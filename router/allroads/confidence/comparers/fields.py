@@ -23,14 +23,21 @@ from allroads.confidence.steps import clip
 Fields = dict[str, Any]
 
 _NAME = r"[^\W\d_][\w-]{0,30}(?: [\w-]{1,20}){0,3}"
+# Each begins with the break before its line, which is found many times faster than the start of a line.
 _LAYOUTS = (
     re.compile(
-        rf"^[ \t]{{0,4}}(?=[^\w\s`-]{{2}}|[#\[])([^\w\n]{{1,9}})({_NAME})[^\w\n]{{0,9}}$", re.MULTILINE
+        rf"\n[ \t]{{0,4}}+(?=[^\w\s`-]{{2}}|[#\[])([^\w\n]{{1,9}})({_NAME})[^\w\n]{{0,9}}$", re.MULTILINE
     ),
     re.compile(
-        rf"^([-*•] |)[*_]{{0,2}}({_NAME})[*_]{{0,2}} ?(?::(?!//|\d\d\b)|：)(?:\*\*|__)?", re.MULTILINE
+        rf"\n(?=[^\n:：]{{1,101}}+[:：])([-*•] |)[*_]{{0,2}}({_NAME})[*_]{{0,2}} ?"
+        r"(?::(?!//|\d\d\b)|：)(?:\*\*|__)?"
     ),
 )
+# A name in a prompt is a label by what stands before and after it.
+_EDGE = re.compile(r"\b")
+_COLON = re.compile(r"\W{0,2}[:：]")
+_AFTER_A_MARK = re.compile(r"""(?<=[<`'"#\[*])|(?<=[<`'"#\[*] )""")
+_MID_SENTENCE = re.compile(r"(?<![.?!] )(?<= )")
 _TAG = re.compile(r"<([^\W\d][\w:.-]{0,40})((?: [^<>]{0,200})?)>")
 _QUOTED = re.compile(r"""\*\*([^*]+)\*\*|"([^"]+)"|`([^`]+)`""")
 _MOST_FIELDS = 200
@@ -44,6 +51,7 @@ class FieldsComparer(Comparer[Fields]):
     def __init__(self, asked: Asked, values: Values) -> None:
         self._asked = asked
         self._values = values
+        self._are_asked_for: dict[str, bool] = {}
 
     def read(self, reply: Reply) -> Reading[Fields] | None:
         is_wrapped = len(reply.blocks) == 1 and not reply.outside and reply.blocks[0].language in ("", "xml")
@@ -77,7 +85,8 @@ class FieldsComparer(Comparer[Fields]):
 
     def is_form(self, reply: Reply, fields: Fields) -> bool:
         """Whether the prompt asked for these fields. Otherwise they may be the labels of a worked sum."""
-        lines = (label[0].strip().casefold() for label in islice(_LAYOUTS[0].finditer(reply.text), _DEEPEST))
+        headings = islice(_LAYOUTS[0].finditer(f"\n{reply.text}"), _DEEPEST)
+        lines = (label[0].strip().casefold() for label in headings)
         return any(line in self._prompt for line in lines) or any(
             isinstance(value, dict) or (not is_answer(name) and self._is_asked_for(name))
             for name, value in fields.items()
@@ -97,8 +106,10 @@ class FieldsComparer(Comparer[Fields]):
             fields, outside = tagged
             if len(outside) < len(text) / 2 or any(f"<{name}" in self._prompt for name in fields):
                 return fields, outside
+        text = f"\n{text}"
         for layout in _LAYOUTS:
-            found = list(islice(layout.finditer(text), _MOST_FIELDS))
+            if not (found := list(islice(layout.finditer(text), _MOST_FIELDS))):
+                continue
             # All of a form's labels are marked alike, and none is inside code.
             labels = [
                 each
@@ -114,16 +125,22 @@ class FieldsComparer(Comparer[Fields]):
             is_asked = 2 * sum(map(self._is_asked_for, names)) > len(names)
             is_terse = all("\n" not in each and len(each) < _TERSE_CHARS for each in texts)
             if (is_asked and (labels[1:] or "\n" not in texts[0])) or (is_terse and not labels[0].start()):
-                return _gathered(names, map(_value, texts)), text[: labels[0].start()]
+                return _gathered(names, map(_value, texts)), text[1 : labels[0].start() + 1]
         return None
 
     def _is_asked_for(self, name: str) -> bool:
         """Whether the prompt has it as a label, and not only as a word."""
-        if name not in self._prompt or name.upper() in self._asked.question.choices.options:
-            return False
-        marked = rf"""\b{re.escape(name)}\W{{0,2}}[:：]|[<`'"#\[*] ?{re.escape(name)}\b"""
-        capitalised = rf"(?<![.?!] )(?<= ){re.escape(name.title())}\b"
-        return bool(re.search(marked, self._prompt) or re.search(capitalised, self._cased))
+        if name not in self._are_asked_for:
+            self._are_asked_for[name] = (
+                name in self._prompt
+                and name.upper() not in self._asked.question.choices.options
+                and (
+                    _stands(name, self._prompt, _EDGE, _COLON)
+                    or _stands(name, self._prompt, _AFTER_A_MARK, _EDGE)
+                    or _stands(name.title(), self._cased, _MID_SENTENCE, _EDGE)
+                )
+            )
+        return self._are_asked_for[name]
 
     @cached_property
     def _cased(self) -> str:
@@ -132,6 +149,14 @@ class FieldsComparer(Comparer[Fields]):
     @cached_property
     def _prompt(self) -> str:
         return self._cased.casefold()
+
+
+def _stands(name: str, text: str, before: re.Pattern[str], after: re.Pattern[str]) -> bool:
+    """Compiling a pattern for each name would take longer than all the rest of reading a reply."""
+    start = text.find(name)
+    while start >= 0 and not (before.match(text, start) and after.match(text, start + len(name))):
+        start = text.find(name, start + 1)
+    return start >= 0
 
 
 def _gathered(names: list[str], values: Any) -> Fields:

@@ -23,6 +23,7 @@ _OPENS = re.compile(
     r"""(?:\A|(?<=[:\n]))[ \t]{0,8}(?=(?:\[\s{0,40})?\{\s{0,40}"[^"\n]{0,80}" ?:|\[\s{0,40}")"""
 )
 _KEY = re.compile(r"""(?:[{,]|^)\s{0,20}"([\w ]{1,40})" ?:""", re.MULTILINE)
+_KEY_ENDS = re.compile('" ?:')
 _LABEL = re.compile(r"^\W{0,2}\w[\w ]{0,30}\W{0,2}: *\S|^<\w+>|^\[\[|^#+ ", re.MULTILINE)
 _MOST_KEYS = 200
 _LONGEST_PREAMBLE = 300
@@ -61,9 +62,9 @@ class JsonComparer(Comparer[Any]):
 
     def is_only_an_answer(self, reply: Reply) -> bool:
         """Whether it is a short answer with its reasoning, which is read however broken the JSON is."""
-        names = (
-            set() if self._asked.wants_json or self._fields else set(_KEY.findall(reply.text)[:_MOST_KEYS])
-        )
+        if not _KEY_ENDS.search(reply.text) or self._asked.wants_json or self._fields:
+            return False
+        names = set(_KEY.findall(reply.text)[:_MOST_KEYS])
         return bool(names) and all(is_answer(name) or is_reasoning(name, names) for name in names)
 
     def difference(self, a: Any, b: Any) -> str | None:
@@ -83,7 +84,8 @@ def find_json(reply: Reply) -> tuple[str, str] | None:
         is_json = block.language == "json" or (not block.language and _OPENS.match(block.body.lstrip()))
         is_alone = not others and len(_LABEL.findall(reply.outside)) < 2
         return (block.body, reply.outside) if is_json and is_alone else None
-    opening = _OPENS.search(reply.text, 0, _LONGEST_PREAMBLE)
+    head = reply.text[:_LONGEST_PREAMBLE]
+    opening = _OPENS.search(head) if "{" in head or "[" in head else None
     # After a label, it is the value of one field among others.
     if not opening or _LABEL.search(reply.text, 0, opening.end()):
         return None

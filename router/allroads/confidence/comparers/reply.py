@@ -1,7 +1,6 @@
 """A reply as its client would get it, cut into its fenced blocks and the text around them."""
 
 import re
-from functools import cached_property
 from typing import NamedTuple
 
 from allroads.confidence.samples import ToolCall
@@ -23,24 +22,17 @@ class Reply:
     def __init__(self, text: str, calls: tuple[ToolCall, ...] = ()) -> None:
         self.text = text
         self.calls = calls
+        self.blocks, self.outside = _cut(text) if "```" in text else ([], text.strip())
 
-    @property
-    def blocks(self) -> list[Block]:
-        return self._cut[0]
 
-    @property
-    def outside(self) -> str:
-        """What is not in a block of code."""
-        return self._cut[1]
-
-    @cached_property
-    def _cut(self) -> tuple[list[Block], str]:
-        blocks, outside, position = [], [], 0
-        while opening := _FENCE.search(self.text, position):
-            end = self.text.find(opening[1], opening.end())
-            body = self.text[opening.end() : end if end >= 0 else None].strip("\r\n").rstrip()
-            block = Block((opening[2] or "").lower(), body)
-            outside += [self.text[position : opening.start()], body * block.is_text]
-            blocks += [block] * (bool(body) and not block.is_text)
-            position = end + len(opening[1]) if end >= 0 else len(self.text)
-        return blocks, "\n".join([*filter(None, outside), self.text[position:]]).strip()
+def _cut(text: str) -> tuple[list[Block], str]:
+    """The blocks of code, and what is outside them."""
+    blocks, outside, position = [], [], 0
+    while opening := _FENCE.search(text, position):
+        end = text.find(opening[1], opening.end())
+        body = text[opening.end() : end if end >= 0 else None].strip("\r\n").rstrip()
+        block = Block((opening[2] or "").lower(), body)
+        outside += [text[position : opening.start()], body * block.is_text]
+        blocks += [block] * (bool(body) and not block.is_text)
+        position = end + len(opening[1]) if end >= 0 else len(text)
+    return blocks, "\n".join([*filter(None, outside), text[position:]]).strip()

@@ -24,7 +24,7 @@ _VERDICTS = {word: group.split()[0] for group in _VERDICT_WORDS.split(",") for w
 # Not "one", which is mostly a pronoun.
 _NUMBER_WORDS = "two three four five six seven eight nine ten eleven twelve"
 _NUMBERS = {"zero": "0"} | {word: str(number) for number, word in enumerate(_NUMBER_WORDS.split(), 2)}
-_GUARDED = NEGATIONS | _VERDICTS.keys() | _NUMBERS.keys()
+_GUARDED = frozenset((*NEGATIONS, *_VERDICTS, *_NUMBERS))
 # Each begins with what it looks for, and then checks behind, which is several times faster.
 _OPTION = re.compile(r"[A-J](?![\w'’])(?:(?<= \(.)(?=\))|(?<= [B-H])|(?<=[a-z] A))")
 _NEGATIVE = re.compile(r"[-−](?<![\w)\]}%][-−])(?<![\d)] [-−])\$?(\.?\d[\d,.]*)")
@@ -41,19 +41,18 @@ class Claim(NamedTuple):
     """Words such as "false" and "greater", and the letters of options."""
 
 
+_NONE = frozenset[str]()
+_NOTHING = Claim(_NONE, _NONE, 0, _NONE)
+
+
 def result_of(text: str) -> tuple[str, frozenset[str]] | None:
     """The sign and the number that a step's last sum comes to, which tell "10 - 3 = 7" from "10 - 7 = 3"."""
     found = _RESULT.findall(text) if "=" in text else ()
     return (found[-1][0].replace("−", "-"), values(found[-1][1])) if found else None
 
 
-def are_rivals(a: str, b: str) -> bool:
-    """Whether two steps that make one claim still reach different results, or name different things."""
-    first, second = result_of(a), result_of(b)
-    ours, theirs = (
-        {name for name in _NAME.findall(own) if name not in other} for own, other in ((a, b), (b, a))
-    )
-    return bool(first and second and first != second) or bool(ours and theirs)
+def names_in(text: str) -> list[str]:
+    return _NAME.findall(text)
 
 
 def words(text: str) -> list[str]:
@@ -84,6 +83,9 @@ def claim(text: str, tokens: list[str]) -> Claim:
         else:
             verdicts.append(_VERDICTS[word])
     if text.isascii() and not _DIGIT.search(text):
-        return Claim(frozenset(spelled), frozenset(), negations, frozenset(verdicts))
-    negatives = values(" ".join(_NEGATIVE.findall(text))) if "-" in text or "−" in text else frozenset()
+        if not (spelled or negations or verdicts):
+            return _NOTHING
+        return Claim(frozenset(spelled), _NONE, negations, frozenset(verdicts))
+    signed = _NEGATIVE.findall(text) if "-" in text or "−" in text else ()
+    negatives = values(" ".join(signed)) if signed else _NONE
     return Claim(values(text).union(spelled), negatives, negations, frozenset(verdicts))

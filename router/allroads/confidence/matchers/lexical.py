@@ -7,7 +7,7 @@ from itertools import chain, cycle, filterfalse, pairwise
 from operator import itemgetter, or_
 
 from allroads.confidence.matchers.base import MAX_MATCHES, Match, distinct
-from allroads.confidence.matchers.guard import Claim, are_rivals, claim, words
+from allroads.confidence.matchers.guard import Claim, claim, names_in, result_of, words
 
 THRESHOLD = 0.4
 _WINDOW = 128
@@ -30,13 +30,14 @@ def _terms(tokens: list[str]) -> Iterator[Hashable]:
 class Wording:
     """One step, read."""
 
-    __slots__ = ("_terms", "claim", "text", "words")
+    __slots__ = ("_particulars", "_terms", "claim", "text", "words")
 
     def __init__(self, text: str) -> None:
         self.text = text
         self.words = words(text)
         self.claim = claim(text, self.words)
         self._terms: set[Hashable] | None = None
+        self._particulars: tuple[object, list[str]] | None = None
 
     @property
     def terms(self) -> set[Hashable]:
@@ -49,6 +50,22 @@ class Wording:
         ours, theirs = self.terms, other.terms
         shared = len(ours & theirs)
         return shared and shared / (len(ours) + len(theirs) - shared)
+
+    def is_rival_of(self, other: "Wording") -> bool:
+        """Whether two steps that make one claim still reach different results, or name different things."""
+        result, names = self._particulars or self._read_particulars()
+        other_result, other_names = other._particulars or other._read_particulars()
+        if result and other_result and result != other_result:
+            return True
+        return (
+            bool(names and other_names)
+            and any(name not in other.text for name in names)
+            and any(name not in self.text for name in other_names)
+        )
+
+    def _read_particulars(self) -> tuple[object, list[str]]:
+        self._particulars = result_of(self.text), names_in(self.text)
+        return self._particulars
 
 
 class _Bucket:
@@ -80,7 +97,7 @@ class _Bucket:
         return [
             (overlap, other.text, step.text)
             for overlap, other in found
-            if overlap >= THRESHOLD and not are_rivals(other.text, step.text)
+            if overlap >= THRESHOLD and not step.is_rival_of(other)
         ]
 
     def _encode(self, step: Wording) -> tuple[int, int, Wording]:
@@ -102,7 +119,7 @@ class LexicalMatcher:
     def similarity(self, a: str, b: str) -> float:
         """The overlap of two steps, or 0 where the guard objects."""
         first, second = self.read(a), self.read(b)
-        return first.overlap(second) if first.claim == second.claim and not are_rivals(a, b) else 0.0
+        return first.overlap(second) if first.claim == second.claim and not first.is_rival_of(second) else 0.0
 
     def matches(self, chains: Sequence[Sequence[str]]) -> list[Match]:
         texts = distinct(chains)

@@ -6,7 +6,7 @@ from typing import Any
 
 from allroads.confidence.matchers import encoders
 from allroads.confidence.matchers.base import MAX_MATCHES, Match, comparable, owners
-from allroads.confidence.matchers.guard import Claim, are_rivals
+from allroads.confidence.matchers.guard import Claim
 from allroads.confidence.matchers.lexical import LexicalMatcher
 
 COSINE = 0.85
@@ -40,7 +40,8 @@ class EmbeddingMatcher:
                 for other in np.argsort(-cosines, kind="stable")[:MAX_MATCHES]:
                     if cosines[other] >= self._threshold and comparable(owned, texts[other], texts[index]):
                         found.append((float(cosines[other]), texts[other], texts[index]))
-        return [match for match in found if not are_rivals(*match[1:])]
+        read = self._lexical.read
+        return [match for match in found if not read(match[1]).is_rival_of(read(match[2]))]
 
 
 class NliMatcher:
