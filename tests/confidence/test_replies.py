@@ -88,3 +88,15 @@ def test_valid_json_is_read_as_json_does(reasoning, indent):
 )
 def test_is_looping(reply, looping):
     assert is_looping(reply) is looping
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        r"\begin{pmatrix} 1 \\ 2 \end{pmatrix}",
+        r"\\begin{pmatrix} 1 \\ 2 \\end{pmatrix}",
+        r"\\begin{pmatrix} 1 \\\\ 2 \\end{pmatrix}",
+    ],
+)
+def test_a_matrix_keeps_its_rows_however_it_is_escaped(written):
+    assert json_fields(f'{{"answer": "{written}"}}') == {"answer": r"\begin{pmatrix} 1 \\ 2 \end{pmatrix}"}

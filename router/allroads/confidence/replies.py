@@ -43,6 +43,8 @@ _BARE_VALUE = re.compile(r"""(?:[^\n,]|,(?! ?["'\n])){0,300}""")
 _ESCAPE = re.compile(
     r"\\(?:u[0-9a-fA-F]{4}(?:\\u[0-9a-fA-F]{4})?|[\\\"'/]|n(?!(?:eq?|u|abla|ot|otin|eg|mid)\b)|[tr](?![a-z]))"
 )
+_ENVIRONMENT = re.compile(r"(\\?)\\begin\{.{1,2000}?(?=\\\\?end\{)", re.DOTALL)
+_ROW_END = re.compile(r"\\\\(?=[\s\d-])")
 _ESCAPED = {"n": "\n", "t": "\t", "r": ""}
 _MAX_FIELDS = 64
 
@@ -95,7 +97,7 @@ def _field_value(rest: str) -> str:
         else:
             value, closed, _ = rest[1:].partition(rest[0] + "\n")
             value = value if closed else value.rstrip().removesuffix("```").rstrip().removesuffix("\n}")
-        return _ESCAPE.sub(_unescape, value) if "\\" in value else value
+        return _ESCAPE.sub(_unescape, _ENVIRONMENT.sub(_escape_row_ends, value)) if "\\" in value else value
     if rest.startswith(("[", "{")) and (nested := _nested_value(rest)) is not None:
         return nested
     bare = _BARE_VALUE.match(rest)
@@ -115,6 +117,14 @@ def _nested_value(rest: str) -> str | None:
     if all(isinstance(item, str) for item in value):
         return ("\n" if any(" " in item for item in value) else ", ").join(value)
     return rest[:end]
+
+
+def _escape_row_ends(environment: re.Match[str]) -> str:
+    """Models seldom escape the two backslashes that end a row of a matrix, even if they escape the rest."""
+    text, escaped = environment[0], "\\" * 4
+    if escaped in text:
+        return text
+    return _ROW_END.sub(lambda _: escaped, text) if environment[1] else text.replace("\\" * 2, escaped)
 
 
 def _unescape(escape: re.Match[str]) -> str:
