@@ -37,7 +37,7 @@ def test_a_changed_policy_reloads_and_a_bad_config_keeps_the_old(upstream, tmp_p
         wait_for(lambda: proxy.ask().allroads["samples"] == 5)
 
         (tmp_path / "config.yaml").write_text("modles: {}")
-        wait_for(lambda: "config" in proxy.send("/ready").json)
+        assert "Did you mean 'models'" in wait_for(lambda: proxy.send("/ready").json.get("config"))
         assert proxy.ask().allroads["samples"] == 5
 
         (tmp_path / "config.yaml").write_text(json.dumps(config_for(upstream, tmp_path)))

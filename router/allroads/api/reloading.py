@@ -50,8 +50,9 @@ async def _reload(app: FastAPI, path: Path, host: str) -> None:
             log.info("reloaded the config")
         app.state.config_problem = None
     except Exception as error:  # noqa: BLE001 - whatever is wrong with the new config, the old one still serves
-        app.state.config_problem = "the changed config was refused, and the old one serves; the log says why"
         is_expected = isinstance(error, AllroadsError)
+        cause = error if is_expected else f"{type(error).__name__}, which the log shows"
+        app.state.config_problem = f"the changed config was refused, and the old one serves: {cause}"
         log.error("kept the old config", problem=str(error), exc_info=None if is_expected else error)
 
 
