@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from typing import NamedTuple
 
 from allroads.backends import UpstreamError
 from allroads.backends.replies import Completion, joined
@@ -20,6 +21,14 @@ Attempts = Sequence[tuple[str, Json]]
 """Models to try in turn, each with the body that it is sent."""
 
 
+class Reflection(NamedTuple):
+    sample: int
+    """The index of the one that was reviewed."""
+    told: str
+    reply: Sample | None = None
+    """None where the call failed."""
+
+
 @dataclass(slots=True)
 class Decision:
     action: Action
@@ -31,13 +40,14 @@ class Decision:
     degraded: bool = False
     learnt: Conclusion | None = None
     """The verdict as the policy has entered it."""
+    cut_off: float | None = None
+    reflection: Reflection | None = None
 
     @classmethod
     def of(cls, concluded: Conclusion, sampler: Sampler) -> "Decision":
         verdict, assessment = concluded.verdict, concluded.assessment
-        return cls(
-            verdict.action, verdict.reason, (), assessment, sampler.best(assessment), sampler.was_hindered
-        )
+        best, degraded = sampler.best(assessment), sampler.was_hindered
+        return cls(verdict.action, verdict.reason, (), assessment, best, degraded, cut_off=verdict.cut_off)
 
     @property
     def compared_as(self) -> Kind | None:

@@ -107,11 +107,16 @@ def split_steps_from_reply(text: str) -> tuple[str, str]:
     return text[: markers[-1].start()].strip(), reply
 
 
+def review_request(feedback: str | None, prompt: str) -> str:
+    return _joined(_REVIEW, feedback, _NAME_FLAWS if prompt == "three_shot" else _REWRITE)
+
+
 def reflecting(body: Json, reply: str, feedback: str | None, prompt: str) -> Json:
     """A prefill starts the first reply, and the second again, so that the second too can follow it."""
-    request = _joined(_REVIEW, feedback, _NAME_FLAWS if prompt == "three_shot" else _REWRITE)
     prefill, messages = prefill_of(body), body["messages"]
     earlier, again = (messages[:-1], messages[-1:]) if prefill else (messages, [])
     # Some servers repeat the prefill themselves.
     first = {"role": "assistant", "content": prefill + reply.removeprefix(prefill)}
-    return body | {"messages": [*earlier, first, {"role": "user", "content": request}, *again]}
+    return body | {
+        "messages": [*earlier, first, {"role": "user", "content": review_request(feedback, prompt)}, *again]
+    }

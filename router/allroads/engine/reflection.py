@@ -4,7 +4,8 @@ from dataclasses import replace
 
 from allroads.backends import UpstreamError
 from allroads.engine.budgets import BudgetError
-from allroads.engine.outcome import Decision, by_budget
+from allroads.engine.outcome import Decision, Reflection, by_budget
+from allroads.engine.prompts import review_request
 from allroads.engine.routes import Route
 from allroads.engine.sampling import Sampler
 from allroads.policy.protocol import Action
@@ -18,12 +19,14 @@ async def reconsider(route: Route, sampler: Sampler, decision: Decision) -> Deci
         return replace(decision, action=Action.ESCALATE)
     served = assessment.leader.samples[0]
     feedback = await sampler.scoring.feedback(assessment, served) if settings.feedback == "step" else None
+    reflection = Reflection(served, review_request(feedback, sampler.form.prompt))
     try:
         second = await sampler.review(decision.best, feedback)
     except BudgetError:
         return by_budget(Why.BUDGET_NEARLY_SPENT, decision)
     except UpstreamError:
-        return replace(decision, degraded=True)
+        return replace(decision, degraded=True, reflection=reflection)
+    decision = replace(decision, reflection=reflection._replace(reply=second.sample))
     together = await sampler.scoring.by_vote([*sampler.samples, second.sample])
     reflected, position = together.chains[-1], len(together.chains) - 1
     is_whole = reflected.answer is not None

@@ -96,7 +96,7 @@ def text_of(context: Context, outcome: Outcome) -> Json:
         and (served.content or (dumps(served.tool_calls).decode() if served.tool_calls else "")),
         "error": outcome.error and outcome.error[1],
         "grading": served and how_to_grade(context, served),
-        **_answers(outcome.decision, outcome.samples),
+        **_deliberation(outcome.decision, outcome.sampler),
     }
 
 
@@ -112,7 +112,7 @@ def as_tried(
     )
     _set_decision(tried, decision)
     if tried.text:
-        tried.text = tried.text | _answers(decision, sampler.samples)
+        tried.text = tried.text | _deliberation(decision, sampler)
     if decision.action == Action.ESCALATE and tried.shadow_cost_usd is not None:
         assert served.reply and served.served_by
         # A large model that is seldom called may have nothing in its cache.
@@ -151,8 +151,10 @@ def log_follow_up(
         verdict=found.verdict,
         audit_cost_usd=ledger.cost_usd,
         estimated_usd=amended.estimated_usd + ledger.estimated_usd,
-        calls=(*amended.calls, *ledger.to_json()),
+        calls=(*amended.calls, *(call | {"after_reply": True} for call in ledger.to_json())),
     )
+    if final.text and found.asked:
+        final.text = final.text | {"audit_reply": _stored(found.asked.sample)}
     _set_saving(final)
     audit = AuditRecord(
         id=final.id, time=final.time, route=final.route, recording=found.recording, served=found.served
@@ -169,6 +171,7 @@ def _set_decision(record: DecisionRecord, decision: Decision) -> None:
     )
     record.reason = decision.reason.phrase
     record.reason_code, record.reason_value = decision.reason
+    record.cut_off = decision.cut_off
     record.compared_as = decision.compared_as
     # A key can be a user's data, such as an address, so only what looks like a field's name is kept.
     record.differs_in = decision.differs_in if _FIELD_NAME.fullmatch(decision.differs_in or "") else None
@@ -185,10 +188,18 @@ def _set_saving(record: DecisionRecord) -> None:
     record.saved_usd = None if large is None or cost is None or audit is None else large - cost - audit
 
 
-def _answers(decision: Decision | None, samples: list[Sample]) -> Json:
+def _deliberation(decision: Decision | None, sampler: Sampler | None) -> Json:
     candidates = decision.assessment.candidates if decision and decision.confidence is not None else ()
+    replies, reflection = sampler.replies if sampler else [], decision and decision.reflection
     return {
         "answer": decision and decision.answer,
         "answers": [candidate.to_json() for candidate in candidates],
-        "samples": [asdict(sample) | {"tool_calls": [*map(list, sample.tool_calls)]} for sample in samples],
+        "samples": [_stored(each.sample) for each in replies],
+        "best": next((i for i, each in enumerate(replies) if decision and each is decision.best), None),
+        "reflection": reflection
+        and reflection._asdict() | {"reply": reflection.reply and _stored(reflection.reply)},
     }
+
+
+def _stored(sample: Sample) -> Json:
+    return asdict(sample) | {"tool_calls": [*map(list, sample.tool_calls)]}

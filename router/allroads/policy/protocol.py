@@ -69,6 +69,8 @@ class Verdict:
     reason: Reason
     assessment: Assessment | None = None
     """The policy's own ranking and confidences, where it has them. They replace the scorer's."""
+    cut_off: float | None = None
+    """For a `lowest_percent` rule, the highest confidence that it could have acted on."""
 
 
 NO_ANSWER = Verdict(Action.ESCALATE, Reason(Why.NO_ANSWER))

@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from allroads.confidence.samples import Assessment, Kind
 from allroads.policy.protocol import NO_ANSWER, Action, Draw, History, Seen, Verdict, Window
-from allroads.policy.ranking import TieBreaker, rank
+from allroads.policy.ranking import TieBreaker, cut_off, rank
 from allroads.policy.reasons import Reason, Why
 from allroads.policy.settings import PolicySettings, Threshold
 from allroads.usage import Usage
@@ -43,7 +44,11 @@ class ThresholdPolicy:
             return Verdict(Action.ACCEPT, Reason(Why.NO_THRESHOLD))
         is_ranked = not seen.unanimous or self._ranks_unanimous
         standing = rank(window, confidence, self._break_tie()) if is_ranked else math.inf
-        return self._verdict(confidence, standing, window, is_unanimous=seen.unanimous)
+        verdict = self._verdict(confidence, standing, window, is_unanimous=seen.unanimous)
+        if verdict.reason.code not in (Why.LOWEST, Why.NEXT):
+            return verdict
+        share = self._share_up_to(verdict.action, window)
+        return replace(verdict, cut_off=cut_off(window, share, place_among_equals=0))
 
     def learn(self, seen: Seen, verdict: Verdict, history: History) -> None:
         _window(seen, history).add(_confidence(seen.assessment))
@@ -58,27 +63,30 @@ class ThresholdPolicy:
     def _verdict(
         self, confidence: float, standing: float, window: Window, *, is_unanimous: bool = False
     ) -> Verdict:
-        def is_among(share: float, rule: Threshold) -> bool:
-            return standing < share and (rule.unanimous or not is_unanimous)
+        def is_ranked_by(rule: Threshold) -> bool:
+            return rule.unanimous or not is_unanimous
 
-        escalated_share = 0.0
-        if rule := self._escalate:
-            if rule.below is None:
-                escalated_share = (rule.lowest_percent or 0) / 100
-                if is_among(escalated_share, rule):
-                    return Verdict(Action.ESCALATE, Reason(Why.LOWEST, rule.lowest_percent))
-            elif confidence < rule.below:
-                return Verdict(Action.ESCALATE, Reason(Why.BELOW, rule.below))
-            else:
-                escalated_share = rank(window, rule.below, place_among_equals=0)
-        if rule := self._reflect:
-            if rule.below is None:
-                if rule.lowest_percent and is_among(escalated_share + rule.lowest_percent / 100, rule):
-                    band = Why.NEXT if self._escalate else Why.LOWEST
-                    return Verdict(Action.REFLECT, Reason(band, rule.lowest_percent))
-            elif confidence < rule.below:
-                return Verdict(Action.REFLECT, Reason(Why.BELOW, rule.below))
+        for action, rule in (Action.ESCALATE, self._escalate), (Action.REFLECT, self._reflect):
+            if rule is None:
+                continue
+            if rule.below is not None:
+                if confidence < rule.below:
+                    return Verdict(action, Reason(Why.BELOW, rule.below))
+            elif rule.lowest_percent and is_ranked_by(rule) and standing < self._share_up_to(action, window):
+                band = Why.NEXT if action == Action.REFLECT and self._escalate else Why.LOWEST
+                return Verdict(action, Reason(band, rule.lowest_percent))
         return Verdict(Action.ACCEPT, Reason(Why.UNANIMOUS if is_unanimous else Why.CONFIDENT))
+
+    def _share_up_to(self, action: Action, window: Window) -> float:
+        """Of the window: what is escalated and, for `REFLECT`, what its percentage adds."""
+        share = 0.0
+        if (rule := self._escalate) and rule.below is not None:
+            share = rank(window, rule.below, place_among_equals=0)
+        elif rule:
+            share = (rule.lowest_percent or 0) / 100
+        if action == Action.REFLECT and self._reflect:
+            share += (self._reflect.lowest_percent or 0) / 100
+        return share
 
     def _is_settled(self, seen: Seen, window: Window) -> bool:
         assessment, drawn = seen.assessment, len(seen.sources)

@@ -86,6 +86,8 @@ class DecisionRecord:
     """Under a promise: the chance with which a cheap reply that the policy accepted was sent up."""
     cheap_was_worse: bool | None = None
     """For one that went up. None where the comparison failed."""
+    cut_off: float | None = None
+    """Where a `lowest_percent` rule acted: the highest confidence that it could then act on."""
 
     text: Json | None = None
     """Only where the config says so: the request, its samples, the reply, and how to grade it.

@@ -1,11 +1,9 @@
 """Where a route's policy changes its action, on the scale of confidence."""
 
 from allroads.policy.protocol import Window
-from allroads.policy.ranking import rank
+from allroads.policy.ranking import cut_off, rank
 from allroads.policy.settings import PolicySettings
 from allroads.schema import Json
-
-_HALVINGS = 20
 
 
 def thresholds(policy: PolicySettings, window: Window) -> list[Json]:
@@ -18,14 +16,5 @@ def thresholds(policy: PolicySettings, window: Window) -> list[Json]:
             found.append({"action": action, "at": rule.below, "percent": None})
         elif rule and rule.lowest_percent:
             taken += rule.lowest_percent / 100
-            found.append({"action": action, "at": _cut_off(window, taken), "percent": rule.lowest_percent})
+            found.append({"action": action, "at": cut_off(window, taken), "percent": rule.lowest_percent})
     return found
-
-
-def _cut_off(window: Window, share: float) -> float:
-    """The inverse of the policy's own `rank`. A quantile would be wrong while the window is nearly empty."""
-    low, high = 0.0, 1.0
-    for _ in range(_HALVINGS):
-        middle = (low + high) / 2
-        low, high = (middle, high) if rank(window, middle) < share else (low, middle)
-    return round(high, 4)

@@ -2,6 +2,6 @@
 
 from allroads.confidence.stepwise.attribution import Attribution, attribute, prepare
 from allroads.confidence.stepwise.graphs import GRAPH_PROMPT
-from allroads.confidence.stepwise.reflection import feedback
+from allroads.confidence.stepwise.reflection import feedback, step_named_in
 
-__all__ = ["GRAPH_PROMPT", "Attribution", "attribute", "feedback", "prepare"]
+__all__ = ["GRAPH_PROMPT", "Attribution", "attribute", "feedback", "prepare", "step_named_in"]

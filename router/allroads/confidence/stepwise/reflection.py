@@ -1,5 +1,6 @@
 """Tells a model where its chain probably went wrong, and what the other chains found there."""
 
+import re
 from collections import Counter
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from allroads.confidence.stepwise.graphs import Node, overlap
 
 _QUOTES = 3
 _QUOTE_LENGTH = 400
+_NAMES_A_STEP = re.compile(r"^Step (\d+) of your reasoning", re.MULTILINE)
 
 
 def feedback(
@@ -35,6 +37,11 @@ def feedback(
     return (
         f"Other attempts at this question answered {answers}. They may be wrong, so check each of your steps."
     )
+
+
+def step_named_in(told: str) -> int | None:
+    """The index of the step that `feedback` doubted, if it named one."""
+    return int(found[1]) - 1 if (found := _NAMES_A_STEP.search(told)) else None
 
 
 def _suspect(score: StepScorer, consensus: Consensus, sample: int) -> int | None:
