@@ -17,6 +17,7 @@ from allroads.api.metrics import Metrics
 from allroads.backends.purpose import Purpose
 from allroads.engine.ledger import Call, Ending
 from allroads.state import DecisionRecord, Store
+from allroads.state.search import Search
 from allroads.usage import Usage
 
 MONTH = 29 * 86400
@@ -85,15 +86,16 @@ async def milliseconds(query: Callable[[], Awaitable[object]]) -> float:
 async def main(url: str, total: int) -> None:
     store = Store(url)
     await store.start()
-    if await store.recent(limit=1):
+    if (await store.search(Search(), 1)).decisions:
         sys.exit("This store holds decisions. Give an empty one.")
     in_request, in_background = await fill(store, total)
     print(f"CPU a decision: {in_request:.0f} µs in the request, {in_background:.0f} µs in the background")
     queries: dict[str, Callable[[], Awaitable[object]]] = {
         "summary of the month": store.summary,
         "summary of the last hour": lambda: store.summary(since=time.time() - 3600),
-        "the latest 50 of a route": lambda: store.recent(route="code"),
-        "a filter that matches nothing": lambda: store.recent(action="reflect"),
+        "the latest 50 of a route": lambda: store.search(Search(route="code"), 50),
+        "a filter that matches nothing": lambda: store.search(Search(action="reflect"), 50),
+        "a search for a word that is nowhere": lambda: store.search(Search(words="zebra"), 50),
     }
     for name, query in queries.items():
         print(f"CPU for {name}: {await milliseconds(query):.1f} ms")

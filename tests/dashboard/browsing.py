@@ -6,6 +6,8 @@ import shutil
 from playwright.sync_api import sync_playwright
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
+FITS = "document.documentElement.scrollWidth <= document.documentElement.clientWidth"
+PHONE = {"width": 390, "height": 844}
 _FLAGS = [
     "--disable-gpu",
     "--disable-quic",

@@ -16,10 +16,11 @@ def _scripted(upstream):
 
 def every_data_route(proxy, decision_id="none", **options):
     """Taken from the table of routes, so that a new one cannot be forgotten."""
+    bodies = {"/ask": ASK, "/feedback": {"id": decision_id, "correct": True}}
     return [
         proxy.send(
             "/dashboard/data" + route.path.format(name=decision_id),
-            ASK if "POST" in route.methods else None,
+            bodies[route.path] if "POST" in route.methods else None,
             **options,
         )
         for route in data.router.routes
@@ -94,5 +95,5 @@ def test_the_shell_needs_no_key_and_serves_only_its_own_files(serve):
     assert "unsafe" not in shell.headers["content-security-policy"]
     assert proxy.send("/dashboard/").text == shell.text
     assert proxy.send("/dashboard/static/main.js").headers["content-type"].startswith("text/javascript")
-    for name in ("missing.js", "../guard.py", "..%2Fguard.py", "%00"):
+    for name in ("missing.js", "../guard.py", "..%2Fguard.py", "%00", "katex/../../data.py"):
         assert proxy.send(f"/dashboard/static/{name}").status == 404

@@ -36,21 +36,21 @@ def test_a_stored_decision_has_its_graph_and_its_suspect_step(serve, upstream):
     upstream.script("small", *SPLIT)
     found = opened(serve(log=TEXT))
 
-    graph, chains = found["reasoning"]["graph"], found["reasoning"]["chains"]
+    graph, chains = found["story"]["graph"], found["story"]["chains"]
     weights = {node["text"]: node["weight"] for node in graph["nodes"]}
     assert (weights["Each box holds 6 eggs."], weights["Three boxes hold 21 eggs."]) == (3, 1)
     assert [(a["answer"], len(a["samples"])) for a in graph["answers"]] == [("18", 2), ("21", 1)]
     assert graph["answers"][0]["confidence"] == pytest.approx(found["confidence"], abs=1e-6)
     suspects = [c["steps"][c["suspect"]] for c in chains if c["suspect"] is not None]
     assert suspects == ["Three boxes hold 21 eggs."]
-    assert (found["question"], found["reasoning"]["served_answer"]) == (QUESTION, "18")
+    assert (found["question"], found["story"]["served"]["answer"]) == (QUESTION, "18")
 
 
 def test_the_graph_keeps_the_confidence_that_was_acted_on(serve, upstream):
     upstream.script("small", *SPLIT)
     found = opened(serve(log=TEXT), allroads={"scorer": "vote"})
 
-    assert [a["confidence"] for a in found["reasoning"]["graph"]["answers"]] == pytest.approx([2 / 3, 1 / 3])
+    assert [a["confidence"] for a in found["story"]["graph"]["answers"]] == pytest.approx([2 / 3, 1 / 3])
 
 
 def test_opening_a_decision_asks_no_judge_and_leaves_the_event_loop(serve, upstream, monkeypatch):
@@ -58,10 +58,10 @@ def test_opening_a_decision_asks_no_judge_and_leaves_the_event_loop(serve, upstr
     upstream.script("small", chain(18), chain(18), reworded).script("large", chain(18)).script("judge", "1")
     proxy = serve(THREE | {"matcher": "llm"}, route={"judge": "judge"}, models={"judge": {}}, log=TEXT)
     decision_id = proxy.chat().json["allroads"]["id"]
-    calls, loops, rebuild = len(upstream.received), [], data.rebuild
-    monkeypatch.setattr(data, "rebuild", lambda *a: loops.append(asyncio._get_running_loop()) or rebuild(*a))
+    calls, loops, tell = len(upstream.received), [], data.tell
+    monkeypatch.setattr(data, "tell", lambda *a: loops.append(asyncio._get_running_loop()) or tell(*a))
 
-    reasoning = proxy.send(f"/dashboard/data/decisions/{decision_id}").json["reasoning"]
+    reasoning = proxy.send(f"/dashboard/data/decisions/{decision_id}").json["story"]
 
     assert upstream.bodies("judge")
     assert len(upstream.received) == calls
@@ -76,9 +76,9 @@ def test_without_stored_text_only_the_playground_has_a_graph(serve, upstream):
     live = asked(proxy).json
     logged = proxy.send(f"/dashboard/data/decisions/{live['id']}")
 
-    assert [a["answer"] for a in live["reasoning"]["graph"]["answers"]] == ["18", "21"]
+    assert [a["answer"] for a in live["story"]["graph"]["answers"]] == ["18", "21"]
     assert "eggs" not in logged.text
-    assert (logged.json["votes"], logged.json["reasoning"]) == ([2, 1], None)
+    assert (logged.json["votes"], logged.json["story"]) == ([2, 1], None)
     for field in ("why", "votes", "confidence", "prompt_tokens", "large_cost_usd"):
         assert live[field] == logged.json[field]
 
@@ -121,6 +121,7 @@ def test_the_playground_runs_the_policy_of_a_shadow_route(serve, upstream):
             "reviewed its reasoning",
         ),
         (SCATTERED, chain(18), {"route": {"shadow": True}}, "would have escalated; in shadow mode, “large”"),
+        ([fail(503), *SCATTERED], chain(18), {"limits": {"retries": 0}}, "So the request went to “large”."),
         ([fail(400)], chain(18), {}, "Every call to the small models failed. So the request went to"),
         (
             [Say("1. Each", finish="length")],
@@ -142,7 +143,7 @@ def test_each_action_is_explained(serve, upstream, small, large, settings, why):
 
 def test_an_explanation_never_rounds_up_to_its_threshold():
     fields = {"samples": 5, "votes": [3, 2], "served_by": "large", "degraded": False, "shadow": False}
-    fields |= {"action": "escalate", "confidence": 0.599, "status": "ok", "differs_in": None}
+    fields |= {"action": "escalate", "confidence": 0.599, "status": "ok", "differs_in": None, "calls": []}
 
     assert "0.599. That is below" in explain(
         fields | {"rungs": 0, "reason_code": "below", "reason_value": 0.6}
@@ -187,24 +188,78 @@ def test_decisions_are_listed_by_route_action_time_and_page(serve):
 
     def listed(query):
         page = proxy.send(f"/dashboard/data/decisions?{query}").json
-        return [row["id"] for row in page["decisions"]], page["has_more"]
+        return [row["id"] for row in page["decisions"]], page["older"]
 
-    assert listed("route=auto") == ([str(index) for index in range(25)], True)
-    assert listed("before=27") == (["28", "29", "old"], False)
-    assert listed("before=27&hours=1") == (["28", "29"], False)
-    assert listed("action=escalate") == (["other"], False)
+    first, older = listed("route=auto")
+    assert first == [str(index) for index in range(25)]
+    assert listed(f"before={older}") == (["25", "26", "27", "28", "29", "old"], None)
+    assert listed(f"before={now - 87.5}&hours=1") == (["28", "29"], None)
+    assert listed("action=escalate") == (["other"], None)
     assert proxy.send("/dashboard/data/overview?route=auto&hours=1").json["summary"]["requests"] == 30
+
+
+def test_the_totals_and_the_list_cover_the_same_day(serve):
+    proxy, now = serve(), time.time()
+    for index in range(300):
+        proxy.app.state.engine.store.log(decision(index, time=now - 300 - 600 * index))
+    listed, query = 0, ""
+    while query is not None:
+        page = proxy.send(f"/dashboard/data/decisions?hours=24{query}").json
+        listed, query = listed + len(page["decisions"]), page["older"] and f"&before={page['older']}"
+
+    assert listed == proxy.send("/dashboard/data/overview?hours=24").json["summary"]["requests"] == 144
+
+
+def test_the_page_and_the_metrics_give_one_saving(serve, upstream):
+    upstream.script("small", *SPLIT, *SCATTERED, *[chain(18)] * 60).script("large", chain(18))
+    proxy = serve(route={"audit_percent": 50})
+    for index in range(12):
+        proxy.chat(headers={"x-allroads-tag": "ab"[index % 2]})
+    wait_for(lambda: proxy.metric("routed") == 12)
+    summary = proxy.send("/dashboard/data/overview").json["summary"]
+
+    saved = proxy.metric("always_large_cost_usd") - proxy.metric("cost_usd") - proxy.metric("audit_cost_usd")
+    assert summary["savings"]["saved_usd"] == pytest.approx(saved)
+    for parts in summary["splits"].values():
+        assert sum(part["savings"]["saved_usd"] for part in parts.values()) == pytest.approx(saved)
+
+
+def test_a_percentage_rule_tells_the_cut_off_that_it_had(serve, upstream):
+    upstream.script("small", *SCATTERED).script("large", chain(18))
+    found = opened(serve(THREE | {"escalate": {"lowest_percent": 50}}))
+
+    # In an empty window, ten imagined values and this one share the ranks.
+    assert found["cut_off"] == pytest.approx(0.55, abs=0.001)
+    assert "The cut-off was then 0.55." in found["why"]
+
+
+def test_without_stored_text_a_reflection_and_an_audit_leave_none(serve, upstream, tmp_path):
+    upstream.script("small", *SPLIT, chain(18)).script("large", chain(18))
+    proxy = serve(THREE | {"escalate": None, "reflect": {"below": 0.99}}, route={"audit_percent": 100})
+    proxy.chat()
+    wait_for(lambda: proxy.metric("audits"))
+
+    assert (proxy.logged()[0]["action"], proxy.logged()[0]["agrees"]) == ("reflect", True)
+    assert not any(b"eggs" in file.read_bytes() for file in tmp_path.glob("state.db*"))
 
 
 def test_bad_input_names_its_cause(serve):
     proxy = serve()
 
-    for query in ("hours=soon", "hours=-1", "hours=nan", "action=dance", "rout=auto"):
+    for query in (
+        "hours=soon",
+        "hours=-1",
+        "hours=nan",
+        "action=dance",
+        "rout=auto",
+        "flag=odd",
+        "before=noon",
+    ):
         reply = proxy.send(f"/dashboard/data/decisions?{query}")
         assert (reply.status, query.split("=")[0] in reply.text) == (400, True)
     assert proxy.send("/dashboard/data/overview?hours=1e308").status == 200
     assert proxy.send("/dashboard/data/decisions/none").status == 404
-    assert asked(proxy, question="").status == 400
+    assert {asked(proxy, question=blank).status for blank in ("", " \n\u3000")} == {400}
     assert "Did you mean 'auto'" in asked(proxy, route="atuo").text
 
 

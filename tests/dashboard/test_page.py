@@ -7,48 +7,15 @@ import re
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.browsing import CHROMIUM, chromium
+from tests.dashboard.browsing import FITS
 from tests.promise.accounts import PROMISED, store_account
 from tests.state.support import audited, decision
 from tests.support import QUESTION, STALL, Say, chain, config_for, fail, user, wait_for
-
-pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
-expect.set_options(timeout=60_000)
 
 TEXT = {"text": True}
 SPLIT = [chain(18), chain(18), chain(21)]
 MARKUP = '<img src=x onerror="document.title=1"><b id=injected>'
 BOXES = "nodes => nodes.map(node => node.getBoundingClientRect().toJSON())"
-FITS = "document.documentElement.scrollWidth <= document.documentElement.clientWidth"
-
-
-@pytest.fixture(scope="module")
-def browser():
-    with chromium() as launched:
-        yield launched
-
-
-@pytest.fixture
-def visit(browser, serve):
-    """Opens the dashboard. A script error, a breach of the CSP or a request to elsewhere fails the test."""
-    context, faults = browser.new_context(viewport={"width": 1440, "height": 1000}), []
-    context.set_default_timeout(60_000)
-
-    def open_page(proxy, fragment=""):
-        page = context.new_page()
-        page.on("pageerror", faults.append)
-        page.on(
-            "console", lambda m: m.type == "error" and "Failed to load" not in m.text and faults.append(m)
-        )
-        page.on(
-            "request", lambda r: (r.url.startswith(proxy.url) and "secret" not in r.url) or faults.append(r)
-        )
-        page.goto(f"{proxy.url}/dashboard#{fragment}")
-        return page
-
-    yield open_page
-    context.close()
-    assert not faults
 
 
 def logged(proxy, *records):
@@ -77,9 +44,17 @@ def test_a_new_user_goes_from_the_empty_state_to_a_graph(serve, upstream, visit)
     expect(page.locator("#empty pre")).to_contain_text(f"curl {proxy.url}/v1/chat/completions")
     page.get_by_role("link", name="Try the playground").click()
     page.get_by_label("Ask a question").fill(QUESTION)
+    expect(page.get_by_role("button", name="Use an example")).to_be_hidden()
     page.keyboard.press("Control+Enter")
     expect(page.locator("#answered .node.suspect")).to_contain_text("Three boxes hold 21 eggs.")
     expect(page.locator("#answered .why")).to_contain_text("2 of 3 samples gave the leading answer")
+    # Feedback renews the decision, whose text is not stored.
+    page.locator("#answered").get_by_role("button", name="Right").click()
+    expect(page.locator("#answered .facts")).to_contain_text("served right")
+    expect(page.locator("#answered .node.suspect")).to_be_visible()
+    assert page.url.endswith(f"#view=playground&decision={proxy.logged()[0]['id']}")
+    page.reload()
+    expect(page.locator("#answered .why")).to_contain_text("2 of 3 samples")
 
     page.get_by_role("link", name="Overview").click()
     expect(page.locator("#opened .notice")).to_contain_text("log: {text: true}")
@@ -92,6 +67,9 @@ def test_a_new_user_goes_from_the_empty_state_to_a_graph(serve, upstream, visit)
 def test_the_playground_shows_a_failure_and_can_be_stopped(serve, upstream, visit):
     upstream.script("small", fail(400, "no such luck")).script("large", fail(400, "no such luck"))
     page = visit(serve(), "view=playground")
+    page.get_by_label("Ask a question").fill("  ")
+    page.locator("#send").click()
+    expect(page.locator("#ask-status")).to_have_text("Write a question first.")
     page.get_by_role("button", name="Use an example").click()
 
     page.locator("#send").click()
@@ -115,20 +93,22 @@ def test_the_figures_by_route(serve, visit):
     page = visit(proxy, "route=auto")
     claim, savings = page.locator(".claim"), page.locator(".tile").first
 
-    expect(claim).to_have_text("Agrees with always-large on 96% of requests, at 31% of its cost")
-    expect(page.locator(".headline")).to_contain_text("95% interval 90% to 98%, from 100 audits")
-    expect(page.locator(".headline")).to_contain_text("were worse, by agreement alone")
+    expect(claim).to_have_text(["Saved 69% against always-large", "4% of replies differed from it"])
+    expect(page.locator(".headline")).to_contain_text(
+        "2% to 10%, from 100 audits that stand for 500 requests"
+    )
+    expect(page.locator(".headline")).to_contain_text("every difference counts as worse")
     expect(savings).to_contain_text("Saved against always-large$345.00")
 
     page.get_by_label("Route", exact=True).select_option("dear")
     expect(savings).to_contain_text("Lost against always-large$2.50")
-    expect(claim).to_have_text("Costs about 350% of always-large")
+    expect(claim).to_have_text(["Cost 250% more than always-large", "Quality is not measured"])
     expect(page.locator("#decisions li")).to_have_count(1)
 
     page.get_by_label("Route", exact=True).select_option("unpriced")
     expect(savings).to_contain_text("Unknown")
     expect(page.locator("#opened .facts")).to_contain_text("Costunknown")
-    assert "$" not in page.locator("main").inner_text()
+    assert "$" not in page.locator("#traffic").inner_text()
 
     page.get_by_label("Route", exact=True).select_option("")
     expect(savings).to_contain_text("Leaves out 1 request of unknown price")
@@ -146,7 +126,7 @@ def test_a_shadow_route_says_what_going_live_would_do_and_what_was_not_compared(
     ids = [proxy.chat(messages=user(text)).json["allroads"]["id"] for text in [QUESTION] + ["An essay!"] * 9]
     wait_for(lambda: proxy.metric("audits") == 10)
     page = visit(proxy, f"decision={ids[0]}")
-    claim = "Would agree with always-large on 100% of 1 request out of 10, at "
+    claim = ["Going live would save", re.compile("0% of replies would differ.*among 1 request out of 10")]
 
     expect(page.locator(".claim")).to_contain_text(claim)
     expect(page.locator(".headline")).to_contain_text("9 of 10 were not compared")
@@ -171,10 +151,8 @@ def test_a_graded_route_says_how_many_replies_were_worse(serve, upstream, visit)
     page = visit(proxy)
 
     assert (proxy.metric("worse"), proxy.metric("verdicts", verdict="failed")) == (1, 1)
-    expect(page.locator(".claim")).to_contain_text("No worse than always-large on 75% of requests")
-    expect(page.locator(".headline")).to_contain_text(
-        "25% were worse, and 100% differed. A grader was asked about 4"
-    )
+    expect(page.locator(".claim").last).to_have_text("25% of replies were worse")
+    expect(page.locator(".headline")).to_contain_text("100% differed, and a grader was asked about 4")
     expect(page.locator("#opened .facts")).to_contain_text("Grader")
 
 
@@ -215,8 +193,7 @@ def test_new_decisions_and_problems_appear_by_themselves(serve, visit):
 def test_ten_chains_of_fifteen_steps_stay_readable(serve, upstream, visit, shared_share):
     upstream.script("small", *long_chains(shared_share))
     proxy = serve({"samples": {"min": 10, "max": 10}}, log=TEXT)
-    proxy.chat()
-    page = visit(proxy)
+    page = visit(proxy, f"decision={proxy.chat().json['allroads']['id']}")
     cards = page.locator(".cards .node")
     expect(page.locator(".cards .answer")).to_have_count(3)
     expect(page.locator(".graph h3")).to_contain_text("150 steps")
@@ -255,7 +232,7 @@ def test_the_keyboard_reaches_a_decision_its_steps_and_the_charts(serve, upstrea
     expect(page.locator(".cards")).to_be_visible()
 
     def tab_to(selector):
-        for _ in range(20):
+        for _ in range(30):
             press("Tab")
             if page.locator(f"{selector}:focus").count():
                 return
@@ -280,7 +257,7 @@ def test_the_keyboard_reaches_a_decision_its_steps_and_the_charts(serve, upstrea
     expect(page.locator(".stage .popover")).to_be_hidden()
     press("End")
     expect(focused).to_have_attribute("aria-label", re.compile(r"^Answer 18, confidence"))
-    press("Tab")
+    tab_to("[data-key=served] > summary")
     press("Enter")
     expect(page.locator("details[open] pre")).to_have_text(chain(18))
 
@@ -305,6 +282,8 @@ def test_text_stays_text(serve, upstream, visit):
     for summary in page.locator("summary").all():
         summary.click()
     expect(page.locator(".steps")).to_have_count(3)
+    page.get_by_role("link", name="Route", exact=True).click()
+    expect(page.locator("#splits")).to_contain_text(MARKUP)
     assert page.locator("#injected, main img").count() == 0
     assert page.title() == "allroads"
     assert page.evaluate(FITS)
@@ -329,6 +308,14 @@ def test_the_page_asks_for_the_admin_key(serve, visit):
     page.get_by_role("button", name="Lock", exact=True).click()
     expect(page.get_by_label("Admin key")).to_be_visible()
     expect(page.locator("#decisions li")).to_have_count(0)
+
+
+def test_the_empty_page_says_which_key_its_command_needs(serve, visit):
+    page = visit(serve(server={"api_keys": ["client-secret"], "admin_key": "admin-secret"}))
+    page.get_by_label("Admin key").fill("admin-secret")
+    page.keyboard.press("Enter")
+
+    expect(page.locator("#empty")).to_contain_text("API_KEY set to one of the keys in server.api_keys")
 
 
 def test_the_page_says_what_to_set_where_there_is_no_admin_key(serve, visit):
@@ -367,7 +354,7 @@ def test_a_promise_is_not_contradicted_and_tells_of_its_checks(visit, serve, ups
     expect(page.locator(".promise")).to_contain_text("7 requests were not covered")
     expect(page.locator(".why")).to_contain_text("going up was 20%. The check found the cheap reply worse")
     expect(page.locator("#figures")).to_contain_text("A promise makes its own checks")
-    expect(page.locator("#overview")).not_to_contain_text(re.compile("audit|not measured", re.IGNORECASE))
+    expect(page.locator("#traffic")).not_to_contain_text(re.compile("audit|not measured", re.IGNORECASE))
     expect(page.locator(".threshold")).to_have_count(0)
     page.set_viewport_size({"width": 360, "height": 800})
     assert page.evaluate(FITS)

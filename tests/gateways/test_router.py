@@ -14,6 +14,7 @@ from pydantic import BaseModel, field_validator
 
 import allroads
 from allroads.state import Store
+from tests.state.support import recent
 from tests.support import QUESTION, STALL, Say, chain, config_for, fail, user, wait_for
 
 
@@ -42,7 +43,7 @@ def logged(config):
         store = Store(config["state"])
         await store.start()
         try:
-            return await store.recent()
+            return await recent(store)
         finally:
             await store.close()
 

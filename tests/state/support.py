@@ -6,6 +6,7 @@ import time
 import redis
 
 from allroads.state import AuditRecord, DecisionRecord
+from allroads.state.search import Search
 
 PASSWORD = "s3cret-word"
 DAY = 86400
@@ -34,7 +35,9 @@ def decision(name, **changes):
     }
     record = DecisionRecord(**fields | changes)
     amounts = record.large_cost_usd, record.cost_usd, record.audit_cost_usd
-    record.calls = ({"cost_usd": record.cost_usd}, {"cost_usd": record.audit_cost_usd})
+    call = {"model": "small", "outcome": "ok", "prompt_tokens": 20, "completion_tokens": 100}
+    costs = {"sample": record.cost_usd, "audit": record.audit_cost_usd}
+    record.calls = tuple(call | {"purpose": purpose, "cost_usd": usd} for purpose, usd in costs.items())
     if record.audit_chance is not None and None not in amounts:
         record.saved_usd = amounts[0] - sum(amounts[1:])
     return record
@@ -59,6 +62,10 @@ def log_audit(store, name, recording=None, **changes):
 
 def ids(decisions):
     return [found["id"] for found in decisions]
+
+
+async def recent(store, limit=50, **search):
+    return (await store.search(Search(**search), limit)).decisions
 
 
 async def give_feedback(store, name, answer, correct=None):

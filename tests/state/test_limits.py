@@ -7,7 +7,7 @@ import pytest
 
 from allroads.state.local import LocalState
 from allroads.state.urls import database_at
-from tests.state.support import DAY, decision, give_feedback, ids, log_audit
+from tests.state.support import DAY, decision, give_feedback, ids, log_audit, recent
 
 
 @pytest.fixture(autouse=True)
@@ -23,7 +23,7 @@ async def kept(store, *records):
     for record in records:
         store.log(record)
     await store.flush()
-    return ids(await store.recent())
+    return ids(await recent(store))
 
 
 def write_without_limits(url, *records):

@@ -15,7 +15,7 @@ import pytest
 from allroads.state import AuditRecord, Store, StoreError, backlog
 from allroads.state.gate import MOST_WAITING
 from allroads.state.urls import database_at
-from tests.state.support import audited, decision, eventually
+from tests.state.support import audited, decision, eventually, recent
 
 NOBODY = 65534
 
@@ -49,7 +49,7 @@ async def test_waiting_work_is_bounded_and_cancelled_work_never_runs(url, starte
         call.cancel()
     await asyncio.wait(calls)
     hung.set()
-    assert await store.recent() == []
+    assert await recent(store) == []
     assert hung.calls == ["0"]
 
 
@@ -66,7 +66,7 @@ async def test_those_who_wait_are_turned_away_once_the_store_has_a_problem(url, 
     assert all("broken" in call.exception().message for call in calls)
     hung.set()
     await store.flush()
-    assert await store.recent() == []
+    assert await recent(store) == []
     assert hung.calls == ["0"]
 
 
@@ -76,7 +76,7 @@ async def test_nothing_waits_for_a_hung_redis(redis_server, started, monkeypatch
     redis_server.process.send_signal(signal.SIGSTOP)
     await eventually(lambda: store.problem)
     feedback = store.add_feedback(vars(decision("a")), "4", None)
-    for call in feedback, store.awaited_decision("a"), store.decision("a"), store.recent(), store.summary():
+    for call in feedback, store.awaited_decision("a"), store.decision("a"), recent(store), store.summary():
         # It fails in its first step, without waiting for anything.
         with pytest.raises(StoreError):
             call.send(None)

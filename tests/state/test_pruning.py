@@ -5,6 +5,7 @@ from contextlib import closing
 
 import pytest
 
+from allroads.state.database import Sieve
 from allroads.state.limits import Limits
 from allroads.state.pruning import Pruner
 from allroads.state.urls import database_at
@@ -104,7 +105,7 @@ async def test_pruning_works_in_bounded_batches(url, started, database, logged, 
     pruner, left = Pruner(), [95]
     for _ in range(rounds):
         has_more = pruner.prune(database, limits)
-        left.append(len(database.recent({}, 100, None)))
+        left.append(len(database.sift(Sieve({}), None, 100)[0]))
         assert left[-2] - left[-1] <= 10
     assert (left[-1], has_more) == (0, False)
     assert [line["decisions"] for line in logged("deleted")] == [10]

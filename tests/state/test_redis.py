@@ -7,7 +7,7 @@ import redis
 
 from allroads.errors import InputError
 from allroads.state import Store, StoreError
-from tests.state.support import PASSWORD, decision, eventually
+from tests.state.support import PASSWORD, decision, eventually, recent
 
 
 def work(store, name):
@@ -47,7 +47,7 @@ async def test_replicas_catch_up_exactly_whether_or_not_redis_kept_its_data(redi
     await flush(*replicas)
     newcomer = await started(redis_server.url)
     assert [(store.problem, totals(store)) for store in (*replicas, newcomer)] == [(None, (6, 6))] * 3
-    assert (await newcomer.summary()).requests == len(await newcomer.recent()) == (6 if saved else 4)
+    assert (await newcomer.summary()).requests == len(await recent(newcomer)) == (6 if saved else 4)
 
 
 async def test_an_idle_replica_restores_what_redis_lost(redis_server, started):

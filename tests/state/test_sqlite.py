@@ -6,7 +6,7 @@ import pytest
 from allroads.errors import InputError
 from allroads.state import StoreError, backlog
 from allroads.state.sqlite import SqliteDatabase
-from tests.state.support import decision, give_feedback
+from tests.state.support import decision, give_feedback, recent
 
 
 def run_sql(path, script):
@@ -99,7 +99,7 @@ async def test_a_full_disk_keeps_a_bounded_backlog_and_catches_up(started, path,
     pages["most"] = 10**6
     await store.flush()
     assert store.problem is None
-    kept, summary = [found["id"] for found in await store.recent()], await store.summary()
+    kept, summary = [found["id"] for found in await recent(store)], await store.summary()
     assert 10 < len(kept) < 50
     assert kept == [*map(str, range(49, 51 - len(kept), -1)), "0", "early"]
     assert (summary.requests, store.spend.total("route:auto", "day")) == (51, 50)

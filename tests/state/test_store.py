@@ -9,7 +9,7 @@ import pytest
 
 from allroads.state.local import LocalState
 from allroads.state.urls import database_at
-from tests.state.support import DAY, audited, decision, eventually, give_feedback, ids, log_audit
+from tests.state.support import DAY, audited, decision, eventually, give_feedback, ids, log_audit, recent
 
 TEXT = {"question": "What is 2 + 2?", "answer": "4", "reply": "2 + 2 = 4.\nThe answer is 4."}
 
@@ -44,7 +44,7 @@ async def test_state_survives_a_restart_and_windows_keep_the_latest(url, started
     after = await started(url, window_size=5)
     assert (len(window(after)), window(after).count(3), window(after).mean()) == (5, (0, 1), 5)
     assert after.spend.total("key:ann", "day") == 0.1 + 0.2
-    assert ids(await after.recent()) == ["a"]
+    assert ids(await recent(after)) == ["a"]
 
 
 async def test_a_budget_starts_again_each_period(url, started, monkeypatch):
@@ -71,21 +71,6 @@ def test_a_batch_sent_twice_counts_once(url):
     assert [n for key, n in database.tallies(3600, 0, math.inf) if key.name == "action:accept"] == [1]
     assert local.next_batch() is None
     database.close()
-
-
-async def test_recent_filters_and_pages_through_equal_times(url, started):
-    store, now = await started(url), time.time()
-    store.log(decision("rare", time=now - 1, client='"route":"b"', action="escalate"))
-    for number in range(2500):
-        store.log(decision(f"{number:04}", time=now, route="ab"[number % 2]))
-    await store.flush()
-    assert ids(await store.recent(limit=2)) == ["2499", "2498"]
-    assert ids(await store.recent(route="b", limit=2, before="2499")) == ["2497", "2495"]
-    assert ids(await store.recent(route="b", before="0002")) == ["0001"]
-    assert ids(await store.recent(action="escalate", client='"route":"b"')) == ["rare"]
-    assert await store.recent(before="unknown") == await store.recent(route="none") == []
-    assert len(await store.recent(limit=10**9)) == 500
-    assert await store.recent(limit=-1) == []
 
 
 async def test_odd_values_do_not_break_a_batch(url, started):
@@ -129,8 +114,8 @@ async def test_an_amended_decision_replaces_the_first_everywhere(url, started, w
     summary = await store.summary()
     assert (summary.actions, summary.savings.requests) == ({"escalate": 1}, 1)
     assert summary.spend_usd == pytest.approx(1.1)
-    assert [found["action"] for found in await store.recent()] == ["escalate"]
-    assert (ids(await store.recent(action="escalate")), await store.recent(action="bypass")) == (["a"], [])
+    assert [found["action"] for found in await recent(store)] == ["escalate"]
+    assert (ids(await recent(store, action="escalate")), await recent(store, action="bypass")) == (["a"], [])
 
 
 async def test_processes_leave_each_other_room_in_a_budget(url, started):
@@ -167,7 +152,7 @@ async def test_a_burst_of_long_texts_costs_a_healthy_store_no_record(url, starte
         store.log(decision(number, text={"question": "x" * 400_000}))
     await store.flush()
 
-    kept = await store.recent(limit=200)
+    kept = await recent(store, limit=200)
     assert (len(kept), sum(found["text"] is not None for found in kept)) == (100, 5)
     assert ((await store.summary()).shed, told) == ({"text": 95}, ["text"] * 95)
 
@@ -181,7 +166,7 @@ async def test_old_records_expire(url, started):
 
     stricter = await started(url, retention_days=2)
     summary = await stricter.summary()
-    assert (ids(await stricter.recent()), summary.requests, summary.agreement.share) == (["new"], 1, None)
+    assert (ids(await recent(stricter)), summary.requests, summary.agreement.share) == (["new"], 1, None)
     stricter.log(decision("old"))
     assert (await stricter.decision("old"))["feedback"] is None
     with closing(database_at(url)) as database:
@@ -213,5 +198,5 @@ async def test_a_private_store_answers_queries_and_writes_no_file(private, start
     monkeypatch.chdir(tmp_path)
     store = await started(private)
     store.log(decision("a"))
-    assert ids(await store.recent()) == ["a"]
+    assert ids(await recent(store)) == ["a"]
     assert list(tmp_path.iterdir()) == []

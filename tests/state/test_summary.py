@@ -62,7 +62,7 @@ async def test_agreement_weighs_routes_by_traffic_not_by_audits():
     assert (agreement.share.value, agreement.share.count, agreement.covered) == (0.5, 105, 200)
     assert agreement.share.high - agreement.share.low > 0.35
     only_b = await summary_of(*records, route="b")
-    assert (only_b.agreement.share.value, only_b.requests, only_b.routes) == (0, 100, ["a", "b"])
+    assert (only_b.agreement.share.value, only_b.requests, only_b.choices["route"]) == (0, 100, ["a", "b"])
 
 
 async def test_agreement_says_which_requests_it_does_not_stand_for():
@@ -81,7 +81,11 @@ async def test_agreement_says_which_requests_it_does_not_stand_for():
 async def test_figures_split_by_tag_and_policy_and_clients_cannot_add_tags_without_end():
     records = [decision(number, tag=f"app{number}", policy_id="ab"[number % 2]) for number in range(60)]
     everything = await summary_of(*records)
-    assert (everything.requests, len(everything.tags), everything.policy_ids) == (60, 51, ["a", "b"])
+    assert (everything.requests, len(everything.choices["tag"]), everything.choices["policy_id"]) == (
+        60,
+        51,
+        ["a", "b"],
+    )
     assert (await summary_of(*records, tag="app3")).savings.saved_usd == pytest.approx(0.9)
     assert (await summary_of(*records, tag="(other)", policy_id="a")).requests == 5
 

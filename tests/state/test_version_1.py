@@ -1,33 +1,17 @@
 """Stores that release 0.1.0 (commit 8cae23a) wrote, beside what its dashboard and `export` read from them."""
 
 import json
-import shutil
-import time
-from pathlib import Path
 
 import pytest
 from typer.testing import CliRunner
 
+from allroads.api.dashboard.explanation import explain
+from allroads.api.dashboard.story import tell
 from allroads.cli import app
-from tests.state.support import RedisServer, decision, give_feedback
+from allroads.confidence.settings import ScoringSettings
+from tests.state.support import decision, give_feedback, recent
 
-FOLDER = Path(__file__).parents[1] / "stored" / "version-1"
-
-
-@pytest.fixture(params=["sqlite", "redis"])
-def stored(request, tmp_path, monkeypatch):
-    then = json.loads((FOLDER / f"state-{request.param}.json").read_text())
-    monkeypatch.setattr(time, "time", lambda: then["time"])
-    if request.param == "sqlite":
-        yield f"sqlite:///{shutil.copy(FOLDER / 'state.sqlite', tmp_path)}", then
-        return
-    if not shutil.which("redis-server"):
-        pytest.skip("redis-server is not installed")
-    shutil.copy(FOLDER / "state.rdb", tmp_path / "dump.rdb")
-    server = RedisServer(tmp_path)
-    server.start()
-    yield server.url, then
-    server.stop()
+VERSION = 1
 
 
 def exported(url, *options):
@@ -73,3 +57,15 @@ async def test_totals_windows_and_budgets_carry_on(stored, started):
         1,
         2,
     )
+
+
+async def test_its_decisions_can_be_searched_and_opened(stored, started):
+    url, _ = stored
+    store, rows = await started(url), exported(url, "--format", "jsonl")
+    differed = {row["id"] for row in rows if row["agrees"] is False}
+
+    assert {row["id"] for row in await recent(store, flag="differed")} == differed != set()
+    for row in rows:
+        found = await store.decision(row["id"])
+        assert explain(found)
+        assert not found["text"] or tell(found, ScoringSettings())["served"]["text"] == row["text"]["reply"]

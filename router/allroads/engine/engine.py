@@ -79,6 +79,10 @@ class Engine:
         return self._routing.config
 
     @property
+    def policy_ids(self) -> dict[str, str]:
+        return {name: route.policy_id for name, route in self._routing.routes.items()}
+
+    @property
     def paused_models(self) -> list[str]:
         return [name for name, model in self._routing.models.items() if model.breaker.is_open]
 

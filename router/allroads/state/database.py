@@ -1,7 +1,7 @@
 """What SQLite and Redis both provide. Their calls block, so the store makes them in threads."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from enum import StrEnum, auto
@@ -21,6 +21,9 @@ DOCUMENT_SECONDS = 90 * 86400
 """How long an owner's documents outlive the last change to any of them."""
 PRUNE_ROWS, PRUNE_BYTES = 2000, 8 << 20
 """A batch of deletions ends at either."""
+SIFT_ROWS = 2000
+TODAYS_FIELD = '"chance_up":'
+"""A record without it is of an older format, in which a `Sieve`'s pieces may be spelled otherwise."""
 
 Table = Literal["decisions", "audits"]
 
@@ -69,6 +72,21 @@ class Shared(NamedTuple):
     spend: dict[SpendKey, float]
     holds: dict[str, Holds]
     """By writer."""
+
+
+class Position(NamedTuple):
+    """A place in the log, which is in order of time and then of id."""
+
+    time: float
+    id: str = ""
+
+
+class Sieve(NamedTuple):
+    columns: Mapping[str, str]
+    """Values of `route`, `client` and `action`."""
+    pieces: Sequence[Sequence[str]] = ()
+    """The stored JSON, with its ASCII in lower case, holds one of each."""
+    since: float = 0
 
 
 class Feedback(NamedTuple):
@@ -148,8 +166,8 @@ class Database(ABC):
         """With its `audit` and `feedback`, each None if absent."""
 
     @abstractmethod
-    def recent(self, filters: Mapping[str, str], limit: int, before: str | None) -> list[Json]:
-        """Newest first, starting after the decision whose id is `before`."""
+    def sift(self, sieve: Sieve, before: Position | None, limit: int) -> tuple[list[Json], Position | None]:
+        """A bounded stretch of decisions, newest first and with `feedback`, and where any more begin."""
 
     @abstractmethod
     def scan(self, table: Table, since: float) -> Iterator[Json]:

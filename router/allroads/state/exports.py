@@ -14,7 +14,7 @@ from allroads.errors import InputError
 from allroads.schema import Json, suggestion
 from allroads.state.database import Database
 from allroads.state.records import DecisionRecord
-from allroads.state.version1 import is_version_1, upgraded
+from allroads.state.version1 import upgraded, with_audit
 
 _TEXT_COLUMNS = ("question", "answer", "reply")
 _FIELDS = [field.name for field in dataclasses.fields(DecisionRecord) if field.name not in ("text", "calls")]
@@ -32,9 +32,7 @@ _LOOKED_AT = 64
 
 
 def decisions(database: Database, since: float) -> Iterator[Json]:
-    for record in database.scan("decisions", since):
-        # What an audit found and cost was once kept apart.
-        yield upgraded((is_version_1(record) and database.decision(record["id"])) or record)
+    return (upgraded(with_audit(database, record)) for record in database.scan("decisions", since))
 
 
 def json_lines(records: Iterable[Json]) -> Iterator[str]:

@@ -4,7 +4,7 @@ import math
 from typing import NamedTuple
 
 from allroads.logs import log
-from allroads.state.database import Database
+from allroads.state.database import Database, Sieve
 
 DEFAULT_DAYS = 30
 # Kept under other names than those that a config set, which always win.
@@ -30,7 +30,7 @@ class LimitKeeper:
             return
         defaults = Limits(DEFAULT_DAYS, database.default_max_mb)
         adopted = defaults
-        if database.recent({}, 1, None):
+        if database.sift(Sieve({}), None, 1)[0]:
             # Young records do not show that the retention was short, so no age is safe to assume.
             adopted = Limits(math.inf, max(defaults.max_mb, math.ceil(2 * database.size() / 2**20)))
         fallbacks = {_ADOPTED + name: value for name, value in adopted._asdict().items()}

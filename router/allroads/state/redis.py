@@ -17,14 +17,18 @@ from allroads.state.database import (
     DOCUMENT_SECONDS,
     PRUNE_BYTES,
     PRUNE_ROWS,
+    SIFT_ROWS,
+    TODAYS_FIELD,
     VERSION,
     WRITER_SECONDS,
     Batch,
     Database,
     Deleted,
     Feedback,
+    Position,
     Row,
     Shared,
+    Sieve,
     Table,
     Tier,
 )
@@ -33,7 +37,7 @@ from allroads.state.tallies import TallyKey, buckets, expiry
 from allroads.state.windows import WindowState
 
 _TIMEOUT_SECONDS = 2
-_SEARCH_PAGE = 2000
+_SIFT_BYTES = 2 << 20
 _SCAN_PAGE = 200
 
 _LUA = files("allroads.state") / "lua"
@@ -55,6 +59,11 @@ def _entry(record: Json) -> str:
     """A record in the index: it sorts by time, and holds what a search may ask for."""
     fields = {field: record.get(field) for field in ("id", "route", "client", "action")}
     return _stamp(record["time"]) + orjson.dumps(fields).decode()
+
+
+def _position(entry: str) -> Position:
+    middle = entry.index("{")
+    return Position(float(entry[:middle]), orjson.loads(entry[middle:])["id"])
 
 
 def _indexed(row: Row) -> tuple[str, str, str]:
@@ -208,27 +217,28 @@ class RedisDatabase(Database):
         decision, audit, feedback = map(_parsed, reads.execute())
         return {**decision, "audit": audit, "feedback": feedback} if decision else None
 
-    def recent(self, filters: Mapping[str, str], limit: int, before: str | None) -> list[Json]:
-        position = "+"
-        if before is not None:
-            last = self.decision(before)
-            position = f"({_entry(last)}" if last else ""
-        # Quotes within a value are escaped, so one field cannot pass for another.
-        parts = [orjson.dumps({field: value})[1:-1].decode() for field, value in filters.items()]
-        found: list[Json] = []
-        while position and len(found) < limit:
-            page = _SEARCH_PAGE if parts else limit
-            position, *records = self._run(
-                "search", start=position, page=page, parts=parts, limit=limit - len(found)
-            )
-            found += map(orjson.loads, records)
-        return found
+    def sift(self, sieve: Sieve, before: Position | None, limit: int) -> tuple[list[Json], Position | None]:
+        last, *found = self._run(
+            "search",
+            # What the entry of that id starts with.
+            start=f"({_stamp(before.time)}{orjson.dumps({'id': before.id})[:-1].decode()}" if before else "+",
+            stop=f"[{_stamp(sieve.since)}",
+            # Quotes within a value are escaped, so one field cannot pass for another.
+            columns=[orjson.dumps({field: value})[1:-1].decode() for field, value in sieve.columns.items()],
+            pieces=sieve.pieces,
+            today=TODAYS_FIELD,
+            limit=limit,
+            most_rows=SIFT_ROWS if sieve.columns or sieve.pieces else limit,
+            most_bytes=_SIFT_BYTES,
+        )
+        records = [{**orjson.loads(record), "feedback": _parsed(feedback)} for record, feedback in found]
+        return records, _position(last) if last else None
 
     def scan(self, table: Table, since: float) -> Iterator[Json]:
         index, position = f"allroads:index:{table}", f"[{_stamp(max(since, 0))}"
         for newest in self._client.zrange(index, -1, -1):
             while entries := self._client.zrangebylex(index, position, f"[{newest}", 0, _SCAN_PAGE):
-                ids = [orjson.loads(entry[entry.index("{") :])["id"] for entry in entries]
+                ids = [_position(entry).id for entry in entries]
                 both = self._client.pipeline().hmget(f"allroads:{table}", ids).hmget("allroads:feedback", ids)
                 for record, feedback in zip(*both.execute(), strict=True):
                     if record:

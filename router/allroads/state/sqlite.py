@@ -4,6 +4,8 @@ Each row that Python steps through waits its turn for the interpreter lock behin
 so a batch goes in as one statement, and results come out as one JSON value.
 """
 
+import math
+import re
 import sqlite3
 import time
 from collections.abc import Callable, Iterator, Mapping
@@ -18,12 +20,16 @@ from allroads.schema import Json
 from allroads.state import sqlite_pruning
 from allroads.state.database import (
     DOCUMENT_SECONDS,
+    SIFT_ROWS,
+    TODAYS_FIELD,
     VERSION,
     Batch,
     Database,
     Deleted,
     Feedback,
+    Position,
     Shared,
+    Sieve,
     Table,
     Tier,
     UnusableStoreError,
@@ -281,13 +287,26 @@ class SqliteDatabase(Database):
             return _with_feedback(record, *feedback) | {"audit": audit and orjson.loads(audit)}
         return None
 
-    def recent(self, filters: Mapping[str, str], limit: int, before: str | None) -> list[Json]:
-        conditions = {f"{column} = ?": value for column, value in filters.items()}
-        if before is not None:
-            conditions["(time, id) < (SELECT time, id FROM decisions WHERE id = ?)"] = before
-        query = f"""SELECT json_group_array(json(record)) FROM (SELECT record FROM decisions
-            WHERE {" AND ".join(conditions) or "true"} ORDER BY time DESC, id DESC LIMIT ?)"""
-        return list(orjson.loads(self._value(query, *conditions.values(), limit)))
+    def sift(self, sieve: Sieve, before: Position | None, limit: int) -> tuple[list[Json], Position | None]:
+        within = " AND ".join(["(time, id) < (?, ?) AND time >= ?", *(f"{c} = ?" for c in sieve.columns)])
+        start, order = before or Position(math.inf), "ORDER BY time DESC, id DESC"
+        query = f"SELECT time, id FROM decisions WHERE {within} {order} LIMIT 1 OFFSET {SIFT_ROWS - 1}"
+        ends = self._db.execute(query, [*start, sieve.since, *sieve.columns.values()]).fetchall()
+        end = Position(*ends[0]) if ends else Position(sieve.since)
+        like = r"record LIKE ? ESCAPE '\'"
+        holds = " AND ".join(f"({' OR '.join([like] * len(each))})" for each in sieve.pieces) or "true"
+        patterns = [
+            "%" + re.sub(r"[%_\\]", r"\\\g<0>", piece) + "%" for each in sieve.pieces for piece in each
+        ]
+        query = f"""SELECT json_group_array(json_array(record, answer, correct)) FROM (
+            SELECT id, record FROM decisions WHERE {within} AND (time, id) >= (?, ?)
+            AND ({holds} OR NOT instr(record, ?)) {order} LIMIT ?) LEFT JOIN feedback USING (id)"""
+        values = *start, end.time, *sieve.columns.values(), *end, *patterns, TODAYS_FIELD, limit
+        found = [_with_feedback(*row) for row in orjson.loads(self._value(query, *values))]
+        found.sort(key=lambda record: (record["time"], record["id"]), reverse=True)
+        if len(found) == limit:
+            return found, Position(found[-1]["time"], found[-1]["id"])
+        return found, end if ends else None
 
     def scan(self, table: Table, since: float) -> Iterator[Json]:
         # In pages: one long read would keep the write-ahead log from being emptied.

@@ -14,12 +14,13 @@ from allroads.policy.protocol import History
 from allroads.schema import Json
 from allroads.state.agreement import CLEARED, CONDEMNED, overturning_feedback
 from allroads.state.backlog import BATCH_BYTES, Shed
-from allroads.state.database import Database, Feedback, Shared, StoreError, UnusableStoreError
+from allroads.state.database import Database, Feedback, Position, Shared, StoreError, UnusableStoreError
 from allroads.state.gate import Gate
 from allroads.state.limits import LimitKeeper
 from allroads.state.local import LocalState
 from allroads.state.pruning import Pruner
 from allroads.state.records import AuditRecord, DecisionRecord, Overturn
+from allroads.state.search import Found, Search, find
 from allroads.state.summary import Summary, summarise
 from allroads.state.tallies import Group
 from allroads.state.urls import database_at, is_in_memory
@@ -27,7 +28,6 @@ from allroads.state.version1 import upgraded
 from allroads.state.windows import RouteHistory
 
 SYNC_SECONDS = 0.2
-MAX_RECENT = 500
 _PRUNE_SECONDS = 5
 _ARRIVAL_SECONDS = 1.5
 """How long another process may take to write a decision that it has just made."""
@@ -144,19 +144,9 @@ class Store:
         found = await self._query(lambda database: database.decision(decision_id))
         return found and upgraded(found)
 
-    async def recent(
-        self,
-        route: str | None = None,
-        client: str | None = None,
-        action: str | None = None,
-        limit: int = 50,
-        before: str | None = None,
-    ) -> list[Json]:
-        """Decisions, newest first. For the next page, `before` is the id of the last one."""
-        filters, limit = _given(route=route, client=client, action=action), max(0, min(limit, MAX_RECENT))
-        return list(
-            map(upgraded, await self._query(lambda database: database.recent(filters, limit, before)))
-        )
+    async def search(self, search: Search, limit: int, before: Position | None = None) -> Found:
+        """For the next page, `before` is the `rest` of this one."""
+        return await self._query(lambda database: find(database, search, limit, before))
 
     async def summary(
         self, route: str | None = None, since: float = 0, tag: str | None = None, policy_id: str | None = None

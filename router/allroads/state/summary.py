@@ -16,6 +16,8 @@ _MAX_POINTS = 120
 # A period is read from the shortest buckets of which it spans no more than this many seconds.
 _LONGEST_READ = {MINUTE: 7 * HOUR, HOUR: 120 * HOUR}
 
+SPLITS = ("route", "tag", "policy_id")
+
 Counts = dict[str, int]
 Rows = list[tuple[TallyKey, float]]
 
@@ -42,13 +44,9 @@ class Trial:
     worse: Worse | None
 
 
-@dataclass(frozen=True, slots=True)
-class Summary:
-    since: int
+@dataclass(frozen=True)
+class Totals:
     routes: list[str]
-    """Every route with traffic in the period, whichever one was asked for. Likewise the next two."""
-    tags: list[str]
-    policy_ids: list[str]
     requests: int
     actions: Counts
     """Of the requests that were answered."""
@@ -58,6 +56,7 @@ class Summary:
     shed: Counts
     """Texts and records that the log could not keep."""
     degraded: int
+    unchecked: int
     mean_samples: float | None
     """Of routed requests: a bypass draws none."""
     mean_latency_ms: float | None
@@ -74,6 +73,15 @@ class Summary:
     trial: Trial | None
     accuracy: Proportion | None
     """Of served answers, by feedback. Whoever sends feedback chose these cases: they are no random sample."""
+
+
+@dataclass(frozen=True)
+class Summary(Totals):
+    since: int
+    choices: dict[str, list[str]]
+    """For each of `SPLITS`, its values in the period, whichever were asked for."""
+    splits: dict[str, dict[str, Totals]]
+    """For each of `SPLITS`, the totals of its values. Requests with none are under the empty one."""
     step_seconds: int
     timeline: list[tuple[int, Counts]]
     """The start of every step from the first with traffic until now."""
@@ -82,29 +90,47 @@ class Summary:
 
 
 def summarise(database: Database, filters: Mapping[str, str], since: float) -> Summary:
-    """`filters` are values of `route`, `tag` and `policy_id`."""
+    """`filters` are values of `SPLITS`."""
     since = period_start(since)
     seconds, everything = _read(database, since)
     known = {key: Group.parse(key) for key in {key.group for key, _ in everything}}
     chosen = {key for key, group in known.items() if all(getattr(group, f) == v for f, v in filters.items())}
     rows = [(key, amount) for key, amount in everything if key.group in chosen]
     groups = _by_group(rows)
+    step, timeline = _timeline(rows, seconds)
+    sums = _added(own for _, own in groups)
+    return Summary(
+        **vars(_totals(groups)),
+        since=since,
+        choices={f: sorted({getattr(group, f) for group in known.values()} - {None, ""}) for f in SPLITS},
+        splits={field: _split(groups, field) for field in SPLITS},
+        step_seconds=step,
+        timeline=timeline,
+        confidence=[_counts(sums, f"confidence:{index}:") for index in range(CONFIDENCE_BINS)],
+    )
+
+
+def _split(groups: list[tuple[Group, Sums]], field: str) -> dict[str, Totals]:
+    parts: dict[str, list[tuple[Group, Sums]]] = defaultdict(list)
+    for group, sums in groups:
+        parts[getattr(group, field) or ""].append((group, sums))
+    return {value: totals for value, own in parts.items() if (totals := _totals(own)).requests}
+
+
+def _totals(groups: list[tuple[Group, Sums]]) -> Totals:
     sums = _added(own for _, own in groups)
     actions, unanswered, graded = _counts(sums, "action:"), _counts(sums, "status:"), round(sums["graded"])
     answered = sum(actions.values())
-    step, timeline = _timeline(rows, seconds)
     live = _strata([(group, own) for group, own in groups if not group.shadow])
-    return Summary(
-        since=since,
-        routes=sorted({group.route for group in known.values() if group.route}),
-        tags=sorted({group.tag for group in known.values() if group.tag}),
-        policy_ids=sorted({group.policy_id for group in known.values() if group.policy_id}),
+    return Totals(
+        routes=sorted({group.route for group, _ in groups if group.route}),
         requests=answered + sum(unanswered.values()),
         actions=actions,
         unanswered=unanswered,
         errors=_counts(sums, "error:"),
         shed=_counts(sums, "shed:"),
         degraded=round(sums["degraded"]),
+        unchecked=round(sums["unchecked"]),
         mean_samples=sums["samples"] / sums["routed"] if sums["routed"] else None,
         mean_latency_ms=sums["latency_ms"] / answered if answered else None,
         spend_usd=sums["cost"] + sums["audit_cost"],
@@ -116,9 +142,6 @@ def summarise(database: Database, filters: Mapping[str, str], since: float) -> S
         worse=worse(live),
         trial=_trial([(group, own) for group, own in groups if group.shadow]),
         accuracy=wilson(sums["correct"] / graded, graded, graded) if graded else None,
-        step_seconds=step,
-        timeline=timeline,
-        confidence=[_counts(sums, f"confidence:{index}:") for index in range(CONFIDENCE_BINS)],
     )
 
 

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
+from allroads.state.flags import TESTS, Flag
 from allroads.state.records import DecisionRecord, Status
 
 MINUTE, HOUR = 60, 3600
@@ -75,7 +76,8 @@ def _counts(record: DecisionRecord) -> Iterator[tuple[str, float]]:
     yield f"action:{record.action}", 1
     yield "latency_ms", record.latency_ms
     if record.audit_chance is not None:
-        yield from (("routed", 1), ("samples", record.samples), ("degraded", record.degraded))
+        yield from (("routed", 1), ("samples", record.samples))
+        yield from ((flag, TESTS[flag].holds(vars(record))) for flag in (Flag.DEGRADED, Flag.UNCHECKED))
     if record.confidence is not None:
         # Rounded, so that a vote of 3 in 10 lands in one bin however it was computed.
         index = max(0, min(int(round(record.confidence * CONFIDENCE_BINS, 9)), CONFIDENCE_BINS - 1))

@@ -8,19 +8,25 @@ from allroads.policy.protocol import Action
 from allroads.policy.reasons import WORDS, Why
 from allroads.schema import Json
 from allroads.state.agreement import overturning_feedback
+from allroads.state.database import Database
 from allroads.state.records import DecisionRecord
 
 _DEFAULTS = {field.name: field.default for field in dataclasses.fields(DecisionRecord)}
 
 
-def is_version_1(record: Json) -> bool:
+def _is_version_1(record: Json) -> bool:
     return "status" not in record
+
+
+def with_audit(database: Database, record: Json) -> Json:
+    """What an audit found and cost was once kept apart."""
+    return (_is_version_1(record) and database.decision(record["id"])) or record
 
 
 def upgraded(record: Json) -> Json:
     """A decision with today's fields, and with `worse` as its feedback leaves it."""
     audit = record.pop("audit", None)
-    record = _from_version_1(record, audit) if is_version_1(record) else _DEFAULTS | record
+    record = _from_version_1(record, audit) if _is_version_1(record) else _DEFAULTS | record
     if record["worse"] is None and record["agrees"] is not None:
         record["worse"] = not record["agrees"]
     correct = (record.get("feedback") or {}).get("correct")

@@ -1,18 +1,20 @@
 """What the page asks for. These routes serve the page alone, and change with it."""
 
 import asyncio
+import hashlib
 import time
 from dataclasses import asdict
 from typing import Annotated
 
 from fastapi import Query, Request, Response
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from allroads.api.access import engine_of, require_admin
 from allroads.api.dashboard.explanation import explain
 from allroads.api.dashboard.page import HEADERS
-from allroads.api.dashboard.reasoning import rebuild
+from allroads.api.dashboard.story import tell
 from allroads.api.dashboard.thresholds import thresholds
+from allroads.api.routes import Feedback
 from allroads.api.transport import json_response, while_connected
 from allroads.api.typed import guarded_router
 from allroads.confidence.settings import ScoringSettings
@@ -21,7 +23,11 @@ from allroads.errors import RequestError
 from allroads.policy.protocol import Action
 from allroads.schema import Json, Settings
 from allroads.state import StoreError
+from allroads.state.database import Position
+from allroads.state.flags import TESTS, Flag, is_cheap
+from allroads.state.search import Search
 from allroads.state.tallies import period_start
+from allroads.wire import dumps
 
 PAGE_SIZE = 25
 _PREVIEW_CHARS = 200
@@ -31,6 +37,8 @@ router = guarded_router(require_admin)
 
 class _Scope(Settings):
     route: str | None = None
+    tag: str | None = None
+    policy_id: str | None = None
     hours: float | None = Field(None, gt=0)
 
     @property
@@ -39,23 +47,33 @@ class _Scope(Settings):
         return period_start(max(0, time.time() - self.hours * 3600)) if self.hours else 0
 
 
-class _Figures(_Scope):
-    tag: str | None = None
-    policy_id: str | None = None
-
-
 class _Listing(_Scope):
     action: Action | None = None
-    before: str | None = None
+    flag: Flag | None = None
+    words: str = Field("", max_length=200)
+    before: str | None = Field(None, pattern=r"^[0-9]{1,10}(\.[0-9]+)?(_.+)?$")
+    """A Unix time, and after any underscore an id."""
+
+    @property
+    def position(self) -> Position | None:
+        moment, _, name = (self.before or "").partition("_")
+        return Position(float(moment), name) if moment else None
 
 
 class _Question(Settings):
     route: str
-    question: str = Field(min_length=1)
+    question: str
+
+    @field_validator("question")
+    @classmethod
+    def _says_something(cls, question: str) -> str:
+        if not question.strip():
+            raise ValueError("it is blank")
+        return question
 
 
 @router.get("/overview")
-async def overview(request: Request, scope: Annotated[_Figures, Query()]) -> Response:
+async def overview(request: Request, scope: Annotated[_Scope, Query()]) -> Response:
     """Answers while the store is down too, since that is when its problems are wanted."""
     engine = engine_of(request)
     summary, store_problem = None, engine.store.problem
@@ -66,6 +84,7 @@ async def overview(request: Request, scope: Annotated[_Figures, Query()]) -> Res
     routes = [
         {
             "name": name,
+            "policy_id": engine.policy_ids[name],
             "tuned": route.policy.tuned is not None,
             "shadow": route.shadow,
             "audited": route.shadow or route.audit_percent > 0,
@@ -97,19 +116,32 @@ async def overview(request: Request, scope: Annotated[_Figures, Query()]) -> Res
 
 @router.get("/decisions")
 async def decisions(request: Request, asked: Annotated[_Listing, Query()]) -> Response:
-    found = await engine_of(request).store.recent(
-        asked.route, action=asked.action, limit=PAGE_SIZE + 1, before=asked.before
+    search = Search(**asked.model_dump(exclude={"hours", "before"}), since=asked.since)
+    found, rest = await engine_of(request).store.search(search, PAGE_SIZE, asked.position)
+    return _private(
+        {
+            "decisions": [_without_samples(row, _PREVIEW_CHARS) for row in found],
+            "older": rest and f"{rest.time!r}_{rest.id}",
+            # The search ran out of time before it had filled the page.
+            "searched_to": rest.time if rest and len(found) < PAGE_SIZE else None,
+        }
     )
-    rows = [_without_samples(row, _PREVIEW_CHARS) for row in found if row["time"] >= asked.since]
-    return _private({"decisions": rows[:PAGE_SIZE], "has_more": len(rows) > PAGE_SIZE})
 
 
 @router.get("/decisions/{name}")
-async def decision(request: Request, name: str) -> Response:
+async def decision(request: Request, name: str, seen: str = "") -> Response:
+    """Telling a decision's story takes time, so one whose `version` was `seen` is not told again."""
     engine = engine_of(request)
     if (found := await engine.store.decision(name)) is None:
         raise RequestError(404, "No decision has this id. It is not logged yet, or no longer kept.")
-    return _private(await _opened(engine, found))
+    return _private({"version": seen} if seen == _version(found) else await _opened(engine, found))
+
+
+@router.post("/feedback")
+async def feedback(request: Request, given: Feedback) -> Response:
+    caller = Caller(request.scope["request_id"])
+    correct = await engine_of(request).feedback(caller, given.id, given.answer, given.correct)
+    return _private({"correct": correct})
 
 
 @router.post("/ask")
@@ -120,27 +152,42 @@ async def ask(request: Request, asked: _Question) -> Response:
     await while_connected(request.receive, delivery.whole())
     assert delivery.outcome.record
     # As the log would hold it, were text stored and the store up.
-    record = asdict(delivery.outcome.record) | {"text": reporting.text_of(delivery.context, delivery.outcome)}
-    return _private(await _opened(engine, record))
+    logged = asdict(delivery.outcome.record) | {"feedback": None}
+    text = reporting.text_of(delivery.context, delivery.outcome)
+    return _private(await _opened(engine, logged | {"text": text}) | {"version": _version(logged)})
 
 
 async def _opened(engine: Engine, record: Json) -> Json:
-    text, reasoning = record["text"], None
-    if text and text["samples"]:
+    story = None
+    if record["text"]:
         route = engine.config.routes.get(record["route"])
-        reasoning = await asyncio.to_thread(rebuild, text, route.policy if route else ScoringSettings())
+        story = await asyncio.to_thread(tell, record, route.policy if route else ScoringSettings())
     return _without_samples(record) | {
+        "version": _version(record),
         "why": explain(record),
-        "reply": text and text["reply"],
-        "reasoning": reasoning,
+        "story": story,
         "stores_text": engine.config.log.text,
     }
+
+
+def _version(record: Json) -> str:
+    """It changes when an audit ends or feedback comes."""
+    parts = (
+        len(record["calls"]),
+        *(record[name] for name in ("reason", "agrees", "cheap_was_worse", "feedback")),
+    )
+    return hashlib.sha256(dumps(parts)).hexdigest()[:16]
 
 
 def _without_samples(record: Json, chars: int | None = None) -> Json:
     text = record["text"]
     fields = {key: value for key, value in record.items() if key != "text"}
-    return fields | {"question": text and text["question"][:chars]}
+    flags = [flag for flag, test in TESTS.items() if test.holds(record)]
+    return fields | {
+        "question": text and text["question"][:chars],
+        "flags": flags,
+        "is_cheap": is_cheap(record),
+    }
 
 
 def _private(body: Json) -> Response:

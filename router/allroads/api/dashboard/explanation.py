@@ -4,6 +4,7 @@ from allroads.policy.protocol import Action
 from allroads.policy.reasons import Reason, Why
 from allroads.schema import Json
 from allroads.state import Status
+from allroads.state.flags import is_cheap
 
 _WOULD = {
     Action.ACCEPT: "served the small model's reply",
@@ -21,9 +22,15 @@ def explain(decision: Json) -> str:
     reason = None
     if code := decision["reason_code"]:
         reason = Reason(Why(code), decision["reason_value"])
-    parts = (_evidence(decision, reason), reason.sentence) if reason else ()
+    parts = (_evidence(decision, reason), reason.sentence, _cut_off(decision, reason)) if reason else ()
     ending = _outcome(decision) if decision["status"] == Status.OK else _mishap(decision)
     return " ".join(filter(None, (*parts, ending, _toss(decision))))
+
+
+def _cut_off(decision: Json, reason: Reason) -> str | None:
+    if reason.code in (Why.LOWEST, Why.NEXT) and (at := decision.get("cut_off")) is not None:
+        return f"The cut-off was then {at:.2f}."
+    return None
 
 
 def _toss(decision: Json) -> str | None:
@@ -72,15 +79,20 @@ def _mishap(decision: Json) -> str:
     return f"{what} ({decision['error']})" + (f": {message}" if message else ".")
 
 
+def _has_second_reply(decision: Json) -> bool:
+    text = decision["text"] or {}
+    return bool(text.get("reflection")) and text["best"] is None
+
+
 def _outcome(decision: Json) -> str:
     action, model, degraded = decision["action"], f"“{decision['served_by']}”", decision["degraded"]
     if decision["shadow"] and action != Action.BYPASS:
         return f"The policy would have {_WOULD[action]}; in shadow mode, {model} answered."
-    if action == Action.ESCALATE and degraded:
+    if action == Action.ESCALATE and is_cheap(decision):
         return f"The large model failed, so the best reply of {model} was served."
     if action == Action.ACCEPT and decision["reason_code"] == Why.NO_ANSWER:
         return f"The route has no large model, so the reply of {model} was served."
-    if action == Action.REFLECT and degraded:
+    if action == Action.REFLECT and degraded and not _has_second_reply(decision):
         return f"The review failed, so the first reply of {model} was served."
     return {
         Action.ACCEPT: f"So the reply of {model} was served.",

@@ -9,10 +9,17 @@ from fastapi import Request, Response
 from allroads.errors import RequestError
 
 # Not guessed from the system's table, which on Windows can call a script plain text.
-_TYPES = {".html": "text/html", ".css": "text/css", ".js": "text/javascript", ".svg": "image/svg+xml"}
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+    ".woff2": "font/woff2",
+}
 _POLICY = (
-    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
-    "base-uri 'none'; form-action 'none'; frame-ancestors 'none'; require-trusted-types-for 'script'"
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'"
 )
 HEADERS = {
     "content-security-policy": _POLICY,
@@ -40,4 +47,5 @@ async def _file(name: str) -> Response:
 @cache
 def _files() -> dict[str, bytes]:
     folder = Path(__file__).with_name("static")
-    return {file.name: file.read_bytes() for file in folder.iterdir() if file.suffix in _TYPES}
+    files = (file for file in folder.rglob("*") if file.suffix in _TYPES)
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}

@@ -13,7 +13,8 @@ const compact = (value) => value.toLocaleString("en-US", { notation: "compact" }
 
 export function showTimeline(card, { timeline, step_seconds: step, actions }) {
   refill(card, timeline, () => {
-    if (!timeline.length) return h("header", h("h2", "Actions over time"), h("p.legend", "No request was answered"));
+    if (!timeline.length)
+      return h("header", h("h2", "Actions over time"), h("p.legend", "No request was answered"));
     const missing = Math.max(0, LEAST_BARS - timeline.length);
     const before = Array.from({ length: missing }, (_, index) => [
       timeline[0][0] - (missing - index) * step,

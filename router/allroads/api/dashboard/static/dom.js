@@ -53,3 +53,22 @@ export function setOptions(select, options, chosen) {
 }
 
 export const share = (fraction) => `${100 * fraction}%`;
+
+export const part = (title, content) => h("section.part", h("h3", title), content);
+
+/** Each cell knows its column's name, for a screen too narrow for a table. */
+export function table(kind, columns, rows) {
+  for (const row of rows) [...row.cells].forEach((cell, at) => (cell.dataset.column = columns[at]));
+  const head = h(
+    "tr",
+    columns.map((column) => h("th", { scope: "col" }, column)),
+  );
+  return h(`table.${kind}`, h("thead", head), h("tbody", rows));
+}
+
+/** Its content is built when it is first opened, since a sample can have hundreds of steps. */
+export function folded(key, summary, content, isOpen = false) {
+  const details = h("details", { "data-key": key, open: isOpen ? "" : null }, h("summary", summary));
+  details.addEventListener("toggle", () => details.append(h("div", content())), { once: true });
+  return details;
+}

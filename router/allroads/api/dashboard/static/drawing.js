@@ -5,7 +5,16 @@ import { sum } from "./format.js";
 import { span, spread, STRAND_GAP, thread } from "./layout.js";
 
 // `run` is the length of text, in pixels, that even a narrow card has lines for.
-const CARD = { least: 92, most: 240, widest: 480, gap: 8, lines: 4, run: 620 };
+const CARD = {
+  least: 90,
+  leastWithFormulas: 132,
+  most: 240,
+  widest: 480,
+  gap: 8,
+  lines: 4,
+  run: 620,
+  smallestFormula: 0.6,
+};
 const MAP = { lane: 32, gap: 10, fan: 36, answer: 136, sidewaysFrom: 640 };
 
 /** Draws on `canvas` within `width` where it can. Each node's item has an `element`. */
@@ -63,8 +72,10 @@ function setSize({ element }, width, height) {
 function sizeCards(layers, width) {
   const items = layers.flat();
   const heaviest = items.reduce((most, { node }) => Math.max(most, node?.weight ?? 1), 2);
-  const widest = Math.max(CARD.least, Math.min(CARD.widest, width));
-  for (let unit = Math.min(CARD.most, widest); unit >= CARD.least; unit -= 2) {
+  const formulas = items.flatMap(({ element }) => [...(element?.querySelectorAll(".typeset") ?? [])]);
+  const least = formulas.length ? CARD.leastWithFormulas : CARD.least;
+  const widest = Math.max(least, Math.min(CARD.widest, width));
+  for (let unit = Math.min(CARD.most, widest); unit >= least; unit -= 2) {
     const power = Math.min(0.5, Math.log(widest / unit) / Math.log(heaviest));
     for (const item of items)
       item.breadth = item.node ? Math.round(unit * item.node.weight ** power) : strandsOf(item);
@@ -74,11 +85,23 @@ function sizeCards(layers, width) {
     setSize(item, item.breadth);
     item.element?.style.setProperty("--lines", Math.max(CARD.lines, Math.round(CARD.run / item.breadth)));
   }
+  shrinkToFit(formulas);
+}
+
+/** A formula wraps only between its terms, so one long term makes it smaller. */
+function shrinkToFit(formulas) {
+  for (const each of formulas) restyle(each, { "font-size": "" });
+  const sizes = formulas.map(({ clientWidth, scrollWidth }) =>
+    Math.max(CARD.smallestFormula, clientWidth / scrollWidth),
+  );
+  formulas.forEach(
+    (each, at) => sizes[at] < 1 && restyle(each, { "font-size": `${(0.98 * sizes[at]).toFixed(2)}em` }),
+  );
 }
 
 function sizeMap(layers, width, isSideways) {
   const answers = layers.at(-1).length;
-  const answerWidth = isSideways ? MAP.answer : Math.max(56, Math.min(MAP.answer, width / answers - MAP.gap));
+  const answerWidth = isSideways ? MAP.answer : Math.max(44, Math.min(MAP.answer, width / answers - MAP.gap));
   for (const item of layers.flat()) {
     const breadth = 8 + 1.5 * strandsOf(item);
     if (item.node?.kind === "answer") setSize(item, Math.floor(answerWidth));

@@ -1,10 +1,11 @@
 import { h } from "./dom.js";
 import { here, link } from "./place.js";
+import { name } from "./text.js";
 
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;
 
 export function emptyState({ routes, models, has_client_keys }) {
-  const { route, hours } = here();
+  const { route, tag, policy_id, hours } = here();
   const body = {
     model: route || (routes[0]?.name ?? models[0]),
     messages: [{ role: "user", content: "A box holds 12 eggs. How many eggs are in 3 boxes?" }],
@@ -15,17 +16,43 @@ export function emptyState({ routes, models, has_client_keys }) {
     "-H 'Content-Type: application/json'",
     `-d ${quoted(JSON.stringify(body))}`,
   ];
-  const isFiltered = route || hours !== "all";
+  const isFiltered = route || tag || policy_id || hours !== "all";
   return [
     h("img", { src: "dashboard/static/logo.svg", alt: "", width: 44, height: 44 }),
-    h("h2", isFiltered ? `No requests ${route && `to ${route} `}in this period` : "No requests yet"),
+    h(
+      "h2",
+      isFiltered
+        ? [
+            "No ",
+            (tag || policy_id) && "such ",
+            "requests ",
+            route && ["to ", name(route), " "],
+            "in this period",
+          ]
+        : "No requests yet",
+    ),
     h("p", "Send one, and this page will show what was decided, why, and what it saved."),
     h(
       "div.tools",
-      h("a.button.primary", { href: link({ view: "playground" }) }, "Try the playground"),
-      isFiltered && h("a.button", { href: link({ route: "", hours: "all" }) }, "Show all that is kept"),
+      h("a.button.primary", { href: link({ view: "playground", decision: "" }) }, "Try the playground"),
+      isFiltered &&
+        h(
+          "a.button",
+          { href: link({ route: "", tag: "", policy_id: "", hours: "all" }) },
+          "Show all that is kept",
+        ),
     ),
-    h("p.hint", "Or from a terminal:"),
+    h(
+      "p.hint",
+      "Or from a terminal",
+      has_client_keys && [
+        ", with ",
+        h("code", "API_KEY"),
+        " set to one of the keys in ",
+        h("code", "server.api_keys"),
+      ],
+      ":",
+    ),
     h("pre", command.filter(Boolean).join(" \\\n  ")),
   ];
 }

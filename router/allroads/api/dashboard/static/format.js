@@ -7,6 +7,16 @@ export const ACTIONS = {
 
 export const UNANSWERED = { failed: "Failed", refused: "Refused", cancelled: "Cancelled" };
 
+export const KINDS = {
+  short_answer: "short answers",
+  tool_call: "tool calls",
+  json: "JSON",
+  fields: "fields",
+  sql: "SQL",
+  code: "code",
+  prose: "prose",
+};
+
 const number = (value, options) => value.toLocaleString("en-US", options);
 
 export const count = (value) => number(value, { maximumFractionDigits: 1 });
@@ -41,8 +51,6 @@ export function moment(seconds) {
   const isToday = new Date(1000 * seconds).toDateString() === new Date().toDateString();
   return isToday ? date(seconds, { timeStyle: "medium" }) : `${day(seconds)}, ${clock(seconds)}`;
 }
-
-export const clipped = (text, most) => (text.length > most ? `${text.slice(0, most)}…` : text);
 
 export const sum = (values) => values.reduce((total, value) => total + value, 0);
 

@@ -6,13 +6,19 @@ import { stage } from "./stage.js";
 
 const MOST_NODES = 4000;
 const MAP_FROM_NODES = 45;
+const SUSPECT = {
+  leader: "likely first error, if the leading answer is right",
+  large: "likely first error, if the large model is right",
+  truth: "likely first error, given the true answer",
+  told: "the step that the model was told to check",
+};
 const NARROW = "(max-width: 720px)";
 
 /** The reader's choice holds from one decision to the next. */
 let chosenMode = null;
 
-export function graphView(reasoning) {
-  const { graph, chains, without_judge } = reasoning;
+export function graphView(story) {
+  const { graph, chains, without_judge, marked_against } = story;
   const steps = graph.nodes.filter(({ kind }) => kind === "step");
   if (graph.nodes.length > MOST_NODES) {
     return h("p.notice", `${count(steps.length)} steps are too many to draw. The samples are listed below.`);
@@ -24,20 +30,27 @@ export function graphView(reasoning) {
 
   function show(mode) {
     for (const button of modes) button.ariaPressed = button.textContent === mode;
-    const cards = mode === "Steps" ? stage(reasoning, false) : null;
+    const cards = mode === "Steps" ? stage(story, false) : null;
     // Many cards outgrow the screen, so the map stands above them as their table of contents.
     const hasMap = !cards || (steps.length >= MAP_FROM_NODES && !matchMedia(NARROW).matches);
-    fill(stages, hasMap && stage(reasoning, true, cards?.focusOn).element, cards?.element);
+    fill(stages, hasMap && stage(story, true, cards?.focusOn).element, cards?.element);
   }
 
   show(chosenMode ?? (matchMedia(NARROW).matches ? "Map" : "Steps"));
-  const written = sum(reasoning.chains.map((chain) => (chain.complete ? Math.max(chain.steps.length, 1) : 0)));
-  const merged = written > steps.length ? `merged into ${count(steps.length)}` : "none shared";
+  const written = sum(
+    graph.answers.flatMap(({ samples }) => samples.map((sample) => chains[sample].steps.length)),
+  );
+  // A chain may end in its answer, which is no step that it wrote.
+  const shared = steps
+    .filter(({ weight }) => weight > 1)
+    .flatMap(({ members, lengths }) =>
+      members.map(([sample, step], at) => Math.min(lengths[at], chains[sample].steps.length - step)),
+    );
   return h(
     "section.graph",
     h(
       "header",
-      h("h3", "Reasoning graph", h("small", `${counted(written, "step")}, ${merged}`)),
+      h("h3", "Reasoning graph", h("small", `${counted(written, "step")}, ${count(sum(shared))} shared`)),
       h("div.tools", h("div.segments", { role: "group", "aria-label": "Detail" }, modes), widener()),
     ),
     without_judge &&
@@ -48,7 +61,8 @@ export function graphView(reasoning) {
       h("span.strand", "one sample, coloured by its answer"),
       h("span", h("span.weight", "×3"), "samples that share a step"),
       chains.some(({ suspect }) => suspect != null) &&
-        h("span", h("span.flag", "suspect"), "likely first error"),
+        h("span", h("span.flag", "suspect"), SUSPECT[marked_against]),
+      !marked_against && h("span", "No sample gave the large model's answer, so no step is marked."),
     ),
   );
 }

@@ -1,12 +1,8 @@
 import { get, messageOf } from "./api.js";
-import { showHistogram, showTimeline } from "./charts.js";
-import { byId, h, refill, setOptions } from "./dom.js";
-import { emptyState } from "./empty.js";
-import { figures } from "./figures.js";
-import { go, here, link, scope } from "./place.js";
-import { offerRoutes } from "./playground.js";
-import { promisePanels } from "./promise.js";
-import { refreshRecent, showOpened } from "./recent.js";
+import { byId, h, refill } from "./dom.js";
+import { followAddress, hideOtherScope, showOverview } from "./overview.js";
+import { here, link, scope } from "./place.js";
+import { offerRoutes, refreshPlayground } from "./playground.js";
 import { adminKey, theme } from "./storage.js";
 
 const REFRESH_MS = 5000;
@@ -27,42 +23,24 @@ async function refresh() {
   try {
     const overview = await get("overview", scope());
     if (turn !== latestTurn) return;
-    show(overview);
-    if (overview.summary && !here().view) await refreshRecent();
+    await show(overview);
   } catch (error) {
     const page = messageOf(error);
     if (turn !== latestTurn) return;
     if (error.code?.startsWith("admin_key")) return lock(error);
     showProblems({ page });
+    hideOtherScope();
   }
   if (turn === latestTurn && !document.hidden) timer = setTimeout(refresh, REFRESH_MS);
 }
 
-function show(overview) {
-  const { summary, routes, promises } = overview;
-  const { view, route, hours, decision } = here();
-  reveal(view || "overview");
-  showProblems(overview.problems);
-  const names = new Set([...routes.map(({ name }) => name), ...(summary?.routes ?? []), route]);
-  names.delete("");
-  setOptions(byId("route"), [["", "All routes"], ...[...names].map((name) => [name, name])], route);
-  byId("hours").value = hours;
-  offerRoutes(routes.length ? routes.map(({ name }) => name) : overview.models);
-
-  refill(byId("promises"), [promises, route], () => promisePanels(promises, route));
-  const hasTraffic = Boolean(summary?.requests);
-  byId("traffic").hidden = !hasTraffic;
-  byId("log").hidden = !hasTraffic && !decision;
-  byId("empty").hidden = hasTraffic || !summary;
-  const chosen = routes.filter(({ name }) => (route ? name === route : summary?.routes.includes(name)));
-  if (hasTraffic) {
-    refill(byId("figures"), [summary, chosen], () => figures(summary, chosen));
-    showTimeline(byId("timeline"), summary);
-    showHistogram(byId("histogram"), summary, chosen);
-  } else {
-    refill(byId("empty"), [overview, here()], () => emptyState(overview));
-  }
-  if (decision && !view) showOpened(decision);
+async function show(overview) {
+  const { routes, models, problems } = overview;
+  reveal(here().view || "overview");
+  showProblems(problems);
+  offerRoutes(routes.length ? routes.map(({ name }) => name) : models);
+  if (here().view) refreshPlayground();
+  else await showOverview(overview);
 }
 
 function reveal(part) {
@@ -74,7 +52,7 @@ function reveal(part) {
     ["overview", ""],
     ["playground", "playground"],
   ]) {
-    byId(`to-${name}`).href = link({ view });
+    byId(`to-${name}`).href = link({ view, decision: "" });
     byId(`to-${name}`).ariaCurrent = name === part ? "page" : null;
   }
 }
@@ -118,10 +96,10 @@ byId("lock").addEventListener("click", () => {
   location.reload();
 });
 byId("theme").addEventListener("click", switchTheme);
-for (const name of ["route", "hours", "action"]) {
-  byId(name).addEventListener("change", ({ target }) => go({ [name]: target.value, decision: "" }));
-}
-addEventListener("popstate", refresh);
+addEventListener("popstate", () => {
+  if (!here().view) followAddress();
+  refresh();
+});
 document.addEventListener("visibilitychange", () => document.hidden || refresh());
 
 document.documentElement.dataset.theme = theme.get() ?? "";

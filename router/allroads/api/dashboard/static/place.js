@@ -3,11 +3,16 @@
 import { query } from "./api.js";
 import { byId } from "./dom.js";
 
-const DEFAULTS = { view: "", route: "", hours: "24", action: "", decision: "" };
+const SCOPE = { route: "", tag: "", policy_id: "", hours: "24" };
+export const NO_SEARCH = { action: "", flag: "", words: "", before: "" };
+const DEFAULTS = { view: "", ...SCOPE, by: "", ...NO_SEARCH, decision: "" };
 
 export function here() {
-  const place = { ...DEFAULTS, ...Object.fromEntries(new URLSearchParams(location.hash.slice(1))) };
-  for (const name of ["hours", "action"]) {
+  const given = new URLSearchParams(location.hash.slice(1));
+  const place = Object.fromEntries(
+    Object.keys(DEFAULTS).map((name) => [name, given.get(name) ?? DEFAULTS[name]]),
+  );
+  for (const name of ["hours", "action", "flag"]) {
     if (![...byId(name).options].some(({ value }) => value === place[name])) place[name] = DEFAULTS[name];
   }
   return place.view === "playground" ? place : { ...place, view: "" };
@@ -20,12 +25,20 @@ export function link(changes) {
   return `#${query(Object.fromEntries(changed))}`;
 }
 
+/** Other requests begin at their first page, with none open. */
+export const afresh = (changes) => ({ before: "", decision: "", ...changes });
+
 export function go(changes) {
-  history.pushState(null, "", link(changes));
+  if (link(changes) !== link({})) history.pushState(null, "", link(changes));
   dispatchEvent(new PopStateEvent("popstate"));
 }
 
 export function scope() {
-  const { route, hours } = here();
-  return { route, hours: hours === "all" ? "" : hours };
+  const { route, tag, policy_id, hours } = here();
+  return { route, tag, policy_id, hours: hours === "all" ? "" : hours };
+}
+
+export function search() {
+  const { action, flag, words, before } = here();
+  return { action, flag, words, before };
 }

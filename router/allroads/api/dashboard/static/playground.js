@@ -1,56 +1,77 @@
 import { messageOf, post } from "./api.js";
-import { decisionView, failure } from "./decision.js";
-import { byId, fill, setOptions } from "./dom.js";
+import { byId, setOptions } from "./dom.js";
 import { ACTIONS } from "./format.js";
+import { decisionPanel } from "./panel.js";
+import { go, here } from "./place.js";
 
 const EXAMPLE =
   "A train covers 150 km at 60 km/h, waits 20 minutes, and covers another 100 km at 80 km/h. " +
   "How many minutes does the journey take? Think step by step.";
 
-const [form, question, route, status, panel] = ["ask", "question", "ask-route", "ask-status", "answered"].map(
-  byId,
-);
+const [form, question, route, status, example] = [
+  "ask",
+  "question",
+  "ask-route",
+  "ask-status",
+  "example",
+].map(byId);
+const panel = decisionPanel(byId("answered"));
 let asking = null;
+let openedId = "";
 
 export function offerRoutes(names) {
   setOptions(
     route,
     names.map((name) => [name, name]),
-    route.value,
+    route.value || here().route,
   );
+}
+
+/** Shows the decision of the address. With none, a failure stays where it is. */
+export function refreshPlayground() {
+  const { decision } = here();
+  if (!asking && (decision || openedId)) panel.open((openedId = decision));
 }
 
 function setAsking(controller) {
   asking = controller;
-  byId("send").ariaDisabled = panel.ariaBusy = Boolean(controller);
+  byId("send").ariaDisabled = byId("answered").ariaBusy = Boolean(controller);
   byId("stop").hidden = !controller;
 }
 
 async function ask() {
   setAsking(new AbortController());
   status.textContent = "Asking…";
-  try {
-    const decision = await post("ask", { route: route.value, question: question.value }, asking.signal);
-    fill(panel, decisionView(decision));
-    status.textContent = `${ACTIONS[decision.action]}.`;
-  } catch (error) {
-    fill(panel, failure(messageOf(error)));
-    status.textContent = "";
-  } finally {
-    panel.hidden = false;
-    setAsking(null);
-  }
+  const body = { route: route.value, question: question.value };
+  const decision = await post("ask", body, asking.signal)
+    .catch(messageOf)
+    .finally(() => setAsking(null));
+  const hasFailed = typeof decision === "string";
+  if (hasFailed) panel.showFailure(decision);
+  else panel.show(decision);
+  status.textContent = hasFailed ? "" : `${ACTIONS[decision.action]}.`;
+  openedId = decision.id ?? "";
+  if (here().view) go({ decision: openedId });
+}
+
+/** The example is offered only where it overwrites nothing. */
+function showDraft() {
+  example.hidden = Boolean(question.value.trim());
 }
 
 form.addEventListener("submit", (event) => {
   event.preventDefault();
-  if (!asking) ask();
+  if (!question.value.trim()) status.textContent = "Write a question first.";
+  else if (!asking) ask();
 });
+question.addEventListener("input", showDraft);
 question.addEventListener("keydown", (event) => {
   if (event.key === "Enter" && (event.ctrlKey || event.metaKey)) form.requestSubmit();
 });
 byId("stop").addEventListener("click", () => asking.abort());
-byId("example").addEventListener("click", () => {
+example.addEventListener("click", () => {
   question.value = EXAMPLE;
   question.focus();
+  showDraft();
 });
+addEventListener("pageshow", showDraft);

@@ -27,13 +27,23 @@ function panel(status) {
     h(
       "header",
       h("span.badge", name),
-      h("h2", route, `: the promise of at most ${max_worse_percent}% worse`, isSuspended && " is not being kept"),
+      h(
+        "h2",
+        route,
+        `: the promise of at most ${max_worse_percent}% worse`,
+        isSuspended && " is not being kept",
+      ),
       h("span.hint", `Since ${moment(since)}, whatever the time range`),
     ),
     h("dl", bound(status), estimate(status), saving(status)),
     h(
       "ul",
-      summary.map((sentence) => h("li", sentence.split("`").map((part, at) => (at % 2 ? h("code", part) : part)))),
+      summary.map((sentence) =>
+        h(
+          "li",
+          sentence.split("`").map((part, at) => (at % 2 ? h("code", part) : part)),
+        ),
+      ),
     ),
   );
 }
@@ -44,7 +54,8 @@ const figure = (name, value, hint, kind = "") =>
 function bound({ state, bound_percent, confidence, requests_left }) {
   const left = `About ${counted(requests_left ?? 0, "request")}`;
   if (bound_percent == null) return figure("Bound on worse replies", "None", `${left} to make up`, "loss");
-  const hint = state === "warming_up" ? `${left} of warm-up left` : `With ${count(100 * confidence)}% confidence`;
+  const hint =
+    state === "warming_up" ? `${left} of warm-up left` : `With ${count(100 * confidence)}% confidence`;
   return figure("Bound on worse replies", `${bound_percent}%`, hint);
 }
 

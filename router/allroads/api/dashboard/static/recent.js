@@ -1,103 +1,148 @@
-// The list of recent decisions, and the one that is open beside it.
+// The list of decisions, with its search and its pages.
 
 import { get, messageOf } from "./api.js";
-import { badge, decisionView, failure } from "./decision.js";
-import { byId, fill, h, refill } from "./dom.js";
+import { badges } from "./decision.js";
+import { byId, h, refill } from "./dom.js";
 import { counted, moment, score } from "./format.js";
-import { go, here, link, scope } from "./place.js";
+import { afresh, go, here, link, scope, search } from "./place.js";
+import { name, names } from "./text.js";
 
-const list = byId("decisions");
-const panel = byId("opened");
+const [list, status, words, until] = ["decisions", "list-status", "words", "until"].map(byId);
 
-/** The id before each page that has been turned. */
-let cursors = [];
-let rows = [];
-let filters;
+/** For each page that was turned to, the one before it. */
+const newerOf = new Map();
+let page = { decisions: [] };
+let listed;
+let searchedFor = "";
 let openedId;
-let hasFailed = false;
 let latestTurn = 0;
 
-export async function refreshRecent({ turned = false } = {}) {
-  const { action, decision } = here();
-  const wanted = { ...scope(), action };
-  const hasChanged = filters !== JSON.stringify(wanted);
-  if (hasChanged) [filters, cursors] = [JSON.stringify(wanted), []];
-  byId("action").value = action;
-  // New rows must not move the one that is about to be chosen.
+/** Gives the id of the first row. */
+export async function refreshRecent() {
+  const wanted = { ...scope(), ...search() };
+  const hasChanged = listed !== JSON.stringify(wanted);
+  if (hasChanged || !pause()) {
+    const turn = ++latestTurn;
+    if (hasChanged) showSearch(wanted);
+    const found = await get("decisions", wanted).catch(messageOf);
+    if (turn === latestTurn) show(found, wanted, hasChanged);
+  }
+  return page.decisions[0]?.id;
+}
+
+/** Why the list stands still, if it does. New rows must not move the one that is about to be chosen. */
+function pause() {
+  if (here().words || page.searched_to) return "Paused for this search.";
   const isInUse =
     list.querySelector(":focus-visible") || (matchMedia("(hover)").matches && list.matches(":hover"));
-  if (isInUse && !hasChanged && !turned) return;
-  const turn = ++latestTurn;
-  const page = await get("decisions", { ...wanted, before: cursors.at(-1) });
-  if (turn !== latestTurn) return;
-  rows = page.decisions;
-  refill(list, [rows, filters], () => (rows.length ? rows.map(row) : h("li.hint", "No decision matches.")));
-  byId("newer").disabled = !cursors.length;
-  byId("older").disabled = !page.has_more;
-  if (!decision && (hasChanged || !openedId)) showOpened(rows[0]?.id);
-  markOpened();
+  return isInUse ? "Paused while you are in the list." : "";
 }
 
-export async function showOpened(id) {
-  if (id === openedId && !hasFailed) return;
-  [openedId, hasFailed] = [id, false];
-  markOpened();
-  if (!id) return fill(panel);
-  panel.ariaBusy = true;
-  const found = await get(`decisions/${encodeURIComponent(id)}`).catch(messageOf);
-  if (id !== openedId) return;
-  hasFailed = typeof found === "string";
-  fill(panel, hasFailed ? failure(found) : decisionView(found));
-  panel.ariaBusy = false;
+function showStatus() {
+  const reach = page.searched_to && `Searched back to ${moment(page.searched_to)}; Older goes on.`;
+  status.textContent =
+    page.problem ?? (reach || pause() || (here().before ? "An older page." : "Updates by itself."));
 }
 
-function markOpened() {
-  const links = [...list.querySelectorAll("a")];
-  const stop = links.find((item) => item.dataset.key === openedId) ?? links[0];
+function showSearch({ action, flag, words: said, before }) {
+  // Until the new rows come, the old ones must not pass for them.
+  listed = undefined;
+  list.ariaBusy = true;
+  byId("action").value = action;
+  byId("flag").value = flag;
+  // What is being typed stays, unless the address has other words than it had.
+  if (said !== searchedFor) words.value = searchedFor = said;
+  const chosen = new Date(1000 * (Number(before) - 60));
+  until.value = Number(before)
+    ? new Date(chosen - 60_000 * chosen.getTimezoneOffset()).toJSON()?.slice(0, 16)
+    : "";
+}
+
+function show(found, wanted, hasChanged) {
+  list.ariaBusy = false;
+  if (typeof found === "string") page = { ...(hasChanged ? { decisions: [] } : page), problem: found };
+  else [page, listed] = [found, JSON.stringify(wanted)];
+  const { decisions, older, problem } = page;
+  refill(list, [decisions, wanted, problem], () =>
+    decisions.length ? decisions.map(row) : !problem && nothing(wanted),
+  );
+  byId("newer").disabled = !wanted.before;
+  byId("newer").textContent = wanted.before && !newerOf.has(wanted.before) ? "Newest" : "Newer";
+  byId("older").disabled = !older;
+  if (hasChanged) list.scrollTop = 0;
+  markOpened(openedId);
+  showStatus();
+}
+
+function nothing({ hours }) {
+  if (page.searched_to) return h("li.hint", "None so far.");
+  const everything = h("a", { href: link({ hours: "all" }) }, "Search all that is kept");
+  return h("li.hint", hours ? ["No decision of this period matches. ", everything] : "No decision matches.");
+}
+
+export function markOpened(id) {
+  openedId = id;
+  const links = [...list.querySelectorAll("a.row")];
+  const stop = links.find((item) => item.dataset.key === id) ?? links[0];
   for (const item of links) {
-    item.ariaCurrent = item.dataset.key === openedId;
+    item.ariaCurrent = item.dataset.key === id;
     item.tabIndex = item === stop ? 0 : -1;
   }
 }
 
-function row({ id, action, status, error, degraded, shadow, confidence, question, reason, samples, route, time }) {
+function row(decision) {
+  const { id, error, confidence, question, reason, samples, route, tag, time } = decision;
   function click(event) {
     if (event.ctrlKey || event.metaKey || event.shiftKey) return;
     event.preventDefault();
-    showOpened(id);
     go({ decision: id });
-    const { top } = panel.getBoundingClientRect();
-    if (top < 0 || top > innerHeight / 2) panel.scrollIntoView({ block: "start" });
   }
-  const flags = [degraded && "degraded", shadow && "shadow"].filter(Boolean);
+  const preview = name(question || error || reason || "");
+  preview.className = "preview";
   return h(
     "li",
     h(
-      "a",
+      "a.row",
       { href: link({ decision: id }), "data-key": id, on: { click } },
       h(
         "span.top",
-        badge(action, status),
+        badges(decision),
         confidence != null && h("b", { title: "Confidence" }, score(confidence)),
         h("time", moment(time)),
       ),
-      h("span.preview", question || error || reason),
-      h("span.hint", [route, counted(samples, "sample"), ...flags].filter(Boolean).join(" · ")),
+      preview,
+      h("span.hint", names([route, tag, counted(samples, "sample")])),
     ),
   );
 }
 
-async function turnTo(pages) {
-  cursors = pages;
-  await refreshRecent({ turned: true }).catch((error) =>
-    refill(list, null, () => h("li.hint", messageOf(error))),
-  );
-  list.scrollTop = 0;
-  list.querySelector("a")?.focus({ preventScroll: true });
+function turnTo(before) {
+  go({ before });
+  if (byId("recent").getBoundingClientRect().top < 0) byId("recent").scrollIntoView();
 }
 
-byId("newer").addEventListener("click", () => turnTo(cursors.slice(0, -1)));
-byId("older").addEventListener("click", () => turnTo([...cursors, rows.at(-1).id]));
+byId("newer").addEventListener("click", () => listed && turnTo(newerOf.get(here().before) ?? ""));
+byId("older").addEventListener("click", () => {
+  if (!listed) return;
+  newerOf.set(page.older, here().before);
+  turnTo(page.older);
+});
+byId("search").addEventListener("submit", (event) => {
+  event.preventDefault();
+  listed = undefined;
+  go(afresh({ words: words.value.trim() }));
+});
+words.addEventListener("input", () => words.value || go(afresh({ words: "" })));
+until.addEventListener("change", () => {
+  // To the end of that minute.
+  const seconds = new Date(until.value) / 1000 + 60;
+  const isOutOfRange = here().hours * 3600 < Date.now() / 1000 - seconds;
+  if (!until.value) go(afresh({}));
+  else if (until.validity.valid)
+    go(afresh({ before: String(seconds), ...(isOutOfRange && { hours: "all" }) }));
+});
+for (const event of ["pointerenter", "pointerleave", "focusin", "focusout"])
+  list.addEventListener(event, showStatus);
 list.addEventListener("keydown", (event) => {
   const side = { ArrowDown: "nextElementSibling", ArrowUp: "previousElementSibling" }[event.key];
   if (!side) return;

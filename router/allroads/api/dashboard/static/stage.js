@@ -2,8 +2,12 @@
 
 import { fill, h, restyle, share, svg } from "./dom.js";
 import { draw } from "./drawing.js";
-import { answerColour, clipped, counted, score } from "./format.js";
+import { answerColour, counted, score } from "./format.js";
+import { typesetter } from "./formulas.js";
 import { arrange } from "./layout.js";
+import { stepText } from "./replies.js";
+import { clipped } from "./text.js";
+import { answerName } from "./votes.js";
 
 const MOST_MEMBERS = 10;
 const CARD_CHARS = 400;
@@ -11,7 +15,8 @@ const POPOVER_CHARS = 900;
 const POPOVER_GAP = 10;
 
 /** Gives the `element`, and `focusOn(node)`. It draws itself whenever its width changes. */
-export function stage({ graph, chains }, isMap, onChoose = () => {}) {
+export function stage(story, isMap, onChoose = () => {}) {
+  const { graph, chains } = story;
   const layout = arrange(graph);
   const items = layout.layers.flat().filter(({ node }) => node);
   const colourOf = (sample) =>
@@ -27,7 +32,7 @@ export function stage({ graph, chains }, isMap, onChoose = () => {}) {
     const [sample, step] = item.suspectIn[0] ?? [];
     item.text = chains[sample]?.steps[step] ?? item.node.text;
     item.answer = graph.answers.find(({ id }) => id === item.node.id);
-    item.element = nodeElement(item, chains.length, colourOf);
+    item.element = nodeElement(item, story, colourOf);
     item.element.addEventListener("click", () => onChoose(item.node));
   }
   const canvas = h(
@@ -42,15 +47,19 @@ export function stage({ graph, chains }, isMap, onChoose = () => {}) {
 
   let width = 0;
   let isSideways = false;
+  function redraw() {
+    isSideways = draw(canvas, layout, width, isMap, colourOf);
+    // Of a graph too wide for the screen, the way to the leading answer is what shows first.
+    const leader = items.find(({ answer }) => answer === graph.answers[0]);
+    scroller.scrollLeft = isSideways ? 0 : leader.across - width / 2;
+  }
   new ResizeObserver(([{ contentRect }]) => {
     if (!contentRect.width || Math.floor(contentRect.width) === width) return;
     width = Math.floor(contentRect.width);
     // Drawing changes the height, which an observer may not do to what it observes.
-    requestAnimationFrame(() => {
-      isSideways = draw(canvas, layout, width, isMap, colourOf);
-      scroller.scrollLeft = isSideways ? 0 : items[0].across - width / 2;
-    });
+    requestAnimationFrame(redraw);
   }).observe(scroller);
+  if (canvas.querySelector(".formula")) typesetter().then(() => width && redraw());
 
   function inspect(item) {
     const isLit = (samples) => !item || samples.some((sample) => item.samples.includes(sample));
@@ -58,22 +67,25 @@ export function stage({ graph, chains }, isMap, onChoose = () => {}) {
     for (const path of canvas.querySelectorAll("path"))
       path.classList.toggle("dimmed", !isLit([+path.dataset.sample]));
     popover.hidden = !item;
-    if (item) place(fill(popover, description(item, chains)), item.element, element, isSideways);
+    if (item) place(fill(popover, description(item, story)), item.element, element, isSideways);
   }
   listen(items, layout, inspect, () => isSideways);
   return { element, focusOn: (wanted) => items.find(({ node }) => node === wanted).element.focus() };
 }
 
-function nodeElement({ node, text, samples, suspectIn, answer }, drawn, colourOf) {
+function nodeElement({ node, text, samples, suspectIn, answer }, story, colourOf) {
   const colours = new Set(samples.map(colourOf));
   const style = {
     "--colour": colours.size === 1 && node.kind !== "question" ? [...colours][0] : "var(--answer-none)",
-    "--share": (node.weight - 1) / Math.max(1, drawn - 1),
+    "--share": (node.weight - 1) / Math.max(1, story.chains.length - 1),
   };
   const label = node.kind === "question" ? "Question" : clipped(text, CARD_CHARS);
   const said = answer
     ? `Answer ${label}, confidence ${score(answer.confidence)}`
     : `${suspectIn.length ? "Suspect step: " : ""}${label}`;
+  let content = h("span.text", label);
+  if (answer) content = answerName(story, story.graph.answers.indexOf(answer), "span.text");
+  else if (node.kind === "step") content = stepText(story.samples[samples[0]], text, CARD_CHARS, "span.text");
   return h(
     `button.node.${node.kind}.${node.weight > 1 ? "merged" : ""}.${suspectIn.length ? "suspect" : ""}`,
     {
@@ -82,7 +94,7 @@ function nodeElement({ node, text, samples, suspectIn, answer }, drawn, colourOf
       "aria-label": `${said} (${counted(samples.length, "sample")})`,
       style,
     },
-    h("span.text", label),
+    content,
     node.weight > 1 && h("span.weight", `×${node.weight}`),
     suspectIn.length > 0 &&
       h("span.flag", suspectIn.length < node.weight ? `suspect in ${suspectIn.length}` : "suspect"),
@@ -95,19 +107,26 @@ function nodeElement({ node, text, samples, suspectIn, answer }, drawn, colourOf
   );
 }
 
-function description({ node, text, samples, suspectIn, answer }, chains) {
+function description({ node, text, samples, suspectIn, answer }, story) {
+  const { chains, marked_against } = story;
   const member = ([sample, step]) =>
     h(
       "li",
-      h("span", `Sample ${sample + 1}, ${step < chains[sample].steps.length ? `step ${step + 1}` : "answer"} · ${chains[sample].source}`),
+      h(
+        "span",
+        `Sample ${sample + 1}, ${step < chains[sample].steps.length ? `step ${step + 1}` : "answer"} · ${chains[sample].source}`,
+      ),
       h("b", score(chains[sample].confidences[step])),
     );
   const numbers = (list) =>
     `sample${list.length > 1 ? "s" : ""} ${list.map((sample) => sample + 1).join(", ")}`;
   return [
-    h("p.said", clipped(text, POPOVER_CHARS)),
+    stepText(node.kind === "question" ? {} : story.samples[samples[0]], text, POPOVER_CHARS, "p.said"),
     suspectIn.length > 0 &&
-      h("p.loss", `The likely first error of ${numbers(suspectIn.map(([sample]) => sample))}.`),
+      h(
+        "p.loss",
+        `${marked_against === "told" ? "Named in the review" : "The likely first error"} of ${numbers(suspectIn.map(([sample]) => sample))}.`,
+      ),
     answer && h("p.hint", `Confidence ${score(answer.confidence)}, from ${numbers(samples)}.`),
     node.members.length > 0 &&
       h("ul.hint", h("li", h("span"), "step confidence"), node.members.slice(0, MOST_MEMBERS).map(member)),

@@ -1,0 +1,97 @@
+// The overview: promises, figures, charts, the list and the decision that is open beside it.
+
+import { showHistogram, showTimeline } from "./charts.js";
+import { byId, refill, setOptions } from "./dom.js";
+import { emptyState } from "./empty.js";
+import { figures } from "./figures.js";
+import { decisionPanel } from "./panel.js";
+import { afresh, go, here, link, scope } from "./place.js";
+import { promisePanels } from "./promise.js";
+import { markOpened, refreshRecent } from "./recent.js";
+import { showSplits } from "./splits.js";
+
+const EVERY = { route: "All routes", tag: "All tags", policy_id: "All policies" };
+const panel = decisionPanel(byId("opened"));
+
+let shownScope;
+let followed = "";
+/** With none in the address, the first of a list is open, and stays so while newer ones arrive. */
+let first = {};
+
+export async function showOverview(overview) {
+  const { summary, routes, promises } = overview;
+  const { route, decision, words } = here();
+  shownScope = JSON.stringify(scope());
+  showScope(overview);
+  refill(byId("promises"), [promises, route], () => promisePanels(promises, route));
+  const hasTraffic = Boolean(summary?.requests);
+  byId("traffic").hidden = !hasTraffic;
+  byId("log").hidden = !(hasTraffic || decision || words);
+  byId("empty").hidden = hasTraffic || !summary;
+  if (hasTraffic) {
+    const chosen = routes.filter(({ name }) => summary.routes.includes(name));
+    refill(byId("figures"), [summary, chosen, here()], () => figures(summary, chosen));
+    showSplits(byId("splits"), summary.splits, chosen);
+    showTimeline(byId("timeline"), summary);
+    showHistogram(byId("histogram"), summary, chosen);
+  } else {
+    refill(byId("empty"), [overview, here()], () => emptyState(overview));
+  }
+  followAddress();
+  const listed = link({ decision: "", by: "" });
+  const id = await refreshRecent();
+  if (listed !== link({ decision: "", by: "" })) return;
+  if (listed !== first.listed || !first.id) first = { listed, id };
+  open(here().decision || first.id);
+}
+
+/** Figures that could not be renewed must not stand under another route's name. */
+export function hideOtherScope() {
+  if (shownScope === JSON.stringify(scope())) return;
+  for (const id of ["traffic", "log", "empty"]) byId(id).hidden = true;
+  refill(byId("promises"), null, () => []);
+  for (const name of [...Object.keys(EVERY), "hours"]) byId(name).value = here()[name];
+}
+
+/** What needs no new figures is done at once. */
+export function followAddress() {
+  const { decision } = here();
+  const wasAlone = byId("overview").classList.contains("opened");
+  byId("overview").classList.toggle("opened", Boolean(decision));
+  byId("close").href = link({ decision: "" });
+  if (wasAlone && !decision)
+    byId("decisions").querySelector('[aria-current="true"]')?.scrollIntoView({ block: "nearest" });
+  if (!decision) followed = "";
+  if (decision === followed || !byId("log").checkVisibility()) return;
+  open((followed = decision)).then(bringIntoView);
+}
+
+function bringIntoView() {
+  const { top } = byId("log").getBoundingClientRect();
+  if (byId("opened").getBoundingClientRect().top < 0 || top > innerHeight / 2) byId("log").scrollIntoView();
+}
+
+function open(id) {
+  markOpened(id);
+  return panel.open(id);
+}
+
+function showScope({ summary, routes }) {
+  for (const [field, every] of Object.entries(EVERY)) {
+    const chosen = here()[field];
+    const configured = field === "route" ? routes.map(({ name }) => name) : [];
+    const values = new Set([...configured, ...(summary?.choices[field] ?? []), chosen]);
+    values.delete("");
+    setOptions(byId(field), [["", every], ...[...values].map((value) => [value, value])], chosen);
+    byId(field).hidden = !chosen && values.size <= (field === "policy_id" ? Math.max(1, routes.length) : 0);
+  }
+  byId("hours").value = here().hours;
+}
+
+for (const name of [...Object.keys(EVERY), "hours", "action", "flag"]) {
+  byId(name).addEventListener("change", ({ target }) => go(afresh({ [name]: target.value })));
+}
+byId("figures").addEventListener(
+  "click",
+  ({ target }) => target.closest(".to-list") && byId("log").scrollIntoView(),
+);

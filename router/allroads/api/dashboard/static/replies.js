@@ -1,0 +1,100 @@
+// What was asked, and all that the models wrote.
+
+import { folded, h } from "./dom.js";
+import { answerColour, counted, score } from "./format.js";
+import { answer, clipped, hasFormula, name, passage, phrase, verbatim } from "./text.js";
+import { answerName } from "./votes.js";
+
+const CODE = ["sql", "code", "json", "tool_call"];
+
+export function replies({ story, question, audited, shadow }, isOpen) {
+  const { messages, served, large, samples } = story;
+  const turns = messages.length ? messages : [{ role: "user", content: question }];
+  const isServed = large && served && large.source === served.source && large.text === served.text;
+  return h(
+    "div.texts",
+    folded("request", "The whole request", () =>
+      turns.map(({ role, content }) => [h("p.hint", role), written({ text: content })]),
+    ),
+    served &&
+      folded("served", summary("The reply that was served", served, story), () => written(served), isOpen),
+    large &&
+      !isServed &&
+      folded("large", summary(`The large model${audited ? ", in the audit" : ""}`, large, story), () =>
+        written(large),
+      ),
+    samples.map((_, index) => sample(story, index, shadow)),
+  );
+}
+
+export function reflection(story) {
+  const { sample, told, reply } = story.reflection;
+  return h(
+    "div.texts.review",
+    h("p", summary(`Sample ${sample + 1}`, story.samples[sample], story), "and was then told:"),
+    h("blockquote.passage", passage(told)),
+    reply
+      ? folded("second", summary("Its second reply", reply, story), () => written(reply), true)
+      : h("p.loss", "The call failed, so there is no second reply."),
+  );
+}
+
+function summary(title, reply, story) {
+  const { place, kind, source } = reply;
+  let said = kind ? null : "failed, cut short, looping or malformed";
+  if (place != null) said = ["gave ", h("b", answerName(story, place))];
+  else if (reply.answer) said = ["gave ", h("b", answer(reply.answer, 40))];
+  else if (kind && story.graph.answers.length) said = "gave none of these answers";
+  return [
+    h("span.key", { style: { "--colour": answerColour(place ?? -1) } }, title),
+    h("span.hint", name(source)),
+    said && h("span", said),
+  ];
+}
+
+function written({ text, thinking, tool_calls = [], kind }) {
+  const isCode = CODE.includes(kind);
+  const isTypeset = !isCode && hasFormula(text);
+  return [
+    thinking && folded("thinking", "Its thinking", () => verbatim(thinking)),
+    isTypeset && [
+      h("div.passage", passage(text)),
+      folded("source", "As it was written", () => verbatim(text)),
+    ],
+    !isTypeset && text && verbatim(text, isCode),
+    tool_calls.map((call) => verbatim(call, true)),
+  ];
+}
+
+function sample(story, index, isShadow) {
+  const reply = story.samples[index];
+  const { steps, confidences, suspect, told } = story.chains[index];
+  const title = [
+    summary(`${reply.is_rung ? "Rung, reply" : "Sample"} ${index + 1}`, reply, story),
+    reply.place != null && h("span.hint", counted(steps.length, "step")),
+    story.chosen === index && h("span.badge.accept", isShadow ? "Would be served" : "Served"),
+    story.reflection?.sample === index &&
+      h("span.badge.reflect", told == null ? "Reviewed" : `Told of step ${told + 1}`),
+    suspect != null && h("span.badge.alarm", `Step ${suspect + 1} is suspect`),
+  ];
+  const step = (text, at) =>
+    h(
+      at === suspect ? "li.suspect" : "li",
+      stepText(reply, text, Infinity, "span"),
+      h("b", { title: "Step confidence" }, score(confidences[at])),
+    );
+  return folded(`sample ${index}`, title, () => [
+    reply.is_rung &&
+      h(
+        "p.hint",
+        "A rung of the ladder is sent the client's request, with no other reply and no instruction.",
+      ),
+    reply.place != null && h("ol.steps", steps.map(step)),
+    written(reply),
+  ]);
+}
+
+/** A line of code holds no formula, whatever its dollars and backslashes. */
+export function stepText({ kind }, text, most, tag) {
+  return CODE.includes(kind) ? h(tag, { dir: "ltr" }, clipped(text, most)) : phrase(text, most, tag);
+}

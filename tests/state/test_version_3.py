@@ -1,0 +1,29 @@
+"""Stores that commit 0d2eccc wrote, before decisions kept their reflection, audit reply and cut-off."""
+
+from dataclasses import asdict
+
+from allroads.api.dashboard.explanation import explain
+from allroads.api.dashboard.story import tell
+from allroads.confidence.settings import ScoringSettings
+from tests.state.support import recent
+from tests.state.test_version_1 import exported
+
+VERSION = 3
+
+
+async def test_it_opens_whole_and_its_decisions_tell_what_they_kept(stored, started):
+    url, then = stored
+    store = await started(url)
+
+    for now, before in zip(exported(url, "--format", "jsonl"), then["jsonl"], strict=True):
+        assert now.items() >= before.items()
+    assert exported(url) == then["recording"]
+    assert asdict(await store.summary(tag=None)).items() >= then["summary"].items()
+    assert len(await recent(store, tag="shop", words="eggs")) == 3
+
+    failed, escalated, reflected, accepted = await recent(store)
+    assert (await recent(store, flag="failed"), await recent(store, flag="worse")) == ([failed], [accepted])
+    stories = [tell(each, ScoringSettings()) for each in (failed, escalated, reflected, accepted)]
+    assert [story["served"] and story["served"]["answer"] for story in stories] == [None, "20", "18", "18"]
+    assert stories[1]["large"]["place"] == stories[1]["true_place"] is not None
+    assert "its second reply was served" in explain(reflected)
