@@ -76,7 +76,7 @@ def test_with_no_prices_no_cost_or_saving_is_reported(evaluate):
     found = []
     json.loads(json.dumps(report), object_pairs_hook=found.extend)
     assert {value for key, value in found if key in priced_keys or "usd" in key} == {None}
-    assert "at an unknown cost" in shown
+    assert "No recommendation without prices" in shown
     assert "Give --config" in shown
     assert not any(claim in shown for claim in ("saves", "$", " @ "))
 
@@ -90,7 +90,8 @@ def test_a_config_gives_the_policy_and_prices_in_dollars(evaluate, tmp_path):
     assert (policy["saving"]["value"], report["price_ratio"]) == (38.57, None)
     assert policy["served_by"] == {"small": 50, "large": 50}
     assert "audits" in report["caveats"][0]
-    assert "saves $1.08 of $2.80 per 1,000 requests" in evaluate(ROWS * 5, policy=None)
+    shown = evaluate([ROWS[0], ROWS[2]] * 200, "--policy", "careful", policy=None)
+    assert "saves 39% of what large alone costs: $1.08 of $2.80 per 1,000 requests" in shown
 
 
 def test_a_middle_model_can_be_the_best_buy(evaluate, tmp_path):
@@ -128,7 +129,7 @@ def test_each_tag_is_measured_by_its_labels_beside_always_large(evaluate):
     assert [place(*tag["policies"].values()) for tag in (chat, search)] == [(60, 20), (90, 120)]
     assert (place(chat["always_large"]), untagged["always_large"]["accuracy"]) == ((90, 100), None)
     assert report["policies"][0]["accuracy"]["value"] == 70
-    assert "chat (2)" in evaluate(rows)
+    assert "chat (2 requests)" in evaluate(rows)
     assert evaluate(ROWS, "--json")["tags"] == []
 
 
@@ -152,16 +153,6 @@ def test_the_second_call_goes_to_the_least_confident(evaluate):
     assert (found["reflect_plain"]["fixed"], found["reflect_plain"]["broken"]) == (1, 9)
     # A reflection with no answer is paid for and changes nothing.
     assert place(found["reflect_step"]["lowest_percent"]["100"]) == (90, 39)
-
-
-def test_it_says_when_the_proxy_would_lose_money(evaluate):
-    assert "would lose money: it costs 50.0% more" in evaluate(ROWS, "--price-ratio", 2)
-    assert "lose money" not in evaluate(ROWS, "--price-ratio", 20)
-
-
-def test_it_says_when_the_small_model_alone_would_do(evaluate):
-    assert "small alone does at least as well" in evaluate(ROWS, "--price-ratio", 20)
-    assert "alone does" not in evaluate(ROWS[:3], "--price-ratio", 20)
 
 
 def test_it_warns_of_what_a_replay_cannot_show(evaluate):
@@ -204,7 +195,7 @@ def test_the_page_is_self_contained_and_names_stay_text(evaluate, tmp_path, pric
     page.handle_starttag = lambda tag, attributes: tags.extend([tag, *dict(attributes)])
     page.handle_data = texts.append
     page.feed((tmp_path / "r.html").read_text())
-    assert tags.count("svg") == 2
+    assert tags.count("svg") == 6
     assert not {"script", "b", "link", "img", "src", "href"}.intersection(tags)
     assert "<script>alert(1)</script>" in "".join(texts)
     assert name in "".join(ElementTree.parse(tmp_path / "r.svg").getroot().itertext())

@@ -18,11 +18,13 @@ from allroads.errors import InputError
 if TYPE_CHECKING:
     from allroads.config.routes import Promise
     from allroads.evaluation.pricing import Pricing
+    from allroads.evaluation.report.html import Page
     from allroads.evaluation.report.model import PromiseReplay, Report
     from allroads.policy.settings import PolicySettings
     from allroads.recording.lineup import Lineup
 
 _STEPS = "For a file of labelled steps"
+_MAX_LOSS = "2"
 _PLOT_START = '<svg data-generator="allroads eval"'
 _REPORT_TITLE = "· allroads eval</title>"
 
@@ -31,7 +33,17 @@ def evaluate(
     recording: Annotated[Path, typer.Argument(help="From `allroads record`, or a file of labelled steps.")],
     policy: Annotated[
         list[str] | None,
-        typer.Option(help="A policy's file or name. Repeatable.", show_default="the route's, else balanced"),
+        typer.Option(
+            help="A policy's file or name. Repeatable.", show_default="the route's and the ready-made ones"
+        ),
+    ] = None,
+    max_loss: Annotated[
+        str | None,
+        typer.Option(
+            metavar="POINTS",
+            help="The most quality, in points out of 100, that the recommendation may lose.",
+            show_default=_MAX_LOSS,
+        ),
     ] = None,
     promise: Annotated[
         list[str] | None,
@@ -51,13 +63,22 @@ def evaluate(
     ] = None,
     matcher: Annotated[
         list[str] | None,
-        typer.Option(metavar="embedding|nli|llm", help="Add a slow matcher to the ablation. Repeatable."),
+        typer.Option(
+            metavar="embedding|nli|llm",
+            help="Add a slow matcher to the ablation. llm calls the config's judge, for the paper's "
+            "policies too, and is paid for. Repeatable.",
+        ),
     ] = None,
     limit: Annotated[
         int | None, typer.Option(min=1, help="Use this many rows, chosen at random with a fixed seed.")
     ] = None,
     step_scorer: Annotated[
-        list[str] | None, typer.Option(help="Repeatable.", show_default="nibs", rich_help_panel=_STEPS)
+        list[str] | None,
+        typer.Option(
+            help="nibs is ours; the paper's NIBS is nibs-cosine-* and nibs-nli-*. Repeatable.",
+            show_default="nibs",
+            rich_help_panel=_STEPS,
+        ),
     ] = None,
     consensus: Annotated[
         list[str] | None,
@@ -70,9 +91,10 @@ def evaluate(
     ] = None,
     force: ForceOption = False,
 ) -> None:
-    """Replay a recording through the proxy's engine, and report quality, cost and calibration."""
-    from allroads.cli.display import say, show, track
-    from allroads.evaluation.report.html import Page, page_of
+    """Compare the models and the policies on a recording, and recommend one."""
+    from allroads.cli.display import track
+    from allroads.evaluation.report.glossary import OF_STEPS
+    from allroads.evaluation.report.html import Page, cost_plot, page_of
     from allroads.evaluation.steps import evaluate_steps, is_steps_file
 
     spare: dict[str, Iterable[Path | None]] = {
@@ -91,6 +113,7 @@ def evaluate(
         _refuse(
             "a file of labelled steps",
             policy=policy,
+            max_loss=max_loss,
             promise=promise,
             price_ratio=price_ratio,
             plot=plot,
@@ -106,31 +129,58 @@ def evaluate(
             limit=limit,
             track=track,
         )
-        data, shown = steps.to_json(), Page(recording.name, steps.tables)
+        data, shown = steps.to_json(), Page(recording.name, [OF_STEPS, *steps.tables])
     else:
         _refuse("a recording", step_scorer=step_scorer, consensus=consensus, step_weights=step_weights)
         report = _evaluate_recording(
-            recording, policy or [], promise or [], config, route, price_ratio, matcher or [], limit
+            recording,
+            policy or [],
+            promise or [],
+            config,
+            route,
+            price_ratio,
+            matcher or [],
+            limit,
+            _points(max_loss or _MAX_LOSS) / 100,
         )
-        data, shown = report.to_json(), page_of(report, with_plots=bool(html))
-        data |= {"notice": shown.notice, "findings": shown.findings, "caveats": shown.caveats}
+        shown = page_of(report)
+        data = report.to_json() | {"date": str(shown.date), "findings": shown.findings}
         if plot:
-            from allroads.evaluation.report.plots import cost_plot
-
-            write_output(plot, [cost_plot(report).replace("<svg", _PLOT_START, 1)])
+            write_output(plot, [cost_plot(report)])
     if html:
         write_output(html, [shown.to_html()])
     if as_json:
         typer.echo(json.dumps(data, indent=2))
-        return
-    for line in filter(None, (shown.description, shown.notice)):
-        say(line)
-    for table in shown.tables:
-        show(table)
-    # Last, where the eye lands once the tables have scrolled by.
-    for line in filter(None, (*shown.findings, shown.notice, *shown.caveats)):
+    else:
+        _print(shown)
+
+
+def _print(page: "Page") -> None:
+    from allroads.cli.display import say, show
+    from allroads.evaluation.report.parts import Glossary, Notes, Recommendation
+    from allroads.tables import Table
+
+    def section(title: str, lines: Iterable[str]) -> None:
         say("")
-        say(line, "bold" if line in shown.findings else "")
+        say(title, "bold")
+        for line in lines:
+            say(line)
+
+    say(f"{page.title}, {page.date}. {page.description}".strip())
+    for part in page.parts:
+        match part:
+            case Recommendation():
+                section(f"{part.title}: {part.headline}", map(": ".join, part.points.items()))
+                show(part.comparison)
+            case Table():
+                show(part)
+            case Notes():
+                section(part.title, part.paragraphs)
+            case Glossary():
+                section(part.title, [part.introduction, *map(": ".join, part.terms.items())])
+    # Once the tables have scrolled by, the eye lands here.
+    if isinstance(first := page.parts[0], Recommendation):
+        section(f"{first.title}: {first.headline}", ["The reasons and the comparison are at the top."])
 
 
 def _is_ours(path: Path) -> bool:
@@ -153,6 +203,7 @@ def _evaluate_recording(
     price_ratio: float | None,
     matchers: list[str],
     limit: int | None,
+    max_loss: float,
 ) -> "Report":
     from allroads.cli.display import progress
     from allroads.confidence.assessor import prepare
@@ -218,14 +269,26 @@ def _evaluate_recording(
                 [settings.matcher for settings in extra], next(iter(policies.values())), judging
             )
             evaluation = Evaluation(lineup, methods, advance)
-        return replace(evaluation.report(recording.name, contenders, source, notes), promises=replays)
+        return replace(
+            evaluation.report(recording.name, contenders, source, notes, max_loss), promises=replays
+        )
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text.strip().removesuffix("%"))
+    except ValueError:
+        return math.nan
+
+
+def _points(text: str) -> float:
+    if not 0 <= (points := _number(text)) <= 100:
+        raise InputError(f"--max-loss is a number of points from 0 to 100, such as 2 (got {text})")
+    return points
 
 
 def _percent(text: str) -> float:
-    try:
-        percent = float(text.strip().removesuffix("%"))
-    except ValueError:
-        percent = math.nan
+    percent = _number(text)
     if not 0 < percent < 100:
         raise InputError(f"--promise is a percentage above 0 and under 100, such as 5 (got {text})")
     return percent

@@ -25,6 +25,16 @@ class Contender:
     judge: ModelSettings | None
     replaced: list[Replacement]
 
+    @property
+    def draws_and_scores_as_served(self) -> bool:
+        """One can serve with the recorded prompt and temperature, but not without its judge or samples."""
+        return not any(each.key in ("matcher", "samples") for each in self.replaced)
+
+    @property
+    def ranks(self) -> bool:
+        rules = self.settings.escalate, self.settings.reflect
+        return any(rule and rule.lowest_percent for rule in rules)
+
 
 def shipped() -> dict[str, PolicySettings]:
     """The ready-made policies: the default first, and the paper's last."""

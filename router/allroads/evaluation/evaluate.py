@@ -62,6 +62,7 @@ class Evaluation:
         contenders: Sequence[Contender],
         prices_from: str | None,
         notes: Sequence[str],
+        max_loss: float,
     ) -> Report:
         lineup, rows, yardstick = self._lineup, self._lineup.rows, self._yardstick
         runs = {each.name: replay(lineup, each.settings, each.judge, self._advance) for each in contenders}
@@ -73,7 +74,7 @@ class Evaluation:
         caveats = [*notes, *lineup.notes, *of_recording(rows, yardstick.alone)]
         for each in contenders:
             caveats += of_policy(each, lineup, runs[each.name])
-        evidence = Evidence(self._markings)
+        evidence, entries = Evidence(self._markings), yardstick.entries(contenders, runs)
         alone = {model: yardstick.standing(strategy) for model, strategy in yardstick.alone.items()}
         return Report(
             recording=name,
@@ -89,6 +90,7 @@ class Evaluation:
             price_ratio=lineup.ratio,
             prices_from=prices_from,
             caveats=caveats,
+            recommendation=yardstick.advice(entries, max_loss, range(len(rows))),
             policies=[yardstick.prediction(each, runs[each.name]) for each in contenders],
             baselines={
                 "always_small": alone[yardstick.best_small],
@@ -96,7 +98,7 @@ class Evaluation:
                 "oracle": yardstick.standing(oracle(lineup, self._markings)),
             },
             alone=alone,
-            tags=yardstick.tags(runs),
+            tags=yardstick.tags(entries, max_loss),
             cascade_curve=self._curve(),
             scores={section: found for section, found in qualities.items() if section in _PROTOCOLS},
             reliability={

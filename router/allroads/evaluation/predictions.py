@@ -10,12 +10,13 @@ from allroads.evaluation import statistics
 from allroads.evaluation.ablations import Mark
 from allroads.evaluation.contenders import Contender
 from allroads.evaluation.cost import CostModel, Served
+from allroads.evaluation.recommendation import Entry, recommend
 from allroads.evaluation.replay import Replayed
-from allroads.evaluation.report.model import BestMix, Prediction, Quality, Standing, Tag
+from allroads.evaluation.report.model import Advice, BestMix, Prediction, Quality, Standing, Tag
 from allroads.evaluation.statistics import Estimate
 from allroads.evaluation.strategies import each_alone
 from allroads.recording.lineup import Lineup
-from allroads.recording.marking import Marking
+from allroads.recording.marking import Evidence, Marking
 
 
 class Yardstick:
@@ -62,6 +63,8 @@ class Yardstick:
             usd,
             contender.name,
             contender.replaced,
+            is_tuned=contender.settings.tuned is not None,
+            ranks=contender.ranks,
             saving=cost and Estimate(1 - cost.value, 1 - cost.high, 1 - cost.low),
             saved_usd_per_1000=None
             if usd is None or large.usd_per_1000 is None
@@ -80,20 +83,47 @@ class Yardstick:
             confidence=calibration(self.reported(run)),
         )
 
-    def tags(self, runs: Mapping[str, Sequence[Replayed]]) -> list[Tag]:
+    def entries(self, contenders: Sequence[Contender], runs: Mapping[str, Sequence[Replayed]]) -> list[Entry]:
+        """The policies, and then each model alone."""
+        policies = [
+            Entry(
+                each.name,
+                "policy",
+                np.asarray(self._strategy(runs[each.name])),
+                np.array([replayed.ran_out or bool(replayed.lacking) for replayed in runs[each.name]]),
+                each.draws_and_scores_as_served,
+            )
+            for each in contenders
+        ]
+        never = np.zeros(len(self.large), dtype=bool)
+        return policies + [
+            Entry(name, "large" if name == self._large_name else "model", np.asarray(served), never)
+            for name, served in self.alone.items()
+        ]
+
+    def advice(self, entries: Sequence[Entry], max_loss: float, among: Sequence[int]) -> Advice:
+        return recommend(
+            [each.among(among) for each in entries],
+            self._graded[among].astype(float),
+            Evidence(self._markings[index] for index in among),
+            max_loss,
+            is_in_dollars=self._lineup.is_in_dollars,
+        )
+
+    def tags(self, entries: Sequence[Entry], max_loss: float) -> list[Tag]:
         """The largest first. There are none if no request has a tag."""
         members: dict[str | None, list[int]] = defaultdict(list)
         for index, row in enumerate(self._lineup.rows):
             members[row.tag].append(index)
         if not any(members):
             return []
-        strategies = {name: np.asarray(self._strategy(run)) for name, run in runs.items()}
         return [
             Tag(
                 tag,
                 len(among),
-                {name: self.standing(strategy, among) for name, strategy in strategies.items()},
+                {each.name: self.standing(each.served, among) for each in entries if each.kind == "policy"},
                 self.standing(self.large, among),
+                self.advice(entries, max_loss, among),
             )
             for tag, among in sorted(members.items(), key=lambda member: -len(member[1]))
         ]

@@ -1,67 +1,64 @@
-"""A report as one HTML file, which needs no network and runs no script."""
+"""A report's parts in order, and as one HTML file, which needs no network and runs no script."""
 
+import datetime
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import Any
 
 import jinja2
 
-from allroads.evaluation.report import promises, text, verdicts
+from allroads.evaluation.report import advice, charts, glossary, promises, text
 from allroads.evaluation.report.model import Report
+from allroads.evaluation.report.parts import Glossary, Notes, Recommendation
 from allroads.tables import Table
 
+_CODE = re.compile(r"`([a-z_ -]+)`")
 
-@dataclass(frozen=True, slots=True)
-class Plot:
-    title: str
-    svg: str
-    note: str
+Part = Recommendation | Table | Notes | Glossary | charts.Figure
 
 
 @dataclass(frozen=True, slots=True)
 class Page:
     title: str
-    parts: Sequence[Table | Plot]
+    parts: Sequence[Part]
     description: str = ""
-    notice: str | None = None
     findings: list[str] = field(default_factory=list)
-    caveats: list[str] = field(default_factory=list)
-
-    @property
-    def tables(self) -> list[Table]:
-        return [part for part in self.parts if isinstance(part, Table)]
+    date: datetime.date = field(default_factory=datetime.date.today)
 
     def to_html(self) -> str:
-        loader = jinja2.PackageLoader("allroads.evaluation.report", ".")
-        templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
-        return templates.get_template("page.html").render(page=self)
+        return _template("page.html").render(page=self)
 
 
-def page_of(report: Report, *, with_plots: bool) -> Page:
-    strategies = [*promises.tables(report), *text.strategy_tables(report)]
-    methods = text.method_tables(report)
-    parts: list[Table | Plot] = [*strategies, *methods]
-    if with_plots:
-        from allroads.evaluation.report.plots import cost_plot, reliability_plot
+def _template(name: str) -> jinja2.Template:
+    loader = jinja2.PackageLoader("allroads.evaluation.report", ".")
+    templates = jinja2.Environment(loader=loader, autoescape=True, trim_blocks=True)
+    templates.filters["around_code"] = _CODE.split
+    return templates.get_template(name)
 
-        reading = "Up and to the left is better. A policy pays when it lies above the best mix. "
-        cost = Plot(
-            "What quality costs" if report.prices_from else "Quality",
-            cost_plot(report),
-            reading * bool(report.prices_from) + "Bars are 95% intervals.",
-        )
-        reliability = Plot(
-            "Reliability",
-            reliability_plot(report),
-            "Points under the diagonal are overconfident. A point's area shows how many requests it holds.",
-        )
-        parts = [cost, *strategies, reliability, *methods]
-    findings = [verdicts.verdict(report, policy) for policy in report.policies]
-    findings += map(promises.verdict, report.promises)
-    return Page(
-        report.recording,
-        parts,
-        verdicts.description(report),
-        " ".join(report.evidence.sentences()),
-        findings,
-        verdicts.caveats(report),
-    )
+
+def cost_plot(report: Report) -> str:
+    """As an SVG file."""
+    macros: Any = _template("charts.svg").module
+    figure = charts.cost_figure(report)
+    return str(macros.standalone(figure.charts[0], f"{report.evidence.sentences()[0]} {figure.note}"))
+
+
+def page_of(report: Report) -> Page:
+    overall = advice.Wording(report).recommendation()
+    promised = [*map(promises.verdict, report.promises)]
+    parts: list[Part] = [
+        overall,
+        *([advice.application_table(report)] if report.tags else []),
+        *([Notes("With a promise", promised)] if promised else []),
+        Notes("Notes", [report.notice, *report.caveats]),
+        *(each.recommendation() for each in advice.applications(report)),
+        charts.cost_figure(report),
+        *promises.tables(report),
+        *text.strategy_tables(report),
+        glossary.of_recording(report),
+        *text.method_tables(report),
+        charts.reliability_figure(report),
+    ]
+    findings = [" ".join([overall.headline, *overall.points.values()]), *promised]
+    return Page(report.recording, parts, text.description(report), findings)

@@ -11,7 +11,12 @@ VERSION = 1
 
 Curve = list[tuple[float | None, float]]
 """Cost and accuracy."""
-_SHARES = {"value", "low", "high", "escalated", "reflected", "climbed", "unchecked"}
+OptionKind = Literal["policy", "model", "large"]
+Verdict = Literal["use", "try", "keep", "too_few", "no_prices"]
+_SHARES = {
+    *("value", "low", "high", "accuracy", "cost", "saving", "loss", "max_loss", "worse", "better"),
+    *("escalated", "reflected", "climbed", "unchecked"),
+}
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,6 +67,9 @@ class Prediction(Standing):
     name: str
     replaced: list[Replacement]
     """With any, these are the figures of a stand-in."""
+    is_tuned: bool
+    ranks: bool
+    """Whether it decides by a request's rank among the others."""
     saving: Estimate | None
     saved_usd_per_1000: float | None
     best_mix: BestMix | None
@@ -94,6 +102,44 @@ class Intervention:
 
 
 @dataclass(frozen=True, slots=True)
+class Option:
+    """A model or a policy beside the large model. The intervals hold for all candidates at once."""
+
+    name: str
+    kind: OptionKind
+    saving: Estimate | None
+    loss: Estimate | None
+    """Of mean quality. Negative for a gain."""
+    worse: float
+    better: float
+    """With `worse`, the shares of the requests on which its reply differs in quality."""
+    is_candidate: bool
+    """False where the recording could not measure it in full."""
+
+
+@dataclass(frozen=True, slots=True)
+class HeldOut:
+    """What choosing on one half of the requests gave on the other, over many halvings."""
+
+    saving: float
+    loss: float
+
+
+@dataclass(frozen=True, slots=True)
+class Advice:
+    verdict: Verdict
+    choice: Option | None
+    """With `too_few`, at most a guess."""
+    max_loss: float
+    options: list[Option]
+    held_out: HeldOut | None
+    requests: int
+    rests_on: dict[str, int]
+    """The graded requests, by what their marks rest on."""
+    large_usd_per_1000: float | None
+
+
+@dataclass(frozen=True, slots=True)
 class Tag:
     """The requests of one application. Costs are shares of always-large on these."""
 
@@ -101,6 +147,7 @@ class Tag:
     requests: int
     policies: dict[str, Standing]
     always_large: Standing
+    recommendation: Advice
 
 
 @dataclass(frozen=True, slots=True)
@@ -141,6 +188,7 @@ class Report:
     prices_from: str | None
     """None with no prices."""
     caveats: list[str]
+    recommendation: Advice
     policies: list[Prediction]
     baselines: dict[str, Standing]
     alone: dict[str, Standing]
@@ -155,9 +203,13 @@ class Report:
     ablations: dict[str, dict[str, Quality]]
     promises: list[PromiseReplay] = field(default_factory=list)
 
+    @property
+    def notice(self) -> str:
+        return " ".join(self.evidence.sentences())
+
     def to_json(self) -> Json:
         data = asdict(self, dict_factory=lambda fields: {key: _shown(key, value) for key, value in fields})
-        data |= {"evidence": self.evidence.to_json(), "measure": self.evidence.measure}
+        data |= {"evidence": self.evidence.to_json(), "measure": self.evidence.measure, "notice": self.notice}
         data["cascade_curve"] = [
             {"cost": c and _percent(c), "accuracy": _percent(a)} for c, a in self.cascade_curve
         ]
@@ -177,6 +229,6 @@ def _shown(key: str, value: Any) -> Any:
         return {model: _percent(share) for model, share in value.items()}
     if not isinstance(value, float) or key == "price_ratio":
         return value
-    if key in _SHARES | {"accuracy", "cost"}:
+    if key in _SHARES:
         return _percent(value)
     return round(value, 6 if "usd" in key else 2)

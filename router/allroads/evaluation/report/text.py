@@ -1,25 +1,11 @@
 """A report in tables, the same for the terminal and the page."""
 
-from allroads.evaluation.report.model import Quality, Report, Standing
+from allroads.evaluation.report.glossary import METHODS
+from allroads.evaluation.report.model import Prediction, Quality, Report, Standing
 from allroads.evaluation.statistics import Estimate
 from allroads.prices import dollars
 from allroads.tables import Table
 
-METHOD_NAMES = {
-    "p_true": "p(true)",
-    "verbalised": "Verbalised",
-    "vote": "Self-consistency",
-    "deg": "Deg",
-    "ecc": "Ecc",
-    "luq": "LUQ",
-    "deg_nli": "Deg (NLI)",
-    "ecc_nli": "Ecc (NLI)",
-    "luq_nli": "LUQ (NLI)",
-    "cenconf": "CenConf",
-    "pathconv": "PathConv",
-    "pathweight": "PathWeight",
-    "fused": "Fused",
-}
 _PROTOCOLS = {
     "served": (
         "Confidence in the served answer",
@@ -27,7 +13,7 @@ _PROTOCOLS = {
     ),
     "separate": (
         "Confidence in a separate answer",
-        "The paper's protocol: the first sample's answer, scored against the other samples.",
+        "The first sample's answer, scored against the other samples, which is how the paper scores.",
     ),
 }
 _INTERVENTIONS = {
@@ -43,12 +29,29 @@ _ABLATIONS = {
     "matcher": "Matcher (PathWeight)",
 }
 _QUALITY_COLUMNS = ["AUROC ↑", "Brier ↓", "ECE ↓"]
-_MOST_TAGS = 20
+
+
+def description(report: Report) -> str:
+    samples = "1 sample" if report.samples == 1 else f"{report.samples} samples"
+    ladder = f"ladder {', '.join(report.middle_models)}; " if report.middle_models else ""
+    prices = f"Prices from {report.prices_from}" if report.prices_from else "No prices"
+    if report.price_ratio:
+        prices += f": the large model's is {report.price_ratio:g} times the small one's"
+    return (
+        f"{report.questions:,} requests; up to {samples} from {', '.join(report.small_models)}; "
+        f"{ladder}large model {report.large_model}. {prices}."
+    )
+
+
+def label(policy: Prediction) -> str:
+    return policy.name + " (stand-in)" * bool(policy.replaced)
 
 
 def cell(figure: Estimate | None) -> str:
     if figure is None:
         return "n/a"
+    if figure.low == figure.high == 0:
+        return "0"
     return f"{100 * figure.value:z.1f} [{100 * figure.low:z.1f}, {100 * figure.high:z.1f}]"
 
 
@@ -72,24 +75,15 @@ def _standing(standing: Standing) -> list[str]:
 
 
 def _cost_table(report: Report) -> Table:
-    rows, large_usd = [], report.baselines["always_large"].usd_per_1000
-    for policy in report.policies:
-        rows.append([policy.name, *_standing(policy)])
-        if mix := policy.best_mix:
-            usd = [] if large_usd is None else [dollars(mix.cost * large_usd)]
-            rows.append(
-                ["Best mix within that cost", f"{100 * mix.accuracy:.1f}", f"{100 * mix.cost:.1f}", *usd]
-            )
+    rows = [[label(policy), *_standing(policy)] for policy in report.policies]
     *cheaper, large = report.alone
     rows += [[f"{model} alone", *_standing(report.alone[model])] for model in cheaper]
     rows.append([f"Always large ({report.large_model})", *_standing(report.alone[large])])
     rows.append(["Oracle", *_standing(report.baselines["oracle"])])
     note = (
-        "Cost is in percent of always-large, with every call counted. Brackets are 95% bootstrap intervals. "
+        "Cost is in percent of always calling the large model. Brackets are 95% intervals, each for itself. "
         "The oracle pays only for the cheapest of each request's best replies, which no real policy can know."
     )
-    if report.prices_from:
-        note += " The best mix is one model, or a coin toss between two, chosen with hindsight."
     return Table(
         f"{report.evidence.measure} against cost", ["Strategy", *_standing_columns(report)], rows, note
     )
@@ -111,27 +105,34 @@ def _policy_table(report: Report) -> Table:
         ["Calls a request", *(f"{policy.calls_per_request:.2f}" for policy in policies)],
         ["Samples a request", *(f"{policy.samples_per_request:.2f}" for policy in policies)],
         *([label, *(f"{100 * share:.1f}" for share in found)] for label, found in shares.items()),
-        ["ECE ↓", *(cell(policy.confidence.ece) for policy in policies)],
     ]
-    note = "ECE is of the confidence that the proxy reports."
-    return Table("What each policy does", ["", *(policy.name for policy in policies)], rows, note)
-
-
-def _tag_table(report: Report) -> Table:
-    rows = []
-    for tag in report.tags[:_MOST_TAGS]:
-        label = f"{tag.tag or 'No tag'} ({tag.requests:,})"
-        for name, standing in (*tag.policies.items(), ("Always large", tag.always_large)):
-            rows.append([label, name, *_standing(standing)])
-            label = ""
-    note = "Cost is in percent of always-large on the tag's own requests."
-    if len(report.tags) > _MOST_TAGS:
-        note += f" These are the {_MOST_TAGS} largest of {len(report.tags):,} tags; --json has them all."
-    return Table("By tag", ["Tag (requests)", "Strategy", *_standing_columns(report)], rows, note)
+    note = (
+        "A sample is one reply of a small model. To escalate is to ask the large model, and to reflect is to "
+        "have the small one review its reply."
+    )
+    if report.prices_from:
+        rows.append(["Gain over the best mix, points", *(cell(each.gain_over_best_mix) for each in policies)])
+        note += (
+            " The best mix is the model, or coin toss between two, that did best within the policy's cost. "
+            "It needs no proxy."
+        )
+    if report.price_ratio:
+        ratios = (policy.break_even_price_ratio for policy in policies)
+        rows.append(["Breaks even at a price ratio of", *(f"{r:.1f}" if r else "none" for r in ratios)])
+        note += (
+            f" A policy saves money at any price ratio above its own, and yours is {report.price_ratio:g}."
+        )
+    return Table("What each policy does", ["", *map(label, policies)], rows, note)
 
 
 def strategy_tables(report: Report) -> list[Table]:
-    return [_cost_table(report), _policy_table(report), *([_tag_table(report)] if report.tags else [])]
+    return [_cost_table(report), _policy_table(report)]
+
+
+def _reported_table(report: Report) -> Table:
+    rows = [[label(policy), *_quality(policy.confidence)] for policy in report.policies]
+    note = "Of the small models' answer, after the samples that the policy drew."
+    return Table("Confidence that each policy reports", ["Policy", *_QUALITY_COLUMNS], rows, note)
 
 
 def _score_table(report: Report, protocol: str) -> Table:
@@ -142,7 +143,7 @@ def _score_table(report: Report, protocol: str) -> Table:
             name + ("" if scores[method].questions == graded else f" (n={scores[method].questions})"),
             *_quality(scores[method]),
         ]
-        for method, name in METHOD_NAMES.items()
+        for method, (name, _) in METHODS.items()
         if method in scores
     ]
     if any(quality.auroc is None for quality in scores.values()):
@@ -183,4 +184,4 @@ def method_tables(report: Report) -> list[Table]:
         for name, found in report.ablations.items()
     ]
     scores = [_score_table(report, protocol) for protocol in report.scores]
-    return [*scores, _intervention_table(report), *ablations]
+    return [*scores, _reported_table(report), _intervention_table(report), *ablations]

@@ -6,7 +6,6 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
-from sklearn.metrics import average_precision_score
 
 from allroads.evaluation import statistics
 from allroads.evaluation.statistics import Estimate
@@ -71,6 +70,9 @@ def _auroc(results: Sequence[Scored]) -> Estimate | None:
 
 
 def measure(results: Sequence[Scored]) -> Figures:
+    # Slow to import, and a recording's report has no use for it.
+    from sklearn.metrics import average_precision_score
+
     wrong = [result for result in results if result.chain.first_error is not None]
     correct = [result for result in results if result.chain.first_error is None]
     truths, scores = _steps(wrong)
