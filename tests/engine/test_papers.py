@@ -2,11 +2,15 @@
 
 import itertools
 import json
+from pathlib import Path
 
 import pytest
 
 import allroads
+from allroads.confidence.asked import Asked
+from allroads.confidence.samples import Sample
 from allroads.engine import prompts
+from allroads.policy.loading import load_policy
 from tests.policy.support import Route
 from tests.support import QUESTION, Say, tool_call, user
 
@@ -120,6 +124,12 @@ def test_the_first_reply_has_no_say_in_its_own_score(scorer):
         found = allroads.score("?", [sample(answer, "a", "c"), *others], scorer=scorer, pick="first")
         assert (found["answer"], found["confidence"]) == (answer, alone.get(answer, 0))
         assert found["answers"][0]["samples"][0] == 0
+
+
+def test_a_tuned_policy_counts_every_sample_whatever_it_was_tuned_from():
+    tuned = load_policy("tuned.yaml", Path(__file__).parents[1] / "stored/version-1")
+    assessor = tuned.model_copy(update={"pick": "first"}).assessor(Asked("How many?"))
+    assert assessor.assess([Sample(f"It is {count}.") for count in (4, 5, 5)]).leader.answer == "5"
 
 
 def test_the_first_reply_with_an_answer_stands_in_for_one_with_none():

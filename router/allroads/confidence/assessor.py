@@ -43,11 +43,12 @@ class Assessor:
         judge: Judge | None = None,
         *,
         keeps_lapses: bool = False,
+        comparison: Comparison | None = None,
     ) -> None:
         """With `keeps_lapses`, prose that agrees with nothing is an answer too."""
         self.asked = asked
         self._keeps_lapses = keeps_lapses
-        self.comparison = Comparison(asked, settings.answer_pattern, settings.json_fields)
+        self.comparison = comparison or Comparison(asked, settings.answer_pattern, settings.json_fields)
         self.lexical = LexicalMatcher()
         self._question = asked.question
         self._settings = settings

@@ -67,7 +67,7 @@ class RowScorer:
         settings = self._methods.comparing.by_vote().model_copy(
             update={"scorer": "pathweight", "matcher": matcher}
         )
-        return Assessor(self._row.asked, settings, self._methods.judge)
+        return Assessor(self._row.asked, settings, self._methods.judge, comparison=self._marking.comparison)
 
     def _graph(self, samples: Sequence[Sample], answers: Sequence[Candidate]) -> Graph:
         """Where all samples agree, every score is the same without the steps, which then stay unmatched."""

@@ -37,7 +37,7 @@ class Marking:
         settings, asked = settings or ScoringSettings(), row.asked
         self._row = row
         self._marks: dict[int, tuple[Reply, tuple[float, Basis]]] = {}
-        self._comparison = comparison or Comparison(asked, settings.answer_pattern, settings.json_fields)
+        self.comparison = comparison or Comparison(asked, settings.answer_pattern, settings.json_fields)
         self._is_answer_due = bool(settings.answer_pattern) or asked.question.is_closed
         self._replies = (*row.replies, *row.reflections.values())
         self.is_graded = any(reply.verdict for reply in self._replies)
@@ -61,7 +61,7 @@ class Marking:
         return self.right(self._row.small[index])
 
     def has_answer(self, reply: Reply) -> bool:
-        own = self._comparison.read(reply.sample())
+        own = self.comparison.read(reply.sample())
         return own is not None and not (own.kind == Kind.PROSE and self._is_answer_due)
 
     def _has_reference(self) -> bool:
@@ -78,7 +78,7 @@ class Marking:
         row, sample = self._row, reply.sample()
         if reply.quality is not None:
             return reply.quality, Basis.LABELS
-        is_right = None if row.gold is None else self._comparison.is_right(sample, row.gold)
+        is_right = None if row.gold is None else self.comparison.is_right(sample, row.gold)
         # Prose can seldom be told right by a gold answer, and then a grader's word is the better one.
         if is_right is not None or (row.gold is not None and not self.is_graded):
             return float(bool(is_right)), Basis.GOLD
@@ -94,8 +94,8 @@ class Marking:
         return reference * is_cleared, Basis.GRADER if has_grader else Basis.AGREEMENT
 
     def _agree(self, sample: Sample, other: Reply) -> bool:
-        ours, theirs = self._comparison.read(sample), self._comparison.read(other.sample())
-        return bool(ours and theirs and self._comparison.difference(ours, theirs) is None)
+        ours, theirs = self.comparison.read(sample), self.comparison.read(other.sample())
+        return bool(ours and theirs and self.comparison.difference(ours, theirs) is None)
 
 
 class Evidence:
