@@ -15,9 +15,11 @@ from allroads.evaluation.report.model import Advice, HeldOut, Option, OptionKind
 from allroads.evaluation.statistics import Estimate
 from allroads.recording.marking import Basis, Evidence
 
-FEWEST_REQUESTS = 30
+_FEWEST_REQUESTS = 30
 # A choice whose loss could pass the limit by more than this is only a guess.
 _MOST_DOUBT = 0.05
+# A loss that is known no better than this, either way, is no reason to turn an option down.
+_WIDEST_MARGIN = 0.1
 # A policy that lacked replies on more of the requests was not really measured.
 _MOST_LACKING = 0.05
 _HALVINGS = 50
@@ -120,9 +122,13 @@ def recommend(
         for index, entry in enumerate(entries)
     ]
     choice = options[contest.winner(saving, loss)]
-    is_possible = count >= FEWEST_REQUESTS and choice.saving is not None
+    is_vague = choice.kind == "large" and any(
+        is_open(option, max_loss) and margin > _WIDEST_MARGIN
+        for option, margin in zip(options, loss.margin, strict=True)
+    )
+    is_possible = count >= _FEWEST_REQUESTS and choice.saving is not None and not is_vague
     return Advice(
-        verdict=_verdict(choice, count, max_loss),
+        verdict=_verdict(choice, max_loss, is_possible=is_possible),
         choice=choice if is_possible else None,
         max_loss=max_loss,
         options=options,
@@ -137,10 +143,16 @@ def keeps(limit: float, loss: float) -> bool:
     return loss <= limit + _ROUNDING
 
 
-def _verdict(choice: Option, graded: int, limit: float) -> Verdict:
+def is_open(option: Option, limit: float) -> bool:
+    """Whether more requests could still show it to save, and to keep the limit."""
+    saving, loss = option.saving, option.loss
+    return bool(option.is_candidate and saving and loss and saving.high > 0 and keeps(limit, loss.low))
+
+
+def _verdict(choice: Option, limit: float, *, is_possible: bool) -> Verdict:
     if choice.saving is None:
         return "no_prices"
-    if graded < FEWEST_REQUESTS or not choice.loss or not keeps(limit + _MOST_DOUBT, choice.loss.high):
+    if not (is_possible and choice.loss and keeps(limit + _MOST_DOUBT, choice.loss.high)):
         return "too_few"
     if choice.kind == "large":
         return "keep"

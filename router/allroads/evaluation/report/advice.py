@@ -3,7 +3,7 @@
 import math
 from collections.abc import Iterator
 
-from allroads.evaluation.recommendation import FEWEST_REQUESTS, keeps
+from allroads.evaluation.recommendation import is_open, keeps
 from allroads.evaluation.report.model import Advice, Option, Prediction, Report, Tag
 from allroads.evaluation.report.parts import Comparison, Recommendation
 from allroads.evaluation.report.text import cell, label
@@ -137,13 +137,7 @@ class Wording:
 
     @property
     def _open(self) -> list[Option]:
-        """Those that more requests could still show to save and to keep the limit."""
-        return [
-            each
-            for each in self._advice.options
-            if each.is_candidate and each.saving and each.saving.high > 0
-            if each.loss and keeps(self._advice.max_loss, each.loss.low)
-        ]
+        return [each for each in self._advice.options if is_open(each, self._advice.max_loss)]
 
     @property
     def _is_sure(self) -> bool:
@@ -180,8 +174,8 @@ class Wording:
             yield "Costs are unknown, so only the losses can be compared. Give --config or --price-ratio."
         else:
             yield (
-                f"Quality is known for {_count(self._graded)}. A first guess takes {FEWEST_REQUESTS}, and a "
-                "choice several hundred. Keep the large model until you have recorded more."
+                f"Quality is known for {_count(self._graded)}, and a choice usually takes several hundred. "
+                "Keep the large model until you have recorded more."
             )
 
     def _why_keep(self) -> Iterator[str]:
