@@ -25,7 +25,7 @@ LAYERS = [
     {"backends", "promise"},
     {"engine"},
     {"api", "recording", "embedded"},
-    {"evaluation"},
+    {"evaluation", "demo"},
     {"tuning"},
     {"cli", "litellm_provider"},
 ]

@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from allroads.cli import ask, check, init, serve
+from allroads.cli.demo import demo
 from allroads.cli.evaluate import evaluate
 from allroads.cli.export import export
 from allroads.cli.faults import describe
@@ -21,6 +22,7 @@ from allroads.errors import AllroadsError, InputError
 from allroads.surrogates import mend
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
+app.command()(demo)
 app.command()(serve.serve)
 app.command()(init.init)
 app.command()(check.check)

@@ -30,16 +30,16 @@ def serve(
         from allroads.api import server
     finally:
         gc.enable()
-    server.serve(config, host, port, workers, _announce)
+    server.serve(config, host, port, workers, lambda *ready: typer.echo(announcement(*ready)))
 
 
-def _announce(config: "Config", address: str) -> None:
+def announcement(config: "Config", address: str) -> str:
     body = {
         "model": next(iter(config.routes or config.models)),
         "messages": [{"role": "user", "content": _QUESTION}],
     }
     key = ' -H "Authorization: Bearer $API_KEY"' if config.server.api_keys else ""
-    typer.echo(
+    return (
         f"allroads is serving {address}/v1, with a dashboard at {address}/dashboard. Try:\n\n"
         f"  curl {address}/v1/chat/completions{key} -H 'Content-Type: application/json' \\\n"
         f"    -d {shlex.quote(json.dumps(body))}\n"
