@@ -14,7 +14,7 @@ from allroads.confidence.settings import ScoringSettings, StepScorerName
 from allroads.confidence.stepwise.attribution import StepScorer, step_scorer
 from allroads.confidence.stepwise.consensus import Consensus
 from allroads.confidence.stepwise.gibs import fingerprint, load_head
-from allroads.errors import InputError
+from allroads.errors import InputError, require_extra
 from allroads.evaluation.steps.dataset import LabelledChain, read_chains
 from allroads.evaluation.steps.metrics import Scored, measure
 from allroads.evaluation.steps.report import Method, StepReport
@@ -38,6 +38,7 @@ def evaluate_steps(
     track: Callable[[Sequence[Any], str], Iterable[Any]] = lambda items, _: items,
 ) -> StepReport:
     """Each file in `weights` is a GIBS scorer, and with any the shipped head is not used."""
+    require_extra("steps", "sklearn", "Evaluating a file of labelled steps")
     names = [validate(_Choice, {"step_scorer": name}, "--step-scorer").step_scorer for name in scorers]
     sources = [validate(_Choice, {"consensus": name}, "--consensus").consensus for name in consensus]
     everything = read_chains(path)
