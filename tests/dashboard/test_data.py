@@ -121,7 +121,12 @@ def test_the_playground_runs_the_policy_of_a_shadow_route(serve, upstream):
             "reviewed its reasoning",
         ),
         (SCATTERED, chain(18), {"route": {"shadow": True}}, "would have escalated; in shadow mode, “large”"),
-        ([fail(503), *SCATTERED], chain(18), {"limits": {"retries": 0}}, "So the request went to “large”."),
+        (
+            [fail(503), *SCATTERED],
+            chain(18),
+            {"limits": {"retries": 0}},
+            "went to “large”. It is degraded: a",
+        ),
         ([fail(400)], chain(18), {}, "Every call to the small models failed. So the request went to"),
         (
             [Say("1. Each", finish="length")],

@@ -24,12 +24,20 @@ def explain(decision: Json) -> str:
         reason = Reason(Why(code), decision["reason_value"])
     parts = (_evidence(decision, reason), reason.sentence, _cut_off(decision, reason)) if reason else ()
     ending = _outcome(decision) if decision["status"] == Status.OK else _mishap(decision)
-    return " ".join(filter(None, (*parts, ending, _toss(decision))))
+    return " ".join(filter(None, (*parts, ending, _hindrance(decision), _toss(decision))))
 
 
 def _cut_off(decision: Json, reason: Reason) -> str | None:
     if reason.code in (Why.LOWEST, Why.NEXT) and (at := decision.get("cut_off")) is not None:
         return f"The cut-off was then {at:.2f}."
+    return None
+
+
+def _hindrance(decision: Json) -> str | None:
+    """Why it is degraded, where nothing else has said."""
+    is_said = _fell_back(decision) or decision["reason_code"] in (Why.BUDGET_SPENT, Why.BUDGET_NEARLY_SPENT)
+    if decision["degraded"] and decision["status"] == Status.OK and not is_said:
+        return "It is degraded: a fault, the clock or a budget kept the policy from part of what it wanted."
     return None
 
 
@@ -79,20 +87,24 @@ def _mishap(decision: Json) -> str:
     return f"{what} ({decision['error']})" + (f": {message}" if message else ".")
 
 
-def _has_second_reply(decision: Json) -> bool:
+def _fell_back(decision: Json) -> bool:
+    """A sample was served in place of the large model's reply, or of a second one."""
+    if decision["action"] == Action.ESCALATE:
+        return is_cheap(decision)
     text = decision["text"] or {}
-    return bool(text.get("reflection")) and text["best"] is None
+    has_second_reply = text.get("reflection") and text["best"] is None
+    return bool(decision["action"] == Action.REFLECT and decision["degraded"] and not has_second_reply)
 
 
 def _outcome(decision: Json) -> str:
-    action, model, degraded = decision["action"], f"“{decision['served_by']}”", decision["degraded"]
+    action, model = decision["action"], f"“{decision['served_by']}”"
     if decision["shadow"] and action != Action.BYPASS:
         return f"The policy would have {_WOULD[action]}; in shadow mode, {model} answered."
-    if action == Action.ESCALATE and is_cheap(decision):
+    if action == Action.ESCALATE and _fell_back(decision):
         return f"The large model failed, so the best reply of {model} was served."
     if action == Action.ACCEPT and decision["reason_code"] == Why.NO_ANSWER:
         return f"The route has no large model, so the reply of {model} was served."
-    if action == Action.REFLECT and degraded and not _has_second_reply(decision):
+    if action == Action.REFLECT and _fell_back(decision):
         return f"The review failed, so the first reply of {model} was served."
     return {
         Action.ACCEPT: f"So the reply of {model} was served.",
