@@ -8,7 +8,8 @@ from allroads.errors import RequestError
 class Fields(BaseModel):
     """Ignores unknown keys, since the API gains some every month, and reads null as absent."""
 
-    model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False)
+    # Built when a client first speaks the dialect, and not at every start.
+    model_config = ConfigDict(strict=True, frozen=True, allow_inf_nan=False, defer_build=True)
 
     @model_validator(mode="before")
     @classmethod

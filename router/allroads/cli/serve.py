@@ -29,6 +29,8 @@ def serve(
     try:
         from allroads.api import server
     finally:
+        # Or the next collection would walk all that was imported.
+        gc.freeze()
         gc.enable()
     server.serve(config, host, port, workers, lambda *ready: typer.echo(announcement(*ready)))
 
