@@ -275,6 +275,16 @@ def test_a_stop_sequence_is_named_only_where_the_server_names_it(upstream, serve
         assert (message["stop_reason"], message["stop_sequence"]) == expected
 
 
+@both_ways
+@pytest.mark.parametrize("key", ["stop_reason", "matched_stop"])
+def test_a_served_sample_keeps_the_stop_sequence_that_it_met(upstream, serve, stream, key):
+    reply = completion(Say(chain(18)))
+    reply["choices"][0][key] = "END"
+    upstream.script("small", Say(body=reply))
+    message = respond(serve(), stream, stop_sequences=["END"])
+    assert (message["stop_reason"], message["stop_sequence"]) == ("stop_sequence", "END")
+
+
 SIGNED = [
     {"type": "thinking", "thinking": "Six a box. ", "signature": "s1"},
     {"type": "redacted_thinking", "data": "opaque"},

@@ -25,8 +25,7 @@ _MEANINGS = (
 
 def ending_of(choice: Json) -> str | None:
     """One of OpenAI's reasons, `BROKE_OFF`, or None while the choice goes on."""
-    reason = str(choice.get("finish_reason") or "").lower()
-    if reason in ("", "null", "none"):
+    if not (given := choice.get("finish_reason")) or (reason := str(given).lower()) in ("null", "none"):
         return None
     # OpenRouter and litellm say "stop" for what they have no word for, and keep the truth beside it.
     fields = own if isinstance(own := choice.get("provider_specific_fields"), dict) else choice

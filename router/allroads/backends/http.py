@@ -68,8 +68,9 @@ class HttpBackend(Backend):
                 async for data in self._events(response):
                     if data == b"[DONE]":
                         # Only a connection that was read to its end can be used again.
-                        with contextlib.suppress(TimeoutError):
-                            await asyncio.wait_for(response.content.wait_eof(), _EOF_SECONDS)
+                        if not response.content.is_eof():
+                            with contextlib.suppress(TimeoutError):
+                                await asyncio.wait_for(response.content.wait_eof(), _EOF_SECONDS)
                         return
                     chunk = _parse(data)
                     finished = finished or _finishes(chunk)
@@ -87,7 +88,7 @@ class HttpBackend(Backend):
             raise _unreachable(error) from None
 
     async def _post(self, url: URL, body: Json, headers: Headers) -> aiohttp.ClientResponse:
-        data = dumps({**body, "model": self._model})
+        data = aiohttp.BytesPayload(dumps({**body, "model": self._model}), content_type="application/json")
         # A redirect would carry the prompt to an address that the config never named.
         return await self._connections.session.post(
             url, data=data, headers={**headers, **self._headers}, proxy=self._proxy, allow_redirects=False
@@ -117,10 +118,11 @@ class HttpBackend(Backend):
             unfinished += piece
             if b"\n" not in piece:
                 continue
-            *lines, unfinished = unfinished.split(b"\n")
+            *lines, rest = bytes(unfinished).split(b"\n")
+            unfinished[:] = rest
             for line in lines:
                 if line.startswith(b"data:"):
-                    data.append(bytes(line[5:].strip()))
+                    data.append(line[5:].strip())
                 elif data and not line.strip():
                     if event := b"\n".join(data):
                         yield event
@@ -158,7 +160,10 @@ def _parse(data: bytes) -> Json:
 
 def _finishes(chunk: Json) -> bool:
     choices = chunk.get("choices")
-    return isinstance(choices, list) and any(isinstance(c, dict) and c.get("finish_reason") for c in choices)
+    for choice in choices if isinstance(choices, list) else ():
+        if isinstance(choice, dict) and choice.get("finish_reason"):
+            return True
+    return False
 
 
 def _unreachable(error: Exception) -> UpstreamError:

@@ -3,6 +3,7 @@
 import time
 import uuid
 from collections.abc import Sequence
+from itertools import repeat
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from allroads.backends.endings import BROKE_OFF, ending_of
@@ -156,16 +157,27 @@ def parse_chunk(chunk: Json, model: str) -> Chunk:
     usage, has_output, finishes = _check(chunk, model, "chat.completion.chunk"), False, 0
     for choice in chunk["choices"]:
         delta = choice["delta"] = choice.get("delta") or {}
-        if not isinstance(delta, dict) or not _are_objects(delta.get("tool_calls") or []):
+        if not isinstance(delta, dict):
             raise broken("the stream has a malformed delta")
-        for key in ("role", "tool_calls", "function_call"):
-            if key in delta and not delta[key]:
-                del delta[key]
-        if not isinstance(delta.get("content"), str | None):
-            _flatten(delta)
-        has_output = has_output or any(value for key, value in delta.items() if key != "role")
+        if len(delta) == 1 and isinstance(text := delta.get("content"), str):
+            # As nearly all are.
+            has_output = has_output or bool(text)
+        else:
+            has_output = _mend(delta) or has_output
         finishes += bool(choice["finish_reason"])
     return Chunk(chunk, usage, has_output, finishes)
+
+
+def _mend(delta: Json) -> bool:
+    """In place. Whether it holds more than a role."""
+    if not _are_objects(delta.get("tool_calls") or []):
+        raise broken("the stream has a malformed delta")
+    for key in ("role", "tool_calls", "function_call"):
+        if key in delta and not delta[key]:
+            del delta[key]
+    if not isinstance(delta.get("content"), str | None):
+        _flatten(delta)
+    return any(value for key, value in delta.items() if key != "role")
 
 
 def parse_embeddings(reply: Json, model: str) -> Completion:
@@ -201,7 +213,7 @@ def _text_in(part: object) -> str:
 
 
 def _are_objects(items: object) -> bool:
-    return isinstance(items, list) and all(isinstance(item, dict) for item in items)
+    return isinstance(items, list) and all(map(isinstance, items, repeat(dict)))
 
 
 def _paid(error: UpstreamError, usage: Usage | None) -> UpstreamError:

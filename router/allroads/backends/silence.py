@@ -13,10 +13,11 @@ class Silence:
         self._waiting: asyncio.Task[object] | None = None
         self._since = 0.0
         self._has_expired = False
-        self._timer = asyncio.get_running_loop().call_later(seconds, self._look)
+        self._loop = asyncio.get_running_loop()
+        self._timer = self._loop.call_later(seconds, self._look)
 
     def __enter__(self) -> None:
-        self._waiting, self._since = asyncio.current_task(), time.monotonic()
+        self._waiting, self._since = asyncio.current_task(self._loop), time.monotonic()
 
     def __exit__(self, kind: type | None, error: BaseException | None, _: TracebackType | None) -> None:
         task, self._waiting = self._waiting, None
@@ -31,4 +32,4 @@ class Silence:
         if self._waiting and left <= 0:
             self._has_expired = self._waiting.cancel()
         else:
-            self._timer = asyncio.get_running_loop().call_later(left, self._look)
+            self._timer = self._loop.call_later(left, self._look)

@@ -15,6 +15,8 @@ from allroads.backends.replies import (
 from allroads.schema import Json
 
 _TEXT_KEYS = frozenset(("content", "refusal", *THINKING_KEYS))
+# vLLM and SGLang add which stop sequence was met.
+_ENDING_KEYS = ("finish_reason", "stop_reason", "matched_stop")
 
 
 def as_chunks(completion: Json) -> Iterator[Json]:
@@ -31,7 +33,8 @@ def as_chunks(completion: Json) -> Iterator[Json]:
         yield {**head, "choices": [{**part, "delta": opening | thinking}]}
         if message:
             yield {**head, "choices": [{**part, "delta": message, "logprobs": choice["logprobs"]}]}
-        yield {**head, "choices": [{**part, "delta": {}, "finish_reason": choice["finish_reason"]}]}
+        ending = {key: choice[key] for key in _ENDING_KEYS if key in choice}
+        yield {**head, "choices": [{**part, "delta": {}, **ending}]}
     if completion.get("usage"):
         yield {**head, "choices": [], "usage": completion["usage"]}
 

@@ -17,7 +17,7 @@ class Trim(NamedTuple):
 
     @classmethod
     def between(cls, asked: Json, sent: Json) -> Self | None:
-        if "messages" not in asked:
+        if "messages" not in asked or (asked["messages"] is sent["messages"] and "stop" not in asked):
             return None
         last, last_sent = asked["messages"][-1], sent["messages"][-1]
         is_reworded = any(last.get(key) != last_sent.get(key) for key in ("role", "prefix"))

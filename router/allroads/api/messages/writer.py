@@ -34,7 +34,6 @@ class Writer:
     def whole(self, reply: Json) -> Json:
         for chunk in as_chunks(reply):
             self.add(chunk)
-        self._note_ending(reply["choices"][0])
         self.finish()
         return {**self._head, "content": self._content.blocks, **self._stop, **self._totals}
 
