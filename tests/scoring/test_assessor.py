@@ -1,5 +1,7 @@
+import gc
 import subprocess
 import sys
+import weakref
 
 import pytest
 from hypothesis import given
@@ -198,3 +200,16 @@ def test_clauses_are_the_steps_of_a_query():
     graph = Assessor(Asked("Write the SQL."), ScoringSettings()).graph([*map(Sample, queries)]).to_json()
     steps = [(node["text"], node["weight"]) for node in graph["nodes"] if node["kind"] == "step"]
     assert steps == [("SELECT a FROM t", 3), ("WHERE b = 1", 2), ("WHERE b = 2", 1)]
+
+
+def test_an_assessor_is_freed_without_the_garbage_collector():
+    gc.disable()
+    try:
+        own = assessor()
+        found = own.assess([Sample(f"There are 3 boxes. The answer is {answer}.") for answer in (18, 18, 19)])
+        assert found.support[0] > found.support[2]
+        kept = weakref.ref(own)
+        del own, found
+        assert kept() is None
+    finally:
+        gc.enable()

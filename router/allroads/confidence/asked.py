@@ -1,8 +1,9 @@
 """What a request asks: all of its conversation, and the form that a reply must take."""
 
 from collections.abc import Mapping
-from functools import cached_property
 from typing import Any
+
+from propcache.api import cached_property
 
 from allroads.confidence.answers.question import Question
 from allroads.confidence.steps import clip

@@ -1,9 +1,9 @@
 """Samples in, answers with confidence out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Hashable, Sequence
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cache, partial
 
 from allroads.confidence.asked import Asked
 from allroads.confidence.comparers import AnyReading, Comparison
@@ -63,7 +63,7 @@ class Assessor:
         unfinished = self.comparison.unfinished
         readings = [self.comparison.read(sample) for sample in samples]
         groups = self.comparison.groups(readings)
-        support = self.comparison.support(readings, groups)
+        support = cache(partial(self.comparison.support, readings, groups))
         kinds = [each.kind if each else None for each in readings]
         answers = _answers(readings, groups if self._keeps_lapses else without_lapses(groups, kinds))
         score = self._score_first_apart if answers and self._settings.pick == "first" else self._score
@@ -80,7 +80,7 @@ class Assessor:
             chains,
             candidates,
             unfinished=self.comparison.unfinished > unfinished,
-            support=tuple(support),
+            measure_support=support,
             differs_in=(self.comparison.difference(*rivals) if rivals[1:] else None) or None,
             copied=copied,
             are_copies=bool(copied) and all(sample.source == copied[0] for sample in samples),
@@ -176,16 +176,20 @@ class Assessor:
         ]
 
     def _ranked(
-        self, answers: Sequence[Candidate], readings: Sequence[AnyReading | None], support: Sequence[float]
+        self,
+        answers: Sequence[Candidate],
+        readings: Sequence[AnyReading | None],
+        support: Callable[[], Sequence[float]],
     ) -> tuple[Candidate, ...]:
         # Between long replies, the one that the others bear out best is the better one to serve.
         are_long = any((r := readings[each.samples[0]]) and r.kind != Kind.SHORT_ANSWER for each in answers)
+        borne_out = support() if are_long else [0.0] * len(readings)
 
         def standing(answer: Candidate) -> tuple[float, ...]:
             if self._settings.pick != "vote":
                 is_first = self._settings.pick == "first" and answer is answers[0]
                 return is_first, answer.confidence, len(answer.samples)
-            return len(answer.samples), are_long * support[answer.samples[0]], answer.confidence
+            return len(answer.samples), borne_out[answer.samples[0]], answer.confidence
 
         return tuple(sorted(answers, key=standing, reverse=True))
 

@@ -4,6 +4,7 @@ import heapq
 import itertools
 from collections.abc import Iterable, Sequence
 
+from allroads.confidence.cancellation import stop_if_abandoned
 from allroads.confidence.matchers import Match
 
 Place = tuple[int, int]
@@ -49,6 +50,7 @@ class _Merger:
         if a.chains & b.chains or self.work_left < 0:
             return False
         if early.rank < late.rank:
+            stop_if_abandoned()
             if self._reaches(early, late):
                 return False
             self._delay(early, late.rank)

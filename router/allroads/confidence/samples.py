@@ -147,8 +147,8 @@ class Assessment:
     """The answer to serve comes first. Empty when no sample has an answer."""
     unfinished: bool = False
     """A check ran out of time, so answers that are apart here may be the same."""
-    support: tuple[float, ...] = ()
-    """For each sample, how far the others and the request bear it out."""
+    measure_support: Callable[[], Sequence[float]] = tuple
+    """A function, since a choice between short answers does not need it."""
     differs_in: str | None = None
     """A field in which the two leading answers differ."""
     copied: tuple[str, ...] = ()
@@ -162,6 +162,11 @@ class Assessment:
     """For each sample, what a learned policy's signals have read in it."""
     likeness: Sequence[Sequence[float]] = ()
     """For each two samples, how far the second bears out the first. Only for a learned policy."""
+
+    @property
+    def support(self) -> Sequence[float]:
+        """For each sample, how far the others and the request bear it out."""
+        return self.measure_support()
 
     @property
     def leader(self) -> Candidate | None:

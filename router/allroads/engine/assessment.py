@@ -30,7 +30,7 @@ from allroads.schema import Json
 Result = TypeVar("Result")
 
 # A thread takes the interpreter from the event loop for 5 ms at a time, so it spares it no shorter work.
-_QUICK_SECONDS = 0.01
+_QUICK_SECONDS = 0.02
 _QUICK_CHARS = 30_000
 _QUICK_SAMPLES = 20
 

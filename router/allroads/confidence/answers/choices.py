@@ -3,10 +3,11 @@
 import re
 from collections import Counter
 from collections.abc import Hashable
-from functools import cached_property
+
+from propcache.api import cached_property
 
 from allroads.confidence.answers.markup import plain
-from allroads.confidence.answers.meaning import Meaning, read_meaning, text_key, trim
+from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, read_meaning, text_key, trim
 
 LETTERS = "ABCDEFGHIJ"
 
@@ -119,7 +120,11 @@ class Choices:
         """The one option that says the same as this answer."""
         if not self.options:
             return None
-        if letter := self._by_text.get(text_key(text)) or self._letters.get(meaning.key):
+        # Reading every option for its meaning is slow, and a short text means only itself.
+        is_words = meaning.kind == "text" and len(meaning.shown) <= MAX_ANSWER_CHARS
+        if letter := self._by_text.get(text_key(text)) or (self._by_text if is_words else self._letters).get(
+            meaning.key
+        ):
             return choice(letter)
         if not meaning.quantity:
             return None

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Sequence
-from functools import cached_property
+
+from propcache.api import cached_property
 
 from allroads.confidence.answers.choices import Choices
 from allroads.confidence.answers.dates import puts_day_first

@@ -3,9 +3,10 @@
 import re
 from collections import Counter
 from enum import IntEnum
-from functools import cached_property, lru_cache
+from functools import lru_cache
 from typing import NamedTuple
 
+from propcache.api import cached_property
 from Stemmer import Stemmer
 
 from allroads.confidence.answers.markup import plain_characters
@@ -114,6 +115,7 @@ class Claims:
         self._clause += 1
         role, position, first = "", 0, len(self.terms)
         while token := _TOKEN.search(clause, position):
+            stop_if_abandoned()
             word, position = token[0], token.end()
             word = word if word in ("!=", "'s", "'ve", "*") else word.strip(_EDGES) or ""
             if word.isalpha() or word[:1] == "'":

@@ -2,7 +2,8 @@
 
 import re
 from collections.abc import Hashable
-from functools import cached_property
+
+from propcache.api import cached_property
 
 from allroads.confidence.asked import Asked
 from allroads.confidence.comparers.base import BrokenError, Reading, Structure, StructureComparer

@@ -1,9 +1,10 @@
 """Labelled fields in text. A label is a tag, a name before a colon, or a name alone on a line in marks."""
 
 import re
-from functools import cached_property
 from itertools import islice
 from typing import Any
+
+from propcache.api import cached_property
 
 from allroads.confidence.asked import Asked
 from allroads.confidence.comparers.base import Comparer, Reading

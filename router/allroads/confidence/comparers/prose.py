@@ -1,7 +1,8 @@
 """Prose, by its claims. Any text can be read so, which makes this the comparer of last resort."""
 
 import re
-from functools import cached_property
+
+from propcache.api import cached_property
 
 from allroads.confidence.answers import values
 from allroads.confidence.answers.sentences import sentences

@@ -1,7 +1,9 @@
 """Short answers, by their value and by whatever else is said of it."""
 
 from collections.abc import Container, Iterable, Sequence
-from functools import cache, cached_property
+from functools import cache
+
+from propcache.api import cached_property
 
 from allroads.confidence.answers import AnswerReader
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning

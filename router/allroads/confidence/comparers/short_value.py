@@ -3,8 +3,9 @@
 import re
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import takewhile
+
+from propcache.api import cached_property
 
 from allroads.confidence.answers import values
 from allroads.confidence.answers.dates import mentioned_dates

@@ -2,7 +2,8 @@
 
 import logging
 import re
-from functools import cached_property
+
+from propcache.api import cached_property
 
 from allroads.confidence.asked import Asked
 from allroads.confidence.cancellation import stop_if_abandoned, stop_if_hurried

@@ -1,8 +1,9 @@
 """Tool calls, by name and argument."""
 
 import re
-from functools import cached_property
 from typing import Any, NamedTuple
+
+from propcache.api import cached_property
 
 from allroads.confidence.asked import Asked, function_of
 from allroads.confidence.comparers.base import Comparer, FormError, Reading

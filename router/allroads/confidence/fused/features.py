@@ -4,8 +4,9 @@ import math
 import re
 from collections import Counter
 from collections.abc import Sequence
-from functools import cached_property
 from statistics import fmean
+
+from propcache.api import cached_property
 
 from allroads.confidence.answers.choices import read_options
 from allroads.confidence.graph import Graph

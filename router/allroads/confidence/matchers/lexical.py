@@ -6,6 +6,7 @@ from functools import reduce
 from itertools import chain, cycle, filterfalse, pairwise
 from operator import itemgetter, or_
 
+from allroads.confidence.cancellation import stop_if_abandoned
 from allroads.confidence.matchers.base import MAX_MATCHES, Match, distinct
 from allroads.confidence.matchers.guard import Claim, claim, names_in, result_of, words
 
@@ -125,6 +126,7 @@ class LexicalMatcher:
         texts = distinct(chains)
         for text in texts:
             if text not in self._matches:
+                stop_if_abandoned()
                 step = self.read(text)
                 if bucket := self._buckets.get(step.claim):
                     self._matches[text] = bucket.add(step)
