@@ -269,6 +269,8 @@ def _evaluate_recording(
                 [settings.matcher for settings in extra], next(iter(policies.values())), judging
             )
             evaluation = Evaluation(lineup, methods, advance)
+        # The same goes for the readings that the marks keep.
+        gc.freeze()
         return replace(
             evaluation.report(recording.name, contenders, source, notes, max_loss), promises=replays
         )
