@@ -7,6 +7,7 @@ from playwright.sync_api import sync_playwright
 
 CHROMIUM = next(filter(None, map(shutil.which, ("chromium", "chromium-browser", "google-chrome"))), None)
 FITS = "document.documentElement.scrollWidth <= document.documentElement.clientWidth"
+DESKTOP = {"width": 1440, "height": 1000}
 PHONE = {"width": 390, "height": 844}
 _FLAGS = [
     "--disable-gpu",

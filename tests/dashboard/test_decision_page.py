@@ -5,7 +5,7 @@ import json
 import pytest
 from playwright.sync_api import expect
 
-from tests.dashboard.browsing import FITS, PHONE
+from tests.dashboard.browsing import DESKTOP, FITS, PHONE
 from tests.support import QUESTION, Say, Upstream, chain, config_for, proxy_in_thread, tool_call, user
 
 MARKUP = "<img src=x id=injected>"
@@ -29,15 +29,22 @@ def scene(tmp_path_factory):
             yield upstream, proxy
 
 
+@pytest.fixture(scope="module")
+def proxy(scene):
+    return scene[1]
+
+
 @pytest.fixture
-def opened(scene, visit):
+def opened(scene, show):
     upstream, proxy = scene
 
-    def decide(route, *small, large=None, middle=None, question=QUESTION, size=None, **body):
+    def decide(route, *small, large=None, middle=None, question=QUESTION, size=DESKTOP, **body):
         for model, replies in ("small", small), ("large", [large or chain(18)]), ("middle", [middle]):
             upstream.script(model, *replies).received.clear()
-        reply = proxy.chat(model=route, messages=user(question), **body)
-        return visit(proxy, f"decision={reply.json['allroads']['id']}", size)
+        name = proxy.chat(model=route, messages=user(question), **body).json["allroads"]["id"]
+        page = show(f"decision={name}", size)
+        expect(page.locator("#opened .id")).to_have_text(name)
+        return page
 
     return decide
 
@@ -106,15 +113,15 @@ def test_a_rung_is_told_from_a_sample(opened):
     expect(page.locator(".part .figured tr").last).to_contain_text("Rungmiddle10 / 20$0.00015")
 
 
-def test_a_leader_that_is_not_the_most_confident_is_explained(scene, visit):
+def test_a_leader_that_is_not_the_most_confident_is_explained(scene, show):
     upstream, proxy = scene
     upstream.script("small", chain(21), chain(21), chain(18)).received.clear()
     name = proxy.chat().json["allroads"]["id"]
     stored = proxy.send(f"/dashboard/data/decisions/{name}").json
     stored["confidence"], stored["story"]["graph"]["answers"][1]["confidence"] = 0.27, 0.73
-    page = visit(proxy, "view=playground")
+    page = show("view=playground")
     page.route(f"**/decisions/{name}*", lambda route: route.fulfill(json=stored))
-    page.goto(f"{proxy.url}/dashboard#decision={name}")
+    show(f"decision={name}")
 
     expect(page.locator("#opened .ballot")).to_contain_text("The most common answer leads, though the scorer")
 
@@ -173,6 +180,7 @@ def test_formulas_are_typeset_whole_and_can_do_nothing_else(opened):
 
 def test_prices_and_code_are_no_formulas_and_load_no_typesetter(opened):
     page = opened("auto", chain(18), question="From $5 to $10, is 2**10 more?")
+    page.reload()
     expect(page.locator(".cards")).to_be_visible()
     cases = {
         "$5 and $10": [],

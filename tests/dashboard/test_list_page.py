@@ -50,8 +50,8 @@ def expect_rows(page, *ids):
         expect(row).to_have_attribute("data-key", str(name))
 
 
-def test_the_figures_split_by_route_tag_and_policy(proxy, visit):
-    page = visit(proxy)
+def test_the_figures_split_by_route_tag_and_policy(show):
+    page = show()
     rows = page.locator("#splits tbody tr")
 
     expect(rows.nth(0).locator("td")).to_have_text(["60", "$54.0090%", "–not measured", "0"])
@@ -62,15 +62,15 @@ def test_the_figures_split_by_route_tag_and_policy(proxy, visit):
     page.get_by_role("link", name="Policy", exact=True).click()
     expect(rows.locator("th")).to_contain_text(["p1auto", "p2mail", "None"])
     page.get_by_role("link", name="Tag", exact=True).click()
-    page.reload()
+    assert page.url.endswith("#by=tag")
     page.get_by_role("link", name="post", exact=True).click()
     expect(page.locator(".claim")).to_contain_text(["Saved 48%", "50% of replies were worse"])
     expect(page.get_by_label("Tag", exact=True)).to_have_value("post")
     expect(page.locator("#decisions .row")).to_have_count(6)
 
 
-def test_the_figures_lead_to_their_requests_and_each_filter_has_an_address(proxy, visit):
-    page = visit(proxy)
+def test_the_figures_lead_to_their_requests_and_each_filter_has_an_address(show):
+    page = show()
 
     for words, name in (
         ("List them", "worse"),
@@ -82,13 +82,13 @@ def test_the_figures_lead_to_their_requests_and_each_filter_has_an_address(proxy
         expect_rows(page, name)
         expect(page.locator("#opened .id")).to_have_text(name)
     page.get_by_label("Outcome").select_option("Samples disagreed")
-    page.reload()
     expect_rows(page, "split")
+    assert page.url.endswith("#flag=disagreed")
     expect(page.get_by_label("Outcome")).to_have_value("disagreed")
 
 
-def test_search_finds_words_an_id_and_a_time(proxy, visit):
-    page = visit(proxy)
+def test_search_finds_words_an_id_and_a_time(show):
+    page = show()
 
     def search(words):
         page.get_by_label("Search", exact=True).fill(words)
@@ -104,17 +104,16 @@ def test_search_finds_words_an_id_and_a_time(proxy, visit):
     page.get_by_role("link", name="Search all that is kept").click()
     expect_rows(page, "ancient")
 
-    page = visit(proxy, "tag=shop")
+    page = show("tag=shop")
     page.get_by_label("Up to").fill(f"{datetime.fromtimestamp(NOW - 60 * 57):%Y-%m-%dT%H:%M}")
     expect_rows(page, 57, 58, 59)
-    page.reload()
     expect(page.get_by_label("Up to")).to_have_value(
         f"{datetime.fromtimestamp(NOW - 60 * 57):%Y-%m-%dT%H:%M}"
     )
 
 
-def test_pages_survive_a_reload_back_and_a_double_click(proxy, visit):
-    page = visit(proxy, "tag=shop")
+def test_pages_survive_a_reload_back_and_a_double_click(show):
+    page = show("tag=shop")
     first = page.locator("#decisions .preview").first
     expect(first).to_have_text("Order 0")
 
@@ -135,8 +134,8 @@ def test_pages_survive_a_reload_back_and_a_double_click(proxy, visit):
     expect(page.locator("#list-status")).to_contain_text("Paused")
 
 
-def test_with_the_proxy_down_no_figures_stand_under_another_routes_name(proxy, visit):
-    page = visit(proxy)
+def test_with_the_proxy_down_no_figures_stand_under_another_routes_name(show):
+    page = show()
     expect(page.locator("#decisions .row")).to_have_count(25)
 
     page.route("**/data/**", lambda route: route.abort())
@@ -149,8 +148,9 @@ def test_with_the_proxy_down_no_figures_stand_under_another_routes_name(proxy, v
     expect(page.locator("#figures")).to_be_visible()
 
 
-def test_a_phone_shows_the_whole_list_or_one_decision(proxy, visit):
-    page = visit(proxy, "decision=3", PHONE)
+def test_a_phone_shows_the_whole_list_or_one_decision(show):
+    page = show("decision=3", PHONE)
+    page.reload()
     expect(page.locator("h2.question")).to_be_in_viewport()
     expect(page.locator("#figures")).to_be_hidden()
 
