@@ -91,9 +91,14 @@ class Wave:
             except UpstreamError as error:
                 read = [SampledReply.failed(source, error)] * len(turns)
             replies.update(zip(turns, read, strict=False))
-            for turn in turns[len(read) :]:
-                group.create_task(ask(source, [turn]))
             hurry()
+
+        # Not part of `ask`: a closure that calls itself leaves the request to the garbage collector.
+        async def ask_for_all(source: str, turns: list[int]) -> None:
+            await ask(source, turns)
+            for turn in turns:
+                if turn not in replies:
+                    group.create_task(ask(source, [turn]))
 
         def hurry() -> None:
             if pace and 0 < len(sources) - len(replies) <= pace.arrived and patience.when() is None:
@@ -110,7 +115,7 @@ class Wave:
             async with asyncio.timeout(None) as patience, asyncio.TaskGroup() as group:
                 hurry()
                 for (source, _), turns in batches.items():
-                    group.create_task(ask(source, turns))
+                    group.create_task(ask_for_all(source, turns))
         except TimeoutError:
             pass
         late = LateError(504, "a sample came too late", code="timeout")
