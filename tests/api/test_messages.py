@@ -377,6 +377,7 @@ def test_arguments_that_are_no_object_are_an_error_unless_the_limit_cut_them(ups
         reply = post(proxy, model="large", stream=stream)
         error = (reply.events[-1] if stream else reply.json)["error"]
         assert (error["type"], "'eggs'" in error["message"]) == ("api_error", True)
+    assert [row["status"] for row in proxy.logged(2)] == ["failed", "failed"]
 
     cut = {"tool_calls": [tool_call("eggs", '{"boxes": 3, "si')]}
     upstream.script("large", Say(finish="length", message=cut))

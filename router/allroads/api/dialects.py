@@ -9,6 +9,7 @@ from fastapi import Request, Response
 from allroads.api.access import engine_of
 from allroads.api.events import EventStream, event
 from allroads.api.transport import admitted, json_response, report_headers, while_connected
+from allroads.backends.replies import Completion
 from allroads.engine import Caller, Delivery
 from allroads.errors import RequestError
 from allroads.schema import Json
@@ -20,6 +21,9 @@ class Dialect(Protocol):
     """Made for one request."""
 
     chat_body: Json
+
+    def check(self, reply: Completion) -> None:
+        """Raise if this API cannot carry the reply."""
 
     def whole(self, reply: Json) -> Json: ...
 
@@ -34,6 +38,8 @@ class Dialect(Protocol):
 class Chat:
     def __init__(self, body: Json, caller: Caller) -> None:
         self.chat_body = body
+
+    def check(self, reply: Completion) -> None: ...
 
     def whole(self, reply: Json) -> Json:
         return reply
@@ -59,7 +65,7 @@ async def answer(speaking: Callable[[Json, Caller], Dialect], request: Request) 
                 dialect.ending,
                 engine.config.server.keep_alive_seconds,
             )
-        reply = await while_connected(request.receive, delivery.whole())
+        reply = await while_connected(request.receive, delivery.whole(dialect.check))
     except RequestError as error:
         dialect.reword(error)
         raise
@@ -68,7 +74,7 @@ async def answer(speaking: Callable[[Json, Caller], Dialect], request: Request) 
 
 async def _pieces(delivery: Delivery, dialect: Dialect) -> AsyncGenerator[bytes]:
     try:
-        async with aclosing(delivery.chunks()) as chunks:
+        async with aclosing(delivery.chunks(dialect.check)) as chunks:
             async for chunk in chunks:
                 if data := dialect.piece(chunk):
                     yield data

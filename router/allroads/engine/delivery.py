@@ -34,15 +34,15 @@ class Delivery:
         is_told = self.outcome.reply and self.context.routing.config.server.usage_cost
         return round(cost, 12) if is_told and cost is not None else None
 
-    async def whole(self) -> Json:
-        async for _ in pipeline.run(self.context, self.outcome):
+    async def whole(self, check: pipeline.ReplyCheck | None = None) -> Json:
+        async for _ in pipeline.run(self.context, self.outcome, check):
             pass
         assert self.outcome.reply
         return self._with_report({**self.outcome.reply.raw, "usage": self._usage()})
 
-    async def chunks(self) -> AsyncGenerator[Json]:
+    async def chunks(self, check: pipeline.ReplyCheck | None = None) -> AsyncGenerator[Json]:
         shaper = ChunkShaper(self.context.request.choices)
-        async with aclosing(pipeline.run(self.context, self.outcome)) as events:
+        async with aclosing(pipeline.run(self.context, self.outcome, check)) as events:
             async for event in events:
                 if isinstance(event, Chunk):
                     if shaped := shaper.shape(event.raw):

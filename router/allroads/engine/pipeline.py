@@ -6,7 +6,7 @@ reserves its cost in the budgets, makes it, and enters it in the request's ledge
 """
 
 import random
-from collections.abc import AsyncGenerator
+from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, nullcontext
 from dataclasses import replace
 
@@ -33,8 +33,11 @@ from allroads.policy.protocol import Action
 from allroads.policy.reasons import Why
 from allroads.state import DecisionRecord
 
+ReplyCheck = Callable[[Completion], None]
+"""Raises `RequestError` for a reply that the client's API cannot carry, so that it is logged as failed."""
 
-async def run(context: Context, outcome: Outcome) -> AsyncGenerator[Event]:
+
+async def run(context: Context, outcome: Outcome, check: ReplyCheck | None = None) -> AsyncGenerator[Event]:
     """Answer a request that has been checked and routed. `outcome` is filled in on the way.
 
     `Engine` logs those that it refuses before this. A hang-up closes this generator or cancels its task.
@@ -64,6 +67,8 @@ async def run(context: Context, outcome: Outcome) -> AsyncGenerator[Event]:
             async with aclosing(_respond(context, outcome, race)) as events:
                 async for event in events:
                     yield event
+        if check and outcome.reply:
+            check(outcome.reply)
         if context.wants_steps and outcome.sampler:
             outcome.step_scores = await outcome.sampler.scoring.step_scores(outcome.assessment)
     except BaseException as error:

@@ -6,8 +6,9 @@ from allroads.api.access import engine_of
 from allroads.api.error_shapes import anthropic_error
 from allroads.api.events import named_events
 from allroads.api.messages.request import MessagesRequest
-from allroads.api.messages.writer import Writer
+from allroads.api.messages.writer import Writer, check_calls
 from allroads.api.transport import admitted, json_response
+from allroads.backends.replies import Completion
 from allroads.engine import Caller
 from allroads.errors import RequestError
 from allroads.schema import Json
@@ -30,6 +31,9 @@ class Messages:
         self._request_id = caller.id
         self._writer = Writer(f"msg_{caller.id}", asked)
 
+    def check(self, reply: Completion) -> None:
+        check_calls(reply.first)
+
     def whole(self, reply: Json) -> Json:
         return self._writer.whole(reply)
 
@@ -37,12 +41,7 @@ class Messages:
         return named_events(self._writer.add(chunk))
 
     def ending(self, error: RequestError | None) -> bytes:
-        if error:
-            return named_events([anthropic_error(error, self._request_id)])
-        try:
-            return named_events(self._writer.finish())
-        except RequestError as unwritable:
-            return self.ending(unwritable)
+        return named_events([anthropic_error(error, self._request_id)] if error else self._writer.finish())
 
     def reword(self, error: RequestError) -> None:
         error.param = _OWN_NAMES.get(error.param or "", error.param)

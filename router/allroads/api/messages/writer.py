@@ -7,6 +7,7 @@ from allroads.api.messages.blocks import Content
 from allroads.api.messages.calls import ToolCall, input_of
 from allroads.api.messages.request import MessagesRequest
 from allroads.api.messages.signatures import Signatures, add_detail, packed
+from allroads.backends.replies import Choice
 from allroads.backends.streams import as_chunks
 from allroads.schema import Json
 from allroads.usage import Usage, read_usage
@@ -54,7 +55,6 @@ class Writer:
         return events
 
     def finish(self) -> list[Json]:
-        """Raises if a tool call cannot be put as a block."""
         events, content = list(self._prose({})), self._content
         for call in sorted(self._calls.values(), key=lambda call: not call.is_open):
             events += self._called(call)
@@ -149,6 +149,13 @@ class Writer:
             )
             self._details, call.signature = [], None
             yield from self._content.start("redacted_thinking", data=packed(signatures))
+
+
+def check_calls(choice: Choice) -> None:
+    """Raises if a tool call cannot be put as a block."""
+    for part in choice.raw["message"].get("tool_calls", ()):
+        (call := ToolCall()).note(part)
+        input_of(call.name, call.unsent, was_cut=choice.finish_reason in _CUT_SHORT)
 
 
 def _objects(listed: object) -> list[Json]:

@@ -3,6 +3,7 @@
 from allroads.api.events import named_events
 from allroads.api.responses.request import ResponsesRequest
 from allroads.api.responses.writer import Writer
+from allroads.backends.replies import Completion
 from allroads.engine import Caller
 from allroads.errors import RequestError
 from allroads.schema import Json
@@ -21,6 +22,8 @@ class Responses:
         asked = ResponsesRequest(body)
         self.chat_body = asked.chat_body
         self._writer = Writer(f"resp_{caller.id}", asked)
+
+    def check(self, reply: Completion) -> None: ...
 
     def whole(self, reply: Json) -> Json:
         return self._writer.whole(reply)
