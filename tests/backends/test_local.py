@@ -51,3 +51,15 @@ def test_a_stream_says_what_the_whole_reply_says_up_to_a_stop(proxy):
     assert len(chunks) > 3
     assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == whole.partition("Paris")[0]
     assert chunks[-1].choices[0].finish_reason == "stop"
+
+
+def test_a_reply_does_not_depend_on_the_prompt_before_it(proxy):
+    def answer(country):
+        reply = proxy.ask(f"What is the capital of {country}?", model="tiny", temperature=0, max_tokens=10)
+        return reply.choices[0].message.content
+
+    first, longer, back, repeated = map(answer, ["Italy", "the Kingdom of Spain", "Italy", "Italy"])
+
+    assert "Rome" in first
+    assert "Madrid" in longer
+    assert back == repeated == first

@@ -1,16 +1,19 @@
 """A chat completion from transformers. Everything here blocks."""
 
-import functools
+import copy
 import json
+import operator
 import random
 import threading
 from collections.abc import Callable
+from itertools import takewhile
 from typing import Any
 
 import torch
 from jinja2 import TemplateError
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, DynamicLayer
 
+from allroads.backends.cpu_weights import use_8_bits
 from allroads.backends.faults import UpstreamError
 from allroads.backends.replies import new_completion
 from allroads.errors import InputError
@@ -21,15 +24,6 @@ from allroads.wire import text_of
 _DEFAULT_MAX_TOKENS = 512
 # Below this, dividing the logits overflows.
 _GREEDY_BELOW = 1e-3
-_FEW_ROWS = 8
-
-
-def _linear_on_cpu(layer: Any, values: Any) -> Any:
-    """16-bit weights halve memory and suit decoding, but most CPUs read a prompt faster in 32 bits."""
-    if values.numel() <= _FEW_ROWS * values.shape[-1]:
-        return torch.nn.functional.linear(values, layer.weight, layer.bias)
-    bias = None if layer.bias is None else layer.bias.float()
-    return torch.nn.functional.linear(values.float(), layer.weight.float(), bias).to(values.dtype)
 
 
 class Generator:
@@ -44,9 +38,8 @@ class Generator:
             raise InputError(f"the model {name} has no chat template. Choose an instruction-tuned one.")
         self._model = model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
         if model.device.type == "cpu":
-            for layer in model.modules():
-                if isinstance(layer, torch.nn.Linear):
-                    layer.forward = functools.partial(_linear_on_cpu, layer)
+            use_8_bits(model)
+        self._reader = _PromptReader(model)
         ends = model.generation_config.eos_token_id
         self._end_tokens = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {
             None
@@ -57,6 +50,7 @@ class Generator:
     ) -> Json:
         prompt = self._encode(body)
         prompt_tokens = prompt["input_ids"].shape[1]
+        limit = self._token_limit(body, prompt_tokens)
         count, temperature = body.get("n", 1), body.get("temperature", 1.0)
         stops = [body["stop"]] if isinstance(body.get("stop"), str) else body.get("stop", [])
         sampled = temperature >= _GREEDY_BELOW
@@ -78,9 +72,10 @@ class Generator:
             self._model.generate(
                 **prompt,
                 **(sampling if sampled else {}),
+                cache=self._reader.read(prompt["input_ids"], len(rows)),
                 do_sample=sampled,
                 num_return_sequences=len(rows),
-                max_new_tokens=self._token_limit(body, prompt_tokens),
+                max_new_tokens=limit,
                 repetition_penalty=float(body.get("repetition_penalty", 1.0)),
                 stopping_criteria=[advance],
                 pad_token_id=min(self._end_tokens),
@@ -121,6 +116,35 @@ class Generator:
             raise UpstreamError(400, problem, code="context_length_exceeded", param="messages")
         asked = body.get("max_completion_tokens") or body.get("max_tokens") or _DEFAULT_MAX_TOKENS
         return int(min(asked, context - prompt_tokens))
+
+
+class _PromptReader:
+    """Reads a prompt once for all the rows of a batch, from where it parts from the prompt before."""
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        self._tokens: list[int] = []
+        self._cache = DynamicCache(config=model.config)
+        # A sliding window or a recurrent state cannot be wound back.
+        self._can_rewind = all(type(layer) is DynamicLayer for layer in self._cache.layers)
+
+    def read(self, prompt: Any, rows: int) -> Any:
+        """The cache for all but the last token, which generation starts from."""
+        if not self._can_rewind:
+            return None
+        tokens = prompt[0, :-1].tolist()
+        shared = sum(1 for _ in takewhile(bool, map(operator.eq, tokens, self._tokens)))
+        # Taken away meanwhile, since a fault would leave it half written.
+        cache, self._cache, self._tokens = self._cache, DynamicCache(config=self._model.config), []
+        if surplus := cache.get_seq_length() - shared:
+            cache.crop(-surplus)
+        if shared < len(tokens):
+            with torch.no_grad():
+                self._model.base_model(input_ids=prompt[:, shared:-1], cache=cache, use_cache=True)
+        self._cache, self._tokens = cache, tokens
+        batch = copy.deepcopy(cache)
+        batch.batch_repeat_interleave(rows)
+        return batch
 
 
 class _Row:
