@@ -6,10 +6,21 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 INTEGRATION_PIP := .venv-integration/bin/pip install --quiet --disable-pip-version-check \
   --constraint .venv-integration/constraints.txt
 
-.PHONY: run test lint integration constraints
+.PHONY: run demo models test lint integration constraints
 
-run: .venv/run-installed
+# The models download while torch installs.
+run: .venv/hub-installed
+	@$(MAKE) --no-print-directory --jobs 2 .venv/run-installed models
 	$(BIN)/allroads serve --config $(CONFIG) --port $(PORT)
+
+demo: .venv/demo-installed
+	$(BIN)/allroads demo --port $(PORT)
+
+# Only a head start: the proxy loads the models itself, and reports one that it cannot get.
+models: .venv/hub-installed
+	-@for model in $$(sed -En 's|^[^#]*local/([[:alnum:]][[:alnum:]._-]*/[[:alnum:]._-]+).*|\1|p' $(CONFIG)); do \
+	  test -d $$model || $(BIN)/hf download $$model --include 'model*.safetensors' >/dev/null; \
+	done
 
 test: .venv/test-installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
@@ -39,17 +50,26 @@ $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "allroads needs Python 3.11 or newer: make PYTHON=python3.11")'
 	$(PYTHON) -m venv .venv
 
-.venv/run-installed: pyproject.toml constraints.txt | $(BIN)/pip
-	@echo "Installing allroads into .venv. The first time, this takes a few minutes."
-	$(PIP) --editable '.[local]'
-	@$(BIN)/python -m compileall -q router
+.venv/hub-installed: constraints.txt | $(BIN)/pip
+	$(PIP) --no-compile huggingface_hub
 	@touch $@
+
+.venv/demo-installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing allroads into .venv."
+	$(PIP) --no-compile --editable .
+	@touch $@
+
+# Compiling every module would take longer than the rest of the install, and few of them are ever imported.
+.venv/run-installed: pyproject.toml constraints.txt | $(BIN)/pip
+	@echo "Installing allroads and torch into .venv, which takes a few minutes. \`make demo\` needs no torch or model."
+	$(PIP) --no-compile --editable '.[local]'
+	@touch $@ .venv/demo-installed
 
 .venv/test-installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing allroads and its test tools into .venv. The first time, this takes a few minutes."
 	$(PIP) --editable '.[local,semantic,steps,redis,otel,dev]'
 	@$(BIN)/python -m compileall -q router
-	@touch $@ .venv/run-installed
+	@touch $@ .venv/run-installed .venv/demo-installed .venv/hub-installed
 
 constraints: .venv/test-installed
 	{ echo "# The versions that allroads is tested with. To renew them: make constraints"; \

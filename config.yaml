@@ -4,8 +4,8 @@
 models:
   small:
     model: local/HuggingFaceTB/SmolLM2-360M-Instruct
-    params: {max_tokens: 256}
-  large:                                  # 3.4 GB, downloaded and loaded at the first escalation
+    params: {max_tokens: 96}              # a sample that rambles on is cut, and has no answer
+  large:                                  # a download of 3.4 GB, loaded at the first escalation
     model: local/HuggingFaceTB/SmolLM2-1.7B-Instruct
     params: {max_tokens: 256, temperature: 0}
 
@@ -26,14 +26,13 @@ routes:
     sample: small
     escalate_to: large
     policy:
-      samples: {min: 2, max: 4}
-      escalate: {below: 0.45}             # the large model answers
-      reflect: {below: 0.8}               # the small model reviews its own answer
+      samples: {min: 3, max: 3}           # one wave, since each takes seconds on a CPU
+      escalate: {below: 0.75}             # the large model answers
   balanced:
     sample: small
     escalate_to: large
     policy: balanced
-  paper-cascade:
+  paper-cascade:                          # the paper's recipes take minutes a question on a CPU
     sample: small
     escalate_to: large
     policy: paper-cascade
@@ -42,6 +41,6 @@ routes:
     policy: paper-reflection
 
 default_route: auto                       # serves any other model name, such as gpt-4o
-limits: {timeout_seconds: 1200}           # a CPU is slow, and the first escalation includes a download
+limits: {timeout_seconds: 1200}           # a CPU is slow
 log: {text: true}                         # lets the dashboard draw each decision's graph
 state: sqlite:///allroads.db
