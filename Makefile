@@ -19,7 +19,7 @@ demo: .venv/demo-installed
 # Only a head start: the proxy loads the models itself, and reports one that it cannot get.
 models: .venv/hub-installed
 	-@for model in $$(sed -En 's|^[^#]*local/([[:alnum:]][[:alnum:]._-]*/[[:alnum:]._-]+).*|\1|p' $(CONFIG)); do \
-	  test -d $$model || $(BIN)/hf download $$model --include 'model*.safetensors' >/dev/null; \
+	  test -d $$model || { echo "Getting $$model"; $(BIN)/hf download $$model --include 'model*.safetensors' >/dev/null; }; \
 	done
 
 test: .venv/test-installed
@@ -59,9 +59,10 @@ $(BIN)/pip:
 	$(PIP) --no-compile --editable .
 	@touch $@
 
-# Compiling every module would take longer than the rest of the install, and few of them are ever imported.
+# Not compiled, since few of the modules are ever imported.
 .venv/run-installed: pyproject.toml constraints.txt | $(BIN)/pip
-	@echo "Installing allroads and torch into .venv, which takes a few minutes. \`make demo\` needs no torch or model."
+	@echo "Installing allroads and torch into .venv, which takes a few minutes. 'make demo' needs no torch or model."
+	@echo "On Linux, torch brings gigabytes of CUDA, unless PIP_EXTRA_INDEX_URL names PyTorch's index of CPU builds."
 	$(PIP) --no-compile --editable '.[local]'
 	@touch $@ .venv/demo-installed
 
