@@ -190,7 +190,7 @@ def test_prices_and_code_are_no_formulas_and_load_no_typesetter(opened):
         "US$5 or ($7 in US$)": [],
         "echo $HOME/$USER and `$x$`": [],
         r"\$5 and \$6": [],
-        "It is $5, so $x = 5$ and $2x$": ["x = 5", "2x"],
+        "It is $5, so $x = 5$ and $2xy$ or $4,$": ["x = 5", "2xy", "4,"],
         r"$\$18$, $ \pi $ and $12$": [r"\$18", r" \pi ", "12"],
         "\\[a\nb\\] $$c$$ \\(d\\)": ["a\nb", "c", "d"],
     }

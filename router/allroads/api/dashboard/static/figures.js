@@ -50,12 +50,13 @@ function saving({ savings, isTrial }) {
   return [isTrial ? "Going live would save " : "Saved ", h("em", size), " against always-large"];
 }
 
-function loss({ worse, agreement, isJudged, isTrial }, routes) {
+function loss({ savings, worse, agreement, isJudged, isTrial }, routes) {
   if (!worse)
     return !routes.some(({ promised }) => promised) && h("p.claim.unknown", "Quality is not measured");
+  const it = savings?.cost_share == null ? "always-large" : "it";
   const [was, would] = isJudged
     ? ["were worse", "would be worse"]
-    : ["differed from it", "would differ from it"];
+    : [`differed from ${it}`, `would differ from ${it}`];
   const { covered } = agreement;
   const isPartial = covered < answered(agreement);
   return h(

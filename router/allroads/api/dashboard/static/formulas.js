@@ -22,7 +22,7 @@ const COMMAND = /\\[a-zA-Z]{2}|[_^]\{/;
 
 function isPrices(between) {
   if (/\s$/.test(between)) return !/^ ?\\[a-zA-Z]/.test(between);
-  return !/[\\^_=]/.test(between) && /^[\d.].*\p{L}{2}|^[\d.,]+[kKM]?[-–/,(]$/u.test(between);
+  return !/[\\^_=]/.test(between) && /^[\d.].*[\s(/]\p{L}{2}/u.test(between);
 }
 
 /** The text as strings, and formulas with their `source` and `tex`. */

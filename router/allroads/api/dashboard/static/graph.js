@@ -46,11 +46,12 @@ export function graphView(story) {
     .flatMap(({ members, lengths }) =>
       members.map(([sample, step], at) => Math.min(lengths[at], chains[sample].steps.length - step)),
     );
+  const size = written ? `${counted(written, "step")}, ${count(sum(shared))} shared` : "answers alone";
   return h(
     "section.graph",
     h(
       "header",
-      h("h3", "Reasoning graph", h("small", `${counted(written, "step")}, ${count(sum(shared))} shared`)),
+      h("h3", "Reasoning graph", h("small", size)),
       h("div.tools", h("div.segments", { role: "group", "aria-label": "Detail" }, modes), widener()),
     ),
     without_judge &&

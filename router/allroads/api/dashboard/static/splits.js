@@ -57,7 +57,7 @@ function row(field, value, totals, routes) {
       value && value !== OTHER_TAGS
         ? h("a", { href: link(afresh({ [field]: value })), "data-key": `${field} ${value}` }, label)
         : label,
-      field === "policy_id" && h("span.hint", name(totals.routes.join(", ")), isPresent && ", in use"),
+      field === "policy_id" && h("span.hint", name(totals.routes.join(", ")), isPresent && " (in use)"),
       shown.isTrial && h("span.badge.bypass", "If it were live"),
     ),
     [
