@@ -181,6 +181,7 @@ async def test_a_released_stream_that_breaks_fails_the_request(engine_with, upst
         (ADAPTIVE | {"open_ended": "escalate"}, {"messages": STORY_WANTED}),
         (ACCEPT | {"prompt": "steps"}, {"messages": STORY_WANTED}),
         (ACCEPT, {}),
+        (ACCEPT, {"messages": STORY_WANTED, "guided_regex": "Once.*"}),
         (ACCEPT, {"messages": user("Find the remainder of the ninth prime over five.")}),
         (ACCEPT, {"messages": STORY_WANTED, "response_format": {"type": "json_object"}}),
         (ACCEPT, {"messages": STORY_WANTED, "tools": [{"type": "function", "function": {"name": "save"}}]}),
@@ -191,6 +192,41 @@ async def test_nothing_else_is_released(engine_with, upstream, policy, body):
     upstream.script("large", Say("The large reply.", delay=0.2))
     async with engine_with(policy, route=SOON) as engine:
         assert (await streamed(engine, **body))[1]["served_by"] == "large"
+
+
+@pytest.mark.parametrize("finish", ["length", "content_filter"])
+async def test_an_opening_that_is_known_to_be_cut_is_not_released(engine_with, upstream, finish):
+    upstream.script("small", lambda body: Say(STORY, finish) if body.get("stream") else STALL)
+    upstream.script("large", "The large reply.")
+    async with engine_with(ACCEPT, route={"first_token_seconds": 1}) as engine:
+        assert (await streamed(engine, messages=STORY_WANTED))[1]["served_by"] == "large"
+
+
+async def test_a_client_that_switches_escalation_off_waits_for_the_samples(engine_with, upstream):
+    upstream.script("small", Say(chain(18), delay=0.2)).script("large", chain(19))
+    async with engine_with(route=SOON) as engine:
+        assert (await streamed(engine, allroads={"escalate": None}))[0] == chain(18)
+    assert not upstream.bodies("large")
+
+
+async def test_a_large_model_that_was_waited_for_in_vain_is_not_waited_for_again(engine_with, upstream):
+    upstream.script("small", after_large_is_asked(upstream, chain(18))).script("large", STALL)
+    async with engine_with(route={"first_token_seconds": 0.5}) as engine:
+        await streamed(engine)
+        sizes = engine.open(BODY).context.routing.models["large"].sizes
+    assert sizes.first_token_seconds(10, thinking_counts=True) is not None
+
+
+@pytest.mark.parametrize(
+    ("thinking", "served_by"), [({}, "small"), ({"thinking": {"type": "adaptive"}}, "large")]
+)
+def test_thinking_is_a_first_token_only_for_a_client_that_sees_it(serve, upstream, gate, thinking, served_by):
+    upstream.script("small", STALL if thinking else after_large_is_asked(upstream, Say(chain(18), delay=0.3)))
+    upstream.script(
+        "large", Say(chain(18), message={"reasoning_content": "Hm."}, gate=None if thinking else gate)
+    )
+    body = BODY | {"stream": True, "max_tokens": 5000} | thinking
+    assert serve(route=SOON).send("/v1/messages", body).headers["x-allroads-served-by"] == served_by
 
 
 async def test_a_streamed_sample_that_is_decided_in_time_is_served_whole(engine_with, upstream):
@@ -228,13 +264,26 @@ async def test_a_shadow_route_counts_what_the_clock_would_cost(engine_with, upst
     assert len(upstream.bodies("large")) == 1
 
 
+async def test_a_shadow_route_pays_for_an_early_call_that_would_have_run_to_its_end(
+    engine_with, upstream, log
+):
+    upstream.script("small", Say(chain(18), delay=1)).script("large", chain(18))
+    async with engine_with(route=LATE | {"shadow": True}) as engine:
+        engine.open(BODY).context.routing.models["large"].sizes.add_first_token(10, 300, thinking_counts=True)
+        await streamed(engine)
+        record = await log.final.get()
+    assert record.action == "accept"
+    assert record.shadow_cost_usd == pytest.approx(record.cost_usd + 2 * 30 / 1e6)
+
+
 def test_the_lead_is_that_of_slow_streams_with_prompts_as_long():
     sizes = Sizes()
-    assert sizes.first_token_seconds(100) is None
+    assert sizes.first_token_seconds(100, thinking_counts=True) is None
     for tenths in [*range(1, 11), 300]:
-        sizes.add_first_token(100, tenths / 10)
-    assert sizes.first_token_seconds(500) == 1.0
-    assert sizes.first_token_seconds(50_000) is None
+        sizes.add_first_token(100, tenths / 10, thinking_counts=True)
+    assert sizes.first_token_seconds(500, thinking_counts=True) == 1.0
+    assert sizes.first_token_seconds(500, thinking_counts=False) is None
+    assert sizes.first_token_seconds(50_000, thinking_counts=True) is None
 
 
 @pytest.mark.parametrize(

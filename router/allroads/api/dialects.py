@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
+from dataclasses import replace
 from typing import Protocol
 
 from fastapi import Request, Response
@@ -21,6 +22,7 @@ class Dialect(Protocol):
     """Made for one request."""
 
     chat_body: Json
+    shows_thinking: bool
 
     def check(self, reply: Completion) -> None:
         """Raise if this API cannot carry the reply."""
@@ -36,6 +38,8 @@ class Dialect(Protocol):
 
 
 class Chat:
+    shows_thinking = True
+
     def __init__(self, body: Json, caller: Caller) -> None:
         self.chat_body = body
 
@@ -56,6 +60,8 @@ class Chat:
 async def answer(speaking: Callable[[Json, Caller], Dialect], request: Request) -> Response:
     engine = engine_of(request)
     caller, dialect = await admitted(request, speaking)
+    if not dialect.shows_thinking:
+        caller = replace(caller, sees_thinking=False)
     try:
         delivery = engine.open(dialect.chat_body, caller)
         if delivery.context.request.stream:

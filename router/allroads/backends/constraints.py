@@ -10,11 +10,11 @@ from allroads.schema import Json
 
 PRIVACY = frozenset(("store", "cache_salt", "prompt_cache_retention", "provider", "service_tier"))
 """How a call is handled. Calls that quote the request or its replies carry these too."""
-OUTPUT = frozenset((
+FORMS = frozenset((
     "guided_choice", "guided_json", "guided_regex", "guided_grammar", "structured_outputs", "grammar",
-    "json_schema", "regex", "ebnf", "bad_words", "allowed_token_ids", "stop_token_ids", "min_tokens",
-    "chat_template_kwargs",
+    "json_schema", "regex", "ebnf",
 ))  # fmt: skip
+OUTPUT = FORMS | {"bad_words", "allowed_token_ids", "stop_token_ids", "min_tokens", "chat_template_kwargs"}
 CONSTRAINTS = PRIVACY | OUTPUT
 OF_SERVERS = CONSTRAINTS - {"store", "service_tier"}
 """Not part of OpenAI's API as litellm knows it."""

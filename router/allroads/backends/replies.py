@@ -102,6 +102,11 @@ class Chunk(NamedTuple):
     finishes: int
     """How many choices it ends."""
 
+    @property
+    def answers(self) -> bool:
+        """Whether it holds more than thinking and white space."""
+        return any(says_something(choice["delta"]) for choice in self.raw["choices"])
+
 
 Event = Chunk | Completion
 UNCOUNTED = Usage(estimated=True)

@@ -21,20 +21,24 @@ class Sizes:
         self._unseen: deque[int] = deque(maxlen=_REMEMBERED)
         """Prompt tokens beyond our estimate, such as a chat template's."""
         self._seconds: deque[float] = deque(maxlen=_REMEMBERED)
-        self._first_tokens: deque[tuple[int, float]] = deque(maxlen=_REMEMBERED)
+        self._first_tokens: deque[tuple[int, bool, float]] = deque(maxlen=_REMEMBERED)
 
     @property
     def usual_seconds(self) -> float:
         """Until a whole reply, or a stream's first token."""
         return median(self._seconds or [0])
 
-    def first_token_seconds(self, prompt: int) -> float | None:
+    def first_token_seconds(self, prompt: int, *, thinking_counts: bool) -> float | None:
         """Within which nine streams in ten began, of those whose prompts were not much shorter."""
-        times = sorted(seconds for size, seconds in self._first_tokens if prompt <= 2 * size + _QUICKLY_READ)
+        times = sorted(
+            seconds
+            for size, counted, seconds in self._first_tokens
+            if counted == thinking_counts and prompt <= 2 * size + _QUICKLY_READ
+        )
         return times[round(0.9 * (len(times) - 1))] if times else None
 
-    def add_first_token(self, prompt: int, seconds: float) -> None:
-        self._first_tokens.append((prompt, seconds))
+    def add_first_token(self, prompt: int, seconds: float, *, thinking_counts: bool) -> None:
+        self._first_tokens.append((prompt, thinking_counts, seconds))
 
     def add(self, estimated_prompt: int, usage: Usage, choices: int, seconds: float) -> None:
         self._seconds.append(seconds)

@@ -61,7 +61,7 @@ class Calls:
         self.ledger = ledger
         self.started = time.monotonic()
         self.deadline = self.started + limits.timeout_seconds
-        self._client = caller.client
+        self._client, self._sees_thinking = caller.client, caller.sees_thinking
         self._headers = routing.headers_for(caller)
         self._retries = Retries(limits.retries)
         # So that failing samples cannot use up the large model's retry.
@@ -181,7 +181,7 @@ class Calls:
     async def _attempt(self, ask: Ask, body: Json) -> AsyncGenerator[Event]:
         model, prompt = ask.model, self._prompt_tokens(body)
         quote = await self._admit(ask, body, prompt)
-        started, streamed, first_token = time.monotonic(), None, None
+        started, streamed, first_token, silent = time.monotonic(), None, None, None
         CURRENT_PURPOSE.set(ask.purpose)
         span = current_span().attempt(model, ask.purpose, body, ask.streams)
         headers = span.carried_in(self._headers)
@@ -189,9 +189,10 @@ class Calls:
             if ask.streams:
                 async with aclosing(model.stream(body, headers, ask.deadline)) as chunks:
                     async for chunk in chunks:
-                        if first_token is None:
-                            first_token = time.monotonic()
-                            model.sizes.add_first_token(prompt, first_token - started)
+                        first_token = first_token or time.monotonic()
+                        if silent is None and (self._sees_thinking or chunk.answers):
+                            silent = time.monotonic() - started
+                            model.sizes.add_first_token(prompt, silent, thinking_counts=self._sees_thinking)
                         (streamed := streamed or Assembler()).add(chunk)
                         yield chunk
                 reply = (streamed or Assembler()).completion()
@@ -218,7 +219,7 @@ class Calls:
             # A check's one word says nothing of what the model's replies take.
             if ask.purpose != Purpose.CHECK:
                 model.sizes.add(prompt, reply.usage, len(reply.choices) or 1, seconds)
-            self._enter(ask, Ending.OK, reply.usage, started)
+            self._enter(ask, Ending.OK, reply.usage, started, silent)
             span.called(self.ledger.calls[-1], reply, first_token)
         finally:
             model.slots.release(self._client)
@@ -252,10 +253,14 @@ class Calls:
             raise
         return quote
 
-    def _enter(self, ask: Ask, ending: Ending, usage: Usage, started: float) -> None:
+    def _enter(
+        self, ask: Ask, ending: Ending, usage: Usage, started: float, silent: float | None = None
+    ) -> None:
         price = ask.model.price
         cost = cost_of(usage, price) if price else (None if usage.prompt or usage.completion else 0.0)
-        self.ledger.enter(Call(ask.model.name, ask.purpose, ending, usage, cost, time.monotonic() - started))
+        self.ledger.enter(
+            Call(ask.model.name, ask.purpose, ending, usage, cost, time.monotonic() - started, silent)
+        )
 
     def _prompt_tokens(self, body: Json) -> int:
         """An estimate that errs high. The samples of a wave share their messages, which can be very many."""

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from allroads.backends import UpstreamError
 from allroads.backends.faults import broken
 from allroads.backends.purpose import Purpose
-from allroads.backends.replies import THINKING_KEYS, Chunk, Completion, Event, says_something
+from allroads.backends.replies import THINKING_KEYS, Chunk, Completion, Event
 from allroads.engine.budgets import Need
 from allroads.engine.calls import Ask
 from allroads.engine.context import Context
@@ -62,8 +62,9 @@ class Failover:
         return call
 
     @property
-    def has_begun(self) -> bool:
-        return self.model is not None
+    def has_something_to_show(self) -> bool:
+        events, sees_thinking = self._ahead.so_far if self._ahead else (), self.context.caller.sees_thinking
+        return any(sees_thinking or isinstance(event, Completion) or event.answers for event in events)
 
     @property
     def has_failed(self) -> bool:
@@ -89,7 +90,7 @@ class Failover:
                                 self.errors.append(broken(f"model '{name}': the reply is empty"))
                                 break
                             self.reply = event
-                        elif held is not None and not _answers(event):
+                        elif held is not None and not event.answers:
                             if _thinks(event):
                                 self.model, has_begun = name, True
                                 yield event
@@ -125,10 +126,6 @@ def most_telling(errors: Sequence[RequestError]) -> RequestError:
     """The large model's error comes first. But one that says when to come back beats one that does not."""
     waits = [error for error in errors if error.retry_after is not None and error.code != "circuit_open"]
     return errors[0] if errors[0].status < 500 or not waits else waits[0]
-
-
-def _answers(chunk: Chunk) -> bool:
-    return any(says_something(choice["delta"]) for choice in chunk.raw["choices"])
 
 
 def _thinks(chunk: Chunk) -> bool:

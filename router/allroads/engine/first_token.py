@@ -1,9 +1,10 @@
 """A first token on time: the cascade runs against the clock, with the large model as its backstop."""
 
 import asyncio
+import math
 import time
 from collections.abc import Coroutine
-from contextlib import AsyncExitStack, aclosing, suppress
+from contextlib import AsyncExitStack
 from typing import Any, Self
 
 from allroads.backends import UpstreamError
@@ -11,6 +12,7 @@ from allroads.confidence.samples import Sample
 from allroads.engine.bypass import large_attempts
 from allroads.engine.context import Context
 from allroads.engine.failover import Failover
+from allroads.engine.ledger import Call
 from allroads.engine.opening import Opening
 from allroads.engine.outcome import Decision
 from allroads.engine.release import could_release, may_release
@@ -34,15 +36,22 @@ class Race:
         self.opening = Opening() if could_release(context, route) else None
         self.sampler = Sampler(context, route, opening=self.opening)
         self.early_call: Failover | None = None
+        self.wasted_usd = 0.0
+        """In shadow mode, what an early call that was not needed would have cost."""
         self._context, self._route = context, route
         self._reason = Reason(Why.FIRST_TOKEN_DUE, seconds)
-        self._attempts = large_attempts(context, route)
+        # A client can switch escalation off.
+        self._attempts = large_attempts(context, route) if route.learns or route.rules.escalates else ()
         self._large = context.routing.models[self._attempts[0][0]] if self._attempts else None
-        self._lead = self._large and self._large.sizes.first_token_seconds(context.request.most_prompt_tokens)
+        self._lead = self._large and self._large.sizes.first_token_seconds(
+            context.request.most_prompt_tokens, thinking_counts=context.caller.sees_thinking
+        )
         self._due = context.calls.started + seconds
         head_start = max(_HEAD_START_SECONDS, seconds - (self._lead or seconds))
         self._large_starts = min(self._due, context.calls.started + head_start)
-        self._has_asked_large = self._is_released = False
+        self._asked_large_at: float | None = None
+        self._is_released = False
+        self._shadowed: Call | None = None
         self._judged: tuple[str, bool] = "", False
         self._endings = AsyncExitStack()
         if self.opening:
@@ -84,10 +93,14 @@ class Race:
             if cascade.cancel():
                 await asyncio.wait([cascade])
 
-    async def rehearse(self, deciding: Coroutine[Any, Any, Decision]) -> Decision:
-        """For shadow mode: what a client would have been sent."""
+    async def rehearse(self, deciding: Coroutine[Any, Any, Decision], served: Call) -> Decision:
+        """For shadow mode. The large model's call that the client was served stands for the early one."""
+        self._shadowed = served
         async with self:
-            await self.finish_opening(decision := await self.run(deciding))
+            decision = await self.run(deciding)
+            if decision.action != Action.ESCALATE and self._asked_large_at:
+                self.wasted_usd = self._cost_after(served, time.monotonic() - self._asked_large_at)
+            await self.finish_opening(decision)
         return decision
 
     async def cancel_needless_calls(self, decision: Decision) -> None:
@@ -96,41 +109,53 @@ class Race:
         if not (call := self.early_call) or (decision.action == Action.ESCALATE and not call.has_failed):
             return
         if self._lead is None:
-            # Were it always cancelled unheard, it would never be known how late it can be started.
-            with suppress(TimeoutError, UpstreamError):
-                async with asyncio.timeout(self._due - time.monotonic()), aclosing(call.events()) as events:
-                    await anext(events, None)
+            await self._time(call)
         await call.close()
         self.early_call = None
 
-    async def finish_opening(self, decision: Decision) -> None:
+    async def finish_opening(self, decision: Decision, patience: float | None = None) -> None:
         """Put the whole reply in place of its opening. One that a promise sent up is still to be checked."""
         if self.opening and self._is_released:
             try:
-                decision.best = self.sampler.take_in(self.opening.source, await self.opening.whole())
-            except UpstreamError:
+                async with asyncio.timeout(patience):
+                    decision.best = self.sampler.take_in(self.opening.source, await self.opening.whole())
+            except (UpstreamError, TimeoutError):
                 decision.best = None
-
-    def spared_usd(self, decision: Decision) -> float:
-        """In shadow mode, what an early call that was not needed would have cost."""
-        if not (self._has_asked_large and self._large and self._large.price):
-            return 0
-        usage = self._large.sizes.usual(self._context.request.most_prompt_tokens, None, 1, guess=0)
-        is_needless = decision.action != Action.ESCALATE
-        return is_needless * cost_of(usage._replace(completion=usage.reasoning), self._large.price)
 
     @property
     def _large_is_ready(self) -> bool:
-        call = self.early_call
-        return call.has_begun and not call.has_failed if call else self._has_asked_large
+        if self._shadowed and self._asked_large_at:
+            return time.monotonic() - self._asked_large_at >= (self._shadowed.silent_seconds or 0)
+        return bool((call := self.early_call) and call.has_something_to_show and not call.has_failed)
 
     def _ask_large(self) -> None:
-        if self._attempts and not self._has_asked_large:
-            self._has_asked_large = True
-            # A shadow route's client has had the large model's reply already.
-            if not self._context.is_shadow:
+        if self._attempts and not self._asked_large_at:
+            self._asked_large_at = time.monotonic()
+            if not self._shadowed:
                 self.early_call = Failover.early(self._context, self._attempts)
                 self._endings.push_async_callback(self.early_call.close)
+
+    async def _time(self, call: Failover) -> None:
+        """Were the large model always cancelled unheard, it would never be known how late it can start."""
+        while not (call.has_something_to_show or call.has_failed):
+            if time.monotonic() >= self._due:
+                assert self._large and self._asked_large_at
+                # It takes at least this long, and no later request need wait to learn that.
+                self._large.sizes.add_first_token(
+                    self._context.request.most_prompt_tokens,
+                    time.monotonic() - self._asked_large_at,
+                    thinking_counts=self._context.caller.sees_thinking,
+                )
+                return
+            await asyncio.sleep(_LOOK_AGAIN_SECONDS)
+
+    def _cost_after(self, call: Call, seconds: float) -> float:
+        """Had it been cancelled then."""
+        usage, silent = call.usage, call.silent_seconds or 0
+        written = min(1, max(0, seconds - silent) / max(call.seconds - silent, _LOOK_AGAIN_SECONDS))
+        completion = usage.reasoning + math.ceil(written * (usage.completion - usage.reasoning))
+        price = self._context.routing.models[call.model].price
+        return cost_of(usage._replace(completion=completion, cached=0), price) if price else 0
 
     async def _releasable(self) -> Sample | None:
         """Once a wave is in, more is known than an opening, and the policy has found it wanting."""

@@ -26,6 +26,8 @@ class Call(NamedTuple):
     cost_usd: float | None
     """None where the price is unknown."""
     seconds: float
+    silent_seconds: float | None = None
+    """Of a stream, before it had anything that the client would see."""
 
     def to_json(self) -> Json:
         return {

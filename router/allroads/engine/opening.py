@@ -5,6 +5,7 @@ from collections.abc import AsyncGenerator
 from allroads.backends.replies import Chunk, Completion, Event
 from allroads.engine.calls import Ask, Calls
 from allroads.engine.read_ahead import ReadAhead
+from allroads.engine.samples import UNFINISHED
 
 
 class Opening:
@@ -18,9 +19,11 @@ class Opening:
 
     @property
     def text(self) -> str:
-        """What has come so far. Empty if the call has failed."""
+        """What has come so far. Empty if the call has failed, or the reply was cut or filtered."""
         events = self._call.so_far if self._call and not self._call.error else ()
-        choices = (choice for event in events if isinstance(event, Chunk) for choice in event.raw["choices"])
+        choices = [choice for event in events if isinstance(event, Chunk) for choice in event.raw["choices"]]
+        if any(choice["finish_reason"] in UNFINISHED for choice in choices):
+            return ""
         return "".join(choice["delta"].get("content") or "" for choice in choices)
 
     async def ask(self, calls: Calls, ask: Ask) -> Completion:

@@ -135,7 +135,10 @@ async def _respond(context: Context, outcome: Outcome, race: Race | None) -> Asy
             outcome.served_by = failover.model
             yield event
     if race:
-        await race.finish_opening(decision)
+        # A client that has the large model's reply is not kept long for the check of a cheap one.
+        await race.finish_opening(
+            decision, context.routing.config.limits.straggler_seconds if failover.reply else None
+        )
     if failover.reply:
         outcome.reply = failover.reply
         decision.settle(failover.reply)
@@ -184,9 +187,7 @@ def _record(context: Context, outcome: Outcome, pledge: Pledge | None) -> None:
     outcome.record = record = reporting.log_answer(services, record)
     wants_more = record.audited or (pledge and pledge.wants_review(outcome))
     if route and wants_more and services.background.has_room():
-        services.background.start(
-            _follow_up(context.afterwards(), route, outcome, always_large, record, is_drawn, pledge)
-        )
+        services.background.start(_follow_up(context, route, outcome, always_large, record, is_drawn, pledge))
     else:
         _close(context, record, pledge)
 
@@ -201,6 +202,7 @@ async def _follow_up(
     pledge: Pledge | None,
 ) -> None:
     """After the client has its reply, and on a ledger of its own: compare the policy with the large model."""
+    served_call, context = context.calls.ledger.calls[-1], context.afterwards()
     race, decision = Race.of(context) if record.shadow else None, outcome.decision
     sampler = race.sampler if race else Sampler(context, route, after=outcome.sampler)
     assert decision and outcome.reply
@@ -213,13 +215,13 @@ async def _follow_up(
         if record.shadow:
             # The client got the large model's reply. This is what the policy would have done.
             deciding = _decide(context, route, sampler)
-            decision = await (race.rehearse(deciding) if race else deciding)
+            decision = await (race.rehearse(deciding, served_call) if race else deciding)
             if sampler.were_refused or decision.reason.code in (Why.BUDGET_NEARLY_SPENT, Why.BUDGET_SPENT):
                 return
             decision.settle(outcome.reply)
             amended = reporting.as_tried(record, context, outcome, decision, sampler)
             if race and amended.shadow_cost_usd is not None:
-                amended.shadow_cost_usd += race.spared_usd(decision)
+                amended.shadow_cost_usd += race.wasted_usd
         if record.audited:
             found = await audit.compare(context, route, sampler, decision, outcome, with_all_samples=is_drawn)
         if found and found.asked:

@@ -107,6 +107,7 @@ class Caller:
     """As received, with names in lower case."""
     tag: str | None = None
     """Which application, among several behind one key."""
+    sees_thinking: bool = True
 
     @property
     def client(self) -> str | None:

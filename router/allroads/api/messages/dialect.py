@@ -25,7 +25,7 @@ _OWN_NAMES = {
 class Messages:
     def __init__(self, body: Json, caller: Caller) -> None:
         asked = MessagesRequest(body)
-        self.chat_body = asked.chat_body
+        self.chat_body, self.shows_thinking = asked.chat_body, asked.shows_thinking
         if self.chat_body["max_tokens"] is None:
             raise RequestError(400, "Invalid request: max_tokens: is required", param="max_tokens")
         self._request_id = caller.id

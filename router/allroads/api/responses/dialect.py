@@ -18,6 +18,8 @@ _OWN_NAMES = {
 
 
 class Responses:
+    shows_thinking = True
+
     def __init__(self, body: Json, caller: Caller) -> None:
         asked = ResponsesRequest(body)
         self.chat_body = asked.chat_body
