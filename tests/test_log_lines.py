@@ -4,12 +4,14 @@ import contextvars
 import json
 import logging
 
-from allroads.logs import REQUEST_ID, log
+import structlog
+
+from allroads.logs import log
 
 
 def test_a_line_names_its_request_and_holds_the_traceback(caplog):
     def fail():
-        REQUEST_ID.set("first")
+        structlog.contextvars.bind_contextvars(request_id="first")
         try:
             raise KeyError("lost")
         except KeyError as error:

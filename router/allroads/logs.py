@@ -6,27 +6,23 @@ import logging
 import sys
 import threading
 import time
-import traceback
 from collections import deque
-from contextvars import ContextVar
 from datetime import UTC, datetime
-from functools import partialmethod
-from typing import Any
 
 import orjson
+import structlog
+from structlog.typing import EventDict
 
 _BACKLOG_LINES = 20_000
 _WRITE_SECONDS = 0.1
-_LEVELS = {name.lower(): number for name, number in logging.getLevelNamesMapping().items()}
-
-REQUEST_ID: ContextVar[str | None] = ContextVar("request_id", default=None)
+_LEVELS = logging.getLevelNamesMapping()
 
 _logger = logging.getLogger("allroads")
 _logger.addHandler(logging.NullHandler())
-_backlog: deque[dict[str, Any]] = deque(maxlen=_BACKLOG_LINES)
+_backlog: deque[EventDict] = deque(maxlen=_BACKLOG_LINES)
 
 
-def _line(event: dict[str, Any]) -> str:
+def _line(event: EventDict) -> str:
     event["timestamp"] = datetime.fromtimestamp(event["timestamp"], UTC)
     return orjson.dumps(event, default=repr, option=orjson.OPT_UTC_Z).decode()
 
@@ -53,27 +49,27 @@ def log_to_stderr(level: str) -> None:
         atexit.register(_write)
 
 
-class _Log:
+class _Sink:
     """Until then, lines go to the `allroads` logger, so that a program which embeds us stays in control."""
 
-    def _add(self, level: str, event: str, /, exc_info: BaseException | None = None, **line: object) -> None:
-        if not _logger.isEnabledFor(_LEVELS[level]):
-            return
-        line["event"] = event
-        if request_id := REQUEST_ID.get():
-            line["request_id"] = request_id
-        line["level"] = level
-        if exc_info:
-            line["exception"] = "".join(traceback.format_exception(exc_info)).removesuffix("\n")
-        line["timestamp"] = time.time()
-        if _writer.ident:
-            _backlog.append(line)
-        else:
-            _logger.log(_LEVELS[level], _line(line))
+    def msg(self, event: EventDict) -> None:
+        if _logger.isEnabledFor(level := _LEVELS[event["level"].upper()]):
+            event["timestamp"] = time.time()
+            if _writer.ident:
+                _backlog.append(event)
+            else:
+                _logger.log(level, _line(event))
 
-    info = partialmethod(_add, "info")
-    warning = partialmethod(_add, "warning")
-    error = partialmethod(_add, "error")
+    debug = info = warning = error = msg
 
 
-log = _Log()
+log: structlog.typing.FilteringBoundLogger = structlog.wrap_logger(
+    _Sink(),
+    processors=[
+        structlog.contextvars.merge_contextvars,
+        structlog.processors.add_log_level,
+        structlog.processors.format_exc_info,
+        lambda _, __, event: ((event,), {}),
+    ],
+    wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG),
+).bind()

@@ -7,6 +7,7 @@ import sys
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
+import structlog
 from fastapi import FastAPI, Request, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
@@ -18,7 +19,7 @@ from allroads.config import Config
 from allroads.config.server import ClientKey
 from allroads.engine.request import new_request_id
 from allroads.errors import AllroadsError
-from allroads.logs import REQUEST_ID, log
+from allroads.logs import log
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
@@ -47,7 +48,7 @@ class EveryRequest:
             return
         status, request_id = None, new_request_id()
         # The server starts each request's task from a clean context.
-        REQUEST_ID.set(request_id)
+        structlog.contextvars.bind_contextvars(request_id=request_id)
 
         async def send_with_id(message: Message) -> None:
             nonlocal status
