@@ -9,8 +9,7 @@ import pytest
 from blockbuster import BlockingError, blockbuster_ctx
 
 from allroads.confidence.assessor import Assessor
-from allroads.confidence.cancellation import stop_if_hurried
-from allroads.engine import assessment, reporting
+from allroads.engine import reporting
 from tests.engine.support import all_different
 from tests.support import QUESTION, chain
 
@@ -72,7 +71,6 @@ def stuck_scorer(monkeypatch):
 
     def held(self, samples):
         if self._settings.scorer != "vote":
-            stop_if_hurried()
             entered.set()
             released.wait(100)
         return assess(self, samples)
@@ -99,43 +97,3 @@ def test_scoring_that_runs_out_of_time_gives_way_to_the_vote(upstream, serve, st
     report = serve(limits={"scoring_seconds": 1}).ask().allroads
     assert (report["answer"], report["degraded"]) == ("18", True)
     assert report["confidence"] == pytest.approx(2 / 3, abs=1e-4)
-
-
-@pytest.fixture
-def scored_on(monkeypatch):
-    """Whether each assessment that came to an end ran on a scoring thread. The clock is taken out of it."""
-    threads, assess = [], Assessor.assess
-
-    def noted(self, samples):
-        found = assess(self, samples)
-        threads.append(threading.current_thread().name.startswith("allroads-score"))
-        return found
-
-    monkeypatch.setattr(Assessor, "assess", noted)
-    monkeypatch.setattr(assessment, "_QUICK_SECONDS", 1000)
-    return threads
-
-
-@pytest.mark.parametrize(
-    ("replies", "needs_a_thread"),
-    [
-        ((chain(18), chain(18), chain(19)), False),
-        (("It is so. " * 2000 + chain(18), "It is thus. " * 2000 + chain(18), chain(18)), True),
-        ((r"\boxed{(x+1)^2}", r"\boxed{x^2+2x+1}", r"\boxed{(x+1)^2}"), True),
-        (("SELECT a FROM b", "SELECT a FROM b AS c", "SELECT a FROM b"), True),
-    ],
-    ids=["short", "long", "formulas", "queries"],
-)
-def test_only_quick_scoring_stays_on_the_event_loop(upstream, serve, scored_on, replies, needs_a_thread):
-    upstream.script("small", *replies).script("large", chain(18))
-    assert not serve().ask().allroads["degraded"]
-    assert set(scored_on) == {needs_a_thread}
-
-
-def test_scoring_that_turns_out_slow_is_finished_on_a_thread(upstream, serve, scored_on, monkeypatch):
-    upstream.script("small", *[chain(18), chain(18), chain(19)] * 2).script("large", chain(18))
-    proxy = serve()
-    on_the_loop = proxy.ask().allroads
-    monkeypatch.setattr(assessment, "_QUICK_SECONDS", -1)
-    assert proxy.ask().allroads["confidence"] == on_the_loop["confidence"] < 1
-    assert scored_on == [False, True]

@@ -4,7 +4,6 @@ import math
 from collections.abc import Callable, Collection, Sequence
 from itertools import chain, pairwise
 
-from allroads.confidence.cancellation import stop_if_hurried
 from allroads.confidence.graph import Graph
 from allroads.confidence.merging import Place
 
@@ -89,7 +88,6 @@ def pathconv_by_length(graph: Graph, lengths: Sequence[int]) -> list[list[float]
     """
     if len(graph.answers) < 2:
         return [vote(graph) for _ in lengths]
-    stop_if_hurried()
     import numpy as np
 
     # Vertices are the answers, then the steps node by node, so a step's inter-edges are a range of numbers.

@@ -1,7 +1,6 @@
-"""Scoring one request's samples, within a time limit, and on a thread unless it is quick."""
+"""Scoring one request's samples, off the event loop and within a time limit."""
 
 import asyncio
-import itertools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property
@@ -14,7 +13,7 @@ from allroads.backends.upstream import Upstream
 from allroads.confidence import assessor, stepwise
 from allroads.confidence.asked import Asked
 from allroads.confidence.assessor import Assessor
-from allroads.confidence.cancellation import if_quick, stop_if_abandoned
+from allroads.confidence.cancellation import stop_if_abandoned
 from allroads.confidence.samples import Assessment, Chain, Sample
 from allroads.confidence.scoring import step_scores
 from allroads.confidence.settings import ScoringSettings
@@ -28,11 +27,6 @@ from allroads.policy.settings import PolicySettings
 from allroads.schema import Json
 
 Result = TypeVar("Result")
-
-# A thread takes the interpreter from the event loop for 5 ms at a time, so it spares it no shorter work.
-_QUICK_SECONDS = 0.02
-_QUICK_CHARS = 30_000
-_QUICK_SAMPLES = 20
 
 
 def prepare(settings: ScoringSettings) -> None:
@@ -108,10 +102,7 @@ class Scoring:
 
     async def assess(self, samples: Sequence[Sample]) -> Assessment:
         if not self.ran_out_of_time:
-            is_small = self._settings.matcher in ("exact", "lexical") and self._is_small(samples)
-            if assessment := await self._in_time(
-                lambda: self._assessor.assess(samples), self._judge, is_small=is_small
-            ):
+            if assessment := await self._in_time(lambda: self._assessor.assess(samples), self._judge):
                 return assessment
             self.ran_out_of_time = True
         return await self.by_vote(samples)
@@ -135,14 +126,6 @@ class Scoring:
         scores = await self._by_step(lambda: step_scores(self._question, assessment, self._settings))
         return scores or await self._threads.run(unscored)
 
-    def _is_small(self, samples: Sequence[Sample]) -> bool:
-        texts = (
-            text
-            for each in samples
-            for text in (each.text, each.reasoning, *itertools.chain(*each.tool_calls))
-        )
-        return len(samples) <= _QUICK_SAMPLES and len(self._asked.text) + sum(map(len, texts)) <= _QUICK_CHARS
-
     def _plain(self) -> Assessor:
         """A new one, since a thread that ran out of time may still be using the old."""
         return Assessor(self._asked, self._settings.by_vote())
@@ -155,12 +138,9 @@ class Scoring:
             log.warning("steps were not scored", problem=str(error))
             return None
 
-    async def _in_time(
-        self, work: Callable[[], Result], judge: JudgeModel | None = None, *, is_small: bool = False
-    ) -> Result | None:
+    async def _in_time(self, work: Callable[[], Result], judge: JudgeModel | None = None) -> Result | None:
         with current_span().scoring() as span:
-            result = if_quick(work, _QUICK_SECONDS) if is_small and self._threads.are_needed else None
-            span.scored(result := result or await self._run(work, judge))
+            span.scored(result := await self._run(work, judge))
             return result
 
     async def _run(self, work: Callable[[], Result], judge: JudgeModel | None) -> Result | None:

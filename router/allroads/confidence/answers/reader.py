@@ -9,7 +9,6 @@ from allroads.confidence.answers.meaning import Meaning
 from allroads.confidence.answers.question import Question
 from allroads.confidence.answers.statements import Found
 from allroads.confidence.answers.symbolic import MIN_SECONDS, WORKER
-from allroads.confidence.cancellation import stop_if_hurried
 from allroads.errors import InputError
 
 _SYMBOLIC_SECONDS = 1.0
@@ -18,7 +17,6 @@ _PATTERN_SECONDS = 0.1
 
 def compile_pattern(pattern: str) -> Any:
     """A route's own answer pattern, compiled by a library that can time out."""
-    stop_if_hurried()
     import regex
 
     try:
@@ -42,7 +40,6 @@ class AnswerReader:
         """None for prose, and for a reply that reaches no answer. A pattern may raise `TimeoutError`."""
         if not self._pattern:
             return find_answer(text, self._question)
-        stop_if_hurried()
         for match in reversed(list(self._pattern.finditer(text, timeout=_PATTERN_SECONDS, concurrent=True))):
             if said := next((group for group in match.groups() or [match[0]] if group), None):
                 return Found(meaning, said) if (meaning := self._question.meaning(said)) else None

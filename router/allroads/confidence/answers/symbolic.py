@@ -11,7 +11,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import IO
 
-from allroads.confidence.cancellation import stop_if_abandoned, stop_if_hurried
+from allroads.confidence.cancellation import stop_if_abandoned
 
 _START_SECONDS = 30.0
 _RETRY_SECONDS = 60.0
@@ -98,7 +98,6 @@ class Worker:
 
     def equal(self, a: str, b: str, seconds: float) -> tuple[bool | None, float]:
         """Whether two LaTeX formulas are equal, None if unknown, and how many of these seconds it took."""
-        stop_if_hurried()
         if not self._places.acquire(blocking=False):
             return None, 0
         try:

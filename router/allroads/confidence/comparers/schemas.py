@@ -9,7 +9,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from allroads.confidence.asked import Asked
-from allroads.confidence.cancellation import stop_if_abandoned, stop_if_hurried
+from allroads.confidence.cancellation import stop_if_abandoned
 from allroads.errors import RequestError
 from allroads.schema import Json
 
@@ -25,7 +25,6 @@ def fits(value: Any, schema: Json) -> bool:
     """A malformed or remote schema excludes nothing. Raises `TimeoutError` if it is too slow to apply."""
     if not schema:
         return True
-    stop_if_hurried()
     from referencing import Registry
 
     validator = _validator()

@@ -6,7 +6,7 @@ import re
 from propcache.api import cached_property
 
 from allroads.confidence.asked import Asked
-from allroads.confidence.cancellation import stop_if_abandoned, stop_if_hurried
+from allroads.confidence.cancellation import stop_if_abandoned
 from allroads.confidence.comparers.base import BrokenError, Reading, Structure, StructureComparer
 from allroads.confidence.comparers.reply import Reply
 from allroads.confidence.samples import Kind
@@ -44,7 +44,6 @@ class SqlComparer(StructureComparer):
     def read(self, reply: Reply) -> Reading[Structure] | None:
         if not (found := self._find(reply)) or len(found[0]) > _MAX_CHARS:
             return None
-        stop_if_hurried()
         from allroads.confidence.comparers.sql_clauses import read_query
 
         query, remarks = found

@@ -8,7 +8,6 @@ from typing import Annotated, Self
 
 from pydantic import Field, ModelWrapValidatorHandler, field_validator, model_validator
 
-from allroads.confidence.cancellation import stop_if_hurried
 from allroads.errors import refuse_newer
 from allroads.schema import Settings, suggestion
 
@@ -67,5 +66,4 @@ class FusedWeights(Settings):
 
 @functools.cache
 def shipped_weights() -> FusedWeights:
-    stop_if_hurried()
     return FusedWeights.model_validate_json(Path(__file__).with_name("weights.json").read_bytes())
