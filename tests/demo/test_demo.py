@@ -19,14 +19,21 @@ from allroads.recording.format import read_recording
 from tests.support import Proxy, user
 
 ROWS = read_recording(RECORDING)
+# Each argument is a command, since starting a process for each would take most of the time.
 _START = """
-import sys
+import shlex, sys
 from importlib.machinery import PathFinder
 
 find = PathFinder.find_spec
 PathFinder.find_spec = lambda name, *where: None if name in {!r} else find(name, *where)
 from allroads.cli import main
-main()
+for command in sys.argv[1:]:
+    sys.argv[1:] = shlex.split(command)
+    try:
+        main()
+    except SystemExit as ending:
+        if ending.code:
+            raise
 """
 
 
@@ -51,7 +58,7 @@ def command():
         for module, owners in packages_distributions().items()
         if base.isdisjoint(map(canonicalize_name, owners)) and module not in sys.stdlib_module_names
     ]
-    assert {"torch", "transformers", "redis"} <= set(absent)
+    assert {"torch", "transformers", "redis", "sklearn"} <= set(absent)
     return [sys.executable, "-c", _START.format(absent)]
 
 
@@ -71,7 +78,7 @@ def demo(command, tmp_path_factory):
     with (
         log.open("w") as errors,
         subprocess.Popen(
-            [*command, "demo", "--port", "0"],
+            [*command, "demo --port 0"],
             stdout=subprocess.PIPE,
             stderr=errors,
             text=True,
@@ -132,11 +139,13 @@ def test_any_other_question_is_told_why_it_has_no_answer(demo):
 
 
 def test_the_suggested_commands_evaluate_and_tune(run, tmp_path):
-    said = run("demo", "--copy-to", "my sample")
-    evaluating, tuning = (shlex.split(line)[1:] for line in said.splitlines() if line.startswith("  "))
+    said = run("demo --copy-to 'my sample'")
+    evaluating, tuning = re.findall(r"^  allroads (.*)", said, re.MULTILINE)
+    copy = tmp_path / "my sample" / RECORDING.name
+    assert copy.read_bytes() == RECORDING.read_bytes()
+    copy.write_text("".join(row.to_line() for row in ROWS[:36]))
 
-    assert "example-prices.yaml" in run(*evaluating, "--limit", "30")
-    run(*tuning)
+    assert "example-prices.yaml" in run(evaluating, tuning)
     assert "orders" in (tmp_path / "my sample/report.html").read_text()
     assert "tuned:" in (tmp_path / "my sample/tuned.yaml").read_text()
 
@@ -144,20 +153,31 @@ def test_the_suggested_commands_evaluate_and_tune(run, tmp_path):
 def test_copying_again_spares_a_file_that_was_changed(run, tmp_path):
     (tmp_path / "README.md").write_text("mine")
 
-    assert "--force" in run("demo", "--copy-to", ".", status=1)
+    assert "--force" in run("demo --copy-to .", status=1)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]
 
 
 def test_the_other_main_commands_need_no_extra(run, demo, tmp_path):
-    config, row = ["--config", str(demo.config)], ROWS[0]
+    config, row = shlex.join(["--config", str(demo.config)]), ROWS[0]
     (tmp_path / "questions.csv").write_text(f'question\n"{row.question}"\n')
     samples = {"question": row.question, "samples": [each.text for each in row.small]}
     (tmp_path / "samples.json").write_text(json.dumps(samples))
 
-    run("init")
-    run("check", "--offline", *config)
-    run("ask", row.question, *config)
-    run("record", "questions.csv", "--samples", "2", *config)
-    run("score", "samples.json")
-    run("status", *config)
-    run("export", "--output", "exported.jsonl", *config)
+    run(
+        "init",
+        f"check --offline {config}",
+        f"ask {shlex.quote(row.question)} {config}",
+        f"record questions.csv --samples 2 {config}",
+        "score samples.json",
+        f"status {config}",
+        f"export --output exported.jsonl {config}",
+    )
+
+    assert [each.question for each in read_recording(tmp_path / "recording.jsonl")] == [row.question]
+    assert read_recording(tmp_path / "exported.jsonl")
+
+
+def test_labelled_steps_name_the_extra_that_they_need(run, tmp_path):
+    (tmp_path / "steps.jsonl").write_text('{"question": "q", "steps": ["a"], "first_error": 0}')
+
+    assert 'pip install ".[steps]"' in run("eval steps.jsonl", status=1)
