@@ -27,9 +27,7 @@ def photograph_decision(page: Page, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument(
-        "--light", default="chairs", help="Search words for the decision in dashboard.png."
-    )
+    parser.add_argument("--light", default="chairs", help="Search words for the decision in dashboard.png.")
     parser.add_argument("--dark", default="Glasgow", help="The same for dashboard-graph.png.")
     parser.add_argument("--output", type=Path, default=Path("docs/images"))
     options = parser.parse_args()

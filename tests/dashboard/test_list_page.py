@@ -9,7 +9,7 @@ from playwright.sync_api import expect
 
 from tests.dashboard.browsing import FITS, PHONE
 from tests.state.support import audited, decision
-from tests.support import Upstream, config_for, proxy_in_thread
+from tests.support import Upstream, config_for, proxy_in_thread, wait_for
 
 NOW = time.time()
 
@@ -44,10 +44,22 @@ def proxy(tmp_path_factory):
         yield proxy
 
 
+@pytest.fixture
+def show(show):
+    """The page is shared, so this waits until it has left the last test's figures."""
+    page = show("view=playground")
+
+    def go(*place):
+        page.mouse.move(0, 0)
+        with page.expect_request(lambda request: "/data/decisions?" in request.url):
+            return show(*place)
+
+    return go
+
+
 def expect_rows(page, *ids):
-    expect(page.locator("#decisions .row")).to_have_count(len(ids))
-    for row, name in zip(page.locator("#decisions .row").all(), ids, strict=True):
-        expect(row).to_have_attribute("data-key", str(name))
+    listed = "[...document.querySelectorAll('#decisions .row')].map(row => row.dataset.key).join()"
+    wait_for(lambda: page.evaluate(listed) == ",".join(map(str, ids)))
 
 
 def test_the_figures_split_by_route_tag_and_policy(show):
