@@ -6,7 +6,7 @@ PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint const
 INTEGRATION_PIP := .venv-integration/bin/pip install --quiet --disable-pip-version-check \
   --constraint .venv-integration/constraints.txt
 
-.PHONY: run demo models test lint integration constraints
+.PHONY: run demo models test lint integration figures constraints
 
 # The models download while torch installs.
 run: .venv/hub-installed
@@ -33,6 +33,10 @@ lint: .venv/test-installed
 # LiteLLM's proxy pins some packages to other versions than constraints.txt, so it has its own environment.
 integration: .venv-integration/installed tests/integration/node_modules/installed
 	.venv-integration/bin/pytest -m integration tests/integration
+
+# Takes about an hour. What each command prints is kept in build/figures.
+figures: .venv/test-installed
+	OMP_NUM_THREADS=1 $(BIN)/pytest -m figures tests/manual
 
 .venv-integration/installed: pyproject.toml constraints.txt tests/integration/requirements.txt
 	$(PYTHON) -m venv .venv-integration

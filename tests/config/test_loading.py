@@ -1,12 +1,10 @@
-import re
 from pathlib import Path
 
 import pytest
-import yaml
 
 from allroads import InputError
 from allroads.backends.price_table import find_prices
-from allroads.config import Config, load_config
+from allroads.config import load_config
 from allroads.config.loading import files_of
 
 ROOT = Path(__file__).parents[2]
@@ -159,32 +157,9 @@ def test_prices_come_from_the_config_then_litellms_table_and_are_never_zero():
     assert 0 < prices["listed"].input < prices["listed"].output
 
 
-def documented_configs():
-    for page in sorted([ROOT / "README.md", *ROOT.glob("docs/*.md")]):
-        for index, block in enumerate(re.findall(r"```yaml\n(.*?)```", page.read_text(), re.DOTALL)):
-            keys = yaml.safe_load(block)
-            if isinstance(keys, dict) and keys.keys() & Config.model_fields.keys():
-                yield pytest.param(block, id=f"{page.name}-{index}")
-    for path in (ROOT / "config.yaml", ROOT / "router/allroads/config/starter.yaml"):
-        yield pytest.param(path.read_text(), id=path.name)
-
-
-@pytest.mark.parametrize("text", list(documented_configs()))
-def test_every_documented_config_loads(text, monkeypatch):
-    for name in re.findall(r"\$\{(\w+)\}", text):
-        monkeypatch.setenv(name, "value")
-    shown, whole = yaml.safe_load(text), yaml.safe_load(CLEAN.replace("${SMALL_KEY}", "key"))
-    models = {**whole["models"], **shown.get("models", {})}
-    routes = {
-        name: whole["routes"]["auto"] | route for name, route in shown.get("routes", whole["routes"]).items()
-    }
-    for route in routes.values():
-        if str(route["policy"]).endswith(".yaml"):
-            route["policy"] = "balanced"
-    config = load_config({**shown, "models": models, "routes": routes})
-    assert config.routes
-    if any(route.promise for route in config.routes.values()):
-        assert None not in find_prices(config.models).values()
+@pytest.mark.parametrize("path", ["config.yaml", "router/allroads/config/starter.yaml"])
+def test_the_shipped_configs_load(path):
+    assert "auto" in load_config(ROOT / path).routes
 
 
 @pytest.mark.parametrize("secret", ["sk-abc123", "opensesame", "987654321"])

@@ -2,15 +2,14 @@
 
 import contextlib
 import os
-import re
 import subprocess
 import sys
 from pathlib import Path
 
+from tests.manual.pages import blocks
 from tests.support import Proxy, Say, tool_call, wait_for
 
 HERE = Path(__file__).parent
-_PAGE = (HERE.parents[1] / "docs/gateways.md").read_text()
 OFFLINE = {
     "LITELLM_LOCAL_MODEL_COST_MAP": "true",
     "LITELLM_OFFLINE_MODE": "true",
@@ -23,9 +22,8 @@ EGGS = {"name": "eggs", "parameters": {"type": "object", "properties": {"boxes":
 
 def recipes(heading, language, ports=None):
     """The blocks in `language` under `heading`, with each documented port replaced as `ports` says."""
-    section = _PAGE.split(f"\n## {heading}\n")[1].split("\n## ")[0]
-    section = re.sub(r"\b\d{4}\b", lambda port: str((ports or {}).get(int(port[0]), port[0])), section)
-    return re.findall(rf"```{language}\n(.*?)```", section, re.DOTALL)
+    found = (each for each in blocks(language) if (each.page, each.heading) == ("gateways.md", heading))
+    return [each.on_ports(ports or {}) for each in found]
 
 
 def output_of(command, folder, environment=None, status=0):

@@ -27,20 +27,10 @@ def proxy(upstream, serve):
     return serve(server={"keep_alive_seconds": 0.05})
 
 
-@pytest.mark.parametrize(
-    "heading", ["OpenAI SDKs", "LangChain", "Router", "Responses API", "LiteLLM in process"]
-)
+@pytest.mark.parametrize("heading", ["LangChain", "LiteLLM in process"])
 def test_python_recipes(upstream, proxy, tmp_path, heading):
     (tmp_path / "config.yaml").write_text(json.dumps(config_for(upstream, tmp_path)))
-    code = recipes(heading, "python", {8000: proxy.port})[0]
-    assert python_output(code, tmp_path) == ANSWERED + chain(18) * (heading == "Router")
-
-
-def test_the_recipe_for_many_parsed_replies(upstream, tmp_path):
-    upstream.script("small", '{"count": 18}')
-    (tmp_path / "config.yaml").write_text(json.dumps(config_for(upstream, tmp_path)))
-    output = python_output(recipes("Router", "python")[1], tmp_path)
-    assert output.startswith("count=18\ncount=18\nSavings(requests=2,")
+    assert python_output(recipes(heading, "python", {8000: proxy.port})[0], tmp_path) == ANSWERED
 
 
 def test_the_node_recipe(proxy):

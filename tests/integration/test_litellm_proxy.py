@@ -1,12 +1,13 @@
 import json
 import shutil
+import sys
 import threading
 import uuid
 
 import pytest
 import yaml
 
-from tests.integration.recipes import CALLING, CALLS, EGGS, HERE, python_output, recipes, running
+from tests.integration.recipes import CALLING, CALLS, EGGS, HERE, output_of, python_output, recipes, running
 from tests.support import (
     STALL,
     Say,
@@ -54,9 +55,14 @@ def gateway(shared_upstream, tmp_path_factory):
         both = yaml.safe_load(recipes("LiteLLM in process", "yaml")[0])
         tagging = yaml.safe_load(recipes("LiteLLM's tags", "yaml")[0])["litellm_settings"]
         (folder / "allroads_tag.py").write_text(recipes("LiteLLM's tags", "python")[0])
+        (folder / "request_log.py").write_text(recipes("A log from LiteLLM", "python")[0])
         both["model_list"] += over_http["model_list"]
         both["model_list"].append({"model_name": "nested", "litellm_params": {"model": "allroads/nested"}})
-        both["litellm_settings"]["callbacks"] = ["spend_log.callback", *tagging["callbacks"]]
+        both["litellm_settings"]["callbacks"] = [
+            "spend_log.callback",
+            "request_log.logger",
+            *tagging["callbacks"],
+        ]
         for section in ("general_settings", "router_settings"):
             assert both[section] == over_http[section]
         both["general_settings"]["master_key"] = KEY
@@ -194,9 +200,17 @@ def test_an_anthropic_client_streams_calls_tools_and_is_billed(upstream, gateway
         assert client.messages.create(messages=history, **asked).content[0].text == chain(18)
 
 
-def test_the_anthropic_recipe(upstream, gateway, tmp_path):
-    (code,) = recipes("Anthropic-style clients", "python", {4000: gateway.port})
+def test_the_anthropic_recipe_through_the_gateway(upstream, gateway, tmp_path):
+    (code,) = recipes("Anthropic's SDK", "python", {8000: gateway.port})
+    code = code.replace("unused", KEY).replace(', reply.allroads["action"]', "")
     assert python_output(code, tmp_path) == chain(18) + "\n"
+
+
+def test_record_reads_the_log_that_the_recipe_writes(upstream, gateway):
+    gateway.ask("Is this one logged?")
+    log = gateway.log.with_name("requests.jsonl")
+    wait_for(lambda: log.exists() and "Is this one logged?" in log.read_text())
+    assert "LiteLLM" in output_of([sys.executable, "-m", "allroads", "record", log, "--dry-run"], log.parent)
 
 
 @both_recipes
