@@ -181,3 +181,9 @@ def test_labelled_steps_name_the_extra_that_they_need(run, tmp_path):
     (tmp_path / "steps.jsonl").write_text('{"question": "q", "steps": ["a"], "first_error": 0}')
 
     assert 'pip install ".[steps]"' in run("eval steps.jsonl", status=1)
+
+
+@pytest.mark.parametrize("file", ["README.md", "router/allroads/api/dashboard/static/playground.js"])
+def test_the_demo_can_answer_the_question_that_a_newcomer_is_offered(file):
+    offered = re.search(r'(?:question|EXAMPLE) = "(.*)"', (Path(__file__).parents[2] / file).read_text())
+    assert offered[1] in [row.question for row in ROWS]

@@ -4,9 +4,8 @@ import { ACTIONS } from "./format.js";
 import { decisionPanel } from "./panel.js";
 import { go, here } from "./place.js";
 
-const EXAMPLE =
-  "A train covers 150 km at 60 km/h, waits 20 minutes, and covers another 100 km at 80 km/h. " +
-  "How many minutes does the journey take? Think step by step.";
+// One of the demo's questions, since the demo can answer no others.
+const EXAMPLE = "A hall has 5 rows of 8 chairs. 6 chairs are taken away. How many chairs are left?";
 
 const [form, question, route, status, example] = [
   "ask",
