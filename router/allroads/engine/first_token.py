@@ -139,11 +139,11 @@ class Race:
         """Were the large model always cancelled unheard, it would never be known how late it can start."""
         while not (call.has_something_to_show or call.has_failed):
             if time.monotonic() >= self._due:
-                assert self._large and self._asked_large_at
-                # It takes at least this long, and no later request need wait to learn that.
+                assert self._large
+                # It is taken to need all the time, so that no later request waits to learn as little.
                 self._large.sizes.add_first_token(
                     self._context.request.most_prompt_tokens,
-                    time.monotonic() - self._asked_large_at,
+                    self._due - self._context.calls.started,
                     thinking_counts=self._context.caller.sees_thinking,
                 )
                 return
