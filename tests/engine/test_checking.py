@@ -37,9 +37,21 @@ def test_agreement_is_served_and_a_difference_goes_up(upstream, serve, kind, rep
     assert (split["served_by"], split["compared_as"], split["differs_in"]) == ("large", kind, field)
 
 
-def test_prose_that_finds_no_agreement_is_sampled_only_twice(upstream, serve):
-    upstream.script("small", "Leaves fall on the road.", "Markets closed higher.").script("large", "Large.")
-    assert serve(BALANCED).ask("Write a poem.").allroads["samples"] == 2
+@pytest.mark.parametrize(
+    ("policy", "samples"),
+    [(BALANCED, 2), ({"escalate": {"lowest_percent": 15}}, 2), ({"escalate": {"below": 0.4}}, 4)],
+)
+def test_prose_that_finds_no_agreement_is_sampled_again_only_to_get_under_a_threshold(
+    upstream, serve, policy, samples
+):
+    poems = (
+        "Leaves fall on the road.",
+        "Markets closed higher.",
+        "A heron waits in mist.",
+        "Snow hides my door.",
+    )
+    upstream.script("small", *poems).script("large", "Large.")
+    assert serve(policy).ask("Write a poem.").allroads["samples"] == samples
 
 
 def test_one_sample_is_compared_with_nothing(upstream, serve):

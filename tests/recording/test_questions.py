@@ -112,6 +112,11 @@ def test_a_sheet_may_give_a_system_prompt_and_a_tag_and_other_columns_are_told(t
     assert found.unsent.counts == {"Context": 1}
 
 
+def test_a_body_of_the_responses_api_keeps_its_instructions(tmp_path):
+    (path := tmp_path / "q.jsonl").write_text('{"model": "m", "instructions": "Be brief.", "input": "Why?"}')
+    assert [each["content"] for each in inputs(path).entries[0].request["messages"]] == ["Be brief.", "Why?"]
+
+
 def test_a_question_is_still_asked_where_its_row_also_holds_a_conversation(tmp_path):
     (path := tmp_path / "q.jsonl").write_text('{"problem": "Why?", "messages": [{"role": "user"}]}')
     assert ([q.question for q in read_questions(path)], inputs(path).unsent.counts) == (

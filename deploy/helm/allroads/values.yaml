@@ -8,6 +8,7 @@ image:
 
 # More than one needs `state: redis://...` in the config.
 replicas: 1
+# Processes in each pod. Each can use one core.
 workers: 1
 
 # The text of config.yaml: --set-file config=config.yaml. A change reloads without a restart.
@@ -36,7 +37,7 @@ existingSecret: allroads-keys
 secrets: {}
 
 # The volume for SQLite, which holds feedback, budgets and the log. It outlives `helm uninstall`.
-# None is made where the config names Redis.
+# None is made where the config names Redis. Switch it off where only the Secret does.
 persistence:
   enabled: true
   size: 4Gi

@@ -9,7 +9,7 @@ import typer
 
 from allroads.cli.options import DEFAULT_CONFIG, ConfigOption
 from allroads.cli.terminal import plain
-from allroads.errors import AllroadsError
+from allroads.errors import AllroadsError, RequestError
 
 if TYPE_CHECKING:
     from allroads.config import Config
@@ -78,7 +78,9 @@ async def _probe(engine: "Engine", name: str) -> tuple[bool, str]:
             except AllroadsError:
                 return False, str(error)
             return True, f"{name}: makes embeddings"
-        return False, str(error)
+        is_missing = isinstance(error, RequestError) and error.status == 404
+        hint = " Check its `model`, and that its `base_url` ends as the server's API does, usually in /v1."
+        return False, str(error) + hint * bool(is_missing and engine.config.models[name].base_url)
     answers = f"{name}: answers in {(time.monotonic() - started) / len(bodies):.1f} s"
     texts = {reply.content + reply.reasoning for reply in replies}
     if len(bodies) == 1:

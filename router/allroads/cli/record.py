@@ -127,7 +127,9 @@ def record(
     _refuse_unfinished(recorder, len(asked), output)
     given = ["--config", str(config)] + (["--route", route] if route else [])
     command = ["allroads", "tune", str(output), *given, "--max-cost", "0.3", "--output", "tuned.yaml"]
-    typer.echo(plain(f"Recorded {len(asked):,} requests. {_basis(asked, chosen.grader)}"))
+    typer.echo(
+        plain(f"Recorded {len(asked):,} request{'s' * (len(asked) != 1)}. {_basis(asked, chosen.grader)}")
+    )
     typer.echo(plain(f"Next: {shlex.join(command)}"))
 
 

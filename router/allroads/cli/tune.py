@@ -118,7 +118,10 @@ def tune(
         typer.echo(json.dumps(dataclasses.asdict(summary), indent=2))
         return
     show(summary.table())
-    for line in ("", *summary.findings, "", f"Wrote {output}. To serve it, give a route `policy: {output}`."):
+    serving = f"Wrote {output}. To serve it, give a route `policy: {output}`."
+    if pricing.route and pricing.route.promise:
+        serving += " Take out its `promise`, which would overrule the target."
+    for line in ("", *summary.findings, "", serving):
         say(line)
 
 

@@ -101,11 +101,17 @@ class ThresholdPolicy:
             return True
         confidence, remaining = _confidence(assessment), self._most - drawn
         action = action_at(confidence)
+        # Prose that has found no agreement so far seldom finds it, and is dear to sample. More of it can
+        # still take the confidence under a fixed threshold.
+        is_fixed = any(rule and rule.below is not None for rule in (self._escalate, self._reflect))
+        if (
+            assessment.compared_as == Kind.PROSE
+            and not seen.lead
+            and (action == Action.ESCALATE or not is_fixed)
+        ):
+            return True
         if action != Action.ESCALATE and seen.lead < _SAFE_LEAD:
             return False
-        if assessment.compared_as == Kind.PROSE and not seen.lead:
-            # Prose that has found no agreement so far seldom finds it, and is dear to sample.
-            return True
         outlook = _outlook(confidence, drawn, remaining)
         return sum(chance for final, chance in outlook if action_at(final) == action) >= _SURE_ENOUGH
 

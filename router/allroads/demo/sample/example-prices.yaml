@@ -17,7 +17,7 @@ routes:
       temperature: 0.6
       samples: {min: 2, max: 5}
       escalate: {below: 0.75}
-    audit_percent: 10                     # so that the dashboard can say how often a reply was worse
+    audit_percent: 20                     # so that the dashboard can say how often a reply was worse
 
 default_route: recorded-at-example-prices
 limits: {timeout_seconds: 1200}           # for recording again on a CPU

@@ -159,6 +159,8 @@ class Wording:
             yield "Saving", self._saving(choice)
             yield "Loss", self._loss(choice)
         yield "No labels", self._without_labels()
+        if self._report.promises and not self._tag:
+            yield "A promise", iter(["It is not among these options, and has its own figures below."])
         if choice:
             yield "How sure", self._sureness(choice)
             yield "Also", self._conditions(choice)
@@ -183,7 +185,7 @@ class Wording:
             yield "Nothing that was measured in full clearly costs less."
             return
         nearest = min(self._paying, key=lambda each: (each[2].value, -each[1].value))[0]
-        yield f"Everything that clearly costs less lost more than {self._limit}."
+        yield f"Every model and policy that clearly costs less lost more than {self._limit}."
         yield f"The nearest: {self._offer(nearest)}."
         yield "`allroads tune` may find a better policy for these requests."
 

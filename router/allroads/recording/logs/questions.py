@@ -30,7 +30,7 @@ _LABEL_NAMES = {
     "id": ("id",),
     "kind": ("kind",),
     "tag": ("tag",),
-    "system": ("system", "systemprompt", "systemmessage"),
+    "system": ("system", "systemprompt", "systemmessage", "instructions"),
 }
 _CONVERSATION = re.compile(r'(\{\s*"messages":\s*)?\[\s*\{\s*"role":\s*"(system|developer|user)"')
 
