@@ -33,7 +33,12 @@ def test_check_passes_models_that_answer_and_vary(run, upstream, tmp_path):
 def test_check_names_each_fault(run, upstream, tmp_path):
     upstream.script("small", "Always the same ship").script("large", fail(401))
     absent = {"absent": {"base_url": f"http://127.0.0.1:{free_port()}/v1"}, "unknown": {}}
-    status, output = run("check", config=config_for(upstream, tmp_path, models=absent, limits={"retries": 0}))
+    status, output = run(
+        "check",
+        config=config_for(
+            upstream, tmp_path, route={"ladder": "unknown"}, models=absent, limits={"retries": 0}
+        ),
+    )
 
     assert status == 1
     for fault in ("small: samples are identical", "'large': refused the API key", "'absent': cannot connect"):

@@ -76,16 +76,18 @@ class Race:
         cascade = asyncio.create_task(deciding)
         try:
             await asyncio.wait([cascade], timeout=self._large_starts - time.monotonic())
-            # A promise may send up a reply that could be released.
-            if not (cascade.done() or (not self._route.promise_id and await self._releasable())):
-                self._ask_large()
-            await asyncio.wait([cascade], timeout=self._due - time.monotonic())
             while not cascade.done():
-                if (opening := await self._releasable()) and not cascade.done():
+                opening = await self._releasable()
+                if cascade.done():
+                    break
+                is_due = time.monotonic() >= self._due
+                # A promise may send up a reply that could be released.
+                if not opening or self._route.promise_id:
+                    self._ask_large()
+                if is_due and opening:
                     self._is_released = True
                     return Decision(Action.ACCEPT, Reason(Why.RELEASED_EARLY), best=SampledReply(opening))
-                self._ask_large()
-                if self._large_is_ready and not cascade.done():
+                if is_due and self._large_is_ready:
                     return Decision(Action.ESCALATE, self._reason, self._attempts)
                 await asyncio.wait([cascade], timeout=_LOOK_AGAIN_SECONDS)
             return cascade.result()
@@ -162,6 +164,7 @@ class Race:
         if not self.opening or self.sampler.replies:
             return None
         opening = Sample(self.opening.text[:_OPENING_CHARS], source=self.opening.source)
-        if opening.text != self._judged[0]:
+        # A yes stands while the reply is sound, since the large model may not have been asked on its strength.
+        if opening.text != self._judged[0] and not (opening.text and self._judged[1]):
             self._judged = opening.text, await may_release(self._context, self._route, opening)
         return opening if self._judged[1] and not self.sampler.replies else None
