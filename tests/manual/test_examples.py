@@ -179,7 +179,7 @@ def test_a_pages_commands_work_in_turn(page, config, monkeypatch):
 @pytest.mark.parametrize("block", [each for each in blocks("sh") if each.page in FIGURES], ids=str)
 def test_a_figure_comes_from_a_script_of_this_repository(block):
     for program, script, *words in commands(block):
-        assert program in ("python", "allroads", "make", "git")
+        assert program in ("python", "allroads", "make", "git", "pip")
         if program == "python":
             source = (ROOT / script).read_text()
             assert all(f'"{word}"' in source for word in words if word.startswith("--"))

@@ -164,7 +164,7 @@ class Race:
         if not self.opening or self.sampler.replies:
             return None
         opening = Sample(self.opening.text[:_OPENING_CHARS], source=self.opening.source)
-        # A yes stands while the reply is sound, since the large model may not have been asked on its strength.
+        # A yes stands while the reply is sound, since the large model may have gone unasked for it.
         if opening.text != self._judged[0] and not (opening.text and self._judged[1]):
             self._judged = opening.text, await may_release(self._context, self._route, opening)
         return opening if self._judged[1] and not self.sampler.replies else None
