@@ -210,7 +210,9 @@ def test_record_reads_the_log_that_the_recipe_writes(upstream, gateway):
     gateway.ask("Is this one logged?")
     log = gateway.log.with_name("requests.jsonl")
     wait_for(lambda: log.exists() and "Is this one logged?" in log.read_text())
-    assert "LiteLLM" in output_of([sys.executable, "-m", "allroads", "record", log, "--dry-run"], log.parent)
+    assert "LiteLLM" in output_of(
+        [sys.executable, "-m", "allroads", "record", log, "--route=auto", "--dry-run"], log.parent
+    )
 
 
 @both_recipes
