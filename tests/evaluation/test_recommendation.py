@@ -96,7 +96,7 @@ def test_the_terminal_starts_with_the_recommendation_and_explains_the_research(e
     shown = evaluate([EASY] * 40, "--max-loss", 20)
     first_screen = "\n".join(shown.splitlines()[:24])
     assert "Recommendation: Use small alone." in first_screen
-    assert all(name in first_screen for name in ("careful", "thrifty", "large (large)", "needs no proxy"))
+    assert all(name in first_screen for name in ("careful", "thrifty", "large alone", "needs no proxy"))
     assert "only if" not in shown
     for term in "AUROC", "Brier", "ECE", "Deg", "Ecc", "LUQ", "PathWeight", "Ablation":
         assert shown.index(f"\n{term}: ") < shown.index("Confidence in the served answer")
@@ -104,7 +104,7 @@ def test_the_terminal_starts_with_the_recommendation_and_explains_the_research(e
 
 
 def test_it_keeps_the_large_model_where_nothing_pays(evaluate):
-    assert "Keep the large model, large." in (shown := evaluate([FOOLED] * 40))
+    assert "Keep the large model." in (shown := evaluate([FOOLED] * 40))
     assert "saves 95% and loses 100 points" in shown
     dear = evaluate([EASY] * 40, "--policy", "careful", prices=("--price-ratio", 1))
     assert "Nothing that was measured in full clearly costs less" in dear

@@ -73,11 +73,11 @@ class Wording:
 
     def headline(self) -> str:
         advice = self._advice
-        name = self._name(advice.choice) if advice.choice else ""
+        name, large = self._name(advice.choice) if advice.choice else "", self._report.large_model
         return {
             "use": f"Use {name}.",
             "try": f"Try {name}{_CHECK_IT}.",
-            "keep": f"Keep the large model, {self._report.large_model}.",
+            "keep": "Keep the large model." if large == "large" else f"Keep the large model, {large}.",
             "too_few": "Too few requests to tell.",
             "no_prices": "No recommendation without prices.",
         }[advice.verdict]
@@ -93,7 +93,8 @@ class Wording:
     def _name(self, option: Option) -> str:
         if policy := self._policy(option):
             return label(policy)
-        return f"{option.name} alone" if option.kind == "model" else f"{option.name} (large)"
+        is_plain = option.kind == "model" or option.name == "large"
+        return f"{option.name} alone" if is_plain else f"{option.name} (large)"
 
     def _policy(self, option: Option) -> Prediction | None:
         named = (each for each in self._report.policies if each.name == option.name)
