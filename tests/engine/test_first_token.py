@@ -159,6 +159,38 @@ async def test_under_accept_the_first_sample_streams_and_is_reported_as_unchecke
     assert record.large_cost_usd == pytest.approx(20 * 40 / 1e6)
 
 
+async def test_the_opening_is_a_call_of_its_own_beside_a_native_n(engine_with, upstream, gate):
+    upstream.script("small", story_behind(gate)).script("large", STALL)
+    policy = ACCEPT | {"samples": {"min": 3, "max": 3}}
+    async with engine_with(policy, route=SOON, models={"small": {"native_n": True}}) as engine:
+        await asyncio.gather(
+            streamed(engine, gate.set, messages=STORY_WANTED),
+            asyncio.to_thread(wait_for, lambda: len(upstream.bodies("small")) == 2),
+        )
+    assert {(bool(body.get("stream")), body.get("n")) for body in upstream.bodies("small")} == {
+        (True, None),
+        (False, 2),
+    }
+
+
+async def test_a_released_stream_is_audited_as_the_whole_reply(engine_with, upstream, log, gate):
+    upstream.script("small", lambda body: STORY if gate.is_set() else story_behind(gate)(body))
+    upstream.script("large", lambda body: STALL if body.get("stream") else STORY)
+    async with engine_with(ACCEPT, route=SOON | {"audit_percent": 100}) as engine:
+        await streamed(engine, gate.set, messages=STORY_WANTED)
+        record = await log.final.get()
+    assert (record.reason_code, record.agrees) == ("released_early", True)
+
+
+async def test_a_reflection_that_comes_too_late_is_cancelled_and_entered(engine_with, upstream, log):
+    upstream.script("small", chain(18), chain(19), STALL)
+    upstream.script("large", chain(18))
+    policy = {"samples": {"min": 2, "max": 2}, "escalate": {"below": 0.1}, "reflect": {"below": 0.9}}
+    async with engine_with(policy, route={"first_token_seconds": 1.5}) as engine:
+        assert (await streamed(engine))[1]["served_by"] == "large"
+    assert ("reflect", "cancelled") in [(call["purpose"], call["outcome"]) for call in log.decisions[0].calls]
+
+
 async def test_a_route_with_no_large_model_can_release_too(engine_with, upstream, gate):
     upstream.script("small", story_behind(gate))
     async with engine_with({"open_ended": "accept"}, route=SOON | {"escalate_to": []}) as engine:
