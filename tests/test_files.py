@@ -39,6 +39,12 @@ def test_a_gzip_file_that_unpacks_out_of_all_proportion_is_refused(tmp_path, rea
         read(path)
 
 
+def test_a_line_with_millions_of_values_is_refused_before_it_is_parsed(tmp_path):
+    (path := tmp_path / "file").write_text("{}\n[" + "{}," * 1_000_000 + "{}]")
+    with pytest.raises(InputError, match="line 2: more than 2,000,000 commas and brackets"):
+        list(read_json_lines(path))
+
+
 def test_a_file_without_end_is_refused():
     with pytest.raises(InputError, match="over 4 MB"):
         read_yaml(Path("/dev/zero"))

@@ -17,7 +17,7 @@ import yaml
 from allroads.errors import InputError
 from allroads.schema import SECRET_KEYS, is_word
 from allroads.surrogates import mend
-from allroads.wire import loads
+from allroads.wire import MOST_VALUES, has_too_many_values, loads
 
 SAVE_AS_UTF8 = 'Save the file as UTF-8, or a spreadsheet as "CSV UTF-8".'
 # Inside `{…}` or `[…]`, YAML would take the braces of `${NAME}` for its own. Noncharacters stand in for them.
@@ -29,11 +29,12 @@ _HINTS = {"'\\t'": ". Indent with spaces, not tabs.", "'`'": ". Remove the ``` l
 _DECIMAL = re.compile(r"[-+]?(0|[1-9][\d_]*)")
 # What the parser quotes may be a key that begins with `*` or `!`. One character, or a <token>, is not.
 _QUOTED = re.compile(r""" (?!'(?:<[a-z ]+>|\\?.)')['"].*['"]""")
+# Not splitlines(): JSON strings may hold U+2028 and its kin.
+_LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|$)")
 
 _MB = 2**20
 # About 100,000 recorded questions, and 20,000 client keys.
-MOST_TEXT_MB, _MOST_YAML_MB = 512, 4
-MOST_ROW_MB = 64
+_MOST_TEXT_MB, _MOST_YAML_MB = 512, 4
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1\x15"
 # Recordings shrink about tenfold.
 _MOST_SHRINKAGE = 100
@@ -42,7 +43,7 @@ _NODE_BYTES = 8
 
 
 def unpacked_limit(packed: bytes | bytearray) -> int:
-    return min(32 * _MB + _MOST_SHRINKAGE * len(packed), MOST_TEXT_MB * _MB)
+    return min(32 * _MB + _MOST_SHRINKAGE * len(packed), _MOST_TEXT_MB * _MB)
 
 
 def refuse_bomb(path: Path, packed: bytes | bytearray) -> NoReturn:
@@ -88,7 +89,7 @@ def _read_bytes(path: Path, most_mb: int) -> bytes | bytearray:
         return unpacked.read()
 
 
-def read_text(path: Path, most_mb: int = MOST_TEXT_MB) -> str:
+def read_text(path: Path, most_mb: int = _MOST_TEXT_MB) -> str:
     """A file in UTF-8, or in UTF-16 with a byte order mark. `-` is standard input; `.gz` is unpacked."""
     with _reading(path):
         data = _read_bytes(path, most_mb)
@@ -211,15 +212,21 @@ def read_yaml(path: Path) -> Any:
 
 def json_lines(path: Path, text: str) -> Iterator[tuple[str, str]]:
     """Each line that is not blank, after its place ("file, line 3") for use in messages."""
-    # Not splitlines(): JSON strings may hold U+2028 and its kin.
-    for number, line in enumerate(io.StringIO(text, newline=None), start=1):
+    for number, found in enumerate(_LINE.finditer(text), start=1):
         # Files that were joined each bring their byte order mark.
-        if line := line.lstrip("\ufeff").strip():
+        if line := found[1].lstrip("\ufeff").strip():
             yield f"{path}, line {number}", line
 
 
 def read_json_lines(path: Path) -> Iterator[tuple[str, str]]:
-    return json_lines(path, read_text(path))
+    return map(_within_limit, json_lines(path, read_text(path)))
+
+
+def _within_limit(placed: tuple[str, str]) -> tuple[str, str]:
+    where, line = placed
+    if has_too_many_values(line.encode()):
+        raise InputError(f"{where}: more than {MOST_VALUES:,} commas and brackets, the limit for a line")
+    return placed
 
 
 def parse_json(text: str, where: str) -> Any:

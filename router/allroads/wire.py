@@ -6,6 +6,10 @@ from typing import Any
 
 from pydantic_core import from_json, to_json
 
+JSON_MARKS = "{[,"
+MOST_VALUES = 2_000_000
+"""Parsed, each takes a hundred bytes or so. Counting `JSON_MARKS` bounds their number without parsing."""
+
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
 _HALF_EMOJI = re.compile(
     rb"\\u[dD](?:[89abAB]\w\w(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]\w\w\\u[dD])[c-fC-F]\w\w)"
@@ -38,6 +42,10 @@ def loads(data: bytes) -> Any:
         raise ValueError(
             str(error).replace("recursion limit exceeded", "nested more than 200 deep")
         ) from None
+
+
+def has_too_many_values(data: bytes | bytearray) -> bool:
+    return len(data) > MOST_VALUES and sum(map(data.count, JSON_MARKS.encode())) > MOST_VALUES
 
 
 def dumps(value: object) -> bytes:

@@ -6,6 +6,7 @@ import pytest
 
 from allroads import files
 from allroads.errors import InputError
+from allroads.recording import json_rows, scanner
 from allroads.recording.logs.logged import Cause
 from allroads.recording.rows import read_rows
 from tests.recording.support import inputs, save
@@ -90,3 +91,87 @@ def test_an_unreadable_file_is_refused_with_its_cause(tmp_path, name, data, mess
     (path := tmp_path / name).write_bytes(data)
     with pytest.raises(InputError, match=message):
         inputs(path)
+
+
+@pytest.fixture
+def small_limits(monkeypatch):
+    monkeypatch.setattr(scanner, "MOST_ROW_CHARS", 20_000)
+    monkeypatch.setattr(scanner, "MOST_ROW_VALUES", 1000)
+    monkeypatch.setattr(files, "_MB", 997)
+
+
+LARGE_MESSAGES = {
+    "long text": lambda size: user('}]"\\\n🚢' * (size // 10)),
+    "image": lambda size: user([{"type": "image_url", "image_url": {"url": "data:," + "A" * size}}]),
+    "small objects": lambda size: [{}] * (size // 20),
+    "JSON in a string": lambda size: json.dumps([{}] * (size // 20)),
+}
+
+
+@pytest.mark.usefixtures("small_limits")
+@pytest.mark.parametrize("form", ["lines", "array", "pretty", "csv"])
+@pytest.mark.parametrize("shape", LARGE_MESSAGES)
+@pytest.mark.parametrize(("place", "size"), [(0, 20_500), (1, 1_000_000), (2, 50_000)])
+def test_a_row_over_the_limit_costs_only_itself_and_is_never_held(tmp_path, form, shape, place, size):
+    rows = bodies(2)
+    rows.insert(place, {"id": "9", "messages": LARGE_MESSAGES[shape](size), "top_p": 1})
+    inputs(save(tmp_path / "warm-up", bodies(1), form))
+    path = save(tmp_path / "log", rows, form)
+    tracemalloc.start()
+    try:
+        found = inputs(path)
+        assert tracemalloc.get_traced_memory()[1] < 600_000
+    finally:
+        tracemalloc.stop()
+    assert (ids(found), found.skipped.counts) == ([0, 1], {str(scanner.TooLargeError()): 1})
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ('{{"question": "a"}}\n{{"question": "{}"}}\n{{"question": "b"}}', 2),
+        ('question\na\n"{}\n""more"""\nb', 3),
+        ("question;gold\na;1\n{}\nb;2", 3),
+    ],
+)
+@pytest.mark.parametrize("filling", ["x" * 16_000_001, "{;" * 1_000_001], ids=["characters", "values"])
+def test_a_question_over_the_limit_is_named_by_its_line(tmp_path, text, line, filling):
+    (path := tmp_path / "q.gz").write_bytes(gzip.compress(text.format(filling).encode(), 1))
+    found = inputs(path)
+    assert [entry.question for entry in found.entries] == ["a", "b"]
+    assert found.lines()[1] == (
+        "Skipped 1: a row of over 16,000,000 characters, or 1,000,000 separators and brackets "
+        f"({path}, line {line})."
+    )
+
+
+@pytest.mark.usefixtures("small_limits")
+def test_a_cut_line_before_one_over_the_limit_does_not_swallow_the_rest(tmp_path):
+    first, second = map(json.dumps, bodies(2))
+    large = json.dumps(bodies(1, "x" * 50_000)[0])
+    (path := tmp_path / "log").write_text(f'{first}\n{{"messages":\n{large}\n{second}')
+    found = inputs(path)
+    assert (ids(found), found.skipped.counts.total()) == ([0, 1], 2)
+
+
+@pytest.mark.usefixtures("small_limits")
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ('question\na\n"b\n' + "c\n" * 20_000, "line 3: a quotation mark is never closed"),
+        ('[{"question": "a"}, {"b": [' + "1,\n" * 20_000, "item 2: not valid JSON"),
+        (json.dumps({"data": bodies(900)}), "line 1: a row of over 20,000 characters"),
+    ],
+    ids=["open quotation", "open bracket", "one row"],
+)
+def test_a_file_is_refused_where_no_row_can_be_found_after_a_large_one(tmp_path, text, message):
+    (path := tmp_path / "log").write_text(text)
+    with pytest.raises(InputError, match=message):
+        inputs(path)
+
+
+def test_many_values_on_one_line_are_each_read_once(tmp_path, monkeypatch):
+    (path := tmp_path / "log").write_text("".join(map(json.dumps, bodies(200))))
+    parsed = []
+    monkeypatch.setattr(json_rows, "loads", lambda data: parsed.append(data) or json.loads(data))
+    assert (len(inputs(path).entries), len(parsed)) == (200, 1)

@@ -19,7 +19,7 @@ from allroads.engine import Caller, Delivery
 from allroads.errors import RequestError
 from allroads.logs import log
 from allroads.schema import Json
-from allroads.wire import dumps, loads
+from allroads.wire import MOST_VALUES, dumps, has_too_many_values, loads
 
 Result = TypeVar("Result")
 
@@ -39,8 +39,6 @@ _IN_HEADERS = {
     )
 }
 _HEADER_CHARS = 200
-# Parsed, each value takes a hundred bytes or so.
-_MOST_VALUES = 2_000_000
 _SLOWEST_BYTES_A_SECOND = 50_000
 _HEADER_SAFE = " !\"#$&'()*+,/:;<=>?@[\\]^`{|}"
 
@@ -63,8 +61,8 @@ async def read_json(request: Request, caller: Caller | None) -> Json:
     config = engine_of(request).config
     request.scope["admit"](config, caller.key if caller else None)
     body = await _read_body(request, config.limits)
-    if len(body) > _MOST_VALUES and sum(map(body.count, b"{[,")) > _MOST_VALUES:
-        raise RequestError(413, f"The request holds more than {_MOST_VALUES:,} commas and brackets.")
+    if has_too_many_values(body):
+        raise RequestError(413, f"The request holds more than {MOST_VALUES:,} commas and brackets.")
     try:
         parsed = loads(bytes(body))
     except ValueError as error:

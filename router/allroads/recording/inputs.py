@@ -103,14 +103,17 @@ def read_inputs(
 
 
 def _opened(path: Path, advance: Callable[[int], None]) -> tuple[Path, Format, Rows]:
-    """The first row says what a file is."""
-    rows = read_rows(path, advance)
-    if (first := next(rows, None)) is None:
-        raise InputError(f"{path} holds no questions or requests")
-    where, row = first
-    if not (found := format_of(row)):
-        raise row if isinstance(row, InputError) else unknown_shape(row, where)
-    return path, found, itertools.chain([first], rows)
+    """The first row that is not too large says what a file is."""
+    rows, passed = read_rows(path, advance), []
+    for where, row in rows:
+        passed.append((where, row))
+        if found := format_of(row):
+            return path, found, itertools.chain(passed, rows)
+        if not isinstance(row, SkipError):
+            raise row if isinstance(row, InputError) else unknown_shape(row, where)
+    raise InputError(
+        f"{passed[0][0]}: {passed[0][1]}" if passed else f"{path} holds no questions or requests"
+    )
 
 
 class _Reader:
@@ -144,6 +147,8 @@ class _Reader:
         self.inputs.files.append(f"Read {path} as {kind.name}: {count:,} row{'s' * (count != 1)}.")
 
     def _add(self, row: object, where: str, kind: Format) -> None:
+        if isinstance(row, SkipError):
+            raise row
         if not (found := format_of(row)) or not isinstance(row, dict):
             if kind.is_log:
                 raise SkipError(Cause.DAMAGED if isinstance(row, InputError) else Cause.UNKNOWN)
@@ -211,7 +216,7 @@ class _Reader:
             for where, row in rows:
                 count += 1
                 if not isinstance(row, dict) or not batch.is_result(row):
-                    self.inputs.skipped.add(Cause.DAMAGED, where)
+                    self.inputs.skipped.add(str(row) if isinstance(row, SkipError) else Cause.DAMAGED, where)
                 elif not (asked := self._batch.get(str(row["custom_id"]))):
                     self.inputs.notes.add("a result is unused: no single request has its custom_id", where)
                 elif asked[0] not in self.sample.entries:

@@ -1,79 +1,56 @@
-"""The rows of a file for `record`, which is JSON or CSV by its content. Only a sheet is held whole."""
+"""The rows of a file for `record`, which is JSON or CSV by its content. No file is held whole."""
 
-import csv
 import itertools
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
 from allroads.errors import InputError
-from allroads.files import MOST_ROW_MB, MOST_TEXT_MB, stream_text
+from allroads.files import stream_text
+from allroads.recording.csv_rows import DELIMITERS, HEADER_LINES, csv_rows
 from allroads.recording.json_rows import json_rows
 from allroads.recording.logs.formats import format_of, unwrapped
-from allroads.recording.sheets import DELIMITERS, HEADER_LINES, sheet_rows
+from allroads.recording.scanner import MOST_ROW_VALUES
+from allroads.recording.sheets import sheet_rows
 
-_JSON_START = re.compile(r"(?:\s*+(?:#|//|```)[^\n]*+)*\s*+[{\[]")
+_JSON_START = re.compile(r"(?:\s*+(?:#|//|```)[^\n]*+)*+\s*+[{\[]")
 
 
 def read_rows(path: Path, advance: Callable[[int], None]) -> Iterator[tuple[str, object]]:
-    """Each row after its place. One that is damaged, where others can follow, comes as an `InputError`."""
+    """Each row after its place. One that cannot be read, where others can follow, comes as its error."""
     rest = stream_text(path, advance)
     start = next(rest, "")
     pieces = itertools.chain([start], rest)
+    # So short that no row in it is over the limit, whichever delimiter is tried on it.
+    start = start[:MOST_ROW_VALUES]
     if _JSON_START.match(start):
         for where, value in json_rows(path, pieces):
             yield from ((where, row) for row in unwrapped(value, where))
-    elif header := _log_header(start):
-        yield from _csv_rows(path, pieces, *header)
+    elif header := _log_header(path, start):
+        yield from _log_rows(path, pieces, *header)
     else:
-        yield from sheet_rows(path, _whole(path, pieces))
+        yield from sheet_rows(path, start, pieces)
 
 
-def _log_header(start: str) -> tuple[int, str] | None:
-    """The number of lines above the header of a log in CSV, and its delimiter."""
-    csv.field_size_limit(max(csv.field_size_limit(), MOST_ROW_MB * 2**20))
-    for above, line in enumerate(start.split("\n", HEADER_LINES)[:HEADER_LINES]):
+def _log_header(path: Path, start: str) -> tuple[list[str], str, int] | None:
+    """The columns of a log in CSV, its delimiter, and the line on which its rows begin."""
+    for number, line in enumerate(start.split("\n", HEADER_LINES)[:HEADER_LINES], start=1):
         for delimiter in DELIMITERS:
-            names = next(csv.reader([line], delimiter=delimiter, skipinitialspace=True))
-            if found := format_of(dict.fromkeys(map(str.strip, names), "?")):
-                return (above, delimiter) if found.is_log else None
+            for _, cells in csv_rows(path, iter([line]), delimiter):
+                names = [name.strip() for name in cells] if isinstance(cells, list) else []
+                if found := format_of(dict.fromkeys(names, "?")):
+                    return (names, delimiter, number + 1) if found.is_log else None
     return None
 
 
-def _lines(path: Path, pieces: Iterator[str]) -> Iterator[str]:
-    last = ""
-    for piece in pieces:
-        *lines, last = (last + piece).split("\n")
-        yield from (f"{line}\n" for line in lines)
-        if len(last) > MOST_ROW_MB * 2**20:
-            raise InputError(f"{path} has a line of over {MOST_ROW_MB} MB")
-    yield last
-
-
-def _csv_rows(path: Path, pieces: Iterator[str], above: int, delimiter: str) -> Iterator[tuple[str, object]]:
-    lines = itertools.islice(_lines(path, pieces), above, None)
-    reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
-    header, where = [name.strip() for name in next(reader)], f"{path}, line {above + 2}"
-    try:
-        for cells in reader:
-            if any(map(str.strip, cells[len(header) :])):
-                yield where, InputError(f"{where}: more cells than columns")
-            elif (
-                any(map(str.strip, cells))
-                and [cell.strip() for cell in cells] != header
-                and not cells[0].startswith("```")
-            ):
-                named = itertools.zip_longest(header, cells)
-                yield where, {name: cell or None for name, cell in named if name}
-            where = f"{path}, line {above + reader.line_num + 1}"
-    except csv.Error as error:
-        raise InputError(f"{where}: not valid CSV ({error})") from None
-
-
-def _whole(path: Path, pieces: Iterator[str]) -> str:
-    kept, room = [], MOST_TEXT_MB * 2**20
-    for piece in pieces:
-        if (room := room - len(piece)) < 0:
-            raise InputError(f"{path} is over {MOST_TEXT_MB} MB, the limit for a sheet of questions")
-        kept.append(piece)
-    return "".join(kept)
+def _log_rows(
+    path: Path, pieces: Iterator[str], header: list[str], delimiter: str, first_line: int
+) -> Iterator[tuple[str, object]]:
+    for line, cells in csv_rows(path, pieces, delimiter, first_line):
+        where = f"{path}, line {line}"
+        if not isinstance(cells, list):
+            yield where, cells
+        elif any(map(str.strip, cells[len(header) :])):
+            yield where, InputError(f"{where}: more cells than columns")
+        elif [cell.strip() for cell in cells] != header:
+            yield where, {name: cell or None for name, cell in itertools.zip_longest(header, cells) if name}

@@ -1,41 +1,37 @@
 """A sheet of questions: CSV as spreadsheets save it."""
 
-import csv
-import io
+import itertools
 import re
 from collections.abc import Iterator
 from pathlib import Path
 
 from allroads.errors import InputError
+from allroads.recording.csv_rows import DELIMITERS, HEADER_LINES, csv_rows
 from allroads.recording.logs.questions import Question, known_fields, names_question
 
-DELIMITERS = ",;\t|"
-HEADER_LINES = 20
-"""How far down a header is looked for."""
 _DECIMAL_COMMA = re.compile(r"-?(\d+|\d{1,3}([.\s]\d{3})+),\d+")
 _EITHER_SEPARATOR = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
-_FENCED = re.compile(r"\s*```\w*(.*)```\s*", re.DOTALL)
-# An open quotation swallows the rest of a file in silence, and so this mark too.
-_END = "\uffff"
+# Enough to tell the delimiter by.
+_ROWS_TRIED = 1000
 
 
-def _table(text: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    """The header and the rows under it, each after its line number; nothing if there is no header."""
-    reader = csv.reader(
-        io.StringIO(f"{text}\n{_END}", newline=None), delimiter=delimiter, skipinitialspace=True
-    )
-    rows, line = [], 1
-    for cells in reader:
-        if any(cell.strip() for cell in cells) and cells != [_END]:
-            rows.append((line, cells))
-        line = reader.line_num + 1
+def _table(path: Path, start: str, delimiter: str) -> list[tuple[int, list[str]]]:
+    """The header and the first rows under it, each after its line number; nothing if there is no header."""
+    first = itertools.islice(csv_rows(path, iter([start]), delimiter), _ROWS_TRIED)
+    rows = [(line, cells) for line, cells in first if isinstance(cells, list)]
     headers = [i for i, (_, cells) in enumerate(rows[:HEADER_LINES]) if any(map(names_question, cells))]
     # A title above the header can be the word "Questions" too, but it fills fewer cells.
     return rows[max(headers, key=lambda i: sum(map(bool, rows[i][1]))) :] if headers else []
 
 
-def _overflows(table: list[tuple[int, list[str]]]) -> list[int]:
-    return [line for line, cells in table if any(cell.strip() for cell in cells[len(table[0][1]) :])]
+def _overflows(cells: list[str], header: list[str]) -> bool:
+    return any(map(str.strip, cells[len(header) :]))
+
+
+def _fit(table: list[tuple[int, list[str]]]) -> tuple[int, int]:
+    """Greatest for the right delimiter, which gives the most columns and the fewest rows that overflow."""
+    header = table[0][1]
+    return len(header), -sum(_overflows(cells, header) for _, cells in table)
 
 
 def _with_decimal_point(gold: str, where: str) -> str:
@@ -46,28 +42,27 @@ def _with_decimal_point(gold: str, where: str) -> str:
     return re.sub(r"[.\s]", "", gold).replace(",", ".") if _DECIMAL_COMMA.fullmatch(gold) else gold
 
 
-def sheet_rows(path: Path, text: str) -> Iterator[tuple[str, Question]]:
-    if fenced := _FENCED.fullmatch(text):
-        text = fenced[1]
-    if not text.strip():
+def sheet_rows(path: Path, start: str, pieces: Iterator[str]) -> Iterator[tuple[str, object]]:
+    """Each question after its place. `pieces` begin with `start`, which holds the header."""
+    if not start.strip():
         return
-    csv.field_size_limit(max(csv.field_size_limit(), len(text) + 2))
-    tables = {delimiter: table for delimiter in DELIMITERS if (table := _table(text, delimiter))}
+    tables = {delimiter: table for delimiter in DELIMITERS if (table := _table(path, start, delimiter))}
     if not tables:
         raise InputError(
             f"{path} has no column named 'question', and is no log that allroads reads. "
             "Name the columns: question, gold"
         )
-    delimiter = max(tables, key=lambda d: (len(tables[d][0][1]), -len(_overflows(tables[d]))))
-    (_, header), *rows = tables[delimiter]
-    if (last := tables[delimiter][-1])[1][-1].endswith(_END):
-        raise InputError(f"{path}, line {last[0]}: a quotation mark is never closed")
-    if lines := _overflows(tables[delimiter]):
-        raise InputError(f"{path}, line {lines[0]}: more cells than columns. Quote text with '{delimiter}'.")
-    for line, cells in rows:
+    delimiter = max(tables, key=lambda each: _fit(tables[each]))
+    first_line, header = tables[delimiter][0]
+    for line, cells in csv_rows(path, pieces, delimiter, first_line):
+        where = f"{path}, line {line}"
+        if not isinstance(cells, list):
+            yield where, cells
+            continue
         if cells == header:
             continue
-        where = f"{path}, line {line}"
+        if _overflows(cells, header):
+            raise InputError(f"{where}: more cells than columns. Quote text with '{delimiter}'.")
         record = known_fields(zip(header, cells, strict=False), where)
         if delimiter == ";" and isinstance(gold := record["gold"], str):
             record["gold"] = _with_decimal_point(gold.strip(), where)
