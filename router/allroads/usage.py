@@ -4,8 +4,9 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from allroads.schema import Json
+from allroads.wire import as_number
 
-_MOST_TOKENS = 2**32
+MOST_TOKENS = 2**32
 
 
 class Usage(NamedTuple):
@@ -85,21 +86,32 @@ def reweighed(reports: Sequence[Json], share: float = 1) -> Json:
 
 
 def checked_report(reported: Json) -> Json:
-    """A provider's report with the three counts that clients require."""
+    """A provider's report with the three counts that clients require, and every count as an integer."""
     prompt, completion = _count(reported, "prompt_tokens"), _count(reported, "completion_tokens")
-    return {key: value for key, value in reported.items() if value is not None} | {
+    return {key: _with_integers(key, value) for key, value in reported.items() if value is not None} | {
         "prompt_tokens": prompt,
         "completion_tokens": completion,
         "total_tokens": _count(reported, "total_tokens") or prompt + completion,
     }
 
 
+def _with_integers(name: str, value: object) -> object:
+    if isinstance(value, dict):
+        return {key: _with_integers(key, each) for key, each in value.items()}
+    return as_number(value) if name.endswith("_tokens") else value
+
+
 def _part(report: Json, name: str) -> Json:
     return part if isinstance(part := report.get(name), dict) else {}
 
 
+def read_count(value: object) -> int:
+    """A number of tokens, however it is spelled. 0 for anything else."""
+    return count if type(count := as_number(value)) is int and 0 < count < MOST_TOKENS else 0
+
+
 def _count(report: Json, *names: str) -> int:
     for name in names:
-        if isinstance(count := report.get(name), int) and 0 < count < _MOST_TOKENS:
+        if count := read_count(report.get(name)):
             return count
     return 0

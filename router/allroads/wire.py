@@ -1,5 +1,6 @@
 """JSON as it enters and leaves the program, and the size of text in tokens."""
 
+import contextlib
 import math
 import re
 from typing import Any
@@ -46,6 +47,18 @@ def loads(data: bytes) -> Any:
 
 def has_too_many_values(data: bytes | bytearray) -> bool:
     return len(data) > MOST_VALUES and sum(map(data.count, JSON_MARKS.encode())) > MOST_VALUES
+
+
+def as_number(value: object) -> object:
+    """The number that `value` spells, as an `int` if it is whole. Anything else is left as it is.
+
+    Tables and data frames write 1200 as 1200.0, "1200" or "1.2e3".
+    """
+    if isinstance(value, str):
+        with contextlib.suppress(ValueError):
+            # Not float(), which would round a long seed.
+            value = number if isinstance(number := loads(value.encode()), int | float) else value
+    return int(value) if isinstance(value, float) and value.is_integer() else value
 
 
 def dumps(value: object) -> bytes:

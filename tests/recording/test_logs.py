@@ -422,3 +422,53 @@ def test_a_conversation_in_an_unknown_table_is_not_asked_as_a_question(read):
     with pytest.raises(InputError, match="line 2: the question is a conversation in JSON"):
         read({"input": MESSAGES, "latency": 3}, form="csv")
     assert read({"messages": MESSAGES, "latency": 3}, form="csv").entries[0].request == {"messages": MESSAGES}
+
+
+def respelled(value, spell):
+    """With every integer spelled another way, in JSON inside strings too."""
+    if isinstance(value, dict):
+        return {name: respelled(each, spell) for name, each in value.items()}
+    if isinstance(value, str) and value.startswith("{") and "tokens" in value:
+        return json.dumps(respelled(json.loads(value), spell))
+    return spell(value) if type(value) is int else value
+
+
+SPELLINGS = [float, str, "{:.1f}".format, "{:e}".format, " {} ".format]
+
+
+@pytest.mark.parametrize("spell", SPELLINGS)
+@pytest.mark.parametrize("form", ["lines", "csv"])
+@pytest.mark.parametrize("name", SAME_CALL)
+def test_counts_are_read_however_a_table_spells_them(read, name, form, spell):
+    check_whole(read(respelled(SAME_CALL[name], spell), form=form))
+
+
+@pytest.mark.parametrize("spell", SPELLINGS)
+def test_statuses_and_n_are_read_however_a_table_spells_them(read, tmp_path, spell):
+    check_whole(read(respelled(HELICONE | {"response_status": 200}, spell), form="csv"), tag=None)
+    asked = batched(body={"model": "gpt-4o", "n": 1, **REQUEST})
+    paths = [save(tmp_path / name, [respelled(row, spell)]) for name, row in (("a", asked), ("b", result()))]
+    check_whole(inputs(*paths), tag=None)
+
+
+@pytest.mark.parametrize(
+    "row", [spend(metadata="{}"), HELICONE | {"response_body": response(usage=tokens(0, 0))}]
+)
+def test_counts_come_from_the_columns_where_the_reply_has_none(read, row):
+    [entry] = read(row | {"prompt_tokens": 1200.0, "completion_tokens": 7.0}, form="csv").entries
+    assert (entry.large["prompt_tokens"], entry.large["completion_tokens"]) == (1200, 7)
+
+
+@pytest.mark.parametrize(
+    ("params", "logged", "is_reused"),
+    [
+        ({"reasoning_effort": "high"}, {}, False),
+        ({"extra_body": {"thinking": {"type": "enabled"}}}, {"thinking": {"type": "disabled"}}, False),
+        ({"thinking": {"type": "enabled"}}, {"extra_body": {"thinking": {"type": "enabled"}}}, True),
+        ({"reasoning_effort": "high"}, {"reasoning_effort": "low"}, True),
+        ({"api_version": "2024-10-21"}, {}, True),
+    ],
+)
+def test_a_reply_is_reused_only_if_it_was_asked_for_as_the_config_would(read, params, logged, is_reused):
+    [entry] = read(payload(model_parameters=PARAMETERS | logged), params=params).entries
+    assert bool(entry.large) == is_reused

@@ -89,3 +89,11 @@ def test_spaces_around_a_models_name_make_no_second_model(tmp_path):
     replies = [{"model": name, "text": "4"} for name in ("small", " small ")]
     path = write(tmp_path / "r.jsonl", [{"question": "?", "small": replies, "large": replies}])
     assert {reply.model for reply in read_recording(path)[0].small} == {"small"}
+
+
+@pytest.mark.parametrize("count", [1200.0, "1200", "1200.0", "1.2e3"])
+def test_numbers_in_a_recording_are_read_however_a_table_spells_them(count):
+    request = {"messages": [{"role": "user", "content": "Why?"}], "max_tokens": count}
+    counted = reply(18, prompt_tokens=count, completion_tokens=count, cached_tokens=None)
+    [found] = parsed([row([counted], request=request)])
+    assert (found.tokens(found.small[0]), found.request["max_tokens"]) == (2400, 1200)

@@ -10,7 +10,6 @@ from pydantic import (
     BeforeValidator,
     ConfigDict,
     Field,
-    NonNegativeInt,
     StringConstraints,
     field_validator,
     model_validator,
@@ -24,14 +23,26 @@ from allroads.errors import InputError, RequestError, refuse_newer
 from allroads.files import parse_json, read_json_lines
 from allroads.schema import Json, validate
 from allroads.signals.base import Logprobs
-from allroads.usage import Usage
-from allroads.wire import estimate_tokens
+from allroads.usage import MOST_TOKENS, Usage
+from allroads.wire import as_number, estimate_tokens
 
 VERSION = 2
 
 FeedbackKind = Literal["plain", "step"]
 SelfReport = Literal["p_true", "verbalised"]
 Probability = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=0, lt=MOST_TOKENS), BeforeValidator(lambda count: as_number(count or 0))]
+"""Of tokens. A table leaves a cell empty or null where there were none."""
+
+_NUMBERS = {
+    *("n", "seed", "max_tokens", "max_completion_tokens", "top_logprobs", "temperature"),
+    *("top_k", "top_p", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"),
+}
+
+
+def with_numbers(body: Json) -> Json:
+    """A chat body from a file, with its numeric fields as numbers however they were spelled."""
+    return {name: as_number(value) if name in _NUMBERS else value for name, value in body.items()}
 
 
 def _as_label(value: object) -> object:
@@ -56,11 +67,11 @@ class Reply(_Recorded):
     canonical: str | None = None
     """Its tool calls, or the part of its JSON that is compared, in one spelling."""
     finish_reason: str = "stop"
-    prompt_tokens: NonNegativeInt | None = None
-    completion_tokens: NonNegativeInt | None = None
-    cached_tokens: NonNegativeInt = 0
+    prompt_tokens: Count | None = None
+    completion_tokens: Count | None = None
+    cached_tokens: Count = 0
     """Among the prompt's, as are those written to the cache."""
-    cache_write_tokens: NonNegativeInt = 0
+    cache_write_tokens: Count = 0
     quality: Probability | None = None
     """The user's own label, from 0 to 1."""
     verdict: GraderVerdict | None = None
@@ -157,7 +168,7 @@ class Row(_Recorded):
     @classmethod
     def _is_a_chat_body(cls, request: Json) -> Json:
         try:
-            return ChatRequest(request).body
+            return ChatRequest(with_numbers(request)).body
         except RequestError as error:
             raise ValueError(error.message.removeprefix("Invalid request: ")) from None
 
@@ -191,7 +202,7 @@ class Row(_Recorded):
 def parse_row(line: str, where: str) -> Row:
     data = parse_json(line, where)
     if isinstance(data, dict):
-        refuse_newer(f"{where}: this recording", data.get("version"), VERSION)
+        refuse_newer(f"{where}: this recording", as_number(data.get("version")), VERSION)
         if data.keys() & {"question", "request", "messages"} and "small" not in data:
             raise InputError(f"{where}: a request with no replies. `allroads record` makes a recording.")
     return validate(Row, data, where)

@@ -2,6 +2,7 @@
 
 from allroads.recording.logs.logged import Cause, Logged, SkipError, labels_of, object_in
 from allroads.schema import Json
+from allroads.wire import as_number
 
 
 def recognises(row: Json) -> bool:
@@ -21,5 +22,5 @@ def is_result(row: Json) -> bool:
 def reply_in(result: Json) -> Json | None:
     """None where the call failed."""
     response = object_in(result.get("response"))
-    failed = result.get("error") or response.get("status_code") != 200
+    failed = result.get("error") or as_number(response.get("status_code")) != 200
     return None if failed else object_in(response.get("body"))

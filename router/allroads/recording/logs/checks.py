@@ -5,7 +5,8 @@ import string
 from allroads.confidence.asked import function_of
 from allroads.engine.request import ChatRequest, prompt_parts
 from allroads.errors import RequestError
-from allroads.recording.logs.logged import Cause, Logged, SkipError, decoded, object_in
+from allroads.recording.format import with_numbers
+from allroads.recording.logs.logged import Cause, Logged, SkipError, object_in
 from allroads.schema import Json
 from allroads.usage import read_usage
 from allroads.wire import dumps
@@ -27,7 +28,6 @@ _MARKS = {
 _TRANSPORT = {"model", "stream", "stream_options"}
 # Our calls are not the end user's, and a recording holds one reply a call.
 _WITHHELD = {"user", "safety_identifier", "prompt_cache_key", "n"}
-_NUMBERS = {"max_tokens", "max_completion_tokens", "seed", "top_k", "top_logprobs", "temperature", "top_p"}
 _PARTS = {"text", "refusal", "image_url", "input_audio", "file", "video_url"}
 _LETTERS_AND_SPACE = f"{string.ascii_letters} ".encode()
 _TEMPLATE_TOKENS, _MESSAGE_TOKENS, _TOOLS_TOKENS = 80, 8, 700
@@ -41,9 +41,8 @@ def mark_in(value: object) -> Cause | None:
 
 def checked(logged: Logged) -> tuple[ChatRequest, list[str]]:
     """The request as it is to be sent, and the names of the fields that are not. Raises `SkipError`."""
-    given = object_in(logged.body.get("extra_body")) | logged.body
-    given = {name: value for name, value in given.items() if name not in {*_TRANSPORT, "extra_body"}}
-    body = {name: _as_number(name, value) for name, value in given.items() if name not in _WITHHELD}
+    given = {name: value for name, value in with_numbers(logged.fields).items() if name not in _TRANSPORT}
+    body = {name: value for name, value in given.items() if name not in _WITHHELD}
     if cause := mark_in(body.get("messages")):
         raise SkipError(cause)
     body["messages"] = _messages(body)
@@ -58,13 +57,6 @@ def checked(logged: Logged) -> tuple[ChatRequest, list[str]]:
     _refuse_partial(request, logged)
     left = given.keys() - request.body.keys() - {"system"} - ({"n"} if given.get("n") == 1 else set())
     return request, sorted(name for name in left if given[name] not in (None, "", [], {}))
-
-
-def _as_number(name: str, value: object) -> object:
-    """Tables and data frames write 50 as "50" or 50.0."""
-    if name not in _NUMBERS:
-        return value
-    return int(number) if isinstance(number := decoded(value), float) and number.is_integer() else number
 
 
 def _messages(body: Json) -> list[Json]:

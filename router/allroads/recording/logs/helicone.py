@@ -1,6 +1,6 @@
 """Helicone's export of requests."""
 
-from allroads.recording.logs.logged import Cause, Logged, SkipError, decoded, object_in
+from allroads.recording.logs.logged import Cause, Logged, SkipError, decoded, object_in, usage_in
 from allroads.schema import Json
 
 
@@ -9,7 +9,7 @@ def recognises(row: Json) -> bool:
 
 
 def read(row: Json, where: str) -> Logged:
-    if not 200 <= int(row.get("response_status") or 200) < 300:
+    if not 200 <= float(row.get("response_status") or 200) < 300:
         raise SkipError(Cause.FAILED)
     # Its CSV doubles the quotation marks once too often.
     if isinstance(body := decoded(row.get("request_body")), str):
@@ -18,4 +18,6 @@ def read(row: Json, where: str) -> Logged:
         raise SkipError(Cause.NO_CONTENT)
     if not isinstance(body, dict):
         raise SkipError(Cause.DAMAGED)
-    return Logged(body, {"id": row.get("request_id")}, object_in(row.get("response_body")))
+    if reply := object_in(row.get("response_body")):
+        reply = reply | {"usage": usage_in(reply.get("usage"), row)}
+    return Logged(body, {"id": row.get("request_id")}, reply)

@@ -10,6 +10,7 @@ from allroads.recording.logs.logged import (
     usage_report,
 )
 from allroads.schema import Json
+from allroads.usage import read_count
 
 # What the OpenAI wrapper writes for a parameter that was not given.
 _DEFAULTS = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
@@ -115,14 +116,13 @@ def _usage(row: Json) -> Json:
     details = object_in(row.get("usagedetails"))
     if "prompt_tokens" in details:
         return details
-    # A bucket holds them as text.
-    counts = {name: int(count) for name, count in details.items() if str(count).isdecimal()}
+    counts = {name: read_count(count) for name, count in details.items()}
 
     def total(*words: str) -> int:
         return sum(count for name, count in counts.items() if any(word in name for word in words))
 
     # Langfuse takes cached and reasoning tokens out of `input` and `output`. Not every client does.
     prompt, written = total("input"), total("output")
-    if prompt + written > counts.get("total", prompt + written):
+    if prompt + written > (counts.get("total") or prompt + written):
         prompt, written = counts.get("input", 0), counts.get("output", 0)
     return usage_report(prompt, written, total("cached", "cache_read"), total("cache_creation"))

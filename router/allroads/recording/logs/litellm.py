@@ -1,6 +1,6 @@
 """LiteLLM's standard logging payloads, and the rows of its spend log."""
 
-from allroads.recording.logs.logged import Cause, Logged, SkipError, decoded, object_in
+from allroads.recording.logs.logged import Cause, Logged, SkipError, decoded, object_in, usage_in
 from allroads.schema import Json
 
 _OWN_TAGS = ("User-Agent:", "Credential:")
@@ -41,9 +41,8 @@ def _reply(row: Json, metadata: Json) -> Json:
     if str(row.get("cache_hit")).lower() in ("true", "t") or row.get("custom_llm_provider") == "allroads":
         return {}
     response = object_in(row.get("response"))
-    counts = {name: decoded(row.get(name)) for name in ("prompt_tokens", "completion_tokens")}
     # The proxy writes the alias into the response.
     return response | {
         "model": row.get("model"),
-        "usage": response.get("usage") or metadata.get("usage_object") or counts,
+        "usage": usage_in(response.get("usage"), metadata.get("usage_object"), row),
     }

@@ -7,6 +7,7 @@ from enum import StrEnum
 from typing import Any
 
 from allroads.schema import Json
+from allroads.usage import read_usage
 from allroads.wire import loads
 
 LABELS = ("id", "tag", "gold", "kind")
@@ -45,6 +46,16 @@ class Logged:
     notes: Sequence[str] = ()
     unsent: Sequence[str] = ()
 
+    @property
+    def fields(self) -> Json:
+        """The body as it was sent, which is with an SDK's `extra_body` merged in."""
+        return with_extra_body(self.body)
+
+
+def with_extra_body(body: Json) -> Json:
+    own = {name: value for name, value in body.items() if name != "extra_body"}
+    return object_in(body.get("extra_body")) | own
+
 
 def labels_of(row: Json) -> Json:
     return {name: row.get(name) for name in LABELS}
@@ -67,6 +78,11 @@ def completion(model: object, message: Json, finish_reason: object, usage: Json)
     return {"model": model, "choices": [{"message": message, "finish_reason": finish_reason}], "usage": usage}
 
 
-def usage_report(prompt: int, written: int, cached: int, cache_written: int) -> Json:
+def usage_in(*places: object) -> Json | None:
+    """The first report that counts any tokens. A row with columns for them is such a report too."""
+    return next(filter(read_usage, map(object_in, places)), None)
+
+
+def usage_report(prompt: object, written: object, cached: object, cache_written: object) -> Json:
     details = {"cached_tokens": cached, "cache_write_tokens": cache_written}
     return {"prompt_tokens": prompt, "completion_tokens": written, "prompt_tokens_details": details}

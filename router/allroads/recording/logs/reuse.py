@@ -8,12 +8,19 @@ from allroads.confidence.asked import function_of
 from allroads.config import Config
 from allroads.engine.request import token_limit
 from allroads.recording.logs.checks import mark_in
-from allroads.recording.logs.logged import Logged
+from allroads.recording.logs.logged import Logged, with_extra_body
 from allroads.schema import Json
+from allroads.wire import as_number
 
 # Four digits can name another model, as in deepseek-r1-0528.
 _SNAPSHOT = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$|(?:(?<=^gpt-4)|(?<=-turbo))-[01]\d{3}$")
 _WHOLE = (None, "stop", "tool_calls", "function_call")
+# A model's other `params`, such as a region or an API version, do not change what it writes.
+_CHANGE_REPLIES = {
+    *("temperature", "top_p", "top_k", "min_p", "logit_bias", "stop", "response_format", "verbosity"),
+    *("presence_penalty", "frequency_penalty", "repetition_penalty"),
+    *("reasoning", "reasoning_effort", "thinking", "chat_template_kwargs"),
+}
 
 
 def _bare(model: object) -> str:
@@ -26,16 +33,20 @@ class LargeModel:
         settings = config.models[name]
         self.name = name
         self._model = _bare(settings.model)
+        params = with_extra_body(settings.params)
+        self._params = {name: params[name] for name in params.keys() & _CHANGE_REPLIES}
         self._others = {_bare(each.model) for each in config.models.values()} - {self._model}
         self._routes = set(map(_bare, config.routes))
         self._is_behind_gateway = bool(settings.base_url) or settings.model.startswith("litellm_proxy/")
 
     def reply_in(self, logged: Logged, request: Json) -> Json | None:
-        """As a recording holds it. None unless this model wrote it, and it is whole."""
+        """As a recording holds it. None unless it is whole, and this model wrote it as configured."""
         if self.other_author(logged) or mark_in(choices := logged.reply.get("choices")):
             return None
+        if any(name not in request and logged.fields.get(name) != own for name, own in self._params.items()):
+            return None
         # The usage of several choices is not that of one.
-        if not isinstance(choices, list) or len(choices) != 1 or (logged.body.get("n") or 1) != 1:
+        if not isinstance(choices, list) or len(choices) != 1 or as_number(logged.body.get("n") or 1) != 1:
             return None
         stated = choices[0].get("finish_reason")
         try:
