@@ -24,7 +24,7 @@ def test_a_line_names_its_request_and_holds_the_traceback(caplog):
     failure, warning = (json.loads(record.message) for record in caplog.records)
     traceback = failure.pop("exception")
     assert traceback.startswith("Traceback")
-    assert traceback.endswith("KeyError: 'lost'")
+    assert traceback.endswith("\nKeyError")
     assert failure.pop("timestamp").endswith("Z")
     assert failure == {"event": "request failed", "level": "error", "model": "small", "request_id": "first"}
     assert warning.keys() == {"event", "level", "timestamp"}

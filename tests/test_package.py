@@ -13,7 +13,7 @@ ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "router/allroads"
 # A part may import only those on earlier lines.
 LAYERS = [
-    {"errors"},
+    {"errors", "redaction"},
     {"schema", "surrogates", "wire", "logs", "tables"},
     {"files", "usage"},
     {"prices"},

@@ -2,6 +2,7 @@
 
 from typing import TYPE_CHECKING
 
+from allroads import redaction
 from allroads.confidence.scoring import score
 from allroads.errors import AllroadsError, InputError, RequestError
 
@@ -9,6 +10,8 @@ if TYPE_CHECKING:
     from allroads.embedded.router import Router
 
 __all__ = ["AllroadsError", "InputError", "RequestError", "Router", "score"]
+
+redaction.install()
 
 
 def __getattr__(name: str) -> "type[Router]":

@@ -2,12 +2,18 @@
 
 import atexit
 import contextlib
+import faulthandler
 import logging
+import os
 import sys
 import threading
 import time
+import traceback
+import warnings
 from collections import deque
 from datetime import UTC, datetime
+from pathlib import Path
+from typing import TextIO
 
 import orjson
 import structlog
@@ -20,6 +26,8 @@ _LEVELS = logging.getLevelNamesMapping()
 _logger = logging.getLogger("allroads")
 _logger.addHandler(logging.NullHandler())
 _backlog: deque[EventDict] = deque(maxlen=_BACKLOG_LINES)
+_own_stderr: TextIO | None = None
+"""Standard error, once only this module can write to it."""
 
 
 def _line(event: EventDict) -> str:
@@ -29,7 +37,8 @@ def _line(event: EventDict) -> str:
 
 def _write() -> None:
     with contextlib.suppress(OSError, IndexError):
-        sys.stderr.write("".join([f"{_line(_backlog.popleft())}\n" for _ in range(len(_backlog))]))
+        lines = "".join([f"{_line(_backlog.popleft())}\n" for _ in range(len(_backlog))])
+        (_own_stderr or sys.stderr).write(lines)
 
 
 def _keep_writing() -> None:
@@ -49,8 +58,61 @@ def log_to_stderr(level: str) -> None:
         atexit.register(_write)
 
 
+def discard_other_output() -> None:
+    """Make our own lines the only output of this process and its children, for the rest of its life.
+
+    Any library may quote a prompt or a reply, through `logging`, `print` or native code. So the standard
+    streams are pointed at the null device, and what Python would have reported there is logged by its
+    source alone.
+    """
+    global _own_stderr
+    _own_stderr = os.fdopen(os.dup(2), "w", buffering=1, encoding="utf-8")
+    # A crash still shows its stack, which holds no values.
+    faulthandler.enable(_own_stderr)
+    with contextlib.suppress(OSError):
+        sys.stdout.flush()
+    with Path(os.devnull).open("wb") as null:
+        os.dup2(null.fileno(), 1)
+        os.dup2(null.fileno(), 2)
+
+    # uvicorn's records do not reach the root logger.
+    for name in ("", "uvicorn"):
+        logging.getLogger(name).addHandler(_SourceOnlyHandler(logging.WARNING))
+    warnings.showwarning = lambda _, category, filename, lineno, *__, **___: log.warning(
+        "a library warned", category=category.__name__, source=f"{filename}:{lineno}"
+    )
+    sys.excepthook = lambda _, error, __: log.error("uncaught exception", exc_info=error)
+    threading.excepthook = lambda raised: log.error("uncaught exception", exc_info=raised.exc_value)
+    sys.unraisablehook = lambda raised: log.error("uncaught exception", exc_info=raised.exc_value)
+
+
+class _SourceOnlyHandler(logging.Handler):
+    """Logs where a library's record came from, without its message."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        say = log.error if record.levelno >= logging.ERROR else log.warning
+        source, error = f"{record.pathname}:{record.lineno}", record.exc_info and record.exc_info[1]
+        say("a library logged", logger=record.name, source=source, exc_info=error)
+
+
+def _with_traceback(_: object, __: str, event: EventDict) -> EventDict:
+    if isinstance(error := event.pop("exc_info", None), BaseException):
+        event["exception"] = "\n".join(_tracebacks(error, set()))
+    return event
+
+
+def _tracebacks(error: BaseException, seen: set[int]) -> list[str]:
+    """The frames and type of an error, after those of its causes. Never a message, which may quote text."""
+    seen.add(id(error))
+    members = error.exceptions if isinstance(error, BaseExceptionGroup) else ()
+    causes = (error.__cause__ or error.__context__, *members)
+    earlier = [text for each in causes if each and id(each) not in seen for text in _tracebacks(each, seen)]
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    return [*earlier, f"Traceback (most recent call last):\n{frames}{type(error).__name__}"]
+
+
 class _Sink:
-    """Until then, lines go to the `allroads` logger, so that a program which embeds us stays in control."""
+    """Until `log_to_stderr`, lines go to the `allroads` logger, which an embedding program controls."""
 
     def msg(self, event: EventDict) -> None:
         if _logger.isEnabledFor(level := _LEVELS[event["level"].upper()]):
@@ -68,7 +130,7 @@ log: structlog.typing.FilteringBoundLogger = structlog.wrap_logger(
     processors=[
         structlog.contextvars.merge_contextvars,
         structlog.processors.add_log_level,
-        structlog.processors.format_exc_info,
+        _with_traceback,
         lambda _, __, event: ((event,), {}),
     ],
     wrapper_class=structlog.make_filtering_bound_logger(logging.DEBUG),

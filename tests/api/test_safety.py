@@ -134,7 +134,7 @@ def test_half_an_emoji_breaks_nothing(upstream, serve):
 
 def test_an_answer_in_a_header_stays_text(upstream, serve):
     upstream.script("small", '{"a": "50% é\\r\\nSet-Cookie: x"}')
-    reply = serve().chat(response_format={"type": "json_object"})
+    reply = serve(server={"answer_header": True}).chat(response_format={"type": "json_object"})
     assert unquote(reply.headers["x-allroads-answer"]) == reply.json["allroads"]["answer"]
     assert "set-cookie" not in reply.headers
 

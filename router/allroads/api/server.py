@@ -13,14 +13,14 @@ from pathlib import Path
 from typing import Any
 
 import uvicorn
-from starlette.types import ASGIApp
+from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from allroads.api.access import check_exposure
 from allroads.api.protocol import GatheringProtocol
 from allroads.config import Config, load_config
 from allroads.engine import Engine, Tracing, configured_store
 from allroads.errors import InputError
-from allroads.logs import log_to_stderr
+from allroads.logs import discard_other_output, log_to_stderr
 
 _CONFIG_VARIABLE, _HOST_VARIABLE = "_ALLROADS_WORKER_CONFIG", "_ALLROADS_WORKER_HOST"
 # Longer than a load balancer's usual sixty, so that it never reuses a connection that we are closing.
@@ -51,15 +51,17 @@ def serve(
     # Bound first, so that a port in use is reported before minutes of loading models.
     with _bind(host, port) as listener:
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
+
+        def announce() -> None:
+            # A client that acts on the announcement then waits for a worker, and is not refused.
+            listener.listen()
+            on_ready(config, address)
+
         if workers == 1:
-            _Server(
-                uvicorn.Config(_application(config, path, host), **options), lambda: on_ready(config, address)
-            ).serve_on(listener)
+            _serve_here(uvicorn.Config(_application(config, path, host, announce), **options), listener)
             return
         _check_state(config)
-        # A client that acts on the announcement then waits for a worker, and is not refused.
-        listener.listen()
-        on_ready(config, address)
+        announce()
         with tempfile.TemporaryDirectory(prefix="allroads-metrics-") as folder:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
             uvicorn.run(f"{__name__}:worker", factory=True, workers=workers, fd=listener.fileno(), **options)
@@ -70,7 +72,9 @@ def worker() -> ASGIApp:
     return _application(load_config(path), path, os.environ[_HOST_VARIABLE])
 
 
-def _application(config: Config, path: Path, host: str) -> ASGIApp:
+def _application(
+    config: Config, path: Path, host: str, on_started: Callable[[], None] = lambda: None
+) -> ASGIApp:
     # Late, since prometheus-client reads its multi-process setting as it is imported.
     from allroads.api.app import create_app
 
@@ -79,26 +83,28 @@ def _application(config: Config, path: Path, host: str) -> ASGIApp:
     # Every full collection would otherwise walk all the modules again, for a seventh of the CPU under load.
     gc.freeze()
     gc.set_threshold(*_COLLECTION_THRESHOLDS)
-    return app
+
+    async def application(scope: Scope, receive: Receive, send: Send) -> None:
+        async def send_lifespan(message: Message) -> None:
+            # No sooner, so that downloads and faults at the start are shown in full. They hold no request.
+            if message["type"] == "lifespan.startup.complete":
+                on_started()
+                discard_other_output()
+            await send(message)
+
+        await app(scope, receive, send_lifespan if scope["type"] == "lifespan" else send)
+
+    return application
 
 
-class _Server(uvicorn.Server):
-    def __init__(self, config: uvicorn.Config, on_ready: Callable[[], None]) -> None:
-        super().__init__(config)
-        self._on_ready = on_ready
-
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        await super().startup(sockets)
-        if self.started:
-            self._on_ready()
-
-    def serve_on(self, listener: socket.socket) -> None:
-        # After draining, uvicorn raises the signal again, which would cut off the end of the log.
-        for ending in (signal.SIGTERM, signal.SIGINT):
-            signal.signal(ending, lambda *_: None)
-        self.run([listener])
-        if not self.started:
-            sys.exit(1)
+def _serve_here(config: uvicorn.Config, listener: socket.socket) -> None:
+    # After draining, uvicorn raises the signal again, which would cut off the end of the log.
+    for ending in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(ending, lambda *_: None)
+    server = uvicorn.Server(config)
+    server.run([listener])
+    if not server.started:
+        sys.exit(1)
 
 
 def _bind(host: str, port: int) -> socket.socket:

@@ -25,18 +25,7 @@ Result = TypeVar("Result")
 
 _IN_HEADERS = {
     key: f"x-allroads-{key.replace('_', '-')}"
-    for key in (
-        "id",
-        "action",
-        "confidence",
-        "answer",
-        "compared_as",
-        "samples",
-        "served_by",
-        "cost_usd",
-        "degraded",
-        "reason",
-    )
+    for key in ("id", "action", "confidence", "compared_as", "samples", "cost_usd", "degraded")
 }
 _HEADER_CHARS = 200
 _SLOWEST_BYTES_A_SECOND = 50_000
@@ -123,21 +112,25 @@ def as_request_error(error: Exception) -> RequestError:
 
 
 def report_headers(delivery: Delivery) -> dict[str, str]:
-    """The `allroads` object as headers. An answer is a model's text, so it is percent-encoded."""
-    report, cost = delivery.report, delivery.cost_usd
+    """The `allroads` object as headers. Gateways log those, so by default none holds a model's text."""
+    report, cost, decision = delivery.report, delivery.cost_usd, delivery.outcome.decision
     headers = {} if cost is None else {"x-litellm-response-cost": f"{cost:.12f}"}
-    for key, name in _IN_HEADERS.items() if report else ():
-        if report and (value := report[key]) is not None:
-            if key not in ("answer", "served_by", "reason"):
-                headers[name] = str(value).lower()
-            else:
-                headers[name] = _quoted(value[:_HEADER_CHARS], keeps_percent=key != "answer")
+    if not (report and decision):
+        return headers
+    headers |= {
+        name: str(report[key]).lower() for key, name in _IN_HEADERS.items() if report[key] is not None
+    }
+    headers["x-allroads-served-by"] = _quoted(report["served_by"])
+    # The report's own reason can name a field of the replies.
+    headers["x-allroads-reason"] = _quoted(decision.reason.phrase)
+    if report["answer"] is not None and delivery.context.routing.config.server.answer_header:
+        headers["x-allroads-answer"] = quote(report["answer"][:_HEADER_CHARS].strip(), _HEADER_SAFE)
     return headers
 
 
 @lru_cache(256)
-def _quoted(text: str, *, keeps_percent: bool) -> str:
-    return quote(text.strip(), _HEADER_SAFE + "%" * keeps_percent)
+def _quoted(text: str) -> str:
+    return quote(text[:_HEADER_CHARS].strip(), _HEADER_SAFE + "%")
 
 
 async def while_connected(receive: Receive, work: Awaitable[Result]) -> Result:

@@ -47,6 +47,8 @@ class ServerSettings(Settings):
     """Whether a reply gives the cost of all its calls where LiteLLM reads what to bill."""
     report: bool = True
     """Whether replies carry the `allroads` object."""
+    answer_header: bool = False
+    """Whether the answer is also in `x-allroads-answer`. It is reply text, and gateways log headers."""
     forward_headers: Names = ("traceparent", "tracestate")
     keep_alive_seconds: float = Field(10, gt=0)
     drain_seconds: int = Field(30, ge=0)

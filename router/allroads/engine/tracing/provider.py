@@ -117,5 +117,7 @@ def _own_provider(exporters: list[str]) -> Any:
         resource = resource.merge(Resource({"service.name": "allroads"}))
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
     for name in exporters:
-        provider.add_span_processor(BatchSpanProcessor(installed[name].load()()))
+        # A copy of standard output, since the server discards what is written to the original.
+        options = {"out": os.fdopen(os.dup(1), "w", encoding="utf-8")} if name == "console" else {}
+        provider.add_span_processor(BatchSpanProcessor(installed[name].load()(**options)))
     return provider
