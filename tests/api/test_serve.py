@@ -10,7 +10,7 @@ from tests.support import Say, chain, config_for, fail, proxy_in_process, user, 
 
 
 def test_sigterm_drains_and_the_log_holds_ids_but_no_text_or_keys(upstream, tmp_path):
-    upstream.script("small", fail(400, "cannot read: eggs"), Say(chain(18), delay=1))
+    upstream.script("small", fail(400, "cannot read: eggs", code="secret eggs"), Say(chain(18), delay=1))
     keys = {"server": {"api_keys": ["sk-client"]}, "models": {"small": {"api_key": "sk-upstream"}}}
     config = config_for(upstream, tmp_path, log={"level": "debug"}, **keys)
     with proxy_in_process(config, tmp_path) as proxy, ThreadPoolExecutor() as pool:

@@ -1,6 +1,10 @@
 """litellm's own OpenAI adapter, pointed at the scripted upstream."""
 
 import asyncio
+import os
+import re
+import subprocess
+import sys
 
 import pytest
 from aiohttp import web
@@ -74,3 +78,73 @@ def test_the_error_of_a_provider_with_an_api_of_its_own_keeps_its_words(provider
 def test_a_model_with_no_home_is_refused():
     with pytest.raises(InputError, match="base_url"):
         check_provider("my-own-model")
+
+
+@pytest.fixture
+def claude(upstream, serve):
+    """A Claude model that litellm knows to take no forced tool, and that answers in prose."""
+    content = [{"type": "text", "text": "I need no tool."}]
+    message = {"id": "msg", "type": "message", "role": "assistant", "model": "claude", "content": content}
+    ending = {"stop_reason": "end_turn", "usage": {"input_tokens": 20, "output_tokens": 10}}
+    upstream.script("claude-opus-5-5", Say(body=message | ending))
+    settings = {"model": "anthropic/claude-opus-5-5", "base_url": None, "api_key": "ours"}
+    return serve(models={"large": settings | {"params": {"api_base": upstream.url.removesuffix("/v1")}}})
+
+
+def test_prose_is_degraded_where_litellm_made_a_forced_tool_optional(claude):
+    tools = [{"type": "function", "function": {"name": "add"}}]
+    assert claude.ask(model="large", tools=tools, tool_choice="required").allroads["degraded"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "neutral"),
+    [("logprobs", True, False), ("n", 2, 1), ("store", True, False), ("service_tier", "flex", "auto")],
+)
+def test_a_field_that_litellm_would_drop_is_refused(upstream, claude, name, value, neutral):
+    reply = claude.chat(model="large", **{name: value})
+    assert (reply.status, reply.json["error"]["param"], upstream.received) == (400, name, [])
+    assert claude.chat(model="large", **{name: neutral}).status == 200
+
+
+def test_a_stop_that_litellm_would_drop_is_applied_here(upstream, serve):
+    upstream.script("grok-3-mini", "One. END Two.")
+    settings = {"model": "xai/grok-3-mini", "base_url": None, "api_key": "ours"}
+    proxy = serve(models={"large": settings | {"params": {"api_base": upstream.url}}})
+    asked = {"model": "large", "max_tokens": 50, "messages": user(), "stop_sequences": [" END"]}
+    reply = proxy.send("/v1/messages", asked).json
+    assert (reply["content"][0]["text"], reply["stop_sequence"]) == ("One.", " END")
+
+
+def test_litellm_fetches_no_file_of_its_own(upstream):
+    """In a process of its own, since litellm fetches each file once. Any other address is refused unsent."""
+    script = f"""
+import asyncio, contextlib, sys
+from allroads.backends import UpstreamError
+from allroads.backends.providers import ProviderBackend
+from allroads.config.models import ModelSettings
+
+def only_loopback(event, arguments):
+    if event == "socket.getaddrinfo" and arguments[0] not in ("127.0.0.1", b"127.0.0.1"):
+        print("looked up", arguments[0])
+        raise OSError
+
+sys.addaudithook(only_loopback)
+
+async def ask(model):
+    backend = ProviderBackend(ModelSettings(model=model, api_key="ours"), 60)
+    body = {{"messages": {user()!r}, "api_base": {upstream.url!r}, "reasoning_effort": "low"}}
+    with contextlib.suppress(UpstreamError):
+        await backend.complete(body, {{}})
+    with contextlib.suppress(UpstreamError):
+        [chunk async for chunk in backend.stream(body, {{}})]
+
+for model in ("anthropic/claude-opus-5", "groq/llama-3-8b", "openai/gpt-4o", "huggingface/some/model"):
+    asyncio.run(ask(model))
+"""
+    for model in ("llama-3-8b", "gpt-4o", "some/model"):
+        upstream.script(model, "Hello.")
+    plain = {
+        name: value for name, value in os.environ.items() if not re.search("(?i)^litellm_|_proxy$", name)
+    }
+    output = subprocess.check_output([sys.executable, "-c", script], env=plain, text=True)
+    assert ("looked up" not in output, len(upstream.received)) == (True, 8), output

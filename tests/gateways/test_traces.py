@@ -128,7 +128,8 @@ def test_a_collector_gets_one_connected_trace_with_no_text(upstream, collector, 
         ("client", "chat auto"): 1,
         ("chat auto", "wave"): waves,
         ("wave", "chat small"): len(upstream.bodies("small")),
-        ("chat auto", "score"): waves,
+        # The last reads the large model's answer.
+        ("chat auto", "score"): waves + 1,
         ("chat auto", "chat large"): 2,
     }
     assert {(span.trace, span.service) for span in spans} == {(TRACE, "allroads")}

@@ -19,12 +19,20 @@ _OUR_CREDENTIALS = {401: "refused the API key", 402: "wants payment", 403: "refu
 _PASSED_ON = {400, 403, 404, 413, 422, 429, 500, 502, 503, 504, 508}
 _TRANSLATED = {408: 504, 498: 503, 529: 503}
 _MAX_MESSAGE = 1000
+_CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 _OVERFLOW = re.compile(
     r"(maximum|max|model's) context|context.(length|window|size|limit)|(prompt|input) is too long"
     r"|input token count.{0,40}exceeds|maximum (prompt|model) length",
     re.I,
 )
 _MODERATION = re.compile(r"moderat|flagged|content.?(policy|filter|management)|guardrail|safety|violat", re.I)
+# Under any other status than 403, words such as "safety" and "violates" are also said of parameters.
+_SURELY_MODERATION = re.compile(
+    r"moderation|flagged|content.?(policy|filter|management|exists risk)|(usage|responsible.?ai).?polic"
+    r"|safety (system|filter|polic|reason)|blocked.{0,30}(guardrail|safety)|guardrail.{0,30}(block|interven)"
+    r"|(inappropriate|prohibited|unsafe|sensitive).content|data.inspection",
+    re.I,
+)
 _ABOUT_KEY = re.compile(r"key|token|credential|auth", re.I)
 _ABOUT_ACCOUNT = re.compile(
     r"access|permission|forbidden|account|credit|billing|region|country|^HTTP 403", re.I
@@ -44,12 +52,15 @@ class UpstreamError(RequestError):
         retry_after: float | None = None,
         transient: bool = False,
         may_be_billed: bool = False,
+        is_moderation: bool = False,
     ) -> None:
         super().__init__(status, message, code=code, param=param, retry_after=retry_after)
         self.transient = transient
         """Whether the same call might work a moment later."""
         self.may_be_billed = may_be_billed
         """The model took the call, and did not refuse it."""
+        self.is_moderation = is_moderation
+        """The provider refused the content. No retry, rewording or other model may get round that."""
         self.usage: Usage | None = None
         """What the failed reply said that it used."""
 
@@ -66,7 +77,8 @@ def fault_from(status: int, body: object, headers: Mapping[str, str]) -> Upstrea
     """Read an error in any provider's shape. Under HTTP 200, the body's own code is the status."""
     details = _details(body)
     code, param, message = details.get("code"), details.get("param"), _reason(details) or f"HTTP {status}"
-    if status == 200:
+    is_in_a_reply = status == 200
+    if is_in_a_reply:
         status = code if isinstance(code, int) and 400 <= code < 600 else 502
     # OpenRouter wraps the error of the provider that it called.
     if isinstance(metadata := details.get("metadata"), dict) and metadata.get("raw"):
@@ -77,6 +89,14 @@ def fault_from(status: int, body: object, headers: Mapping[str, str]) -> Upstrea
     code = _code(status, code, details.get("type"), message)
     if status in _OUR_CREDENTIALS and code != FILTERED and (fault := _of_our_account(status, message, code)):
         return fault
+    # A 5xx or a 429 that speaks of moderation is an outage of the filter.
+    may_be_moderation = status in (400, 403, 422, 451) or (is_in_a_reply and status == 502)
+    said = f"{code} {details.get('type')} {message}"
+    if code == FILTERED or (
+        may_be_moderation and code != CONTEXT_OVERFLOW and _SURELY_MODERATION.search(said)
+    ):
+        status = status if status in (400, 422) else 403
+        return UpstreamError(status, message, code=code or FILTERED, is_moderation=True)
     return UpstreamError(
         status if status in _PASSED_ON else _TRANSLATED.get(status, 502),
         message,
@@ -107,7 +127,8 @@ def _reason(details: Json) -> str:
 
 def _code(status: int, code: object, kind: object, message: str) -> str | None:
     """The upstream's own. Where it has none that says anything, the one that OpenAI's clients look for."""
-    own = code[:100] if isinstance(code, str) else None
+    # A code is logged, and some servers put a sentence there, which may quote the prompt.
+    own = code if isinstance(code, str) and _CODE.fullmatch(code) else None
     if own and not own.isdigit() and own != "invalid_request_error":
         return own
     if status in (400, 413, 422, 500) and _OVERFLOW.search(f"{message} {kind}"):

@@ -8,6 +8,7 @@ import os
 from collections.abc import AsyncGenerator, Iterator
 from typing import Any
 
+from allroads import redaction
 from allroads.backends.base import Backend, Headers
 from allroads.backends.constraints import OF_SERVERS
 from allroads.backends.faults import UpstreamError, fault_from
@@ -17,18 +18,46 @@ from allroads.errors import InputError
 from allroads.schema import Json
 from allroads.wire import loads
 
-# litellm would drop these in silence where a provider lacks them, and the reply would not be what was asked.
-_NEVER_DROPPED = frozenset(("response_format", "tools", "logit_bias"))
+# litellm drops in silence what a provider lacks. Without one of these the call would not be the one that was
+# asked for, so it is refused, unless the field has a value listed here, which asks for nothing.
+# `tool_choice` and `parallel_tool_calls` are not among them: the engine checks the reply against those.
+_NEVER_DROPPED: dict[str, tuple[object, ...]] = {
+    "audio": (),
+    "functions": (),
+    "logit_bias": ({},),
+    "logprobs": (False,),
+    "max_completion_tokens": (),
+    "max_tokens": (),
+    "modalities": (["text"],),
+    "n": (1,),
+    "response_format": ({"type": "text"},),
+    "service_tier": ("auto", "default"),
+    "stop": (),
+    "store": (False,),
+    "tools": (),
+    "top_logprobs": (0,),
+    "web_search_options": (),
+}
+# Otherwise it fetches tables and tokenizers, some on the event loop, and reads `.env`. Older releases lack
+# the first setting, and need the others.
+_OFFLINE = {
+    "LITELLM_OFFLINE_MODE": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "true",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "true",
+    "LITELLM_MODE": "PRODUCTION",
+}
 
 
 @functools.cache
 def _import_litellm() -> Any:
-    # Otherwise importing it fetches a model table from the network and reads `.env`.
-    os.environ.setdefault("LITELLM_LOCAL_MODEL_COST_MAP", "true")
-    os.environ.setdefault("LITELLM_MODE", "PRODUCTION")
+    for name, value in _OFFLINE.items():
+        os.environ.setdefault(name, value)
     import litellm
 
     litellm.suppress_debug_info = True
+    litellm.disable_hf_tokenizer_download = True
+    # No setting keeps it from fetching a `huggingface/` model's config.json, for a size that we do not use.
+    litellm.utils._get_max_position_embeddings = lambda model_name: None
     return litellm
 
 
@@ -87,7 +116,6 @@ class ProviderBackend(Backend):
         self._model = settings.model
         self._headers = {name: value.get_secret_value() for name, value in settings.headers.items()}
         self._litellm: Any = None
-        self._dropped = settings.drop_params
         self._untaken: frozenset[str] = frozenset()
         self._fixed = {
             "model": settings.model,
@@ -106,7 +134,7 @@ class ProviderBackend(Backend):
         self._litellm = _import_litellm()
         model, provider, *_ = self._litellm.get_llm_provider(self._model)
         if taken := self._litellm.get_supported_openai_params(model, provider):
-            self._untaken = _NEVER_DROPPED.difference(taken, self._dropped)
+            self._untaken = frozenset(_NEVER_DROPPED).difference(taken)
 
     async def _arguments(self, body: Json, headers: Headers) -> Json:
         if self._litellm is None:
@@ -115,30 +143,49 @@ class ProviderBackend(Backend):
             except InputError as error:
                 raise UpstreamError(502, str(error)) from None
         await refuse_private_addresses(body)
-        if dropped := self._untaken.intersection(body):
-            name = min(dropped)
-            raise UpstreamError(
-                400, f"its provider does not take `{name}`", code="unsupported_parameter", param=name
-            )
+        for name, neutral in _NEVER_DROPPED.items():
+            if name in body and body[name] not in neutral and self._would_drop(name, body):
+                problem = f"its provider does not take `{name}`"
+                raise UpstreamError(400, problem, code="unsupported_parameter", param=name)
         if extra := {name: body[name] for name in OF_SERVERS.intersection(body)}:
             body = {key: value for key, value in body.items() if key not in extra}
             body["extra_body"] = body.get("extra_body", {}) | extra
         return {**body, **self._fixed, "extra_headers": {**headers, **self._headers}}
 
+    def _would_drop(self, name: str, body: Json) -> bool:
+        if name in body.get("allowed_openai_params", ()):
+            return False
+        if name != "service_tier" or name in self._untaken:
+            return name in self._untaken
+        # A provider that has tiers may still lack this one.
+        model, provider, *_ = self._litellm.get_llm_provider(self._model)
+        mapped = functools.partial(
+            self._litellm.get_optional_params, model=model, custom_llm_provider=provider, drop_params=True
+        )
+        with _translated_errors():
+            return bool(mapped(service_tier=body[name]) == mapped())
+
     async def complete(self, body: Json, headers: Headers) -> Json:
         arguments = await self._arguments(body, headers)
-        with _translated_errors():
+        with _translated_errors(), redaction.including_spawned_work():
             return _as_json(await self._litellm.acompletion(**arguments))
 
     async def embed(self, body: Json, headers: Headers) -> Json:
         arguments = await self._arguments(body, headers)
-        with _translated_errors():
+        if arguments.get("encoding_format") in ("float", "base64"):
+            # Not every provider takes it, and the engine converts what comes.
+            del arguments["encoding_format"]
+        if "dimensions" in arguments:
+            # So that litellm refuses it, where it would have given vectors of another length.
+            arguments |= {"drop_params": False, "user": None}
+        with _translated_errors(), redaction.including_spawned_work():
             return _as_json(await self._litellm.aembedding(**arguments))
 
     async def stream(self, body: Json, headers: Headers) -> AsyncGenerator[Json]:
         arguments = await self._arguments(body, headers)
         with _translated_errors():
-            chunks = await self._litellm.acompletion(**arguments, stream=True)
+            with redaction.including_spawned_work():
+                chunks = await self._litellm.acompletion(**arguments, stream=True)
             async with contextlib.aclosing(chunks):
                 async for chunk in chunks:
                     yield _with_own_ending(_as_json(chunk), getattr(chunks, "received_finish_reason", None))

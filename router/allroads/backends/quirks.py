@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from allroads.backends import remedies
 from allroads.backends.constraints import stricter
-from allroads.backends.faults import CONTEXT_OVERFLOW, FILTERED, UpstreamError
+from allroads.backends.faults import CONTEXT_OVERFLOW, UpstreamError
 from allroads.backends.history import conversation_of
 from allroads.backends.profiles import profiles_of
 from allroads.backends.remedies import DISPENSABLE, TOKEN_LIMITS, Remedy
@@ -14,7 +14,7 @@ from allroads.config.models import ModelSettings
 from allroads.schema import Json
 
 _ABOUT_N = re.compile(r"(?<![\\\w])n\b|\bchoices?\b|candidate|n_cmpl")
-_EXPLAINED = (CONTEXT_OVERFLOW, FILTERED, "invalid_image_url", "model_not_found")
+_EXPLAINED = (CONTEXT_OVERFLOW, "invalid_image_url", "model_not_found")
 _MOST_LESSONS, _MOST_SETTINGS = 64, 1024
 # A remedy that no refusal asked for may have worked by chance, or on one client's mistake.
 _CONVERSATIONS_TO_BE_SURE = 2
@@ -109,7 +109,7 @@ class Quirks:
         if "logprob" in f"{error.message} {error.param}".lower():
             return True
         is_refusal = error.status in {400, 403, 422} or error.code == "upstream_credentials"
-        return is_refusal and not self.takes_logprobs and error.code not in _EXPLAINED
+        return is_refusal and not (self.takes_logprobs or error.is_moderation or error.code in _EXPLAINED)
 
     def _with_parameters(self, body: Json) -> Json:
         if not (self._defaults or self._dropped or self._token_limit):
@@ -128,7 +128,7 @@ class Quirks:
 
 
 def may_be_refusal(error: UpstreamError) -> bool:
-    return error.status in {400, 422, 500} and not error.may_be_billed
+    return error.status in {400, 422, 500} and not (error.may_be_billed or error.is_moderation)
 
 
 def may_be_about_n(error: UpstreamError) -> bool:

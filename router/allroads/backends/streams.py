@@ -3,6 +3,7 @@
 from collections import defaultdict
 from collections.abc import Iterator
 
+from allroads.backends.history import SIGNATURE_FIELDS
 from allroads.backends.replies import (
     THINKING_KEYS,
     UNCOUNTED,
@@ -127,6 +128,7 @@ class _GrowingChoice:
     def __init__(self) -> None:
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
         self._calls: dict[int, Json] = {}
+        self._lists: defaultdict[str, list[object]] = defaultdict(list)
         self._others: Json = {}
         self._logprobs: list[object] = []
         self._finish_reason: str | None = None
@@ -143,18 +145,22 @@ class _GrowingChoice:
                     self._add_to_call(part)
             elif key == "function_call":
                 self._add_to_call({"index": 0, "function": value})
+            elif key in SIGNATURE_FIELDS and value and isinstance(value, list):
+                # Any piece may be the one that is signed.
+                self._lists[key] += value
             elif value:
                 self._others[key] = value
 
     def _add_to_call(self, part: Json) -> None:
         call = self._calls.setdefault(part["index"], {**part, "function": {"name": "", "arguments": ""}})
         call.pop("index", None)
+        call |= {key: part[key] for key in SIGNATURE_FIELDS if part.get(key)}
         if isinstance(function := part.get("function"), dict):
             for key in ("name", "arguments"):
                 call["function"][key] += str(function.get(key) or "")
 
     def whole(self, index: int) -> Choice:
-        message = {"role": "assistant", "content": None, **self._others} | {
+        message = {"role": "assistant", "content": None, **self._others, **self._lists} | {
             key: "".join(own) for key, own in self._texts.items()
         }
         if self._calls:

@@ -59,28 +59,30 @@ class _Text:
     def __init__(self, trim: Trim) -> None:
         self._echo, self._stops = trim
         self._held = ""
-        self._has_stopped = False
+        self._met = ""
+        """The stop sequence that ended it."""
 
     def trim(self, choice: Json, key: str) -> None:
         part = choice[key]
         text = self.release(part.get("content") or "", is_last=bool(choice["finish_reason"]))
         if text or part.get("content"):
             part["content"] = text
-        if self._has_stopped:
+        if self._met:
             part.pop("tool_calls", None)
-            choice["finish_reason"] = choice["finish_reason"] and "stop"
+            if choice["finish_reason"]:
+                choice |= {"finish_reason": "stop", "stop_reason": self._met}
 
     def release(self, piece: str, *, is_last: bool) -> str:
-        if self._has_stopped:
+        if self._met:
             return ""
         text = self._held + piece
         if len(text) < len(self._echo) and self._echo.startswith(text) and not is_last:
             self._held = text
             return ""
         text, self._echo = text.removeprefix(self._echo), ""
-        if found := [place for stop in self._stops if (place := text.find(stop)) >= 0]:
-            self._has_stopped = True
-            return text[: min(found)]
+        if found := [(place, stop) for stop in self._stops if (place := text.find(stop)) >= 0]:
+            end, self._met = min(found)
+            return text[:end]
         # Whatever may turn out to start a stop sequence is held back.
         end = len(text) if is_last else max(0, len(text) + 1 - max(map(len, self._stops), default=1))
         self._held = text[end:]

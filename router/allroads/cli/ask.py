@@ -53,10 +53,11 @@ def _summary(delivery: "Delivery") -> str:
     assert report and reply
     confidence, cost = report["confidence"], report["cost_usd"]
     tally = ", ".join(f"{len(candidate.samples)} for {candidate.answer[:40]}" for candidate in votes)
+    answer = delivery.outcome.decision and delivery.outcome.decision.answer
     lines = {
-        "small answer": report["answer"] or "none",
+        "small answer": answer or "none",
         "confidence": "none" if confidence is None else f"{confidence:.2f}",
-        "samples": f"{report['samples']}" + (f" ({tally})" if report["answer"] else ""),
+        "samples": f"{report['samples']}" + (f" ({tally})" if answer else ""),
         "decision": f"{report['action']} ({report['reason']})" + (", degraded" if report["degraded"] else ""),
         "served by": report["served_by"],
         "cost": "unknown" if cost is None else f"${cost:.6f}",

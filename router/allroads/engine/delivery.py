@@ -22,10 +22,13 @@ class Delivery:
 
     @property
     def report(self) -> Json | None:
-        """The `allroads` object. While a call is in flight, the cost is not known."""
+        """The `allroads` object. Until a call ends, its cost is unknown, as is whether it keeps to a form."""
         if self._final_report or not (report := reporting.report(self.context, self.outcome)):
             return self._final_report
-        return report if self.outcome.reply else report | {"cost_usd": None}
+        if self.outcome.reply:
+            return report
+        is_pending = self.context.request.sets_a_form and not report["degraded"]
+        return report | {"cost_usd": None, "degraded": None if is_pending else report["degraded"]}
 
     @property
     def cost_usd(self) -> float | None:

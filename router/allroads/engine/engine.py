@@ -8,6 +8,7 @@ from typing import Any, Self
 from pydantic import BaseModel, Field, StrictInt
 
 from allroads.backends import Backend
+from allroads.backends.embeddings import in_encoding
 from allroads.backends.http import Connections
 from allroads.backends.purpose import Purpose
 from allroads.backends.replies import Completion
@@ -173,7 +174,9 @@ class Engine:
             raise
         with self._logged(caller, model.name, None, Why.EMBEDDINGS) as calls:
             ask = Ask(model, asked.model_dump(exclude_none=True), Purpose.EMBED, calls.deadline)
-            return (await calls.complete(ask)).raw
+            reply = await calls.complete(ask)
+            # A large batch has millions of numbers.
+            return await self._services.threads.run(lambda: in_encoding(reply.raw, asked.encoding_format))
 
     async def score(self, request: ScoreRequest, caller: Caller) -> Json:
         """`matcher: llm` is judged by the main route's judge, and only that costs money and is logged."""

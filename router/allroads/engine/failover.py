@@ -64,14 +64,22 @@ class Failover:
     @property
     def has_something_to_show(self) -> bool:
         events, sees_thinking = self._ahead.so_far if self._ahead else (), self.context.caller.sees_thinking
-        return any(sees_thinking or isinstance(event, Completion) or event.answers for event in events)
+        return self.was_refused or any(
+            sees_thinking or isinstance(event, Completion) or event.answers for event in events
+        )
+
+    @property
+    def was_refused(self) -> bool:
+        """Whether an early call has met a moderation refusal, which then is its answer."""
+        error = self._ahead and self._ahead.error
+        return isinstance(error, UpstreamError) and error.is_moderation
 
     @property
     def has_failed(self) -> bool:
-        return bool(self._ahead and self._ahead.has_ended and not self.reply)
+        return bool(self._ahead and self._ahead.has_ended and not (self.reply or self.was_refused))
 
     def events(self) -> AsyncGenerator[Event]:
-        """Ends with no `reply` if all fail. Raises if one fails after the client has had a part."""
+        """Ends with no `reply` if all fail. Raises a moderation refusal, or a failure part-way through."""
         return self._ahead.events() if self._ahead else self._in_turn()
 
     async def close(self) -> None:
@@ -103,7 +111,7 @@ class Failover:
                         held = None
                         yield event
             except UpstreamError as error:
-                if has_begun:
+                if has_begun or error.is_moderation:
                     raise
                 self.errors.append(error)
             if self.reply:

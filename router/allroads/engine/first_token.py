@@ -84,7 +84,7 @@ class Race:
                 # A promise may send up a reply that could be released.
                 if not opening or self._route.promise_id:
                     self._ask_large()
-                if is_due and opening:
+                if is_due and opening and not (self.early_call and self.early_call.was_refused):
                     self._is_released = True
                     return Decision(Action.ACCEPT, Reason(Why.RELEASED_EARLY), best=SampledReply(opening))
                 if is_due and self._large_is_ready:

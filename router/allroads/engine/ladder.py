@@ -20,6 +20,9 @@ async def climb(sampler: Sampler, escalation: Decision) -> Decision:
         if not (could_agree and sampler.may_draw_more):
             break
         await sampler.draw(Draw((rung,)))
+        if (error := sampler.replies[-1].error) and error.is_moderation:
+            # Whether to answer is then for the large model to say.
+            break
         if not sampler.replies[-1].reply:
             continue
         read, place = await sampler.scoring.by_vote(sampler.samples), len(sampler.replies) - 1

@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from allroads.backends import UpstreamError
 from allroads.backends.replies import Completion, joined
-from allroads.confidence.samples import OPEN_ENDED, Assessment, Kind, Sample
+from allroads.confidence.samples import OPEN_ENDED, Assessment, Chain, Kind, Sample
 from allroads.engine.budgets import BudgetError
 from allroads.engine.samples import SampledReply
 from allroads.engine.sampling import NOTHING, Sampler
@@ -62,13 +62,9 @@ class Decision:
 
     @property
     def answer(self) -> str | None:
-        """None for prose, code and SQL, whose answer is the whole reply."""
+        """The cheap replies' leading answer, which need not be the one that is served."""
         leader = self.assessment.leader
-        return (
-            leader.answer
-            if leader and self.assessment.chains[leader.samples[0]].kind not in OPEN_ENDED
-            else None
-        )
+        return answer_in(self.assessment.chains[leader.samples[0]]) if leader else None
 
     @property
     def differs_in(self) -> str | None:
@@ -77,14 +73,20 @@ class Decision:
     @property
     def has_no_reply(self) -> bool:
         """Samples were drawn, and none can be served."""
-        return self.reason.code == Why.SAMPLES_FAILED or bool(
-            self.assessment.unfit and not self.assessment.leader
-        )
+        if self.reason.code == Why.SAMPLES_FAILED:
+            return True
+        is_broken = self.best and (self.best.is_blank or not self.best.sample.usable)
+        return bool((self.assessment.unfit or is_broken) and not self.assessment.leader)
 
     def settle(self, large: Completion) -> None:
         """Tell the policy what the escalation that it chose turned out to take."""
         if self.learnt and self.action == Action.ESCALATE:
             self.learnt.settle(large.usage._replace(completion=large.usage.completion // len(large.choices)))
+
+
+def answer_in(chain: Chain) -> str | None:
+    """None for prose, code and SQL, whose answer is the whole reply."""
+    return None if chain.kind in OPEN_ENDED else chain.answer
 
 
 def by_budget(why: Why, wanted: Decision | None = None) -> Decision:
@@ -104,6 +106,8 @@ class Outcome:
     served_samples: Sequence[SampledReply] = ()
     """One for each choice, where the small models' reply is served."""
     reply: Completion | None = None
+    answer: str | None = None
+    """That of the reply, where the request was routed."""
     step_scores: Json = field(default_factory=dict)
     status: Status = Status.OK
     error: tuple[str, str] | None = None

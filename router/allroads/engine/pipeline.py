@@ -26,6 +26,7 @@ from allroads.engine.reflection import reconsider
 from allroads.engine.review import Review
 from allroads.engine.routes import Route
 from allroads.engine.sampling import Sampler
+from allroads.engine.served import read_served
 from allroads.engine.tracing import current_span
 from allroads.errors import RequestError
 from allroads.policy.cascade import sample_until_decided
@@ -140,13 +141,13 @@ async def _respond(context: Context, outcome: Outcome, race: Race | None) -> Asy
             decision, context.routing.config.limits.straggler_seconds if failover.reply else None
         )
     if failover.reply:
-        outcome.reply = failover.reply
         decision.settle(failover.reply)
-    else:
-        outcome.reply = await _serve_sample(outcome, failover.errors)
-        yield outcome.reply._replace(was_streamed=decision.reason.code == Why.RELEASED_EARLY)
+    outcome.reply = reply = failover.reply or await _serve_sample(outcome, failover.errors)
     assert outcome.served_by
-    context.services.signers.remember(outcome.reply.first, outcome.served_by)
+    context.services.signers.remember(reply.choices, outcome.served_by)
+    await read_served(context, outcome, reply.choices)
+    if not failover.reply:
+        yield reply._replace(was_streamed=decision.reason.code == Why.RELEASED_EARLY)
 
 
 async def _serve_sample(outcome: Outcome, errors: list[RequestError]) -> Completion:
@@ -156,15 +157,19 @@ async def _serve_sample(outcome: Outcome, errors: list[RequestError]) -> Complet
         raise most_telling(errors)
     # A policy or a budget may have drawn no samples.
     best = decision.best or await sampler.last_resort()
+    # A reply that is in doubt never takes the place of a moderation refusal, such as a rung's.
+    if errors and (refusal := next((error for error in sampler.errors if error.is_moderation), None)):
+        raise refusal
     if best is None or (errors and best.is_blank):
         raise most_telling([*errors, *sampler.errors])
     if not (decision.assessment.leader or await sampler.fit([best])):
-        raise most_telling(
-            [*errors, broken("No model's reply keeps to the request's tools or response_format.")]
-        )
+        problem = "No model's reply keeps to the request's tools or response_format."
+        cause = "" if best.sample.usable else " It was cut off by the token limit or a filter."
+        raise most_telling([*errors, broken(problem + cause)])
     if errors and all(isinstance(error, BudgetError) for error in errors):
         decision = by_budget(Why.BUDGET_NEARLY_SPENT if decision.best else Why.BUDGET_SPENT, decision)
-    outcome.decision = replace(decision, best=best, degraded=decision.degraded or bool(errors))
+    is_broken = best.is_blank or not (best.sample.usable or decision.reason.code == Why.CUT_BY_CLIENT)
+    outcome.decision = replace(decision, best=best, degraded=decision.degraded or bool(errors) or is_broken)
     outcome.served_samples = await sampler.choices(best, decision.assessment)
     outcome.served_by = best.sample.source
     return outcome.joined_samples()

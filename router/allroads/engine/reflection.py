@@ -13,7 +13,10 @@ from allroads.policy.reasons import Reason, Why
 
 
 async def reconsider(route: Route, sampler: Sampler, decision: Decision) -> Decision:
-    """The second reply is served, or the first if the review fails. The policy may escalate instead."""
+    """The second reply is served, or the first if the review fails. The policy may escalate instead.
+
+    Raises a moderation refusal, since the first reply is in doubt.
+    """
     settings, assessment = route.rules.reflection, decision.assessment
     if decision.best is None or assessment.leader is None:
         return replace(decision, action=Action.ESCALATE)
@@ -24,7 +27,9 @@ async def reconsider(route: Route, sampler: Sampler, decision: Decision) -> Deci
         second = await sampler.review(decision.best, feedback)
     except BudgetError:
         return by_budget(Why.BUDGET_NEARLY_SPENT, decision)
-    except UpstreamError:
+    except UpstreamError as error:
+        if error.is_moderation:
+            raise
         return replace(decision, degraded=True, reflection=reflection)
     decision = replace(decision, reflection=reflection._replace(reply=second.sample))
     together = await sampler.scoring.by_vote([*sampler.samples, second.sample])

@@ -2,7 +2,6 @@
 
 from dataclasses import replace
 
-from allroads.backends.constraints import FORMS
 from allroads.confidence.samples import OPEN_ENDED, Kind, Sample
 from allroads.engine.context import Context
 from allroads.engine.routes import Route
@@ -16,8 +15,7 @@ def could_release(context: Context, route: Route) -> bool:
     """Never a reply that a program will parse, or the working of an answer that could be compared."""
     asked, rules = context.request.asked, route.rules
     is_allowed = rules.open_ended == "accept" or (rules.open_ended == "check" and rules.tuned is not None)
-    is_guided = not FORMS.isdisjoint(context.request.body)
-    has_a_form = asked.offers_tools or asked.wants_json or rules.answer_pattern or is_guided
+    has_a_form = asked.offers_tools or context.request.sets_a_form or rules.answer_pattern
     has_an_answer = asked.question.is_closed and not asked.question.wants_writing
     return is_allowed and rules.prompt == "as_is" and not (has_a_form or has_an_answer)
 

@@ -31,7 +31,7 @@ def report(context: Context, outcome: Outcome) -> Json | None:
         "id": context.caller.id,
         "action": decision.action.value,
         "confidence": decision.confidence,
-        "answer": decision.answer,
+        "answer": outcome.answer,
         "compared_as": decision.compared_as and decision.compared_as.value,
         "differs_in": decision.differs_in,
         "samples": outcome.sampler.drawn if outcome.sampler else 0,

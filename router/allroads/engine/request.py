@@ -10,7 +10,7 @@ from typing import Annotated, Any, Literal, NotRequired
 from pydantic import BaseModel, ConfigDict, Field
 from typing_extensions import TypedDict
 
-from allroads.backends.constraints import CONSTRAINTS, refuse_unknown
+from allroads.backends.constraints import CONSTRAINTS, FORMS, refuse_unknown
 from allroads.backends.remedies import TOKEN_LIMITS
 from allroads.confidence.asked import Asked
 from allroads.config.models import ModelSettings
@@ -141,6 +141,16 @@ class ChatRequest:
     @property
     def question(self) -> str:
         return self.asked.last_words
+
+    @property
+    def sets_a_form(self) -> bool:
+        """Whether a reply must be JSON, follow a grammar, or keep to a rule about which tools it calls."""
+        body = self.body
+        limits_calls = self.asked.offers_tools and (
+            (body.get("tool_choice") or body.get("function_call") or "auto") != "auto"
+            or body.get("parallel_tool_calls") is False
+        )
+        return limits_calls or self.asked.wants_json or not FORMS.isdisjoint(body)
 
     @cached_property
     def images(self) -> int:

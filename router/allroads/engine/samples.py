@@ -1,8 +1,9 @@
 """The replies of small models and rungs: how they are asked for, and how they are read."""
 
 import math
+import re
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 
 from allroads.backends import UpstreamError
 from allroads.backends.replies import Choice, Completion
@@ -20,7 +21,14 @@ from allroads.wire import estimate_tokens
 # Each of these can make every sample the same.
 _NOT_FOR_SAMPLES = ("seed", "temperature", "top_p", "top_k", "min_p")
 UNFINISHED = ("length", "content_filter")
-
+# Servers count tokens in their own ways, so a cut this near to the client's limit is taken to be by it.
+_LIMIT_SLACK_TOKENS = 256
+# Code, SQL or data that is cut no longer parses, so no comparer would know it for what it is.
+_FOR_A_PROGRAM = re.compile(
+    r"```|~~~|\A[\[{<]|\" ?:|[{;]$|\b(?:SELECT|INSERT|UPDATE|DELETE|CREATE|ALTER|WITH)\s|\Aselect\s"
+    r"|^(?:def|class|import|from|function|const|let|var|func|fn|public|package|#include)\s|^#!|^\w+ = ",
+    re.MULTILINE,
+)
 
 LOGPROBS = {"logprobs": True}
 
@@ -57,7 +65,27 @@ class SampledReply:
 
     @property
     def is_blank(self) -> bool:
-        return self.reply is None or self.reply.first.is_blank
+        """Whether a client would get nothing, or only thinking, which may be in tags in the text."""
+        if self.reply is None or (choice := self.reply.first).is_blank:
+            return True
+        thinking, visible = split_thinking(choice.content)
+        return bool(thinking) and not (visible or choice.tool_calls)
+
+    @property
+    def as_if_whole(self) -> Sample:
+        """For reading what a cut reply does hold."""
+        return replace(self.sample, usable=True)
+
+    def is_text_cut_at(self, limit: int) -> bool:
+        """Whether it is plain text that reached this token limit, and spent none of it on thinking."""
+        if not (self.reply and self.original) or self.is_blank:
+            return False
+        choice, usage = self.reply.first, self.reply.usage
+        is_cut = choice.finish_reason == "length" and limit - usage.completion <= _LIMIT_SLACK_TOKENS
+        has_thought = usage.reasoning or self.original.reasoning or split_thinking(self.original.content)[0]
+        return is_cut and not (
+            has_thought or choice.tool_calls or _FOR_A_PROGRAM.search(choice.content.strip())
+        )
 
     @property
     def written(self) -> str:

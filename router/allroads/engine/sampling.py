@@ -9,7 +9,7 @@ from collections.abc import Collection, Sequence
 from allroads.backends import UpstreamError
 from allroads.backends.purpose import Purpose
 from allroads.backends.replies import Completion
-from allroads.confidence.samples import Assessment, Sample
+from allroads.confidence.samples import Assessment, Kind, Sample
 from allroads.engine import prompts, self_check
 from allroads.engine.assessment import JudgeModel, Scoring
 from allroads.engine.budgets import BudgetError, Need
@@ -29,8 +29,6 @@ NOTHING = Assessment((), ())
 _SMALL_MODELS_SHARE = 0.6
 _WAVE_NEAR_A_CAP = 2
 _MOST_LATE_WAVES = 3
-# Servers count tokens in their own ways, so a cut this near to the client's limit is taken to be by it.
-_LIMIT_SLACK_TOKENS = 256
 
 
 class Sampler:
@@ -173,15 +171,20 @@ class Sampler:
             self._prompt_buckets,
         )
 
-    def are_cut_by_client(self, assessment: Assessment) -> bool:
-        limit = self._context.request.token_limit
-        arrived = [each.reply for each in self.replies if each.reply]
-        cut = sum(
-            reply.first.finish_reason == "length" and limit - reply.usage.completion <= _LIMIT_SLACK_TOKENS
-            for reply in arrived
-            if limit
-        )
-        return cut > 0 and cut + sum(chain.complete for chain in assessment.chains) == len(arrived)
+    async def are_cut_by_client(self, assessment: Assessment) -> bool:
+        """The start of a text is of use to a reader. An empty reply, or half of a program's input, is not."""
+        request = self._context.request
+        if not (limit := request.token_limit) or request.asked.offers_tools or request.sets_a_form:
+            return False
+        pairs = zip(self.replies, assessment.chains, strict=False)
+        broken = [each for each, chain in pairs if each.reply and not chain.complete]
+        if not (broken and all(each.is_text_cut_at(limit) for each in broken)):
+            return False
+        read = await self.scoring.by_vote([each.as_if_whole for each in self.replies if each.reply])
+        kinds = {chain.kind for chain in read.chains}
+        # A limit of a few tokens also cuts a label, which is still an answer that the others must share.
+        is_shared = read.leader is not None and len(read.leader.samples) == len(read.chains)
+        return kinds == {Kind.PROSE} or (kinds == {Kind.SHORT_ANSWER} and is_shared)
 
     def best(self, assessment: Assessment) -> SampledReply | None:
         """A reply with the leading answer; else a complete one; else any that has something in it."""
@@ -206,7 +209,10 @@ class Sampler:
             return [best]
 
         def is_fit(each: SampledReply) -> bool:
-            return each is not best and each.reply is not None and (best.is_blank or not each.is_blank)
+            is_as_good = (best.is_blank or not each.is_blank) and (
+                each.sample.usable or not best.sample.usable
+            )
+            return each is not best and each.reply is not None and is_as_good
 
         if (missing := count - 1 - sum(map(is_fit, self.replies))) > 0:
             await self.draw_all([best.sample.source] * missing, Purpose.SAMPLE)
@@ -215,12 +221,13 @@ class Sampler:
         return ([best, *await self.fit([*filter(is_fit, others)])] * count)[:count]
 
     async def fit(self, replies: Sequence[SampledReply]) -> list[SampledReply]:
-        """Those that keep to the request's tools and `response_format`."""
+        """Those that keep to the request's tools and `response_format`, and hold no call that was cut."""
         asked = self._context.request.asked
         if not (asked.offers_tools or asked.wants_json):
             return list(replies)
-        unfit = (await self.scoring.by_vote([each.sample for each in replies])).unfit
-        return [each for index, each in enumerate(replies) if index not in unfit]
+        whole = [each for each in replies if each.sample.usable or not each.sample.tool_calls]
+        unfit = (await self.scoring.by_vote([each.as_if_whole for each in whole])).unfit
+        return [each for index, each in enumerate(whole) if index not in unfit]
 
     async def review(self, first: SampledReply, feedback: str | None) -> SampledReply:
         """The model's second turn on its own reply."""

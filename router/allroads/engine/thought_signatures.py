@@ -1,7 +1,7 @@
 """Thought signatures: opaque fields in a tool loop that only the model which wrote them accepts."""
 
 from collections import OrderedDict
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
 
 from allroads.backends.history import INSTRUCTING, SIGNATURE_FIELDS
 from allroads.backends.replies import Choice
@@ -13,23 +13,30 @@ _REMEMBERED = 10_000
 
 
 def is_signed(message: Json) -> bool:
+    return any(_signatures(message))
+
+
+def _signatures(message: Json) -> Iterator[str]:
     calls = message.get("tool_calls") or ()
-    return any(_ID_MARK in str(call.get("id")) for call in calls) or any(
-        _holds_signature(part.get(field)) for part in (message, *calls) for field in SIGNATURE_FIELDS
-    )
+    yield from filter(None, (str(call.get("id")).partition(_ID_MARK)[2] for call in calls))
+    for part in (message, *calls):
+        for field in SIGNATURE_FIELDS:
+            yield from _signatures_in(part.get(field))
 
 
-def _holds_signature(value: object) -> bool:
+def _signatures_in(value: object) -> Iterator[str]:
     """Thinking that a client repeats with an empty signature is not signed."""
     if isinstance(value, list):
-        return any(map(_holds_signature, value))
-    return isinstance(value, dict) and (
-        value.get("type") in ("redacted_thinking", "reasoning.encrypted")
-        or any(
-            own and ("signature" in key or "encrypted" in key or _holds_signature(own))
-            for key, own in value.items()
-        )
-    )
+        for item in value:
+            yield from _signatures_in(item)
+    elif isinstance(value, dict):
+        if value.get("type") in ("redacted_thinking", "reasoning.encrypted"):
+            yield str(value.get("data"))
+        for key, own in value.items():
+            if own and ("signature" in key or "encrypted" in key):
+                yield from map(str, own if isinstance(own, list) else [own])
+            else:
+                yield from _signatures_in(own)
 
 
 def without_signatures(body: Json) -> Json:
@@ -58,19 +65,23 @@ def open_loop(messages: list[Json]) -> Json | None:
 
 
 class Signers:
-    """Which model made the latest tool calls that this process served."""
+    """Which model wrote each of the latest signatures that this process served with tool calls.
+
+    A call's id would not do as the key, since some servers give every conversation the same ones.
+    """
 
     def __init__(self) -> None:
-        self._by_call: OrderedDict[str, str] = OrderedDict()
+        self._by_hash: OrderedDict[int, str] = OrderedDict()
 
-    def remember(self, served: Choice, model: str | None) -> None:
-        if served.tool_calls and model:
-            self._by_call[_first_id(served.tool_calls)] = model
-            if len(self._by_call) > _REMEMBERED:
-                self._by_call.popitem(last=False)
+    def remember(self, served: Sequence[Choice], model: str) -> None:
+        for choice in served:
+            for signature in _signatures(choice.raw["message"]) if choice.tool_calls else ():
+                self._by_hash[hash(signature)] = model
+        while len(self._by_hash) > _REMEMBERED:
+            self._by_hash.popitem(last=False)
 
     def of(self, message: Json) -> str | None:
-        return self._by_call.get(_first_id(message["tool_calls"]))
+        return next(filter(None, map(self._by_hash.get, map(hash, _signatures(message)))), None)
 
     def for_signer(self, body: Json, model: str) -> Json:
         """Without what other models are known to have signed, as in a loop that was escalated midway."""
@@ -84,7 +95,3 @@ class Signers:
     def is_own_loop(self, messages: list[Json], models: Sequence[str]) -> bool:
         """Whether the conversation is in a signed loop, and each of these models is its signer."""
         return (signed := open_loop(messages)) is not None and set(models) == {self.of(signed)}
-
-
-def _first_id(calls: Sequence[Mapping[str, object]]) -> str:
-    return str(calls[0].get("id"))[:200]

@@ -29,7 +29,8 @@ class Samples(Protocol):
     async def score(self) -> Seen:
         """All that were drawn so far."""
 
-    def are_cut_by_client(self, assessment: Assessment) -> bool: ...
+    async def are_cut_by_client(self, assessment: Assessment) -> bool:
+        """Whether they are plain text that the client's own limit cut, as it would any model's."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,7 +68,7 @@ async def sample_until_decided(
             return Conclusion(Verdict(Action(open_ended), Reason(Why.OPEN_ENDED)), seen)
         if seen.assessment.are_copies:
             return Conclusion(Verdict(Action.ESCALATE, Reason(Why.COPIES)), seen)
-        if seen.assessment.leader is None and samples.are_cut_by_client(seen.assessment):
+        if seen.assessment.leader is None and await samples.are_cut_by_client(seen.assessment):
             return Conclusion(Verdict(Action.ACCEPT, Reason(Why.CUT_BY_CLIENT)), seen)
         move = policy.next(seen, history) if samples.may_draw_more else policy.conclude(seen, history)
     if seen.assessment.unfinished:

@@ -81,7 +81,7 @@ class CaseSamples:
     async def score(self) -> Seen:
         return self._case.seen(self._asked, self._checked)
 
-    def are_cut_by_client(self, assessment: Assessment) -> bool:
+    async def are_cut_by_client(self, assessment: Assessment) -> bool:
         return False
 
     def best(self, concluded: Conclusion) -> int | None:

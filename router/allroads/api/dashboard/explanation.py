@@ -37,7 +37,10 @@ def _hindrance(decision: Json) -> str | None:
     """Why it is degraded, where nothing else has said."""
     is_said = _fell_back(decision) or decision["reason_code"] in (Why.BUDGET_SPENT, Why.BUDGET_NEARLY_SPENT)
     if decision["degraded"] and decision["status"] == Status.OK and not is_said:
-        return "It is degraded: a fault, the clock or a budget kept the policy from part of what it wanted."
+        return (
+            "It is degraded: a fault, the clock or a budget kept the policy from part of what it wanted, "
+            "or the reply was unfit for its request."
+        )
     return None
 
 

@@ -1,7 +1,5 @@
 """A span's attributes, by OpenTelemetry's GenAI conventions. None holds text, and a None is left out."""
 
-import re
-
 from yarl import URL
 
 from allroads.backends.purpose import Purpose
@@ -26,7 +24,6 @@ _PROVIDERS = {
     "watsonx": "ibm.watsonx.ai",
     "xai": "x_ai",
 }
-_CODE = re.compile(r"[\w.-]{1,64}", re.ASCII)
 
 
 def of_request(operation: str, provider: str, model: str, body: Json) -> Json:
@@ -99,8 +96,7 @@ def of_follow_up(record: DecisionRecord) -> Json:
 
 
 def of_error(kind: str, code: str | None) -> Json:
-    """An upstream may write anything as its code."""
-    return {"error.type": kind, "allroads.error_code": code if _CODE.fullmatch(code or "") else None}
+    return {"error.type": kind, "allroads.error_code": code or None}
 
 
 def _of_decision(record: DecisionRecord) -> Json:
