@@ -175,3 +175,24 @@ def test_many_values_on_one_line_are_each_read_once(tmp_path, monkeypatch):
     parsed = []
     monkeypatch.setattr(json_rows, "loads", lambda data: parsed.append(data) or json.loads(data))
     assert (len(inputs(path).entries), len(parsed)) == (200, 1)
+
+
+def test_the_work_on_a_damaged_line_does_not_grow_with_the_lines_before_it(tmp_path, monkeypatch):
+    (path := tmp_path / "log").write_text(json.dumps(bodies(1)[0]) + "\nWARNING disk" * 500)
+    counted, fault = [], json.JSONDecodeError.__init__
+
+    def counting(error, message, text, position):
+        counted.append(position)
+        fault(error, message, text, position)
+
+    monkeypatch.setattr(json.JSONDecodeError, "__init__", counting)
+    assert inputs(path).skipped.counts == {Cause.DAMAGED: 500}
+    assert sum(counted) < path.stat().st_size
+
+
+def test_a_long_value_is_read_whole_and_a_fault_after_it_is_placed(tmp_path):
+    [body] = bodies(1, "x" * 300_000)
+    assert inputs(save(tmp_path / "log", [body], "array")).entries[0].request["messages"] == body["messages"]
+    (path := tmp_path / "log").write_text(f'[{json.dumps(body)},\n  {{"a" 1}}]')
+    with pytest.raises(InputError, match=r"item 2: not valid JSON \(.* at line 2, column 8\)"):
+        inputs(path)

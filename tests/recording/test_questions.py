@@ -123,3 +123,8 @@ def test_a_question_is_still_asked_where_its_row_also_holds_a_conversation(tmp_p
         ["Why?"],
         {"messages": 1},
     )
+
+
+def test_a_gold_answer_that_a_data_frame_wrote_as_nan_is_absent(tmp_path):
+    (path := tmp_path / "q.jsonl").write_text('{"question": "a", "gold": NaN, "tag": NaN}')
+    assert [(q.gold, q.tag) for q in read_questions(path)] == [(None, None)]

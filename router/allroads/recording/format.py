@@ -1,6 +1,7 @@
 """The recording format: one request a line, with the replies that real models gave to it."""
 
 import json
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
@@ -46,7 +47,9 @@ def with_numbers(body: Json) -> Json:
 
 
 def _as_label(value: object) -> object:
-    """Ids and gold answers come as numbers and booleans too, and blank means absent."""
+    """Ids and gold answers come as numbers and booleans too, and blank means absent, as NaN does."""
+    if isinstance(value, float) and math.isnan(value):
+        return None
     return str(value).strip() or None if isinstance(value, str | int | float) else value
 
 

@@ -15,6 +15,7 @@ _SPACE = re.compile(r"[\s,\ufeff]*")
 _REMARKS = ("#", "/", "`")
 # The parser places a fault at the start of a word, number or escape that the end of the text has cut.
 _LONGEST_TOKEN = 32
+_FIRST_WINDOW = 65_536
 _STRUCTURE = re.compile(r'\\.|["\[\]{}]')
 _DEPTH_CHANGE = {"[": 1, "{": 1, "]": -1, "}": -1}
 
@@ -103,14 +104,21 @@ def _value(scanner: Scanner, where: str) -> object:
 
 
 def _length_of_value(scanner: Scanner, where: str) -> int:
+    window = _FIRST_WINDOW
     while True:
+        # Not all that is waiting, since the parser would count its lines at every fault.
+        text = scanner.text[scanner.at : scanner.at + window]
         try:
-            return json.JSONDecoder().raw_decode(scanner.text, scanner.at)[1] - scanner.at
+            return json.JSONDecoder().raw_decode(text)[1]
         except json.JSONDecodeError as error:
-            cut = error.msg.startswith("Unterminated") or error.pos > len(scanner.text) - _LONGEST_TOKEN
-            line = scanner.line + scanner.text.count("\n", scanner.at, error.pos)
+            cut = error.msg.startswith("Unterminated") or error.pos > len(text) - _LONGEST_TOKEN
+            if cut and scanner.at + window < len(scanner.text):
+                window *= 4
+                continue
+            fault = scanner.at + error.pos
+            line, column = scanner.line + error.lineno - 1, fault - scanner.text.rfind("\n", 0, fault)
             if not (cut and scanner.read_more()):
-                problem = f"{error.msg.removesuffix(' at')} at line {line}, column {error.colno}"
+                problem = f"{error.msg.removesuffix(' at')} at line {line}, column {column}"
                 raise InputError(f"{where}: not valid JSON ({problem})") from None
         except (RecursionError, ValueError):
             raise InputError(f"{where}: not valid JSON (nested too deep, or a number too long)") from None
