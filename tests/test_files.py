@@ -5,6 +5,7 @@ import pytest
 
 from allroads.errors import InputError
 from allroads.files import parse_json, read_json_lines, read_yaml
+from allroads.policy.loading import load_policy
 from allroads.recording.journal import LineFile
 
 
@@ -48,3 +49,9 @@ def test_a_line_with_millions_of_values_is_refused_before_it_is_parsed(tmp_path)
 def test_a_file_without_end_is_refused():
     with pytest.raises(InputError, match="over 4 MB"):
         read_yaml(Path("/dev/zero"))
+
+
+@pytest.mark.parametrize("name", ["~no-such-user/policy.yaml", "a" * 300], ids=["user", "long"])
+def test_a_policy_name_that_can_be_no_path_is_refused_by_name(tmp_path, name):
+    with pytest.raises(InputError, match="is neither a file"):
+        load_policy(name, tmp_path)

@@ -203,10 +203,13 @@ def fill_in_call(call: Json) -> None:
 def _flatten(message: Json) -> None:
     """Content that came as parts becomes a string, and the thinking among them goes beside it."""
     parts = content if isinstance(content := message["content"], list) else [content]
-    thoughts = [part for part in parts if isinstance(part, dict) and part.get("type") in _THOUGHTS]
-    message["content"] = _text_in([part for part in parts if part not in thoughts])
-    if thinking := _text_in(thoughts):
+    message["content"] = _text_in([part for part in parts if not _is_thought(part)])
+    if thinking := _text_in(list(filter(_is_thought, parts))):
         message["reasoning_content"] = message.get("reasoning_content") or thinking
+
+
+def _is_thought(part: object) -> bool:
+    return isinstance(part, dict) and part.get("type") in _THOUGHTS
 
 
 def _text_in(part: object) -> str:

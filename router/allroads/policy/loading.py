@@ -1,5 +1,6 @@
 """Finding a policy by its name or its path."""
 
+import os
 from pathlib import Path
 
 from allroads.errors import InputError
@@ -27,8 +28,9 @@ def load_policy(name_or_path: str, relative_to: Path) -> PolicySettings:
 
 
 def _locate(name_or_path: str, folder: Path) -> Path:
-    path = folder / Path(name_or_path).expanduser()
-    if path.is_file():
+    # pathlib would raise on an unknown ~user, and on a name that is too long for a file.
+    path = folder / os.path.expanduser(name_or_path)  # noqa: PTH111
+    if os.path.isfile(path):  # noqa: PTH113
         return path
     known = ready_made()
     name = name_or_path.lower().replace("_", "-").removesuffix(".yaml")
