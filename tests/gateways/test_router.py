@@ -14,6 +14,7 @@ from pydantic import BaseModel, field_validator
 
 import allroads
 from allroads.state import Store
+from tests.evaluation.support import run
 from tests.state.support import recent
 from tests.support import QUESTION, STALL, Say, chain, config_for, fail, user, wait_for
 
@@ -313,3 +314,17 @@ def test_no_file_is_written_unless_asked_for(config, tmp_path, monkeypatch, aske
         router.complete(QUESTION)
         assert router.savings().requests == 1
     assert {path.stem for path in tmp_path.iterdir()} == ({"allroads"} if has_file else set())
+
+
+def test_a_promise_goes_on_from_the_last_run(config, upstream, tmp_path, monkeypatch):
+    upstream.script("large", chain(18))
+    monkeypatch.chdir(tmp_path)
+    del config["state"]
+    config["routes"]["auto"]["promise"] = {"max_worse_percent": 10}
+    (tmp_path / "config.yaml").write_text(json.dumps(config))
+    left = []
+    for _ in range(2):
+        with allroads.Router(config) as router:
+            router.complete_many([QUESTION] * 5)
+        left.append(json.loads(run("status", "--json"))["promises"][0]["requests_left"])
+    assert left[0] - left[1] == 5

@@ -1,4 +1,5 @@
 import asyncio
+import time
 
 import pytest
 
@@ -29,3 +30,19 @@ async def test_a_store_that_is_down_says_so(redis_server, started):
     redis_server.stop()
     with pytest.raises(StoreError):
         await store.change_document("owner", "count", lambda _: b"1")
+
+
+async def test_documents_outlast_a_year_with_no_change(url, started, monkeypatch):
+    store = await started(url)
+    await store.write_documents("old", {"case": b"a"})
+    later = time.time() + 365 * 86400
+    monkeypatch.setattr(time, "time", lambda: later)
+    await store.change_document("new", "count", lambda _: b"1")
+    assert await store.documents("old", "") == {"case": b"a"}
+
+
+async def test_redis_gives_up_the_expiry_that_an_earlier_release_set(redis_server, started):
+    redis_server.command("HSETNX", key := "allroads:documents:old", "case", "a")
+    redis_server.command("EXPIRE", key, 1000)
+    await (await started(redis_server.url)).change_document("old", "count", lambda _: b"1")
+    assert redis_server.command("TTL", key) == -1

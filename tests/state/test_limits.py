@@ -92,3 +92,46 @@ async def test_limits_are_restored_to_a_redis_that_lost_them(redis_server, start
     default = await started(redis_server.url)
     await keeper.flush()
     assert await kept(default, aged(200), aged(400)) == ["200"]
+
+
+async def label(store, days, text):
+    """One decision with each kind of label. Gives their ids."""
+    then = time.time() - days * DAY
+    log_audit(store, "audited", recording=text, time=then, text=text)
+    store.log(decision("checked", time=then + 1, text=text, cheap_was_worse=False))
+    store.log(decision("graded", time=then + 2, text=text))
+    await give_feedback(store, "graded", "4", correct=False)
+    return ["graded", "checked", "audited"]
+
+
+async def test_labels_outlast_the_default_retention_but_not_one_that_is_set(url, started, monkeypatch):
+    # A client's own field of this name makes no label.
+    store, text = await started(url), {"question": "Why?", "cheap_was_worse": True}
+    labelled = await label(store, 1, text)
+    await kept(store, aged(2, text=text))
+    later = time.time() + 400 * DAY
+    monkeypatch.setattr(time, "time", lambda: later)
+
+    assert await kept(store) == labelled
+    assert [found["text"] for found in await recent(store)] == [None] * 3
+    assert (await store.decision("graded"))["feedback"] == {"answer": "4", "correct": False}
+    with closing(database_at(url)) as database:
+        assert [audit["recording"] for audit in database.scan("audits", 0)] == [text]
+    assert await kept(await started(url, retention_days=365)) == []
+
+
+async def test_labels_outgrow_the_default_size_but_not_one_that_is_set(url, started, logged, monkeypatch):
+    def with_a_small_default(url):
+        database = database_at(url)
+        database.default_max_mb = 0.5
+        return database
+
+    monkeypatch.setattr("allroads.state.store.database_at", with_a_small_default)
+    store = await started(url)
+    labelled = await label(store, 1, None)
+    log_audit(store, "large", recording={"question": "x" * 600_000})
+    labelled.insert(0, "large")
+    assert await kept(store) == labelled
+    assert await kept(store, aged(0)) == ["0", *labelled]
+    assert len(logged("labels fill the log")) == 1
+    assert "audited" not in await kept(await started(url, max_mb=0.5))

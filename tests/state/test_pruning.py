@@ -64,13 +64,14 @@ async def test_text_goes_first_then_plain_decisions_then_the_rest(url, started, 
     while valued[10] in kept:
         kept = shrink(database, 20_000)
     assert list(kept) == valued[-len(kept) :]
+    assert not any(found["text"] for found in kept.values())
     audits = [audit["id"] for audit in database.scan("audits", 0)]
     assert audits == [name for name in kept if name.startswith("audited")]
 
     lines = logged("deleted")
     assert {line["cause"] for line in lines} == {"log.max_mb"}
     assert [total(lines, what) for what in ("texts", "decisions", "audits", "feedback")] == [
-        400,
+        480,
         480 - len(kept),
         40 - len(audits),
         40 - (len(kept) - len(audits)),
@@ -93,7 +94,7 @@ async def test_a_late_record_loses_its_text_before_any_decision_goes(url, starte
     assert kept["late"]["calls"] == list(late.calls)
 
 
-@pytest.mark.parametrize(("limits", "rounds"), [(Limits(1, 100), 10), (Limits(30, 0.001), 28)])
+@pytest.mark.parametrize(("limits", "rounds"), [(Limits(1, 100), 10), (Limits(30, 0.001), 37)])
 async def test_pruning_works_in_bounded_batches(url, started, database, logged, monkeypatch, limits, rounds):
     store, then = await started(url), time.time() - 2 * DAY
     for number in range(95):

@@ -25,6 +25,11 @@ class Config(Settings):
         """The route for a caller that names none: the default one, or else the first."""
         return self.default_route or next(iter(self.routes), None)
 
+    @property
+    def has_budget(self) -> bool:
+        """Whether the server or a route has one. A key's binds only requests that present the key."""
+        return bool(self.server.budget or any(route.budget for route in self.routes.values()))
+
     @field_validator("state")
     @classmethod
     def _known_store(cls, url: str) -> str:

@@ -93,5 +93,5 @@ class LogSettings(Settings):
     text: bool = False
     """Whether the decision log keeps prompts and replies."""
     retention_days: float | None = Field(None, gt=0)
-    """Unless it is set, the store keeps its own, as it does `max_mb`."""
+    """Unless it is set, the store keeps its own, as it does `max_mb`. Only a set limit deletes labels."""
     max_mb: float | None = Field(None, gt=0)

@@ -191,8 +191,10 @@ class Router:
 
 
 def _with_no_unasked_file(config: Config) -> Config:
-    """A budget asks for one, or each run would spend it afresh. So does a log of texts."""
-    has_budget = config.server.budget or any(route.budget for route in config.routes.values())
-    if "state" in config.model_fields_set or has_budget or config.log.text:
+    """Keep the state in memory, unless the config names a store or has something that must outlast a run."""
+    pays_for_labels = any(
+        route.promise or route.audit_percent or route.shadow for route in config.routes.values()
+    )
+    if "state" in config.model_fields_set or config.has_budget or pays_for_labels or config.log.text:
         return config
     return config.model_copy(update={"state": "sqlite:///:memory:"})

@@ -28,7 +28,7 @@ class Backlog:
         self.size = 0
         self._records: OrderedDict[tuple[Table, str], Row] = OrderedDict()
         self._plain: OrderedDict[tuple[Table, str], None] = OrderedDict()
-        """The records that go first: decisions with no audit."""
+        """The records that go first: decisions with no audit and no promise's comparison."""
         self._on_shed = on_shed
 
     def __len__(self) -> int:
@@ -37,7 +37,10 @@ class Backlog:
     def add(self, record: DecisionRecord | AuditRecord) -> bool:
         """Replaces a waiting record of the same id. False if its text was shed."""
         table: Table = "decisions" if isinstance(record, DecisionRecord) else "audits"
-        key, is_plain = (table, record.id), isinstance(record, DecisionRecord) and not record.audited
+        key = table, record.id
+        is_plain = (
+            isinstance(record, DecisionRecord) and not record.audited and record.cheap_was_worse is None
+        )
         if key in self._records:
             self._take(key)
         room = TEXT_BYTES if is_plain else TEXT_BYTES + BARE_BYTES // 2

@@ -17,8 +17,6 @@ from allroads.state.windows import WindowChange, WindowState
 VERSION = 3
 WRITER_SECONDS = 30 * 86400
 """How long a store remembers the last batch of a process."""
-DOCUMENT_SECONDS = 90 * 86400
-"""How long an owner's documents outlive the last change to any of them."""
 PRUNE_ROWS, PRUNE_BYTES = 2000, 8 << 20
 """A batch of deletions ends at either."""
 SIFT_ROWS = 2000
@@ -100,13 +98,18 @@ class Feedback(NamedTuple):
 
 
 class Tier(StrEnum):
-    """What a store over its size gives up, in order. A plain decision has no audit and no feedback."""
+    """What a store over its size gives up, in order.
+
+    A label is feedback, an audit or a promise's comparison. A plain decision has none.
+    """
 
     TEXT = auto()
     """Of plain decisions."""
     PLAIN = auto()
-    VALUED = auto()
-    """Audits, feedback and their decisions."""
+    ALL_BUT_LABELS = auto()
+    """Plain decisions, and the text of the others. An audit keeps its recording, which `tune` needs."""
+    LABELS = auto()
+    """With their decisions."""
 
 
 class Deleted(NamedTuple):
@@ -154,8 +157,8 @@ class Database(ABC):
         """The bytes that count against the size limit."""
 
     @abstractmethod
-    def expire(self, oldest: float) -> Deleted:
-        """Delete a batch of what is older than this."""
+    def expire(self, tier: Tier, oldest: float) -> Deleted:
+        """Delete a batch of this tier, as far as it is older than that time."""
 
     @abstractmethod
     def shrink(self, tier: Tier, max_bytes: int) -> Deleted:

@@ -9,11 +9,14 @@ from allroads.state.database import Database, Sieve
 DEFAULT_DAYS = 30
 # Kept under other names than those that a config set, which always win.
 _ADOPTED = "adopted:"
+_NAMES = "retention_days", "max_mb"
 
 
 class Limits(NamedTuple):
     retention_days: float
     max_mb: float
+    unset: tuple[str, ...] = ()
+    """The names of those that no config has set. They delete no label."""
 
 
 class LimitKeeper:
@@ -32,18 +35,17 @@ class LimitKeeper:
         adopted = defaults
         if database.sift(Sieve({}), None, 1)[0]:
             # Young records do not show that the retention was short, so no age is safe to assume.
-            adopted = Limits(math.inf, max(defaults.max_mb, math.ceil(2 * database.size() / 2**20)))
-        fallbacks = {_ADOPTED + name: value for name, value in adopted._asdict().items()}
+            adopted = Limits(math.inf, max(defaults.max_mb, _twice_the_size(database)))
+        fallbacks = {_ADOPTED + name: getattr(adopted, name) for name in _NAMES}
         database.remember_limits(self._set, fallbacks)
         self._seen = fallbacks | database.limits() | self._set
-        unset = [name for name in Limits._fields if name not in self._seen]
         limits = self._in_force()
-        if any(getattr(limits, name) != getattr(defaults, name) for name in unset):
+        if any(getattr(limits, name) != getattr(defaults, name) for name in limits.unset):
             log.warning(
-                "the store has records from before it remembered its limits, so it keeps them all",
+                "the store has records beyond the default limits, and keeps them",
                 retention_days="unlimited" if limits.retention_days == math.inf else limits.retention_days,
                 max_mb=limits.max_mb,
-                advice="set " + " and ".join(f"log.{name}" for name in unset),
+                advice="set " + " and ".join(f"log.{name}" for name in limits.unset),
             )
 
     def current(self, database: Database) -> Limits:
@@ -57,4 +59,16 @@ class LimitKeeper:
 
     def _in_force(self) -> Limits:
         known = self._seen | self._set
-        return Limits(*(known.get(name, known[_ADOPTED + name]) for name in Limits._fields))
+        days, mb = (known.get(name, known[_ADOPTED + name]) for name in _NAMES)
+        return Limits(days, mb, tuple(name for name in _NAMES if name not in known))
+
+
+def make_room_for_labels(database: Database) -> None:
+    """Double the default size limit of a store that labels have filled, so that it keeps new decisions."""
+    max_mb = _twice_the_size(database)
+    database.remember_limits({_ADOPTED + "max_mb": max_mb}, {})
+    log.warning("labels fill the log, so its limit was raised", max_mb=max_mb, advice="set log.max_mb")
+
+
+def _twice_the_size(database: Database) -> int:
+    return math.ceil(2 * database.size() / 2**20)

@@ -6,7 +6,7 @@ from collections.abc import Callable
 
 from allroads.logs import log
 from allroads.state.database import Database, Deleted, Tier
-from allroads.state.limits import Limits
+from allroads.state.limits import Limits, make_room_for_labels
 
 _REPORT_SECONDS = 60
 _MOST_BYTES = 2**53
@@ -23,13 +23,19 @@ class Pruner:
         """A bounded amount of work. True if more is left."""
         oldest = max(0, time.time() - limits.retention_days * 86400)
         max_bytes = int(min(limits.max_mb * 2**20, _MOST_BYTES))
+        aged = Tier.ALL_BUT_LABELS if "retention_days" in limits.unset else Tier.LABELS
         try:
-            if self._count("retention_days", limits.retention_days, database.expire(oldest)):
+            if self._count("retention_days", limits.retention_days, database.expire(aged, oldest)):
                 return True
             # Each tier is used up before the next is touched.
-            return database.size() > max_bytes and any(
-                self._count("max_mb", limits.max_mb, database.shrink(tier, max_bytes)) for tier in Tier
-            )
+            for tier in Tier:
+                if database.size() <= max_bytes:
+                    break
+                if tier is Tier.LABELS and "max_mb" in limits.unset:
+                    make_room_for_labels(database)
+                elif self._count("max_mb", limits.max_mb, database.shrink(tier, max_bytes)):
+                    return True
+            return False
         finally:
             self.report()
 

@@ -14,7 +14,6 @@ from redis.retry import Retry
 from allroads.errors import InputError
 from allroads.schema import Json
 from allroads.state.database import (
-    DOCUMENT_SECONDS,
     PRUNE_BYTES,
     PRUNE_ROWS,
     SIFT_ROWS,
@@ -199,9 +198,9 @@ class RedisDatabase(Database):
     def size(self) -> int:
         return int(self._client.get("allroads:bytes") or 0)
 
-    def expire(self, oldest: float) -> Deleted:
+    def expire(self, tier: Tier, oldest: float) -> Deleted:
         before = {str(seconds): start for seconds, start in expiry(oldest).items()}
-        return self._prune(Tier.VALUED, oldest=oldest, tallies_before=before)
+        return self._prune(tier, oldest=oldest, tallies_before=before)
 
     def shrink(self, tier: Tier, max_bytes: int) -> Deleted:
         return self._prune(tier, max_bytes=max_bytes)
@@ -261,7 +260,8 @@ class RedisDatabase(Database):
     def write_documents(self, owner: str, documents: Mapping[str, bytes]) -> None:
         self.connect()
         key = _documents_key(owner)
-        self._client.pipeline().hset(key, mapping=documents).expire(key, DOCUMENT_SECONDS).execute()
+        # Earlier releases gave the key an expiry.
+        self._client.pipeline().hset(key, mapping=documents).persist(key).execute()
 
     def change_document(self, owner: str, name: str, change: Callable[[bytes | None], bytes]) -> bytes:
         self.connect()
@@ -271,7 +271,7 @@ class RedisDatabase(Database):
             stored = pipeline.hget(key, name)
             changed = change(stored and stored.encode())
             pipeline.multi()
-            pipeline.hset(key, name, changed).expire(key, DOCUMENT_SECONDS)
+            pipeline.hset(key, name, changed).persist(key)
             return changed
 
         # It is tried again if another replica got in first.

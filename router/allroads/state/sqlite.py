@@ -19,7 +19,6 @@ import orjson
 from allroads.schema import Json
 from allroads.state import sqlite_pruning
 from allroads.state.database import (
-    DOCUMENT_SECONDS,
     SIFT_ROWS,
     TODAYS_FIELD,
     VERSION,
@@ -54,8 +53,6 @@ _ADD_TALLIES = """INSERT INTO tallies
 _ADD_SPEND = """INSERT INTO spend VALUES (:start, :end, :scope, :seen + :added)
     ON CONFLICT (start, end, scope) DO UPDATE SET usd = max(usd, :seen) + :added"""
 _WRITE_DOCUMENT = "REPLACE INTO documents VALUES (?, ?, ?, ?)"
-_FORGET_DOCUMENTS = """DELETE FROM documents
-    WHERE owner IN (SELECT owner FROM documents GROUP BY owner HAVING max(time) < ?)"""
 
 
 class SqliteDatabase(Database):
@@ -272,9 +269,9 @@ class SqliteDatabase(Database):
     def size(self) -> int:
         return sqlite_pruning.size(self._db)
 
-    def expire(self, oldest: float) -> Deleted:
+    def expire(self, tier: Tier, oldest: float) -> Deleted:
         with self._transaction() as db:
-            return sqlite_pruning.expire(db, oldest)
+            return sqlite_pruning.expire(db, tier, oldest)
 
     def shrink(self, tier: Tier, max_bytes: int) -> Deleted:
         with self._transaction() as db:
@@ -357,9 +354,6 @@ class SqliteDatabase(Database):
         self._bring_up_to_date()
         with self._transaction() as db:
             stored = self._value("SELECT data FROM documents WHERE owner = ? AND name = ?", owner, name)
-            if stored is None:
-                # A new owner is what leaves an old one behind.
-                db.execute(_FORGET_DOCUMENTS, [time.time() - DOCUMENT_SECONDS])
             db.execute(_WRITE_DOCUMENT, [owner, name, time.time(), changed := change(stored)])
         return changed
 

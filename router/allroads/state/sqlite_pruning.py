@@ -8,10 +8,17 @@ from allroads.state.database import PRUNE_BYTES, PRUNE_ROWS, WRITER_SECONDS, Del
 from allroads.state.tallies import HOUR, expiry
 
 _IS_PLAIN = """NOT EXISTS (SELECT 1 FROM audits WHERE audits.id = decisions.id)
-    AND NOT EXISTS (SELECT 1 FROM feedback WHERE feedback.id = decisions.id)"""
+    AND NOT EXISTS (SELECT 1 FROM feedback WHERE feedback.id = decisions.id)
+    AND json_extract(record, '$.cheap_was_worse') IS NULL"""
 _RECORD_BYTES = "length(CAST(record AS BLOB))"
 _TEXT_BYTES = "coalesce(length(CAST(json_extract(record, '$.text') AS BLOB)), 0)"
 _AUDIT_BYTES = f"coalesce((SELECT {_RECORD_BYTES} FROM audits WHERE audits.id = decisions.id), 0)"
+# For each tier that keeps labels: which decisions it deletes, and which lose their text.
+_LOSSES = {
+    Tier.TEXT: ("false", _IS_PLAIN),
+    Tier.PLAIN: (_IS_PLAIN, "false"),
+    Tier.ALL_BUT_LABELS: (_IS_PLAIN, "true"),
+}
 
 # Tallies of no length are the store's notes on itself, which every format leaves alone.
 NOTES = "seconds = 0 AND start = 0"
@@ -30,35 +37,39 @@ def rewind(db: sqlite3.Connection, moment: float) -> None:
     db.execute(f"UPDATE tallies SET amount = ? WHERE {_MARKS} AND amount > ?", [moment, moment])
 
 
-def expire(db: sqlite3.Connection, oldest: float) -> Deleted:
+def expire(db: sqlite3.Connection, tier: Tier, oldest: float) -> Deleted:
     for seconds, start in expiry(oldest).items():
         db.execute("DELETE FROM tallies WHERE seconds = ? AND start < ?", [seconds, start])
     db.execute("DELETE FROM spend WHERE end < ?", [time.time() - HOUR])
     db.execute("DELETE FROM writers WHERE time < ?", [time.time() - WRITER_SECONDS])
-    return _delete_oldest(db, oldest, PRUNE_BYTES)
+    return _delete(db, tier, oldest, PRUNE_BYTES)
 
 
 def shrink(db: sqlite3.Connection, tier: Tier, max_bytes: int) -> Deleted:
     wanted = min(size(db) - max_bytes, PRUNE_BYTES)
-    if wanted <= 0:
-        return Deleted()
-    if tier is Tier.VALUED:
-        return _delete_oldest(db, math.inf, wanted)
+    return _delete(db, tier, math.inf, wanted) if wanted > 0 else Deleted()
+
+
+def _delete(db: sqlite3.Connection, tier: Tier, until: float, wanted: int) -> Deleted:
+    """Delete the tier's oldest records up to a time, and stop once `wanted` bytes are free."""
+    if tier is Tier.LABELS:
+        return _delete_oldest(db, until, wanted)
     mark = f"SELECT coalesce(max(amount), 0) FROM tallies WHERE {_MARKS} AND name = ?"
     [(start,)] = db.execute(mark, [tier]).fetchall()
-    gain = f"CASE WHEN {_IS_PLAIN} THEN {_TEXT_BYTES if tier is Tier.TEXT else _RECORD_BYTES} ELSE 0 END"
-    end, is_full = _batch_end(db, "decisions", gain, (start, math.inf), wanted)
-    batch = f"FROM decisions WHERE time BETWEEN ? AND ? AND {_IS_PLAIN}"
-    if tier is Tier.TEXT:
-        # An update would leave each row on its page, and so free no room.
-        statement = f"""REPLACE INTO decisions
-            SELECT id, time, route, client, action, json_set(record, '$.text', NULL)
-            {batch} AND json_type(record, '$.text') != 'null'"""
-        deleted = Deleted(texts=db.execute(statement, [start, end]).rowcount)
-    else:
-        deleted = Deleted(decisions=db.execute(f"DELETE {batch}", [start, end]).rowcount)
+    if start > until:
+        return Deleted()
+    goes, loses_text = _LOSSES[tier]
+    gain = f"CASE WHEN {goes} THEN {_RECORD_BYTES} WHEN {loses_text} THEN {_TEXT_BYTES} ELSE 0 END"
+    end, is_full = _batch_end(db, "decisions", gain, (start, until), wanted)
+    batch = "FROM decisions WHERE time BETWEEN ? AND ?"
+    decisions = db.execute(f"DELETE {batch} AND {goes}", [start, end]).rowcount
+    # An update would leave each row on its page, and so free no room.
+    without_text = f"""REPLACE INTO decisions
+        SELECT id, time, route, client, action, json_set(record, '$.text', NULL)
+        {batch} AND {loses_text} AND json_type(record, '$.text') != 'null'"""
+    texts = db.execute(without_text, [start, end]).rowcount
     db.execute("REPLACE INTO tallies VALUES (0, 0, 'marks', ?, ?)", [tier, math.nextafter(end, math.inf)])
-    return deleted._replace(has_more=is_full)
+    return Deleted(texts, decisions, has_more=is_full)
 
 
 def _delete_oldest(db: sqlite3.Connection, until: float, wanted: int) -> Deleted:

@@ -41,11 +41,16 @@ local function drop_text(id)
 end
 
 local function is_plain(id)
-  return redis.call('HEXISTS', 'allroads:audits', id) + redis.call('HEXISTS', 'allroads:feedback', id) == 0
+  if redis.call('HEXISTS', 'allroads:audits', id) + redis.call('HEXISTS', 'allroads:feedback', id) > 0 then
+    return false
+  end
+  -- The first match is the record's own field, since the text comes last.
+  local compared = string.match(redis.call('HGET', 'allroads:decisions', id) or '', '"cheap_was_worse":(%a+)')
+  return compared == nil or compared == 'null'
 end
 
 -- Nothing of a tier is left before its mark, so that no batch reads a record twice.
-local mark = job.tier ~= 'valued' and (redis.call('HGET', 'allroads:marks', job.tier) or '')
+local mark = job.tier ~= 'labels' and (redis.call('HGET', 'allroads:marks', job.tier) or '')
 local has_more = false
 while true do
   local name, entry = 'decisions', next_entry('decisions', '(' .. (mark or ''))
@@ -62,6 +67,8 @@ while true do
     mark = entry
     if is_plain(entry_id(entry)) then
       if job.tier == 'text' then drop_text(entry_id(entry)) else delete(name, entry) end
+    elseif job.tier == 'all_but_labels' then
+      drop_text(entry_id(entry))
     end
   end
 end
