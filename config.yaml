@@ -9,9 +9,9 @@ models:
     model: local/HuggingFaceTB/SmolLM2-1.7B-Instruct
     params: {max_tokens: 256, temperature: 0}
 
-  # Ollama:
-  # small: {model: "llama3.1:8b", base_url: "http://127.0.0.1:11434/v1"}
-  # large: {model: "llama3.3:70b", base_url: "http://127.0.0.1:11434/v1"}
+  # Ollama, which cuts a longer prompt silently. Set context_tokens to the CONTEXT that `ollama ps` shows:
+  # small: {model: "llama3.1:8b", base_url: "http://127.0.0.1:11434/v1", context_tokens: 4096}
+  # large: {model: "llama3.3:70b", base_url: "http://127.0.0.1:11434/v1", context_tokens: 4096}
 
   # vLLM, with the paper's models:
   # small: {model: meta-llama/Llama-3.1-8B-Instruct, base_url: "http://127.0.0.1:8001/v1", native_n: true}

@@ -200,3 +200,16 @@ def test_no_message_quotes_a_secret(load, tmp_path, typed, secret):
 def test_a_key_pasted_as_a_variables_name_is_not_quoted(load):
     with pytest.raises(InputError, match="admin_key: its environment variable is not set"):
         load(CLEAN + "server: {admin_key: ${gsk_Abc123}}")
+
+
+@pytest.mark.parametrize(
+    ("model", "tokens"),
+    [
+        ({"model": "llama3.1:8b", "base_url": "http://127.0.0.1:11434/v1"}, 4096),
+        ({"model": "ollama_chat/llama3.1:8b"}, 4096),
+        ({"model": "ollama/llama3.1:8b", "context_tokens": 32_768}, 32_768),
+        ({"model": "llama3.1:8b", "base_url": "http://127.0.0.1:8001/v1"}, None),
+    ],
+)
+def test_ollama_is_never_without_a_context_size(model, tokens):
+    assert load_config({"models": {"small": model}}).models["small"].context_tokens == tokens

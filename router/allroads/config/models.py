@@ -4,13 +4,14 @@ import json
 import re
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, Field, SecretStr, field_validator
+from pydantic import AfterValidator, Field, SecretStr, ValidationInfo, field_validator
 from yarl import URL
 
 from allroads.prices import Price
 from allroads.schema import Json, Names, Settings
 
 LOCAL_PREFIX = "local/"
+_OLLAMA_PORT, _OLLAMA_CONTEXT_TOKENS = 11434, 4096
 
 
 def _fit_for_a_header(secret: SecretStr) -> SecretStr:
@@ -46,7 +47,7 @@ class ModelSettings(Settings):
 
     images: bool = False
     tools: bool = True
-    context_tokens: int | None = Field(None, ge=1)
+    context_tokens: int | None = Field(None, ge=1, validate_default=True)
     native_n: bool = False
 
     headers: dict[Annotated[str, AfterValidator(_header_name)], Secret] = Field(default_factory=dict)
@@ -70,6 +71,14 @@ class ModelSettings(Settings):
         if url.user or url.password:
             raise ValueError("should hold no user or password. Use api_key or headers.")
         return str(url.with_path(url.path.rstrip("/").removesuffix("/chat/completions"), keep_query=True))
+
+    @field_validator("context_tokens")
+    @classmethod
+    def _least_for_ollama(cls, tokens: int | None, info: ValidationInfo) -> int | None:
+        """Assume Ollama's smallest default context, since it cuts a longer prompt and reports no error."""
+        url, model = info.data.get("base_url"), info.data.get("model", "")
+        is_ollama = URL(url).port == _OLLAMA_PORT if url else model.startswith(("ollama/", "ollama_chat/"))
+        return tokens or (_OLLAMA_CONTEXT_TOKENS if is_ollama else None)
 
     @property
     def kind(self) -> Literal["http", "local", "litellm"]:
