@@ -7,8 +7,21 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from allroads import InputError, RequestError
+from allroads.config.server import ClientKey
+from allroads.engine import Caller
 from tests.engine.support import BODY, all_different
-from tests.support import STALL, Say, chain, config_for, proxy_in_process, tokens, user, wait_for
+from tests.support import (
+    STALL,
+    Say,
+    chain,
+    completion,
+    config_for,
+    fail,
+    proxy_in_process,
+    tokens,
+    user,
+    wait_for,
+)
 
 
 async def test_near_its_budget_a_route_stops_escalating_and_past_it_refuses(upstream, engine_with, log):
@@ -88,7 +101,7 @@ async def test_clients_that_hang_up_cannot_spend_past_the_cap(upstream, engine_w
             request.cancel()
             await asyncio.gather(request, return_exceptions=True)
 
-    assert Counter(record.status for record in log.decisions) == {"ok": 1, "cancelled": 4, "refused": 15}
+    assert Counter(record.status for record in log.decisions) == {"ok": 1, "cancelled": 3, "refused": 16}
 
 
 async def test_a_verdict_that_a_budget_overrules_teaches_the_policy_nothing(upstream, engine_with):
@@ -101,3 +114,172 @@ async def test_a_verdict_that_a_budget_overrules_teaches_the_policy_nothing(upst
         engine.store.spend.add("route:auto", 0.95)
         assert (await engine.complete(BODY))["allroads"]["degraded"]
         assert len(learnt) == 1
+
+
+LARGE = BODY | {"model": "large"}
+
+
+def writes(length, prompt=10, thinking=0):
+    """A model that writes so many tokens for each choice, or up to the limit. Its thinking has no limit."""
+
+    def answer(body):
+        written, count = (
+            min(length, body.get("max_tokens") or body.get("max_completion_tokens") or length),
+            body.get("n", 1),
+        )
+        usage = tokens(prompt, count * written) | {"total_tokens": prompt + count * written + thinking}
+        say = Say(chain(18), "stop" if written == length else "length", usage=usage, delay=0.01)
+        reply = completion(say)
+        return say if count == 1 else Say(body=reply | {"choices": reply["choices"] * count}, delay=0.01)
+
+    return answer
+
+
+async def burst(engine, body, count=30):
+    """The replies that were served. Every other request must have been refused by a budget."""
+    results = await asyncio.gather(*(engine.complete(body) for _ in range(count)), return_exceptions=True)
+    assert {each.code for each in results if isinstance(each, Exception)} == {"insufficient_quota"}
+    return [each for each in results if isinstance(each, dict)]
+
+
+@pytest.mark.parametrize(
+    ("asked", "at_first", "later"),
+    [
+        ({}, writes(100), writes(16_000)),
+        ({"n": 4}, writes(100), writes(4000)),
+        ({"max_completion_tokens": 100_000}, writes(100), writes(16_000)),
+        ({"messages": user("Eggs? " * 10_000)}, writes(100), writes(100, prompt=15_000)),
+    ],
+    ids=["replies", "choices", "a generous limit", "prompts"],
+)
+async def test_a_budget_holds_when_calls_grow(upstream, engine_with, asked, at_first, later):
+    upstream.script("large", *[at_first] * 10, later)
+    async with engine_with(server={"budget": {"usd": 1}}) as engine:
+        for _ in range(10):
+            await engine.complete(LARGE)
+        served = await burst(engine, LARGE | asked)
+        assert 0.9 < engine.store.spend.total("server", "day") <= 1
+    assert [reply["choices"][0]["finish_reason"] for reply in served] == ["stop"] * 3
+
+
+async def test_a_model_that_thinks_outside_its_limit_is_reserved_for_in_full(upstream, engine_with):
+    upstream.script("large", writes(10, thinking=5), writes(10, thinking=16_000))
+    async with engine_with(server={"budget": {"usd": 1}}) as engine:
+        await engine.complete(LARGE | {"max_tokens": 100})
+        await burst(engine, LARGE | {"max_tokens": 100})
+    # No limit can stop its last call, but no second one runs beside that.
+    assert (upstream.most_at_once, len(upstream.received)) == (1, 5)
+
+
+async def test_with_room_calls_run_together_and_get_no_limit(upstream, engine_with):
+    together = asyncio.Barrier(5)
+
+    async def answer(body):
+        await together.wait()
+        return writes(40_000)(body)
+
+    upstream.script("large", answer)
+    async with engine_with(server={"budget": {"usd": 20}}) as engine:
+        replies = await asyncio.gather(*(engine.complete(LARGE) for _ in range(5)))
+    assert {reply["usage"]["completion_tokens"] for reply in replies} == {40_000}
+    assert {tuple(sorted(body)) for body in upstream.bodies("large")} == {("messages", "model")}
+
+
+@pytest.mark.parametrize(
+    "known", [{"context_tokens": 8000}, {"model": "gpt-4o"}, {"params": {"max_tokens": 99}}]
+)
+async def test_a_model_whose_longest_reply_fits_gets_no_limit_from_the_budget(upstream, engine_with, known):
+    upstream.script(known.get("model", "large"), "Hello.")
+    async with engine_with(server={"budget": {"usd": 1}}, models={"large": known}) as engine:
+        await engine.complete(LARGE)
+    assert upstream.received[0].body.get("max_tokens") == known.get("params", {}).get("max_tokens")
+
+
+async def test_a_budgets_limit_is_fitted_to_a_model_that_refuses_it(upstream, engine_with):
+    def answer(body):
+        if "max_tokens" in body:
+            return fail(400, "Unsupported parameter: 'max_tokens'. Use 'max_completion_tokens' instead.")
+        if body["max_completion_tokens"] > 8192:
+            return fail(400, "max_completion_tokens is too large. This model supports at most 8192.")
+        return "Hello."
+
+    upstream.script("large", answer)
+    async with engine_with(server={"budget": {"usd": 1}}) as engine:
+        assert (await engine.complete(LARGE))["choices"][0]["message"]["content"] == "Hello."
+
+
+def test_a_stream_that_a_budget_cuts_ends_in_an_error(upstream, serve):
+    upstream.script("large", writes(16_000))
+    events = serve(server={"budget": {"usd": 0.1}}).chat(model="large", stream=True).events
+    assert events[-1]["error"]["code"] == "insufficient_quota"
+    assert upstream.bill() <= 0.1
+
+
+async def test_an_escalation_that_a_budget_cuts_is_replaced_by_a_sample(upstream, engine_with):
+    upstream.script("small", all_different()).script("large", writes(16_000))
+    async with engine_with(route={"budget": {"usd": 0.1}}) as engine:
+        report = (await engine.complete(BODY))["allroads"]
+    assert (report["served_by"], report["degraded"]) == ("small", True)
+    assert upstream.bill() <= 0.1
+
+
+async def test_audits_and_their_grader_keep_to_the_cap(upstream, engine_with, log):
+    upstream.script("small", chain(20)).script("large", writes(2000)).script("large-grader", writes(50_000))
+    route = {"budget": {"usd": 0.5}, "audit_percent": 100, "grader": "large-grader"}
+    async with engine_with(
+        route=route, models={"large-grader": {"price": {"input": 20, "output": 20}}}
+    ) as engine:
+        await engine.complete(BODY)
+        assert (await log.final.get()).verdict == "failed"
+    assert 0.4 < upstream.bill() <= 0.5
+
+
+@pytest.mark.parametrize(("server", "status"), [({}, 429), ({"budget": {"usd": 1}}, 200)])
+def test_naming_a_model_escapes_a_routes_budget_only_into_another(upstream, serve, server, status):
+    upstream.script("large", "Hello.")
+    proxy = serve(route={"budget": {"usd": 0.0006}}, server=server)
+    assert [proxy.chat(model=name).status for name in ("large", "large")] == [200, status]
+
+
+def only(*models):
+    return Caller(key=ClientKey(key="secret", models=models))
+
+
+@pytest.mark.parametrize(
+    "asked",
+    [
+        {"n": 2},
+        {"allroads": {"escalate": {"lowest_percent": 100, "unanimous": True}}},
+        {"allroads": {"escalate": {"below": 0.7}}},
+        {"allroads": {"reflect": {"below": 1}}},
+        {"allroads": {"open_ended": "escalate"}},
+        {"allroads": {"samples": 4}},
+        {"allroads": {"samples": 1, "scorer": "vote"}},
+        {"allroads": {"prompt": "three_shot"}},
+        {"allroads": {"json_fields": ["absent"]}},
+    ],
+)
+async def test_a_key_that_may_not_name_the_large_model_cannot_raise_spending(upstream, engine_with, asked):
+    upstream.script("small", chain(18)).script("large", chain(18))
+    async with engine_with() as engine:
+        with pytest.raises(RequestError, match="may not use 'large'") as refusal:
+            await engine.complete(BODY | asked, only("auto", "small"))
+        assert (refusal.value.status, upstream.received) == (403, [])
+        assert (await engine.complete(BODY | asked, only("auto", "large")))["choices"]
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"steps": True},
+        {"escalate": None},
+        {"escalate": {"below": 0.5}},
+        {"samples": 1},
+        {"samples": {"max": 3}},
+    ],
+)
+async def test_such_a_key_may_ask_for_less(upstream, engine_with, options):
+    upstream.script("small", chain(18))
+    async with engine_with() as engine:
+        report = (await engine.complete(BODY | {"allroads": options}, only("auto")))["allroads"]
+    assert report["action"] == "accept"

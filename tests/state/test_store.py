@@ -125,12 +125,15 @@ async def test_processes_leave_each_other_room_in_a_budget(url, started):
     for store in first, second, first:
         await store.flush()
 
+    assert (second.spend.processes, second.spend.exposure("server", "day", 0.125)) == (2, 0.25 + 0.125)
+    second.spend.hold("server", 0.0625)
     # The other may be reserving as much at this very moment.
-    assert second.spend.exposure("server", "day", 0.125) == 0.25 + 2 * 0.125
+    assert second.spend.exposure("server", "day", 0.0625) == 0.25 + 2 * 0.125
+    second.spend.release("server", 0.0625)
     first.spend.release("server", 0.25)
     await first.close()
     await second.flush()
-    assert (second.spend.is_held("server"), second.spend.exposure("server", "day", 0.125)) == (False, 0.125)
+    assert (second.spend.processes, second.spend.exposure("server", "day", 0.125)) == (1, 0.125)
 
 
 async def test_the_holds_of_a_process_that_died_lapse(url, started, monkeypatch):
@@ -138,10 +141,10 @@ async def test_the_holds_of_a_process_that_died_lapse(url, started, monkeypatch)
     dead.spend.hold("server", 1)
     await dead.flush()
     await alive.flush()
-    assert alive.spend.is_held("server")
+    assert alive.spend.exposure("server", "day", 0) == 1
     later = time.time() + 11
     monkeypatch.setattr(time, "time", lambda: later)
-    assert not alive.spend.is_held("server")
+    assert alive.spend.exposure("server", "day", 0) == 0
 
 
 async def test_a_burst_of_long_texts_costs_a_healthy_store_no_record(url, started, monkeypatch):

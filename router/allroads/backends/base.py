@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
+from typing import Any
 
 from allroads.backends.faults import UpstreamError
 from allroads.backends.replies import parse_completion
@@ -9,6 +10,10 @@ from allroads.backends.streams import as_chunks
 from allroads.schema import Json
 
 Headers = Mapping[str, str]
+
+
+class PaidReply(dict[str, Any]):
+    """A reply that an earlier run paid for and kept, and which is not charged again."""
 
 
 class Backend(ABC):

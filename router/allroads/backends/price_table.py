@@ -39,22 +39,37 @@ def find_prices(models: Mapping[str, ModelSettings]) -> dict[str, Price | None]:
     return {name: model.price or _listed(model, table) for name, model in models.items()}
 
 
+def find_longest_replies(models: Mapping[str, ModelSettings]) -> dict[str, int | None]:
+    """The most tokens that each model can write, by its context and the table. None if neither says."""
+    table = _read_table()
+    bounds = {
+        name: (model.context_tokens, _entry(model, table).get("max_output_tokens"))
+        for name, model in models.items()
+    }
+    return {name: min(filter(None, known), default=None) for name, known in bounds.items()}
+
+
 def _read_table() -> Json:
     """Read as a file, since importing litellm takes seconds."""
     table: Json = orjson.loads(Path(str(distribution("litellm").locate_file(_TABLE))).read_bytes())
     return table
 
 
-def _listed(settings: ModelSettings, table: Json) -> Price | None:
+def _entry(settings: ModelSettings, table: Json) -> Json:
     name = settings.model
     if provider := _PROVIDER_OF_HOST.get(URL(settings.base_url or "").host or ""):
         name = f"{provider}/{name}"
-    entry = table.get(name)
+    entry: Json | None = table.get(name)
     if entry is None:
         provider, _, bare = name.partition("/")
         entry = table.get(bare, {})
         if entry.get("litellm_provider") != provider:
-            return None
+            return {}
+    return entry
+
+
+def _listed(settings: ModelSettings, table: Json) -> Price | None:
+    entry = _entry(settings, table)
     bands = {band["range"][0]: _rates(band) for band in entry.get("tiered_pricing", ()) if "range" in band}
     base = {"output": 0} | _rates(entry) | bands.pop(0, {})
     # The table has zeros for models that people host themselves, which are not free.

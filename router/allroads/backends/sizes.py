@@ -3,19 +3,22 @@
 from collections import deque
 from statistics import fmean, median
 
+from allroads.backends.replies import Completion
 from allroads.usage import Usage
 
 _REMEMBERED = 50
-# With no token limit, a first reply is taken to be as long as the one, and later ones at least as the other.
-_LONGEST_AT_FIRST, _LONGEST_LATER = 65_536, 4096
-# A tokeniser may do worse than our estimate, most of all on code.
-_PROMPT_MARGIN = 2
+# Of a model whose own maximum is unknown. Few models can write more in one reply.
+_LONGEST_REPLY = 131_072
+# Some servers write a token or two past a limit.
+_LIMIT_SLACK = 16
 # So many more tokens of prompt hardly delay a reply.
 _QUICKLY_READ = 1000
 
 
 class Sizes:
-    def __init__(self) -> None:
+    def __init__(self, longest_reply: int | None = None) -> None:
+        self._longest_reply = longest_reply or _LONGEST_REPLY
+        self._ignores_limits = False
         self._replies: deque[int] = deque(maxlen=_REMEMBERED)
         self._reasoning: deque[int] = deque(maxlen=_REMEMBERED)
         self._unseen: deque[int] = deque(maxlen=_REMEMBERED)
@@ -40,7 +43,15 @@ class Sizes:
     def add_first_token(self, prompt: int, seconds: float, *, thinking_counts: bool) -> None:
         self._first_tokens.append((prompt, thinking_counts, seconds))
 
-    def add(self, estimated_prompt: int, usage: Usage, choices: int, seconds: float) -> None:
+    def add(self, estimated_prompt: int, limit: int | None, reply: Completion, seconds: float) -> None:
+        usage, choices = reply.usage, len(reply.choices) or 1
+        self._longest_reply = max(self._longest_reply, usage.completion // choices)
+        if not usage.estimated:
+            # A provider that counts thinking beside the completion may not count it towards a limit either.
+            thinks_apart = usage.completion > reply.raw["usage"].get("completion_tokens", usage.completion)
+            self._ignores_limits |= thinks_apart or bool(
+                limit and usage.completion // choices > limit + _LIMIT_SLACK
+            )
         self._seconds.append(seconds)
         self._replies.append(usage.completion // choices)
         self._reasoning.append(usage.reasoning // choices)
@@ -54,11 +65,13 @@ class Sizes:
         prompt += min(self._unseen, default=0)
         return Usage(prompt, choices * reply, choices * reasoning, estimated=True)
 
-    def largest_seen(self, prompt: int, choices: int) -> Usage:
-        return Usage(prompt + max(self._unseen, default=0), choices * max(self._replies, default=0))
+    @property
+    def most_unseen(self) -> int:
+        return max(self._unseen, default=0)
 
-    def largest_plausible(self, prompt: int, limit: int | None, choices: int) -> Usage:
-        # Some servers ignore the limit or think outside it, which only a first reply shows.
-        seen = len(self._replies)
-        reply = limit if limit and seen else max(_LONGEST_LATER, _LONGEST_AT_FIRST // (1 + seen), limit or 0)
-        return Usage(prompt * _PROMPT_MARGIN, choices * reply)
+    def most_written(self, limit: int | None) -> int:
+        """The most tokens that one choice can be billed for, thinking included."""
+        # Some servers ignore the limit or think outside it, which only a reply shows.
+        if limit and self._replies and not self._ignores_limits:
+            return limit
+        return max(limit or 0, self._longest_reply)

@@ -1,8 +1,10 @@
-"""Spending caps. A call reserves what it may cost before it is sent, and is charged as it ends."""
+"""Spending caps. A call reserves the most that it can cost before it is sent, and is charged as it ends."""
 
 import asyncio
+import math
 import time
 from collections import defaultdict
+from collections.abc import Sequence
 from enum import Enum, auto
 from typing import NamedTuple
 
@@ -11,14 +13,12 @@ from allroads.config import Config
 from allroads.config.routes import Budget
 from allroads.engine.request import Caller
 from allroads.engine.routes import Route
-from allroads.state.spend import Spend, current_span
+from allroads.state.spend import RunSpend, Spend, current_span
 
 _NEAR = 0.9
-# A call is refused if its usual cost would take the spend past this share of the cap.
-_GRACE = 1.05
-# A reservation for a reply far longer than any seen is cut to this share, so that a small cap still serves.
-_MOST_FOR_A_GUESS = 0.1
 _POLL_SECONDS = 0.01
+_ROUNDING_USD = 1e-9
+_RUN = "run"
 
 
 class Need(Enum):
@@ -30,18 +30,51 @@ class Need(Enum):
 
 
 class BudgetError(UpstreamError):
-    """A call was not sent, for want of money."""
+    """A call was not sent, or its reply was cut short, for want of money."""
 
 
-class Quote(NamedTuple):
-    """What a call may cost, in USD."""
+class Cap(NamedTuple):
+    """A budget, and where its spending is counted."""
 
-    usual: float
-    largest_seen: float
-    largest_plausible: float
+    scope: str
+    budget: Budget
+    spend: Spend
 
-    def within(self, cap: Budget) -> float:
-        return max(self.largest_seen, min(self.largest_plausible, _MOST_FOR_A_GUESS * cap.usd))
+    @classmethod
+    def of_run(cls, usd: float) -> "Cap":
+        """The cap of a command's `--max-usd`."""
+        return cls(_RUN, Budget(usd=usd), RunSpend())
+
+    @property
+    def left(self) -> float:
+        return self.budget.usd - self.spend.total(self.scope, self.budget.per)
+
+    @property
+    def share(self) -> float:
+        """The most that one call may reserve. Other processes may be reserving at the same moment."""
+        return self.left / self.spend.processes
+
+    def allows(self, need: Need, usd: float) -> bool:
+        is_kept_for_replies = need == Need.OPTIONAL and self.scope != _RUN
+        kept = (1 - _NEAR) * self.budget.usd if is_kept_for_replies else 0
+        return self.left > kept + _ROUNDING_USD and usd <= self.left + _ROUNDING_USD
+
+    def has_room(self, usd: float) -> bool:
+        """Whether this much is left beside what calls in flight have reserved."""
+        return self.spend.exposure(self.scope, self.budget.per, usd) <= self.budget.usd + _ROUNDING_USD
+
+    def refusal(self) -> BudgetError:
+        usd, period = self.budget.usd, self.budget.per
+        if self.scope == _RUN:
+            problem = f"This run has too little left of its --max-usd of ${usd:g}."
+            return BudgetError(429, problem, code="insufficient_quota")
+        state = "has spent" if self.left <= _ROUNDING_USD else "has too little left for this call in"
+        return BudgetError(
+            429,
+            f"The {self.scope.replace(':', ' ', 1)} {state} its budget of ${usd:g} for this {period}.",
+            code="insufficient_quota",
+            retry_after=current_span(period).end - time.time(),
+        )
 
 
 class Queues(defaultdict[tuple[str, ...], asyncio.Lock]):
@@ -51,94 +84,89 @@ class Queues(defaultdict[tuple[str, ...], asyncio.Lock]):
         super().__init__(asyncio.Lock)
 
 
-def caps_for(config: Config, route: Route | None, caller: Caller) -> dict[str, Budget]:
-    """By scope, which is how the store knows them."""
-    caps = {}
-    if route and route.settings.budget:
-        caps[f"route:{route.name}"] = route.settings.budget
+def caps_for(config: Config, target: Route | str | None, caller: Caller, spend: Spend) -> list[Cap]:
+    """The caps on a request to a route, or to the model of that name."""
+    budgets = {}
+    if isinstance(target, Route) and target.settings.budget:
+        budgets[f"route:{target.name}"] = target.settings.budget
     if caller.key and caller.key.budget:
-        caps[f"key:{caller.key.client}"] = caller.key.budget
+        budgets[f"key:{caller.key.client}"] = caller.key.budget
     if config.server.budget:
-        caps["server"] = config.server.budget
-    return caps
+        budgets["server"] = config.server.budget
+    if isinstance(target, str) and not budgets:
+        budgets = _budgets_of_routes_using(config, target)
+    return [Cap(scope, budget, spend) for scope, budget in budgets.items()]
+
+
+def _budgets_of_routes_using(config: Config, model: str) -> dict[str, Budget]:
+    """The budgets that naming a model would escape: none, if some route serves it without a cap."""
+    budgets = {}
+    for name, route in config.routes.items() if config.has_budget else ():
+        if any(model in names for names in route.model_names.values()):
+            if route.shadow or not route.budget:
+                return {}
+            budgets[f"route:{name}"] = route.budget
+    return budgets
 
 
 class Budgets:
     """The caps that one request draws on."""
 
-    def __init__(
-        self, spend: Spend, queues: Queues, caps: dict[str, Budget], is_shadow: bool = False
-    ) -> None:
+    def __init__(self, queues: Queues, caps: Sequence[Cap], is_shadow: bool = False) -> None:
         """A route's cap counts the replies of shadow mode, but stops only the work that comes after them."""
         self.caps = caps
         self._is_shadow = is_shadow
-        self._spend = spend
         self._queues = queues
 
     def allows(self, need: Need) -> bool:
-        return not self.caps or self._refusal(need, 0) is None
+        return not self.caps or all(cap.allows(need, 0) for cap in self._binding(need))
 
     def check(self, need: Need, usd: float = 0) -> None:
-        if self.caps and (refusal := self._refusal(need, usd)):
-            raise refusal
+        for cap in self._binding(need) if self.caps else ():
+            if not cap.allows(need, usd):
+                raise cap.refusal()
 
-    async def reserve(self, quote: Quote, need: Need, deadline: float) -> None:
-        """Waits while calls in flight hold what is left, since most of that comes back as they end."""
-        self.check(need, quote.usual)
+    async def reserve(self, usual: float, most: float, need: Need, deadline: float) -> float:
+        """Reserve `most` USD, or what the caps have left if that is less, and give the amount.
+
+        It waits while calls in flight hold that money, since most of it comes back as they end.
+        """
         binding = self._binding(need)
-        if binding and (
-            (queue := self._queues[tuple(binding)]).locked() or not self._has_room(binding, quote)
-        ):
+
+        def available() -> float | None:
+            self.check(need, usual)
+            usd = min(most, max(usual, min((cap.share for cap in binding), default=math.inf)))
+            return usd if all(cap.has_room(usd) for cap in binding) else None
+
+        queue, usd = self._queues[tuple(cap.scope for cap in binding)], available()
+        if usd is None or queue.locked():
             try:
                 async with asyncio.timeout(deadline - time.monotonic()), queue:
-                    self.check(need, quote.usual)
                     # Polls, since room is also made by other processes and by the clock.
-                    while not self._has_room(binding, quote):
+                    while (usd := available()) is None:  # noqa: ASYNC110
                         await asyncio.sleep(_POLL_SECONDS)
-                        self.check(need, quote.usual)
             except TimeoutError:
                 problem = "What is left of the budget is reserved for calls in flight."
                 raise BudgetError(503, problem, code="budget_reserved", retry_after=1) from None
-        for scope, cap in self.caps.items():
-            self._spend.hold(scope, quote.within(cap))
+        for cap in self.caps:
+            cap.spend.hold(cap.scope, usd)
+        return usd
 
-    def release(self, quote: Quote) -> None:
-        for scope, cap in self.caps.items():
-            self._spend.release(scope, quote.within(cap))
+    def release(self, usd: float) -> None:
+        for cap in self.caps:
+            cap.spend.release(cap.scope, usd)
 
     def charge(self, usd: float) -> None:
-        for scope in self.caps:
-            self._spend.add(scope, usd)
+        for cap in self.caps:
+            cap.spend.add(cap.scope, usd)
 
-    def _binding(self, need: Need) -> dict[str, Budget]:
-        return {
-            scope: cap
-            for scope, cap in self.caps.items()
-            if (need != Need.LAST_RESORT or cap.when_spent == "refuse")
-            and not (self._is_shadow and need != Need.OPTIONAL and scope.startswith("route:"))
-        }
+    def tightest(self, need: Need) -> Cap:
+        return min(self._binding(need), key=lambda cap: cap.share)
 
-    def _has_room(self, caps: dict[str, Budget], quote: Quote) -> bool:
-        """A lone call needs no room for its worst case, or the end of a budget could not be spent."""
-        spend = self._spend
-        return all(
-            not spend.is_held(scope) or spend.exposure(scope, cap.per, quote.within(cap)) <= cap.usd
-            for scope, cap in caps.items()
-        )
-
-    def _refusal(self, need: Need, usd: float) -> BudgetError | None:
-        for scope, cap in self._binding(need).items():
-            spent, limit = (
-                self._spend.total(scope, cap.per),
-                cap.usd * (_NEAR if need == Need.OPTIONAL else 1),
-            )
-            if spent >= limit or spent + usd > _GRACE * cap.usd:
-                state = "has spent" if spent >= cap.usd else "has too little left for this call in"
-                owner = scope.replace(":", " ", 1)
-                return BudgetError(
-                    429,
-                    f"The {owner} {state} its budget of ${cap.usd:g} for this {cap.per}.",
-                    code="insufficient_quota",
-                    retry_after=current_span(cap.per).end - time.time(),
-                )
-        return None
+    def _binding(self, need: Need) -> list[Cap]:
+        return [
+            cap
+            for cap in self.caps
+            if (need != Need.LAST_RESORT or cap.budget.when_spent == "refuse")
+            and not (self._is_shadow and need != Need.OPTIONAL and cap.scope.startswith("route:"))
+        ]

@@ -1,14 +1,15 @@
-"""The only way to an upstream. Each attempt is reserved for, sent, and entered in the ledger."""
+"""The only way to an upstream. Each call is reserved for, and each attempt is entered in the ledger."""
 
 import asyncio
 import hashlib
 import time
 from collections.abc import AsyncGenerator
-from contextlib import aclosing
+from contextlib import ExitStack, aclosing
 from functools import partial
 from typing import NamedTuple
 
 from allroads.backends import UpstreamError
+from allroads.backends.base import PaidReply
 from allroads.backends.faults import CONTEXT_OVERFLOW
 from allroads.backends.fitting import Fitting
 from allroads.backends.purpose import CURRENT_PURPOSE, Purpose
@@ -18,13 +19,14 @@ from allroads.backends.resilience import Retries
 from allroads.backends.streams import Assembler
 from allroads.backends.trimming import Trim
 from allroads.backends.upstream import Upstream
-from allroads.engine.budgets import BudgetError, Need, Quote
+from allroads.engine.budgets import BudgetError, Need
 from allroads.engine.ledger import Call, Ending, Ledger
+from allroads.engine.quotes import Quote, is_cut_at, with_limit
 from allroads.engine.request import Caller, estimate_prompt, most_in_prompt, token_limit, within_context
 from allroads.engine.routes import Routing
 from allroads.engine.tracing import current_span
 from allroads.logs import log
-from allroads.prices import cost_of
+from allroads.prices import Price, cost_of
 from allroads.schema import Json
 from allroads.usage import Usage
 
@@ -156,7 +158,33 @@ class Calls:
         return opened
 
     async def _adapting(self, ask: Ask) -> _Opened:
-        """Every call passes here, and is sent in the form that its model takes."""
+        """Every call passes here, and is sent within the budgets and in the form that its model takes."""
+        if self.ledger.budgets.caps and ask.model.price:
+            events = self._within_budgets(ask, ask.model.price)
+            return await anext(events), events
+        return await self._fitted(ask)
+
+    async def _within_budgets(self, ask: Ask, price: Price) -> AsyncGenerator[Event]:
+        """Reserve the most that the call can cost. Where less is left, limit the reply to what that buys."""
+        model, budgets = ask.model, self.ledger.budgets
+        need = Need.OPTIONAL if self._are_optional else ask.need
+        quote = Quote.of(model, price, model.quirks.apply(ask.body), self._prompt_tokens(ask.body))
+        with ExitStack() as reservation:
+            usd = await budgets.reserve(quote.usual, quote.most, need, ask.deadline)
+            reservation.callback(budgets.release, usd)
+            if limit := quote.limit_within(usd):
+                ask = ask._replace(body=with_limit(ask.body, limit))
+            event, rest = await self._fitted(ask, has_own_limit=bool(limit))
+            async with aclosing(rest):
+                while not isinstance(event, Completion):
+                    yield event
+                    event = await anext(rest)
+        if limit and is_cut_at(event, limit):
+            # Nobody asked for so short a reply, so it is not served, compared or recorded as if whole.
+            raise budgets.tightest(need).refusal()
+        yield event
+
+    async def _fitted(self, ask: Ask, *, has_own_limit: bool = False) -> _Opened:
         model = ask.model
         body = ask.body | {"stream_options": {"include_usage": True}} if ask.streams else ask.body
         if window := model.settings.context_tokens:
@@ -168,7 +196,7 @@ class Calls:
                 body,
                 # Log-probabilities of our own are the first suspect.
                 may_be_blind=not ask.logprobs or bool(model.quirks.takes_logprobs),
-                may_shorten=ask.purpose != Purpose.BYPASS,
+                may_shorten=has_own_limit or ask.purpose != Purpose.BYPASS,
             )
         return await fitting.send(body, partial(self._begin, ask))
 
@@ -180,7 +208,7 @@ class Calls:
 
     async def _attempt(self, ask: Ask, body: Json) -> AsyncGenerator[Event]:
         model, prompt = ask.model, self._prompt_tokens(body)
-        quote = await self._admit(ask, body, prompt)
+        await self._admit(ask, body, prompt)
         started, streamed, first_token, silent = time.monotonic(), None, None, None
         CURRENT_PURPOSE.set(ask.purpose)
         span = current_span().attempt(model, ask.purpose, body, ask.streams)
@@ -199,6 +227,7 @@ class Calls:
             else:
                 send = model.embed if ask.purpose == Purpose.EMBED else model.complete
                 reply = await send(body, headers, ask.deadline)
+            is_paid = isinstance(reply.raw, PaidReply)
             if reply.usage.estimated:
                 reply = reply.counted(estimate_prompt(body))
         except BaseException as error:
@@ -218,40 +247,23 @@ class Calls:
             seconds = (first_token or time.monotonic()) - started
             # A check's one word says nothing of what the model's replies take.
             if ask.purpose != Purpose.CHECK:
-                model.sizes.add(prompt, reply.usage, len(reply.choices) or 1, seconds)
-            self._enter(ask, Ending.OK, reply.usage, started, silent)
+                model.sizes.add(prompt, token_limit(body), reply, seconds)
+            self._enter(ask, Ending.OK, Usage() if is_paid else reply.usage, started, silent)
             span.called(self.ledger.calls[-1], reply, first_token)
         finally:
             model.slots.release(self._client)
-            if quote:
-                self.ledger.budgets.release(quote)
         yield reply
 
-    async def _admit(self, ask: Ask, body: Json, prompt: int) -> Quote | None:
-        """Reserve the money, then take one of the model's slots. The caller gives both back."""
-        model, budgets, quote = ask.model, self.ledger.budgets, None
+    async def _admit(self, ask: Ask, body: Json, prompt: int) -> None:
+        """Take one of the model's slots, which the caller gives back."""
+        model = ask.model
         window = model.settings.context_tokens
         if window and prompt > window and ask.purpose != Purpose.EMBED:
             # Some servers would cut the prompt in silence.
             problem = f"the prompt has about {prompt:,} tokens, and its context_tokens is {window:,}"
             raise UpstreamError(400, problem, code=CONTEXT_OVERFLOW, param="messages")
         model.breaker.check(self._client, body, model.limits)
-        if budgets.caps and model.price:
-            limit, count = _reply_limit(ask, body), body.get("n", 1)
-            sizes = (
-                model.sizes.usual(prompt, limit, count, guess=0),
-                model.sizes.largest_seen(prompt, count),
-                model.sizes.largest_plausible(prompt, limit, count),
-            )
-            quote = Quote(*(cost_of(size, model.price) for size in sizes))
-            await budgets.reserve(quote, Need.OPTIONAL if self._are_optional else ask.need, ask.deadline)
-        try:
-            await model.take_slot(self._client, ask.deadline)
-        except BaseException:
-            if quote:
-                budgets.release(quote)
-            raise
-        return quote
+        await model.take_slot(self._client, ask.deadline)
 
     def _enter(
         self, ask: Ask, ending: Ending, usage: Usage, started: float, silent: float | None = None

@@ -6,10 +6,10 @@ from itertools import chain
 from allroads.backends.constraints import CONSTRAINTS, refuse_unless_taken
 from allroads.confidence.comparers.schemas import refuse_slow_patterns
 from allroads.engine.background import Background, Threads
-from allroads.engine.budgets import Budgets, Queues, caps_for
+from allroads.engine.budgets import Budgets, Cap, Queues, caps_for
 from allroads.engine.calls import Calls
 from allroads.engine.ledger import Ledger
-from allroads.engine.overrides import check_choices, overridden
+from allroads.engine.overrides import check_choices, overridden, refuse_dearer
 from allroads.engine.promises import Promises
 from allroads.engine.prompt_cache import PromptCache
 from allroads.engine.request import Caller, ChatRequest
@@ -32,6 +32,8 @@ class Services:
     background: Background
     threads: Threads
     tracing: Tracing
+    run_caps: tuple[Cap, ...] = ()
+    """On all that this engine spends, beside the config's budgets."""
     signers: Signers = field(default_factory=Signers)
     prompts: PromptCache = field(default_factory=PromptCache)
     queues: Queues = field(default_factory=Queues)
@@ -40,14 +42,15 @@ class Services:
         self,
         routing: Routing,
         caller: Caller,
-        route: Route | None,
+        target: Route | str | None,
         *,
         are_optional: bool = False,
         is_shadow: bool = False,
     ) -> Calls:
-        """Starts a clock and a ledger."""
-        budgets = Budgets(self.store.spend, self.queues, caps_for(routing.config, route, caller), is_shadow)
-        has_large_model = bool(route and route.settings.escalate_to)
+        """Starts a clock and a ledger, for a request to a route or to the model of that name."""
+        caps = [*caps_for(routing.config, target, caller, self.store.spend), *self.run_caps]
+        budgets = Budgets(self.queues, caps, is_shadow)
+        has_large_model = isinstance(target, Route) and bool(target.settings.escalate_to)
         return Calls(routing, caller, Ledger(budgets, self.observer.called), has_large_model, are_optional)
 
 
@@ -70,6 +73,7 @@ class Context:
         request, route, wants_steps = ChatRequest(body), None, False
         caller.check_may_use((target := routing.find(request.model)).name)
         if isinstance(target, Route):
+            refuse_dearer(target, request, caller)
             route, wants_steps = overridden(target, request.options) if request.options else (target, False)
             check_choices(target, request.choices, routing.config.limits)
             refuse_slow_patterns(request.asked)
@@ -78,7 +82,7 @@ class Context:
             for name in called:
                 refuse_unless_taken(request.body, name, routing.models[name].settings)
         is_shadow = shadow and route is not None and route.settings.shadow
-        calls = services.calls(routing, caller, route, is_shadow=is_shadow)
+        calls = services.calls(routing, caller, route or target.name, is_shadow=is_shadow)
         return cls(services, routing, request, caller, target.name, route, is_shadow, wants_steps, calls)
 
     @property

@@ -17,7 +17,7 @@ from allroads.config import Config
 from allroads.engine import reporting
 from allroads.engine.assessment import JudgeModel, prepare
 from allroads.engine.background import Background, Threads
-from allroads.engine.budgets import Need
+from allroads.engine.budgets import Cap, Need
 from allroads.engine.calls import Ask, Calls
 from allroads.engine.capture import Captured, capture
 from allroads.engine.context import Context, Services
@@ -51,6 +51,11 @@ def configured_store(config: Config) -> Store:
     return Store(config.state, retention_days=config.log.retention_days, max_mb=config.log.max_mb)
 
 
+def store_for_budgets(config: Config) -> Store:
+    """The store for a command that spends: the configured one if a budget is counted there, else memory."""
+    return configured_store(config) if config.has_budget else Store()
+
+
 class Engine:
     """An async context manager. With no `store`, state is in memory. `backends` replace named models."""
 
@@ -64,14 +69,16 @@ class Engine:
         connections: Connections | None = None,
         tracing: Tracing | None = None,
         inline: bool = False,
+        max_usd: float | None = None,
     ) -> None:
-        """`inline` scores on the event loop, for offline runs."""
+        """`inline` scores on the event loop, for offline runs. `max_usd` caps all that the engine spends."""
         self.store, observer = store or Store(), observer or Observer()
         self.store.on_shed = observer.shed
         self._backends, self._connections = backends or {}, connections or Connections()
         background, threads = Background(config.limits.max_requests), Threads(are_needed=not inline)
+        caps = () if max_usd is None else (Cap.of_run(max_usd),)
         self._services = Services(
-            self.store, Promises(self.store), observer, background, threads, tracing or Tracing()
+            self.store, Promises(self.store), observer, background, threads, tracing or Tracing(), caps
         )
         self._serve_by(Routing(config, self._backends, self._connections))
 
@@ -144,9 +151,12 @@ class Engine:
     async def complete(self, body: Json, caller: Caller | None = None) -> Json:
         return await self.open(body, caller).whole()
 
-    async def call(self, model: str, body: Json) -> Completion:
-        """One model's own reply, for the commands that run with no server. It is not logged."""
-        calls = self._services.calls(self._routing, Caller(), None)
+    async def call(self, model: str, body: Json, route: str = "") -> Completion:
+        """One model's own reply, for the commands that run with no server. It is not logged.
+
+        The budget of `route` covers it.
+        """
+        calls = self._services.calls(self._routing, Caller(), self._routing.routes.get(route))
         return await calls.complete(Ask(self._routing.model(model), body, Purpose.BYPASS, calls.deadline))
 
     async def capture(
@@ -219,7 +229,7 @@ class Engine:
         outcome, calls = Outcome(decision=Decision(Action.BYPASS, Reason(why)), served_by=model), None
         span = self._start_span(caller, model, "embeddings" if why == Why.EMBEDDINGS else "judge")
         try:
-            calls = self._services.calls(self._routing, caller, route)
+            calls = self._services.calls(self._routing, caller, route or model)
             calls.ledger.budgets.check(Need.REPLY)
             yield calls
         except BaseException as error:

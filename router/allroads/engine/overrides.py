@@ -8,6 +8,7 @@ from pydantic import PositiveInt, model_validator
 
 from allroads.confidence.settings import ScorerName, StepScorerName
 from allroads.config.server import Limits
+from allroads.engine.request import Caller, ChatRequest
 from allroads.engine.routes import Route
 from allroads.errors import RequestError
 from allroads.policy import build_policy
@@ -45,6 +46,14 @@ class Overrides(Settings):
     open_ended: OpenEnded | None = None
     json_fields: Names | None = None
 
+    @property
+    def policy_changes(self) -> Json:
+        """The keys that replace the policy's in deciding, with their values."""
+        given = {key: value for key, value in self if key in self.model_fields_set - {"steps", "step_scorer"}}
+        return {
+            key: value for key, value in given.items() if value is not None or key in ("escalate", "reflect")
+        }
+
 
 def check_choices(route: Route, choices: int, limits: Limits) -> None:
     """Each choice can be a call, so a route that bounds its samples bounds `n` too."""
@@ -54,6 +63,38 @@ def check_choices(route: Route, choices: int, limits: Limits) -> None:
         most, name = min((most, name), (own, "its `overrides`"))
     if choices > most:
         raise RequestError(400, f"n can be at most {most} for this route ({name}).", param="n")
+
+
+def refuse_dearer(route: Route, request: ChatRequest, caller: Caller) -> None:
+    """Refuse options that can raise the route's spending, from a key that may not name its large models."""
+    models = route.settings.escalate_to or route.settings.sample
+    if not (caller.key and (barred := [name for name in models if not caller.key.may_use(name)])):
+        return
+    asked = validate_request(Overrides, request.options, "allroads")
+    dearer = [f"allroads.{key}" for key in asked.policy_changes if not _only_saves(route, asked, key)]
+    if request.choices > 1:
+        dearer.append("n")
+    if dearer:
+        problem = (
+            f"This key may not use '{barred[0]}', so it may not raise the route's cost with `{dearer[0]}`."
+        )
+        raise RequestError(403, problem, code="override_not_allowed", param=dearer[0].partition(".")[0])
+
+
+def _only_saves(route: Route, asked: Overrides, key: str) -> bool:
+    """Whether an override asks for no more than the policy does. One that is not known to is taken not to."""
+    rules, value = route.rules, getattr(asked, key)
+    if key in _DECIDING and (rules.tuned or route.settings.promise):
+        return False
+    if isinstance(value, _Counts):
+        least, most = rules.samples.bounds(pool := len(route.settings.sample))
+        own_least, own_most = value.clamped(route.settings.overrides.max_samples or most).bounds(pool)
+        return own_least <= least and own_most <= most
+    if isinstance(value, Threshold) and (own := getattr(rules, key)):
+        name = "lowest_percent" if own.below is None else "below"
+        is_lower = getattr(value, name) is not None and getattr(value, name) <= getattr(own, name)
+        return is_lower and value.model_dump(exclude={name}) == own.model_dump(exclude={name})
+    return value in (None, getattr(rules, key)) or (key, value) == ("open_ended", "accept")
 
 
 def overridden(route: Route, options: Json) -> tuple[Route, bool]:
@@ -66,11 +107,8 @@ def overridden(route: Route, options: Json) -> tuple[Route, bool]:
         )
         raise RequestError(400, problem, param="allroads")
 
-    changes = {key: getattr(asked, key) for key in asked.model_fields_set - {"steps"}}
-    changes = {
-        key: value for key, value in changes.items() if value is not None or key in ("escalate", "reflect")
-    }
-    if changes.keys() - {"step_scorer"} and not limits.allow:
+    changes: Json = asked.policy_changes | ({"step_scorer": asked.step_scorer} if asked.step_scorer else {})
+    if asked.policy_changes and not limits.allow:
         raise RequestError(400, f"The route '{route.name}' allows no policy overrides.", param="allroads")
     if asked.samples:
         most = limits.max_samples or rules.samples.bounds(len(route.settings.sample))[1]
@@ -99,6 +137,6 @@ def overridden(route: Route, options: Json) -> tuple[Route, bool]:
             else route.policy
         )
         route = replace(route, rules=rules, policy=policy)
-    if changes.keys() - {"step_scorer"}:
+    if asked.policy_changes:
         route = replace(route, learns=False, policy_id=f"{route.policy_id}+overrides")
     return route, asked.steps or asked.step_scorer is not None

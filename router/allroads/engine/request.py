@@ -154,9 +154,7 @@ class ChatRequest:
 
     @cached_property
     def images(self) -> int:
-        """How many parts are not text: images, audio and files."""
-        contents = (m["content"] for m in self.messages if isinstance(m.get("content"), list))
-        return sum(part.get("type") not in ("text", "refusal") for parts in contents for part in parts)
+        return count_media(self.messages)
 
     @cached_property
     def prompt_tokens(self) -> int:
@@ -177,6 +175,12 @@ class ChatRequest:
             reply = min(self.token_limit or 0, _ROOM_FOR_A_REPLY, window // 2)
             return Why.TOO_LONG if self.most_prompt_tokens + reply > window else None
         return None
+
+
+def count_media(messages: list[Json]) -> int:
+    """How many parts are not text: images, audio and files."""
+    contents = (m["content"] for m in messages if isinstance(m.get("content"), list))
+    return sum(part.get("type") not in ("text", "refusal") for parts in contents for part in parts)
 
 
 def token_limit(body: Json) -> int | None:

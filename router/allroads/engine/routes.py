@@ -7,8 +7,9 @@ from dataclasses import dataclass, replace
 from allroads.backends import Backend
 from allroads.backends.base import Headers
 from allroads.backends.http import Connections
-from allroads.backends.price_table import find_prices
+from allroads.backends.price_table import find_longest_replies, find_prices
 from allroads.backends.quirks import Quirks
+from allroads.backends.sizes import Sizes
 from allroads.backends.slots import Slots
 from allroads.backends.upstream import Upstream, build_backend
 from allroads.config import Config
@@ -51,7 +52,8 @@ class Routing:
     ) -> None:
         self.config = config
         self.models: dict[str, Upstream] = {}
-        prices = find_prices(config.models)
+        prices, capped = find_prices(config.models), self._capped_models()
+        longest = find_longest_replies(config.models) if capped else {}
         for name, settings in config.models.items():
             old = previous.models.get(name) if previous else None
             backend = backends.get(name) or build_backend(settings, config.limits, connections)
@@ -63,7 +65,14 @@ class Routing:
                 has_slots = old and old.settings.max_concurrency == settings.max_concurrency
                 slots = old.slots if old and has_slots else Slots(settings.max_concurrency)
                 self.models[name] = Upstream(
-                    name, settings, prices[name], backend, config.limits, slots, Quirks(settings)
+                    name,
+                    settings,
+                    prices[name],
+                    backend,
+                    config.limits,
+                    slots,
+                    Quirks(settings),
+                    sizes=Sizes(longest.get(name) or settings.context_tokens),
                 )
         self.routes = {
             name: Route(
@@ -79,7 +88,6 @@ class Routing:
         homes = sorted((name, model.model, model.base_url or "") for name, model in config.models.items())
         self._fingerprint = hashlib.sha256(repr(homes).encode()).hexdigest()[:12]
         """The same in every worker and replica, so that each knows a request that another has sent on."""
-        capped = self._capped_models()
         self.has_budgets = bool(capped)
         self._check_prices(capped | self._promised_models())
         for name, route in config.routes.items():

@@ -75,15 +75,21 @@ class Spend:
         if not self._calls[scope]:
             del self._held[scope]
 
-    def is_held(self, scope: str) -> bool:
-        return scope in self._held or any(scope in holds.usd for holds in self._live_others())
+    @property
+    def processes(self) -> int:
+        """How many draw on the budgets, this one included."""
+        return 1 + len(self._live_others())
 
     def exposure(self, scope: str, period: Period, more: float) -> float:
-        """The most that can be spent once this process holds `more`, if the others have grown as it has."""
+        """The most that can be spent once this process holds `more`, if the others have grown as it has.
+
+        A process's only call is not multiplied so, since it takes no more than that process's share.
+        """
         others, key = self._live_others(), (current_span(period), scope)
         held = self._held.get(scope, 0.0) + more
         unannounced = self._unsent.get(key, 0.0) + held - self._announced.usd.get(scope, 0.0)
-        elsewhere = sum(holds.usd.get(scope, 0.0) + max(0.0, unannounced) for holds in others)
+        growth = max(0.0, unannounced) if scope in self._held else 0.0
+        elsewhere = sum(holds.usd.get(scope, 0.0) + growth for holds in others)
         return self.total(scope, period) + held + elsewhere
 
     def _live_others(self) -> list[Holds]:
@@ -113,3 +119,15 @@ class Spend:
                 self._seen[key] = usd
                 # An empty change carries the total back to a store that has lost it.
                 self._unsent[key] += 0
+
+
+class RunSpend(Spend):
+    """What one run of a command has spent. It is not shared, and no new hour or day resets it."""
+
+    _usd = 0.0
+
+    def add(self, scope: str, usd: float) -> None:
+        self._usd += usd
+
+    def total(self, scope: str, period: Period) -> float:
+        return self._usd
