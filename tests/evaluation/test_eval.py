@@ -5,11 +5,12 @@ from xml.etree import ElementTree
 
 import pytest
 
-from allroads.errors import InputError
+from allroads.cli.faults import describe
+from allroads.errors import AllroadsError, InputError
 from allroads.evaluation.replay import replay
 from allroads.policy.settings import PolicySettings
 from tests.evaluation.support import parsed, priced, reply, row, run, write
-from tests.support import Say, chain, config_for
+from tests.support import Say, chain, config_for, tokens
 
 TWO_AGREE = {"samples": {"min": 2, "max": 2}, "scorer": "vote", "escalate": {"below": 0.9}}
 REFLECTING = {
@@ -248,10 +249,31 @@ def test_the_llm_matcher_asks_the_configured_judge_and_counts_its_calls(evaluate
     ]
     policy = {"samples": {"min": 2, "max": 2}, "matcher": "llm", "escalate": None}
     report = evaluate(
-        rows, "--json", "--config", config, "--matcher", "llm", "--price-ratio", 1, policy=policy
+        rows, "--json", "--config", config, "--matcher", "llm", "--yes", "--price-ratio", 1, policy=policy
     )
     assert "llm" in report["ablations"]["matcher"]
     assert report["policies"][0]["cost"]["value"] == 200 + 30 * len(upstream.received) / 2 > 200
+
+
+def test_a_judge_needs_consent_keeps_to_a_cap_and_is_not_paid_twice(evaluate, upstream, tmp_path):
+    upstream.script("small", Say("none", usage=tokens(1000, 20)))
+    (config := tmp_path / "config.yaml").write_text(json.dumps(config_for(upstream, tmp_path)))
+    rows = [
+        row([18, reply(20, text="1. There are 6 eggs to a box.\n2. So there are 20.\nThe answer is 20.")])
+    ]
+    policy = {"samples": {"min": 2, "max": 2}, "matcher": "llm", "escalate": None}
+    arguments = rows, "--json", "--config", config, "--matcher", "llm", "--price-ratio", 1
+    with pytest.raises(InputError, match="--yes"):
+        evaluate(*arguments, policy=policy)
+    with pytest.raises((AllroadsError, ExceptionGroup)) as stop:
+        evaluate(*arguments, "--yes", "--max-usd", 0.0015, policy=policy)
+    assert "--max-usd" in describe(stop.value)
+    assert len(upstream.received) == 1
+    resumed = evaluate(*arguments, "--yes", policy=policy)
+    calls = len(upstream.received)
+    assert list(tmp_path.glob("*.judge")) == []
+    assert evaluate(*arguments, "--yes", policy=policy)["policies"] == resumed["policies"]
+    assert len(upstream.received) == 2 * calls
 
 
 @pytest.mark.parametrize("has_config", [False, True])
@@ -275,7 +297,9 @@ def test_a_recording_of_the_papers_recipe_and_a_judge_leave_nothing_replaced(eva
     setup = {"models": {}, "samples": 11, "prompt": "three_shot", "temperature": 1}
     other = reply(20, text="1. There are 6 eggs to a box.\n2. So there are 20.\nThe answer is 20.")
     rows = [row([*[18] * 10, other], setup=setup)]
-    paper = evaluate(rows, "--json", "--config", config, "--matcher", "llm", policy=None)["policies"][0]
+    paper = evaluate(rows, "--json", "--config", config, "--matcher", "llm", "--yes", policy=None)[
+        "policies"
+    ][0]
     assert (paper["name"], paper["replaced"], paper["calls_per_request"]) == ("paper-cascade", [], 12)
 
 

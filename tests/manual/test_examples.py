@@ -134,6 +134,9 @@ class Reader:
                     proxy.ask(self._questions.pop())
         if words[0] == "train":
             self._allroads("record", "requests.jsonl", "--samples", "3")
+        if words[0] == "record":
+            # The reader is asked on their terminal.
+            words = (*words, "--yes")
         self._monkeypatch.setattr(sys, "argv", ["allroads", *words])
         with pytest.raises(SystemExit) as ending:
             main()

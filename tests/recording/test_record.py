@@ -25,7 +25,7 @@ def command(upstream, tmp_path):
     def arguments(*more, output="r.jsonl", **config):
         (tmp_path / "config.yaml").write_text(json.dumps(config_for(upstream, tmp_path, **config)))
         files = [tmp_path / "q.csv", "--config", tmp_path / "config.yaml", "--output", tmp_path / output]
-        return ["record", *files, "--samples", "3", "--concurrency", "1", *more]
+        return ["record", *files, "--samples", "3", "--concurrency", "1", "--yes", *more]
 
     return arguments
 
@@ -267,3 +267,59 @@ def test_a_larger_limit_pays_only_for_the_new_requests(command, upstream, tmp_pa
     run(*command("--limit", "2"))
     assert "2 of 3 requests are already" in run(*command("--limit", "3"))
     assert len(read(tmp_path / "r.jsonl")) == len(upstream.bodies("large")) == 3
+
+
+def test_with_no_terminal_it_spends_nothing_unasked(command, upstream):
+    with pytest.raises(InputError, match="--yes"):
+        run(*(word for word in command() if word != "--yes"))
+    assert not upstream.received
+
+
+def test_max_usd_stops_each_run_and_the_next_pays_only_for_the_rest(command, upstream, tmp_path):
+    # A request costs $0.00069, so the first run stops within the second one.
+    with pytest.raises(AllroadsError, match="2 of 3 requests are not recorded"):
+        run(*command("--max-usd", "0.001"))
+    assert (upstream.bill() <= 0.001, len(upstream.bodies("small"))) == (True, 6)
+    with pytest.raises(AllroadsError, match="1 of 3 requests are not recorded"):
+        run(*command("--max-usd", "0.00065"))
+    run(*command())
+    assert (len(read_recording(tmp_path / "r.jsonl")), len(upstream.received)) == (3, 12)
+
+
+def test_a_reply_that_the_cap_cut_is_not_recorded(command, upstream, tmp_path):
+    def large(body):
+        limit = body.get("max_tokens")
+        return Say("The", "length", usage=tokens(2, limit)) if limit else chain(18)
+
+    upstream.script("large", large)
+    with pytest.raises(AllroadsError, match="3 of 3"):
+        run(*command("--max-usd", "0.01"))
+    assert upstream.bill() <= 0.01
+    run(*command())
+    assert {row.large[0].text for row in read_recording(tmp_path / "r.jsonl")} == {chain(18)}
+
+
+@pytest.mark.parametrize("owner", ["route", "server"])
+@pytest.mark.parametrize("when_spent", ["refuse", "small_only"])
+def test_the_configs_budgets_hold_over_several_runs(command, upstream, owner, when_spent):
+    for _ in range(3):
+        with pytest.raises(AllroadsError, match="2 of 3 requests are not recorded"):
+            run(*command(**{owner: {"budget": {"usd": 0.0008, "when_spent": when_spent}}}))
+    assert 0 < upstream.bill() <= 0.0008
+
+
+def test_max_usd_needs_known_prices(command):
+    with pytest.raises(InputError, match=r"models\.large\.price"):
+        run(*command("--max-usd", "1", models={"large": {"price": None}}))
+
+
+def test_ask_draws_on_the_same_budget(command, upstream, tmp_path):
+    run(*command(server={"budget": {"usd": 0.00208}}))
+    with pytest.raises(AllroadsError, match="budget"):
+        run(
+            "ask",
+            "How many eggs are in three boxes of six, and how do you know that?",
+            "--config",
+            tmp_path / "config.yaml",
+        )
+    assert len(upstream.received) == 12

@@ -167,7 +167,9 @@ def test_the_llm_matcher_asks_a_configured_model(run, upstream, tmp_path):
         "question": "q",
         "samples": [{"steps": [step], "answer": step[0]} for step in ("x k", "x l", "y m")],
     }
-    done, (result,) = run([row], "--matcher", "llm", "--config", str(config), "--graph", "json")
+    with pytest.raises(InputError, match="--yes"):
+        run([row], "--matcher", "llm", "--config", str(config))
+    done, (result,) = run([row], "--matcher", "llm", "--config", str(config), "--graph", "json", "--yes")
     assert [node["weight"] for node in result["graph"]["nodes"] if node["kind"] == "step"] == [2, 1]
     assert len(upstream.bodies("large")) == 1
     assert "Calls to the judge, large: 1" in done.stderr

@@ -30,7 +30,7 @@ def ask(
 
 
 async def _answer(config: "Config", route: str | None, question: str) -> tuple["Delivery", Json]:
-    from allroads.engine import Engine
+    from allroads.engine import Engine, store_for_budgets
     from allroads.schema import suggestion
     from allroads.wire import loads
 
@@ -43,7 +43,9 @@ async def _answer(config: "Config", route: str | None, question: str) -> tuple["
     }
     # One request is always the first of a promise's warm-up, and would show nothing of the route's policy.
     routes = {name: each.model_copy(update={"promise": None}) for name, each in config.routes.items()}
-    async with Engine(config.model_copy(update={"routes": routes})) as engine:
+    async with Engine(
+        config.model_copy(update={"routes": routes}), store=store_for_budgets(config)
+    ) as engine:
         delivery = engine.open(loads(json.dumps(body).encode()), shadow=False)
         return delivery, await delivery.whole()
 

@@ -1,5 +1,6 @@
 """`allroads eval`: what the proxy would do on a recording."""
 
+import contextlib
 import gc
 import json
 import math
@@ -13,6 +14,7 @@ import typer
 
 from allroads.cli.options import ForceOption, PriceRatioOption, PricesOption, RouteOption
 from allroads.cli.outputs import check_output, head, write_output
+from allroads.cli.spending import MaxUsdOption, YesOption, confirm_spending
 from allroads.errors import InputError
 
 if TYPE_CHECKING:
@@ -90,6 +92,8 @@ def evaluate(
         list[Path] | None, typer.Option(help="From `allroads train`. Repeatable.", rich_help_panel=_STEPS)
     ] = None,
     force: ForceOption = False,
+    yes: YesOption = False,
+    max_usd: MaxUsdOption = None,
 ) -> None:
     """Compare the models and the policies on a recording, and recommend one."""
     from allroads.cli.display import track
@@ -142,6 +146,8 @@ def evaluate(
             matcher or [],
             limit,
             _points(max_loss or _MAX_LOSS) / 100,
+            max_usd,
+            yes=yes,
         )
         shown = page_of(report)
         data = report.to_json() | {"date": str(shown.date), "findings": shown.findings}
@@ -204,6 +210,9 @@ def _evaluate_recording(
     matchers: list[str],
     limit: int | None,
     max_loss: float,
+    max_usd: float | None,
+    *,
+    yes: bool,
 ) -> "Report":
     from allroads.cli.display import progress
     from allroads.confidence.assessor import prepare
@@ -212,7 +221,7 @@ def _evaluate_recording(
     from allroads.evaluation.caveats import of_route
     from allroads.evaluation.contenders import asks_for_judge, by_default, line_up
     from allroads.evaluation.evaluate import Evaluation
-    from allroads.evaluation.live_judge import judge_of, live_judge
+    from allroads.evaluation.live_judge import LiveJudge
     from allroads.evaluation.pricing import Pricing, find_pricing, own_lineup
     from allroads.policy.loading import load_policy
     from allroads.recording.format import read_recording
@@ -240,7 +249,9 @@ def _evaluate_recording(
         pricing = Pricing(None, f"--config gives no prices: {misfit}")
     policies = policies or by_default(pricing.route.policy if pricing.route else None)
     # A judge's calls are paid for, so only a config that was named gives one.
-    judge = judge_of(config, route) if config and needs_judge() else None
+    judge = LiveJudge(config, route, recording, max_usd) if config and needs_judge() else None
+    if judge:
+        confirm_spending(f"the llm matcher calls {judge.settings.model}", yes=yes)
     sources = [(str(pricing.config or "--price-ratio"), pricing.lineup)]
     sources += [(name, own_lineup(rows, settings)) for name, settings in policies.items()]
     source, lineup = next(((name, found) for name, found in sources if found), (None, Lineup.unpriced(rows)))
@@ -263,12 +274,12 @@ def _evaluate_recording(
             if asked:
                 raise
             notes.append(f"The route's promise was not replayed: {error}")
-    with progress("Evaluating", len(lineup.rows) * (1 + len(contenders))) as advance:
-        with live_judge(judge) as judging:
-            methods = Methods(
-                [settings.matcher for settings in extra], next(iter(policies.values())), judging
-            )
-            evaluation = Evaluation(lineup, methods, advance)
+    with (
+        progress("Evaluating", len(lineup.rows) * (1 + len(contenders))) as advance,
+        judge or contextlib.nullcontext(),
+    ):
+        methods = Methods([settings.matcher for settings in extra], next(iter(policies.values())), judge)
+        evaluation = Evaluation(lineup, methods, advance)
         # The same goes for the readings that the marks keep.
         gc.freeze()
         return replace(

@@ -3,7 +3,6 @@
 import contextlib
 import shlex
 import signal
-import sys
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -13,6 +12,7 @@ import typer
 from allroads.cli.faults import describe
 from allroads.cli.options import DEFAULT_CONFIG, ConfigOption
 from allroads.cli.outputs import check_output, is_stream, write_output
+from allroads.cli.spending import MaxUsdOption, YesOption, confirm_spending
 from allroads.cli.terminal import plain
 from allroads.errors import AllroadsError, InputError
 
@@ -62,7 +62,8 @@ def record(
         int | None,
         typer.Option(min=1, max=256, help="Requests at a time.", show_default="4, or 1 in process"),
     ] = None,
-    yes: Annotated[bool, typer.Option("--yes", "-y", help="Start without asking.")] = False,
+    yes: YesOption = False,
+    max_usd: MaxUsdOption = None,
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the estimate, and stop.")] = False,
 ) -> None:
     """Record the models' replies to your requests, for `eval` and `tune`."""
@@ -72,12 +73,13 @@ def record(
     from allroads.recording.cost_estimate import estimate_table
     from allroads.recording.format import Setup
     from allroads.recording.inputs import read_inputs
-    from allroads.recording.lineup import choose_route
+    from allroads.recording.lineup import name_of_route
     from allroads.recording.recorder import Recorder
     from allroads.schema import validate
 
     settings = load_config(config)
-    chosen = choose_route(settings, route)
+    route_name = name_of_route(settings, route)
+    chosen = settings.routes[route_name]
     if not chosen.escalate_to:
         raise InputError("the route has no escalate_to. A recording needs the large model's answers.")
     names = filter(None, (*chosen.sample, *chosen.ladder, chosen.escalate_to[0], chosen.grader))
@@ -107,7 +109,7 @@ def record(
     typer.echo(plain("\n".join(inputs.lines())))
     asked = inputs.entries
     with _sole_writer(output):
-        recorder = Recorder(settings, chosen, setup, asked, output)
+        recorder = Recorder(settings, route_name, setup, asked, output, max_usd)
         if done := len(asked) - len(recorder.waiting):
             typer.echo(f"{done:,} of {len(asked):,} requests are already in {output}.")
         if recorder.waiting:
@@ -118,8 +120,7 @@ def record(
         if dry_run:
             return
         if recorder.waiting:
-            if not yes and sys.stdin.isatty() and sys.stdout.isatty():
-                typer.confirm("Start?", default=True, abort=True)
+            confirm_spending("recording calls your models", yes=yes)
             in_process = any(model.kind == "local" for model in models.values())
             _run(recorder, concurrency or (1 if in_process else 4), output)
             show(recorder.paid.table("Paid in this run", prices))

@@ -8,6 +8,7 @@ from typing import Annotated
 
 import typer
 
+from allroads.cli.spending import MaxUsdOption, YesOption, confirm_spending
 from allroads.cli.terminal import plain
 from allroads.errors import InputError
 
@@ -48,6 +49,8 @@ def score(
     config: Annotated[
         Path | None, typer.Option(help="For --matcher llm: the judge is that of this file's default route.")
     ] = None,
+    yes: YesOption = False,
+    max_usd: MaxUsdOption = None,
 ) -> None:
     """Score the samples on each line of a file, and write one result a line."""
     from allroads.confidence.scoring import ScoreOptions, ScoreRequest, local_settings, score_request
@@ -63,7 +66,7 @@ def score(
     failed, lines = False, list(read_json_lines(file))
     if not lines:
         typer.echo(f"warning: {file} is empty", err=True)
-    with _judge(config) if config else contextlib.nullcontext() as ask:
+    with _judge(config, file, max_usd, yes=yes) if config else contextlib.nullcontext() as ask:
         for where, line in lines:
             try:
                 request = validate(ScoreRequest, parse_json(line, where), where).model_copy(update=chosen)
@@ -81,17 +84,20 @@ def score(
 
 
 @contextlib.contextmanager
-def _judge(config: Path) -> Iterator[Callable[[list[str]], list[str]]]:
-    from allroads.evaluation.live_judge import judge_of, live_judge
+def _judge(
+    config: Path, file: Path, max_usd: float | None, *, yes: bool
+) -> Iterator[Callable[[list[str]], list[str]]]:
+    from allroads.evaluation.live_judge import LiveJudge
 
-    model, calls = judge_of(config), 0
-    with live_judge(model) as judge:
+    calls = 0
+    with LiveJudge(config, None, file, max_usd) as judge:
 
         def counted(prompts: list[str]) -> list[str]:
             nonlocal calls
-            assert judge
+            # Only now is it known that a line wants the judge.
+            confirm_spending(f"the llm matcher calls {judge.settings.model}", yes=yes or calls > 0)
             calls += len(prompts)
             return judge(prompts)
 
         yield counted
-    typer.echo(f"Calls to the judge, {model.model}: {calls:,}", err=True)
+    typer.echo(f"Calls to the judge, {judge.settings.model}: {calls:,}", err=True)

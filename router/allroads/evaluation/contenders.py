@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from allroads.config.models import ModelSettings
 from allroads.config.routes import DEFAULT_POLICY
 from allroads.errors import InputError
+from allroads.evaluation.live_judge import LiveJudge
 from allroads.evaluation.replay import check_replayable
 from allroads.evaluation.report.model import Replacement
 from allroads.policy.loading import load_policy, ready_made
@@ -22,7 +22,7 @@ class Contender:
     name: str
     settings: PolicySettings
     """As they are replayed."""
-    judge: ModelSettings | None
+    judge: LiveJudge | None
     replaced: list[Replacement]
 
     @property
@@ -58,7 +58,7 @@ def asks_for_judge(policy: PolicySettings) -> bool:
 def line_up(
     policies: Mapping[str, PolicySettings],
     lineup: Lineup,
-    judges: Mapping[str, ModelSettings | None],
+    judges: Mapping[str, LiveJudge | None],
     *,
     are_named: bool,
 ) -> tuple[list[Contender], list[str]]:
@@ -77,7 +77,7 @@ def line_up(
     return contenders, notes
 
 
-def _fitted(name: str, policy: PolicySettings, lineup: Lineup, judge: ModelSettings | None) -> Contender:
+def _fitted(name: str, policy: PolicySettings, lineup: Lineup, judge: LiveJudge | None) -> Contender:
     changes: dict[str, object] = {}
     replaced = list(_as_recorded(policy, lineup))
     if any(each.key == "prompt" for each in replaced):

@@ -14,6 +14,7 @@ from allroads.engine import Delivery, Engine, quoting
 from allroads.engine.ledger import Ending
 from allroads.engine.request import estimate_prompt
 from allroads.errors import InputError, RequestError
+from allroads.evaluation.live_judge import LiveJudge
 from allroads.policy import build_policy
 from allroads.policy.protocol import Action
 from allroads.policy.settings import PolicySettings
@@ -90,7 +91,7 @@ def _priced(judge: ModelSettings, lineup: Lineup) -> ModelSettings:
 class _Stage:
     """A configuration whose models are all recorded, but for a live judge if there is one."""
 
-    def __init__(self, lineup: Lineup, policy: PolicySettings, judge: ModelSettings | None) -> None:
+    def __init__(self, lineup: Lineup, policy: PolicySettings, judge: LiveJudge | None) -> None:
         rows, pool, ladder = lineup.rows, pool_of(lineup.rows), _ladder(lineup, policy)
         large = rows[0].large[0].model
         # Longer than every recorded name, so that none can be taken.
@@ -104,8 +105,10 @@ class _Stage:
             name: {"model": name, "price": price, **_REPLAYED} for name, price in prices.items()
         }
         route = {"ladder": ladder, "escalate_to": self._large, "policy": policy}
+        self.live: dict[str, LiveJudge] = {}
         if policy.matcher == "llm" and judge:
-            models[f"{self._unused}judge"] = _priced(judge, lineup)
+            self.live[f"{self._unused}judge"] = judge
+            models[f"{self._unused}judge"] = _priced(judge.settings, lineup)
             route["judge"] = f"{self._unused}judge"
         # Models that were never asked the same request are no pool: each stands in for the route's small one.
         self._are_apart = not policy.tuned and all(len(pool_of([row])) == 1 for row in rows)
@@ -164,7 +167,7 @@ class _Stage:
                 yield f"the log-probabilities of {name}"
 
 
-def check_replayable(lineup: Lineup, name: str, policy: PolicySettings, judge: ModelSettings | None) -> None:
+def check_replayable(lineup: Lineup, name: str, policy: PolicySettings, judge: LiveJudge | None) -> None:
     try:
         build_policy(policy, pool_of(lineup.rows), _ladder(lineup, policy))
     except ValueError as misfit:
@@ -172,7 +175,7 @@ def check_replayable(lineup: Lineup, name: str, policy: PolicySettings, judge: M
             " ".join([f"the policy {name} does not fit this recording: {misfit}", *lineup.notes])
         ) from None
     if policy.matcher == "llm" and judge:
-        _priced(judge, lineup)
+        _priced(judge.settings, lineup)
     kind = policy.reflection.feedback
     reflects = policy.reflect or (policy.tuned and policy.tuned.reflection)
     if reflects and not any(kind in row.reflections for row in lineup.rows):
@@ -185,7 +188,7 @@ def check_replayable(lineup: Lineup, name: str, policy: PolicySettings, judge: M
 def replay(
     recording: Lineup | Sequence[Row],
     policy: PolicySettings,
-    judge: ModelSettings | None = None,
+    judge: LiveJudge | None = None,
     advance: Callable[[], None] = lambda: None,
 ) -> list[Replayed]:
     """In the recording's order, from empty windows, as on a proxy's first day. Bare rows have no prices."""
@@ -193,7 +196,7 @@ def replay(
 
     async def serve_all() -> None:
         stage = _Stage(lineup, policy, judge)
-        async with Engine(stage.config, backends=stage.backends, inline=True) as engine:
+        async with Engine(stage.config, backends={**stage.backends, **stage.live}, inline=True) as engine:
             for row in lineup.rows:
                 results.append(await stage.serve(engine, row))
                 advance()

@@ -8,8 +8,16 @@ import zlib
 from collections import defaultdict, deque
 from pathlib import Path
 
-from allroads.backends.base import Backend, Headers
+from allroads.backends.base import Backend, Headers, PaidReply
+from allroads.backends.http import Connections
+from allroads.backends.price_table import find_prices
+from allroads.backends.remedies import TOKEN_LIMITS
 from allroads.backends.replies import parse_completion
+from allroads.backends.upstream import build_backend
+from allroads.config import Config
+from allroads.config.routes import RouteSettings
+from allroads.config.server import ServerSettings
+from allroads.engine import Engine, store_for_budgets
 from allroads.engine.request import estimate_prompt
 from allroads.errors import InputError, refuse_newer
 from allroads.files import decode, json_lines, parse_json, refuse_bomb, unpacked_limit
@@ -19,6 +27,7 @@ from allroads.schema import Json
 from allroads.wire import loads
 
 _LINE_START = b'{"version": '
+_DAY_SECONDS = 86_400
 
 
 class LineFile:
@@ -97,13 +106,20 @@ class Journal:
         """A reply from an earlier run. Each is given once, since equal calls are separate samples."""
         # Version 1 drew the same samples, but without their log-probabilities.
         in_version_1 = {key: value for key, value in body.items() if key != "logprobs"}
-        for call in (False, _call(model, body)), (True, _call(model, in_version_1)):
-            if self._unused.get(call):
-                return self._unused[call].popleft()
+        for is_version_1, asked in (False, body), (False, _without_limit(body)), (True, in_version_1):
+            if replies := self._unused.get((is_version_1, _call(model, asked))):
+                return PaidReply(replies.popleft())
         return None
 
     def add(self, model: str, body: Json, reply: Json) -> None:
+        # A budget's token limit differs from run to run, and matters only to a reply that reached it.
+        if all(choice["finish_reason"] != "length" for choice in reply["choices"]):
+            body = _without_limit(body)
         self._file.append(json.dumps({"version": VERSION, "call": _call(model, body), "reply": reply}) + "\n")
+
+
+def _without_limit(body: Json) -> Json:
+    return {key: value for key, value in body.items() if key not in TOKEN_LIMITS}
 
 
 def _call(model: str, body: Json) -> str:
@@ -129,3 +145,38 @@ class JournaledBackend(Backend):
 
     async def warm(self) -> None:
         await self._backend.warm()
+
+
+def journaled_engine(
+    config: Config, name: str, route: RouteSettings, journal: Journal, paid: Bill, max_usd: float | None
+) -> Engine:
+    """An engine for a command, with one route, whose calls may queue for as long as it takes.
+
+    It keeps to `max_usd` and to the server's and the route's budgets, which it shares with any proxy.
+    """
+    models = {}
+    for model in (model for names in route.model_names.values() for model in names):
+        settings = config.models[model]
+        usual_seconds = None if settings.kind == "local" else config.limits.timeout_seconds
+        models[model] = settings.model_copy(
+            update={"timeout_seconds": settings.timeout_seconds or usual_seconds}
+        )
+    if max_usd is not None and (unpriced := [m for m, price in find_prices(models).items() if not price]):
+        raise InputError(
+            f"--max-usd: the price of '{unpriced[0]}' is unknown. Set models.{unpriced[0]}.price."
+        )
+    own = Config(
+        models=models,
+        routes={name: route},
+        server=ServerSettings(budget=config.server.budget),
+        limits=config.limits.model_copy(update={"timeout_seconds": _DAY_SECONDS}),
+        state=config.state,
+    )
+    connections = Connections()
+    backends = {
+        model: JournaledBackend(build_backend(settings, own.limits, connections), model, journal, paid)
+        for model, settings in models.items()
+    }
+    return Engine(
+        own, store=store_for_budgets(own), backends=backends, connections=connections, max_usd=max_usd
+    )

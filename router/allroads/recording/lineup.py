@@ -170,6 +170,11 @@ def _cast(row: Row, names: Mapping[str, str], route: RouteSettings) -> Row | Non
 
 
 def choose_route(config: Config, name: str | None) -> RouteSettings:
+    return config.routes[name_of_route(config, name)]
+
+
+def name_of_route(config: Config, name: str | None) -> str:
+    """The route that `--route` names, or else the default or only one."""
     if not config.routes:
         raise InputError("the config has no route. A route names the small and large models to record.")
     if name is None and config.default_route is None and len(config.routes) > 1:
@@ -177,4 +182,4 @@ def choose_route(config: Config, name: str | None) -> RouteSettings:
     name = name or config.main_route or ""
     if name not in config.routes:
         raise InputError(f"--route: unknown route '{name}'. {suggestion(name, config.routes)}")
-    return config.routes[name]
+    return name

@@ -5,22 +5,20 @@ import json
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
-from allroads.backends.http import Connections
-from allroads.backends.upstream import build_backend
 from allroads.confidence.asked import Asked
 from allroads.confidence.assessor import Assessor
 from allroads.config import Config
 from allroads.config.routes import RouteSettings
 from allroads.engine import Engine
+from allroads.engine.budgets import BudgetError
 from allroads.errors import InputError, RequestError
 from allroads.recording import self_report
 from allroads.recording.cost_estimate import Bill
 from allroads.recording.entries import Entry, key_of
 from allroads.recording.format import Reply, Row, Setup, journal_of, parse_row
-from allroads.recording.journal import Journal, JournaledBackend, LineFile
+from allroads.recording.journal import Journal, LineFile, journaled_engine
 from allroads.schema import Json
 
-_DAY_SECONDS = 86_400
 # So many failures in a row mean a wrong key or an outage, and not a bad request.
 _MOST_FAILURES_IN_A_ROW = 5
 _REQUESTS_OWN_FAULTS = {400, 413, 422}
@@ -30,21 +28,23 @@ class Recorder:
     def __init__(
         self,
         config: Config,
-        route: RouteSettings,
+        route_name: str,
         setup: Setup,
         entries: Sequence[Entry],
         output: Path,
+        max_usd: float | None = None,
     ) -> None:
         self.failures: list[tuple[Entry, RequestError]] = []
         self.paid = Bill()
-        self._route_name = "/".join([*setup.models, "record"])
-        self._config = _for_recording(config, self._route_name, route)
-        self._route = route
+        self._route_name = route_name
+        self._route = config.routes[route_name]
         self._setup = setup
         self._entries = entries
         self._file = LineFile(output)
         self._journal_path = journal_of(output)
-        self._journal = Journal(self._journal_path)
+        self._engine = journaled_engine(
+            config, route_name, _for_recording(self._route), Journal(self._journal_path), self.paid, max_usd
+        )
         self._failures_in_a_row = 0
         self._stopping = False
         self._rows: list[tuple[str, Json]] = [
@@ -76,13 +76,6 @@ class Recorder:
         self._stopping = True
 
     async def run(self, concurrency: int, advance: Callable[[], None]) -> None:
-        connections = Connections()
-        backends = {
-            name: JournaledBackend(
-                build_backend(settings, self._config.limits, connections), name, self._journal, self.paid
-            )
-            for name, settings in self._config.models.items()
-        }
         queue = iter(self.waiting)
 
         async def work() -> None:
@@ -90,7 +83,7 @@ class Recorder:
                 await self._record(engine, entry)
                 advance()
 
-        async with Engine(self._config, backends=backends, connections=connections) as engine:
+        async with self._engine as engine:
             await engine.warm()
             await asyncio.gather(*(work() for _ in range(concurrency)))
 
@@ -109,7 +102,9 @@ class Recorder:
         except RequestError as error:
             self.failures.append((entry, error))
             self._failures_in_a_row += error.status not in _REQUESTS_OWN_FAULTS
-            self._stopping |= self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW
+            self._stopping |= (
+                isinstance(error, BudgetError) or self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW
+            )
         else:
             self._file.append(line)
             self._rows.append((entry.key, json.loads(line)))
@@ -141,26 +136,19 @@ class Recorder:
         assessor = Assessor(asked, self._route.policy.by_vote())
         for candidate in (await asyncio.to_thread(assessor.assess, samples)).candidates:
             reply, sample = replies[candidate.samples[0]], samples[candidate.samples[0]]
-            reply["verbalised"] = await self_report.ask_verbalised(engine, dict(asked.body), sample)
+            reply["verbalised"] = await self_report.ask_verbalised(
+                engine, self._route_name, dict(asked.body), sample
+            )
 
 
-def _for_recording(config: Config, name: str, route: RouteSettings) -> Config:
-    """One route with no budget, whose requests may queue for as long as it takes."""
-    models = {}
-    for model in filter(None, (*route.sample, *route.ladder, *route.escalate_to, route.judge, route.grader)):
-        settings = config.models[model]
-        seconds = settings.timeout_seconds or (
-            None if settings.kind == "local" else config.limits.timeout_seconds
-        )
-        models[model] = settings.model_copy(update={"timeout_seconds": seconds})
-    # No falling back: a recording holds one large model.
-    alone = RouteSettings(
+def _for_recording(route: RouteSettings) -> RouteSettings:
+    """The route's models, policy and budget. It has no fallback: a recording holds one large model."""
+    return RouteSettings(
         sample=route.sample,
         ladder=route.ladder,
         escalate_to=route.escalate_to[:1],
         grader=route.grader,
         judge=route.judge,
         policy=route.policy,
+        budget=route.budget,
     )
-    limits = config.limits.model_copy(update={"timeout_seconds": _DAY_SECONDS})
-    return Config(models=models, routes={name: alone}, limits=limits)

@@ -13,12 +13,12 @@ _REQUEST = "How likely is the proposed answer to be correct? Reply with one numb
 REPLY_TOKENS = 16
 
 
-async def ask_verbalised(engine: Engine, request: Json, sample: Sample) -> float | None:
+async def ask_verbalised(engine: Engine, route: str, request: Json, sample: Sample) -> float | None:
     """The confidence of the model that wrote `sample`; None where its reply states none."""
     proposed = f"{sample.reasoning}\n\n{sample.text}".strip()
     content = f"Question:\n{Asked(request).text}\n\nProposed answer:\n{proposed}\n\n{_REQUEST}"
     body = {"messages": [{"role": "user", "content": content}], "temperature": 0, "max_tokens": REPLY_TOKENS}
-    return read_verbalised(await engine.call(sample.source, body | privacy_of(request)))
+    return read_verbalised(await engine.call(sample.source, body | privacy_of(request), route))
 
 
 def read_verbalised(completion: Completion) -> float | None:
