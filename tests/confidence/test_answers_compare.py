@@ -163,7 +163,7 @@ def test_a_vague_answer_never_joins_two_different_ones(answers, groups):
 
 def test_the_question_settles_what_is_ambiguous():
     assert reader_of("What percent is left?").same("0.5%", "0.5")
-    assert reader_of("Give the date as DD/MM/YYYY.").same("03/05/2021", "3 May 2021")
+    assert reader_of("We left on 25/04/2021. When did we land?").same("03/05/2021", "3 May 2021")
     assert not reader_of("Sort these numbers.").same("1, 2, 3", "3, 2, 1")
 
 

@@ -114,11 +114,11 @@ SAME_SQL = [
     ["SELECT COUNT(*) FROM t WHERE a BETWEEN 1 AND 9", "SELECT count(1) FROM t WHERE a <= 9 AND a >= 1"],
     [
         "SELECT a FROM t WHERE b NOT IN (1, 2) AND c != 'x'",
-        'SELECT a FROM t WHERE NOT b IN (2, 1) AND c <> "x"',
+        "SELECT a FROM t WHERE NOT b IN (2, 1) AND c <> 'x'",
     ],
     [
         "WITH s AS (SELECT a, MAX(b) AS m FROM t GROUP BY a) SELECT m FROM s",
-        "WITH tops AS (SELECT a, MAX(b) AS top FROM t GROUP BY a) SELECT top FROM tops",
+        "WITH tops AS (SELECT a, MAX(b) AS peak FROM t GROUP BY a) SELECT peak FROM tops",
     ],
     ["UPDATE t SET a = 1, b = 2 WHERE id = 3", "update t set b = 2, a = 1 where t.id = 3;"],
 ]
@@ -223,7 +223,7 @@ def bill(**changes):
 SAME_JSON = [
     [
         bill(),
-        "Here you go:\n" + fenced("json", bill(total=12, note=None)),
+        "Here you go:\n" + fenced("json", bill(total=12)),
         bill(vendor="ACME Ltd"),
         bill(tags=["mail", "web"]),
         bill(summary="The May invoice, covering web hosting."),
@@ -404,15 +404,13 @@ def offering(**fields):
     return Reader(chat("We need bolts.", tools=TOOLS, **fields))
 
 
-def test_tool_calls_agree_whatever_their_order_and_their_defaults():
-    other = tool_call("stock", '{"parts": []}')
-    spelled = [
-        tool_call("order", f'{{"rush": {rush}, "parts": ["bolt"]}}') for rush in ("false", "null", "true")
-    ]
-    assert offering().agree([ORDER, other], [other, spelled[0]], [spelled[1], other])
-    assert offering().difference([ORDER], spelled[2:]) == "order.rush"
+def test_tool_calls_agree_whatever_their_defaults():
+    calm, rushed = (
+        tool_call("order", f'{{"rush": {rush}, "parts": ["bolt"]}}') for rush in ("false", "true")
+    )
+    assert offering().agree([ORDER], [calm])
+    assert offering().difference([ORDER], [rushed]) == "order.rush"
     assert offering().difference([ORDER], [ORDER, ORDER]) == "tool"
-    assert not Reader(chat("Order, then count.", tools=TOOLS)).agree([ORDER, other], [other, ORDER])
 
 
 @pytest.mark.parametrize(

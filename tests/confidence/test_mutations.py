@@ -1,9 +1,9 @@
-"""Changing one number, name, unit or negation in what a reply answers never leaves it unanimous."""
+"""One change to what a reply answers, warns of or does never leaves it unanimous."""
 
 import json
 from string import Formatter
 
-from hypothesis import given, settings
+from hypothesis import assume, given, settings
 from hypothesis import strategies as st
 
 import allroads
@@ -34,12 +34,28 @@ ANSWERING = [
     "```python\ndef due(row):\n    return {negation}row.{unit} > {number} and row.owner == '{name}'\n```",
     "```go\nfunc due() {{ send(\"{name}\", {number}, Unit.{unit}) }}\n```",
     'call {{"to": "{name}", "amount": {number}, "text": "Do {negation}send it in {unit}."}}',
+    "Therefore, {name} walks {bound}\\boxed{{{number}}} {unit} in all.",
+    "Do {negation}mix it with the syrup.\nThe answer is {number}.",
+    '{{"id": {number}, "analysis": "The sample from {name} is {finding}."}}',
+    '{{"label": "check", "reason": "The sample is {negation}fit to use."}}',
+    '{{"id": 1{null}, "jobs": [{steps}]}}',
+    'call {{"to": "{name}"{null}, "reason": "The sample looks {finding}.", "jobs": [{steps}]}}',
+    "The answer is `{identifier}`.",
+    "Set {identifier} before you start, and tell {name}.",
+    'call {{"variable": "{identifier}"}}',
+    "```sql\nSELECT props['{identifier}'], REGEXP_EXTRACT(a, r'{pattern}') FROM t\n```",
 ]  # fmt: skip
 CHOICES = {
     "number": st.integers(1, 40).map(str) | st.sampled_from(["2.5", "1200", "-7"]),
     "name": st.sampled_from(["Ana", "Ben", "Oslo", "Ngozi", "Will"]),
     "unit": st.sampled_from(["kg", "g", "mg", "days", "weeks", "crates", "Mbps", "Gbps"]),
     "negation": st.sampled_from(["", "not "]),
+    "bound": st.sampled_from(["", "at least ", "at most ", "up to ", "less than "]),
+    "finding": st.sampled_from(["benign", "malignant", "too small to tell"]),
+    "null": st.sampled_from(["", ', "phone": null', ', "email": null']),
+    "steps": st.permutations(['{"do": "copy"}', '{"do": "wipe"}', '{"do": "tell"}']).map(", ".join),
+    "identifier": st.sampled_from(["API_KEY", "api_key", "apiKey", "ApiKey", "api.key"]),
+    "pattern": st.sampled_from([r"\d", r"\D", r"\w", r"\W"]),
 }
 
 
@@ -51,7 +67,7 @@ def message(template, values):
     return {"role": "assistant", "tool_calls": [{"function": {"name": "send", "arguments": text[5:]}}]}
 
 
-@settings(derandomize=True, max_examples=800, deadline=None)
+@settings(derandomize=True, max_examples=1200, deadline=None)
 @given(st.sampled_from(QUESTIONS), st.sampled_from(ANSWERING), st.fixed_dictionaries(CHOICES), st.data())
 def test_one_change_is_never_unanimous(question, template, values, data):
     slot = data.draw(st.sampled_from(sorted({name for _, name, _, _ in Formatter().parse(template) if name})))
@@ -62,3 +78,44 @@ def test_one_change_is_never_unanimous(question, template, values, data):
     split = allroads.score(question, [original, changed, original, changed])
     assert len(split["answers"]) == 2
     assert split["confidence"] < 0.75
+
+
+WORDS = ["the", "café", "in", "Málaga", "shuts", "at", "noon", "so", "eat", "first", "children"]
+FORM_CHANGES = [
+    str.swapcase,
+    lambda word: f"{word},",
+    lambda word: f"{word};",
+    lambda word: f'"{word}"',
+    lambda word: word.translate(str.maketrans("aeioáé", "àèìòae")),
+]
+
+
+@settings(derandomize=True, max_examples=300, deadline=None)
+@given(
+    st.sampled_from(["Proofread: ", "Fix the punctuation: ", "Corrige: ", "Tidy my note.\n", ""]),
+    st.sampled_from(["%s.", "Answer: %s", '{"text": %s}']),
+    st.integers(1, len(WORDS) - 2),
+    st.sampled_from(FORM_CHANGES),
+)
+def test_one_change_to_the_form_of_a_rewrite_is_never_unanimous(instruction, layout, place, change):
+    changed = [change(word) if index == place else word for index, word in enumerate(WORDS)]
+    assume(changed != WORDS)
+    texts = [" ".join(WORDS), " ".join(changed)]
+    replies = [layout % (json.dumps(text) if "{" in layout else text) for text in texts]
+
+    assert allroads.score(instruction + texts[0].lower(), replies * 2)["confidence"] < 0.75
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.permutations(range(3)).filter(lambda order: order != [0, 1, 2]), st.booleans())
+def test_steps_in_another_order_are_never_unanimous(order, as_calls):
+    def reply(order):
+        steps = [("Copy", "Erase", "Restart")[index] for index in order]
+        if not as_calls:
+            return " ".join(f"{step} the {step[::-1].lower()} disk." for step in steps)
+        return {
+            "role": "assistant",
+            "tool_calls": [{"function": {"name": s, "arguments": "{}"}} for s in steps],
+        }
+
+    assert allroads.score("See to it.", [reply(range(3)), reply(order)] * 2)["confidence"] < 0.75

@@ -45,8 +45,11 @@ class Asked:
     @cached_property
     def tools(self) -> dict[str, Json]:
         """The schema of each tool's arguments, by its name."""
-        offered = [*map(function_of, self.body.get("tools") or ()), *(self.body.get("functions") or ())]
-        return {tool["name"]: _object(tool.get("parameters")) for tool in offered if _is_named(tool)}
+        return {tool["name"]: _object(tool.get("parameters")) for tool in self._offered}
+
+    @cached_property
+    def tool_descriptions(self) -> dict[str, str]:
+        return {tool["name"]: str(tool.get("description") or "") for tool in self._offered}
 
     @property
     def offers_tools(self) -> bool:
@@ -66,6 +69,11 @@ class Asked:
         kept = [*messages[:-_STORED_MESSAGES][:1], *messages[-_STORED_MESSAGES:]]
         texts = [{"role": each["role"], "content": clip(text_of(each.get("content")))} for each in kept]
         return {"messages": texts} | {key: self.body[key] for key in _FORMS if key in self.body}
+
+    @property
+    def _offered(self) -> list[Json]:
+        offered = [*map(function_of, self.body.get("tools") or ()), *(self.body.get("functions") or ())]
+        return [*filter(_is_named, offered)]
 
     def _said_by(self, *roles: str) -> list[str]:
         return [text_of(each.get("content")) for each in self.body["messages"] if each["role"] in roles]

@@ -4,8 +4,8 @@ import heapq
 import itertools
 from collections.abc import Iterable, Sequence
 
-from allroads.confidence.cancellation import stop_if_abandoned
 from allroads.confidence.matchers import Match
+from allroads.confidence.work import stop_if_abandoned
 
 Place = tuple[int, int]
 """The index of a sample, and of a step in it."""

@@ -13,10 +13,10 @@ from allroads.backends.upstream import Upstream
 from allroads.confidence import assessor, stepwise
 from allroads.confidence.asked import Asked
 from allroads.confidence.assessor import Assessor
-from allroads.confidence.cancellation import stop_if_abandoned
 from allroads.confidence.samples import Assessment, Chain, Sample
 from allroads.confidence.scoring import step_scores
 from allroads.confidence.settings import ScoringSettings
+from allroads.confidence.work import stop_if_abandoned
 from allroads.engine.background import Threads
 from allroads.engine.budgets import Need
 from allroads.engine.calls import Ask, Calls

@@ -56,6 +56,7 @@ _COMMA = re.compile(r"[(\[{]|[)\]}]|(?:[,;] ?(?:and |or )?| and | or )")
 _ARTICLE = re.compile(r"^(?:the|an?|el|la|le|les|der|das) (?=\S\S)")
 _ACCENT = re.compile("(?<=[a-z])[\u0300-\u036f]+")
 _PUNCTUATION = re.compile(r"(?<=[^\W\d])[-,](?=[^\W\d]| )|(?<!\d)\.(?!\d)|[\"']")
+_IDENTIFIER = re.compile(r"[_@\\/%$~]|[a-z][A-Z]|[a-zA-Z]\d|\d[a-zA-Z]|\w\w\.\w|^[-.]+\w")
 _EMOJI = re.compile("[\u2700-\u27bf\u2b50\ufe0f\U0001f300-\U0001faff]")
 _PAIRS = {"(": ")", "[": "]", '"': '"', "'": "'", "{": "}", "*": "*", "_": "_", "<": ">"}
 
@@ -109,7 +110,16 @@ def read_meaning(answer: str, *, day_first: bool = False) -> Meaning | None:
             return Meaning("text", text, text)
     # "18!" is excitement, except inside LaTeX.
     answer = re.sub(r"(?<!\d)(\d+)!(?=[$}]| ?\\\))", r"(\1)!", answer) if "!" in answer else answer
-    return _read(trim(plain(answer)), day_first)
+    meaning = _read(trim(plain(answer)), day_first)
+    # Markup is taken off a text, but `__init__` has none.
+    written = answer.strip(" `*\"'").rstrip(".`*\"'")
+    is_dunder = meaning and meaning.kind == "text" and re.fullmatch(r"_+[a-z]+_+", written)
+    return Meaning("text", written, written) if is_dunder else meaning
+
+
+def is_identifier(text: str) -> bool:
+    """Whether a text is a name for a program to read, such as `API_KEY`, `userName` or `notes.txt`."""
+    return " " not in text and bool(_IDENTIFIER.search(text))
 
 
 def _read(text: str, day_first: bool, nested: bool = False) -> Meaning | None:
@@ -146,9 +156,12 @@ def of_quantity(quantity: Quantity) -> Meaning:
 
 def text_key(text: str) -> str:
     """A text without the case, accents, article and punctuation that leave its meaning as it is."""
-    # Case tells Co from CO, and %m from %M.
-    text = text if len(text) < 3 else in_figures(text.replace("_", " ")).casefold()
-    if not text.isascii():
+    # Case tells Co from CO.
+    if len(text) < 3 or is_identifier(text):
+        return text
+    is_name, text = not text.islower(), in_figures(text).casefold()
+    # People leave the accents off a name, but "año" and "ano" are two words.
+    if is_name and not text.isascii():
         text = _ACCENT.sub("", unicodedata.normalize("NFD", text))
     text = _PUNCTUATION.sub(lambda mark: " " if mark[0] in "-," else "", text.replace(" & ", " and "))
     text = text.replace(" :", ":").replace(": ", ":")

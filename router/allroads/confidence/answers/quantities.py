@@ -49,7 +49,8 @@ class Quantity:
             )
         measured, bare = (self, other) if self.unit else (other, self)
         if measured.unit and measured.unit.dimension == "ratio":
-            if measured.value * measured.unit.size == bare.value:
+            # Where the question speaks of percent, a bare 0.25 may be a quarter of one percent.
+            if measured.value * measured.unit.size == bare.value and not percent_asked:
                 return True
             return self.value == other.value and (percent_asked or abs(self.value) > 1)
         return self.value == other.value

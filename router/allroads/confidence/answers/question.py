@@ -10,6 +10,8 @@ from allroads.confidence.answers.dates import puts_day_first
 from allroads.confidence.answers.markup import plain
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, read_meaning, trim, unhedged
 from allroads.confidence.answers.numerals import values
+from allroads.confidence.answers.units import Unit, read_unit
+from allroads.confidence.demands import Demands
 
 _EDGE_CHARS = 3000
 _MOST_FOLLOW_UPS = 6
@@ -51,6 +53,10 @@ _ASKS = re.compile(r"\b(?:what|which|who|where|when|why|how)\b[^?]{8,300}\?")
 # 3.10 is not 3.1 in a version, nor 0042 the same PIN as 42.
 _IDENTIFIER = re.compile(r"\b(?:what|which)\b[^?.]{0,30}\b(?:version|pin|zip|id|blood pressure)\b")
 _SEVERAL = re.compile(r"(?:\band|\?) (?:by )?(?:how|what|which|who|where|when)\b[^.?]*\?")
+_ASKS_FOR_A_UNIT = re.compile(r"\b(?:[Hh]ow many|[Ii]n|into|to)(?= )")
+_TWO_THINGS = re.compile(
+    r"\b(?:what|find|give|state)\b[^.?]{0,40}[a-z]{3} and (?:the |its )?[a-z]{3}|coordinates"
+)
 _LABEL = r"""["']?[a-z][\w-]{0,24}["']?"""
 _LABELS = re.compile(rf"(?<![\w-])(?:{_LABEL}, ){{0,9}}{_LABEL},? or (?:not )?{_LABEL}")
 
@@ -68,7 +74,7 @@ class Question:
         """The user's turns from the last one that asks for something, which "Continue" does not."""
         for start in reversed(range(len(turns))[-_MOST_FOLLOW_UPS:]):
             turn = cls(turns[start])
-            if len(turns) == 1 or turn.is_closed or turn.wants_writing or _ASKS.search(turn.lowered):
+            if len(turns) == 1 or turn.is_closed or turn.wants_writing or turn.asks_for_a_fact:
                 return cls("\n".join(turns[start:]), instructions)
         return cls("\n".join([instructions, *turns[-_MOST_FOLLOW_UPS:]]))
 
@@ -120,7 +126,33 @@ class Question:
 
     @cached_property
     def wants_order(self) -> bool:
-        return bool(re.search(r"\b(?:order|sort|arrange|rank|sequence|respectively|next)", self.lowered))
+        """Whether the places of several values say what they mean, as in "the width and the height"."""
+        return self.demands.order or bool(_TWO_THINGS.search(self.lowered))
+
+    @cached_property
+    def demands(self) -> Demands:
+        return Demands(f"{self._instructions.lower()}\n{self.lowered}")
+
+    @cached_property
+    def unit(self) -> Unit | None:
+        """The unit in which the answer is asked for."""
+        named = (read_unit(self.asking[cue.end() :])[0] for cue in _ASKS_FOR_A_UNIT.finditer(self.asking))
+        return next(filter(None, named), None)
+
+    @cached_property
+    def asking(self) -> str:
+        """The sentence that asks: the last with a question mark, or else the last of all."""
+        text = self.text.rpartition("?")[0] or self.text.strip().rstrip(".")
+        return re.split(r"[.?!]\s", text[-MAX_ANSWER_CHARS:])[-1]
+
+    @cached_property
+    def is_sum(self) -> bool:
+        """Whether it asks for a number that is worked out from those which it gives."""
+        return self.wants_number and bool(self.numbers) and not self.has_sources
+
+    @cached_property
+    def asks_for_a_fact(self) -> bool:
+        return bool(_ASKS.search(self.lowered))
 
     @cached_property
     def labels(self) -> list[str]:

@@ -16,7 +16,8 @@ SENTENCE_END = re.compile(
 )
 NEGATION = re.compile(r"\b(?:not|never|neither|cannot|incorrect|wrong|unlikely)\b|n't\b", re.IGNORECASE)
 JUDGEMENT = re.compile(
-    r"(?i)\A(?:that|this|it|the (?:statement|claim)) is (not )?(?:true|correct|(false|incorrect))\b"
+    r"(?i)\A(?:(?:so|therefore|thus|hence),? )?(?:that|this|it|the (?:statement|claim))"
+    r" is (not )?(?:true|correct|(false|incorrect))\b"
 )
 _NUMBER_START = re.compile(r"(?<![a-zA-Z\d.^_{/\\])(?:(?<![\d)] )-)?(?:[$€£¥₹] ?-?)?(?:\.?\d|\\frac\{)")
 _PRONOUN = re.compile(r"(?<!\bis )\b(?:one|first|second)\b", re.IGNORECASE)

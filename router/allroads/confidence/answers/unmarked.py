@@ -76,8 +76,7 @@ def find_unmarked(text: str, question: Question) -> Meaning | None:
         if verdict or not _ASKS_FACT.search(question.lowered):
             return verdict
     worked = bool(CALCULATION.search(text))
-    is_sum = question.wants_number and (worked or (question.numbers and not question.has_sources))
-    if is_sum or (worked and (question.numbers or _CONCLUDES.match(last))):
+    if question.is_sum or (worked and (question.wants_number or question.numbers or _CONCLUDES.match(last))):
         value = _conclusion(last, closing, question)
         return value if value and (value.kind == "choice" or not question.choices.options) else None
     if question.choices.options:

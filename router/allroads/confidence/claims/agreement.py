@@ -66,6 +66,12 @@ def oppose(a: Claims, b: Claims) -> bool:
     return bool(ours & theirs - {Sort.WORD}) or _denied(a, b) != _denied(b, a)
 
 
+def in_one_order(a: Claims, b: Claims) -> bool:
+    """Whether the terms that both have stand in the same order."""
+    ours, theirs = ([term.key for term in x.terms if term.key in y.counts] for x, y in ((a, b), (b, a)))
+    return [*dict.fromkeys(ours)] == [*dict.fromkeys(theirs)]
+
+
 def overlap(a: Claims, b: Claims) -> float:
     """The Jaccard index of their terms."""
     shared = len(a.counts.keys() & b.counts.keys())
@@ -113,7 +119,10 @@ def _differ_in_roles(a: Claims, b: Claims) -> bool:
 
 
 def _are_swapped(a: Claims, b: Claims) -> bool:
-    """Whether two terms have changed places, as in "gold is heavier than lead". A phrase may move freely."""
+    """Whether two terms have changed places, as in "gold is heavier than lead", or two steps have.
+
+    A phrase may move freely, and so may a clause that only states a fact.
+    """
     waiting = defaultdict(list)
     for place, term in reversed(list(enumerate(b.terms))):
         if a.counts[term.key] == b.counts[term.key]:
@@ -123,6 +132,10 @@ def _are_swapped(a: Claims, b: Claims) -> bool:
     if Sort.WORD not in a.sorts.values():
         # With no words it is no sentence, and only their places say what its terms mean.
         return places != sorted(places)
+    if a.is_sequence or b.is_sequence:
+        clauses = [(term.clause, b.terms[place].clause) for term, place in pairs if not term.role]
+        if any(x < next_x and y > next_y for (x, y), (next_x, next_y) in pairwise(clauses)):
+            return True
     highest_before, lowest_after = accumulate(places, max), reversed(list(accumulate(reversed(places), min)))
     return any(
         high > place > low for high, place, low in zip(highest_before, places, lowest_after, strict=True)

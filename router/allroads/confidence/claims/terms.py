@@ -10,17 +10,18 @@ from propcache.api import cached_property
 from Stemmer import Stemmer
 
 from allroads.confidence.answers.markup import plain_characters
+from allroads.confidence.answers.meaning import is_identifier
 from allroads.confidence.answers.number_words import foreign_figures, in_figures
 from allroads.confidence.answers.quantities import read_quantity
 from allroads.confidence.answers.sentences import SENTENCE_END
-from allroads.confidence.cancellation import stop_if_abandoned
 from allroads.confidence.claims import lexicon
+from allroads.confidence.work import spend
 
 _UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 _TOKEN = re.compile(rf"`[^`\n]{{1,300}}`|[{_UNSPACED}]|[^\s`{_UNSPACED}]+")
 _WORD = re.compile(r"[^\W_]+")
 _EDGES = "\"'*_#.,;:!?¡¿()[]{}|•—"
-_CLAUSE_END = re.compile(r"(?<=[,;:)]) | (?=\(|[-—] |(?:but|while|whereas|although|and) )|—")
+_CLAUSE_END = re.compile(r"(?<=[,;:)]) | (?=\(|[-—] |(?:but|while|whereas|although|and|then) )|—")
 _CITATION = re.compile(
     r" ?[\[【(](?:(?<=[\]】 .][\[【])(?<![=:,+] .)(?<! (?:is|be|to) .)"
     r"(?<!(?: are|urns|ints|puts|ment|urce|sage|ndex) .)\^?"
@@ -36,6 +37,10 @@ _COURTESY = re.compile(lexicon.COURTESY, re.VERBOSE)
 _PASSIVE = re.compile(r"\b(?:is|are|was|were|been?) \w+ by ")
 _FIGURE = re.compile(r"-?[$€£¥₹]?-?\.?\d")
 _RUNS_ON = re.compile(rf"[-:./^+*=_]?[^\W{_UNSPACED}]")
+_STATES_A_FACT = re.compile(
+    r"(?i:^\W*(?:the|an?|we|i|you|he|she|it|they|there|this|our|your|its)\b)|\b(?:is|are|was|were|has|will)\b"
+)
+_UNITS_PER_WORD = 20
 _QUANTITY_CHARS = 60
 _LONGEST_CACHED = 40
 _ENGLISH = frozenset(
@@ -73,6 +78,8 @@ class Claims:
         """How each name is spelled, since "Roberts" and "Robert" have one key."""
         text = uncited(plain_characters(text)).replace("**", " ** ")
         self.is_english = not _ENGLISH.isdisjoint(text[:400].lower().split())
+        self.is_sequence = False
+        """Whether the order of its clauses may count: it tells of steps, or is not plainly a set of facts."""
         self._clause = 0
         start = 0
         for end in [*(found.end() for found in SENTENCE_END.finditer(text)), len(text)]:
@@ -97,8 +104,7 @@ class Claims:
         return claims
 
     def _read_sentence(self, sentence: str) -> None:
-        stop_if_abandoned()
-        polite = None
+        polite, first = None, len(self.terms)
         for place, clause in enumerate(_CLAUSE_END.split(sentence)):
             before, clause = len(self.terms), clause.strip(" \n*")
             self._read(clause, opens=not place)
@@ -107,6 +113,10 @@ class Claims:
             )
             if polite and all(term.sort in (Sort.WORD, Sort.QUALIFIER) for term in self.terms[before:]):
                 del self.terms[before:]
+        said = self.terms[first:]
+        # "Red, green and blue" has no verbs, and so no steps.
+        is_list = len({term.clause for term in said}) == len(said) and not first
+        self.is_sequence |= bool(said) and not (is_list or _STATES_A_FACT.search(sentence))
 
     def _read(self, clause: str, *, opens: bool) -> None:
         if "'" in clause or "nnot" in clause:
@@ -115,10 +125,10 @@ class Claims:
         self._clause += 1
         role, position, first = "", 0, len(self.terms)
         while token := _TOKEN.search(clause, position):
-            stop_if_abandoned()
+            spend(_UNITS_PER_WORD)
             word, position = token[0], token.end()
             word = word if word in ("!=", "'s", "'ve", "*") else word.strip(_EDGES) or ""
-            if word.isalpha() or word[:1] == "'":
+            if (word.isalpha() and not is_identifier(word)) or word[:1] == "'":
                 # An "A" that nothing follows is no article.
                 role = self._add_word(word, role, opens and (word != "A" or position < len(clause)))
                 opens = False
@@ -126,10 +136,10 @@ class Claims:
                 start = clause.find(word, token.start())
                 start -= clause[start - 1 : start] == "."
                 position = max(
-                    position, start + self._add_figure(word, clause[start:][:_QUANTITY_CHARS], role)
+                    position, start + self._add_figure(word, clause[start : start + _QUANTITY_CHARS], role)
                 )
                 role, opens = "", False
-            elif (parts := re.split("[-_]", word))[1:] and all(map(str.isalpha, parts)):
+            elif (parts := word.split("-"))[1:] and all(map(str.isalpha, parts)):
                 for part in parts:
                     role = self._add_word(part, role, opens)
                 opens = False
@@ -141,6 +151,7 @@ class Claims:
     def _add_word(self, word: str, role: str, opens: bool) -> str:
         """Gives the role of the term after it."""
         lowered = word.lower()
+        self.is_sequence |= lowered in lexicon.SEQUENCE_WORDS
         is_name = word != lowered and word != "I" and (not opens or (len(word) > 1 and word.isupper()))
         is_name |= word == "Will"
         if is_name and lowered not in lexicon.NEGATIONS and lowered != "the":
@@ -155,7 +166,7 @@ class Claims:
             return role
         if preposition := lexicon.ROLES.get(lowered):
             return preposition
-        key, sort = _known(lowered) if len(lowered) < _LONGEST_CACHED else (lowered, Sort.WORD)
+        key, sort = known_word(lowered)
         if sort == Sort.WORD and not self.is_english and (figures := foreign_figures(lowered)).isdecimal():
             key, sort = f"{figures} ", Sort.NUMBER
         self.terms.append(Term(key, sort, self._clause, role))
@@ -192,6 +203,16 @@ def uncited(text: str) -> str:
 def stems(text: str) -> set[str]:
     """The keys of a text's words, quickly, for a long prompt."""
     return {_known(word)[0] for word in set(_WORD.findall(text.lower())) if len(word) < _LONGEST_CACHED}
+
+
+def known_word(word: str) -> tuple[str, Sort]:
+    """The key and the sort of a word in lower case."""
+    return _known(word) if len(word) < _LONGEST_CACHED else (word, Sort.WORD)
+
+
+def citations(text: str) -> set[str]:
+    """The numbers of the sources that a text cites."""
+    return {number for cited in _CITATION.findall(text) for number in re.findall(r"\d+", cited)[:1]}
 
 
 @lru_cache(maxsize=20_000)

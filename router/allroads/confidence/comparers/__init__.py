@@ -4,5 +4,5 @@ from allroads.confidence.comparers.comparison import AnyReading, Comparison
 
 __all__ = ["VERSION", "AnyReading", "Comparison"]
 
-VERSION = 1
+VERSION = 2
 """Raised when replies that differed may now agree, or the reverse. Promises then start new evidence."""

@@ -9,6 +9,7 @@ from allroads.confidence.comparers.reply import Reply
 from allroads.confidence.samples import Kind
 
 Value = TypeVar("Value")
+Parts = list[tuple[Hashable, str]]
 
 
 class BrokenError(Exception):
@@ -32,8 +33,15 @@ class Reading(Generic[Value]):
     """The reasoning before those parts, or else the whole text."""
     remarks: str = ""
     """Text beside the answer, such as an explanation of code."""
+    set_aside: str = ""
+    """Text that need not be the same in two replies that agree, but may not contradict."""
     in_full: str = ""
     """The answer with all that is said of it, for telling it from one that is spelled the same."""
+
+    @property
+    def length(self) -> int:
+        """About how many characters there are to compare."""
+        return len(self.answer) + len(self.working) + len(self.remarks)
 
 
 class Comparer(ABC, Generic[Value]):
@@ -72,20 +80,9 @@ class Structure:
     details: Mapping[str, str] = field(default_factory=dict)
     """What may be left unsaid, such as a type, but must not be said differently."""
 
-
-class StructureComparer(Comparer[Structure]):
-    def difference(self, a: Structure, b: Structure) -> str | None:
-        agree = a.key == b.key and all(b.details.get(name, said) == said for name, said in a.details.items())
-        return None if agree else ""
-
-    def similarity(self, a: Structure, b: Structure) -> float:
-        return jaccard(a.features, b.features)
-
-    def shortlists(self, values: Sequence[Structure]) -> Iterable[list[int]]:
-        by_key: dict[Hashable, list[int]] = {}
-        for index, value in enumerate(values):
-            by_key.setdefault(value.key, []).append(index)
-        return by_key.values()
+    def matches(self, other: "Structure") -> bool:
+        details = self.details.items()
+        return self.key == other.key and all(other.details.get(name, said) == said for name, said in details)
 
 
 def jaccard(a: frozenset[Hashable], b: frozenset[Hashable]) -> float:

@@ -3,12 +3,10 @@
 import re
 from collections.abc import Hashable
 
-from propcache.api import cached_property
-
 from allroads.confidence.asked import Asked
-from allroads.confidence.comparers.base import BrokenError, Reading, Structure, StructureComparer
+from allroads.confidence.comparers.base import BrokenError, Comparer, Parts, Reading, Structure, jaccard
 from allroads.confidence.comparers.code_python import read_python
-from allroads.confidence.comparers.code_tokens import read_tokens
+from allroads.confidence.comparers.code_tokens import read_as_written, read_tokens
 from allroads.confidence.comparers.reply import Block, Reply
 from allroads.confidence.samples import Kind
 
@@ -24,13 +22,10 @@ _MARKER = re.compile(
     r"^ {0,4}(?:[=#*<\[-]{3,9} ?[A-Z_ ]{3,20}[=#*>\]-]{3,9}|</?\w{1,20}>|\[/?[A-Z]{3,20}\]) *\r?$",
     re.MULTILINE,
 )
-_ASKS_FOR_NOTES = re.compile(
-    r"\b(?:add|write|fix|update|translate)\b[^.\n]{0,30}\b(?:comment|docstring|jsdoc)|\bdocument (?:th|my)"
-)
 _MAX_PYTHON_CHARS = 200_000
 
 
-class CodeComparer(StructureComparer):
+class CodeComparer(Comparer[Structure]):
     kind = Kind.CODE
 
     def __init__(self, asked: Asked) -> None:
@@ -41,7 +36,7 @@ class CodeComparer(StructureComparer):
         # Code that is only quoted from the request is not the answer.
         if not blocks or (remarks and all(block.body in self._asked.text for block in blocks)):
             return None
-        parts: list[tuple[Hashable, str]] = []
+        parts: Parts = []
         features, details = set[Hashable](), dict[str, str]()
         for block in blocks:
             structure, own = self._read(block)
@@ -52,24 +47,23 @@ class CodeComparer(StructureComparer):
         text = "\n\n".join(block.body for block in blocks)
         return Reading(self.kind, text, code, parts, remarks=_MARKER.sub("", remarks).strip())
 
-    def _read(self, block: Block) -> tuple[Structure, list[tuple[Hashable, str]]]:
+    def difference(self, a: Structure, b: Structure) -> str | None:
+        return None if a.matches(b) else ""
+
+    def similarity(self, a: Structure, b: Structure) -> float:
+        return jaccard(a.features, b.features)
+
+    def _read(self, block: Block) -> tuple[Structure, Parts]:
         is_python = block.language in ("python", "py", "python3") or (
             not block.language and _PYTHON.search(block.body)
         )
         if not is_python or len(block.body) > _MAX_PYTHON_CHARS or block.body.startswith(">>>"):
-            read = read_tokens(block.body, block.language, keeps_comments=self._wants_notes)
+            read = read_tokens(block.body, block.language)
         else:
             read = read_python(_MARKER.sub("", block.body))
-            if read and self._wants_notes:
-                read = read_tokens(block.body, "python", keeps_comments=True)
         if not read:
             raise BrokenError
-        return read
-
-    @cached_property
-    def _wants_notes(self) -> bool:
-        """Whether comments are what is asked for."""
-        return bool(_ASKS_FOR_NOTES.search(self._asked.question.lowered))
+        return read_as_written(block.body) if self._asked.question.demands.code_layout else read
 
 
 def _unfenced(text: str) -> tuple[list[Block], str]:

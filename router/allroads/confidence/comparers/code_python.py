@@ -6,8 +6,10 @@ import warnings
 from collections.abc import Hashable, Iterator
 
 from allroads.confidence.comparers.base import Structure
+from allroads.confidence.work import spend
 
 _FILE = "<reply>"
+_UNITS_PER_NODE = 4
 _FUNCTIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _UNREAD = frozenset(("ctx", "type_comment", "kind", "annotation", "returns"))
 
@@ -22,9 +24,8 @@ def read_python(text: str) -> tuple[Structure, list[tuple[Hashable, str]]] | Non
         speller = _Speller(text, module)
         imports = [each for each in module.body if isinstance(each, ast.Import | ast.ImportFrom)]
         parts = sorted(part for each in imports for part in speller.parts(each))
-        parts += [
-            part for each in _acting(module.body) if each not in imports for part in speller.parts(each)
-        ]
+        others = [each for each in _acting(module.body) if not isinstance(each, ast.Import | ast.ImportFrom)]
+        parts += [part for each in others for part in speller.parts(each)]
     except (SyntaxError, ValueError, RecursionError, MemoryError):
         return None
     structure = Structure(tuple(key for key, _ in parts), frozenset(speller.features), speller.details)
@@ -102,6 +103,7 @@ class _Speller:
 
     def _spell(self, node: object) -> tuple[str, int]:
         """Its one spelling, and its shape, in which all variables look alike."""
+        spend(_UNITS_PER_NODE)
         if isinstance(node, list):
             items = [self._spell(item) for item in _acting(node)]
             return f"[{','.join(spelled for spelled, _ in items)}]", hash(tuple(shape for _, shape in items))

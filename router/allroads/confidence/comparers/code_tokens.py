@@ -24,6 +24,8 @@ _TOKENS = {
     False: re.compile(_TOKEN.replace("{}", r"'(?:[^'\\\n]|\\.{1,9}?)'")),
 }
 _SHELL_WORD = re.compile(r"""(?<!\S)#(?!!).*|(?:"(?:[^"\\]|\\.)*+"|'[^']*+'|\S)++""")
+_DIRECTIVE = re.compile(r"//go:|// ?\+build|// ?@ts-|/// ?<")
+"""Comments that a compiler acts on."""
 _DECLARES = {
     "let", "const", "var", "val", "mut", "for", "int", "long", "double", "float", "auto", "bool", "boolean",
     "char", "String",
@@ -31,17 +33,21 @@ _DECLARES = {
 _FUNCTION = frozenset(("function", "func", "fn", "fun"))
 
 
-def read_tokens(
-    text: str, language: str, *, keeps_comments: bool
-) -> tuple[Structure, list[tuple[Hashable, str]]] | None:
+def read_as_written(text: str) -> tuple[Structure, list[tuple[Hashable, str]]]:
+    """Code with its comments, names and layout, all of which count."""
+    lines = tuple(line.rstrip() for line in text.splitlines())
+    return Structure(lines, frozenset(lines)), [(line, line.strip()) for line in lines if line]
+
+
+def read_tokens(text: str, language: str) -> tuple[Structure, list[tuple[Hashable, str]]] | None:
     """None if its brackets do not pair up."""
     names: dict[str, str] = {}
     if language in _BRACED:
-        lines = _braced(text, names, language, keeps_comments)
+        lines = _braced(text, names, language)
         if lines is None:
             return None
     else:
-        lines = [_line(line, language in _HASHED and not keeps_comments) for line in text.splitlines()]
+        lines = [_line(line, language in _HASHED) for line in text.splitlines()]
     parts: list[tuple[Hashable, str]] = [(tuple(key), shown) for key, shown in lines if key]
     tokens = [token for key, _ in lines for token in key]
     return Structure(tuple(key for key, _ in parts), frozenset([*tokens, *pairwise(tokens)]), names), parts
@@ -53,15 +59,13 @@ def _line(line: str, drops_comment: bool) -> tuple[list[str], str]:
     return [indent, *words] if words else [], line.strip()
 
 
-def _braced(
-    text: str, names: dict[str, str], language: str, keeps_comments: bool
-) -> list[tuple[list[str], str]] | None:
+def _braced(text: str, names: dict[str, str], language: str) -> list[tuple[list[str], str]] | None:
     """The statements: the tokens of each, and its text. `names` is filled with each variable's place."""
     is_script = language in _SCRIPTS
     tokens = [
         t
         for t in _TOKENS[is_script or language in ("php", "dart")].findall(text)
-        if t != "\n" and (keeps_comments or t[:2] not in ("//", "/*"))
+        if t != "\n" and (t[:2] not in ("//", "/*") or _DIRECTIVE.match(t))
     ]
     # A regular expression or markup in a script may hold a lone bracket.
     if any(tokens.count(a) != tokens.count(b) for a, b in ("()", "[]", "{}")) and not (

@@ -7,10 +7,10 @@ from statistics import fmean
 from typing import Any
 
 from allroads.confidence.asked import Asked
-from allroads.confidence.cancellation import stop_if_abandoned
-from allroads.confidence.claims import Claims, contradict
+from allroads.confidence.claims import Claims, citations, contradict
 from allroads.confidence.comparers.base import BrokenError, Comparer, FormError, Reading
 from allroads.confidence.comparers.code import CodeComparer
+from allroads.confidence.comparers.field_roles import is_answer
 from allroads.confidence.comparers.fields import FieldsComparer
 from allroads.confidence.comparers.json import JsonComparer
 from allroads.confidence.comparers.prose import ProseComparer
@@ -18,9 +18,10 @@ from allroads.confidence.comparers.reply import Reply
 from allroads.confidence.comparers.short import ShortComparer
 from allroads.confidence.comparers.sql import SqlComparer
 from allroads.confidence.comparers.tools import ToolComparer
-from allroads.confidence.comparers.values import Values, is_answer, spell
+from allroads.confidence.comparers.values import Use, Values, spell
 from allroads.confidence.replies import is_looping, split_thinking
 from allroads.confidence.samples import Kind, Sample, stated_calls
+from allroads.confidence.work import WorkLimitError, limit_work, stop_if_abandoned
 
 AnyReading = Reading[Any]
 
@@ -38,12 +39,10 @@ class Comparison:
         self._asked = asked
         self._has_pattern = bool(pattern)
         self._short, self._prose = ShortComparer(asked, pattern), ProseComparer(asked)
-        self._values = Values(asked, self._short, self._prose)
-        self._tools, self._json = (
-            ToolComparer(asked, self._values),
-            JsonComparer(asked, self._values, json_fields),
-        )
-        self._fields = FieldsComparer(asked, self._values)
+        values = {use: Values(asked, self._short, self._prose, use) for use in Use}
+        self._tools = ToolComparer(asked, values[Use.LOOKUP], values[Use.ACTION])
+        self._json = JsonComparer(asked, values[Use.REPLY], json_fields)
+        self._fields = FieldsComparer(asked, values[Use.REPLY])
         self._sql, self._code = SqlComparer(asked), CodeComparer(asked)
         comparers = (self._tools, self._json, self._fields, self._sql, self._code, self._short, self._prose)
         self._comparers: dict[Kind, Comparer[Any]] = {each.kind: each for each in comparers}
@@ -52,6 +51,8 @@ class Comparison:
         self._similarities: dict[tuple[AnyReading, AnyReading], float] = {}
         self._truths: dict[tuple[str, bool], AnyReading | None] = {}
         self._faults: dict[object, type[Exception]] = {}
+        self._past_limit: set[frozenset[AnyReading]] = set()
+        """The pairs that took more work to compare than is allowed."""
         self._timeouts = 0
 
     @property
@@ -67,10 +68,11 @@ class Comparison:
         if key not in self._readings:
             stop_if_abandoned()
             try:
-                self._readings[key] = self._read(sample)
+                with limit_work(_length(sample)):
+                    self._readings[key] = self._read(sample)
             except (BrokenError, RecursionError, TimeoutError) as fault:
                 self._readings[key], self._faults[key] = None, type(fault)
-        self._timeouts += self._faults.get(key) is TimeoutError
+        self._timeouts += self._faults.get(key) in (TimeoutError, WorkLimitError)
         return self._readings[key]
 
     def is_unfit(self, sample: Sample) -> bool:
@@ -81,12 +83,20 @@ class Comparison:
         """None if they agree. Otherwise the name of a field that differs, or "" where there are no fields."""
         if a is b:
             return None
-        if (a, b) not in self._differences:
-            unfinished, found = self.unfinished, self._difference(a, b)
-            if self.unfinished > unfinished:
+        if (a, b) in self._differences:
+            return self._differences[a, b]
+        if frozenset((a, b)) not in self._past_limit:
+            try:
+                with limit_work(a.length + b.length):
+                    unfinished, found = self.unfinished, self._difference(a, b)
+            except (RecursionError, WorkLimitError):
+                self._past_limit.add(frozenset((a, b)))
+            else:
+                if self.unfinished == unfinished:
+                    self._differences[a, b] = self._differences[b, a] = found
                 return found
-            self._differences[a, b] = self._differences[b, a] = found
-        return self._differences[a, b]
+        self._timeouts += 1
+        return ""
 
     def groups(self, readings: Sequence[AnyReading | None]) -> list[list[int]]:
         """The indexes of the replies that agree, by first appearance."""
@@ -187,18 +197,29 @@ class Comparison:
         return None if is_looping(reply.text) else self._short.read(reply) or self._prose.read(reply)
 
     def _difference(self, a: AnyReading, b: AnyReading) -> str | None:
-        if a.kind != b.kind:
-            is_text = {a.kind, b.kind} <= _TEXT
-            return self._prose.difference(*map(self._claims, (a, b))) if is_text else ""
-        try:
-            found = self._comparers[a.kind].difference(a.value, b.value)
-        except RecursionError:
-            return ""
-        return "" if found is None and self._prose.clash(a.remarks, b.remarks) else found
+        if Kind.PROSE in (a.kind, b.kind) and {a.kind, b.kind} <= _TEXT:
+            found = self._prose.difference(self._claims(a), self._claims(b))
+            if found is None and self._prose.wording.differs(a.working, b.working):
+                return ""
+        else:
+            found = self._comparers[a.kind].difference(a.value, b.value) if a.kind == b.kind else ""
+        return "" if found is None and self._differ_beside_the_answer(a, b) else found
+
+    def _differ_beside_the_answer(self, a: AnyReading, b: AnyReading) -> bool:
+        if self._prose.clash(a.remarks, b.remarks) or self._prose.contradict(a.set_aside, b.set_aside):
+            return True
+        if not self._asked.question.demands.citations:
+            return False
+        ours, theirs = (citations(f"{each.answer}\n{each.working}") for each in (a, b))
+        return bool(ours - theirs and theirs - ours)
 
     def _similarity(self, a: AnyReading, b: AnyReading) -> float:
         if (a, b) not in self._similarities:
-            self._similarities[a, b] = self._measure_similarity(a, b)
+            try:
+                with limit_work(a.length + b.length):
+                    self._similarities[a, b] = self._measure_similarity(a, b)
+            except (RecursionError, WorkLimitError):
+                self._similarities[a, b] = 0.0
         return self._similarities[a, b]
 
     def _measure_similarity(self, a: AnyReading, b: AnyReading) -> float:
@@ -217,9 +238,9 @@ class Comparison:
     def _truth(self, truth: str, *, is_call: bool) -> AnyReading | None:
         if (truth, is_call) not in self._truths:
             try:
-                self._truths[truth, is_call] = self._choose(
-                    Reply(truth, stated_calls(truth) if is_call else ())
-                )
+                with limit_work(len(truth)):
+                    reply = Reply(truth, stated_calls(truth) if is_call else ())
+                    self._truths[truth, is_call] = self._choose(reply)
             except (BrokenError, RecursionError, TimeoutError):
                 return None
         return self._truths[truth, is_call]
@@ -243,6 +264,11 @@ class Comparison:
         return own.kind == Kind.SHORT_ANSWER and any(
             self._short.states(own.value, each.value) for each in truths
         )
+
+
+def _length(sample: Sample) -> int:
+    calls = (text for call in sample.tool_calls for text in call)
+    return sum(map(len, (sample.text, sample.answer or "", *(sample.steps or ()), *calls)))
 
 
 def _content(sample: Sample) -> object:

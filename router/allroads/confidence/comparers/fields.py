@@ -8,16 +8,10 @@ from propcache.api import cached_property
 
 from allroads.confidence.asked import Asked
 from allroads.confidence.comparers.base import Comparer, Reading
+from allroads.confidence.comparers.field_roles import is_answer, is_sentence, text_of
 from allroads.confidence.comparers.reply import Reply
-from allroads.confidence.comparers.values import (
-    Values,
-    is_answer,
-    is_sentence,
-    parse,
-    parts_of,
-    reasons_in,
-    spell,
-)
+from allroads.confidence.comparers.tool_effects import names_an_action
+from allroads.confidence.comparers.values import Values, parse, spell
 from allroads.confidence.samples import Kind
 from allroads.confidence.steps import clip
 
@@ -41,6 +35,8 @@ _AFTER_A_MARK = re.compile(r"""(?<=[<`'"#\[*])|(?<=[<`'"#\[*] )""")
 _MID_SENTENCE = re.compile(r"(?<![.?!] )(?<= )")
 _TAG = re.compile(r"<([^\W\d][\w:.-]{0,40})((?: [^<>]{0,200})?)>")
 _QUOTED = re.compile(r"""\*\*([^*]+)\*\*|"([^"]+)"|`([^`]+)`""")
+_END_LABEL = "completed"
+"""DSPy's prompts have a reply end with this label."""
 _MOST_FIELDS = 200
 _DEEPEST = 8
 _TERSE_CHARS = 80
@@ -59,16 +55,23 @@ class FieldsComparer(Comparer[Fields]):
         if not (found := self._find(reply.blocks[0].body if is_wrapped else reply.text)):
             return None
         labelled, remarks = found
-        reasons = [*reasons_in(labelled), *self._thought_in(labelled)]
-        fields = {name: value for name, value in labelled.items() if value and name not in reasons}
-        working = [value for name, value in labelled.items() if isinstance(value, str) and name in reasons]
-        if not fields:
+        if labelled.get(_END_LABEL) == "":
+            del labelled[_END_LABEL]
+        if not any(labelled.values()):
+            return None
+        reasons = {*self._values.working_in(labelled), *self._thought_in(labelled)}
+        fields = {name: value for name, value in labelled.items() if name not in reasons}
+        working = "\n".join(text_of(value) for name, value in labelled.items() if name in reasons)
+        if not any(fields.values()):
             return None
         lone = next(iter(fields.values())) if len(fields) == 1 else None
         answer = lone if isinstance(lone, str) else spell(fields)
-        return Reading(self.kind, answer, fields, parts_of(fields), "\n".join(working), remarks.strip())
+        parts = self._values.parts(fields)
+        return Reading(self.kind, answer, fields, parts, working, remarks.strip(), set_aside=working)
 
     def difference(self, a: Fields, b: Fields) -> str | None:
+        if a.keys() == b.keys() and [*a] != [*b] and self._order_counts(a):
+            return ""
         for name in a | b:
             ours, theirs = a.get(name), b.get(name)
             if (
@@ -92,6 +95,13 @@ class FieldsComparer(Comparer[Fields]):
             isinstance(value, dict) or (not is_answer(name) and self._is_asked_for(name))
             for name, value in fields.items()
         )
+
+    def _order_counts(self, fields: Fields) -> bool:
+        """Whether the request is about order, or the labels are commands, which a client runs in turn."""
+        commands = [
+            name for name, value in fields.items() if isinstance(value, dict) or names_an_action(name)
+        ]
+        return len(commands) > 1 or self._asked.question.demands.key_order
 
     def _thought_in(self, fields: Fields) -> list[str]:
         """An opening sentence of any name is reasoning before an action, or if the prompt says so."""

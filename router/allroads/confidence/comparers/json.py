@@ -6,17 +6,10 @@ from typing import Any
 
 from allroads.confidence.asked import Asked
 from allroads.confidence.comparers.base import BrokenError, Comparer, FormError, Reading
+from allroads.confidence.comparers.field_roles import is_answer, is_thinking, text_of, working_names
 from allroads.confidence.comparers.reply import Reply
 from allroads.confidence.comparers.schemas import fits
-from allroads.confidence.comparers.values import (
-    Values,
-    is_answer,
-    is_reasoning,
-    parse,
-    parts_of,
-    spell,
-    working_of,
-)
+from allroads.confidence.comparers.values import Values, parse, spell
 from allroads.confidence.samples import Kind
 
 _OPENS = re.compile(
@@ -53,19 +46,20 @@ class JsonComparer(Comparer[Any]):
             return None
         if not fits(value, self._asked.schema):
             raise FormError
-        working = working_of(value)
+        working = "\n".join(text_of(value[name]) for name in self._values.working_in(value))
         if self._fields:
             value = {name: _reach(value, name.split(".")) for name in self._fields}
             if all(each is None for each in value.values()):
                 raise BrokenError
-        return Reading(self.kind, spell(value), value, parts_of(value), working, remarks)
+        return Reading(self.kind, spell(value), value, self._values.parts(value), working, remarks)
 
     def is_only_an_answer(self, reply: Reply) -> bool:
         """Whether it is a short answer with its reasoning, which is read however broken the JSON is."""
         if not _KEY_ENDS.search(reply.text) or self._asked.wants_json or self._fields:
             return False
-        names = set(_KEY.findall(reply.text)[:_MOST_KEYS])
-        return bool(names) and all(is_answer(name) or is_reasoning(name, names) for name in names)
+        names = dict.fromkeys(_KEY.findall(reply.text)[:_MOST_KEYS])
+        others = names.keys() - working_names(names, self._asked.question.demands)
+        return bool(names) and all(is_answer(name) or is_thinking(name) for name in others)
 
     def difference(self, a: Any, b: Any) -> str | None:
         if not self._fields:

@@ -1,15 +1,28 @@
 """Prose, by its claims. Any text can be read so, which makes this the comparer of last resort."""
 
 import re
+from functools import cache
 
 from propcache.api import cached_property
 
 from allroads.confidence.answers import values
 from allroads.confidence.answers.sentences import sentences
 from allroads.confidence.asked import Asked
-from allroads.confidence.claims import Claims, Sort, Strictness, agree, oppose, overlap, stems
+from allroads.confidence.claims import (
+    Claims,
+    Sort,
+    Statements,
+    Strictness,
+    agree,
+    contradict_in_passing,
+    in_one_order,
+    oppose,
+    overlap,
+    stems,
+)
 from allroads.confidence.comparers.base import Comparer, Reading
 from allroads.confidence.comparers.reply import Reply
+from allroads.confidence.comparers.wording import Wording
 from allroads.confidence.samples import Kind
 from allroads.confidence.steps import clip
 
@@ -33,13 +46,18 @@ class ProseComparer(Comparer[Claims]):
 
     def __init__(self, asked: Asked) -> None:
         self._asked = asked
+        self.wording = Wording(asked)
         self._claims: dict[str, Claims] = {}
+        self._statements = cache(Statements)
 
     def read(self, reply: Reply) -> Reading[Claims]:
         return Reading(self.kind, reply.text, self.claims(reply.text), working=reply.text)
 
     def difference(self, a: Claims, b: Claims) -> str | None:
-        return None if agree(a, b, Strictness.ANSWER, self._question) else ""
+        is_same = agree(a, b, Strictness.ANSWER, self._question) and (
+            in_one_order(a, b) or not self._asked.question.demands.order
+        )
+        return None if is_same else ""
 
     def similarity(self, a: Claims, b: Claims) -> float:
         """The share of what `a` adds to the question that `b` says too."""
@@ -57,6 +75,14 @@ class ProseComparer(Comparer[Claims]):
             self._claims[text] = Claims(_OPENING.sub("", text))
         return self._claims[text]
 
+    def contradict(self, a: str, b: str) -> bool:
+        """Whether two texts that are set aside, such as the working before an answer, say opposite things."""
+        if a == b or not (a and b):
+            return False
+        ours, theirs = self._statements(a), self._statements(b)
+        is_problem = self._asked.question.is_sum or bool(self._asked.question.choices.options)
+        return contradict_in_passing(ours, theirs, self._given, is_problem=is_problem)
+
     def clash(self, a: str, b: str) -> bool:
         """Whether two remarks, which need share nothing, differ in a figure, a warning or a claim."""
         if a == b or not (a and b):
@@ -68,7 +94,8 @@ class ProseComparer(Comparer[Claims]):
             return True
         ours, theirs = ([*map(self.claims, sentences(clip(text))[:_MOST_REMARKS])] for text in (a, b))
         nearest = ((own, max(theirs, key=lambda other: overlap(own, other))) for own in ours if theirs)
-        return any(overlap(*pair) >= _SAME_SUBJECT and oppose(*pair) for pair in nearest)
+        is_opposed = any(overlap(*pair) >= _SAME_SUBJECT and oppose(*pair) for pair in nearest)
+        return is_opposed or self.contradict(a, b)
 
     def _weights(self, claims: Claims) -> dict[str, int]:
         return {key: _WEIGHTS[sort] for key, sort in claims.sorts.items() if key not in self._question}
@@ -82,6 +109,10 @@ class ProseComparer(Comparer[Claims]):
             if len(sentence) < _LONGEST_QUESTION and _QUESTION.fullmatch(sentence) and " or " not in sentence
         ]
         return frozenset(Claims(" ".join(asking[-3:])).counts)
+
+    @cached_property
+    def _given(self) -> set[str]:
+        return stems(self._asked.question.text)
 
     @cached_property
     def _sources(self) -> set[str]:

@@ -1,6 +1,7 @@
 """Checking a value against a client's JSON Schema, within a time limit."""
 
 import functools
+import json
 import re
 import threading
 import time
@@ -9,7 +10,7 @@ from contextvars import ContextVar
 from typing import Any
 
 from allroads.confidence.asked import Asked
-from allroads.confidence.cancellation import stop_if_abandoned
+from allroads.confidence.work import stop_if_abandoned
 from allroads.errors import RequestError
 from allroads.schema import Json
 
@@ -80,6 +81,13 @@ def _validator() -> Any:
         if isinstance(value, str) and not regex.search(expression, value, timeout=_SECONDS):
             yield ValidationError("does not match the pattern")
 
+    def unique_items(validator: Any, is_on: bool, value: Any, schema: Json) -> Iterator[ValidationError]:
+        # jsonschema's own compares every pair of objects, in one step that no time limit interrupts.
+        if is_on and isinstance(value, list):
+            spelled = {json.dumps(item, sort_keys=True) for item in value}
+            if len(spelled) < len(value):
+                yield ValidationError("has an item twice")
+
     def timed(check: Callable[..., Any]) -> Callable[..., Any]:
         def run(*arguments: Any) -> Any:
             if time.thread_time() > _deadline.get():
@@ -88,7 +96,7 @@ def _validator() -> Any:
 
         return run
 
-    checks = {**Draft202012Validator.VALIDATORS, "pattern": pattern}
+    checks = {**Draft202012Validator.VALIDATORS, "pattern": pattern, "uniqueItems": unique_items}
     return validators.extend(Draft202012Validator, {name: timed(check) for name, check in checks.items()})  # type: ignore[no-untyped-call]
 
 
@@ -101,4 +109,6 @@ def _bounded(schema: Any) -> Any:
     skipped = {"$schema"} if isinstance(schema.get("$schema"), str) else set()
     if "patternProperties" in schema:
         skipped |= {"patternProperties", "additionalProperties", "unevaluatedProperties"}
-    return {key: _bounded(value) for key, value in schema.items() if key not in skipped}
+    # These walk the schema again, untimed, which is safe only after the other keywords have done so in time.
+    keys = sorted(schema.keys() - skipped, key=lambda key: (key.startswith("unevaluated"), key))
+    return {key: _bounded(schema[key]) for key in keys}

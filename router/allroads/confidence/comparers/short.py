@@ -15,11 +15,14 @@ from allroads.confidence.claims import (
     agree,
     contradict,
     overlap,
+    stems,
     uncited,
 )
 from allroads.confidence.comparers.base import Comparer, Reading
+from allroads.confidence.comparers.qualification import conflict, is_qualified
 from allroads.confidence.comparers.reply import Reply
 from allroads.confidence.comparers.short_value import IT, Short
+from allroads.confidence.comparers.wording import Wording
 from allroads.confidence.samples import Kind
 
 
@@ -30,12 +33,13 @@ class ShortComparer(Comparer[Short]):
         self.reader = AnswerReader(asked.question, pattern)
         self._question = asked.question
         self._claims = cache(Claims)
+        self._wording = Wording(asked)
 
     def read(self, reply: Reply) -> Reading[Short] | None:
         # Code may be the working of a sum, but never its answer.
         has_code = any(block.language not in ("", "json") for block in reply.blocks)
         found = self.reader.find(uncited(reply.outside if has_code else reply.text.replace("```", "\n")))
-        return found and self._reading(found, reply.text)
+        return found and self._reading(found, reply.text, reply.outside if has_code else reply.text)
 
     def given(self, answer: str, working: str = "") -> Reading[Short]:
         """A text that is known to be an answer, and nothing else."""
@@ -49,9 +53,23 @@ class ShortComparer(Comparer[Short]):
             and not (first.unused - second.unused and second.unused - first.unused)
             and self._marks_all_of(first, second)
             and self._marks_all_of(second, first)
-            and self._say_the_same(a, b)
+            and (self._say_the_same(a, b) or self._both_stand(a, b))
+            and not self.differ_in_form(a, b)
         )
         return None if is_same else ""
+
+    def differ_in_form(self, a: Short, b: Short) -> bool:
+        """Whether two answers are written differently, in a way that the request is about."""
+        question, first, second = self._question, a.found.meaning, b.found.meaning
+        if first.kind in ("number", "date"):
+            if question.demands.notation and not question.choices.options and a.notation != b.notation:
+                return True
+            units = {each.quantity.unit for each in (first, second) if each.quantity and each.unit}
+            if len({unit.size for unit in units if unit}) > 1 and question.unit in units:
+                return True
+        if first.kind != "text" and question.is_closed:
+            return False
+        return self._wording.differs(a.found.said, b.found.said)
 
     def states(self, reply: Short, truth: Short) -> bool:
         """A truth that is a bare value asks for no more than that value."""
@@ -72,17 +90,33 @@ class ShortComparer(Comparer[Short]):
     def shortlists(self, values: Sequence[Short]) -> Iterable[list[int]]:
         return self.reader.group([value.found.meaning for value in values])
 
-    def _reading(self, found: Found, text: str) -> Reading[Short]:
+    def _reading(self, found: Found, text: str, words: str = "") -> Reading[Short]:
+        """`words` is the reply without its code."""
         said = "; ".join(
             [*(each.shown for each in reversed(found.earlier)), found.said[:MAX_ANSWER_CHARS].strip()]
         )
         value = Short(found, self._question, self._claims)
         shown, in_full = (each.encode(errors="replace").decode() for each in (value.shown, said))
-        return Reading(self.kind, shown, value, working=text, in_full=in_full)
+        set_aside = value.set_aside(words) if words else ""
+        return Reading(self.kind, shown, value, working=text, set_aside=set_aside, in_full=in_full)
 
     def _marks_all_of(self, own: Found, other: Found) -> bool:
         marked = (own.meaning, *own.earlier)
         return all(any(self.reader.same(part, each) for each in marked) for part in other.earlier)
+
+    def _both_stand(self, a: Short, b: Short) -> bool:
+        """Whether a value that is marked in a sentence is the other reply's, whatever else the sentence says."""
+        if not (a.marked or b.marked) or not (self._stands_alone(a, b) and self._stands_alone(b, a)):
+            return False
+        ours, theirs = (each.marked or each.in_sentence for each in (a, b))
+        return not (ours and theirs and conflict(ours, theirs, self._question))
+
+    def _stands_alone(self, own: Short, other: Short) -> bool:
+        """Whether an answer says no more than its bare value would."""
+        if not own.marked:
+            return self._say_the_same(own, self.given(own.found.meaning.shown).value)
+        known = {*self._asked_claims.counts, *other.rest.counts}
+        return own.later_terms <= known and not is_qualified(own.marked, self._question, self._asked_words)
 
     def _say_the_same(self, first: Short, second: Short) -> bool:
         a, b = first.rest, second.rest
@@ -124,6 +158,11 @@ class ShortComparer(Comparer[Short]):
     @cached_property
     def _asked_claims(self) -> Claims:
         return Claims(self._question.text[-4 * MAX_ANSWER_CHARS :])
+
+    @cached_property
+    def _asked_words(self) -> set[str]:
+        """With the words that its terms leave out, such as units."""
+        return stems(self._question.text) | self._asked_claims.counts.keys()
 
     @property
     def _asked(self) -> Container[str]:

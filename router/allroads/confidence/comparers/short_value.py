@@ -10,17 +10,13 @@ from propcache.api import cached_property
 from allroads.confidence.answers import values
 from allroads.confidence.answers.dates import mentioned_dates
 from allroads.confidence.answers.markup import plain
-from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, trim, unhedged
+from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, trim, unhedged
 from allroads.confidence.answers.quantities import opening_quantity
 from allroads.confidence.answers.question import Question
 from allroads.confidence.answers.sentences import JUDGEMENT, NEGATION, sentences
 from allroads.confidence.answers.statements import Found
-from allroads.confidence.claims import (
-    Claims,
-    Sort,
-    Term,
-    stems,
-)
+from allroads.confidence.claims import Claims, Sort, Term, stems
+from allroads.confidence.comparers.qualification import MarkedValue, marked_value
 
 IT = "<it>"
 """Stands for the value in what is said around it."""
@@ -34,6 +30,9 @@ _SUM = re.compile(r"[\d$(][\d$%(),.+*/×÷x -]{0,120}(?:[a-z]+ )?= ")
 _SUBJECT = re.compile(r"\b[a-zA-Z] ?=")
 _MARKUP = re.compile(r"\\[a-zA-Z]+|[{}=]")
 _NOT_COUNTED = re.compile(r"\\[a-zA-Z]+|\b(?:or|[a-zA-Z])\b|[\W\d_]")
+_BOLD_NUMBER = re.compile(r"\*\*[^*\d]{0,3}\d[^*]{0,30}\*\*")
+_FRACTION = re.compile(r"\\frac\{ ?(\d+) ?\}\{ ?(\d+) ?\}")
+_NOTATION = re.compile(r"(?:[$€£¥₹] ?)?\d+(?:[,./:-]\d+| ?[×x] ?10)*(?: ?%)?")
 _LETTER = re.compile(r"[^\W\d]")
 _MOST_SHOWN_WORDS = 4
 # Every sum ends in such words.
@@ -50,23 +49,41 @@ class Short:
     @cached_property
     def rest(self) -> Claims:
         """What is said around the value, but for working."""
-        meaning, question = self.found.meaning, self.question
-        if meaning.kind == "choice" and question.choices.options:
+        if self._is_an_offered_answer:
             return self.claims("")
-        statement, *after = self._statements
-        # Where the question fixes the possible answers, what follows one can only be the case for it.
-        if meaning.shown.lower() in question.fixed_answers and not _CONDITION.search(statement):
-            return self.claims("")
-        after = [
-            each
-            for each in takewhile(lambda each: not _EXPLAINS.match(each), after)
-            if not self._is_working(each)
-        ]
-        claims = self.claims("\n".join([self._around(statement), *after]))
+        meaning, statement = self.found.meaning, self._statements[0]
+        claims = self.claims("\n".join([self._around(statement), *self._afterwords]))
         own = self.claims(meaning.shown).counts if meaning.kind != "verdict" else {}
         terms = [Term(IT, Sort.WORD, t.clause, t.role) if t.key in own else t for t in claims.terms]
         terms = [term for term in terms if term.key not in _OF_A_RESULT]
         return Claims.of(self._without_echo(terms) if meaning.kind == "verdict" else terms, claims)
+
+    @cached_property
+    def marked(self) -> MarkedValue | None:
+        """The value in its sentence, where a box or the form of a sum leaves no doubt of where it ends."""
+        statement = self._statements[0]
+        is_in_a_sum = self.question.is_sum and (self.found.is_marked or _BOLD_NUMBER.search(statement))
+        is_marked = ("\\boxed{" in statement or is_in_a_sum) and self.found.meaning.kind != "verdict"
+        return self.in_sentence if is_marked else None
+
+    @cached_property
+    def in_sentence(self) -> MarkedValue | None:
+        statement = _REASON.sub("", self._statements[0][: 2 * MAX_ANSWER_CHARS])
+        is_whole = len(self._statements[0]) <= 2 * MAX_ANSWER_CHARS
+        return marked_value(statement, self.found.meaning, self.question, self.claims) if is_whole else None
+
+    @cached_property
+    def later_terms(self) -> set[str]:
+        """The terms of the sentences after the value's own, but for working."""
+        own = self.claims(self.found.meaning.shown).counts
+        return self.claims("\n".join(self._afterwords)).counts.keys() - own.keys() - _OF_A_RESULT
+
+    @cached_property
+    def notation(self) -> str:
+        """How the value is written, with its separators, its sign for money or percent, and its zeros."""
+        written = _NOTATION.findall(_FRACTION.sub(r"\1/\2", plain(self._statements[0].rpartition("=")[2])))
+        own = [each for each in written if (read := self.question.meaning(each)) and self._has_value(read)]
+        return str(own[-1]).replace(" ", "") if own else trim(plain(self._statements[0]))
 
     @cached_property
     def shown(self) -> str:
@@ -91,10 +108,34 @@ class Short:
         )
         return f"{meaning.shown} {words}" if is_needed else meaning.shown
 
+    def set_aside(self, reply: str) -> str:
+        """The text of the reply, but for the statement of the answer, which is compared in full."""
+        if self._is_an_offered_answer or not (statement := self._statements[0]):
+            return reply
+        before, _, after = reply.rpartition(statement)
+        return "\n".join([before, *_REASON.findall(statement), after])
+
+    @cached_property
+    def _is_an_offered_answer(self) -> bool:
+        """Where the question fixes the possible answers, what follows one can only be the case for it."""
+        meaning, question = self.found.meaning, self.question
+        if meaning.kind == "choice" and question.choices.options:
+            return True
+        return meaning.shown.lower() in question.fixed_answers and not _CONDITION.search(self._statements[0])
+
     @cached_property
     def _statements(self) -> list[str]:
         line, _, rest = self.found.said.lstrip("*: \t\r\n").partition("\n")
         return [line, *sentences(rest)] if self._is_the_value(line) else sentences(self.found.said) or [""]
+
+    @cached_property
+    def _afterwords(self) -> list[str]:
+        said = takewhile(lambda each: not _EXPLAINS.match(each), self._statements[1:])
+        return [each for each in said if not self._is_working(each)]
+
+    def _has_value(self, read: Meaning) -> bool:
+        own = self.found.meaning
+        return read.key == own.key or (own.estimate is not None and read.estimate == own.estimate)
 
     def _is_the_value(self, text: str) -> bool:
         whole = self.question.meaning(text) if len(text) <= MAX_ANSWER_CHARS else None

@@ -1,24 +1,28 @@
 """SQL, by its parsed clauses."""
 
-import logging
 import re
+from collections.abc import Iterable
+from dataclasses import dataclass, field
 
 from propcache.api import cached_property
 
 from allroads.confidence.asked import Asked
-from allroads.confidence.cancellation import stop_if_abandoned
-from allroads.confidence.comparers.base import BrokenError, Reading, Structure, StructureComparer
+from allroads.confidence.comparers.base import BrokenError, Comparer, Parts, Reading, Structure, jaccard
 from allroads.confidence.comparers.reply import Reply
 from allroads.confidence.samples import Kind
 from allroads.confidence.steps import clip
 
 _DIALECTS = {
-    "postgres": "postgres", "psql": "postgres", "pgsql": "postgres", "mysql": "mysql", "mariadb": "mysql",
-    "sqlite": "sqlite", "tsql": "tsql", "t-sql": "tsql", "sql server": "tsql", "bigquery": "bigquery",
-    "snowflake": "snowflake", "oracle": "oracle", "duckdb": "duckdb", "clickhouse": "clickhouse",
-    "redshift": "redshift", "spark": "spark", "databricks": "databricks", "trino": "trino",
+    "postgresql": "postgres", "postgres": "postgres", "psql": "postgres", "pgsql": "postgres",
+    "plpgsql": "postgres", "supabase": "postgres", "mysql": "mysql", "mariadb": "mysql", "sqlite": "sqlite",
+    "tsql": "tsql", "t-sql": "tsql", "mssql": "tsql", "sql server": "tsql", "sqlserver": "tsql",
+    "bigquery": "bigquery", "googlesql": "bigquery", "snowflake": "snowflake", "oracle": "oracle",
+    "plsql": "oracle", "duckdb": "duckdb", "clickhouse": "clickhouse", "redshift": "redshift",
+    "spark": "spark", "sparksql": "spark", "databricks": "databricks", "trino": "trino", "presto": "presto",
+    "athena": "trino", "hive": "hive", "hiveql": "hive",
 }  # fmt: skip
-_FALLBACKS = ("sqlite", "postgres", "mysql", "tsql", "bigquery")
+_NAMES_A_DIALECT = re.compile(rf"(?<![\w-])({'|'.join(_DIALECTS)})(?![a-z_])")
+_LIKELY_DIALECTS = ("postgres", "mysql", "sqlite", "tsql", "bigquery")
 _START = (
     r"SELECT\s|WITH\s+(?:RECURSIVE\s+)?\w+\s*(?:\([\w\s,]{1,200}\)\s*)?AS\s*\(|INSERT\s+INTO\s|UPDATE\s+[\w.\"]+\s+"
     r"(?:\w+\s+){0,2}SET\s|DELETE\s+FROM\s|(?:CREATE|ALTER|DROP)\s+(?:UNIQUE\s+|OR\s+REPLACE\s+)?(?:TABLE|VIEW|INDEX)\s"
@@ -31,31 +35,57 @@ _MORE_SQL = re.compile(r"^ *[A-Z]{3,}(?:;| [A-Z]{2})|; *$", re.MULTILINE)
 _MAX_CHARS = 12_000
 """A longer script is compared line for line."""
 
-# Its warnings quote the query.
-logging.getLogger("sqlglot").disabled = True
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Query:
+    text: str
+    dialects: tuple[str, ...]
+    """Those in which it may be run. It parses in the first."""
+    readings: dict[str, tuple[Structure, Parts] | None] = field(default_factory=dict)
+    """By dialect, as far as they have been needed."""
 
 
-class SqlComparer(StructureComparer):
+class SqlComparer(Comparer[Query]):
     kind = Kind.SQL
 
     def __init__(self, asked: Asked) -> None:
         self._asked = asked
 
-    def read(self, reply: Reply) -> Reading[Structure] | None:
+    def read(self, reply: Reply) -> Reading[Query] | None:
         if not (found := self._find(reply)) or len(found[0]) > _MAX_CHARS:
             return None
-        from allroads.confidence.comparers.sql_clauses import read_query
-
-        query, remarks = found
-        named = (dialect for name, dialect in _DIALECTS.items() if name in self._prompt)
-        for dialect in dict.fromkeys([next(named, _FALLBACKS[0]), *_FALLBACKS]):
-            stop_if_abandoned()
-            if read := read_query(query, dialect):
-                return Reading(self.kind, query, *read, remarks=remarks)
+        text, remarks = found
+        named = [*_dialects_in(" ".join(block.language for block in reply.blocks)), *self._named_in_prompt]
+        unplaced = Query(text, ())
+        for dialects in (named, _LIKELY_DIALECTS):
+            for dialect in dialects:
+                if read := self._reading(unplaced, dialect):
+                    query = Query(text, tuple(dict.fromkeys([dialect, *dialects])), unplaced.readings)
+                    return Reading(self.kind, text, query, read[1], remarks=remarks)
         # "SELECT retrieves rows." only starts like a query.
-        if query.endswith(".") and not reply.blocks:
+        if text.endswith(".") and not reply.blocks:
             return None
         raise BrokenError
+
+    def difference(self, a: Query, b: Query) -> str | None:
+        """Two queries agree only if they do in every dialect that either may be run in."""
+        for dialect in dict.fromkeys(a.dialects + b.dialects) if a.text != b.text else ():
+            ours, theirs = self._reading(a, dialect), self._reading(b, dialect)
+            if (ours or theirs) and not (ours and theirs and ours[0].matches(theirs[0])):
+                return ""
+        return None
+
+    def similarity(self, a: Query, b: Query) -> float:
+        ours, theirs = a.readings[a.dialects[0]], b.readings[b.dialects[0]]
+        assert ours and theirs
+        return jaccard(ours[0].features, theirs[0].features)
+
+    def _reading(self, query: Query, dialect: str) -> tuple[Structure, Parts] | None:
+        from allroads.confidence.comparers.sql_clauses import read_query
+
+        if dialect not in query.readings:
+            query.readings[dialect] = read_query(query.text, dialect, self._asked.question.demands)
+        return query.readings[dialect]
 
     def _find(self, reply: Reply) -> tuple[str, str] | None:
         """The statements, and the text around them."""
@@ -82,3 +112,11 @@ class SqlComparer(StructureComparer):
     @cached_property
     def _prompt(self) -> str:
         return clip(self._asked.text).lower()
+
+    @cached_property
+    def _named_in_prompt(self) -> list[str]:
+        return [*_dialects_in(self._prompt)]
+
+
+def _dialects_in(text: str) -> Iterable[str]:
+    return dict.fromkeys(_DIALECTS[name] for name in _NAMES_A_DIALECT.findall(text))

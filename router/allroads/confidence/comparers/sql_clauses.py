@@ -3,28 +3,47 @@
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
+from hashlib import sha256
 
-import sqlglot
-from sqlglot import exp
+# sqlglot imports these when it first needs them, which would count as work on one reply.
+import sqlglot.optimizer.annotate_types
+import sqlglot.optimizer.simplify
+from sqlglot import Dialect, exp
 
-from allroads.confidence.comparers.base import Structure
-
-Parts = list[tuple[Hashable, str]]
+from allroads.confidence.comparers.base import Parts, Structure
+from allroads.confidence.demands import Demands
+from allroads.confidence.work import count_calls
 
 _MIRRORED: dict[type, str] = {exp.GT: "lt", exp.GTE: "lte"}
 _COMMUTING = (exp.EQ, exp.NEQ, exp.Mul)
 _AFTER_SELECT = ("group", "having", "qualify", "order")
-_QUOTES_STRINGS = ("sqlite", "mysql")
+_HAS_KEYWORDS = (exp.Anonymous, exp.Join, exp.Window, exp.WindowSpec, exp.Create, exp.Drop, exp.Alter)
+"""Their plain arguments are keywords or a function's name. Any other node's may be a string's content."""
+_TAKES_COLUMNS = (
+    exp.Select,
+    exp.Group,
+    exp.Ordered,
+    exp.Distinct,
+    exp.Count,
+    exp.Sum,
+    exp.Avg,
+    exp.Min,
+    exp.Max,
+)
+_FOLDS_TO_UPPER = ("snowflake", "oracle")
+_LONGEST_SPELLING = 200
 
 
-def read_query(text: str, dialect: str) -> tuple[Structure, Parts] | None:
-    """None if it does not parse."""
-    try:
-        statements = [tree for tree in sqlglot.parse(text, dialect) if tree and tree.key != "semicolon"]
-        speller = _Speller(statements, dialect)
-        parts = [part for tree in statements for part in speller.clauses(tree)]
-    except Exception:  # noqa: BLE001 - on a function with too few arguments, sqlglot fails in many ways
-        return None
+def read_query(text: str, dialect: str, demands: Demands) -> tuple[Structure, Parts] | None:
+    """Parse and spell a query. None if it does not parse."""
+    grammar = Dialect.get_or_raise(dialect)
+    with count_calls():
+        try:
+            statements = [tree for tree in grammar.parse(text) if tree and tree.key != "semicolon"]
+            speller = _Speller(statements, dialect, demands)
+            parts = [part for tree in statements for part in speller.clauses(tree)]
+        except Exception:  # noqa: BLE001 - on a function with too few arguments, sqlglot fails in many ways
+            return None
     key = tuple(spelled for spelled, _ in parts)
     return (Structure(key, frozenset(speller.features), speller.details), parts) if parts else None
 
@@ -41,10 +60,11 @@ class _Scope:
 
 
 class _Speller:
-    def __init__(self, statements: list[exp.Expr], dialect: str) -> None:
+    def __init__(self, statements: list[exp.Expr], dialect: str, demands: Demands) -> None:
         self.features: set[Hashable] = set()
         self.details: dict[str, str] = {}
         self._dialect = dialect
+        self._demands = demands
         self._derived: dict[str, str] = {}
         """The values that subqueries select, by the names that they give them."""
         self._with: dict[str, str] = {}
@@ -52,7 +72,7 @@ class _Speller:
         self._places = {id(mark): place for place, mark in enumerate(marks)}
         self._owners: dict[str, set[str]] = defaultdict(set)
         for column in (column for tree in statements for column in tree.find_all(exp.Column)):
-            self._owners[column.name.lower()] |= {column.table.lower()} - {""}
+            self._owners[self._name(column.this)] |= {column.table.lower()} - {""}
 
     def clauses(self, tree: exp.Expr) -> Parts:
         if not isinstance(tree, exp.Select):
@@ -86,11 +106,17 @@ class _Speller:
         selected = rest.pop("expressions", [])
         values = [self._spell(each.unalias(), within("select")) for each in selected]
         outputs = {
-            each.alias.lower(): value for each, value in zip(selected, values, strict=True) if each.alias
+            self._name(each.args["alias"]): value
+            for each, value in zip(selected, values, strict=True)
+            if isinstance(each, exp.Alias)
         }
         (self.details if is_outermost else self._derived).update(outputs)
+        columns = values
+        if is_outermost and self._demands.column_names:
+            columns = [f"{value} as {each.output_name}" for each, value in zip(selected, values, strict=True)]
         # Outside, a subquery's columns may be matched by their places.
-        yield "select", f"select({', '.join(sorted(values) if is_outermost else values)})", selected
+        is_set = is_outermost and not self._demands.column_order
+        yield "select", f"select({', '.join(sorted(columns) if is_set else columns)})", selected
 
         where = rest.pop("where", None)
         conditions = [where.this] if where else []
@@ -136,6 +162,9 @@ class _Speller:
 
     def _spell(self, node: exp.Expr, scope: _Scope) -> str:
         spelled = self._spelling(node, scope)
+        # A name is spelled as what it stands for, so a chain of names would double in length at each link.
+        if len(spelled) > _LONGEST_SPELLING:
+            spelled = spelled[:8] + sha256(spelled.encode(errors="backslashreplace")).hexdigest()
         self.features.add((scope.clause, hash(spelled)))
         return spelled
 
@@ -154,7 +183,9 @@ class _Speller:
                 return f"?{self._places.get(id(node))}"
             case exp.JSONPath():
                 return node.sql()
-            case exp.Identifier() | exp.Var():
+            case exp.Identifier():
+                return self._name(node)
+            case exp.Var():
                 return node.name.lower()
             case exp.Paren() | exp.Subquery() if not any(
                 node.args[name] for name in node.args.keys() - {"this", "alias"}
@@ -187,7 +218,10 @@ class _Speller:
         }
         # What a `WITH` names must be known before it is used.
         names = sorted(arguments, key=lambda name: (name != "with_", name))
-        is_set = isinstance(node, exp.In | exp.Update | exp.Group | exp.ColumnDef)
+        if isinstance(node, _HAS_KEYWORDS):
+            arguments |= {name: value.lower() for name, value in arguments.items() if isinstance(value, str)}
+        is_set = isinstance(node, exp.In | exp.Update | exp.ColumnDef)
+        is_set |= isinstance(node, exp.Group) and not node.args.get("rollup")
         spelled = (f"{name} {self._argument(arguments[name], scope, is_set)}" for name in names)
         return f"{node.key}({', '.join(spelled)})"
 
@@ -195,11 +229,22 @@ class _Speller:
         if isinstance(value, list):
             items = [self._argument(item, scope) for item in value]
             return f"[{', '.join(sorted(items) if is_set else items)}]"
-        return self._spell(value, scope) if isinstance(value, exp.Expr) else str(value).lower()
+        return self._spell(value, scope) if isinstance(value, exp.Expr) else repr(value)
+
+    def _name(self, identifier: exp.Expr) -> str:
+        """A name in lower case, unless it is quoted in a way that makes its case count."""
+        name = identifier.name
+        if not identifier.args.get("quoted"):
+            return name if self._dialect == "clickhouse" else name.lower()
+        as_unquoted = name.upper() if self._dialect in _FOLDS_TO_UPPER else name.lower()
+        ignores_case = self._dialect in ("mysql", "tsql", "sqlite") and not self._may_be_string(
+            identifier.parent
+        )
+        return name.lower() if name == as_unquoted or ignores_case else f'"{name}"'
 
     def _column(self, column: exp.Column, scope: _Scope) -> str:
-        name, table = column.name.lower(), column.table.lower()
-        if not table and self._is_string(column):
+        name, table = self._name(column.this), column.table.lower()
+        if self._may_be_string(column):
             return repr(column.name)
         if not table and name in scope.outputs and not column.find_ancestor(exp.AggFunc):
             return scope.outputs[name]
@@ -214,10 +259,14 @@ class _Speller:
             self.details[f"table of {spelled}"] = owner
         return spelled
 
-    def _is_string(self, column: exp.Column) -> bool:
-        """As in `name = "Ann"`."""
-        is_compared = isinstance(column.parent, exp.Predicate) and column.arg_key != "this"
-        return is_compared and bool(column.this.args.get("quoted")) and self._dialect in _QUOTES_STRINGS
+    def _may_be_string(self, node: exp.Expr | None) -> bool:
+        """SQLite reads a quoted word as a string where no column has that name, as in `name = "Ann"`."""
+        if self._dialect != "sqlite" or not isinstance(node, exp.Column) or node.table:
+            return False
+        is_tested = isinstance(node.parent, exp.Predicate) and node.arg_key == "this"
+        return bool(node.this.args.get("quoted")) and not (
+            is_tested or isinstance(node.parent, _TAKES_COLUMNS)
+        )
 
 
 def _is_inner(join: exp.Join) -> bool:

@@ -1,6 +1,8 @@
 """Tool calls, by name and argument."""
 
 import re
+from functools import cache
+from itertools import groupby
 from typing import Any, NamedTuple
 
 from propcache.api import cached_property
@@ -9,7 +11,8 @@ from allroads.confidence.asked import Asked, function_of
 from allroads.confidence.comparers.base import Comparer, FormError, Reading
 from allroads.confidence.comparers.reply import Reply
 from allroads.confidence.comparers.schemas import fits
-from allroads.confidence.comparers.values import Values, parse, parts_of, spell
+from allroads.confidence.comparers.tool_effects import only_reads, updates
+from allroads.confidence.comparers.values import Values, parse, spell
 from allroads.confidence.samples import Kind, ToolCall
 from allroads.confidence.steps import clip
 
@@ -30,9 +33,11 @@ class Call(NamedTuple):
 class ToolComparer(Comparer[list[Call]]):
     kind = Kind.TOOL_CALL
 
-    def __init__(self, asked: Asked, values: Values) -> None:
+    def __init__(self, asked: Asked, lookups: Values, actions: Values) -> None:
+        """`lookups` compares the arguments of tools that only read, and `actions` those of all others."""
         self._asked = asked
-        self._values = values
+        self._lookups, self._actions = lookups, actions
+        self._only_reads = cache(lambda name: only_reads(name, asked.tool_descriptions.get(name, "")))
 
     def read(self, reply: Reply) -> Reading[list[Call]] | None:
         allowed, is_required = self._choice
@@ -40,31 +45,26 @@ class ToolComparer(Comparer[list[Call]]):
             if is_required or (allowed and self._is_left_in(reply.text)):
                 raise FormError
             return None
-        calls = [*map(self._read, reply.calls)]
-        if not self._is_in_order:
-            calls.sort(key=lambda call: (call.name, spell(call.arguments)))
+        calls = self._in_one_order([*map(self._read, reply.calls)])
         is_too_many = len(calls) > 1 and self._asked.body.get("parallel_tool_calls") is False
         if is_too_many or (self._asked.offers_tools and any(call.name not in allowed for call in calls)):
             raise FormError
         answer = "; ".join(f"{call.name}({spell(call.arguments)})" for call in calls)
-        parts = [part for name, given in calls for part in [(name, name), *parts_of(given, f"{name}.")]]
-        calls = [Call(name, self._without_defaults(name, given)) for name, given in calls]
+        parts = [p for name, given in calls for p in [(name, name), *self._actions.parts(given, f"{name}.")]]
+        calls = self._in_one_order([*map(self._without_defaults, calls)])
         return Reading(self.kind, answer, calls, parts, working=reply.text, remarks=reply.text)
 
     def difference(self, a: list[Call], b: list[Call]) -> str | None:
-        names = [call.name for call in a]
-        if names != [call.name for call in b]:
+        if [call.name for call in a] != [call.name for call in b]:
             return "tool"
-        for name in dict.fromkeys(names):
-            ours, theirs = ([call.arguments for call in calls if call.name == name] for calls in (a, b))
-            if self._is_in_order or not self._values.pair_up(ours, theirs, name):
-                found = (self._values.difference(*pair, name) for pair in zip(ours, theirs, strict=True))
-                if field := next(filter(None, found), None):
-                    return field
+        for ours, theirs in zip(a, b, strict=True):
+            values = self._lookups if self._only_reads(ours.name) else self._actions
+            if (field := values.difference(ours.arguments, theirs.arguments, ours.name)) is not None:
+                return field
         return None
 
     def similarity(self, a: list[Call], b: list[Call]) -> float:
-        return self._values.similarity(*([{call.name: call.arguments} for call in each] for each in (a, b)))
+        return self._actions.similarity(*([{call.name: call.arguments} for call in each] for each in (a, b)))
 
     def _read(self, call: ToolCall) -> Call:
         try:
@@ -74,29 +74,41 @@ class ToolComparer(Comparer[list[Call]]):
         if not call.name or not isinstance(arguments, dict):
             raise FormError
         schema = self._asked.tools.get(call.name, {})
-        # Models write null for an argument that they leave out.
+        # Models write null for an argument that they leave out, which breaks no client.
         required = schema["required"] if isinstance(schema.get("required"), list) else ()
         given = {name: value for name, value in arguments.items() if value is not None or name in required}
         if not fits(given, schema):
             raise FormError
-        return Call(call.name, given)
+        return Call(call.name, arguments)
 
-    def _without_defaults(self, tool: str, arguments: dict[str, Any]) -> dict[str, Any]:
-        properties = self._asked.tools.get(tool, {}).get("properties")
-        described = properties.items() if isinstance(properties, dict) else ()
-        defaults = {name: spell(each.get("default")) for name, each in described if isinstance(each, dict)}
-        return {name: value for name, value in arguments.items() if spell(value) != defaults.get(name)}
+    def _in_one_order(self, calls: list[Call]) -> list[Call]:
+        """Sort each run of calls that only read, since their order changes nothing. All others stay put."""
+        ordered: list[Call] = []
+        for may_move, run in groupby(calls, lambda call: self._only_reads(call.name)):
+            ordered += sorted(run, key=lambda call: spell(call).casefold()) if may_move else run
+        return ordered
+
+    def _without_defaults(self, call: Call) -> Call:
+        """Drop the arguments that the schema shows to mean the same as leaving them out."""
+        properties = self._asked.tools.get(call.name, {}).get("properties")
+        if not isinstance(properties, dict) or updates(call.name):
+            return call
+
+        def is_default(value: Any, schema: Any) -> bool:
+            if not isinstance(schema, dict):
+                return False
+            if "default" in schema and spell(value) == spell(schema["default"]):
+                return True
+            # A null that the schema does not allow can have no meaning of its own.
+            return value is None and self._only_reads(call.name) and not fits(None, schema)
+
+        given = call.arguments.items()
+        return Call(call.name, {name: v for name, v in given if not is_default(v, properties.get(name))})
 
     def _is_left_in(self, text: str) -> bool:
         """Whether a call is written out in the text, where the client will not run it."""
         named = (first or second for first, second in _NAME_IN_A_CALL.findall(clip(text)))
         return bool(_CALL_MARK.search(text)) or any(name in self._asked.tools for name in named)
-
-    @cached_property
-    def _is_in_order(self) -> bool:
-        return bool(
-            re.search(r"\b(?:then|afterwards|after that|in that order)\b", self._asked.question.lowered)
-        )
 
     @cached_property
     def _choice(self) -> tuple[set[str], bool]:

@@ -2,47 +2,56 @@
 
 import json
 import re
-from collections.abc import Collection, Hashable, Iterator
+from collections.abc import Hashable, Iterator
 from contextlib import suppress
+from enum import Enum, auto
 from typing import Any
 
+from allroads.confidence.answers.meaning import is_identifier
 from allroads.confidence.asked import Asked
 from allroads.confidence.claims import Strictness, agree
 from allroads.confidence.comparers.base import BrokenError, Comparer, jaccard
 from allroads.confidence.comparers.code import CodeComparer
+from allroads.confidence.comparers.field_roles import (
+    has_judgement,
+    is_answer,
+    is_sentence,
+    text_of,
+    working_in,
+)
 from allroads.confidence.comparers.prose import ProseComparer
 from allroads.confidence.comparers.reply import Reply
 from allroads.confidence.comparers.short import ShortComparer
 from allroads.confidence.comparers.sql import SqlComparer
+from allroads.confidence.work import spend
 
-_WORKING = re.compile(
-    r"(?:(.+)[_ ])?(?:reason(?:s|ing)?|rationale|expla(?:in|nation)|justification|thoughts?|thinking"
-    r"|analysis|why|scratchpad|begründung|gedanken?|raison(?:nement)?|pensée|razón"
-    r"|razonamiento|pensamiento|motivo|理由|分析|思考)",
-    re.IGNORECASE,
-)
-_OF_ANY_WORKING = (None, "short", "brief", "detailed", "final", "my", "chain_of", "step_by_step")
-_STEPS = re.compile(r"steps?[_ ]?\d*", re.IGNORECASE)
-_ANSWER = re.compile(r"(?:final[_ ]?)?answer", re.IGNORECASE)
 _SETS = re.compile(
     r"(?:tags|keywords|topics|categories|skills|attendees|recipients|participants|people|names|emails|entities"
-    r"|permissions|roles|features|ingredients|allergens|languages|ids|\bto|\bcc)$"
-)
-_SEQUENCES = re.compile(
-    r"order|rank|sort|step|seq|route|path|stop"
-    r"|point|top|priorit|row|line|action|plan|instruct"
+    r"|permissions|roles|allergens|\bto|\bb?cc)$"
 )
 _VERBATIM = re.compile(
-    r"(?<![a-z])(?:command|cmd|script|url|pattern|regex|password|token|key|old|new"
-    r"|diff|id|version|zip|phone)(?![a-z])"
-    r"|path|filename"
+    r"(?<![a-z])(?:command|cmd|script|url|pattern|regex|password|token|key|old|new|diff|id|version|zip|phone"
+    r"|user|username|login|branch|slug|variable|env|symbol|function|column|corrected|rewritten)(?![a-z])"
+    r"|path|file"
 )
+_REMARKS = ("summary", "description", "note", "notes", "comment", "title")
 _NAME = re.compile(r"(?=.{4})[^\W\d_]+(?: [^\W\d_]+)*\.?")
 _SYMBOLS = re.compile(r"[{}<>=|\\]|\w\(| --?\w")
-_SENTENCE_WORDS = 3
 _CLOSE_CONFIDENCE = 0.25
 _LONG_TEXT = 80
-_MOST_UNORDERED = 200
+_UNITS_PER_VALUE = 10
+_MISSING = object()
+
+
+class Use(Enum):
+    """What becomes of the values, which decides how much may be overlooked in them."""
+
+    REPLY = auto()
+    """They are a model's reply, which may hold its working too."""
+    LOOKUP = auto()
+    """They are the arguments of a tool that only reads. Every one counts, but a name may change its case."""
+    ACTION = auto()
+    """They are the arguments of a tool that acts, so text counts letter for letter."""
 
 
 def parse(text: str) -> Any:
@@ -65,68 +74,45 @@ def spell(value: Any) -> str:
     return json.dumps(value, sort_keys=True, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
-def is_answer(name: str) -> bool:
-    return bool(_ANSWER.fullmatch(name))
-
-
-def is_reasoning(name: str, beside: Collection[str]) -> bool:
-    """By its name. A `label_reason` beside a `label` is, and a `visit_reason` is data like any other."""
-    if named := _WORKING.fullmatch(name):
-        return named[1] in beside or (named[1] and named[1].lower()) in _OF_ANY_WORKING
-    return bool(_STEPS.fullmatch(name)) and any(map(is_answer, beside))
-
-
-def reasons_in(fields: dict[str, Any]) -> list[str]:
-    """The fields that hold the model's reasoning. A `reason` of a word or two is a label."""
-    return [name for name, value in fields.items() if is_reasoning(name, fields) and _is_worded(value)]
-
-
-def _is_worded(value: Any) -> bool:
-    items = value.values() if isinstance(value, dict) else value
-    return any(map(_is_worded, items)) if isinstance(value, list | dict) else is_sentence(value)
-
-
-def is_sentence(value: Any) -> bool:
-    if not isinstance(value, str):
-        return False
-    return value.count(" ", 0, 200) >= _SENTENCE_WORDS - 1 or sum(c > "\u2e7f" for c in value[:40]) > 5
-
-
-def working_of(value: Any) -> str:
-    texts = [value[name] for name in reasons_in(value)] if isinstance(value, dict) else []
-    return "\n".join(text if isinstance(text, str) else "\n".join(map(str, text)) for text in texts)
-
-
-def parts_of(value: Any, prefix: str = "") -> list[tuple[Hashable, str]]:
-    if isinstance(value, dict):
-        texts = [f"{prefix}{name}: {spell(value[name])}" for name in sorted(value.keys() - reasons_in(value))]
-    else:
-        texts = [prefix + spell(each) for each in (value if isinstance(value, list) else [value])]
-    return [(text, text) for text in texts]
-
-
 class Values:
     """A string is compared as what it is: a name, a sentence, a query, or something to be copied exactly."""
 
-    def __init__(self, asked: Asked, short: ShortComparer, prose: ProseComparer) -> None:
-        self._asked = asked
+    def __init__(self, asked: Asked, short: ShortComparer, prose: ProseComparer, use: Use) -> None:
+        self._demands = asked.question.demands
         self._short = short
         self._prose = prose
+        self._use = use
         self._sql, self._code = SqlComparer(asked), CodeComparer(asked)
+
+    def working_in(self, value: Any) -> list[str]:
+        """The names of the fields that hold the model's working."""
+        return working_in(value, self._demands) if isinstance(value, dict) and self._use is Use.REPLY else []
+
+    def parts(self, value: Any, prefix: str = "") -> list[tuple[Hashable, str]]:
+        """The fields or items of a value, as steps for the graph."""
+        if isinstance(value, dict):
+            names = sorted(value.keys() - self.working_in(value))
+            texts = [f"{prefix}{name}: {spell(value[name])}" for name in names]
+        else:
+            texts = [prefix + spell(each) for each in (value if isinstance(value, list) else [value])]
+        return [(text, text) for text in texts]
 
     def difference(self, a: Any, b: Any, path: str = "", *, is_remark: bool = False) -> str | None:
         """The path of the first field that differs. `is_remark` is for text beside fields that are exact."""
+        spend(_UNITS_PER_VALUE)
         if isinstance(a, dict) and isinstance(b, dict):
             return self._of_objects(a, b, path)
         if isinstance(a, list) and isinstance(b, list):
             return self._of_lists(a, b, path)
-        name = path.rpartition(".")[2].lower()
         if type(a) is type(b) and a == b:
             return None
-        if is_answer(name) and all(isinstance(each, str | int | float) for each in (a, b)):
-            is_same = self.are_same_answer(
-                *(each if isinstance(each, str) else spell(each) for each in (a, b))
-            )
+        name = path.rpartition(".")[2].lower()
+        if (
+            self._use is Use.REPLY
+            and is_answer(name)
+            and all(isinstance(v, str | int | float) for v in (a, b))
+        ):
+            is_same = self.are_same_answer(*(v if isinstance(v, str) else spell(v) for v in (a, b)))
         else:
             is_same = isinstance(a, str) and isinstance(b, str) and self._are_same_text(a, b, name, is_remark)
         return None if is_same else path
@@ -135,52 +121,58 @@ class Values:
         """For text that is read by a person, where "five" is 5."""
         if _VERBATIM.search(name):
             return a == b
-        if self._short.difference(self._short.given(a).value, self._short.given(b).value) is None:
+        ours, theirs = self._short.given(a).value, self._short.given(b).value
+        if self._short.difference(ours, theirs) is None:
             return True
-        return self._are_same_text(a, b, "", is_remark=False)
+        return not self._short.differ_in_form(ours, theirs) and self._are_same_text(a, b, "", is_remark=False)
 
     def similarity(self, a: Any, b: Any) -> float:
-        return jaccard(frozenset(_leaves(a)), frozenset(_leaves(b)))
+        return jaccard(frozenset(self._leaves(a)), frozenset(self._leaves(b)))
 
     def _of_objects(self, a: dict[str, Any], b: dict[str, Any], path: str) -> str | None:
-        names = [name for name in a | b if a.get(name) is not None or b.get(name) is not None]
-        aside = {*reasons_in(a), *reasons_in(b)}
-        if not path and _are_close(a.get("confidence"), b.get("confidence")):
-            aside.add("confidence")
-        compared = [name for name in names if name not in aside] or names
-        has_exact = any(not is_sentence(a.get(name)) for name in compared)
-        for name in compared:
+        ours, theirs = set(self.working_in(a)), set(self.working_in(b))
+        # A field is working only if neither reply uses it for anything else.
+        working = (ours & theirs) | (ours - b.keys()) | (theirs - a.keys())
+        is_judged = self._use is Use.REPLY and not path and has_judgement(a)
+        if is_judged and _are_close(a.get("confidence"), b.get("confidence")):
+            working.add("confidence")
+        has_exact = any(not is_sentence(a[name]) for name in a.keys() - working)
+        for name in a | b:
             inner = f"{path}.{name}" if path else name
-            if (found := self.difference(a.get(name), b.get(name), inner, is_remark=has_exact)) is not None:
-                return found
-        return None
+            if name not in working:
+                found = self.difference(
+                    a.get(name, _MISSING), b.get(name, _MISSING), inner, is_remark=has_exact
+                )
+                if found is not None:
+                    return found
+            elif self._prose.contradict(text_of(a.get(name)), text_of(b.get(name))):
+                return inner
+        in_order = [[name for name in each if name not in working] for each in (a, b)]
+        is_ordered = self._use is Use.REPLY and self._demands.key_order
+        return path if is_ordered and in_order[0] != in_order[1] else None
 
     def _of_lists(self, a: list[Any], b: list[Any], path: str) -> str | None:
         if len(a) != len(b):
             return path
+        if _SETS.search(path.rpartition(".")[2].lower()) and not self._demands.order:
+            return None if self._pair_up(a, b, path) else path
         in_place = (self.difference(ours, theirs, path) for ours, theirs in zip(a, b, strict=True))
-        if (found := next((each for each in in_place if each is not None), None)) is None:
-            return None
-        # Records say what they are about wherever they stand. The place of a bare value may be what says it.
-        name, are_records = path.rpartition(".")[2].lower(), all(isinstance(each, dict) for each in a)
-        is_set = not _SEQUENCES.search(name) if are_records else _SETS.search(name)
-        if not is_set or len(a) > _MOST_UNORDERED or self._asked.question.wants_order:
-            return found
-        return None if self.pair_up(a, b, path) else found
+        return next((each for each in in_place if each is not None), None)
 
-    def pair_up(self, a: list[Any], b: list[Any], path: str) -> bool:
-        """Whether each has a partner, in any order."""
-        waiting = list(b)
-        for ours in a:
-            place = next(
-                (i for i, each in enumerate(waiting) if self.difference(ours, each, path) is None), None
-            )
+    def _pair_up(self, a: list[Any], b: list[Any], path: str) -> bool:
+        """Whether each item has a partner, in any order."""
+        # Sorted, equal items meet at once, so that only reworded ones need a search.
+        waiting = sorted(b, key=spell, reverse=True)
+        for ours in sorted(a, key=spell):
+            places = reversed(range(len(waiting)))
+            place = next((i for i in places if self.difference(ours, waiting[i], path) is None), None)
             if place is None:
                 return False
             del waiting[place]
-        return not waiting
+        return True
 
     def _are_same_text(self, a: str, b: str, name: str, is_remark: bool) -> bool:
+        spend(len(a) + len(b))
         comparers: list[Comparer[Any]] = [self._sql]
         comparers += [self._code] * (name == "code" or a.startswith("```"))
         for comparer in comparers:
@@ -190,17 +182,30 @@ class Values:
                         comparer.difference(first.value, second.value) is None
                         and first.remarks == second.remarks
                     )
-        if _VERBATIM.search(name) or _SYMBOLS.search(a) or _SYMBOLS.search(b):
+        if self._use is Use.ACTION or _VERBATIM.search(name) or _SYMBOLS.search(a) or _SYMBOLS.search(b):
             return a.strip("\n") == b.strip("\n")
+        if self._prose.wording.differs(a, b):
+            return False
         if not (is_sentence(a) and is_sentence(b)):
             return _as_name(a) == _as_name(b)
         ours, theirs = self._prose.claims(a), self._prose.claims(b)
-        if not all(text[:1].isupper() and not text.istitle() for text in (a, b)):
+        if self._use is Use.LOOKUP or not all(text[:1].isupper() and not text.istitle() for text in (a, b)):
             return bool(ours.terms) and agree(ours, theirs, Strictness.EXACT)
-        is_remark = is_remark and name.endswith(
-            ("summary", "description", "note", "notes", "comment", "title")
-        )
+        is_remark = is_remark and name.endswith(_REMARKS) and not self._demands.summary
         return agree(ours, theirs, Strictness.REMARK if is_remark else Strictness.ANSWER)
+
+    def _leaves(self, value: Any, path: str = "") -> Iterator[Hashable]:
+        spend(_UNITS_PER_VALUE)
+        if isinstance(value, dict):
+            for name in value.keys() - self.working_in(value):
+                yield from self._leaves(value[name], f"{path[-_LONG_TEXT:]}.{name}")
+        elif isinstance(value, list):
+            for each in value:
+                yield from self._leaves(each, path)
+        else:
+            text = str(value).casefold()
+            yield path
+            yield from ((path, word) for word in text.split()) if len(text) > _LONG_TEXT else [(path, text)]
 
 
 def _are_close(a: Any, b: Any) -> bool:
@@ -211,17 +216,4 @@ def _are_close(a: Any, b: Any) -> bool:
 
 def _as_name(text: str) -> str:
     text = " ".join(text.split())
-    return text.casefold().rstrip(".") if _NAME.fullmatch(text) else text
-
-
-def _leaves(value: Any, path: str = "") -> Iterator[Hashable]:
-    if isinstance(value, dict):
-        for name in value.keys() - reasons_in(value):
-            yield from _leaves(value[name], f"{path}.{name}")
-    elif isinstance(value, list):
-        for each in value:
-            yield from _leaves(each, path)
-    else:
-        text = str(value).casefold()
-        yield path
-        yield from ((path, word) for word in text.split()) if len(text) > _LONG_TEXT else [(path, text)]
+    return text.casefold().rstrip(".") if _NAME.fullmatch(text) and not is_identifier(text) else text

@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any
 
-from allroads.confidence.cancellation import stop_if_abandoned
+from allroads.confidence.work import stop_if_abandoned
 from allroads.errors import AllroadsError, require_extra
 
 if TYPE_CHECKING:

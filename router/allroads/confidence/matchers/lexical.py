@@ -6,9 +6,9 @@ from functools import reduce
 from itertools import chain, cycle, filterfalse, pairwise
 from operator import itemgetter, or_
 
-from allroads.confidence.cancellation import stop_if_abandoned
 from allroads.confidence.matchers.base import MAX_MATCHES, Match, distinct
 from allroads.confidence.matchers.guard import Claim, claim, names_in, result_of, words
+from allroads.confidence.work import stop_if_abandoned
 
 THRESHOLD = 0.4
 _WINDOW = 128

@@ -1,0 +1,147 @@
+"""A value that is marked inside a sentence, as in "Lee walks \\boxed{30} miles a week".
+
+The mark says what the answer is. The words around it count only where they qualify it.
+"""
+
+import re
+from collections.abc import Callable, Container, Sequence
+from dataclasses import dataclass
+
+from allroads.confidence.answers import values
+from allroads.confidence.answers.markup import braced, plain
+from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
+from allroads.confidence.answers.quantities import Quantity, read_quantity
+from allroads.confidence.answers.question import Question
+from allroads.confidence.answers.units import Unit
+from allroads.confidence.claims import Claims, Sort, Term, stems
+
+_PLACE = "\ue000"
+_NUMBER = re.compile(r"\d+(?:[,.]\d+)*")
+_SUBJECT = re.compile(r"[A-Z][a-z]+(?<!ing)(?=[ '])")
+_CURRENCY = re.compile(r"[$€£¥₹]$")
+_RATE = re.compile(r"(?:\b(?:per|each|every|apiece)\b|/|\ban?(?= (?:hour|day|week|month|year)\b)) ?(\w*)")
+_ARITHMETIC = re.compile(r" ?(?:[-+*×÷^!²³]|\\|(?:squared|cubed|times|plus|minus|and an?|or)\b)")
+_PERIODS = {"hourly": "hour", "daily": "day", "weekly": "week", "monthly": "month", "yearly": "year"}
+_CONDITIONS = stems("if unless but except only or not")
+"""They qualify a value, unless what they introduce is the question's own."""
+_TIMES = stems("before after until when while")
+"""After a value they are conditions too, as in "before tax". Ahead of it, they retell the working."""
+_BOUNDS = stems("over under more less up least most within maximum minimum minus negative nearly almost")
+"""They qualify a value that follows at once."""
+_HARMLESS = _TIMES | stems(
+    f"need all out up off over more still both full extra again even left since already {' '.join(_PERIODS)}"
+)
+"""Qualifiers elsewhere, but part of how any sum's result is told."""
+
+
+@dataclass(frozen=True, slots=True)
+class MarkedValue:
+    before: Sequence[Term]
+    after: Sequence[Term]
+    """The terms that follow the value and its unit."""
+    quantity: Quantity | None
+    """The value with any unit that stands outside the mark."""
+    rates: frozenset[str]
+    """What it is counted by, such as "week" in "per week"."""
+    subject: frozenset[str]
+    """The word that opens the sentence, if it may be a name."""
+
+    @property
+    def unit(self) -> Unit | None:
+        return self.quantity.unit if self.quantity else None
+
+    @property
+    def terms(self) -> list[Term]:
+        return [*self.before, *self.after]
+
+
+def marked_value(
+    statement: str, meaning: Meaning, question: Question, claims: Callable[[str], Claims]
+) -> MarkedValue | None:
+    """Cut a statement at its value. None where what follows changes the value, as "million" does."""
+    if not (span := _box_in(statement) or _number_in(statement, meaning)):
+        return None
+    text = plain(f"{statement[: span[0]]}{_PLACE}{statement[span[1] :]}")
+    before, _, after = text.replace("*" + _PLACE + "*", _PLACE).partition(_PLACE)
+    before, quantity, told = before.rstrip(), meaning.quantity, after
+    if before.endswith("-") or _ARITHMETIC.match(after):
+        return None
+    if quantity:
+        currency = _CURRENCY.search(before)
+        before = before[: currency.start()] if currency else before
+        # The value may be written in any way, so its unit is read after a 1.
+        one, after = read_quantity(f"{currency[0] if currency else ''}1{after}") or (None, after)
+        if not one or one.value != 1:
+            return None
+        quantity = Quantity(quantity.value, quantity.unit or one.unit)
+    rates = _rates_in(told)
+    subject = frozenset(stems(opening[0]) if (opening := _SUBJECT.match(before)) else ())
+    lead_in = before.rpartition("=")[0].partition("=")[0] if "=" in before else before
+    return MarkedValue(claims(lead_in).terms, claims(f"it {after}").terms, quantity, rates, subject)
+
+
+def is_qualified(value: MarkedValue, question: Question, asked: Container[str]) -> bool:
+    """Whether its sentence bounds, denies or conditions a value, or counts it in another way than was asked."""
+    terms, unit = value.terms, value.unit
+    if unit and question.unit and unit.dimension == question.unit.dimension and unit != question.unit:
+        return True
+    if not value.rates <= stems(question.asking) | _rates_in(question.asking) or (
+        unit and unit.symbol == "%" and not question.wants_percent
+    ):
+        return True
+    if any(term.key in _BOUNDS and term.key not in asked for term in value.before[-1:]):
+        return True
+    if any(term.sort == Sort.NUMBER and term.key not in asked for term in value.after):
+        return True
+    for place, term in enumerate(terms):
+        if term.key in _CONDITIONS or (term.key in _TIMES and place >= len(value.before)):
+            side = value.before[place:] if place < len(value.before) else terms[place:]
+            introduced = [each for each in side if each.clause == term.clause]
+            if any(each.key not in asked for each in introduced[term.sort != Sort.NEGATION :]):
+                return True
+        elif term.sort == Sort.QUALIFIER and term.key not in asked and term.key not in _HARMLESS:
+            return True
+    return False
+
+
+def conflict(a: MarkedValue, b: MarkedValue, question: Question) -> bool:
+    """Whether two sentences give one value to different things, or in different units."""
+    if a.quantity and b.quantity and not a.quantity.matches(b.quantity, percent_asked=True):
+        return True
+    if a.rates and b.rates and a.rates != b.rates:
+        return True
+    if not question.numbers or question.has_sources:
+        # Only a problem's result is told in free words. Elsewhere, two wordings may be two claims.
+        ours, theirs = ({term.key for term in each.terms} - _HARMLESS for each in (a, b))
+        if ours - theirs and theirs - ours:
+            return True
+    return not _particulars(a, b).isdisjoint(_particulars(b, a))
+
+
+def _particulars(own: MarkedValue, other: MarkedValue) -> set[object]:
+    """The sorts of detail that one sentence gives, in words that the other lacks."""
+    said = {term.key for term in other.terms} | _HARMLESS
+    found: set[object] = {t.sort for t in own.terms if t.sort and t.key not in said and t.key[0].isalnum()}
+    found |= {Sort.NAME for term in own.before[:1] if term.key not in said and term.key in own.subject}
+    found |= {term.role for term in own.after if term.role and term.key not in said}
+    is_counted = any(not term.role and term.key not in said for term in own.after[:1])
+    if own.unit:
+        is_counted = not other.unit
+    return found | {"what is counted"} if is_counted else found
+
+
+def _rates_in(text: str) -> frozenset[str]:
+    periods = [period for word, period in _PERIODS.items() if word in text]
+    return frozenset(stems(" ".join([*periods, *(rate or "each" for rate in _RATE.findall(text))])))
+
+
+def _box_in(statement: str) -> tuple[int, int] | None:
+    start = statement.find("\\boxed{")
+    inside = braced(statement, start + len("\\boxed"), MAX_ANSWER_CHARS) if start >= 0 else None
+    return None if inside is None else (start, start + len("\\boxed{}") + len(inside))
+
+
+def _number_in(statement: str, meaning: Meaning) -> tuple[int, int] | None:
+    wanted = values(meaning.shown) if meaning.quantity else None
+    spans = [number.span() for number in _NUMBER.finditer(statement) if values(number[0]) == wanted]
+    return spans[-1] if spans else None

@@ -1,0 +1,127 @@
+"""What a request says about the form of its reply.
+
+A comparer overlooks some differences, such as letter case or the order of columns. Where the request is about
+one of them, it counts. A word that is found here by mistake only makes the comparison stricter.
+"""
+
+import re
+
+from propcache.api import cached_property
+
+_WORDING = re.compile(
+    r"capitali[sz]|\bcapital letter|\bcapitals\b|\bcaps\b|\bcasing\b|\bcase[- ]sensitiv"
+    r"|\b(?:upper|lower|title|sentence|letter|camel|snake|kebab|pascal|proper|correct|right)[ _-]?case"
+    r"|\baccent|diacriti|umlaut|\btildes?\b|\bspell|misspel|\btypos?\b|gramma|proofread|copy-?edit"
+    r"|\bre(?:write|word|phrase|type|format)|translat|translit|transcri|romani[sz]|conjugat|\bplural|\btense\b"
+    r"|\b(?:correct|fix|edit|polish|tidy|clean|normali[sz]e|format)(?: up)?(?::| (?:the|this|these|my|it)\b)"
+    r"|verbatim|word for word|as written|\bhow (?:do|would) (?:you|i) (?:say|write)"
+    r"|\bin (?:spanish|french|german|italian|portuguese|polish|czech|turkish|vietnamese|pinyin)\b"
+    r"|\b(?:variable|identifier|constant|enum|slug|password|passphrase|username|hashtag|keyword|header)s?\b"
+    r"|\b(?:function|method|class|file|branch|package|module|field|key|column|table|user)(?:'s)? ?name"
+    r"|ortogra|orthogra|rechtschreib|großschreib|majusc|may[uú]sc|mai[uú]sc|min[uú]scul|acentu|\bacento"
+    r"|\bcorri[gj]|korrigier|corregg|tradu[cizj]|übersetz|исправ|переве|орфограф|翻译|翻訳|改写|纠正|大小写"
+)
+_PUNCTUATION = re.compile(
+    r"punctuat|\bcommas?\b|apostrophe|hyphen|semicolon|full stop|(?:question|quotation|exclamation) mark"
+    r"|ponctu|puntua|pontua|punteggi|zeichensetz|interpunk|\bkomma|virgul|пунктуац|запят|标点|句読点"
+)
+_NOTATION = re.compile(
+    r"\b(?:re)?format (?!as follows|below|is\b)(?:the|this|these|it|as|\W?\d)|\bconvert|\biso\b|\byyyy|\bhh:"
+    r"|\b(?:as|to|into) an? (?:\w+ )?(?:fraction|decimal|mixed number)|lowest terms|simplest form"
+    r"|\b(?:simplify|reduce) (?:the fraction |\d+/\d)|decimal places?|significant (?:figure|digit)"
+    r"|scientific notation|separator|leading zero|zero[- ]pad|percent(?:age)? (?:sign|symbol)|% sign"
+    r"|currency (?:sign|symbol)|\bin (?:words|digits|figures|numerals)|spell out|\b(?:12|24)[- ]hour (?:cl|t|f)"
+)
+_CODE_LAYOUT = re.compile(
+    r"\b(?:add|write|fix|update|translate|remove|strip|improve)\b[^.\n]{0,30}\b(?:comment|docstring|jsdoc)"
+    r"|\b(?:document|comment|annotate|format) (?:th|my)|\brenam|\breformat|\b(?:re)?indent|\bpep ?8|minif"
+    r"|\btype (?:hint|annotation)|(?:snake|camel|pascal)[ _-]?case|\b(?:variable|better|descriptive) names"
+    r"|\b(?:single|double) quotes|semicolons|\b(?:sort|order)\w* (?:the |my |these )?imports"
+)
+_ORDER = re.compile(
+    r"\b(?:order|reorder|sort|arrange|rank|sequence|respectively|next\b|first\b|top\b|priorit|alphabetic"
+    r"|chronolog|ascending|descending|followed by|(?:most|least|best|\w+est)\b[^.?\n]{0,30}\bto\b"
+    r"|reihenfolge|ordre|orden)"
+)
+_KEY_ORDER = re.compile(
+    r"\bin (?:\w+ ){0,2}order\b|\border (?:of|the|them|by)\b|\b(?:reorder|sort|rank|arrange|alphabetic)"
+)
+_COLUMN_ORDER = re.compile(
+    r"\b(?:first(?![ _]?name)|second|third|last(?![ _]?(?:name|year|month|week))|then|followed|position"
+    r"|columns?|fields|header|csv|tuples?|unpack\w*|left(?:most)?|rightmost|swap\w*|ahead|preced\w+|pairs?"
+    r"|before|after|(?:start|begin|end|lead)\w* with|reorder\w*|(?:this|that|same|following|given|exact) order"
+    r"|in order(?! (?:to|of))|reihenfolge|ordre|orden)\b"
+)
+_COLUMN_NAMES = re.compile(
+    r"\b(?:alias|renam|label|header|heading|titled|(?:call|name) (?:it|them|the (?:\w+ )?(?:column|result|output))"
+    r"|(?:columns?|fields?|result|output) (?:\w+ ){0,3}(?:named|called|names?)\b|as [`\"']|as \w+_\w)"
+)
+_EXPLANATION = re.compile(
+    r"\b(?:why\b(?![\"'`])|analy[sz]e|justify|explain(?! (?:your|step|how you))|what (?:is|was|are) the reason"
+    r"|(?:extract|state|give|record|find|list|report|write) (?:the|its|his|her|their) (?:\w+ )?(?:reason|analysis)"
+    r"|(?:shown|sent|displayed|addressed|given) to|(?:customer|user|patient)-facing)"
+)
+_SUMMARY = re.compile(
+    r"\b(?:summari[sz]e|describe|(?:write|draft|compose)\b[^.\n]{0,30}(?:summary|description|note|comment|title))"
+)
+_CITATIONS = re.compile(r"\b(?:cit(?:e|es|ing|ations?)|which (?:source|document|passage)|source numbers?)\b")
+
+
+class Demands:
+    def __init__(self, text: str) -> None:
+        """`text` is the instructions and the question, in lower case."""
+        self._text = text
+
+    @cached_property
+    def wording(self) -> bool:
+        """Whether the exact letters count, as in a correction, a translation or the name of a variable."""
+        return self.punctuation or self._mentions(_WORDING)
+
+    @cached_property
+    def punctuation(self) -> bool:
+        return self._mentions(_PUNCTUATION)
+
+    @cached_property
+    def notation(self) -> bool:
+        """Whether it matters how a number or a date is written."""
+        return self._mentions(_NOTATION)
+
+    @cached_property
+    def code_layout(self) -> bool:
+        """Whether a program's comments, names, types or layout are the point."""
+        return self._mentions(_CODE_LAYOUT)
+
+    @cached_property
+    def order(self) -> bool:
+        """Whether the order of a list's items may count."""
+        return self._mentions(_ORDER)
+
+    @cached_property
+    def key_order(self) -> bool:
+        """Whether even named fields must stand in order."""
+        return self._mentions(_KEY_ORDER)
+
+    @cached_property
+    def column_order(self) -> bool:
+        return self._mentions(_COLUMN_ORDER)
+
+    @cached_property
+    def column_names(self) -> bool:
+        return self._mentions(_COLUMN_NAMES)
+
+    @cached_property
+    def explanation(self) -> bool:
+        """Whether a reason or an analysis is wanted for its own sake, and not as the model's working."""
+        return self._mentions(_EXPLANATION)
+
+    @cached_property
+    def summary(self) -> bool:
+        """Whether a summary or a description is what was asked for."""
+        return self._mentions(_SUMMARY)
+
+    @cached_property
+    def citations(self) -> bool:
+        return self._mentions(_CITATIONS)
+
+    def _mentions(self, words: re.Pattern[str]) -> bool:
+        return bool(words.search(self._text))

@@ -1,0 +1,84 @@
+"""Limits on the work that scoring does.
+
+A thread cannot be stopped from outside, so scoring checks two things between its steps: that somebody still
+waits for the result, and that it has not used up the work allowed for the replies in hand.
+"""
+
+import sys
+import threading
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+
+# Work is counted in units of about one Python function call.
+_BASE_UNITS = 200_000
+_UNITS_PER_CHARACTER = 100
+_CALLS_BETWEEN_CHECKS = 1000
+
+
+class WorkLimitError(TimeoutError):
+    """Reading or comparing replies took more work than their length allows."""
+
+
+class _Interrupt(BaseException):
+    """Unwinds a library's code, past its `except Exception`."""
+
+
+@dataclass(slots=True)
+class _Allowance:
+    units: int
+
+
+abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
+"""Whoever starts scoring on a thread sets this event once it no longer waits for the result."""
+_allowance: ContextVar[_Allowance | None] = ContextVar("allowance", default=None)
+
+
+def stop_if_abandoned() -> None:
+    """Raise `TimeoutError` if nobody waits for this thread's result."""
+    if (event := abandoned.get()) and event.is_set():
+        raise TimeoutError("scoring ran out of time")
+
+
+@contextmanager
+def limit_work(characters: int) -> Iterator[None]:
+    """Allow the code inside an amount of work in proportion to the length of its input."""
+    token = _allowance.set(_Allowance(_BASE_UNITS + _UNITS_PER_CHARACTER * characters))
+    try:
+        yield
+    finally:
+        _allowance.reset(token)
+
+
+def spend(units: int) -> None:
+    """Count work against the limit in force. Raises `WorkLimitError` once that is used up."""
+    stop_if_abandoned()
+    if allowance := _allowance.get():
+        allowance.units -= units
+        if allowance.units < 0:
+            raise WorkLimitError
+
+
+@contextmanager
+def count_calls() -> Iterator[None]:
+    """Spend a unit on each function call inside. This limits a library, which never calls `spend` itself."""
+    calls = 0
+
+    def on_call(*_: object) -> None:
+        nonlocal calls
+        calls += 1
+        if not calls % _CALLS_BETWEEN_CHECKS:
+            try:
+                spend(_CALLS_BETWEEN_CHECKS)
+            except TimeoutError as error:
+                raise _Interrupt(error) from None
+
+    debugger = sys.gettrace()
+    sys.settrace(on_call)
+    try:
+        yield
+    except _Interrupt as interrupt:
+        raise interrupt.args[0] from None
+    finally:
+        sys.settrace(debugger)
