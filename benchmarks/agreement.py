@@ -1,6 +1,6 @@
 """How often two right replies to a request agree, and how often a right and a wrong one do.
 
-python benchmarks/agreement.py RECORDINGS/{exams,folio,gsm8k-*,*-pool}.jsonl.gz RECORDINGS/traffic/{tools,sql,code}.jsonl.gz
+python benchmarks/agreement.py RECORDINGS/{exams,*-pool}.jsonl.gz RECORDINGS/traffic/{tools,sql}.jsonl.gz
 
 A reply is right by its label, or else by the gold answer. The comparers were developed on the even rows, so
 the odd ones are those to report.

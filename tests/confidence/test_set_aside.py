@@ -29,25 +29,81 @@ def check(request, a, b, *, agree):
 @pytest.mark.parametrize(
     ("question", "a", "b"),
     [
-        ("Look at part 4.", as_json(part_id=4, analysis="The weld is sound."), as_json(part_id=4, analysis="A crack runs through it.")),
-        ("Look at part 4.", as_json(id=4, reasoning="The weld is sound."), as_json(id=4, reasoning="A crack runs through it.")),
-        ("Log the return.", as_json(item="lamp", reason="It came in pieces."), as_json(item="lamp", reason="She ordered two by mistake.")),
-        ("Rate the loan, and explain why.", as_json(score=2, explanation="The income is too low."), as_json(score=2, explanation="Two earlier loans went unpaid.")),
-        (SPAM, as_json(label="spam", reason="The link is safe."), as_json(label="spam", reason="The link is dangerous.")),
-        ("Label each.", as_json(rows=[{"label": "a", "reasoning": "The mole is benign."}]), as_json(rows=[{"label": "a", "reasoning": "The mole is malignant."}])),
+        (
+            "Look at part 4.",
+            as_json(part_id=4, analysis="The weld is sound."),
+            as_json(part_id=4, analysis="A crack runs through it."),
+        ),
+        (
+            "Look at part 4.",
+            as_json(id=4, reasoning="The weld is sound."),
+            as_json(id=4, reasoning="A crack runs through it."),
+        ),
+        (
+            "Log the return.",
+            as_json(item="lamp", reason="It came in pieces."),
+            as_json(item="lamp", reason="She ordered two by mistake."),
+        ),
+        (
+            "Rate the loan, and explain why.",
+            as_json(score=2, explanation="The income is too low."),
+            as_json(score=2, explanation="Two earlier loans went unpaid."),
+        ),
+        (
+            SPAM,
+            as_json(label="spam", reason="The link is safe."),
+            as_json(label="spam", reason="The link is dangerous."),
+        ),
+        (
+            "Label each.",
+            as_json(rows=[{"label": "a", "reasoning": "The mole is benign."}]),
+            as_json(rows=[{"label": "a", "reasoning": "The mole is malignant."}]),
+        ),
         ("Give the interval.", as_json(low=1, confidence=95), as_json(low=1, confidence=80)),
-        ("Summarise the call.", as_json(id=1, summary="The caller wants a refund."), as_json(id=1, summary="The caller wants a refund and plans legal action.")),
-        ("How many drops a day?", "Never give them to children.\nThe answer is 3.", "They are safe for children.\nThe answer is 3."),
-        ("How many drops a day?", "Take them with food.\nAnswer: 3", "Take them on an empty stomach.\nAnswer: 3"),
-        ("When does it open?", "The pool is closed on Sundays.\nAnswer: 9 am", "The pool is open on Sundays.\nAnswer: 9 am"),
-        ("A pen costs $2. How much are 3?", "Tax is included.\n3 * 2 = 6\nAnswer: 6", "Tax is not included.\n3 * 2 = 6\nAnswer: 6"),
-        ("Which?\nA) Rest\nB) Run", "Do not use ice.\nAnswer: A", "You should use ice twice a day.\nAnswer: A"),
+        (
+            "Summarise the call.",
+            as_json(id=1, summary="The caller wants a refund."),
+            as_json(id=1, summary="The caller wants a refund and plans legal action."),
+        ),
+        (
+            "How many drops a day?",
+            "Never give them to children.\nThe answer is 3.",
+            "They are safe for children.\nThe answer is 3.",
+        ),
+        (
+            "How many drops a day?",
+            "Take them with food.\nAnswer: 3",
+            "Take them on an empty stomach.\nAnswer: 3",
+        ),
+        (
+            "When does it open?",
+            "The pool is closed on Sundays.\nAnswer: 9 am",
+            "The pool is open on Sundays.\nAnswer: 9 am",
+        ),
+        (
+            "A pen costs $2. How much are 3?",
+            "Tax is included.\n3 * 2 = 6\nAnswer: 6",
+            "Tax is not included.\n3 * 2 = 6\nAnswer: 6",
+        ),
+        (
+            "Which?\nA) Rest\nB) Run",
+            "Do not use ice.\nAnswer: A",
+            "You should use ice twice a day.\nAnswer: A",
+        ),
         ("Can I use the coupon?", "No, because it is expired.", "No, because it is counterfeit."),
-        ("Use Thought: and Label:", "Thought: The file is infected.\nLabel: keep", "Thought: The file is not infected.\nLabel: keep"),
-        ("Write it.", sql("DROP TABLE t") + "\nYou can undo this later.", sql("DROP TABLE t") + "\nThere is no way to undo it."),
+        (
+            "Use Thought: and Label:",
+            "Thought: The file is infected.\nLabel: keep",
+            "Thought: The file is not infected.\nLabel: keep",
+        ),
+        (
+            "Write it.",
+            sql("DROP TABLE t") + "\nYou can undo this later.",
+            sql("DROP TABLE t") + "\nThere is no way to undo it.",
+        ),
         ("When is it due? Cite the source.", "Rent is due on Monday [1].", "Rent is due on Monday [4]."),
     ],
-)  # fmt: skip
+)
 def test_what_was_asked_for_counts_and_working_may_not_contradict(question, a, b):
     check(question, a, b, agree=False)
 
@@ -55,13 +111,25 @@ def test_what_was_asked_for_counts_and_working_may_not_contradict(question, a, b
 @pytest.mark.parametrize(
     ("question", "a", "b"),
     [
-        (SPAM, as_json(label="spam", reason="It asks for money."), as_json(label="spam", reason="Nobody knows the sender.")),
+        (
+            SPAM,
+            as_json(label="spam", reason="It asks for money."),
+            as_json(label="spam", reason="Nobody knows the sender."),
+        ),
         ("Extract the city.", as_json(reasoning="It is named twice.", city="Oslo"), as_json(city="Oslo")),
-        ("Name the capital of Peru.", "It lies on the coast.\nAnswer: Lima", "Cusco was the old one.\nAnswer: Lima"),
-        ("Write it.", sql("SELECT 1") + "\nThis returns one row.", sql("SELECT 1") + "\nThis yields one row."),
+        (
+            "Name the capital of Peru.",
+            "It lies on the coast.\nAnswer: Lima",
+            "Cusco was the old one.\nAnswer: Lima",
+        ),
+        (
+            "Write it.",
+            sql("SELECT 1") + "\nThis returns one row.",
+            sql("SELECT 1") + "\nThis yields one row.",
+        ),
         ("When is it due?", "Rent is due on Monday [1].", "Rent is due on Monday [4]."),
     ],
-)  # fmt: skip
+)
 def test_working_may_be_told_in_other_words(question, a, b):
     check(question, a, b, agree=True)
 
@@ -71,18 +139,38 @@ def test_working_may_be_told_in_other_words(question, a, b):
     [
         ("What now?", "Back up the disk, then wipe the laptop.", "Wipe the laptop, then back up the disk."),
         ("What now?", "Stop the service. Copy the files.", "Copy the files. Stop the service."),
-        ("Rank the metals by weight.", "Gold, lead and iron, as you see.", "Iron, gold and lead, as you see."),
-        ("Plan it.", as_json(jobs=[{"do": "copy"}, {"do": "wipe"}]), as_json(jobs=[{"do": "wipe"}, {"do": "copy"}])),
+        (
+            "Rank the metals by weight.",
+            "Gold, lead and iron, as you see.",
+            "Iron, gold and lead, as you see.",
+        ),
+        (
+            "Plan it.",
+            as_json(jobs=[{"do": "copy"}, {"do": "wipe"}]),
+            as_json(jobs=[{"do": "wipe"}, {"do": "copy"}]),
+        ),
         ("List them from oldest to youngest.", as_json(names=["Ana", "Ben"]), as_json(names=["Ben", "Ana"])),
-        ("Go.", "<copy><path>a</path></copy><wipe><path>a</path></wipe>", "<wipe><path>a</path></wipe><copy><path>a</path></copy>"),
+        (
+            "Go.",
+            "<copy><path>a</path></copy><wipe><path>a</path></wipe>",
+            "<wipe><path>a</path></wipe><copy><path>a</path></copy>",
+        ),
         ("Sort the keys.", as_json(a=1, b=2), as_json(b=2, a=1)),
         ("Find the quotient and the remainder of 17 by 5.", "3, 2", "2, 3"),
         ("Write the patch.", as_json(name="Ana", phone=None), as_json(name="Ana")),
         ("Use Name: and Allergies:", "Name: Ana\nAllergies: []", "Name: Ana"),
-        ("Write SQL for the name, followed by the pay.", sql("SELECT name, pay FROM e"), sql("SELECT pay, name FROM e")),
-        ("Write SQL for the sum, and call it total.", sql("SELECT SUM(a) AS total FROM e"), sql("SELECT SUM(a) AS s FROM e")),
+        (
+            "Write SQL for the name, followed by the pay.",
+            sql("SELECT name, pay FROM e"),
+            sql("SELECT pay, name FROM e"),
+        ),
+        (
+            "Write SQL for the sum, and call it total.",
+            sql("SELECT SUM(a) AS total FROM e"),
+            sql("SELECT SUM(a) AS s FROM e"),
+        ),
     ],
-)  # fmt: skip
+)
 def test_order_and_nulls_count(question, a, b):
     check(question, a, b, agree=False)
 
@@ -90,11 +178,19 @@ def test_order_and_nulls_count(question, a, b):
 @pytest.mark.parametrize(
     ("question", "a", "b"),
     [
-        ("Tell me about it.", "The shop is small. The bread is good.", "The bread is good. The shop is small."),
+        (
+            "Tell me about it.",
+            "The shop is small. The bread is good.",
+            "The bread is good. The shop is small.",
+        ),
         ("Solve x^2 = 4.", "2, -2", "-2, 2"),
-        ("Write SQL for each name with its pay.", sql("SELECT name, pay FROM e"), sql("SELECT pay, name FROM e")),
+        (
+            "Write SQL for each name with its pay.",
+            sql("SELECT name, pay FROM e"),
+            sql("SELECT pay, name FROM e"),
+        ),
     ],
-)  # fmt: skip
+)
 def test_order_does_not_count_where_it_cannot_matter(question, a, b):
     check(question, a, b, agree=True)
 
@@ -139,10 +235,18 @@ COPY, WIPE, JOB = call("shell", line="copy"), call("shell", line="wipe"), call("
         ([call("tickets")], [call("tickets", owner=None)], False),
         ([call("update_user", name="Ana")], [call("update_user", name="Ana", phone=None)], False),
         ([call("update_user", name="Anna")], [call("update_user", name="anna")], False),
-        ([call("notify", to="a", reason="The rent is late.")], [call("notify", to="a", reason="You are evicted now.")], False),
-        ([call("notify", to="a", title="The rent is late.")], [call("notify", to="a", title="The rent is late, idiot.")], False),
+        (
+            [call("notify", to="a", reason="The rent is late.")],
+            [call("notify", to="a", reason="You are evicted now.")],
+            False,
+        ),
+        (
+            [call("notify", to="a", title="The rent is late.")],
+            [call("notify", to="a", title="The rent is late, idiot.")],
+            False,
+        ),
     ],
-)  # fmt: skip
+)
 def test_a_tool_call_is_strict_unless_the_tool_only_reads(a, b, agree):
     check(WITH_TOOLS, a, b, agree=agree)
 
@@ -169,9 +273,13 @@ def test_a_tool_call_is_strict_unless_the_tool_only_reads(a, b, agree):
         ("Give it as a fraction in lowest terms.", "Answer: 3/4", "Answer: 6/8"),
         ("Give the date as DD/MM/YYYY.", "03/05/2021", "3 May 2021"),
         ("How many metres is the track?", "5 km", "5000 m"),
-        ("Rename the variable to total.", "```python\ndef f():\n    total = 1\n    return total\n```", "```python\ndef f():\n    x = 1\n    return x\n```"),
+        (
+            "Rename the variable to total.",
+            "```python\ndef f():\n    total = 1\n    return total\n```",
+            "```python\ndef f():\n    x = 1\n    return x\n```",
+        ),
     ],
-)  # fmt: skip
+)
 def test_form_counts_where_the_request_is_about_it(question, a, b):
     check(question, a, b, agree=False)
 
@@ -179,13 +287,17 @@ def test_form_counts_where_the_request_is_about_it(question, a, b):
 @pytest.mark.parametrize(
     ("question", "a", "b"),
     [
-        ("Add commas: we ate kids and left", "We ate, kids, and left.", "Here is the sentence:\n\n**We ate, kids, and left.**"),
+        (
+            "Add commas: we ate kids and left",
+            "We ate, kids, and left.",
+            "Here is the sentence:\n\n**We ate, kids, and left.**",
+        ),
         ("Which is Brazil's largest city?", "São Paulo", "Sao Paulo."),
         ("Which one is read?", "DB_HOST", "`DB_HOST`"),
         ("What percent is left?", "Answer: 40", "Answer: 40%"),
         ("Give it as a fraction in lowest terms.", "Answer: 3/4", r"So it is $\boxed{\dfrac{3}{4}}$."),
     ],
-)  # fmt: skip
+)
 def test_the_wrapping_of_an_exact_answer_does_not_count(question, a, b):
     check(question, a, b, agree=True)
 
@@ -196,20 +308,50 @@ def test_the_wrapping_of_an_exact_answer_does_not_count(question, a, b):
         ("Write a query.", "sql", "SELECT m['a'] FROM t", "SELECT m['b'] FROM t", False),
         ("Write a query.", "sql", "SELECT xs[1] FROM t", "SELECT xs[2] FROM t", False),
         ("Write a Hive query.", "sql", "SELECT m['a'] FROM t", "SELECT m['A'] FROM t", False),
-        ("Write a query.", "bigquery", r"SELECT REGEXP_CONTAINS(a, r'\w') FROM t", r"SELECT REGEXP_CONTAINS(a, r'\W') FROM t", False),
+        (
+            "Write a query.",
+            "bigquery",
+            r"SELECT REGEXP_CONTAINS(a, r'\w') FROM t",
+            r"SELECT REGEXP_CONTAINS(a, r'\W') FROM t",
+            False,
+        ),
         ("Write a query.", "postgres", r"SELECT a ~ E'\\s' FROM t", r"SELECT a ~ E'\\S' FROM t", False),
         ("Write a query.", "postgres", "SELECT $$Ab$$", "SELECT $$ab$$", False),
         ("Write a query.", "tsql", "SELECT N'Ab'", "SELECT N'ab'", False),
         ("Write a query.", "postgres", 'SELECT "Name" FROM t', "SELECT name FROM t", False),
-        ("Write a query.", "sqlite", 'SELECT strftime("%d", a) FROM t', 'SELECT strftime("%D", a) FROM t', False),
-        ("Write a query.", "sql", "SELECT a FROM t ORDER BY a", "SELECT a FROM t ORDER BY a NULLS FIRST", False),
+        (
+            "Write a query.",
+            "sqlite",
+            'SELECT strftime("%d", a) FROM t',
+            'SELECT strftime("%D", a) FROM t',
+            False,
+        ),
+        (
+            "Write a query.",
+            "sql",
+            "SELECT a FROM t ORDER BY a",
+            "SELECT a FROM t ORDER BY a NULLS FIRST",
+            False,
+        ),
         ("Write a query.", "sql", "SELECT a FROM t WHERE b = 'x'", 'SELECT a FROM t WHERE b = "x"', False),
         ("Write a query.", "sql", "SELECT a || b FROM t", "SELECT a OR b FROM t", False),
-        ("Write a query.", "sqlite", "SELECT a FROM t ORDER BY a", "SELECT a FROM t ORDER BY a NULLS FIRST", True),
-        ("Write SQLite.", "sql", "SELECT name FROM t WHERE b = 'x'", 'SELECT "Name" FROM "T" WHERE "B" = "x"', True),
+        (
+            "Write a query.",
+            "sqlite",
+            "SELECT a FROM t ORDER BY a",
+            "SELECT a FROM t ORDER BY a NULLS FIRST",
+            True,
+        ),
+        (
+            "Write SQLite.",
+            "sql",
+            "SELECT name FROM t WHERE b = 'x'",
+            'SELECT "Name" FROM "T" WHERE "B" = "x"',
+            True,
+        ),
         ("Write a query.", "sql", "SELECT m['a'] FROM t", "select m['a'] from T", True),
     ],
-)  # fmt: skip
+)
 def test_queries_agree_only_in_every_dialect_that_they_may_run_in(question, fence, a, b, agree):
     check(question, sql(a, fence), sql(b, fence), agree=agree)
 

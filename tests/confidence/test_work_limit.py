@@ -51,8 +51,20 @@ DEEP = {
     "json reasons": nested('{"label": "a", "reasoning": ', '"It is so for %d."', "}"),
     "call": called(nested('{"entities": [', '{"name": "n%d"}', "]}")),
     "tags": nested("<a><b>x</b>", "<c>%d</c>", "</a>"),
-    "sql ctes": fenced("sql", chained("WITH s0 AS (SELECT a FROM t)", ", s# AS (SELECT a + a AS a FROM s@)", " SELECT a, %d FROM s@")),
-    "sql self-joins": fenced("sql", chained("WITH s0 AS (SELECT a FROM t)", ", s# AS (SELECT x.a * y.a AS a FROM s@ x, s@ y)", " SELECT %d FROM s@")),
+    "sql ctes": fenced(
+        "sql",
+        chained(
+            "WITH s0 AS (SELECT a FROM t)", ", s# AS (SELECT a + a AS a FROM s@)", " SELECT a, %d FROM s@"
+        ),
+    ),
+    "sql self-joins": fenced(
+        "sql",
+        chained(
+            "WITH s0 AS (SELECT a FROM t)",
+            ", s# AS (SELECT x.a * y.a AS a FROM s@ x, s@ y)",
+            " SELECT %d FROM s@",
+        ),
+    ),
     "sql outer joins": fenced("sql", nested("SELECT a FROM t LEFT JOIN (", "SELECT %d", ") u ON a = b")),
     "sql joins": fenced("sql", repeated("SELECT a FROM t", " JOIN u#", " WHERE a = %d")),
     "sql between": fenced("sql", nested("(", "%d", " BETWEEN 1 AND 2 AND b)"), "SELECT "),
@@ -65,7 +77,7 @@ DEEP = {
     "script": fenced("js", nested("go((x) => {", "x(%d)", "})")),
     "fraction": lambda size, leaf: "\\boxed{" + nested("\\frac{1}{1 + ", "%d", "}")(size, leaf) + "}",
     "powers": lambda size, leaf: "Answer: " + nested("(9^", "%d", ")")(size, leaf),
-}  # fmt: skip
+}
 WIDE = {
     "json list": repeated('{"tags": [', '{"k": "Tag number #."}, ', '{"k": %d}]}'),
     "json keys": repeated('{"answer": 1, ', '"step#": "It is not so here.", ', '"z": %d}'),
@@ -78,7 +90,7 @@ WIDE = {
     "advice": repeated("", "Never take # pills, and you can rest. ", "Try %d.\nThe answer is 2."),
     "remarks": repeated("```sh\nls\n```\n", "It is not line #. ", "See %d."),
     "marks": repeated("", "So \\boxed{#}. ", "So \\boxed{%d}."),
-}  # fmt: skip
+}
 SIZES = [(grow, st.integers(22, 40)) for grow in DEEP.values()]
 SIZES += [(grow, st.integers(100, 300)) for grow in WIDE.values()]
 

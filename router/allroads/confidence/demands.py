@@ -30,7 +30,8 @@ _NOTATION = re.compile(
     r"|\b(?:as|to|into) an? (?:\w+ )?(?:fraction|decimal|mixed number)|lowest terms|simplest form"
     r"|\b(?:simplify|reduce) (?:the fraction |\d+/\d)|decimal places?|significant (?:figure|digit)"
     r"|scientific notation|separator|leading zero|zero[- ]pad|percent(?:age)? (?:sign|symbol)|% sign"
-    r"|currency (?:sign|symbol)|\bin (?:words|digits|figures|numerals)|spell out|\b(?:12|24)[- ]hour (?:cl|t|f)"
+    r"|currency (?:sign|symbol)|\bin (?:words|digits|figures|numerals)|spell out"
+    r"|\b(?:12|24)[- ]hour (?:cl|t|f)"
 )
 _CODE_LAYOUT = re.compile(
     r"\b(?:add|write|fix|update|translate|remove|strip|improve)\b[^.\n]{0,30}\b(?:comment|docstring|jsdoc)"
@@ -53,16 +54,20 @@ _COLUMN_ORDER = re.compile(
     r"|in order(?! (?:to|of))|reihenfolge|ordre|orden)\b"
 )
 _COLUMN_NAMES = re.compile(
-    r"\b(?:alias|renam|label|header|heading|titled|(?:call|name) (?:it|them|the (?:\w+ )?(?:column|result|output))"
+    r"\b(?:alias|renam|label|header|heading|titled"
+    r"|(?:call|name) (?:it|them|the (?:\w+ )?(?:column|result|output))"
     r"|(?:columns?|fields?|result|output) (?:\w+ ){0,3}(?:named|called|names?)\b|as [`\"']|as \w+_\w)"
 )
 _EXPLANATION = re.compile(
-    r"\b(?:why\b(?![\"'`])|analy[sz]e|justify|explain(?! (?:your|step|how you))|what (?:is|was|are) the reason"
-    r"|(?:extract|state|give|record|find|list|report|write) (?:the|its|his|her|their) (?:\w+ )?(?:reason|analysis)"
+    r"\b(?:why\b(?![\"'`])|analy[sz]e|justify|explain(?! (?:your|step|how you))"
+    r"|what (?:is|was|are) the reason"
+    r"|(?:extract|state|give|record|find|list|report|write) (?:the|its|his|her|their) "
+    r"(?:\w+ )?(?:reason|analysis)"
     r"|(?:shown|sent|displayed|addressed|given) to|(?:customer|user|patient)-facing)"
 )
 _SUMMARY = re.compile(
-    r"\b(?:summari[sz]e|describe|(?:write|draft|compose)\b[^.\n]{0,30}(?:summary|description|note|comment|title))"
+    r"\b(?:summari[sz]e|describe"
+    r"|(?:write|draft|compose)\b[^.\n]{0,30}(?:summary|description|note|comment|title))"
 )
 _CITATIONS = re.compile(r"\b(?:cit(?:e|es|ing|ations?)|which (?:source|document|passage)|source numbers?)\b")
 

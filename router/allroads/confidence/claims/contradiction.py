@@ -19,7 +19,8 @@ _NOT = re.compile(r"(?:(?<=can)not|n['’]t)\b")
 _FORMULA = re.compile(r"[=\\]")
 _ADVICE = re.compile(
     r"^\W*(?:please|always|never|do not|don['’]t|avoid|warning|caution|important)\b"
-    r"|\byou (?:can|may|must|should)|\b(?:is|are|not|['’]s|n['’]t) (?:\w+ly )?(?:(?:un)?safe|dangerous|harm\w+)\b"
+    r"|\byou (?:can|may|must|should)"
+    r"|\b(?:is|are|not|['’]s|n['’]t) (?:\w+ly )?(?:(?:un)?safe|dangerous|harm\w+)\b"
 )
 _PLAN = re.compile(r"\W*(?:i|let|we|first|next|now|here|step|to)\b")
 _WEIGHING = re.compile(r"\b(?:if|whether|suppose|assum\w+|options?|choices?|argu\w+|premises?|conclusion)\b")
@@ -108,7 +109,7 @@ def _replaces(a: _Clause, b: _Clause, ours: Statements, theirs: Statements) -> b
         return len(a.terms & b.terms) > 1 or sorts_a != {Sort.NUMBER}
     # In the middle of a clause, two words are most often a verb and its synonym.
     start = next((i for i, (x, y) in enumerate(zip(a.words, b.words, strict=False)) if x != y), 0)
-    endings = {*a.words[start:]}, {*b.words[start:]}
+    endings = frozenset(a.words[start:]), frozenset(b.words[start:])
     return bool(start) and endings == (only_a, only_b) and max(map(len, endings)) <= _LONGEST_ENDING
 
 

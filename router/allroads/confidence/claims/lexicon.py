@@ -15,13 +15,13 @@ NEGATIONS = _words(
     jamais aucun nunca ningún não niet geen не нет ни 不 没 沒 无 無 非 नहीं 않다 않습니다 아니다 아닙니다"""
 )
 
-DENIALS = dict.fromkeys(NEGATIONS, "") | {
-    denial: word
-    for pair in """avoid:, unsafe:safe, dangerous:safe, harmful:safe, invalid:valid, ineligible:eligible,
-    unavailable:available, unable:, impossible:possible, illegal:legal, irreversible:reversible,
-    forbidden:allowed, prohibited:allowed, banned:allowed, closed:open, disabled:enabled, excluded:included,
-    optional:required, rejected:approved, denied:approved""".split(",")
-    for denial, word in [pair.strip().split(":")]
+_OPPOSITES = _classes(
+    """safe unsafe dangerous harmful, valid invalid, eligible ineligible, available unavailable, open closed,
+    possible impossible, legal illegal, reversible irreversible, allowed forbidden prohibited banned,
+    enabled disabled, included excluded, required optional, approved rejected denied"""
+)
+DENIALS = dict.fromkeys(NEGATIONS | {"avoid", "unable"}, "") | {
+    word: denied for word, denied in _OPPOSITES.items() if word != denied
 }
 """Words that deny, each with the word that it denies if it holds one."""
 
@@ -60,14 +60,14 @@ QUALIFIERS = _classes(
     temporary temporarily, immediately instantly, free, extra additional, maximum max, minimum min, up,
     down, off, out, increase increases increased rise rises rose risen grow grows grew gain gains gained,
     decrease decreases decreased fall falls fell fallen drop drops dropped decline declines declined reduce
-    reduces reduced, higher raise raises raised, lower lowers lowered, larger bigger, smaller, faster quicker, slower, older, younger, cheaper,
-    better, worse, profit, loss lose loses lost, north, south, east, west, left, right, true, false, positive, negative,
-    approve approved approves accept accepted accepts, reject rejected rejects deny denied denies refuse
-    refused, cancel cancelled canceled cancels, allow allowed allows permitted, forbidden prohibited banned,
-    enable enabled, disable disabled, succeed succeeded successful successfully success, fail failed fails
-    failure, open, closed, safe, unsafe dangerous, valid, invalid, eligible, ineligible, available,
-    unavailable, exclude excluded excludes excluding, avoid, delete deleted deletes remove removed erased,
-    unable"""
+    reduces reduced, higher raise raises raised, lower lowers lowered, larger bigger, smaller, faster
+    quicker, slower, older, younger, cheaper, better, worse, profit, loss lose loses lost, north, south,
+    east, west, left, right, true, false, positive, negative, approve approved approves accept accepted
+    accepts, reject rejected rejects deny denied denies refuse refused, cancel cancelled canceled cancels,
+    allow allowed allows permitted, forbidden prohibited banned, enable enabled, disable disabled, succeed
+    succeeded successful successfully success, fail failed fails failure, open, closed, safe, unsafe
+    dangerous, valid, invalid, eligible, ineligible, available, unavailable, exclude excluded excludes
+    excluding, avoid, delete deleted deletes remove removed erased, unable"""
 )
 """They limit or turn a claim, so one that only one reply has is a difference."""
 

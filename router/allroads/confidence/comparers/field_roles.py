@@ -36,7 +36,7 @@ def is_thinking(name: str) -> bool:
 
 
 def has_judgement(fields: dict[str, Any]) -> bool:
-    """Whether a field holds the model's own verdict, such as a label or a score, which a reason would explain."""
+    """Whether a field holds the model's own verdict, such as a label or a score."""
     return any(
         _JUDGEMENT.search(name) or (isinstance(value, bool) and name.startswith(("is", "has")))
         for name, value in fields.items()

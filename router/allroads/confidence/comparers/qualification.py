@@ -81,7 +81,7 @@ def marked_value(
 
 
 def is_qualified(value: MarkedValue, question: Question, asked: Container[str]) -> bool:
-    """Whether its sentence bounds, denies or conditions a value, or counts it in another way than was asked."""
+    """Whether its sentence bounds, denies or conditions a value, or counts it otherwise than was asked."""
     terms, unit = value.terms, value.unit
     if unit and question.unit and unit.dimension == question.unit.dimension and unit != question.unit:
         return True

@@ -105,7 +105,7 @@ class ShortComparer(Comparer[Short]):
         return all(any(self.reader.same(part, each) for each in marked) for part in other.earlier)
 
     def _both_stand(self, a: Short, b: Short) -> bool:
-        """Whether a value that is marked in a sentence is the other reply's, whatever else the sentence says."""
+        """Whether a value that is marked in a sentence is the other reply's, and is not qualified."""
         if not (a.marked or b.marked) or not (self._stands_alone(a, b) and self._stands_alone(b, a)):
             return False
         ours, theirs = (each.marked or each.in_sentence for each in (a, b))

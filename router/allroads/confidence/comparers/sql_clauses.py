@@ -7,7 +7,7 @@ from hashlib import sha256
 
 # sqlglot imports these when it first needs them, which would count as work on one reply.
 import sqlglot.optimizer.annotate_types
-import sqlglot.optimizer.simplify
+import sqlglot.optimizer.simplify  # noqa: F401
 from sqlglot import Dialect, exp
 
 from allroads.confidence.comparers.base import Parts, Structure

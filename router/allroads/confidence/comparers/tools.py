@@ -84,7 +84,8 @@ class ToolComparer(Comparer[list[Call]]):
     def _in_one_order(self, calls: list[Call]) -> list[Call]:
         """Sort each run of calls that only read, since their order changes nothing. All others stay put."""
         ordered: list[Call] = []
-        for may_move, run in groupby(calls, lambda call: self._only_reads(call.name)):
+        for may_move, neighbours in groupby(calls, lambda call: self._only_reads(call.name)):
+            run = list(neighbours)
             ordered += sorted(run, key=lambda call: spell(call).casefold()) if may_move else run
         return ordered
 

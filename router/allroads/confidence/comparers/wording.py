@@ -1,4 +1,4 @@
-"""Text that must be compared as it is written: a rewrite of the user's own text, or what is asked to be exact."""
+"""Text that must be compared as it is written: a rewrite of the user's text, or an exact name."""
 
 import re
 import unicodedata
