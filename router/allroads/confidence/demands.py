@@ -50,7 +50,8 @@ _KEY_ORDER = re.compile(
 _COLUMN_ORDER = re.compile(
     r"\b(?:first(?![ _]?name)|second|third|last(?![ _]?(?:name|year|month|week))|then|followed|position"
     r"|columns?|fields|header|csv|tuples?|unpack\w*|left(?:most)?|rightmost|swap\w*|ahead|preced\w+|pairs?"
-    r"|before|after|(?:start|begin|end|lead)\w* with|reorder\w*|(?:this|that|same|following|given|exact) order"
+    r"|before|after|(?:start|begin|end|lead)\w* with|reorder\w*"
+    r"|(?:this|that|same|following|given|exact) order"
     r"|in order(?! (?:to|of))|reihenfolge|ordre|orden)\b"
 )
 _COLUMN_NAMES = re.compile(
