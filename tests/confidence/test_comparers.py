@@ -107,9 +107,9 @@ JOINED = "SELECT c.name, SUM(o.total) AS spent FROM customers c JOIN orders o ON
 SAME_SQL = [
     [
         JOINED + "WHERE o.total > 5 AND c.land = 'NO' GROUP BY c.name ORDER BY spent DESC",
-        "Here it is:\n```sql\n-- top spenders\nselect sum(T1.total), name from ORDERS as T1"
+        "Here it is:\n```sql\n-- top spenders\nselect name, sum(T1.total) from ORDERS as T1"
         " inner join customers on customers.id = T1.customer"
-        " where (land = 'NO' and 5 < total) group by 2 order by 1 desc;\n```",
+        " where (land = 'NO' and 5 < total) group by 1 order by 2 desc;\n```",
     ],
     ["SELECT COUNT(*) FROM t WHERE a BETWEEN 1 AND 9", "SELECT count(1) FROM t WHERE a <= 9 AND a >= 1"],
     [

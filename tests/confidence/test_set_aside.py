@@ -118,7 +118,7 @@ def test_what_was_asked_for_counts_and_working_may_not_contradict(question, a, b
         ),
         ("Extract the city.", as_json(reasoning="It is named twice.", city="Oslo"), as_json(city="Oslo")),
         (
-            "Name the capital of Peru.",
+            "Name the capital of Peru. Think step by step.",
             "It lies on the coast.\nAnswer: Lima",
             "Cusco was the old one.\nAnswer: Lima",
         ),
@@ -185,7 +185,7 @@ def test_order_and_nulls_count(question, a, b):
         ),
         ("Solve x^2 = 4.", "2, -2", "-2, 2"),
         (
-            "Write SQL for each name with its pay.",
+            "Write SQL for what everybody earns.",
             sql("SELECT name, pay FROM e"),
             sql("SELECT pay, name FROM e"),
         ),

@@ -14,6 +14,7 @@ _WORDING = re.compile(
     r"|\baccent|diacriti|umlaut|\btildes?\b|\bspell|misspel|\btypos?\b|gramma|proofread|copy-?edit"
     r"|\bre(?:write|word|phrase|type|format)|translat|translit|transcri|romani[sz]|conjugat|\bplural|\btense\b"
     r"|\b(?:correct|fix|edit|polish|tidy|clean|normali[sz]e|format)(?: up)?(?::| (?:the|this|these|my|it)\b)"
+    r"|\bprints?\b|\bdecod|possessive"
     r"|verbatim|word for word|as written|\bhow (?:do|would) (?:you|i) (?:say|write)"
     r"|\bin (?:spanish|french|german|italian|portuguese|polish|czech|turkish|vietnamese|pinyin)\b"
     r"|\b(?:variable|identifier|constant|enum|slug|password|passphrase|username|hashtag|keyword|header)s?\b"
@@ -34,25 +35,31 @@ _NOTATION = re.compile(
     r"|\b(?:12|24)[- ]hour (?:cl|t|f)"
 )
 _CODE_LAYOUT = re.compile(
-    r"\b(?:add|write|fix|update|translate|remove|strip|improve)\b[^.\n]{0,30}\b(?:comment|docstring|jsdoc)"
+    r"\b(?:add|write|fix|update|translate|remove|strip|improve)\b[^.\n]{0,30}\b(?:comment|docstring|jsdoc)|doctest"
     r"|\b(?:document|comment|annotate|format) (?:th|my)|\brenam|\breformat|\b(?:re)?indent|\bpep ?8|minif"
     r"|\btype (?:hint|annotation)|(?:snake|camel|pascal)[ _-]?case|\b(?:variable|better|descriptive) names"
     r"|\b(?:single|double) quotes|semicolons|\b(?:sort|order)\w* (?:the |my |these )?imports"
 )
 _ORDER = re.compile(
     r"\b(?:order|reorder|sort|arrange|rank|sequence|respectively|next\b|first\b|top\b|priorit|alphabetic"
-    r"|chronolog|ascending|descending|followed by|(?:most|least|best|\w+est)\b[^.?\n]{0,30}\bto\b"
-    r"|reihenfolge|ordre|orden)"
+    r"|chronolog|ascending|descending|followed by|(?:most|least|best|\w+est)\b[^.?\n]{0,30}\bto\b)"
 )
 _KEY_ORDER = re.compile(
     r"\bin (?:\w+ ){0,2}order\b|\border (?:of|the|them|by)\b|\b(?:reorder|sort|rank|arrange|alphabetic)"
 )
+_STEPS = re.compile(r"\b(?:then|after(?:wards)?|before|first|finally|once|in (?:that|this) order)\b")
+_WORKING = re.compile(
+    r"step[- ]by[- ]step|\breasoning\b|show your work|explain your|chain of thought|\bthink\b"
+)
+_ENGLISH = re.compile(
+    r"\b(?:the|what|which|who|how|is|are|of|and|for|with|from|about|it|this|that|my|you|each|all|please"
+    r"|solve|find|list|give|write|extract|classify|compute|calculate|simplify|evaluate|return|reply)\b"
+)
 _COLUMN_ORDER = re.compile(
-    r"\b(?:first(?![ _]?name)|second|third|last(?![ _]?(?:name|year|month|week))|then|followed|position"
-    r"|columns?|fields|header|csv|tuples?|unpack\w*|left(?:most)?|rightmost|swap\w*|ahead|preced\w+|pairs?"
-    r"|before|after|(?:start|begin|end|lead)\w* with|reorder\w*"
-    r"|(?:this|that|same|following|given|exact) order"
-    r"|in order(?! (?:to|of))|reihenfolge|ordre|orden)\b"
+    r"\b(?:first(?![ _]?name)|second|third|last(?![ _]?(?:name|year|month|week))|then|followed|position|index"
+    r"|columns?|fields|header|csv|export|sheet|tuples?|unpack\w*|fetch\w*|left(?:most)?|rightmost|swap\w*"
+    r"|ahead|preced\w+|pairs?|before|after|(?:start|begin|end|lead)\w* with|reorder\w*"
+    r"|(?:this|that|same|following|given|exact) order|in order(?! (?:to|of)))\b|\[\d\]"
 )
 _COLUMN_NAMES = re.compile(
     r"\b(?:alias|renam|label|header|heading|titled"
@@ -60,7 +67,7 @@ _COLUMN_NAMES = re.compile(
     r"|(?:columns?|fields?|result|output) (?:\w+ ){0,3}(?:named|called|names?)\b|as [`\"']|as \w+_\w)"
 )
 _EXPLANATION = re.compile(
-    r"\b(?:why\b(?![\"'`])|analy[sz]e|justify|explain(?! (?:your|step|how you))"
+    r"\b(?:why\b(?![\"'`])|justify|explain(?! (?:your|step|how you))"
     r"|what (?:is|was|are) the reason"
     r"|(?:extract|state|give|record|find|list|report|write) (?:the|its|his|her|their) "
     r"(?:\w+ )?(?:reason|analysis)"
@@ -71,6 +78,7 @@ _SUMMARY = re.compile(
     r"|(?:write|draft|compose)\b[^.\n]{0,30}(?:summary|description|note|comment|title))"
 )
 _CITATIONS = re.compile(r"\b(?:cit(?:e|es|ing|ations?)|which (?:source|document|passage)|source numbers?)\b")
+_FEW_LETTERS = 7
 
 
 class Demands:
@@ -99,8 +107,8 @@ class Demands:
 
     @cached_property
     def order(self) -> bool:
-        """Whether the order of a list's items may count."""
-        return self._mentions(_ORDER)
+        """Whether the order of a list's items may count, as it may in any request that is not English."""
+        return self._mentions(_ORDER) or self.is_foreign
 
     @cached_property
     def key_order(self) -> bool:
@@ -108,12 +116,26 @@ class Demands:
         return self._mentions(_KEY_ORDER)
 
     @cached_property
+    def steps(self) -> bool:
+        """Whether it tells of things to do one after another."""
+        return self._mentions(_STEPS)
+
+    @cached_property
+    def working(self) -> bool:
+        """Whether the model is told to show its reasoning."""
+        return self._mentions(_WORKING)
+
+    @cached_property
     def column_order(self) -> bool:
-        return self._mentions(_COLUMN_ORDER)
+        return self._mentions(_COLUMN_ORDER) or self.is_foreign
 
     @cached_property
     def column_names(self) -> bool:
         return self._mentions(_COLUMN_NAMES)
+
+    def quotes(self, name: str) -> bool:
+        """Whether a name stands in quotes, as where the user's code looks it up."""
+        return any(f"{mark}{name.lower()}{mark}" in self._text for mark in "'`\"")
 
     @cached_property
     def explanation(self) -> bool:
@@ -128,6 +150,11 @@ class Demands:
     @cached_property
     def citations(self) -> bool:
         return self._mentions(_CITATIONS)
+
+    @cached_property
+    def is_foreign(self) -> bool:
+        """Whether it is in another language than English, so that the words above would miss its demands."""
+        return len(re.findall(r"[^\W\d]", self._text[:200])) > _FEW_LETTERS and not self._mentions(_ENGLISH)
 
     def _mentions(self, words: re.Pattern[str]) -> bool:
         return bool(words.search(self._text))

@@ -55,7 +55,7 @@ _COUNTED = re.compile(r"(?<= )[a-z]{3}")
 _COMMA = re.compile(r"[(\[{]|[)\]}]|(?:[,;] ?(?:and |or )?| and | or )")
 _ARTICLE = re.compile(r"^(?:the|an?|el|la|le|les|der|das) (?=\S\S)")
 _ACCENT = re.compile("(?<=[a-z])[\u0300-\u036f]+")
-_PUNCTUATION = re.compile(r"(?<=[^\W\d])[-,](?=[^\W\d]| )|(?<!\d)\.(?!\d)|[\"']")
+_PUNCTUATION = re.compile(r"(?<=[^\W\d])[-,](?=[^\W\d]| )|(?<!\d)\.(?!\d)|\"")
 _IDENTIFIER = re.compile(r"[_@\\/%$~]|[a-z][A-Z]|[a-zA-Z]\d|\d[a-zA-Z]|\w\w\.\w|^[-.]+\w")
 _EMOJI = re.compile("[\u2700-\u27bf\u2b50\ufe0f\U0001f300-\U0001faff]")
 _PAIRS = {"(": ")", "[": "]", '"': '"', "'": "'", "{": "}", "*": "*", "_": "_", "<": ">"}

@@ -9,25 +9,30 @@ from typing import NamedTuple
 
 from allroads.confidence.answers.sentences import sentences
 from allroads.confidence.claims import lexicon
-from allroads.confidence.claims.terms import COPULA, Sort, known_word
+from allroads.confidence.claims.terms import COPULA, Sort, is_courtesy, known_word
 from allroads.confidence.steps import clip
 from allroads.confidence.work import spend
 
 _CLAUSE_END = re.compile(r"[,;:](?= )|[()]| (?:but|while|whereas|although|and|because|since|so|which) ")
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|[\u3400-\u9fff]|[^\W\d_]+")
 _NOT = re.compile(r"(?:(?<=can)not|n['’]t)\b")
-_FORMULA = re.compile(r"[=\\]")
+_FORMULA = re.compile(r"[=\\]|\d ?[+*×÷/] ?\d")
 _ADVICE = re.compile(
-    r"^\W*(?:please|always|never|do not|don['’]t|avoid|warning|caution|important)\b"
+    r"^\W*(?:please|always|never|do not|don['’]t|avoid|warning|caution|important|make sure|be sure"
+    r"|(?:take|keep|store|run|give|call|use|inject|apply|swallow|mix|put|send) (?:it|them|this|these))\b"
     r"|\byou (?:can|may|must|should)"
     r"|\b(?:is|are|not|['’]s|n['’]t) (?:\w+ly )?(?:(?:un)?safe|dangerous|harm\w+)\b"
 )
-_PLAN = re.compile(r"\W*(?:i|let|we|first|next|now|here|step|to)\b")
+_PLAN = re.compile(
+    r"\W*(?:i|let|we|first|next|now|then|here|step|to|(?:add|subtract|multipl|divid|count|calculat|comput|find"
+    r"|solv|sum|think|work|check|convert|simplif|substitut)(?:e|y|ing|ying)?)\b"
+)
 _WEIGHING = re.compile(r"\b(?:if|whether|suppose|assum\w+|options?|choices?|argu\w+|premises?|conclusion)\b")
 _COPULAS = ("is", "are", "was", "were", "s")
 _IGNORED = lexicon.LIGHT | lexicon.ROLES.keys() | lexicon.CONTRASTS.keys()
 _MOST_CLAUSES = 200
 _BRIEF_SENTENCES = 4
+_LEAST_WORDS = 3
 _LONGEST_ENDING = 2
 
 
@@ -46,32 +51,34 @@ class _Clause(NamedTuple):
 class Statements:
     """A text, as clauses that affirm or deny something."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, *, weighs_options: bool) -> None:
+        """`weighs_options` is for a reply to a multiple choice, which is an argument however short it is."""
         said = sentences(clip(text))
-        worded = [sentence for sentence in said if not _FORMULA.search(sentence)]
-        self.clauses = [clause for sentence in worded[-_MOST_CLAUSES:] for clause in _clauses(sentence)]
-        del self.clauses[:-_MOST_CLAUSES]
+        worded = [each for each in said[-_MOST_CLAUSES:] if not (_FORMULA.search(each) or is_courtesy(each))]
+        self.sentences = [_clauses(each) for each in worded if len(_WORD.findall(each)) >= _LEAST_WORDS]
+        self.clauses = [clause for sentence in self.sentences for clause in sentence][-_MOST_CLAUSES:]
         self.terms = frozenset(term for clause in self.clauses for term in clause.terms)
-        self.is_brief = len(worded) == len(said) <= _BRIEF_SENTENCES
+        self.is_brief = len(said) <= _BRIEF_SENTENCES and not weighs_options
         """A long argument weighs both sides of a point, and a brief one means each thing that it says."""
 
 
-def contradict_in_passing(a: Statements, b: Statements, asked: Set[str], *, is_problem: bool) -> bool:
+def contradict_in_passing(a: Statements, b: Statements, asked: Set[str]) -> bool:
     """Whether one text denies what the other affirms, or puts something else in its place.
 
-    `asked` are the terms of the question, which two replies share whatever they say. `is_problem` is
-    for a sum or a choice between options, where even a brief text is an argument.
+    `asked` are the terms of the question, which two replies share whatever they say.
     """
-    is_brief = a.is_brief and b.is_brief and not is_problem
+    is_brief = a.is_brief and b.is_brief
     for own, other in ((a, b), (b, a)):
         for ours in own.clauses:
             if not (ours.is_denied or ours.is_advice or is_brief):
                 continue
             spend(len(other.clauses))
             for theirs in other.clauses:
-                is_meant = is_brief or (ours.is_advice and (theirs.is_advice or other.is_brief))
+                is_meant = is_brief or (
+                    ours.is_advice and (theirs.is_advice or len(other.sentences) < _BRIEF_SENTENCES)
+                )
                 if ours.is_denied == theirs.is_denied:
-                    if is_meant and _replaces(ours, theirs, own, other):
+                    if is_meant and _replaces(ours, theirs, own, other, asked):
                         return True
                 elif _is_about_the_same(ours, theirs, asked, is_meant) and not (
                     _takes_both_sides(own, ours, theirs) or _takes_both_sides(other, theirs, ours)
@@ -80,15 +87,37 @@ def contradict_in_passing(a: Statements, b: Statements, asked: Set[str], *, is_p
     return False
 
 
+def add_different_things(a: Statements, b: Statements, asked: Set[str]) -> bool:
+    """Whether each of two brief texts tells the reader something of its own that is not working.
+
+    No rule can tell whether such remarks are compatible, as "Avoid alcohol" and "Wine is fine" are not.
+    """
+    if not (a.is_brief and b.is_brief):
+        return False
+    ours, theirs = _remarks(a, asked), _remarks(b, asked)
+    return bool(ours - theirs and theirs - ours)
+
+
+def _remarks(text: Statements, asked: Set[str]) -> set[tuple[str, ...]]:
+    """The sentences that show no sign of being working, such as a plan or a step of a sum."""
+    remarks, is_numeric = set(), any(term[0].isdigit() for term in asked)
+    for clauses in text.sentences:
+        words = tuple(word for clause in clauses for word in clause.words if word != COPULA)
+        has_figure = is_numeric and any(word[0].isdigit() for word in words)
+        is_recap = 2 * sum(word in asked for word in words) > len(words)
+        if words and (clauses[0].is_advice or not (clauses[0].is_tentative or has_figure or is_recap)):
+            remarks.add(words)
+    return remarks
+
+
 def _is_about_the_same(a: _Clause, b: _Clause, asked: Set[str], is_meant: bool) -> bool:
     shared = a.terms & b.terms
     if not is_meant:
         return a.terms == b.terms and len(shared) > 1 and not (a.is_tentative or b.is_tentative)
-    return (
-        bool(shared - asked)
-        or 2 * len(shared) > len(a.terms | b.terms)
-        or (a.is_advice and b.is_advice and bool(shared))
-    )
+    if a.is_advice or b.is_advice:
+        return bool(shared if a.is_advice and b.is_advice else shared - asked) or a.terms == b.terms
+    is_central = shared - asked and 2 * len(shared) >= min(len(a.terms), len(b.terms))
+    return bool(is_central) or 2 * len(shared) > len(a.terms | b.terms)
 
 
 def _takes_both_sides(text: Statements, own: _Clause, opposed: _Clause) -> bool:
@@ -98,15 +127,21 @@ def _takes_both_sides(text: Statements, own: _Clause, opposed: _Clause) -> bool:
     return any(each.is_denied == opposed.is_denied and shared <= each.terms for each in text.clauses)
 
 
-def _replaces(a: _Clause, b: _Clause, ours: Statements, theirs: Statements) -> bool:
+def _replaces(a: _Clause, b: _Clause, ours: Statements, theirs: Statements, asked: Set[str]) -> bool:
     """Whether two clauses are alike but for a name, a number, a qualifier or their ending."""
-    only_a, only_b = a.terms - theirs.terms, b.terms - ours.terms
+    only_a, only_b, shared = a.terms - theirs.terms, b.terms - ours.terms, a.terms & b.terms
     if not (only_a and only_b) or a.is_tentative or b.is_tentative:
         return False
-    sorts_a = {sort for sort, term in a.particulars if term in only_a}
-    sorts_b = {sort for sort, term in b.particulars if term in only_b}
-    if sorts_a & sorts_b and len(a.terms & b.terms) >= max(len(only_a), len(only_b)):
-        return len(a.terms & b.terms) > 1 or sorts_a != {Sort.NUMBER}
+    if len(shared) >= max(len(only_a), len(only_b)):
+        sorts_a = {sort for sort, term in a.particulars if term in only_a}
+        sorts_b = {sort for sort, term in b.particulars if term in only_b}
+        # In a sum, one reply may recall a figure that the other does not.
+        if sorts_a & sorts_b == {Sort.NUMBER}:
+            return len(shared) > 1 and asked.isdisjoint(only_a | only_b)
+        # The question's own words stand for different things, where others may be synonyms.
+        are_alternatives = len(only_a | only_b) == 2 and only_a | only_b <= asked and len(shared) > 1
+        if sorts_a & sorts_b or are_alternatives or (a.is_advice and b.is_advice):
+            return True
     # In the middle of a clause, two words are most often a verb and its synonym.
     start = next((i for i, (x, y) in enumerate(zip(a.words, b.words, strict=False)) if x != y), 0)
     endings = frozenset(a.words[start:]), frozenset(b.words[start:])
@@ -119,12 +154,11 @@ def _clauses(sentence: str) -> list[_Clause]:
     is_tentative = not is_advice and bool(_PLAN.match(lowered) or _WEIGHING.search(lowered))
     found = []
     for clause in _CLAUSE_END.split(_NOT.sub(" not", sentence)):
-        words, particulars, denials = [], set(), 0
+        words, particulars, is_denied = [], set(), False
         for place, written in enumerate(_WORD.findall(clause)):
             word = written.lower()
             if word in lexicon.DENIALS:
-                denials += 1
-                word = lexicon.DENIALS[word]
+                word, is_denied = lexicon.DENIALS[word], not is_denied
             if word in _COPULAS:
                 words.append(COPULA)
             elif word and word not in _IGNORED and not (len(word) == 1 and word.islower()):
@@ -134,8 +168,6 @@ def _clauses(sentence: str) -> list[_Clause]:
                     particulars.add((sort or Sort.NAME, key))
         if terms := frozenset(words) - {COPULA}:
             found.append(
-                _Clause(
-                    tuple(words), terms, frozenset(particulars), denials % 2 == 1, is_advice, is_tentative
-                )
+                _Clause(tuple(words), terms, frozenset(particulars), is_denied, is_advice, is_tentative)
             )
     return found

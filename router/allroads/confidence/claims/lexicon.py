@@ -96,7 +96,8 @@ COURTESY = r"""(?:(?:hi|hello|hey)(?:\ there)?|dear\ \w+|sure(?:\ thing)?|ok(?:a
     |(?:(?:i'm\ |i\ am\ |we're\ )?(?:so\ |very\ )?sorry|(?:i|we)\ apologi[sz]e)
         (?:\ to\ hear\ .{1,40}|\ about\ that
         |\ for\ (?:the|any)\ (?:delay|inconvenience|trouble|wait|confusion))?
-    |(?:i\ )?hope\ (?:this|that|it)\ helps|have\ a\ (?:great|good|nice|wonderful)\ \w+
+    |(?:i\ )?hope\ (?:this|that|it)\ (?:helps|is\ correct)
+    |have\ a\ (?:great|good|nice|wonderful)\ \w+
     |(?:i'm\ |i'd\ be\ )?(?:happy|glad)\ to\ (?:help|assist)(?:\ you)?(?:\ with\ that)?
     |how\ can\ i\ (?:help|assist)(?:\ you)?(?:\ today)?|is\ there\ anything\ else.{0,40}
     |(?:please\ )?feel\ free\ to\ (?:ask|reach\ out)(?:\ if\ you\ .{1,40})?

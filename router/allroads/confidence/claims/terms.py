@@ -205,6 +205,10 @@ def stems(text: str) -> set[str]:
     return {_known(word)[0] for word in set(_WORD.findall(text.lower())) if len(word) < _LONGEST_CACHED}
 
 
+def is_courtesy(sentence: str) -> bool:
+    return bool(_COURTESY.match(sentence.lower().strip(" *.,!?")))
+
+
 def known_word(word: str) -> tuple[str, Sort]:
     """The key and the sort of a word in lower case."""
     return _known(word) if len(word) < _LONGEST_CACHED else (word, Sort.WORD)

@@ -18,7 +18,7 @@ from allroads.confidence.comparers.reply import Reply
 from allroads.confidence.comparers.short import ShortComparer
 from allroads.confidence.comparers.sql import SqlComparer
 from allroads.confidence.comparers.tools import ToolComparer
-from allroads.confidence.comparers.values import Use, Values, spell
+from allroads.confidence.comparers.values import Values, spell
 from allroads.confidence.replies import is_looping, split_thinking
 from allroads.confidence.samples import Kind, Sample, stated_calls
 from allroads.confidence.work import WorkLimitError, limit_work, stop_if_abandoned
@@ -39,10 +39,9 @@ class Comparison:
         self._asked = asked
         self._has_pattern = bool(pattern)
         self._short, self._prose = ShortComparer(asked, pattern), ProseComparer(asked)
-        values = {use: Values(asked, self._short, self._prose, use) for use in Use}
-        self._tools = ToolComparer(asked, values[Use.LOOKUP], values[Use.ACTION])
-        self._json = JsonComparer(asked, values[Use.REPLY], json_fields)
-        self._fields = FieldsComparer(asked, values[Use.REPLY])
+        values = Values(asked, self._short, self._prose, are_arguments=False)
+        self._tools = ToolComparer(asked, Values(asked, self._short, self._prose, are_arguments=True))
+        self._json, self._fields = JsonComparer(asked, values, json_fields), FieldsComparer(asked, values)
         self._sql, self._code = SqlComparer(asked), CodeComparer(asked)
         comparers = (self._tools, self._json, self._fields, self._sql, self._code, self._short, self._prose)
         self._comparers: dict[Kind, Comparer[Any]] = {each.kind: each for each in comparers}
@@ -199,7 +198,7 @@ class Comparison:
     def _difference(self, a: AnyReading, b: AnyReading) -> str | None:
         if Kind.PROSE in (a.kind, b.kind) and {a.kind, b.kind} <= _TEXT:
             found = self._prose.difference(self._claims(a), self._claims(b))
-            if found is None and self._prose.wording.differs(a.working, b.working):
+            if found is None and self._prose.wording.differs(a.working, b.working, is_answer=False):
                 return ""
         else:
             found = self._comparers[a.kind].difference(a.value, b.value) if a.kind == b.kind else ""
@@ -207,6 +206,10 @@ class Comparison:
 
     def _differ_beside_the_answer(self, a: AnyReading, b: AnyReading) -> bool:
         if self._prose.clash(a.remarks, b.remarks) or self._prose.contradict(a.set_aside, b.set_aside):
+            return True
+        if a.kind == b.kind == Kind.SHORT_ANSWER and self._prose.remarks_differ(
+            a.set_aside, b.set_aside, a.answer
+        ):
             return True
         if not self._asked.question.demands.citations:
             return False

@@ -3,14 +3,17 @@
 import re
 from typing import Any
 
-from allroads.confidence.demands import Demands
+from propcache.api import cached_property
 
-_PREFIX = r"(?:(?:short|brief|detailed|final|my|chain_of|step_by_step)[_ ])?"
+from allroads.confidence.asked import Asked
+from allroads.confidence.steps import clip
+
+_PREFIX = r"(?:(?:short|brief|detailed|final|my|step_by_step)[_ ])?"
 _THINKING = re.compile(
-    rf"{_PREFIX}(?:reasoning|thoughts?|thinking|scratchpad|gedanken?|raisonnement|pensée|razonamiento"
-    r"|pensamiento|思考)",
+    rf"{_PREFIX}(?:reasoning|thinking|scratchpad|chain_of_thoughts?|raisonnement|razonamiento|思考)",
     re.IGNORECASE,
 )
+_THOUGHT = re.compile(r"thoughts?|gedanken?|pensée|pensamiento", re.IGNORECASE)
 _EXPLAINING = re.compile(
     rf"(?:{_PREFIX}|(?P<of>.+)[_ ])(?:reason(?:s|ing)?|rationale|expla(?:in|nation)|justification|why"
     r"|begründung|raison|razón|motivo|理由)",
@@ -18,13 +21,55 @@ _EXPLAINING = re.compile(
 )
 _SOLVING = re.compile(r"steps?[_ ]?\d*|analysis|分析", re.IGNORECASE)
 _ANSWER = re.compile(r"(?:final[_ ]?)?answer", re.IGNORECASE)
-_JUDGEMENT = re.compile(
-    r"(?<![a-z])(?:answer|label|categor(?:y|ies)|class|classification|sentiment|verdict|score|rating|grade"
-    r"|intent|choice|prediction|result|topic|priority|route|winner|antwort|réponse|respuesta|答案)(?![a-z])",
-    re.IGNORECASE,
-)
+_LABEL = re.compile(r"label|class|classification|sentiment|intent|is_[a-z_]+", re.IGNORECASE)
+_JUDGEMENT = re.compile(r"category|verdict|score|rating|grade|choice|prediction|topic|winner", re.IGNORECASE)
+_ACTION = re.compile(r"(?:next_)?(?:action|aktion|acción|tool|command)", re.IGNORECASE)
 _IDENTIFIER = re.compile(r"(?:.*[_ ])?(?i:id|number|no|index|name)|.*[a-z]I[dD]")
 _SENTENCE_WORDS = 3
+
+
+class FieldRoles:
+    def __init__(self, asked: Asked) -> None:
+        self._asked = asked
+
+    def working_in(self, fields: dict[str, Any]) -> list[str]:
+        """The fields that hold working. A `reason` of a word or two is a label."""
+        return [name for name in self.working_names(fields) if _is_worded(fields[name])]
+
+    def working_names(self, fields: dict[str, Any]) -> list[str]:
+        """The names that stand for working, given the other fields and the request.
+
+        Working leads to a result, so it needs one beside it: `analysis` beside an `id` is itself the result.
+        """
+        question = self._asked.question
+        if all(is_thinking(name) or _IDENTIFIER.fullmatch(name) for name in fields):
+            return []
+        is_answered, is_judged = any(map(is_answer, fields)), has_judgement(fields)
+        acts = any(map(_ACTION.fullmatch, fields))
+        thinking = [
+            name for name in fields if is_thinking(name) or (_THOUGHT.fullmatch(name) and (is_judged or acts))
+        ]
+        if question.demands.explanation:
+            # Unless another field holds the explanation that was asked for, the thinking is that explanation.
+            is_explained = any(_is_worded(fields[name]) for name in fields.keys() - thinking)
+            return thinking if is_explained or is_answered else []
+        is_solved = is_answered and bool(question.wants_number or question.choices.options)
+        only_classifies = is_solved or question.wants_label or any(map(_LABEL.fullmatch, fields))
+
+        def is_working(name: str) -> bool:
+            if _SOLVING.fullmatch(name):
+                return is_solved
+            # A `label_reason` explains the `label`, but a `visit_reason` is data like any other.
+            named = _EXPLAINING.fullmatch(name)
+            explains = named and (named["of"] in fields if named["of"] else is_judged)
+            # One that the request names was asked for, unless all that it does is to back a class or a sum.
+            return bool(explains) and (only_classifies or name.lower() not in self._request)
+
+        return [*thinking, *filter(is_working, fields.keys() - thinking)]
+
+    @cached_property
+    def _request(self) -> str:
+        return f"{clip(self._asked.text)} {self._asked.schema}".lower()
 
 
 def is_answer(name: str) -> bool:
@@ -37,39 +82,7 @@ def is_thinking(name: str) -> bool:
 
 def has_judgement(fields: dict[str, Any]) -> bool:
     """Whether a field holds the model's own verdict, such as a label or a score."""
-    return any(
-        _JUDGEMENT.search(name) or (isinstance(value, bool) and name.startswith(("is", "has")))
-        for name, value in fields.items()
-        if not (_EXPLAINING.fullmatch(name) or _IDENTIFIER.fullmatch(name))
-    )
-
-
-def working_names(fields: dict[str, Any], demands: Demands) -> list[str]:
-    """The names that stand for working, given the other fields and the request.
-
-    Working leads to a result, so it needs one beside it: `analysis` beside an `id` is itself the result.
-    """
-    thinking = [*filter(is_thinking, fields)]
-    if all(name in thinking or _IDENTIFIER.fullmatch(name) for name in fields):
-        return []
-    if demands.explanation:
-        # Unless another field holds the explanation that was asked for, the thinking is that explanation.
-        is_explained = any(_is_worded(value) for name, value in fields.items() if name not in thinking)
-        return thinking if is_explained or any(map(is_answer, fields)) else []
-    is_judged, is_answered = has_judgement(fields), any(map(is_answer, fields))
-    return [
-        name
-        for name in fields
-        if name in thinking
-        or (is_answered and _SOLVING.fullmatch(name))
-        # A `label_reason` explains the `label`, but a `visit_reason` is data like any other.
-        or ((named := _EXPLAINING.fullmatch(name)) and (named["of"] in fields if named["of"] else is_judged))
-    ]
-
-
-def working_in(fields: dict[str, Any], demands: Demands) -> list[str]:
-    """The fields that hold working. A `reason` of a word or two is a label."""
-    return [name for name in working_names(fields, demands) if _is_worded(fields[name])]
+    return any(is_answer(name) or _LABEL.fullmatch(name) or _JUDGEMENT.fullmatch(name) for name in fields)
 
 
 def text_of(value: Any) -> str:

@@ -6,7 +6,7 @@ from typing import Any
 
 from allroads.confidence.asked import Asked
 from allroads.confidence.comparers.base import BrokenError, Comparer, FormError, Reading
-from allroads.confidence.comparers.field_roles import is_answer, is_thinking, text_of, working_names
+from allroads.confidence.comparers.field_roles import is_answer, is_thinking, text_of
 from allroads.confidence.comparers.reply import Reply
 from allroads.confidence.comparers.schemas import fits
 from allroads.confidence.comparers.values import Values, parse, spell
@@ -58,7 +58,7 @@ class JsonComparer(Comparer[Any]):
         if not _KEY_ENDS.search(reply.text) or self._asked.wants_json or self._fields:
             return False
         names = dict.fromkeys(_KEY.findall(reply.text)[:_MOST_KEYS])
-        others = names.keys() - working_names(names, self._asked.question.demands)
+        others = names.keys() - self._values.roles.working_names(names)
         return bool(names) and all(is_answer(name) or is_thinking(name) for name in others)
 
     def difference(self, a: Any, b: Any) -> str | None:

@@ -1,7 +1,7 @@
 """Prose, by its claims. Any text can be read so, which makes this the comparer of last resort."""
 
 import re
-from functools import cache
+from functools import cache, partial
 
 from propcache.api import cached_property
 
@@ -13,6 +13,7 @@ from allroads.confidence.claims import (
     Sort,
     Statements,
     Strictness,
+    add_different_things,
     agree,
     contradict_in_passing,
     in_one_order,
@@ -31,7 +32,8 @@ _OPENING = re.compile(
     r"\A\W{0,3}(?:yes\W+(?=\w)|no[,.!*]+ (?=[^.\n]{0,200}(?:\bnot\b|n['’]t\b)))", re.IGNORECASE
 )
 _QUESTION = re.compile(r"(?i:\W*(?:what|which|who|when|where|why|how)\b).*|.*[?？]\W*")
-_WARNING = re.compile(r"\b(?:warning|caution|careful|danger|irreversibl|permanently)", re.IGNORECASE)
+_WARNING = re.compile(r"\b(?:warning|caution|careful|danger|irreversibl|permanent)", re.IGNORECASE)
+_LABELS_WORKING = re.compile(r"\b(?:reason(?:ing)?|explanation|thought|rationale)\W{0,3}:", re.IGNORECASE)
 _WEIGHTS = {Sort.WORD: 1, Sort.QUALIFIER: 1, Sort.NEGATION: 1, Sort.NAME: 4, Sort.NUMBER: 8}
 _SOURCE_CHARS = 400
 """A shorter prompt is taken to hold no sources."""
@@ -48,7 +50,7 @@ class ProseComparer(Comparer[Claims]):
         self._asked = asked
         self.wording = Wording(asked)
         self._claims: dict[str, Claims] = {}
-        self._statements = cache(Statements)
+        self._statements = cache(partial(Statements, weighs_options=bool(asked.question.choices.options)))
 
     def read(self, reply: Reply) -> Reading[Claims]:
         return Reading(self.kind, reply.text, self.claims(reply.text), working=reply.text)
@@ -80,8 +82,13 @@ class ProseComparer(Comparer[Claims]):
         if a == b or not (a and b):
             return False
         ours, theirs = self._statements(a), self._statements(b)
-        is_problem = self._asked.question.is_sum or bool(self._asked.question.choices.options)
-        return contradict_in_passing(ours, theirs, self._given, is_problem=is_problem)
+        return contradict_in_passing(ours, theirs, self._given)
+
+    def remarks_differ(self, a: str, b: str, answer: str) -> bool:
+        """Whether the texts around one short answer tell the reader different things, working apart."""
+        if a == b or not (a and b) or self._asked.question.demands.working or _LABELS_WORKING.search(a + b):
+            return False
+        return add_different_things(self._statements(a), self._statements(b), self._given | stems(answer))
 
     def clash(self, a: str, b: str) -> bool:
         """Whether two remarks, which need share nothing, differ in a figure, a warning or a claim."""

@@ -21,15 +21,25 @@ _SUBJECT = re.compile(r"[A-Z][a-z]+(?<!ing)(?=[ '])")
 _CURRENCY = re.compile(r"[$€£¥₹]$")
 _RATE = re.compile(r"(?:\b(?:per|each|every|apiece)\b|/|\ban?(?= (?:hour|day|week|month|year)\b)) ?(\w*)")
 _ARITHMETIC = re.compile(r" ?(?:[-+*×÷^!²³]|\\|(?:squared|cubed|times|plus|minus|and an?|or)\b)")
-_PERIODS = {"hourly": "hour", "daily": "day", "weekly": "week", "monthly": "month", "yearly": "year"}
-_CONDITIONS = stems("if unless but except only or not")
+_PERIODS = {
+    "hourly": "hour", "daily": "day", "weekly": "week", "monthly": "month", "yearly": "year",
+    "annual": "year",
+}  # fmt: skip
+_TIME_UNITS = stems(" ".join(_PERIODS.values()))
+_ASKS_FOR_A_RATE = re.compile(r"\b(?:speed|rate|each|average|fast|pace)\b")
+_SHARE_OF = re.compile(r"(?<!total)(?<!sum) of[ *$]*$")
+"""As in "half of" or "upwards of"."""
+_CONDITIONS = stems("if unless but except or not")
 """They qualify a value, unless what they introduce is the question's own."""
-_TIMES = stems("before after until when while")
+_LATER_CONDITIONS = stems("only before after until when while")
 """After a value they are conditions too, as in "before tax". Ahead of it, they retell the working."""
-_BOUNDS = stems("over under more less up least most within maximum minimum minus negative nearly almost")
+_BOUNDS = stems("over under more less up least most within minus negative nearly almost twice double half")
 """They qualify a value that follows at once."""
-_HARMLESS = _TIMES | stems(
-    f"need all out up off over more still both full extra again even left since already {' '.join(_PERIODS)}"
+_TURNS = stems("mistake mistaken error wrong incorrect trap tempting instead short shy too guess")
+"""They say that the value is not the result itself."""
+_HARMLESS = _LATER_CONDITIONS | stems(
+    "need all out up off over more still both full extra again even left since already maximum minimum "
+    + " ".join(_PERIODS)
 )
 """Qualifiers elsewhere, but part of how any sum's result is told."""
 
@@ -45,10 +55,16 @@ class MarkedValue:
     """What it is counted by, such as "week" in "per week"."""
     subject: frozenset[str]
     """The word that opens the sentence, if it may be a name."""
+    is_share: bool
+    """Whether the sentence speaks of something "of" the value."""
 
     @property
     def unit(self) -> Unit | None:
         return self.quantity.unit if self.quantity else None
+
+    @property
+    def names(self) -> list[str]:
+        return [term.key for term in self.terms if term.sort == Sort.NAME or term.key in self.subject]
 
     @property
     def terms(self) -> list[Term]:
@@ -77,7 +93,14 @@ def marked_value(
     rates = _rates_in(told)
     subject = frozenset(stems(opening[0]) if (opening := _SUBJECT.match(before)) else ())
     lead_in = before.rpartition("=")[0].partition("=")[0] if "=" in before else before
-    return MarkedValue(claims(lead_in).terms, claims(f"it {after}").terms, quantity, rates, subject)
+    return MarkedValue(
+        claims(lead_in).terms,
+        claims(f"it {after}").terms,
+        quantity,
+        rates,
+        subject,
+        bool(_SHARE_OF.search(before)),
+    )
 
 
 def is_qualified(value: MarkedValue, question: Question, asked: Container[str]) -> bool:
@@ -85,21 +108,25 @@ def is_qualified(value: MarkedValue, question: Question, asked: Container[str]) 
     terms, unit = value.terms, value.unit
     if unit and question.unit and unit.dimension == question.unit.dimension and unit != question.unit:
         return True
-    if not value.rates <= stems(question.asking) | _rates_in(question.asking) or (
-        unit and unit.symbol == "%" and not question.wants_percent
-    ):
+    if unit and unit.symbol == "%" and not question.wants_percent:
+        return True
+    asked_rates = _rates_in(question.asking) & _TIME_UNITS
+    is_any_rate_due = _ASKS_FOR_A_RATE.search(question.asking) and not asked_rates
+    if not (value.rates <= stems(question.asking) | asked_rates or is_any_rate_due):
+        return True
+    if value.is_share and value.before and value.before[-1].key not in asked:
         return True
     if any(term.key in _BOUNDS and term.key not in asked for term in value.before[-1:]):
         return True
     if any(term.sort == Sort.NUMBER and term.key not in asked for term in value.after):
         return True
     for place, term in enumerate(terms):
-        if term.key in _CONDITIONS or (term.key in _TIMES and place >= len(value.before)):
+        if term.key in _CONDITIONS or (term.key in _LATER_CONDITIONS and place >= len(value.before)):
             side = value.before[place:] if place < len(value.before) else terms[place:]
             introduced = [each for each in side if each.clause == term.clause]
             if any(each.key not in asked for each in introduced[term.sort != Sort.NEGATION :]):
                 return True
-        elif term.sort == Sort.QUALIFIER and term.key not in asked and term.key not in _HARMLESS:
+        elif term.key not in asked and _limits(term):
             return True
     return False
 
@@ -115,7 +142,14 @@ def conflict(a: MarkedValue, b: MarkedValue, question: Question) -> bool:
         ours, theirs = ({term.key for term in each.terms} - _HARMLESS for each in (a, b))
         if ours - theirs and theirs - ours:
             return True
+    # "Ann owes Tom" is not "Tom owes Ann".
+    if a.names != b.names and sorted(a.names) == sorted(b.names):
+        return True
     return not _particulars(a, b).isdisjoint(_particulars(b, a))
+
+
+def _limits(term: Term) -> bool:
+    return term.key in _TURNS or (term.sort == Sort.QUALIFIER and term.key not in _HARMLESS)
 
 
 def _particulars(own: MarkedValue, other: MarkedValue) -> set[object]:

@@ -69,7 +69,10 @@ class ShortComparer(Comparer[Short]):
                 return True
         if first.kind != "text" and question.is_closed:
             return False
-        return self._wording.differs(a.found.said, b.found.said)
+        is_answer = (
+            first.kind != "text" or question.is_closed or question.asks_for_a_fact or "?" in question.text
+        )
+        return self._wording.differs(a.found.said, b.found.said, is_answer=is_answer)
 
     def states(self, reply: Short, truth: Short) -> bool:
         """A truth that is a bare value asks for no more than that value."""

@@ -23,9 +23,10 @@ IT = "<it>"
 _WORKING = re.compile(
     r"= ?\\?[-$]{0,2}\d|\d ?[+*×÷] ?\d|^\W*(?:th(?:is|at) is (?:because|how)|step \d)", re.IGNORECASE
 )
-_CONDITION = re.compile(r"\b(?:but|only|unless|if|except)\b", re.IGNORECASE)
+_CONDITION = re.compile(r"\b(?:but|only|unless|if|except|provided|assuming|as long as)\b", re.IGNORECASE)
 _EXPLAINS = re.compile(r"\W*(?:explanation|reason(?:ing)?|working|solution)\W{0,2}:", re.IGNORECASE)
 _REASON = re.compile(r",? \(?(?:because|since)\b.*|\([^()]*\d ?[-+*/×÷=] ?\d[^()]*\)", re.IGNORECASE)
+_OPENING_REASON = re.compile(r"\A\W*(?:since|because|as)\b(?:[^,]|,\d)*, ", re.IGNORECASE)
 _SUM = re.compile(r"[\d$(][\d$%(),.+*/×÷x -]{0,120}(?:[a-z]+ )?= ")
 _SUBJECT = re.compile(r"\b[a-zA-Z] ?=")
 _MARKUP = re.compile(r"\\[a-zA-Z]+|[{}=]")
@@ -68,9 +69,12 @@ class Short:
 
     @cached_property
     def in_sentence(self) -> MarkedValue | None:
-        statement = _REASON.sub("", self._statements[0][: 2 * MAX_ANSWER_CHARS])
-        is_whole = len(self._statements[0]) <= 2 * MAX_ANSWER_CHARS
-        return marked_value(statement, self.found.meaning, self.question, self.claims) if is_whole else None
+        statement = self._statements[0]
+        # What qualifies a value is known only in English.
+        if len(statement) > 2 * MAX_ANSWER_CHARS or self.question.demands.is_foreign:
+            return None
+        statement = _REASON.sub("", _OPENING_REASON.sub("", statement))
+        return marked_value(statement, self.found.meaning, self.question, self.claims)
 
     @cached_property
     def later_terms(self) -> set[str]:

@@ -84,7 +84,7 @@ class SqlComparer(Comparer[Query]):
         from allroads.confidence.comparers.sql_clauses import read_query
 
         if dialect not in query.readings:
-            query.readings[dialect] = read_query(query.text, dialect, self._asked.question.demands)
+            query.readings[dialect] = read_query(query.text, dialect, self._asked.question)
         return query.readings[dialect]
 
     def _find(self, reply: Reply) -> tuple[str, str] | None:

@@ -1,5 +1,6 @@
 """A query in one spelling, whatever its aliases, its letter case and the order of its terms."""
 
+import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
@@ -10,8 +11,8 @@ import sqlglot.optimizer.annotate_types
 import sqlglot.optimizer.simplify  # noqa: F401
 from sqlglot import Dialect, exp
 
+from allroads.confidence.answers.question import Question
 from allroads.confidence.comparers.base import Parts, Structure
-from allroads.confidence.demands import Demands
 from allroads.confidence.work import count_calls
 
 _MIRRORED: dict[type, str] = {exp.GT: "lt", exp.GTE: "lte"}
@@ -34,13 +35,13 @@ _FOLDS_TO_UPPER = ("snowflake", "oracle")
 _LONGEST_SPELLING = 200
 
 
-def read_query(text: str, dialect: str, demands: Demands) -> tuple[Structure, Parts] | None:
+def read_query(text: str, dialect: str, question: Question) -> tuple[Structure, Parts] | None:
     """Parse and spell a query. None if it does not parse."""
     grammar = Dialect.get_or_raise(dialect)
     with count_calls():
         try:
             statements = [tree for tree in grammar.parse(text) if tree and tree.key != "semicolon"]
-            speller = _Speller(statements, dialect, demands)
+            speller = _Speller(statements, dialect, question)
             parts = [part for tree in statements for part in speller.clauses(tree)]
         except Exception:  # noqa: BLE001 - on a function with too few arguments, sqlglot fails in many ways
             return None
@@ -60,11 +61,12 @@ class _Scope:
 
 
 class _Speller:
-    def __init__(self, statements: list[exp.Expr], dialect: str, demands: Demands) -> None:
+    def __init__(self, statements: list[exp.Expr], dialect: str, question: Question) -> None:
         self.features: set[Hashable] = set()
         self.details: dict[str, str] = {}
         self._dialect = dialect
-        self._demands = demands
+        self._question = question
+        self._asking = set(re.findall(r"\w+", question.asking.lower()))
         self._derived: dict[str, str] = {}
         """The values that subqueries select, by the names that they give them."""
         self._with: dict[str, str] = {}
@@ -111,12 +113,16 @@ class _Speller:
             if isinstance(each, exp.Alias)
         }
         (self.details if is_outermost else self._derived).update(outputs)
-        columns = values
-        if is_outermost and self._demands.column_names:
-            columns = [f"{value} as {each.output_name}" for each, value in zip(selected, values, strict=True)]
+        columns = [
+            f"{value} as {each.alias}" if is_outermost and self._is_name_asked_for(each) else value
+            for each, value in zip(selected, values, strict=True)
+        ]
         # Outside, a subquery's columns may be matched by their places.
-        is_set = is_outermost and not self._demands.column_order
-        yield "select", f"select({', '.join(sorted(columns) if is_set else columns)})", selected
+        if is_outermost and not self._question.demands.column_order:
+            # The columns that the question names may be meant in its order, so they keep theirs.
+            named = [v for each, v in zip(selected, values, strict=True) if self._is_named(each.unalias())]
+            columns = [*sorted(columns), "in order", *named]
+        yield "select", f"select({', '.join(columns)})", selected
 
         where = rest.pop("where", None)
         conditions = [where.this] if where else []
@@ -135,6 +141,16 @@ class _Speller:
         for name, value in sorted(rest.items()):
             spelled = self._argument(value, within(name, outputs if name in _AFTER_SELECT else None))
             yield name, f"{name}({spelled})", [value] if isinstance(value, exp.Expr) else []
+
+    def _is_named(self, value: exp.Expr) -> bool:
+        """Whether it is a column whose name stands in the sentence that asks."""
+        return isinstance(value, exp.Column) and value.name.lower() in self._asking
+
+    def _is_name_asked_for(self, column: exp.Expr) -> bool:
+        """Whether the request is about the alias of a selected value, which then is part of the result."""
+        if not column.alias or column.alias == column.unalias().output_name:
+            return False
+        return self._question.demands.column_names or self._question.demands.quotes(column.alias)
 
     def _scope(self, sources: list[exp.Expr], outer: _Scope) -> _Scope:
         tables, own = dict(outer.tables), list[str]()
@@ -220,7 +236,10 @@ class _Speller:
         names = sorted(arguments, key=lambda name: (name != "with_", name))
         if isinstance(node, _HAS_KEYWORDS):
             arguments |= {name: value.lower() for name, value in arguments.items() if isinstance(value, str)}
-        is_set = isinstance(node, exp.In | exp.Update | exp.ColumnDef)
+        # MySQL makes an update's assignments in turn, so that a later one sees an earlier one's value.
+        is_set = isinstance(node, exp.In | exp.ColumnDef) or (
+            isinstance(node, exp.Update) and not _reads_a_column(node)
+        )
         is_set |= isinstance(node, exp.Group) and not node.args.get("rollup")
         spelled = (f"{name} {self._argument(arguments[name], scope, is_set)}" for name in names)
         return f"{node.key}({', '.join(spelled)})"
@@ -271,6 +290,10 @@ class _Speller:
 
 def _is_inner(join: exp.Join) -> bool:
     return not (join.side or join.method or join.args.get("using")) and join.kind in ("", "INNER", "CROSS")
+
+
+def _reads_a_column(update: exp.Update) -> bool:
+    return any(each.expression and each.expression.find(exp.Column) for each in update.expressions)
 
 
 def _says_nothing(node: exp.Expr, name: str) -> bool:

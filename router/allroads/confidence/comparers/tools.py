@@ -33,10 +33,9 @@ class Call(NamedTuple):
 class ToolComparer(Comparer[list[Call]]):
     kind = Kind.TOOL_CALL
 
-    def __init__(self, asked: Asked, lookups: Values, actions: Values) -> None:
-        """`lookups` compares the arguments of tools that only read, and `actions` those of all others."""
+    def __init__(self, asked: Asked, values: Values) -> None:
         self._asked = asked
-        self._lookups, self._actions = lookups, actions
+        self._values = values
         self._only_reads = cache(lambda name: only_reads(name, asked.tool_descriptions.get(name, "")))
 
     def read(self, reply: Reply) -> Reading[list[Call]] | None:
@@ -50,7 +49,7 @@ class ToolComparer(Comparer[list[Call]]):
         if is_too_many or (self._asked.offers_tools and any(call.name not in allowed for call in calls)):
             raise FormError
         answer = "; ".join(f"{call.name}({spell(call.arguments)})" for call in calls)
-        parts = [p for name, given in calls for p in [(name, name), *self._actions.parts(given, f"{name}.")]]
+        parts = [p for name, given in calls for p in [(name, name), *self._values.parts(given, f"{name}.")]]
         calls = self._in_one_order([*map(self._without_defaults, calls)])
         return Reading(self.kind, answer, calls, parts, working=reply.text, remarks=reply.text)
 
@@ -58,13 +57,12 @@ class ToolComparer(Comparer[list[Call]]):
         if [call.name for call in a] != [call.name for call in b]:
             return "tool"
         for ours, theirs in zip(a, b, strict=True):
-            values = self._lookups if self._only_reads(ours.name) else self._actions
-            if (field := values.difference(ours.arguments, theirs.arguments, ours.name)) is not None:
+            if (field := self._values.difference(ours.arguments, theirs.arguments, ours.name)) is not None:
                 return field
         return None
 
     def similarity(self, a: list[Call], b: list[Call]) -> float:
-        return self._actions.similarity(*([{call.name: call.arguments} for call in each] for each in (a, b)))
+        return self._values.similarity(*([{call.name: call.arguments} for call in each] for each in (a, b)))
 
     def _read(self, call: ToolCall) -> Call:
         try:
@@ -83,6 +81,8 @@ class ToolComparer(Comparer[list[Call]]):
 
     def _in_one_order(self, calls: list[Call]) -> list[Call]:
         """Sort each run of calls that only read, since their order changes nothing. All others stay put."""
+        if len(calls) < 2 or self._asked.question.demands.steps:
+            return calls
         ordered: list[Call] = []
         for may_move, neighbours in groupby(calls, lambda call: self._only_reads(call.name)):
             run = list(neighbours)
@@ -98,10 +98,11 @@ class ToolComparer(Comparer[list[Call]]):
         def is_default(value: Any, schema: Any) -> bool:
             if not isinstance(schema, dict):
                 return False
-            if "default" in schema and spell(value) == spell(schema["default"]):
-                return True
-            # A null that the schema does not allow can have no meaning of its own.
-            return value is None and self._only_reads(call.name) and not fits(None, schema)
+            if value is not None:
+                return spell(value) == spell(schema.get("default"))
+            # To a tool that acts, null may mean "clear it". Where the schema has no null, it means nothing.
+            is_allowed = schema.get("nullable") or fits(None, schema)
+            return self._only_reads(call.name) and (schema.get("default", ...) is None or not is_allowed)
 
         given = call.arguments.items()
         return Call(call.name, {name: v for name, v in given if not is_default(v, properties.get(name))})

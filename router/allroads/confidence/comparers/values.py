@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Hashable, Iterator
 from contextlib import suppress
-from enum import Enum, auto
 from typing import Any
 
 from allroads.confidence.answers.meaning import is_identifier
@@ -13,11 +12,11 @@ from allroads.confidence.claims import Strictness, agree
 from allroads.confidence.comparers.base import BrokenError, Comparer, jaccard
 from allroads.confidence.comparers.code import CodeComparer
 from allroads.confidence.comparers.field_roles import (
+    FieldRoles,
     has_judgement,
     is_answer,
     is_sentence,
     text_of,
-    working_in,
 )
 from allroads.confidence.comparers.prose import ProseComparer
 from allroads.confidence.comparers.reply import Reply
@@ -26,9 +25,14 @@ from allroads.confidence.comparers.sql import SqlComparer
 from allroads.confidence.work import spend
 
 _SETS = re.compile(
-    r"(?:tags|keywords|topics|categories|skills|attendees|recipients|participants|people|names|emails|entities"
-    r"|permissions|roles|allergens|\bto|\bb?cc)$"
+    r"(?:tags|keywords|topics|skills|attendees|participants|entities|permissions|allergens|\bto|\bb?cc)$"
 )
+"""Lists whose order has no meaning."""
+_CASELESS = re.compile(
+    r"(?<![a-z])(?:city|country|state|region|location|place|address|origin|destination|genre|cuisine|colou?r"
+    r"|label|sentiment|category|topic|tags|keywords|vendor|company)$"
+)
+"""Fields that hold a plain word or a proper name, whose letter case has no meaning."""
 _VERBATIM = re.compile(
     r"(?<![a-z])(?:command|cmd|script|url|pattern|regex|password|token|key|old|new|diff|id|version|zip|phone"
     r"|user|username|login|branch|slug|variable|env|symbol|function|column|corrected|rewritten)(?![a-z])"
@@ -37,21 +41,10 @@ _VERBATIM = re.compile(
 _REMARKS = ("summary", "description", "note", "notes", "comment", "title")
 _NAME = re.compile(r"(?=.{4})[^\W\d_]+(?: [^\W\d_]+)*\.?")
 _SYMBOLS = re.compile(r"[{}<>=|\\]|\w\(| --?\w")
-_CLOSE_CONFIDENCE = 0.25
+_CLOSE_CONFIDENCE = 0.15
 _LONG_TEXT = 80
 _UNITS_PER_VALUE = 10
 _MISSING = object()
-
-
-class Use(Enum):
-    """What becomes of the values, which decides how much may be overlooked in them."""
-
-    REPLY = auto()
-    """They are a model's reply, which may hold its working too."""
-    LOOKUP = auto()
-    """They are the arguments of a tool that only reads. Every one counts, but a name may change its case."""
-    ACTION = auto()
-    """They are the arguments of a tool that acts, so text counts letter for letter."""
 
 
 def parse(text: str) -> Any:
@@ -77,16 +70,20 @@ def spell(value: Any) -> str:
 class Values:
     """A string is compared as what it is: a name, a sentence, a query, or something to be copied exactly."""
 
-    def __init__(self, asked: Asked, short: ShortComparer, prose: ProseComparer, use: Use) -> None:
+    def __init__(
+        self, asked: Asked, short: ShortComparer, prose: ProseComparer, *, are_arguments: bool
+    ) -> None:
+        """A tool acts on its arguments, so with `are_arguments` nothing in them is set aside or reworded."""
+        self.roles = FieldRoles(asked)
         self._demands = asked.question.demands
         self._short = short
         self._prose = prose
-        self._use = use
+        self._are_arguments = are_arguments
         self._sql, self._code = SqlComparer(asked), CodeComparer(asked)
 
     def working_in(self, value: Any) -> list[str]:
         """The names of the fields that hold the model's working."""
-        return working_in(value, self._demands) if isinstance(value, dict) and self._use is Use.REPLY else []
+        return self.roles.working_in(value) if isinstance(value, dict) and not self._are_arguments else []
 
     def parts(self, value: Any, prefix: str = "") -> list[tuple[Hashable, str]]:
         """The fields or items of a value, as steps for the graph."""
@@ -108,7 +105,7 @@ class Values:
             return None
         name = path.rpartition(".")[2].lower()
         if (
-            self._use is Use.REPLY
+            not self._are_arguments
             and is_answer(name)
             and all(isinstance(v, str | int | float) for v in (a, b))
         ):
@@ -121,6 +118,8 @@ class Values:
         """For text that is read by a person, where "five" is 5."""
         if _VERBATIM.search(name):
             return a == b
+        if self._are_same_name(a, b, name):
+            return True
         ours, theirs = self._short.given(a).value, self._short.given(b).value
         if self._short.difference(ours, theirs) is None:
             return True
@@ -133,7 +132,7 @@ class Values:
         ours, theirs = set(self.working_in(a)), set(self.working_in(b))
         # A field is working only if neither reply uses it for anything else.
         working = (ours & theirs) | (ours - b.keys()) | (theirs - a.keys())
-        is_judged = self._use is Use.REPLY and not path and has_judgement(a)
+        is_judged = not self._are_arguments and not path and has_judgement(a)
         if is_judged and _are_close(a.get("confidence"), b.get("confidence")):
             working.add("confidence")
         has_exact = any(not is_sentence(a[name]) for name in a.keys() - working)
@@ -148,7 +147,7 @@ class Values:
             elif self._prose.contradict(text_of(a.get(name)), text_of(b.get(name))):
                 return inner
         in_order = [[name for name in each if name not in working] for each in (a, b)]
-        is_ordered = self._use is Use.REPLY and self._demands.key_order
+        is_ordered = not self._are_arguments and self._demands.key_order
         return path if is_ordered and in_order[0] != in_order[1] else None
 
     def _of_lists(self, a: list[Any], b: list[Any], path: str) -> str | None:
@@ -182,17 +181,24 @@ class Values:
                         comparer.difference(first.value, second.value) is None
                         and first.remarks == second.remarks
                     )
-        if self._use is Use.ACTION or _VERBATIM.search(name) or _SYMBOLS.search(a) or _SYMBOLS.search(b):
-            return a.strip("\n") == b.strip("\n")
-        if self._prose.wording.differs(a, b):
+        if self._prose.wording.differs(a, b, is_answer=True):
             return False
+        if self._are_same_name(a, b, name):
+            return True
+        if self._are_arguments or _VERBATIM.search(name) or _SYMBOLS.search(a) or _SYMBOLS.search(b):
+            return a.strip("\n") == b.strip("\n")
         if not (is_sentence(a) and is_sentence(b)):
-            return _as_name(a) == _as_name(b)
+            # A single word may be a name that a program looks up.
+            return _as_name(a) == _as_name(b) if " " in a.strip() else a.strip() == b.strip()
         ours, theirs = self._prose.claims(a), self._prose.claims(b)
-        if self._use is Use.LOOKUP or not all(text[:1].isupper() and not text.istitle() for text in (a, b)):
+        if not all(text[:1].isupper() and not text.istitle() for text in (a, b)):
             return bool(ours.terms) and agree(ours, theirs, Strictness.EXACT)
         is_remark = is_remark and name.endswith(_REMARKS) and not self._demands.summary
         return agree(ours, theirs, Strictness.REMARK if is_remark else Strictness.ANSWER)
+
+    def _are_same_name(self, a: str, b: str, field: str) -> bool:
+        is_caseless = _CASELESS.search(field) and not self._demands.wording
+        return bool(is_caseless) and a.casefold().rstrip(".") == b.casefold().rstrip(".")
 
     def _leaves(self, value: Any, path: str = "") -> Iterator[Hashable]:
         spend(_UNITS_PER_VALUE)

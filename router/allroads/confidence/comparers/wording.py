@@ -25,12 +25,17 @@ class Wording:
     def __init__(self, asked: Asked) -> None:
         self._asked = asked
 
-    def differs(self, a: str, b: str) -> bool:
-        """Whether two texts that say the same are written differently, in a request where that counts."""
-        if a == b:
+    def differs(self, a: str, b: str, *, is_answer: bool) -> bool:
+        """Whether two texts that say the same are written differently, in a request where that counts.
+
+        `is_answer` is for the answer to a question of fact, whose first letter may be in either case.
+        """
+        if a == b or (a := self._unwrapped(a)) == (b := self._unwrapped(b)):
             return False
-        a, b = self._unwrapped(a), self._unwrapped(b)
-        return a != b and (self._asked.question.demands.wording or (self._rewrites(a) and self._rewrites(b)))
+        if self._asked.question.demands.wording or (self._rewrites(a) and self._rewrites(b)):
+            return True
+        # Free samples seldom have the very same letters. Where they do, their form is likely to be the point.
+        return not is_answer and _bare_words(a) == _bare_words(b) and a.rstrip("!") != b.rstrip("!")
 
     def _unwrapped(self, text: str) -> str:
         """The text without a lead-in, bold type, quotes around it or an optional full stop."""
@@ -58,6 +63,10 @@ class Wording:
 
 
 def _word_pairs(text: str) -> set[tuple[str, str]]:
-    """Each two neighbouring words, without case, accents, punctuation or endings."""
-    bare = _MARK.sub("", unicodedata.normalize("NFD", clip(text).casefold()))
-    return set(pairwise(word[:_STEM_CHARS] for word in _WORD.findall(bare)))
+    """Each two neighbouring words, without their endings."""
+    return set(pairwise(word[:_STEM_CHARS] for word in _bare_words(text)))
+
+
+def _bare_words(text: str) -> list[str]:
+    """The words without case, accents or punctuation."""
+    return _WORD.findall(_MARK.sub("", unicodedata.normalize("NFD", clip(text).casefold())))
