@@ -106,7 +106,7 @@ async def label(store, days, text):
 
 async def test_labels_outlast_the_default_retention_but_not_one_that_is_set(url, started, monkeypatch):
     # A client's own field of this name makes no label.
-    store, text = await started(url), {"question": "Why?", "cheap_was_worse": True}
+    store, text = await started(url), {"question": "Why?", "cheap_was_worse": True, "served": 1}
     labelled = await label(store, 1, text)
     await kept(store, aged(2, text=text))
     later = time.time() + 400 * DAY
@@ -116,7 +116,8 @@ async def test_labels_outlast_the_default_retention_but_not_one_that_is_set(url,
     assert [found["text"] for found in await recent(store)] == [None] * 3
     assert (await store.decision("graded"))["feedback"] == {"answer": "4", "correct": False}
     with closing(database_at(url)) as database:
-        assert [audit["recording"] for audit in database.scan("audits", 0)] == [text]
+        [audit] = database.scan("audits", 0)
+        assert (audit["id"], audit["recording"], audit["served"]) == ("audited", None, None)
     assert await kept(await started(url, retention_days=365)) == []
 
 
@@ -129,7 +130,7 @@ async def test_labels_outgrow_the_default_size_but_not_one_that_is_set(url, star
     monkeypatch.setattr("allroads.state.store.database_at", with_a_small_default)
     store = await started(url)
     labelled = await label(store, 1, None)
-    log_audit(store, "large", recording={"question": "x" * 600_000})
+    log_audit(store, "large", tag="x" * 600_000)
     labelled.insert(0, "large")
     assert await kept(store) == labelled
     assert await kept(store, aged(0)) == ["0", *labelled]

@@ -107,7 +107,7 @@ class Tier(StrEnum):
     """Of plain decisions."""
     PLAIN = auto()
     ALL_BUT_LABELS = auto()
-    """Plain decisions, and the text of the others. An audit keeps its recording, which `tune` needs."""
+    """Plain decisions, and the text of the others and of their audits."""
     LABELS = auto()
     """With their decisions."""
 

@@ -69,7 +69,8 @@ def recording(audits: Iterable[Json], on_textless: Callable[[int], None] = lambd
     if not routes and textless:
         raise InputError(
             f"none of the {textless} audits has stored text, which a recording needs. "
-            "Set `log: {text: true}` and a route's `audit_percent`: audits from then on can be exported."
+            "Set `log: {text: true}` and a route's `audit_percent`: audits from then on can be exported, "
+            "until `log.retention_days` deletes their text."
         )
     if not routes:
         raise InputError(

@@ -59,7 +59,8 @@ def _delete(db: sqlite3.Connection, tier: Tier, until: float, wanted: int) -> De
     if start > until:
         return Deleted()
     goes, loses_text = _LOSSES[tier]
-    gain = f"CASE WHEN {goes} THEN {_RECORD_BYTES} WHEN {loses_text} THEN {_TEXT_BYTES} ELSE 0 END"
+    text_bytes = f"{_TEXT_BYTES} + {_AUDIT_BYTES}"
+    gain = f"CASE WHEN {goes} THEN {_RECORD_BYTES} WHEN {loses_text} THEN {text_bytes} ELSE 0 END"
     end, is_full = _batch_end(db, "decisions", gain, (start, until), wanted)
     batch = "FROM decisions WHERE time BETWEEN ? AND ?"
     decisions = db.execute(f"DELETE {batch} AND {goes}", [start, end]).rowcount
@@ -68,6 +69,10 @@ def _delete(db: sqlite3.Connection, tier: Tier, until: float, wanted: int) -> De
         SELECT id, time, route, client, action, json_set(record, '$.text', NULL)
         {batch} AND {loses_text} AND json_type(record, '$.text') != 'null'"""
     texts = db.execute(without_text, [start, end]).rowcount
+    without_recording = f"""REPLACE INTO audits
+        SELECT id, time, json_set(record, '$.recording', NULL) FROM audits
+        WHERE json_type(record, '$.recording') != 'null' AND id IN (SELECT id {batch} AND {loses_text})"""
+    db.execute(without_recording, [start, end])
     db.execute("REPLACE INTO tallies VALUES (0, 0, 'marks', ?, ?)", [tier, math.nextafter(end, math.inf)])
     return Deleted(texts, decisions, has_more=is_full)
 

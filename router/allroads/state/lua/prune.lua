@@ -40,6 +40,21 @@ local function drop_text(id)
   end
 end
 
+-- An audit's recording is cut out in the same way. Of its fields, only `served` and `overturn` come later.
+local function drop_recording(id)
+  local record = redis.call('HGET', 'allroads:audits', id) or ''
+  local _, at = string.find(record, ',"recording":', 1, true)
+  if not at then return end
+  local head, bare = string.sub(record, 1, at) .. 'null'
+  repeat
+    at = string.find(record, ',"served":', at + 1, true)
+    bare = head .. (at and string.sub(record, at) or '}')
+  until not at or pcall(cjson.decode, bare)
+  redis.call('HDEL', 'allroads:audits', id)
+  redis.call('HSET', 'allroads:audits', id, bare)
+  bytes = bytes - #record + #bare
+end
+
 local function is_plain(id)
   if redis.call('HEXISTS', 'allroads:audits', id) + redis.call('HEXISTS', 'allroads:feedback', id) > 0 then
     return false
@@ -69,6 +84,7 @@ while true do
       if job.tier == 'text' then drop_text(entry_id(entry)) else delete(name, entry) end
     elseif job.tier == 'all_but_labels' then
       drop_text(entry_id(entry))
+      drop_recording(entry_id(entry))
     end
   end
 end
