@@ -227,7 +227,7 @@ COPY, WIPE, JOB = call("shell", line="copy"), call("shell", line="wipe"), call("
     ("a", "b", "agree"),
     [
         ([OSLO, RAIN], [RAIN, OSLO], True),
-        ([OSLO], [call("get_weather", city="oslo", unit=None)], True),
+        ([OSLO], [call("get_weather", city="oslo")], True),
         ([call("tickets")], [call("tickets", team=None)], True),
         ([COPY, WIPE], [WIPE, COPY], False),
         ([OSLO, WIPE], [WIPE, OSLO], False),

@@ -19,8 +19,6 @@ _WORDING = re.compile(
     r"|\bin (?:spanish|french|german|italian|portuguese|polish|czech|turkish|vietnamese|pinyin)\b"
     r"|\b(?:variable|identifier|constant|enum|slug|password|passphrase|username|hashtag|keyword|header)s?\b"
     r"|\b(?:function|method|class|file|branch|package|module|field|key|column|table|user)(?:'s)? ?name"
-    r"|ortogra|orthogra|rechtschreib|großschreib|majusc|may[uú]sc|mai[uú]sc|min[uú]scul|acentu|\bacento"
-    r"|\bcorri[gj]|korrigier|corregg|tradu[cizj]|übersetz|исправ|переве|орфограф|翻译|翻訳|改写|纠正|大小写"
 )
 _PUNCTUATION = re.compile(
     r"punctuat|\bcommas?\b|apostrophe|hyphen|semicolon|full stop|(?:question|quotation|exclamation) mark"
@@ -30,19 +28,25 @@ _NOTATION = re.compile(
     r"\b(?:re)?format (?!as follows|below|is\b)(?:the|this|these|it|as|\W?\d)|\bconvert|\biso\b|\byyyy|\bhh:"
     r"|\b(?:as|to|into) an? (?:\w+ )?(?:fraction|decimal|mixed number)|lowest terms|simplest form"
     r"|\b(?:simplify|reduce) (?:the fraction |\d+/\d)|decimal places?|significant (?:figure|digit)"
-    r"|scientific notation|separator|leading zero|zero[- ]pad|percent(?:age)? (?:sign|symbol)|% sign"
+    r"|\bround\b|reduced (?:form|fraction)|trailing zero|scientific notation"
+    r"|separator|leading zero|zero[- ]pad|percent(?:age)? (?:sign|symbol)|% sign"
     r"|currency (?:sign|symbol)|\bin (?:words|digits|figures|numerals)|spell out"
     r"|\b(?:12|24)[- ]hour (?:cl|t|f)"
 )
+_ALGEBRAIC_FORM = re.compile(
+    r"\b(?:factor(?:i[sz]e)?(?!s| of)|expand|rationali[sz]e|(?:vertex|standard|factored|expanded) form)\b"
+)
 _CODE_LAYOUT = re.compile(
     r"\b(?:add|write|fix|update|translate|remove|strip|improve)\b[^.\n]{0,30}\b(?:comment|docstring|jsdoc)|doctest"
+    r"|\w\(\w+=|\bnoqa|\bflake8|\bpylint|\bmypy"
     r"|\b(?:document|comment|annotate|format) (?:th|my)|\brenam|\breformat|\b(?:re)?indent|\bpep ?8|minif"
     r"|\btype (?:hint|annotation)|(?:snake|camel|pascal)[ _-]?case|\b(?:variable|better|descriptive) names"
     r"|\b(?:single|double) quotes|semicolons|\b(?:sort|order)\w* (?:the |my |these )?imports"
 )
 _ORDER = re.compile(
     r"\b(?:order|reorder|sort|arrange|rank|sequence|respectively|next\b|first\b|top\b|priorit|alphabetic"
-    r"|chronolog|ascending|descending|followed by|(?:most|least|best|\w+est)\b[^.?\n]{0,30}\bto\b)"
+    r"|chronolog|ascending|descending|followed by|procedure|\bsteps\b|how (?:do i|to)\b"
+    r"|(?:most|least|best|\w+est)\b[^.?\n]{0,30}\bto\b)"
 )
 _KEY_ORDER = re.compile(
     r"\bin (?:\w+ ){0,2}order\b|\border (?:of|the|them|by)\b|\b(?:reorder|sort|rank|arrange|alphabetic)"
@@ -60,23 +64,21 @@ _COLUMN_ORDER = re.compile(
     r"|columns?|fields|header|csv|export|sheet|tuples?|unpack\w*|fetch\w*|left(?:most)?|rightmost|swap\w*"
     r"|ahead|preced\w+|pairs?|before|after|(?:start|begin|end|lead)\w* with|reorder\w*"
     r"|(?:this|that|same|following|given|exact) order|in order(?! (?:to|of)))\b|\[\d\]"
+    r"|\b(?:feed|chart|plot|my code)"
 )
 _COLUMN_NAMES = re.compile(
-    r"\b(?:alias|renam|label|header|heading|titled"
+    r"\b(?:alias|renam|label|header|heading|titled|my code|row\.\w"
     r"|(?:call|name) (?:it|them|the (?:\w+ )?(?:column|result|output))"
     r"|(?:columns?|fields?|result|output) (?:\w+ ){0,3}(?:named|called|names?)\b|as [`\"']|as \w+_\w)"
 )
 _EXPLANATION = re.compile(
-    r"\b(?:why\b(?![\"'`])|justify|explain(?! (?:your|step|how you))"
-    r"|what (?:is|was|are) the reason"
-    r"|(?:extract|state|give|record|find|list|report|write) (?:the|its|his|her|their) "
-    r"(?:\w+ )?(?:reason|analysis)"
+    r"\b(?:why\b(?![\"'`])|justify|explain(?! (?:your|step|how you))|(?:say|tell \w+|state) what|root cause"
+    r"|(?:reason|explanation|analysis)s? (?:the|of|that|we|is|will"
+    r"|for (?!your|the (?:label|answer|choice)))\b"
+    r"|(?:extract|state|record|find|list|report|what is|what was) (?:the|its|his|her|their) (?:\w+ )?reason"
     r"|(?:shown|sent|displayed|addressed|given) to|(?:customer|user|patient)-facing)"
 )
-_SUMMARY = re.compile(
-    r"\b(?:summari[sz]e|describe"
-    r"|(?:write|draft|compose)\b[^.\n]{0,30}(?:summary|description|note|comment|title))"
-)
+_PROBABILITY = re.compile(r"\b(?:how likely|probabilit|threshold|above|below|calibrat)")
 _CITATIONS = re.compile(r"\b(?:cit(?:e|es|ing|ations?)|which (?:source|document|passage)|source numbers?)\b")
 _FEW_LETTERS = 7
 
@@ -88,8 +90,8 @@ class Demands:
 
     @cached_property
     def wording(self) -> bool:
-        """Whether the exact letters count, as in a correction, a translation or the name of a variable."""
-        return self.punctuation or self._mentions(_WORDING)
+        """Whether the exact letters may count, as in a correction, a translation or a variable's name."""
+        return self.punctuation or self._mentions(_WORDING) or self.is_foreign
 
     @cached_property
     def punctuation(self) -> bool:
@@ -99,6 +101,11 @@ class Demands:
     def notation(self) -> bool:
         """Whether it matters how a number or a date is written."""
         return self._mentions(_NOTATION)
+
+    @cached_property
+    def algebraic_form(self) -> bool:
+        """Whether an expression is to be rewritten, so that an equal one need not be the answer."""
+        return self._mentions(_ALGEBRAIC_FORM)
 
     @cached_property
     def code_layout(self) -> bool:
@@ -143,9 +150,9 @@ class Demands:
         return self._mentions(_EXPLANATION)
 
     @cached_property
-    def summary(self) -> bool:
-        """Whether a summary or a description is what was asked for."""
-        return self._mentions(_SUMMARY)
+    def probability(self) -> bool:
+        """Whether a stated confidence is a result that somebody will act on."""
+        return self._mentions(_PROBABILITY)
 
     @cached_property
     def citations(self) -> bool:
@@ -155,6 +162,9 @@ class Demands:
     def is_foreign(self) -> bool:
         """Whether it is in another language than English, so that the words above would miss its demands."""
         return len(re.findall(r"[^\W\d]", self._text[:200])) > _FEW_LETTERS and not self._mentions(_ENGLISH)
+
+    def names(self, word: str) -> bool:
+        return word in self._text
 
     def _mentions(self, words: re.Pattern[str]) -> bool:
         return bool(words.search(self._text))

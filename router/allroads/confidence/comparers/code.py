@@ -39,6 +39,8 @@ class CodeComparer(Comparer[Structure]):
         parts: Parts = []
         features, details = set[Hashable](), dict[str, str]()
         for block in blocks:
+            if block.body.startswith("#!"):
+                details["interpreter"] = block.body.partition("\n")[0]
             structure, own = self._read(block)
             parts += own
             features |= structure.features

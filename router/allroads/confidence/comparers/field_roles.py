@@ -49,12 +49,13 @@ class FieldRoles:
         thinking = [
             name for name in fields if is_thinking(name) or (_THOUGHT.fullmatch(name) and (is_judged or acts))
         ]
-        if question.demands.explanation:
+        if question.demands.explanation or question.demands.is_foreign:
             # Unless another field holds the explanation that was asked for, the thinking is that explanation.
             is_explained = any(_is_worded(fields[name]) for name in fields.keys() - thinking)
             return thinking if is_explained or is_answered else []
         is_solved = is_answered and bool(question.wants_number or question.choices.options)
-        only_classifies = is_solved or question.wants_label or any(map(_LABEL.fullmatch, fields))
+        is_labelled = any(map(_LABEL.fullmatch, fields))
+        only_classifies = is_solved or question.wants_label or (is_labelled and question.wants_verdict)
 
         def is_working(name: str) -> bool:
             if _SOLVING.fullmatch(name):
@@ -63,9 +64,13 @@ class FieldRoles:
             named = _EXPLAINING.fullmatch(name)
             explains = named and (named["of"] in fields if named["of"] else is_judged)
             # One that the request names was asked for, unless all that it does is to back a class or a sum.
-            return bool(explains) and (only_classifies or name.lower() not in self._request)
+            return bool(explains) and (only_classifies or not self.is_asked_for(name))
 
         return [*thinking, *filter(is_working, fields.keys() - thinking)]
+
+    def is_asked_for(self, name: str) -> bool:
+        """Whether the prompt or the schema names a field, as "summarise" names `summary`."""
+        return name.lower().removesuffix("y").removesuffix("ption") in self._request
 
     @cached_property
     def _request(self) -> str:

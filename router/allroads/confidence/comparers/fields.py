@@ -148,7 +148,11 @@ class FieldsComparer(Comparer[Fields]):
                 and (
                     _stands(name, self._prompt, _EDGE, _COLON)
                     or _stands(name, self._prompt, _AFTER_A_MARK, _EDGE)
-                    or _stands(name.title(), self._cased, _MID_SENTENCE, _EDGE)
+                    # In a word problem, a capitalised word is somebody's name.
+                    or (
+                        not self._asked.question.is_sum
+                        and _stands(name.title(), self._cased, _MID_SENTENCE, _EDGE)
+                    )
                 )
             )
         return self._are_asked_for[name]

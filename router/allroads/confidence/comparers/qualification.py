@@ -4,7 +4,7 @@ The mark says what the answer is. The words around it count only where they qual
 """
 
 import re
-from collections.abc import Callable, Container, Sequence
+from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 
 from allroads.confidence.answers import values
@@ -14,6 +14,7 @@ from allroads.confidence.answers.quantities import Quantity, read_quantity
 from allroads.confidence.answers.question import Question
 from allroads.confidence.answers.units import Unit
 from allroads.confidence.claims import Claims, Sort, Term, stems
+from allroads.confidence.claims.terms import COPULA
 
 _PLACE = "\ue000"
 _NUMBER = re.compile(r"\d+(?:[,.]\d+)*")
@@ -29,16 +30,18 @@ _TIME_UNITS = stems(" ".join(_PERIODS.values()))
 _ASKS_FOR_A_RATE = re.compile(r"\b(?:speed|rate|each|average|fast|pace)\b")
 _SHARE_OF = re.compile(r"(?<!total)(?<!sum) of[ *$]*$")
 """As in "half of" or "upwards of"."""
+_COUNTED = re.compile(r"\b[Hh]ow many (?:more |fewer |total )?(?!does)(\w+s)\b")
+_GIVEN_COUNTS = re.compile(r"\d (\w+s)\b")
 _CONDITIONS = stems("if unless but except or not")
 """They qualify a value, unless what they introduce is the question's own."""
 _LATER_CONDITIONS = stems("only before after until when while")
 """After a value they are conditions too, as in "before tax". Ahead of it, they retell the working."""
-_BOUNDS = stems("over under more less up least most within minus negative nearly almost twice double half")
+_BOUNDS = stems("over under more less least most within minus negative nearly almost twice double half")
 """They qualify a value that follows at once."""
-_TURNS = stems("mistake mistaken error wrong incorrect trap tempting instead short shy too guess")
+_TURNS = stems("mistake mistaken error wrong incorrect trap tempting instead careless short shy too guess")
 """They say that the value is not the result itself."""
 _HARMLESS = _LATER_CONDITIONS | stems(
-    "need all out up off over more still both full extra again even left since already maximum minimum "
+    "need all some out up off over more still both full extra again even left since already maximum minimum "
     + " ".join(_PERIODS)
 )
 """Qualifiers elsewhere, but part of how any sum's result is told."""
@@ -63,6 +66,11 @@ class MarkedValue:
         return self.quantity.unit if self.quantity else None
 
     @property
+    def counted(self) -> str:
+        """The word that follows a value with no unit."""
+        return self.after[0].key if self.after and not (self.unit or self.after[0].role) else ""
+
+    @property
     def names(self) -> list[str]:
         return [term.key for term in self.terms if term.sort == Sort.NAME or term.key in self.subject]
 
@@ -74,13 +82,13 @@ class MarkedValue:
 def marked_value(
     statement: str, meaning: Meaning, question: Question, claims: Callable[[str], Claims]
 ) -> MarkedValue | None:
-    """Cut a statement at its value. None where what follows changes the value, as "million" does."""
+    """Cut a statement at its value. None where a word beside it changes the value, as "million" does."""
     if not (span := _box_in(statement) or _number_in(statement, meaning)):
         return None
     text = plain(f"{statement[: span[0]]}{_PLACE}{statement[span[1] :]}")
     before, _, after = text.replace("*" + _PLACE + "*", _PLACE).partition(_PLACE)
     before, quantity, told = before.rstrip(), meaning.quantity, after
-    if before.endswith("-") or _ARITHMETIC.match(after):
+    if before.rstrip("*$ ").endswith(("-", " up to")) or _ARITHMETIC.match(after):
         return None
     if quantity:
         currency = _CURRENCY.search(before)
@@ -103,7 +111,7 @@ def marked_value(
     )
 
 
-def is_qualified(value: MarkedValue, question: Question, asked: Container[str]) -> bool:
+def is_qualified(value: MarkedValue, question: Question, asked: Set[str]) -> bool:
     """Whether its sentence bounds, denies or conditions a value, or counts it otherwise than was asked."""
     terms, unit = value.terms, value.unit
     if unit and question.unit and unit.dimension == question.unit.dimension and unit != question.unit:
@@ -115,6 +123,16 @@ def is_qualified(value: MarkedValue, question: Question, asked: Container[str]) 
     if not (value.rates <= stems(question.asking) | asked_rates or is_any_rate_due):
         return True
     if value.is_share and value.before and value.before[-1].key not in asked:
+        return True
+    # Asked for muffins, "24 boxes" counts another of the question's things.
+    wanted, counted = stems(" ".join(_COUNTED.findall(question.asking))), value.counted
+    if (
+        wanted
+        and counted in stems(" ".join(_GIVEN_COUNTS.findall(question.text)))
+        and wanted.isdisjoint(term.key for term in terms)
+    ):
+        return True
+    if counted in stems("more") and stems("more need left").isdisjoint(asked):
         return True
     if any(term.key in _BOUNDS and term.key not in asked for term in value.before[-1:]):
         return True
@@ -137,7 +155,7 @@ def conflict(a: MarkedValue, b: MarkedValue, question: Question) -> bool:
         return True
     if a.rates and b.rates and a.rates != b.rates:
         return True
-    if not question.numbers or question.has_sources:
+    if not question.numbers or question.has_sources or " or " in question.asking:
         # Only a problem's result is told in free words. Elsewhere, two wordings may be two claims.
         ours, theirs = ({term.key for term in each.terms} - _HARMLESS for each in (a, b))
         if ours - theirs and theirs - ours:
@@ -158,10 +176,13 @@ def _particulars(own: MarkedValue, other: MarkedValue) -> set[object]:
     found: set[object] = {t.sort for t in own.terms if t.sort and t.key not in said and t.key[0].isalnum()}
     found |= {Sort.NAME for term in own.before[:1] if term.key not in said and term.key in own.subject}
     found |= {term.role for term in own.after if term.role and term.key not in said}
-    is_counted = any(not term.role and term.key not in said for term in own.after[:1])
-    if own.unit:
-        is_counted = not other.unit
-    return found | {"what is counted"} if is_counted else found
+    if (own.unit and not other.unit) or (own.counted and own.counted not in said):
+        found.add("what is counted")
+    # As in "10 minutes ahead", or "60 litres are left".
+    state = [term.key for term in own.after if term.role in ("", COPULA)]
+    if own.unit and len(own.after) == len(state) == 1 and state[0] not in {term.key for term in other.terms}:
+        found.add("what is said of it")
+    return found
 
 
 def _rates_in(text: str) -> frozenset[str]:

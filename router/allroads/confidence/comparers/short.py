@@ -1,5 +1,6 @@
 """Short answers, by their value and by whatever else is said of it."""
 
+import re
 from collections.abc import Container, Iterable, Sequence
 from functools import cache
 
@@ -67,7 +68,10 @@ class ShortComparer(Comparer[Short]):
             units = {each.quantity.unit for each in (first, second) if each.quantity and each.unit}
             if len({unit.size for unit in units if unit}) > 1 and question.unit in units:
                 return True
-        if first.kind != "text" and question.is_closed:
+        if first.kind == "formula" and question.demands.algebraic_form:
+            # The same symbols in another order are the same form.
+            return sorted(re.sub(r"[\s*·]", "", first.shown)) != sorted(re.sub(r"[\s*·]", "", second.shown))
+        if first.kind != "text" and (question.is_closed or question.demands.is_foreign):
             return False
         is_answer = (
             first.kind != "text" or question.is_closed or question.asks_for_a_fact or "?" in question.text

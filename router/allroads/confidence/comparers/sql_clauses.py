@@ -31,6 +31,9 @@ _TAKES_COLUMNS = (
     exp.Min,
     exp.Max,
 )
+_CALL = re.compile(r"\b(?!(?:and|or|exists|left|right)\b)(\w++)\s*+\(", re.IGNORECASE)
+_TOP = re.compile(r"\btop\s*+\(?\d", re.IGNORECASE)
+_CASE_SENSITIVE_TABLES = ("mysql", "bigquery")
 _FOLDS_TO_UPPER = ("snowflake", "oracle")
 _LONGEST_SPELLING = 200
 
@@ -45,7 +48,9 @@ def read_query(text: str, dialect: str, question: Question) -> tuple[Structure, 
             parts = [part for tree in statements for part in speller.clauses(tree)]
         except Exception:  # noqa: BLE001 - on a function with too few arguments, sqlglot fails in many ways
             return None
-    key = tuple(spelled for spelled, _ in parts)
+    # sqlglot reads one dialect's functions in all, though a database knows only its own.
+    called = {name.upper() for name in _CALL.findall(text)} & grammar.parser_class.FUNCTIONS.keys()
+    key = *(spelled for spelled, _ in parts), frozenset(called), bool(_TOP.search(text))
     return (Structure(key, frozenset(speller.features), speller.details), parts) if parts else None
 
 
@@ -214,6 +219,10 @@ class _Speller:
                 return f"{name}{node.alias_column_names}{self._spell(node.this, scope)}"
             case exp.Table() if not node.db and node.name.lower() in self._with:
                 return self._with[node.name.lower()]
+            case exp.Table() if self._dialect in _CASE_SENSITIVE_TABLES and self._question.demands.names(
+                self._dialect
+            ):
+                self.details[f"spelling of {node.name.lower()}"] = node.name
             case exp.And() | exp.Or():
                 return f"{node.key}({', '.join(sorted(self._terms(node, type(node), scope)))})"
             case exp.Count() if isinstance(node.this, exp.Star | exp.Literal):

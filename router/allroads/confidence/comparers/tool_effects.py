@@ -15,7 +15,7 @@ _CHANGES = frozenset(
     start stop restart deploy install lock unlock mark claim reserve pop increment upload commit push merge
     checkout""".split()  # noqa: SIM905
 )
-_UPDATES = frozenset(("update", "patch", "edit", "modify", "set", "save", "change", "configure"))
+_UPDATES = frozenset(("update", "patch", "edit", "modify", "set", "save", "upsert", "change", "configure"))
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
 _DESCRIPTION_CHARS = 200
 
@@ -25,7 +25,10 @@ def only_reads(name: str, description: str) -> bool:
     named = _words(re.split(r"\.|__", name)[-1])
     described = _words(description[:_DESCRIPTION_CHARS].partition(". ")[0])
     further_verbs = [word for before, word in pairwise(described) if before in ("and", "or", "then")]
-    if {"and", "or", "next"} & {*named} or _CHANGES & {*described[:1], *further_verbs}:
+    if {"and", "or", "next", "replace", "delete", "remove"} & {*named} or _CHANGES & {
+        *described[:1],
+        *further_verbs,
+    }:
         return False
     is_described_so = _DESCRIBES_READING & {*described[:1]} and _CHANGES.isdisjoint(named)
     return bool(_READS & {*named[:1]} or is_described_so)

@@ -84,10 +84,14 @@ class ToolComparer(Comparer[list[Call]]):
         if len(calls) < 2 or self._asked.question.demands.steps:
             return calls
         ordered: list[Call] = []
-        for may_move, neighbours in groupby(calls, lambda call: self._only_reads(call.name)):
+        for may_move, neighbours in groupby(calls, self._is_self_contained):
             run = list(neighbours)
             ordered += sorted(run, key=lambda call: spell(call).casefold()) if may_move else run
         return ordered
+
+    def _is_self_contained(self, call: Call) -> bool:
+        """A call with no arguments reads whatever the one before it has left, such as the open page."""
+        return bool(call.arguments) and self._only_reads(call.name)
 
     def _without_defaults(self, call: Call) -> Call:
         """Drop the arguments that the schema shows to mean the same as leaving them out."""
@@ -100,9 +104,8 @@ class ToolComparer(Comparer[list[Call]]):
                 return False
             if value is not None:
                 return spell(value) == spell(schema.get("default"))
-            # To a tool that acts, null may mean "clear it". Where the schema has no null, it means nothing.
-            is_allowed = schema.get("nullable") or fits(None, schema)
-            return self._only_reads(call.name) and (schema.get("default", ...) is None or not is_allowed)
+            # To a tool that acts, null may mean "clear it", whatever its default.
+            return self._only_reads(call.name) and schema.get("default", ...) is None
 
         given = call.arguments.items()
         return Call(call.name, {name: v for name, v in given if not is_default(v, properties.get(name))})

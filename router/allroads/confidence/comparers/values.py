@@ -24,13 +24,11 @@ from allroads.confidence.comparers.short import ShortComparer
 from allroads.confidence.comparers.sql import SqlComparer
 from allroads.confidence.work import spend
 
-_SETS = re.compile(
-    r"(?:tags|keywords|topics|skills|attendees|participants|entities|permissions|allergens|\bto|\bb?cc)$"
-)
+_SETS = re.compile(r"(?:tags|skills|attendees|entities|permissions|allergens|\bto|\bb?cc)$")
 """Lists whose order has no meaning."""
 _CASELESS = re.compile(
     r"(?<![a-z])(?:city|country|state|region|location|place|address|origin|destination|genre|cuisine|colou?r"
-    r"|label|sentiment|category|topic|tags|keywords|vendor|company)$"
+    r"|label|sentiment|category|topic)$"
 )
 """Fields that hold a plain word or a proper name, whose letter case has no meaning."""
 _VERBATIM = re.compile(
@@ -40,6 +38,7 @@ _VERBATIM = re.compile(
 )
 _REMARKS = ("summary", "description", "note", "notes", "comment", "title")
 _NAME = re.compile(r"(?=.{4})[^\W\d_]+(?: [^\W\d_]+)*\.?")
+_PLAIN_WORDS = re.compile(r"[^\W\d_]+(?:,? [^\W\d_]+)*\.?")
 _SYMBOLS = re.compile(r"[{}<>=|\\]|\w\(| --?\w")
 _CLOSE_CONFIDENCE = 0.15
 _LONG_TEXT = 80
@@ -133,7 +132,11 @@ class Values:
         # A field is working only if neither reply uses it for anything else.
         working = (ours & theirs) | (ours - b.keys()) | (theirs - a.keys())
         is_judged = not self._are_arguments and not path and has_judgement(a)
-        if is_judged and _are_close(a.get("confidence"), b.get("confidence")):
+        if (
+            is_judged
+            and not self._demands.probability
+            and _are_close(a.get("confidence"), b.get("confidence"))
+        ):
             working.add("confidence")
         has_exact = any(not is_sentence(a[name]) for name in a.keys() - working)
         for name in a | b:
@@ -193,11 +196,11 @@ class Values:
         ours, theirs = self._prose.claims(a), self._prose.claims(b)
         if not all(text[:1].isupper() and not text.istitle() for text in (a, b)):
             return bool(ours.terms) and agree(ours, theirs, Strictness.EXACT)
-        is_remark = is_remark and name.endswith(_REMARKS) and not self._demands.summary
+        is_remark = is_remark and name.endswith(_REMARKS) and not self.roles.is_asked_for(name)
         return agree(ours, theirs, Strictness.REMARK if is_remark else Strictness.ANSWER)
 
     def _are_same_name(self, a: str, b: str, field: str) -> bool:
-        is_caseless = _CASELESS.search(field) and not self._demands.wording
+        is_caseless = _CASELESS.search(field) and _PLAIN_WORDS.fullmatch(a) and not self._demands.wording
         return bool(is_caseless) and a.casefold().rstrip(".") == b.casefold().rstrip(".")
 
     def _leaves(self, value: Any, path: str = "") -> Iterator[Hashable]:
