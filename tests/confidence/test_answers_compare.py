@@ -110,7 +110,7 @@ def _none_needs_the_worker(monkeypatch):
     monkeypatch.setattr("allroads.confidence.answers.reader.WORKER", None)
 
 
-def reader_of(question="What is it?"):
+def reader_of(question="Which is it?"):
     return Reader(question)
 
 

@@ -167,7 +167,7 @@ def test_the_other_main_commands_need_no_extra(run, demo, tmp_path):
         "init",
         f"check --offline {config}",
         f"ask {shlex.quote(row.question)} {config}",
-        f"record questions.csv --samples 2 {config}",
+        f"record questions.csv --yes --samples 2 {config}",
         "score samples.json",
         f"status {config}",
         f"export --output exported.jsonl {config}",

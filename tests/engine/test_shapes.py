@@ -31,7 +31,7 @@ def test_tool_calls_vote_on_name_and_canonical_arguments(upstream, serve):
     upstream.script(
         "small",
         calling(tool_call("add", '{"a": 1, "b": 2.0}'), tool_call("ask", "")),
-        calling(tool_call("ask", "{}"), tool_call("add", '{"b":2,"a":1}')),
+        calling(tool_call("add", '{"b":2,"a":1}'), tool_call("ask", "{}")),
         calling(tool_call("add", '{"a": 1, "b": "2"}'), tool_call("ask", "{}")),
     )
     reply = serve({"samples": {"min": 3, "max": 3}, "prompt": "steps"}).ask(tools=TOOLS)

@@ -14,11 +14,14 @@ _WORDING = re.compile(
     r"|\baccent|diacriti|umlaut|\btildes?\b|\bspell|misspel|\btypos?\b|gramma|proofread|copy-?edit"
     r"|\bre(?:write|word|phrase|type|format)|translat|translit|transcri|romani[sz]|conjugat|\bplural|\btense\b"
     r"|\b(?:correct|fix|edit|polish|tidy|clean|normali[sz]e|format)(?: up)?(?::| (?:the|this|these|my|it)\b)"
-    r"|\bprints?\b|\bdecod|possessive"
+    r"|\bprints?\b|\bdecod|possessive|\bpassive\b|active voice"
     r"|verbatim|word for word|as written|\bhow (?:do|would) (?:you|i) (?:say|write)"
     r"|\bin (?:spanish|french|german|italian|portuguese|polish|czech|turkish|vietnamese|pinyin)\b"
     r"|\b(?:variable|identifier|constant|enum|slug|password|passphrase|username|hashtag|keyword|header)s?\b"
     r"|\b(?:function|method|class|file|branch|package|module|field|key|column|table|user)(?:'s)? ?name"
+)
+_COMPUTING = re.compile(
+    r"\b(?:files?|folder|directory|literal|command|code|python|java(?:script)?|sql|git|docker|linux|bash|json|yaml)\b"
 )
 _PUNCTUATION = re.compile(
     r"punctuat|\bcommas?\b|apostrophe|hyphen|semicolon|full stop|(?:question|quotation|exclamation) mark"
@@ -27,7 +30,7 @@ _PUNCTUATION = re.compile(
 _NOTATION = re.compile(
     r"\b(?:re)?format (?!as follows|below|is\b)(?:the|this|these|it|as|\W?\d)|\bconvert|\biso\b|\byyyy|\bhh:"
     r"|\b(?:as|to|into) an? (?:\w+ )?(?:fraction|decimal|mixed number)|lowest terms|simplest form"
-    r"|\b(?:simplify|reduce) (?:the fraction |\d+/\d)|decimal places?|significant (?:figure|digit)"
+    r"|\b(?:simplify|reduce) (?:the fraction |\d+/\d)|decimal places?|sig(?:nificant)? (?:fig|digit)"
     r"|\bround\b|reduced (?:form|fraction)|trailing zero|scientific notation"
     r"|separator|leading zero|zero[- ]pad|percent(?:age)? (?:sign|symbol)|% sign"
     r"|currency (?:sign|symbol)|\bin (?:words|digits|figures|numerals)|spell out"
@@ -73,6 +76,7 @@ _COLUMN_NAMES = re.compile(
 )
 _EXPLANATION = re.compile(
     r"\b(?:why\b(?![\"'`])|justify|explain(?! (?:your|step|how you))|(?:say|tell \w+|state) what|root cause"
+    r"|feedback|the method"
     r"|(?:reason|explanation|analysis)s? (?:the|of|that|we|is|will"
     r"|for (?!your|the (?:label|answer|choice)))\b"
     r"|(?:extract|state|record|find|list|report|what is|what was) (?:the|its|his|her|their) (?:\w+ )?reason"
@@ -80,7 +84,7 @@ _EXPLANATION = re.compile(
 )
 _PROBABILITY = re.compile(r"\b(?:how likely|probabilit|threshold|above|below|calibrat)")
 _CITATIONS = re.compile(r"\b(?:cit(?:e|es|ing|ations?)|which (?:source|document|passage)|source numbers?)\b")
-_FEW_LETTERS = 7
+_FEW_WORDS = 4
 
 
 class Demands:
@@ -92,6 +96,11 @@ class Demands:
     def wording(self) -> bool:
         """Whether the exact letters may count, as in a correction, a translation or a variable's name."""
         return self.punctuation or self._mentions(_WORDING) or self.is_foreign
+
+    @cached_property
+    def computing(self) -> bool:
+        """Whether it is about programs, where a one-word answer may have to be typed as it is."""
+        return self._mentions(_COMPUTING)
 
     @cached_property
     def punctuation(self) -> bool:
@@ -161,7 +170,9 @@ class Demands:
     @cached_property
     def is_foreign(self) -> bool:
         """Whether it is in another language than English, so that the words above would miss its demands."""
-        return len(re.findall(r"[^\W\d]", self._text[:200])) > _FEW_LETTERS and not self._mentions(_ENGLISH)
+        words = re.findall(r"[^\W\d]{2,}", self._text[:200])
+        is_worded = len(words) > _FEW_WORDS or not "".join(words).isascii()
+        return is_worded and not self._mentions(_ENGLISH)
 
     def names(self, word: str) -> bool:
         return word in self._text

@@ -51,11 +51,13 @@ _YES_OR_NO = re.compile(
 )
 _ASKS = re.compile(r"\b(?:what|which|who|where|when|why|how)\b[^?]{8,300}\?")
 # 3.10 is not 3.1 in a version, nor 0042 the same PIN as 42.
-_IDENTIFIER = re.compile(r"\b(?:what|which)\b[^?.]{0,30}\b(?:version|pin|zip|id|blood pressure)\b")
+_IDENTIFIER = re.compile(
+    r"\b(?:what|which)\b[^?.]{0,30}\b(?:version|release|code|pin|zip|id|blood pressure)\b"
+)
 _SEVERAL = re.compile(r"(?:\band|\?) (?:by )?(?:how|what|which|who|where|when)\b[^.?]*\?")
 _ASKS_FOR_A_UNIT = re.compile(r"\b(?:[Hh]ow many|[Ii]n|into|to)(?= )")
-_TWO_THINGS = re.compile(
-    r"\b(?:what|find|give|state)\b[^.?]{0,40}[a-z]{3} and (?:the |its )?[a-z]{3}|coordinates"
+_ASKS_FOR_A_SET = re.compile(
+    r"\b(?:solve|roots|solutions|zeros|values|factors|divisors|primes?|multiples|integers|numbers|set|all|which)\b"
 )
 _LABEL = r"""["']?[a-z][\w-]{0,24}["']?"""
 _LABELS = re.compile(rf"(?<![\w-])(?:{_LABEL}, ){{0,9}}{_LABEL},? or (?:not )?{_LABEL}")
@@ -126,8 +128,8 @@ class Question:
 
     @cached_property
     def wants_order(self) -> bool:
-        """Whether the places of several values say what they mean, as in "the width and the height"."""
-        return self.demands.order or bool(_TWO_THINGS.search(self.lowered))
+        """Whether the places of several values may say what they mean. Those of roots or factors do not."""
+        return self.demands.order or not _ASKS_FOR_A_SET.search(self.lowered)
 
     @cached_property
     def demands(self) -> Demands:

@@ -1,7 +1,13 @@
 """Sentences, compared by what they claim: their numbers, names, negations and other words."""
 
 from allroads.confidence.claims.agreement import Strictness, agree, contradict, in_one_order, oppose, overlap
-from allroads.confidence.claims.contradiction import Statements, add_different_things, contradict_in_passing
+from allroads.confidence.claims.contradiction import (
+    Statements,
+    add_different_things,
+    contradict_in_passing,
+    read_statements,
+    unshared,
+)
 from allroads.confidence.claims.terms import Claims, Sort, Term, citations, stems, uncited
 
 __all__ = [
@@ -18,6 +24,8 @@ __all__ = [
     "in_one_order",
     "oppose",
     "overlap",
+    "read_statements",
     "stems",
     "uncited",
+    "unshared",
 ]

@@ -5,6 +5,7 @@ Working is long and freely worded, so this reads only the words of each clause, 
 
 import re
 from collections.abc import Set
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from allroads.confidence.answers.sentences import sentences
@@ -24,7 +25,10 @@ _ADVICE = re.compile(
     r"|\b(?:is|are|not|['’]s|n['’]t) (?:\w+ly )?(?:(?:un)?safe|dangerous|harm\w+)\b"
 )
 _PLAN = re.compile(
-    r"\W*(?:i|let|we|first|next|now|then|here|step|to|(?:add|subtract|multipl|divid|count|calculat|comput|find"
+    r"\W*(?:i|let['’]s|let (?:me|us|\w)|we|first|next|now|then|here|step|to"
+    r"|(?:this|the) (?:\w+ )?(?:query|code|function|script|command|statement|program|solution)"
+    r"|this (?!is|has)(?:\w+s|will)"
+    r"|(?:add|subtract|multipl|divid|count|calculat|comput|find"
     r"|solv|sum|think|work|check|convert|simplif|substitut)(?:e|y|ing|ying)?)\b"
 )
 _WEIGHING = re.compile(r"\b(?:if|whether|suppose|assum\w+|options?|choices?|argu\w+|premises?|conclusion)\b")
@@ -45,21 +49,39 @@ class _Clause(NamedTuple):
     is_denied: bool
     is_advice: bool
     is_tentative: bool
-    """It plans the work or weighs a possibility, and so claims little."""
+    """It plans or describes the work, or weighs a possibility, and so claims little."""
 
 
+@dataclass(frozen=True, slots=True)
 class Statements:
-    """A text, as clauses that affirm or deny something."""
+    """The part of a text that another lacks, as clauses that affirm or deny something."""
 
-    def __init__(self, text: str, *, weighs_options: bool) -> None:
-        """`weighs_options` is for a reply to a multiple choice, which is an argument however short it is."""
-        said = sentences(clip(text))
-        worded = [each for each in said[-_MOST_CLAUSES:] if not (_FORMULA.search(each) or is_courtesy(each))]
-        self.sentences = [_clauses(each) for each in worded if len(_WORD.findall(each)) >= _LEAST_WORDS]
-        self.clauses = [clause for sentence in self.sentences for clause in sentence][-_MOST_CLAUSES:]
-        self.terms = frozenset(term for clause in self.clauses for term in clause.terms)
-        self.is_brief = len(said) <= _BRIEF_SENTENCES and not weighs_options
-        """A long argument weighs both sides of a point, and a brief one means each thing that it says."""
+    sentences: list[list[_Clause]]
+    clauses: list[_Clause]
+    terms: frozenset[str]
+    is_brief: bool
+    """A long argument weighs both sides of a point, and a brief one means each thing that it says."""
+
+
+def read_statements(text: str) -> dict[str, list[_Clause]]:
+    """The clauses of each sentence. A formula, a courtesy or a word or two has none."""
+    return {
+        each: []
+        if _FORMULA.search(each) or is_courtesy(each) or len(_WORD.findall(each)) < _LEAST_WORDS
+        else _clauses(each)
+        for each in sentences(clip(text))[-_MOST_CLAUSES:]
+    }
+
+
+def unshared(
+    own: dict[str, list[_Clause]], other: dict[str, list[_Clause]], *, weighs_options: bool
+) -> Statements:
+    """The sentences that only one text has. One that `weighs_options` is an argument however short."""
+    said = [clauses for sentence, clauses in own.items() if sentence not in other]
+    clauses = [clause for sentence in said for clause in sentence][-_MOST_CLAUSES:]
+    terms = frozenset(term for sentence in own.values() for clause in sentence for term in clause.terms)
+    is_brief = len(said) == 1 < len(own) or (len(own) <= _BRIEF_SENTENCES and not weighs_options)
+    return Statements([*filter(None, said)], clauses, terms, is_brief)
 
 
 def contradict_in_passing(a: Statements, b: Statements, asked: Set[str]) -> bool:
@@ -128,9 +150,15 @@ def _takes_both_sides(text: Statements, own: _Clause, opposed: _Clause) -> bool:
 
 
 def _replaces(a: _Clause, b: _Clause, ours: Statements, theirs: Statements, asked: Set[str]) -> bool:
-    """Whether two clauses are alike but for a name, a number, a qualifier or their ending."""
+    """Whether two clauses are alike but for a name, a number, a qualifier, their ending or a swap."""
     only_a, only_b, shared = a.terms - theirs.terms, b.terms - ours.terms, a.terms & b.terms
-    if not (only_a and only_b) or a.is_tentative or b.is_tentative:
+    if a.is_tentative or b.is_tentative:
+        return False
+    if a.terms == b.terms and COPULA not in a.words and len(a.words) == len(b.words):
+        # As in "the tenant pays the landlord", where two terms have changed places around a third.
+        moved = [place for place, (x, y) in enumerate(zip(a.words, b.words, strict=True)) if x != y]
+        return len(moved) == 2 and moved[1] - moved[0] > 1
+    if not (only_a and only_b):
         return False
     if len(shared) >= max(len(only_a), len(only_b)):
         sorts_a = {sort for sort, term in a.particulars if term in only_a}

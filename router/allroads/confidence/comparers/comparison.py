@@ -207,9 +207,9 @@ class Comparison:
     def _differ_beside_the_answer(self, a: AnyReading, b: AnyReading) -> bool:
         if self._prose.clash(a.remarks, b.remarks) or self._prose.contradict(a.set_aside, b.set_aside):
             return True
-        if a.kind == b.kind == Kind.SHORT_ANSWER and self._prose.remarks_differ(
-            a.set_aside, b.set_aside, a.answer
-        ):
+        # Labelled working may say anything. Other text may be meant for the reader.
+        told = (a.set_aside, b.set_aside) if a.kind == Kind.SHORT_ANSWER else (a.remarks, b.remarks)
+        if self._prose.remarks_differ(*told, a.answer):
             return True
         if not self._asked.question.demands.citations:
             return False

@@ -28,8 +28,11 @@ _PERIODS = {
 }  # fmt: skip
 _TIME_UNITS = stems(" ".join(_PERIODS.values()))
 _ASKS_FOR_A_RATE = re.compile(r"\b(?:speed|rate|each|average|fast|pace)\b")
-_SHARE_OF = re.compile(r"(?<!total)(?<!sum) of[ *$]*$")
-"""As in "half of" or "upwards of"."""
+_CHANGES_IT = re.compile(
+    r"(?:-|\bup to|(?:\b(?:half|third|quarter|fraction|part|percent|upwards|excess|multiple|out|top)s?|%)"
+    r" of)[ *$]*$"
+)
+_CONTAINER = re.compile(r"[ *$]*([a-z]{3,}?)e?s of\b")
 _COUNTED = re.compile(r"\b[Hh]ow many (?:more |fewer |total )?(?!does)(\w+s)\b")
 _GIVEN_COUNTS = re.compile(r"\d (\w+s)\b")
 _CONDITIONS = stems("if unless but except or not")
@@ -38,10 +41,13 @@ _LATER_CONDITIONS = stems("only before after until when while")
 """After a value they are conditions too, as in "before tax". Ahead of it, they retell the working."""
 _BOUNDS = stems("over under more less least most within minus negative nearly almost twice double half")
 """They qualify a value that follows at once."""
-_TURNS = stems("mistake mistaken error wrong incorrect trap tempting instead careless short shy too guess")
+_TURNS = stems(
+    "mistake mistaken error wrong incorrect trap tempting instead debt careless short shy too guess"
+)
 """They say that the value is not the result itself."""
 _HARMLESS = _LATER_CONDITIONS | stems(
     "need all some out up off over more still both full extra again even left since already maximum minimum "
+    + "least most "
     + " ".join(_PERIODS)
 )
 """Qualifiers elsewhere, but part of how any sum's result is told."""
@@ -58,8 +64,6 @@ class MarkedValue:
     """What it is counted by, such as "week" in "per week"."""
     subject: frozenset[str]
     """The word that opens the sentence, if it may be a name."""
-    is_share: bool
-    """Whether the sentence speaks of something "of" the value."""
 
     @property
     def unit(self) -> Unit | None:
@@ -88,7 +92,10 @@ def marked_value(
     text = plain(f"{statement[: span[0]]}{_PLACE}{statement[span[1] :]}")
     before, _, after = text.replace("*" + _PLACE + "*", _PLACE).partition(_PLACE)
     before, quantity, told = before.rstrip(), meaning.quantity, after
-    if before.rstrip("*$ ").endswith(("-", " up to")) or _ARITHMETIC.match(after):
+    if _CHANGES_IT.search(before) or _ARITHMETIC.match(after):
+        return None
+    # "7 cartons of eggs" is not 7 eggs, unless the question counts cartons.
+    if (container := _CONTAINER.match(after)) and container[1] not in question.lowered:
         return None
     if quantity:
         currency = _CURRENCY.search(before)
@@ -107,7 +114,6 @@ def marked_value(
         quantity,
         rates,
         subject,
-        bool(_SHARE_OF.search(before)),
     )
 
 
@@ -122,17 +128,7 @@ def is_qualified(value: MarkedValue, question: Question, asked: Set[str]) -> boo
     is_any_rate_due = _ASKS_FOR_A_RATE.search(question.asking) and not asked_rates
     if not (value.rates <= stems(question.asking) | asked_rates or is_any_rate_due):
         return True
-    if value.is_share and value.before and value.before[-1].key not in asked:
-        return True
-    # Asked for muffins, "24 boxes" counts another of the question's things.
-    wanted, counted = stems(" ".join(_COUNTED.findall(question.asking))), value.counted
-    if (
-        wanted
-        and counted in stems(" ".join(_GIVEN_COUNTS.findall(question.text)))
-        and wanted.isdisjoint(term.key for term in terms)
-    ):
-        return True
-    if counted in stems("more") and stems("more need left").isdisjoint(asked):
+    if value.counted in stems("more") and stems("more need left").isdisjoint(asked):
         return True
     if any(term.key in _BOUNDS and term.key not in asked for term in value.before[-1:]):
         return True
@@ -144,9 +140,22 @@ def is_qualified(value: MarkedValue, question: Question, asked: Set[str]) -> boo
             introduced = [each for each in side if each.clause == term.clause]
             if any(each.key not in asked for each in introduced[term.sort != Sort.NEGATION :]):
                 return True
-        elif term.key not in asked and _limits(term):
+        elif term.sort == Sort.QUALIFIER and term.key not in asked and term.key not in _HARMLESS:
             return True
     return False
+
+
+def is_disowned(value: MarkedValue, question: Question, asked: Set[str]) -> bool:
+    """Whether its sentence says that a value is a mistake, or counts another thing than was asked for."""
+    said = {term.key for term in value.terms}
+    # Asked for muffins, "24 boxes" counts another of the question's things.
+    wanted = stems(" ".join(_COUNTED.findall(question.asking)))
+    is_another = (
+        wanted
+        and wanted.isdisjoint(said)
+        and value.counted in stems(" ".join(_GIVEN_COUNTS.findall(question.text)))
+    )
+    return bool(is_another or (said & _TURNS) - asked)
 
 
 def conflict(a: MarkedValue, b: MarkedValue, question: Question) -> bool:
@@ -164,10 +173,6 @@ def conflict(a: MarkedValue, b: MarkedValue, question: Question) -> bool:
     if a.names != b.names and sorted(a.names) == sorted(b.names):
         return True
     return not _particulars(a, b).isdisjoint(_particulars(b, a))
-
-
-def _limits(term: Term) -> bool:
-    return term.key in _TURNS or (term.sort == Sort.QUALIFIER and term.key not in _HARMLESS)
 
 
 def _particulars(own: MarkedValue, other: MarkedValue) -> set[object]:

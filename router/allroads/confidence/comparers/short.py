@@ -20,11 +20,14 @@ from allroads.confidence.claims import (
     uncited,
 )
 from allroads.confidence.comparers.base import Comparer, Reading
-from allroads.confidence.comparers.qualification import conflict, is_qualified
+from allroads.confidence.comparers.qualification import conflict, is_disowned, is_qualified
 from allroads.confidence.comparers.reply import Reply
 from allroads.confidence.comparers.short_value import IT, Short
 from allroads.confidence.comparers.wording import Wording
 from allroads.confidence.samples import Kind
+
+_SPACING = re.compile(r"[\s*·]")
+_LETTERS = re.compile(r"\b[A-J]\b")
 
 
 class ShortComparer(Comparer[Short]):
@@ -55,28 +58,30 @@ class ShortComparer(Comparer[Short]):
             and self._marks_all_of(first, second)
             and self._marks_all_of(second, first)
             and (self._say_the_same(a, b) or self._both_stand(a, b))
+            and self._is_disowned(a) == self._is_disowned(b)
             and not self.differ_in_form(a, b)
         )
         return None if is_same else ""
 
     def differ_in_form(self, a: Short, b: Short) -> bool:
-        """Whether two answers are written differently, in a way that the request is about."""
+        """Whether two equal answers are written differently, in a way that the request is about."""
         question, first, second = self._question, a.found.meaning, b.found.meaning
-        if first.kind in ("number", "date"):
-            if question.demands.notation and not question.choices.options and a.notation != b.notation:
-                return True
-            units = {each.quantity.unit for each in (first, second) if each.quantity and each.unit}
-            if len({unit.size for unit in units if unit}) > 1 and question.unit in units:
-                return True
-        if first.kind == "formula" and question.demands.algebraic_form:
+        demands = question.demands
+        if first.kind in ("number", "date") and self._differ_in_notation(a, b):
+            return True
+        if first.kind == "formula" and demands.algebraic_form:
             # The same symbols in another order are the same form.
-            return sorted(re.sub(r"[\s*·]", "", first.shown)) != sorted(re.sub(r"[\s*·]", "", second.shown))
-        if first.kind != "text" and (question.is_closed or question.demands.is_foreign):
+            return sorted(_SPACING.sub("", first.shown)) != sorted(_SPACING.sub("", second.shown))
+        if first.kind == "choice" and "," in first.shown and not question.choices.options:
+            # With no options to choose from, "A, C, B" may be a path.
+            return question.wants_order and _LETTERS.findall(a.found.said) != _LETTERS.findall(b.found.said)
+        if first.kind != "text" and (question.is_closed or demands.is_foreign):
             return False
-        is_answer = (
-            first.kind != "text" or question.is_closed or question.asks_for_a_fact or "?" in question.text
-        )
-        return self._wording.differs(a.found.said, b.found.said, is_answer=is_answer)
+        is_word = " " not in first.shown + second.shown and first.kind in ("text", "verdict")
+        if is_word and first.shown != second.shown and demands.computing and not question.wants_label:
+            return True
+        is_asked = question.is_closed or question.asks_for_a_fact or "?" in question.text
+        return self._wording.differs(a.found.said, b.found.said, is_answer=is_asked or first.kind != "text")
 
     def states(self, reply: Short, truth: Short) -> bool:
         """A truth that is a bare value asks for no more than that value."""
@@ -111,12 +116,24 @@ class ShortComparer(Comparer[Short]):
         marked = (own.meaning, *own.earlier)
         return all(any(self.reader.same(part, each) for each in marked) for part in other.earlier)
 
+    def _differ_in_notation(self, a: Short, b: Short) -> bool:
+        """Whether one amount is written in two ways, where the request sets a notation or a unit."""
+        question = self._question
+        if question.demands.notation and not question.choices.options and a.notation != b.notation:
+            return True
+        units = {quantity.unit for each in (a, b) if (quantity := each.found.meaning.quantity)}
+        sizes = {unit.size for unit in units if unit}
+        return len(sizes) > 1 and question.unit in units
+
     def _both_stand(self, a: Short, b: Short) -> bool:
         """Whether a value that is marked in a sentence is the other reply's, and is not qualified."""
         if not (a.marked or b.marked) or not (self._stands_alone(a, b) and self._stands_alone(b, a)):
             return False
         ours, theirs = (each.marked or each.in_sentence for each in (a, b))
         return not (ours and theirs and conflict(ours, theirs, self._question))
+
+    def _is_disowned(self, answer: Short) -> bool:
+        return bool(answer.marked and is_disowned(answer.marked, self._question, self._asked_words))
 
     def _stands_alone(self, own: Short, other: Short) -> bool:
         """Whether an answer says no more than its bare value would."""

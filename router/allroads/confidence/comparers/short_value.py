@@ -27,6 +27,7 @@ _CONDITION = re.compile(r"\b(?:but|only|unless|if|except|provided|assuming|as lo
 _EXPLAINS = re.compile(r"\W*(?:explanation|reason(?:ing)?|working|solution)\W{0,2}:", re.IGNORECASE)
 _REASON = re.compile(r",? \(?(?:because|since)\b.*|\([^()]*\d ?[-+*/×÷=] ?\d[^()]*\)", re.IGNORECASE)
 _OPENING_REASON = re.compile(r"\A\W*(?:since|because|as)\b(?:[^,]|,\d)*, ", re.IGNORECASE)
+_ATTAINED = re.compile(r",? (?:which )?(?:is )?(?:occurs|occurring|attained|achieved) (?:at|when)\b.*")
 _SUM = re.compile(r"[\d$(][\d$%(),.+*/×÷x -]{0,120}(?:[a-z]+ )?= ")
 _SUBJECT = re.compile(r"\b[a-zA-Z] ?=")
 _MARKUP = re.compile(r"\\[a-zA-Z]+|[{}=]")
@@ -73,7 +74,7 @@ class Short:
         # What qualifies a value is known only in English.
         if len(statement) > 2 * MAX_ANSWER_CHARS or self.question.demands.is_foreign:
             return None
-        statement = _REASON.sub("", _OPENING_REASON.sub("", statement))
+        statement = _REASON.sub("", _ATTAINED.sub("", _OPENING_REASON.sub("", statement)))
         return marked_value(statement, self.found.meaning, self.question, self.claims)
 
     @cached_property

@@ -12,7 +12,7 @@ from allroads.confidence.comparers.base import Comparer, FormError, Reading
 from allroads.confidence.comparers.reply import Reply
 from allroads.confidence.comparers.schemas import fits
 from allroads.confidence.comparers.tool_effects import only_reads, updates
-from allroads.confidence.comparers.values import Values, parse, spell
+from allroads.confidence.comparers.values import Values, caseless, parse, spell
 from allroads.confidence.samples import Kind, ToolCall
 from allroads.confidence.steps import clip
 
@@ -50,7 +50,7 @@ class ToolComparer(Comparer[list[Call]]):
             raise FormError
         answer = "; ".join(f"{call.name}({spell(call.arguments)})" for call in calls)
         parts = [p for name, given in calls for p in [(name, name), *self._values.parts(given, f"{name}.")]]
-        calls = self._in_one_order([*map(self._without_defaults, calls)])
+        calls = self._in_one_order([*map(self._normalised, calls)])
         return Reading(self.kind, answer, calls, parts, working=reply.text, remarks=reply.text)
 
     def difference(self, a: list[Call], b: list[Call]) -> str | None:
@@ -92,6 +92,13 @@ class ToolComparer(Comparer[list[Call]]):
     def _is_self_contained(self, call: Call) -> bool:
         """A call with no arguments reads whatever the one before it has left, such as the open page."""
         return bool(call.arguments) and self._only_reads(call.name)
+
+    def _normalised(self, call: Call) -> Call:
+        """A call without its defaults and, if it only reads, with any place in lower case."""
+        name, arguments = self._without_defaults(call)
+        if self._only_reads(name) and not self._asked.question.demands.wording:
+            arguments = {field: caseless(field, value) for field, value in arguments.items()}
+        return Call(name, arguments)
 
     def _without_defaults(self, call: Call) -> Call:
         """Drop the arguments that the schema shows to mean the same as leaving them out."""

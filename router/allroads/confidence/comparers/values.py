@@ -66,6 +66,12 @@ def spell(value: Any) -> str:
     return json.dumps(value, sort_keys=True, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
+def caseless(field: str, value: Any) -> Any:
+    """A value in lower case, if its field holds a place or a label. Any other stays as it is."""
+    is_plain = isinstance(value, str) and _CASELESS.search(field.lower()) and _PLAIN_WORDS.fullmatch(value)
+    return value.casefold().rstrip(".") if is_plain else value
+
+
 class Values:
     """A string is compared as what it is: a name, a sentence, a query, or something to be copied exactly."""
 
@@ -176,7 +182,7 @@ class Values:
     def _are_same_text(self, a: str, b: str, name: str, is_remark: bool) -> bool:
         spend(len(a) + len(b))
         comparers: list[Comparer[Any]] = [self._sql]
-        comparers += [self._code] * (name == "code" or a.startswith("```"))
+        comparers += [self._code] * (not self._are_arguments and (name == "code" or a.startswith("```")))
         for comparer in comparers:
             with suppress(BrokenError):
                 if (first := comparer.read(Reply(a))) and (second := comparer.read(Reply(b))):
@@ -200,8 +206,8 @@ class Values:
         return agree(ours, theirs, Strictness.REMARK if is_remark else Strictness.ANSWER)
 
     def _are_same_name(self, a: str, b: str, field: str) -> bool:
-        is_caseless = _CASELESS.search(field) and _PLAIN_WORDS.fullmatch(a) and not self._demands.wording
-        return bool(is_caseless) and a.casefold().rstrip(".") == b.casefold().rstrip(".")
+        is_strict = self._are_arguments or self._demands.wording
+        return not is_strict and caseless(field, a) == caseless(field, b)
 
     def _leaves(self, value: Any, path: str = "") -> Iterator[Hashable]:
         spend(_UNITS_PER_VALUE)
