@@ -36,6 +36,12 @@ def report_of(reply):
         (Say("Try this:\n```python\nprint(", "length"), {}),
         (Say("def eggs(boxes):\n    return (", "length"), {}),
         (Say("SELECT eggs FROM boxes WHERE", "length"), {}),
+        (Say("services:\n  web:\n    image: nginx\n    ports:\n      - 80", "length"), {}),
+        (Say("name,mass,moons\nMercury,0.05,0\nVenus,0.8,0\nEar", "length"), {}),
+        (Say("name\tmass\tmoons\nMercury\t0.05\t0\nVenus\t0.8\t0\nEar", "length"), {}),
+        (Say("DB_HOST=localhost\nDB_PORT=5432\nDB_US", "length"), {}),
+        (Say("FROM python:3.12\nWORKDIR /app\nRUN pip inst", "length"), {}),
+        (Say("find /var/tmp/app -type f -mtime +7 -exec rm -rf /var", "length"), {}),
         (Say("18", "length"), {"guided_regex": r"\d{4}"}),
     ],
 )
@@ -44,6 +50,14 @@ async def test_a_cut_that_leaves_nothing_of_use_escalates(upstream, engine_with,
     async with engine_with() as engine:
         report = (await engine.complete(BODY | asked | {"max_tokens": 20}))["allroads"]
     assert (report["action"], report["served_by"], report["degraded"]) == ("escalate", "large", False)
+
+
+async def test_prose_with_figures_and_a_list_is_still_served_when_cut(upstream, engine_with):
+    prose = "Some 1,200,000 hens live here; most lay daily.\n\nReasons:\n- Light: long days help, and so"
+    upstream.script("small", Say(prose, "length"))
+    async with engine_with() as engine:
+        reply = await engine.complete(BODY | {"messages": user("Tell me about hens."), "max_tokens": 20})
+    assert reply["allroads"]["served_by"] == "small"
 
 
 @both_ways
@@ -121,6 +135,7 @@ def test_a_large_reply_that_ignores_the_form_is_degraded(
         (fail(400, "The prompt was filtered.", code="content_filter"), 400),
         (fail(400, "Rejected by our safety system.", code="content_policy_violation"), 400),
         (fail(400, "Output blocked by content filtering policy"), 400),
+        (fail(400, "This request was blocked.", code="cyber_policy"), 400),
         (fail(451, "The input holds sensitive content."), 403),
     ],
 )

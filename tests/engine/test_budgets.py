@@ -19,6 +19,7 @@ from tests.support import (
     fail,
     proxy_in_process,
     tokens,
+    tool_call,
     user,
     wait_for,
 )
@@ -283,3 +284,30 @@ async def test_such_a_key_may_ask_for_less(upstream, engine_with, options):
     async with engine_with() as engine:
         report = (await engine.complete(BODY | {"allroads": options}, only("auto")))["allroads"]
     assert report["action"] == "accept"
+
+
+@pytest.mark.parametrize(("models", "served_by"), [(["auto"], "small"), (["auto", "large"], "large")])
+async def test_an_unknown_signature_buys_only_a_model_that_the_key_may_name(
+    upstream, engine_with, models, served_by
+):
+    upstream.script("small", chain(18)).script("large", chain(18))
+    call = tool_call("add", "{}", extra_content={"google": {"thought_signature": "made-up"}})
+    loop = [
+        {"role": "assistant", "tool_calls": [call]},
+        {"role": "tool", "tool_call_id": call["id"], "content": "18"},
+    ]
+    async with engine_with() as engine:
+        reply = await engine.complete(BODY | {"messages": [*user(), *loop]}, only(*models))
+    assert reply["allroads"]["served_by"] == served_by
+    assert "made-up" not in str(upstream.bodies("small"))
+
+
+async def test_the_higher_of_two_token_limits_is_kept_within_the_budget(upstream, engine_with):
+    upstream.script("large", "Hello.")
+    async with engine_with(server={"budget": {"usd": 0.01}}) as engine:
+        for _ in range(2):
+            await engine.complete(
+                BODY | {"model": "large", "max_tokens": 16_000, "max_completion_tokens": 10}
+            )
+    sent = upstream.bodies("large")[-1]
+    assert (sent["max_tokens"] < 1000, sent["max_completion_tokens"]) == (True, 10)

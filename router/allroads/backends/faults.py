@@ -28,7 +28,8 @@ _OVERFLOW = re.compile(
 _MODERATION = re.compile(r"moderat|flagged|content.?(policy|filter|management)|guardrail|safety|violat", re.I)
 # Under any other status than 403, words such as "safety" and "violates" are also said of parameters.
 _SURELY_MODERATION = re.compile(
-    r"moderation|flagged|content.?(policy|filter|management|exists risk)|(usage|responsible.?ai).?polic"
+    r"moderation|flagged|content.?(policy|filter|management|exists risk)"
+    r"|(usage|responsible.?ai|cyber|bio).?polic|policy.violation"
     r"|safety (system|filter|polic|reason)|blocked.{0,30}(guardrail|safety)|guardrail.{0,30}(block|interven)"
     r"|(inappropriate|prohibited|unsafe|sensitive).content|data.inspection",
     re.I,

@@ -45,6 +45,9 @@ def _by_signature(context: Context, route: Route) -> tuple[Reason, Attempts] | N
     if signer not in context.routing.models:
         # Another replica served the last turn. The models that sign are mostly large ones.
         signer = (route.settings.escalate_to or route.settings.sample)[0]
+        if (key := context.caller.key) and not (key.may_use(signer) or context.is_shadow):
+            # Anyone can make a signature up, so it buys no model that the key may not name.
+            return None
     own = signers.for_signer(context.request.body, str(signer))
     return Reason(Why.SIGNED_LOOP), [(str(signer), own), *large_attempts(context, route)]
 

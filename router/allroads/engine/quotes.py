@@ -5,7 +5,7 @@ from typing import NamedTuple, Self
 from allroads.backends.remedies import TOKEN_LIMITS
 from allroads.backends.replies import Completion
 from allroads.backends.upstream import Upstream
-from allroads.engine.request import count_media, token_limit
+from allroads.engine.request import count_media
 from allroads.prices import Price, cost_of
 from allroads.schema import Json
 from allroads.usage import Usage
@@ -33,7 +33,9 @@ class Quote(NamedTuple):
     @classmethod
     def of(cls, model: Upstream, price: Price, body: Json, prompt: int) -> Self:
         """`body` is as the model will get it, and `prompt` is our estimate of its tokens."""
-        sizes, choices, limit = model.sizes, body.get("n", 1), token_limit(body)
+        sizes, choices = model.sizes, body.get("n", 1)
+        # Of two limits, a server may heed either.
+        limit = max((body[name] for name in TOKEN_LIMITS if isinstance(body.get(name), int)), default=None)
         if "messages" not in body:
             usd = cost_of(Usage(prompt), price)
             return cls(usd, cost_of(Usage(_PROMPT_MARGIN * prompt), price), usd, 0, 0)
@@ -60,8 +62,9 @@ class Quote(NamedTuple):
 
 
 def with_limit(body: Json, limit: int) -> Json:
-    """Set the token limit, under whichever names the body has for it."""
-    return body | dict.fromkeys([name for name in TOKEN_LIMITS if name in body] or ["max_tokens"], limit)
+    """Lower the token limit, under whichever names the body has for it."""
+    lowered = {name: min(body[name], limit) for name in TOKEN_LIMITS if name in body}
+    return body | (lowered or {"max_tokens": limit})
 
 
 def is_cut_at(reply: Completion, limit: int) -> bool:

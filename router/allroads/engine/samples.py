@@ -26,7 +26,13 @@ _LIMIT_SLACK_TOKENS = 256
 # Code, SQL or data that is cut no longer parses, so no comparer would know it for what it is.
 _FOR_A_PROGRAM = re.compile(
     r"```|~~~|\A[\[{<]|\" ?:|[{;]$|\b(?:SELECT|INSERT|UPDATE|DELETE|CREATE|ALTER|WITH)\s|\Aselect\s"
-    r"|^(?:def|class|import|from|function|const|let|var|func|fn|public|package|#include)\s|^#!|^\w+ = ",
+    r"|^(?:def|class|import|from|function|const|let|var|func|fn|public|package|#include)\s|^#!|^\w+ ?="
+    # YAML: a key in lower case, or any key with another indented below it.
+    r"|^ *(?:- )?[a-z_][\w.-]*:(?: |$)|^\w+:\n +\w+:|\A---\n"
+    # Delimited rows, which have no space after a comma as sentences do.
+    r"|[\w\"][,;]\"?[A-Za-z]|\w\t\w|^[\d.-]+(?:[,;][\d.-]+)+$"
+    # A Dockerfile, or a command with an option.
+    r"|^(?:FROM|RUN|COPY) |\A(?:\$ )?[a-z][^\n]*? --?[a-zA-Z]",
     re.MULTILINE,
 )
 
