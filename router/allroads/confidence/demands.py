@@ -67,7 +67,7 @@ _COLUMN_ORDER = re.compile(
     r"|columns?|fields|header|csv|export|sheet|tuples?|unpack\w*|fetch\w*|left(?:most)?|rightmost|swap\w*"
     r"|ahead|preced\w+|pairs?|before|after|(?:start|begin|end|lead)\w* with|reorder\w*"
     r"|(?:this|that|same|following|given|exact) order|in order(?! (?:to|of)))\b|\[\d\]"
-    r"|\b(?:feed|chart|plot|my code)"
+    r"|\b(?:feed|chart|plot|my code)|\bfor \w+, ?\w+ in\b"
 )
 _COLUMN_NAMES = re.compile(
     r"\b(?:alias|renam|label|header|heading|titled|my code|row\.\w"
@@ -82,7 +82,7 @@ _EXPLANATION = re.compile(
     r"|(?:extract|state|record|find|list|report|what is|what was) (?:the|its|his|her|their) (?:\w+ )?reason"
     r"|(?:shown|sent|displayed|addressed|given) to|(?:customer|user|patient)-facing)"
 )
-_PROBABILITY = re.compile(r"\b(?:how likely|probabilit|threshold|above|below|calibrat)")
+_PROBABILITY = re.compile(r"\b(?:how likely|probabilit|threshold|above|below|calibrat|0\.[1-9])")
 _CITATIONS = re.compile(r"\b(?:cit(?:e|es|ing|ations?)|which (?:source|document|passage)|source numbers?)\b")
 _FEW_WORDS = 4
 

@@ -29,7 +29,8 @@ _PLAN = re.compile(
     r"|(?:this|the) (?:\w+ )?(?:query|code|function|script|command|statement|program|solution)"
     r"|this (?!is|has)(?:\w+s|will)"
     r"|(?:add|subtract|multipl|divid|count|calculat|comput|find"
-    r"|solv|sum|think|work|check|convert|simplif|substitut)(?:e|y|ing|ying)?)\b"
+    r"|solv|sum|think|work|check|convert|simplif|substitut)(?:e|y|ing|ying)?"
+    r"(?=\W*$|,| (?:the|th[eo]se|them|this|it|up|out|all|both|each|by|for|step|gives|\W?\d)))\b"
 )
 _WEIGHING = re.compile(r"\b(?:if|whether|suppose|assum\w+|options?|choices?|argu\w+|premises?|conclusion)\b")
 _COPULAS = ("is", "are", "was", "were", "s")

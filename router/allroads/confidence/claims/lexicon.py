@@ -51,11 +51,11 @@ CONTRASTS = {
 
 QUALIFIERS = _classes(
     """only solely exclusively, except excepting, unless, if provided assuming, but however although though,
-    or either, before prior earlier, after later afterwards, until till, since, within, over above, under
-    below, more greater, less fewer, most, least, all every everything everyone, some, any anytime whenever,
-    always, sometimes, usually typically generally normally, rarely seldom, often, already, still, yet,
-    again, may might maybe perhaps possibly, probably likely, unlikely, must required require requires need
-    needs mandatory, optional, even, both, once, twice, daily, weekly, monthly, yearly annually annual,
+    or either, before prior earlier, after later afterwards, until till, since, within, over above upwards,
+    under below, more greater, less fewer, most, least, all every everything everyone, some, any anytime
+    whenever, always, sometimes, usually typically generally normally, rarely seldom, often, already, still,
+    yet, again, may might maybe perhaps possibly, probably likely, unlikely, must required require requires
+    need needs mandatory, optional, even, both, once, twice, daily, weekly, monthly, yearly annually annual,
     hourly, full fully entire entirely complete completely, partial partially partly, permanent permanently,
     temporary temporarily, immediately instantly, free, extra additional, maximum max, minimum min, up,
     down, off, out, increase increases increased rise rises rose risen grow grows grew gain gains gained,

@@ -28,27 +28,27 @@ _PERIODS = {
 }  # fmt: skip
 _TIME_UNITS = stems(" ".join(_PERIODS.values()))
 _ASKS_FOR_A_RATE = re.compile(r"\b(?:speed|rate|each|average|fast|pace)\b")
+# As in "half of" before a value, and "cartons of" or "couples" after it.
 _CHANGES_IT = re.compile(
     r"(?:-|\bup to|(?:\b(?:half|third|quarter|fraction|part|percent|upwards|excess|multiple|out|top)s?|%)"
     r" of)[ *$]*$"
 )
 _CONTAINER = re.compile(r"[ *$]*([a-z]{3,}?)e?s of\b")
+_PLURAL = re.compile(r"[ *$]*[a-z]{2,}[^isu\W]s\b")
 _COUNTED = re.compile(r"\b[Hh]ow many (?:more |fewer |total )?(?!does)(\w+s)\b")
-_GIVEN_COUNTS = re.compile(r"\d (\w+s)\b")
-_CONDITIONS = stems("if unless but except or not")
+_CONDITIONS = stems("if unless but except or not plus another")
 """They qualify a value, unless what they introduce is the question's own."""
 _LATER_CONDITIONS = stems("only before after until when while")
 """After a value they are conditions too, as in "before tax". Ahead of it, they retell the working."""
-_BOUNDS = stems("over under more less least most within minus negative nearly almost twice double half")
+_BOUNDS = stems("over under more less least most within minus negative nearly almost twice double half but")
 """They qualify a value that follows at once."""
 _TURNS = stems(
     "mistake mistaken error wrong incorrect trap tempting instead debt careless short shy too guess"
 )
 """They say that the value is not the result itself."""
 _HARMLESS = _LATER_CONDITIONS | stems(
-    "need all some out up off over more still both full extra again even left since already maximum minimum "
-    + "least most "
-    + " ".join(_PERIODS)
+    "need all some out up off over more still both full extra again even left since already "
+    f"maximum minimum least most {' '.join(_PERIODS)}"
 )
 """Qualifiers elsewhere, but part of how any sum's result is told."""
 
@@ -64,6 +64,8 @@ class MarkedValue:
     """What it is counted by, such as "week" in "per week"."""
     subject: frozenset[str]
     """The word that opens the sentence, if it may be a name."""
+    counts_plural: bool
+    """Whether a plural follows a value that has no unit."""
 
     @property
     def unit(self) -> Unit | None:
@@ -107,6 +109,7 @@ def marked_value(
         quantity = Quantity(quantity.value, quantity.unit or one.unit)
     rates = _rates_in(told)
     subject = frozenset(stems(opening[0]) if (opening := _SUBJECT.match(before)) else ())
+    counts_plural = bool(_PLURAL.match(after)) and not (quantity and quantity.unit)
     lead_in = before.rpartition("=")[0].partition("=")[0] if "=" in before else before
     return MarkedValue(
         claims(lead_in).terms,
@@ -114,6 +117,7 @@ def marked_value(
         quantity,
         rates,
         subject,
+        counts_plural,
     )
 
 
@@ -123,10 +127,6 @@ def is_qualified(value: MarkedValue, question: Question, asked: Set[str]) -> boo
     if unit and question.unit and unit.dimension == question.unit.dimension and unit != question.unit:
         return True
     if unit and unit.symbol == "%" and not question.wants_percent:
-        return True
-    asked_rates = _rates_in(question.asking) & _TIME_UNITS
-    is_any_rate_due = _ASKS_FOR_A_RATE.search(question.asking) and not asked_rates
-    if not (value.rates <= stems(question.asking) | asked_rates or is_any_rate_due):
         return True
     if value.counted in stems("more") and stems("more need left").isdisjoint(asked):
         return True
@@ -148,14 +148,15 @@ def is_qualified(value: MarkedValue, question: Question, asked: Set[str]) -> boo
 def is_disowned(value: MarkedValue, question: Question, asked: Set[str]) -> bool:
     """Whether its sentence says that a value is a mistake, or counts another thing than was asked for."""
     said = {term.key for term in value.terms}
-    # Asked for muffins, "24 boxes" counts another of the question's things.
+    if (said & _TURNS) - asked:
+        return True
+    asked_rates = _rates_in(question.asking) & _TIME_UNITS
+    is_any_rate_due = _ASKS_FOR_A_RATE.search(question.asking) and not asked_rates
+    if not (value.rates <= stems(question.asking) | asked_rates or is_any_rate_due):
+        return True
+    # Asked for muffins, "24 boxes" is no answer.
     wanted = stems(" ".join(_COUNTED.findall(question.asking)))
-    is_another = (
-        wanted
-        and wanted.isdisjoint(said)
-        and value.counted in stems(" ".join(_GIVEN_COUNTS.findall(question.text)))
-    )
-    return bool(is_another or (said & _TURNS) - asked)
+    return bool(wanted and wanted.isdisjoint(said) and value.counts_plural)
 
 
 def conflict(a: MarkedValue, b: MarkedValue, question: Question) -> bool:

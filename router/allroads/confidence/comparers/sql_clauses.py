@@ -119,7 +119,9 @@ class _Speller:
         }
         (self.details if is_outermost else self._derived).update(outputs)
         columns = [
-            f"{value} as {each.alias}" if is_outermost and self._is_name_asked_for(each) else value
+            f"{value} as {each.alias}"
+            if isinstance(query.parent, exp.Create) or (is_outermost and self._is_name_asked_for(each))
+            else value
             for each, value in zip(selected, values, strict=True)
         ]
         # Outside, a subquery's columns may be matched by their places.
@@ -289,12 +291,17 @@ class _Speller:
 
     def _may_be_string(self, node: exp.Expr | None) -> bool:
         """SQLite reads a quoted word as a string where no column has that name, as in `name = "Ann"`."""
-        if self._dialect != "sqlite" or not isinstance(node, exp.Column) or node.table:
+        if (
+            self._dialect != "sqlite"
+            or not isinstance(node, exp.Column)
+            or node.table
+            or not node.this.args.get("quoted")
+        ):
             return False
+        if re.search(rf"[(,] ?\"?{re.escape(node.name)}\"?(?:[,)]| [A-Z]{{3}})", self._question.text):
+            return False  # The prompt lists it as a column.
         is_tested = isinstance(node.parent, exp.Predicate) and node.arg_key == "this"
-        return bool(node.this.args.get("quoted")) and not (
-            is_tested or isinstance(node.parent, _TAKES_COLUMNS)
-        )
+        return not (is_tested or isinstance(node.parent, _TAKES_COLUMNS))
 
 
 def _is_inner(join: exp.Join) -> bool:

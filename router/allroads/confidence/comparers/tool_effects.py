@@ -13,7 +13,7 @@ _CHANGES = frozenset(
     """create add insert write save store update patch edit modify set replace delete remove drop clear erase
     purge move copy rename send post publish book buy sell pay transfer cancel backup restore run execute
     start stop restart deploy install lock unlock mark claim reserve pop increment upload commit push merge
-    checkout""".split()  # noqa: SIM905
+    checkout allow deny""".split()  # noqa: SIM905
 )
 _UPDATES = frozenset(("update", "patch", "edit", "modify", "set", "save", "upsert", "change", "configure"))
 _WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
@@ -25,7 +25,7 @@ def only_reads(name: str, description: str) -> bool:
     named = _words(re.split(r"\.|__", name)[-1])
     described = _words(description[:_DESCRIPTION_CHARS].partition(". ")[0])
     further_verbs = [word for before, word in pairwise(described) if before in ("and", "or", "then")]
-    if {"and", "or", "next", "replace", "delete", "remove"} & {*named} or _CHANGES & {
+    if {"and", "or", "next", "replace", "delete", "remove", "lock"} & {*named} or _CHANGES & {
         *described[:1],
         *further_verbs,
     }:
