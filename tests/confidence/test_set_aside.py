@@ -228,7 +228,7 @@ COPY, WIPE, JOB = call("shell", line="copy"), call("shell", line="wipe"), call("
     [
         ([OSLO, RAIN], [RAIN, OSLO], True),
         ([OSLO], [call("get_weather", city="oslo")], True),
-        ([call("tickets")], [call("tickets", team=None)], True),
+        ([call("tickets")], [call("tickets", team=None)], False),
         ([COPY, WIPE], [WIPE, COPY], False),
         ([OSLO, WIPE], [WIPE, OSLO], False),
         ([OSLO, JOB], [JOB, OSLO], False),

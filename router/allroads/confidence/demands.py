@@ -21,7 +21,7 @@ _WORDING = re.compile(
     r"|\b(?:function|method|class|file|branch|package|module|field|key|column|table|user)(?:'s)? ?name"
 )
 _COMPUTING = re.compile(
-    r"\b(?:files?|folder|directory|literal|command|code|python|java(?:script)?|sql|git|docker|linux|bash|json|yaml)\b"
+    r"\b(?:files?|func|package|folder|directory|literal|command|code|python|java(?:script)?|sql|git|docker|linux|bash|json|yaml)\b"
 )
 _PUNCTUATION = re.compile(
     r"punctuat|\bcommas?\b|apostrophe|hyphen|semicolon|full stop|(?:question|quotation|exclamation) mark"
@@ -48,7 +48,8 @@ _CODE_LAYOUT = re.compile(
 )
 _ORDER = re.compile(
     r"\b(?:order|reorder|sort|arrange|rank|sequence|respectively|next\b|first\b|top\b|priorit|alphabetic"
-    r"|chronolog|ascending|descending|followed by|procedure|\bsteps\b|how (?:do i|to)\b"
+    r"|chronolog|ascending|descending|followed by|procedure|what happens|\btokens\b"
+    r"|\bsteps\b|how (?:do i|to)\b"
     r"|(?:most|least|best|\w+est)\b[^.?\n]{0,30}\bto\b)"
 )
 _KEY_ORDER = re.compile(

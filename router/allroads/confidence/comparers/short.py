@@ -78,8 +78,10 @@ class ShortComparer(Comparer[Short]):
         if first.kind != "text" and (question.is_closed or demands.is_foreign):
             return False
         is_word = " " not in first.shown + second.shown and first.kind in ("text", "verdict")
-        if is_word and first.shown != second.shown and demands.computing and not question.wants_label:
-            return True
+        if is_word and first.shown != second.shown:
+            are_both_offered = first.shown in question.asking and second.shown in question.asking
+            if are_both_offered or (demands.computing and not question.wants_label):
+                return True
         is_asked = question.is_closed or question.asks_for_a_fact or "?" in question.text
         return self._wording.differs(a.found.said, b.found.said, is_answer=is_asked or first.kind != "text")
 

@@ -19,7 +19,7 @@ _DIALECTS = {
     "bigquery": "bigquery", "googlesql": "bigquery", "snowflake": "snowflake", "oracle": "oracle",
     "plsql": "oracle", "duckdb": "duckdb", "clickhouse": "clickhouse", "redshift": "redshift",
     "spark": "spark", "sparksql": "spark", "databricks": "databricks", "trino": "trino", "presto": "presto",
-    "athena": "trino", "hive": "hive", "hiveql": "hive",
+    "athena": "trino", "hive": "hive", "hiveql": "hive", "ansi_quotes": "postgres",
 }  # fmt: skip
 _NAMES_A_DIALECT = re.compile(rf"(?<![\w-])({'|'.join(_DIALECTS)})(?![a-z_])")
 _LIKELY_DIALECTS = ("postgres", "mysql", "sqlite", "tsql", "bigquery")

@@ -106,16 +106,14 @@ class ToolComparer(Comparer[list[Call]]):
         if not isinstance(properties, dict) or updates(call.name):
             return call
 
-        def is_default(value: Any, schema: Any) -> bool:
-            if not isinstance(schema, dict):
-                return False
-            if value is not None:
-                return spell(value) == spell(schema.get("default"))
-            # To a tool that acts, null may mean "clear it", whatever its default.
-            return self._only_reads(call.name) and schema.get("default", ...) is None
-
-        given = call.arguments.items()
-        return Call(call.name, {name: v for name, v in given if not is_default(v, properties.get(name))})
+        schemas = {name: each for name, each in properties.items() if isinstance(each, dict)}
+        # A null stays, whatever the default: a tool can tell it from no argument, and may read "clear it".
+        defaults = {
+            name: spell(each["default"]) for name, each in schemas.items() if each.get("default") is not None
+        }
+        return Call(
+            call.name, {name: v for name, v in call.arguments.items() if spell(v) != defaults.get(name)}
+        )
 
     def _is_left_in(self, text: str) -> bool:
         """Whether a call is written out in the text, where the client will not run it."""

@@ -27,7 +27,7 @@ from allroads.confidence.work import spend
 _SETS = re.compile(r"(?:tags|skills|attendees|entities|permissions|allergens|\bto|\bb?cc)$")
 """Lists whose order has no meaning."""
 _CASELESS = re.compile(
-    r"(?<![a-z])(?:city|country|state|region|location|place|address|origin|destination|genre|cuisine|colou?r"
+    r"(?<![a-z])(?:city|country|state|region|genre|cuisine|colou?r"
     r"|label|sentiment|category|topic)$"
 )
 """Fields that hold a plain word or a proper name, whose letter case has no meaning."""
