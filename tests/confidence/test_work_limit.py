@@ -147,7 +147,7 @@ def test_a_query_that_takes_too_much_work_to_read_is_unknown():
 
 
 def test_a_pair_that_takes_too_much_work_to_compare_is_unknown():
-    names = ["".join(letters) for letters in product("abcdef", repeat=4)]
+    names = ["".join(letters) + " tag" for letters in product("abcdef", repeat=4)]
     # In either case, so that sorting does not bring the partners together.
     recased = [name.upper() if place % 2 else name for place, name in enumerate(names)]
     reader = Reader()

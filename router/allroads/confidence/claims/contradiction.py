@@ -8,6 +8,7 @@ from collections.abc import Set
 from dataclasses import dataclass
 from typing import NamedTuple
 
+from allroads.confidence.answers import values
 from allroads.confidence.answers.sentences import sentences
 from allroads.confidence.claims import lexicon
 from allroads.confidence.claims.terms import COPULA, Sort, is_courtesy, known_word
@@ -191,7 +192,9 @@ def _clauses(sentence: str) -> list[_Clause]:
             if word in _COPULAS:
                 words.append(COPULA)
             elif word and word not in _IGNORED and not (len(word) == 1 and word.islower()):
-                key, sort = (word, Sort.NUMBER) if word[0].isdigit() else known_word(word)
+                key, sort = (
+                    (min(values(word), default=word), Sort.NUMBER) if word[0].isdigit() else known_word(word)
+                )
                 words.append(key)
                 if sort or (place and written[0].isupper()):
                     particulars.add((sort or Sort.NAME, key))

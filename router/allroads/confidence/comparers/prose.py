@@ -129,7 +129,7 @@ class ProseComparer(Comparer[Claims]):
 
     @cached_property
     def _given(self) -> set[str]:
-        return stems(self._asked.question.text)
+        return stems(self._asked.question.text) | self._asked.question.numbers
 
     @cached_property
     def _sources(self) -> set[str]:
