@@ -5,8 +5,6 @@ from allroads.confidence.claims.contradiction import (
     Statements,
     add_different_things,
     contradict_in_passing,
-    read_statements,
-    unshared,
 )
 from allroads.confidence.claims.terms import Claims, Sort, Term, citations, stems, uncited
 
@@ -24,8 +22,6 @@ __all__ = [
     "in_one_order",
     "oppose",
     "overlap",
-    "read_statements",
     "stems",
     "uncited",
-    "unshared",
 ]

@@ -4,9 +4,11 @@ Working is long and freely worded, so this reads only the words of each clause, 
 """
 
 import re
-from collections.abc import Set
-from dataclasses import dataclass
+from collections.abc import Container, Set
+from functools import cache
 from typing import NamedTuple
+
+from propcache.api import cached_property
 
 from allroads.confidence.answers import values
 from allroads.confidence.answers.sentences import sentences
@@ -19,10 +21,12 @@ _CLAUSE_END = re.compile(r"[,;:](?= )|[()]| (?:but|while|whereas|although|and|be
 _WORD = re.compile(r"\d+(?:[.,]\d+)*|[\u3400-\u9fff]|[^\W\d_]+")
 _NOT = re.compile(r"(?:(?<=can)not|n['’]t)\b")
 _FORMULA = re.compile(r"[=\\]|\d ?[+*×÷/] ?\d")
-_ADVICE = re.compile(
-    r"^\W*(?:please|always|never|do not|don['’]t|avoid|warning|caution|important|make sure|be sure"
+_COMMAND = re.compile(
+    r"\W*(?:please|always|never|do not|don['’]t|avoid|warning|caution|important|make sure|be sure"
     r"|(?:take|keep|store|run|give|call|use|inject|apply|swallow|mix|put|send) (?:it|them|this|these))\b"
-    r"|\byou (?:can|may|must|should)"
+)
+_ADVICE = re.compile(
+    r"\byou (?:can|may|must|should)"
     r"|\b(?:is|are|not|['’]s|n['’]t) (?:\w+ly )?(?:(?:un)?safe|dangerous|harm\w+)\b"
 )
 _PLAN = re.compile(
@@ -33,10 +37,15 @@ _PLAN = re.compile(
     r"|solv|sum|think|work|check|convert|simplif|substitut)(?:e|y|ing|ying)?"
     r"(?=\W*$|,| (?:the|th[eo]se|them|this|it|up|out|all|both|each|by|for|step|gives|\W?\d)))\b"
 )
-_WEIGHING = re.compile(r"\b(?:if|whether|suppose|assum\w+|options?|choices?|argu\w+|premises?|conclusion)\b")
+_WEIGHING = frozenset(
+    """if whether suppose assume assumes assuming assumption option options choice choices argue argues
+    argument premise premises conclusion""".split()  # noqa: SIM905
+)
+_DENYING = lexicon.DENIALS.keys() | {"t", "cannot"}
 _COPULAS = ("is", "are", "was", "were", "s")
 _IGNORED = lexicon.LIGHT | lexicon.ROLES.keys() | lexicon.CONTRASTS.keys()
-_MOST_CLAUSES = 200
+_MOST_SENTENCES = 200
+_STEM_CHARS = 4
 _BRIEF_SENTENCES = 4
 _LEAST_WORDS = 3
 _LONGEST_ENDING = 2
@@ -54,36 +63,43 @@ class _Clause(NamedTuple):
     """It plans or describes the work, or weighs a possibility, and so claims little."""
 
 
-@dataclass(frozen=True, slots=True)
 class Statements:
-    """The part of a text that another lacks, as clauses that affirm or deny something."""
+    """A text, as sentences that affirm or deny something. Each is read only when it is needed."""
 
-    sentences: list[list[_Clause]]
-    clauses: list[_Clause]
-    terms: frozenset[str]
-    is_brief: bool
-    """A long argument weighs both sides of a point, and a brief one means each thing that it says."""
+    def __init__(self, text: str, *, weighs_options: bool) -> None:
+        """A reply that `weighs_options` is an argument, however short it is."""
+        self.sentences = {each: each.lower() for each in sentences(clip(text))[-_MOST_SENTENCES:]}
+        """Each, and its lower case."""
+        self.clauses_of = cache(_clauses)
+        self._is_short = len(self.sentences) <= _BRIEF_SENTENCES and not weighs_options
 
+    @cached_property
+    def terms(self) -> frozenset[str]:
+        return frozenset(term for clause in self.clauses() for term in clause.terms)
 
-def read_statements(text: str) -> dict[str, list[_Clause]]:
-    """The clauses of each sentence. A formula, a courtesy or a word or two has none."""
-    return {
-        each: []
-        if _FORMULA.search(each) or is_courtesy(each) or len(_WORD.findall(each)) < _LEAST_WORDS
-        else _clauses(each)
-        for each in sentences(clip(text))[-_MOST_CLAUSES:]
-    }
+    @cached_property
+    def pointed(self) -> list[tuple[str, _Clause]]:
+        """The clauses that deny something or give advice, each with its sentence."""
+        likely = [each for each, lowered in self.sentences.items() if _may_be_pointed(lowered)]
+        found = ((each, clause) for each in likely for clause in self.clauses_of(each))
+        return [(each, clause) for each, clause in found if clause.is_denied or clause.is_advice]
 
+    def clauses(self, *, besides: Container[str] = (), holding: str = "") -> list[_Clause]:
+        """The clauses of its sentences, but for those in `besides` and those that lack the text `holding`."""
+        spend(len(self.sentences))
+        chosen = (
+            each for each, lowered in self.sentences.items() if holding in lowered and each not in besides
+        )
+        return [clause for each in chosen for clause in self.clauses_of(each)]
 
-def unshared(
-    own: dict[str, list[_Clause]], other: dict[str, list[_Clause]], *, weighs_options: bool
-) -> Statements:
-    """The sentences that only one text has. One that `weighs_options` is an argument however short."""
-    said = [clauses for sentence, clauses in own.items() if sentence not in other]
-    clauses = [clause for sentence in said for clause in sentence][-_MOST_CLAUSES:]
-    terms = frozenset(term for sentence in own.values() for clause in sentence for term in clause.terms)
-    is_brief = len(said) == 1 < len(own) or (len(own) <= _BRIEF_SENTENCES and not weighs_options)
-    return Statements([*filter(None, said)], clauses, terms, is_brief)
+    def is_brief_beside(self, other: "Statements") -> bool:
+        """Whether it is short, or has one sentence of its own.
+
+        A long argument weighs both sides of a point, and a brief text means each thing that it says.
+        """
+        return self._is_short or len(self.sentences.keys() - other.sentences.keys()) == 1 < len(
+            self.sentences
+        )
 
 
 def contradict_in_passing(a: Statements, b: Statements, asked: Set[str]) -> bool:
@@ -91,21 +107,16 @@ def contradict_in_passing(a: Statements, b: Statements, asked: Set[str]) -> bool
 
     `asked` are the terms of the question, which two replies share whatever they say.
     """
-    is_brief = a.is_brief and b.is_brief
+    is_brief = a.is_brief_beside(b) and b.is_brief_beside(a)
     for own, other in ((a, b), (b, a)):
-        for ours in own.clauses:
-            if not (ours.is_denied or ours.is_advice or is_brief):
-                continue
-            spend(len(other.clauses))
-            for theirs in other.clauses:
-                is_meant = is_brief or (
-                    ours.is_advice and (theirs.is_advice or len(other.sentences) < _BRIEF_SENTENCES)
-                )
-                if ours.is_denied == theirs.is_denied:
-                    if is_meant and _replaces(ours, theirs, own, other, asked):
-                        return True
-                elif _is_about_the_same(ours, theirs, asked, is_meant) and not (
-                    _takes_both_sides(own, ours, theirs) or _takes_both_sides(other, theirs, ours)
+        pointed = (clause for sentence, clause in own.pointed if sentence not in other.sentences)
+        for ours in own.clauses(besides=other.sentences) if is_brief else pointed:
+            # In a long argument only a flat denial counts, and few sentences have the words for one.
+            holding = "" if is_brief or ours.is_advice else max(ours.words, key=len)[:_STEM_CHARS]
+            for theirs in other.clauses(besides=own.sentences, holding=holding):
+                is_heeded = theirs.is_advice or len(other.sentences) <= _BRIEF_SENTENCES
+                if _clash(
+                    ours, theirs, own, other, asked, is_meant=is_brief or (ours.is_advice and is_heeded)
                 ):
                     return True
     return False
@@ -116,16 +127,28 @@ def add_different_things(a: Statements, b: Statements, asked: Set[str]) -> bool:
 
     No rule can tell whether such remarks are compatible, as "Avoid alcohol" and "Wine is fine" are not.
     """
-    if not (a.is_brief and b.is_brief):
+    if not (a.is_brief_beside(b) and b.is_brief_beside(a)):
         return False
     ours, theirs = _remarks(a, asked), _remarks(b, asked)
     return bool(ours - theirs and theirs - ours)
 
 
+def _clash(
+    a: _Clause, b: _Clause, ours: Statements, theirs: Statements, asked: Set[str], *, is_meant: bool
+) -> bool:
+    """Whether two clauses cannot both hold. `is_meant` is for a brief text, or advice."""
+    spend(1)
+    if a.is_denied == b.is_denied:
+        return is_meant and _replaces(a, b, ours, theirs, asked)
+    return _is_about_the_same(a, b, asked, is_meant) and not (
+        _takes_both_sides(ours, a, b) or _takes_both_sides(theirs, b, a)
+    )
+
+
 def _remarks(text: Statements, asked: Set[str]) -> set[tuple[str, ...]]:
     """The sentences that show no sign of being working, such as a plan or a step of a sum."""
     remarks, is_numeric = set(), any(term[0].isdigit() for term in asked)
-    for clauses in text.sentences:
+    for clauses in map(text.clauses_of, text.sentences):
         words = tuple(word for clause in clauses for word in clause.words if word != COPULA)
         has_figure = is_numeric and any(word[0].isdigit() for word in words)
         is_recap = 2 * sum(word in asked for word in words) > len(words)
@@ -146,9 +169,8 @@ def _is_about_the_same(a: _Clause, b: _Clause, asked: Set[str], is_meant: bool) 
 
 def _takes_both_sides(text: Statements, own: _Clause, opposed: _Clause) -> bool:
     """Whether a text also says of these terms what the other text says."""
-    spend(len(text.clauses))
     shared = own.terms & opposed.terms
-    return any(each.is_denied == opposed.is_denied and shared <= each.terms for each in text.clauses)
+    return any(each.is_denied == opposed.is_denied and shared <= each.terms for each in text.clauses())
 
 
 def _replaces(a: _Clause, b: _Clause, ours: Statements, theirs: Statements, asked: Set[str]) -> bool:
@@ -178,10 +200,26 @@ def _replaces(a: _Clause, b: _Clause, ours: Statements, theirs: Statements, aske
     return bool(start) and endings == (only_a, only_b) and max(map(len, endings)) <= _LONGEST_ENDING
 
 
+def _gives_advice(lowered: str) -> bool:
+    # The tests for single words are many times quicker than the pattern.
+    may_advise = "you" in lowered or "safe" in lowered or "danger" in lowered or "harm" in lowered
+    return bool(_COMMAND.match(lowered) or (may_advise and _ADVICE.search(lowered)))
+
+
+def _may_be_pointed(lowered: str) -> bool:
+    """Whether a sentence may give advice or flatly deny something, as far as its words alone show."""
+    words = _WORD.findall(lowered)
+    return (not _DENYING.isdisjoint(words) and _WEIGHING.isdisjoint(words)) or _gives_advice(lowered)
+
+
 def _clauses(sentence: str) -> list[_Clause]:
+    """The clauses of a sentence. A formula, a courtesy or a word or two has none."""
     lowered = sentence.lower()
-    is_advice = bool(_ADVICE.search(lowered))
-    is_tentative = not is_advice and bool(_PLAN.match(lowered) or _WEIGHING.search(lowered))
+    all_words = _WORD.findall(lowered)
+    if len(all_words) < _LEAST_WORDS or _FORMULA.search(sentence) or is_courtesy(sentence):
+        return []
+    is_advice = _gives_advice(lowered)
+    is_tentative = not is_advice and bool(_PLAN.match(lowered) or not _WEIGHING.isdisjoint(all_words))
     found = []
     for clause in _CLAUSE_END.split(_NOT.sub(" not", sentence)):
         words, particulars, is_denied = [], set(), False

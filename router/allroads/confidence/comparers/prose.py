@@ -1,7 +1,7 @@
 """Prose, by its claims. Any text can be read so, which makes this the comparer of last resort."""
 
 import re
-from functools import cache
+from functools import cache, partial
 
 from propcache.api import cached_property
 
@@ -19,9 +19,7 @@ from allroads.confidence.claims import (
     in_one_order,
     oppose,
     overlap,
-    read_statements,
     stems,
-    unshared,
 )
 from allroads.confidence.comparers.base import Comparer, Reading
 from allroads.confidence.comparers.reply import Reply
@@ -54,7 +52,7 @@ class ProseComparer(Comparer[Claims]):
         self._asked = asked
         self.wording = Wording(asked)
         self._claims: dict[str, Claims] = {}
-        self._statements = cache(read_statements)
+        self._statements = cache(partial(Statements, weighs_options=bool(asked.question.choices.options)))
 
     def read(self, reply: Reply) -> Reading[Claims]:
         return Reading(self.kind, reply.text, self.claims(reply.text), working=reply.text)
@@ -85,13 +83,13 @@ class ProseComparer(Comparer[Claims]):
         """Whether two texts that are set aside, such as the working before an answer, say opposite things."""
         if a == b or not (a and b):
             return False
-        return contradict_in_passing(*self._unshared(a, b), self._given)
+        return contradict_in_passing(self._statements(a), self._statements(b), self._given)
 
     def remarks_differ(self, a: str, b: str, answer: str) -> bool:
         """Whether the texts around one answer tell the reader different things, working apart."""
         if a == b or not (a and b) or self._asked.question.demands.working or _LABELS_WORKING.search(a + b):
             return False
-        return add_different_things(*self._unshared(a, b), self._given | stems(answer))
+        return add_different_things(self._statements(a), self._statements(b), self._given | stems(answer))
 
     def clash(self, a: str, b: str) -> bool:
         """Whether two remarks, which need share nothing, differ in a figure, a warning or a claim."""
@@ -106,13 +104,6 @@ class ProseComparer(Comparer[Claims]):
         nearest = ((own, max(theirs, key=lambda other: overlap(own, other))) for own in ours if theirs)
         is_opposed = any(overlap(*pair) >= _SAME_SUBJECT and oppose(*pair) for pair in nearest)
         return is_opposed or self.contradict(a, b)
-
-    def _unshared(self, a: str, b: str) -> tuple[Statements, Statements]:
-        ours, theirs = self._statements(a), self._statements(b)
-        weighs_options = bool(self._asked.question.choices.options)
-        return unshared(ours, theirs, weighs_options=weighs_options), unshared(
-            theirs, ours, weighs_options=weighs_options
-        )
 
     def _weights(self, claims: Claims) -> dict[str, int]:
         return {key: _WEIGHTS[sort] for key, sort in claims.sorts.items() if key not in self._question}
