@@ -23,7 +23,7 @@ from allroads.confidence.claims import (
 )
 from allroads.confidence.comparers.base import Comparer, Reading
 from allroads.confidence.comparers.reply import Reply
-from allroads.confidence.comparers.wording import Wording
+from allroads.confidence.comparers.wording import ExactWording
 from allroads.confidence.samples import Kind
 from allroads.confidence.steps import clip
 
@@ -50,7 +50,7 @@ class ProseComparer(Comparer[Claims]):
 
     def __init__(self, asked: Asked) -> None:
         self._asked = asked
-        self.wording = Wording(asked)
+        self.wording = ExactWording(asked)
         self._claims: dict[str, Claims] = {}
         self._statements = cache(partial(Statements, weighs_options=bool(asked.question.choices.options)))
 

@@ -23,7 +23,7 @@ from allroads.confidence.comparers.base import Comparer, Reading
 from allroads.confidence.comparers.qualification import conflict, is_disowned, is_qualified
 from allroads.confidence.comparers.reply import Reply
 from allroads.confidence.comparers.short_value import IT, Short
-from allroads.confidence.comparers.wording import Wording
+from allroads.confidence.comparers.wording import ExactWording
 from allroads.confidence.samples import Kind
 
 _SPACING = re.compile(r"[\s*·]")
@@ -37,7 +37,7 @@ class ShortComparer(Comparer[Short]):
         self.reader = AnswerReader(asked.question, pattern)
         self._question = asked.question
         self._claims = cache(Claims)
-        self._wording = Wording(asked)
+        self._wording = ExactWording(asked)
 
     def read(self, reply: Reply) -> Reading[Short] | None:
         # Code may be the working of a sum, but never its answer.

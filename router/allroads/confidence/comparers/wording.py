@@ -21,7 +21,7 @@ _STEM_CHARS = 4
 _LEAST_SHARED = 0.5
 
 
-class Wording:
+class ExactWording:
     def __init__(self, asked: Asked) -> None:
         self._asked = asked
 
