@@ -11,11 +11,11 @@ from collections import Counter
 from itertools import combinations
 from pathlib import Path
 
-from allroads.recording.format import Row, read_recording
-from allroads.recording.marking import Marking
+from allroads.offline.recording.format import RecordedRequest, read_recording
+from allroads.offline.recording.marking import Marking
 
 
-def count_pairs(rows: list[Row]) -> Counter[tuple[int, bool]]:
+def count_pairs(rows: list[RecordedRequest]) -> Counter[tuple[int, bool]]:
     """The pairs of replies, by how many of the two are right and whether they agree."""
     pairs: Counter[tuple[int, bool]] = Counter()
     for row in rows:

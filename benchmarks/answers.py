@@ -13,11 +13,11 @@ from unittest import mock
 
 from allroads.confidence.answers import values
 from allroads.confidence.answers.symbolic import WORKER
-from allroads.confidence.asked import Asked
-from allroads.confidence.comparers import Comparison
-from allroads.confidence.replies import json_fields, split_thinking
+from allroads.confidence.compare import Comparison
+from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind, Sample
-from allroads.recording.format import Row, read_recording
+from allroads.confidence.text.wrapping import json_fields, split_thinking
+from allroads.offline.recording.format import RecordedRequest, read_recording
 
 PIECES = [
     *" \n\t\r*_`$\\{}()[]<>\"',.:;=+-/^!?#%1a0AxI是½²é", "answer", "The answer is ", "Answer: ", "\\boxed{",
@@ -34,7 +34,7 @@ def is_short(reading) -> bool:
 
 # With no verdict from the worker, the questions that need it show as unfinished.
 @mock.patch.object(WORKER, "equal", mock.Mock(return_value=(None, 0)))
-def measure(rows: list[Row]) -> dict[str, str]:
+def measure(rows: list[RecordedRequest]) -> dict[str, str]:
     replies = found = waited = 0
     seconds = []
     for row in rows:
@@ -54,7 +54,7 @@ def measure(rows: list[Row]) -> dict[str, str]:
     }
 
 
-def measure_unmarked(rows: list[Row]) -> dict[str, str]:
+def measure_unmarked(rows: list[RecordedRequest]) -> dict[str, str]:
     """Read only the reasoning of JSON replies, and check the result against the answer field left out."""
     tried = found = agreed = 0
     for row in rows:
@@ -83,7 +83,7 @@ def cpu_seconds(text: str) -> float:
         ("Which?\nA) x\nB) y", text),
         (text, "It is Paris."),
     ):
-        comparison = Comparison(Asked(question))
+        comparison = Comparison(RequestView(question))
         comparison.groups([comparison.read(Sample(each)) for each in (reply, f"{reply} x")])
     values(text)
     return time.process_time() - started

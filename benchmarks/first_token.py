@@ -24,12 +24,12 @@ from aiohttp import web
 from processes import running, serve_command
 from recorded import config_of, lineup_of, print_table, tune
 
-from allroads.backends.replies import new_completion, parse_completion
-from allroads.backends.streams import as_chunks
+from allroads.models.replies.parse import new_completion, parse_completion
+from allroads.models.replies.streams import as_chunks
+from allroads.offline.recording.format import RecordedRequest
+from allroads.offline.recording.marking import Marking
+from allroads.offline.recording.recorded_models import RecordedModels
 from allroads.policy.loading import load_policy
-from allroads.recording.format import Row
-from allroads.recording.lineup import Lineup
-from allroads.recording.marking import Marking
 from allroads.schema import Json
 
 PACES = {"small": (0.2, 150), "middle": (0.3, 100), "large": (0.4, 60)}
@@ -39,7 +39,7 @@ CLIENTS = 20
 
 
 class PacedUpstream:
-    def __init__(self, rows: list[Row]) -> None:
+    def __init__(self, rows: list[RecordedRequest]) -> None:
         self.turns: Counter[tuple[str, str]] = Counter()
         self._rows = {json.dumps(row.request["messages"]): row for row in rows}
         self._chance = random.Random(0)
@@ -80,7 +80,7 @@ class Answer:
     report: Json
 
 
-async def ask(session: aiohttp.ClientSession, row: Row, model: str) -> Answer:
+async def ask(session: aiohttp.ClientSession, row: RecordedRequest, model: str) -> Answer:
     started, seconds, text, report = time.monotonic(), 0.0, "", {}
     async with session.post(
         "/v1/chat/completions", json=row.request | {"model": model, "stream": True}
@@ -95,8 +95,8 @@ async def ask(session: aiohttp.ClientSession, row: Row, model: str) -> Answer:
     return Answer(seconds or time.monotonic() - started, Marking(row).quality(served), report)
 
 
-async def measure(port: int, lineup: Lineup, model: str) -> list[str]:
-    async def client(rows: list[Row]) -> list[Answer]:
+async def measure(port: int, lineup: RecordedModels, model: str) -> list[str]:
+    async def client(rows: list[RecordedRequest]) -> list[Answer]:
         await asyncio.sleep(random.random())
         return [await ask(session, row, model) for row in rows]
 

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from allroads.confidence.fused.weights import FusedWeights, shipped_weights
+from allroads.confidence.scoring.fused.weights import FusedWeights, shipped_weights
 from allroads.errors import AllroadsError, InputError
-from allroads.evaluation.statistics import auroc, ece
-from allroads.recording.format import read_recording
-from allroads.tuning.fused import FEW_SAMPLES, SampleSet, fit_recordings, sample_sets
+from allroads.offline.recording.format import read_recording
+from allroads.offline.statistics import auroc, ece
+from allroads.offline.tuning.fused import FEW_SAMPLES, SampleSet, fit_recordings, sample_sets
 
 Scorer = Callable[[SampleSet], Sequence[float]]
 

@@ -20,17 +20,16 @@ import aiohttp
 from aiohttp import web
 from processes import free_port, running, serve_command
 
-from allroads.backends.replies import new_completion
-from allroads.evaluation.cost import CostModel, Served
-from allroads.evaluation.replay import replay
-from allroads.evaluation.statistics import estimate, mean
-from allroads.evaluation.strategies import always_large
+from allroads.models.replies.parse import new_completion
+from allroads.offline.evaluation.cost import CostModel, Served, always_large
+from allroads.offline.evaluation.replay import replay
+from allroads.offline.recording.format import RecordedReply, RecordedRequest, pool_of, read_recording
+from allroads.offline.recording.marking import Marking
+from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.statistics import estimate, mean
 from allroads.policy.loading import load_policy
-from allroads.recording.format import Reply, Row, pool_of, read_recording
-from allroads.recording.lineup import Lineup
-from allroads.recording.marking import Marking
 from allroads.state import Store
-from allroads.state.agreement import Proportion
+from allroads.state.decision_log.agreement import Proportion
 from allroads.wire import estimate_tokens
 
 LARGE = "the-large-model"
@@ -44,7 +43,7 @@ def allroads(*arguments: object) -> None:
         sys.exit(done.stderr)
 
 
-async def start_upstream(rows: list[Row], port: int) -> web.AppRunner:
+async def start_upstream(rows: list[RecordedRequest], port: int) -> web.AppRunner:
     turns = {(row.question, LARGE): itertools.cycle(row.large[:1]) for row in rows}
     for row, model in itertools.product(rows, pool_of(rows)):
         turns[row.question, model] = itertools.cycle([reply for reply in row.small if reply.model == model])
@@ -64,14 +63,16 @@ async def start_upstream(rows: list[Row], port: int) -> web.AppRunner:
     return runner
 
 
-async def send(rows: list[Row], proxy_port: int, upstream_port: int) -> list[Reply]:
+async def send(rows: list[RecordedRequest], proxy_port: int, upstream_port: int) -> list[RecordedReply]:
     upstream, served = await start_upstream(rows, upstream_port), []
     async with aiohttp.ClientSession(f"http://127.0.0.1:{proxy_port}", raise_for_status=True) as session:
         for row in rows:
             body = {"model": "auto", "messages": [{"role": "user", "content": row.question}]}
             async with session.post("/v1/chat/completions", json=body) as response:
                 served.append(
-                    Reply(model="auto", text=(await response.json())["choices"][0]["message"]["content"])
+                    RecordedReply(
+                        model="auto", text=(await response.json())["choices"][0]["message"]["content"]
+                    )
                 )
     # For the last audits, which run after their replies.
     await asyncio.sleep(3)
@@ -86,7 +87,7 @@ async def shown_figure(url: str) -> Proportion:
     return figure or sys.exit("no audit had an answer to compare")
 
 
-def serve_traffic(rows: list[Row], folder: Path, options: argparse.Namespace) -> Path:
+def serve_traffic(rows: list[RecordedRequest], folder: Path, options: argparse.Namespace) -> Path:
     """Prints the audit's figure beside the truth, and returns the export."""
     port, url = free_port(), f"sqlite:///{folder}/allroads.db"
     prices = dict.fromkeys(pool_of(rows), 1) | {LARGE: options.price_ratio}
@@ -120,12 +121,12 @@ def serve_traffic(rows: list[Row], folder: Path, options: argparse.Namespace) ->
     return folder / "audits.jsonl"
 
 
-def tuned_on(recording: Path, unseen: list[Row], options: argparse.Namespace) -> list[Served]:
+def tuned_on(recording: Path, unseen: list[RecordedRequest], options: argparse.Namespace) -> list[Served]:
     policy = recording.with_suffix(".yaml")
     allroads(
         "tune", recording, "--price-ratio", options.price_ratio, "--max-cost", options.max_cost, "-o", policy
     )
-    results = replay(Lineup.by_ratio(unseen, options.price_ratio), load_policy(str(policy), Path()))
+    results = replay(RecordedModels.by_ratio(unseen, options.price_ratio), load_policy(str(policy), Path()))
     return [
         Served(Marking(row).quality(done.reply) if done.reply else 0, done.usd)
         for row, done in zip(unseen, results, strict=True)
@@ -145,7 +146,7 @@ def main(options: argparse.Namespace) -> None:
             results["audits"] += tuned_on(serve_traffic(traffic, Path(name), options), unseen, options)
             results["gold"] += tuned_on(labelled, unseen, options)
 
-    lineup = Lineup.by_ratio([row for fold in folds for row in fold], options.price_ratio)
+    lineup = RecordedModels.by_ratio([row for fold in folds for row in fold], options.price_ratio)
     cost_model = CostModel(always_large(lineup, [*map(Marking, lineup.rows)]), [True] * len(rows))
     for source, served in results.items():
         cost, accuracy = cost_model.place(served)

@@ -19,7 +19,7 @@ import aiohttp
 from aiohttp import web
 from processes import free_port, running, serve_command
 
-from allroads.backends.replies import new_completion
+from allroads.models.replies.parse import new_completion
 from allroads.usage import Usage
 
 PRICES = {"small": 1, "large": 20}

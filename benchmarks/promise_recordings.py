@@ -17,10 +17,10 @@ from pathlib import Path
 from recorded import lineup_of, name_of, print_table
 
 from allroads.config.routes import DEFAULT_POLICY, Promise
-from allroads.evaluation.report.model import PromiseReplay
+from allroads.offline.report.model import PromiseReplay
+from allroads.offline.tuning.promise_cases import RecordedCase, read_recorded
+from allroads.offline.tuning.promise_replay import PromiseSimulation
 from allroads.policy.loading import load_policy
-from allroads.tuning.promise_cases import Recorded, read_recorded
-from allroads.tuning.promise_replay import Rehearsal
 
 COLUMNS = [
     "Recording",
@@ -34,7 +34,7 @@ COLUMNS = [
 ]
 
 
-def perfectly_graded(request: Recorded) -> Recorded:
+def perfectly_graded(request: RecordedCase) -> RecordedCase:
     assert request.truths, "a request has no label and no gold answer"
     *cheap, large = request.truths
     return replace(request, cleared=tuple(truth >= large for truth in cheap))
@@ -69,7 +69,7 @@ def main() -> None:
             "A perfect grader (an upper limit) at a cheaper model's price": (graded, cheapest),
         }
         for title, (marked, grader) in variants.items():
-            rehearsal = Rehearsal(marked, lineup, settings, grader)
+            rehearsal = PromiseSimulation(marked, lineup, settings, grader)
             for percent in options.promises:
                 row = [
                     name_of(path),

@@ -18,14 +18,14 @@ from statistics import fmean
 
 from recorded import lineup_of, name_of, print_table, tune
 
-from allroads.evaluation import strategies
-from allroads.evaluation.cost import CostModel, Served
-from allroads.evaluation.replay import replay
+from allroads.offline.evaluation import cost
+from allroads.offline.evaluation.cost import CostModel, Served
+from allroads.offline.evaluation.replay import replay
+from allroads.offline.recording.marking import Marking
+from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.tuning import fused
 from allroads.policy.loading import load_policy
 from allroads.policy.settings import PolicySettings
-from allroads.recording.lineup import Lineup
-from allroads.recording.marking import Marking
-from allroads.tuning import fused
 
 READY_MADE = "thrifty", "balanced", "careful"
 
@@ -34,14 +34,14 @@ Place = tuple[float, float]
 
 
 class Half:
-    def __init__(self, lineup: Lineup) -> None:
+    def __init__(self, lineup: RecordedModels) -> None:
         self.lineup = lineup
         self._markings = [Marking(row) for row in lineup.rows]
-        self._alone = strategies.each_alone(lineup, self._markings)
-        large = strategies.always_large(lineup, self._markings)
+        self._alone = cost.each_alone(lineup, self._markings)
+        large = cost.always_large(lineup, self._markings)
         self._costs = CostModel(large, [marking.can_grade for marking in self._markings])
         self.always_large = self._costs.place(large)
-        self.oracle = self._costs.place(strategies.oracle(lineup, self._markings))
+        self.oracle = self._costs.place(cost.oracle(lineup, self._markings))
 
     def best_model(self, percent: float) -> Place:
         places = sorted(map(self._costs.place, self._alone.values()))
@@ -60,7 +60,7 @@ class Half:
         )
 
 
-def all_samples(lineup: Lineup) -> PolicySettings:
+def all_samples(lineup: RecordedModels) -> PolicySettings:
     """The shape of the paper's cascade, with our matcher: a recording holds no judge."""
     count = len(lineup.rows[0].small)
     return PolicySettings.model_validate(
@@ -68,7 +68,9 @@ def all_samples(lineup: Lineup) -> PolicySettings:
     )
 
 
-def measure(lineup: Lineup, targets: Sequence[float], base: Sequence[str]) -> Iterator[tuple[str, Place]]:
+def measure(
+    lineup: RecordedModels, targets: Sequence[float], base: Sequence[str]
+) -> Iterator[tuple[str, Place]]:
     def mean(places: Iterator[Place]) -> Place:
         costs, qualities = zip(*places, strict=True)
         return 100 * fmean(costs), 100 * fmean(qualities)

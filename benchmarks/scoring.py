@@ -9,11 +9,11 @@ import sys
 import time
 from pathlib import Path
 
-from allroads.confidence.asked import Asked
 from allroads.confidence.assessor import Assessor
+from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Sample
 from allroads.confidence.settings import ScoringSettings
-from allroads.recording.format import read_recording
+from allroads.offline.recording.format import read_recording
 
 SCORERS = ("vote", "pathweight", "cenconf", "pathconv", "fused")
 SHAPES = ((10, 6), (100, 6), (10, 60), (100, 60))
@@ -42,7 +42,7 @@ def milliseconds(scorer, question, samples, repeats=5):
     settings, times = ScoringSettings(scorer=scorer), []
     for _ in range(repeats):
         started = time.process_time()
-        Assessor(Asked(question), settings).assess(samples)
+        Assessor(RequestView(question), settings).assess(samples)
         times.append(time.process_time() - started)
     return 1000 * min(times)
 

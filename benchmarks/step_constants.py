@@ -12,12 +12,12 @@ from pathlib import Path
 import numpy as np
 from scipy.optimize import minimize
 
-from allroads.confidence.asked import Asked
 from allroads.confidence.assessor import Assessor
+from allroads.confidence.request_view import RequestView
+from allroads.confidence.scoring.stepwise.chain_graphs import Consensus
+from allroads.confidence.scoring.stepwise.departure import StepFeatures, signs
 from allroads.confidence.settings import ScoringSettings
-from allroads.confidence.stepwise.consensus import Consensus
-from allroads.confidence.stepwise.departure import Signs, signs
-from allroads.evaluation.steps.dataset import LabelledChain, read_chains
+from allroads.research.steps.dataset import LabelledChain, read_chains
 
 # Its chains have two others at most and few values, so it informs the fit without leading it.
 SCIENCE_WEIGHT = 0.05
@@ -27,11 +27,11 @@ def held_out(chain: LabelledChain) -> bool:
     return hashlib.sha256(chain.question.encode()).digest()[0] % 2 == 1
 
 
-def fit(chains: list[tuple[LabelledChain, float]]) -> Signs:
+def fit(chains: list[tuple[LabelledChain, float]]) -> StepFeatures:
     """A conditional logit with a ridge: each chain chooses its first error among its steps and "none"."""
     blocks, chosen, importance = [], [], []
     for chain, weight in chains:
-        assessment = Assessor(Asked(chain.question), ScoringSettings()).assess(chain.samples())
+        assessment = Assessor(RequestView(chain.question), ScoringSettings()).assess(chain.samples())
         consensus = Consensus(chain.question, assessment)
         if consensus.peers(0):
             blocks.append(np.array(signs(consensus, 0), dtype=float))
@@ -46,7 +46,7 @@ def fit(chains: list[tuple[LabelledChain, float]]) -> Signs:
         value = weights @ np.log(totals) - (weights[owner] * chosen) @ logits + constants @ constants / 2
         return value, seen.T @ (weights[owner] * (np.exp(logits) / totals[owner] - chosen)) + constants
 
-    return Signs(*minimize(cost, np.zeros(seen.shape[1]), jac=True).x.round(2).tolist())
+    return StepFeatures(*minimize(cost, np.zeros(seen.shape[1]), jac=True).x.round(2).tolist())
 
 
 def main() -> None:

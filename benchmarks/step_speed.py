@@ -8,10 +8,10 @@ import time
 from pathlib import Path
 from statistics import fmean, median
 
-from allroads.confidence import stepwise
 from allroads.confidence.assessor import Assessor
+from allroads.confidence.scoring import stepwise
 from allroads.confidence.settings import ScoringSettings
-from allroads.recording.format import read_recording
+from allroads.offline.recording.format import read_recording
 
 
 def main() -> None:

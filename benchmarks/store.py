@@ -14,10 +14,10 @@ import time
 from collections.abc import Awaitable, Callable
 
 from allroads.api.metrics import Metrics
-from allroads.backends.purpose import Purpose
-from allroads.engine.ledger import Call, Ending
+from allroads.engine.money.ledger import Call, Ending
+from allroads.models.backend import Purpose
 from allroads.state import DecisionRecord, Store
-from allroads.state.search import Search
+from allroads.state.decision_log.search import LogQuery
 from allroads.usage import Usage
 
 MONTH = 29 * 86400
@@ -86,16 +86,16 @@ async def milliseconds(query: Callable[[], Awaitable[object]]) -> float:
 async def main(url: str, total: int) -> None:
     store = Store(url)
     await store.start()
-    if (await store.search(Search(), 1)).decisions:
+    if (await store.search(LogQuery(), 1)).decisions:
         sys.exit("This store holds decisions. Give an empty one.")
     in_request, in_background = await fill(store, total)
     print(f"CPU a decision: {in_request:.0f} µs in the request, {in_background:.0f} µs in the background")
     queries: dict[str, Callable[[], Awaitable[object]]] = {
         "summary of the month": store.summary,
         "summary of the last hour": lambda: store.summary(since=time.time() - 3600),
-        "the latest 50 of a route": lambda: store.search(Search(route="code"), 50),
-        "a filter that matches nothing": lambda: store.search(Search(action="reflect"), 50),
-        "a search for a word that is nowhere": lambda: store.search(Search(words="zebra"), 50),
+        "the latest 50 of a route": lambda: store.search(LogQuery(route="code"), 50),
+        "a filter that matches nothing": lambda: store.search(LogQuery(action="reflect"), 50),
+        "a search for a word that is nowhere": lambda: store.search(LogQuery(words="zebra"), 50),
     }
     for name, query in queries.items():
         print(f"CPU for {name}: {await milliseconds(query):.1f} ms")

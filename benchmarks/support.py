@@ -15,8 +15,8 @@ from statistics import fmean, median
 
 import allroads
 from allroads.confidence.answers.sentences import sentences
-from allroads.confidence.matchers import encoders
-from allroads.evaluation.statistics import auroc
+from allroads.confidence.scoring.matchers import encoders
+from allroads.offline.statistics import auroc
 
 NLI_MODEL = "cross-encoder/nli-deberta-v3-xsmall"
 NLI_SENTENCES = 8

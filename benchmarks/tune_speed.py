@@ -13,7 +13,7 @@ import sys
 import tempfile
 from pathlib import Path
 
-from allroads.recording.format import read_recording
+from allroads.offline.recording.format import read_recording
 
 
 def main() -> None:

@@ -21,7 +21,7 @@ def tiny_encoder(monkeypatch):
         ]
         return (counts / np.linalg.norm(counts, axis=1, keepdims=True)).astype(np.float32)
 
-    monkeypatch.setattr("allroads.confidence.matchers.encoders.embed", embed)
+    monkeypatch.setattr("allroads.confidence.scoring.matchers.encoders.embed", embed)
 
 
 @pytest.fixture

@@ -5,8 +5,8 @@ import pytest
 
 from allroads.errors import InputError
 from allroads.files import parse_json, read_json_lines, read_yaml
+from allroads.offline.recording.journal import LineFile
 from allroads.policy.loading import load_policy
-from allroads.recording.journal import LineFile
 
 
 def test_escaped_emoji_are_joined_and_halves_mended_in_json_and_yaml(tmp_path):

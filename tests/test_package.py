@@ -14,19 +14,18 @@ PACKAGE = ROOT / "router/allroads"
 # A part may import only those on earlier lines.
 LAYERS = [
     {"errors", "redaction"},
-    {"schema", "surrogates", "wire", "logs", "tables"},
+    {"schema", "wire", "logs", "tables"},
     {"files", "usage"},
     {"prices"},
     {"confidence"},
-    {"signals"},
     {"policy"},
-    {"learning"},
+    {"fitting"},
     {"config", "state"},
-    {"backends", "promise"},
+    {"models", "promise"},
     {"engine"},
-    {"api", "recording", "embedded"},
-    {"evaluation", "demo"},
-    {"tuning"},
+    {"api", "embedded"},
+    {"offline"},
+    {"research"},
     {"cli", "litellm_provider"},
 ]
 

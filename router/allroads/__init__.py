@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING
 
 from allroads import redaction
-from allroads.confidence.scoring import score
+from allroads.confidence.standalone import score
 from allroads.errors import AllroadsError, InputError, RequestError
 
 if TYPE_CHECKING:

@@ -16,8 +16,7 @@ import yaml
 
 from allroads.errors import InputError
 from allroads.schema import SECRET_KEYS, is_word
-from allroads.surrogates import mend
-from allroads.wire import MOST_VALUES, has_too_many_values, loads
+from allroads.wire import MOST_VALUES, has_too_many_values, loads, mend
 
 SAVE_AS_UTF8 = 'Save the file as UTF-8, or a spreadsheet as "CSV UTF-8".'
 # Inside `{…}` or `[…]`, YAML would take the braces of `${NAME}` for its own. Noncharacters stand in for them.

@@ -16,7 +16,7 @@ from litellm.types.utils import ModelResponseStream
 
 from allroads.embedded.router import ConfigSource, Router
 from allroads.embedded.runner import Runner
-from allroads.engine.request import TAG_HEADER
+from allroads.engine.request.parse import TAG_HEADER
 from allroads.errors import InputError, RequestError
 from allroads.schema import Json
 

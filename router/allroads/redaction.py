@@ -13,7 +13,7 @@ from contextvars import ContextVar
 from typing import Any
 
 _WITHHELD = "allroads withheld this message, which may quote a prompt or a reply"
-_PACKAGES_WITH_TEXT = ("allroads.confidence.", "allroads.backends.")
+_PACKAGES_WITH_TEXT = ("allroads.confidence.", "allroads.models.")
 
 _is_forced: ContextVar[bool] = ContextVar("redacts_logs", default=False)
 

@@ -1,4 +1,7 @@
-"""JSON as it enters and leaves the program, and the size of text in tokens."""
+"""JSON as it enters and leaves the program, and the size of text in tokens.
+
+Halves of emoji, which a Python string or an escape can hold and UTF-8 cannot.
+"""
 
 import contextlib
 import math
@@ -6,6 +9,12 @@ import re
 from typing import Any
 
 from pydantic_core import from_json, to_json
+
+
+def mend(text: str) -> str:
+    """With each lone half as U+FFFD. For text that enters by another way than `wire.loads`."""
+    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
+
 
 JSON_MARKS = "{[,"
 MOST_VALUES = 2_000_000

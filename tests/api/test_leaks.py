@@ -82,7 +82,7 @@ def test_a_program_that_embeds_us_gets_its_own_messages_and_no_reply(upstream, t
     script = f"""
 import logging, sys, warnings
 import allroads
-from allroads.confidence.comparers import comparison
+from allroads.confidence.compare import comparison
 
 def talkative(text, split=comparison.split_thinking):
     logging.getLogger("library").warning("cannot read %s", text)

@@ -8,9 +8,9 @@ from hypothesis import strategies as st
 from pydantic import ValidationError
 
 from allroads import RequestError
-from allroads.backends import UpstreamError
-from allroads.backends.replies import parse_completion
-from allroads.backends.streams import Assembler, StreamReader, as_chunks
+from allroads.models import UpstreamError
+from allroads.models.replies.parse import parse_completion
+from allroads.models.replies.streams import Assembler, StreamReader, as_chunks
 from tests.support import Say, Upstream, chain, config_for, proxy_in_thread, user
 
 KEYS = {"api_keys": ["first", {"key": "second", "name": "team"}], "admin_key": "admin"}

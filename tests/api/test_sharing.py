@@ -6,10 +6,10 @@ import socket
 
 import pytest
 
-from allroads.api.admission import Admission
-from allroads.backends.slots import Slots
+from allroads.api.access import Admission
 from allroads.config import load_config
 from allroads.errors import RequestError
+from allroads.models.limits.concurrency import ConcurrencyLimit
 from tests.support import chain, config_for, fail, user, wait_for
 
 KEYS = {"api_keys": ["one", "two"], "admin_key": "admin"}
@@ -82,7 +82,7 @@ def test_one_key_cannot_take_every_place(upstream, tmp_path):
 
 
 async def test_a_free_slot_goes_to_the_key_that_holds_fewest():
-    slots = Slots(2)
+    slots = ConcurrencyLimit(2)
     assert [slots.take_if_free("busy") for _ in range(3)] == [True, True, False]
     gone, busy, quiet = (asyncio.create_task(slots.wait(client)) for client in ("quiet", "busy", "quiet"))
     await asyncio.sleep(0)

@@ -1,7 +1,7 @@
 """Replies, read and compared as the proxy does."""
 
-from allroads.confidence.asked import Asked
-from allroads.confidence.comparers import Comparison
+from allroads.confidence.compare import Comparison
+from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind, Sample, calls_in
 
 
@@ -12,7 +12,7 @@ def sample_of(reply):
 
 class Reader:
     def __init__(self, request="What is it?", pattern=None, json_fields=()):
-        self.comparison = Comparison(Asked(request), pattern, json_fields)
+        self.comparison = Comparison(RequestView(request), pattern, json_fields)
 
     def read(self, reply):
         return self.comparison.read(sample_of(reply))

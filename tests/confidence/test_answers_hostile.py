@@ -7,7 +7,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from allroads.confidence.answers import values
-from allroads.confidence.replies import is_looping
+from allroads.confidence.text.wrapping import is_looping
 from tests.confidence.reading import Reader
 
 PIECES = [

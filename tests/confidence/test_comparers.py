@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from allroads.confidence.comparers import schemas
+from allroads.confidence.compare import schemas
 from allroads.confidence.samples import Kind, Sample
 from tests.confidence.reading import Reader
 from tests.support import tool_call

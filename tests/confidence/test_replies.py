@@ -4,7 +4,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from allroads.confidence.replies import is_looping, json_fields, split_thinking
+from allroads.confidence.text.wrapping import is_looping, json_fields, split_thinking
 
 
 @pytest.mark.parametrize(

@@ -11,8 +11,8 @@ from hypothesis import Phase, given, settings
 from hypothesis import strategies as st
 
 import allroads
-from allroads.confidence import work
-from allroads.confidence.comparers import schemas
+from allroads.confidence import work_limit
+from allroads.confidence.compare import schemas
 from tests.confidence.reading import Reader
 from tests.support import tool_call
 
@@ -126,7 +126,7 @@ def test_work_and_memory_grow_with_length(grow, sizes, data):
     length = len(json.dumps(replies))
 
     # The limits are made smaller, or counting every call up to them would take long.
-    with mock.patch.multiple(work, _BASE_UNITS=5000, _UNITS_PER_CHARACTER=25):
+    with mock.patch.multiple(work_limit, _BASE_UNITS=5000, _UNITS_PER_CHARACTER=25):
         calls, peak = calls_and_bytes(replies)
 
     assert calls < 200_000 + 1000 * length
@@ -165,7 +165,7 @@ def test_the_limit_stops_code_that_catches_every_exception():
                 continue
 
     tracer = sys.gettrace()
-    with pytest.raises(work.WorkLimitError), work.limit_work(0), work.count_calls():
+    with pytest.raises(work_limit.WorkLimitError), work_limit.limit_work(0), work_limit.count_calls():
         stubborn()
     assert sys.gettrace() is tracer
 

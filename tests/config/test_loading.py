@@ -3,9 +3,9 @@ from pathlib import Path
 import pytest
 
 from allroads import InputError
-from allroads.backends.price_table import find_prices
 from allroads.config import load_config
-from allroads.config.loading import files_of
+from allroads.config.root import files_of
+from allroads.models.price_table import find_prices
 
 ROOT = Path(__file__).parents[2]
 CLEAN = """\

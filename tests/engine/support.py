@@ -3,9 +3,9 @@ import itertools
 import math
 from dataclasses import replace
 
-from allroads.engine.telemetry import Observer
+from allroads.engine.context import Observer
 from allroads.policy.protocol import Action, Verdict
-from allroads.policy.reasons import Reason, Why
+from allroads.policy.reasons import Reason, ReasonCode
 from tests.support import Say, chain, completion, user
 
 BODY = {"model": "auto", "messages": user()}
@@ -65,7 +65,7 @@ class Plan:
 
     def conclude(self, seen, history):
         self.replies = seen.replies
-        return Verdict(Action.ACCEPT, Reason(Why.CONFIDENT))
+        return Verdict(Action.ACCEPT, Reason(ReasonCode.CONFIDENT))
 
     def learn(self, *_):
         pass

@@ -6,11 +6,11 @@ import pytest
 
 from allroads import RequestError
 from allroads.engine import Caller
+from allroads.offline.recording.format import RecordedRequest
+from allroads.offline.recording.marking import Basis, Marking
 from allroads.policy.protocol import Draw
-from allroads.recording.format import Row
-from allroads.recording.marking import Basis, Marking
-from allroads.state import exports
-from allroads.state.urls import database_at
+from allroads.state.decision_log import exports
+from allroads.state.store import database_at
 from tests.engine.support import BODY, LADDER, Plan, all_different, is_check, prefers
 from tests.support import QUESTION, STALL, Say, chain, fail, user
 
@@ -52,7 +52,7 @@ async def test_with_stored_text_an_audit_is_a_line_of_a_recording(upstream, engi
         audit = await log.final.get()
 
     with closing(database_at(engine.config.state)) as database:
-        [row] = map(Row.model_validate, exports.recording(database.scan("audits", 0)))
+        [row] = map(RecordedRequest.model_validate, exports.recording(database.scan("audits", 0)))
     assert (row.question, len(row.small), row.large[0].text) == (QUESTION, 4, chain(19))
     assert (audit.audit_cost_usd, audit.large_cost_usd) == (pytest.approx(660e-6), pytest.approx(600e-6))
 
@@ -148,7 +148,7 @@ def graded(**route):
 
 def exported(engine):
     with closing(database_at(engine.config.state)) as database:
-        return [*map(Row.model_validate, exports.recording(database.scan("audits", 0)))]
+        return [*map(RecordedRequest.model_validate, exports.recording(database.scan("audits", 0)))]
 
 
 @pytest.mark.parametrize("route", [{"audit_percent": 100}, {"shadow": True}])

@@ -2,10 +2,10 @@ import re
 
 import pytest
 
-from allroads.backends import UpstreamError
-from allroads.backends.replies import parse_completion
-from allroads.engine.grader import read_verdict
-from allroads.recording.format import Row
+from allroads.engine.followup.grader import read_verdict
+from allroads.models import UpstreamError
+from allroads.models.replies.parse import parse_completion
+from allroads.offline.recording.format import RecordedRequest
 from tests.engine.support import BODY, LADDER, prefers, with_logprobs
 from tests.support import Say, chain, completion, fail, tokens, tool_call, user
 
@@ -28,7 +28,7 @@ async def test_a_capture_holds_rungs_usage_logprobs_and_self_checks(upstream, en
     async with engine_with(**keys) as engine:
         found = await engine.capture(BODY, samples=3, self_check=True)
 
-    row = Row(request=BODY, small=found.samples, middle=found.middle, large=[found.large])
+    row = RecordedRequest(request=BODY, small=found.samples, middle=found.middle, large=[found.large])
     assert [(r.logprobs.mean, r.logprobs.least) for r in row.small] == [(-2, -3)] * 3
     assert [r.p_true for r in row.small] == pytest.approx([0.75] * 3)
     assert len(upstream.bodies("small")) == 4

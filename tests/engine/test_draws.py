@@ -5,7 +5,7 @@ import json
 import pytest
 
 from allroads.policy.protocol import Draw
-from allroads.signals.base import Logprobs
+from allroads.policy.signals.base import Logprobs
 from tests.engine.support import BODY, LADDER, Plan, is_check, with_logprobs
 from tests.support import QUESTION, STALL, Say, chain, fail
 

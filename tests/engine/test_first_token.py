@@ -5,9 +5,9 @@ import threading
 
 import pytest
 
-from allroads.backends.sizes import Sizes
 from allroads.config import load_config
 from allroads.errors import InputError, RequestError
+from allroads.models.limits.size_estimates import SizeEstimates
 from allroads.policy.settings import PolicySettings
 from tests.engine.support import ADAPTIVE, BODY
 from tests.policy.test_tuned import POOL, tuned
@@ -309,7 +309,7 @@ async def test_a_shadow_route_pays_for_an_early_call_that_would_have_run_to_its_
 
 
 def test_the_lead_is_that_of_slow_streams_with_prompts_as_long():
-    sizes = Sizes()
+    sizes = SizeEstimates()
     assert sizes.first_token_seconds(100, thinking_counts=True) is None
     for tenths in [*range(1, 11), 300]:
         sizes.add_first_token(100, tenths / 10, thinking_counts=True)

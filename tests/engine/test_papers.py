@@ -7,9 +7,9 @@ from pathlib import Path
 import pytest
 
 import allroads
-from allroads.confidence.asked import Asked
+from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Sample
-from allroads.engine import prompts
+from allroads.engine.sampling import prompts
 from allroads.policy.loading import load_policy
 from tests.policy.support import Route
 from tests.support import QUESTION, Say, tool_call, user
@@ -128,7 +128,7 @@ def test_the_first_reply_has_no_say_in_its_own_score(scorer):
 
 def test_a_tuned_policy_counts_every_sample_whatever_it_was_tuned_from():
     tuned = load_policy("tuned.yaml", Path(__file__).parents[1] / "stored/version-1")
-    assessor = tuned.model_copy(update={"pick": "first"}).assessor(Asked("How many?"))
+    assessor = tuned.model_copy(update={"pick": "first"}).assessor(RequestView("How many?"))
     assert assessor.assess([Sample(f"It is {count}.") for count in (4, 5, 5)]).leader.answer == "5"
 
 

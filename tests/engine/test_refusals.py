@@ -5,11 +5,11 @@ import json
 
 import pytest
 
-from allroads.backends.remedies import OF_HISTORY
-from allroads.engine.request import Caller
+from allroads.engine.request.parse import Caller
 from allroads.errors import RequestError
-from tests.backends import strict
+from allroads.models.compat.remedies import OF_HISTORY
 from tests.engine.support import BODY, all_different, is_check
+from tests.models import strict
 from tests.support import Say, chain, fail, tool_call, user
 
 THREE = {"samples": {"min": 3, "max": 3}, "escalate": {"below": 0.6}}

@@ -4,7 +4,7 @@ import openai
 import pytest
 
 from allroads import InputError
-from allroads.confidence import stepwise
+from allroads.confidence.scoring import stepwise
 from tests.support import QUESTION, Say, chain, fail, user
 
 ESSAY = (

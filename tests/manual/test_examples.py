@@ -14,8 +14,8 @@ import yaml
 from allroads.cli import main
 from allroads.config import Config, load_config
 from allroads.engine import Engine
-from allroads.evaluation.steps.dataset import LabelledChain
-from allroads.recording.format import parse_row
+from allroads.offline.recording.format import parse_row
+from allroads.research.steps.dataset import LabelledChain
 from tests.manual.pages import FIGURES, ROOT, blocks
 from tests.support import Proxy, chain, config_for, free_port, proxy_in_thread, wait_for
 

@@ -4,9 +4,9 @@ from dataclasses import dataclass, replace
 
 from allroads.confidence.samples import Assessment, Candidate, Chain, Kind
 from allroads.policy import build_policy
-from allroads.policy.protocol import Draw, Seen, Verdict
+from allroads.policy.protocol import Draw, PolicyInput, Verdict
 from allroads.policy.settings import PolicySettings
-from allroads.signals.base import Drawn
+from allroads.policy.signals.base import SampleCall
 from allroads.state import Store
 from allroads.usage import Usage
 
@@ -30,8 +30,8 @@ def by_vote(answers, confidence=None):
 
 
 def seen_after(answers, sources, prompt=50, reply=50, step=0):
-    replies = tuple(Drawn(source, Usage(prompt, reply)) for source in sources)
-    return Seen(by_vote(answers), replies, prompt, step=step)
+    replies = tuple(SampleCall(source, Usage(prompt, reply)) for source in sources)
+    return PolicyInput(by_vote(answers), replies, prompt, step=step)
 
 
 @dataclass

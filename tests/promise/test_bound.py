@@ -8,7 +8,7 @@ import pytest
 
 from allroads.promise import bound
 from allroads.promise.account import Account, Count
-from allroads.promise.meter import Meter
+from allroads.promise.credit import LocalCredit
 from allroads.promise.plan import study_chance
 
 SHARE, CONFIDENCE, REQUESTS = 0.1, 0.9, 2500
@@ -20,7 +20,7 @@ TRAFFIC = {
 }
 
 
-class BlindToPending(Meter):
+class BlindToPending(LocalCredit):
     """Charges for a worse reply only once it is found."""
 
     def toss(self, planned, coin):
@@ -38,7 +38,7 @@ def exchange(meter, account, now=0):
     meter.confirm(account)
 
 
-def simulate(traffic, seed, kind=Meter, has_debt=True, longest_delay=600):
+def simulate(traffic, seed, kind=LocalCredit, has_debt=True, longest_delay=600):
     """Whether worse replies ever passed the promised share, and the share that was served cheaply."""
     rng, meters = random.Random(seed), [kind(SHARE), kind(SHARE)]
     account = Account.opened(CONFIDENCE if has_debt else 0, 0)
@@ -98,7 +98,7 @@ def warm(*meters, requests=2000):
 
 
 def test_nothing_cheap_is_served_until_the_debt_is_paid():
-    meter = Meter(0.05)
+    meter = LocalCredit(0.05)
     account = warm(meter, requests=998)
     assert meter.toss(bound.FLOOR, 0.999999).went_up
     meter.answered(cheaply=False, by_toss=False)
@@ -107,7 +107,7 @@ def test_nothing_cheap_is_served_until_the_debt_is_paid():
 
 
 def test_replicas_hold_between_them_what_was_earned_and_no_more():
-    meters = Meter(0.05), Meter(0.05)
+    meters = LocalCredit(0.05), LocalCredit(0.05)
     account = warm(*meters, requests=1400)
     earned = 0.05 * 1400 - bound.starting_debt(0.95)
     assert [meter.held for meter in meters] == pytest.approx([earned / 2] * 2)
@@ -115,7 +115,7 @@ def test_replicas_hold_between_them_what_was_earned_and_no_more():
 
 
 def test_a_statement_whose_answer_was_lost_counts_once():
-    meter = Meter(0.05)
+    meter = LocalCredit(0.05)
     account = warm(meter, requests=1100)
     before = account.balance
     meter.answered(cheaply=False, by_toss=False)
@@ -126,7 +126,7 @@ def test_a_statement_whose_answer_was_lost_counts_once():
 
 
 def test_a_replica_cut_off_from_the_store_spends_what_it_holds_and_not_what_it_earns():
-    meter, rng = Meter(0.05), random.Random(0)
+    meter, rng = LocalCredit(0.05), random.Random(0)
     warm(meter)
     served = []
     for _ in range(3000):
@@ -139,7 +139,7 @@ def test_a_replica_cut_off_from_the_store_spends_what_it_holds_and_not_what_it_e
 
 
 def test_forced_replies_that_each_replica_could_cover_alone_suspend_it_together():
-    meters = Meter(0.05), Meter(0.05)
+    meters = LocalCredit(0.05), LocalCredit(0.05)
     account = warm(*meters, requests=10_000)
     for meter, forced in zip(meters, (75, 30), strict=True):
         assert not account.is_suspended
@@ -157,4 +157,4 @@ def test_dear_studies_are_made_less_often():
 
 
 def test_a_good_month_leaves_little_credit():
-    assert warm(Meter(0.05), requests=100_000).balance == pytest.approx(80)
+    assert warm(LocalCredit(0.05), requests=100_000).balance == pytest.approx(80)

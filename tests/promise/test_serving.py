@@ -11,12 +11,13 @@ from pathlib import Path
 import pytest
 
 from allroads.config import load_config
-from allroads.engine import Engine, pledge, review
+from allroads.engine import Engine
 from allroads.engine.engine import configured_store
+from allroads.engine.promise import check, request
 from allroads.errors import InputError, RequestError
 from allroads.files import read_yaml
-from allroads.promise import keeper, plan
-from allroads.promise.identity import promise_id
+from allroads.promise import plan, sync
+from allroads.promise.plan import promise_id
 from tests.engine.support import Log
 from tests.state.support import RedisServer
 from tests.support import STALL, Say, chain, config_for, fail, tokens, tool_call, user
@@ -26,9 +27,9 @@ PROMISE = {"max_worse_percent": 50}
 
 @pytest.fixture(autouse=True)
 def quick_and_seeded(monkeypatch, upstream):
-    monkeypatch.setattr(keeper, "SYNC_SECONDS", 0.005)
-    monkeypatch.setattr(keeper, "HEARTBEAT_SECONDS", 0.05)
-    monkeypatch.setattr(pledge, "_coins", random.Random(0))
+    monkeypatch.setattr(sync, "SYNC_SECONDS", 0.005)
+    monkeypatch.setattr(sync, "HEARTBEAT_SECONDS", 0.05)
+    monkeypatch.setattr(request, "_coins", random.Random(0))
     # Only the tests of learning get as far as a fit.
     monkeypatch.setattr(plan, "FIRST_CASES", 10_000)
     upstream.script("small", chain(18)).script("large", chain(18))
@@ -263,7 +264,7 @@ async def test_it_learns_from_its_own_traffic_keeps_no_text_and_remembers(
     config, upstream, monkeypatch, tmp_path
 ):
     monkeypatch.setattr(plan, "FIRST_CASES", 80)
-    monkeypatch.setattr(review, "ASKED_TWICE", 0)
+    monkeypatch.setattr(check, "ASKED_TWICE", 0)
     upstream.script("small", lambda body: chain(17 if "Heraldry" in json.dumps(body) else 18))
 
     def topic(turn):
@@ -364,8 +365,8 @@ async def test_a_stream_that_is_released_early_is_tossed_for_like_any_cheap_repl
         load_config(config_for(upstream, tmp_path, {"open_ended": "accept"}, route=route))
     ) as served:
         await served.warm()
-        monkeypatch.setattr(pledge._coins, "random", lambda: coin)
-        monkeypatch.setattr(pledge, "study_chance", lambda *_: 0)
+        monkeypatch.setattr(request._coins, "random", lambda: coin)
+        monkeypatch.setattr(request, "study_chance", lambda *_: 0)
         upstream.script("small", lambda body: Say(story, gate=gate) if body.get("stream") else STALL)
         upstream.script(
             "large", Say(story if "same" in large_says else "A whale sang to Oslo for a year.", delay=0.5)

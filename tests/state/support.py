@@ -6,7 +6,7 @@ import time
 import redis
 
 from allroads.state import AuditRecord, DecisionRecord
-from allroads.state.search import Search
+from allroads.state.decision_log.search import LogQuery
 
 PASSWORD = "s3cret-word"
 DAY = 86400
@@ -65,7 +65,7 @@ def ids(decisions):
 
 
 async def recent(store, limit=50, **search):
-    return (await store.search(Search(**search), limit)).decisions
+    return (await store.search(LogQuery(**search), limit)).decisions
 
 
 async def give_feedback(store, name, answer, correct=None):

@@ -9,9 +9,9 @@ from typer.testing import CliRunner
 
 from allroads.cli import app
 from allroads.errors import InputError
-from allroads.recording.format import read_recording
+from allroads.offline.recording.format import read_recording
 from allroads.state import Store
-from allroads.state.exports import csv_lines
+from allroads.state.decision_log.exports import csv_lines
 from tests.state.support import decision, give_feedback, log_audit
 
 

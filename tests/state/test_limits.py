@@ -6,7 +6,7 @@ from contextlib import closing
 import pytest
 
 from allroads.state.local import LocalState
-from allroads.state.urls import database_at
+from allroads.state.store import database_at
 from tests.state.support import DAY, decision, give_feedback, ids, log_audit, recent
 
 

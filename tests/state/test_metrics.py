@@ -6,7 +6,7 @@ import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
 from allroads.api.metrics import Metrics
-from allroads.engine.ledger import Call
+from allroads.engine.money.ledger import Call
 from allroads.usage import Usage
 from tests.promise.accounts import PROMISED, store_account
 from tests.state.support import audited, decision

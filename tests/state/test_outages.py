@@ -12,9 +12,9 @@ from pathlib import Path
 import orjson
 import pytest
 
-from allroads.state import AuditRecord, Store, StoreError, backlog
-from allroads.state.gate import MOST_WAITING
-from allroads.state.urls import database_at
+from allroads.state import AuditRecord, Store, StoreError
+from allroads.state.decision_log import backlog
+from allroads.state.store import MOST_WAITING, database_at
 from tests.state.support import audited, decision, eventually, recent
 
 NOBODY = 65534

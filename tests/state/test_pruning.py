@@ -5,10 +5,9 @@ from contextlib import closing
 
 import pytest
 
-from allroads.state.database import Sieve
-from allroads.state.limits import Limits
-from allroads.state.pruning import Pruner
-from allroads.state.urls import database_at
+from allroads.state.database import LogFilter
+from allroads.state.decision_log.retention import LogLimits, Pruner
+from allroads.state.store import database_at
 from tests.state.support import DAY, decision, give_feedback, log_audit
 
 MB = 2**20
@@ -21,7 +20,7 @@ def database(url):
 
 
 def shrink(database, by):
-    limits, pruner = Limits(30, (database.size() - by) / MB), Pruner()
+    limits, pruner = LogLimits(30, (database.size() - by) / MB), Pruner()
     for _ in range(1000):
         if not pruner.prune(database, limits):
             break
@@ -94,7 +93,7 @@ async def test_a_late_record_loses_its_text_before_any_decision_goes(url, starte
     assert kept["late"]["calls"] == list(late.calls)
 
 
-@pytest.mark.parametrize(("limits", "rounds"), [(Limits(1, 100), 10), (Limits(30, 0.001), 37)])
+@pytest.mark.parametrize(("limits", "rounds"), [(LogLimits(1, 100), 10), (LogLimits(30, 0.001), 37)])
 async def test_pruning_works_in_bounded_batches(url, started, database, logged, monkeypatch, limits, rounds):
     store, then = await started(url), time.time() - 2 * DAY
     for number in range(95):
@@ -106,7 +105,7 @@ async def test_pruning_works_in_bounded_batches(url, started, database, logged, 
     pruner, left = Pruner(), [95]
     for _ in range(rounds):
         has_more = pruner.prune(database, limits)
-        left.append(len(database.sift(Sieve({}), None, 100)[0]))
+        left.append(len(database.sift(LogFilter({}), None, 100)[0]))
         assert left[-2] - left[-1] <= 10
     assert (left[-1], has_more) == (0, False)
     assert [line["decisions"] for line in logged("deleted")] == [10]

@@ -2,10 +2,10 @@ import time
 
 import pytest
 
-from allroads.state import search
 from allroads.state.database import Position
-from allroads.state.flags import Flag
-from allroads.state.search import Search
+from allroads.state.decision_log import search
+from allroads.state.decision_log.records import Flag
+from allroads.state.decision_log.search import LogQuery
 from tests.state.support import audited, decision, give_feedback, ids, recent
 
 
@@ -17,20 +17,20 @@ async def test_it_filters_and_pages_through_equal_times(url, started, monkeypatc
     await store.flush()
     monkeypatch.setattr(search, "SEARCH_SECONDS", 600)
 
-    first = await store.search(Search(route="b"), 2)
+    first = await store.search(LogQuery(route="b"), 2)
     assert ids(first.decisions) == ["2499", "2497"]
-    assert ids((await store.search(Search(route="b"), 2, first.rest)).decisions) == ["2495", "2493"]
-    last = await store.search(Search(route="b"), 1, Position(now, "0002"))
+    assert ids((await store.search(LogQuery(route="b"), 2, first.rest)).decisions) == ["2495", "2493"]
+    last = await store.search(LogQuery(route="b"), 1, Position(now, "0002"))
     assert (ids(last.decisions), last.rest) == (["0001"], None)
-    assert ids((await store.search(Search(), 5, Position(now))).decisions) == ["rare"]
+    assert ids((await store.search(LogQuery(), 5, Position(now))).decisions) == ["rare"]
     assert ids(await recent(store, action="escalate", client='"route":"b"')) == ["rare"]
     assert ids(await recent(store, tag="odd")) == ["rare"]
     assert await recent(store, tag="odd", since=now - 0.5) == await recent(store, route="none") == []
 
     # Out of time, it says where to go on from, and misses nothing.
     monkeypatch.setattr(search, "SEARCH_SECONDS", 0)
-    nothing, rest = await store.search(Search(tag="odd"), 5)
-    found, end = await store.search(Search(tag="odd"), 5, rest)
+    nothing, rest = await store.search(LogQuery(tag="odd"), 5)
+    found, end = await store.search(LogQuery(tag="odd"), 5, rest)
     assert (nothing, ids(found), end) == ([], ["rare"], None)
 
 

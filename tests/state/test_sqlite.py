@@ -4,7 +4,8 @@ from contextlib import closing
 import pytest
 
 from allroads.errors import InputError
-from allroads.state import StoreError, backlog
+from allroads.state import StoreError
+from allroads.state.decision_log import backlog
 from allroads.state.sqlite import SqliteDatabase
 from tests.state.support import decision, give_feedback, recent
 

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from allroads.state.local import LocalState
-from allroads.state.urls import database_at
+from allroads.state.store import database_at
 from tests.state.support import DAY, audited, decision, eventually, give_feedback, ids, log_audit, recent
 
 TEXT = {"question": "What is 2 + 2?", "answer": "4", "reply": "2 + 2 = 4.\nThe answer is 4."}
@@ -148,7 +148,7 @@ async def test_the_holds_of_a_process_that_died_lapse(url, started, monkeypatch)
 
 
 async def test_a_burst_of_long_texts_costs_a_healthy_store_no_record(url, started, monkeypatch):
-    monkeypatch.setattr("allroads.state.backlog.TEXT_BYTES", 2 << 20)
+    monkeypatch.setattr("allroads.state.decision_log.backlog.TEXT_BYTES", 2 << 20)
     store, told = await started(url), []
     store.on_shed = told.append
     for number in range(100):

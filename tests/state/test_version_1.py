@@ -5,8 +5,8 @@ import json
 import pytest
 from typer.testing import CliRunner
 
+from allroads.api.dashboard.decision_view import tell
 from allroads.api.dashboard.explanation import explain
-from allroads.api.dashboard.story import tell
 from allroads.cli import app
 from allroads.confidence.settings import ScoringSettings
 from tests.state.support import decision, give_feedback, recent

@@ -2,8 +2,8 @@
 
 from dataclasses import asdict
 
+from allroads.api.dashboard.decision_view import tell
 from allroads.api.dashboard.explanation import explain
-from allroads.api.dashboard.story import tell
 from allroads.confidence.settings import ScoringSettings
 from tests.state.support import recent
 from tests.state.test_version_1 import exported

@@ -15,11 +15,11 @@ from safetensors import safe_open
 from safetensors.numpy import load
 
 import allroads
-from allroads.confidence.asked import Asked
 from allroads.confidence.assessor import Assessor
-from allroads.confidence.stepwise.gibs import load_head
+from allroads.confidence.request_view import RequestView
+from allroads.confidence.scoring.stepwise.gibs import load_head
+from allroads.offline.recording.format import read_recording
 from allroads.policy.loading import load_policy
-from allroads.recording.format import read_recording
 from tests.support import Say, user
 
 FOLDER = Path(__file__).with_name("version-1")
@@ -120,7 +120,9 @@ def test_fused_weights_open_whole_and_give_the_same_confidence(tmp_path):
     policy = load_policy("policy.yaml", tmp_path)
     assert_holds(policy.weights.model_dump(mode="json"), stored)
     rows = read_recording(FOLDER / "recording.jsonl")
-    confidences = [Assessor(Asked(row.question), policy).assess(row.samples()).confidence for row in rows]
+    confidences = [
+        Assessor(RequestView(row.question), policy).assess(row.samples()).confidence for row in rows
+    ]
     assert confidences == pytest.approx(RESULTS["fused"], abs=1e-6)
 
 

@@ -1,7 +1,12 @@
-"""Who is calling, and whether they may."""
+"""How much of the proxy one client key may take. Counts are for each worker.
+
+Who is calling, and whether they may.
+"""
 
 import hmac
 import ipaddress
+import time
+from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -13,7 +18,7 @@ from allroads.config import Config
 from allroads.config.models import Secret
 from allroads.config.server import ClientKey, ServerSettings
 from allroads.engine import Caller, Engine
-from allroads.engine.request import TAG_HEADER, plain_tag
+from allroads.engine.request.parse import TAG_HEADER, plain_tag
 from allroads.errors import InputError, RequestError
 
 
@@ -140,3 +145,40 @@ def _names_this_machine(headers: Mapping[str, str]) -> bool:
     except ValueError:
         return False
     return is_loopback(host)
+
+
+_MINUTE = 60
+# Among several keys, one holds at most this many times what is left for the others.
+_TIMES_THE_REST = 3
+
+
+class Admission:
+    def __init__(self) -> None:
+        self._total = 0
+        self._in_flight: Counter[str | None] = Counter()
+        self._started: defaultdict[str, deque[float]] = defaultdict(deque)
+
+    def enter(self, config: Config, key: ClientKey | None) -> None:
+        """Raises a 503 or a 429. Otherwise call `leave` when the request ends."""
+        client, left = key.client if key else None, config.limits.max_requests - self._total
+        if left <= 0 or (
+            len(config.server.api_keys) > 1 and self._in_flight[client] > _TIMES_THE_REST * (left - 1)
+        ):
+            problem = "Too many requests are in flight (limits.max_requests)."
+            raise RequestError(503, problem, code="overloaded", retry_after=1)
+        if key and key.requests_per_minute:
+            started, now = self._started[key.client], time.monotonic()
+            while started and started[0] <= now - _MINUTE:
+                started.popleft()
+            if len(started) >= key.requests_per_minute:
+                problem = f"This key may make {key.requests_per_minute} requests a minute."
+                raise RequestError(
+                    429, problem, code="rate_limit_exceeded", retry_after=started[0] + _MINUTE - now
+                )
+            started.append(now)
+        self._total += 1
+        self._in_flight[client] += 1
+
+    def leave(self, key: ClientKey | None) -> None:
+        self._total -= 1
+        self._in_flight[key.client if key else None] -= 1

@@ -13,11 +13,11 @@ from starlette.exceptions import HTTPException
 
 from allroads.api import dashboard, probes, routes
 from allroads.api.dialects import Chat, answer
-from allroads.api.messages import Messages, count_tokens
+from allroads.api.dialects.messages import Messages, count_tokens
+from allroads.api.dialects.responses import Responses
 from allroads.api.metrics import Metrics
 from allroads.api.middleware import Endpoint, EveryRequest
 from allroads.api.reloading import follow
-from allroads.api.responses import Responses
 from allroads.api.transport import error_response
 from allroads.config import Config
 from allroads.engine import Engine, Tracing, configured_store

@@ -16,10 +16,10 @@ from prometheus_client.core import GaugeMetricFamily
 from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
-from allroads.engine.ledger import Call, Ending
-from allroads.engine.telemetry import Observer
+from allroads.engine.context import Observer
+from allroads.engine.money.ledger import Call, Ending
 from allroads.promise import status as promise
-from allroads.state import DecisionRecord, Status
+from allroads.state import DecisionRecord, RequestStatus
 
 _PATHS = frozenset(
     [
@@ -40,7 +40,7 @@ _PATHS = frozenset(
 _PREFIXES = ("/dashboard", "/v1/models")
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 300)
 _TENTHS = tuple(tenth / 10 for tenth in range(1, 11))
-_PROMISE_GAUGES: dict[str, tuple[str, Callable[[promise.Status], float | None]]] = {
+_PROMISE_GAUGES: dict[str, tuple[str, Callable[[promise.PromiseStatus], float | None]]] = {
     "bound_ratio": ("The bound on worse replies. Absent while suspended.", lambda s: s.bound_percent),
     "worse_ratio": ("The estimated share of worse replies.", lambda s: s.estimated_worse_percent),
     "recent_worse_ratio": ("The same, lately.", lambda s: s.recent_worse_percent),
@@ -55,7 +55,7 @@ _PROMISE_GAUGES: dict[str, tuple[str, Callable[[promise.Status], float | None]]]
 class _Promises(Collector):
     """These are totals over all replicas already, so they stay out of the files that workers add up."""
 
-    def __init__(self, statuses: Sequence[promise.Status]) -> None:
+    def __init__(self, statuses: Sequence[promise.PromiseStatus]) -> None:
         self._statuses = statuses
 
     def collect(self) -> Iterator[GaugeMetricFamily]:
@@ -63,7 +63,7 @@ class _Promises(Collector):
             return
         states = GaugeMetricFamily("allroads_promise_state", "1 for its state.", labels=["route", "state"])
         for status in self._statuses:
-            for state in promise.State:
+            for state in promise.PromiseState:
                 states.add_metric([status.route, state], status.state == state)
         yield states
         for name, (about, read) in _PROMISE_GAUGES.items():
@@ -153,7 +153,7 @@ class Metrics(Observer):
             self._estimated(model).inc(call.cost_usd)
 
     def ended(self, record: DecisionRecord) -> None:
-        if record.status != Status.OK:
+        if record.status != RequestStatus.OK:
             self._unanswered(record.route, record.status).inc()
             return
         self._latency(record.route).observe(record.latency_ms / 1000)
@@ -166,7 +166,7 @@ class Metrics(Observer):
             self._cost(route).inc(record.cost_usd or 0)
             self._audit_cost(route).inc(record.audit_cost_usd or 0)
             self._large_cost(route).inc(record.large_cost_usd or 0)
-        if record.status != Status.OK or record.audit_chance is None:
+        if record.status != RequestStatus.OK or record.audit_chance is None:
             return
         self._routed(route, str(record.audit_chance > 0).lower()).inc()
         if record.audited:
@@ -206,7 +206,7 @@ class Metrics(Observer):
     def tasks(self, count: int) -> None:
         self._tasks.set(count)
 
-    def render(self, promises: Sequence[promise.Status] = ()) -> tuple[bytes, str]:
+    def render(self, promises: Sequence[promise.PromiseStatus] = ()) -> tuple[bytes, str]:
         """The page and its content type. With several workers this reads files, so call it in a thread."""
         registry = self._registry
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:

@@ -12,12 +12,11 @@ from fastapi import FastAPI, Request, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
-from allroads.api.admission import Admission
-from allroads.api.error_shapes import is_anthropic
-from allroads.api.transport import as_request_error, error_response
+from allroads.api.access import Admission
+from allroads.api.transport import as_request_error, error_response, is_anthropic
 from allroads.config import Config
 from allroads.config.server import ClientKey
-from allroads.engine.request import new_request_id
+from allroads.engine.request.parse import new_request_id
 from allroads.errors import AllroadsError
 from allroads.logs import log
 

@@ -7,7 +7,7 @@ from fastapi import FastAPI
 
 from allroads.api.access import check_exposure
 from allroads.config import Config, load_config
-from allroads.config.loading import files_of
+from allroads.config.root import files_of
 from allroads.errors import AllroadsError, InputError
 from allroads.logs import log, log_to_stderr
 

@@ -6,9 +6,8 @@ from fastapi import Request, Response
 from pydantic import BaseModel, BeforeValidator, Field, StrictBool, model_validator
 
 from allroads.api.access import caller_of, engine_of
-from allroads.api.transport import admitted, json_response, while_connected
-from allroads.api.typed import guarded_router
-from allroads.confidence.scoring import ScoreRequest
+from allroads.api.transport import admitted, guarded_router, json_response, while_connected
+from allroads.confidence.standalone import ScoreRequest
 from allroads.errors import InputError, MissingExtraError, RequestError
 from allroads.schema import Json, Settings
 from allroads.wire import dumps

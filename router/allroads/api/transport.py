@@ -1,25 +1,61 @@
-"""Bodies in, JSON out, and noticing when a client hangs up."""
+"""Routes whose bodies FastAPI validates and documents, behind our own keys and limits.
+
+Bodies in, JSON out, and noticing when a client hangs up.
+
+An error's body: Anthropic's shape on Anthropic's paths, and OpenAI's on all others.
+"""
 
 import asyncio
 import math
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import lru_cache
-from typing import TypeVar
+from typing import Any, TypeVar
 from urllib.parse import quote
 
-from fastapi import Request, Response
+from fastapi import APIRouter, Request, Response
+from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
-from starlette.types import Receive, Scope
+from starlette.types import Message, Receive, Scope
 
 from allroads.api.access import caller_of, engine_of
-from allroads.api.error_shapes import error_body
-from allroads.backends import UpstreamError
-from allroads.config.server import Limits
+from allroads.config.server import LimitSettings
 from allroads.engine import Caller, Delivery
 from allroads.errors import RequestError
 from allroads.logs import log
+from allroads.models import UpstreamError
 from allroads.schema import Json
 from allroads.wire import MOST_VALUES, dumps, has_too_many_values, loads
+
+_ANTHROPIC_TYPES = {
+    401: "authentication_error",
+    402: "billing_error",
+    403: "permission_error",
+    404: "not_found_error",
+    408: "timeout_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    431: "request_too_large",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
+
+
+def is_anthropic(path: str) -> bool:
+    """Also where a wrong base_url has put something before the path."""
+    return "/v1/messages" in path
+
+
+def error_body(error: RequestError, path: str, request_id: str | None) -> Json:
+    return anthropic_error(error, request_id) if is_anthropic(path) else error.body
+
+
+def anthropic_error(error: RequestError, request_id: str | None) -> Json:
+    kind = _ANTHROPIC_TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
+    # Anthropic's errors have no code, so its clients look for these words before they shorten a history.
+    opening = "prompt is too long: " if error.code == "context_length_exceeded" else ""
+    told = {"type": kind, "message": opening + error.message, "code": error.code, "param": error.param}
+    return {"type": "error", "error": told, "request_id": request_id}
+
 
 Result = TypeVar("Result")
 
@@ -61,7 +97,7 @@ async def read_json(request: Request, caller: Caller | None) -> Json:
     return parsed
 
 
-async def _read_body(request: Request, limits: Limits) -> bytearray:
+async def _read_body(request: Request, limits: LimitSettings) -> bytearray:
     declared, body = request.headers.get("content-length", ""), bytearray()
     most, too_large = limits.max_body_mb * 1e6, f"larger than {limits.max_body_mb:g} MB (limits.max_body_mb)"
     if declared.isdigit() and int(declared) > most:
@@ -152,3 +188,35 @@ async def while_connected(receive: Receive, work: Awaitable[Result]) -> Result:
         raise
     finally:
         watcher.cancel()
+
+
+_AS_JSON = [(b"content-type", b"application/json")]
+
+
+def guarded_router(admit: Callable[[Request], Caller | None]) -> APIRouter:
+    """`admit` raises for a caller who may not use the routes. Handlers find its result in `state.caller`."""
+
+    class GuardedRoute(APIRoute):
+        """FastAPI alone would read a body of any size before any check, and insist on its type."""
+
+        def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
+            handler = super().get_route_handler()
+
+            async def guarded(request: Request) -> Response:
+                request.state.caller = admit(request)
+                return await handler(await _read_ahead(request) if request.method == "POST" else request)
+
+            return guarded
+
+    return APIRouter(route_class=GuardedRoute)
+
+
+async def _read_ahead(request: Request) -> Request:
+    unread: list[Message] = [
+        {"type": "http.request", "body": dumps(await read_json(request, request.state.caller))}
+    ]
+
+    async def receive() -> Message:
+        return unread.pop() if unread else await request.receive()
+
+    return Request({**request.scope, "headers": _AS_JSON}, receive)

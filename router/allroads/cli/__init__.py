@@ -11,15 +11,14 @@ from allroads.cli import ask, check, init, serve
 from allroads.cli.demo import demo
 from allroads.cli.evaluate import evaluate
 from allroads.cli.export import export
-from allroads.cli.faults import describe
 from allroads.cli.record import record
 from allroads.cli.score import score
 from allroads.cli.status import status
-from allroads.cli.terminal import plain
+from allroads.cli.terminal import describe, plain
 from allroads.cli.train import train
 from allroads.cli.tune import tune
 from allroads.errors import AllroadsError, InputError
-from allroads.surrogates import mend
+from allroads.wire import mend
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)

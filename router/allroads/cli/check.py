@@ -32,8 +32,8 @@ def check(
 
 
 async def _check(config: "Config", name: str, offline: bool) -> bool:
-    from allroads.backends.providers import check_provider
     from allroads.engine import Engine
+    from allroads.models.clients.via_litellm import check_provider
 
     for model in config.models.values():
         if model.kind == "litellm":
@@ -96,8 +96,8 @@ async def _probe(engine: "Engine", name: str) -> tuple[bool, str]:
 
 
 async def _probe_grader(engine: "Engine", name: str) -> tuple[bool, str]:
-    from allroads.engine.grader import comparing, read_verdict
-    from allroads.engine.request import ChatRequest
+    from allroads.engine.followup.grader import comparing, read_verdict
+    from allroads.engine.request.parse import ChatRequest
 
     request = ChatRequest({"messages": [{"role": "user", "content": "How many days are in two weeks?"}]})
     try:
@@ -113,7 +113,7 @@ async def _probe_grader(engine: "Engine", name: str) -> tuple[bool, str]:
 
 def _probe_scoring(config: "Config") -> Iterator[tuple[bool, str]]:
     from allroads.confidence.answers import warm_up
-    from allroads.engine.assessment import prepare
+    from allroads.engine.sampling.scoring import prepare
 
     if config.routes and not warm_up():
         yield (

@@ -10,7 +10,7 @@ from allroads.cli.options import ForceOption
 from allroads.cli.outputs import check_output, write_output
 from allroads.cli.serve import announcement
 from allroads.cli.terminal import plain
-from allroads.demo import CONFIG, RECORDING, SAMPLE
+from allroads.offline.demo import CONFIG, RECORDING, SAMPLE
 
 if TYPE_CHECKING:
     from allroads.config import Config
@@ -54,9 +54,9 @@ def _copy(folder: Path, force: bool) -> None:
 
 def _serve(port: int | None) -> None:
     from allroads.api import server
-    from allroads.demo.stage import staged
     from allroads.logs import log_to_stderr
-    from allroads.recording.format import read_recording
+    from allroads.offline.demo.server import staged
+    from allroads.offline.recording.format import read_recording
 
     def announce(config: "Config", address: str) -> None:
         typer.echo(announcement(config, address))

@@ -12,18 +12,25 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from allroads.cli.options import ForceOption, PriceRatioOption, PricesOption, RouteOption
+from allroads.cli.options import (
+    ForceOption,
+    MaxUsdOption,
+    PriceRatioOption,
+    PricesOption,
+    RouteOption,
+    YesOption,
+    confirm_spending,
+)
 from allroads.cli.outputs import check_output, head, write_output
-from allroads.cli.spending import MaxUsdOption, YesOption, confirm_spending
 from allroads.errors import InputError
 
 if TYPE_CHECKING:
     from allroads.config.routes import Promise
-    from allroads.evaluation.pricing import Pricing
-    from allroads.evaluation.report.html import Page
-    from allroads.evaluation.report.model import PromiseReplay, Report
+    from allroads.offline.evaluation.pricing import Pricing
+    from allroads.offline.recording.recorded_models import RecordedModels
+    from allroads.offline.report.html import Page
+    from allroads.offline.report.model import PromiseReplay, Report
     from allroads.policy.settings import PolicySettings
-    from allroads.recording.lineup import Lineup
 
 _STEPS = "For a file of labelled steps"
 _MAX_LOSS = "2"
@@ -96,10 +103,10 @@ def evaluate(
     max_usd: MaxUsdOption = None,
 ) -> None:
     """Compare the models and the policies on a recording, and recommend one."""
-    from allroads.cli.display import track
-    from allroads.evaluation.report.glossary import OF_STEPS
-    from allroads.evaluation.report.html import Page, cost_plot, page_of
-    from allroads.evaluation.steps import evaluate_steps, is_steps_file
+    from allroads.cli.terminal import track
+    from allroads.offline.report.glossary import OF_STEPS
+    from allroads.offline.report.html import Page, cost_plot, page_of
+    from allroads.research.steps import evaluate_steps, is_steps_file
 
     spare: dict[str, Iterable[Path | None]] = {
         "recording": [recording],
@@ -162,8 +169,8 @@ def evaluate(
 
 
 def _print(page: "Page") -> None:
-    from allroads.cli.display import say, show
-    from allroads.evaluation.report.parts import Glossary, Notes, Recommendation
+    from allroads.cli.terminal import say, show
+    from allroads.offline.report.parts import Glossary, Notes, Recommendation
     from allroads.tables import Table
 
     def section(title: str, lines: Iterable[str]) -> None:
@@ -214,18 +221,18 @@ def _evaluate_recording(
     *,
     yes: bool,
 ) -> "Report":
-    from allroads.cli.display import progress
+    from allroads.cli.terminal import progress
     from allroads.confidence.assessor import prepare
     from allroads.confidence.settings import ScoringSettings
-    from allroads.evaluation.ablations import Methods
-    from allroads.evaluation.caveats import of_route
-    from allroads.evaluation.contenders import asks_for_judge, by_default, line_up
-    from allroads.evaluation.evaluate import Evaluation
-    from allroads.evaluation.live_judge import LiveJudge
-    from allroads.evaluation.pricing import Pricing, find_pricing, own_lineup
+    from allroads.offline.evaluation.caveats import of_route
+    from allroads.offline.evaluation.contenders import asks_for_judge, by_default, line_up
+    from allroads.offline.evaluation.evaluate import Evaluation
+    from allroads.offline.evaluation.live_judge import LiveJudge
+    from allroads.offline.evaluation.pricing import Pricing, find_pricing, own_lineup
+    from allroads.offline.recording.format import read_recording
+    from allroads.offline.recording.recorded_models import RecordedModels
     from allroads.policy.loading import load_policy
-    from allroads.recording.format import read_recording
-    from allroads.recording.lineup import Lineup
+    from allroads.research.ablations import Methods
     from allroads.schema import validate
 
     def needs_judge() -> bool:
@@ -254,7 +261,9 @@ def _evaluate_recording(
         confirm_spending(f"the llm matcher calls {judge.settings.model}", yes=yes)
     sources = [(str(pricing.config or "--price-ratio"), pricing.lineup)]
     sources += [(name, own_lineup(rows, settings)) for name, settings in policies.items()]
-    source, lineup = next(((name, found) for name, found in sources if found), (None, Lineup.unpriced(rows)))
+    source, lineup = next(
+        ((name, found) for name, found in sources if found), (None, RecordedModels.unpriced(rows))
+    )
     notes = [*of_route(pricing.route)] if pricing.route else []
     if source is None:
         notes.append(f"Costs are unknown. {pricing.reason}")
@@ -319,21 +328,21 @@ def _promises(percents: list[float], pricing: "Pricing") -> "list[Promise]":
 
 def _replay_promises(
     promises: "list[Promise]",
-    lineup: "Lineup",
+    lineup: "RecordedModels",
     policy: "PolicySettings",
     pricing: "Pricing",
     notes: list[str],
 ) -> "list[PromiseReplay]":
     """Adds to `notes` what the replay had to assume."""
-    from allroads.cli.display import track
-    from allroads.tuning.promise_cases import grading_terms, read_recorded
-    from allroads.tuning.promise_replay import Rehearsal
+    from allroads.cli.terminal import track
+    from allroads.offline.tuning.promise_cases import grading_terms, read_recorded
+    from allroads.offline.tuning.promise_replay import PromiseSimulation
 
     if not lineup.is_priced:
         raise InputError(f"a promise weighs cost against risk, so it needs prices. {pricing.reason}")
     grader, assumed = grading_terms(lineup, pricing)
     requests = [read_recorded(row, policy) for row in track(lineup.rows, "Reading")]
-    rehearsal = Rehearsal(requests, lineup, policy, grader)
+    rehearsal = PromiseSimulation(requests, lineup, policy, grader)
     replays = [rehearsal.replay(promise) for promise in track(promises, "Replaying promises")]
     notes += assumed
     return replays

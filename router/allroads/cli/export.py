@@ -19,7 +19,7 @@ from allroads.schema import Json
 _UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
-class Format(StrEnum):
+class ExportFormat(StrEnum):
     RECORDING = "recording"
     JSONL = "jsonl"
     CSV = "csv"
@@ -50,7 +50,7 @@ def export(
         Path | None, typer.Option("--output", "-o", help="Default: standard output. A .gz is compressed.")
     ] = None,
     kind: Annotated[
-        Format | None,
+        ExportFormat | None,
         typer.Option(
             "--format",
             case_sensitive=False,
@@ -66,12 +66,14 @@ def export(
 ) -> None:
     """Export the audits as a recording to tune on, or the decision log. Safe while the proxy runs."""
     from allroads.config import load_config
-    from allroads.config.loading import files_of
-    from allroads.state import exports
-    from allroads.state.urls import database_at, sqlite_path
+    from allroads.config.root import files_of
+    from allroads.state.decision_log import exports
+    from allroads.state.store import database_at, sqlite_path
 
     url, start = state or load_config(config).state, _moment(since)
-    kind = kind or (Format.CSV if output and ".csv" in map(str.lower, output.suffixes) else Format.RECORDING)
+    kind = kind or (
+        ExportFormat.CSV if output and ".csv" in map(str.lower, output.suffixes) else ExportFormat.RECORDING
+    )
     if (path := sqlite_path(url)) and not path.exists():
         raise InputError(f"{path.absolute()} does not exist. Run this in the folder where `serve` runs.")
     if output:
@@ -91,12 +93,14 @@ def export(
     with closing(database_at(url)) as database, database.faults():
         database.connect()
         records = (
-            database.scan("audits", start) if kind is Format.RECORDING else exports.decisions(database, start)
+            database.scan("audits", start)
+            if kind is ExportFormat.RECORDING
+            else exports.decisions(database, start)
         )
         records = records if route is None else exports.of_route(records, route)
         records = counted(
-            exports.recording(records, _tell_of_textless) if kind is Format.RECORDING else records
+            exports.recording(records, _tell_of_textless) if kind is ExportFormat.RECORDING else records
         )
-        lines = exports.csv_lines(records) if kind is Format.CSV else exports.json_lines(records)
+        lines = exports.csv_lines(records) if kind is ExportFormat.CSV else exports.json_lines(records)
         write_output(output or Path("-"), lines, private=True)
-    typer.echo(f"Exported {count} {'audits' if kind is Format.RECORDING else 'decisions'}.", err=True)
+    typer.echo(f"Exported {count} {'audits' if kind is ExportFormat.RECORDING else 'decisions'}.", err=True)

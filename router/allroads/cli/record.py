@@ -9,16 +9,14 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from allroads.cli.faults import describe
-from allroads.cli.options import DEFAULT_CONFIG, ConfigOption
+from allroads.cli.options import DEFAULT_CONFIG, ConfigOption, MaxUsdOption, YesOption, confirm_spending
 from allroads.cli.outputs import check_output, is_stream, write_output
-from allroads.cli.spending import MaxUsdOption, YesOption, confirm_spending
-from allroads.cli.terminal import plain
+from allroads.cli.terminal import describe, plain
 from allroads.errors import AllroadsError, InputError
 
 if TYPE_CHECKING:
-    from allroads.recording.entries import Entry
-    from allroads.recording.recorder import Recorder
+    from allroads.offline.recording.pending import PendingRequest
+    from allroads.offline.recording.recorder import Recorder
 
 _DEFAULT_SAMPLES = 10
 _FAILURES_SHOWN = 5
@@ -67,14 +65,14 @@ def record(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the estimate, and stop.")] = False,
 ) -> None:
     """Record the models' replies to your requests, for `eval` and `tune`."""
-    from allroads.backends.price_table import find_prices
-    from allroads.cli.display import byte_progress, show
+    from allroads.cli.terminal import byte_progress, show
     from allroads.config import load_config
-    from allroads.recording.cost_estimate import estimate_table
-    from allroads.recording.format import Setup
-    from allroads.recording.inputs import read_inputs
-    from allroads.recording.lineup import name_of_route
-    from allroads.recording.recorder import Recorder
+    from allroads.models.price_table import find_prices
+    from allroads.offline.recording.cost_estimate import estimate_table
+    from allroads.offline.recording.format import Setup
+    from allroads.offline.recording.inputs import read_inputs
+    from allroads.offline.recording.recorded_models import name_of_route
+    from allroads.offline.recording.recorder import Recorder
     from allroads.schema import validate
 
     settings = load_config(config)
@@ -134,7 +132,7 @@ def record(
     typer.echo(plain(f"Next: {shlex.join(command)}"))
 
 
-def _basis(entries: Sequence["Entry"], grader: str | None) -> str:
+def _basis(entries: Sequence["PendingRequest"], grader: str | None) -> str:
     with_gold = sum(entry.gold is not None for entry in entries)
     if with_gold == len(entries):
         return "Quality will rest on your gold answers."
@@ -167,7 +165,7 @@ def _sole_writer(output: Path) -> Iterator[None]:
 def _run(recorder: "Recorder", concurrency: int, output: Path) -> None:
     import asyncio
 
-    from allroads.cli.display import progress
+    from allroads.cli.terminal import progress
 
     def interrupted(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)

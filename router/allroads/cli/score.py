@@ -8,7 +8,7 @@ from typing import Annotated
 
 import typer
 
-from allroads.cli.spending import MaxUsdOption, YesOption, confirm_spending
+from allroads.cli.options import MaxUsdOption, YesOption, confirm_spending
 from allroads.cli.terminal import plain
 from allroads.errors import InputError
 
@@ -53,7 +53,7 @@ def score(
     max_usd: MaxUsdOption = None,
 ) -> None:
     """Score the samples on each line of a file, and write one result a line."""
-    from allroads.confidence.scoring import ScoreOptions, ScoreRequest, local_settings, score_request
+    from allroads.confidence.standalone import ScoreOptions, ScoreRequest, local_settings, score_request
     from allroads.files import parse_json, read_json_lines
     from allroads.schema import validate
 
@@ -87,7 +87,7 @@ def score(
 def _judge(
     config: Path, file: Path, max_usd: float | None, *, yes: bool
 ) -> Iterator[Callable[[list[str]], list[str]]]:
-    from allroads.evaluation.live_judge import LiveJudge
+    from allroads.offline.evaluation.live_judge import LiveJudge
 
     calls = 0
     with LiveJudge(config, None, file, max_usd) as judge:

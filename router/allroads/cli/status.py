@@ -11,7 +11,7 @@ from allroads.errors import InputError
 
 if TYPE_CHECKING:
     from allroads.config import Config
-    from allroads.promise.status import Status
+    from allroads.promise.status import PromiseStatus
 
 VERSION = 1
 
@@ -26,9 +26,9 @@ def status(
     """Show how each route's promise stands. Safe while the proxy runs, and needs no API keys."""
     import asyncio
 
-    from allroads.cli.display import say
-    from allroads.config.loading import load_without_keys
-    from allroads.promise.status import State
+    from allroads.cli.terminal import say
+    from allroads.config.root import load_without_keys
+    from allroads.promise.status import PromiseState
     from allroads.schema import suggestion
 
     settings = load_without_keys(config.expanduser(), also_without=["state"] if state else [])
@@ -44,7 +44,7 @@ def status(
     else:
         for each in found:
             heading = f"{each.route}: {each.state.replace('_', ' ')}"
-            style = "bold red" if each.state == State.SUSPENDED else "bold"
+            style = "bold red" if each.state == PromiseState.SUSPENDED else "bold"
             say(f"{heading} (a promise of at most {each.max_worse_percent:g}% worse)", style)
             for sentence in each.summary:
                 say(f"  {sentence}")
@@ -56,15 +56,15 @@ def status(
             "this command the same config and variables: a changed model or promise starts new evidence.",
             err=True,
         )
-    if check and any(each.state == State.SUSPENDED for each in found):
+    if check and any(each.state == PromiseState.SUSPENDED for each in found):
         raise typer.Exit(1)
 
 
-async def _read(config: "Config", routes: list[str], url: str) -> "list[Status]":
-    from allroads.promise.identity import promise_id
-    from allroads.promise.keeper import stored_status
+async def _read(config: "Config", routes: list[str], url: str) -> "list[PromiseStatus]":
+    from allroads.promise.plan import promise_id
+    from allroads.promise.sync import stored_status
     from allroads.state import Store
-    from allroads.state.urls import is_in_memory, sqlite_path
+    from allroads.state.store import is_in_memory, sqlite_path
 
     if is_in_memory(url):
         raise InputError("this state is in the proxy's own memory. Read its /metrics or its dashboard.")

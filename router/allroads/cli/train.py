@@ -8,7 +8,7 @@ import typer
 
 from allroads.cli.options import ForceOption
 from allroads.cli.outputs import check_output, write_output
-from allroads.confidence.matchers.encoders import EMBEDDING_MODEL
+from allroads.confidence.scoring.matchers.encoders import EMBEDDING_MODEL
 from allroads.errors import InputError
 from allroads.schema import suggestion
 
@@ -30,10 +30,10 @@ def train(
     force: ForceOption = False,
 ) -> None:
     """Train the GIBS step scorer on your own recording. It needs no step labels."""
-    from allroads.cli.display import track
-    from allroads.confidence.stepwise import gibs
-    from allroads.evaluation.steps.examples import examples
-    from allroads.recording.format import read_recording
+    from allroads.cli.terminal import track
+    from allroads.confidence.scoring.stepwise import gibs
+    from allroads.offline.recording.format import read_recording
+    from allroads.research.steps.dataset import examples
 
     parts = get_args(gibs.Part)
     named = {name.strip().lower().replace("_", "-") for name in without or ()}
@@ -53,12 +53,12 @@ def train(
         )
     typer.echo(f"Training on {len(chosen):,} graphs.", err=True)
 
-    from allroads.confidence.stepwise.gibs import training
+    from allroads.research import gibs_training
 
     # A folder is stored by its full path, so that the weights load from anywhere.
     encoder = str(Path(encoder).resolve()) if Path(encoder).is_dir() else encoder
     left_out = tuple(part for part in parts if part in named)
-    head, losses = training.train(chosen, encoder=encoder, without=left_out, seed=seed, track=track)
+    head, losses = gibs_training.train(chosen, encoder=encoder, without=left_out, seed=seed, track=track)
     write_output(output, head.to_bytes())
     typer.echo(
         f"The loss went from {losses[0]:.2f} to {losses[-1]:.2f}. Wrote {output}. To use it:\n"

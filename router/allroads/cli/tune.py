@@ -16,7 +16,7 @@ from allroads.errors import InputError
 from allroads.policy.tuned.settings import MAX_WAVES
 
 if TYPE_CHECKING:
-    from allroads.learning.targets import Target
+    from allroads.fitting.targets import Target
 
 _TARGET = "Target (give one)"
 
@@ -67,14 +67,14 @@ def tune(
     """Write the policy that gets the most from a budget on your requests, with cross-validated figures."""
     from threadpoolctl import threadpool_limits
 
-    from allroads.cli.display import progress, say, show
-    from allroads.evaluation.pricing import find_pricing
+    from allroads.cli.terminal import progress, say, show
+    from allroads.offline.evaluation.pricing import find_pricing
+    from allroads.offline.recording.format import read_recording
+    from allroads.offline.tuning.policy_file import is_tuned, keys_of, to_yaml
+    from allroads.offline.tuning.report import summarise
+    from allroads.offline.tuning.tune import PASSES, TuningJob, tune_policy
     from allroads.policy.loading import load_policy
     from allroads.policy.settings import PolicySettings
-    from allroads.recording.format import read_recording
-    from allroads.tuning.policy_file import is_tuned, keys_of, to_yaml
-    from allroads.tuning.report import summarise
-    from allroads.tuning.tune import PASSES, Job, tune_policy
 
     target = _target(
         max_cost=max_cost, max_accuracy_loss=max_accuracy_loss, escalate_percent=escalate_percent
@@ -106,7 +106,7 @@ def tune(
     gc.freeze()
     # The matrices are small, so more threads would only wait for each other.
     with threadpool_limits(1), progress("Tuning", PASSES * len(pricing.lineup.rows)) as advance:
-        tuned = tune_policy(pricing.lineup, Job(target, max_waves, settings), advance)
+        tuned = tune_policy(pricing.lineup, TuningJob(target, max_waves, settings), advance)
     summary = summarise(tuned)
     prices = f"--config {pricing.config.name}" if pricing.config else f"--price-ratio {price_ratio:g}"
     flags = f"{prices} --{target.kind.replace('_', '-')} {target.value:g}"
@@ -126,7 +126,7 @@ def tune(
 
 
 def _target(**options: str | None) -> "Target":
-    from allroads.learning.targets import Target
+    from allroads.fitting.targets import Target
 
     given = {name: text for name, text in options.items() if text is not None}
     if len(given) != 1:

@@ -5,19 +5,18 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
-from allroads.confidence.asked import Asked
-from allroads.confidence.comparers import AnyReading, Comparison
-from allroads.confidence.fused.features import Describer
-from allroads.confidence.fused.weights import shipped_weights
-from allroads.confidence.graph import Graph
-from allroads.confidence.matchers import Judge, LexicalMatcher, Match, build_matcher, encoders
-from allroads.confidence.matchers.guard import words
-from allroads.confidence.matchers.lexical import content_words
-from allroads.confidence.replies import split_thinking
+from allroads.confidence.compare import AnyReading, Comparison
+from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Assessment, Candidate, Chain, Kind, Sample, without_lapses
-from allroads.confidence.scorers import SCORERS, confidence_of, settled, shares
+from allroads.confidence.scoring.fused.features import FeatureReader
+from allroads.confidence.scoring.fused.weights import shipped_weights
+from allroads.confidence.scoring.graph import Graph
+from allroads.confidence.scoring.matchers import Judge, LexicalMatcher, Match, build_matcher, encoders
+from allroads.confidence.scoring.matchers.lexical import content_words, words
+from allroads.confidence.scoring.scorers import SCORERS, confidence_of, settled, shares
 from allroads.confidence.settings import ScorerName, ScoringSettings
-from allroads.confidence.steps import at_most, clip, split_steps
+from allroads.confidence.text.steps import at_most, clip, split_steps
+from allroads.confidence.text.wrapping import split_thinking
 
 _BARE_SLACK = 4
 """A reply this many characters longer than its answer, such as "(B).", still holds no reasoning."""
@@ -38,7 +37,7 @@ class Assessor:
 
     def __init__(
         self,
-        asked: Asked,
+        asked: RequestView,
         settings: ScoringSettings,
         judge: Judge | None = None,
         *,
@@ -53,7 +52,7 @@ class Assessor:
         self._question = asked.question
         self._settings = settings
         self._matcher = build_matcher(settings.matcher, self.lexical, self._question.text, judge)
-        self._describer = Describer(self._question.text, self.lexical)
+        self._describer = FeatureReader(self._question.text, self.lexical)
         self._workings: dict[Sample, tuple[str, ...]] = {}
         self._wordings: dict[Hashable, str] = {}
         self._last_graph: tuple[object, Graph] | None = None

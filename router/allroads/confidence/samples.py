@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum, auto
 from typing import Any, Final, NamedTuple
 
-from allroads.confidence.asked import function_of
+from allroads.confidence.request_view import function_of
 
 _CALL_OPENS = re.compile(r"[\s;)]*([\w.-]+)\(\s*")
 

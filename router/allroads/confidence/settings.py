@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import ValidationInfo, field_validator
 
 from allroads.confidence.answers import compile_pattern
-from allroads.confidence.fused.weights import FusedWeights
+from allroads.confidence.scoring.fused.weights import FusedWeights
 from allroads.schema import Settings
 
 ScorerName = Literal["pathweight", "pathconv", "cenconf", "vote", "fused"]

@@ -1,6 +1,5 @@
 """The configuration file: its keys, and how it is read."""
 
-from allroads.config.loading import load_config
-from allroads.config.root import Config
+from allroads.config.root import Config, load_config
 
 __all__ = ["Config", "load_config"]

@@ -1,14 +1,23 @@
-"""The whole configuration, and the checks that span its sections."""
+"""Reading a configuration file, with `${VARIABLES}` filled in.
 
+The whole configuration, and the checks that span its sections.
+"""
+
+import os
+import re
+from collections.abc import Callable, Collection, Mapping
+from pathlib import Path
 from typing import Self
 
 from pydantic import Field, field_validator, model_validator
 
 from allroads.config.models import ModelSettings
 from allroads.config.routes import RouteSettings
-from allroads.config.server import Limits, LogSettings, ServerSettings
+from allroads.config.server import LimitSettings, LogSettings, ServerSettings
+from allroads.errors import InputError
+from allroads.files import read_yaml
 from allroads.policy import build_policy
-from allroads.schema import Settings, suggestion
+from allroads.schema import Json, Settings, is_secret, name_place, suggestion, validate
 
 
 class Config(Settings):
@@ -16,7 +25,7 @@ class Config(Settings):
     routes: dict[str, RouteSettings] = Field(default_factory=dict)
     default_route: str | None = None
     server: ServerSettings = ServerSettings()
-    limits: Limits = Limits()
+    limits: LimitSettings = LimitSettings()
     log: LogSettings = LogSettings()
     state: str = "sqlite:///allroads.db"
 
@@ -61,3 +70,81 @@ class Config(Settings):
             hint = suggestion(self.default_route, self.routes)
             raise ValueError(f"default_route: unknown route '{self.default_route}'. {hint}")
         return self
+
+
+_VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
+# Anything else may be the key itself, pasted between the braces.
+_USUAL_NAME = re.compile(r"[A-Z]+|[A-Z\d]*_[A-Z\d_]*")
+
+
+def load_config(source: str | Path | Json) -> Config:
+    """Read a YAML file, or the same keys as a mapping. A file's policy paths start from its own folder."""
+    if isinstance(source, Mapping):
+        return validate(Config, expand(source, "config"), "config")
+    path = Path(source).expanduser()
+    if not path.exists():
+        raise InputError(f"{path} does not exist. `allroads init` writes one; --config names another.")
+    data = read_yaml(path)
+    if data is None:
+        raise InputError(f"{path} is empty. `allroads init` writes a config to start from.")
+    return validate(Config, expand(data, str(path)), str(path), context=path.parent)
+
+
+def load_without_keys(
+    path: Path,
+    also_without: Collection[str] = (),
+    unneeded_of_model: Callable[[Json], Collection[str]] = lambda _: (),
+) -> Config:
+    """For a command that calls no model. Variables in the parts that are left out need not be set."""
+    data = read_yaml(path) if path.exists() else None
+    if not isinstance(data, dict) or not isinstance(models := data.get("models"), dict):
+        return load_config(path)
+
+    def without(part: Json, *keys: str) -> Json:
+        return {key: value for key, value in part.items() if key not in keys}
+
+    kept = without(data, "server", "log", *also_without)
+    kept["models"] = {
+        name: without(model, "api_key", "headers", *unneeded_of_model(model))
+        if isinstance(model, dict)
+        else model
+        for name, model in models.items()
+    }
+    return validate(Config, expand(kept, str(path)), str(path), context=path.parent)
+
+
+def expand(value: object, source: str, place: tuple[str, ...] = ()) -> object:
+    """Fill in variables after parsing, so that no value can change the file's structure."""
+    if isinstance(value, Mapping):
+        return {key: expand(item, source, (*place, str(key))) for key, item in value.items()}
+    if isinstance(value, list):
+        return [expand(item, source, place) for item in value]
+    if not isinstance(value, str):
+        return value
+
+    def lookup(variable: re.Match[str]) -> str:
+        name, default = variable.groups()
+        found = os.environ.get(name) or default
+        if found is not None:
+            return str(found)
+        where = f"{source}: {name_place(place)}"
+        if name in os.environ:
+            raise InputError(f"{where}: the environment variable {name} is empty. Give it a value.")
+        if is_secret(place) and not _USUAL_NAME.fullmatch(name):
+            raise InputError(f"{where}: its environment variable is not set. Only a name goes inside ${{…}}.")
+        near = suggestion(name, set(os.environ) - {name})
+        hint = near if near.startswith("Did") else f"Export it, or give a default: ${{{name}:-value}}"
+        raise InputError(f"{where}: the environment variable {name} is not set. {hint}")
+
+    return _VARIABLE.sub(lookup, value)
+
+
+def files_of(path: Path) -> list[Path]:
+    """The configuration file, and every path at which it may find a policy, whether or not it is valid."""
+    try:
+        routes = expand(read_yaml(path)["routes"], "")
+        policies = [route.get("policy") for route in routes.values()]  # type: ignore[attr-defined]
+        names = [name.strip() for name in policies if isinstance(name, str) and "\0" not in name]
+        return [path, *(path.parent / Path(name).expanduser() for name in names)]
+    except (InputError, KeyError, TypeError, AttributeError, RuntimeError):
+        return [path]

@@ -67,7 +67,7 @@ class ServerSettings(Settings):
         return names
 
 
-class Limits(Settings):
+class LimitSettings(Settings):
     timeout_seconds: float = Field(300, gt=0)
     retries: int = Field(4, ge=0, le=100)
     """For all the calls of one request together."""

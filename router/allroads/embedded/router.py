@@ -13,13 +13,12 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from allroads.config import Config, load_config
-from allroads.embedded.parsing import class_in
-from allroads.embedded.requests import Batch, Messages, Request, Requests
+from allroads.embedded.requests import Messages, RequestBatch, Requests, RouterRequest, class_in
 from allroads.embedded.runner import Runner
 from allroads.engine import Engine
 from allroads.errors import AllroadsError, RequestError
 from allroads.schema import Json
-from allroads.state.summary import Savings
+from allroads.state.decision_log.summary import Savings
 
 Result = TypeVar("Result")
 ConfigSource = str | os.PathLike[str] | Mapping[str, Any]
@@ -59,7 +58,7 @@ class Router:
         **parameters: Any,
     ) -> list[Json | RequestError]:
         """In order, each one's reply or error. A request is messages, or a mapping with `messages`."""
-        batch = Batch(requests, self._with_model(model, parameters), concurrency)
+        batch = RequestBatch(requests, self._with_model(model, parameters), concurrency)
         try:
             self._wait(batch.send)
         except RequestError as closed:
@@ -74,7 +73,9 @@ class Router:
         concurrency: int = _CONCURRENCY,
         **parameters: Any,
     ) -> list[Json | RequestError]:
-        batch = await asyncio.to_thread(Batch, requests, self._with_model(model, parameters), concurrency)
+        batch = await asyncio.to_thread(
+            RequestBatch, requests, self._with_model(model, parameters), concurrency
+        )
         try:
             await self._await(batch.send)
         except RequestError as closed:
@@ -142,12 +143,12 @@ class Router:
 
     def _request(
         self, messages: Messages, model: str | None, parameters: Json, streams: bool = False
-    ) -> Request:
-        return Request.of(self._with_model(model, parameters) | {"messages": messages}, streams=streams)
+    ) -> RouterRequest:
+        return RouterRequest.of(self._with_model(model, parameters) | {"messages": messages}, streams=streams)
 
     async def _arequest(
         self, messages: Messages, model: str | None, parameters: Json, streams: bool = False
-    ) -> Request:
+    ) -> RouterRequest:
         build = partial(self._request, messages, model, parameters, streams)
         return await asyncio.to_thread(build) if class_in(parameters) else build()
 
@@ -162,7 +163,7 @@ class Router:
     async def _await(self, work: Callable[[Engine], Awaitable[Result]]) -> Result:
         return await asyncio.wrap_future(self._submit(work))
 
-    def _stream(self, request: Request, deliver: Callable[[Json | None], None]) -> Future[None]:
+    def _stream(self, request: RouterRequest, deliver: Callable[[Json | None], None]) -> Future[None]:
         """Delivers each chunk, then None once the future is done."""
 
         async def relay(engine: Engine) -> None:

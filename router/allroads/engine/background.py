@@ -7,7 +7,7 @@ from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from allroads.confidence.work import abandoned
+from allroads.confidence.work_limit import abandoned
 from allroads.logs import log
 
 Result = TypeVar("Result")

@@ -1,25 +1,45 @@
-"""What a request is answered with: what all requests share, and what is its own."""
+"""What a request is answered with: what all requests share, and what is its own.
+
+What the engine tells whoever counts.
+"""
 
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
-from allroads.backends.constraints import CONSTRAINTS, refuse_unless_taken
-from allroads.confidence.comparers.schemas import refuse_slow_patterns
+from allroads.confidence.compare.schemas import refuse_slow_patterns
 from allroads.engine.background import Background, Threads
-from allroads.engine.budgets import Budgets, Cap, Queues, caps_for
-from allroads.engine.calls import Calls
-from allroads.engine.ledger import Ledger
-from allroads.engine.overrides import check_choices, overridden, refuse_dearer
-from allroads.engine.promises import Promises
-from allroads.engine.prompt_cache import PromptCache
-from allroads.engine.request import Caller, ChatRequest
-from allroads.engine.routes import Route, Routing
-from allroads.engine.telemetry import Observer
-from allroads.engine.thought_signatures import Signers
+from allroads.engine.money.budgets import Budgets, Cap, Queues, caps_for
+from allroads.engine.money.calls import Calls
+from allroads.engine.money.ledger import Call, Ledger
+from allroads.engine.money.prompt_cache import PromptCache
+from allroads.engine.promise.registry import Promises
+from allroads.engine.request.overrides import check_choices, overridden, refuse_dearer
+from allroads.engine.request.parse import Caller, ChatRequest
+from allroads.engine.request.routes import Route, Routing
+from allroads.engine.serving.thought_signatures import Signers
 from allroads.engine.tracing import Span, Tracing
+from allroads.models.compat.constraints import CONSTRAINTS, refuse_unless_taken
 from allroads.policy.protocol import History
 from allroads.schema import Json
-from allroads.state import Store
+from allroads.state import DecisionRecord, Store
+
+
+class Observer:
+    """Ignores everything. Subclasses must return at once."""
+
+    def called(self, call: Call) -> None: ...
+
+    def ended(self, record: DecisionRecord) -> None:
+        """The client has its reply or its error, or has gone."""
+
+    def closed(self, record: DecisionRecord) -> None:
+        """Once for each request, when any audit has ended too and its record is final."""
+
+    def copies(self, model: str) -> None:
+        """Samples that should have differed were identical."""
+
+    def shed(self, what: str) -> None:
+        """The log could not keep a `text` or a whole `record`."""
 
 
 @dataclass(frozen=True, slots=True)

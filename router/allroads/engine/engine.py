@@ -7,34 +7,33 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field, StrictInt
 
-from allroads.backends import Backend
-from allroads.backends.embeddings import in_encoding
-from allroads.backends.http import Connections
-from allroads.backends.purpose import Purpose
-from allroads.backends.replies import Completion
-from allroads.confidence.scoring import ScoreRequest, score_request
+from allroads.confidence.standalone import ScoreRequest, score_request
 from allroads.config import Config
 from allroads.engine import reporting
-from allroads.engine.assessment import JudgeModel, prepare
 from allroads.engine.background import Background, Threads
-from allroads.engine.budgets import Cap, Need
-from allroads.engine.calls import Ask, Calls
-from allroads.engine.capture import Captured, capture
-from allroads.engine.context import Context, Services
-from allroads.engine.delivery import Delivery
-from allroads.engine.feedback import grade
+from allroads.engine.context import Context, Observer, Services
+from allroads.engine.followup.capture import Captured, capture
+from allroads.engine.followup.feedback import grade
+from allroads.engine.money.budgets import Cap, SpendPriority
+from allroads.engine.money.calls import Calls, CallSpec
 from allroads.engine.outcome import Decision, Outcome
-from allroads.engine.promises import Promises
-from allroads.engine.request import Caller
-from allroads.engine.routes import Route, Routing
-from allroads.engine.telemetry import Observer
+from allroads.engine.promise.registry import Promises
+from allroads.engine.request.parse import Caller
+from allroads.engine.request.routes import Route, Routing
+from allroads.engine.sampling.scoring import JudgeModel, prepare
+from allroads.engine.serving.delivery import Delivery
 from allroads.engine.tracing import Span, Tracing
 from allroads.errors import RequestError
+from allroads.models import Backend
+from allroads.models.backend import Purpose
+from allroads.models.clients.http import Connections
+from allroads.models.replies.embeddings import in_encoding
+from allroads.models.replies.parse import Completion
 from allroads.policy.protocol import Action
-from allroads.policy.reasons import Reason, Why
-from allroads.promise.status import Status as PromiseStatus
+from allroads.policy.reasons import Reason, ReasonCode
+from allroads.promise.status import PromiseStatus as PromiseStatus
 from allroads.schema import Items, Json, validate_request
-from allroads.state import Status, Store
+from allroads.state import RequestStatus, Store
 
 _AUDIT_DRAIN_SECONDS = 5
 
@@ -157,7 +156,9 @@ class Engine:
         The budget of `route` covers it.
         """
         calls = self._services.calls(self._routing, Caller(), self._routing.routes.get(route))
-        return await calls.complete(Ask(self._routing.model(model), body, Purpose.BYPASS, calls.deadline))
+        return await calls.complete(
+            CallSpec(self._routing.model(model), body, Purpose.BYPASS, calls.deadline)
+        )
 
     async def capture(
         self,
@@ -182,8 +183,8 @@ class Engine:
         except RequestError as error:
             self.turn_away(caller, error)
             raise
-        with self._logged(caller, model.name, None, Why.EMBEDDINGS) as calls:
-            ask = Ask(model, asked.model_dump(exclude_none=True), Purpose.EMBED, calls.deadline)
+        with self._logged(caller, model.name, None, ReasonCode.EMBEDDINGS) as calls:
+            ask = CallSpec(model, asked.model_dump(exclude_none=True), Purpose.EMBED, calls.deadline)
             reply = await calls.complete(ask)
             # A large batch has millions of numbers.
             return await self._services.threads.run(lambda: in_encoding(reply.raw, asked.encoding_format))
@@ -195,8 +196,8 @@ class Engine:
             return await threads.run(lambda: score_request(request))
         caller.check_may_use(route.name)
         model = self._routing.models[route.settings.judge_model]
-        with self._logged(caller, model.name, route, Why.SCORING) as calls:
-            judge = JudgeModel(model, calls, calls.deadline, Need.REPLY, {})
+        with self._logged(caller, model.name, route, ReasonCode.SCORING) as calls:
+            judge = JudgeModel(model, calls, calls.deadline, SpendPriority.REPLY, {})
             return await judge.assist(threads, lambda: score_request(request, judge))
 
     async def feedback(
@@ -207,7 +208,7 @@ class Engine:
         if decision is None or (caller.key and caller.key.client != decision["client"]):
             problem = "No decision has this id. Send the `allroads.id` of a reply that this key received."
             raise RequestError(404, problem, param="id")
-        if decision["status"] != Status.OK:
+        if decision["status"] != RequestStatus.OK:
             raise RequestError(
                 400, f"This request has no reply to grade: its status is {decision['status']}."
             )
@@ -224,13 +225,13 @@ class Engine:
         self.store.spend.has_budgets = routing.has_budgets
 
     @contextmanager
-    def _logged(self, caller: Caller, model: str, route: Route | None, why: Why) -> Iterator[Calls]:
+    def _logged(self, caller: Caller, model: str, route: Route | None, why: ReasonCode) -> Iterator[Calls]:
         """For a request that is no chat, but spends money."""
         outcome, calls = Outcome(decision=Decision(Action.BYPASS, Reason(why)), served_by=model), None
-        span = self._start_span(caller, model, "embeddings" if why == Why.EMBEDDINGS else "judge")
+        span = self._start_span(caller, model, "embeddings" if why == ReasonCode.EMBEDDINGS else "judge")
         try:
             calls = self._services.calls(self._routing, caller, route or model)
-            calls.ledger.budgets.check(Need.REPLY)
+            calls.ledger.budgets.check(SpendPriority.REPLY)
             yield calls
         except BaseException as error:
             outcome.end_with(error)
@@ -256,4 +257,4 @@ async def _warm(routing: Routing) -> None:
         if name in sampled or model.settings.kind != "local":
             await model.backend.warm()
     for route in routing.routes.values():
-        await asyncio.to_thread(prepare, route.rules)
+        await asyncio.to_thread(prepare, route.policy_settings)

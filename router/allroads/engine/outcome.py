@@ -4,24 +4,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from allroads.backends import UpstreamError
-from allroads.backends.replies import Completion, joined
 from allroads.confidence.samples import OPEN_ENDED, Assessment, Chain, Kind, Sample
-from allroads.engine.budgets import BudgetError
-from allroads.engine.samples import SampledReply
-from allroads.engine.sampling import NOTHING, Sampler
+from allroads.engine.money.budgets import BudgetError
+from allroads.engine.sampling.replies import SampledReply
+from allroads.engine.sampling.sampler import NOTHING, Sampler
 from allroads.errors import RequestError
+from allroads.models import UpstreamError
+from allroads.models.replies.parse import Completion, joined
 from allroads.policy.cascade import Conclusion
 from allroads.policy.protocol import Action
-from allroads.policy.reasons import Reason, Why
+from allroads.policy.reasons import Reason, ReasonCode
 from allroads.schema import Json
-from allroads.state import DecisionRecord, Status
+from allroads.state import DecisionRecord, RequestStatus
 
 Attempts = Sequence[tuple[str, Json]]
 """Models to try in turn, each with the body that it is sent."""
 
 
-class Reflection(NamedTuple):
+class ReflectionResult(NamedTuple):
     sample: int
     """The index of the one that was reviewed."""
     told: str
@@ -41,7 +41,7 @@ class Decision:
     learnt: Conclusion | None = None
     """The verdict as the policy has entered it."""
     cut_off: float | None = None
-    reflection: Reflection | None = None
+    reflection: ReflectionResult | None = None
 
     @classmethod
     def of(cls, concluded: Conclusion, sampler: Sampler) -> "Decision":
@@ -51,11 +51,11 @@ class Decision:
 
     @property
     def compared_as(self) -> Kind | None:
-        return None if self.reason.code == Why.OPEN_ENDED else self.assessment.compared_as
+        return None if self.reason.code == ReasonCode.OPEN_ENDED else self.assessment.compared_as
 
     @property
     def confidence(self) -> float | None:
-        is_unchecked = self.reason.code == Why.OPEN_ENDED or self.assessment.are_copies
+        is_unchecked = self.reason.code == ReasonCode.OPEN_ENDED or self.assessment.are_copies
         return (
             round(leader.confidence, 6) if (leader := self.assessment.leader) and not is_unchecked else None
         )
@@ -73,7 +73,7 @@ class Decision:
     @property
     def has_no_reply(self) -> bool:
         """Samples were drawn, and none can be served."""
-        if self.reason.code == Why.SAMPLES_FAILED:
+        if self.reason.code == ReasonCode.SAMPLES_FAILED:
             return True
         is_broken = self.best and (self.best.is_blank or not self.best.sample.usable)
         return bool((self.assessment.unfit or is_broken) and not self.assessment.leader)
@@ -89,7 +89,7 @@ def answer_in(chain: Chain) -> str | None:
     return None if chain.kind in OPEN_ENDED else chain.answer
 
 
-def by_budget(why: Why, wanted: Decision | None = None) -> Decision:
+def by_budget(why: ReasonCode, wanted: Decision | None = None) -> Decision:
     """Serve a sample, since a budget pays for nothing more."""
     decision = wanted or Decision(Action.ACCEPT, Reason(why))
     reason = decision.reason._replace(code=why, value=None)
@@ -109,14 +109,14 @@ class Outcome:
     answer: str | None = None
     """That of the reply, where the request was routed."""
     step_scores: Json = field(default_factory=dict)
-    status: Status = Status.OK
+    status: RequestStatus = RequestStatus.OK
     error: tuple[str, str] | None = None
     """Its kind, and its message."""
     record: DecisionRecord | None = None
 
     @property
     def is_shadow(self) -> bool:
-        return self.decision is not None and self.decision.reason.code == Why.SHADOW
+        return self.decision is not None and self.decision.reason.code == ReasonCode.SHADOW
 
     @property
     def is_routed(self) -> bool:
@@ -130,7 +130,7 @@ class Outcome:
 
     @property
     def is_open_to_audit(self) -> bool:
-        return self.is_routed and self.status == Status.OK
+        return self.is_routed and self.status == RequestStatus.OK
 
     @property
     def assessment(self) -> Assessment:
@@ -146,10 +146,10 @@ class Outcome:
 
     def end_with(self, error: BaseException) -> None:
         if not isinstance(error, Exception):
-            self.status = Status.CANCELLED
+            self.status = RequestStatus.CANCELLED
         elif not isinstance(error, RequestError):
-            self.status, self.error = Status.FAILED, ("500 internal_error", type(error).__name__)
+            self.status, self.error = RequestStatus.FAILED, ("500 internal_error", type(error).__name__)
         else:
             is_ours = isinstance(error, BudgetError) or not isinstance(error, UpstreamError)
-            self.status = Status.REFUSED if is_ours else Status.FAILED
+            self.status = RequestStatus.REFUSED if is_ours else RequestStatus.FAILED
             self.error = f"{error.status} {error.code or ''}".strip(), error.message

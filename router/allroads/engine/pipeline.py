@@ -10,28 +10,28 @@ from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing, nullcontext
 from dataclasses import replace
 
-from allroads.backends.faults import broken
-from allroads.backends.replies import Completion, Event
-from allroads.engine import audit, reporting
-from allroads.engine.always_large import AlwaysLarge
-from allroads.engine.budgets import BudgetError, Need
-from allroads.engine.bypass import find_bypass, large_attempts
+from allroads.engine import reporting
 from allroads.engine.context import Context
-from allroads.engine.failover import Failover, most_telling
-from allroads.engine.first_token import Race
-from allroads.engine.ladder import climb
+from allroads.engine.followup import audit
+from allroads.engine.money.baseline_cost import BaselineCost
+from allroads.engine.money.budgets import BudgetError, SpendPriority
 from allroads.engine.outcome import Decision, Outcome, by_budget
-from allroads.engine.pledge import Pledge
-from allroads.engine.reflection import reconsider
-from allroads.engine.review import Review
-from allroads.engine.routes import Route
-from allroads.engine.sampling import Sampler
-from allroads.engine.served import read_served
+from allroads.engine.promise.check import PromiseCheck
+from allroads.engine.promise.request import RequestPromise
+from allroads.engine.request.bypass import find_bypass, large_attempts
+from allroads.engine.request.routes import Route
+from allroads.engine.sampling.sampler import Sampler
+from allroads.engine.sampling.second_opinions import climb, reconsider
+from allroads.engine.serving.failover import Failover, most_telling
+from allroads.engine.serving.first_token import FirstTokenDeadline
+from allroads.engine.serving.served import read_served
 from allroads.engine.tracing import current_span
 from allroads.errors import RequestError
+from allroads.models.errors import broken
+from allroads.models.replies.parse import Completion, Event
 from allroads.policy.cascade import sample_until_decided
 from allroads.policy.protocol import Action
-from allroads.policy.reasons import Why
+from allroads.policy.reasons import ReasonCode
 from allroads.state import DecisionRecord
 
 ReplyCheck = Callable[[Completion], None]
@@ -44,16 +44,16 @@ async def run(context: Context, outcome: Outcome, check: ReplyCheck | None = Non
     `Engine` logs those that it refuses before this. A hang-up closes this generator or cancels its task.
     Either cancels every call in flight, and each is in the ledger before the request is recorded.
     """
-    span, pledge = context.start_span(), Pledge.of(context)
+    span, pledge = context.start_span(), RequestPromise.of(context)
     try:
         # A spent budget refuses the request here, unless it allows one small call.
-        context.budgets.check(Need.LAST_RESORT)
+        context.budgets.check(SpendPriority.LAST_RESORT)
 
         # Bypass: a named model, a rule, shadow mode, or a request that the small models cannot take.
         outcome.decision = find_bypass(context)
 
         # With `first_token_seconds`, a stream's cascade runs against the clock.
-        async with (None if outcome.decision else Race.of(context)) or nullcontext() as race:
+        async with (None if outcome.decision else FirstTokenDeadline.of(context)) or nullcontext() as race:
             # Sample, score and decide.
             if outcome.decision is None and context.route:
                 outcome.sampler = race.sampler if race else Sampler(context, context.route)
@@ -83,23 +83,25 @@ async def run(context: Context, outcome: Outcome, check: ReplyCheck | None = Non
 
 async def _decide(context: Context, route: Route, sampler: Sampler) -> Decision:
     """Accept a sample, have the small model review it, or escalate: up any ladder, to the large model."""
-    if not context.budgets.allows(Need.REPLY):
-        return by_budget(Why.BUDGET_SPENT)
+    if not context.budgets.allows(SpendPriority.REPLY):
+        return by_budget(ReasonCode.BUDGET_SPENT)
 
     # The policy asks for waves of samples, each scored with those before it, until it has a verdict.
     # `eval` and `tune` run this same loop.
-    concluded = await sample_until_decided(route.policy, route.rules.open_ended, sampler, context.history)
+    concluded = await sample_until_decided(
+        route.policy, route.policy_settings.open_ended, sampler, context.history
+    )
     decision = Decision.of(concluded, sampler)
     sampler.tell_of_copies(decision.assessment)
 
     # Near its cap, a budget pays for no second opinion, unless there is no first one.
     if decision.action != Action.ACCEPT and not (
-        decision.has_no_reply or context.budgets.allows(Need.OPTIONAL)
+        decision.has_no_reply or context.budgets.allows(SpendPriority.OPTIONAL)
     ):
-        return by_budget(Why.BUDGET_NEARLY_SPENT, decision)
+        return by_budget(ReasonCode.BUDGET_NEARLY_SPENT, decision)
 
     # Only a verdict that is acted on, by the route's own rules and in good health, moves later thresholds.
-    if route.learns and not sampler.was_hindered:
+    if route.uses_own_policy and not sampler.was_hindered:
         concluded.learn()
         decision = replace(decision, learnt=concluded)
 
@@ -110,14 +112,16 @@ async def _decide(context: Context, route: Route, sampler: Sampler) -> Decision:
     if not route.settings.escalate_to:
         return replace(decision, action=Action.ACCEPT)
     # A tuned policy has already asked whichever rungs were worth their price.
-    if not route.rules.tuned:
+    if not route.policy_settings.tuned:
         decision = await climb(sampler, decision)
     if decision.action == Action.ACCEPT:
         return decision
     return replace(decision, attempts=large_attempts(context, route))
 
 
-async def _respond(context: Context, outcome: Outcome, race: Race | None) -> AsyncGenerator[Event]:
+async def _respond(
+    context: Context, outcome: Outcome, race: FirstTokenDeadline | None
+) -> AsyncGenerator[Event]:
     """The reply of the first model that answers a bypass or an escalation; otherwise the best sample.
 
     Once a stream has begun there is no failover: if it breaks, the request fails.
@@ -126,7 +130,7 @@ async def _respond(context: Context, outcome: Outcome, race: Race | None) -> Asy
     assert decision
     if race:
         await race.cancel_needless_calls(decision)
-    if race and race.opening and decision.reason.code == Why.RELEASED_EARLY:
+    if race and race.opening and decision.reason.code == ReasonCode.RELEASED_EARLY:
         outcome.served_by = race.opening.source
         async for chunk in race.opening.chunks(with_logprobs=bool(context.request.body.get("logprobs"))):
             yield chunk
@@ -147,7 +151,7 @@ async def _respond(context: Context, outcome: Outcome, race: Race | None) -> Asy
     context.services.signers.remember(reply.choices, outcome.served_by)
     await read_served(context, outcome, reply.choices)
     if not failover.reply:
-        yield reply._replace(was_streamed=decision.reason.code == Why.RELEASED_EARLY)
+        yield reply._replace(was_streamed=decision.reason.code == ReasonCode.RELEASED_EARLY)
 
 
 async def _serve_sample(outcome: Outcome, errors: list[RequestError]) -> Completion:
@@ -167,21 +171,28 @@ async def _serve_sample(outcome: Outcome, errors: list[RequestError]) -> Complet
         cause = "" if best.sample.usable else " It was cut off by the token limit or a filter."
         raise most_telling([*errors, broken(problem + cause)])
     if errors and all(isinstance(error, BudgetError) for error in errors):
-        decision = by_budget(Why.BUDGET_NEARLY_SPENT if decision.best else Why.BUDGET_SPENT, decision)
-    is_broken = best.is_blank or not (best.sample.usable or decision.reason.code == Why.CUT_BY_CLIENT)
+        decision = by_budget(
+            ReasonCode.BUDGET_NEARLY_SPENT if decision.best else ReasonCode.BUDGET_SPENT, decision
+        )
+    is_broken = best.is_blank or not (best.sample.usable or decision.reason.code == ReasonCode.CUT_BY_CLIENT)
     outcome.decision = replace(decision, best=best, degraded=decision.degraded or bool(errors) or is_broken)
     outcome.served_samples = await sampler.choices(best, decision.assessment)
     outcome.served_by = best.sample.source
     return outcome.joined_samples()
 
 
-def _record(context: Context, outcome: Outcome, pledge: Pledge | None) -> None:
+def _record(context: Context, outcome: Outcome, pledge: RequestPromise | None) -> None:
     """Log the request with its ledger, before any work that could be dropped. Then audit it, by chance."""
     route, services = context.route, context.services
-    always_large = AlwaysLarge(context, outcome)
+    always_large = BaselineCost(context, outcome)
     record = reporting.describe(context, outcome, always_large.estimate)
     is_drawn = False
-    if route and route.learns and outcome.is_open_to_audit and context.budgets.allows(Need.OPTIONAL):
+    if (
+        route
+        and route.uses_own_policy
+        and outcome.is_open_to_audit
+        and context.budgets.allows(SpendPriority.OPTIONAL)
+    ):
         # A shadow route compares every request. One that is also drawn gets all its samples.
         record.audit_chance = 1.0 if record.shadow else route.settings.audit_percent / 100
         is_drawn = random.random() * 100 < route.settings.audit_percent
@@ -201,27 +212,31 @@ async def _follow_up(
     context: Context,
     route: Route,
     outcome: Outcome,
-    always_large: AlwaysLarge,
+    always_large: BaselineCost,
     record: DecisionRecord,
     is_drawn: bool,
-    pledge: Pledge | None,
+    pledge: RequestPromise | None,
 ) -> None:
     """After the client has its reply, and on a ledger of its own: compare the policy with the large model."""
     served_call, context = context.calls.ledger.calls[-1], context.afterwards()
-    race, decision = Race.of(context) if record.shadow else None, outcome.decision
+    race, decision = FirstTokenDeadline.of(context) if record.shadow else None, outcome.decision
     sampler = race.sampler if race else Sampler(context, route, after=outcome.sampler)
     assert decision and outcome.reply
     amended, found, span = record, None, current_span().follow_up(record)
     try:
         if pledge and pledge.wants_review(outcome):
             amended = replace(
-                record, cheap_was_worse=await Review(context, pledge, sampler, outcome).run(always_large)
+                record,
+                cheap_was_worse=await PromiseCheck(context, pledge, sampler, outcome).run(always_large),
             )
         if record.shadow:
             # The client got the large model's reply. This is what the policy would have done.
             deciding = _decide(context, route, sampler)
             decision = await (race.rehearse(deciding, served_call) if race else deciding)
-            if sampler.were_refused or decision.reason.code in (Why.BUDGET_NEARLY_SPENT, Why.BUDGET_SPENT):
+            if sampler.were_refused or decision.reason.code in (
+                ReasonCode.BUDGET_NEARLY_SPENT,
+                ReasonCode.BUDGET_SPENT,
+            ):
                 return
             decision.settle(outcome.reply)
             amended = reporting.as_tried(record, context, outcome, decision, sampler)
@@ -237,7 +252,7 @@ async def _follow_up(
         _close(context, final, pledge)
 
 
-def _close(context: Context, record: DecisionRecord, pledge: Pledge | None) -> None:
+def _close(context: Context, record: DecisionRecord, pledge: RequestPromise | None) -> None:
     context.services.observer.closed(record)
     if pledge:
         pledge.account_for(record)

@@ -5,13 +5,13 @@ import time
 from dataclasses import asdict, replace
 
 from allroads.confidence.samples import Sample
-from allroads.engine.audit import Findings
-from allroads.engine.calls import Calls
 from allroads.engine.context import Context, Services
-from allroads.engine.feedback import how_to_grade
+from allroads.engine.followup.audit import Findings
+from allroads.engine.followup.feedback import how_to_grade
+from allroads.engine.money.calls import Calls
 from allroads.engine.outcome import Decision, Outcome
-from allroads.engine.request import Caller
-from allroads.engine.sampling import Sampler
+from allroads.engine.request.parse import Caller
+from allroads.engine.sampling.sampler import Sampler
 from allroads.logs import log
 from allroads.policy.protocol import Action
 from allroads.prices import cost_of

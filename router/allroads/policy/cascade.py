@@ -5,8 +5,8 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 from allroads.confidence.samples import Assessment
-from allroads.policy.protocol import Action, Draw, History, Policy, Seen, Verdict
-from allroads.policy.reasons import Reason, Why
+from allroads.policy.protocol import Action, Draw, History, Policy, PolicyInput, Verdict
+from allroads.policy.reasons import Reason, ReasonCode
 from allroads.policy.settings import OpenEnded
 from allroads.usage import Usage
 
@@ -26,7 +26,7 @@ class Samples(Protocol):
 
     async def draw(self, wanted: Draw) -> None: ...
 
-    async def score(self) -> Seen:
+    async def score(self) -> PolicyInput:
         """All that were drawn so far."""
 
     async def are_cut_by_client(self, assessment: Assessment) -> bool:
@@ -36,7 +36,7 @@ class Samples(Protocol):
 @dataclass(frozen=True, slots=True)
 class Conclusion:
     verdict: Verdict
-    seen: Seen
+    seen: PolicyInput
     by: tuple[Policy, History] | None = None
     """None where the verdict was not the policy's, and so teaches it nothing."""
 
@@ -63,17 +63,17 @@ async def sample_until_decided(
         await _draw_from_any(samples, move)
         seen = replace(await samples.score(), step=move.step)
         if samples.all_failed:
-            return Conclusion(Verdict(Action.ESCALATE, Reason(Why.SAMPLES_FAILED)), seen)
+            return Conclusion(Verdict(Action.ESCALATE, Reason(ReasonCode.SAMPLES_FAILED)), seen)
         if seen.assessment.open_ended and open_ended != "check":
-            return Conclusion(Verdict(Action(open_ended), Reason(Why.OPEN_ENDED)), seen)
+            return Conclusion(Verdict(Action(open_ended), Reason(ReasonCode.OPEN_ENDED)), seen)
         if seen.assessment.are_copies:
-            return Conclusion(Verdict(Action.ESCALATE, Reason(Why.COPIES)), seen)
+            return Conclusion(Verdict(Action.ESCALATE, Reason(ReasonCode.COPIES)), seen)
         if seen.assessment.leader is None and await samples.are_cut_by_client(seen.assessment):
-            return Conclusion(Verdict(Action.ACCEPT, Reason(Why.CUT_BY_CLIENT)), seen)
+            return Conclusion(Verdict(Action.ACCEPT, Reason(ReasonCode.CUT_BY_CLIENT)), seen)
         move = policy.next(seen, history) if samples.may_draw_more else policy.conclude(seen, history)
     if seen.assessment.unfinished:
         # Answers that were kept apart for want of time say nothing of the question.
-        doubt = move.reason if move.action == Action.ACCEPT else Reason(Why.COMPARISON_UNFINISHED)
+        doubt = move.reason if move.action == Action.ACCEPT else Reason(ReasonCode.COMPARISON_UNFINISHED)
         return Conclusion(replace(move, reason=doubt), seen)
     return Conclusion(move, seen, (policy, history))
 

@@ -6,8 +6,8 @@ from enum import StrEnum
 from typing import Protocol
 
 from allroads.confidence.samples import Assessment
-from allroads.policy.reasons import Reason, Why
-from allroads.signals.base import Drawn
+from allroads.policy.reasons import Reason, ReasonCode
+from allroads.policy.signals.base import SampleCall
 from allroads.usage import Usage
 
 
@@ -20,11 +20,11 @@ class Action(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Seen:
+class PolicyInput:
     """One request so far."""
 
     assessment: Assessment
-    replies: tuple[Drawn, ...]
+    replies: tuple[SampleCall, ...]
     """In the assessment's order, failed ones included."""
     prompt_tokens: int
     """Of one call."""
@@ -73,7 +73,7 @@ class Verdict:
     """For a `lowest_percent` rule, the highest confidence that it could have acted on."""
 
 
-NO_ANSWER = Verdict(Action.ESCALATE, Reason(Why.NO_ANSWER))
+NO_ANSWER = Verdict(Action.ESCALATE, Reason(ReasonCode.NO_ANSWER))
 
 
 class Window(Protocol):
@@ -101,14 +101,14 @@ class History(Protocol):
 class Policy(Protocol):
     """Holds no request state: one instance serves concurrent requests. Deciding only reads `history`."""
 
-    def next(self, seen: Seen, history: History) -> Draw | Verdict:
+    def next(self, seen: PolicyInput, history: History) -> Draw | Verdict:
         """Called before the first wave and after each, until it gives a verdict."""
 
-    def conclude(self, seen: Seen, history: History) -> Verdict:
+    def conclude(self, seen: PolicyInput, history: History) -> Verdict:
         """As `next`, when no more samples can be drawn."""
 
-    def learn(self, seen: Seen, verdict: Verdict, history: History) -> None:
+    def learn(self, seen: PolicyInput, verdict: Verdict, history: History) -> None:
         """Enter a verdict that is being acted on."""
 
-    def settle(self, seen: Seen, large: Usage, history: History) -> None:
+    def settle(self, seen: PolicyInput, large: Usage, history: History) -> None:
         """Enter what the escalation of such a verdict turned out to take."""

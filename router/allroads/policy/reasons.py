@@ -4,7 +4,7 @@ from enum import StrEnum, auto
 from typing import NamedTuple
 
 
-class Why(StrEnum):
+class ReasonCode(StrEnum):
     UNANIMOUS = auto()
     CONFIDENT = auto()
     NO_THRESHOLD = auto()
@@ -44,101 +44,116 @@ class Why(StrEnum):
 
 
 _CANNOT_TAKE = "which a small model of this route cannot take."
-WORDS: dict[Why, tuple[str, str]] = {
-    Why.UNANIMOUS: ("unanimous", "Samples that all agree need no second opinion."),
-    Why.CONFIDENT: ("confident", "That is clear of the route's thresholds."),
-    Why.NO_THRESHOLD: ("no threshold is set", "The policy sets no threshold, so any confidence is served."),
-    Why.BELOW: ("below {}", "That is below the route's threshold of {}."),
-    Why.LOWEST: ("lowest {}%", "That put it among the least confident {}% of the route's recent requests."),
-    Why.NEXT: (
+WORDS: dict[ReasonCode, tuple[str, str]] = {
+    ReasonCode.UNANIMOUS: ("unanimous", "Samples that all agree need no second opinion."),
+    ReasonCode.CONFIDENT: ("confident", "That is clear of the route's thresholds."),
+    ReasonCode.NO_THRESHOLD: (
+        "no threshold is set",
+        "The policy sets no threshold, so any confidence is served.",
+    ),
+    ReasonCode.BELOW: ("below {}", "That is below the route's threshold of {}."),
+    ReasonCode.LOWEST: (
+        "lowest {}%",
+        "That put it among the least confident {}% of the route's recent requests.",
+    ),
+    ReasonCode.NEXT: (
         "next {}%",
         "That is too high to escalate, but within the next {}% of the route's recent requests.",
     ),
-    Why.RUNG_AGREES: (
+    ReasonCode.RUNG_AGREES: (
         "a middle model agrees",
         "The samples alone left doubt, but a model of the ladder gave the same answer as an earlier reply.",
     ),
-    Why.LARGE_WORTH_IT: (
+    ReasonCode.LARGE_WORTH_IT: (
         "the large model is worth its price",
         "The tuned policy judged the large model worth its price here.",
     ),
-    Why.REFLECTION_WORTH_IT: (
+    ReasonCode.REFLECTION_WORTH_IT: (
         "reflection is worth its price",
         "The tuned policy judged a review worth its price here.",
     ),
-    Why.NOTHING_WORTH_IT: (
+    ReasonCode.NOTHING_WORTH_IT: (
         "nothing more is worth its price",
         "The tuned policy judged no further call worth its price.",
     ),
-    Why.SAMPLES_NOT_WORTH_IT: (
+    ReasonCode.SAMPLES_NOT_WORTH_IT: (
         "samples are not worth their price",
         "The tuned policy judged that samples were not worth their price.",
     ),
-    Why.NO_ANSWER: ("no sample has an answer", "That counts as no confidence at all."),
-    Why.SAMPLES_FAILED: ("every sample failed", "Every call to the small models failed."),
-    Why.COMPARISON_UNFINISHED: (
+    ReasonCode.NO_ANSWER: ("no sample has an answer", "That counts as no confidence at all."),
+    ReasonCode.SAMPLES_FAILED: ("every sample failed", "Every call to the small models failed."),
+    ReasonCode.COMPARISON_UNFINISHED: (
         "the comparison did not finish",
         "Their comparison ran out of time, so answers that count as different may be the same.",
     ),
-    Why.COPIES: (
+    ReasonCode.COPIES: (
         "the samples are copies",
         "The samples are one long text, so their agreement means nothing. Suspect a cache or a fixed seed.",
     ),
-    Why.UNSUPPORTED_REFLECTION: (
+    ReasonCode.UNSUPPORTED_REFLECTION: (
         "no sample supports the reflection",
         "On review, the model changed to an answer that no sample gave.",
     ),
-    Why.OPEN_ENDED: (
+    ReasonCode.OPEN_ENDED: (
         "open-ended",
         "The policy's open_ended setting decided, and the replies were not checked.",
     ),
-    Why.CUT_BY_CLIENT: ("cut by the client's token limit", "The client's own token limit cut them short."),
-    Why.BUDGET_NEARLY_SPENT: (
+    ReasonCode.CUT_BY_CLIENT: (
+        "cut by the client's token limit",
+        "The client's own token limit cut them short.",
+    ),
+    ReasonCode.BUDGET_NEARLY_SPENT: (
         "the budget is nearly spent",
         "The policy wanted a second opinion, but the budget is nearly spent.",
     ),
-    Why.BUDGET_SPENT: ("the budget is spent", "The budget is spent, so the reply was not checked."),
-    Why.PROMISE_NO_CREDIT: (
+    ReasonCode.BUDGET_SPENT: ("the budget is spent", "The budget is spent, so the reply was not checked."),
+    ReasonCode.PROMISE_NO_CREDIT: (
         "the promise has no credit for a cheap reply",
         "The route's promise is warming up or making up for worse replies, so the large model answered.",
     ),
-    Why.PROMISE_CHECK: (
+    ReasonCode.PROMISE_CHECK: (
         "sent up by the promise",
         "The policy would have served a cheap reply. The route's promise sent it up by chance, to check it.",
     ),
-    Why.PROMISE_CHOICES: (
+    ReasonCode.PROMISE_CHOICES: (
         "a promise checks one choice",
         "The request asks for several choices, and a promise can vouch for only one cheap reply.",
     ),
-    Why.FIRST_TOKEN_DUE: (
+    ReasonCode.FIRST_TOKEN_DUE: (
         "not decided in {} s",
         "The first token was due after {} s, and the samples had not decided the request by then.",
     ),
-    Why.RELEASED_EARLY: (
+    ReasonCode.RELEASED_EARLY: (
         "streamed unchecked",
         "The first token was due, and the policy let a cheap reply stream before it could be checked.",
     ),
-    Why.NAMES_MODEL: ("the request names a model", "The request named a model, not a route."),
-    Why.RULE: ("bypass: {}", "The request matched the bypass rule “{}”."),
-    Why.HAS_MEDIA: (
+    ReasonCode.NAMES_MODEL: ("the request names a model", "The request named a model, not a route."),
+    ReasonCode.RULE: ("bypass: {}", "The request matched the bypass rule “{}”."),
+    ReasonCode.HAS_MEDIA: (
         "the request has images or other media",
         f"The request has images or other media, {_CANNOT_TAKE}",
     ),
-    Why.HAS_TOOLS: ("the request has tools", f"The request has tools, {_CANNOT_TAKE}"),
-    Why.TOO_LONG: ("the prompt is too long", "The prompt is too long for a small model of this route."),
-    Why.SIGNED_LOOP: (
+    ReasonCode.HAS_TOOLS: ("the request has tools", f"The request has tools, {_CANNOT_TAKE}"),
+    ReasonCode.TOO_LONG: (
+        "the prompt is too long",
+        "The prompt is too long for a small model of this route.",
+    ),
+    ReasonCode.SIGNED_LOOP: (
         "a signed tool loop stays with its model",
         "It continues a tool loop that one model has signed.",
     ),
-    Why.SHADOW: ("shadow", "The route is in shadow mode, and its policy has not decided this request."),
-    Why.EMBEDDINGS: ("embeddings", "The request asked for embeddings."),
-    Why.SCORING: ("scoring", "The request asked for a score, whose steps a judge model compared."),
+    ReasonCode.SHADOW: (
+        "shadow",
+        "The route is in shadow mode, and its policy has not decided this request.",
+    ),
+    ReasonCode.EMBEDDINGS: ("embeddings", "The request asked for embeddings."),
+    ReasonCode.SCORING: ("scoring", "The request asked for a score, whose steps a judge model compared."),
 }
 """For each code, the phrase of a reply's `reason` and a sentence."""
 
 
 class Reason(NamedTuple):
-    code: Why
+    code: ReasonCode
     value: float | str | None = None
     """The threshold, or the rule's name."""
 

@@ -4,13 +4,13 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from allroads.confidence.asked import Asked
 from allroads.confidence.assessor import Assessor
-from allroads.confidence.matchers import Judge
+from allroads.confidence.request_view import RequestView
+from allroads.confidence.scoring.matchers import Judge
 from allroads.confidence.settings import ScoringSettings
+from allroads.policy.signals.reading import SignalAssessor
 from allroads.policy.tuned.settings import FUSED, Tuning
 from allroads.schema import Percent, Settings, Share
-from allroads.signals.reading import SignalAssessor
 
 MAX_SAMPLES = 128
 
@@ -49,7 +49,7 @@ class Threshold(Settings):
         return self
 
 
-class Reflection(Threshold):
+class ReflectionSettings(Threshold):
     feedback: Literal["step", "plain"] = "step"
     """Whether the prompt names the suspect step, or only asks for a review."""
     escalate_unsupported: bool = True
@@ -63,7 +63,7 @@ class PolicySettings(ScoringSettings):
     open_ended: OpenEnded = "check"
     """For prose, code and SQL: compare the samples like any others, or decide without a look."""
     escalate: Threshold | None = None
-    reflect: Reflection | None = None
+    reflect: ReflectionSettings | None = None
     tuned: Tuning | None = None
     """Written by `allroads tune`. It takes the place of `samples`, `escalate` and `reflect`."""
 
@@ -98,7 +98,7 @@ class PolicySettings(ScoringSettings):
         """Whether a route needs a large model for this policy."""
         return bool(self.escalate or self.tuned) or self.open_ended == "escalate"
 
-    def assessor(self, asked: Asked, judge: Judge | None = None) -> Assessor:
+    def assessor(self, asked: RequestView, judge: Judge | None = None) -> Assessor:
         """For one request. It also reads whatever signals the policy weighs."""
         if not (tuning := self.tuned):
             return Assessor(asked, self, judge)
@@ -107,9 +107,11 @@ class PolicySettings(ScoringSettings):
         return SignalAssessor(asked, scoring, judge, signals=tuning.signals, lone_prose=tuning.lone_prose)
 
     @property
-    def reflection(self) -> Reflection:
+    def reflection(self) -> ReflectionSettings:
         """How to reflect, should the policy decide to."""
         if self.tuned and self.tuned.reflection:
             # Tuning has measured what the reflections are worth as they come.
-            return Reflection(below=0, feedback=self.tuned.reflection.feedback, escalate_unsupported=False)
-        return self.reflect or Reflection(below=0)
+            return ReflectionSettings(
+                below=0, feedback=self.tuned.reflection.feedback, escalate_unsupported=False
+            )
+        return self.reflect or ReflectionSettings(below=0)

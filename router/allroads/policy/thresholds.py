@@ -1,15 +1,50 @@
-"""The policy that users write by hand: confidence against thresholds, with samples drawn in waves."""
+"""The policy that users write by hand: confidence against thresholds, with samples drawn in waves.
 
+Where a value stands among a route's latest ones.
+"""
+
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from allroads.confidence.samples import Assessment, Kind
-from allroads.policy.protocol import NO_ANSWER, Action, Draw, History, Seen, Verdict, Window
-from allroads.policy.ranking import TieBreaker, cut_off, rank
-from allroads.policy.reasons import Reason, Why
+from allroads.policy.protocol import NO_ANSWER, Action, Draw, History, PolicyInput, Verdict, Window
+from allroads.policy.reasons import Reason, ReasonCode
 from allroads.policy.settings import PolicySettings, Threshold
 from allroads.usage import Usage
+
+# A window with fewer values than this is filled up with imagined ones, spread evenly from 0 to 1.
+_FEWEST_VALUES = 10
+_HALVINGS = 20
+_GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
+
+
+class TieBreaker:
+    """Numbers between 0 and 1 that fill the range evenly, so that shares hold over short runs too."""
+
+    def __init__(self) -> None:
+        self._turns = itertools.count()
+
+    def __call__(self) -> float:
+        return (0.5 + next(self._turns) * _GOLDEN_RATIO) % 1
+
+
+def rank(window: Window, value: float, place_among_equals: float = 0.5) -> float:
+    """The share of the window below `value`, which lies between 0 and 1. Always under 1."""
+    below, equal = window.count(value)
+    imagined = max(0, _FEWEST_VALUES - len(window))
+    return (below + imagined * value + place_among_equals * (equal + 1)) / (len(window) + imagined + 1)
+
+
+def cut_off(window: Window, share: float, place_among_equals: float = 0.5) -> float:
+    """The inverse of `rank`. A quantile would be wrong while the window is nearly empty."""
+    low, high = 0.0, 1.0
+    for _ in range(_HALVINGS):
+        middle = (low + high) / 2
+        low, high = (middle, high) if rank(window, middle, place_among_equals) < share else (low, middle)
+    return round(high, 4)
+
 
 # Sampling stops when the remaining samples would leave the action as it is with this probability.
 _SURE_ENOUGH = 0.8
@@ -27,7 +62,7 @@ class ThresholdPolicy:
         self._least, self._most = settings.samples.bounds(len(pool))
         self._break_tie = TieBreaker()
 
-    def next(self, seen: Seen, history: History) -> Draw | Verdict:
+    def next(self, seen: PolicyInput, history: History) -> Draw | Verdict:
         if not (drawn := len(seen.sources)):
             return self._draw(0, self._least)
         if drawn >= self._most or self._is_settled(seen, _window(seen, history)):
@@ -36,24 +71,24 @@ class ThresholdPolicy:
         wanted = _SAFE_LEAD - seen.lead if seen.assessment.leader else 1
         return self._draw(drawn, max(1, wanted, drawn // 2))
 
-    def conclude(self, seen: Seen, history: History) -> Verdict:
+    def conclude(self, seen: PolicyInput, history: History) -> Verdict:
         window, confidence = _window(seen, history), _confidence(seen.assessment)
         if seen.assessment.leader is None:
             return NO_ANSWER
         if not (seen.unanimous or self._escalate or self._reflect):
-            return Verdict(Action.ACCEPT, Reason(Why.NO_THRESHOLD))
+            return Verdict(Action.ACCEPT, Reason(ReasonCode.NO_THRESHOLD))
         is_ranked = not seen.unanimous or self._ranks_unanimous
         standing = rank(window, confidence, self._break_tie()) if is_ranked else math.inf
         verdict = self._verdict(confidence, standing, window, is_unanimous=seen.unanimous)
-        if verdict.reason.code not in (Why.LOWEST, Why.NEXT):
+        if verdict.reason.code not in (ReasonCode.LOWEST, ReasonCode.NEXT):
             return verdict
         share = self._share_up_to(verdict.action, window)
         return replace(verdict, cut_off=cut_off(window, share, place_among_equals=0))
 
-    def learn(self, seen: Seen, verdict: Verdict, history: History) -> None:
+    def learn(self, seen: PolicyInput, verdict: Verdict, history: History) -> None:
         _window(seen, history).add(_confidence(seen.assessment))
 
-    def settle(self, seen: Seen, large: Usage, history: History) -> None:
+    def settle(self, seen: PolicyInput, large: Usage, history: History) -> None:
         """Thresholds take no account of cost."""
 
     def _draw(self, drawn: int, count: int) -> Draw:
@@ -71,11 +106,11 @@ class ThresholdPolicy:
                 continue
             if rule.below is not None:
                 if confidence < rule.below:
-                    return Verdict(action, Reason(Why.BELOW, rule.below))
+                    return Verdict(action, Reason(ReasonCode.BELOW, rule.below))
             elif rule.lowest_percent and is_ranked_by(rule) and standing < self._share_up_to(action, window):
-                band = Why.NEXT if action == Action.REFLECT and self._escalate else Why.LOWEST
+                band = ReasonCode.NEXT if action == Action.REFLECT and self._escalate else ReasonCode.LOWEST
                 return Verdict(action, Reason(band, rule.lowest_percent))
-        return Verdict(Action.ACCEPT, Reason(Why.UNANIMOUS if is_unanimous else Why.CONFIDENT))
+        return Verdict(Action.ACCEPT, Reason(ReasonCode.UNANIMOUS if is_unanimous else ReasonCode.CONFIDENT))
 
     def _share_up_to(self, action: Action, window: Window) -> float:
         """Of the window: what is escalated and, for `REFLECT`, what its percentage adds."""
@@ -88,7 +123,7 @@ class ThresholdPolicy:
             share += (self._reflect.lowest_percent or 0) / 100
         return share
 
-    def _is_settled(self, seen: Seen, window: Window) -> bool:
+    def _is_settled(self, seen: PolicyInput, window: Window) -> bool:
         assessment, drawn = seen.assessment, len(seen.sources)
         if assessment.leader is None:
             # One complete reply may be prose or a lapse. It takes a second to tell.
@@ -116,7 +151,7 @@ class ThresholdPolicy:
         return sum(chance for final, chance in outlook if action_at(final) == action) >= _SURE_ENOUGH
 
 
-def _window(seen: Seen, history: History) -> Window:
+def _window(seen: PolicyInput, history: History) -> Window:
     """Long replies agree less often than short ones, so they are ranked among themselves."""
     return (history.part("open-ended") if seen.assessment.open_ended else history).window("confidence")
 

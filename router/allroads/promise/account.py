@@ -44,7 +44,7 @@ class Count(StrEnum):
     ALWAYS_LARGE_USD = auto()
 
 
-class Statement(NamedTuple):
+class ReplicaReport(NamedTuple):
     """What one replica has to report. An account applies it once, however often it is sent."""
 
     replica: str
@@ -59,7 +59,7 @@ class Statement(NamedTuple):
 
 
 @dataclass(slots=True)
-class Seat:
+class ReplicaShare:
     number: int
     grant: float
     """In answer to that statement."""
@@ -82,7 +82,7 @@ class Account:
     share: float = 0
     """What each replica is to hold."""
     is_suspended: bool = False
-    seats: dict[str, Seat] = field(default_factory=dict)
+    seats: dict[str, ReplicaShare] = field(default_factory=dict)
     counts: dict[str, float] = field(default_factory=dict)
     recent: dict[str, float] = field(default_factory=dict)
 
@@ -91,10 +91,10 @@ class Account:
         debt = -bound.starting_debt(confidence)
         return cls(now, debt, debt, debt)
 
-    def settle(self, statement: Statement, now: float) -> None:
+    def settle(self, statement: ReplicaReport, now: float) -> None:
         if (seat := self.seats.get(statement.replica)) and seat.number >= statement.number:
             return
-        seat = Seat(statement.number, 0, statement.held, now, not statement.is_leaving)
+        seat = ReplicaShare(statement.number, 0, statement.held, now, not statement.is_leaving)
         self.seats = {name: each for name, each in self.seats.items() if not each.is_forgotten(now)}
         self.seats[statement.replica] = seat
         live = [each for each in self.seats.values() if each.is_present and now < each.time + _SILENT_SECONDS]

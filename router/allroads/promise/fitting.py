@@ -1,4 +1,4 @@
-"""The cheapest plan that keeps a promise. As a program, it reads `Homework` and writes a `Plan`."""
+"""The cheapest plan that keeps a promise. As a program, it reads `FitInput` and writes a `PromisePlan`."""
 
 import sys
 from statistics import fmean
@@ -6,13 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allroads.confidence.fused.weights import shipped_weights
-from allroads.learning.dataset import Dataset, Terms
-from allroads.learning.estimators import Lesson
-from allroads.learning.fit import Fit
-from allroads.learning.targets import Target
+from allroads.confidence.scoring.fused.weights import shipped_weights
+from allroads.fitting.dataset import Dataset, PricesAndRoles
+from allroads.fitting.estimators import TrainingSplit
+from allroads.fitting.search import Fit
+from allroads.fitting.targets import Target
 from allroads.promise import bound
-from allroads.promise.plan import Homework, Plan
+from allroads.promise.plan import FitInput, PromisePlan
 
 # More checks cost more, but each worse reply is then charged less, and fewer are served.
 _CHANCES = (bound.FLOOR, 0.15, 0.2, 0.3, 0.45, 0.6)
@@ -30,11 +30,11 @@ class _Option(NamedTuple):
     price: float
 
 
-def fit_plan(homework: Homework) -> Plan:
-    terms = Terms(homework.prices, homework.large_price, homework.ladder, homework.open_ended)
+def fit_plan(homework: FitInput) -> PromisePlan:
+    terms = PricesAndRoles(homework.prices, homework.large_price, homework.ladder, homework.open_ended)
     dataset, percent = Dataset(homework.cases, terms), homework.max_worse_percent
     everything = np.ones(len(homework.cases), dtype=bool)
-    lesson = Lesson.of(dataset, everything, shipped_weights().coefficients, homework.start)
+    lesson = TrainingSplit.of(dataset, everything, shipped_weights().coefficients, homework.start)
     fit = Fit.of(lesson, _target(percent, _CHANCES[1]), _MAX_WAVES)
     checking = 1 + fmean(case.grading_usd for case in homework.cases) / dataset.typical.large_call_usd
 
@@ -50,9 +50,9 @@ def fit_plan(homework: Homework) -> Plan:
 
     if (best := cheapest(percent)).cost < _WORTHWHILE:
         tuning = fit.trials.tuning(fit.plan, best.price, None)
-        return Plan(tuning=tuning, chance=best.chance, cases=homework.studied, cost=best.cost)
+        return PromisePlan(tuning=tuning, chance=best.chance, cases=homework.studied, cost=best.cost)
     saving = (other for other in OTHER_PERCENTS if other > percent and cheapest(other).cost < _WORTHWHILE)
-    return Plan(
+    return PromisePlan(
         tuning=fit.tuning(None), chance=1, cases=homework.studied, cost=1, would_save_at=next(saving, None)
     )
 
@@ -63,4 +63,4 @@ def _target(percent: float, chance: float) -> Target:
 
 
 if __name__ == "__main__":
-    sys.stdout.write(fit_plan(Homework.model_validate_json(sys.stdin.buffer.read())).model_dump_json())
+    sys.stdout.write(fit_plan(FitInput.model_validate_json(sys.stdin.buffer.read())).model_dump_json())

@@ -1,14 +1,41 @@
-"""What a promise has learnt, and how much of its traffic it goes on learning from."""
+"""What a promise has learnt, and how much of its traffic it goes on learning from.
 
+What a promise's evidence is about. When any of it changes, the evidence starts anew.
+"""
+
+import hashlib
 from collections.abc import Mapping
 
 from pydantic import BaseModel
 
-from allroads.learning.cases import Case
+from allroads.confidence import compare
+from allroads.config import Config
+from allroads.fitting.cases import Case
 from allroads.policy.settings import OpenEnded
 from allroads.policy.tuned.settings import Tuning, Weights
 from allroads.prices import Price
 from allroads.promise.account import Count
+from allroads.wire import dumps
+
+_SHAPES_REPLIES = {"model", "base_url", "params", "drop_params"}
+_SHAPES_COMPARISON = {"answer_pattern", "json_fields", "prompt", "temperature", "open_ended"}
+
+
+def promise_id(config: Config, name: str) -> str:
+    route = config.routes[name]
+    assert route.promise
+    roles = {
+        role: [
+            (model, config.models[model].model_dump(include=_SHAPES_REPLIES, exclude_defaults=True))
+            for model in models
+        ]
+        for role, models in route.model_names.items()
+        if role in ("sample", "ladder", "escalate_to", "grader")
+    }
+    comparing = route.policy.model_dump(include=_SHAPES_COMPARISON, exclude_defaults=True)
+    about = name, route.promise.model_dump(), roles, comparing, compare.VERSION
+    return f"promise-{hashlib.sha256(dumps(about)).hexdigest()[:16]}"
+
 
 FIRST_CASES = 200
 KEPT_CASES = 500
@@ -20,7 +47,7 @@ HOPELESS = 0.9
 """With a chance of going up above this, samples cost more than they can save."""
 
 
-class Plan(BaseModel, frozen=True):
+class PromisePlan(BaseModel, frozen=True):
     tuning: Tuning
     chance: float
     """Of going up, for a reply that the policy accepts."""
@@ -36,7 +63,7 @@ class Plan(BaseModel, frozen=True):
         return bool(self.tuning.waves)
 
 
-class Homework(BaseModel, frozen=True):
+class FitInput(BaseModel, frozen=True):
     """All that a fit needs. It holds no text."""
 
     max_worse_percent: float
@@ -50,7 +77,7 @@ class Homework(BaseModel, frozen=True):
     """The weights of the route's own tuned policy, which the fit stays near until the cases say otherwise."""
 
 
-def study_chance(counts: Mapping[str, float], least_chance: float, plan: Plan | None) -> float:
+def study_chance(counts: Mapping[str, float], least_chance: float, plan: PromisePlan | None) -> float:
     """Never above a cheap reply's chance of going up, so that the cases are a fair sample of all requests."""
     if (tried := counts.get(Count.CASES, 0) + counts.get(Count.STUDIES_FAILED, 0)) < FIRST_CASES:
         return least_chance
@@ -63,5 +90,5 @@ def study_chance(counts: Mapping[str, float], least_chance: float, plan: Plan | 
     return min(chance, _STUDY_BUDGET * large_call / study) if study else chance
 
 
-def is_due(studied: int, plan: Plan | None) -> bool:
+def is_due(studied: int, plan: PromisePlan | None) -> bool:
     return studied >= (plan.cases + KEPT_CASES // 10 if plan else FIRST_CASES)

@@ -8,14 +8,14 @@ from allroads.config.routes import Promise
 from allroads.prices import dollars
 from allroads.promise import bound
 from allroads.promise.account import Account, Count
-from allroads.promise.plan import Plan
+from allroads.promise.plan import PromisePlan
 
 # A balance this far under its peak and under one full charge has been spent, and is not merely young.
 _FALL = 2.0
 _FADED_REQUESTS = 8000
 
 
-class State(StrEnum):
+class PromiseState(StrEnum):
     WARMING_UP = auto()
     HOLDING = auto()
     TIGHTENING = auto()
@@ -23,11 +23,11 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True, slots=True)
-class Status:
+class PromiseStatus:
     """Shares are in percent, and None until there is something to take a share of."""
 
     route: str
-    state: State
+    state: PromiseState
     requests_left: int | None
     """Until cheap replies can be served, while warming up or suspended."""
     max_worse_percent: float
@@ -51,22 +51,22 @@ class Status:
 
 
 def status_of(
-    route: str, promise: Promise, account: Account, plan: Plan | None, *, is_overdrawn: bool = False
-) -> Status:
+    route: str, promise: Promise, account: Account, plan: PromisePlan | None, *, is_overdrawn: bool = False
+) -> PromiseStatus:
     """`is_overdrawn` is this replica's own news, which the account may not have yet."""
     counts, recent = (
         {name: each.get(name, 0.0) for name in Count} for each in (account.counts, account.recent)
     )
-    state = State.SUSPENDED if is_overdrawn else _state(account)
-    is_waiting = state in (State.WARMING_UP, State.SUSPENDED)
+    state = PromiseState.SUSPENDED if is_overdrawn else _state(account)
+    is_waiting = state in (PromiseState.WARMING_UP, PromiseState.SUSPENDED)
     whole = (name for name in Count if name != Count.WORSE_SERVED and not name.endswith("_usd"))
-    status = Status(
+    status = PromiseStatus(
         route=route,
         state=state,
         requests_left=math.ceil(max(0, -account.balance) / promise.max_worse_share) if is_waiting else None,
         max_worse_percent=promise.max_worse_percent,
         confidence=promise.confidence,
-        bound_percent=None if state == State.SUSPENDED else promise.max_worse_percent,
+        bound_percent=None if state == PromiseState.SUSPENDED else promise.max_worse_percent,
         estimated_worse_percent=_percent(counts[Count.WORSE_SERVED], counts[Count.REQUESTS]),
         recent_worse_percent=_percent(recent[Count.WORSE_SERVED], recent[Count.REQUESTS]),
         saving_percent=_percent(_saved(counts), counts[Count.ALWAYS_LARGE_USD]),
@@ -83,15 +83,15 @@ def status_of(
     return replace(status, summary=_sentences(status))
 
 
-def _state(account: Account) -> State:
+def _state(account: Account) -> PromiseState:
     if account.is_suspended:
-        return State.SUSPENDED
+        return PromiseState.SUSPENDED
     if account.peak <= 0:
-        return State.WARMING_UP
+        return PromiseState.WARMING_UP
     is_spent = account.balance < min(bound.charge(bound.FLOOR), account.peak - _FALL)
     # Where worse replies have come from the start, the balance never had a peak to fall from.
     is_charged = account.balance < _FALL and account.counts.get(Count.FOUND_WORSE, 0) > _FALL
-    return State.TIGHTENING if is_spent or is_charged else State.HOLDING
+    return PromiseState.TIGHTENING if is_spent or is_charged else PromiseState.HOLDING
 
 
 def _is_losing(promise: Promise, counts: dict[Count, float], recent: dict[Count, float]) -> bool:
@@ -108,21 +108,21 @@ def _percent(part: float, whole: float) -> float | None:
     return round(100 * part / whole, 2) if whole else None
 
 
-def _sentences(status: Status) -> list[str]:
+def _sentences(status: PromiseStatus) -> list[str]:
     counts, promised = status.counts, f"{status.max_worse_percent:g}%"
     kept = f"With {100 * status.confidence:g}% confidence, under {promised} of the replies so far were worse."
     said = [
         {
-            State.WARMING_UP: f"Warming up: the large model answers about {status.requests_left or 0:,} more "
-            "requests before a cheap reply is served.",
-            State.HOLDING: f"Holding. {kept}",
-            State.TIGHTENING: f"Tightening: worse replies were found, so more requests go up. {kept}",
-            State.SUSPENDED: "Suspended: a budget or an outage forced cheap replies past the balance, so the "
-            f"promise is not kept. The large model must answer about {status.requests_left or 0:,} requests "
-            "to make up for them.",
+            PromiseState.WARMING_UP: f"Warming up: the large model answers about "
+            f"{status.requests_left or 0:,} more requests before a cheap reply is served.",
+            PromiseState.HOLDING: f"Holding. {kept}",
+            PromiseState.TIGHTENING: f"Tightening: worse replies were found, so more requests go up. {kept}",
+            PromiseState.SUSPENDED: "Suspended: a budget or an outage forced cheap replies past the "
+            "balance, so the promise is not kept. The large model must answer about "
+            f"{status.requests_left or 0:,} requests to make up for them.",
         }[status.state]
     ]
-    if counts[Count.PAST_BALANCE] and status.state != State.SUSPENDED:
+    if counts[Count.PAST_BALANCE] and status.state != PromiseState.SUSPENDED:
         said.append(
             f"It was suspended earlier, for {counts[Count.PAST_BALANCE]:,} replies, since made up for."
         )

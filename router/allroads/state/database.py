@@ -9,9 +9,9 @@ from typing import Literal, NamedTuple
 
 from allroads.errors import InputError, RequestError, refuse_newer
 from allroads.schema import Json
-from allroads.state.records import Overturn
+from allroads.state.decision_log.records import FeedbackCorrection
+from allroads.state.decision_log.tallies import Tallies, TallyKey
 from allroads.state.spend import Holds, SpendChange, SpendKey
-from allroads.state.tallies import Tallies, TallyKey
 from allroads.state.windows import WindowChange, WindowState
 
 VERSION = 3
@@ -21,7 +21,7 @@ PRUNE_ROWS, PRUNE_BYTES = 2000, 8 << 20
 """A batch of deletions ends at either."""
 SIFT_ROWS = 2000
 TODAYS_FIELD = '"chance_up":'
-"""A record without it is of an older format, in which a `Sieve`'s pieces may be spelled otherwise."""
+"""A record without it is of an older format, in which a `LogFilter`'s pieces may be spelled otherwise."""
 
 Table = Literal["decisions", "audits"]
 
@@ -37,7 +37,7 @@ class UnusableStoreError(StoreError, InputError):
     """Not a store that this version can use. That stops a start, and is an outage if it happens later."""
 
 
-class Row(NamedTuple):
+class LogRow(NamedTuple):
     """A record, after the fields that it is found by."""
 
     id: str
@@ -46,18 +46,18 @@ class Row(NamedTuple):
     client: str | None
     action: str | None
     data: bytes
-    overturn: Overturn | None = None
+    overturn: FeedbackCorrection | None = None
 
 
 @dataclass(frozen=True, slots=True)
-class Batch:
+class WriteBatch:
     """All that one process has to add. A store applies it whole, and once however often it is sent."""
 
     writer: str
     number: int
-    decisions: list[Row]
+    decisions: list[LogRow]
     """Each replaces a stored one of the same id."""
-    audits: list[Row]
+    audits: list[LogRow]
     tallies: Tallies
     windows: dict[str, WindowChange]
     spend: dict[SpendKey, SpendChange]
@@ -79,7 +79,7 @@ class Position(NamedTuple):
     id: str = ""
 
 
-class Sieve(NamedTuple):
+class LogFilter(NamedTuple):
     columns: Mapping[str, str]
     """Values of `route`, `client` and `action`."""
     pieces: Sequence[Sequence[str]] = ()
@@ -87,7 +87,7 @@ class Sieve(NamedTuple):
     since: float = 0
 
 
-class Feedback(NamedTuple):
+class FeedbackChange(NamedTuple):
     id: str
     time: float
     """The decision's, so that the two expire together."""
@@ -97,7 +97,7 @@ class Feedback(NamedTuple):
     correct: bool | None
 
 
-class Tier(StrEnum):
+class PruneStep(StrEnum):
     """What a store over its size gives up, in order.
 
     A label is feedback, an audit or a promise's comparison. A plain decision has none.
@@ -140,7 +140,7 @@ class Database(ABC):
         """The cause, if this is a fault of the store."""
 
     @abstractmethod
-    def write(self, batch: Batch) -> None: ...
+    def write(self, batch: WriteBatch) -> None: ...
 
     @abstractmethod
     def read(self, window_versions: Mapping[str, int]) -> Shared: ...
@@ -157,11 +157,11 @@ class Database(ABC):
         """The bytes that count against the size limit."""
 
     @abstractmethod
-    def expire(self, tier: Tier, oldest: float) -> Deleted:
+    def expire(self, tier: PruneStep, oldest: float) -> Deleted:
         """Delete a batch of this tier, as far as it is older than that time."""
 
     @abstractmethod
-    def shrink(self, tier: Tier, max_bytes: int) -> Deleted:
+    def shrink(self, tier: PruneStep, max_bytes: int) -> Deleted:
         """Delete a batch of this tier, oldest first, as far as the store is over that size."""
 
     @abstractmethod
@@ -169,7 +169,9 @@ class Database(ABC):
         """With its `audit` and `feedback`, each None if absent."""
 
     @abstractmethod
-    def sift(self, sieve: Sieve, before: Position | None, limit: int) -> tuple[list[Json], Position | None]:
+    def sift(
+        self, sieve: LogFilter, before: Position | None, limit: int
+    ) -> tuple[list[Json], Position | None]:
         """A bounded stretch of decisions, newest first and with `feedback`, and where any more begin."""
 
     @abstractmethod
@@ -177,7 +179,7 @@ class Database(ABC):
         """Oldest first, each with its `feedback`."""
 
     @abstractmethod
-    def add_feedback(self, feedback: Feedback) -> None:
+    def add_feedback(self, feedback: FeedbackChange) -> None:
         """Replace any earlier feedback, in the tallies too. Durable on return."""
 
     @abstractmethod

@@ -3,10 +3,10 @@
 import secrets
 from collections.abc import Callable
 
-from allroads.state.backlog import Backlog, Shed
-from allroads.state.database import Batch, Shared
+from allroads.state.database import Shared, WriteBatch
+from allroads.state.decision_log.backlog import Backlog, Shed
+from allroads.state.decision_log.tallies import TallySheet
 from allroads.state.spend import Spend
-from allroads.state.tallies import TallySheet
 from allroads.state.windows import Windows
 
 
@@ -18,9 +18,9 @@ class LocalState:
         self.backlog = Backlog(on_shed)
         self._writer = secrets.token_hex(8)
         self._batches = 0
-        self._unconfirmed: Batch | None = None
+        self._unconfirmed: WriteBatch | None = None
 
-    def next_batch(self) -> Batch | None:
+    def next_batch(self) -> WriteBatch | None:
         """The same batch until it is confirmed: the store may or may not have applied it."""
         if self._unconfirmed is None:
             records = self.backlog.take_batch()
@@ -37,7 +37,7 @@ class LocalState:
             )
             if any(parts):
                 self._batches += 1
-                self._unconfirmed = Batch(self._writer, self._batches, *parts)
+                self._unconfirmed = WriteBatch(self._writer, self._batches, *parts)
         return self._unconfirmed
 
     def unsaved_records(self) -> int:

@@ -20,19 +20,19 @@ from allroads.state.database import (
     TODAYS_FIELD,
     VERSION,
     WRITER_SECONDS,
-    Batch,
     Database,
     Deleted,
-    Feedback,
+    FeedbackChange,
+    LogFilter,
+    LogRow,
     Position,
-    Row,
+    PruneStep,
     Shared,
-    Sieve,
     Table,
-    Tier,
+    WriteBatch,
 )
-from allroads.state.spend import Holds, Span, current_spans
-from allroads.state.tallies import TallyKey, buckets, expiry
+from allroads.state.decision_log.tallies import TallyKey, buckets, expiry
+from allroads.state.spend import BudgetPeriod, Holds, current_spans
 from allroads.state.windows import WindowState
 
 _TIMEOUT_SECONDS = 2
@@ -65,11 +65,11 @@ def _position(entry: str) -> Position:
     return Position(float(entry[:middle]), orjson.loads(entry[middle:])["id"])
 
 
-def _indexed(row: Row) -> tuple[str, str, str]:
+def _indexed(row: LogRow) -> tuple[str, str, str]:
     return row.id, _entry(row._asdict()), row.data.decode()
 
 
-def _spend_key(span: Span) -> str:
+def _spend_key(span: BudgetPeriod) -> str:
     return f"allroads:spend:{span.start}:{span.end}"
 
 
@@ -125,7 +125,7 @@ class RedisDatabase(Database):
             self._client.connection_pool.disconnect(inuse_connections=False)
             raise
 
-    def write(self, batch: Batch) -> None:
+    def write(self, batch: WriteBatch) -> None:
         self.connect()
         self._run(
             "write",
@@ -198,14 +198,14 @@ class RedisDatabase(Database):
     def size(self) -> int:
         return int(self._client.get("allroads:bytes") or 0)
 
-    def expire(self, tier: Tier, oldest: float) -> Deleted:
+    def expire(self, tier: PruneStep, oldest: float) -> Deleted:
         before = {str(seconds): start for seconds, start in expiry(oldest).items()}
         return self._prune(tier, oldest=oldest, tallies_before=before)
 
-    def shrink(self, tier: Tier, max_bytes: int) -> Deleted:
+    def shrink(self, tier: PruneStep, max_bytes: int) -> Deleted:
         return self._prune(tier, max_bytes=max_bytes)
 
-    def _prune(self, tier: Tier, **job: object) -> Deleted:
+    def _prune(self, tier: PruneStep, **job: object) -> Deleted:
         self.connect()
         return Deleted(*self._run("prune", tier=tier, most_rows=PRUNE_ROWS, most_bytes=PRUNE_BYTES, **job))
 
@@ -216,7 +216,9 @@ class RedisDatabase(Database):
         decision, audit, feedback = map(_parsed, reads.execute())
         return {**decision, "audit": audit, "feedback": feedback} if decision else None
 
-    def sift(self, sieve: Sieve, before: Position | None, limit: int) -> tuple[list[Json], Position | None]:
+    def sift(
+        self, sieve: LogFilter, before: Position | None, limit: int
+    ) -> tuple[list[Json], Position | None]:
         last, *found = self._run(
             "search",
             # What the entry of that id starts with.
@@ -244,7 +246,7 @@ class RedisDatabase(Database):
                         yield {**orjson.loads(record), "feedback": _parsed(feedback)}
                 position = f"({entries[-1]}"
 
-    def add_feedback(self, feedback: Feedback) -> None:
+    def add_feedback(self, feedback: FeedbackChange) -> None:
         self.connect()
         data = orjson.dumps({"answer": feedback.answer or None, "correct": feedback.correct}).decode()
         self._run(

@@ -11,14 +11,14 @@ SECONDS: dict[Period, int] = {"hour": 3600, "day": 86400}
 _HEARTBEAT_SECONDS, _SILENT_SECONDS = 3, 10
 
 
-class Span(NamedTuple):
+class BudgetPeriod(NamedTuple):
     """One hour or day of UTC."""
 
     start: int
     end: int
 
 
-SpendKey = tuple[Span, str]
+SpendKey = tuple[BudgetPeriod, str]
 
 
 class SpendChange(NamedTuple):
@@ -34,12 +34,12 @@ class Holds(NamedTuple):
     usd: dict[str, float]
 
 
-def current_span(period: Period) -> Span:
+def current_span(period: Period) -> BudgetPeriod:
     start = int(time.time()) // SECONDS[period] * SECONDS[period]
-    return Span(start, start + SECONDS[period])
+    return BudgetPeriod(start, start + SECONDS[period])
 
 
-def current_spans() -> list[Span]:
+def current_spans() -> list[BudgetPeriod]:
     return [current_span(period) for period in SECONDS]
 
 

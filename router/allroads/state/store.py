@@ -1,31 +1,99 @@
-"""The state of a running proxy."""
+"""The state of a running proxy.
+
+Keeps callers from piling up behind a store that is down or hung.
+
+Which store a `state` URL names.
+"""
 
 import asyncio
 import time
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import AsyncIterator, Callable, Mapping
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
+from contextlib import asynccontextmanager, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import TypeVar
 
+from allroads.errors import InputError, require_extra
 from allroads.logs import log
 from allroads.policy.protocol import History
 from allroads.schema import Json
-from allroads.state.agreement import CLEARED, CONDEMNED, overturning_feedback
-from allroads.state.backlog import BATCH_BYTES, Shed
-from allroads.state.database import Database, Feedback, Position, Shared, StoreError, UnusableStoreError
-from allroads.state.gate import Gate
-from allroads.state.limits import LimitKeeper
+from allroads.state.database import Database, FeedbackChange, Position, Shared, StoreError, UnusableStoreError
+from allroads.state.decision_log.agreement import CLEARED, CONDEMNED, overturning_feedback
+from allroads.state.decision_log.backlog import BATCH_BYTES, Shed
+from allroads.state.decision_log.records import AuditRecord, DecisionRecord, FeedbackCorrection
+from allroads.state.decision_log.retention import Pruner, StoredLimits
+from allroads.state.decision_log.search import LogQuery, SearchPage, find
+from allroads.state.decision_log.summary import Summary, summarise
+from allroads.state.decision_log.tallies import Group
+from allroads.state.decision_log.version1 import upgraded
 from allroads.state.local import LocalState
-from allroads.state.pruning import Pruner
-from allroads.state.records import AuditRecord, DecisionRecord, Overturn
-from allroads.state.search import Found, Search, find
-from allroads.state.summary import Summary, summarise
-from allroads.state.tallies import Group
-from allroads.state.urls import database_at, is_in_memory
-from allroads.state.version1 import upgraded
+from allroads.state.sqlite import SqliteDatabase
 from allroads.state.windows import RouteHistory
+
+
+def sqlite_path(url: str) -> Path | None:
+    """The file of `sqlite:///relative` or `sqlite:////absolute`; None for any other store."""
+    name = url.removeprefix("sqlite:///").strip()
+    return Path(name).expanduser() if url.startswith("sqlite:///") and name != ":memory:" else None
+
+
+def is_in_memory(url: str | None) -> bool:
+    return url is None or (url.startswith("sqlite:///") and sqlite_path(url) is None)
+
+
+def database_at(url: str | None) -> Database:
+    if url is None or is_in_memory(url):
+        return SqliteDatabase(None)
+    if path := sqlite_path(url):
+        return SqliteDatabase(path.absolute())
+    if not url.startswith(("redis://", "rediss://")):
+        raise InputError("state: should be a URL such as sqlite:///allroads.db or redis://127.0.0.1:6379")
+    require_extra("redis", "redis", "A Redis store")
+    from allroads.state.redis import RedisDatabase
+
+    return RedisDatabase(url)
+
+
+MOST_WAITING = 64
+
+
+class QueryLimiter:
+    def __init__(self) -> None:
+        self._waiting: dict[asyncio.Timeout, str | None] = {}
+        """Each caller's way out, with the reason once it has been sent there."""
+
+    @asynccontextmanager
+    async def entered(self, problem: str | None) -> AsyncIterator[None]:
+        if problem:
+            raise StoreError(problem)
+        if len(self._waiting) >= MOST_WAITING:
+            raise StoreError("Too many calls are waiting for the store.")
+        way_out = asyncio.timeout(None)
+        try:
+            async with way_out:
+                self._waiting[way_out] = None
+                yield
+        except TimeoutError:
+            if reason := self._waiting[way_out]:
+                raise StoreError(reason) from None
+            raise
+        except StoreError as error:
+            # The others would each wait as long, to learn the same.
+            del self._waiting[way_out]
+            self.turn_away(error.message)
+            raise
+        finally:
+            self._waiting.pop(way_out, None)
+
+    def turn_away(self, reason: str) -> None:
+        """Fail all who wait. Their work is cancelled, unless it has begun."""
+        for way_out, earlier in self._waiting.items():
+            if earlier is None:
+                self._waiting[way_out] = reason
+                way_out.reschedule(0)
+
 
 SYNC_SECONDS = 0.2
 _PRUNE_SECONDS = 5
@@ -73,7 +141,11 @@ class Store:
         window_size: int = 1000,
     ) -> None:
         self.problem: str | None = None
-        self._limits, self._pruner, self._gate = LimitKeeper(retention_days, max_mb), Pruner(), Gate()
+        self._limits, self._pruner, self._gate = (
+            StoredLimits(retention_days, max_mb),
+            Pruner(),
+            QueryLimiter(),
+        )
         self.on_shed: Callable[[Shed], None] = lambda _: None
         self._local = LocalState(window_size, self._count_shed)
         self.spend = self._local.spend
@@ -128,7 +200,7 @@ class Store:
             if (correct := overturning_feedback(later.agrees, later.worse, later.shadow)) is not None:
                 group = self._local.tallies.group_of(later).key
                 audit = replace(
-                    audit, overturn=Overturn(correct, group, CLEARED if later.worse else CONDEMNED)
+                    audit, overturn=FeedbackCorrection(correct, group, CLEARED if later.worse else CONDEMNED)
                 )
             self._queue(audit)
 
@@ -144,7 +216,7 @@ class Store:
         found = await self._query(lambda database: database.decision(decision_id))
         return found and upgraded(found)
 
-    async def search(self, search: Search, limit: int, before: Position | None = None) -> Found:
+    async def search(self, search: LogQuery, limit: int, before: Position | None = None) -> SearchPage:
         """For the next page, `before` is the `rest` of this one."""
         return await self._query(lambda database: find(database, search, limit, before))
 
@@ -168,7 +240,7 @@ class Store:
     async def add_feedback(self, decision: Json, answer: str | None, correct: bool | None) -> None:
         """Durable on return."""
         group = self._local.tallies.bounded(Group(*(decision[field] for field in Group._fields)))
-        feedback = Feedback(decision["id"], decision["time"], group.key, answer or "", correct)
+        feedback = FeedbackChange(decision["id"], decision["time"], group.key, answer or "", correct)
         await self._query(lambda database: database.add_feedback(feedback), after_sync=False)
 
     async def documents(self, owner: str, prefix: str) -> dict[str, bytes]:

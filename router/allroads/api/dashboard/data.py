@@ -10,13 +10,11 @@ from fastapi import Query, Request, Response
 from pydantic import Field, field_validator
 
 from allroads.api.access import engine_of, require_admin
-from allroads.api.dashboard.explanation import explain
+from allroads.api.dashboard.decision_view import tell
+from allroads.api.dashboard.explanation import explain, thresholds
 from allroads.api.dashboard.page import HEADERS
-from allroads.api.dashboard.story import tell
-from allroads.api.dashboard.thresholds import thresholds
 from allroads.api.routes import Feedback
-from allroads.api.transport import json_response, while_connected
-from allroads.api.typed import guarded_router
+from allroads.api.transport import guarded_router, json_response, while_connected
 from allroads.confidence.settings import ScoringSettings
 from allroads.engine import Caller, Engine, reporting
 from allroads.errors import RequestError
@@ -24,9 +22,9 @@ from allroads.policy.protocol import Action
 from allroads.schema import Json, Settings
 from allroads.state import StoreError
 from allroads.state.database import Position
-from allroads.state.flags import TESTS, Flag, is_cheap
-from allroads.state.search import Search
-from allroads.state.tallies import period_start
+from allroads.state.decision_log.records import TESTS, Flag, is_cheap
+from allroads.state.decision_log.search import LogQuery
+from allroads.state.decision_log.tallies import period_start
 from allroads.wire import dumps
 
 PAGE_SIZE = 25
@@ -116,7 +114,7 @@ async def overview(request: Request, scope: Annotated[_Scope, Query()]) -> Respo
 
 @router.get("/decisions")
 async def decisions(request: Request, asked: Annotated[_Listing, Query()]) -> Response:
-    search = Search(**asked.model_dump(exclude={"hours", "before"}), since=asked.since)
+    search = LogQuery(**asked.model_dump(exclude={"hours", "before"}), since=asked.since)
     found, rest = await engine_of(request).store.search(search, PAGE_SIZE, asked.position)
     return _private(
         {

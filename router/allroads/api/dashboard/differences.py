@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 
-from allroads.confidence.comparers import AnyReading
+from allroads.confidence.compare import AnyReading
 from allroads.confidence.samples import Kind, stated_calls
 from allroads.schema import Json
 

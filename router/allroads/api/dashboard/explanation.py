@@ -1,10 +1,30 @@
-"""Why an action was taken, in plain words."""
+"""Why an action was taken, in plain words.
 
-from allroads.policy.protocol import Action
-from allroads.policy.reasons import Reason, Why
+Where a route's policy changes its action, on the scale of confidence.
+"""
+
+from allroads.policy.protocol import Action, Window
+from allroads.policy.reasons import Reason, ReasonCode
+from allroads.policy.settings import PolicySettings
+from allroads.policy.thresholds import cut_off, rank
 from allroads.schema import Json
-from allroads.state import Status
-from allroads.state.flags import is_cheap
+from allroads.state import RequestStatus
+from allroads.state.decision_log.records import is_cheap
+
+
+def thresholds(policy: PolicySettings, window: Window) -> list[Json]:
+    """For a `lowest_percent` rule, `at` is the present cut-off, which moves with the traffic."""
+    found: list[Json] = []
+    taken = 0.0
+    for action, rule in (("escalate", policy.escalate), ("reflect", policy.reflect)):
+        if rule and rule.below:
+            taken = rank(window, rule.below, place_among_equals=0)
+            found.append({"action": action, "at": rule.below, "percent": None})
+        elif rule and rule.lowest_percent:
+            taken += rule.lowest_percent / 100
+            found.append({"action": action, "at": cut_off(window, taken), "percent": rule.lowest_percent})
+    return found
+
 
 _WOULD = {
     Action.ACCEPT: "served the small model's reply",
@@ -21,22 +41,25 @@ _FOUND = {
 def explain(decision: Json) -> str:
     reason = None
     if code := decision["reason_code"]:
-        reason = Reason(Why(code), decision["reason_value"])
+        reason = Reason(ReasonCode(code), decision["reason_value"])
     parts = (_evidence(decision, reason), reason.sentence, _cut_off(decision, reason)) if reason else ()
-    ending = _outcome(decision) if decision["status"] == Status.OK else _mishap(decision)
+    ending = _outcome(decision) if decision["status"] == RequestStatus.OK else _mishap(decision)
     return " ".join(filter(None, (*parts, ending, _hindrance(decision), _toss(decision))))
 
 
 def _cut_off(decision: Json, reason: Reason) -> str | None:
-    if reason.code in (Why.LOWEST, Why.NEXT) and (at := decision.get("cut_off")) is not None:
+    if reason.code in (ReasonCode.LOWEST, ReasonCode.NEXT) and (at := decision.get("cut_off")) is not None:
         return f"The cut-off was then {at:.2f}."
     return None
 
 
 def _hindrance(decision: Json) -> str | None:
     """Why it is degraded, where nothing else has said."""
-    is_said = _fell_back(decision) or decision["reason_code"] in (Why.BUDGET_SPENT, Why.BUDGET_NEARLY_SPENT)
-    if decision["degraded"] and decision["status"] == Status.OK and not is_said:
+    is_said = _fell_back(decision) or decision["reason_code"] in (
+        ReasonCode.BUDGET_SPENT,
+        ReasonCode.BUDGET_NEARLY_SPENT,
+    )
+    if decision["degraded"] and decision["status"] == RequestStatus.OK and not is_said:
         return (
             "It is degraded: a fault, the clock or a budget kept the policy from part of what it wanted, "
             "or the reply was unfit for its request."
@@ -48,7 +71,7 @@ def _toss(decision: Json) -> str | None:
     """What a promise did with a cheap reply that the policy had accepted."""
     if (chance := decision.get("chance_up")) is None:
         return None
-    if decision["reason_code"] != Why.PROMISE_CHECK:
+    if decision["reason_code"] != ReasonCode.PROMISE_CHECK:
         return f"The promise gave it a {chance:.0%} chance of going up for a check, and it stayed."
     if chance == 1:
         return "It was certain to go up, so the promise had nothing at stake and made no check."
@@ -60,10 +83,15 @@ def _evidence(decision: Json, reason: Reason) -> str | None:
     if (rungs := decision["rungs"]) and confidence is not None:
         replies = f"{decision['votes'][0]} of {drawn + rungs} replies ({rungs} from the ladder)"
         return f"{replies} gave the leading answer, for a confidence of {confidence:.2f}."
-    if not drawn or reason.code in (Why.SAMPLES_FAILED, Why.BUDGET_SPENT):
+    if not drawn or reason.code in (ReasonCode.SAMPLES_FAILED, ReasonCode.BUDGET_SPENT):
         return None
     if confidence is None:
-        is_unchecked = reason.code in (Why.OPEN_ENDED, Why.COPIES, Why.FIRST_TOKEN_DUE, Why.RELEASED_EARLY)
+        is_unchecked = reason.code in (
+            ReasonCode.OPEN_ENDED,
+            ReasonCode.COPIES,
+            ReasonCode.FIRST_TOKEN_DUE,
+            ReasonCode.RELEASED_EARLY,
+        )
         return (
             None
             if is_unchecked
@@ -72,7 +100,7 @@ def _evidence(decision: Json, reason: Reason) -> str | None:
             else "No sample gave an answer."
         )
     # Rounded, 0.599 would be called "0.60, which is below 0.6".
-    is_near = reason.code == Why.BELOW and reason.value == round(confidence, 2)
+    is_near = reason.code == ReasonCode.BELOW and reason.value == round(confidence, 2)
     score = f"for a confidence of {confidence:{'g' if is_near else '.2f'}}"
     if drawn == 1:
         return f"One sample was drawn, {score}."
@@ -83,9 +111,13 @@ def _evidence(decision: Json, reason: Reason) -> str | None:
 
 
 def _mishap(decision: Json) -> str:
-    if decision["status"] == Status.CANCELLED:
+    if decision["status"] == RequestStatus.CANCELLED:
         return "The client hung up before it had the whole reply."
-    what = "The proxy refused the request" if decision["status"] == Status.REFUSED else "The request failed"
+    what = (
+        "The proxy refused the request"
+        if decision["status"] == RequestStatus.REFUSED
+        else "The request failed"
+    )
     message = decision["text"] and decision["text"]["error"]
     return f"{what} ({decision['error']})" + (f": {message}" if message else ".")
 
@@ -105,7 +137,7 @@ def _outcome(decision: Json) -> str:
         return f"The policy would have {_WOULD[action]}; in shadow mode, {model} answered."
     if action == Action.ESCALATE and _fell_back(decision):
         return f"The large model failed, so the best reply of {model} was served."
-    if action == Action.ACCEPT and decision["reason_code"] == Why.NO_ANSWER:
+    if action == Action.ACCEPT and decision["reason_code"] == ReasonCode.NO_ANSWER:
         return f"The route has no large model, so the reply of {model} was served."
     if action == Action.REFLECT and _fell_back(decision):
         return f"The review failed, so the first reply of {model} was served."

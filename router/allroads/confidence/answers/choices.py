@@ -6,8 +6,8 @@ from collections.abc import Hashable
 
 from propcache.api import cached_property
 
-from allroads.confidence.answers.markup import plain
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, read_meaning, text_key, trim
+from allroads.confidence.text.markup import plain
 
 LETTERS = "ABCDEFGHIJ"
 

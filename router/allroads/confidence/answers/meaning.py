@@ -7,11 +7,11 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Literal
 
-from allroads.confidence.answers.arithmetic import IncalculableError, read_formula
-from allroads.confidence.answers.dates import read_date
-from allroads.confidence.answers.markup import plain
-from allroads.confidence.answers.number_words import in_figures
-from allroads.confidence.answers.quantities import Quantity, whole_quantity
+from allroads.confidence.answers.formulas import IncalculableError, read_formula
+from allroads.confidence.text.dates import read_date
+from allroads.confidence.text.markup import plain
+from allroads.confidence.text.numbers import in_figures
+from allroads.confidence.text.quantities import Quantity, whole_quantity
 
 MAX_ANSWER_CHARS = 400
 

@@ -6,12 +6,12 @@ from collections.abc import Sequence
 from propcache.api import cached_property
 
 from allroads.confidence.answers.choices import Choices
-from allroads.confidence.answers.dates import puts_day_first
-from allroads.confidence.answers.markup import plain
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, read_meaning, trim, unhedged
-from allroads.confidence.answers.numerals import values
-from allroads.confidence.answers.units import Unit, read_unit
 from allroads.confidence.demands import Demands
+from allroads.confidence.text.dates import puts_day_first
+from allroads.confidence.text.markup import plain
+from allroads.confidence.text.numbers import values
+from allroads.confidence.text.quantities import Unit, read_unit
 
 _EDGE_CHARS = 3000
 _MOST_FOLLOW_UPS = 6

@@ -2,13 +2,12 @@
 
 import re
 
-from allroads.confidence.answers.dates import mentioned_dates
-from allroads.confidence.answers.markup import plain
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
-from allroads.confidence.answers.number_words import in_figures
-from allroads.confidence.answers.numerals import values
-from allroads.confidence.answers.quantities import Quantity, read_quantity
 from allroads.confidence.answers.question import Question
+from allroads.confidence.text.dates import mentioned_dates
+from allroads.confidence.text.markup import plain
+from allroads.confidence.text.numbers import in_figures, values
+from allroads.confidence.text.quantities import Quantity, read_quantity
 
 SENTENCE_END = re.compile(
     r"[.!?](?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|Mt|vs|Rs|sq)\.)(?<!Mrs\.)(?<!approx\.)(?<!\.[a-z]\.)"

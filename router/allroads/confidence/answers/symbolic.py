@@ -11,7 +11,7 @@ from pathlib import Path
 from queue import Empty, SimpleQueue
 from typing import IO
 
-from allroads.confidence.work import stop_if_abandoned
+from allroads.confidence.work_limit import stop_if_abandoned
 
 _START_SECONDS = 30.0
 _RETRY_SECONDS = 60.0

@@ -3,7 +3,6 @@
 import re
 
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
-from allroads.confidence.answers.numerals import values
 from allroads.confidence.answers.question import Question
 from allroads.confidence.answers.sentences import (
     sentences,
@@ -12,6 +11,7 @@ from allroads.confidence.answers.sentences import (
     stated_value,
     stated_verdict,
 )
+from allroads.confidence.text.numbers import values
 
 _EDGE_CHARS = 1200
 _MAX_LABEL_WORDS = 4

@@ -2,13 +2,13 @@
 
 from yarl import URL
 
-from allroads.backends.purpose import Purpose
-from allroads.backends.replies import Completion
-from allroads.backends.upstream import Upstream
 from allroads.confidence.samples import Assessment
 from allroads.config.models import ModelSettings
-from allroads.engine.ledger import Call
-from allroads.engine.request import token_limit
+from allroads.engine.money.ledger import Call
+from allroads.engine.request.parse import token_limit
+from allroads.models.backend import Purpose
+from allroads.models.replies.parse import Completion
+from allroads.models.upstream import Upstream
 from allroads.schema import Json
 from allroads.state import DecisionRecord
 

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Self
 
-from allroads.backends.base import Headers
-from allroads.backends.purpose import Purpose
-from allroads.backends.replies import Completion
-from allroads.backends.upstream import Upstream
-from allroads.engine.ledger import Call
+from allroads.engine.money.ledger import Call
+from allroads.models.backend import Headers, Purpose
+from allroads.models.replies.parse import Completion
+from allroads.models.upstream import Upstream
 from allroads.schema import Json
 from allroads.state import DecisionRecord
 

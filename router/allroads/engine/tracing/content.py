@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator
 
-from allroads.backends.replies import Completion
+from allroads.models.replies.parse import Completion
 from allroads.schema import Json
 from allroads.wire import dumps, text_of
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from importlib.metadata import entry_points
 from typing import Any, Self
 
-from allroads.engine.request import Caller
+from allroads.engine.request.parse import Caller
 from allroads.engine.tracing.base import NO_SPAN, Span
 from allroads.errors import InputError, MissingExtraError
 from allroads.schema import Json

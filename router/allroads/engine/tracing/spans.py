@@ -10,16 +10,15 @@ from opentelemetry import propagate, trace
 from opentelemetry.context import Context
 from opentelemetry.trace import Link, SpanKind, StatusCode, TracerProvider
 
-from allroads.backends.base import Headers
-from allroads.backends.purpose import Purpose
-from allroads.backends.replies import Completion
-from allroads.backends.upstream import Upstream
 from allroads.confidence.samples import Assessment
-from allroads.engine.ledger import Call
-from allroads.engine.request import Caller
+from allroads.engine.money.ledger import Call
+from allroads.engine.request.parse import Caller
 from allroads.engine.tracing import attributes, content
 from allroads.engine.tracing.base import CURRENT, NO_SPAN, Span
 from allroads.errors import RequestError
+from allroads.models.backend import Headers, Purpose
+from allroads.models.replies.parse import Completion
+from allroads.models.upstream import Upstream
 from allroads.schema import Json
 from allroads.state import DecisionRecord
 

@@ -9,7 +9,7 @@ import math
 from typing import NamedTuple
 
 from allroads.policy.protocol import History, Window
-from allroads.policy.tuned.settings import HIGHEST_PRICE, LOWEST_PRICE, Hold, Tuning
+from allroads.policy.tuned.settings import HIGHEST_PRICE, LOWEST_PRICE, ServingTarget, Tuning
 
 # The debt, in large calls, that moves the price by a factor of e on a new route. It grows with the window.
 _STIFFNESS = 3.0
@@ -29,7 +29,7 @@ _IMAGINED_IF_CHEAPER = 15
 _IMAGINED_IF_DEARER = 800
 
 
-class Entry(NamedTuple):
+class ExpectedRequest(NamedTuple):
     """One request, as expected at its verdict. Costs are in typical large calls."""
 
     small: float
@@ -53,7 +53,7 @@ class Pacer:
     def price(self, history: History) -> float:
         return _bounded(self._tuned_price * math.exp(self._direction * self._strictness(history)))
 
-    def book(self, history: History, entry: Entry) -> None:
+    def book(self, history: History, entry: ExpectedRequest) -> None:
         """Called at the verdict, so that large calls still under way are counted."""
         if self._hold is None:
             return
@@ -73,7 +73,7 @@ class Pacer:
         if self._hold and self._hold.max_cost is not None:
             self._window(history, "surprise").add(actual - expected)
 
-    def _use(self, hold: Hold, entry: Entry) -> tuple[float, float]:
+    def _use(self, hold: ServingTarget, entry: ExpectedRequest) -> tuple[float, float]:
         """What a request takes and what it is allowed, in large calls."""
         if hold.expected_loss is not None:
             return entry.loss / self._tuned_price, hold.expected_loss / 100 / self._tuned_price

@@ -6,24 +6,21 @@ from dataclasses import replace
 
 from allroads.confidence.samples import Assessment, Candidate
 from allroads.errors import InputError
-from allroads.policy.protocol import NO_ANSWER, Action, Draw, History, Seen, Verdict
-from allroads.policy.reasons import Reason, Why
-from allroads.policy.tuned.evidence import chances, gather, measured, scaled, weigh
-from allroads.policy.tuned.forecasts import offer, prospects
-from allroads.policy.tuned.pacing import Entry, Pacer
+from allroads.policy.protocol import NO_ANSWER, Action, Draw, History, PolicyInput, Verdict
+from allroads.policy.reasons import Reason, ReasonCode
+from allroads.policy.signals.base import Facts
+from allroads.policy.signals.replies import QUOTED, TokenLogprobs, log_ratio
+from allroads.policy.tuned.forecasts import chances, gather, measured, offer, prospects, scaled, weigh
+from allroads.policy.tuned.pacing import ExpectedRequest, Pacer
 from allroads.policy.tuned.settings import FUSED, Tuning
 from allroads.policy.tuned.stopping import Forecast, worth
 from allroads.prices import cost_of
-from allroads.signals.base import Facts
-from allroads.signals.grounding import QUOTED
-from allroads.signals.length import log_ratio
-from allroads.signals.logprobs import TokenLogprobs
 from allroads.usage import Usage
 
 _REASONS = {
-    Action.ACCEPT: Why.NOTHING_WORTH_IT,
-    Action.REFLECT: Why.REFLECTION_WORTH_IT,
-    Action.ESCALATE: Why.LARGE_WORTH_IT,
+    Action.ACCEPT: ReasonCode.NOTHING_WORTH_IT,
+    Action.REFLECT: ReasonCode.REFLECTION_WORTH_IT,
+    Action.ESCALATE: ReasonCode.LARGE_WORTH_IT,
 }
 
 
@@ -40,34 +37,36 @@ class TunedPolicy:
         cautious._share_of_price = share
         return cautious
 
-    def next(self, seen: Seen, history: History) -> Draw | Verdict:
+    def next(self, seen: PolicyInput, history: History) -> Draw | Verdict:
         return self._decide(seen, history, may_draw=True)
 
-    def conclude(self, seen: Seen, history: History) -> Verdict:
+    def conclude(self, seen: PolicyInput, history: History) -> Verdict:
         verdict = self._decide(seen, history, may_draw=False)
         assert isinstance(verdict, Verdict)
         return verdict
 
-    def accepts_opening(self, seen: Seen, history: History) -> bool:
+    def accepts_opening(self, seen: PolicyInput, history: History) -> bool:
         """For a lone reply that is not yet whole. What grows with its length is taken to be as usual."""
         rates = tuple({k: v for k, v in own.items() if k == QUOTED} for own in seen.assessment.measures)
         verdict = self.conclude(replace(seen, assessment=replace(seen.assessment, measures=rates)), history)
         return verdict.action == Action.ACCEPT
 
-    def learn(self, seen: Seen, verdict: Verdict, history: History) -> None:
+    def learn(self, seen: PolicyInput, verdict: Verdict, history: History) -> None:
         ahead, spent = self.forecast(seen, may_draw=False)[1], self._spent(seen)
         is_escalated = verdict.action == Action.ESCALATE
         right = ahead.large.right if is_escalated else ahead.confidence
         if verdict.action == Action.REFLECT and ahead.reflection:
             spent, right = spent + ahead.reflection.cost, ahead.reflection.right
-        self._budget.book(history, Entry(spent, ahead.large.cost, is_escalated, ahead.large.right - right))
+        self._budget.book(
+            history, ExpectedRequest(spent, ahead.large.cost, is_escalated, ahead.large.right - right)
+        )
 
-    def settle(self, seen: Seen, large: Usage, history: History) -> None:
+    def settle(self, seen: PolicyInput, large: Usage, history: History) -> None:
         expected, tuning = self.forecast(seen, may_draw=False)[1].large.cost, self._tuning
         actual = cost_of(large, tuning.large.price) / tuning.typical.large_call_usd
         self._budget.correct(history, expected, actual)
 
-    def forecast(self, seen: Seen, *, may_draw: bool) -> tuple[Assessment, Forecast]:
+    def forecast(self, seen: PolicyInput, *, may_draw: bool) -> tuple[Assessment, Forecast]:
         """The answers in the order that the policy trusts them, and the outlook for the request."""
         tuning, facts, candidates = self._tuning, self._facts(seen), seen.assessment.candidates
         firsts = [candidate.samples[0] for candidate in candidates]
@@ -95,7 +94,7 @@ class TunedPolicy:
             ),
         )
 
-    def _decide(self, seen: Seen, history: History, may_draw: bool) -> Draw | Verdict:
+    def _decide(self, seen: PolicyInput, history: History, may_draw: bool) -> Draw | Verdict:
         assessment, ahead = self.forecast(seen, may_draw=may_draw)
         choices = worth(ahead, self._share_of_price * self._budget.price(history))
         best = max(choices, key=choices.__getitem__)
@@ -103,7 +102,9 @@ class TunedPolicy:
             return self._draw(best)
         if best != Action.ESCALATE or assessment.candidates:
             return Verdict(Action(best), Reason(_REASONS[Action(best)]), assessment)
-        return NO_ANSWER if seen.replies else Verdict(Action.ESCALATE, Reason(Why.SAMPLES_NOT_WORTH_IT))
+        return (
+            NO_ANSWER if seen.replies else Verdict(Action.ESCALATE, Reason(ReasonCode.SAMPLES_NOT_WORTH_IT))
+        )
 
     def _draw(self, wave: int) -> Draw:
         tuning, ask = self._tuning, self._tuning.waves[wave - 1].ask
@@ -114,7 +115,7 @@ class TunedPolicy:
             self_check=[self._in_route[source] for source in tuning.self_check if source in ask],
         )
 
-    def _facts(self, seen: Seen) -> Facts:
+    def _facts(self, seen: PolicyInput) -> Facts:
         tuning, assessment = self._tuning, seen.assessment
         groups = {i: place for place, each in enumerate(assessment.candidates) for i in each.samples}
         indexes, measures = range(len(seen.replies)), []
@@ -137,7 +138,7 @@ class TunedPolicy:
             usual_likeness=tuning.typical.likeness,
         )
 
-    def _spent(self, seen: Seen) -> float:
+    def _spent(self, seen: PolicyInput) -> float:
         """In typical large calls. A stand-in that was never recorded is priced as the first that was."""
         models, usd = self._tuning.models, 0.0
         for drawn in seen.replies:
@@ -146,7 +147,7 @@ class TunedPolicy:
         return usd / self._tuning.typical.large_call_usd
 
 
-def _plainest_first(candidate: Candidate, confidence: float, seen: Seen) -> Candidate:
+def _plainest_first(candidate: Candidate, confidence: float, seen: PolicyInput) -> Candidate:
     """The first sample is the one served. Of replies that agree, the plainest rambles least."""
 
     def size(index: int) -> tuple[int, int]:

@@ -7,11 +7,11 @@ from typing import Literal, Self
 from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator, model_validator
 
 from allroads.errors import refuse_newer
+from allroads.policy.signals import SIGNALS
+from allroads.policy.signals.prior import Prior
 from allroads.policy.tuned.version1 import upgraded
 from allroads.prices import Price, cost_of
 from allroads.schema import Names, Percent, Settings, Share, suggestion
-from allroads.signals import SIGNALS
-from allroads.signals.prior import Prior
 from allroads.usage import Usage
 
 VERSION = 2
@@ -39,7 +39,7 @@ class Outlook(Settings):
     """How far apart the two outcomes lie."""
 
 
-class Wave(Settings):
+class PlannedWave(Settings):
     ask: Names = Field(min_length=1)
     after: dict[NonNegativeInt, Outlook] = Field(min_length=1)
     """By the number of the wave that it may follow, or 0 for none. A gap is a skip."""
@@ -98,7 +98,7 @@ class Typical(Settings):
     """The mean and the standard deviation of each measure that is put in standard units."""
 
 
-class Hold(Settings):
+class ServingTarget(Settings):
     """What the policy keeps to in service, by moving its price."""
 
     max_cost: Share | None = None
@@ -117,11 +117,11 @@ class Tuning(Settings):
     version: int = Field(ge=1)
     price: float = Field(ge=LOWEST_PRICE, le=HIGHEST_PRICE)
     """The chance of a right answer that the cost of a typical large call must buy."""
-    hold: Hold | None = None
+    hold: ServingTarget | None = None
     signals: Names = ()
     self_check: Names = ()
     """The models that are asked whether their own replies are right."""
-    waves: tuple[Wave, ...] = Field(max_length=MAX_WAVES)
+    waves: tuple[PlannedWave, ...] = Field(max_length=MAX_WAVES)
     models: dict[str, Model] = Field(min_length=1)
     typical: Typical
     lone_prose: bool = False

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
-from allroads.signals.base import Amount, between, larger
+from allroads.policy.signals.base import Amount, between, larger
 
 Choice = str | int
 """An action's name, or the number of a wave."""

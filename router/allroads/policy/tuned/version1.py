@@ -4,8 +4,8 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+from allroads.policy.signals.replies import SAYS, says
 from allroads.schema import Json
-from allroads.signals.form import SAYS, says
 
 _NEARLY_SURE = 1e-9
 

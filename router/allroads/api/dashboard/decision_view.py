@@ -1,0 +1,207 @@
+"""A decision's replies, read again from its stored text: who said what, and where they part.
+
+A decision's reasoning graph, rebuilt from its samples.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from allroads.api.dashboard.differences import STRUCTURED, difference
+from allroads.confidence.assessor import Assessor
+from allroads.confidence.compare import AnyReading, Comparison
+from allroads.confidence.request_view import RequestView
+from allroads.confidence.samples import Assessment, Candidate, Kind, Sample, calls_in
+from allroads.confidence.scoring import stepwise
+from allroads.confidence.settings import ScoringSettings
+from allroads.errors import InputError
+from allroads.models.backend import Purpose
+from allroads.policy.protocol import Action
+from allroads.schema import Json
+from allroads.state import RequestStatus
+from allroads.state.decision_log.records import is_cheap
+
+
+def reasoning(
+    assessor: Assessor,
+    samples: Sequence[Sample],
+    answers: Sequence[Candidate],
+    reference: int | None,
+    settings: ScoringSettings,
+    *,
+    clears: bool,
+) -> Json:
+    """The `graph` and the `chains`, whose steps are judged against the answer in the place `reference`.
+
+    With none, no step is suspect. With `clears`, nor is any of that answer's own.
+    """
+    ranked = sorted(answers, key=lambda each: each is not answers[reference or 0])
+    assessment = Assessment(assessor.assess(samples).chains, tuple(ranked))
+    question = assessor.asked.question.text
+    try:
+        found = stepwise.attribute(question, assessment, settings.step_scorer, weights=settings.step_weights)
+    except InputError:
+        # The step scorers that use a model have a size limit, which the default has not.
+        found = stepwise.attribute(question, assessment)
+    cleared = range(len(samples)) if reference is None else answers[reference].samples if clears else ()
+    chains = [
+        {
+            "source": samples[index].source,
+            "complete": chain.complete,
+            "steps": list(chain.steps),
+            "confidences": found.steps[index],
+            "suspect": None if index in cleared else found.suspects[index],
+        }
+        for index, chain in enumerate(assessment.chains)
+    ]
+    return {"graph": assessor.graph(samples).with_answers(answers).to_json(), "chains": chains}
+
+
+_MOST_RIVALS = 4
+
+
+def tell(record: Json, settings: ScoringSettings) -> Json:
+    """It can take seconds, so call it on a thread. Looking at a decision costs nothing: no judge is asked."""
+    text = record["text"]
+    assessor = _assessor(text, settings)
+    samples = [*map(_sample, text["samples"])]
+    # Not scored again: a tuned policy, a judge or an older config may have given these confidences.
+    answers = [
+        Candidate(each["answer"], each["confidence"], tuple(each["samples"])) for each in text["answers"]
+    ]
+    ballot = _Ballot(assessor.comparison, samples, answers)
+    reflection = text.get("reflection")
+    second = reflection and reflection["reply"] and _sample(reflection["reply"])
+    served, large = _served(record), _large(record)
+    said_by_large = large and ballot.describe(large)
+    truth = (record["feedback"] or {}).get("answer")
+    true_place = ballot.place_of_truth(truth) if truth else None
+
+    # Errors are marked against the best that is known.
+    against, place = "leader", 0 if answers else None
+    if true_place is not None:
+        against, place = "truth", true_place
+    elif said_by_large and said_by_large["kind"]:
+        against, place = "large", said_by_large["place"]
+    drawn = reasoning(assessor, samples, answers, place, settings, clears=against != "leader")
+    if reflection:
+        if against == "leader":
+            against = "told"
+            for chain in drawn["chains"]:
+                chain["suspect"] = None
+        chain = drawn["chains"][reflection["sample"]]
+        chain["told"] = stepwise.step_named_in(reflection["told"])
+        if against == "told":
+            chain["suspect"] = chain["told"]
+
+    rungs = {call["model"] for call in record["calls"] if call["purpose"] == Purpose.LADDER}
+    return drawn | {
+        "messages": (text.get("request") or {}).get("messages", []),
+        "samples": [
+            ballot.describe(each, index) | {"is_rung": each.source in rungs}
+            for index, each in enumerate(samples)
+        ],
+        "chosen": text.get("best") if record["status"] == RequestStatus.OK and is_cheap(record) else None,
+        "served": served and ballot.describe(served),
+        "large": said_by_large,
+        "reflection": reflection and reflection | {"reply": second and ballot.describe(second)},
+        "pick": settings.pick,
+        "true_place": true_place,
+        "marked_against": against if place is not None else None,
+        "differences": ballot.differences({"reflection": second, "large": large}),
+        "without_judge": settings.matcher == "llm",
+    }
+
+
+class _Ballot:
+    """The answers that were voted on, among which other replies can be placed."""
+
+    def __init__(
+        self, comparison: Comparison, samples: Sequence[Sample], answers: Sequence[Candidate]
+    ) -> None:
+        self._comparison = comparison
+        self._samples = samples
+        self._answers = answers
+
+    def describe(self, sample: Sample, index: int | None = None) -> Json:
+        """`index` is that of a sample which voted. `place` is its answer's, or that of one it agrees with."""
+        reading = self._comparison.read(sample)
+        voted = (place for place, each in enumerate(self._answers) if index in each.samples)
+        return {
+            "source": sample.source,
+            "text": sample.text,
+            "thinking": sample.reasoning,
+            "tool_calls": [f"{name}({arguments})" for name, arguments in sample.tool_calls],
+            "kind": reading and reading.kind,
+            "answer": reading.answer if reading and reading.kind == Kind.SHORT_ANSWER else None,
+            "place": self._place(reading) if index is None else next(voted, None),
+        }
+
+    def place_of_truth(self, truth: str) -> int | None:
+        verdicts = (
+            self._comparison.is_right(self._samples[each.samples[0]], truth) for each in self._answers
+        )
+        return next((place for place, is_right in enumerate(verdicts) if is_right), None)
+
+    def differences(self, others: dict[str, Sample | None]) -> list[Json]:
+        """Of the leading answer from each rival, named by its place, and from each of `others`."""
+        if not (self._answers and (leading := self._first_of(0))):
+            return []
+        rivals: dict[int | str, AnyReading | None] = {
+            place: self._first_of(place) for place in range(1, min(len(self._answers), _MOST_RIVALS + 1))
+        }
+        for name, sample in others.items():
+            if sample and self._place(reading := self._comparison.read(sample)) is None:
+                rivals[name] = reading
+        return [
+            {
+                "other": name,
+                "field": self._comparison.difference(leading, rival),
+                **difference(leading, rival),
+            }
+            for name, rival in rivals.items()
+            if rival and not STRUCTURED.isdisjoint((leading.kind, rival.kind))
+        ]
+
+    def _first_of(self, place: int) -> AnyReading | None:
+        return self._comparison.read(self._samples[self._answers[place].samples[0]])
+
+    def _place(self, reading: AnyReading | None) -> int | None:
+        for place in range(len(self._answers)):
+            if (
+                reading
+                and (own := self._first_of(place))
+                and self._comparison.difference(own, reading) is None
+            ):
+                return place
+        return None
+
+
+def _assessor(text: Json, settings: ScoringSettings) -> Assessor:
+    """Answers are read as the route then read them."""
+    then = text.get("grading") or {}
+    changes = {name: then[name] for name in ("answer_pattern", "json_fields") if name in then}
+    changes |= {"scorer": "vote", "matcher": "lexical" if settings.matcher == "llm" else settings.matcher}
+    return Assessor(RequestView(text.get("request") or text["question"]), settings.model_copy(update=changes))
+
+
+def _served(record: Json) -> Sample | None:
+    text = record["text"]
+    if text["reply"] is None:
+        return None
+    how = text.get("grading") or {}
+    calls = calls_in(how.get("tool_calls") or ())
+    # Where there are only calls, they stand in the place of the text.
+    said = "" if calls and text["reply"].startswith("[{") else text["reply"]
+    return Sample(said, tool_calls=calls, usable=how.get("is_whole", True), source=record["served_by"] or "")
+
+
+def _large(record: Json) -> Sample | None:
+    if audit := record["text"].get("audit_reply"):
+        return _sample(audit)
+    went_up = record["shadow"] or (record["action"] == Action.ESCALATE and not is_cheap(record))
+    return _served(record) if went_up and record["status"] == RequestStatus.OK else None
+
+
+def _sample(stored: Json) -> Sample:
+    sample = Sample.stored(**stored)
+    return sample if sample.steps is None else replace(sample, steps=tuple(sample.steps))

@@ -1,0 +1,185 @@
+"""Input items as chat messages."""
+
+from typing import Annotated, Any, Literal
+
+import orjson
+from pydantic import BeforeValidator
+
+from allroads.api.dialects.fields import Fields, kind_of, unsupported
+from allroads.api.dialects.responses.tools import SEARCH, Toolbox, chat_name, free_text_arguments
+from allroads.errors import RequestError
+from allroads.schema import Json, validate_request
+from allroads.wire import text_of
+
+_Parts = Annotated[
+    list[Json],
+    BeforeValidator(
+        lambda value: [{"type": "input_text", "text": value}] if isinstance(value, str) else value
+    ),
+]
+
+
+class _Message(Fields):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: _Parts
+
+
+class _Call(Fields):
+    call_id: str
+    name: str
+    namespace: str | None = None
+    arguments: str = ""
+    input: str | None = None
+    extra_content: Json | None = None
+
+
+class _Search(Fields):
+    call_id: str
+    arguments: Any = None
+
+
+class _Result(Fields):
+    call_id: str
+    output: _Parts
+
+
+class _MoreTools(Fields):
+    call_id: str | None = None
+    tools: list[Json]
+
+
+class _Text(Fields):
+    text: str
+
+
+class _Refusal(Fields):
+    refusal: str
+
+
+class _Media(Fields):
+    image_url: str | None = None
+    detail: str | None = None
+    file_data: str | None = None
+    filename: str | None = None
+    input_audio: Json | None = None
+
+
+def messages_from(instructions: str | None, items: list[Json], toolbox: Toolbox) -> list[Json]:
+    """Items that bring more tools add them to `toolbox`."""
+    messages: list[Json] = [{"role": "system", "content": instructions}] if instructions else []
+    for index, item in enumerate(items):
+        messages += _translated(item, f"input[{index}]", toolbox)
+    if not messages:
+        raise RequestError(400, "Invalid request: input: is required", param="input")
+    return _joined(_media_after_results(messages))
+
+
+def _translated(item: Json, place: str, toolbox: Toolbox) -> list[Json]:
+    kind = kind_of(item) or ("item_reference" if item.keys() <= {"id", "type"} and item else "message")
+    if kind == "message":
+        message = validate_request(_Message, item, place)
+        # Most open models' templates know no developer role.
+        role = "system" if message.role == "developer" else message.role
+        return [{"role": role, "content": _content(message.content, f"{place}.content")}]
+    if kind in ("function_call", "custom_tool_call"):
+        call = validate_request(_Call, item, place)
+        arguments = call.arguments if call.input is None else free_text_arguments(call.input)
+        return [_calling(call.call_id, chat_name(call.name, call.namespace), arguments, call.extra_content)]
+    if kind in ("function_call_output", "custom_tool_call_output"):
+        result = validate_request(_Result, item, place)
+        content = _content(result.output, f"{place}.output")
+        return [{"role": "tool", "tool_call_id": result.call_id, "content": content}]
+    if kind == "tool_search_call":
+        search = validate_request(_Search, item, place)
+        return [_calling(search.call_id, SEARCH, orjson.dumps(search.arguments or {}).decode(), None)]
+    if kind in ("tool_search_output", "additional_tools"):
+        more = validate_request(_MoreTools, item, place)
+        toolbox.add(more.tools, f"{place}.tools")
+        found = f"Found, and now among your tools: {[tool.get('name') for tool in more.tools]}"
+        return [{"role": "tool", "tool_call_id": more.call_id, "content": found}] if more.call_id else []
+    if kind == "reasoning":
+        # The next turn may go to another model, and some servers refuse reasoning in a request.
+        return []
+    if kind == "item_reference":
+        raise unsupported(
+            place, "Item references are not supported: allroads stores no items. Send the item."
+        )
+    raise unsupported(place, f"Input items of type '{kind}' are not supported.")
+
+
+def _calling(call_id: str, name: str, arguments: str, signature: Json | None) -> Json:
+    call: Json = {
+        "id": call_id,
+        "type": "function",
+        "function": {"name": name, "arguments": arguments or "{}"},
+    }
+    if signature:
+        call["extra_content"] = signature
+    return {"role": "assistant", "content": None, "tool_calls": [call]}
+
+
+def _content(parts: list[Json], within: str) -> str | list[Json]:
+    """A plain string where it can be, which every server takes."""
+    translated = [_part(part, f"{within}[{index}]") for index, part in enumerate(parts)]
+    return text_of(translated) if all(part["type"] == "text" for part in translated) else translated
+
+
+def _part(part: Json, place: str) -> Json:
+    kind = kind_of(part)
+    if kind in ("input_text", "output_text", "text"):
+        return {"type": "text", "text": validate_request(_Text, part, place).text}
+    if kind == "refusal":
+        return {"type": "text", "text": validate_request(_Refusal, part, place).refusal}
+    if kind not in ("input_image", "input_file", "input_audio"):
+        raise unsupported(place, f"Content of type '{kind}' is not supported.")
+    media = validate_request(_Media, part, place)
+    if media.image_url:
+        detail = {"detail": media.detail} if media.detail in ("low", "high") else {}
+        return {"type": "image_url", "image_url": {"url": media.image_url, **detail}}
+    if media.file_data:
+        return {
+            "type": "file",
+            "file": media.model_dump(include={"file_data", "filename"}, exclude_none=True),
+        }
+    if media.input_audio:
+        return {"type": "input_audio", "input_audio": media.input_audio}
+    raise unsupported(place, "allroads stores and fetches no files. Send `image_url` or `file_data`.")
+
+
+def _media_after_results(messages: list[Json]) -> list[Json]:
+    """A chat tool result holds only text, so its images follow the last result, as the user's."""
+    moved: list[Json] = []
+    media: list[Json] = []
+    for message, following in zip(messages, [*messages[1:], None], strict=True):
+        if message["role"] == "tool" and isinstance(parts := message["content"], list):
+            media += [part for part in parts if part["type"] != "text"]
+            message["content"] = text_of(parts) or "The result is in the next message."
+        moved.append(message)
+        if media and not (following and following["role"] == "tool"):
+            moved.append({"role": "user", "content": media})
+            media = []
+    return moved
+
+
+def _joined(messages: list[Json]) -> list[Json]:
+    """A turn's text and calls are several items but one message. Many templates allow one system prompt."""
+    runs: list[list[Json]] = []
+    for message in messages:
+        joins = message["role"] in ("system", "assistant") and not isinstance(message["content"], list)
+        last = runs[-1][-1] if runs else {}
+        if joins and last.get("role") == message["role"] and not isinstance(last["content"], list):
+            runs[-1].append(message)
+        else:
+            runs.append([message])
+    return [_as_one(run) if len(run) > 1 else run[0] for run in runs]
+
+
+def _as_one(run: list[Json]) -> Json:
+    text = "\n\n".join(message["content"] for message in run if message["content"])
+    calls = [call for message in run for call in message.get("tool_calls", ())]
+    role = run[0]["role"]
+    return (
+        {"role": role, "content": text or None, "tool_calls": calls}
+        if calls
+        else {"role": role, "content": text}
+    )

@@ -1,0 +1,146 @@
+"""Tools that the client runs. Chat models know only plain functions, so each kind is offered as one."""
+
+import hashlib
+from dataclasses import dataclass
+from typing import Literal
+
+import orjson
+from pydantic import Field
+
+from allroads.api.dialects.fields import Fields, kind_of, unsupported
+from allroads.schema import Json, validate_request
+from allroads.wire import loads
+
+SEARCH = "tool_search"
+_LONGEST_NAME = 64
+_FREE_TEXT = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
+
+
+class _Grammar(Fields):
+    syntax: str = ""
+    definition: str = ""
+
+
+class _Definition(Fields):
+    name: str = Field(min_length=1)
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool | None = None
+    format: _Grammar = _Grammar()
+
+
+class _Namespace(Fields):
+    name: str = Field(min_length=1)
+    tools: list[Json]
+
+
+class _Named(Fields):
+    name: str
+    namespace: str | None = None
+
+
+class _Allowed(Fields):
+    mode: Literal["auto", "required"] = "auto"
+    tools: list[_Named]
+
+
+@dataclass(frozen=True, slots=True)
+class Tool:
+    kind: str
+    name: str
+    namespace: str | None = None
+
+    def item(self, arguments: str) -> Json:
+        """The fields of an output item that calls this tool."""
+        if self.kind == SEARCH:
+            return {"type": "tool_search_call", "execution": "client", "arguments": _as_object(arguments)}
+        named = {"name": self.name, **({"namespace": self.namespace} if self.namespace else {})}
+        if self.kind == "function":
+            return {"type": "function_call", **named, "arguments": arguments}
+        text = _as_object(arguments).get("input")
+        return {"type": "custom_tool_call", **named, "input": text if isinstance(text, str) else arguments}
+
+
+def chat_name(name: str, namespace: str | None) -> str:
+    if not namespace:
+        return name
+    joined = f"{namespace}__{name}"
+    if len(joined) <= _LONGEST_NAME:
+        return joined
+    return f"{hashlib.sha256(joined.encode()).hexdigest()[:8]}_{joined[9 - _LONGEST_NAME :]}"
+
+
+def free_text_arguments(text: str) -> str:
+    return orjson.dumps({"input": text}).decode()
+
+
+class Toolbox:
+    def __init__(self, definitions: list[Json]) -> None:
+        self._tools: dict[str, Tool] = {}
+        self._functions: dict[str, Json] = {}
+        self.add(definitions, "tools")
+
+    def add(self, definitions: list[Json], within: str, namespace: str | None = None) -> None:
+        for index, definition in enumerate(definitions):
+            kind, place = kind_of(definition), f"{within}[{index}]"
+            if kind == "namespace" and namespace is None:
+                group = validate_request(_Namespace, definition, place)
+                self.add(group.tools, f"{place}.tools", group.name)
+            elif kind in ("function", "custom"):
+                self._offer(kind, validate_request(_Definition, definition, place), namespace)
+            elif kind == SEARCH and definition.get("execution") == "client":
+                self._offer(kind, validate_request(_Definition, definition | {"name": SEARCH}, place), None)
+            # Codex offers a search of OpenAI's own cache with every request, whatever the provider.
+            elif not (kind == "web_search" and definition.get("external_web_access") is False):
+                raise unsupported(
+                    place,
+                    f"The tool type '{kind}' is not supported: allroads runs no hosted tools. "
+                    "Send function or custom tools, which your client runs.",
+                )
+
+    def find(self, called: str) -> Tool:
+        """A model may call a tool that was never offered. The client gets to tell it so."""
+        return self._tools.get(called) or Tool("function", called)
+
+    def chat_parameters(self, choice: object, parallel: bool | None) -> Json:
+        functions, kind = self._functions, kind_of(choice) if isinstance(choice, dict) else None
+        if kind in ("function", "custom"):
+            name = self._offered(validate_request(_Named, choice, "tool_choice"))
+            choice = {"type": "function", "function": {"name": name}}
+        elif kind == "allowed_tools":
+            allowed = validate_request(_Allowed, choice, "tool_choice")
+            functions = {name: functions[name] for name in map(self._offered, allowed.tools)}
+            choice = allowed.mode
+        elif choice not in (None, "auto", "none", "required"):
+            raise unsupported("tool_choice", "`tool_choice` should be auto, none, required or a tool's name.")
+        if not functions:
+            if choice == "required":
+                raise unsupported("tool_choice", "`tool_choice` is required, but there is no tool to call.")
+            return {}
+        tools = [{"type": "function", "function": function} for function in functions.values()]
+        return {"tools": tools, "tool_choice": choice, "parallel_tool_calls": parallel}
+
+    def _offered(self, chosen: _Named) -> str:
+        if (name := chat_name(chosen.name, chosen.namespace)) not in self._functions:
+            raise unsupported("tool_choice", f"`tool_choice` names '{name[:80]}', which is not in `tools`.")
+        return name
+
+    def _offer(self, kind: str, definition: _Definition, namespace: str | None) -> None:
+        name = chat_name(definition.name, namespace)
+        function = {**definition.model_dump(exclude_none=True, exclude={"format"}), "name": name}
+        if kind == "custom":
+            grammar = definition.format
+            rules = (
+                grammar.definition and f"It must follow this {grammar.syntax} grammar:\n{grammar.definition}"
+            )
+            told = f"{definition.description or ''}\nPut the tool's whole text in `input`. {rules}"
+            function |= {"description": told.strip(), "parameters": _FREE_TEXT}
+        self._tools[name], self._functions[name] = Tool(kind, definition.name, namespace), function
+
+
+def _as_object(arguments: str) -> Json:
+    try:
+        value = loads(arguments.encode())
+    except ValueError:
+        return {}
+    return value if isinstance(value, dict) else {}

@@ -1,5 +1,0 @@
-"""`/v1/responses`, without stored state: a translation onto a chat request and back."""
-
-from allroads.api.responses.dialect import Responses
-
-__all__ = ["Responses"]

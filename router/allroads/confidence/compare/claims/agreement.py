@@ -1,0 +1,148 @@
+"""Whether two texts contradict each other, and whether they share enough to be said to agree."""
+
+from collections import Counter, defaultdict
+from collections.abc import Container
+from enum import Enum, auto
+from itertools import accumulate, pairwise
+
+from allroads.confidence.compare.claims.terms import COPULA, Claims, TermKind, stems
+from allroads.confidence.text.lexicon import MAY_BE_ADDED
+
+_MAY_BE_ADDED = stems(" ".join(MAY_BE_ADDED))
+_LEAST_SHARED = 0.5
+
+
+class Strictness(Enum):
+    EXACT = auto()
+    """The same terms, as for a search query."""
+    ANSWER = auto()
+    """The same terms, but for those of the question and a few verbs that add little."""
+    REMARK = auto()
+    """Half of their terms in common, as for a summary beside the fields that it sums up."""
+
+
+def agree(a: Claims, b: Claims, strictness: Strictness, asked: Container[str] = ()) -> bool:
+    """`asked` are the terms of the question, which a reply may repeat or leave out."""
+    only_a, only_b = a.counts.keys() - b.counts.keys(), b.counts.keys() - a.counts.keys()
+    shared = len(a.counts) - len(only_a)
+    if strictness is Strictness.REMARK:
+        is_alike = shared >= _LEAST_SHARED * min(len(a.counts), len(b.counts)) and bool(shared)
+    elif strictness is Strictness.EXACT:
+        is_alike = not only_a and not only_b
+    elif (
+        only_a
+        and only_b
+        and not any(b.sorts[key] == TermKind.NUMBER for key in a.counts.keys() - only_a if key not in asked)
+    ):
+        # With no figure in common, the words that differ may be the answer, even if the question has them.
+        is_alike = False
+    else:
+        new_a, new_b = ({key for key in only if key not in asked} for only in (only_a, only_b))
+        is_alike = (
+            not (new_a and new_b)
+            and new_a | new_b <= _MAY_BE_ADDED
+            and bool(shared or not (only_a or only_b))
+        )
+    return is_alike and not contradict(a, b, asked)
+
+
+def contradict(a: Claims, b: Claims, asked: Container[str] = ()) -> bool:
+    """Whether they differ in a way that rewording does not explain."""
+    lone = [(own, key) for own, other in ((a, b), (b, a)) for key in own.counts.keys() - other.counts.keys()]
+    return (
+        oppose(a, b)
+        or any(own.sorts[key] == TermKind.QUALIFIER and key not in asked for own, key in lone)
+        or any(b.names.get(key, name) != name for key, name in a.names.items())
+        or _take_other_sides(a, b)
+        or bool(_places(a, a.counts - b.counts) & _places(b, b.counts - a.counts))
+        or _differ_in_roles(a, b)
+        or _are_swapped(a, b)
+    )
+
+
+def oppose(a: Claims, b: Claims) -> bool:
+    """Whether each has a number, a name or a qualifier that the other lacks, or only one denies a thing."""
+    ours, theirs = ({own.sorts[key] for key in own.counts - other.counts} for own, other in ((a, b), (b, a)))
+    return bool(ours & theirs - {TermKind.WORD}) or _denied(a, b) != _denied(b, a)
+
+
+def in_one_order(a: Claims, b: Claims) -> bool:
+    """Whether the terms that both have stand in the same order."""
+    ours, theirs = ([term.key for term in x.terms if term.key in y.counts] for x, y in ((a, b), (b, a)))
+    return [*dict.fromkeys(ours)] == [*dict.fromkeys(theirs)]
+
+
+def overlap(a: Claims, b: Claims) -> float:
+    """The Jaccard index of their terms."""
+    shared = len(a.counts.keys() & b.counts.keys())
+    return shared and shared / (len(a.counts) + len(b.counts) - shared)
+
+
+def _take_other_sides(a: Claims, b: Claims) -> bool:
+    """As "has shipped" and "will ship" do, or "you owe us" and "we owe you"."""
+    ours, theirs = (
+        {contrast for contrast, _ in x.sides.keys() - y.sides.keys()} for x, y in ((a, b), (b, a))
+    )
+    first, second = ([side for contrast, side in each.sides if contrast == "party"] for each in (a, b))
+    return bool(ours & theirs) or (len(first) > 1 and first == second[::-1])
+
+
+def _denied(own: Claims, other: Claims) -> list[list[str]]:
+    """For each negation, the terms of its clause that both texts have."""
+    if "not" not in own.counts:
+        return []
+    clauses = defaultdict(list)
+    for term in own.terms:
+        if term.sort == TermKind.NEGATION or term.key in other.counts:
+            clauses[term.clause].append(term.key)
+    return sorted(sorted(keys) for keys in clauses.values() if "not" in keys)
+
+
+def _places(claims: Claims, more: Counter[str]) -> set[tuple[str, str]]:
+    """The neighbours of each run of such terms. Two runs between the same neighbours replace each other."""
+    places, before, is_open = set(), "", False
+    for key in [*(term.key for term in claims.terms), ""]:
+        if key in more:
+            is_open = True
+        else:
+            if is_open:
+                places.add((before, key))
+            before, is_open = key, False
+    return places
+
+
+def _differ_in_roles(a: Claims, b: Claims) -> bool:
+    ours, theirs = (
+        {(term.key, term.role) for term in each.terms if term.role not in ("", COPULA)} for each in (a, b)
+    )
+    return bool({key for key, _ in ours - theirs} & {key for key, _ in theirs - ours})
+
+
+def _are_swapped(a: Claims, b: Claims) -> bool:
+    """Whether two terms have changed places, as in "gold is heavier than lead", or two steps have.
+
+    A phrase may move freely, and so may a clause that only states a fact.
+    """
+    waiting = defaultdict(list)
+    for place, term in reversed(list(enumerate(b.terms))):
+        if a.counts[term.key] == b.counts[term.key]:
+            waiting[term.key].append(place)
+    pairs = [(term, waiting[term.key].pop()) for term in a.terms if term.key in waiting]
+    places = [place for _, place in pairs]
+    if TermKind.WORD not in a.sorts.values():
+        # With no words it is no sentence, and only their places say what its terms mean.
+        return places != sorted(places)
+    if a.is_sequence or b.is_sequence:
+        clauses = [(term.clause, b.terms[place].clause) for term, place in pairs if not term.role]
+        if any(x < next_x and y > next_y for (x, y), (next_x, next_y) in pairwise(clauses)):
+            return True
+    highest_before, lowest_after = accumulate(places, max), reversed(list(accumulate(reversed(places), min)))
+    return any(
+        high > place > low for high, place, low in zip(highest_before, places, lowest_after, strict=True)
+    ) or any(
+        here == there + 1
+        and first.clause == second.clause
+        and a.sorts[first.key] == b.sorts[second.key]
+        and (a.sorts[first.key] != TermKind.WORD or second.role == b.terms[here].role)
+        for (first, here), (second, there) in pairwise(pairs)
+    )

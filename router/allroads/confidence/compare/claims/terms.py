@@ -1,0 +1,238 @@
+"""A text, as the terms that carry its claims. Citations and courtesies are set aside."""
+
+import re
+from collections import Counter
+from enum import IntEnum
+from functools import lru_cache
+from typing import NamedTuple
+
+from propcache.api import cached_property
+from Stemmer import Stemmer
+
+from allroads.confidence.answers.meaning import is_identifier
+from allroads.confidence.answers.sentences import SENTENCE_END
+from allroads.confidence.text import lexicon
+from allroads.confidence.text.markup import plain_characters
+from allroads.confidence.text.numbers import foreign_figures, in_figures
+from allroads.confidence.text.quantities import read_quantity
+from allroads.confidence.work_limit import spend
+
+_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
+_TOKEN = re.compile(rf"`[^`\n]{{1,300}}`|[{_UNSPACED}]|[^\s`{_UNSPACED}]+")
+_WORD = re.compile(r"[^\W_]+")
+_EDGES = "\"'*_#.,;:!?¡¿()[]{}|•—"
+_CLAUSE_END = re.compile(r"(?<=[,;:)]) | (?=\(|[-—] |(?:but|while|whereas|although|and|then) )|—")
+_CITATION = re.compile(
+    r" ?[\[【(](?:(?<=[\]】 .][\[【])(?<![=:,+] .)(?<! (?:is|be|to) .)"
+    r"(?<!(?: are|urns|ints|puts|ment|urce|sage|ndex) .)\^?"
+    r"|(?i:source|doc|document|passage|ref|quelle|fuente)s?[ :_#]{0,3})\d{1,2}(?:†[^】]{0,40})?[\]】)]"
+)
+_NAMES_A_SOURCE = re.compile(r"\((?i:source|doc|passage|ref|quelle|fuente)")
+_CONTRACTION = re.compile(r"(?i)\bcan(?:'t|not)|\bwon't|n't\b|'(?:ll|re|m|d|ve|s)\b")
+_EXPANDED = {
+    "can't": "can not", "cannot": "can not", "won't": "will not", "n't": " not", "'ll": " will",
+    "'re": " are", "'m": " am", "'d": " would", "'ve": " 've", "'s": " 's",
+}  # fmt: skip
+_COURTESY = re.compile(lexicon.COURTESY, re.VERBOSE)
+_PASSIVE = re.compile(r"\b(?:is|are|was|were|been?) \w+ by ")
+_FIGURE = re.compile(r"-?[$€£¥₹]?-?\.?\d")
+_RUNS_ON = re.compile(rf"[-:./^+*=_]?[^\W{_UNSPACED}]")
+_STATES_A_FACT = re.compile(
+    r"(?i:^\W*(?:the|an?|we|i|you|he|she|it|they|there|this|our|your|its)\b)|\b(?:is|are|was|were|has|will)\b"
+)
+_UNITS_PER_WORD = 20
+_QUANTITY_CHARS = 60
+_LONGEST_CACHED = 40
+_ENGLISH = frozenset(
+    ("the", "is", "are", "of", "you", "your", "and", "for", "it", "with", "can", "to", "has")
+)
+COPULA = "is"
+_COPULAS = ("is", "are")
+_STEMMER = Stemmer("english", 0)
+
+
+class TermKind(IntEnum):
+    WORD = 0
+    NAME = 1
+    """Also whatever must be spelled exactly, such as a path, a flag or a sign."""
+    NUMBER = 2
+    QUALIFIER = 3
+    NEGATION = 4
+
+
+class Term(NamedTuple):
+    key: str
+    """The same for every form of a word, and for every spelling of an amount."""
+    sort: TermKind
+    clause: int
+    role: str
+    """The preposition or the copula before it."""
+
+
+class Claims:
+    def __init__(self, text: str) -> None:
+        self.terms: list[Term] = []
+        self.sides: dict[tuple[str, str], None] = {}
+        """Of the contrasts, such as past and future, in order of first mention."""
+        self.names: dict[str, str] = {}
+        """How each name is spelled, since "Roberts" and "Robert" have one key."""
+        text = uncited(plain_characters(text)).replace("**", " ** ")
+        self.is_english = not _ENGLISH.isdisjoint(text[:400].lower().split())
+        self.is_sequence = False
+        """Whether the order of its clauses may count: it tells of steps, or is not plainly a set of facts."""
+        self._clause = 0
+        start = 0
+        for end in [*(found.end() for found in SENTENCE_END.finditer(text)), len(text)]:
+            self._read_sentence(text[start:end])
+            start = end
+
+    @cached_property
+    def counts(self) -> Counter[str]:
+        return Counter(term.key for term in self.terms)
+
+    @cached_property
+    def sorts(self) -> dict[str, TermKind]:
+        """A word that is a name anywhere is one at the start of a sentence too."""
+        return {term.key: term.sort for term in self.terms} | dict.fromkeys(self.names, TermKind.NAME)
+
+    @classmethod
+    def of(cls, terms: list[Term], like: "Claims") -> "Claims":
+        """Some of the terms of a text."""
+        claims = cls("")
+        claims.terms, claims.sides, claims.is_english = terms, like.sides, like.is_english
+        claims.names = {key: name for key, name in like.names.items() if key in claims.counts}
+        return claims
+
+    def _read_sentence(self, sentence: str) -> None:
+        polite, first = None, len(self.terms)
+        for place, clause in enumerate(_CLAUSE_END.split(sentence)):
+            before, clause = len(self.terms), clause.strip(" \n*")
+            self._read(clause, opens=not place)
+            polite = (
+                polite if polite and polite["closing"] else _COURTESY.match(clause.lower().rstrip(".,!?"))
+            )
+            if polite and all(
+                term.sort in (TermKind.WORD, TermKind.QUALIFIER) for term in self.terms[before:]
+            ):
+                del self.terms[before:]
+        said = self.terms[first:]
+        # "Red, green and blue" has no verbs, and so no steps.
+        is_list = len({term.clause for term in said}) == len(said) and not first
+        self.is_sequence |= bool(said) and not (is_list or _STATES_A_FACT.search(sentence))
+
+    def _read(self, clause: str, *, opens: bool) -> None:
+        if "'" in clause or "nnot" in clause:
+            clause = _CONTRACTION.sub(lambda found: _EXPANDED[found[0].lower()], clause)
+        clause = in_figures(clause)
+        self._clause += 1
+        role, position, first = "", 0, len(self.terms)
+        while token := _TOKEN.search(clause, position):
+            spend(_UNITS_PER_WORD)
+            word, position = token[0], token.end()
+            word = word if word in ("!=", "'s", "'ve", "*") else word.strip(_EDGES) or ""
+            if (word.isalpha() and not is_identifier(word)) or word[:1] == "'":
+                # An "A" that nothing follows is no article.
+                role = self._add_word(word, role, opens and (word != "A" or position < len(clause)))
+                opens = False
+            elif _FIGURE.match(word):
+                start = clause.find(word, token.start())
+                start -= clause[start - 1 : start] == "."
+                position = max(
+                    position, start + self._add_figure(word, clause[start : start + _QUANTITY_CHARS], role)
+                )
+                role, opens = "", False
+            elif (parts := word.split("-"))[1:] and all(map(str.isalpha, parts)):
+                for part in parts:
+                    role = self._add_word(part, role, opens)
+                opens = False
+            elif word and not (opens and word in "->"):
+                self.terms.append(Term(word.strip("`"), TermKind.NAME, self._clause, role))
+        if " by " in clause and _PASSIVE.search(clause):
+            self.terms[first:] = _in_the_active(self.terms[first:])
+
+    def _add_word(self, word: str, role: str, opens: bool) -> str:
+        """Gives the role of the term after it."""
+        lowered = word.lower()
+        self.is_sequence |= lowered in lexicon.SEQUENCE_WORDS
+        is_name = word != lowered and word != "I" and (not opens or (len(word) > 1 and word.isupper()))
+        is_name |= word == "Will"
+        if is_name and lowered not in lexicon.NEGATIONS and lowered != "the":
+            self.names[key := _stem(lowered)] = lowered
+            self.terms.append(Term(key, TermKind.NAME, self._clause, role))
+            return ""
+        if lowered in _COPULAS:
+            return role or COPULA
+        if side := lexicon.CONTRASTS.get(lowered):
+            self.sides.setdefault(side)
+        if side or lowered in lexicon.LIGHT:
+            return role
+        if preposition := lexicon.ROLES.get(lowered):
+            return preposition
+        key, sort = known_word(lowered)
+        if (
+            sort == TermKind.WORD
+            and not self.is_english
+            and (figures := foreign_figures(lowered)).isdecimal()
+        ):
+            key, sort = f"{figures} ", TermKind.NUMBER
+        self.terms.append(Term(key, sort, self._clause, role))
+        return ""
+
+    def _add_figure(self, word: str, text: str, role: str) -> int:
+        """Gives how much of the text it took."""
+        found = read_quantity(text)
+        # A time, a range, a version or a number with an unknown suffix is kept as it is written.
+        if not found or (_RUNS_ON.match(found[1]) and len(text) - len(found[1]) < len(word)):
+            self.terms.append(Term(word.lower(), TermKind.NUMBER, self._clause, role))
+            return 0
+        (value, unit), taken = (found[0].value, found[0].unit), len(text) - len(found[1])
+        key = f"{value * unit.size} {unit.dimension}" if unit else f"{value} "
+        self.terms.append(Term(key, TermKind.NUMBER, self._clause, role))
+        if rest := word[taken:].strip(_EDGES):
+            self.terms.append(Term(rest, TermKind.NAME, self._clause, ""))
+        return taken
+
+
+def _in_the_active(terms: list[Term]) -> list[Term]:
+    """The terms of "Ben was paid by Ana" in the order of "Ana paid Ben"."""
+    agent = next((place for place, term in enumerate(terms) if term.role == "by"), 0)
+    if agent < 2 or terms[agent].sort == TermKind.NUMBER:
+        return terms
+    end = next((place for place in range(agent + 1, len(terms)) if terms[place].role), len(terms))
+    return [*terms[agent:end], terms[agent - 1], *terms[: agent - 1], *terms[end:]]
+
+
+def uncited(text: str) -> str:
+    return _CITATION.sub("", text) if "]" in text or "】" in text or _NAMES_A_SOURCE.search(text) else text
+
+
+def stems(text: str) -> set[str]:
+    """The keys of a text's words, quickly, for a long prompt."""
+    return {_known(word)[0] for word in set(_WORD.findall(text.lower())) if len(word) < _LONGEST_CACHED}
+
+
+def is_courtesy(sentence: str) -> bool:
+    return bool(_COURTESY.match(sentence.lower().strip(" *.,!?")))
+
+
+def known_word(word: str) -> tuple[str, TermKind]:
+    """The key and the sort of a word in lower case."""
+    return _known(word) if len(word) < _LONGEST_CACHED else (word, TermKind.WORD)
+
+
+def citations(text: str) -> set[str]:
+    """The numbers of the sources that a text cites."""
+    return {number for cited in _CITATION.findall(text) for number in re.findall(r"\d+", cited)[:1]}
+
+
+@lru_cache(maxsize=20_000)
+def _known(word: str) -> tuple[str, TermKind]:
+    if word in lexicon.NEGATIONS:
+        return "not", TermKind.NEGATION
+    if qualifier := lexicon.QUALIFIERS.get(word):
+        return _stem(qualifier), TermKind.QUALIFIER
+    return _stem(lexicon.SYNONYMS.get(word, word)), TermKind.WORD
+
+
+def _stem(word: str) -> str:
+    return str(_STEMMER.stemWord(word))

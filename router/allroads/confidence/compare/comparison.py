@@ -1,0 +1,279 @@
+"""The replies to one request: each read as the kind that it is, then grouped, and graded for support."""
+
+from collections import Counter
+from collections.abc import Sequence
+from itertools import product
+from statistics import fmean
+from typing import Any
+
+from allroads.confidence.compare.base import BrokenError, Comparer, FormError, ParsedReply, Reading
+from allroads.confidence.compare.claims import Claims, citations, contradict
+from allroads.confidence.compare.field_roles import is_answer
+from allroads.confidence.compare.kinds.code import CodeComparer
+from allroads.confidence.compare.kinds.fields import FieldsComparer
+from allroads.confidence.compare.kinds.json import JsonComparer
+from allroads.confidence.compare.kinds.prose import ProseComparer
+from allroads.confidence.compare.kinds.short import ShortComparer
+from allroads.confidence.compare.kinds.sql import SqlComparer
+from allroads.confidence.compare.kinds.tools import ToolComparer
+from allroads.confidence.compare.values import Values, spell
+from allroads.confidence.request_view import RequestView
+from allroads.confidence.samples import Kind, Sample, stated_calls
+from allroads.confidence.text.wrapping import is_looping, split_thinking
+from allroads.confidence.work_limit import WorkLimitError, limit_work, stop_if_abandoned
+
+AnyReading = Reading[Any]
+
+_TEXT = {Kind.SHORT_ANSWER, Kind.PROSE}
+_NEARLY = 0.9
+"""The most support that a reply gets from one that it does not agree with."""
+_GROUNDING_SHARE = 0.5
+_MOST_PEERS = 16
+
+
+class Comparison:
+    """What it has read and compared is kept from wave to wave."""
+
+    def __init__(
+        self, asked: RequestView, pattern: str | None = None, json_fields: Sequence[str] = ()
+    ) -> None:
+        self._asked = asked
+        self._has_pattern = bool(pattern)
+        self._short, self._prose = ShortComparer(asked, pattern), ProseComparer(asked)
+        values = Values(asked, self._short, self._prose, are_arguments=False)
+        self._tools = ToolComparer(asked, Values(asked, self._short, self._prose, are_arguments=True))
+        self._json, self._fields = JsonComparer(asked, values, json_fields), FieldsComparer(asked, values)
+        self._sql, self._code = SqlComparer(asked), CodeComparer(asked)
+        comparers = (self._tools, self._json, self._fields, self._sql, self._code, self._short, self._prose)
+        self._comparers: dict[Kind, Comparer[Any]] = {each.kind: each for each in comparers}
+        self._readings: dict[object, AnyReading | None] = {}
+        self._differences: dict[tuple[AnyReading, AnyReading], str | None] = {}
+        self._similarities: dict[tuple[AnyReading, AnyReading], float] = {}
+        self._truths: dict[tuple[str, bool], AnyReading | None] = {}
+        self._faults: dict[object, type[Exception]] = {}
+        self._past_limit: set[frozenset[AnyReading]] = set()
+        """The pairs that took more work to compare than is allowed."""
+        self._timeouts = 0
+
+    @property
+    def unfinished(self) -> int:
+        """Rises whenever a check gets no verdict. What it was about has no answer, or is kept apart."""
+        return self._timeouts + self._short.reader.unfinished
+
+    def read(self, sample: Sample) -> AnyReading | None:
+        """None for a reply that is cut, empty, looping, or unfit for its client."""
+        if not sample.usable:
+            return None
+        key = _content(sample)
+        if key not in self._readings:
+            stop_if_abandoned()
+            try:
+                with limit_work(_length(sample)):
+                    self._readings[key] = self._read(sample)
+            except (BrokenError, RecursionError, TimeoutError) as fault:
+                self._readings[key], self._faults[key] = None, type(fault)
+        self._timeouts += self._faults.get(key) in (TimeoutError, WorkLimitError)
+        return self._readings[key]
+
+    def is_unfit(self, sample: Sample) -> bool:
+        """Whether it failed a check of the form that the request sets, by its tools or `response_format`."""
+        return self._faults.get(_content(sample)) in (FormError, TimeoutError)
+
+    def difference(self, a: AnyReading, b: AnyReading) -> str | None:
+        """None if they agree. Otherwise the name of a field that differs, or "" where there are no fields."""
+        if a is b:
+            return None
+        if (a, b) in self._differences:
+            return self._differences[a, b]
+        if frozenset((a, b)) not in self._past_limit:
+            try:
+                with limit_work(a.length + b.length):
+                    unfinished, found = self.unfinished, self._difference(a, b)
+            except (RecursionError, WorkLimitError):
+                self._past_limit.add(frozenset((a, b)))
+            else:
+                if self.unfinished == unfinished:
+                    self._differences[a, b] = self._differences[b, a] = found
+                return found
+        self._timeouts += 1
+        return ""
+
+    def groups(self, readings: Sequence[AnyReading | None]) -> list[list[int]]:
+        """The indexes of the replies that agree, by first appearance."""
+        counts = Counter(readings)
+        groups: list[list[AnyReading]] = []
+        for kind, comparer in self._comparers.items():
+            own = [each for each in readings if each and each.kind == kind]
+            for shortlist in comparer.shortlists([each.value for each in own]) if own else ():
+                # Prose comes last, and may join a short answer that it only spells out.
+                first = 0 if kind == Kind.PROSE else len(groups)
+                distinct = dict.fromkeys(own[place] for place in shortlist)
+                for reading in sorted(distinct, key=lambda r: (-counts[r], -len(r.in_full), r.in_full)):
+                    self._join(reading, groups, first)
+        place_of = {reading: place for place, group in enumerate(groups) for reading in group}
+        members: list[list[int]] = [[] for _ in groups]
+        for index, each in enumerate(readings):
+            if each:
+                members[place_of[each]].append(index)
+        return sorted(members)
+
+    def support(self, readings: Sequence[AnyReading | None], groups: Sequence[Sequence[int]]) -> list[float]:
+        """For each reply, from 0 to 1: how far the others, and any sources in the request, bear it out."""
+        support, answered = [0.0] * len(readings), [index for group in groups for index in group]
+        for group in groups if len(readings) > 1 else ():
+            stop_if_abandoned()
+            others = sorted(set(answered) - set(group))
+            peers = [each for index in others[:: len(others) // _MOST_PEERS + 1] if (each := readings[index])]
+            for index in group:
+                own = readings[index]
+                assert own
+                partly = len(others) * fmean([self._similarity(own, peer) for peer in peers]) if peers else 0
+                agreement = (len(group) - 1 + _NEARLY * partly) / (len(readings) - 1)
+                grounding = self._comparers[own.kind].grounding(own.value)
+                share = 0 if grounding is None else _GROUNDING_SHARE
+                support[index] = round((1 - share) * agreement + share * (grounding or 0), 9)
+        return support
+
+    def likeness(self, samples: Sequence[Sample], groups: Sequence[Sequence[int]]) -> list[list[float]]:
+        """For each two replies, how far the second bears out the first: 1 if they agree, 0 with no answer."""
+        found = [[0.0] * len(samples) for _ in samples]
+        read = [(i, place, self.read(samples[i])) for place, group in enumerate(groups) for i in group]
+        for (i, ours, a), (j, theirs, b) in product(read, repeat=2):
+            assert a and b
+            found[i][j] = 1.0 if ours == theirs else self._similarity(a, b)
+        return found
+
+    def is_right(self, sample: Sample, truth: str) -> bool | None:
+        """Whether a reply gives an answer that is known to be true. None where that cannot be told."""
+        unfinished = self.unfinished
+        verdict = (own := self.read(sample)) is not None and self._states(own, truth.strip())
+        return None if not verdict and self.unfinished > unfinished else verdict
+
+    def _join(self, reading: AnyReading, groups: list[list[AnyReading]], first: int) -> None:
+        """It must agree with every member, so that a vague reply never joins two that differ."""
+        stop_if_abandoned()
+        for group in groups[first:]:
+            if all(self.difference(reading, member) is None for member in group):
+                group.append(reading)
+                return
+        groups.append([reading])
+
+    def _read(self, sample: Sample) -> AnyReading | None:
+        if given := (sample.answer or "").strip():
+            return self._short.given(given, sample.text)
+        text, prefill = split_thinking(sample.text)[1] or "\n".join(sample.steps or ()), self._asked.prefill
+        if text and prefill and not text.startswith(prefill.strip()):
+            text = split_thinking(prefill + sample.text)[1]
+        return (
+            self._choose(ParsedReply(text.replace("\xa0", " "), sample.tool_calls))
+            if text or sample.tool_calls
+            else None
+        )
+
+    def _choose(self, reply: ParsedReply) -> AnyReading | None:
+        """The reply as the most exact kind that it is."""
+        if called := self._tools.read(reply):
+            return called
+        if (self._has_pattern and not self._asked.wants_json) or self._json.is_only_an_answer(reply):
+            return self._as_text(reply)
+        if data := self._json.read(reply):
+            return data
+        fields, question = self._fields.read(reply), self._asked.question
+        if fields and self._fields.is_form(reply, fields.value):
+            return fields
+        if (question.wants_writing or not question.is_closed) and (program := self._as_program(reply)):
+            return program
+        # To a closed question, code may be only the working of an answer that is marked as such.
+        text = self._as_text(reply)
+        if text and text.kind == Kind.SHORT_ANSWER and text.value.found.is_marked:
+            return text
+        is_label = text and text.kind == Kind.SHORT_ANSWER and text.value.found.meaning.kind == "text"
+        return self._as_program(reply) or (fields if fields and (len(fields.value) > 1 or is_label) else text)
+
+    def _as_program(self, reply: ParsedReply) -> AnyReading | None:
+        return self._sql.read(reply) or self._code.read(reply)
+
+    def _as_text(self, reply: ParsedReply) -> AnyReading | None:
+        return None if is_looping(reply.text) else self._short.read(reply) or self._prose.read(reply)
+
+    def _difference(self, a: AnyReading, b: AnyReading) -> str | None:
+        if Kind.PROSE in (a.kind, b.kind) and {a.kind, b.kind} <= _TEXT:
+            found = self._prose.difference(self._claims(a), self._claims(b))
+            if found is None and self._prose.wording.differs(a.working, b.working, is_answer=False):
+                return ""
+        else:
+            found = self._comparers[a.kind].difference(a.value, b.value) if a.kind == b.kind else ""
+        return "" if found is None and self._differ_beside_the_answer(a, b) else found
+
+    def _differ_beside_the_answer(self, a: AnyReading, b: AnyReading) -> bool:
+        if self._prose.clash(a.remarks, b.remarks) or self._prose.contradict(a.set_aside, b.set_aside):
+            return True
+        # Labelled working may say anything. Other text may be meant for the reader.
+        told = (a.set_aside, b.set_aside) if a.kind == Kind.SHORT_ANSWER else (a.remarks, b.remarks)
+        if self._prose.remarks_differ(*told, a.answer):
+            return True
+        if not self._asked.question.demands.citations:
+            return False
+        ours, theirs = (citations(f"{each.answer}\n{each.working}") for each in (a, b))
+        return bool(ours - theirs and theirs - ours)
+
+    def _similarity(self, a: AnyReading, b: AnyReading) -> float:
+        if (a, b) not in self._similarities:
+            try:
+                with limit_work(a.length + b.length):
+                    self._similarities[a, b] = self._measure_similarity(a, b)
+            except (RecursionError, WorkLimitError):
+                self._similarities[a, b] = 0.0
+        return self._similarities[a, b]
+
+    def _measure_similarity(self, a: AnyReading, b: AnyReading) -> float:
+        if a.kind == b.kind:
+            alike = self._comparers[a.kind].similarity(a.value, b.value)
+        else:
+            alike = (
+                self._prose.similarity(self._claims(a), self._claims(b)) if {a.kind, b.kind} <= _TEXT else 0
+            )
+        # Where tools are on offer, replies that call none agree on that much.
+        return (1 + alike) / 2 if self._asked.tools and Kind.TOOL_CALL not in (a.kind, b.kind) else alike
+
+    def _claims(self, reading: AnyReading) -> Claims:
+        return self._prose.claims(reading.working or reading.answer)
+
+    def _truth(self, truth: str, *, is_call: bool) -> AnyReading | None:
+        if (truth, is_call) not in self._truths:
+            try:
+                with limit_work(len(truth)):
+                    reply = ParsedReply(truth, stated_calls(truth) if is_call else ())
+                    self._truths[truth, is_call] = self._choose(reply)
+            except (BrokenError, RecursionError, TimeoutError):
+                return None
+        return self._truths[truth, is_call]
+
+    def _states(self, own: AnyReading, truth: str) -> bool | None:
+        true = self._truth(truth, is_call=own.kind == Kind.TOOL_CALL)
+        if true and self.difference(own, true) is None:
+            return True
+        if own.kind == Kind.PROSE:
+            is_refuted = true and (true.kind != Kind.PROSE or contradict(own.value, true.value))
+            return False if is_refuted else None
+        if own.kind in (Kind.JSON, Kind.FIELDS) and not (true and true.kind == own.kind):
+            # A bare truth such as `spam` speaks of the only field, or of the one called `answer`.
+            fields = own.value if isinstance(own.value, dict) else {"": own.value}
+            named = [value for name, value in fields.items() if len(fields) == 1 or is_answer(name)]
+            if not named or truth.startswith("{"):
+                return None
+            own = self._short.given(named[0] if isinstance(named[0], str) else spell(named[0]))
+        # The truth may be a worked solution, or be marked as the replies are.
+        truths = [self._short.given(truth), *([true] if true and true.kind == Kind.SHORT_ANSWER else [])]
+        return own.kind == Kind.SHORT_ANSWER and any(
+            self._short.states(own.value, each.value) for each in truths
+        )
+
+
+def _length(sample: Sample) -> int:
+    calls = (text for call in sample.tool_calls for text in call)
+    return sum(map(len, (sample.text, sample.answer or "", *(sample.steps or ()), *calls)))
+
+
+def _content(sample: Sample) -> object:
+    return sample.text, sample.tool_calls, sample.steps, sample.answer

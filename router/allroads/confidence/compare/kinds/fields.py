@@ -1,0 +1,207 @@
+"""Labelled fields in text. A label is a tag, a name before a colon, or a name alone on a line in marks."""
+
+import re
+from itertools import islice
+from typing import Any
+
+from propcache.api import cached_property
+
+from allroads.confidence.compare.base import Comparer, ParsedReply, Reading
+from allroads.confidence.compare.field_roles import is_answer, is_sentence, text_of
+from allroads.confidence.compare.tool_effects import names_an_action
+from allroads.confidence.compare.values import Values, parse, spell
+from allroads.confidence.request_view import RequestView
+from allroads.confidence.samples import Kind
+from allroads.confidence.text.steps import clip
+
+Fields = dict[str, Any]
+
+_NAME = r"[^\W\d_][\w-]{0,30}(?: [\w-]{1,20}){0,3}"
+# Each begins with the break before its line, which is found many times faster than the start of a line.
+_LAYOUTS = (
+    re.compile(
+        rf"\n[ \t]{{0,4}}+(?=[^\w\s`-]{{2}}|[#\[])([^\w\n]{{1,9}})({_NAME})[^\w\n]{{0,9}}$", re.MULTILINE
+    ),
+    re.compile(
+        rf"\n(?=[^\n:：]{{1,101}}+[:：])([-*•] |)[*_]{{0,2}}({_NAME})[*_]{{0,2}} ?"
+        r"(?::(?!//|\d\d\b)|：)(?:\*\*|__)?"
+    ),
+)
+# A name in a prompt is a label by what stands before and after it.
+_EDGE = re.compile(r"\b")
+_COLON = re.compile(r"\W{0,2}[:：]")
+_AFTER_A_MARK = re.compile(r"""(?<=[<`'"#\[*])|(?<=[<`'"#\[*] )""")
+_MID_SENTENCE = re.compile(r"(?<![.?!] )(?<= )")
+_TAG = re.compile(r"<([^\W\d][\w:.-]{0,40})((?: [^<>]{0,200})?)>")
+_QUOTED = re.compile(r"""\*\*([^*]+)\*\*|"([^"]+)"|`([^`]+)`""")
+_END_LABEL = "completed"
+"""DSPy's prompts have a reply end with this label."""
+_MOST_FIELDS = 200
+_DEEPEST = 8
+_TERSE_CHARS = 80
+
+
+class FieldsComparer(Comparer[Fields]):
+    kind = Kind.FIELDS
+
+    def __init__(self, asked: RequestView, values: Values) -> None:
+        self._asked = asked
+        self._values = values
+        self._are_asked_for: dict[str, bool] = {}
+
+    def read(self, reply: ParsedReply) -> Reading[Fields] | None:
+        is_wrapped = len(reply.blocks) == 1 and not reply.outside and reply.blocks[0].language in ("", "xml")
+        if not (found := self._find(reply.blocks[0].body if is_wrapped else reply.text)):
+            return None
+        labelled, remarks = found
+        if labelled.get(_END_LABEL) == "":
+            del labelled[_END_LABEL]
+        if not any(labelled.values()):
+            return None
+        reasons = {*self._values.working_in(labelled), *self._thought_in(labelled)}
+        fields = {name: value for name, value in labelled.items() if name not in reasons}
+        working = "\n".join(text_of(value) for name, value in labelled.items() if name in reasons)
+        if not any(fields.values()):
+            return None
+        lone = next(iter(fields.values())) if len(fields) == 1 else None
+        answer = lone if isinstance(lone, str) else spell(fields)
+        parts = self._values.parts(fields)
+        return Reading(self.kind, answer, fields, parts, working, remarks.strip(), set_aside=working)
+
+    def difference(self, a: Fields, b: Fields) -> str | None:
+        if a.keys() == b.keys() and [*a] != [*b] and self._order_counts(a):
+            return ""
+        for name in a | b:
+            ours, theirs = a.get(name), b.get(name)
+            if (
+                isinstance(ours, str)
+                and isinstance(theirs, str)
+                and self._values.are_same_answer(ours, theirs, name)
+            ):
+                continue
+            if (found := self._values.difference(ours, theirs, name, is_remark=len(a) > 1)) is not None:
+                return found
+        return None
+
+    def similarity(self, a: Fields, b: Fields) -> float:
+        return self._values.similarity(a, b)
+
+    def is_form(self, reply: ParsedReply, fields: Fields) -> bool:
+        """Whether the prompt asked for these fields. Otherwise they may be the labels of a worked sum."""
+        headings = islice(_LAYOUTS[0].finditer(f"\n{reply.text}"), _DEEPEST)
+        lines = (label[0].strip().casefold() for label in headings)
+        return any(line in self._prompt for line in lines) or any(
+            isinstance(value, dict) or (not is_answer(name) and self._is_asked_for(name))
+            for name, value in fields.items()
+        )
+
+    def _order_counts(self, fields: Fields) -> bool:
+        """Whether the request is about order, or the labels are commands, which a client runs in turn."""
+        commands = [
+            name for name, value in fields.items() if isinstance(value, dict) or names_an_action(name)
+        ]
+        return len(commands) > 1 or self._asked.question.demands.key_order
+
+    def _thought_in(self, fields: Fields) -> list[str]:
+        """An opening sentence of any name is reasoning before an action, or if the prompt says so."""
+        (name, first), *others = fields.items()
+        if not (others and is_sentence(first) and first.endswith(tuple(".!。"))):
+            return []
+        described = re.search(rf"\b{re.escape(name)}\b[^\n,]{{0,40}}\b(?:think|reasoning)", self._prompt)
+        return [name] if described or (len(others) > 1 and isinstance(others[-1][1], dict)) else []
+
+    def _find(self, text: str) -> tuple[Fields, str] | None:
+        """The fields, and the text outside them."""
+        if "</" in text and not text.startswith("```") and (tagged := _tagged(text))[0]:
+            fields, outside = tagged
+            if len(outside) < len(text) / 2 or any(f"<{name}" in self._prompt for name in fields):
+                return fields, outside
+        text = f"\n{text}"
+        for layout in _LAYOUTS:
+            if not (found := list(islice(layout.finditer(text), _MOST_FIELDS))):
+                continue
+            # All of a form's labels are marked alike, and none is inside code.
+            labels = [
+                each
+                for each in found
+                if each[1] == found[0][1] and not text.count("```", 0, each.start()) % 2
+            ]
+            if not labels or "```" in text[: labels[0].start()]:
+                continue
+            names = [label[2].casefold() for label in labels]
+            ends = [label.start() for label in labels[1:]] + [len(text)]
+            texts = [text[label.end() : end].strip() for label, end in zip(labels, ends, strict=True)]
+            # Prose has headings and colons too, but under labels of its own choosing.
+            is_asked = 2 * sum(map(self._is_asked_for, names)) > len(names)
+            is_terse = all("\n" not in each and len(each) < _TERSE_CHARS for each in texts)
+            if (is_asked and (labels[1:] or "\n" not in texts[0])) or (is_terse and not labels[0].start()):
+                return _gathered(names, map(_value, texts)), text[1 : labels[0].start() + 1]
+        return None
+
+    def _is_asked_for(self, name: str) -> bool:
+        """Whether the prompt has it as a label, and not only as a word."""
+        if name not in self._are_asked_for:
+            self._are_asked_for[name] = (
+                name in self._prompt
+                and name.upper() not in self._asked.question.choices.options
+                and (
+                    _stands(name, self._prompt, _EDGE, _COLON)
+                    or _stands(name, self._prompt, _AFTER_A_MARK, _EDGE)
+                    # In a word problem, a capitalised word is somebody's name.
+                    or (
+                        not self._asked.question.is_sum
+                        and _stands(name.title(), self._cased, _MID_SENTENCE, _EDGE)
+                    )
+                )
+            )
+        return self._are_asked_for[name]
+
+    @cached_property
+    def _cased(self) -> str:
+        return clip(self._asked.text)
+
+    @cached_property
+    def _prompt(self) -> str:
+        return self._cased.casefold()
+
+
+def _stands(name: str, text: str, before: re.Pattern[str], after: re.Pattern[str]) -> bool:
+    """Compiling a pattern for each name would take longer than all the rest of reading a reply."""
+    start = text.find(name)
+    while start >= 0 and not (before.match(text, start) and after.match(text, start + len(name))):
+        start = text.find(name, start + 1)
+    return start >= 0
+
+
+def _gathered(names: list[str], values: Any) -> Fields:
+    """A label that comes again is numbered."""
+    fields: Fields = {}
+    for place, (name, value) in enumerate(zip(names, values, strict=True)):
+        fields[f"{place} {name}" if name in fields else name] = value
+    return fields
+
+
+def _value(text: str) -> Any:
+    if text.startswith(("{", "[", "```json")):
+        try:
+            return parse(text.removeprefix("```json").removesuffix("```"))
+        except ValueError:
+            pass
+    quoted = _QUOTED.fullmatch(text)
+    return quoted[quoted.lastindex or 0] if quoted else text
+
+
+def _tagged(text: str, depth: int = 0) -> tuple[Fields, str]:
+    names, values, outside, position, searched = [], [], [], 0, 0
+    for _ in range(_MOST_FIELDS if depth < _DEEPEST else 0):
+        if not (tag := _TAG.search(text, searched)):
+            break
+        searched = tag.end()
+        if (end := text.find(f"</{tag[1]}>", searched)) >= 0:
+            body = text[searched:end]
+            inner, between = _tagged(body, depth + 1)
+            names.append((tag[1] + tag[2]).casefold())
+            values.append(inner if inner and not between else _value(body.strip()))
+            outside.append(text[position : tag.start()])
+            position = searched = end + len(tag[1]) + 3
+    return _gathered(names, values), "".join([*outside, text[position:]]).strip()

@@ -1,0 +1,318 @@
+"""A query in one spelling, whatever its aliases, its letter case and the order of its terms."""
+
+import re
+from collections import defaultdict
+from collections.abc import Hashable, Iterator
+from dataclasses import dataclass, field
+from hashlib import sha256
+
+# sqlglot imports these when it first needs them, which would count as work on one reply.
+import sqlglot.optimizer.annotate_types
+import sqlglot.optimizer.simplify  # noqa: F401
+from sqlglot import Dialect, exp
+
+from allroads.confidence.answers.question import Question
+from allroads.confidence.compare.base import Parts, Structure
+from allroads.confidence.work_limit import count_calls
+
+_MIRRORED: dict[type, str] = {exp.GT: "lt", exp.GTE: "lte"}
+_COMMUTING = (exp.EQ, exp.NEQ, exp.Mul)
+_AFTER_SELECT = ("group", "having", "qualify", "order")
+_HAS_KEYWORDS = (exp.Anonymous, exp.Join, exp.Window, exp.WindowSpec, exp.Create, exp.Drop, exp.Alter)
+"""Their plain arguments are keywords or a function's name. Any other node's may be a string's content."""
+_TAKES_COLUMNS = (
+    exp.Select,
+    exp.Group,
+    exp.Ordered,
+    exp.Distinct,
+    exp.Count,
+    exp.Sum,
+    exp.Avg,
+    exp.Min,
+    exp.Max,
+)
+_CALL = re.compile(r"\b(?!(?:and|or|exists|left|right)\b)(\w++)\s*+\(", re.IGNORECASE)
+_TOP = re.compile(r"\btop\s*+\(?\d", re.IGNORECASE)
+_CASE_SENSITIVE_TABLES = ("mysql", "bigquery")
+_FOLDS_TO_UPPER = ("snowflake", "oracle")
+_LONGEST_SPELLING = 200
+
+
+def read_query(text: str, dialect: str, question: Question) -> tuple[Structure, Parts] | None:
+    """Parse and spell a query. None if it does not parse."""
+    grammar = Dialect.get_or_raise(dialect)
+    with count_calls():
+        try:
+            statements = [tree for tree in grammar.parse(text) if tree and tree.key != "semicolon"]
+            speller = _Speller(statements, dialect, question)
+            parts = [part for tree in statements for part in speller.clauses(tree)]
+        except Exception:  # noqa: BLE001 - on a function with too few arguments, sqlglot fails in many ways
+            return None
+    # sqlglot reads one dialect's functions in all, though a database knows only its own.
+    called = {name.upper() for name in _CALL.findall(text)} & grammar.parser_class.FUNCTIONS.keys()
+    key = *(spelled for spelled, _ in parts), frozenset(called), bool(_TOP.search(text))
+    return (Structure(key, frozenset(speller.features), speller.details), parts) if parts else None
+
+
+@dataclass(frozen=True, slots=True)
+class _Scope:
+    tables: dict[str, str] = field(default_factory=dict)
+    """What each name for a table stands for."""
+    own: tuple[str, ...] = ()
+    """The tables of the innermost query."""
+    outputs: dict[str, str] = field(default_factory=dict)
+    """What each name for a selected value stands for."""
+    clause: str = ""
+
+
+class _Speller:
+    def __init__(self, statements: list[exp.Expr], dialect: str, question: Question) -> None:
+        self.features: set[Hashable] = set()
+        self.details: dict[str, str] = {}
+        self._dialect = dialect
+        self._question = question
+        self._asking = set(re.findall(r"\w+", question.asking.lower()))
+        self._derived: dict[str, str] = {}
+        """The values that subqueries select, by the names that they give them."""
+        self._with: dict[str, str] = {}
+        marks = (mark for tree in statements for mark in tree.find_all(exp.Placeholder, bfs=False))
+        self._places = {id(mark): place for place, mark in enumerate(marks)}
+        self._owners: dict[str, set[str]] = defaultdict(set)
+        for column in (column for tree in statements for column in tree.find_all(exp.Column)):
+            self._owners[self._name(column.this)] |= {column.table.lower()} - {""}
+
+    def clauses(self, tree: exp.Expr) -> Parts:
+        if not isinstance(tree, exp.Select):
+            return [(self._spell(tree, _Scope()), tree.sql(self._dialect))]
+        return [
+            (
+                spelled,
+                "SELECT " * (name == "select")
+                + (", " if name == "select" else " ").join(map(self._text, nodes)),
+            )
+            for name, spelled, nodes in self._select(tree, _Scope(), is_outermost=True)
+        ]
+
+    def _text(self, node: exp.Expr) -> str:
+        return node.sql(self._dialect, copy=False, comments=False).strip()
+
+    def _select(
+        self, query: exp.Select, outer: _Scope, *, is_outermost: bool = False
+    ) -> Iterator[tuple[str, str, list[exp.Expr]]]:
+        """Each clause: its name, its one spelling, and its nodes."""
+        rest = {name: value for name, value in query.args.items() if value}
+        if named := rest.pop("with_", None):
+            yield "with", self._spell(named, outer), [named]
+        joins: list[exp.Join] = rest.pop("joins", [])
+        sources: list[exp.Expr] = [*([rest.pop("from_")] if "from_" in rest else []), *joins]
+        scope = self._scope([source.this for source in sources], outer)
+
+        def within(clause: str, outputs: dict[str, str] | None = None) -> _Scope:
+            return _Scope(scope.tables, scope.own, outputs or {}, clause)
+
+        selected = rest.pop("expressions", [])
+        values = [self._spell(each.unalias(), within("select")) for each in selected]
+        outputs = {
+            self._name(each.args["alias"]): value
+            for each, value in zip(selected, values, strict=True)
+            if isinstance(each, exp.Alias)
+        }
+        (self.details if is_outermost else self._derived).update(outputs)
+        columns = [
+            f"{value} as {each.alias}"
+            if isinstance(query.parent, exp.Create) or (is_outermost and self._is_name_asked_for(each))
+            else value
+            for each, value in zip(selected, values, strict=True)
+        ]
+        # Outside, a subquery's columns may be matched by their places.
+        if is_outermost and not self._question.demands.column_order:
+            # The columns that the question names may be meant in its order, so they keep theirs.
+            named = [v for each, v in zip(selected, values, strict=True) if self._is_named(each.unalias())]
+            columns = [*sorted(columns), "in order", *named]
+        yield "select", f"select({', '.join(columns)})", selected
+
+        where = rest.pop("where", None)
+        conditions = [where.this] if where else []
+        if all(_is_inner(join) for join in joins):
+            tables = sorted(scope.own)
+            conditions += [join.args["on"] for join in joins if join.args.get("on")]
+        else:
+            tables = [*scope.own[:1], *(self._spell(join, within("from")) for join in joins)]
+        self.features.update(("from", table) for table in tables)
+        terms = sorted(term for each in conditions for term in self._terms(each, exp.And, within("where")))
+        if sources:
+            yield "from", f"from({', '.join(tables)})", sources
+        if terms:
+            yield "where", f"where({', '.join(terms)})", [where] if where else conditions
+        outputs |= {str(place): value for place, value in enumerate(values, 1)}
+        for name, value in sorted(rest.items()):
+            spelled = self._argument(value, within(name, outputs if name in _AFTER_SELECT else None))
+            yield name, f"{name}({spelled})", [value] if isinstance(value, exp.Expr) else []
+
+    def _is_named(self, value: exp.Expr) -> bool:
+        """Whether it is a column whose name stands in the sentence that asks."""
+        return isinstance(value, exp.Column) and value.name.lower() in self._asking
+
+    def _is_name_asked_for(self, column: exp.Expr) -> bool:
+        """Whether the request is about the alias of a selected value, which then is part of the result."""
+        if not column.alias or column.alias == column.unalias().output_name:
+            return False
+        return self._question.demands.column_names or self._question.demands.quotes(column.alias)
+
+    def _scope(self, sources: list[exp.Expr], outer: _Scope) -> _Scope:
+        tables, own = dict(outer.tables), list[str]()
+        for source in sources:
+            name = self._spell(source, _Scope(tables))
+            # A table that is joined to itself, or to its own use outside, is told apart by its place.
+            while name in own or name in outer.tables.values():
+                name += "'"
+            tables[source.alias_or_name.lower()] = name
+            own.append(name)
+        return _Scope(tables, tuple(own))
+
+    def _terms(self, node: exp.Expr, joined_by: type[exp.Expr], scope: _Scope) -> list[str]:
+        terms, waiting = [], [node]
+        while waiting:
+            node = waiting.pop()
+            if isinstance(node, joined_by | exp.Paren):
+                waiting += node.iter_expressions()
+            elif isinstance(node, exp.Between) and joined_by is exp.And and not node.args.get("symmetric"):
+                value, low, high = (self._spell(node.args[name], scope) for name in ("this", "low", "high"))
+                terms += [f"lte({low}, {value})", f"lte({value}, {high})"]
+            else:
+                terms.append(self._spell(node, scope))
+        return terms
+
+    def _spell(self, node: exp.Expr, scope: _Scope) -> str:
+        spelled = self._spelling(node, scope)
+        # A name is spelled as what it stands for, so a chain of names would double in length at each link.
+        if len(spelled) > _LONGEST_SPELLING:
+            spelled = spelled[:8] + sha256(spelled.encode(errors="backslashreplace")).hexdigest()
+        self.features.add((scope.clause, hash(spelled)))
+        return spelled
+
+    def _spelling(self, node: exp.Expr, scope: _Scope) -> str:
+        match node:
+            case exp.Column():
+                return self._column(node, scope)
+            case exp.Literal():
+                is_place = scope.outputs and isinstance(node.parent, exp.Group | exp.Ordered)
+                return (
+                    repr(node.name)
+                    if node.is_string
+                    else (is_place and scope.outputs.get(node.name)) or node.name
+                )
+            case exp.Placeholder() if not node.this:
+                return f"?{self._places.get(id(node))}"
+            case exp.JSONPath():
+                return node.sql()
+            case exp.Identifier():
+                return self._name(node)
+            case exp.Var():
+                return node.name.lower()
+            case exp.Paren() | exp.Subquery() if not any(
+                node.args[name] for name in node.args.keys() - {"this", "alias"}
+            ):
+                return self._spell(node.this, scope)
+            case exp.Select():
+                return f"({' '.join(spelled for _, spelled, _ in self._select(node, scope))})"
+            case exp.CTE():
+                self._with[node.alias.lower()] = name = f"with {len(self._with)}"
+                return f"{name}{node.alias_column_names}{self._spell(node.this, scope)}"
+            case exp.Table() if not node.db and node.name.lower() in self._with:
+                return self._with[node.name.lower()]
+            case exp.Table() if self._dialect in _CASE_SENSITIVE_TABLES and self._question.demands.names(
+                self._dialect
+            ):
+                self.details[f"spelling of {node.name.lower()}"] = node.name
+            case exp.And() | exp.Or():
+                return f"{node.key}({', '.join(sorted(self._terms(node, type(node), scope)))})"
+            case exp.Count() if isinstance(node.this, exp.Star | exp.Literal):
+                return "count(*)"
+            case exp.Update() | exp.Delete() if node.this:
+                scope = self._scope([node.this], scope)
+        # In `SET a = b` the sides mean different things.
+        if type(node) in (*_MIRRORED, exp.LT, exp.LTE, *_COMMUTING) and node.arg_key != "expressions":
+            sides = [self._spell(node.this, scope), self._spell(node.expression, scope)]
+            sides = (
+                sorted(sides)
+                if isinstance(node, _COMMUTING)
+                else sides[:: -1 if type(node) in _MIRRORED else 1]
+            )
+            return f"{_MIRRORED.get(type(node), node.key)}({', '.join(sides)})"
+        arguments = {
+            name: value for name, value in node.args.items() if value and not _says_nothing(node, name)
+        }
+        # What a `WITH` names must be known before it is used.
+        names = sorted(arguments, key=lambda name: (name != "with_", name))
+        if isinstance(node, _HAS_KEYWORDS):
+            arguments |= {name: value.lower() for name, value in arguments.items() if isinstance(value, str)}
+        # MySQL makes an update's assignments in turn, so that a later one sees an earlier one's value.
+        is_set = isinstance(node, exp.In | exp.ColumnDef) or (
+            isinstance(node, exp.Update) and not _reads_a_column(node)
+        )
+        is_set |= isinstance(node, exp.Group) and not node.args.get("rollup")
+        spelled = (f"{name} {self._argument(arguments[name], scope, is_set)}" for name in names)
+        return f"{node.key}({', '.join(spelled)})"
+
+    def _argument(self, value: object, scope: _Scope, is_set: bool = False) -> str:
+        if isinstance(value, list):
+            items = [self._argument(item, scope) for item in value]
+            return f"[{', '.join(sorted(items) if is_set else items)}]"
+        return self._spell(value, scope) if isinstance(value, exp.Expr) else repr(value)
+
+    def _name(self, identifier: exp.Expr) -> str:
+        """A name in lower case, unless it is quoted in a way that makes its case count."""
+        name = identifier.name
+        if not identifier.args.get("quoted"):
+            return name if self._dialect == "clickhouse" else name.lower()
+        as_unquoted = name.upper() if self._dialect in _FOLDS_TO_UPPER else name.lower()
+        ignores_case = self._dialect in ("mysql", "tsql", "sqlite") and not self._may_be_string(
+            identifier.parent
+        )
+        return name.lower() if name == as_unquoted or ignores_case else f'"{name}"'
+
+    def _column(self, column: exp.Column, scope: _Scope) -> str:
+        name, table = self._name(column.this), column.table.lower()
+        if self._may_be_string(column):
+            return repr(column.name)
+        if not table and name in scope.outputs and not column.find_ancestor(exp.AggFunc):
+            return scope.outputs[name]
+        owner = scope.tables.get(table, table) or (scope.own[0] if len(scope.own) == 1 else "")
+        is_derived = name in self._derived and (not owner or owner.startswith(("(", "with ")))
+        spelled = f"[{self._derived[name]}]" if is_derived else name
+        if scope.own == (owner,):
+            return spelled
+        if len(self._owners[name]) > 1 or name == "*":
+            return f"{owner}.{spelled}"
+        if owner:
+            self.details[f"table of {spelled}"] = owner
+        return spelled
+
+    def _may_be_string(self, node: exp.Expr | None) -> bool:
+        """SQLite reads a quoted word as a string where no column has that name, as in `name = "Ann"`."""
+        if (
+            self._dialect != "sqlite"
+            or not isinstance(node, exp.Column)
+            or node.table
+            or not node.this.args.get("quoted")
+        ):
+            return False
+        if re.search(rf"[(,] ?\"?{re.escape(node.name)}\"?(?:[,)]| [A-Z]{{3}})", self._question.text):
+            return False  # The prompt lists it as a column.
+        is_tested = isinstance(node.parent, exp.Predicate) and node.arg_key == "this"
+        return not (is_tested or isinstance(node.parent, _TAKES_COLUMNS))
+
+
+def _is_inner(join: exp.Join) -> bool:
+    return not (join.side or join.method or join.args.get("using")) and join.kind in ("", "INNER", "CROSS")
+
+
+def _reads_a_column(update: exp.Update) -> bool:
+    return any(each.expression and each.expression.find(exp.Column) for each in update.expressions)
+
+
+def _says_nothing(node: exp.Expr, name: str) -> bool:
+    if isinstance(node, exp.Join):
+        return name == "kind" and node.kind in ("INNER", "OUTER")
+    return name == "alias" and isinstance(node, exp.Table)

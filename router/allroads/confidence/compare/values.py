@@ -1,0 +1,227 @@
+"""Values with named fields, as JSON, tool calls and labelled text all hold them."""
+
+import json
+import re
+from collections.abc import Hashable, Iterator
+from contextlib import suppress
+from typing import Any
+
+from allroads.confidence.answers.meaning import is_identifier
+from allroads.confidence.compare.base import BrokenError, Comparer, ParsedReply, jaccard
+from allroads.confidence.compare.claims import Strictness, agree
+from allroads.confidence.compare.field_roles import FieldRoles, has_judgement, is_answer, is_sentence, text_of
+from allroads.confidence.compare.kinds.code import CodeComparer
+from allroads.confidence.compare.kinds.prose import ProseComparer
+from allroads.confidence.compare.kinds.short import ShortComparer
+from allroads.confidence.compare.kinds.sql import SqlComparer
+from allroads.confidence.request_view import RequestView
+from allroads.confidence.work_limit import spend
+
+_SETS = re.compile(r"(?:tags|skills|attendees|entities|permissions|allergens|\bto|\bb?cc)$")
+"""Lists whose order has no meaning."""
+_CASELESS = re.compile(
+    r"(?<![a-z])(?:city|country|state|region|genre|cuisine|colou?r"
+    r"|label|sentiment|category|topic)$"
+)
+"""Fields that hold a plain word or a proper name, whose letter case has no meaning."""
+_VERBATIM = re.compile(
+    r"(?<![a-z])(?:command|cmd|script|url|pattern|regex|password|token|key|old|new|diff|id|version|zip|phone"
+    r"|user|username|login|branch|slug|variable|env|symbol|function|column|corrected|rewritten)(?![a-z])"
+    r"|path|file"
+)
+_REMARKS = ("summary", "description", "note", "notes", "comment", "title")
+_NAME = re.compile(r"(?=.{4})[^\W\d_]+(?: [^\W\d_]+)*\.?")
+_PLAIN_WORDS = re.compile(r"[^\W\d_]+(?:,? [^\W\d_]+)*\.?")
+_SYMBOLS = re.compile(r"[{}<>=|\\]|\w\(| --?\w")
+_CLOSE_CONFIDENCE = 0.15
+_LONG_TEXT = 80
+_UNITS_PER_VALUE = 10
+_MISSING = object()
+
+
+def parse(text: str) -> Any:
+    """Raises `ValueError`. 5.0 is 5."""
+
+    def number(written: str) -> float:
+        return int(value) if (value := float(written)).is_integer() else value
+
+    def refuse(constant: str) -> None:
+        raise ValueError(f"{constant} is not JSON")
+
+    try:
+        return json.loads(text, parse_float=number, parse_constant=refuse)
+    except RecursionError:
+        raise ValueError("nested too deeply") from None
+
+
+def spell(value: Any) -> str:
+    """JSON in one spelling."""
+    return json.dumps(value, sort_keys=True, ensure_ascii=False).encode(errors="backslashreplace").decode()
+
+
+def caseless(field: str, value: Any) -> Any:
+    """A value in lower case, if its field holds a place or a label. Any other stays as it is."""
+    is_plain = isinstance(value, str) and _CASELESS.search(field.lower()) and _PLAIN_WORDS.fullmatch(value)
+    return value.casefold().rstrip(".") if is_plain else value
+
+
+class Values:
+    """A string is compared as what it is: a name, a sentence, a query, or something to be copied exactly."""
+
+    def __init__(
+        self, asked: RequestView, short: ShortComparer, prose: ProseComparer, *, are_arguments: bool
+    ) -> None:
+        """A tool acts on its arguments, so with `are_arguments` nothing in them is set aside or reworded."""
+        self.roles = FieldRoles(asked)
+        self._demands = asked.question.demands
+        self._short = short
+        self._prose = prose
+        self._are_arguments = are_arguments
+        self._sql, self._code = SqlComparer(asked), CodeComparer(asked)
+
+    def working_in(self, value: Any) -> list[str]:
+        """The names of the fields that hold the model's working."""
+        return self.roles.working_in(value) if isinstance(value, dict) and not self._are_arguments else []
+
+    def parts(self, value: Any, prefix: str = "") -> list[tuple[Hashable, str]]:
+        """The fields or items of a value, as steps for the graph."""
+        if isinstance(value, dict):
+            names = sorted(value.keys() - self.working_in(value))
+            texts = [f"{prefix}{name}: {spell(value[name])}" for name in names]
+        else:
+            texts = [prefix + spell(each) for each in (value if isinstance(value, list) else [value])]
+        return [(text, text) for text in texts]
+
+    def difference(self, a: Any, b: Any, path: str = "", *, is_remark: bool = False) -> str | None:
+        """The path of the first field that differs. `is_remark` is for text beside fields that are exact."""
+        spend(_UNITS_PER_VALUE)
+        if isinstance(a, dict) and isinstance(b, dict):
+            return self._of_objects(a, b, path)
+        if isinstance(a, list) and isinstance(b, list):
+            return self._of_lists(a, b, path)
+        if type(a) is type(b) and a == b:
+            return None
+        name = path.rpartition(".")[2].lower()
+        if (
+            not self._are_arguments
+            and is_answer(name)
+            and all(isinstance(v, str | int | float) for v in (a, b))
+        ):
+            is_same = self.are_same_answer(*(v if isinstance(v, str) else spell(v) for v in (a, b)))
+        else:
+            is_same = isinstance(a, str) and isinstance(b, str) and self._are_same_text(a, b, name, is_remark)
+        return None if is_same else path
+
+    def are_same_answer(self, a: str, b: str, name: str = "") -> bool:
+        """For text that is read by a person, where "five" is 5."""
+        if _VERBATIM.search(name):
+            return a == b
+        if self._are_same_name(a, b, name):
+            return True
+        ours, theirs = self._short.given(a).value, self._short.given(b).value
+        if self._short.difference(ours, theirs) is None:
+            return True
+        return not self._short.differ_in_form(ours, theirs) and self._are_same_text(a, b, "", is_remark=False)
+
+    def similarity(self, a: Any, b: Any) -> float:
+        return jaccard(frozenset(self._leaves(a)), frozenset(self._leaves(b)))
+
+    def _of_objects(self, a: dict[str, Any], b: dict[str, Any], path: str) -> str | None:
+        ours, theirs = set(self.working_in(a)), set(self.working_in(b))
+        # A field is working only if neither reply uses it for anything else.
+        working = (ours & theirs) | (ours - b.keys()) | (theirs - a.keys())
+        is_judged = not self._are_arguments and not path and has_judgement(a)
+        if (
+            is_judged
+            and not self._demands.probability
+            and _are_close(a.get("confidence"), b.get("confidence"))
+        ):
+            working.add("confidence")
+        has_exact = any(not is_sentence(a[name]) for name in a.keys() - working)
+        for name in a | b:
+            inner = f"{path}.{name}" if path else name
+            if name not in working:
+                found = self.difference(
+                    a.get(name, _MISSING), b.get(name, _MISSING), inner, is_remark=has_exact
+                )
+                if found is not None:
+                    return found
+            elif self._prose.contradict(text_of(a.get(name)), text_of(b.get(name))):
+                return inner
+        in_order = [[name for name in each if name not in working] for each in (a, b)]
+        is_ordered = not self._are_arguments and self._demands.key_order
+        return path if is_ordered and in_order[0] != in_order[1] else None
+
+    def _of_lists(self, a: list[Any], b: list[Any], path: str) -> str | None:
+        if len(a) != len(b):
+            return path
+        if _SETS.search(path.rpartition(".")[2].lower()) and not self._demands.order:
+            return None if self._pair_up(a, b, path) else path
+        in_place = (self.difference(ours, theirs, path) for ours, theirs in zip(a, b, strict=True))
+        return next((each for each in in_place if each is not None), None)
+
+    def _pair_up(self, a: list[Any], b: list[Any], path: str) -> bool:
+        """Whether each item has a partner, in any order."""
+        # Sorted, equal items meet at once, so that only reworded ones need a search.
+        waiting = sorted(b, key=spell, reverse=True)
+        for ours in sorted(a, key=spell):
+            places = reversed(range(len(waiting)))
+            place = next((i for i in places if self.difference(ours, waiting[i], path) is None), None)
+            if place is None:
+                return False
+            del waiting[place]
+        return True
+
+    def _are_same_text(self, a: str, b: str, name: str, is_remark: bool) -> bool:
+        spend(len(a) + len(b))
+        comparers: list[Comparer[Any]] = [self._sql]
+        comparers += [self._code] * (not self._are_arguments and (name == "code" or a.startswith("```")))
+        for comparer in comparers:
+            with suppress(BrokenError):
+                if (first := comparer.read(ParsedReply(a))) and (second := comparer.read(ParsedReply(b))):
+                    return (
+                        comparer.difference(first.value, second.value) is None
+                        and first.remarks == second.remarks
+                    )
+        if self._prose.wording.differs(a, b, is_answer=True):
+            return False
+        if self._are_same_name(a, b, name):
+            return True
+        if self._are_arguments or _VERBATIM.search(name) or _SYMBOLS.search(a) or _SYMBOLS.search(b):
+            return a.strip("\n") == b.strip("\n")
+        if not (is_sentence(a) and is_sentence(b)):
+            # A single word may be a name that a program looks up.
+            return _as_name(a) == _as_name(b) if " " in a.strip() else a.strip() == b.strip()
+        ours, theirs = self._prose.claims(a), self._prose.claims(b)
+        if not all(text[:1].isupper() and not text.istitle() for text in (a, b)):
+            return bool(ours.terms) and agree(ours, theirs, Strictness.EXACT)
+        is_remark = is_remark and name.endswith(_REMARKS) and not self.roles.is_asked_for(name)
+        return agree(ours, theirs, Strictness.REMARK if is_remark else Strictness.ANSWER)
+
+    def _are_same_name(self, a: str, b: str, field: str) -> bool:
+        is_strict = self._are_arguments or self._demands.wording
+        return not is_strict and caseless(field, a) == caseless(field, b)
+
+    def _leaves(self, value: Any, path: str = "") -> Iterator[Hashable]:
+        spend(_UNITS_PER_VALUE)
+        if isinstance(value, dict):
+            for name in value.keys() - self.working_in(value):
+                yield from self._leaves(value[name], f"{path[-_LONG_TEXT:]}.{name}")
+        elif isinstance(value, list):
+            for each in value:
+                yield from self._leaves(each, path)
+        else:
+            text = str(value).casefold()
+            yield path
+            yield from ((path, word) for word in text.split()) if len(text) > _LONG_TEXT else [(path, text)]
+
+
+def _are_close(a: Any, b: Any) -> bool:
+    """A model's own confidence is no part of its answer, unless only one reply is sure."""
+    are_shares = all(isinstance(each, int | float) and 0 <= each <= 100 for each in (a, b))
+    return are_shares and bool(abs(a - b) <= _CLOSE_CONFIDENCE * max(a, b, 1))
+
+
+def _as_name(text: str) -> str:
+    text = " ".join(text.split())
+    return text.casefold().rstrip(".") if _NAME.fullmatch(text) and not is_identifier(text) else text

@@ -1,0 +1,27 @@
+"""Matchers decide which steps of different chains say the same."""
+
+from allroads.confidence.scoring.matchers.base import ExactMatcher, Judge, Match, Matcher
+from allroads.confidence.scoring.matchers.judge import JudgeMatcher
+from allroads.confidence.scoring.matchers.lexical import LexicalMatcher
+from allroads.confidence.scoring.matchers.semantic import EmbeddingMatcher, NliMatcher
+from allroads.confidence.settings import MatcherName
+from allroads.errors import InputError
+
+__all__ = ["Judge", "LexicalMatcher", "Match", "Matcher", "build_matcher"]
+
+
+def build_matcher(name: MatcherName, lexical: LexicalMatcher, question: str, judge: Judge | None) -> Matcher:
+    """The other matchers build on `lexical`, which holds each step's words and numbers."""
+    match name:
+        case "exact":
+            return ExactMatcher()
+        case "lexical":
+            return lexical
+        case "embedding":
+            return EmbeddingMatcher(lexical)
+        case "nli":
+            return NliMatcher(lexical)
+        case "llm":
+            if judge is None:
+                raise InputError("the llm matcher needs a model to judge the steps, and none was given")
+            return JudgeMatcher(lexical, question, judge)

@@ -1,0 +1,151 @@
+"""The paper's scorers and its baseline, the vote. Each gives every answer's share, as in `graph.answers`."""
+
+import math
+from collections.abc import Callable, Collection, Sequence
+from itertools import chain, pairwise
+
+from allroads.confidence.scoring.graph import Graph, Place
+
+ALPHA = 0.1
+MAX_EXACT_PATHS = 100_000
+"""A graph with more paths than this is one that the paper would sample rather than enumerate."""
+WALKS = 1000
+GAMMA = 0.99
+"""The paper leaves it open. Agreement lengthens a walk, so a lower one would count against agreement."""
+_ALPHA_MARGIN = 0.9
+
+
+def shares(amounts: Sequence[float]) -> list[float]:
+    total = sum(amounts)
+    return [amount / total for amount in amounts]
+
+
+def settled(confidence: float) -> float:
+    """Rounded, so that equal scores are equal however they were computed, and 9 in 10 is not below 0.9."""
+    return float(f"{confidence:.12g}")
+
+
+def confidence_of(share: float, answered: int, drawn: int) -> float:
+    """An answer's share among the samples that answered, lowered for those that did not."""
+    return settled(share * answered / drawn)
+
+
+def vote(graph: Graph) -> list[float]:
+    return shares([len(answer.samples) for answer in graph.answers])
+
+
+def _log_sum(logs: Collection[float]) -> float:
+    top = max(logs)
+    return top if len(logs) == 1 else top + math.log(sum(math.exp(log - top) for log in logs))
+
+
+def log_path_weights(graph: Graph, power: float = 1.0) -> list[float]:
+    """For each answer, the log of the sum over its paths of the product of node weights to this power."""
+    question = len(graph.nodes)
+    before: list[set[int]] = [set() for _ in graph.nodes]
+    for route in graph.routes:
+        for source, target in pairwise((question, *route)):
+            before[target].add(source)
+    logs = [0.0] * (question + 1)
+    for node, places in enumerate(graph.nodes):
+        logs[node] = _log_sum([logs[source] for source in before[node]]) + power * math.log(len(places))
+    ends = ({graph.routes[sample][-1] for sample in answer.samples} for answer in graph.answers)
+    return [_log_sum([logs[node] for node in nodes]) for nodes in ends]
+
+
+def pathweight(graph: Graph, power: float = 1.0) -> list[float]:
+    """A power below 1 tempers the weights; the paper's is 1."""
+    logs = log_path_weights(graph, power)
+    top = max(logs, default=0.0)
+    return shares([math.exp(log - top) for log in logs])
+
+
+def _into_answers(graph: Graph, at_step: Callable[[Place], float]) -> list[float]:
+    return [sum(at_step((s, len(graph.routes[s]) - 1)) for s in answer.samples) for answer in graph.answers]
+
+
+def _count_paths(graph: Graph) -> list[float]:
+    """Simple paths to each answer. A path enters a node once, and may wander among its steps before leaving.
+
+    Counts above the limit are not used, so they are cut short.
+    """
+    paths: dict[Place, float] = {}
+    for places in graph.nodes:
+        entering = [paths[sample, step - 1] if step else 1 for sample, step in places]
+        total, others = sum(entering), len(places) - 2
+        detours = sum(math.perm(others, visited) for visited in range(min(others, 10) + 1))
+        for place, direct in zip(places, entering, strict=True):
+            paths[place] = min(direct + (total - direct) * detours, MAX_EXACT_PATHS + 1)
+    return _into_answers(graph, paths.__getitem__)
+
+
+def pathconv_by_length(graph: Graph, lengths: Sequence[int]) -> list[list[float]]:
+    """Algorithm 2 at each maximum path length L. One set of walks serves every answer and every L.
+
+    A walk never takes two inter-edges in a row. Left to circle among equivalent steps, it would run out of
+    length just where the chains agree, and a lone dissenter would win.
+    """
+    if len(graph.answers) < 2:
+        return [vote(graph) for _ in lengths]
+    import numpy as np
+
+    # Vertices are the answers, then the steps node by node, so a step's inter-edges are a range of numbers.
+    answers = len(graph.answers)
+    vertex = {place: number for number, place in enumerate(chain.from_iterable(graph.nodes), answers)}
+    ends = {sample: index for index, answer in enumerate(graph.answers) for sample in answer.samples}
+    onward = np.array([*range(answers), *(vertex.get((s, step + 1), ends[s]) for s, step in vertex)])
+    counts = np.array([1] * answers + [len(places) for places in graph.nodes])
+    sizes, firsts = np.repeat(counts, counts), np.repeat(np.cumsum(counts) - counts, counts)
+    rng = np.random.default_rng(0)
+    at = rng.choice([vertex[sample, 0] for sample in sorted(ends)], WALKS)
+    edges = np.ones(WALKS, dtype=int)
+    while (walking := at >= answers).any():
+        # A step that draws itself takes its own intra-edge. Any other draw crosses an inter-edge first.
+        drawn = firsts[at] + (rng.random(WALKS) * sizes[at]).astype(int)
+        edges += walking * (1 + (drawn != at))
+        at = onward[drawn]
+    # The algorithm notices an arrival on the turn after the move, so L allows L - 1 edges.
+    reached = (np.bincount(at, GAMMA**edges * (edges < length), answers) for length in lengths)
+    return [shares(weights.tolist()) if weights.any() else vote(graph) for weights in reached]
+
+
+def pathconv(graph: Graph) -> list[float]:
+    """Exact on a small graph, else sampled."""
+    counts = _count_paths(graph)
+    if sum(counts) <= MAX_EXACT_PATHS:
+        return shares(counts)
+    # Just enough for every walk to finish: the paper's 12 for its chains of five steps.
+    return pathconv_by_length(graph, [2 * max(map(len, graph.routes)) + 2])[0]
+
+
+def _katz(graph: Graph, alpha: float) -> list[float]:
+    """Solve x = 1 + alpha * (the sum of x over the edges in) at every vertex, and give x at the answers.
+
+    The only cycles lie within nodes, which are cliques, so each node has a closed form and one pass is exact.
+    """
+    sent: dict[Place, float] = {}
+    for places in graph.nodes:
+        inflows = [1 + (sent[sample, step - 1] if step else alpha) for sample, step in places]
+        total = sum(inflows) / (1 - alpha * (len(places) - 1))
+        for place, inflow in zip(places, inflows, strict=True):
+            sent[place] = alpha * (inflow + alpha * total) / (1 + alpha)
+    return [1 + inflow for inflow in _into_answers(graph, sent.__getitem__)]
+
+
+def valid_alpha(graph: Graph, alpha: float) -> float:
+    """Katz needs alpha below 1 over the largest eigenvalue, which is that of the largest clique."""
+    eigenvalue = max(map(len, graph.nodes), default=1) - 1
+    return alpha if alpha * eigenvalue < 1 else _ALPHA_MARGIN / eigenvalue
+
+
+def cenconf(graph: Graph, alpha: float = ALPHA) -> list[float]:
+    """Katz centrality with beta 1. Alpha is lowered where the series would not converge."""
+    return shares(_katz(graph, valid_alpha(graph, alpha)))
+
+
+SCORERS: dict[str, Callable[[Graph], list[float]]] = {
+    "pathweight": pathweight,
+    "pathconv": pathconv,
+    "cenconf": cenconf,
+    "vote": vote,
+}

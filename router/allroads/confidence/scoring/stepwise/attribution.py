@@ -1,0 +1,124 @@
+"""Scores every chain of a request against the chains that share the leading answer.
+
+The paper's NIBS: a step's best or mean similarity to the steps of a peer, averaged over the peers.
+"""
+
+import functools
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from statistics import fmean
+from typing import Any, get_args
+
+from allroads.confidence.samples import Assessment, Candidate, Chain, Kind
+from allroads.confidence.scoring.matchers import encoders
+from allroads.confidence.scoring.stepwise import departure
+from allroads.confidence.scoring.stepwise.chain_graphs import Consensus
+from allroads.confidence.settings import StepScorerName
+from allroads.errors import InputError
+from allroads.schema import suggestion
+
+MAX_NLI_PAIRS = 2000
+"""For one chain. Each pair is a pass through the model."""
+
+Texts = tuple[str, ...]
+Similarity = Callable[[Texts, list[Texts]], list[list[list[float]]]]
+"""A chain and its peers in; for each peer and each step, a similarity to each of that peer's steps out."""
+
+
+@functools.lru_cache(maxsize=64)
+def _vectors(steps: Texts) -> Any:
+    return encoders.embed(steps)
+
+
+def cosine(steps: Texts, peers: list[Texts]) -> list[list[list[float]]]:
+    return [(_vectors(steps) @ _vectors(peer).T).clip(0, 1).tolist() for peer in peers]
+
+
+@functools.lru_cache(maxsize=64)
+def _entailed(steps: Texts, peer: Texts) -> list[list[float]]:
+    flat = encoders.entailment([(premise, step) for step in steps for premise in peer])
+    return [flat[start : start + len(peer)] for start in range(0, len(flat), len(peer))]
+
+
+def entailment(steps: Texts, peers: list[Texts]) -> list[list[list[float]]]:
+    pairs = len(steps) * sum(map(len, peers))
+    if pairs > MAX_NLI_PAIRS:
+        raise InputError(
+            f"scoring one of these chains by NLI takes {pairs:,} pairs of steps, and the limit is "
+            f"{MAX_NLI_PAIRS:,}. Use fewer samples, or the step scorer nibs."
+        )
+    return [_entailed(steps, peer) for peer in peers]
+
+
+def confidences(
+    similarity: Similarity, aggregate: Callable[[Iterable[float]], float], consensus: Consensus, sample: int
+) -> list[float]:
+    def texts(index: int) -> Texts:
+        return tuple(node.statement for node in consensus.graphs[index])
+
+    by_peer = similarity(texts(sample), [texts(peer) for peer in consensus.peers(sample)])
+    return [fmean(map(aggregate, rows)) for rows in zip(*by_peer, strict=True)]
+
+
+StepScorer = Callable[[Consensus, int], tuple[list[float], int | None]]
+"""The confidence of each step of a sample that has steps and peers, and its suspect step."""
+
+
+@dataclass(frozen=True, slots=True)
+class Attribution:
+    steps: tuple[tuple[float | None, ...], ...]
+    """For each sample, the confidence of each step. None where there is no chain to compare with."""
+    suspects: tuple[int | None, ...]
+    """For each sample, the index of the step where it first leaves the consensus, if it does."""
+
+
+def step_scorer(name: str = "nibs", weights: Path | None = None) -> StepScorer:
+    """The scorer of that name. Only gibs reads `weights`."""
+    if name not in (names := get_args(StepScorerName)):
+        raise InputError(f"'{name}' is not a known step scorer. {suggestion(name, names)}")
+    if name == "nibs":
+        return departure.score
+    if name == "gibs":
+        from allroads.confidence.scoring.stepwise.gibs import load_head
+
+        return partial(_with_suspect, load_head(weights).confidences)
+    _, measure, aggregate = name.split("-")
+    compare = cosine if measure == "cosine" else entailment
+    return partial(_with_suspect, partial(confidences, compare, max if aggregate == "max" else fmean))
+
+
+def _with_suspect(
+    confidences: Callable[[Consensus, int], list[float]], consensus: Consensus, sample: int
+) -> tuple[list[float], int | None]:
+    """These scores have no level that means "wrong", so it is the answer that says whether a chain has left.
+
+    Where it left is its first score in the lowest quarter of its range: later steps inherit an error, and
+    often score lower still. Lines after its last new value only repeat the answer, and are passed over.
+    """
+    scores = confidences(consensus, sample)
+    if not consensus.dissents(sample):
+        return scores, None
+    ends = (index + 1 for index, node in enumerate(consensus.graphs[sample]) if node.new)
+    working = scores[: max(ends, default=None)]
+    low = min(working) + (max(working) - min(working)) / 4
+    return scores, next(index for index, score in enumerate(scores) if score <= low)
+
+
+def prepare(scorer: str = "nibs", weights: Path | None = None) -> None:
+    """Load whatever `scorer` needs, so that a missing model is reported before the first request."""
+    chain = Chain(("1 + 1 = 2",), "2", Kind.SHORT_ANSWER)
+    attribute("", Assessment((chain, chain), (Candidate("2", 1.0, (0, 1)),)), scorer, weights=weights)
+
+
+def attribute(
+    question: str, assessment: Assessment, scorer: str = "nibs", *, weights: Path | None = None
+) -> Attribution:
+    score = step_scorer(scorer, weights)
+    consensus = Consensus(question, assessment)
+    scored = [
+        score(consensus, sample) if graph and consensus.peers(sample) else ([None] * len(graph), None)
+        for sample, graph in enumerate(consensus.graphs)
+    ]
+    return Attribution(tuple(tuple(steps) for steps, _ in scored), tuple(suspect for _, suspect in scored))

@@ -1,7 +1,0 @@
-"""Confidence for each step of a chain, and the step where the chain probably went wrong."""
-
-from allroads.confidence.stepwise.attribution import Attribution, attribute, prepare
-from allroads.confidence.stepwise.graphs import GRAPH_PROMPT
-from allroads.confidence.stepwise.reflection import feedback, step_named_in
-
-__all__ = ["GRAPH_PROMPT", "Attribution", "attribute", "feedback", "prepare", "step_named_in"]

@@ -1,0 +1,186 @@
+"""Numbers as people spell them, read exactly.
+
+Numbers written out, turned into figures.
+"""
+
+import re
+from decimal import Context, Decimal
+from fractions import Fraction
+from functools import lru_cache
+
+from text_to_num import alpha2digit
+
+from allroads.confidence.text.markup import plain_characters
+
+SCALES = {
+    "dozen": 12, "hundred": 100, "thousand": 10**3, "lakh": 10**5, "million": 10**6, "crore": 10**7,
+    "billion": 10**9, "trillion": 10**12, "千": 10**3, "万": 10**4, "萬": 10**4, "亿": 10**8, "億": 10**8,
+}  # fmt: skip
+
+_SMALL = (
+    r"(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]{3,5}teen|[a-z]{3,5}ty)"
+)
+_PARTS = ["half", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"]
+_DIVISORS = {"quarter": 4, "halve": 2} | {part: divisor for divisor, part in enumerate(_PARTS, 2)}
+_FRACTION = re.compile(rf"\b(?:(a|{_SMALL})[ -]({'|'.join(_DIVISORS)})s?|half(?: an?\b)?)\b", re.IGNORECASE)
+_ANY_NUMBER = re.compile(
+    r"zero|one|two|th(?:ree|ir|ous)|f(?:our|orty|i[vfr])|s(?:ix|even|econd)|e(?:ight|leven)|nin|ten|twe"
+    r"|h(?:alf|undred)|dozen|illion|quarter"
+)
+_ONE_OF_A_SCALE = re.compile(r"\ba (?=dozen|hundred|thousand|[mb]illion)", re.IGNORECASE)
+# The library would read a scale that follows figures as a number of its own.
+_SCALED = re.compile(r"(?<=\d )(hundred|thousand|[mb]illion|trillion)", re.IGNORECASE)
+_LANGUAGES = ("es", "fr", "de", "pt", "it")
+_LONGEST_WORD = 200
+_ALSO_ENGLISH = frozenset(("once", "elf", "due", "cent", "seize", "sept", "otto", "mil", "null"))
+_CHINESE_DIGITS = {digit: value for value, digit in enumerate("零一二三四五六七八九")} | {"两": 2}
+_CHINESE_SCALES = {"十": 10, "百": 100, "千": 1000}
+_CHINESE = re.compile(
+    "^[零一二两三四五六七八九十][零一二两三四五六七八九十百千]{0,9}(?=万?[个個只本人元岁天次]?$)"
+)
+
+
+def in_figures(text: str) -> str:
+    """A text with its English numbers in figures: "two and a half dozen" is "2 and 1/2 dozen"."""
+    if not _ANY_NUMBER.search(text.lower()):
+        return text
+    text = _FRACTION.sub(_fraction, _ONE_OF_A_SCALE.sub("one ", text))
+    parts = _SCALED.split(text)
+    parts[::2] = (alpha2digit(part, "en", 0) for part in parts[::2])
+    return "".join(parts)
+
+
+def foreign_figures(text: str) -> str:
+    """A short text that opens with a number of another language, with that number in figures."""
+    if chinese := _CHINESE.match(text):
+        total = digit = 0
+        for character in chinese[0]:
+            if scale := _CHINESE_SCALES.get(character):
+                total, digit = total + (digit or 1) * scale, 0
+            else:
+                digit = digit * 10 + _CHINESE_DIGITS[character]
+        return f"{total + digit}{text[chinese.end() :]}"
+    # Shorter words, such as "un", are articles too.
+    if not 3 <= len(word := text.partition(" ")[0].lower()) <= _LONGEST_WORD or word in _ALSO_ENGLISH:
+        return text
+    return str(alpha2digit(text, language, 0)) if (language := _counts_in(word)) else text
+
+
+@lru_cache(maxsize=4096)
+def _counts_in(word: str) -> str | None:
+    """The language in which a word is a number."""
+    return next((each for each in _LANGUAGES if alpha2digit(word, each, 0).isdigit()), None)
+
+
+def _fraction(said: re.Match[str]) -> str:
+    above = "1" if said[1] in (None, "a", "A") else alpha2digit(said[1], "en", 0)
+    return f"{above}/{_DIVISORS[(said[2] or 'half').lower()]}" if above.isdigit() else said[0]
+
+
+MAX_EXPONENT = 1000
+"""A power of ten beyond this is never multiplied out."""
+
+_VALUE = re.compile(r"[0-9]+(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?|\.(?<![\w.)]\.)[0-9]+")
+
+# Each pattern is a way to group thousands, or none, followed by a decimal part. "1.234" and "1,234" could be
+# either, and are read the English way.
+_ENGLISH = r"[1-9]\d{0,2}(?:(?:,\d{3})+|(?:,\d\d)+,\d{3})(?:\.\d+)?"
+_CONTINENTAL = r"[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,})|\d+,\d+"
+_SPACED = r"[1-9]\d{0,2}(?:[ '_]\d{3})+(?:[.,]\d+)?(?!/)"
+_DIGITS = re.compile(rf"(?:(?P<english>{_ENGLISH})|(?P<other>{_CONTINENTAL}|{_SPACED})|\d*\.\d+|\d+)(?!\d)")
+_SIGN = re.compile(r"(?:(-|minus |negative )|\+|positive )? ?", re.IGNORECASE)
+_RATIO = r"\\frac\{ ?(-?[\d.,]+) ?\}\{ ?(-?[\d.,]+) ?\}"
+_LATEX_FRACTION = re.compile(_RATIO)
+_MIXED = re.compile(rf"(?: | and |-)(\d+)/(\d+)(?![\d.]\d)| ?{_RATIO}")
+_DIVISOR = re.compile(r" ?/ ?| out of | over ")
+_EXPONENT = re.compile(r"[eE]([-+]?\d+)| ?[×·*xX] ?10 ?\^ ?(?:\{ ?([-+]?\d+) ?\}|\(([-+]?\d+)\)|([-+]?\d+))")
+_REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}")
+_SCALE = re.compile(rf" ?((?i:{'|'.join(sorted(SCALES, key=len, reverse=True))}))s?(?![a-zA-Z])")
+_ORDINAL = re.compile(r"(?:st|nd|rd|th)\b")
+
+
+def values(text: str) -> frozenset[str]:
+    """The numbers in a step, without their signs and in one spelling each: "1,200.0" is "1200"."""
+    if not text.isascii():
+        text = plain_characters(text)
+    if "\\" in text or "{,}" in text:
+        text = text.replace("{,}", ",").replace(",\\!", ",")
+    return frozenset([found if found.isdigit() else _shortest(found) for found in _VALUE.findall(text)])
+
+
+def _shortest(number: str) -> str:
+    whole, _, decimals = number.replace(",", "").partition(".")
+    decimals = decimals.rstrip("0")
+    return f"{whole or 0}.{decimals}" if decimals else whole or "0"
+
+
+def read_number(text: str) -> tuple[Fraction, str] | None:
+    """The number in figures that a plain text starts with, and the text after it."""
+    sign = _SIGN.match(text)
+    assert sign
+    text = text[sign.end() :]
+    try:
+        found = _read_figures(text)
+    except (ZeroDivisionError, ValueError):
+        return None
+    return (-found[0], found[1]) if found and sign[1] else found
+
+
+def _read_figures(text: str) -> tuple[Fraction, str] | None:
+    if fraction := _LATEX_FRACTION.match(text):
+        return _ratio(fraction[1], fraction[2]), text[fraction.end() :]
+    if repeating := _REPEATING.match(text):
+        whole, fixed, cycle = repeating.groups()
+        nines = (10 ** len(cycle) - 1) * 10 ** len(fixed)
+        return Fraction(f"0{whole}.{fixed}0") + Fraction(int(cycle), nines), text[repeating.end() :]
+    digits = _DIGITS.match(text)
+    if not digits:
+        return None
+    value, end = _decimal(digits), digits.end()
+    if end == len(text):
+        return value, ""
+    if value.denominator == 1 and (mixed := _MIXED.match(text, end)):
+        part = _ratio(mixed[1] or mixed[3], mixed[2] or mixed[4])
+        if 0 < part < 1:
+            value, end = value + part, mixed.end()
+    elif (divisor := _DIVISOR.match(text, end)) and (below := _DIGITS.match(text, divisor.end())):
+        value, end = value / _decimal(below), below.end()
+    elif exponent := _EXPONENT.match(text, end):
+        power = int(exponent[exponent.lastindex or 0])
+        if abs(power) > MAX_EXPONENT:
+            return None
+        value, end = value * Fraction(10) ** power, exponent.end()
+    elif ordinal := _ORDINAL.match(text, end):
+        end = ordinal.end()
+    while scale := _SCALE.match(text, end):
+        value, end = value * SCALES[scale[1].casefold()], scale.end()
+    return value, text[end:]
+
+
+def _decimal(digits: re.Match[str]) -> Fraction:
+    text = digits[0]
+    if digits["other"]:
+        if "," in text or text.count(".") > 1:
+            text = text.replace(".", "").replace(",", ".")
+        text = re.sub("[ '_]", "", text)
+    whole, _, decimals = text.replace(",", "").partition(".")
+    return Fraction(int(whole + decimals), 10 ** len(decimals))
+
+
+def _ratio(above: str, below: str) -> Fraction:
+    parts = [read_number(above), read_number(below)]
+    top, bottom = [part[0] for part in parts if part and not part[1]]
+    return top / bottom
+
+
+def spell(value: Fraction) -> str:
+    """One spelling for each number, which `read_number` reads back exactly."""
+    top, bottom = value.numerator, value.denominator
+    if bottom == 1 and abs(top) < 10**21:
+        return str(top)
+    if pow(10, bottom.bit_length(), bottom):
+        return f"{top}/{bottom}"
+    exact = Context(prec=top.bit_length() + bottom.bit_length())
+    decimal = exact.normalize(exact.divide(Decimal(top), Decimal(bottom)))
+    written, scientific = f"{decimal:f}", f"{decimal:e}".replace("+", "")
+    return scientific if len(written) > len(scientific) + 5 else written

@@ -1,0 +1,224 @@
+"""Splits a reply into the steps of its reasoning.
+
+A numbered or bulleted item is one step. Elsewhere a sentence is, with any formula that it introduces.
+"""
+
+import re
+from collections.abc import Sequence
+
+from allroads.confidence.text.wrapping import json_fields, split_thinking
+
+MAX_CHARS = 24_000
+"""Of longer reasoning, the start and the end are read."""
+MAX_STEPS = 80
+"""Beyond this, neighbouring steps are joined."""
+
+_ITEM = re.compile(
+    r"(?P<heading>#{1,6} +)?(?:[-*•] +)?(?P<bold>\*\*|__)?"
+    r"(?:(?P<named>(?:step|paso|schritt|[ée]tape|passo|шаг|步骤|ステップ)"
+    r" ?\d{1,3}\b(?:\*\*)? ?(?:[:：)]|\.(?!\d)|[-–—] |$)"
+    r"|第[一二三四五六七八九十\d]{1,3}步[:：，]?)|\(?\d{1,3}(?:[.)](?:\*\*)?(?: |$)|、))",
+    re.IGNORECASE,
+)
+_PLAIN_START = re.compile(r"(?!Ste|Sch|Pas|Eta|Tho|Rea|Sol|Exp)[A-Z][a-z ]")
+"""A line that can be neither an item nor a label, as most are."""
+_INLINE_ITEM = re.compile(r"([.!?:;] +)((?:\*\*)?(?:Step (\d{1,2})[:.]|(\d{1,2})[.)]) ?(?=[^\W\d]|\*\*))")
+_BOLD = re.compile(r"\*\*(?<![\w)]\*\*)(?! )|((?<=[\w)])\*\*(?=[\w(]|-\d)| \*\* )|\*\*")
+_BULLET = re.compile(r"[-*•+–] +")
+_FORMULA_STARTS = ("\\[", "$$", "\\begin{", "=", "```")
+_BLOCK_START = re.compile(r"\\\[|\$\$|\\begin\{\w{1,20}\*?\}|```")
+_BLOCK_ENDS = {"\\[": "\\]", "$$": "$$", "```": "```"}
+_MAX_BLOCK_CHARS = 2000
+_SENTENCE_END = re.compile(
+    r"[.!?。！？।](?:(?<![.!?]) *|(?=[ \"”')$*])"
+    r"(?<!\b[ei]\.[ge]\.)(?<!\b[DM]r\.)(?<!\b(?:Ms|St|vs|Eq|cf)\.)(?<!\b(?:Mrs|Fig)\.)(?<![A-Z]\.[A-Z]\.)"
+    r"(?<!\bapprox\.)(?<!\bProf\.)(?<![\d)]!)(?:[\"”')$]|\*\*)? +)"
+)
+_LABEL = re.compile(r"(?:thought|reasoning|solution|explanation): *", re.IGNORECASE)
+# What says nothing on the way to the answer. The answer has a node of its own.
+_EMPTY = re.compile(
+    r"(?:(?:therefore|thus|so|hence|action)[,:]? )?(?:the )?(?:(?:final|correct|best) )?answer"
+    r"(?: is\b| ?[:：(]|$)(?:(?! because | since )[^=]){0,60}"
+    r"|(?:sure[,!] )?let(?:'s|’s| us| me) (?:think|(?:solve|break|work)[a-z ]{1,30})"
+    r"(?: about (?:it|this))? step.by.step.?"
+    r"|i hope it is correct\.?|[$\\\[( ]{0,5}\\boxed\{[^=]{1,80}|\W*",
+    re.IGNORECASE,
+)
+
+
+def split_steps(reply: str, reasoning: str = "") -> tuple[str, ...]:
+    """The steps of a reply. Its thinking, or the separate `reasoning`, supplies them if it shows too few."""
+    thinking, visible = split_thinking(reply)
+    fields = json_fields(visible)
+    if "reasoning" in fields and ("answer" in fields or visible.startswith(("{", "```"))):
+        visible = fields["reasoning"]
+    elif "answer" in fields:
+        visible = (
+            visible[: max(visible.rfind("{", 0, visible.rfind("answer")), 0)].rstrip().removesuffix("```json")
+        )
+    steps = _split(visible)
+    if len(steps) < 2 and (reasoning or thinking):
+        steps = _split(reasoning or thinking) + steps
+    return at_most(steps)
+
+
+def at_most(steps: Sequence[str]) -> tuple[str, ...]:
+    size = -(-len(steps) // MAX_STEPS)
+    if size > 1:
+        steps = [" ".join(steps[start : start + size]) for start in range(0, len(steps), size)]
+    return tuple(steps)
+
+
+def clip(text: str, limit: int = MAX_CHARS) -> str:
+    return text if len(text) <= limit else f"{text[: limit // 2]}\n{text[-limit // 2 :]}"
+
+
+def _split(text: str) -> list[str]:
+    text = _one_line_blocks(_unfold_items(clip(text)))
+    steps = (
+        _without_bold(step).strip() for step in _Splitter().split(text.split("\n" if "\n" in text else "\r"))
+    )
+    return [step for step in steps if not _is_empty(step)]
+
+
+def _without_bold(step: str) -> str:
+    """The stars of `2**10` stay."""
+    return _BOLD.sub(lambda stars: stars[1] or "", step) if "**" in step else step
+
+
+def _is_empty(text: str) -> bool:
+    return len(text) <= 120 and _EMPTY.fullmatch(text.replace("**", "")) is not None
+
+
+def _unfold_items(text: str) -> str:
+    """Give each item of "1. This. 2. That." its own line, provided that they count up from 1."""
+    if "2. " not in text and "2) " not in text and "Step 2" not in text:
+        return text
+    starts = []
+    number = 2 if _ITEM.match(text.lstrip()) else 1
+    for item in _INLINE_ITEM.finditer(text):
+        if int(item[3] or item[4]) == number:
+            starts.append(item.start(2))
+            number += 1
+    if number <= 2:
+        return text
+    return "\n".join(text[start:end] for start, end in zip([0, *starts], [*starts, None], strict=True))
+
+
+def _one_line_blocks(text: str) -> str:
+    """Put each displayed formula and block of code on one line."""
+    if "\\" not in text and "$$" not in text and "```" not in text:
+        return text
+    parts, done, position = [], 0, 0
+    while start := _BLOCK_START.search(text, position):
+        closing = _BLOCK_ENDS.get(start[0]) or start[0].replace("begin", "end", 1)
+        position = start.end()
+        if (end := text.find(closing, position, position + _MAX_BLOCK_CHARS)) >= 0:
+            position = end + len(closing)
+            parts += [text[done : start.start()], " ".join(text[start.start() : position].split())]
+            done = position
+    return "".join(parts) + text[done:]
+
+
+class _Splitter:
+    """Reads line by line, knowing whether a numbered item is open."""
+
+    def __init__(self) -> None:
+        self._steps: list[str] = []
+        self._item: re.Match[str] | None = None
+        self._item_indent = 0
+        self._item_lines = 0
+
+    def split(self, lines: list[str]) -> list[str]:
+        after_blank = False
+        for raw in lines:
+            if line := raw.strip():
+                self._read(line, len(raw) - len(raw.lstrip()), after_blank)
+            after_blank = not line
+        return self._steps
+
+    def _read(self, line: str, indent: int, after_blank: bool) -> None:
+        if self._item is None and _PLAIN_START.match(line):
+            self._add_sentences(line)
+            return
+        item = _ITEM.match(line)
+        if item and not self._is_nested(item, indent):
+            self._drop_lead_in()
+            self._item, self._item_indent, self._item_lines = item, indent, 0
+            self._steps.append(line[item.end() :])
+        elif self._continues_item(line, indent, after_blank):
+            self._item_lines += 1
+            self._steps[-1] += " " + line[_bullet_width(line) :]
+        else:
+            self._item = None
+            self._read_prose(line)
+
+    def _is_nested(self, item: re.Match[str], indent: int) -> bool:
+        if self._item is None or item["named"] or item["heading"]:
+            return False
+        return bool(self._item["named"] or self._item["heading"]) or indent > self._item_indent + 1
+
+    def _continues_item(self, line: str, indent: int, after_blank: bool) -> bool:
+        if self._item is None or line[0] == "#" or _is_empty(line):
+            return False
+        if indent > self._item_indent or line.startswith(_FORMULA_STARTS) or _BULLET.match(line):
+            return True
+        so_far = self._steps[-1][-200:].rstrip("* ")
+        titled = self._item["heading"] or self._item["bold"]
+        if not so_far or so_far.endswith(":") or (titled and not self._item_lines):
+            return True
+        if line.startswith(("Therefore", "Thus", "Hence", "So,", "So ", "In conclusion")):
+            return False
+        return not after_blank or bool(titled and self._item["named"])
+
+    def _read_prose(self, line: str) -> None:
+        if line[0] == "#" and "=" not in line:
+            return
+        if label := _LABEL.match(line):
+            line = line[label.end() :]
+        if width := _bullet_width(line):
+            self._drop_lead_in()
+            self._steps.append(line[width:])
+        else:
+            self._add_sentences(line)
+
+    def _add_sentences(self, line: str) -> None:
+        first, *rest = _sentences(line)
+        last = self._steps[-1] if self._steps else ""
+        introduced = last.endswith((":", ":**", "：", ",", "="))
+        follows = line.startswith(_FORMULA_STARTS) and not last.endswith(("\\]", "$$"))
+        if last and (introduced or follows) and not _is_empty(first):
+            self._steps[-1] += " " + first
+        else:
+            self._steps.append(first)
+        self._steps += rest
+
+    def _drop_lead_in(self) -> None:
+        """Forget a short line such as "Here is how to solve it:" before a list."""
+        last = self._steps[-1].rstrip("*") if self._steps and self._item is None else ""
+        if last.endswith((":", "：")) and len(last) < 100 and not any(map(str.isdigit, last)):
+            self._steps.pop()
+
+
+def _bullet_width(line: str) -> int:
+    bullet = _BULLET.match(line)
+    return bullet.end() if bullet else 0
+
+
+def _sentences(line: str) -> list[str]:
+    sentences, start = [], 0
+    for stop in _SENTENCE_END.finditer(line):
+        end = stop.end()
+        if end == len(line) or line[end].islower():
+            continue
+        # Inside a formula, unless it has stayed open for so long that it was never one.
+        if end - start < 400 and "\\" in (sentence := line[start:end]) and _in_formula(sentence):
+            continue
+        sentences.append(line[start:end])
+        start = end
+    sentences.append(line[start:])
+    return sentences
+
+
+def _in_formula(text: str) -> bool:
+    return text.rfind("\\(") > text.rfind("\\)") or text.rfind("\\[") > text.rfind("\\]")

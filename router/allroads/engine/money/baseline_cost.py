@@ -1,0 +1,123 @@
+"""What a request would have cost with the large model alone. Where that is unsure, it is priced low."""
+
+import math
+from functools import cached_property
+
+from allroads.engine.context import Context
+from allroads.engine.outcome import Outcome
+from allroads.engine.sampling.replies import SampledReply, SampleForm
+from allroads.policy.protocol import Window
+from allroads.prices import cost_of
+from allroads.state import RequestStatus
+from allroads.usage import Usage
+
+# Audits that find the large model wordier than estimated raise the saving, so they are believed slowly.
+_IMAGINED_AUDITS = 3
+
+
+class BaselineCost:
+    def __init__(self, context: Context, outcome: Outcome) -> None:
+        self._context = context
+        self._outcome = outcome
+
+    @cached_property
+    def estimate(self) -> float | None:
+        """As the request ends. None where a price is unknown, or the route has no large model."""
+        context, outcome, route = self._context, self._outcome, self._context.route
+        if route and not route.settings.escalate_to:
+            return None
+        if (
+            not (outcome.status == RequestStatus.OK and outcome.reply and outcome.served_by)
+            or outcome.fell_back
+        ):
+            # The client got nothing, or the large model gave nothing, so whatever was spent is a loss.
+            return 0.0 if route and context.routing.models[self._large].price else None
+        if not outcome.is_routed or outcome.is_shadow:
+            was_large = not route or outcome.served_by in route.settings.escalate_to
+            price = context.routing.models[outcome.served_by if was_large else self._large].price
+            return cost_of(outcome.reply.usage, price) if price else None
+        if not outcome.served_samples:
+            return self._priced(outcome.served_by, outcome.reply.usage)
+        prompt, reply = self._as_served
+        return self._priced(
+            self._large, Usage(self._corrected("prompt", prompt), self._corrected("reply", reply))
+        )
+
+    def measure(self, large: SampledReply) -> float | None:
+        """From an audit's reply, which also corrects the estimates of later requests."""
+        assert large.reply
+        usage = large.reply.usage._replace(
+            completion=large.reply.usage.completion * self._context.request.choices
+        )
+        if large.sample.source != self._large:
+            # A stand-in's price and length say nothing of the large model's.
+            return self.estimate
+        self._correct(self._as_served, usage)
+        return self._priced(self._large, usage)
+
+    def learn(self, form: SampleForm, cheap: SampledReply, large: SampledReply) -> None:
+        """Corrects later estimates, from a request that went up although it had a cheap reply."""
+        if cheap.reply and large.reply and large.sample.source == self._large:
+            self._correct(
+                (form.clients_part(cheap.reply.usage.prompt), cheap.served_tokens), large.reply.usage
+            )
+
+    def _correct(self, estimates: tuple[int, int], usage: Usage) -> None:
+        for part, estimated, measured in zip(("prompt", "reply"), estimates, usage, strict=False):
+            for window, tokens in zip(self._windows(part), (estimated, measured), strict=True):
+                window.add(tokens)
+
+    @property
+    def _large(self) -> str:
+        assert self._context.route
+        return self._context.route.settings.escalate_to[0]
+
+    @cached_property
+    def _sample_usages(self) -> list[Usage]:
+        sampler = self._outcome.sampler
+        return [each.reply.usage for each in sampler.replies if each.reply] if sampler else []
+
+    @cached_property
+    def _as_served(self) -> tuple[int, int]:
+        """The tokens of the client's own prompt and of the served content, by the small models' count."""
+        sampler = self._outcome.sampler
+        assert sampler
+        prompt = min(
+            # A rung was given no instruction of ours.
+            e.reply.usage.prompt
+            if e.sample.source in sampler.ladder
+            else sampler.form.clients_part(e.reply.usage.prompt)
+            for e in sampler.replies
+            if e.reply
+        )
+        return prompt, sum(each.served_tokens for each in self._outcome.served_samples)
+
+    @cached_property
+    def _repeated_share(self) -> float:
+        ours = self._context.services.prompts.repeated_share(self._large, self._context.request.body)
+        # The least, since all samples but the first can hit a cache that their own request has filled.
+        return max(
+            ours, min((usage.cached / max(usage.prompt, 1) for usage in self._sample_usages), default=0)
+        )
+
+    def _priced(self, model: str, usage: Usage) -> float | None:
+        if (price := self._context.routing.models[model].price) is None:
+            return None
+        if price.cached_input is not None:
+            cached = math.ceil(usage.prompt * self._repeated_share)
+            if cached > usage.cached:
+                usage = usage._replace(cached=cached, cache_written=0, cache_written_1h=0)
+        return cost_of(usage, price)
+
+    def _corrected(self, part: str, tokens: int) -> int:
+        estimated, measured = self._windows(part)
+        if not (tokens and len(estimated) and (usual := estimated.mean())):
+            return tokens
+        ratio = measured.mean() / usual
+        believed = 1 + (ratio - 1) * len(estimated) / (len(estimated) + _IMAGINED_AUDITS)
+        return round(tokens * min(ratio, believed))
+
+    def _windows(self, part: str) -> tuple[Window, Window]:
+        name = f"{self._context.routing.models[self._large].settings.model} {part}"
+        history = self._context.history
+        return history.window(f"{name} estimated"), history.window(f"{name} measured")

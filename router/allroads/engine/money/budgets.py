@@ -1,0 +1,172 @@
+"""Spending caps. A call reserves the most that it can cost before it is sent, and is charged as it ends."""
+
+import asyncio
+import math
+import time
+from collections import defaultdict
+from collections.abc import Sequence
+from enum import Enum, auto
+from typing import NamedTuple
+
+from allroads.config import Config
+from allroads.config.routes import Budget
+from allroads.engine.request.parse import Caller
+from allroads.engine.request.routes import Route
+from allroads.models import UpstreamError
+from allroads.state.spend import RunSpend, Spend, current_span
+
+_NEAR = 0.9
+_POLL_SECONDS = 0.01
+_ROUNDING_USD = 1e-9
+_RUN = "run"
+
+
+class SpendPriority(Enum):
+    OPTIONAL = auto()
+    """A second opinion or an audit. These stop at 90% of a cap."""
+    REPLY = auto()
+    LAST_RESORT = auto()
+    """One small call, which `when_spent: small_only` always allows."""
+
+
+class BudgetError(UpstreamError):
+    """A call was not sent, or its reply was cut short, for want of money."""
+
+
+class Cap(NamedTuple):
+    """A budget, and where its spending is counted."""
+
+    scope: str
+    budget: Budget
+    spend: Spend
+
+    @classmethod
+    def of_run(cls, usd: float) -> "Cap":
+        """The cap of a command's `--max-usd`."""
+        return cls(_RUN, Budget(usd=usd), RunSpend())
+
+    @property
+    def left(self) -> float:
+        return self.budget.usd - self.spend.total(self.scope, self.budget.per)
+
+    @property
+    def share(self) -> float:
+        """The most that one call may reserve. Other processes may be reserving at the same moment."""
+        return self.left / self.spend.processes
+
+    def allows(self, need: SpendPriority, usd: float) -> bool:
+        is_kept_for_replies = need == SpendPriority.OPTIONAL and self.scope != _RUN
+        kept = (1 - _NEAR) * self.budget.usd if is_kept_for_replies else 0
+        return self.left > kept + _ROUNDING_USD and usd <= self.left + _ROUNDING_USD
+
+    def has_room(self, usd: float) -> bool:
+        """Whether this much is left beside what calls in flight have reserved."""
+        return self.spend.exposure(self.scope, self.budget.per, usd) <= self.budget.usd + _ROUNDING_USD
+
+    def refusal(self) -> BudgetError:
+        usd, period = self.budget.usd, self.budget.per
+        if self.scope == _RUN:
+            problem = f"This run has too little left of its --max-usd of ${usd:g}."
+            return BudgetError(429, problem, code="insufficient_quota")
+        state = "has spent" if self.left <= _ROUNDING_USD else "has too little left for this call in"
+        return BudgetError(
+            429,
+            f"The {self.scope.replace(':', ' ', 1)} {state} its budget of ${usd:g} for this {period}.",
+            code="insufficient_quota",
+            retry_after=current_span(period).end - time.time(),
+        )
+
+
+class Queues(defaultdict[tuple[str, ...], asyncio.Lock]):
+    """A line for each set of budgets, so that a key at its cap holds up no other."""
+
+    def __init__(self) -> None:
+        super().__init__(asyncio.Lock)
+
+
+def caps_for(config: Config, target: Route | str | None, caller: Caller, spend: Spend) -> list[Cap]:
+    """The caps on a request to a route, or to the model of that name."""
+    budgets = {}
+    if isinstance(target, Route) and target.settings.budget:
+        budgets[f"route:{target.name}"] = target.settings.budget
+    if caller.key and caller.key.budget:
+        budgets[f"key:{caller.key.client}"] = caller.key.budget
+    if config.server.budget:
+        budgets["server"] = config.server.budget
+    if isinstance(target, str) and not budgets:
+        budgets = _budgets_of_routes_using(config, target)
+    return [Cap(scope, budget, spend) for scope, budget in budgets.items()]
+
+
+def _budgets_of_routes_using(config: Config, model: str) -> dict[str, Budget]:
+    """The budgets that naming a model would escape: none, if some route serves it without a cap."""
+    budgets = {}
+    for name, route in config.routes.items() if config.has_budget else ():
+        if any(model in names for names in route.model_names.values()):
+            if route.shadow or not route.budget:
+                return {}
+            budgets[f"route:{name}"] = route.budget
+    return budgets
+
+
+class Budgets:
+    """The caps that one request draws on."""
+
+    def __init__(self, queues: Queues, caps: Sequence[Cap], is_shadow: bool = False) -> None:
+        """A route's cap counts the replies of shadow mode, but stops only the work that comes after them."""
+        self.caps = caps
+        self._is_shadow = is_shadow
+        self._queues = queues
+
+    def allows(self, need: SpendPriority) -> bool:
+        return not self.caps or all(cap.allows(need, 0) for cap in self._binding(need))
+
+    def check(self, need: SpendPriority, usd: float = 0) -> None:
+        for cap in self._binding(need) if self.caps else ():
+            if not cap.allows(need, usd):
+                raise cap.refusal()
+
+    async def reserve(self, usual: float, most: float, need: SpendPriority, deadline: float) -> float:
+        """Reserve `most` USD, or what the caps have left if that is less, and give the amount.
+
+        It waits while calls in flight hold that money, since most of it comes back as they end.
+        """
+        binding = self._binding(need)
+
+        def available() -> float | None:
+            self.check(need, usual)
+            usd = min(most, max(usual, min((cap.share for cap in binding), default=math.inf)))
+            return usd if all(cap.has_room(usd) for cap in binding) else None
+
+        queue, usd = self._queues[tuple(cap.scope for cap in binding)], available()
+        if usd is None or queue.locked():
+            try:
+                async with asyncio.timeout(deadline - time.monotonic()), queue:
+                    # Polls, since room is also made by other processes and by the clock.
+                    while (usd := available()) is None:  # noqa: ASYNC110
+                        await asyncio.sleep(_POLL_SECONDS)
+            except TimeoutError:
+                problem = "What is left of the budget is reserved for calls in flight."
+                raise BudgetError(503, problem, code="budget_reserved", retry_after=1) from None
+        for cap in self.caps:
+            cap.spend.hold(cap.scope, usd)
+        return usd
+
+    def release(self, usd: float) -> None:
+        for cap in self.caps:
+            cap.spend.release(cap.scope, usd)
+
+    def charge(self, usd: float) -> None:
+        for cap in self.caps:
+            cap.spend.add(cap.scope, usd)
+
+    def tightest(self, need: SpendPriority) -> Cap:
+        return min(self._binding(need), key=lambda cap: cap.share)
+
+    def _binding(self, need: SpendPriority) -> list[Cap]:
+        return [
+            cap
+            for cap in self.caps
+            if (need != SpendPriority.LAST_RESORT or cap.budget.when_spent == "refuse")
+            and not (self._is_shadow and need != SpendPriority.OPTIONAL and cap.scope.startswith("route:"))
+        ]

@@ -1,0 +1,68 @@
+"""Every upstream call of one request, in dollars. Budgets, metrics, the reply and the log all read these."""
+
+from collections.abc import Callable
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from allroads.engine.money.budgets import Budgets
+from allroads.models.backend import Purpose
+from allroads.schema import Json
+from allroads.usage import Usage, total
+
+
+class Ending(StrEnum):
+    OK = auto()
+    ERROR = auto()
+    CANCELLED = auto()
+
+
+class Call(NamedTuple):
+    """One attempt that was sent. A retry is another."""
+
+    model: str
+    purpose: Purpose
+    outcome: Ending
+    usage: Usage
+    cost_usd: float | None
+    """None where the price is unknown."""
+    seconds: float
+    silent_seconds: float | None = None
+    """Of a stream, before it had anything that the client would see."""
+
+    def to_json(self) -> Json:
+        return {
+            "model": self.model,
+            "purpose": self.purpose,
+            "outcome": self.outcome,
+            "prompt_tokens": self.usage.prompt,
+            "completion_tokens": self.usage.completion,
+            "cost_usd": self.cost_usd,
+            "estimated": self.usage.estimated,
+        }
+
+
+class Ledger:
+    def __init__(self, budgets: Budgets, on_call: Callable[[Call], None]) -> None:
+        self.budgets = budgets
+        self.calls: list[Call] = []
+        self.cost_usd: float | None = 0.0
+        """None as soon as one price is unknown."""
+        self.estimated_usd = 0.0
+        self._on_call = on_call
+
+    def enter(self, call: Call) -> None:
+        self.calls.append(call)
+        self._on_call(call)
+        if call.cost_usd is None:
+            self.cost_usd = None
+        elif call.cost_usd:
+            self.budgets.charge(call.cost_usd)
+            self.estimated_usd += call.cost_usd * call.usage.estimated
+            self.cost_usd = None if self.cost_usd is None else self.cost_usd + call.cost_usd
+
+    @property
+    def usage(self) -> Usage:
+        return self.calls[0].usage if len(self.calls) == 1 else total(call.usage for call in self.calls)
+
+    def to_json(self) -> tuple[Json, ...]:
+        return tuple(map(Call.to_json, self.calls))

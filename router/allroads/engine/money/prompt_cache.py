@@ -1,0 +1,43 @@
+"""How much of a prompt a provider would have had in its cache, had it been sent every request.
+
+In doubt, more counts as cached, which lowers the saving: nothing expires, no least length applies, and a
+match is rounded up to the end of its block.
+"""
+
+from collections import OrderedDict
+
+from allroads.engine.request.parse import prompt_parts
+from allroads.schema import Json
+
+_REMEMBERED_BLOCKS = 100_000
+_SHORTEST_BLOCK = 64
+# Blocks grow with their place, so that the longest prompt has a few hundred.
+_BLOCKS_TO_DOUBLE = 32
+
+
+class PromptCache:
+    def __init__(self) -> None:
+        self._prefixes: OrderedDict[int, None] = OrderedDict()
+
+    def repeated_share(self, model: str, body: Json) -> float:
+        """From 0 to 1. The prompt is then remembered."""
+        parts = prompt_parts(body)
+        text, prefix, start, repeated = "".join(parts), hash(model), 0, 0
+        while start < len(text):
+            end = start + _block(start)
+            prefix = hash((prefix, text[start:end]))
+            if prefix in self._prefixes:
+                repeated = end + _block(end)
+                self._prefixes.move_to_end(prefix)
+            self._prefixes[prefix], start = None, end
+        while len(self._prefixes) > _REMEMBERED_BLOCKS:
+            self._prefixes.popitem(last=False)
+        # Earlier turns were sent before, if perhaps to another process.
+        messages = body["messages"]
+        new_turns = next((i for i, m in enumerate(reversed(messages)) if m["role"] == "assistant"), None)
+        earlier = 0 if new_turns is None else sum(map(len, parts[: -new_turns - 1]))
+        return min(1, max(repeated, earlier) / max(len(text), 1))
+
+
+def _block(start: int) -> int:
+    return max(_SHORTEST_BLOCK, start // _BLOCKS_TO_DOUBLE)

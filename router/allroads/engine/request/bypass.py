@@ -1,0 +1,87 @@
+"""Requests that go straight to one model: by a rule, or because the small models cannot take them."""
+
+from allroads.config.routes import BypassRule
+from allroads.engine.context import Context
+from allroads.engine.outcome import Attempts, Decision
+from allroads.engine.request.parse import Caller, ChatRequest
+from allroads.engine.request.routes import Route
+from allroads.engine.serving.thought_signatures import open_loop, without_signatures
+from allroads.errors import RequestError
+from allroads.policy.protocol import Action
+from allroads.policy.reasons import Reason, ReasonCode
+
+_NAMES_MODEL = Reason(ReasonCode.NAMES_MODEL)
+
+
+def find_bypass(context: Context) -> Decision | None:
+    """None for a request that the route's policy is to decide."""
+    if (route := context.route) is None:
+        return Decision(Action.BYPASS, _NAMES_MODEL, [(context.name, context.request.body)])
+    found = _by_signature(context, route) or _by_rule(context, route) or _by_obstacle(context, route)
+    if context.is_shadow and not (found and found[0].code == ReasonCode.SIGNED_LOOP):
+        # Clients get the large model's reply, whatever going live would do.
+        found = found[0] if found else Reason(ReasonCode.SHADOW), large_attempts(context, route)
+    return found and Decision(Action.BYPASS, *found)
+
+
+def large_attempts(context: Context, route: Route) -> Attempts:
+    """The large models that can take the request. Where none says that it can, all get the chance."""
+    names, models = route.settings.escalate_to, context.routing.models
+    able = [name for name in names if not context.request.obstacle_for(models[name].settings)]
+    body = without_signatures(context.request.body)
+    return [(name, body) for name in able or names]
+
+
+def _by_signature(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
+    messages, signers = context.request.messages, context.services.signers
+    if not (signed := open_loop(messages)):
+        return None
+    if signers.is_own_loop(messages, route.settings.sample) and not (
+        context.is_shadow or _by_rule(context, route) or _by_obstacle(context, route)
+    ):
+        # The small model's own loop is sampled and checked as ever.
+        return None
+    signer = signers.of(signed)
+    if signer not in context.routing.models:
+        # Another replica served the last turn. The models that sign are mostly large ones.
+        signer = (route.settings.escalate_to or route.settings.sample)[0]
+        if (key := context.caller.key) and not (key.may_use(signer) or context.is_shadow):
+            # Anyone can make a signature up, so it buys no model that the key may not name.
+            return None
+    own = signers.for_signer(context.request.body, str(signer))
+    return Reason(ReasonCode.SIGNED_LOOP), [(str(signer), own), *large_attempts(context, route)]
+
+
+def _by_rule(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
+    request = context.request
+    for rule in route.settings.bypass:
+        if _matches(rule, request, context.caller):
+            name = rule.to or route.settings.sample[0]
+            if rule.to or not request.obstacle_for(context.routing.models[name].settings):
+                return Reason(ReasonCode.RULE, rule.name), [(name, without_signatures(request.body))]
+    return None
+
+
+def _by_obstacle(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
+    def obstacle(name: str) -> ReasonCode | None:
+        return context.request.obstacle_for(context.routing.models[name].settings)
+
+    if not (why := next(filter(None, map(obstacle, route.settings.sample)), None)):
+        return None
+    body = without_signatures(context.request.body)
+    able = [(name, body) for name in dict.fromkeys(route.settings.sample) if not obstacle(name)]
+    if not (attempts := [*large_attempts(context, route), *able]):
+        problem = f"No model of the route '{route.name}' can answer: {Reason(why).phrase}."
+        raise RequestError(400, problem, param="messages")
+    return Reason(why), sorted(attempts, key=lambda attempt: obstacle(attempt[0]) is not None)
+
+
+def _matches(rule: BypassRule, request: ChatRequest, caller: Caller) -> bool:
+    question = request.question
+    return (
+        (not rule.starts_with or question.lstrip().startswith(rule.starts_with))
+        and (not rule.contains or any(text in question for text in rule.contains))
+        and all(caller.headers.get(name.lower()) == value for name, value in rule.header.items())
+        and rule.has_tools in (None, request.asked.offers_tools)
+        and (not rule.min_prompt_tokens or request.most_prompt_tokens >= rule.min_prompt_tokens)
+    )

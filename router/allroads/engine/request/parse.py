@@ -1,0 +1,218 @@
+"""A chat request, checked and reduced to the fields that may go upstream."""
+
+import secrets
+import time
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import Annotated, Any, Literal, NotRequired
+
+from pydantic import BaseModel, ConfigDict, Field
+from typing_extensions import TypedDict
+
+from allroads.confidence.request_view import RequestView
+from allroads.config.models import ModelSettings
+from allroads.config.server import ClientKey
+from allroads.errors import RequestError
+from allroads.models.compat.constraints import CONSTRAINTS, FORMS, refuse_unknown
+from allroads.models.compat.remedies import TOKEN_LIMITS
+from allroads.policy.reasons import ReasonCode
+from allroads.policy.settings import MAX_SAMPLES
+from allroads.schema import Items, Json, validate_request
+from allroads.wire import dumps, estimate_tokens, most_tokens, text_of
+
+_IMAGE_TOKENS = 800
+TAG_HEADER = "x-allroads-tag"
+_TAG_CHARS = 100
+_TURN_TOKENS = 4
+# A token limit is a ceiling, and few replies come near a generous one.
+_ROOM_FOR_A_REPLY = 1024
+
+
+class _Message(TypedDict):
+    role: Literal["system", "developer", "user", "assistant", "tool", "function"]
+    content: NotRequired[str | Items[Json] | None]
+    tool_calls: NotRequired[Items[Json] | None]
+
+
+class _Forwarded(BaseModel):
+    """The allow-list. Nothing here can choose an upstream's address, credentials or retries."""
+
+    model_config = ConfigDict(strict=True, allow_inf_nan=False)
+
+    messages: Items[_Message] = Field(min_length=1)
+    n: int | None = Field(None, ge=1, le=MAX_SAMPLES)
+    seed: int | None = None
+    stop: str | Items[str] | None = None
+    max_tokens: int | None = Field(None, ge=1)
+    max_completion_tokens: int | None = Field(None, ge=1)
+    temperature: float | None = Field(None, ge=0)
+    top_p: float | None = Field(None, ge=0, le=1)
+    top_k: int | None = None
+    min_p: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    repetition_penalty: float | None = None
+    logit_bias: Json | None = None
+    logprobs: bool | None = None
+    top_logprobs: int | None = None
+    tools: Items[Json] | None = None
+    tool_choice: str | Json | None = None
+    parallel_tool_calls: bool | None = None
+    functions: Items[Json] | None = None
+    function_call: str | Json | None = None
+    response_format: Json | None = None
+    reasoning_effort: str | None = None
+    verbosity: str | None = None
+    modalities: Items[str] | None = None
+    audio: Json | None = None
+    prediction: Json | None = None
+    web_search_options: Json | None = None
+    user: str | None = None
+    safety_identifier: str | None = None
+    prompt_cache_key: str | None = None
+    store: bool | None = None
+    service_tier: str | None = None
+    provider: Json | None = None
+    chat_template_kwargs: Json | None = None
+
+
+class _Envelope(_Forwarded):
+    model: Annotated[str, Field(max_length=1000)] | None = None
+    stream: bool | None = None
+    stream_options: Json | None = None
+    allroads: Json | None = None
+
+
+_FORWARDED = CONSTRAINTS.union(_Forwarded.model_fields)
+_KNOWN = _FORWARDED.union(_Envelope.model_fields)
+
+
+def new_request_id() -> str:
+    """Starts with the time, so that the decision log's index grows at one end."""
+    return f"{time.time_ns() // 10**6:012x}{secrets.token_hex(10)}"
+
+
+def plain_tag(text: str) -> str | None:
+    return "".join(filter(str.isprintable, text[:_TAG_CHARS])).strip() or None
+
+
+@dataclass(frozen=True, slots=True)
+class Caller:
+    """Who sent a request, and how."""
+
+    id: str = field(default_factory=new_request_id)
+    key: ClientKey | None = None
+    headers: Mapping[str, str] = field(default_factory=dict)
+    """As received, with names in lower case."""
+    tag: str | None = None
+    """Which application, among several behind one key."""
+    sees_thinking: bool = True
+
+    @property
+    def client(self) -> str | None:
+        return self.key.client if self.key else None
+
+    def check_may_use(self, name: str) -> None:
+        if self.key and not self.key.may_use(name):
+            problem = f"This key may not use '{name}'. It may use: {', '.join(self.key.models or ())}."
+            raise RequestError(403, problem, code="model_not_allowed", param="model")
+
+
+class ChatRequest:
+    def __init__(self, body: Any) -> None:
+        envelope = validate_request(_Envelope, body)
+        refuse_unknown(body, _KNOWN)
+        self.model = envelope.model
+        self.stream = bool(envelope.stream)
+        self.wants_usage = bool((envelope.stream_options or {}).get("include_usage"))
+        self.options = envelope.allroads or {}
+        self.choices = envelope.n or 1
+        self.token_limit = token_limit(body)
+        self.body: Json = {
+            key: value
+            for key, value in body.items()
+            if key in _FORWARDED and value is not None and value != []
+        }
+        """What a model is sent when the request reaches it unchanged."""
+        self.messages: list[Json] = body["messages"]
+        self.asked = RequestView(self.body)
+
+    @property
+    def question(self) -> str:
+        return self.asked.last_words
+
+    @property
+    def sets_a_form(self) -> bool:
+        """Whether a reply must be JSON, follow a grammar, or keep to a rule about which tools it calls."""
+        body = self.body
+        limits_calls = self.asked.offers_tools and (
+            (body.get("tool_choice") or body.get("function_call") or "auto") != "auto"
+            or body.get("parallel_tool_calls") is False
+        )
+        return limits_calls or self.asked.wants_json or not FORMS.isdisjoint(body)
+
+    @cached_property
+    def images(self) -> int:
+        return count_media(self.messages)
+
+    @cached_property
+    def prompt_tokens(self) -> int:
+        """An estimate that errs low."""
+        return estimate_prompt(self.body) + self.images * _IMAGE_TOKENS
+
+    @cached_property
+    def most_prompt_tokens(self) -> int:
+        return most_in_prompt(self.body) + self.images * _IMAGE_TOKENS
+
+    def obstacle_for(self, model: ModelSettings) -> ReasonCode | None:
+        """Why this model cannot take the request, if it cannot."""
+        if self.images and not model.images:
+            return ReasonCode.HAS_MEDIA
+        if self.asked.offers_tools and (not model.tools or model.kind == "local"):
+            return ReasonCode.HAS_TOOLS
+        if window := model.context_tokens:
+            reply = min(self.token_limit or 0, _ROOM_FOR_A_REPLY, window // 2)
+            return ReasonCode.TOO_LONG if self.most_prompt_tokens + reply > window else None
+        return None
+
+
+def count_media(messages: list[Json]) -> int:
+    """How many parts are not text: images, audio and files."""
+    contents = (m["content"] for m in messages if isinstance(m.get("content"), list))
+    return sum(part.get("type") not in ("text", "refusal") for parts in contents for part in parts)
+
+
+def token_limit(body: Json) -> int | None:
+    limit = body.get("max_completion_tokens") or body.get("max_tokens")
+    return limit if isinstance(limit, int) else None
+
+
+def prompt_parts(body: Json) -> list[str]:
+    """The text that a model reads, in order: the tools, then one part for each message."""
+    parts = [dumps(tools).decode() if (tools := body.get("tools") or body.get("functions")) else ""]
+    for message in body["messages"]:
+        calls = message.get("tool_calls")
+        parts.append(text_of(message.get("content")) + (dumps(calls).decode() if calls else ""))
+    return parts
+
+
+def estimate_prompt(body: Json) -> int:
+    """The tokens of a chat's text, or of the input of embeddings."""
+    return estimate_tokens("".join(prompt_parts(body)) if "messages" in body else str(body["input"]))
+
+
+def most_in_prompt(body: Json) -> int:
+    """Errs high, where `estimate_prompt` errs low."""
+    if "messages" not in body:
+        return most_tokens(str(body["input"]))
+    thoughts = (text_of(message.get("reasoning_content")) for message in body["messages"])
+    return most_tokens("".join([*prompt_parts(body), *thoughts])) + _TURN_TOKENS * (len(body["messages"]) - 1)
+
+
+def within_context(body: Json, prompt: int, window: int) -> Json:
+    """With a token limit that leaves room for the prompt, since some servers refuse any other."""
+    # A chat template adds to the prompt, and our estimate is no count.
+    room = max(window - prompt - prompt // 4 - 256, (window - prompt) // 2, 1)
+    is_over = prompt + (token_limit(body) or 0) > window
+    return body | {name: room for name in TOKEN_LIMITS if name in body} if is_over else body

@@ -1,0 +1,168 @@
+"""A configuration, ready to serve: its models connected and its policies built."""
+
+import hashlib
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+
+from allroads.config import Config
+from allroads.config.routes import RouteSettings
+from allroads.engine.request.parse import Caller
+from allroads.errors import InputError, RequestError
+from allroads.models import Backend
+from allroads.models.backend import Headers
+from allroads.models.clients.http import Connections
+from allroads.models.compat.quirks import Quirks
+from allroads.models.limits.concurrency import ConcurrencyLimit
+from allroads.models.limits.size_estimates import SizeEstimates
+from allroads.models.price_table import find_longest_replies, find_prices
+from allroads.models.upstream import Upstream, build_backend
+from allroads.policy import build_policy
+from allroads.policy.protocol import Policy
+from allroads.policy.settings import PolicySettings
+from allroads.promise.plan import promise_id
+from allroads.schema import suggestion
+
+_VIA = "x-allroads-via"
+_MOST_HOPS = 4
+
+
+@dataclass(frozen=True, slots=True)
+class Route:
+    name: str
+    settings: RouteSettings
+    policy_settings: PolicySettings
+    """The route's policy settings, or a request's overrides of them."""
+    policy: Policy
+    policy_id: str
+    """The same wherever and whenever the policy's settings are."""
+    uses_own_policy: bool = True
+    """Whether the request enters the route's windows and audits."""
+    promise_id: str | None = None
+
+
+class Routing:
+    """Never changes. A reload makes a new one, and requests in flight keep theirs."""
+
+    def __init__(
+        self,
+        config: Config,
+        backends: Mapping[str, Backend],
+        connections: Connections,
+        previous: "Routing | None" = None,
+    ) -> None:
+        self.config = config
+        self.models: dict[str, Upstream] = {}
+        prices, capped = find_prices(config.models), self._capped_models()
+        longest = find_longest_replies(config.models) if capped else {}
+        for name, settings in config.models.items():
+            old = previous.models.get(name) if previous else None
+            backend = backends.get(name) or build_backend(settings, config.limits, connections)
+            if old and old.settings == settings:
+                # What was loaded or learned stays, and calls in flight still count against the limit.
+                backend = old.backend if settings.kind == "local" else backend
+                self.models[name] = replace(old, backend=backend, limits=config.limits)
+            else:
+                has_slots = old and old.settings.max_concurrency == settings.max_concurrency
+                slots = old.slots if old and has_slots else ConcurrencyLimit(settings.max_concurrency)
+                self.models[name] = Upstream(
+                    name,
+                    settings,
+                    prices[name],
+                    backend,
+                    config.limits,
+                    slots,
+                    Quirks(settings),
+                    sizes=SizeEstimates(longest.get(name) or settings.context_tokens),
+                )
+        self.routes = {
+            name: Route(
+                name,
+                route,
+                route.policy,
+                build_policy(route.policy, route.sample, route.ladder),
+                _id_of(route.policy),
+                promise_id=promise_id(config, name) if route.promise else None,
+            )
+            for name, route in config.routes.items()
+        }
+        homes = sorted((name, model.model, model.base_url or "") for name, model in config.models.items())
+        self._fingerprint = hashlib.sha256(repr(homes).encode()).hexdigest()[:12]
+        """The same in every worker and replica, so that each knows a request that another has sent on."""
+        self.has_budgets = bool(capped)
+        self._check_prices(capped | self._promised_models())
+        for name, route in config.routes.items():
+            price = self.models[route.escalate_to[0]].price if route.promise else None
+            if price and not (price.input or price.output):
+                raise InputError(
+                    f"routes.{name}.promise: '{route.escalate_to[0]}' is free, so nothing can be saved."
+                )
+
+    def find(self, name: str | None) -> Route | Upstream:
+        found = self.routes.get(name or "") or self.models.get(name or "")
+        if found := found or self.routes.get(self.config.default_route or ""):
+            return found
+        if not name:
+            raise RequestError(400, "Invalid request: model: is required", param="model")
+        hint = suggestion(name, [*self.routes, *self.models])
+        raise RequestError(
+            404, f"The model '{name}' does not exist. {hint}", code="model_not_found", param="model"
+        )
+
+    def model(self, name: str) -> Upstream:
+        if name in self.models:
+            return self.models[name]
+        problem = f"'{name}' is not one of the configured models: {', '.join(self.models)}."
+        raise RequestError(404, problem, code="model_not_found", param="model")
+
+    def name_of(self, asked: object) -> str:
+        """For the log, which holds no name that a client has made up."""
+        if not isinstance(asked, str):
+            return ""
+        return asked if asked in self.routes or asked in self.models else self.config.default_route or ""
+
+    def headers_for(self, caller: Caller) -> Headers:
+        """What a request's calls carry. Raises where the request is one of our own calls, come back."""
+        received = caller.headers
+        via = received.get(_VIA, "").replace(",", " ").split()
+        if self._fingerprint in via or len(via) >= _MOST_HOPS:
+            problem = "This request has passed through allroads before: a model's base_url leads back to it."
+            raise RequestError(508, problem, code="loop_detected")
+        headers = {name: received[name] for name in self.config.server.forward_headers if name in received}
+        headers |= {_VIA: ", ".join([*via, self._fingerprint]), "x-request-id": caller.id}
+        return {name: value for name, value in headers.items() if value.isascii() and value.isprintable()}
+
+    def _capped_models(self) -> dict[str, list[str]]:
+        capped = {
+            f"routes.{name}.budget": [model for models in route.model_names.values() for model in models]
+            for name, route in self.config.routes.items()
+            if route.budget
+        }
+        if any(key.budget for key in self.config.server.api_keys):
+            capped["server.api_keys.budget"] = list(self.models)
+        if self.config.server.budget:
+            capped["server.budget"] = list(self.models)
+        return capped
+
+    def _promised_models(self) -> dict[str, list[str]]:
+        return {
+            f"routes.{name}.promise": [
+                *route.sample,
+                *route.ladder,
+                *route.escalate_to,
+                *route.model_names["grader"],
+            ]
+            for name, route in self.config.routes.items()
+            if route.promise
+        }
+
+    def _check_prices(self, capped: dict[str, list[str]]) -> None:
+        """A call at an unknown price would count as free: a cap would never bind, and a saving be untrue."""
+        for place, names in capped.items():
+            for name in names:
+                if self.models[name].price is None:
+                    raise InputError(f"{place}: the price of '{name}' is unknown. Set models.{name}.price.")
+
+
+def _id_of(policy: PolicySettings) -> str:
+    # Without the defaults, so that a release which adds a key changes no id.
+    return hashlib.sha256(policy.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:12]

@@ -1,0 +1,163 @@
+"""Scoring one request's samples, off the event loop and within a time limit."""
+
+import asyncio
+import time
+from collections.abc import Callable, Mapping, Sequence
+from functools import cached_property
+from typing import Any, TypeVar
+
+from allroads.confidence import assessor
+from allroads.confidence.assessor import Assessor
+from allroads.confidence.request_view import RequestView
+from allroads.confidence.samples import Assessment, Chain, Sample
+from allroads.confidence.scoring import stepwise
+from allroads.confidence.settings import ScoringSettings
+from allroads.confidence.standalone import step_scores
+from allroads.confidence.work_limit import stop_if_abandoned
+from allroads.engine.background import Threads
+from allroads.engine.money.budgets import SpendPriority
+from allroads.engine.money.calls import Calls, CallSpec
+from allroads.engine.tracing import current_span
+from allroads.errors import InputError
+from allroads.logs import log
+from allroads.models import UpstreamError
+from allroads.models.backend import Purpose
+from allroads.models.compat.constraints import privacy_of
+from allroads.models.upstream import Upstream
+from allroads.policy.settings import PolicySettings
+from allroads.schema import Json
+
+Result = TypeVar("Result")
+
+
+def prepare(settings: ScoringSettings) -> None:
+    """Load the models that scoring needs, or raise. It blocks."""
+    assessor.prepare(settings)
+    stepwise.prepare(settings.step_scorer, settings.step_weights)
+
+
+class JudgeModel:
+    """Lets the LLM matcher, on its thread, make calls on the event loop."""
+
+    def __init__(
+        self, model: Upstream, calls: Calls, deadline: float, need: SpendPriority, asked: Mapping[str, Any]
+    ) -> None:
+        self.deadline = deadline
+        body = {"temperature": 0} | privacy_of(asked)
+        self._ask = CallSpec(model, body, Purpose.JUDGE, deadline, need)
+        self._calls = calls
+        self._loop = asyncio.get_running_loop()
+        self._asking: asyncio.Task[object] | None = None
+
+    def __call__(self, prompts: list[str]) -> list[str]:
+        return asyncio.run_coroutine_threadsafe(self._ask_all(prompts), self._loop).result()
+
+    async def assist(self, threads: Threads, work: Callable[[], Result]) -> Result:
+        """Run work that calls this judge. None of its calls outlives it, so all are in the ledger in time."""
+        try:
+            return await threads.run(work)
+        finally:
+            if self._asking and self._asking.cancel():
+                await asyncio.wait([self._asking])
+
+    async def _ask_all(self, prompts: list[str]) -> list[str]:
+        stop_if_abandoned()
+        self._asking = asyncio.current_task()
+        async with asyncio.TaskGroup() as group:
+            tasks = [group.create_task(self._ask_one(prompt)) for prompt in prompts]
+        return [task.result() for task in tasks]
+
+    async def _ask_one(self, prompt: str) -> str:
+        body = self._ask.body | {"messages": [{"role": "user", "content": prompt}]}
+        try:
+            return (await self._calls.complete(self._ask._replace(body=body))).first.content
+        except UpstreamError:
+            # The steps are then matched by their words, which can change a score but never lose an answer.
+            return ""
+
+
+class RequestScorer:
+    def __init__(
+        self,
+        threads: Threads,
+        seconds: float,
+        asked: RequestView,
+        settings: PolicySettings,
+        judge: JudgeModel | None,
+    ) -> None:
+        self.ran_out_of_time = False
+        """The policy's scorer did, and the vote has stood in for it since."""
+        self._threads = threads
+        self._seconds = seconds
+        self._asked = asked
+        self._settings = settings
+        self._judge = judge
+
+    @cached_property
+    def _assessor(self) -> Assessor:
+        return self._settings.assessor(self._asked, self._judge)
+
+    @property
+    def _question(self) -> str:
+        return self._asked.question.text
+
+    async def assess(self, samples: Sequence[Sample]) -> Assessment:
+        if not self.ran_out_of_time:
+            if assessment := await self._in_time(lambda: self._assessor.assess(samples), self._judge):
+                return assessment
+            self.ran_out_of_time = True
+        return await self.by_vote(samples)
+
+    async def by_vote(self, samples: Sequence[Sample]) -> Assessment:
+        return await self._in_time(lambda: self._plain().assess(samples)) or _unread(samples)
+
+    async def feedback(self, assessment: Assessment, sample: int) -> str | None:
+        scorer, weights = self._settings.step_scorer, self._settings.step_weights
+        return await self._by_step(
+            lambda: stepwise.feedback(self._question, assessment, sample, scorer, weights=weights)
+        )
+
+    async def step_scores(self, assessment: Assessment) -> Json:
+        def unscored() -> Json:
+            steps = [
+                [{"text": text, "confidence": None} for text in chain.steps] for chain in assessment.chains
+            ]
+            return {"steps": steps, "suspect_steps": [None] * len(steps)}
+
+        scores = await self._by_step(lambda: step_scores(self._question, assessment, self._settings))
+        return scores or await self._threads.run(unscored)
+
+    def _plain(self) -> Assessor:
+        """A new one, since a thread that ran out of time may still be using the old."""
+        return Assessor(self._asked, self._settings.by_vote())
+
+    async def _by_step(self, work: Callable[[], Result]) -> Result | None:
+        """None past the step scorer's limits: the samples are paid for, and still hold an answer."""
+        try:
+            return await self._in_time(work)
+        except InputError as error:
+            log.warning("steps were not scored", problem=str(error))
+            return None
+
+    async def _in_time(self, work: Callable[[], Result], judge: JudgeModel | None = None) -> Result | None:
+        with current_span().scoring() as span:
+            span.scored(result := await self._run(work, judge))
+            return result
+
+    async def _run(self, work: Callable[[], Result], judge: JudgeModel | None) -> Result | None:
+        if not (judge or self._threads.are_needed):
+            return work()
+        try:
+            async with asyncio.timeout(
+                self._seconds + (max(0, judge.deadline - time.monotonic()) if judge else 0)
+            ):
+                return await (judge.assist(self._threads, work) if judge else self._threads.run(work))
+        except TimeoutError:
+            log.warning("scoring ran out of time", seconds=self._seconds)
+            return None
+
+
+def _unread(samples: Sequence[Sample]) -> Assessment:
+    return Assessment(
+        tuple(Chain((), None, None) for _ in samples), (), unfinished=True, unfit=tuple(range(len(samples)))
+    )

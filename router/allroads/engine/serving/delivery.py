@@ -1,0 +1,122 @@
+"""A request's events as its client takes them: one body, or chunks.
+
+Passing a stream on as it comes, in the shape that strict clients need.
+"""
+
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+
+from allroads.engine import pipeline, reporting
+from allroads.engine.context import Context
+from allroads.engine.outcome import Outcome
+from allroads.models.replies.parse import Chunk
+from allroads.models.replies.streams import as_chunks
+from allroads.schema import Json
+
+
+class ChunkShaper:
+    """Holds back only the finishing chunk, which carries totals that are known once the stream has ended."""
+
+    def __init__(self, choices: int) -> None:
+        self._expected = choices
+        self._begun: set[int] = set()
+        self._calling: set[int] = set()
+        self._finished: set[int] = set()
+        self._head: Json = {}
+        self._finishing: Json | None = None
+
+    def shape(self, chunk: Json) -> Json | None:
+        if not chunk["choices"] or self._finishing:
+            return None
+        self._head = self._head or {key: chunk[key] for key in ("id", "object", "created", "model")}
+        chunk.pop("usage", None)
+        chunk.pop("allroads", None)
+        chunk.update(self._head)
+        for choice in chunk["choices"]:
+            index, delta = choice["index"], choice["delta"]
+            if index not in self._begun:
+                self._begun.add(index)
+                delta.setdefault("role", "assistant")
+            else:
+                # SDKs join the strings of all deltas, the role among them.
+                delta.pop("role", None)
+            if "tool_calls" in delta:
+                self._calling.add(index)
+            if choice["finish_reason"]:
+                self._finished.add(index)
+        if len(self._finished) >= max(self._expected, len(self._begun)):
+            self._finishing = chunk
+            return None
+        return chunk
+
+    def finishing(self) -> Json:
+        # Some servers end properly but never give a finish reason.
+        unfinished: list[Json] = [
+            {"index": index, "delta": {}, "finish_reason": "tool_calls" if index in self._calling else "stop"}
+            for index in sorted(self._begun - self._finished)
+        ]
+        return self._finishing or {**self._head, "choices": unfinished}
+
+    def of_usage(self, usage: Json) -> Json:
+        return {**self._head, "choices": [], "usage": usage}
+
+
+class Delivery:
+    """Call `chunks` if the request asks for a stream and `whole` if not, once."""
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+        self.outcome = Outcome()
+        self._final_report: Json | None = None
+
+    @property
+    def report(self) -> Json | None:
+        """The `allroads` object. Until a call ends, its cost is unknown, as is whether it keeps to a form."""
+        if self._final_report or not (report := reporting.report(self.context, self.outcome)):
+            return self._final_report
+        if self.outcome.reply:
+            return report
+        is_pending = self.context.request.sets_a_form and not report["degraded"]
+        return report | {"cost_usd": None, "degraded": None if is_pending else report["degraded"]}
+
+    @property
+    def cost_usd(self) -> float | None:
+        """What a gateway is to bill. None until the last call has ended, or if a price is unknown."""
+        cost = self.context.calls.ledger.cost_usd
+        is_told = self.outcome.reply and self.context.routing.config.server.usage_cost
+        return round(cost, 12) if is_told and cost is not None else None
+
+    async def whole(self, check: pipeline.ReplyCheck | None = None) -> Json:
+        async for _ in pipeline.run(self.context, self.outcome, check):
+            pass
+        assert self.outcome.reply
+        return self._with_report({**self.outcome.reply.raw, "usage": self._usage()})
+
+    async def chunks(self, check: pipeline.ReplyCheck | None = None) -> AsyncGenerator[Json]:
+        shaper = ChunkShaper(self.context.request.choices)
+        async with aclosing(pipeline.run(self.context, self.outcome, check)) as events:
+            async for event in events:
+                if isinstance(event, Chunk):
+                    if shaped := shaper.shape(event.raw):
+                        yield shaped
+                elif not event.was_streamed:
+                    for shaped in filter(None, map(shaper.shape, as_chunks(event.raw))):
+                        yield shaped
+        yield self._with_report(shaper.finishing())
+        if self.context.request.wants_usage:
+            yield shaper.of_usage(self._usage())
+
+    def _usage(self) -> Json:
+        assert self.outcome.reply
+        server, ledger = self.context.routing.config.server, self.context.calls.ledger
+        usage: Json = ledger.usage.to_json() if server.usage == "total" else self.outcome.reply.raw["usage"]
+        # An upstream's own figure is that of one call, which a gateway would take for the whole.
+        usage = {key: value for key, value in usage.items() if key not in ("cost", "cost_details")}
+        return usage if (cost := self.cost_usd) is None else usage | {"cost": cost}
+
+    def _with_report(self, reply: Json) -> Json:
+        self._final_report = self.report
+        reply.pop("allroads", None)
+        if self._final_report and self.context.routing.config.server.report:
+            reply["allroads"] = self._final_report | self.outcome.step_scores
+        return reply

@@ -1,0 +1,97 @@
+"""Thought signatures: opaque fields in a tool loop that only the model which wrote them accepts."""
+
+from collections import OrderedDict
+from collections.abc import Iterator, Sequence
+
+from allroads.models.compat.messages import INSTRUCTING, SIGNATURE_FIELDS
+from allroads.models.replies.parse import Choice
+from allroads.schema import Json
+
+# litellm also hides Gemini's signature in the call's id, after this mark.
+_ID_MARK = "__thought__"
+_REMEMBERED = 10_000
+
+
+def is_signed(message: Json) -> bool:
+    return any(_signatures(message))
+
+
+def _signatures(message: Json) -> Iterator[str]:
+    calls = message.get("tool_calls") or ()
+    yield from filter(None, (str(call.get("id")).partition(_ID_MARK)[2] for call in calls))
+    for part in (message, *calls):
+        for field in SIGNATURE_FIELDS:
+            yield from _signatures_in(part.get(field))
+
+
+def _signatures_in(value: object) -> Iterator[str]:
+    """Thinking that a client repeats with an empty signature is not signed."""
+    if isinstance(value, list):
+        for item in value:
+            yield from _signatures_in(item)
+    elif isinstance(value, dict):
+        if value.get("type") in ("redacted_thinking", "reasoning.encrypted"):
+            yield str(value.get("data"))
+        for key, own in value.items():
+            if own and ("signature" in key or "encrypted" in key):
+                yield from map(str, own if isinstance(own, list) else [own])
+            else:
+                yield from _signatures_in(own)
+
+
+def without_signatures(body: Json) -> Json:
+    if not any(is_signed(message) for message in body["messages"] if message["role"] == "assistant"):
+        return body
+    return {**body, "messages": [_unsigned(message) for message in body["messages"]]}
+
+
+def _unsigned(part: Json) -> Json:
+    plain = {key: value for key, value in part.items() if key not in SIGNATURE_FIELDS}
+    for key in ("id", "tool_call_id"):
+        if isinstance(plain.get(key), str):
+            plain[key] = plain[key].partition(_ID_MARK)[0]
+    if "role" in plain and plain.get("tool_calls"):
+        plain["tool_calls"] = [_unsigned(call) for call in plain["tool_calls"]]
+    return plain
+
+
+def open_loop(messages: list[Json]) -> Json | None:
+    """The signed message whose tool results the conversation ends with, if it does."""
+    roles = (message["role"] for message in reversed(messages) if message["role"] not in INSTRUCTING)
+    if next(roles, None) != "tool":
+        return None
+    caller = next((message for message in reversed(messages) if message["role"] == "assistant"), None)
+    return caller if caller and caller.get("tool_calls") and is_signed(caller) else None
+
+
+class Signers:
+    """Which model wrote each of the latest signatures that this process served with tool calls.
+
+    A call's id would not do as the key, since some servers give every conversation the same ones.
+    """
+
+    def __init__(self) -> None:
+        self._by_hash: OrderedDict[int, str] = OrderedDict()
+
+    def remember(self, served: Sequence[Choice], model: str) -> None:
+        for choice in served:
+            for signature in _signatures(choice.raw["message"]) if choice.tool_calls else ():
+                self._by_hash[hash(signature)] = model
+        while len(self._by_hash) > _REMEMBERED:
+            self._by_hash.popitem(last=False)
+
+    def of(self, message: Json) -> str | None:
+        return next(filter(None, map(self._by_hash.get, map(hash, _signatures(message)))), None)
+
+    def for_signer(self, body: Json, model: str) -> Json:
+        """Without what other models are known to have signed, as in a loop that was escalated midway."""
+        messages, is_foreign = [], False
+        for message in body["messages"]:
+            if message["role"] == "assistant":
+                is_foreign = bool(message.get("tool_calls")) and self.of(message) not in (None, model)
+            messages.append(_unsigned(message) if is_foreign else message)
+        return body | {"messages": messages}
+
+    def is_own_loop(self, messages: list[Json], models: Sequence[str]) -> bool:
+        """Whether the conversation is in a signed loop, and each of these models is its signer."""
+        return (signed := open_loop(messages)) is not None and set(models) == {self.of(signed)}

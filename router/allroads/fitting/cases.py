@@ -1,0 +1,104 @@
+"""A request with all its replies marked, and no text. Any choice of them can be seen as a policy sees it."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from allroads.confidence.samples import Assessment, Candidate, Chain, Kind
+from allroads.policy.protocol import PolicyInput
+from allroads.policy.signals.base import SampleCall
+from allroads.usage import Usage
+
+Sources = tuple[str, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Attempt:
+    """A call of the large model, or a reflection."""
+
+    model: str
+    quality: float
+    usage: Usage
+
+
+@dataclass(frozen=True, slots=True)
+class CheapReply:
+    drawn: SampleCall
+    """With the usage of its own self-check, though replies with one model and answer share that call."""
+    answer: int | None
+    """Replies that agree have one number. None for a reply that cannot be served."""
+    kind: Kind | None
+    measures: dict[str, float]
+    quality: float
+
+
+@dataclass(frozen=True, slots=True)
+class Case:
+    prompt_tokens: int
+    prompt_buckets: tuple[int, ...]
+    replies: tuple[CheapReply, ...]
+    likeness: Sequence[Sequence[float]]
+    large: Attempt
+    reflections: Mapping[Literal["plain", "step"], Attempt] = field(default_factory=dict)
+    reflected_on: int | None = None
+    """The answer that the reflections were made on."""
+    copied: Sources = ()
+    """The models whose samples are all one long text."""
+    grading_usd: float = 0
+    """What a grader costs for one of its replies, on average."""
+
+    def picks(self, sources: Sources) -> list[int | None]:
+        """The reply for each call. A call for which none is left fails, as in a replay."""
+        waiting = {source: iter(self.turns(source)) for source in sources}
+        return [next(waiting[source], None) for source in sources]
+
+    def turns(self, model: str) -> list[int]:
+        return [index for index, reply in enumerate(self.replies) if reply.drawn.source == model]
+
+    def are_copies(self, sources: Sources) -> bool:
+        return len(sources) > 1 and len(set(sources)) == 1 and sources[0] in self.copied
+
+    def seen(self, sources: Sources, checked: Collection[str] = ()) -> PolicyInput:
+        """The request after asking these models, scored by vote."""
+        picks, calls, paid = self.picks(sources), [], set()
+        replies = [
+            CheapReply(SampleCall(source), None, None, {}, 0) if pick is None else self.replies[pick]
+            for source, pick in zip(sources, picks, strict=True)
+        ]
+        groups: dict[int, list[int]] = {}
+        for turn, reply in enumerate(replies):
+            drawn, check = reply.drawn, (reply.drawn.source, reply.answer)
+            if drawn.source not in checked:
+                drawn = drawn._replace(p_true=None)
+            calls.append(
+                drawn._replace(check_usage=Usage()) if check in paid or drawn.p_true is None else drawn
+            )
+            paid.add(check)
+            if reply.answer is not None:
+                groups.setdefault(reply.answer, []).append(turn)
+        candidates = [Candidate("", len(group) / len(picks), tuple(group)) for group in groups.values()]
+        assessment = Assessment(
+            tuple(Chain((), None if each.answer is None else "", each.kind) for each in replies),
+            tuple(sorted(candidates, key=lambda candidate: -candidate.confidence)),
+            are_copies=self.are_copies(sources),
+            measures=tuple(reply.measures for reply in replies),
+            likeness=[[0 if i is None or j is None else self.likeness[i][j] for j in picks] for i in picks],
+        )
+        return PolicyInput(assessment, tuple(calls), self.prompt_tokens, self.prompt_buckets)
+
+
+def cheap_replies(
+    assessment: Assessment, calls: Sequence[SampleCall], qualities: Sequence[float], *, lone_prose: bool
+) -> tuple[CheapReply, ...]:
+    """From an assessment of them all, which has read every signal."""
+    answers = {index: place for place, each in enumerate(assessment.candidates) for index in each.samples}
+    if not lone_prose:
+        # Prose is then no answer by itself, and in company it is not the policy's to decide on.
+        answers = {
+            index: place for index, place in answers.items() if assessment.chains[index].kind != Kind.PROSE
+        }
+    replies = zip(calls, assessment.chains, assessment.measures, qualities, strict=True)
+    return tuple(
+        CheapReply(drawn, answers.get(index), chain.kind, measures, quality)
+        for index, (drawn, chain, measures, quality) in enumerate(replies)
+    )

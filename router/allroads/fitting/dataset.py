@@ -1,0 +1,283 @@
+"""The policy's own evidence for many trials at once, as matrices.
+
+Cases laid out as arrays. Nothing here depends on their marks but the marks themselves.
+"""
+
+import random
+from collections import Counter, defaultdict
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from statistics import fmean, median_low
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from allroads.confidence.samples import OPEN_ENDED
+from allroads.fitting.cases import Case, CheapReply, Sources
+from allroads.policy.settings import OpenEnded
+from allroads.policy.signals import SIGNALS
+from allroads.policy.signals.base import Facts, Features
+from allroads.policy.signals.replies import SAYS, check_of, log_ratio
+from allroads.policy.tuned.forecasts import chances, gather, measured, scaled
+from allroads.policy.tuned.settings import Model, Priced, Typical
+from allroads.prices import Price, cost_of
+from allroads.usage import Usage
+
+Array = NDArray[Any]
+
+# A small recording is gone through several times, with other draws of its samples, to about this many.
+_ENOUGH = 1200
+_MOST_ROUNDS = 10
+_MOST_SAMPLES = 16
+# An answer gets a weight of its own only if this many requests, and this share of them, have it.
+_FEWEST_REQUESTS = 10
+_LEAST_SHARE = 0.08
+_NEARLY_ALL = 0.8
+_SCALED = tuple(start for signal in SIGNALS.values() if signal.is_scaled for start in signal.beliefs)
+
+
+@dataclass(frozen=True, slots=True)
+class PricesAndRoles:
+    prices: Mapping[str, Price]
+    """Of each small and middle model."""
+    large_price: Price
+    ladder: Collection[str] = ()
+    open_ended: OpenEnded = "check"
+
+
+class Dataset:
+    """A row is a trial: one case, with its samples in one order. A slot is one model's nth reply."""
+
+    def __init__(self, cases: Sequence[Case], terms: PricesAndRoles) -> None:
+        self.cases, self.terms = cases, terms
+        self.supply = supply(cases)
+        self.everyone: Sources = tuple(sorted(self.supply.elements()))
+        """The model of each slot."""
+        self.models = {model: self._model(model) for model in self.supply}
+        self.large = priced(terms.large_price, [case.large.usage for case in cases])
+        measures = [[self._measured(reply) for reply in case.replies] for case in cases]
+        self.typical = self._typical(measures)
+        rounds = max(1, min(_ENOUGH // len(cases), _MOST_ROUNDS)) if max(self.supply.values()) > 1 else 1
+        self.requests = np.arange(len(cases) * rounds) // rounds
+        """For each trial, the index of its case."""
+        self._lay_out(measures, rounds)
+        self.prompt_tokens = np.array([case.prompt_tokens for case in cases])[self.requests]
+        lengths = [log_ratio(case.prompt_tokens, self.typical.prompt_tokens) for case in cases]
+        self._prompt_lengths = np.array(lengths)[self.requests]
+        self._copied = {m: np.array([m in case.copied for case in cases])[self.requests] for m in self.supply}
+        self.large_quality = np.array([case.large.quality for case in cases])[self.requests]
+        self.large_cost = np.array([self.cost(c.large.usage, terms.large_price) for c in cases])[
+            self.requests
+        ]
+
+    def cost(self, usage: Usage, price: Price) -> float:
+        """In typical large calls."""
+        return cost_of(usage, price) / self.typical.large_call_usd
+
+    def slots(self, sources: Sources) -> list[int]:
+        """`sources` are in sorted order."""
+        return [self.everyone.index(each) + sources[:turn].count(each) for turn, each in enumerate(sources)]
+
+    def facts(
+        self, sources: Sources, checked: Collection[str], priors: Features, rows: Array | slice
+    ) -> Facts:
+        slots, unasked = self.slots(sources), {check_of(model) for model in sources if model not in checked}
+        answers = self.answers[rows][:, slots].T
+        return Facts(
+            sources,
+            {"prompt length": self._prompt_lengths[rows]} | {name: v[rows] for name, v in priors.items()},
+            [{n: v[rows] for n, v in self._measures[slot].items() if n not in unasked} for slot in slots],
+            answered=list((answers >= 0).astype(float)),
+            same=list(((answers[:, None] == answers) & (answers >= 0)).astype(float)),
+            likeness=[[self._likeness[i, j, rows] for j in slots] for i in slots],
+            usual_likeness=self.typical.likeness,
+            maths=np,
+        )
+
+    def spent(self, sources: Sources, checked: Collection[str]) -> Array:
+        slots = self.slots(sources)
+        total = self._costs[:, slots].sum(axis=1)
+        for turn, slot in enumerate(slots):
+            if sources[turn] in checked:
+                earlier = self.answers[:, slots[sources.index(sources[turn]) : turn]]
+                total += self._check_costs[:, slot] * (earlier != self.answers[:, [slot]]).all(axis=1)
+        return np.asarray(total)
+
+    def are_open_ended(self, sources: Sources) -> Array:
+        slots = self.slots(sources)
+        complete, open_ended = self._complete[:, slots].sum(axis=1), self._open_ended[:, slots].sum(axis=1)
+        return np.asarray((complete > 1) & (open_ended == complete))
+
+    def are_copies(self, sources: Sources) -> Array:
+        return np.asarray(self._copied[sources[0]] & (len(sources) > 1 and len(set(sources)) == 1))
+
+    @property
+    def can_check(self) -> Sources:
+        """The models whose self-checks were recorded."""
+        first = {model: self.everyone.index(model) for model in self.supply}
+        return tuple(
+            model
+            for model, slot in sorted(first.items())
+            if self._were_checked[:, slot].sum() > _NEARLY_ALL * self._complete[:, slot].sum()
+        )
+
+    def _lay_out(self, measures: list[list[Features]], rounds: int) -> None:
+        size, rng = (len(self.requests), len(self.everyone)), random.Random(0)
+        self.answers = np.full(size, -1)
+        """Replies that agree have one number, and -1 is for none."""
+        self.quality, self._costs, self._check_costs = np.zeros((3, *size))
+        self._complete, self._open_ended, self._were_checked = np.zeros((3, *size), dtype=bool)
+        self._likeness = np.zeros((size[1], size[1], size[0]), dtype=np.float32)
+        self._measures: list[dict[str, Array]] = [
+            defaultdict(lambda: np.zeros(size[0])) for _ in self.everyone
+        ]
+        rare = _rare_labels(measures)
+        for trial, index in enumerate(self.requests.tolist()):
+            case, picks = self.cases[index], dict[int, int]()
+            for model, count in self.supply.items():
+                turns = case.turns(model)
+                if trial % rounds:
+                    rng.shuffle(turns)
+                picks |= dict(enumerate(turns[:count], self.everyone.index(model)))
+            for slot, pick in picks.items():
+                self._enter(trial, slot, case.replies[pick])
+                for name, value in scaled(measures[index][pick], self.typical).items():
+                    if name not in rare:
+                        self._measures[slot][name][trial] = value
+            slots, own = list(picks), list(picks.values())
+            if own:
+                self._likeness[..., trial][np.ix_(slots, slots)] = np.asarray(case.likeness)[np.ix_(own, own)]
+
+    def _enter(self, trial: int, slot: int, reply: CheapReply) -> None:
+        place, price = (trial, slot), self.terms.prices[reply.drawn.source]
+        self.answers[place], self.quality[place] = -1 if reply.answer is None else reply.answer, reply.quality
+        self._costs[place] = self.cost(reply.drawn.usage, price)
+        self._check_costs[place] = self.cost(reply.drawn.check_usage, price)
+        self._complete[place], self._open_ended[place] = reply.kind is not None, reply.kind in OPEN_ENDED
+        self._were_checked[place] = reply.drawn.p_true is not None
+
+    def _model(self, name: str) -> Model:
+        usages = [case.replies[turn].drawn.usage for case in self.cases for turn in case.turns(name)]
+        tokens = max(1.0, round(fmean(usage.completion for usage in usages), 1))
+        return Model(
+            **dict(priced(self.terms.prices[name], usages)),
+            reply_tokens=tokens,
+            is_rung=name in self.terms.ladder,
+        )
+
+    def _measured(self, reply: CheapReply) -> Features:
+        usual = model.reply_tokens if (model := self.models.get(reply.drawn.source)) else None
+        return measured(reply.drawn, None if reply.answer is None else reply.kind, reply.measures, usual)
+
+    def _typical(self, measures: list[list[Features]]) -> Typical:
+        cases, values = self.cases, defaultdict(list)
+        for found in (each for of_case in measures for each in of_case):
+            for name in found:
+                if name.startswith(_SCALED):
+                    values[name].append(found[name])
+        differing = [
+            case.likeness[i][j]
+            for case in cases
+            for i, ours in enumerate(case.replies)
+            for j, theirs in enumerate(case.replies)
+            if ours.answer != theirs.answer and ours.answer is not None and theirs.answer is not None
+        ]
+        calls = (reply.drawn for case in cases for reply in case.replies if reply.drawn.check_usage.prompt)
+        added = [each.check_usage.prompt - each.usage.prompt - each.usage.completion for each in calls]
+        large_usd = fmean(cost_of(case.large.usage, self.terms.large_price) for case in cases)
+        return Typical(
+            prompt_tokens=max(1.0, round(fmean(case.prompt_tokens for case in cases), 1)),
+            large_call_usd=float(f"{large_usd:.5g}"),
+            likeness=round(fmean(differing or [0]), 3),
+            check_tokens=max(0, round(fmean(added or [0]))),
+            scales={n: (round(fmean(v), 3), round(float(np.std(v)), 3) or 1) for n, v in values.items()},
+        )
+
+
+def supply(cases: Sequence[Case]) -> Counter[str]:
+    """How many replies of each model most requests have. A plan may ask for no more."""
+    counts = [Counter(reply.drawn.source for reply in case.replies) for case in cases]
+    models = dict.fromkeys(model for own in counts for model in own)
+    return +Counter({m: min(median_low(own[m] for own in counts), _MOST_SAMPLES) for m in models})
+
+
+def priced(price: Price, usages: Sequence[Usage]) -> Priced:
+    prompts = max(sum(usage.prompt for usage in usages), 1)
+    return Priced(price=price, cached=round(sum(usage.cached for usage in usages) / prompts, 3))
+
+
+def _rare_labels(measures: list[list[Features]]) -> set[str]:
+    counts = Counter(
+        name for of_case in measures for name in {n for each in of_case for n in each if n.startswith(SAYS)}
+    )
+    return {
+        name for name, count in counts.items() if count < max(_FEWEST_REQUESTS, _LEAST_SHARE * len(measures))
+    }
+
+
+@dataclass(frozen=True, slots=True)
+class TrialTable:
+    """Some trials, once the same models have been asked."""
+
+    rows: Array
+    facts: Facts
+    request: Features
+    answers: list[Features]
+    """One for each reply."""
+    quality: Array
+
+    @classmethod
+    def of(
+        cls,
+        dataset: Dataset,
+        sources: Sources,
+        checked: Collection[str],
+        signals: Collection[str],
+        priors: Features,
+        rows: Array,
+    ) -> "TrialTable":
+        facts = dataset.facts(sources, checked, priors, rows)
+        evidence = gather(facts, signals, range(len(sources)))
+        return cls(
+            rows, facts, evidence.request, evidence.answers, dataset.quality[rows][:, dataset.slots(sources)]
+        )
+
+    def matrix(self, names: Sequence[str]) -> Array:
+        """By trial, reply and feature."""
+        return np.stack([self.columns(answer, names) for answer in self.answers], axis=1)
+
+    def columns(self, features: Features, names: Sequence[str]) -> Array:
+        found = np.zeros((len(names), len(self.rows)))
+        for column, name in enumerate(names):
+            if name in features:
+                found[column] = features[name]
+        return found.T
+
+    def chances(self, scores: Array, rivalry: float) -> Array:
+        """By trial and reply."""
+        return np.column_stack(chances(self.facts, dict(enumerate(scores.T)), rivalry))
+
+    def lead(self, names: Sequence[str], weights: Array, rivalry: float) -> "Lead":
+        matrix = self.matrix(names)
+        found, trials = self.chances(matrix @ weights, rivalry), np.arange(len(self.rows))
+        replies = found.argmax(axis=1)
+        confidence = found[trials, replies]
+        features = np.where(
+            confidence[:, None] > 0, matrix[trials, replies], self.columns(self.request, names)
+        )
+        return Lead(replies, confidence, features, self.quality[trials, replies] * (confidence > 0), found)
+
+
+@dataclass(frozen=True, slots=True)
+class Lead:
+    """The likeliest reply of each trial."""
+
+    replies: Array
+    confidence: Array
+    """0 where no reply has an answer."""
+    features: Array
+    """Those of the request alone, where none has."""
+    quality: Array
+    chances: Array
+    """Of every reply."""

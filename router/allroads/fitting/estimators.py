@@ -1,0 +1,249 @@
+"""Fitting the chances and costs that a tuned policy goes by, to some of a dataset's cases."""
+
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass
+from itertools import combinations
+
+import numpy as np
+from scipy.special import expit
+
+from allroads.fitting.cases import Sources
+from allroads.fitting.dataset import Array, Dataset, Lead, TrialTable
+from allroads.fitting.priors import Priors, fit_priors
+from allroads.fitting.reflections import Reflections, helpful_reflections
+from allroads.fitting.regression import fit_answers, fit_linear, fit_logistic
+from allroads.policy.signals import SIGNALS
+from allroads.policy.signals.base import Belief, Features
+from allroads.policy.signals.prior import PromptPrior
+from allroads.policy.signals.replies import WORDING, SelfCheckSignal
+from allroads.policy.tuned.forecasts import BELIEFS
+from allroads.policy.tuned.settings import (
+    LOWEST_PRICE,
+    VERSION,
+    Outlook,
+    Priced,
+    ReflectionTry,
+    SecondTry,
+    Tuning,
+    Weights,
+)
+
+# One request's many choices of replies teach as much about answers as this many independent ones would.
+_ANSWERS_A_REQUEST = 2.0
+# More trials than this, over all tables, only take longer.
+_MOST_ROWS = 30_000
+_USUAL_REPLIES = 0.995
+_TOKEN_WIDTHS = {"bias": 100.0, "prompt length": 0.5, "reply length": 0.5, "share": 0.4, "lone sample": 0.4}
+
+
+@dataclass(frozen=True, slots=True)
+class TrainingSplit:
+    """The cases that may be learnt from, and what is learnt from them whatever the plan."""
+
+    dataset: Dataset
+    allowed: Array
+    """For each trial."""
+    counts: Array
+    """How much of a case each trial is, if it is allowed."""
+    priors: Priors
+    reflections: Reflections | None
+    rivalry: float
+    wording: Mapping[str, float]
+    """The fused scorer's weights, from which those of the same features start."""
+    start: Mapping[str, float]
+    """An earlier policy's weights, which replace the usual beliefs."""
+
+    @classmethod
+    def of(
+        cls, dataset: Dataset, cases: Array, wording: Mapping[str, float], start: Weights | None = None
+    ) -> "TrainingSplit":
+        allowed = cases[dataset.requests]
+        counts = allowed * len(cases) / len(allowed)
+        priors, reflections = fit_priors(dataset, cases), helpful_reflections(dataset, cases)
+        return cls(
+            dataset, allowed, counts, priors, reflections, _rivalry(dataset, allowed), wording, start or {}
+        )
+
+    def table(
+        self, sources: Sources, checked: Collection[str], signals: Collection[str], rows: Array
+    ) -> TrialTable:
+        return TrialTable.of(self.dataset, sources, checked, signals, self.priors.values, rows)
+
+    def belief(self, name: str, signals: Collection[str]) -> Belief:
+        known = (BELIEFS, *(SIGNALS[signal].beliefs for signal in signals))
+        found = next((b for each in known for start, b in each.items() if name.startswith(start)), Belief(0))
+        usual = self.wording.get(name.removeprefix(WORDING), 0) if name.startswith(WORDING) else found.centre
+        return found._replace(centre=self.start.get(name, usual))
+
+
+def fit_policy(lesson: TrainingSplit, states: Sequence[Sources], checked: Collection[str]) -> Tuning:
+    """A policy with no waves yet, for requests that will have asked each of these choices of models."""
+    dataset, rng = lesson.dataset, np.random.default_rng(0)
+    trials = np.flatnonzero(lesson.allowed)
+    size = min(len(trials), _MOST_ROWS // len(states))
+    tables = [lesson.table(each, checked, SIGNALS, rng.permutation(trials)[:size]) for each in states]
+    count = lesson.counts.sum() / (size * len(states))
+    signals, answer = _fit_answers(lesson, tables, _ANSWERS_A_REQUEST * count)
+    names = sorted({*_TOKEN_WIDTHS, *(name for table in tables for each in table.answers for name in each)})
+    weights = np.array([answer.get(name, 0.0) for name in names])
+    leads = [table.lead(names, weights, lesson.rivalry) for table in tables]
+    fitter = _SecondTries(lesson, signals, names, tables, leads)
+    large = fitter.fit(dataset.large, dataset.large_quality, dataset.large_cost, count + 0 * fitter.rows)
+    reflection = None
+    if found := lesson.reflections:
+        # A reflection was recorded for one answer, and says nothing of the others.
+        is_known = found.answers[fitter.rows] == fitter.answers
+        fitted = fitter.fit(found.priced, found.quality, found.cost, count * is_known)
+        reflection = ReflectionTry(feedback=found.feedback, **dict(fitted))
+    starts = tuple(start for signal in signals for start in SIGNALS[signal].beliefs)
+    scales = {name: scale for name, scale in dataset.typical.scales.items() if name.startswith(starts)}
+    return Tuning(
+        version=VERSION,
+        price=LOWEST_PRICE,
+        signals=signals,
+        waves=(),
+        models=dataset.models,
+        typical=dataset.typical.model_copy(update={"scales": scales}),
+        lone_prose=dataset.terms.open_ended == "check",
+        rivalry=lesson.rivalry,
+        answer=answer,
+        large=large,
+        reflection=reflection,
+        priors=lesson.priors.settings,
+    )
+
+
+def _fit_answers(
+    lesson: TrainingSplit, tables: Sequence[TrialTable], count: float
+) -> tuple[tuple[str, ...], Weights]:
+    """The signals that are likelier than not to matter, and the weights with those alone."""
+    varied = sorted({n for table in tables for each in table.answers for n, v in each.items() if np.any(v)})
+    signals = [
+        name for name, signal in SIGNALS.items() if any(n.startswith((*signal.beliefs,)) for n in varied)
+    ]
+    while True:
+        beliefs = {name: belief for name in varied if (belief := lesson.belief(name, signals)).width}
+        names, (widths, centre, _) = list(beliefs), np.transpose(list(beliefs.values()))
+        posterior = fit_answers(tables, names, count, lesson.rivalry, widths, centre)
+        # The priors have had their own test, and a self-check is weighed against its cost by the search.
+        columns = {
+            signal: np.flatnonzero([name.startswith((*SIGNALS[signal].beliefs,)) for name in names])
+            for signal in signals
+            if signal not in (PromptPrior.name, SelfCheckSignal.name)
+        }
+        idle = [s for s, own in columns.items() if posterior.evidence_for(own, widths, centre) < 0]
+        if not idle:
+            return tuple(signals), named(posterior.weights, names)
+        signals = [signal for signal in signals if signal not in idle]
+
+
+class _SecondTries:
+    """Fits how a second try goes, given the leading answer of each table's trials."""
+
+    def __init__(
+        self,
+        lesson: TrainingSplit,
+        signals: Collection[str],
+        names: Sequence[str],
+        tables: Sequence[TrialTable],
+        leads: Sequence[Lead],
+    ) -> None:
+        self._dataset, self._names = lesson.dataset, np.array(names)
+        self._widths = np.array([lesson.belief(name, signals).second_try for name in names])
+        self.rows = np.concatenate([table.rows for table in tables])
+        self.answers = np.concatenate(
+            [
+                self._dataset.answers[
+                    table.rows, np.take(self._dataset.slots((*table.facts.sources,)), lead.replies)
+                ]
+                for table, lead in zip(tables, leads, strict=True)
+            ]
+        )
+        self._features, self._confidence, self._before = (
+            np.concatenate([getattr(lead, part) for lead in leads])
+            for part in ("features", "confidence", "quality")
+        )
+        unsampled = lesson.table((), (), signals, self.rows)
+        self._unsampled = unsampled.columns(unsampled.request, names)
+
+    def fit(self, priced: Priced, quality: Array, cost: Array, counts: Array) -> SecondTry:
+        used = self._widths > 0
+        features, names, widths = self._features[:, used], self._names[used], self._widths[used]
+        # What makes a request hard for it does so whether or not the samples were right, and is learnt once.
+        none, truths = np.zeros_like(features), np.tile(quality[self.rows], 2)
+        design = np.block([[features, features, none], [features, none, features]])
+        sides = np.concatenate([counts * self._before, counts * (1 - self._before)])
+        shared, *own = fit_logistic(design, truths, sides, np.outer([0.8, 0.4, 0.4], widths).ravel()).reshape(
+            3, -1
+        )
+        keeps, fixes = shared + own
+        chances = self._confidence * expit(features @ keeps) + (1 - self._confidence) * expit(
+            features @ fixes
+        )
+        # From the fit's chances and not the marks, or an unsampled request could look the better buy.
+        unsampled = fit_logistic(self._unsampled[:, used], chances, counts, np.full(len(names), 10.0))
+        # Within one request, other samples move the confidence, and the second try's chance with it.
+        moved, followed = (self._about_own_mean(values) for values in (self._confidence, chances))
+        return SecondTry(
+            **dict(priced),
+            unsampled=named(unsampled, names),
+            keeps=named(keeps, names),
+            fixes=named(fixes, names),
+            follows=round(float(fit_linear(moved[:, None], followed, counts, np.array([10.0]))[0]), 3),
+            tokens=self._tokens(priced, cost, counts),
+        )
+
+    def _about_own_mean(self, values: Array) -> Array:
+        requests = self._dataset.requests[self.rows]
+        return np.asarray(values - (np.bincount(requests, values) / np.bincount(requests).clip(1))[requests])
+
+    def _tokens(self, priced: Priced, cost: Array, counts: Array) -> Weights:
+        dataset, used = self._dataset, np.isin(self._names, list(_TOKEN_WIDTHS))
+        reading, writing = priced.rates(dataset.typical.prompt_tokens)
+        if not (writing and counts.any()):
+            return {}
+        usd = (cost * dataset.typical.large_call_usd - reading * dataset.prompt_tokens)[self.rows]
+        # A few runaway replies would raise the estimate of always-large, and the allowance with it.
+        written = (usd / writing).clip(max=np.quantile(usd[counts > 0] / writing, _USUAL_REPLIES))
+        widths = np.array([_TOKEN_WIDTHS[name] for name in self._names[used]])
+        return named(fit_linear(self._features[:, used], written, counts, widths), self._names[used])
+
+
+def fit_outlook(before: Array, after: Array, overtaken: Array, priors: Features, counts: Array) -> Outlook:
+    """How a wave took the confidence from `before` to `after`, and the old leader's chance to `overtaken`.
+
+    New evidence leaves an answer's chance the same on average, so only a change of leader counts as a gain.
+    Any other drift is the fit's own error, which is not worth buying.
+    """
+    centre = float(counts @ before / (counts.sum() or 1))
+    basis = np.column_stack([np.ones_like(before), before - centre, *priors.values()])
+    widths = np.array([100.0, 10.0, *(1.0 for _ in priors)])
+
+    def line(coefficients: Array) -> Weights:
+        level, slope, *others = coefficients
+        return named(np.array([level - slope * centre, slope, *others]), ["bias", "confidence", *priors])
+
+    doubt = np.maximum(1 - before, 1e-6)
+    mends = fit_linear(basis, (after - overtaken) / doubt, counts * doubt, widths)
+    shift = after - before - basis @ fit_linear(basis, after - before, counts, widths)
+    rises = shift > 0
+    up, down = (fit_linear(basis, shift, counts * side, widths) for side in (rises, ~rises))
+    chance = fit_linear(basis, rises, counts, widths)
+    return Outlook(mends=line(mends), chance_of_rise=line(chance), spread=line(up - down))
+
+
+def named(weights: Array, names: Sequence[str] | Array) -> Weights:
+    rounded = {str(name): round(float(weight), 3) for name, weight in zip(names, weights, strict=True)}
+    return {name: weight for name, weight in rounded.items() if weight}
+
+
+def _rivalry(dataset: Dataset, allowed: Array) -> float:
+    """How much less often two answers that differ are both right than they would be by chance."""
+    answers, quality, totals = dataset.answers[allowed].T, dataset.quality[allowed].T, np.zeros(4)
+    for i, j in combinations(range(len(answers)), 2):
+        differ = (answers[i] != answers[j]) & (answers[i] >= 0) & (answers[j] >= 0)
+        totals += [
+            differ @ each for each in (np.ones(len(differ)), quality[i], quality[j], quality[i] * quality[j])
+        ]
+    pairs, first, second, both = totals
+    return round(float(np.clip(1 - both * pairs / (first * second), 0, 1)), 2) if first * second else 1.0

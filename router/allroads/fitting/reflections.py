@@ -1,0 +1,77 @@
+"""What a recording's reflections say, including of the answers that were not reflected on."""
+
+import math
+from collections import Counter
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from allroads.fitting.cases import Case
+from allroads.fitting.dataset import Array, Dataset, priced
+from allroads.policy.tuned.settings import Priced
+
+_FEWEST = 20
+# Reflection must mend more than it breaks, by this many standard errors.
+_CONVINCING = 2.0
+
+
+@dataclass(frozen=True, slots=True)
+class Reflections:
+    """One entry a trial."""
+
+    feedback: Literal["plain", "step"]
+    priced: Priced
+    answers: Array
+    """The answer that was reflected on, or -2 for none."""
+    quality: Array
+    cost: Array
+    """The mean where none was recorded."""
+    keeps: float
+    fixes: float
+
+    def grade(self, trials: Array | int, answers: Array | int, before: Array | float) -> Array:
+        """As recorded for the answer that was reflected on. For another, at the recording's rates."""
+        usual = before * self.keeps + (1 - before) * self.fixes
+        return np.where(self.answers[trials] == answers, self.quality[trials], usual)
+
+
+def helpful_reflections(dataset: Dataset, allowed: Array) -> Reflections | None:
+    """The kind of feedback that helps most, if the `allowed` cases show that any does."""
+    kinds: tuple[Literal["plain", "step"], ...] = ("plain", "step")
+    found = [each for kind in kinds if (each := _reflections(dataset, allowed, kind))]
+    return max(found, key=lambda each: each[0])[1] if found else None
+
+
+def _reflections(
+    dataset: Dataset, allowed: Array, kind: Literal["plain", "step"]
+) -> tuple[float, Reflections] | None:
+    cases, prices = dataset.cases, dataset.terms.prices
+    attempts = [case.reflections.get(kind) if case.reflected_on is not None else None for case in cases]
+    recorded = np.array([each is not None for each in attempts])
+    if (known := recorded & allowed).sum() < _FEWEST:
+        return None
+    after, before = (
+        np.array([each.quality if each else 0 for each in attempts]),
+        np.array([*map(_before, cases)]),
+    )
+    # A policy reflects on doubtful answers, so it may help there and still harm the others.
+    doubted = np.array([len({reply.answer for reply in case.replies}) > 1 for case in cases])
+    gains = [(after - before)[among] for among in (known, known & doubted)]
+    if not any(gain.sum() > _CONVINCING * math.sqrt(np.square(gain).sum()) for gain in gains):
+        return None
+    costs = np.array([dataset.cost(each.usage, prices[each.model]) if each else 0 for each in attempts])
+    [(model, _)] = Counter(each.model for each in attempts if each).most_common(1)
+    keeps, fixes = (after @ (known * side) / max((known * side).sum(), 1) for side in (before, 1 - before))
+    answers = np.where(recorded, [case.reflected_on or 0 for case in cases], -2)
+    columns = (
+        each[dataset.requests] for each in (answers, after, np.where(recorded, costs, costs[known].mean()))
+    )
+    price = priced(prices[model], [each.usage for each in attempts if each])
+    return float(gains[0].mean()), Reflections(
+        kind, price, next(columns), next(columns), next(columns), keeps, fixes
+    )
+
+
+def _before(case: Case) -> float:
+    return next((reply.quality for reply in case.replies if reply.answer == case.reflected_on), 0.0)

@@ -1,0 +1,248 @@
+"""Every provider that litellm knows. It takes seconds to import, so it loads only for these.
+
+The addresses in a request's images and files, which litellm may fetch from this process.
+"""
+
+import asyncio
+import contextlib
+import functools
+import ipaddress
+import json
+import os
+from collections.abc import AsyncGenerator, Iterator
+from typing import Any
+from urllib.parse import urlsplit
+
+from allroads import redaction
+from allroads.config.models import ModelSettings
+from allroads.errors import InputError
+from allroads.models.backend import Backend, Headers
+from allroads.models.compat.constraints import OF_SERVERS
+from allroads.models.errors import UpstreamError, fault_from
+from allroads.schema import Json
+from allroads.wire import loads
+
+_MOST_HOSTS = 20
+
+
+async def refuse_private_addresses(body: Json) -> None:
+    """litellm checks redirects itself, but not every provider's code goes through its check."""
+    contents = (message.get("content") for message in body.get("messages", ()))
+    parts = (part for content in contents if isinstance(content, list) for part in content)
+    hosts = {host for part in parts if part.get("type") != "text" for host in _hosts(part)}
+    if len(hosts) > _MOST_HOSTS:
+        raise UpstreamError(
+            400, f"images and files may come from at most {_MOST_HOSTS} hosts", param="messages"
+        )
+    for host in hosts:
+        if not host or await _is_private(host):
+            problem = "an image or a file is not at a public address. Send it as a data: URL."
+            raise UpstreamError(400, problem, code="invalid_image_url", param="messages")
+
+
+def _hosts(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _hosts(item)
+    elif isinstance(value, str) and value.lstrip()[:8].lower().startswith(("http://", "https://", "file:")):
+        try:
+            yield urlsplit(value.strip()).hostname or ""
+        except ValueError:
+            yield ""
+
+
+async def _is_private(host: str) -> bool:
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(host, None)
+    except (OSError, UnicodeError):
+        # What has no address here cannot be fetched from here, though the provider may know it.
+        return False
+    return not all(ipaddress.ip_address(address[4][0]).is_global for address in found)
+
+
+# litellm drops in silence what a provider lacks. Without one of these the call would not be the one that was
+# asked for, so it is refused, unless the field has a value listed here, which asks for nothing.
+# `tool_choice` and `parallel_tool_calls` are not among them: the engine checks the reply against those.
+_NEVER_DROPPED: dict[str, tuple[object, ...]] = {
+    "audio": (),
+    "functions": (),
+    "logit_bias": ({},),
+    "logprobs": (False,),
+    "max_completion_tokens": (),
+    "max_tokens": (),
+    "modalities": (["text"],),
+    "n": (1,),
+    "response_format": ({"type": "text"},),
+    "service_tier": ("auto", "default"),
+    "stop": (),
+    "store": (False,),
+    "tools": (),
+    "top_logprobs": (0,),
+    "web_search_options": (),
+}
+# Otherwise it fetches tables and tokenizers, some on the event loop, and reads `.env`. Older releases lack
+# the first setting, and need the others.
+_OFFLINE = {
+    "LITELLM_OFFLINE_MODE": "true",
+    "LITELLM_LOCAL_MODEL_COST_MAP": "true",
+    "LITELLM_LOCAL_ANTHROPIC_BETA_HEADERS": "true",
+    "LITELLM_MODE": "PRODUCTION",
+}
+
+
+@functools.cache
+def _import_litellm() -> Any:
+    for name, value in _OFFLINE.items():
+        os.environ.setdefault(name, value)
+    import litellm
+
+    litellm.suppress_debug_info = True
+    litellm.disable_hf_tokenizer_download = True
+    # No setting keeps it from fetching a `huggingface/` model's config.json, for a size that we do not use.
+    litellm.utils._get_max_position_embeddings = lambda model_name: None
+    return litellm
+
+
+def check_provider(model: str) -> None:
+    """Raise unless litellm can tell who serves this model."""
+    litellm = _import_litellm()
+    try:
+        litellm.get_llm_provider(model)
+    except litellm.BadRequestError:
+        raise InputError(
+            f"no provider is known for '{model}'. Give the base_url of its server, or write "
+            "provider/model (such as groq/llama-3.3-70b-versatile), or local/ and a Hugging Face name."
+        ) from None
+
+
+@contextlib.contextmanager
+def _translated_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:  # noqa: BLE001 - litellm's errors share no base of their own
+        status = getattr(error, "status_code", None)
+        response = getattr(error, "response", None)
+        headers = getattr(error, "litellm_response_headers", None) or getattr(response, "headers", None) or {}
+        fault = fault_from(status if isinstance(status, int) else 502, _as_received(error), headers)
+        fault.may_be_billed = _broke_off(error)
+        raise fault from None
+
+
+def _as_received(error: BaseException) -> object:
+    """The provider's own error, which litellm rewords. It is among the causes, or quoted in the message."""
+    # Some of its messages end in a traceback.
+    message = str(getattr(error, "message", error)).partition("\nTraceback")[0]
+    received: object = message
+    with contextlib.suppress(ValueError):
+        quoted = json.JSONDecoder().raw_decode(message, message.index("{"))[0]
+        received = quoted if quoted.keys() & {"error", "message", "detail"} else message
+    cause = error.__context__
+    while cause:
+        if isinstance(body := getattr(cause, "body", None), dict | list) and body:
+            received = body
+        cause = cause.__context__
+    return received
+
+
+def _broke_off(error: BaseException | None) -> bool:
+    """Whether the call was sent and its reply lost, which litellm tells only by an error's causes."""
+    import httpx
+
+    while error and not isinstance(error, httpx.ReadError | httpx.ReadTimeout | httpx.RemoteProtocolError):
+        error = error.__context__
+    return error is not None
+
+
+class ProviderBackend(Backend):
+    def __init__(self, settings: ModelSettings, timeout_seconds: float) -> None:
+        self._model = settings.model
+        self._headers = {name: value.get_secret_value() for name, value in settings.headers.items()}
+        self._litellm: Any = None
+        self._untaken: frozenset[str] = frozenset()
+        self._fixed = {
+            "model": settings.model,
+            "api_key": settings.api_key.get_secret_value() if settings.api_key else None,
+            "timeout": timeout_seconds,
+            # Retries are ours alone, or they would multiply.
+            "num_retries": 0,
+            "max_retries": 0,
+            "drop_params": True,
+            # Inside a LiteLLM gateway, the request as a whole is logged and billed already.
+            "no-log": True,
+        }
+
+    async def warm(self) -> None:
+        await asyncio.to_thread(check_provider, self._model)
+        self._litellm = _import_litellm()
+        model, provider, *_ = self._litellm.get_llm_provider(self._model)
+        if taken := self._litellm.get_supported_openai_params(model, provider):
+            self._untaken = frozenset(_NEVER_DROPPED).difference(taken)
+
+    async def _arguments(self, body: Json, headers: Headers) -> Json:
+        if self._litellm is None:
+            try:
+                await self.warm()
+            except InputError as error:
+                raise UpstreamError(502, str(error)) from None
+        await refuse_private_addresses(body)
+        for name, neutral in _NEVER_DROPPED.items():
+            if name in body and body[name] not in neutral and self._would_drop(name, body):
+                problem = f"its provider does not take `{name}`"
+                raise UpstreamError(400, problem, code="unsupported_parameter", param=name)
+        if extra := {name: body[name] for name in OF_SERVERS.intersection(body)}:
+            body = {key: value for key, value in body.items() if key not in extra}
+            body["extra_body"] = body.get("extra_body", {}) | extra
+        return {**body, **self._fixed, "extra_headers": {**headers, **self._headers}}
+
+    def _would_drop(self, name: str, body: Json) -> bool:
+        if name in body.get("allowed_openai_params", ()):
+            return False
+        if name != "service_tier" or name in self._untaken:
+            return name in self._untaken
+        # A provider that has tiers may still lack this one.
+        model, provider, *_ = self._litellm.get_llm_provider(self._model)
+        mapped = functools.partial(
+            self._litellm.get_optional_params, model=model, custom_llm_provider=provider, drop_params=True
+        )
+        with _translated_errors():
+            return bool(mapped(service_tier=body[name]) == mapped())
+
+    async def complete(self, body: Json, headers: Headers) -> Json:
+        arguments = await self._arguments(body, headers)
+        with _translated_errors(), redaction.including_spawned_work():
+            return _as_json(await self._litellm.acompletion(**arguments))
+
+    async def embed(self, body: Json, headers: Headers) -> Json:
+        arguments = await self._arguments(body, headers)
+        if arguments.get("encoding_format") in ("float", "base64"):
+            # Not every provider takes it, and the engine converts what comes.
+            del arguments["encoding_format"]
+        if "dimensions" in arguments:
+            # So that litellm refuses it, where it would have given vectors of another length.
+            arguments |= {"drop_params": False, "user": None}
+        with _translated_errors(), redaction.including_spawned_work():
+            return _as_json(await self._litellm.aembedding(**arguments))
+
+    async def stream(self, body: Json, headers: Headers) -> AsyncGenerator[Json]:
+        arguments = await self._arguments(body, headers)
+        with _translated_errors():
+            with redaction.including_spawned_work():
+                chunks = await self._litellm.acompletion(**arguments, stream=True)
+            async with contextlib.aclosing(chunks):
+                async for chunk in chunks:
+                    yield _with_own_ending(_as_json(chunk), getattr(chunks, "received_finish_reason", None))
+
+
+def _with_own_ending(chunk: Json, reason: object) -> Json:
+    """In a stream too, litellm says "stop" for what it has no word for. Only its wrapper keeps the truth."""
+    for choice in chunk.get("choices", ()):
+        if reason and choice.get("finish_reason"):
+            choice["provider_specific_fields"] = {"native_finish_reason": reason} | choice.get(
+                "provider_specific_fields", {}
+            )
+    return chunk
+
+
+def _as_json(reply: Any) -> Json:
+    data: Json = loads(json.dumps(reply.model_dump(exclude_none=True, warnings=False), default=str).encode())
+    return data

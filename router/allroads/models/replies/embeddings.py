@@ -1,0 +1,32 @@
+"""Embeddings in the encoding that the client asked for, whichever the server gave."""
+
+import base64
+import struct
+
+from allroads.models.errors import broken
+from allroads.schema import Json
+
+
+def in_encoding(reply: Json, encoding: str | None) -> Json:
+    """Convert each vector to `base64` or `float`. Any other encoding is the server's own business."""
+    if encoding not in (None, "float", "base64"):
+        return reply
+    convert = _as_base64 if encoding == "base64" else _as_floats
+    try:
+        return reply | {"data": [item | {"embedding": convert(item["embedding"])} for item in reply["data"]]}
+    except (KeyError, TypeError, ValueError, OverflowError, struct.error):
+        raise broken("the reply has no well-formed embeddings") from None
+
+
+def _as_floats(vector: list[float] | str) -> list[float]:
+    if not isinstance(vector, str):
+        return vector
+    packed = base64.b64decode(vector, validate=True)
+    return list(struct.unpack(f"<{len(packed) // 4}f", packed))
+
+
+def _as_base64(vector: list[float] | str) -> str:
+    """As OpenAI writes it: little-endian 32-bit floats."""
+    if isinstance(vector, str):
+        return vector
+    return base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()

@@ -1,0 +1,296 @@
+"""A model's replies, checked and parsed once. Each keeps its `raw` JSON, which is what a client gets.
+
+Finish reasons, as each provider spells them.
+"""
+
+import re
+import time
+import uuid
+from collections.abc import Sequence
+from itertools import repeat
+from typing import TYPE_CHECKING, NamedTuple, Self
+
+from allroads.models.errors import INTERRUPTED, UpstreamError, broken, fault_from
+from allroads.schema import Json
+from allroads.usage import Usage, checked_report, read_usage, reweighed
+from allroads.wire import dumps, estimate_tokens
+
+BROKE_OFF = "error"
+
+_OURS = frozenset(("stop", "length", "tool_calls", "content_filter", "function_call"))
+_MEANINGS = (
+    (
+        "content_filter",
+        r"filter|safety|toxic|recitation|block|prohibit|guardrail|sensitive|refus|moderat|spii",
+    ),
+    ("length", r"length|max|limit|context|pause|compaction|continuation|truncat"),
+    (
+        BROKE_OFF,
+        r"error|abort|fail|cancel|interrupt|insufficient|resource|overload|time.?out|malformed|unexpected"
+        r"|too_many|missing",
+    ),
+    ("tool_calls", r"tool|function"),
+    ("stop", r"stop|^eo[stg]|^end|^complete|^finish(ed)?$|^done|^normal|^success"),
+)
+
+
+def ending_of(choice: Json) -> str | None:
+    """One of OpenAI's reasons, `BROKE_OFF`, or None while the choice goes on."""
+    if not (given := choice.get("finish_reason")) or (reason := str(given).lower()) in ("null", "none"):
+        return None
+    # OpenRouter and litellm say "stop" for what they have no word for, and keep the truth beside it.
+    fields = own if isinstance(own := choice.get("provider_specific_fields"), dict) else choice
+    if reason == "stop" and (native := fields.get("native_finish_reason")):
+        return _meaning(str(native).lower()) or reason
+    # A reply that ended for a reason we do not know is not called complete.
+    return reason if reason in _OURS else _meaning(reason) or "length"
+
+
+def _meaning(reason: str) -> str | None:
+    return next((meaning for meaning, words in _MEANINGS if re.search(words, reason[:100])), None)
+
+
+if TYPE_CHECKING:
+    from openai.types.chat import ChatCompletionMessageToolCallUnionParam as ToolCall
+
+THINKING_KEYS = ("reasoning_content", "reasoning")
+SERVED_KEYS = ("content", "tool_calls", "function_call", "refusal", "audio")
+_THOUGHTS = ("thinking", "reasoning", "reasoning_text")
+
+
+class Choice(NamedTuple):
+    content: str
+    reasoning: str
+    tool_calls: "Sequence[ToolCall]"
+    """A legacy `function_call` is among them."""
+    finish_reason: str
+    raw: Json
+
+    @classmethod
+    def of(cls, raw: Json) -> Self:
+        message = raw["message"]
+        calls = message.get("tool_calls", ())
+        if not calls and "function_call" in message:
+            calls = [{"id": "", "type": "function", "function": message["function_call"]}]
+        reasoning = message.get("reasoning_content") or message.get("reasoning") or ""
+        return cls(message["content"] or "", str(reasoning), calls, raw["finish_reason"], raw)
+
+    @property
+    def is_blank(self) -> bool:
+        """Whether a client would get nothing, or only thinking."""
+        return self.finish_reason != "content_filter" and not says_something(self.raw["message"])
+
+    @property
+    def estimated_tokens(self) -> int:
+        return estimate_tokens(f"{self.reasoning}{self.content}{self.tool_calls or ''}")
+
+    def rewritten(self, content: str, reasoning: str, finish_reason: str) -> "Choice":
+        message = {**self.raw["message"], "content": content, "reasoning_content": reasoning or None}
+        return Choice.of({**self.raw, "message": message, "finish_reason": finish_reason})
+
+
+class Completion(NamedTuple):
+    """A whole reply. It is the last event of every call, and the only one of a call that is not streamed."""
+
+    choices: Sequence[Choice]
+    usage: Usage
+    raw: Json
+    was_streamed: bool = False
+    """Its chunks came before it."""
+
+    @property
+    def first(self) -> Choice:
+        return self.choices[0]
+
+    def counted(self, prompt_tokens: int) -> "Completion":
+        """With an estimate of its usage, if the server gave none."""
+        if not self.usage.estimated:
+            return self
+        usage = Usage(prompt_tokens, sum(choice.estimated_tokens for choice in self.choices), estimated=True)
+        return self._replace(usage=usage, raw={**self.raw, "usage": usage.to_json()})
+
+    def with_choices(self, choices: Sequence[Choice], report: Json | None = None) -> "Completion":
+        choices = [choice._replace(raw={**choice.raw, "index": i}) for i, choice in enumerate(choices)]
+        raw = {
+            **self.raw,
+            "choices": [choice.raw for choice in choices],
+            "usage": report or self.raw["usage"],
+        }
+        usage = (read_usage(report) or self.usage)._replace(estimated=self.usage.estimated)
+        return Completion(choices, usage, raw)
+
+    def split(self) -> list["Completion"]:
+        """A reply for each choice, which share the output tokens by their length."""
+        if len(self.choices) == 1:
+            return [self]
+        sizes = [choice.estimated_tokens + 1 for choice in self.choices]
+        return [
+            self.with_choices([choice], reweighed([self.raw["usage"]], size / sum(sizes)))
+            for choice, size in zip(self.choices, sizes, strict=True)
+        ]
+
+
+class Chunk(NamedTuple):
+    """A part of a streamed reply."""
+
+    raw: Json
+    usage: Usage | None
+    has_output: bool
+    """Whether it holds more than a role."""
+    finishes: int
+    """How many choices it ends."""
+
+    @property
+    def answers(self) -> bool:
+        """Whether it holds more than thinking and white space."""
+        return any(says_something(choice["delta"]) for choice in self.raw["choices"])
+
+
+Event = Chunk | Completion
+UNCOUNTED = Usage(estimated=True)
+
+
+def joined(replies: Sequence[Completion]) -> Completion:
+    """Several replies as one, whose usage counts the prompt once, as OpenAI's does."""
+    choices = [choice for reply in replies for choice in reply.choices]
+    return replies[0].with_choices(choices, reweighed([reply.raw["usage"] for reply in replies]))
+
+
+def says_something(message: Json) -> bool:
+    """Whether a message or a delta holds more than thinking and white space."""
+    return any((part := message.get(key)) and str(part).strip() for key in SERVED_KEYS)
+
+
+def new_head(model: str) -> Json:
+    return {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
+
+
+def new_completion(model: str, choices: list[Json], usage: Usage) -> Json:
+    return {**new_head(model), "object": "chat.completion", "choices": choices, "usage": usage.to_json()}
+
+
+def parse_completion(reply: Json, model: str) -> Completion:
+    """Raise if a reply under HTTP 200 is really a failure; else fill in, in place, what servers leave out."""
+    usage = _check(reply, model, "chat.completion")
+    if not reply["choices"]:
+        raise _paid(broken("the reply has no choices"), usage)
+    for choice in reply["choices"]:
+        message = choice.get("message")
+        if not isinstance(message, dict) or not _are_objects(message.get("tool_calls") or []):
+            raise _paid(broken("the reply has no well-formed message"), usage)
+        message["role"] = message.get("role") or "assistant"
+        if not isinstance(message.setdefault("content", None), str | None):
+            _flatten(message)
+        message.setdefault("refusal", None)
+        for key in ("tool_calls", "function_call", "annotations"):
+            if key in message and not message[key]:
+                del message[key]
+        choice.setdefault("logprobs", None)
+        for call in message.get("tool_calls", ()):
+            fill_in_call(call)
+        if choice["finish_reason"] in (None, "stop"):
+            choice["finish_reason"] = "tool_calls" if "tool_calls" in message else "stop"
+    return Completion([Choice.of(choice) for choice in reply["choices"]], usage or UNCOUNTED, reply)
+
+
+def parse_chunk(chunk: Json, model: str) -> Chunk:
+    chunk["choices"] = chunk.get("choices") or []
+    if isinstance(groq := chunk.pop("x_groq", None), dict):
+        chunk.update({key: groq[key] for key in ("usage", "error") if groq.get(key)})
+    usage, has_output, finishes = _check(chunk, model, "chat.completion.chunk"), False, 0
+    for choice in chunk["choices"]:
+        delta = choice["delta"] = choice.get("delta") or {}
+        if not isinstance(delta, dict):
+            raise broken("the stream has a malformed delta")
+        if len(delta) == 1 and isinstance(text := delta.get("content"), str):
+            # As nearly all are.
+            has_output = has_output or bool(text)
+        else:
+            has_output = _mend(delta) or has_output
+        finishes += bool(choice["finish_reason"])
+    return Chunk(chunk, usage, has_output, finishes)
+
+
+def _mend(delta: Json) -> bool:
+    """In place. Whether it holds more than a role."""
+    if not _are_objects(delta.get("tool_calls") or []):
+        raise broken("the stream has a malformed delta")
+    for key in ("role", "tool_calls", "function_call"):
+        if key in delta and not delta[key]:
+            del delta[key]
+    if not isinstance(delta.get("content"), str | None):
+        _flatten(delta)
+    return any(value for key, value in delta.items() if key != "role")
+
+
+def parse_embeddings(reply: Json, model: str) -> Completion:
+    """As a reply with no choices, so that it is billed like any other."""
+    if reply.get("error") or "data" not in reply:
+        raise fault_from(200, reply, {})
+    return Completion((), read_usage(reply.get("usage")) or UNCOUNTED, reply)
+
+
+def fill_in_call(call: Json) -> None:
+    """What a client needs to run a call and to answer it."""
+    call["id"] = call.get("id") or f"call_{uuid.uuid4().hex[:24]}"
+    call["type"] = call.get("type") or "function"
+    if isinstance(function := call.get("function"), dict) and isinstance(function.get("arguments"), dict):
+        function["arguments"] = dumps(function["arguments"]).decode()
+
+
+def _flatten(message: Json) -> None:
+    """Content that came as parts becomes a string, and the thinking among them goes beside it."""
+    parts = content if isinstance(content := message["content"], list) else [content]
+    message["content"] = _text_in([part for part in parts if not _is_thought(part)])
+    if thinking := _text_in(list(filter(_is_thought, parts))):
+        message["reasoning_content"] = message.get("reasoning_content") or thinking
+
+
+def _is_thought(part: object) -> bool:
+    return isinstance(part, dict) and part.get("type") in _THOUGHTS
+
+
+def _text_in(part: object) -> str:
+    if isinstance(part, list):
+        return "".join(map(_text_in, part))
+    if isinstance(part, dict):
+        return _text_in(part.get("text") or part.get("thinking") or part.get("reasoning"))
+    return part if isinstance(part, str) else ""
+
+
+def _are_objects(items: object) -> bool:
+    return isinstance(items, list) and all(map(isinstance, items, repeat(dict)))
+
+
+def _paid(error: UpstreamError, usage: Usage | None) -> UpstreamError:
+    error.usage = usage
+    return error
+
+
+def _interruption(choice: Json) -> UpstreamError:
+    why = f"the model stopped with an error ({choice.get('finish_reason')})"
+    error = fault_from(200, choice.get("error") or {"message": why, "code": INTERRUPTED}, {})
+    error.may_be_billed = True
+    return error
+
+
+def _check(reply: Json, model: str, kind: str) -> Usage | None:
+    reported = reply.pop("usage", None)
+    if usage := read_usage(reported):
+        reply["usage"] = checked_report(reported)
+    if reply.get("error") or reply.get("object") == "error":
+        raise _paid(fault_from(200, reply, {}), usage)
+    if not _are_objects(reply.get("choices")):
+        raise _paid(broken("the reply has no choices"), usage)
+    for index, choice in enumerate(reply["choices"]):
+        if (reason := ending_of(choice)) == BROKE_OFF or choice.get("error"):
+            raise _paid(_interruption(choice), usage)
+        choice["finish_reason"] = reason
+        if not isinstance(choice.get("index"), int):
+            choice["index"] = index
+    if not (reply.get("id") and reply.get("created") and reply.get("model")):
+        reply.update({key: value for key, value in new_head(model).items() if not reply.get(key)})
+    reply["object"] = kind
+    if reply.get("system_fingerprint", "") is None:
+        del reply["system_fingerprint"]
+    return usage

@@ -1,0 +1,172 @@
+"""A whole reply as chunks, and chunks as a whole reply."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+
+from allroads.models.compat.messages import SIGNATURE_FIELDS
+from allroads.models.replies.parse import (
+    THINKING_KEYS,
+    UNCOUNTED,
+    Choice,
+    Chunk,
+    Completion,
+    fill_in_call,
+    parse_chunk,
+)
+from allroads.schema import Json
+
+_TEXT_KEYS = frozenset(("content", "refusal", *THINKING_KEYS))
+# vLLM and SGLang add which stop sequence was met.
+_ENDING_KEYS = ("finish_reason", "stop_reason", "matched_stop")
+
+
+def as_chunks(completion: Json) -> Iterator[Json]:
+    """Each choice's message, then its finish, and last the usage."""
+    head = {key: value for key, value in completion.items() if key not in {"choices", "usage"}}
+    head["object"] = "chat.completion.chunk"
+    for choice in completion["choices"]:
+        message = {key: value for key, value in choice["message"].items() if value}
+        opening = {"role": message.pop("role"), "content": "" if "content" in message else None}
+        thinking = {key: message.pop(key) for key in THINKING_KEYS if key in message}
+        if calls := message.get("tool_calls"):
+            message["tool_calls"] = [{**call, "index": index} for index, call in enumerate(calls)]
+        part = {"index": choice["index"], "logprobs": None, "finish_reason": None}
+        yield {**head, "choices": [{**part, "delta": opening | thinking}]}
+        if message:
+            yield {**head, "choices": [{**part, "delta": message, "logprobs": choice["logprobs"]}]}
+        ending = {key: choice[key] for key in _ENDING_KEYS if key in choice}
+        yield {**head, "choices": [{**part, "delta": {}, **ending}]}
+    if completion.get("usage"):
+        yield {**head, "choices": [], "usage": completion["usage"]}
+
+
+class StreamReader:
+    """Parses one stream's chunks, and mends what takes more than one chunk to see."""
+
+    def __init__(self, model: str) -> None:
+        self._model = model
+        self._calls: defaultdict[int, _CallNumbers] = defaultdict(_CallNumbers)
+
+    def read(self, raw: Json) -> Chunk:
+        chunk = parse_chunk(raw, self._model)
+        for choice in raw["choices"]:
+            for part in choice["delta"].get("tool_calls", ()):
+                self._calls[choice["index"]].number(part)
+            if choice["finish_reason"] == "stop" and choice["index"] in self._calls:
+                choice["finish_reason"] = "tool_calls"
+        return chunk
+
+
+class _CallNumbers:
+    """Some servers give a choice's calls no index, and some give all of them the same."""
+
+    def __init__(self) -> None:
+        self._names: list[object] = []
+        self._by_id: dict[str, int] = {}
+        self._by_index: dict[int | None, int] = {}
+        self._with_arguments: set[int] = set()
+
+    def number(self, part: Json) -> None:
+        function = part["function"] if isinstance(part.get("function"), dict) else {}
+        given = part["index"] if isinstance(part.get("index"), int) else None
+        call_id, name = str(part.get("id") or ""), function.get("name")
+        number = self._by_index.get(given)
+        if given is None and call_id in self._by_id:
+            number = self._by_id[call_id]
+        elif name and call_id:
+            number = number if self._by_id.get(call_id) == number else None
+        elif name and number in self._with_arguments and (given is None or name != self._names[number]):
+            number = None
+        if number is None:
+            number = len(self._names)
+            self._names.append(name)
+            fill_in_call(part)
+            self._by_id[str(part["id"])] = number
+        else:
+            # SDKs join the strings of all deltas.
+            part.pop("id", None)
+            if name == self._names[number]:
+                function.pop("name", None)
+        if function.get("arguments"):
+            self._with_arguments.add(number)
+        part["index"] = self._by_index[given] = self._by_index[None] = number
+
+
+def with_late_verdicts(ending: list[Chunk]) -> list[Chunk]:
+    """The finishing chunk and all after it. A content filter may speak after the model has finished."""
+    late = [choice for chunk in ending[1:] for choice in chunk.raw["choices"]]
+    filtered = {choice["index"] for choice in late if choice["finish_reason"] == "content_filter"}
+    for choice in (choice for chunk in ending for choice in chunk.raw["choices"]):
+        if choice["index"] in filtered and choice["finish_reason"]:
+            choice["finish_reason"] = "content_filter"
+    return ending
+
+
+class Assembler:
+    """Rebuilds a streamed reply, so that it is checked, billed and logged as a whole one is."""
+
+    def __init__(self) -> None:
+        self._choices: defaultdict[int, _GrowingChoice] = defaultdict(_GrowingChoice)
+        self._usage = UNCOUNTED
+        self._report: Json | None = None
+        self._head: Json = {}
+
+    def add(self, chunk: Chunk) -> None:
+        self._head = self._head or {key: chunk.raw[key] for key in ("id", "created", "model")}
+        if chunk.usage:
+            self._usage, self._report = chunk.usage, chunk.raw["usage"]
+        for choice in chunk.raw["choices"]:
+            self._choices[choice["index"]].add(choice)
+
+    def completion(self) -> Completion:
+        choices = [self._choices[index].whole(index) for index in sorted(self._choices)]
+        raw = {**self._head, "choices": [choice.raw for choice in choices], "usage": self._report}
+        return Completion(choices, self._usage, raw, was_streamed=True)
+
+
+class _GrowingChoice:
+    def __init__(self) -> None:
+        self._texts: defaultdict[str, list[str]] = defaultdict(list)
+        self._calls: dict[int, Json] = {}
+        self._lists: defaultdict[str, list[object]] = defaultdict(list)
+        self._others: Json = {}
+        self._logprobs: list[object] = []
+        self._finish_reason: str | None = None
+
+    def add(self, choice: Json) -> None:
+        self._finish_reason = choice["finish_reason"] or self._finish_reason
+        if isinstance(given := choice.get("logprobs"), dict) and isinstance(given.get("content"), list):
+            self._logprobs += given["content"]
+        for key, value in choice["delta"].items():
+            if key in _TEXT_KEYS:
+                self._texts[key].append(value if isinstance(value, str) else "")
+            elif key == "tool_calls":
+                for part in value:
+                    self._add_to_call(part)
+            elif key == "function_call":
+                self._add_to_call({"index": 0, "function": value})
+            elif key in SIGNATURE_FIELDS and value and isinstance(value, list):
+                # Any piece may be the one that is signed.
+                self._lists[key] += value
+            elif value:
+                self._others[key] = value
+
+    def _add_to_call(self, part: Json) -> None:
+        call = self._calls.setdefault(part["index"], {**part, "function": {"name": "", "arguments": ""}})
+        call.pop("index", None)
+        call |= {key: part[key] for key in SIGNATURE_FIELDS if part.get(key)}
+        if isinstance(function := part.get("function"), dict):
+            for key in ("name", "arguments"):
+                call["function"][key] += str(function.get(key) or "")
+
+    def whole(self, index: int) -> Choice:
+        message = {"role": "assistant", "content": None, **self._others, **self._lists} | {
+            key: "".join(own) for key, own in self._texts.items()
+        }
+        if self._calls:
+            message["tool_calls"] = list(self._calls.values())
+        finish_reason = self._finish_reason or ("tool_calls" if self._calls else "stop")
+        logprobs = {"content": self._logprobs} if self._logprobs else None
+        return Choice.of(
+            {"index": index, "message": message, "finish_reason": finish_reason, "logprobs": logprobs}
+        )

@@ -1,0 +1,89 @@
+"""What a model would have left out of its reply, had it taken the client's `stop` and prefill."""
+
+from collections import defaultdict
+from collections.abc import AsyncGenerator
+from contextlib import aclosing
+from typing import NamedTuple, Self
+
+from allroads.models.compat.messages import prefill_of
+from allroads.models.replies.parse import Choice, Chunk, Event
+from allroads.schema import Json
+
+
+class ReplyTrimmer(NamedTuple):
+    echo: str
+    """A prefill that the reply may repeat."""
+    stops: list[str]
+
+    @classmethod
+    def between(cls, asked: Json, sent: Json) -> Self | None:
+        if "messages" not in asked or (asked["messages"] is sent["messages"] and "stop" not in asked):
+            return None
+        last, last_sent = asked["messages"][-1], sent["messages"][-1]
+        is_reworded = any(last.get(key) != last_sent.get(key) for key in ("role", "prefix"))
+        echo, stop = prefill_of(asked) if is_reworded else "", () if "stop" in sent else asked.get("stop", ())
+        stops = [each for each in ([stop] if isinstance(stop, str) else stop) if each]
+        return cls(echo, stops) if echo or stops else None
+
+    async def events(self, events: AsyncGenerator[Event]) -> AsyncGenerator[Event]:
+        """A stream is read to its end all the same, for its usage."""
+        texts: defaultdict[int, _Text] = defaultdict(lambda: _Text(self))
+        head: Json = {}
+        async with aclosing(events):
+            async for event in events:
+                if isinstance(event, Chunk):
+                    for choice in event.raw["choices"]:
+                        texts[choice["index"]].trim(choice, "delta")
+                    head = event.raw
+                    yield event
+                else:
+                    # Some streams end with no finish reason.
+                    for index, text in texts.items():
+                        if rest := text.release("", is_last=True):
+                            part = {"index": index, "delta": {"content": rest}, "finish_reason": None}
+                            yield Chunk(head | {"choices": [part]}, None, True, 0)
+                    choices = [self._whole(choice) for choice in event.choices]
+                    yield event._replace(
+                        choices=choices, raw=event.raw | {"choices": [c.raw for c in choices]}
+                    )
+
+    def _whole(self, choice: Choice) -> Choice:
+        raw = choice.raw | {"message": dict(choice.raw["message"])}
+        _Text(self).trim(raw, "message")
+        return Choice.of(raw)
+
+
+class _Text:
+    """That of one choice, as it comes."""
+
+    def __init__(self, trim: ReplyTrimmer) -> None:
+        self._echo, self._stops = trim
+        self._held = ""
+        self._met = ""
+        """The stop sequence that ended it."""
+
+    def trim(self, choice: Json, key: str) -> None:
+        part = choice[key]
+        text = self.release(part.get("content") or "", is_last=bool(choice["finish_reason"]))
+        if text or part.get("content"):
+            part["content"] = text
+        if self._met:
+            part.pop("tool_calls", None)
+            if choice["finish_reason"]:
+                choice |= {"finish_reason": "stop", "stop_reason": self._met}
+
+    def release(self, piece: str, *, is_last: bool) -> str:
+        if self._met:
+            return ""
+        text = self._held + piece
+        if len(text) < len(self._echo) and self._echo.startswith(text) and not is_last:
+            self._held = text
+            return ""
+        text, self._echo = text.removeprefix(self._echo), ""
+        if found := [(place, stop) for stop in self._stops if (place := text.find(stop)) >= 0]:
+            end, self._met = min(found)
+            return text[:end]
+        # Whatever may turn out to start a stop sequence is held back.
+        end = len(text) if is_last else max(0, len(text) + 1 - max(map(len, self._stops), default=1))
+        self._held = text[end:]
+        return text[:end]

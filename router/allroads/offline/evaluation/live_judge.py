@@ -1,0 +1,90 @@
+"""The live model behind the llm matcher, whose replies no recording holds."""
+
+import asyncio
+import os
+import threading
+from collections.abc import Coroutine
+from concurrent.futures import Future
+from pathlib import Path
+from typing import Any, Self, TypeVar
+
+from allroads.config import load_config
+from allroads.config.routes import RouteSettings
+from allroads.engine.money.budgets import BudgetError
+from allroads.errors import AllroadsError, InputError
+from allroads.models.backend import Backend, Headers
+from allroads.models.replies.parse import Completion
+from allroads.offline.recording.cost_estimate import Bill
+from allroads.offline.recording.journal import Journal, journaled_engine
+from allroads.offline.recording.recorded_models import name_of_route
+from allroads.policy.settings import PolicySettings
+from allroads.schema import Json
+
+Result = TypeVar("Result")
+
+
+class LiveJudge(Backend):
+    """A route's judge, as a matcher's `Judge` and as a replay's backend. Use it in a `with` block.
+
+    One engine on its own thread makes all the calls, so that they share the budgets and `max_usd`.
+    Until the block ends well, the replies are kept beside `source`, and a later run does not buy them again.
+    """
+
+    def __init__(self, path: Path, route_name: str | None, source: Path, max_usd: float | None) -> None:
+        config = load_config(path)
+        if not config.routes:
+            raise InputError(f"{path} has no route, and so names no judge")
+        self._route = name_of_route(config, route_name or config.main_route)
+        route = config.routes[self._route]
+        self._name, self.settings = route.judge_model, config.models[route.judge_model]
+        has_room = source.is_file() and os.access(source.parent, os.W_OK)
+        self._kept = source.with_name(f"{source.name}.judge") if has_room else None
+        self._calls: set[asyncio.Task[Any]] = set()
+        alone = RouteSettings(sample=(self._name,), policy=PolicySettings(), budget=route.budget)
+        self._engine = journaled_engine(
+            config, self._route, alone, Journal(self._kept or Path(os.devnull)), Bill(), max_usd
+        )
+
+    def __enter__(self) -> Self:
+        self._loop = asyncio.new_event_loop()
+        self._thread = threading.Thread(target=self._loop.run_forever, daemon=True)
+        self._thread.start()
+        self._submit(self._engine.__aenter__()).result()
+        return self
+
+    def __exit__(self, failure: type[BaseException] | None, *_: object) -> None:
+        self._submit(self._stop()).result()
+        self._loop.call_soon_threadsafe(self._loop.stop)
+        self._thread.join()
+        self._loop.close()
+        if self._kept and not failure:
+            self._kept.unlink(missing_ok=True)
+
+    def __call__(self, prompts: list[str]) -> list[str]:
+        bodies = ({"messages": [{"role": "user", "content": each}], "temperature": 0} for each in prompts)
+        calls = [self._submit(self._call(body)) for body in bodies]
+        return [call.result().first.content for call in calls]
+
+    async def complete(self, body: Json, headers: Headers) -> Json:
+        # A plain copy, since a replay counts what the policy would pay, even for a reply that was kept.
+        return dict((await asyncio.wrap_future(self._submit(self._call(body)))).raw)
+
+    def _submit(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    async def _call(self, body: Json) -> Completion:
+        call = asyncio.create_task(self._engine.call(self._name, body, self._route))
+        self._calls.add(call)
+        call.add_done_callback(self._calls.discard)
+        try:
+            return await call
+        except BudgetError as error:
+            # As an upstream's error it would be passed over, and the figures would not be the judge's.
+            resume = f" The judge's replies are kept in {self._kept}: run the same command to go on."
+            raise AllroadsError(error.message + resume * bool(self._kept)) from None
+
+    async def _stop(self) -> None:
+        for call in self._calls:
+            call.cancel()
+        await asyncio.gather(*self._calls, return_exceptions=True)
+        await self._engine.__aexit__()

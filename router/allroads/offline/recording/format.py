@@ -1,0 +1,233 @@
+"""The recording format: one request a line, with the replies that real models gave to it."""
+
+import json
+import math
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    field_validator,
+    model_validator,
+)
+
+from allroads.confidence.request_view import RequestView
+from allroads.confidence.samples import Sample, calls_in
+from allroads.engine.followup.grader import GraderVerdict
+from allroads.engine.request.parse import ChatRequest, estimate_prompt
+from allroads.errors import InputError, RequestError, refuse_newer
+from allroads.files import parse_json, read_json_lines
+from allroads.policy.signals.base import Logprobs
+from allroads.schema import Json, validate
+from allroads.usage import MOST_TOKENS, Usage
+from allroads.wire import as_number, estimate_tokens
+
+VERSION = 2
+
+FeedbackKind = Literal["plain", "step"]
+SelfReport = Literal["p_true", "verbalised"]
+Probability = Annotated[float, Field(ge=0, le=1)]
+Count = Annotated[int, Field(ge=0, lt=MOST_TOKENS), BeforeValidator(lambda count: as_number(count or 0))]
+"""Of tokens. A table leaves a cell empty or null where there were none."""
+
+_NUMBERS = {
+    *("n", "seed", "max_tokens", "max_completion_tokens", "top_logprobs", "temperature"),
+    *("top_k", "top_p", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"),
+}
+
+
+def with_numbers(body: Json) -> Json:
+    """A chat body from a file, with its numeric fields as numbers however they were spelled."""
+    return {name: as_number(value) if name in _NUMBERS else value for name, value in body.items()}
+
+
+def _as_label(value: object) -> object:
+    """Ids and gold answers come as numbers and booleans too, and blank means absent, as NaN does."""
+    if isinstance(value, float) and math.isnan(value):
+        return None
+    return str(value).strip() or None if isinstance(value, str | int | float) else value
+
+
+Label = Annotated[str | None, BeforeValidator(_as_label)]
+
+
+class _Recorded(BaseModel):
+    # Unknown keys are ignored, so that users can keep notes of their own in a row.
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+
+class RecordedReply(_Recorded):
+    model: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+    """The configured name."""
+    text: Annotated[str, BeforeValidator(lambda text: "" if text is None else text)]
+    reasoning: str = ""
+    tool_calls: tuple[Json, ...] = ()
+    canonical: str | None = None
+    """Its tool calls, or the part of its JSON that is compared, in one spelling."""
+    finish_reason: str = "stop"
+    prompt_tokens: Count | None = None
+    completion_tokens: Count | None = None
+    cached_tokens: Count = 0
+    """Among the prompt's, as are those written to the cache."""
+    cache_write_tokens: Count = 0
+    quality: Probability | None = None
+    """The user's own label, from 0 to 1."""
+    verdict: GraderVerdict | None = None
+    """The grader's, on a reply that differs from the large model's. A failed one counts as worse."""
+    logprobs: Logprobs | None = None
+    p_true: Probability | None = None
+    """The probability that the model gave to "True", asked whether this reply is right."""
+    verbalised: Probability | None = None
+    """The confidence in this reply that the model stated."""
+    feedback: str | None = None
+    """In a step-level reflection, what the model was told about its suspect step."""
+
+    @property
+    def usable(self) -> bool:
+        return self.finish_reason not in {"length", "content_filter", "error"}
+
+    def sample(self) -> Sample:
+        calls = calls_in(self.tool_calls)
+        fields = {
+            "reasoning": self.reasoning,
+            "tool_calls": calls,
+            "usable": self.usable,
+            "source": self.model,
+        }
+        return Sample.stored(self.canonical, text=self.text, **fields)
+
+    def choice(self) -> Json:
+        """The reply as a chat completion holds it."""
+        sample = self.sample()
+        message: Json = {"content": sample.text, "reasoning": self.reasoning}
+        if sample.tool_calls:
+            calls = (
+                {"id": "recorded", "type": "function", "function": call._asdict()}
+                for call in sample.tool_calls
+            )
+            message["tool_calls"] = list(calls)
+        # As "error", a reply that was paid for and found unusable would be retried.
+        return {"message": message, "finish_reason": "stop" if self.usable else "length"}
+
+    def usage(self, estimated_prompt: int) -> Usage:
+        """As recorded, or else at four characters a token."""
+        # Some servers report zeros for what they do not count.
+        prompt = self.prompt_tokens or estimated_prompt
+        calls = "".join(name + arguments for name, arguments in calls_in(self.tool_calls))
+        written = self.completion_tokens or estimate_tokens(self.reasoning + self.text + calls)
+        cached = min(self.cached_tokens, prompt)
+        return Usage(
+            prompt, written, cached=cached, cache_written=min(self.cache_write_tokens, prompt - cached)
+        )
+
+
+class Setup(_Recorded):
+    """How `record` asked."""
+
+    models: dict[str, str]
+    """The model behind each configured name."""
+    samples: int
+    prompt: str
+    temperature: float
+    max_tokens: int | None = None
+    reflect: tuple[FeedbackKind, ...] = ()
+    self_reports: tuple[SelfReport, ...] = ()
+    ladder: tuple[str, ...] = ()
+    grader: str | None = None
+
+
+class RecordedRequest(_Recorded):
+    version: int = Field(VERSION, ge=1)
+    id: Label = None
+    tag: Label = None
+    """Which application sent the request."""
+    request: Json
+    """A chat body: its messages, and any tools, `response_format` and other fields."""
+    gold: Label = None
+    kind: Label = None
+    small: tuple[RecordedReply, ...] = Field(min_length=1)
+    middle: tuple[RecordedReply, ...] = ()
+    large: tuple[RecordedReply, ...] = Field(min_length=1)
+    reflections: dict[FeedbackKind, RecordedReply] = Field(default_factory=dict)
+    """The second turn on the served sample, by the kind of feedback that it was given."""
+    setup: Setup | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _from_version_1(cls, data: object) -> object:
+        """It held a question, which was sent as one user message."""
+        if not isinstance(data, dict) or "request" in data or "question" not in data:
+            return data
+        if not isinstance(question := data["question"], str | int | float) or question == "":
+            raise ValueError("question: should be text, and not empty")
+        return data | {"request": {"messages": [{"role": "user", "content": str(question)}]}}
+
+    @field_validator("request")
+    @classmethod
+    def _is_a_chat_body(cls, request: Json) -> Json:
+        try:
+            return ChatRequest(with_numbers(request)).body
+        except RequestError as error:
+            raise ValueError(error.message.removeprefix("Invalid request: ")) from None
+
+    @property
+    def asked(self) -> RequestView:
+        return RequestView(self.request)
+
+    @property
+    def question(self) -> str:
+        return self.asked.last_words
+
+    @property
+    def replies(self) -> tuple[RecordedReply, ...]:
+        return *self.small, *self.middle, *self.large
+
+    def samples(self) -> list[Sample]:
+        return [reply.sample() for reply in self.small]
+
+    def usage(self, reply: RecordedReply) -> Usage:
+        return reply.usage(reply.prompt_tokens or estimate_prompt(self.request))
+
+    def tokens(self, reply: RecordedReply) -> int:
+        """All the tokens of the call that gave this reply."""
+        return sum(self.usage(reply)[:2])
+
+    def to_line(self) -> str:
+        data = self.model_dump(mode="json", exclude_defaults=True, exclude={"version"})
+        return json.dumps({"version": VERSION, **data}) + "\n"
+
+
+def parse_row(line: str, where: str) -> RecordedRequest:
+    data = parse_json(line, where)
+    if isinstance(data, dict):
+        refuse_newer(f"{where}: this recording", as_number(data.get("version")), VERSION)
+        if data.keys() & {"question", "request", "messages"} and "small" not in data:
+            raise InputError(f"{where}: a request with no replies. `allroads record` makes a recording.")
+    return validate(RecordedRequest, data, where)
+
+
+def journal_of(recording: Path) -> Path:
+    """Where `record` keeps the calls that it has paid for, until it is done."""
+    return Path(f"{recording}.calls")
+
+
+def read_recording(path: Path) -> list[RecordedRequest]:
+    try:
+        rows = [parse_row(line, where) for where, line in read_json_lines(path)]
+    except InputError as error:
+        if journal_of(path).exists():
+            raise InputError(f"{error}\nThe recording is unfinished: run `allroads record` again.") from None
+        raise
+    if not rows:
+        raise InputError(f"{path} holds no requests")
+    return rows
+
+
+def pool_of(rows: Sequence[RecordedRequest]) -> tuple[str, ...]:
+    """The small models of a recording, in order of first appearance."""
+    return tuple(dict.fromkeys(reply.model for row in rows for reply in row.small))

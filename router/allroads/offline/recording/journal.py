@@ -1,0 +1,182 @@
+"""What lets `record` be stopped at any moment: append-only files, and a log of the calls paid for."""
+
+import gzip
+import hashlib
+import json
+import os
+import zlib
+from collections import defaultdict, deque
+from pathlib import Path
+
+from allroads.config import Config
+from allroads.config.routes import RouteSettings
+from allroads.config.server import ServerSettings
+from allroads.engine import Engine, store_for_budgets
+from allroads.engine.request.parse import estimate_prompt
+from allroads.errors import InputError, refuse_newer
+from allroads.files import decode, json_lines, parse_json, refuse_bomb, unpacked_limit
+from allroads.models.backend import Backend, Headers, PaidReply
+from allroads.models.clients.http import Connections
+from allroads.models.compat.remedies import TOKEN_LIMITS
+from allroads.models.price_table import find_prices
+from allroads.models.replies.parse import parse_completion
+from allroads.models.upstream import build_backend
+from allroads.offline.recording.cost_estimate import Bill
+from allroads.offline.recording.format import VERSION
+from allroads.schema import Json
+from allroads.wire import loads
+
+_LINE_START = b'{"version": '
+_DAY_SECONDS = 86_400
+
+
+class LineFile:
+    """JSON Lines that only grow, plain or as one gzip member a line."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        self._packed = path.suffix == ".gz"
+        data = path.read_bytes() if path.exists() else b""
+        content, self._intact = self._unpack(data) if self._packed else self._whole_lines(data)
+        self._separator = b"\n" if content and not content.endswith(b"\n") else b""
+        self._torn = self._intact < len(data)
+        # Never UTF-16, which the lines to come would not match.
+        self.lines = list(json_lines(path, decode(content, path)))
+        """What was there at the start, without a half-written last line."""
+
+    @staticmethod
+    def _whole_lines(data: bytes) -> tuple[bytes, int]:
+        last = data.rpartition(b"\n")[2]
+        try:
+            loads(last)
+        except ValueError:
+            # Only the start of a line of ours may be dropped: anything else is somebody's data.
+            if last.startswith(_LINE_START[: len(last)]):
+                data = data[: len(data) - len(last)]
+        return data, len(data)
+
+    def _unpack(self, data: bytes) -> tuple[bytes, int]:
+        members, rest, room = [], data, unpacked_limit(data)
+        while rest:
+            unpacker = zlib.decompressobj(wbits=31)
+            try:
+                member = unpacker.decompress(rest, room + 1)
+            except zlib.error:
+                raise InputError(f"{self.path} is not a gzip file, or is damaged") from None
+            if (room := room - len(member)) < 0:
+                refuse_bomb(self.path, data)
+            if not unpacker.eof:
+                if b"\n" in member[:-1] or not member.startswith(_LINE_START[: len(member)]):
+                    raise InputError(f"{self.path} is a gzip file that was cut short")
+                break
+            members.append(member)
+            rest = unpacker.unused_data
+        return b"".join(members), len(data) - len(rest)
+
+    def append(self, line: str) -> None:
+        data = self._separator + line.encode()
+        data = gzip.compress(data) if self._packed else data
+        try:
+            with open(self.path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
+                if self._torn:
+                    file.truncate(self._intact)
+                file.write(data)
+        except OSError as error:
+            # A full disk leaves half a line, which no later line may follow.
+            self._torn = True
+            raise OSError(error.errno, error.strerror, str(self.path)) from None
+        self._separator, self._torn, self._intact = b"", False, self._intact + len(data)
+
+
+class Journal:
+    """Every reply, written as it arrives, so that a later run takes it from here."""
+
+    def __init__(self, path: Path) -> None:
+        self._file = LineFile(path)
+        self._unused: defaultdict[tuple[bool, str], deque[Json]] = defaultdict(deque)
+        for where, line in self._file.lines:
+            entry = parse_json(line, where)
+            if isinstance(entry, dict):
+                refuse_newer(f"{where}: this log of calls", entry.get("version"), VERSION)
+            if not isinstance(entry, dict) or entry.keys() != {"version", "call", "reply"}:
+                raise InputError(f"{where}: not a log of calls that `record` wrote. Move the file away.")
+            self._unused[entry["version"] == 1, entry["call"]].append(entry["reply"])
+
+    def take(self, model: str, body: Json) -> Json | None:
+        """A reply from an earlier run. Each is given once, since equal calls are separate samples."""
+        # Version 1 drew the same samples, but without their log-probabilities.
+        in_version_1 = {key: value for key, value in body.items() if key != "logprobs"}
+        for is_version_1, asked in (False, body), (False, _without_limit(body)), (True, in_version_1):
+            if replies := self._unused.get((is_version_1, _call(model, asked))):
+                return PaidReply(replies.popleft())
+        return None
+
+    def add(self, model: str, body: Json, reply: Json) -> None:
+        # A budget's token limit differs from run to run, and matters only to a reply that reached it.
+        if all(choice["finish_reason"] != "length" for choice in reply["choices"]):
+            body = _without_limit(body)
+        self._file.append(json.dumps({"version": VERSION, "call": _call(model, body), "reply": reply}) + "\n")
+
+
+def _without_limit(body: Json) -> Json:
+    return {key: value for key, value in body.items() if key not in TOKEN_LIMITS}
+
+
+def _call(model: str, body: Json) -> str:
+    return hashlib.sha256(json.dumps([model, body], sort_keys=True).encode()).hexdigest()
+
+
+class JournaledBackend(Backend):
+    def __init__(self, backend: Backend, model: str, journal: Journal, paid: Bill) -> None:
+        self._backend = backend
+        self._model = model
+        self._journal = journal
+        self._paid = paid
+
+    async def complete(self, body: Json, headers: Headers) -> Json:
+        if (reply := self._journal.take(self._model, body)) is None:
+            # Checked first, since a failure that came under HTTP 200 must be tried again.
+            parsed = parse_completion(await self._backend.complete(body, headers), self._model)
+            # Written in place: an await between payment and the write is where a reply could be lost.
+            self._journal.add(self._model, body, reply := parsed.raw)
+            usage = parsed.counted(estimate_prompt(body)).usage
+            self._paid.add(self._model, usage.prompt, usage.completion)
+        return reply
+
+    async def warm(self) -> None:
+        await self._backend.warm()
+
+
+def journaled_engine(
+    config: Config, name: str, route: RouteSettings, journal: Journal, paid: Bill, max_usd: float | None
+) -> Engine:
+    """An engine for a command, with one route, whose calls may queue for as long as it takes.
+
+    It keeps to `max_usd` and to the server's and the route's budgets, which it shares with any proxy.
+    """
+    models = {}
+    for model in (model for names in route.model_names.values() for model in names):
+        settings = config.models[model]
+        usual_seconds = None if settings.kind == "local" else config.limits.timeout_seconds
+        models[model] = settings.model_copy(
+            update={"timeout_seconds": settings.timeout_seconds or usual_seconds}
+        )
+    if max_usd is not None and (unpriced := [m for m, price in find_prices(models).items() if not price]):
+        raise InputError(
+            f"--max-usd: the price of '{unpriced[0]}' is unknown. Set models.{unpriced[0]}.price."
+        )
+    own = Config(
+        models=models,
+        routes={name: route},
+        server=ServerSettings(budget=config.server.budget),
+        limits=config.limits.model_copy(update={"timeout_seconds": _DAY_SECONDS}),
+        state=config.state,
+    )
+    connections = Connections()
+    backends = {
+        model: JournaledBackend(build_backend(settings, own.limits, connections), model, journal, paid)
+        for model, settings in models.items()
+    }
+    return Engine(
+        own, store=store_for_budgets(own), backends=backends, connections=connections, max_usd=max_usd
+    )

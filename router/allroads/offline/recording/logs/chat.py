@@ -1,0 +1,39 @@
+"""Chat bodies, alone or under `request`, and OpenAI's fine-tuning and preference files."""
+
+from allroads.offline.recording.logs import questions
+from allroads.offline.recording.logs.logged import LABELS, Logged, decoded, labels_of, object_in
+from allroads.schema import Json
+
+_PREFERENCES = {"preferred_output", "preferred_completion"}
+
+
+def recognises(row: Json) -> bool:
+    if "messages" in object_in(row.get("request")) or ("input" in row and row.keys() & _PREFERENCES):
+        return True
+    # Data sets hold a question both by itself and in a worked conversation.
+    return "messages" in row and not any(
+        isinstance(value, str) and questions.names_question(name) for name, value in row.items()
+    )
+
+
+def read(row: Json, where: str) -> Logged:
+    labels, reply = labels_of(row), object_in(row.get("response"))
+    if "messages" in (request := object_in(row.get("request"))):
+        return Logged(request, labels, reply)
+    if row.keys() & _PREFERENCES:
+        return Logged(object_in(row["input"]), labels)
+    body = {name: value for name, value in row.items() if name not in LABELS}
+    if "choices" in reply:
+        del body["response"]
+    if isinstance(body["messages"], str):
+        body = {name: decoded(cell) for name, cell in body.items()}
+    if body.get("model") or not isinstance(body["messages"], list):
+        return Logged(body, labels, reply)
+    # A fine-tuning line ends with its reply, which may be hand-written, and even an example of a bad one.
+    asked = [{key: value for key, value in turn.items() if key != "weight"} for turn in body["messages"]]
+    while asked and asked[-1].get("role") == "assistant":
+        asked.pop()
+    notes = ["the last assistant message is taken for a fine-tuning reply, and left out"]
+    return Logged(
+        body | {"messages": asked}, labels, reply, notes=notes * (len(asked) < len(body["messages"]))
+    )

@@ -1,0 +1,198 @@
+"""Whether a logged reply can stand as the large model's, which saves buying it again.
+
+Whether a logged request is whole, and which of its fields are sent.
+"""
+
+import re
+import string
+
+from allroads.confidence.request_view import function_of
+from allroads.config import Config
+from allroads.engine.request.parse import ChatRequest, prompt_parts, token_limit
+from allroads.errors import RequestError
+from allroads.models import UpstreamError
+from allroads.models.replies.parse import parse_completion
+from allroads.offline.recording.format import with_numbers
+from allroads.offline.recording.logs.logged import Cause, Logged, SkipError, object_in, with_extra_body
+from allroads.schema import Json
+from allroads.usage import read_usage
+from allroads.wire import as_number, dumps
+
+_MARKS = {
+    b"litellm_truncated": Cause.CUT,
+    b"truncated by litellm": Cause.CUT,
+    b"<truncated due to size": Cause.CUT,
+    b"redacted-by-litellm": Cause.REDACTED,
+    b"<fully masked due to failed mask function>": Cause.REDACTED,
+    b"@@@langfuseMedia:": Cause.NO_MEDIA,
+    b"[base64_data truncated": Cause.NO_MEDIA,
+    b"[image omitted]": Cause.NO_MEDIA,
+    b"[audio omitted]": Cause.NO_MEDIA,
+    b"[file omitted]": Cause.NO_MEDIA,
+    b"<helicone-asset-id": Cause.NO_MEDIA,
+}
+# These say how a call travelled, and nothing of what was asked.
+_TRANSPORT = {"model", "stream", "stream_options"}
+# Our calls are not the end user's, and a recording holds one reply a call.
+_WITHHELD = {"user", "safety_identifier", "prompt_cache_key", "n"}
+_PARTS = {"text", "refusal", "image_url", "input_audio", "file", "video_url"}
+_LETTERS_AND_SPACE = f"{string.ascii_letters} ".encode()
+_TEMPLATE_TOKENS, _MESSAGE_TOKENS, _TOOLS_TOKENS = 80, 8, 700
+
+
+def mark_in(value: object) -> Cause | None:
+    """What a logger says that it took out."""
+    text = dumps(value)
+    return next((cause for mark, cause in _MARKS.items() if mark in text), None)
+
+
+def checked(logged: Logged) -> tuple[ChatRequest, list[str]]:
+    """The request as it is to be sent, and the names of the fields that are not. Raises `SkipError`."""
+    given = {name: value for name, value in with_numbers(logged.fields).items() if name not in _TRANSPORT}
+    body = {name: value for name, value in given.items() if name not in _WITHHELD}
+    if cause := mark_in(body.get("messages")):
+        raise SkipError(cause)
+    body["messages"] = _messages(body)
+    try:
+        request = ChatRequest(body)
+    except RequestError as error:
+        raise SkipError(mark_in(body) or f"allroads would refuse its `{error.param}`") from None
+    if cause := mark_in({name: value for name, value in request.body.items() if name != "messages"}):
+        raise SkipError(cause)
+    if not _is_chat_completions(request.body):
+        raise SkipError(Cause.OTHER_SHAPE)
+    _refuse_partial(request, logged)
+    left = given.keys() - request.body.keys() - {"system"} - ({"n"} if given.get("n") == 1 else set())
+    return request, sorted(name for name in left if given[name] not in (None, "", [], {}))
+
+
+def _messages(body: Json) -> list[Json]:
+    if "messages" not in body:
+        raise SkipError(Cause.NOT_CHAT)
+    if not (turns := body["messages"]):
+        raise SkipError(Cause.NO_CONTENT)
+    if not isinstance(turns, list):
+        raise SkipError(Cause.DAMAGED)
+    system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
+    # SDKs write out every field that was not set, and strict servers refuse those.
+    return system + [
+        {name: value for name, value in turn.items() if value not in (None, []) or name == "content"}
+        | {"role": turn["role"].strip().lower()}
+        for turn in turns
+    ]
+
+
+def _is_chat_completions(body: Json) -> bool:
+    turns = body["messages"]
+    parts = (part for turn in turns if isinstance(turn.get("content"), list) for part in turn["content"])
+    calls = [call for turn in turns for call in turn.get("tool_calls", ())]
+    return (
+        all(part.get("type") in _PARTS for part in parts)
+        and all(map(function_of, [*calls, *body.get("tools", ())]))
+        and all("tool_call_id" in turn for turn in turns if turn["role"] == "tool")
+        and all(turn.keys() & {"content", "tool_calls", "function_call", "audio"} for turn in turns)
+    )
+
+
+def _refuse_partial(request: ChatRequest, logged: Logged) -> None:
+    replies = [object_in(choice.get("message")) for choice in logged.reply.get("choices") or ()]
+    # A whole request may well follow up on calls without offering the tools again.
+    turns = [*replies, *(request.messages if logged.may_be_partial else ())]
+    if not request.asked.offers_tools and any(
+        each.get("tool_calls") or each.get("function_call") for each in turns
+    ):
+        raise SkipError(Cause.NO_TOOLS)
+    if logged.may_be_partial and not request.images:
+        usage = read_usage(logged.reply.get("usage"))
+        if usage and usage.prompt > _most_tokens(request):
+            raise SkipError(Cause.INCOMPLETE)
+
+
+def _most_tokens(request: ChatRequest) -> int:
+    """A generous count: three Latin letters a token, and a token for every other byte."""
+    text = "".join(prompt_parts(request.body)).encode() + dumps(request.body.get("response_format"))
+    others = len(text.translate(None, _LETTERS_AND_SPACE))
+    added = (
+        _TEMPLATE_TOKENS
+        + _MESSAGE_TOKENS * len(request.messages)
+        + _TOOLS_TOKENS * request.asked.offers_tools
+    )
+    return others + (len(text) - others) // 3 + added
+
+
+# Four digits can name another model, as in deepseek-r1-0528.
+_SNAPSHOT = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$|(?:(?<=^gpt-4)|(?<=-turbo))-[01]\d{3}$")
+_WHOLE = (None, "stop", "tool_calls", "function_call")
+# A model's other `params`, such as a region or an API version, do not change what it writes.
+_CHANGE_REPLIES = {
+    *("temperature", "top_p", "top_k", "min_p", "logit_bias", "stop", "response_format", "verbosity"),
+    *("presence_penalty", "frequency_penalty", "repetition_penalty"),
+    *("reasoning", "reasoning_effort", "thinking", "chat_template_kwargs"),
+}
+
+
+def _bare(model: object) -> str:
+    """Without its provider."""
+    return str(model or "").rpartition("/")[2].strip().lower()
+
+
+class LargeModel:
+    def __init__(self, config: Config, name: str) -> None:
+        settings = config.models[name]
+        self.name = name
+        self._model = _bare(settings.model)
+        params = with_extra_body(settings.params)
+        self._params = {name: params[name] for name in params.keys() & _CHANGE_REPLIES}
+        self._others = {_bare(each.model) for each in config.models.values()} - {self._model}
+        self._routes = set(map(_bare, config.routes))
+        self._is_behind_gateway = bool(settings.base_url) or settings.model.startswith("litellm_proxy/")
+
+    def reply_in(self, logged: Logged, request: Json) -> Json | None:
+        """As a recording holds it. None unless it is whole, and this model wrote it as configured."""
+        if self.other_author(logged) or mark_in(choices := logged.reply.get("choices")):
+            return None
+        if any(name not in request and logged.fields.get(name) != own for name, own in self._params.items()):
+            return None
+        # The usage of several choices is not that of one.
+        if not isinstance(choices, list) or len(choices) != 1 or as_number(logged.body.get("n") or 1) != 1:
+            return None
+        stated = choices[0].get("finish_reason")
+        try:
+            reply = parse_completion(dict(logged.reply), self.name)
+        except UpstreamError:
+            return None
+        choice, usage, limit = reply.first, reply.usage, token_limit(request)
+        may_be_cut = stated is None and limit and (usage.estimated or usage.completion >= limit)
+        is_readable = all(map(function_of, choice.tool_calls)) and (
+            choice.content.strip() or choice.tool_calls
+        )
+        if stated not in _WHOLE or may_be_cut or not is_readable:
+            return None
+        counts = {
+            "prompt_tokens": usage.prompt,
+            "completion_tokens": usage.completion,
+            "cached_tokens": usage.cached,
+            "cache_write_tokens": usage.cache_written,
+        }
+        return {
+            "model": self.name,
+            "text": choice.content,
+            "reasoning": choice.reasoning,
+            "tool_calls": list(choice.tool_calls),
+            "finish_reason": choice.finish_reason,
+            **({} if usage.estimated else counts),
+        }
+
+    def other_author(self, logged: Logged) -> str | None:
+        """What wrote the reply, unless this model did."""
+        asked, alias = _bare(logged.body.get("model")), _bare(logged.alias)
+        author = _bare(logged.reply.get("model")) or asked
+        if "allroads" in logged.reply or self._routes & {author, asked, alias}:
+            return "allroads"
+        undated = _SNAPSHOT.sub("", author)
+        if self._model in (author, undated) and author not in self._others:
+            return None
+        by_name = author == self.name.lower() or (self._is_behind_gateway and alias == self._model)
+        if by_name and self._others.isdisjoint((author, undated)):
+            return None
+        return f"'{author}'" if author else "an unnamed model"

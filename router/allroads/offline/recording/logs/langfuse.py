@@ -1,0 +1,128 @@
+"""Langfuse's observations, exported from its UI (camelCase) or to a bucket (snake_case)."""
+
+from allroads.offline.recording.logs.logged import (
+    Cause,
+    Logged,
+    SkipError,
+    completion,
+    decoded,
+    object_in,
+    usage_report,
+)
+from allroads.schema import Json
+from allroads.usage import read_count
+
+# What the OpenAI wrapper writes for a parameter that was not given.
+_DEFAULTS = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
+_UNSET = {"inf", "infinity", "none"}
+
+
+def _plain(name: str) -> str:
+    return name.replace("_", "").replace(" ", "").lower()
+
+
+def recognises(row: Json) -> bool:
+    return {"type", "input", "output", "traceid"} <= set(map(_plain, row))
+
+
+def read(row: Json, where: str) -> Logged:
+    row = {_plain(name): value for name, value in row.items()}
+    if str(row["type"]).strip().upper() != "GENERATION":
+        raise SkipError(Cause.NOT_CHAT)
+    if row.get("level") == "ERROR":
+        raise SkipError(Cause.FAILED)
+    body = _parameters(row) | _conversation(decoded(row["input"]))
+    if not (body.get("tools") or body.get("functions")):
+        body["tools"] = [_tool(*each) for each in object_in(row.get("tooldefinitions")).items()]
+    if form := object_in(row.get("metadata")).get("response_format") or body.get("response_format"):
+        body["response_format"] = _response_format(object_in(form))
+    message = _message(row["output"])
+    if decoded(row.get("toolcalls")) and not message.get("tool_calls"):
+        # Only that there were calls: this column has a shape of its own.
+        message["tool_calls"] = [{}]
+    tag = decoded(row.get("tags") or row.get("tracetags")) or row.get("tracename") or row.get("name")
+    lacks_choice = bool(body.get("tools")) and "tool_choice" not in body
+    return Logged(
+        body,
+        {"id": row.get("id"), "tag": tag},
+        completion(row.get("providedmodelname") or row.get("model"), message, None, _usage(row)),
+        may_be_partial=True,
+        notes=["any tool_choice was not logged, so the models may choose"] * lacks_choice,
+    )
+
+
+def _parameters(row: Json) -> Json:
+    given = object_in(row.get("modelparameters"))
+    read = {name: decoded(value) for name, value in given.items() if str(value).lower() not in _UNSET}
+    if isinstance(given.get("stop"), str) and not isinstance(read.get("stop"), list):
+        read["stop"] = given["stop"]
+    return {name: value for name, value in read.items() if value != _DEFAULTS.get(name)}
+
+
+def _conversation(logged: object) -> Json:
+    if not logged:
+        raise SkipError(Cause.NO_CONTENT)
+    body = dict(logged) if isinstance(logged, dict) else {"messages": logged}
+    if isinstance(logged, str) and not logged.startswith(("[", "{")) and "redacted" not in logged.lower():
+        raise SkipError(Cause.OTHER_SHAPE)
+    if isinstance(turns := body.get("messages"), str):
+        return body
+    if not isinstance(turns, list) or not all(isinstance(turn, dict) and "role" in turn for turn in turns):
+        raise SkipError(Cause.OTHER_SHAPE)
+    body["messages"] = [_flattened(turn) for turn in turns if not _is_definition(turn)]
+    if tools := [object_in(turn["content"]) for turn in turns if _is_definition(turn)]:
+        body["tools"] = tools
+    return body
+
+
+def _is_definition(turn: Json) -> bool:
+    """LangChain's handler appends the tools to the messages."""
+    if turn["role"] != "tool" or turn.get("tool_call_id"):
+        return False
+    return bool(object_in(turn.get("content")).keys() & {"function", "input_schema"})
+
+
+def _flattened(turn: Json) -> Json:
+    """LangChain keeps the provider's own fields apart."""
+    own = object_in(turn.get("additional_kwargs"))
+    calls = {name: own[name] for name in ("tool_calls", "function_call") if own.get(name)}
+    return {name: value for name, value in turn.items() if name != "additional_kwargs"} | calls
+
+
+def _tool(name: str, definition: object) -> Json:
+    function = {key: value for key, value in object_in(definition).items() if value}
+    if "parameters" in function:
+        function["parameters"] = object_in(function["parameters"])
+    return {"type": "function", "function": {"name": name, **function}}
+
+
+def _response_format(form: Json) -> Json:
+    if form.get("type") in ("text", "json_object", "json_schema"):
+        return form
+    if "properties" not in form:
+        raise SkipError(Cause.NO_SCHEMA)
+    # A Pydantic class is logged as its bare schema.
+    return {"type": "json_schema", "json_schema": {"name": "reply", "schema": form}}
+
+
+def _message(output: object) -> Json:
+    """Empty for an object that is no message, which may be a reply in JSON or a framework's wrapping."""
+    if isinstance(read := decoded(output), dict | list):
+        return _flattened(read) if isinstance(read, dict) and read.get("role") == "assistant" else {}
+    return {"content": read if isinstance(read, str | None) else str(output).strip('"')}
+
+
+def _usage(row: Json) -> Json:
+    details = object_in(row.get("usagedetails"))
+    if "prompt_tokens" in details:
+        return details
+    counts = {name: read_count(count) for name, count in details.items()}
+
+    def total(*words: str) -> int:
+        return sum(count for name, count in counts.items() if any(word in name for word in words))
+
+    # Langfuse takes cached and reasoning tokens out of `input` and `output`. Not every client does.
+    prompt, written = total("input"), total("output")
+    if prompt + written > (counts.get("total") or prompt + written):
+        prompt, written = counts.get("input", 0), counts.get("output", 0)
+    return usage_report(prompt, written, total("cached", "cache_read"), total("cache_creation"))

@@ -1,0 +1,48 @@
+"""LiteLLM's standard logging payloads, and the rows of its spend log."""
+
+from allroads.offline.recording.logs.logged import Cause, Logged, SkipError, decoded, object_in, usage_in
+from allroads.schema import Json
+
+_OWN_TAGS = ("User-Agent:", "Credential:")
+
+
+def recognises(row: Json) -> bool:
+    return "call_type" in row and bool(row.keys() & {"messages", "proxy_server_request", "spend"})
+
+
+def read(row: Json, where: str) -> Logged:
+    metadata = object_in(row.get("metadata"))
+    # A spend row of a call that was turned away has no call type.
+    if "failure" in (row.get("status"), metadata.get("status")):
+        raise SkipError(Cause.FAILED)
+    if row["call_type"] not in ("completion", "acompletion"):
+        raise SkipError(Cause.NOT_CHAT)
+    is_payload = "model_parameters" in row
+    if is_payload:
+        body = object_in(row["model_parameters"]) | {"messages": decoded(row.get("messages")) or None}
+    else:
+        stored = decoded(row.get("proxy_server_request")) or {}
+        body = stored if isinstance(stored, dict) else {"messages": stored}
+        body = {"messages": decoded(row.get("messages")) or None} | body
+    tags = [tag for tag in decoded(row.get("request_tags")) or () if not str(tag).startswith(_OWN_TAGS)]
+    is_bare = not is_payload and body.keys() <= {"model", "messages"} and len(body["messages"] or ()) == 1
+    return Logged(
+        body,
+        {"id": row.get("id") or row.get("request_id"), "tag": tags},
+        _reply(row, metadata),
+        alias=row.get("model_group"),
+        may_be_partial=is_bare,
+        notes=["one message alone, which is all that `latest_turn` storage keeps of a request"] * is_bare,
+    )
+
+
+def _reply(row: Json, metadata: Json) -> Json:
+    # A semantic cache answers with the reply to another request.
+    if str(row.get("cache_hit")).lower() in ("true", "t") or row.get("custom_llm_provider") == "allroads":
+        return {}
+    response = object_in(row.get("response"))
+    # The proxy writes the alias into the response.
+    return response | {
+        "model": row.get("model"),
+        "usage": usage_in(response.get("usage"), metadata.get("usage_object"), row),
+    }

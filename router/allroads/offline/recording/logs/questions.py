@@ -1,0 +1,99 @@
+"""Questions as people write them down, each with an optional system prompt and gold answer."""
+
+import re
+from collections.abc import Iterable
+
+from pydantic import BaseModel
+
+from allroads.errors import InputError
+from allroads.offline.recording.format import Label
+from allroads.offline.recording.logs.logged import Logged, labels_of
+from allroads.schema import Json, validate
+
+_QUESTION_NAMES = {"question", "questions", "prompt", "problem", "instruction", "input"}
+# In order of preference, where a file has several.
+_LABEL_NAMES = {
+    "gold": (
+        "gold",
+        "goldanswer",
+        "answer",
+        "answers",
+        "correctanswer",
+        "expected",
+        "expectedanswer",
+        "target",
+        "groundtruth",
+        "reference",
+        "label",
+        "solution",
+    ),
+    "id": ("id",),
+    "kind": ("kind",),
+    "tag": ("tag",),
+    "system": ("system", "systemprompt", "systemmessage", "instructions"),
+}
+_CONVERSATION = re.compile(r'(\{\s*"messages":\s*)?\[\s*\{\s*"role":\s*"(system|developer|user)"')
+
+
+class SheetQuestion(Json):
+    """A row of a sheet, whose columns have been matched to their meanings."""
+
+
+class _Texts(BaseModel):
+    question: Label = None
+    system: Label = None
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\W_]", "", name).lower()
+
+
+def names_question(name: str) -> bool:
+    return _plain(name) in _QUESTION_NAMES
+
+
+def _is_filled(value: object) -> bool:
+    return value is not None and bool(str(value).strip())
+
+
+def known_fields(cells: Iterable[tuple[str, object]], where: str) -> Json:
+    given: dict[str, tuple[str, object]] = {}
+    asked: tuple[str, object] | None = None
+    for name, value in cells:
+        if not names_question(name):
+            given[_plain(name)] = name, value
+        elif _is_filled(value):
+            if asked and asked[1] != value:
+                raise InputError(
+                    f"{where}: both '{asked[0]}' and '{name}' could be the question. "
+                    "Join them under 'question', or rename the one that is not to be asked."
+                )
+            asked = name, value
+    labels = {
+        field: next((given.pop(name)[1] for name in names if name in given), None)
+        for field, names in _LABEL_NAMES.items()
+    }
+    others = [name for name, value in given.values() if _is_filled(value)]
+    return {"question": asked and asked[1], **labels, "others": others}
+
+
+def recognises(row: Json) -> bool:
+    return "question" in row or any(
+        isinstance(value, str | int | float | None) and names_question(name) for name, value in row.items()
+    )
+
+
+def read(row: Json, where: str) -> Logged:
+    fields: Json = row if isinstance(row, SheetQuestion) else known_fields(row.items(), where)
+    texts = validate(_Texts, fields, where)
+    if not texts.question:
+        raise InputError(f"{where}: the question is missing")
+    if _CONVERSATION.match(texts.question):
+        raise InputError(f"{where}: the question is a conversation in JSON. Name its column 'messages'.")
+    # Text pasted from a page has no-break spaces, which models read as other tokens.
+    messages = [
+        {"role": role, "content": text.replace("\xa0", " ")}
+        for role, text in (("system", texts.system), ("user", texts.question))
+        if text
+    ]
+    return Logged({"messages": messages}, labels_of(fields), unsent=fields["others"])

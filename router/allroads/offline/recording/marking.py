@@ -1,0 +1,154 @@
+"""How good a recorded reply is, by the best evidence that the recording holds."""
+
+from collections import Counter
+from collections.abc import Iterable
+from enum import StrEnum, auto
+
+from allroads.confidence.compare import Comparison
+from allroads.confidence.samples import Kind, Sample
+from allroads.confidence.settings import ScoringSettings
+from allroads.offline.recording.format import RecordedReply, RecordedRequest
+
+
+class Basis(StrEnum):
+    """What a request's marks rest on, the best first."""
+
+    LABELS = auto()
+    GOLD = auto()
+    GRADER = auto()
+    AGREEMENT = auto()
+
+
+_BASIS_WORDS = {
+    Basis.LABELS: "your quality labels or feedback",
+    Basis.GOLD: "gold answers",
+    Basis.GRADER: "a grader's verdicts where replies differ from the large model's",
+    Basis.AGREEMENT: "agreement with the large model alone",
+}
+
+
+class Marking:
+    """Marks the replies to one request, comparing them as the proxy does."""
+
+    def __init__(
+        self,
+        row: RecordedRequest,
+        settings: ScoringSettings | None = None,
+        comparison: Comparison | None = None,
+    ) -> None:
+        """`comparison` is one that has already read the replies."""
+        settings, asked = settings or ScoringSettings(), row.asked
+        self._row = row
+        self._marks: dict[int, tuple[RecordedReply, tuple[float, Basis]]] = {}
+        self.comparison = comparison or Comparison(asked, settings.answer_pattern, settings.json_fields)
+        self._is_answer_due = bool(settings.answer_pattern) or asked.question.is_closed
+        self._replies = (*row.replies, *row.reflections.values())
+        self.is_graded = any(reply.verdict for reply in self._replies)
+        """Whether a grader was asked."""
+        self.grader_failed = any(reply.verdict == "failed" for reply in self._replies)
+        self.can_grade = row.gold is not None or row.large[0].quality is not None or self._has_reference()
+
+    @property
+    def basis(self) -> Basis:
+        """The weakest evidence that any of its marks needs."""
+        return max((self._mark(reply)[1] for reply in self._replies), key=list(Basis).index)
+
+    def quality(self, reply: RecordedReply) -> float:
+        """From 0 to 1."""
+        return self._mark(reply)[0] if self.can_grade else 0.0
+
+    def right(self, reply: RecordedReply) -> bool:
+        return self.quality(reply) >= 0.5
+
+    def right_sample(self, index: int) -> bool:
+        return self.right(self._row.small[index])
+
+    def has_answer(self, reply: RecordedReply) -> bool:
+        own = self.comparison.read(reply.sample())
+        return own is not None and not (own.kind == Kind.PROSE and self._is_answer_due)
+
+    def _has_reference(self) -> bool:
+        large = self._row.large[0]
+        return self.has_answer(large) or (self.is_graded and large.usable)
+
+    def _mark(self, reply: RecordedReply) -> tuple[float, Basis]:
+        # The reply is kept too, so that no other can come to have its id.
+        if id(reply) not in self._marks:
+            self._marks[id(reply)] = reply, self._work_out(reply)
+        return self._marks[id(reply)][1]
+
+    def _work_out(self, reply: RecordedReply) -> tuple[float, Basis]:
+        row, sample = self._row, reply.sample()
+        if reply.quality is not None:
+            return reply.quality, Basis.LABELS
+        is_right = None if row.gold is None else self.comparison.is_right(sample, row.gold)
+        # Prose can seldom be told right by a gold answer, and then a grader's word is the better one.
+        if is_right is not None or (row.gold is not None and not self.is_graded):
+            return float(bool(is_right)), Basis.GOLD
+        for other in self._replies:
+            if other.quality is not None and self._agree(sample, other):
+                return other.quality, Basis.LABELS
+        # With no word from the user, the large model's reply counts as right.
+        reference = 1.0 if (label := row.large[0].quality) is None else label
+        has_grader = self.is_graded or bool(row.setup and row.setup.grader)
+        is_cleared = (
+            reply is row.large[0] or reply.verdict == "not_worse" or self._agree(sample, row.large[0])
+        )
+        return reference * is_cleared, Basis.GRADER if has_grader else Basis.AGREEMENT
+
+    def _agree(self, sample: Sample, other: RecordedReply) -> bool:
+        ours, theirs = self.comparison.read(sample), self.comparison.read(other.sample())
+        return bool(ours and theirs and self.comparison.difference(ours, theirs) is None)
+
+
+class LabelSources:
+    """What the marks of a whole recording rest on, for every report to state."""
+
+    def __init__(self, markings: Iterable[Marking] = ()) -> None:
+        self.requests: Counter[Basis] = Counter()
+        self.unmarked = self.graded = self.grader_failed = 0
+        for marking in markings:
+            self.add(marking)
+
+    def add(self, marking: Marking) -> None:
+        self.requests.update([marking.basis] if marking.can_grade else [])
+        self.unmarked += not marking.can_grade
+        self.graded += marking.is_graded
+        self.grader_failed += marking.grader_failed
+
+    @property
+    def measure(self) -> str:
+        """What a mean of the marks is called."""
+        names = {
+            Basis.GOLD: "Accuracy",
+            Basis.GRADER: "No worse than the large model",
+            Basis.AGREEMENT: "Agreement with the large model",
+        }
+        return names.get(next(iter(self.requests)), "Quality") if len(self.requests) == 1 else "Quality"
+
+    def to_json(self) -> dict[str, int]:
+        counts = {basis.value: self.requests[basis] for basis in Basis}
+        return counts | {
+            "unmarked": self.unmarked,
+            "graded": self.graded,
+            "grader_failed": self.grader_failed,
+        }
+
+    def sentences(self) -> list[str]:
+        parts = [f"{_BASIS_WORDS[b]} for {_requests(self.requests[b])}" for b in Basis if self.requests[b]]
+        failed = f" On {self.grader_failed:,} a verdict failed, which counts as worse."
+        graded = f"A grader was asked about {_requests(self.graded)}.{failed * bool(self.grader_failed)}"
+        said = {
+            f"Quality rests on {'; '.join(parts) or 'nothing'}. {graded}": True,
+            "By agreement alone, every difference from the large model counts as an error, so a reply that "
+            "is as good in other words counts as wrong. Give the route a `grader`, or label the replies.": (
+                self.requests[Basis.AGREEMENT]
+            ),
+            f"For {_requests(self.unmarked)} there is no label, no gold answer and no answer from the large "
+            "model, so quality is unknown there.": self.unmarked,
+        }
+        return [sentence for sentence, applies in said.items() if applies]
+
+
+def _requests(count: int) -> str:
+    return f"{count:,} request{'s' * (count != 1)}"

@@ -1,0 +1,189 @@
+"""The roles and prices of a recording's models, from a route or from a price ratio."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from allroads.config import Config
+from allroads.config.routes import RouteSettings
+from allroads.errors import InputError
+from allroads.models.price_table import find_prices
+from allroads.offline.recording.format import RecordedReply, RecordedRequest, pool_of
+from allroads.prices import Price, cost_of
+from allroads.schema import suggestion
+
+_HIGHEST_RATIO = 1e6
+_UNIT = Price(input=1, output=1)
+
+
+@dataclass(frozen=True, slots=True)
+class RecordedModels:
+    """A recording whose replies stand in the roles, and under the names, that they would have in service."""
+
+    rows: Sequence[RecordedRequest]
+    prices: Mapping[str, Price]
+    """Of each small and middle model."""
+    large_price: Price
+    ratio: float | None = None
+    """Where the prices were made from one. They are then no real dollars."""
+    notes: list[str] = field(default_factory=list)
+    """What was left out, for the report."""
+    unrecorded_rungs: tuple[str, ...] = ()
+    """The models of the route's ladder that have no replies here."""
+
+    @property
+    def is_priced(self) -> bool:
+        return bool(self.large_price.input or self.large_price.output)
+
+    @property
+    def is_in_dollars(self) -> bool:
+        return self.is_priced and self.ratio is None
+
+    @property
+    def ladder(self) -> tuple[str, ...]:
+        """The middle models, in the order in which they are asked."""
+        middle = {reply.model for row in self.rows for reply in row.middle} - set(pool_of(self.rows))
+        return tuple(model for model in self.prices if model in middle)
+
+    def usd(self, row: RecordedRequest, reply: RecordedReply) -> float:
+        """What the call for one of the row's own replies cost."""
+        is_large = any(reply is large for large in row.large)
+        is_reflection = any(reply is second for second in row.reflections.values())
+        # A reflection's prompt holds the first reply too.
+        usage = reply.usage(row.tokens(row.small[0])) if is_reflection else row.usage(reply)
+        return cost_of(usage, self.large_price if is_large else self.prices[reply.model])
+
+    @classmethod
+    def unpriced(cls, rows: Sequence[RecordedRequest]) -> "RecordedModels":
+        """The roles as recorded. Every call comes to 0 dollars, which is no figure to report."""
+        replies = (reply for row in rows for reply in (*row.small, *row.middle, *row.reflections.values()))
+        nothing = Price(input=0, output=0)
+        return cls(rows, {reply.model: nothing for reply in replies}, nothing)
+
+    @classmethod
+    def by_ratio(cls, rows: Sequence[RecordedRequest], ratio: float) -> "RecordedModels":
+        if not 0 < ratio <= _HIGHEST_RATIO:
+            raise InputError(
+                "--price-ratio is the large model's price over the small one's: above 0, up to a million"
+            )
+        middle = dict.fromkeys(reply.model for row in rows for reply in row.middle)
+        notes = [f"{', '.join(middle)}: left out, since a ratio prices no middle model. Give --config."]
+        cheap = dict.fromkeys(
+            reply.model for row in rows for reply in (*row.small, *row.reflections.values())
+        )
+        return cls(
+            [row.model_copy(update={"middle": ()}) for row in rows] if middle else rows,
+            dict.fromkeys(cheap, _UNIT),
+            _times(ratio),
+            ratio,
+            notes if middle else [],
+        )
+
+    @classmethod
+    def by_prices(
+        cls, rows: Sequence[RecordedRequest], prices: Mapping[str, Price], large: Price
+    ) -> "RecordedModels | None":
+        """None if a small model has no price. A middle one with none is left out."""
+        if any(
+            reply.model not in prices for row in rows for reply in (*row.small, *row.reflections.values())
+        ):
+            return None
+        if all(price == _UNIT for price in prices.values()) and large == _times(large.input):
+            return cls.by_ratio(rows, large.input)
+        priced = [
+            row.model_copy(update={"middle": tuple(each for each in row.middle if each.model in prices)})
+            for row in rows
+        ]
+        recorded = {reply.model for row in priced for reply in row.replies}
+        unrecorded = tuple(name for name in prices if name not in recorded)
+        known = {name: price for name, price in prices.items() if name in recorded}
+        return cls(priced, known, large, unrecorded_rungs=unrecorded)
+
+    @classmethod
+    def by_route(
+        cls, rows: Sequence[RecordedRequest], config: Config, route: RouteSettings
+    ) -> "RecordedModels":
+        """A recorded model is the configured one that has its name, or else its name as `model`."""
+        if not route.escalate_to:
+            raise InputError("the route has no escalate_to, and so no large model to measure against")
+        roles = [*dict.fromkeys([*route.sample, *route.ladder, route.escalate_to[0]])]
+        recorded = dict.fromkeys(reply.model for row in rows for reply in row.replies)
+        names = {config.models[name].model: name for name in roles if name not in recorded}
+        names |= {name: name for name in roles}
+        found = {names[model] for model in recorded if model in names}
+        for key, wanted in (("escalate_to", route.escalate_to[:1]), ("sample", route.sample)):
+            if found.isdisjoint(wanted):
+                raise InputError(
+                    f"the route has `{key}: {', '.join(wanted)}`, but the recording holds replies of "
+                    f"{', '.join(recorded)}. Use the recording's names in the config, or give --price-ratio."
+                )
+        prices = find_prices({name: config.models[name] for name in roles if name in found})
+        if unknown := [name for name, price in prices.items() if price is None]:
+            raise InputError(
+                f"the price of {', '.join(unknown)} is unknown. Set models.{unknown[0]}.price, "
+                "or give --price-ratio."
+            )
+        known = {name: price for name, price in prices.items() if price}
+        large_price = known[route.escalate_to[0]]
+        if not (large_price.input or large_price.output):
+            raise InputError(f"{route.escalate_to[0]} has a price of 0, so there is no cost to save")
+        cast = [each for row in rows if (each := _cast(row, names, route))]
+        if not cast:
+            raise InputError("no request has replies of both a small and the large model of this route")
+        left_out = {
+            "{}: in the route but not in the recording, so left out.": [n for n in roles if n not in found],
+            "{}: in the recording but not in the route, so left out.": [
+                model for model in recorded if model not in names
+            ],
+        }
+        notes = [note.format(", ".join(models)) for note, models in left_out.items() if models]
+        if lost := len(rows) - len(cast):
+            notes.append(f"{lost:,} requests lack a small or a large reply of this route, and were left out.")
+        asked = {name: model for row in rows if row.setup for name, model in row.setup.models.items()}
+        notes += [
+            f"{name} was recorded as {model}, but is priced as {now}, which the config now names."
+            for name, model in asked.items()
+            if name in known and (now := config.models[name].model) != model
+        ]
+        cheap = {name: known[name] for name in (*route.sample, *route.ladder) if name in known}
+        unrecorded = tuple(name for name in route.ladder if name not in found)
+        return cls(cast, cheap, large_price, notes=notes, unrecorded_rungs=unrecorded)
+
+
+def _times(ratio: float) -> Price:
+    return Price(input=ratio, output=ratio)
+
+
+def _cast(row: RecordedRequest, names: Mapping[str, str], route: RouteSettings) -> RecordedRequest | None:
+    # A verdict compares a reply with the large model that was recorded as such.
+    stale = {} if names.get(row.large[0].model) == route.escalate_to[0] else {"verdict": None}
+
+    def of(replies: Sequence[RecordedReply], models: Sequence[str]) -> tuple[RecordedReply, ...]:
+        own = (reply for reply in replies if names.get(reply.model) in models)
+        return tuple(reply.model_copy(update={"model": names[reply.model], **stale}) for reply in own)
+
+    # One model can be both sampled and escalated to.
+    large = of(row.large, route.escalate_to[:1]) or of(row.replies, route.escalate_to[:1])
+    small = of(row.small, route.sample) + of(row.middle, route.sample) or of(row.large, route.sample)
+    reflections = {
+        kind: own[0] for kind, reply in row.reflections.items() if (own := of([reply], route.sample))
+    }
+    roles = {"small": small, "middle": of(row.replies, route.ladder), "large": large}
+    setup = row.setup.model_copy(update={"grader": None}) if row.setup and stale else row.setup
+    cast = row.model_copy(update={**roles, "reflections": reflections, "setup": setup})
+    return cast if small and large else None
+
+
+def choose_route(config: Config, name: str | None) -> RouteSettings:
+    return config.routes[name_of_route(config, name)]
+
+
+def name_of_route(config: Config, name: str | None) -> str:
+    """The route that `--route` names, or else the default or only one."""
+    if not config.routes:
+        raise InputError("the config has no route. A route names the small and large models to record.")
+    if name is None and config.default_route is None and len(config.routes) > 1:
+        raise InputError(f"the config has several routes. Name one with --route: {', '.join(config.routes)}")
+    name = name or config.main_route or ""
+    if name not in config.routes:
+        raise InputError(f"--route: unknown route '{name}'. {suggestion(name, config.routes)}")
+    return name

@@ -1,0 +1,55 @@
+"""The rows of a file for `record`, which is JSON or CSV by its content. No file is held whole."""
+
+import itertools
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from allroads.errors import InputError
+from allroads.files import stream_text
+from allroads.offline.recording.logs.formats import format_of, unwrapped
+from allroads.offline.recording.rows.csv_rows import DELIMITERS, HEADER_LINES, csv_rows, sheet_rows
+from allroads.offline.recording.rows.json_rows import json_rows
+from allroads.offline.recording.rows.scanner import MOST_ROW_VALUES
+
+_JSON_START = re.compile(r"(?:\s*+(?:#|//|```)[^\n]*+)*+\s*+[{\[]")
+
+
+def read_rows(path: Path, advance: Callable[[int], None]) -> Iterator[tuple[str, object]]:
+    """Each row after its place. One that cannot be read, where others can follow, comes as its error."""
+    rest = stream_text(path, advance)
+    start = next(rest, "")
+    pieces = itertools.chain([start], rest)
+    # So short that no row in it is over the limit, whichever delimiter is tried on it.
+    start = start[:MOST_ROW_VALUES]
+    if _JSON_START.match(start):
+        for where, value in json_rows(path, pieces):
+            yield from ((where, row) for row in unwrapped(value, where))
+    elif header := _log_header(path, start):
+        yield from _log_rows(path, pieces, *header)
+    else:
+        yield from sheet_rows(path, start, pieces)
+
+
+def _log_header(path: Path, start: str) -> tuple[list[str], str, int] | None:
+    """The columns of a log in CSV, its delimiter, and the line on which its rows begin."""
+    for number, line in enumerate(start.split("\n", HEADER_LINES)[:HEADER_LINES], start=1):
+        for delimiter in DELIMITERS:
+            for _, cells in csv_rows(path, iter([line]), delimiter):
+                names = [name.strip() for name in cells] if isinstance(cells, list) else []
+                if found := format_of(dict.fromkeys(names, "?")):
+                    return (names, delimiter, number + 1) if found.is_log else None
+    return None
+
+
+def _log_rows(
+    path: Path, pieces: Iterator[str], header: list[str], delimiter: str, first_line: int
+) -> Iterator[tuple[str, object]]:
+    for line, cells in csv_rows(path, pieces, delimiter, first_line):
+        where = f"{path}, line {line}"
+        if not isinstance(cells, list):
+            yield where, cells
+        elif any(map(str.strip, cells[len(header) :])):
+            yield where, InputError(f"{where}: more cells than columns")
+        elif [cell.strip() for cell in cells] != header:
+            yield where, {name: cell or None for name, cell in itertools.zip_longest(header, cells) if name}

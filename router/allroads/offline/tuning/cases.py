@@ -1,0 +1,56 @@
+"""A recorded request, read and marked once, as a case with no text."""
+
+from collections import Counter
+
+from allroads.engine.request.parse import ChatRequest, estimate_prompt
+from allroads.engine.sampling import self_check
+from allroads.fitting.cases import Attempt, Case, cheap_replies
+from allroads.offline.recording.format import RecordedReply, RecordedRequest
+from allroads.offline.recording.marking import Marking
+from allroads.policy.settings import PolicySettings
+from allroads.policy.signals import SIGNALS
+from allroads.policy.signals.base import SampleCall
+from allroads.policy.signals.prior import buckets_of
+from allroads.policy.signals.reading import SignalAssessor
+from allroads.usage import Usage
+
+
+def read_case(row: RecordedRequest, settings: PolicySettings) -> tuple[Case, Marking]:
+    """The case means nothing where the marking has nothing to go by."""
+    asked, replies = row.asked, (*row.small, *row.middle)
+    lone_prose = settings.open_ended == "check"
+    assessor = SignalAssessor(asked, settings.by_vote(), signals=SIGNALS, lone_prose=lone_prose)
+    assessment = assessor.assess([reply.sample() for reply in replies])
+    marking = Marking(row, settings, assessor.comparison)
+    answers = {index: place for place, each in enumerate(assessment.candidates) for index in each.samples}
+    # A model is asked once about each of its answers.
+    checks = {(r.model, answers.get(i)): r.p_true for i, r in enumerate(replies) if r.p_true is not None}
+    request = ChatRequest(row.request) if checks else None
+
+    def drawn(index: int, reply: RecordedReply) -> SampleCall:
+        call = SampleCall(reply.model, row.usage(reply), reply.logprobs)
+        key = reply.model, answers.get(index)
+        if not (request and assessment.chains[index].complete and key in checks):
+            return call
+        check = Usage(estimate_prompt(self_check.asking(request, reply.sample())), 1)
+        return call._replace(p_true=checks[key] if reply.p_true is None else reply.p_true, check_usage=check)
+
+    def reflection(reply: RecordedReply) -> Attempt:
+        # Its prompt holds the first reply too.
+        return Attempt(reply.model, marking.quality(reply), reply.usage(row.tokens(row.small[0])))
+
+    calls = [drawn(index, reply) for index, reply in enumerate(replies)]
+    votes = Counter(answers[index] for index in range(len(row.small)) if index in answers)
+    case = Case(
+        calls[0].usage.prompt,
+        buckets_of(asked),
+        cheap_replies(
+            assessment, calls, [marking.quality(reply) for reply in replies], lone_prose=lone_prose
+        ),
+        assessment.likeness,
+        Attempt(row.large[0].model, marking.quality(row.large[0]), row.usage(row.large[0])),
+        {kind: reflection(reply) for kind, reply in row.reflections.items()},
+        reflected_on=max(votes, key=votes.__getitem__, default=None),
+        copied=assessment.copied,
+    )
+    return case, marking

@@ -1,0 +1,99 @@
+"""What a signal is, and what it is shown."""
+
+import math
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, ClassVar, NamedTuple
+
+from allroads.confidence.assessor import Assessor
+from allroads.confidence.samples import Chain, Sample
+from allroads.usage import Usage
+
+Amount = Any
+"""A float in service. In tuning, an array with one entry a request. So it gets only plain arithmetic."""
+Features = dict[str, Amount]
+Reader = Callable[[Sample, Chain], Features]
+
+
+@dataclass(frozen=True, slots=True)
+class Logprobs:
+    """Of a reply's own tokens."""
+
+    mean: float
+    least: float
+
+
+class SampleCall(NamedTuple):
+    """One call for a sample or to a rung of the ladder, and what was measured of its reply."""
+
+    source: str
+    usage: Usage = Usage()
+    """Empty for a call that failed."""
+    logprobs: Logprobs | None = None
+    p_true: float | None = None
+    """From its self-check, or from that of an earlier reply with the same model and answer."""
+    check_usage: Usage = Usage()
+
+
+class Belief(NamedTuple):
+    """What is believed of a weight before any request is seen, in log odds.
+
+    These are what lets a few hundred requests be enough.
+    """
+
+    width: float
+    """Its standard deviation, in the estimate of whether a reply is right."""
+    centre: float = 0
+    second_try: float = 0
+    """The same for the large model or a reflection. It is narrow: the differences there are slight."""
+
+
+@dataclass(frozen=True, slots=True)
+class Facts:
+    """A request so far, with no text. Or many, which have asked the same models."""
+
+    sources: Sequence[str]
+    request: Features
+    measures: Sequence[Features]
+    """For each reply."""
+    answered: Sequence[Amount]
+    """For each reply, 1 if it could be served."""
+    same: Sequence[Sequence[Amount]]
+    """For each two replies, 1 if they give one answer."""
+    likeness: Sequence[Sequence[Amount]]
+    """How far the second bears out the first, from 0 to 1. Empty where that was not measured."""
+    usual_likeness: float
+    maths: Any = math
+    """`math`, or `numpy` for arrays."""
+
+
+class Signal:
+    """Each method gives nothing unless a signal has something to say there."""
+
+    name: ClassVar[str]
+    beliefs: ClassVar[Mapping[str, Belief]]
+    """By the start of its features' names."""
+    is_scaled: ClassVar[bool] = False
+    """Whether its measures are put in standard units, so that a missing one counts as a usual one."""
+
+    def reader(self, assessor: Assessor) -> Reader | None:
+        """Measures the text of one request's complete replies. It runs off the event loop."""
+        return None
+
+    def of_call(self, drawn: SampleCall, usual_tokens: float | None) -> Features:
+        """`usual_tokens` is the length of that model's replies, if it is known."""
+        return {}
+
+    def of_request(self, facts: Facts) -> Features:
+        return {}
+
+    def among_others(self, facts: Facts, index: int) -> Features:
+        return {}
+
+
+def larger(a: Amount, b: Amount) -> Amount:
+    return (a + b + abs(a - b)) / 2
+
+
+def between(low: float, value: Amount, high: float) -> Amount:
+    return (low + high + abs(value - low) - abs(value - high)) / 2

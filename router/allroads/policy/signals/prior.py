@@ -1,0 +1,47 @@
+"""How hard a request looks from its words alone. They are hashed into few buckets, so none is kept."""
+
+import math
+import re
+import zlib
+from collections.abc import Sequence
+from typing import ClassVar
+
+from pydantic import Field
+
+from allroads.confidence.request_view import RequestView
+from allroads.policy.signals.base import Belief, Signal
+from allroads.schema import Settings
+
+BUCKETS = 1024
+UNIT = 1000
+POOL, LARGE = "prior", "prior for the large model"
+
+# A script with no spaces is read a character at a time.
+_WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\W_]+")
+_HEAD_CHARS, _TAIL_CHARS = 500, 1500
+
+
+class PromptPrior(Signal):
+    name = "prior"
+    beliefs: ClassVar = {LARGE: Belief(0, 0, 0.6), POOL: Belief(0.6, 0.5, 0.2)}
+
+
+class Prior(Settings):
+    """How much better than usual a model does on a prompt."""
+
+    bias: float
+    weights: tuple[int, ...] = Field(min_length=BUCKETS, max_length=BUCKETS)
+    """For each bucket, in thousandths."""
+
+    def of(self, buckets: Sequence[int]) -> float:
+        return self.bias + sum(self.weights[each] for each in buckets) / UNIT / math.sqrt(len(buckets) or 1)
+
+
+def of_rung(model: str) -> str:
+    return f"prior of {model}"
+
+
+def buckets_of(asked: RequestView) -> tuple[int, ...]:
+    """From the user's last message, and the start of the prompt, which tells one application from another."""
+    text = f"{asked.text[:_HEAD_CHARS]} {asked.last_words[:_HEAD_CHARS]} {asked.last_words[-_TAIL_CHARS:]}"
+    return tuple(sorted({zlib.crc32(word.encode()) % BUCKETS for word in set(_WORD.findall(text.lower()))}))

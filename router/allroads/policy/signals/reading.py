@@ -1,0 +1,48 @@
+"""Reading the signals that are in the replies' text, as they are scored."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cache
+
+from allroads.confidence.assessor import Assessor
+from allroads.confidence.request_view import RequestView
+from allroads.confidence.samples import Assessment, Chain, Kind, Sample
+from allroads.confidence.scoring.matchers import Judge
+from allroads.confidence.settings import ScorerName, ScoringSettings
+from allroads.policy.signals import SIGNALS
+from allroads.policy.signals.base import Features
+from allroads.policy.signals.replies import Support
+
+
+class SignalAssessor(Assessor):
+    """Its assessments hold the `measures` and `likeness` that these signals need."""
+
+    def __init__(
+        self,
+        asked: RequestView,
+        settings: ScoringSettings,
+        judge: Judge | None = None,
+        *,
+        signals: Collection[str],
+        lone_prose: bool,
+    ) -> None:
+        super().__init__(asked, settings, judge, keeps_lapses=lone_prose)
+        readers = [reader for name in signals if (reader := SIGNALS[name].reader(self))]
+        self._wants_likeness = Support.name in signals
+
+        @cache
+        def measure(sample: Sample, answer: str, kind: Kind) -> Features:
+            found = (reader(sample, Chain((), answer, kind)).items() for reader in readers)
+            return {name: value for items in found for name, value in items}
+
+        self._measure = measure
+
+    def assess(self, samples: Sequence[Sample], *, scorer: ScorerName | None = None) -> Assessment:
+        found = super().assess(samples, scorer=scorer)
+        measures = tuple(
+            self._measure(sample, chain.answer, chain.kind) if chain.answer is not None else {}
+            for sample, chain in zip(samples, found.chains, strict=True)
+        )
+        groups = [candidate.samples for candidate in found.candidates]
+        likeness = self.comparison.likeness(samples, groups) if self._wants_likeness else ()
+        return replace(found, measures=measures, likeness=likeness)

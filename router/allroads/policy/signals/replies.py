@@ -1,0 +1,188 @@
+"""What the fused scorer reads in a chain: doubt, repetition, wrong sums, and an answer not reached.
+
+How far replies that differ still bear each other out, by the comparer.
+
+A model's own word on whether its reply is right. It costs a call, so a plan names who is asked.
+
+How likely a model found its own tokens, where its server says.
+
+Long prompts, and replies longer than their model's usual, tend to be hard.
+
+How much of a reply is in the request: its sources, its schema or its tools.
+
+What an answer looks like: a fraction where whole numbers are usual, or one label and not another.
+"""
+
+import math
+import re
+import zlib
+from itertools import pairwise
+from typing import ClassVar
+
+from allroads.confidence.assessor import Assessor
+from allroads.confidence.samples import Chain, Sample
+from allroads.confidence.text.steps import clip
+from allroads.confidence.text.wrapping import split_thinking
+from allroads.policy.signals.base import Belief, Facts, Features, Reader, SampleCall, Signal
+
+SAYS = "says "
+
+_LONGEST_LABEL = 24
+_FRACTIONAL = re.compile(r"\d\.\d*[1-9]|\d/\d|frac")
+
+
+class Form(Signal):
+    name = "form"
+    beliefs: ClassVar = {"fractional": Belief(1, 0, 0.2), SAYS: Belief(0.3, 0, 0.15)}
+
+    def reader(self, assessor: Assessor) -> Reader:
+        def read(_: Sample, chain: Chain) -> Features:
+            answer = chain.answer or ""
+            said = {says(answer.casefold()): 1.0} if len(answer) <= _LONGEST_LABEL else {}
+            return said | {"fractional": float(bool(_FRACTIONAL.search(answer)))}
+
+        return read
+
+
+def says(label: str) -> str:
+    """The feature of a label, by a hash too short to give the label back."""
+    return f"{SAYS}#{zlib.crc32(label.encode()) % 2**16:04x}"
+
+
+QUOTED = "quoted"
+
+_WORD = re.compile(r"[^\W_]+")
+_MOST_CHARS = 200_000
+
+
+class Grounding(Signal):
+    name = "grounding"
+    beliefs: ClassVar = {"new words": Belief(0.4, -0.1), QUOTED: Belief(0.3)}
+    is_scaled = True
+
+    def reader(self, assessor: Assessor) -> Reader:
+        given = _words(f"{assessor.asked.text} {assessor.asked.tools or ''}")
+        known, pairs = set(given), set(pairwise(given))
+
+        def read(sample: Sample, _: Chain) -> Features:
+            calls = (part for call in sample.tool_calls for part in call)
+            words = _words(" ".join([split_thinking(sample.text)[1], *calls]))
+            return {
+                "new words": math.log1p(len(set(words) - known)),
+                QUOTED: sum(pair in pairs for pair in pairwise(words)) / max(len(words) - 1, 1),
+            }
+
+        return read
+
+
+def _words(text: str) -> list[str]:
+    return _WORD.findall(clip(text, _MOST_CHARS).lower())
+
+
+# Sizes beyond this, in natural logarithms, say no more: the fit has seen too few of them.
+_FURTHEST = 1.5
+
+
+class Length(Signal):
+    name = "length"
+    beliefs: ClassVar = {
+        "own length": Belief(0.6, 0, 0.1),
+        "reply length": Belief(0.6, 0, 0.3),
+        "prompt length": Belief(0.4, 0, 0.15),
+    }
+
+    def of_call(self, drawn: SampleCall, usual_tokens: float | None) -> Features:
+        tokens = drawn.usage.completion
+        return {"own length": log_ratio(tokens, usual_tokens) if tokens and usual_tokens else 0.0}
+
+    def of_request(self, facts: Facts) -> Features:
+        lengths = [each.get("own length", 0.0) for each in facts.measures]
+        return {"reply length": sum(lengths) / len(lengths)} if lengths else {}
+
+
+def log_ratio(tokens: int, usual: float) -> float:
+    return max(-_FURTHEST, min(math.log(max(tokens, 1) / usual), _FURTHEST))
+
+
+# Most replies lie very near 0, where a logarithm spreads them out.
+_CERTAIN = 1e-4
+
+
+class TokenLogprobs(Signal):
+    name = "logprobs"
+    beliefs: ClassVar = {"mean logprob": Belief(0.7, 0.3, 0.1), "least logprob": Belief(0.7, 0.2, 0.1)}
+    is_scaled = True
+
+    def of_call(self, drawn: SampleCall, usual_tokens: float | None) -> Features:
+        if not (found := drawn.logprobs):
+            return {}
+        return {
+            f"{part} logprob of {drawn.source}": -math.log(_CERTAIN + abs(value))
+            for part, value in (("mean", found.mean), ("least", found.least))
+        }
+
+
+# Some models put all that they know in the last digits.
+_MOST_SURE = 1e-9
+
+
+class SelfCheckSignal(Signal):
+    name = "self-check"
+    beliefs: ClassVar = {"self-check": Belief(1, 0.5, 0.1)}
+    is_scaled = True
+
+    def of_call(self, drawn: SampleCall, usual_tokens: float | None) -> Features:
+        if drawn.p_true is None:
+            return {}
+        return {check_of(drawn.source): math.log((drawn.p_true + _MOST_SURE) / (1 - drawn.p_true + _CERTAIN))}
+
+
+def check_of(model: str) -> str:
+    return f"self-check of {model}"
+
+
+# Likeness spreads over about a third of its range.
+_SCALE = 3
+
+
+class Support(Signal):
+    name = "support"
+    beliefs: ClassVar = {
+        "support received": Belief(1, 0.4, 0.2),
+        "support given": Belief(0.5),
+        "consensus": Belief(0.6, 0, 0.25),
+    }
+
+    def of_request(self, facts: Facts) -> Features:
+        """Replies that all differ widely tell of a hard request."""
+        if (count := len(facts.likeness)) < 2:
+            return {}
+        total = sum(sum(row) for row in facts.likeness) - sum(facts.answered)
+        return {"consensus": _SCALE * (total / (count * (count - 1)) - facts.usual_likeness)}
+
+    def among_others(self, facts: Facts, index: int) -> Features:
+        if (count := len(facts.likeness)) < 2:
+            return {}
+        received = given = 0.0
+        for other in range(count):
+            is_rival = facts.answered[other] - facts.same[index][other]
+            received += is_rival * (facts.likeness[index][other] - facts.usual_likeness)
+            given += is_rival * (facts.likeness[other][index] - facts.usual_likeness)
+        scale = _SCALE / (count - 1)
+        return {"support received": scale * received, "support given": scale * given}
+
+
+WORDING = "wording: "
+
+
+class ChainWording(Signal):
+    name = "wording"
+    beliefs: ClassVar = {WORDING: Belief(0.4, 0, 0.2)}
+    """The centres are the fused scorer's weights."""
+
+    def reader(self, assessor: Assessor) -> Reader:
+        def read(sample: Sample, chain: Chain) -> Features:
+            found = assessor.wording(sample, chain.answer or "")
+            return {WORDING + name: float(value) for name, value in found.items() if name != "length"}
+
+        return read

@@ -1,0 +1,165 @@
+"""One question's answers, scored by every method and every ablation."""
+
+from collections.abc import Callable, Iterator, Sequence
+from functools import cached_property, partial
+from typing import Any, NamedTuple
+
+from allroads.confidence.assessor import Assessor
+from allroads.confidence.samples import Candidate, Sample
+from allroads.confidence.scoring import scorers
+from allroads.confidence.scoring.graph import Graph
+from allroads.confidence.scoring.matchers import Judge
+from allroads.confidence.settings import MatcherName, ScoringSettings
+from allroads.confidence.text.wrapping import split_thinking
+from allroads.offline.recording.format import RecordedReply, RecordedRequest, SelfReport
+from allroads.offline.recording.marking import Marking
+from allroads.research import baselines
+from allroads.research.centralities import CENTRALITIES
+
+SAMPLE_COUNTS = (2, 3, 5, 10, 20)
+ALPHAS = (0.01, 0.1, 0.2, 0.5)
+PATH_LENGTHS = (5, 12, 15, 20)
+
+
+class MarkedScore(NamedTuple):
+    right: bool
+    confidence: float
+
+
+class Methods(NamedTuple):
+    """What is scored, beyond what always is."""
+
+    matchers: Sequence[MatcherName] = ()
+    comparing: ScoringSettings = ScoringSettings()
+    """Says how replies are compared."""
+    judge: Judge | None = None
+
+
+class RowScorer:
+    def __init__(
+        self, row: RecordedRequest, marking: Marking, methods: Methods, self_reports: Sequence[SelfReport]
+    ) -> None:
+        self._row = row
+        self._marking = marking
+        self._methods = methods
+        self._self_reports = self_reports
+        self._samples = row.samples()
+        self._assessor = self._assessor_with("lexical")
+        self._assessment = self._assessor.assess(self._samples)
+        self._leader = self._assessment.leader
+
+    @property
+    def served(self) -> RecordedReply | None:
+        """The sample with the answer that all of them lead to."""
+        return self._row.small[self._leader.samples[0]] if self._leader else None
+
+    def marks(self) -> Iterator[tuple[str, str, MarkedScore]]:
+        """Each mark after its section (a protocol or an ablation) and its row there."""
+        graph = self._graph(self._samples, self._assessment.candidates)
+        sample, answer = (self._leader.samples[0], 0) if self._leader else (0, None)
+        served = self._scores(sample, self._samples, graph, answer)
+        yield from (
+            ("served", method, MarkedScore(self._is_right(self._leader), score)) for method, score in served
+        )
+        if len(self._samples) > 1:
+            yield from (("separate", method, mark) for method, mark in self._separate())
+            yield from self._ablations(graph)
+
+    def _assessor_with(self, matcher: MatcherName) -> Assessor:
+        settings = self._methods.comparing.by_vote().model_copy(
+            update={"scorer": "pathweight", "matcher": matcher}
+        )
+        return Assessor(self._row.asked, settings, self._methods.judge, comparison=self._marking.comparison)
+
+    def _graph(self, samples: Sequence[Sample], answers: Sequence[Candidate]) -> Graph:
+        """Where all samples agree, every score is the same without the steps, which then stay unmatched."""
+        return self._assessor.graph(samples) if len(answers) > 1 else Graph("", (), (), (), tuple(answers))
+
+    def _is_right(self, answer: Candidate | None) -> bool:
+        return answer is not None and self._marking.right_sample(answer.samples[0])
+
+    def _separate(self) -> Iterator[tuple[str, MarkedScore]]:
+        others = self._samples[1:]
+        own = next((answer for answer in self._assessment.candidates if 0 in answer.samples), None)
+        graph = self._graph(others, self._assessor.assess(others, scorer="vote").candidates)
+        # An answer that no other sample gives has confidence 0, as in the paper.
+        matching = (i for i, rival in enumerate(graph.answers) if own and rival.samples[0] + 1 in own.samples)
+        for method, score in self._scores(0, others, graph, next(matching, None)):
+            yield method, MarkedScore(self._is_right(own), score)
+
+    def _scores(
+        self, sample: int, voters: Sequence[Sample], graph: Graph, answer: int | None
+    ) -> Iterator[tuple[str, float]]:
+        """Of the reply `sample`, whose answer has the index `answer` in the graph of the `voters`."""
+        for name in ("vote", "cenconf", "pathconv", "pathweight"):
+            yield name, _confidence(graph, len(voters), answer, scorers.SCORERS[name])
+        fused = () if answer is None else self._assessor.assess(voters, scorer="fused").candidates
+        yield (
+            "fused",
+            next((c.confidence for c in fused if c.samples == graph.answers[answer or 0].samples), 0),
+        )
+        has_answer = self._assessment.chains[sample].answer is not None
+        for kind in self._self_reports:
+            if (stated := getattr(self._row.small[sample], kind) if has_answer else 0) is not None:
+                yield kind, stated
+        if len(self._samples) > 1:
+            yield from ((name, score * has_answer) for name, score in self._consistency(sample))
+
+    def _consistency(self, sample: int) -> Iterator[tuple[str, float]]:
+        for suffix, similarity in self._similarities.items():
+            yield f"deg{suffix}", baselines.degree(similarity, sample)
+            yield f"ecc{suffix}", baselines.eccentricity(similarity, sample)
+        yield "luq", self._luq.by_words(sample)
+        if "nli" in self._methods.matchers:
+            yield "luq_nli", self._luq.by_entailment(sample)
+
+    @cached_property
+    def _luq(self) -> baselines.Luq:
+        chains = [chain.steps or (chain.answer or "",) for chain in self._assessment.chains]
+        return baselines.Luq(chains, self._assessor.lexical)
+
+    @cached_property
+    def _similarities(self) -> dict[str, Any]:
+        texts = [f"{s.reasoning}\n{split_thinking(s.text)[1]}".strip() for s in self._samples]
+        by_model = {"_nli": baselines.entailment(texts)} if "nli" in self._methods.matchers else {}
+        return {"": baselines.jaccard(texts), **by_model}
+
+    def _ablations(self, graph: Graph) -> Iterator[tuple[str, str, MarkedScore]]:
+        def scored_by(scorer: Callable[[Graph], list[float]]) -> MarkedScore:
+            answer = 0 if self._leader else None
+            return MarkedScore(
+                self._is_right(self._leader), _confidence(graph, len(self._samples), answer, scorer)
+            )
+
+        def assessed_by(assessor: Assessor, samples: Sequence[Sample]) -> MarkedScore:
+            assessment = assessor.assess(samples)
+            return MarkedScore(self._is_right(assessment.leader), assessment.confidence)
+
+        default = MarkedScore(self._is_right(self._leader), self._assessment.confidence)
+        for count in SAMPLE_COUNTS:
+            if count < len(self._samples):
+                yield "samples", str(count), assessed_by(self._assessor, self._samples[:count])
+        yield "samples", str(len(self._samples)), default
+        for alpha in ALPHAS:
+            yield "alpha", str(alpha), scored_by(partial(scorers.cenconf, alpha=alpha))
+        for length, shares in zip(PATH_LENGTHS, scorers.pathconv_by_length(graph, PATH_LENGTHS), strict=True):
+            yield "path_length", str(length), scored_by(partial(_given, shares))
+        for name, centrality in CENTRALITIES.items():
+            yield "centrality", name, scored_by(centrality)
+        yield "matcher", "lexical", default
+        for matcher in dict.fromkeys(("exact", *self._methods.matchers)):
+            if matcher != "lexical":
+                yield "matcher", matcher, assessed_by(self._assessor_with(matcher), self._samples)
+
+
+def _given(shares: list[float], _: Graph) -> list[float]:
+    return shares
+
+
+def _confidence(
+    graph: Graph, drawn: int, answer: int | None, scorer: Callable[[Graph], list[float]]
+) -> float:
+    if answer is None:
+        return 0.0
+    share = scorer(graph)[answer] if len(graph.answers) > 1 else 1.0
+    return scorers.confidence_of(share, sum(len(each.samples) for each in graph.answers), drawn)

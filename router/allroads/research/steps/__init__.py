@@ -1,0 +1,6 @@
+"""Measures step scorers on chains whose first wrong step is labelled."""
+
+from allroads.research.steps.dataset import is_steps_file
+from allroads.research.steps.evaluate import evaluate_steps
+
+__all__ = ["evaluate_steps", "is_steps_file"]

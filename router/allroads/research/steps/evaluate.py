@@ -1,0 +1,92 @@
+"""Runs step scorers and baselines over labelled chains, with the code that the proxy uses."""
+
+import random
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from statistics import mode
+from typing import Any, Literal
+
+from allroads.confidence.assessor import Assessor
+from allroads.confidence.compare import Comparison
+from allroads.confidence.request_view import RequestView
+from allroads.confidence.samples import Assessment
+from allroads.confidence.scoring.stepwise.attribution import StepScorer, step_scorer
+from allroads.confidence.scoring.stepwise.chain_graphs import Consensus
+from allroads.confidence.scoring.stepwise.gibs import fingerprint, load_head
+from allroads.confidence.settings import ScoringSettings, StepScorerName
+from allroads.errors import InputError, require_extra
+from allroads.research.steps.dataset import LabelledChain, read_chains
+from allroads.research.steps.report import Method, Scored, StepReport, measure
+from allroads.schema import Settings, validate
+
+Source = Literal["leading", "correct", "all"]
+
+
+class _Choice(Settings):
+    step_scorer: StepScorerName = "nibs"
+    consensus: Source = "leading"
+
+
+def evaluate_steps(
+    path: Path,
+    *,
+    scorers: Sequence[str] = ("nibs",),
+    consensus: Sequence[str] = ("leading",),
+    weights: Sequence[Path] = (),
+    limit: int | None = None,
+    track: Callable[[Sequence[Any], str], Iterable[Any]] = lambda items, _: items,
+) -> StepReport:
+    """Each file in `weights` is a GIBS scorer, and with any the shipped head is not used."""
+    require_extra("steps", "sklearn", "Evaluating a file of labelled steps")
+    names = [validate(_Choice, {"step_scorer": name}, "--step-scorer").step_scorer for name in scorers]
+    sources = [validate(_Choice, {"consensus": name}, "--consensus").consensus for name in consensus]
+    everything = read_chains(path)
+    if "correct" in sources and any(chain.gold is None for chain in everything):
+        raise InputError(f"--consensus correct needs a gold answer on every line of {path}")
+
+    heads: list[Path | None] = list(weights) or [None] * ("gibs" in names)
+    built: dict[str, StepScorer] = {name: step_scorer(name) for name in names if name != "gibs"}
+    built |= {f"gibs ({file})" if file else "gibs": step_scorer("gibs", file) for file in heads}
+    trained_on = {mark for file in heads for mark in load_head(file).description.questions}
+    chains = [chain for chain in everything if fingerprint(chain.question) not in trained_on]
+    if not chains:
+        raise InputError(f"GIBS was trained on every question in {path}. Test it on other questions.")
+    left_out = len(everything) - len(chains)
+    if limit and limit < len(chains):
+        chains = random.Random(0).sample(chains, limit)
+
+    results: dict[tuple[str, str | None], list[Scored]] = {}
+    for chain in track(chains, "Scoring steps"):
+        assessment = Assessor(RequestView(chain.question), ScoringSettings()).assess(chain.samples())
+        for source in dict.fromkeys(sources):
+            reference = Consensus(chain.question, assessment, _members(source, chain, assessment))
+            for name, score in built.items():
+                found = score(reference, 0) if reference.peers(0) else (None, None)
+                results.setdefault((name, source), []).append(Scored(chain, *found))
+    results |= {(name, None): scored for name, scored in _baselines(chains).items()}
+
+    wrong = sum(chain.first_error is not None for chain in chains)
+    methods = [Method(name, source, measure(scored)) for (name, source), scored in results.items()]
+    return StepReport(wrong, len(chains) - wrong, left_out, methods)
+
+
+def _members(source: Source, chain: LabelledChain, assessment: Assessment) -> Sequence[int] | None:
+    if source == "leading":
+        return None
+    if source == "all":
+        return range(len(assessment.chains))
+    comparison = Comparison(RequestView(chain.question))
+    return [
+        index for index, sample in enumerate(chain.samples()) if comparison.is_right(sample, chain.gold or "")
+    ]
+
+
+def _baselines(chains: Sequence[LabelledChain]) -> dict[str, list[Scored]]:
+    """Scores that never read the text. Position names the place where this file's errors are most common."""
+    rng = random.Random(0)
+    usual = mode([chain.first_error for chain in chains if chain.first_error is not None] or [0])
+    sizes = [(chain, len(chain.steps)) for chain in chains]
+    return {
+        "position": [Scored(c, [1 - (i + 0.5) / n for i in range(n)], min(usual, n - 1)) for c, n in sizes],
+        "random": [Scored(c, [rng.random() for _ in range(n)], rng.randrange(n)) for c, n in sizes],
+    }

@@ -1,0 +1,155 @@
+"""The result of a step evaluation, as tables and as JSON.
+
+How well step scores find the labelled errors.
+"""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from allroads.offline import statistics
+from allroads.offline.report.text import cell
+from allroads.offline.statistics import Estimate
+from allroads.research.steps.dataset import LabelledChain
+from allroads.schema import Json
+from allroads.tables import Table
+
+COVERAGE = 0.8
+_RESAMPLES = 300
+
+
+@dataclass(frozen=True, slots=True)
+class Scored:
+    chain: LabelledChain
+    confidences: Sequence[float] | None
+    """None when there was no other chain to compare with."""
+    suspect: int | None
+
+
+@dataclass(frozen=True, slots=True)
+class Figures:
+    """Shares from 0 to 1, or None where undefined. Step figures are on the wrong chains that got scores."""
+
+    scored: float
+    auroc: Estimate | None
+    aucpr: float | None
+    """With the wrong step as the class to be found."""
+    accuracy_at_80: float | None
+    ece: float | None
+    auroc_all_chains: float | None
+    ece_all_chains: float | None
+    first_error: Estimate | None
+    """Of all wrong chains: one with no score is a miss."""
+    false_alarms: Estimate | None
+
+
+def accuracy_at(coverage: float, truths: ArrayLike, scores: ArrayLike) -> float:
+    """The share of right steps among the most confident. Steps tied at the cut are kept in equal part."""
+    _, level, counts = np.unique(np.negative(scores), return_inverse=True, return_counts=True)
+    kept = np.clip((coverage * counts.sum() - (counts.cumsum() - counts)) / counts, 0, 1)
+    return float(np.average(np.asarray(truths), weights=kept[level]))
+
+
+def _steps(results: Sequence[Scored]) -> tuple[Any, Any]:
+    """Truths and scores of the steps up to and including each first error."""
+    pairs = [pair for r in results for pair in zip(r.chain.truths, r.confidences or (), strict=False)]
+    return np.array([truth for truth, _ in pairs], dtype=bool), np.array([score for _, score in pairs])
+
+
+def _auroc(results: Sequence[Scored]) -> Estimate | None:
+    """The interval resamples whole questions, since the steps of one question are not independent."""
+    by_question: dict[str, list[Scored]] = {}
+    for result in results:
+        by_question.setdefault(result.chain.question, []).append(result)
+    groups = [_steps(group) for group in by_question.values()]
+
+    def of(chosen: Any) -> Any:
+        truths, scores = zip(*(groups[int(index)] for index in chosen), strict=True)
+        return statistics.auroc(np.concatenate(truths), np.concatenate(scores))
+
+    return statistics.estimate(
+        lambda rows: np.apply_along_axis(of, -1, rows), range(len(groups)), resamples=_RESAMPLES
+    )
+
+
+def measure(results: Sequence[Scored]) -> Figures:
+    # Slow to import, and a recording's report has no use for it.
+    from sklearn.metrics import average_precision_score
+
+    wrong = [result for result in results if result.chain.first_error is not None]
+    correct = [result for result in results if result.chain.first_error is None]
+    truths, scores = _steps(wrong)
+    all_truths, all_scores = _steps(results)
+    some, both_kinds = len(truths) > 0, len(set(all_truths)) == 2
+    return Figures(
+        scored=sum(result.confidences is not None for result in results) / len(results),
+        auroc=_auroc([result for result in wrong if result.confidences]),
+        aucpr=float(average_precision_score(~truths, -scores)) if some else None,
+        accuracy_at_80=accuracy_at(COVERAGE, truths, scores) if some else None,
+        ece=float(statistics.ece(truths, scores)) if some else None,
+        auroc_all_chains=float(statistics.auroc(all_truths, all_scores)) if both_kinds else None,
+        ece_all_chains=float(statistics.ece(all_truths, all_scores)) if len(all_truths) else None,
+        first_error=statistics.estimate(statistics.mean, [r.suspect == r.chain.first_error for r in wrong]),
+        false_alarms=statistics.estimate(statistics.mean, [r.suspect is not None for r in correct]),
+    )
+
+
+@dataclass(frozen=True, slots=True)
+class Method:
+    scorer: str
+    consensus: str | None
+    """None for a baseline."""
+    figures: Figures
+
+    @property
+    def label(self) -> str:
+        return (
+            self.scorer if self.consensus in {None, "leading"} else f"{self.scorer}, {self.consensus} chains"
+        )
+
+
+@dataclass(frozen=True, slots=True)
+class StepReport:
+    wrong_chains: int
+    correct_chains: int
+    left_out: int
+    """Chains whose question a GIBS head was trained on."""
+    methods: list[Method]
+
+    def to_json(self) -> Json:
+        return asdict(self)
+
+    @property
+    def tables(self) -> list[Table]:
+        notes = ["Steps count up to and including the first error. AUCPR is for finding the wrong step."]
+        if self.left_out:
+            notes.append(
+                f"Left out of every row: {self.left_out} chains whose questions GIBS was trained on."
+            )
+        if any(method.consensus == "correct" for method in self.methods):
+            notes.append("Correct chains are picked by the gold answer, which a proxy does not have.")
+        return [
+            Table(
+                f"Step scores on {self.wrong_chains} wrong chains",
+                ["Scorer", "AUROC", "AUCPR", "Accuracy at 80%", "ECE", "First error named"],
+                self._rows("auroc", "aucpr", "accuracy_at_80", "ece", "first_error"),
+                " ".join([*notes, "Figures are percentages, with 95% intervals in brackets."]),
+            ),
+            Table(
+                f"With the {self.correct_chains} correct chains too",
+                ["Scorer", "AUROC", "ECE", "False alarms", "Chains scored"],
+                self._rows("auroc_all_chains", "ece_all_chains", "false_alarms", "scored"),
+                "A false alarm is a suspect step in a correct chain. A chain with none to compare with has "
+                "no score: its steps are not counted, and its first error counts as missed.",
+            ),
+        ]
+
+    def _rows(self, *names: str) -> list[list[str]]:
+        return [[m.label, *(_cell(getattr(m.figures, name)) for name in names)] for m in self.methods]
+
+
+def _cell(figure: Estimate | float | None) -> str:
+    return f"{100 * figure:.1f}" if isinstance(figure, float) else cell(figure)

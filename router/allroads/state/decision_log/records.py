@@ -1,0 +1,177 @@
+"""What an operator looks for in the log. The totals count by the same tests as the search.
+
+What is kept of a request.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from enum import StrEnum, auto
+from typing import NamedTuple
+
+from allroads.confidence.samples import Kind
+from allroads.policy.protocol import Action
+from allroads.policy.reasons import ReasonCode
+from allroads.schema import Json
+
+
+class RequestStatus(StrEnum):
+    OK = auto()
+    FAILED = auto()
+    """No model gave a reply, or the stream broke off."""
+    CANCELLED = auto()
+    """The client hung up."""
+    REFUSED = auto()
+    """By the proxy: a bad request, a limit or a budget."""
+
+
+# No slots, which orjson encodes far more slowly.
+@dataclass(kw_only=True)
+class DecisionRecord:
+    """A line of the decision log. The dashboard, `/metrics` and the export only add these up."""
+
+    id: str
+    """The request id, which the client gets as `allroads.id`."""
+    time: float
+    route: str
+    """The route's name, or the model's for a request that named one. Empty if it was refused before that."""
+    client: str | None = None
+    """The name of the client's key, never the key."""
+    action: Action | None = None
+    """None where the request ended before a decision."""
+    reason: str | None = None
+    confidence: float | None = None
+    samples: int = 0
+    votes: tuple[int, ...] = ()
+    """The number of samples behind each distinct answer, the leader first."""
+    served_by: str | None = None
+    degraded: bool = False
+    shadow: bool = False
+    """The large model was served. Once the policy has run, the decision is what it would have done."""
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    cost_usd: float | None = 0.0
+    """Of the calls for the reply. None when a price is unknown."""
+    large_cost_usd: float | None = None
+    """What always-large would have cost."""
+    latency_ms: float = 0.0
+
+    status: RequestStatus = RequestStatus.OK
+    error: str | None = None
+    """The HTTP status and the error's code. Its message may quote the prompt, so that is part of `text`."""
+    tag: str | None = None
+    policy_id: str | None = None
+    reason_code: ReasonCode | None = None
+    reason_value: float | str | None = None
+    compared_as: Kind | None = None
+    """None where no check was made, and for a decision from before this was kept."""
+    differs_in: str | None = None
+
+    audit_chance: float | None = None
+    """Of being compared with the large model. None for a request that no policy answers for."""
+    audited: bool = False
+    agrees: bool | None = None
+    """With the large model. None where the two were not compared."""
+    audit_cost_usd: float | None = 0.0
+    """Of the calls after the reply: an audit's, or the policy's in shadow mode."""
+    estimated_usd: float = 0.0
+    """The part of those two costs for which no provider gave a count."""
+    saved_usd: float | None = None
+    """`large_cost_usd` less both costs. None for a request that the savings leave out."""
+    shadow_cost_usd: float | None = None
+    """What the policy would have paid, had it been live."""
+    worse: bool | None = None
+    """It differs, and no grader cleared it. None where the two were not compared. Read with any feedback."""
+    verdict: str | None = None
+    """The grader's, where it was asked: `worse`, `not_worse` or `failed`."""
+    rungs: int = 0
+    """Calls to the ladder. They are among the `votes`, and not among the `samples`."""
+    calls: tuple[Json, ...] = ()
+
+    chance_up: float | None = None
+    """Under a promise: the chance with which a cheap reply that the policy accepted was sent up."""
+    cheap_was_worse: bool | None = None
+    """For one that went up. None where the comparison failed."""
+    cut_off: float | None = None
+    """Where a `lowest_percent` rule acted: the highest confidence that it could then act on."""
+
+    text: Json | None = None
+    """Only where the config says so: the request, its samples, the reply, and how to grade it.
+
+    It stays the last field, for Redis to cut off.
+    """
+
+
+@dataclass(frozen=True, slots=True)
+class FeedbackCorrection:
+    """The feedback that would reverse an audit's finding, and the tally in which that is counted.
+
+    A store counts it when it has both, in whichever order they come.
+    """
+
+    correct: bool
+    group: str
+    name: str
+
+
+@dataclass(slots=True, kw_only=True)
+class AuditRecord:
+    id: str
+    """The decision's."""
+    time: float
+    route: str
+    recording: Json | None
+    """A line of a recording, where text is stored."""
+    served: tuple[str, int | str] | None = None
+    """The key and the place in it of the reply that feedback speaks of."""
+    overturn: FeedbackCorrection | None = None
+
+
+class Flag(StrEnum):
+    DISAGREED = auto()
+    """Its samples gave more than one answer."""
+    DIFFERED = auto()
+    """From the large model, in an audit or a promise's check."""
+    WORSE = auto()
+    """It differed, and no grader or feedback cleared it."""
+    FAILED = auto()
+    """Or was refused or cancelled."""
+    DEGRADED = auto()
+    UNCHECKED = auto()
+    """A cheap reply was served that was compared with no other."""
+
+
+class FlagTest(NamedTuple):
+    holds: Callable[[Json], bool]
+    signs: Sequence[tuple[str, object]] = ()
+    """Where it holds, the stored record has one of these values."""
+
+
+def is_cheap(record: Json) -> bool:
+    """Whether the policy's reply is not the large model's. An escalation can fall back on a sample."""
+    if record["action"] != Action.ESCALATE:
+        return record["action"] in (Action.ACCEPT, Action.REFLECT)
+    # A small model's fault degrades an escalation too, which the large model then answers.
+    answered = (c["model"] for c in record["calls"] if (c["purpose"], c["outcome"]) == ("escalate", "ok"))
+    return record["degraded"] and not record["shadow"] and record["served_by"] not in answered
+
+
+def _is_unchecked(record: Json) -> bool:
+    # Records from before `compared_as` was kept have only their votes to show.
+    was_compared = record["compared_as"] or sum(record["votes"]) > 1
+    return bool(record["status"] == RequestStatus.OK and is_cheap(record) and not was_compared)
+
+
+_DIFFERED = ("agrees", False), ("cheap_was_worse", True)
+TESTS = {
+    Flag.DISAGREED: FlagTest(lambda record: len(record["votes"]) > 1),
+    Flag.DIFFERED: FlagTest(lambda record: record["agrees"] is False or record["cheap_was_worse"], _DIFFERED),
+    Flag.WORSE: FlagTest(lambda record: record["worse"] or record["cheap_was_worse"], _DIFFERED),
+    Flag.FAILED: FlagTest(
+        lambda record: record["status"] != RequestStatus.OK,
+        [("status", s) for s in RequestStatus if s != RequestStatus.OK],
+    ),
+    Flag.DEGRADED: FlagTest(
+        lambda record: record["degraded"] and record["status"] == RequestStatus.OK, [("degraded", True)]
+    ),
+    Flag.UNCHECKED: FlagTest(_is_unchecked, [("compared_as", None)]),
+}

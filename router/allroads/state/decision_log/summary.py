@@ -1,0 +1,235 @@
+"""What a period's traffic cost and saved, and how often it agreed with always-large."""
+
+import math
+import time
+from collections import defaultdict
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
+
+from allroads.state.database import Database
+from allroads.state.decision_log.agreement import Agreement, Proportion, Sums, Worse, agreement, wilson, worse
+from allroads.state.decision_log.tallies import (
+    CONFIDENCE_BINS,
+    HOUR,
+    MINUTE,
+    REACH,
+    Group,
+    TallyKey,
+    period_start,
+)
+from allroads.state.decision_log.version1 import upgraded_sums
+
+_STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 6 * HOUR, 24 * HOUR)
+_MAX_POINTS = 120
+# A period is read from the shortest buckets of which it spans no more than this many seconds.
+_LONGEST_READ = {MINUTE: 7 * HOUR, HOUR: 120 * HOUR}
+
+SPLITS = ("route", "tag", "policy_id")
+
+Counts = dict[str, int]
+Rows = list[tuple[TallyKey, float]]
+
+
+@dataclass(frozen=True, slots=True)
+class Savings:
+    requests: int
+    cost_usd: float
+    audit_usd: float
+    always_large_usd: float
+    saved_usd: float
+    cost_share: float | None
+    """Of always-large, audits included."""
+
+
+@dataclass(frozen=True, slots=True)
+class ShadowTotals:
+    """What the routes in shadow mode would do if they were live."""
+
+    requests: int
+    savings: Savings | None
+    """Over the requests on which the policy ran."""
+    agreement: Agreement
+    worse: Worse | None
+
+
+@dataclass(frozen=True)
+class Totals:
+    routes: list[str]
+    requests: int
+    actions: Counts
+    """Of the requests that were answered."""
+    unanswered: Counts
+    """The others, by status."""
+    errors: Counts
+    shed: Counts
+    """Texts and records that the log could not keep."""
+    degraded: int
+    unchecked: int
+    mean_samples: float | None
+    """Of routed requests: a bypass draws none."""
+    mean_latency_ms: float | None
+    spend_usd: float
+    """Every call of known price."""
+    estimated_usd: float
+    unpriced_requests: int
+    savings: Savings | None
+    """The sum of the log's `saved_usd`."""
+    left_out: int
+    """Routed requests that the savings leave out, since a price is unknown."""
+    agreement: Agreement
+    worse: Worse | None
+    trial: ShadowTotals | None
+    accuracy: Proportion | None
+    """Of served answers, by feedback. Whoever sends feedback chose these cases: they are no random sample."""
+
+
+@dataclass(frozen=True)
+class Summary(Totals):
+    since: int
+    choices: dict[str, list[str]]
+    """For each of `SPLITS`, its values in the period, whichever were asked for."""
+    splits: dict[str, dict[str, Totals]]
+    """For each of `SPLITS`, the totals of its values. Requests with none are under the empty one."""
+    step_seconds: int
+    timeline: list[tuple[int, Counts]]
+    """The start of every step from the first with traffic until now."""
+    confidence: list[Counts]
+    """Equal bins from 0 to 1. Each holds its lower edge, and the last holds 1."""
+
+
+def summarise(database: Database, filters: Mapping[str, str], since: float) -> Summary:
+    """`filters` are values of `SPLITS`."""
+    since = period_start(since)
+    seconds, everything = _read(database, since)
+    known = {key: Group.parse(key) for key in {key.group for key, _ in everything}}
+    chosen = {key for key, group in known.items() if all(getattr(group, f) == v for f, v in filters.items())}
+    rows = [(key, amount) for key, amount in everything if key.group in chosen]
+    groups = _by_group(rows)
+    step, timeline = _timeline(rows, seconds)
+    sums = _added(own for _, own in groups)
+    return Summary(
+        **vars(_totals(groups)),
+        since=since,
+        choices={f: sorted({getattr(group, f) for group in known.values()} - {None, ""}) for f in SPLITS},
+        splits={field: _split(groups, field) for field in SPLITS},
+        step_seconds=step,
+        timeline=timeline,
+        confidence=[_counts(sums, f"confidence:{index}:") for index in range(CONFIDENCE_BINS)],
+    )
+
+
+def _split(groups: list[tuple[Group, Sums]], field: str) -> dict[str, Totals]:
+    parts: dict[str, list[tuple[Group, Sums]]] = defaultdict(list)
+    for group, sums in groups:
+        parts[getattr(group, field) or ""].append((group, sums))
+    return {value: totals for value, own in parts.items() if (totals := _totals(own)).requests}
+
+
+def _totals(groups: list[tuple[Group, Sums]]) -> Totals:
+    sums = _added(own for _, own in groups)
+    actions, unanswered, graded = _counts(sums, "action:"), _counts(sums, "status:"), round(sums["graded"])
+    answered = sum(actions.values())
+    live = _strata([(group, own) for group, own in groups if not group.shadow])
+    return Totals(
+        routes=sorted({group.route for group, _ in groups if group.route}),
+        requests=answered + sum(unanswered.values()),
+        actions=actions,
+        unanswered=unanswered,
+        errors=_counts(sums, "error:"),
+        shed=_counts(sums, "shed:"),
+        degraded=round(sums["degraded"]),
+        unchecked=round(sums["unchecked"]),
+        mean_samples=sums["samples"] / sums["routed"] if sums["routed"] else None,
+        mean_latency_ms=sums["latency_ms"] / answered if answered else None,
+        spend_usd=sums["cost"] + sums["audit_cost"],
+        estimated_usd=sums["estimated_cost"],
+        unpriced_requests=round(sums["unpriced"]),
+        savings=_savings(sums["priced"], sums["priced_cost"], sums["audit_cost"], sums["priced_large_cost"]),
+        left_out=round(sums["left_out"]),
+        agreement=agreement(live),
+        worse=worse(live),
+        trial=_trial([(group, own) for group, own in groups if group.shadow]),
+        accuracy=wilson(sums["correct"] / graded, graded, graded) if graded else None,
+    )
+
+
+def _read(database: Database, since: int) -> tuple[int, Rows]:
+    """From the shortest buckets that suit the period, or the part of it that has traffic."""
+    lengths = list(REACH)
+    for place, seconds in enumerate(lengths):
+        rows, until = [], math.inf
+        # Shorter buckets fill the time from the period's start to the first whole bucket.
+        for length in lengths[place:]:
+            start = math.ceil(since / length) * length
+            rows += database.tallies(length, start, until)
+            until = start
+        if seconds != MINUTE:
+            reached = time.time() - _LONGEST_READ[lengths[place + 1]]
+            if any(key.start < reached for key, _ in rows):
+                break
+    return seconds, rows
+
+
+def _by_group(rows: Rows) -> list[tuple[Group, Sums]]:
+    by_key: dict[str, Sums] = defaultdict(lambda: Sums(float))
+    for key, amount in rows:
+        by_key[key.group][key.name] += amount
+    groups = []
+    for name, sums in by_key.items():
+        if (group := Group.parse(name)).route == name:
+            group = group._replace(audit_chance=upgraded_sums(sums))
+        groups.append((group, sums))
+    return groups
+
+
+def _added(parts: Iterable[Sums]) -> Sums:
+    total = Sums(float)
+    for sums in parts:
+        for name, amount in sums.items():
+            total[name] += amount
+    return total
+
+
+def _counts(sums: Sums, prefix: str) -> Counts:
+    counts = {
+        name.removeprefix(prefix): round(count) for name, count in sums.items() if name.startswith(prefix)
+    }
+    return {name: count for name, count in counts.items() if count}
+
+
+def _savings(requests: float, cost: float, audits: float, large: float) -> Savings | None:
+    if not round(requests):
+        return None
+    share = (cost + audits) / large if large else None
+    return Savings(round(requests), cost, audits, large, large - cost - audits, share)
+
+
+def _strata(groups: list[tuple[Group, Sums]]) -> list[tuple[float, Sums]]:
+    strata: dict[tuple[str, float], list[Sums]] = defaultdict(list)
+    for group, sums in groups:
+        strata[group.route, group.audit_chance or 0].append(sums)
+    return [(chance, _added(parts)) for (_, chance), parts in strata.items()]
+
+
+def _trial(groups: list[tuple[Group, Sums]]) -> ShadowTotals | None:
+    sums = _added(own for _, own in groups)
+    if not sums["routed"]:
+        return None
+    savings = _savings(sums["tried"], sums["tried_cost"], 0, sums["tried_large_cost"])
+    strata = _strata(groups)
+    return ShadowTotals(round(sums["routed"]), savings, agreement(strata), worse(strata))
+
+
+def _timeline(rows: Rows, seconds: int) -> tuple[int, list[tuple[int, Counts]]]:
+    counted = [(key, count) for key, count in rows if key.name.startswith("action:")]
+    if not counted:
+        return seconds, []
+    first, last = (
+        min(key.start for key, _ in counted),
+        max(int(time.time()), *(key.start for key, _ in counted)),
+    )
+    step = next((s for s in _STEPS if s >= seconds and last - first < s * _MAX_POINTS), _STEPS[-1])
+    points: dict[int, Sums] = {start: Sums(float) for start in range(first // step * step, last + 1, step)}
+    for key, count in counted:
+        points[key.start // step * step][key.name] += count
+    return step, [(start, _counts(sums, "action:")) for start, sums in points.items()]

@@ -1,0 +1,373 @@
+"""The default store: one SQLite file, shared by the workers of one machine.
+
+Each row that Python steps through waits its turn for the interpreter lock behind a busy event loop,
+so a batch goes in as one statement, and results come out as one JSON value.
+"""
+
+import math
+import re
+import sqlite3
+import time
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
+from importlib.resources import files
+from pathlib import Path
+from typing import Any
+
+import orjson
+
+from allroads.schema import Json
+from allroads.state.database import (
+    SIFT_ROWS,
+    TODAYS_FIELD,
+    VERSION,
+    Database,
+    Deleted,
+    FeedbackChange,
+    LogFilter,
+    Position,
+    PruneStep,
+    Shared,
+    Table,
+    UnusableStoreError,
+    WriteBatch,
+)
+from allroads.state.decision_log.records import FeedbackCorrection
+from allroads.state.decision_log.tallies import Tallies, TallyKey, buckets
+from allroads.state.spend import Holds, current_spans
+from allroads.state.sqlite import pruning
+from allroads.state.windows import WindowState
+
+_APPLICATION_ID = int.from_bytes(b"alrd")
+_LOCK_SECONDS = 2
+_PAGE_ROWS = 200
+# Each size of batch is a statement of its own, and a large one.
+_CACHED_STATEMENTS = 16
+_READ_ONLY = sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN
+
+_ADD_TALLIES = """INSERT INTO tallies
+    SELECT json_extract(value, '$[0]'), json_extract(value, '$[1]'), json_extract(value, '$[2]'),
+        json_extract(value, '$[3]'), json_extract(value, '$[4]')
+    FROM json_each(?) WHERE true
+    ON CONFLICT (seconds, start, route, name) DO UPDATE SET amount = amount + excluded.amount"""
+_ADD_SPEND = """INSERT INTO spend VALUES (:start, :end, :scope, :seen + :added)
+    ON CONFLICT (start, end, scope) DO UPDATE SET usd = max(usd, :seen) + :added"""
+_WRITE_DOCUMENT = "REPLACE INTO documents VALUES (?, ?, ?, ?)"
+
+
+class SqliteDatabase(Database):
+    def __init__(self, path: Path | None) -> None:
+        """With no path, the database is private and in memory."""
+        self.name = str(path or "the in-memory store")
+        self._path = path
+        self.default_max_mb = 1024 if path else 64
+        self._connection: sqlite3.Connection | None = None
+
+    @property
+    def _db(self) -> sqlite3.Connection:
+        return self._connection or self._open()
+
+    def connect(self) -> None:
+        self.refuse_newer(self._value("PRAGMA user_version"))
+
+    def close(self) -> None:
+        if self._connection:
+            self._connection.close()
+            self._connection = None
+
+    def explain(self, error: Exception) -> str | None:
+        if isinstance(error, OSError):
+            return error.strerror
+        return str(error) if isinstance(error, sqlite3.Error) else None
+
+    def _foreign(self, what: str) -> UnusableStoreError:
+        return UnusableStoreError(
+            f"{self.name} is {what}. It was left alone: move it, or set `state` to another file."
+        )
+
+    def _create_file(self, path: Path) -> None:
+        if path.is_dir():
+            raise self._foreign("a folder")
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with suppress(FileExistsError):
+            path.touch(0o600, exist_ok=False)
+        # SQLite takes a file of one byte for an empty one, and would write over it.
+        if path.stat().st_size == 1:
+            raise self._foreign("not a SQLite database")
+
+    def _open(self) -> sqlite3.Connection:
+        if self._path:
+            self._create_file(self._path)
+        self._connection = sqlite3.connect(
+            self._path or ":memory:",
+            _LOCK_SECONDS,
+            isolation_level=None,
+            cached_statements=_CACHED_STATEMENTS,
+        )
+        try:
+            self._set_up()
+        except (sqlite3.Error, UnusableStoreError) as error:
+            self.close()
+            kinds = {sqlite3.SQLITE_NOTADB: "not a SQLite database", sqlite3.SQLITE_CORRUPT: "damaged"}
+            if what := kinds.get(getattr(error, "sqlite_errorcode", 0)):
+                raise self._foreign(what) from None
+            if self._path and _is_read_only(error):
+                return self._open_to_read(self._path)
+            raise
+        return self._connection
+
+    def _open_to_read(self, path: Path) -> sqlite3.Connection:
+        """Without the shared memory file, which a read-only folder has no room for and any writer makes."""
+        has_log = path.with_name(f"{path.name}-wal").exists()
+        options = "mode=ro&vfs=unix-none" if has_log else "immutable=1"
+        self._connection = sqlite3.connect(f"{path.as_uri()}?{options}", isolation_level=None, uri=True)
+        try:
+            self._value("PRAGMA locking_mode = EXCLUSIVE")
+            self._claim()
+        except Exception:
+            self.close()
+            raise
+        return self._connection
+
+    def _claim(self) -> None:
+        self.connect()
+        if self._value("PRAGMA application_id") != _APPLICATION_ID:
+            with self._transaction() as db:
+                if not self._value("SELECT count(*) FROM sqlite_master"):
+                    db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
+                    self._migrate()
+                elif self._value("PRAGMA application_id") != _APPLICATION_ID:
+                    raise self._foreign("another program's database")
+
+    def _set_up(self) -> None:
+        self._claim()
+        # Workers that start together contend for this switch, and SQLite does not wait for its lock.
+        deadline = time.monotonic() + _LOCK_SECONDS
+        while True:
+            try:
+                self._value("PRAGMA journal_mode = WAL")
+                break
+            except sqlite3.OperationalError as error:
+                if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
+                    raise
+                time.sleep(0.02)
+        self._db.executescript(f"PRAGMA synchronous = FULL; PRAGMA journal_size_limit = {16 << 20}")
+
+    def _bring_up_to_date(self) -> None:
+        """Only for keeping state, so that `export` leaves an older proxy's database as it is."""
+        if self._value("PRAGMA user_version") < VERSION:
+            with self._transaction():
+                self._migrate()
+
+    def _migrate(self) -> None:
+        for version in range(self._value("PRAGMA user_version") + 1, VERSION + 1):
+            for statement in (
+                files("allroads.state").joinpath(f"migrations/{version}.sql").read_text().split(";")
+            ):
+                self._db.execute(statement)
+            self._db.execute(f"PRAGMA user_version = {version}")
+
+    @contextmanager
+    def _transaction(self) -> Iterator[sqlite3.Connection]:
+        try:
+            with self._db as db:
+                db.execute("BEGIN IMMEDIATE")
+                self.connect()
+                yield db
+        except sqlite3.Error as error:
+            if _is_read_only(error):
+                # This connection would stay so after the file was mended.
+                self.close()
+            raise
+
+    def _value(self, query: str, *arguments: object) -> Any:
+        rows = self._db.execute(query, arguments).fetchall()
+        return rows[0][0] if rows else None
+
+    def _insert(self, table: Table, rows: list[tuple[object, ...]]) -> None:
+        if rows:
+            places = ",".join([f"({','.join('?' * len(rows[0]))})"] * len(rows))
+            changed = "action = excluded.action, " * (table == "decisions") + "record = excluded.record"
+            statement = f"INSERT INTO {table} VALUES {places} ON CONFLICT (id) DO UPDATE SET {changed}"
+            self._db.execute(statement, [value for row in rows for value in row])
+
+    def _add_tallies(self, tallies: Tallies) -> None:
+        self._db.execute(_ADD_TALLIES, [orjson.dumps([(*key, n) for key, n in tallies.items()]).decode()])
+
+    def _count(self, moment: float, group: str, changes: Mapping[str, float]) -> None:
+        self._add_tallies(
+            {TallyKey(*bucket, group, name): n for bucket in buckets(moment) for name, n in changes.items()}
+        )
+
+    def _correct(self, decision_id: str) -> int | None:
+        correct: int | None = self._value("SELECT correct FROM feedback WHERE id = ?", decision_id)
+        return correct
+
+    def _window(self, key: str) -> WindowState:
+        row = self._db.execute("SELECT version, packed FROM windows WHERE key = ?", [key]).fetchone()
+        return WindowState(*row or ())
+
+    def write(self, batch: WriteBatch) -> None:
+        self._bring_up_to_date()
+        with self._transaction() as db:
+            if (self._value("SELECT batch FROM writers WHERE id = ?", batch.writer) or 0) >= batch.number:
+                return
+            db.execute("REPLACE INTO writers VALUES (?, ?, ?)", [batch.writer, batch.number, time.time()])
+            self._insert(
+                "decisions", [(*row[:4], row.action or "", row.data.decode()) for row in batch.decisions]
+            )
+            self._insert("audits", [(row.id, row.time, row.data.decode()) for row in batch.audits])
+            for row in batch.audits:
+                if row.overturn and self._correct(row.id) == row.overturn.correct:
+                    self._count(row.time, row.overturn.group, {row.overturn.name: 1})
+            if batch.decisions:
+                pruning.rewind(db, min(row.time for row in batch.decisions))
+            self._add_tallies(batch.tallies)
+            for key, change in batch.windows.items():
+                db.execute(
+                    "REPLACE INTO windows VALUES (?, ?, ?)", [key, *change.applied_to(self._window(key))]
+                )
+            for (span, scope), spent in batch.spend.items():
+                db.execute(_ADD_SPEND, {**span._asdict(), "scope": scope, **spent._asdict()})
+            if holds := batch.holds:
+                db.execute("DELETE FROM holds WHERE until < ?", [time.time()])
+                usd = orjson.dumps(holds.usd).decode()
+                db.execute("REPLACE INTO holds VALUES (?, ?, ?)", [batch.writer, holds.until, usd])
+
+    def read(self, window_versions: Mapping[str, int]) -> Shared:
+        holds = "{}"
+        # A read-only file cannot be migrated, and may not have the table.
+        if self._value("SELECT 1 FROM sqlite_master WHERE name = 'holds'"):
+            holds = self._value("SELECT json_group_object(writer, json_array(until, json(usd))) FROM holds")
+        versions = orjson.loads(self._value("SELECT json_group_object(key, version) FROM windows"))
+        changed = [
+            key for key in {*versions, *window_versions} if versions.get(key) != window_versions.get(key)
+        ]
+        # JSON would round a total to 15 digits, and a lower total reads as a loss of data.
+        totals = "SELECT json_group_object(scope, quote(usd)) FROM spend WHERE start = ? AND end = ?"
+        return Shared(
+            {key: self._window(key) for key in changed},
+            {
+                (span, scope): float(usd)
+                for span in current_spans()
+                for scope, usd in orjson.loads(self._value(totals, *span)).items()
+            },
+            {writer: Holds(*own) for writer, own in orjson.loads(holds).items()},
+        )
+
+    def limits(self) -> dict[str, float]:
+        query = f"SELECT name, amount FROM tallies WHERE {pruning.NOTES} AND route = 'limits'"
+        return dict(self._db.execute(query).fetchall())
+
+    def remember_limits(self, limits: Mapping[str, float], fallbacks: Mapping[str, float]) -> None:
+        self._bring_up_to_date()
+        with self._transaction() as db:
+            for conflict, values in ("IGNORE", fallbacks), ("REPLACE", limits):
+                statement = f"INSERT OR {conflict} INTO tallies VALUES (0, 0, 'limits', ?, ?)"
+                db.executemany(statement, values.items())
+
+    def size(self) -> int:
+        return pruning.size(self._db)
+
+    def expire(self, tier: PruneStep, oldest: float) -> Deleted:
+        with self._transaction() as db:
+            return pruning.expire(db, tier, oldest)
+
+    def shrink(self, tier: PruneStep, max_bytes: int) -> Deleted:
+        with self._transaction() as db:
+            return pruning.shrink(db, tier, max_bytes)
+
+    def decision(self, decision_id: str) -> Json | None:
+        query = """SELECT decisions.record, audits.record, answer, correct FROM decisions
+            LEFT JOIN audits USING (id) LEFT JOIN feedback USING (id) WHERE id = ?"""
+        for record, audit, *feedback in self._db.execute(query, [decision_id]).fetchall():
+            return _with_feedback(record, *feedback) | {"audit": audit and orjson.loads(audit)}
+        return None
+
+    def sift(
+        self, sieve: LogFilter, before: Position | None, limit: int
+    ) -> tuple[list[Json], Position | None]:
+        within = " AND ".join(["(time, id) < (?, ?) AND time >= ?", *(f"{c} = ?" for c in sieve.columns)])
+        start, order = before or Position(math.inf), "ORDER BY time DESC, id DESC"
+        query = f"SELECT time, id FROM decisions WHERE {within} {order} LIMIT 1 OFFSET {SIFT_ROWS - 1}"
+        ends = self._db.execute(query, [*start, sieve.since, *sieve.columns.values()]).fetchall()
+        end = Position(*ends[0]) if ends else Position(sieve.since)
+        like = r"record LIKE ? ESCAPE '\'"
+        holds = " AND ".join(f"({' OR '.join([like] * len(each))})" for each in sieve.pieces) or "true"
+        patterns = [
+            "%" + re.sub(r"[%_\\]", r"\\\g<0>", piece) + "%" for each in sieve.pieces for piece in each
+        ]
+        query = f"""SELECT json_group_array(json_array(record, answer, correct)) FROM (
+            SELECT id, record FROM decisions WHERE {within} AND (time, id) >= (?, ?)
+            AND ({holds} OR NOT instr(record, ?)) {order} LIMIT ?) LEFT JOIN feedback USING (id)"""
+        values = *start, end.time, *sieve.columns.values(), *end, *patterns, TODAYS_FIELD, limit
+        found = [_with_feedback(*row) for row in orjson.loads(self._value(query, *values))]
+        found.sort(key=lambda record: (record["time"], record["id"]), reverse=True)
+        if len(found) == limit:
+            return found, Position(found[-1]["time"], found[-1]["id"])
+        return found, end if ends else None
+
+    def scan(self, table: Table, since: float) -> Iterator[Json]:
+        # In pages: one long read would keep the write-ahead log from being emptied.
+        query = f"""SELECT records.time, id, record, answer, correct FROM {table} AS records
+            LEFT JOIN feedback USING (id) WHERE (records.time, id) > (?, ?) AND records.time <= ?
+            ORDER BY records.time, id LIMIT {_PAGE_ROWS}"""
+        position, until = (since, ""), self._value(f"SELECT max(time) FROM {table}")
+        while rows := self._db.execute(query, [*position, until]).fetchall():
+            yield from (_with_feedback(*row[2:]) for row in rows)
+            position = rows[-1][:2]
+
+    def add_feedback(self, feedback: FeedbackChange) -> None:
+        with self._transaction() as db:
+            earlier = self._correct(feedback.id)
+            db.execute("REPLACE INTO feedback VALUES (:id, :time, :answer, :correct)", feedback._asdict())
+            changes = {
+                "graded": (feedback.correct is not None) - (earlier is not None),
+                "correct": bool(feedback.correct) - bool(earlier),
+            }
+            self._count(feedback.time, feedback.group, changes)
+            query = "SELECT json_extract(record, '$.overturn') FROM audits WHERE id = ?"
+            if stored := self._value(query, feedback.id):
+                overturn = FeedbackCorrection(**orjson.loads(stored))
+                change = (feedback.correct == overturn.correct) - (earlier == overturn.correct)
+                self._count(feedback.time, overturn.group, {overturn.name: change})
+
+    def tallies(self, seconds: int, since: float, until: float) -> list[tuple[TallyKey, float]]:
+        query = """SELECT json_group_array(json_array(start, route, name, amount)) FROM tallies
+            WHERE seconds = ? AND start >= ? AND start < ?"""
+        rows = orjson.loads(self._value(query, seconds, since, until))
+        return [(TallyKey(seconds, start, route, name), amount) for start, route, name, amount in rows]
+
+    def documents(self, owner: str, prefix: str) -> dict[str, bytes]:
+        # An older store that is only being read has no such table.
+        if not self._value("SELECT 1 FROM sqlite_master WHERE name = 'documents'"):
+            return {}
+        query = "SELECT name, data FROM documents WHERE owner = ? AND name >= ? AND name < ?"
+        return dict(self._db.execute(query, [owner, prefix, prefix + "\U0010ffff"]).fetchall())
+
+    def write_documents(self, owner: str, documents: Mapping[str, bytes]) -> None:
+        self._bring_up_to_date()
+        with self._transaction() as db:
+            db.executemany(
+                _WRITE_DOCUMENT, [(owner, name, time.time(), data) for name, data in documents.items()]
+            )
+
+    def change_document(self, owner: str, name: str, change: Callable[[bytes | None], bytes]) -> bytes:
+        self._bring_up_to_date()
+        with self._transaction() as db:
+            stored = self._value("SELECT data FROM documents WHERE owner = ? AND name = ?", owner, name)
+            db.execute(_WRITE_DOCUMENT, [owner, name, time.time(), changed := change(stored)])
+        return changed
+
+
+def _is_read_only(error: Exception) -> bool:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF in _READ_ONLY
+
+
+def _with_feedback(record: str, answer: str | None, correct: int | None) -> Json:
+    feedback = (
+        None
+        if answer is None
+        else {"answer": answer or None, "correct": None if correct is None else bool(correct)}
+    )
+    return {**orjson.loads(record), "feedback": feedback}

@@ -1,0 +1,246 @@
+"""One decision's story, in headless Chromium. The tests share a proxy, and each makes its own decisions."""
+
+import json
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.api.dashboard.browsing import DESKTOP, FITS, PHONE
+from tests.support import QUESTION, Say, Upstream, chain, config_for, proxy_in_thread, tool_call, user
+
+MARKUP = "<img src=x id=injected>"
+THREE = {"samples": {"min": 3, "max": 3}}
+
+
+@pytest.fixture(scope="module")
+def scene(tmp_path_factory):
+    with Upstream() as upstream:
+        middle = {"middle": {"price": {"input": 5, "output": 5}}}
+        config = config_for(upstream, tmp_path_factory.mktemp("story"), models=middle, log={"text": True})
+        auto, doubting = config["routes"]["auto"], THREE | {"escalate": {"below": 0.999}}
+        config["routes"] |= {
+            "doubting": auto | {"policy": doubting},
+            "ladder": auto | {"policy": doubting, "ladder": ["middle"]},
+            "reflecting": auto | {"policy": THREE | {"escalate": None, "reflect": {"below": 0.999}}},
+            "audited": auto | {"audit_percent": 100},
+            "seven": auto | {"policy": {"samples": {"min": 7, "max": 7}}},
+        }
+        with proxy_in_thread(config) as proxy:
+            yield upstream, proxy
+
+
+@pytest.fixture(scope="module")
+def proxy(scene):
+    return scene[1]
+
+
+@pytest.fixture
+def opened(scene, show):
+    upstream, proxy = scene
+
+    def decide(route, *small, large=None, middle=None, question=QUESTION, size=DESKTOP, **body):
+        for model, replies in ("small", small), ("large", [large or chain(18)]), ("middle", [middle]):
+            upstream.script(model, *replies).received.clear()
+        name = proxy.chat(model=route, messages=user(question), **body).json["allroads"]["id"]
+        page = show(f"decision={name}", size)
+        expect(page.locator("#opened .id")).to_have_text(name)
+        return page
+
+    return decide
+
+
+def sample(page, words):
+    return page.locator("details[data-key^=sample] > summary", has_text=words)
+
+
+def test_errors_are_marked_against_the_large_model_and_then_the_truth(opened):
+    page = opened("doubting", chain(21), chain(21), chain(18))
+
+    expect(page.locator(".votes tbody th")).to_have_text(["21", "18large model"])
+    expect(page.locator(".cards .suspect")).to_contain_text(["Three boxes hold 21 eggs."])
+    expect(sample(page, "gave 18")).not_to_contain_text("suspect")
+    calls = page.locator(".part .figured tbody tr")
+    expect(calls).to_contain_text([*["Samplesmall10 / 20$0.00003"] * 3, "Escalationlarge10 / 20$0.0006"])
+
+    page.get_by_label("The right answer").fill("21")
+    page.keyboard.press("Enter")
+    expect(page.locator(".feedback")).to_contain_text("Saved. The served reply was wrong.")
+    expect(page.locator(".votes tbody th")).to_have_text(["21true", "18large model"])
+    expect(page.locator(".cards .suspect")).to_contain_text(["Three boxes hold 18 eggs."])
+    expect(page.locator(".headline")).to_contain_text("By feedback")
+
+
+def test_no_step_is_marked_where_the_large_model_agrees_with_no_sample(opened):
+    page = opened("doubting", chain(21), chain(21), chain(20))
+
+    expect(page.locator(".votes tbody tr").last).to_contain_text("18large model0 of 3")
+    expect(page.locator(".graph .legend")).to_contain_text("No sample gave the large model's answer")
+    expect(page.locator(".suspect")).to_have_count(0)
+
+
+def test_an_open_decision_learns_of_its_audit_and_keeps_what_is_typed(opened):
+    page = opened("audited", chain(21), large=Say(chain(18), delay=4))
+    page.get_by_label("The right answer").fill("eigh")
+    sample(page, "Sample 1").click()
+
+    expect(page.locator(".facts")).to_contain_text("differs from the large model")
+    expect(page.get_by_label("The right answer")).to_have_value("eigh")
+    expect(page.locator("[data-key='sample 0'] pre")).to_be_visible()
+    page.get_by_text("The large model, in the audit").click()
+    expect(page.locator("[data-key=large] pre")).to_have_text(chain(18))
+    expect(page.locator(".part .figured tr").last).to_contain_text("Auditlarge · after the reply")
+
+
+def test_a_reflection_shows_what_was_told_to_whom_and_the_second_reply(opened, scene):
+    page = opened("reflecting", chain(21), chain(21), chain(18), f"Now {MARKUP}\n{chain(18)}")
+    told = scene[0].bodies("small")[-1]["messages"][-1]["content"]
+
+    expect(page.locator("blockquote .line")).to_have_text(told.split("\n"))
+    expect(page.locator(".review > p")).to_contain_text("gave 21")
+    expect(page.locator("[data-key=second] pre")).to_contain_text(MARKUP)
+    expect(page.locator(".votes tbody th")).to_have_text(["21", "18second reply"])
+    expect(sample(page, "suspect")).to_contain_text(["Told of step 2"])
+    expect(sample(page, "suspect")).to_have_count(1)
+    expect(page.locator(".cards .suspect")).to_contain_text(["Three boxes hold 21 eggs."])
+
+
+def test_a_rung_is_told_from_a_sample(opened):
+    page = opened("ladder", chain(21), chain(20), chain(18), middle=chain(18))
+
+    expect(sample(page, "Rung")).to_contain_text("middlegave 182 stepsServed")
+    sample(page, "Rung").click()
+    expect(page.locator("details[open]")).to_contain_text("is sent the client's request")
+    expect(page.locator(".part .figured tr").last).to_contain_text("Rungmiddle10 / 20$0.00015")
+
+
+def test_a_leader_that_is_not_the_most_confident_is_explained(scene, show):
+    upstream, proxy = scene
+    upstream.script("small", chain(21), chain(21), chain(18)).received.clear()
+    name = proxy.chat().json["allroads"]["id"]
+    stored = proxy.send(f"/dashboard/data/decisions/{name}").json
+    stored["confidence"], stored["story"]["graph"]["answers"][1]["confidence"] = 0.27, 0.73
+    page = show("view=playground")
+    page.route(f"**/decisions/{name}*", lambda route: route.fulfill(json=stored))
+    show(f"decision={name}")
+
+    expect(page.locator("#opened .ballot")).to_contain_text("The most common answer leads, though the scorer")
+
+
+def calling(city):
+    return Say(
+        None, "tool_calls", {"tool_calls": [tool_call("weather", json.dumps({"city": city, "days": 2}))]}
+    )
+
+
+TOOLS = {"tools": [{"type": "function", "function": {"name": "weather"}}]}
+STRUCTURED = {
+    "SQL": (lambda n: f"SELECT name FROM t WHERE age > {n} ORDER BY name", "WHERE age > 7", {}),
+    "code": (lambda n: f"```js\nlet s = '{MARKUP} $a$';\nreturn s + {n};\n```", "return s + 7;", {}),
+    "JSON": (lambda n: json.dumps({"name": MARKUP, "size": n}), '"size": 7', {}),
+    "tool calls": (calling, '"city": 7,', TOOLS),
+}
+
+
+@pytest.mark.parametrize("kind", STRUCTURED)
+def test_structured_replies_show_as_differences(opened, kind):
+    reply, line, body = STRUCTURED[kind]
+    page = opened("doubting", reply(7), reply(7), reply(8), large=reply(9), question="Write it.", **body)
+
+    expect(page.locator(".facts")).to_contain_text(f"Compared as{kind}")
+    expect(page.locator(".diff del")).to_have_text([line, line])
+    expect(page.locator(".diff ins mark")).to_have_text(["8", "9"])
+    expect(page.locator("[data-key='difference large'] summary")).to_contain_text("The large model")
+    expect(page.locator("#injected, .formula")).to_have_count(0)
+
+
+def test_formulas_are_typeset_whole_and_can_do_nothing_else(opened):
+    long = (
+        r"\frac{a_1 + a_2 + a_3 + a_4}{\sqrt{b}} = \vec{v} + \pmb{x} + \begin{pmatrix} 1 \\ 2 \end{pmatrix}"
+    )
+    steps = [
+        rf"1. We know that \({long}\) for {n}.{chr(10)}Final answer: $\boxed{{\frac{{\sqrt{{5}}}}{{{n}}}}}$."
+        for n in (2, 2, 3)
+    ]
+    hostile = (
+        rf"$\href{{https://example.org}}{{x}} \includegraphics{{a.png}} \text{{{MARKUP}}}$ and $\nonsense$"
+    )
+    page = opened("auto", *steps, question=rf"Pens cost $5 and $10. What is $x^2$? {hostile}")
+
+    expect(page.locator("h2.question .typeset")).to_have_count(2)
+    expect(page.locator("h2.question")).to_contain_text("Pens cost $5 and $10. What is")
+    expect(page.locator("h2.question .formula").last).to_have_text(r"$\nonsense$")
+    expect(page.locator(".votes .mfrac")).to_have_count(2)
+    expect(page.locator(".cards .step .mtable").first).to_be_visible()
+    page.wait_for_function(
+        "() => [...document.querySelectorAll('.cards .text, .cards .typeset')].every(each =>"
+        " each.scrollWidth <= each.clientWidth + 1 && each.scrollHeight <= each.clientHeight + 2)"
+    )
+    expect(page.locator("#injected, .formula :is(a, img)")).to_have_count(0)
+
+
+def test_prices_and_code_are_no_formulas_and_load_no_typesetter(opened):
+    page = opened("auto", chain(18), question="From $5 to $10, is 2**10 more?")
+    page.reload()
+    expect(page.locator(".cards")).to_be_visible()
+    cases = {
+        "$5 and $10": [],
+        "$5-$10, or $5,$6 and $1.50/$2": [],
+        "5$, or 10$": [],
+        "$250,000 - $175,000 = $75,000": [],
+        "US$5 or ($7 in US$)": [],
+        "echo $HOME/$USER and `$x$`": [],
+        r"\$5 and \$6": [],
+        "It is $5, so $x = 5$ and $2xy$ or $4,$": ["x = 5", "2xy", "4,"],
+        r"$\$18$, $ \pi $ and $12$": [r"\$18", r" \pi ", "12"],
+        "\\[a\nb\\] $$c$$ \\(d\\)": ["a\nb", "c", "d"],
+    }
+    found = page.evaluate(
+        """async texts => {
+            const { pieces } = await import("./dashboard/static/formulas.js");
+            return texts.map(text => pieces(text).flatMap(piece => piece.tex ?? []));
+        }""",
+        list(cases),
+    )
+
+    assert dict(zip(cases, found, strict=True)) == cases
+    assert not page.evaluate("performance.getEntriesByType('resource').some(r => r.name.includes('katex'))")
+
+
+def test_right_to_left_text_reads_in_order_even_after_a_latin_word(opened):
+    question = "Python היא שפה טובה מאוד"
+    page = opened(
+        "auto", *(f"1. Java هي لغة برمجة رقم {n}.\nThe answer is {n}." for n in (7, 7, 8)), question=question
+    )
+    sample(page, "Sample 1").click()
+
+    places = "h2.question .line", "#decisions .preview", ".cards .step .text", ".steps li > span", "pre .line"
+    for place in places:
+        expect(page.locator(place).first).to_have_css("direction", "rtl")
+    expect(page.locator("pre .line").last).to_have_css("direction", "ltr")
+
+
+def test_a_phone_shows_the_leader_of_six_answers_and_cuts_no_emoji(opened):
+    question = "Count " + "x " * 296 + "y👩‍👩‍👧 and more"
+    page = opened("seven", *map(chain, (1, 2, 3, 4, 5, 6, 6)), question=question, size=PHONE)
+    expect(page.locator(".map .answer")).to_have_count(6)
+
+    frame = page.locator(".scroller").bounding_box()
+    for answer in page.locator(".map .answer").all():
+        box = answer.bounding_box()
+        assert frame["x"] <= box["x"] <= frame["x"] + frame["width"] - box["width"]
+    assert page.locator("h2.question").inner_text().endswith("x y…")
+    assert page.evaluate(FITS)
+
+
+def test_steps_keep_their_signs_powers_and_rows(opened):
+    def reply(profit):
+        working = (
+            rf"We have 2**10 = 1024. It is $\\begin{{pmatrix}} 1 \\ 2 \\end{{pmatrix}}$. So x = {profit}."
+        )
+        return f'{{"reasoning": "{working}", "answer": "{profit}"}}'
+
+    page = opened("auto", reply(7), reply(7), reply(-7))
+
+    expect(page.locator(".cards")).to_contain_text("2**10 = 1024")
+    expect(page.locator(".cards .step mtr")).to_have_count(2)
+    expect(page.locator(".cards .suspect")).to_contain_text("x = -7")

@@ -1,0 +1,150 @@
+"""litellm's own OpenAI adapter, pointed at the scripted upstream."""
+
+import asyncio
+import os
+import re
+import subprocess
+import sys
+
+import pytest
+from aiohttp import web
+from aiohttp.test_utils import RawTestServer
+
+from allroads import InputError
+from allroads.config.models import ModelSettings
+from allroads.models import UpstreamError
+from allroads.models.clients.via_litellm import ProviderBackend, check_provider
+from tests.support import Say, chain, fail, tool_call, user
+
+
+@pytest.fixture
+def proxy(upstream, serve):
+    def through_litellm(name):
+        return {
+            "model": f"openai/{name}",
+            "base_url": None,
+            "api_key": "ours",
+            "params": {"api_base": upstream.url},
+        }
+
+    return serve(models={name: through_litellm(name) for name in ("small", "large")}, limits={"retries": 0})
+
+
+def test_samples_and_a_streamed_escalation(upstream, proxy):
+    upstream.script("small", chain(1), chain(2), chain(3)).script("large", "It is 18.")
+    chunks = list(proxy.ask(stream=True))
+
+    assert "".join(chunk.choices[0].delta.content or "" for chunk in chunks) == "It is 18."
+    assert chunks[-1].allroads["cost_usd"] == pytest.approx(690e-6)
+    assert {call.headers["authorization"] for call in upstream.received} == {"Bearer ours"}
+
+
+def test_tool_calls(upstream, proxy):
+    upstream.script("small", Say(finish="tool_calls", message={"tool_calls": [tool_call("add", "{}")]}))
+    reply = proxy.ask(tools=[{"type": "function", "function": {"name": "add"}}])
+    assert (reply.choices[0].message.tool_calls[0].function.name, reply.allroads["confidence"]) == ("add", 1)
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_litellm_adds_no_retries_and_keeps_status_and_retry_after(upstream, proxy, stream):
+    upstream.script("large", fail(429, headers={"Retry-After": "30"}))
+    reply = proxy.chat(model="large", stream=stream)
+    assert (reply.status, reply.headers["retry-after"], len(upstream.received)) == (429, "30", 1)
+
+
+@pytest.mark.parametrize(("says", "is_billed"), [(Say("Hello.", cut_after=20), True), (fail(500), False)])
+def test_a_reply_that_broke_off_is_charged_and_a_refusal_is_not(upstream, proxy, says, is_billed):
+    upstream.script("large", says)
+    proxy.chat(model="large")
+    assert (proxy.logged()[0]["cost_usd"] > 0) == is_billed
+
+
+@pytest.mark.parametrize("provider", ["anthropic", "gemini", "mistral"])
+def test_the_error_of_a_provider_with_an_api_of_its_own_keeps_its_words(provider):
+    async def refuse(_):
+        return web.json_response({"error": {"message": "The prompt is too long: 9 > 8"}}, status=400)
+
+    async def ask():
+        async with RawTestServer(refuse) as server:
+            backend = ProviderBackend(ModelSettings(model=f"{provider}/any", api_key="ours"), 60)
+            await backend.complete({"messages": user(), "api_base": str(server.make_url("/v1"))}, {})
+
+    with pytest.raises(UpstreamError) as caught:
+        asyncio.run(ask())
+    assert caught.value.code == "context_length_exceeded"
+    assert caught.value.message.endswith("The prompt is too long: 9 > 8")
+
+
+def test_a_model_with_no_home_is_refused():
+    with pytest.raises(InputError, match="base_url"):
+        check_provider("my-own-model")
+
+
+@pytest.fixture
+def claude(upstream, serve):
+    """A Claude model that litellm knows to take no forced tool, and that answers in prose."""
+    content = [{"type": "text", "text": "I need no tool."}]
+    message = {"id": "msg", "type": "message", "role": "assistant", "model": "claude", "content": content}
+    ending = {"stop_reason": "end_turn", "usage": {"input_tokens": 20, "output_tokens": 10}}
+    upstream.script("claude-opus-5-5", Say(body=message | ending))
+    settings = {"model": "anthropic/claude-opus-5-5", "base_url": None, "api_key": "ours"}
+    return serve(models={"large": settings | {"params": {"api_base": upstream.url.removesuffix("/v1")}}})
+
+
+def test_prose_is_degraded_where_litellm_made_a_forced_tool_optional(claude):
+    tools = [{"type": "function", "function": {"name": "add"}}]
+    assert claude.ask(model="large", tools=tools, tool_choice="required").allroads["degraded"]
+
+
+@pytest.mark.parametrize(
+    ("name", "value", "neutral"),
+    [("logprobs", True, False), ("n", 2, 1), ("store", True, False), ("service_tier", "flex", "auto")],
+)
+def test_a_field_that_litellm_would_drop_is_refused(upstream, claude, name, value, neutral):
+    reply = claude.chat(model="large", **{name: value})
+    assert (reply.status, reply.json["error"]["param"], upstream.received) == (400, name, [])
+    assert claude.chat(model="large", **{name: neutral}).status == 200
+
+
+def test_a_stop_that_litellm_would_drop_is_applied_here(upstream, serve):
+    upstream.script("grok-3-mini", "One. END Two.")
+    settings = {"model": "xai/grok-3-mini", "base_url": None, "api_key": "ours"}
+    proxy = serve(models={"large": settings | {"params": {"api_base": upstream.url}}})
+    asked = {"model": "large", "max_tokens": 50, "messages": user(), "stop_sequences": [" END"]}
+    reply = proxy.send("/v1/messages", asked).json
+    assert (reply["content"][0]["text"], reply["stop_sequence"]) == ("One.", " END")
+
+
+def test_litellm_fetches_no_file_of_its_own(upstream):
+    """In a process of its own, since litellm fetches each file once. Any other address is refused unsent."""
+    script = f"""
+import asyncio, contextlib, sys
+from allroads.models import UpstreamError
+from allroads.models.clients.via_litellm import ProviderBackend
+from allroads.config.models import ModelSettings
+
+def only_loopback(event, arguments):
+    if event == "socket.getaddrinfo" and arguments[0] not in ("127.0.0.1", b"127.0.0.1"):
+        print("looked up", arguments[0])
+        raise OSError
+
+sys.addaudithook(only_loopback)
+
+async def ask(model):
+    backend = ProviderBackend(ModelSettings(model=model, api_key="ours"), 60)
+    body = {{"messages": {user()!r}, "api_base": {upstream.url!r}, "reasoning_effort": "low"}}
+    with contextlib.suppress(UpstreamError):
+        await backend.complete(body, {{}})
+    with contextlib.suppress(UpstreamError):
+        [chunk async for chunk in backend.stream(body, {{}})]
+
+for model in ("anthropic/claude-opus-5", "groq/llama-3-8b", "openai/gpt-4o", "huggingface/some/model"):
+    asyncio.run(ask(model))
+"""
+    for model in ("llama-3-8b", "gpt-4o", "some/model"):
+        upstream.script(model, "Hello.")
+    plain = {
+        name: value for name, value in os.environ.items() if not re.search("(?i)^litellm_|_proxy$", name)
+    }
+    output = subprocess.check_output([sys.executable, "-c", script], env=plain, text=True)
+    assert ("looked up" not in output, len(upstream.received)) == (True, 8), output
