@@ -28,7 +28,7 @@ from allroads.models.replies.parse import new_completion, parse_completion
 from allroads.models.replies.streams import as_chunks
 from allroads.offline.recording.format import RecordedRequest
 from allroads.offline.recording.marking import Marking
-from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.recording.pricing import PricedRecording
 from allroads.policy.loading import load_policy
 from allroads.schema import Json
 
@@ -95,7 +95,7 @@ async def ask(session: aiohttp.ClientSession, row: RecordedRequest, model: str) 
     return Answer(seconds or time.monotonic() - started, Marking(row).quality(served), report)
 
 
-async def measure(port: int, lineup: RecordedModels, model: str) -> list[str]:
+async def measure(port: int, lineup: PricedRecording, model: str) -> list[str]:
     async def client(rows: list[RecordedRequest]) -> list[Answer]:
         await asyncio.sleep(random.random())
         return [await ask(session, row, model) for row in rows]

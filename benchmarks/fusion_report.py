@@ -14,7 +14,7 @@ from allroads.confidence.scoring.fused.weights import FusedWeights, shipped_weig
 from allroads.errors import AllroadsError, InputError
 from allroads.offline.recording.format import read_recording
 from allroads.offline.statistics import auroc, ece
-from allroads.offline.tuning.fused import FEW_SAMPLES, SampleSet, fit_recordings, sample_sets
+from allroads.research.fused_training import FEW_SAMPLES, SampleSet, fit_recordings, sample_sets
 
 Scorer = Callable[[SampleSet], Sequence[float]]
 

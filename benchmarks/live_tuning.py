@@ -22,10 +22,10 @@ from processes import free_port, running, serve_command
 
 from allroads.models.replies.parse import new_completion
 from allroads.offline.evaluation.cost import CostModel, Served, always_large
-from allroads.offline.evaluation.replay import replay
 from allroads.offline.recording.format import RecordedReply, RecordedRequest, pool_of, read_recording
 from allroads.offline.recording.marking import Marking
-from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.recording.pricing import PricedRecording
+from allroads.offline.replay.engine import replay
 from allroads.offline.statistics import estimate, mean
 from allroads.policy.loading import load_policy
 from allroads.state import Store
@@ -126,7 +126,7 @@ def tuned_on(recording: Path, unseen: list[RecordedRequest], options: argparse.N
     allroads(
         "tune", recording, "--price-ratio", options.price_ratio, "--max-cost", options.max_cost, "-o", policy
     )
-    results = replay(RecordedModels.by_ratio(unseen, options.price_ratio), load_policy(str(policy), Path()))
+    results = replay(PricedRecording.by_ratio(unseen, options.price_ratio), load_policy(str(policy), Path()))
     return [
         Served(Marking(row).quality(done.reply) if done.reply else 0, done.usd)
         for row, done in zip(unseen, results, strict=True)
@@ -146,7 +146,7 @@ def main(options: argparse.Namespace) -> None:
             results["audits"] += tuned_on(serve_traffic(traffic, Path(name), options), unseen, options)
             results["gold"] += tuned_on(labelled, unseen, options)
 
-    lineup = RecordedModels.by_ratio([row for fold in folds for row in fold], options.price_ratio)
+    lineup = PricedRecording.by_ratio([row for fold in folds for row in fold], options.price_ratio)
     cost_model = CostModel(always_large(lineup, [*map(Marking, lineup.rows)]), [True] * len(rows))
     for source, served in results.items():
         cost, accuracy = cost_model.place(served)

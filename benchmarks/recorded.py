@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from allroads.offline.recording.format import pool_of, read_recording
-from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.recording.pricing import PricedRecording
 from allroads.prices import Price
 from allroads.schema import Json
 
@@ -18,17 +18,17 @@ def name_of(path: Path) -> str:
     return path.name.partition(".")[0]
 
 
-def lineup_of(path: Path) -> RecordedModels:
+def lineup_of(path: Path) -> PricedRecording:
     """At the prices of a prices.json beside the recording, or else at a ratio of 20."""
     rows, listed = read_recording(path), path.with_name("prices.json")
     if not listed.exists():
-        return RecordedModels.by_ratio(rows, PRICE_RATIO)
+        return PricedRecording.by_ratio(rows, PRICE_RATIO)
     prices = {name: Price(**price) for name, price in json.loads(listed.read_text()).items()}
     cheap = {reply.model: prices[reply.model] for row in rows for reply in (*row.small, *row.middle)}
-    return RecordedModels(rows, cheap, prices[rows[0].large[0].model])
+    return PricedRecording(rows, cheap, prices[rows[0].large[0].model])
 
 
-def config_of(lineup: RecordedModels, url: str = "http://recorded.invalid/v1") -> Json:
+def config_of(lineup: PricedRecording, url: str = "http://recorded.invalid/v1") -> Json:
     large = lineup.rows[0].large[0].model
     models = {
         name: {"model": name, "base_url": url, "price": price.model_dump(exclude_defaults=True)}
@@ -38,7 +38,7 @@ def config_of(lineup: RecordedModels, url: str = "http://recorded.invalid/v1") -
     return {"models": models, "routes": {"auto": route}}
 
 
-def tune(lineup: RecordedModels, max_cost_percent: float, folder: Path, *options: str) -> Path:
+def tune(lineup: PricedRecording, max_cost_percent: float, folder: Path, *options: str) -> Path:
     """Runs `allroads tune`, and gives the policy's file."""
     rows, config, policy = folder / "rows.jsonl", folder / "tuning.yaml", folder / "tuned.yaml"
     rows.write_text("".join(row.to_line() for row in lineup.rows))

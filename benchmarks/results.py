@@ -20,12 +20,12 @@ from recorded import lineup_of, name_of, print_table, tune
 
 from allroads.offline.evaluation import cost
 from allroads.offline.evaluation.cost import CostModel, Served
-from allroads.offline.evaluation.replay import replay
 from allroads.offline.recording.marking import Marking
-from allroads.offline.recording.recorded_models import RecordedModels
-from allroads.offline.tuning import fused
+from allroads.offline.recording.pricing import PricedRecording
+from allroads.offline.replay.engine import replay
 from allroads.policy.loading import load_policy
 from allroads.policy.settings import PolicySettings
+from allroads.research import fused_training
 
 READY_MADE = "thrifty", "balanced", "careful"
 
@@ -34,7 +34,7 @@ Place = tuple[float, float]
 
 
 class Half:
-    def __init__(self, lineup: RecordedModels) -> None:
+    def __init__(self, lineup: PricedRecording) -> None:
         self.lineup = lineup
         self._markings = [Marking(row) for row in lineup.rows]
         self._alone = cost.each_alone(lineup, self._markings)
@@ -60,7 +60,7 @@ class Half:
         )
 
 
-def all_samples(lineup: RecordedModels) -> PolicySettings:
+def all_samples(lineup: PricedRecording) -> PolicySettings:
     """The shape of the paper's cascade, with our matcher: a recording holds no judge."""
     count = len(lineup.rows[0].small)
     return PolicySettings.model_validate(
@@ -69,7 +69,7 @@ def all_samples(lineup: RecordedModels) -> PolicySettings:
 
 
 def measure(
-    lineup: RecordedModels, targets: Sequence[float], base: Sequence[str]
+    lineup: PricedRecording, targets: Sequence[float], base: Sequence[str]
 ) -> Iterator[tuple[str, Place]]:
     def mean(places: Iterator[Place]) -> Place:
         costs, qualities = zip(*places, strict=True)
@@ -107,12 +107,14 @@ def main() -> None:
     )
     options = parser.parse_args()
     lineups = {name_of(path): lineup_of(path) for path in options.recordings}
-    sets = {name: [*fused.sample_sets(each.rows)] for name, each in lineups.items() if options.fit_base}
+    sets = {
+        name: [*fused_training.sample_sets(each.rows)] for name, each in lineups.items() if options.fit_base
+    }
     columns = []
     for name, lineup in lineups.items():
         with tempfile.NamedTemporaryFile("w", suffix=".yaml") as base:
             if sets:
-                weights = fused.fit_recordings([own for other, own in sets.items() if other != name])
+                weights = fused_training.fit_recordings([own for other, own in sets.items() if other != name])
                 print(json.dumps({"weights": weights.model_dump()}), file=base, flush=True)
             columns.append(dict(measure(lineup, options.targets, ["--base", base.name] if sets else [])))
         print(name, columns[-1], file=sys.stderr, flush=True)

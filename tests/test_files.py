@@ -5,7 +5,7 @@ import pytest
 
 from allroads.errors import InputError
 from allroads.files import parse_json, read_json_lines, read_yaml
-from allroads.offline.recording.journal import LineFile
+from allroads.offline.recording.journal import AppendOnlyFile
 from allroads.policy.loading import load_policy
 
 
@@ -33,7 +33,7 @@ def test_aliases_that_multiply_are_refused(tmp_path, shape):
         read_yaml(path)
 
 
-@pytest.mark.parametrize("read", [read_json_lines, LineFile])
+@pytest.mark.parametrize("read", [read_json_lines, AppendOnlyFile])
 def test_a_gzip_file_that_unpacks_out_of_all_proportion_is_refused(tmp_path, read):
     (path := tmp_path / "file.gz").write_bytes(gzip.compress(b" " * 2**20) * 50)
     with pytest.raises(InputError, match=r"unpacks to over 3\d MB"):

@@ -12,7 +12,7 @@ import pytest
 
 from allroads.cli.outputs import check_output, write_output
 from allroads.errors import InputError
-from tests.offline.evaluation.support import row, run, write
+from tests.offline.support import row, run, write
 from tests.state.test_export import decision, fill, recorded
 
 TUNE = ("tune", "r.jsonl", "--price-ratio", 20, "--max-cost", 0.3, "-o")

@@ -4,7 +4,7 @@ import os
 import subprocess
 import sys
 
-from tests.offline.evaluation.support import reply, row, write
+from tests.offline.support import reply, row, write
 
 
 def run(*arguments, **environment):

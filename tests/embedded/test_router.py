@@ -14,7 +14,7 @@ from pydantic import BaseModel, field_validator
 
 import allroads
 from allroads.state import Store
-from tests.offline.evaluation.support import run
+from tests.offline.support import run
 from tests.state.support import recent
 from tests.support import QUESTION, STALL, Say, chain, config_for, fail, user, wait_for
 

@@ -7,12 +7,12 @@ from typing import Annotated
 
 import typer
 
-from allroads.cli import ask, check, init, serve
-from allroads.cli.demo import demo
+from allroads.cli import ask, configure, serve
 from allroads.cli.evaluate import evaluate
 from allroads.cli.export import export
 from allroads.cli.record import record
 from allroads.cli.score import score
+from allroads.cli.serve import demo
 from allroads.cli.status import status
 from allroads.cli.terminal import describe, plain
 from allroads.cli.train import train
@@ -23,8 +23,8 @@ from allroads.wire import mend
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)
 app.command()(serve.serve)
-app.command()(init.init)
-app.command()(check.check)
+app.command()(configure.init)
+app.command()(configure.check)
 app.command()(ask.ask)
 app.command()(score)
 app.command()(record)

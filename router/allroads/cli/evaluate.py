@@ -26,8 +26,7 @@ from allroads.errors import InputError
 
 if TYPE_CHECKING:
     from allroads.config.routes import Promise
-    from allroads.offline.evaluation.pricing import Pricing
-    from allroads.offline.recording.recorded_models import RecordedModels
+    from allroads.offline.recording.pricing import PricedRecording, Pricing
     from allroads.offline.report.html import Page
     from allroads.offline.report.model import PromiseReplay, Report
     from allroads.policy.settings import PolicySettings
@@ -227,10 +226,9 @@ def _evaluate_recording(
     from allroads.offline.evaluation.caveats import of_route
     from allroads.offline.evaluation.contenders import asks_for_judge, by_default, line_up
     from allroads.offline.evaluation.evaluate import Evaluation
-    from allroads.offline.evaluation.live_judge import LiveJudge
-    from allroads.offline.evaluation.pricing import Pricing, find_pricing, own_lineup
     from allroads.offline.recording.format import read_recording
-    from allroads.offline.recording.recorded_models import RecordedModels
+    from allroads.offline.recording.pricing import PricedRecording, Pricing, at_tuned_prices, find_pricing
+    from allroads.offline.replay.live_judge import LiveJudge
     from allroads.policy.loading import load_policy
     from allroads.research.ablations import Methods
     from allroads.schema import validate
@@ -260,9 +258,9 @@ def _evaluate_recording(
     if judge:
         confirm_spending(f"the llm matcher calls {judge.settings.model}", yes=yes)
     sources = [(str(pricing.config or "--price-ratio"), pricing.lineup)]
-    sources += [(name, own_lineup(rows, settings)) for name, settings in policies.items()]
+    sources += [(name, at_tuned_prices(rows, settings)) for name, settings in policies.items()]
     source, lineup = next(
-        ((name, found) for name, found in sources if found), (None, RecordedModels.unpriced(rows))
+        ((name, found) for name, found in sources if found), (None, PricedRecording.unpriced(rows))
     )
     notes = [*of_route(pricing.route)] if pricing.route else []
     if source is None:
@@ -328,7 +326,7 @@ def _promises(percents: list[float], pricing: "Pricing") -> "list[Promise]":
 
 def _replay_promises(
     promises: "list[Promise]",
-    lineup: "RecordedModels",
+    lineup: "PricedRecording",
     policy: "PolicySettings",
     pricing: "Pricing",
     notes: list[str],

@@ -69,9 +69,9 @@ def record(
     from allroads.config import load_config
     from allroads.models.price_table import find_prices
     from allroads.offline.recording.cost_estimate import estimate_table
-    from allroads.offline.recording.format import Setup
+    from allroads.offline.recording.format import RecordingSetup
     from allroads.offline.recording.inputs import read_inputs
-    from allroads.offline.recording.recorded_models import name_of_route
+    from allroads.offline.recording.pricing import name_of_route
     from allroads.offline.recording.recorder import Recorder
     from allroads.schema import validate
 
@@ -94,7 +94,7 @@ def record(
         "ladder": chosen.ladder,
         "grader": chosen.grader,
     }
-    setup, prices = validate(Setup, options, "record"), find_prices(settings.models)
+    setup, prices = validate(RecordingSetup, options, "record"), find_prices(settings.models)
     if is_stream(output):
         raise InputError(
             f"--output should name a file, since `record` resumes from it, and {output} does not"

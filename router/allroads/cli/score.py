@@ -87,7 +87,7 @@ def score(
 def _judge(
     config: Path, file: Path, max_usd: float | None, *, yes: bool
 ) -> Iterator[Callable[[list[str]], list[str]]]:
-    from allroads.offline.evaluation.live_judge import LiveJudge
+    from allroads.offline.replay.live_judge import LiveJudge
 
     calls = 0
     with LiveJudge(config, None, file, max_usd) as judge:

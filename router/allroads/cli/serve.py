@@ -1,13 +1,20 @@
-"""`allroads serve`."""
+"""`allroads demo`.
+
+`allroads serve`.
+"""
 
 import gc
 import json
 import shlex
+from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from allroads.cli.options import DEFAULT_CONFIG, ConfigOption
+from allroads.cli.options import DEFAULT_CONFIG, ConfigOption, ForceOption
+from allroads.cli.outputs import check_output, write_output
+from allroads.cli.terminal import plain
+from allroads.offline.demo import CONFIG, RECORDING, SAMPLE
 
 if TYPE_CHECKING:
     from allroads.config import Config
@@ -46,3 +53,62 @@ def announcement(config: "Config", address: str) -> str:
         f"  curl {address}/v1/chat/completions{key} -H 'Content-Type: application/json' \\\n"
         f"    -d {shlex.quote(json.dumps(body))}\n"
     )
+
+
+if TYPE_CHECKING:
+    from allroads.config import Config
+
+_CAVEAT = "The replies were recorded from two tiny models, and the prices are examples."
+
+
+def demo(
+    port: Annotated[int | None, typer.Option(min=0, max=65535, help="The port.", show_default="8000")] = None,
+    copy_to: Annotated[
+        Path | None,
+        typer.Option(
+            metavar="FOLDER", help="Write the sample there, for `eval` and `tune`, and serve nothing."
+        ),
+    ] = None,
+    force: ForceOption = False,
+) -> None:
+    """Try the proxy and its dashboard on recorded replies, with no model or key."""
+    if copy_to:
+        _copy(copy_to, force)
+    else:
+        _serve(port)
+
+
+def _copy(folder: Path, force: bool) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    contents = {folder / file.name: file.read_bytes() for file in sorted(SAMPLE.iterdir())}
+    changed = [path for path in contents if not (path.is_file() and path.read_bytes() == contents[path])]
+    for path in changed:
+        check_output(path, "--copy-to", replace=force)
+    for path in changed:
+        write_output(path, contents[path])
+    given = [str(folder / RECORDING.name), "--config", str(folder / CONFIG.name)]
+    commands = [
+        ["eval", *given, "--html", str(folder / "report.html")],
+        ["tune", *given, "--max-cost", "0.4", "--output", str(folder / "tuned.yaml")],
+    ]
+    lines = "".join(f"\n  allroads {shlex.join(command)}" for command in commands)
+    typer.echo(plain(f"Wrote the sample to {folder}. {_CAVEAT} Try:\n{lines}"))
+
+
+def _serve(port: int | None) -> None:
+    from allroads.api import server
+    from allroads.logs import log_to_stderr
+    from allroads.offline.demo.server import staged
+    from allroads.offline.recording.format import read_recording
+
+    def announce(config: "Config", address: str) -> None:
+        typer.echo(announcement(config, address))
+        typer.echo(
+            "It answers only the sample's questions. For `eval` and `tune`: allroads demo --copy-to sample"
+        )
+
+    rows = read_recording(RECORDING)
+    typer.echo(f"Replaying {len(rows)} requests into a temporary store. {_CAVEAT}")
+    log_to_stderr("warning")
+    with staged(rows) as config:
+        server.serve(config, None, port, 1, announce)

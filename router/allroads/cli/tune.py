@@ -68,8 +68,8 @@ def tune(
     from threadpoolctl import threadpool_limits
 
     from allroads.cli.terminal import progress, say, show
-    from allroads.offline.evaluation.pricing import find_pricing
     from allroads.offline.recording.format import read_recording
+    from allroads.offline.recording.pricing import find_pricing
     from allroads.offline.tuning.policy_file import is_tuned, keys_of, to_yaml
     from allroads.offline.tuning.report import summarise
     from allroads.offline.tuning.tune import PASSES, TuningJob, tune_policy

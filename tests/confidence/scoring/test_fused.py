@@ -11,7 +11,7 @@ from allroads.confidence.samples import Sample
 from allroads.confidence.scoring.fused.weights import FEATURES, FusedWeights, shipped_weights
 from allroads.confidence.settings import ScoringSettings
 from allroads.errors import InputError
-from allroads.offline.tuning.fused import fit_weights
+from allroads.research.fused_training import fit_weights
 from allroads.schema import validate
 from benchmarks import fusion_report
 

@@ -7,9 +7,9 @@ import pytest
 
 from allroads.cli.terminal import describe
 from allroads.errors import AllroadsError, InputError
-from allroads.offline.evaluation.replay import replay
+from allroads.offline.replay.engine import replay
 from allroads.policy.settings import PolicySettings
-from tests.offline.evaluation.support import parsed, priced, reply, row, run, write
+from tests.offline.support import parsed, priced, reply, row, run, write
 from tests.support import Say, chain, config_for, tokens
 
 TWO_AGREE = {"samples": {"min": 2, "max": 2}, "scorer": "vote", "escalate": {"below": 0.9}}

@@ -1,7 +1,7 @@
 import pytest
 
 from allroads.offline.recording.marking import Basis, LabelSources, Marking
-from tests.offline.evaluation.support import parsed, reply, row
+from tests.offline.support import parsed, reply, row
 
 CASES = {
     "a label before gold": (row([reply(18, quality=0.3)], large=reply(7, "large", quality=1)), 0.3, "labels"),

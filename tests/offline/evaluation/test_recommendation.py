@@ -9,7 +9,7 @@ import pytest
 from allroads.errors import InputError
 from allroads.offline.evaluation.recommendation import StrategyResults, recommend
 from allroads.offline.recording.marking import LabelSources
-from tests.offline.evaluation.support import priced, reply, row, run, write
+from tests.offline.support import priced, reply, row, run, write
 
 EASY, SPLIT, FOOLED = row([18] * 4), row([20, 7, 9, 11]), row([20] * 4)
 # `careful` escalates this one, where `balanced` and `thrifty` come to serve the wrong answer.

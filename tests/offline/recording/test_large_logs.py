@@ -6,7 +6,7 @@ import pytest
 
 from allroads import files
 from allroads.errors import InputError
-from allroads.offline.recording.logs.logged import Cause
+from allroads.offline.recording.logs.logged import SkipReason
 from allroads.offline.recording.rows import json_rows, read_rows, scanner
 from tests.offline.recording.support import inputs, save
 from tests.support import user
@@ -70,8 +70,8 @@ def test_damaged_lines_of_a_log_cost_only_themselves(tmp_path):
         f'{first}\n{{"messages":\n{second}\nWARNING disk\n{third}\n{first[:30]}'
     )
     found = inputs(path)
-    assert (ids(found), found.skipped.counts) == ([0, 1, 2], {Cause.DAMAGED: 3})
-    assert found.skipped.places[Cause.DAMAGED].endswith("line 2")
+    assert (ids(found), found.skipped.counts) == ([0, 1, 2], {SkipReason.DAMAGED: 3})
+    assert found.skipped.places[SkipReason.DAMAGED].endswith("line 2")
 
 
 @pytest.mark.parametrize(
@@ -185,7 +185,7 @@ def test_the_work_on_a_damaged_line_does_not_grow_with_the_lines_before_it(tmp_p
         fault(error, message, text, position)
 
     monkeypatch.setattr(json.JSONDecodeError, "__init__", counting)
-    assert inputs(path).skipped.counts == {Cause.DAMAGED: 500}
+    assert inputs(path).skipped.counts == {SkipReason.DAMAGED: 500}
     assert sum(counted) < path.stat().st_size
 
 

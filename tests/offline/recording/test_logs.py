@@ -3,7 +3,7 @@ import json
 import pytest
 
 from allroads.errors import InputError
-from allroads.offline.recording.logs.logged import Cause
+from allroads.offline.recording.logs.logged import SkipReason
 from tests.offline.recording.support import inputs, save
 from tests.support import tokens, tool_call, user
 
@@ -220,7 +220,7 @@ def test_batch_results_are_joined_in_any_order_and_failures_left_out(tmp_path):
     asked = save(tmp_path / "in", [batched(), batched("r2", body={"messages": user()})])
     errors = save(tmp_path / "errors", [result("r2", response=None, error={"code": "expired"})])
     found = inputs(save(tmp_path / "out", [result()]), asked, errors)
-    assert found.skipped.counts.pop(Cause.FAILED) == 1
+    assert found.skipped.counts.pop(SkipReason.FAILED) == 1
     check_whole(found, tag=None)
     assert [entry.large for entry in inputs(asked).entries] == [None, None]
 
@@ -284,43 +284,43 @@ CALLED = {"role": "assistant", "content": None, "tool_calls": [CALL]}
 @pytest.mark.parametrize(
     ("row", "cause"),
     [
-        (payload(status="failure"), Cause.FAILED),
-        (spend(call_type="", status="failure"), Cause.FAILED),
-        (observation(level="ERROR"), Cause.FAILED),
-        (span() | {"status": {"status_code": "ERROR"}}, Cause.FAILED),
-        (HELICONE | {"response_status": 429}, Cause.FAILED),
-        (payload(call_type="aresponses"), Cause.NOT_CHAT),
-        (observation(type="SPAN"), Cause.NOT_CHAT),
-        (span(operation__name="execute_tool"), Cause.NOT_CHAT),
-        (batched(url="/v1/embeddings"), Cause.NOT_CHAT),
-        ({"model": "embedder", "input": "words"}, Cause.NOT_CHAT),
-        (spend(proxy_server_request="{}"), Cause.NO_CONTENT),
-        (span(input__messages=None), Cause.NO_CONTENT),
-        ({"signed_body_url": "kept elsewhere"}, Cause.NO_CONTENT),
-        (payload(messages=user("A... (litellm_truncated skipped 9 chars) ...z")), Cause.CUT),
-        (payload(messages="[{'role': 'us...truncated by litellm, this logger"), Cause.CUT),
-        (span(input__messages='[{"role": "user", "par'), Cause.CUT),
-        (payload(messages=user("redacted-by-litellm")), Cause.REDACTED),
-        (observation(input=user("@@@langfuseMedia:type=image/png|id=1@@@")), Cause.NO_MEDIA),
+        (payload(status="failure"), SkipReason.FAILED),
+        (spend(call_type="", status="failure"), SkipReason.FAILED),
+        (observation(level="ERROR"), SkipReason.FAILED),
+        (span() | {"status": {"status_code": "ERROR"}}, SkipReason.FAILED),
+        (HELICONE | {"response_status": 429}, SkipReason.FAILED),
+        (payload(call_type="aresponses"), SkipReason.NOT_CHAT),
+        (observation(type="SPAN"), SkipReason.NOT_CHAT),
+        (span(operation__name="execute_tool"), SkipReason.NOT_CHAT),
+        (batched(url="/v1/embeddings"), SkipReason.NOT_CHAT),
+        ({"model": "embedder", "input": "words"}, SkipReason.NOT_CHAT),
+        (spend(proxy_server_request="{}"), SkipReason.NO_CONTENT),
+        (span(input__messages=None), SkipReason.NO_CONTENT),
+        ({"signed_body_url": "kept elsewhere"}, SkipReason.NO_CONTENT),
+        (payload(messages=user("A... (litellm_truncated skipped 9 chars) ...z")), SkipReason.CUT),
+        (payload(messages="[{'role': 'us...truncated by litellm, this logger"), SkipReason.CUT),
+        (span(input__messages='[{"role": "user", "par'), SkipReason.CUT),
+        (payload(messages=user("redacted-by-litellm")), SkipReason.REDACTED),
+        (observation(input=user("@@@langfuseMedia:type=image/png|id=1@@@")), SkipReason.NO_MEDIA),
         (
             span(input__messages=[{"role": "user", "parts": [{"type": "file", "file_id": "f"}]}]),
-            Cause.NO_MEDIA,
+            SkipReason.NO_MEDIA,
         ),
-        (span(tool__definitions=None), Cause.NO_TOOLS),
-        (span(tool__definitions=[{"type": "function", "name": "ferry"}]), Cause.NO_TOOLS),
-        (observation(input=user(), output=CALLED), Cause.NO_TOOLS),
-        (span(output__type="json"), Cause.NO_SCHEMA),
-        (observation(metadata={"response_format": "<class 'Sailing'>"}), Cause.NO_SCHEMA),
+        (span(tool__definitions=None), SkipReason.NO_TOOLS),
+        (span(tool__definitions=[{"type": "function", "name": "ferry"}]), SkipReason.NO_TOOLS),
+        (observation(input=user(), output=CALLED), SkipReason.NO_TOOLS),
+        (span(output__type="json"), SkipReason.NO_SCHEMA),
+        (observation(metadata={"response_format": "<class 'Sailing'>"}), SkipReason.NO_SCHEMA),
         (
             spend(proxy_server_request={"messages": user()}, metadata={"usage_object": tokens(900, 5)}),
-            Cause.INCOMPLETE,
+            SkipReason.INCOMPLETE,
         ),
-        (observation(input={"query": "ferry"}), Cause.OTHER_SHAPE),
-        ({"messages": user([{"type": "tool_result", "content": "x"}])}, Cause.OTHER_SHAPE),
-        ({"messages": user(), "tools": [{"name": "ferry", "input_schema": {}}]}, Cause.OTHER_SHAPE),
+        (observation(input={"query": "ferry"}), SkipReason.OTHER_SHAPE),
+        ({"messages": user([{"type": "tool_result", "content": "x"}])}, SkipReason.OTHER_SHAPE),
+        ({"messages": user(), "tools": [{"name": "ferry", "input_schema": {}}]}, SkipReason.OTHER_SHAPE),
         ({"messages": user(), "max_tokens": -1}, "allroads would refuse its `max_tokens`"),
-        ({"messages": [7]}, Cause.DAMAGED),
-        ({"level": "info"}, Cause.UNKNOWN),
+        ({"messages": [7]}, SkipReason.DAMAGED),
+        ({"level": "info"}, SkipReason.UNKNOWN),
     ],
 )
 def test_a_row_that_cannot_be_asked_whole_is_counted_by_its_cause(read, row, cause):

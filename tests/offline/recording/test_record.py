@@ -11,8 +11,8 @@ import pytest
 
 from allroads.errors import AllroadsError, InputError
 from allroads.offline.recording.format import read_recording
-from tests.offline.evaluation.support import read, run
 from tests.offline.recording.support import save
+from tests.offline.support import read, run
 from tests.support import STALL, Say, chain, config_for, fail, tokens, user, wait_for
 
 

@@ -4,10 +4,10 @@ from allroads.engine.sampling.self_check import read_p_true
 from allroads.errors import InputError
 from allroads.models.replies.parse import parse_completion
 from allroads.offline.recording.format import read_recording
-from allroads.offline.recording.journal import Journal, LineFile
+from allroads.offline.recording.journal import AppendOnlyFile, Journal
 from allroads.offline.recording.marking import Marking
 from allroads.offline.recording.self_report import read_verbalised
-from tests.offline.evaluation.support import parsed, reply, row, write
+from tests.offline.support import parsed, reply, row, write
 from tests.support import Say, completion
 
 LINES = ['{"version": 1, "text": "first"}\n', '{"version": 1, "text": "second"}\n']
@@ -43,20 +43,20 @@ def test_gold_is_compared_by_meaning(gold):
 @pytest.mark.parametrize("name", ["r.jsonl", "r.jsonl.gz"])
 def test_a_file_cut_at_any_byte_keeps_its_whole_lines_and_grows_on(tmp_path, name):
     path = tmp_path / name
-    LineFile(path).append(LINES[0])
+    AppendOnlyFile(path).append(LINES[0])
     first = path.stat().st_size
-    LineFile(path).append(LINES[1])
+    AppendOnlyFile(path).append(LINES[1])
     whole = path.read_bytes()
     for size in range(first, len(whole) - 1):
         path.write_bytes(whole[:size])
-        LineFile(path).append(LINES[1])
-        assert [line + "\n" for _, line in LineFile(path).lines] == LINES
+        AppendOnlyFile(path).append(LINES[1])
+        assert [line + "\n" for _, line in AppendOnlyFile(path).lines] == LINES
 
 
 def test_a_file_in_utf_16_is_not_added_to(tmp_path):
     (path := tmp_path / "r.jsonl").write_text(LINES[0], encoding="utf-16")
     with pytest.raises(InputError, match="line 1: not UTF-8"):
-        LineFile(path)
+        AppendOnlyFile(path)
 
 
 def test_a_log_of_calls_from_a_later_release_is_refused_as_such(tmp_path):

@@ -3,10 +3,10 @@
 import random
 
 from allroads.fitting.targets import Target
-from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.tuning.tune import TuningJob, tune_policy
 from allroads.policy.settings import PolicySettings
-from tests.offline.evaluation.support import parsed, reply, row
+from tests.offline.support import parsed, reply, row
 
 
 def recording(count, pool=("small",) * 4, seed=0, hard_share=0.3, large_fixes=0.9, reflection_fixes=None):
@@ -28,4 +28,4 @@ def recording(count, pool=("small",) * 4, seed=0, hard_share=0.3, large_fixes=0.
 
 def tuned_on(rows, kind="max_cost", value=0.35, price_ratio=20, max_waves=3, **base):
     job = TuningJob(Target(kind, value), max_waves, PolicySettings(**base))
-    return tune_policy(RecordedModels.by_ratio(parsed(rows), price_ratio), job)
+    return tune_policy(PricedRecording.by_ratio(parsed(rows), price_ratio), job)

@@ -10,7 +10,7 @@ from allroads.fitting import dataset
 from allroads.offline.tuning import holdout
 from allroads.offline.tuning.policy_file import to_yaml
 from allroads.policy.loading import load_policy
-from tests.offline.evaluation.support import run, write
+from tests.offline.support import run, write
 from tests.offline.tuning.support import recording
 
 OWN = {"open_ended": "escalate", "json_fields": ["a"], "answer_pattern": r"is (\d+)", "prompt": "steps"}

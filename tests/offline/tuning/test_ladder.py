@@ -10,21 +10,21 @@ import yaml
 from allroads.config import Config
 from allroads.errors import InputError
 from allroads.fitting.targets import Target
-from allroads.offline.evaluation.replay import replay
 from allroads.offline.recording.marking import Marking
-from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.recording.pricing import PricedRecording
+from allroads.offline.replay.engine import replay
 from allroads.offline.tuning.policy_file import to_yaml
 from allroads.offline.tuning.report import summarise
 from allroads.offline.tuning.tune import TuningJob, tune_policy
 from allroads.policy.settings import PolicySettings
-from tests.offline.evaluation.support import parsed, priced, reply, row, run, write
+from tests.offline.support import parsed, priced, reply, row, run, write
 
 pytestmark = pytest.mark.usefixtures("fewer_repeats")
 
 
 def lineup(rows, config=None):
     config = Config.model_validate(config or priced())
-    return RecordedModels.by_route(parsed(rows), config, config.routes["auto"])
+    return PricedRecording.by_route(parsed(rows), config, config.routes["auto"])
 
 
 def tuned(rows, max_cost, config=None):

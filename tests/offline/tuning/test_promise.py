@@ -6,13 +6,13 @@ import pytest
 
 from allroads.config.routes import Promise
 from allroads.errors import InputError
-from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.tuning import promise_replay
 from allroads.offline.tuning.promise_cases import read_recorded
 from allroads.offline.tuning.promise_replay import PromiseSimulation
 from allroads.policy.settings import PolicySettings
 from allroads.prices import Price
-from tests.offline.evaluation.support import parsed, priced, reply, row, run, write
+from tests.offline.support import parsed, priced, reply, row, run, write
 
 AGREEING = [row([18, 18], number=number) for number in range(40)]
 
@@ -25,7 +25,7 @@ def short_streams(monkeypatch, tmp_path):
 
 
 def replayed(rows, percent=10, grader=None):
-    lineup, settings = RecordedModels.by_ratio(parsed(rows), 20), PolicySettings()
+    lineup, settings = PricedRecording.by_ratio(parsed(rows), 20), PolicySettings()
     requests = [read_recorded(each, settings) for each in lineup.rows]
     return PromiseSimulation(requests, lineup, settings, grader).replay(Promise(max_worse_percent=percent))
 

@@ -12,16 +12,16 @@ from allroads.fitting.dataset import Dataset, PricesAndRoles
 from allroads.fitting.estimators import TrainingSplit, fit_policy
 from allroads.fitting.simulate import Grades, Trials, WavePlan
 from allroads.fitting.targets import Target
-from allroads.offline.evaluation.replay import replay
 from allroads.offline.recording.marking import Marking
-from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.recording.pricing import PricedRecording
+from allroads.offline.replay.engine import replay
 from allroads.offline.tuning.cases import read_case
-from allroads.offline.tuning.holdout import Played, rehearse
+from allroads.offline.tuning.holdout import HeldOutResult, play_held_out
 from allroads.offline.tuning.policy_file import to_yaml
 from allroads.offline.tuning.report import summarise
 from allroads.policy.loading import load_policy
 from allroads.policy.settings import PolicySettings
-from tests.offline.evaluation.support import parsed, reply, row, run, write
+from tests.offline.support import parsed, reply, row, run, write
 from tests.offline.tuning.support import recording, tuned_on
 
 POOL = ("noise", "left", "right", "third")
@@ -80,7 +80,7 @@ def test_the_arrays_decide_as_the_engine_does(open_ended):
         each["small"][1] = reply(18, "left", text="Who can say?", p_true=0.5)
     for each in rows[::18]:
         each["small"][2] = reply(18, "right", text="Not I, for one.")
-    settings, prices = PolicySettings(open_ended=open_ended), RecordedModels.by_ratio(parsed(rows), 20)
+    settings, prices = PolicySettings(open_ended=open_ended), PricedRecording.by_ratio(parsed(rows), 20)
     lineup = replace(prices, rows=parsed(rows), prices=dict.fromkeys(POOL, prices.prices["left"]))
     terms = PricesAndRoles(lineup.prices, lineup.large_price, ["third"], open_ended)
     material = Dataset([read_case(each, settings)[0] for each in lineup.rows], terms)
@@ -132,7 +132,7 @@ def test_held_out_figures_treat_replies_with_no_short_answer_as_the_engine_does(
     tuned = tuned_on(rows, "max_cost", 0.8, open_ended=open_ended)
     _, cost, escalated = served(rows, tuned.policy)
     lesson = TrainingSplit.of(tuned.dataset, np.ones(len(rows), dtype=bool), {})
-    first_pass = Played(*rehearse(lesson, tuned.policy, range(len(rows)), lambda: None)[1].T)
+    first_pass = HeldOutResult(*play_held_out(lesson, tuned.policy, range(len(rows)), lambda: None)[1].T)
     assert first_pass.cost.mean() == pytest.approx(cost, abs=0.005)
     assert (escalated > 0.4) == (open_ended == "escalate")
 

@@ -5,10 +5,9 @@ from collections.abc import Collection, Iterator, Sequence
 
 from allroads.config.routes import RouteSettings
 from allroads.offline.evaluation.contenders import Contender
-from allroads.offline.evaluation.pricing import own_lineup
-from allroads.offline.evaluation.replay import Replayed
 from allroads.offline.recording.format import RecordedRequest
-from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.recording.pricing import PricedRecording, at_tuned_prices
+from allroads.offline.replay.engine import ReplayResult
 
 # Shorter replies can be identical by chance.
 _COPY_CHARS = 200
@@ -60,7 +59,7 @@ def _of_stand_in(contender: Contender) -> str:
     return note
 
 
-def of_policy(contender: Contender, lineup: RecordedModels, run: Sequence[Replayed]) -> Iterator[str]:
+def of_policy(contender: Contender, lineup: PricedRecording, run: Sequence[ReplayResult]) -> Iterator[str]:
     name, policy, rows = contender.name, contender.settings, lineup.rows
     if contender.replaced:
         yield _of_stand_in(contender)
@@ -80,6 +79,6 @@ def of_policy(contender: Contender, lineup: RecordedModels, run: Sequence[Replay
         yield f"{name} reflects before all samples are in. The recorded reflections, made after, stand in."
     if policy.tuned:
         yield f"{name} is a tuned policy. Its figures are too good on requests that it was tuned on."
-    own = own_lineup(rows, policy)
+    own = at_tuned_prices(rows, policy)
     if own and (own.prices, own.large_price) != (lineup.prices, lineup.large_price):
         yield f"{name} was tuned for other prices, and decides by those."

@@ -6,10 +6,10 @@ from pathlib import Path
 
 from allroads.config.routes import DEFAULT_POLICY
 from allroads.errors import InputError
-from allroads.offline.evaluation.live_judge import LiveJudge
-from allroads.offline.evaluation.replay import check_replayable
 from allroads.offline.recording.format import pool_of
-from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.recording.pricing import PricedRecording
+from allroads.offline.replay.engine import check_replayable
+from allroads.offline.replay.live_judge import LiveJudge
 from allroads.offline.report.model import Replacement
 from allroads.policy.loading import load_policy, ready_made
 from allroads.policy.settings import PolicySettings, SampleRange
@@ -57,7 +57,7 @@ def asks_for_judge(policy: PolicySettings) -> bool:
 
 def line_up(
     policies: Mapping[str, PolicySettings],
-    lineup: RecordedModels,
+    lineup: PricedRecording,
     judges: Mapping[str, LiveJudge | None],
     *,
     are_named: bool,
@@ -77,7 +77,7 @@ def line_up(
     return contenders, notes
 
 
-def _fitted(name: str, policy: PolicySettings, lineup: RecordedModels, judge: LiveJudge | None) -> Contender:
+def _fitted(name: str, policy: PolicySettings, lineup: PricedRecording, judge: LiveJudge | None) -> Contender:
     changes: dict[str, object] = {}
     replaced = list(_as_recorded(policy, lineup))
     if any(each.key == "prompt" for each in replaced):
@@ -93,7 +93,7 @@ def _fitted(name: str, policy: PolicySettings, lineup: RecordedModels, judge: Li
     return Contender(name, policy.model_copy(update=changes), judge, replaced)
 
 
-def _as_recorded(policy: PolicySettings, lineup: RecordedModels) -> Iterator[Replacement]:
+def _as_recorded(policy: PolicySettings, lineup: PricedRecording) -> Iterator[Replacement]:
     setups = [row.setup for row in lineup.rows]
     if (prompts := {setup.prompt if setup else "as_is" for setup in setups}) != {policy.prompt}:
         yield Replacement("prompt", policy.prompt, " or ".join(sorted(prompts)))

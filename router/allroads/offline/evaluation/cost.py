@@ -14,7 +14,7 @@ from numpy.typing import ArrayLike
 
 from allroads.offline.recording.format import RecordedReply, RecordedRequest, pool_of
 from allroads.offline.recording.marking import Marking
-from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.statistics import Estimate, estimate, ratio
 
 
@@ -134,7 +134,7 @@ _NEARLY_ALL = 0.9
 
 
 def serving(
-    lineup: RecordedModels, markings: Sequence[Marking], choose: Callable[[RecordedRequest], RecordedReply]
+    lineup: PricedRecording, markings: Sequence[Marking], choose: Callable[[RecordedRequest], RecordedReply]
 ) -> list[Served]:
     """One call a request, for the reply that is chosen."""
     replies = map(choose, lineup.rows)
@@ -144,11 +144,11 @@ def serving(
     ]
 
 
-def always_large(lineup: RecordedModels, markings: Sequence[Marking]) -> list[Served]:
+def always_large(lineup: PricedRecording, markings: Sequence[Marking]) -> list[Served]:
     return serving(lineup, markings, lambda row: row.large[0])
 
 
-def each_alone(lineup: RecordedModels, markings: Sequence[Marking]) -> dict[str, list[Served]]:
+def each_alone(lineup: PricedRecording, markings: Sequence[Marking]) -> dict[str, list[Served]]:
     """Each model's first replies, by its name: small models, then middle ones, and the large one last.
 
     The large model takes the few requests to which a model has no reply. Where the small models
@@ -171,7 +171,7 @@ def each_alone(lineup: RecordedModels, markings: Sequence[Marking]) -> dict[str,
     return alone | {f"{large} (escalated)" if large in alone else large: always_large(lineup, markings)}
 
 
-def oracle(lineup: RecordedModels, markings: Sequence[Marking]) -> list[Served]:
+def oracle(lineup: PricedRecording, markings: Sequence[Marking]) -> list[Served]:
     """Pays for one reply a request: the cheapest of the best that were recorded."""
     return [
         max(

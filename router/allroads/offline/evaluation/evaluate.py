@@ -12,10 +12,10 @@ from allroads.offline.evaluation.caveats import of_policy, of_recording
 from allroads.offline.evaluation.contenders import Contender
 from allroads.offline.evaluation.cost import Served, followed_by, lowest, oracle
 from allroads.offline.evaluation.predictions import Yardstick, calibration
-from allroads.offline.evaluation.replay import replay
 from allroads.offline.recording.format import FeedbackKind, RecordedRequest, SelfReport, pool_of
 from allroads.offline.recording.marking import LabelSources, Marking
-from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.recording.pricing import PricedRecording
+from allroads.offline.replay.engine import replay
 from allroads.offline.report.model import Curve, Intervention, Report
 from allroads.research.ablations import MarkedScore, Methods, RowScorer
 
@@ -24,7 +24,7 @@ _PROTOCOLS = ("served", "separate")
 
 
 class Evaluation:
-    def __init__(self, lineup: RecordedModels, methods: Methods, advance: Callable[[], None]) -> None:
+    def __init__(self, lineup: PricedRecording, methods: Methods, advance: Callable[[], None]) -> None:
         """`advance` is called once for each request, and once more for each request under each policy."""
         self._lineup, rows = lineup, lineup.rows
         self._advance = advance

@@ -10,9 +10,9 @@ from allroads.offline import statistics
 from allroads.offline.evaluation.contenders import Contender
 from allroads.offline.evaluation.cost import CostModel, Served, each_alone
 from allroads.offline.evaluation.recommendation import StrategyResults, recommend
-from allroads.offline.evaluation.replay import Replayed
 from allroads.offline.recording.marking import LabelSources, Marking
-from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.recording.pricing import PricedRecording
+from allroads.offline.replay.engine import ReplayResult
 from allroads.offline.report.model import Advice, BestMix, Prediction, Quality, Standing, Tag
 from allroads.offline.statistics import Estimate
 from allroads.research.ablations import MarkedScore
@@ -21,7 +21,7 @@ from allroads.research.ablations import MarkedScore
 class Yardstick:
     """Measures any strategy on one recording."""
 
-    def __init__(self, lineup: RecordedModels, markings: Sequence[Marking]) -> None:
+    def __init__(self, lineup: PricedRecording, markings: Sequence[Marking]) -> None:
         self._lineup = lineup
         self._markings = markings
         self._graded = np.array([marking.can_grade for marking in markings])
@@ -42,7 +42,7 @@ class Yardstick:
         usd = 1000 * float(served[:, 1].mean()) if self._lineup.is_in_dollars else None
         return Standing(costs.quality(served), costs.cost(served), usd)
 
-    def reported(self, run: Sequence[Replayed]) -> list[MarkedScore]:
+    def reported(self, run: Sequence[ReplayResult]) -> list[MarkedScore]:
         """The confidences that clients would get, each with whether its answer was right."""
         return [
             MarkedScore(each.leader is not None and marking.right(each.leader), each.confidence)
@@ -50,7 +50,7 @@ class Yardstick:
             if each.confidence is not None and marking.can_grade
         ]
 
-    def prediction(self, contender: Contender, run: Sequence[Replayed]) -> Prediction:
+    def prediction(self, contender: Contender, run: Sequence[ReplayResult]) -> Prediction:
         strategy, costs = self._strategy(run), self.costs
         own, large = self.standing(strategy), self.standing(self.large)
         cost, usd = own.cost, own.usd_per_1000
@@ -83,7 +83,7 @@ class Yardstick:
         )
 
     def entries(
-        self, contenders: Sequence[Contender], runs: Mapping[str, Sequence[Replayed]]
+        self, contenders: Sequence[Contender], runs: Mapping[str, Sequence[ReplayResult]]
     ) -> list[StrategyResults]:
         """The policies, and then each model alone."""
         policies = [
@@ -129,20 +129,20 @@ class Yardstick:
             for tag, among in sorted(members.items(), key=lambda member: -len(member[1]))
         ]
 
-    def _strategy(self, run: Sequence[Replayed]) -> list[Served]:
+    def _strategy(self, run: Sequence[ReplayResult]) -> list[Served]:
         return [
             Served(marking.quality(each.reply) if each.reply else 0, each.usd)
             for each, marking in zip(run, self._markings, strict=True)
         ]
 
-    def _served_by(self, run: Sequence[Replayed]) -> dict[str, float]:
+    def _served_by(self, run: Sequence[ReplayResult]) -> dict[str, float]:
         counts = Counter(
             self._large_name if each.reply is row.large[0] else each.served_by or "no model"
             for each, row in zip(run, self._lineup.rows, strict=True)
         )
         return {model: count / len(run) for model, count in counts.most_common()}
 
-    def _break_even(self, run: Sequence[Replayed]) -> float | None:
+    def _break_even(self, run: Sequence[ReplayResult]) -> float | None:
         always_large = sum(row.tokens(row.large[0]) for row in self._lineup.rows)
         saved = always_large - sum(each.large_tokens for each in run)
         if saved <= 0 or any(each.climbed for each in run):

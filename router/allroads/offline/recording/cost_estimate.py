@@ -8,7 +8,7 @@ from itertools import cycle, islice
 from allroads.config.routes import RouteSettings
 from allroads.engine.request.parse import ChatRequest
 from allroads.engine.sampling.prompts import added_tokens
-from allroads.offline.recording.format import Setup
+from allroads.offline.recording.format import RecordingSetup
 from allroads.offline.recording.pending import PendingRequest
 from allroads.offline.recording.self_report import REPLY_TOKENS
 from allroads.prices import Price, cost_of
@@ -22,7 +22,7 @@ GRADING_TOKENS = 200
 
 
 @dataclass(slots=True)
-class Bill:
+class CallTotals:
     """Calls and tokens, by model."""
 
     calls: Counter[str] = field(default_factory=Counter)
@@ -60,9 +60,12 @@ def _dollars(cost: float | None) -> str:
 
 
 def estimate_table(
-    entries: Sequence[PendingRequest], route: RouteSettings, setup: Setup, prices: Mapping[str, Price | None]
+    entries: Sequence[PendingRequest],
+    route: RouteSettings,
+    setup: RecordingSetup,
+    prices: Mapping[str, Price | None],
 ) -> Table:
-    bill = Bill()
+    bill = CallTotals()
     for entry in entries:
         _add_calls(bill, entry, route, setup)
     reused = sum(entry.large is not None for entry in entries)
@@ -78,7 +81,7 @@ def estimate_table(
     return bill.table(f"Estimate for {len(entries):,} requests", prices, note)
 
 
-def _add_calls(bill: Bill, entry: PendingRequest, route: RouteSettings, setup: Setup) -> None:
+def _add_calls(bill: CallTotals, entry: PendingRequest, route: RouteSettings, setup: RecordingSetup) -> None:
     request, logged = ChatRequest(entry.request), entry.large or {}
     prompt = logged.get("prompt_tokens") or request.prompt_tokens
     expected = logged.get("completion_tokens") or _USUAL_REPLY_TOKENS

@@ -126,7 +126,7 @@ class RecordedReply(_Recorded):
         )
 
 
-class Setup(_Recorded):
+class RecordingSetup(_Recorded):
     """How `record` asked."""
 
     models: dict[str, str]
@@ -155,7 +155,7 @@ class RecordedRequest(_Recorded):
     large: tuple[RecordedReply, ...] = Field(min_length=1)
     reflections: dict[FeedbackKind, RecordedReply] = Field(default_factory=dict)
     """The second turn on the served sample, by the kind of feedback that it was given."""
-    setup: Setup | None = None
+    setup: RecordingSetup | None = None
 
     @model_validator(mode="before")
     @classmethod

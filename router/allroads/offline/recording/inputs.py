@@ -13,9 +13,9 @@ from allroads.engine.request.parse import ChatRequest
 from allroads.errors import InputError, RequestError
 from allroads.models.compat.constraints import refuse_unless_taken
 from allroads.offline.recording.logs import batch
-from allroads.offline.recording.logs.checks import LargeModel, checked
+from allroads.offline.recording.logs.checks import ReplyReuse, checked
 from allroads.offline.recording.logs.formats import BATCH, BATCH_RESULTS, LogFormat, format_of, unknown_shape
-from allroads.offline.recording.logs.logged import Cause, Logged, SkipError
+from allroads.offline.recording.logs.logged import LoggedCall, SkipError, SkipReason
 from allroads.offline.recording.pending import PendingRequest, RequestSample
 from allroads.offline.recording.rows import read_rows
 from allroads.policy.reasons import Reason
@@ -30,7 +30,7 @@ _MALFORMED = (TypeError, AttributeError, LookupError, ValueError, OverflowError)
 Rows = Iterator[tuple[str, object]]
 
 
-class Tally:
+class RowCounts:
     """Rows by cause, each with the place of its first."""
 
     def __init__(self) -> None:
@@ -56,9 +56,9 @@ class RequestsToRecord:
     usable: int = 0
     """Rows, with their repeats."""
     is_sample: bool = False
-    skipped: Tally = field(default_factory=Tally)
-    notes: Tally = field(default_factory=Tally)
-    unsent: Tally = field(default_factory=Tally)
+    skipped: RowCounts = field(default_factory=RowCounts)
+    notes: RowCounts = field(default_factory=RowCounts)
+    unsent: RowCounts = field(default_factory=RowCounts)
 
     def lines(self) -> list[str]:
         lines = [*self.files, *self.skipped.lines("Skipped"), *self.notes.lines("Note on")]
@@ -120,7 +120,7 @@ class _Reader:
         self.sample = RequestSample(limit or LOG_LIMIT)
         self.will_join = False
         self._has_limit = limit is not None
-        self._large = LargeModel(config, route.escalate_to[0])
+        self._large = ReplyReuse(config, route.escalate_to[0])
         self._models = {name: config.models[name] for name in (*route.sample, route.escalate_to[0])}
         self._batch: dict[str, tuple[str, Json] | None] = {}
         """By `custom_id`: a request's key and what says who was asked. None for an id that is not unique."""
@@ -137,8 +137,8 @@ class _Reader:
                 raise
             except _MALFORMED:
                 if not kind.is_log:
-                    raise InputError(f"{where}: {Cause.DAMAGED}") from None
-                self.inputs.skipped.add(Cause.DAMAGED, where)
+                    raise InputError(f"{where}: {SkipReason.DAMAGED}") from None
+                self.inputs.skipped.add(SkipReason.DAMAGED, where)
         self._tell(path, kind, count)
 
     def _tell(self, path: Path, kind: LogFormat, count: int) -> None:
@@ -149,11 +149,11 @@ class _Reader:
             raise row
         if not (found := format_of(row)) or not isinstance(row, dict):
             if kind.is_log:
-                raise SkipError(Cause.DAMAGED if isinstance(row, InputError) else Cause.UNKNOWN)
+                raise SkipError(SkipReason.DAMAGED if isinstance(row, InputError) else SkipReason.UNKNOWN)
             raise row if isinstance(row, InputError) else unknown_shape(row, where)
         # Bodies for embeddings and the Responses API have an `input`, as questions may.
         if kind.is_log and not found.is_log and "question" not in row:
-            raise SkipError(Cause.NOT_CHAT)
+            raise SkipError(SkipReason.NOT_CHAT)
         joins = found is BATCH and self.will_join
         if joins:
             joins = (custom_id := str(row["custom_id"])) not in self._batch
@@ -175,7 +175,7 @@ class _Reader:
         for name in unsent:
             self.inputs.unsent.add(name, where)
 
-    def _request(self, logged: Logged) -> tuple[Json, Sequence[str]]:
+    def _request(self, logged: LoggedCall) -> tuple[Json, Sequence[str]]:
         request, unsent = checked(logged)
         self._refuse_unfit(request)
         return request.body, unsent
@@ -190,7 +190,7 @@ class _Reader:
             except RequestError as error:
                 raise SkipError(f"its `{error.param}` would not reach '{name}'") from None
 
-    def _keep(self, entry: PendingRequest, logged: Logged, where: str, kind: LogFormat) -> None:
+    def _keep(self, entry: PendingRequest, logged: LoggedCall, where: str, kind: LogFormat) -> None:
         if earlier := self.sample.entries.get(entry.key):
             if earlier.gold != entry.gold and (not kind.is_log or (earlier.gold and entry.gold)):
                 raise InputError(f"{where}: this question came earlier with another gold answer. Keep one.")
@@ -200,7 +200,7 @@ class _Reader:
             return
         self._reuse(entry.key, logged)
 
-    def _reuse(self, key: str, logged: Logged) -> None:
+    def _reuse(self, key: str, logged: LoggedCall) -> None:
         if logged.reply and not (entry := self.sample.entries[key]).large:
             # A reply that cannot be read is bought again.
             with contextlib.suppress(*_MALFORMED):
@@ -214,7 +214,9 @@ class _Reader:
             for where, row in rows:
                 count += 1
                 if not isinstance(row, dict) or not batch.is_result(row):
-                    self.inputs.skipped.add(str(row) if isinstance(row, SkipError) else Cause.DAMAGED, where)
+                    self.inputs.skipped.add(
+                        str(row) if isinstance(row, SkipError) else SkipReason.DAMAGED, where
+                    )
                 elif not (asked := self._batch.get(str(row["custom_id"]))):
                     self.inputs.notes.add("a result is unused: no single request has its custom_id", where)
                 elif asked[0] not in self.sample.entries:
@@ -223,10 +225,10 @@ class _Reader:
                     failed[asked[0]] = where
                 else:
                     answered.add(asked[0])
-                    self._reuse(asked[0], Logged(asked[1], reply=reply))
+                    self._reuse(asked[0], LoggedCall(asked[1], reply=reply))
             self._tell(path, BATCH_RESULTS, count)
         for key, where in failed.items():
             if key not in answered:
                 del self.sample.entries[key]
                 self.inputs.usable -= 1
-                self.inputs.skipped.add(Cause.FAILED, where)
+                self.inputs.skipped.add(SkipReason.FAILED, where)

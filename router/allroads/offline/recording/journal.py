@@ -21,7 +21,7 @@ from allroads.models.compat.remedies import TOKEN_LIMITS
 from allroads.models.price_table import find_prices
 from allroads.models.replies.parse import parse_completion
 from allroads.models.upstream import build_backend
-from allroads.offline.recording.cost_estimate import Bill
+from allroads.offline.recording.cost_estimate import CallTotals
 from allroads.offline.recording.format import VERSION
 from allroads.schema import Json
 from allroads.wire import loads
@@ -30,7 +30,7 @@ _LINE_START = b'{"version": '
 _DAY_SECONDS = 86_400
 
 
-class LineFile:
+class AppendOnlyFile:
     """JSON Lines that only grow, plain or as one gzip member a line."""
 
     def __init__(self, path: Path) -> None:
@@ -92,7 +92,7 @@ class Journal:
     """Every reply, written as it arrives, so that a later run takes it from here."""
 
     def __init__(self, path: Path) -> None:
-        self._file = LineFile(path)
+        self._file = AppendOnlyFile(path)
         self._unused: defaultdict[tuple[bool, str], deque[Json]] = defaultdict(deque)
         for where, line in self._file.lines:
             entry = parse_json(line, where)
@@ -127,7 +127,7 @@ def _call(model: str, body: Json) -> str:
 
 
 class JournaledBackend(Backend):
-    def __init__(self, backend: Backend, model: str, journal: Journal, paid: Bill) -> None:
+    def __init__(self, backend: Backend, model: str, journal: Journal, paid: CallTotals) -> None:
         self._backend = backend
         self._model = model
         self._journal = journal
@@ -148,7 +148,7 @@ class JournaledBackend(Backend):
 
 
 def journaled_engine(
-    config: Config, name: str, route: RouteSettings, journal: Journal, paid: Bill, max_usd: float | None
+    config: Config, name: str, route: RouteSettings, journal: Journal, paid: CallTotals, max_usd: float | None
 ) -> Engine:
     """An engine for a command, with one route, whose calls may queue for as long as it takes.
 

@@ -13,9 +13,15 @@ from allroads.engine import Engine
 from allroads.engine.money.budgets import BudgetError
 from allroads.errors import InputError, RequestError
 from allroads.offline.recording import self_report
-from allroads.offline.recording.cost_estimate import Bill
-from allroads.offline.recording.format import RecordedReply, RecordedRequest, Setup, journal_of, parse_row
-from allroads.offline.recording.journal import Journal, LineFile, journaled_engine
+from allroads.offline.recording.cost_estimate import CallTotals
+from allroads.offline.recording.format import (
+    RecordedReply,
+    RecordedRequest,
+    RecordingSetup,
+    journal_of,
+    parse_row,
+)
+from allroads.offline.recording.journal import AppendOnlyFile, Journal, journaled_engine
 from allroads.offline.recording.pending import PendingRequest, key_of
 from allroads.schema import Json
 
@@ -29,18 +35,18 @@ class Recorder:
         self,
         config: Config,
         route_name: str,
-        setup: Setup,
+        setup: RecordingSetup,
         entries: Sequence[PendingRequest],
         output: Path,
         max_usd: float | None = None,
     ) -> None:
         self.failures: list[tuple[PendingRequest, RequestError]] = []
-        self.paid = Bill()
+        self.paid = CallTotals()
         self._route_name = route_name
         self._route = config.routes[route_name]
         self._setup = setup
         self._entries = entries
-        self._file = LineFile(output)
+        self._file = AppendOnlyFile(output)
         self._journal_path = journal_of(output)
         self._engine = journaled_engine(
             config, route_name, _for_recording(self._route), Journal(self._journal_path), self.paid, max_usd

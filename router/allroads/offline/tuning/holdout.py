@@ -7,13 +7,12 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allroads.confidence.samples import Assessment
-from allroads.fitting.cases import Case, Sources
 from allroads.fitting.dataset import Array
 from allroads.fitting.estimators import TrainingSplit
+from allroads.offline.replay.cases import CaseSamples
 from allroads.policy import build_policy
 from allroads.policy.cascade import Conclusion, sample_until_decided
-from allroads.policy.protocol import Action, Draw, History, Policy, PolicyInput
+from allroads.policy.protocol import Action, History, Policy
 from allroads.policy.settings import PolicySettings
 from allroads.state import Store
 
@@ -21,7 +20,7 @@ from allroads.state import Store
 _FEWEST_REQUESTS = 200
 
 
-class Played(NamedTuple):
+class HeldOutResult(NamedTuple):
     """One request, or its mean over several passes."""
 
     quality: float
@@ -37,14 +36,14 @@ class Played(NamedTuple):
     leader_quality: float
 
 
-def rehearse(
+def play_held_out(
     lesson: TrainingSplit, settings: PolicySettings, cases: Sequence[int], advance: Callable[[], None]
 ) -> tuple[Array, Array]:
-    """A `Played` row for each of these cases: its mean over all passes, and its first pass."""
+    """A `HeldOutResult` row for each of these cases: its mean over all passes, and its first pass."""
     ladder = lesson.dataset.terms.ladder
     pool = [model for model in lesson.dataset.supply if model not in ladder]
     policy, history = build_policy(settings, pool, list(ladder)), Store().history("holdout")
-    played: list[list[Played]] = [[] for _ in range(math.ceil(_FEWEST_REQUESTS / len(cases)))]
+    played: list[list[HeldOutResult]] = [[] for _ in range(math.ceil(_FEWEST_REQUESTS / len(cases)))]
 
     async def play_all() -> None:
         for own in played:
@@ -57,53 +56,20 @@ def rehearse(
     return np.mean(played, axis=0), np.array(played[0])
 
 
-class CaseSamples:
-    """A case, as the `Samples` of the cascade."""
-
-    may_draw_more = True
-
-    def __init__(self, case: Case, pool: Sequence[str]) -> None:
-        self.pool = pool
-        self._case = case
-        self._asked: Sources = ()
-        self._waves = 0
-        self._checked: set[str] = set()
-
-    @property
-    def all_failed(self) -> bool:
-        return bool(self._asked) and not any(map(self._case.turns, self._asked))
-
-    async def draw(self, wanted: Draw) -> None:
-        self._asked += wanted.sources
-        self._waves += 1
-        self._checked.update(wanted.self_check)
-
-    async def score(self) -> PolicyInput:
-        return self._case.seen(self._asked, self._checked)
-
-    async def are_cut_by_client(self, assessment: Assessment) -> bool:
-        return False
-
-    def best(self, concluded: Conclusion) -> int | None:
-        """The place in the case of the reply that accepting would serve."""
-        leader, picks = concluded.assessment.leader, self._case.picks(concluded.seen.sources)
-        return picks[leader.samples[0]] if leader else next((i for i in picks if i is not None), None)
-
-
 class _Request(CaseSamples):
     def __init__(self, lesson: TrainingSplit, pool: Sequence[str], index: int) -> None:
         super().__init__(lesson.dataset.cases[index], pool)
         self._dataset, self._reflections = lesson.dataset, lesson.reflections
         self._trial = int(np.searchsorted(self._dataset.requests, index))
 
-    async def play(self, policy: Policy, settings: PolicySettings, history: History) -> Played:
+    async def play(self, policy: Policy, settings: PolicySettings, history: History) -> HeldOutResult:
         concluded = await sample_until_decided(policy, settings.open_ended, self, history)
         concluded.learn()
         if concluded.verdict.action == Action.ESCALATE:
             concluded.settle(self._case.large.usage)
         return self._outcome(concluded)
 
-    def _outcome(self, concluded: Conclusion) -> Played:
+    def _outcome(self, concluded: Conclusion) -> HeldOutResult:
         dataset, case, seen, action = self._dataset, self._case, concluded.seen, concluded.verdict.action
         leader, served = concluded.assessment.leader, self.best(concluded)
         quality = before = 0.0 if served is None else case.replies[served].quality
@@ -118,7 +84,7 @@ class _Request(CaseSamples):
             quality = float(self._reflections.grade(self._trial, case.replies[served].answer or 0, before))
             cost += self._reflections.cost[self._trial]
         rungs = sum(source in dataset.terms.ladder for source in seen.sources)
-        return Played(
+        return HeldOutResult(
             quality,
             cost,
             escalated=action == Action.ESCALATE,

@@ -11,11 +11,10 @@ from allroads.engine.promise.check import MOST_SAMPLES_OF_ONE_MODEL
 from allroads.engine.request.parse import ChatRequest, estimate_prompt
 from allroads.engine.sampling import prompts
 from allroads.fitting.cases import Case
-from allroads.offline.evaluation.pricing import Pricing
 from allroads.offline.recording.cost_estimate import GRADING_TOKENS
 from allroads.offline.recording.format import RecordedReply, RecordedRequest, pool_of
 from allroads.offline.recording.marking import Basis, Marking
-from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.recording.pricing import PricedRecording, Pricing
 from allroads.offline.tuning.cases import read_case
 from allroads.policy.settings import PolicySettings
 from allroads.prices import Price, cost_of
@@ -83,7 +82,7 @@ def read_recorded(row: RecordedRequest, settings: PolicySettings) -> RecordedCas
     )
 
 
-def grading_terms(lineup: RecordedModels, pricing: Pricing) -> tuple[Price | None, list[str]]:
+def grading_terms(lineup: PricedRecording, pricing: Pricing) -> tuple[Price | None, list[str]]:
     """The grader's price, or None for no grader, and what the report must say of it."""
     has_verdicts = any(reply.verdict for row in lineup.rows for reply in row.replies)
     if not (has_verdicts or pricing.grader):

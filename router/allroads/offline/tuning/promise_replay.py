@@ -17,9 +17,9 @@ from allroads.errors import InputError
 from allroads.fitting.cases import Case
 from allroads.fitting.dataset import supply
 from allroads.offline.recording.format import pool_of
-from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.recording.pricing import PricedRecording
+from allroads.offline.replay.cases import CaseSamples
 from allroads.offline.report.model import PromiseReplay
-from allroads.offline.tuning.holdout import CaseSamples
 from allroads.offline.tuning.promise_cases import RecordedCase
 from allroads.policy.cascade import sample_until_decided
 from allroads.policy.protocol import Action
@@ -60,7 +60,7 @@ class PromiseSimulation:
     def __init__(
         self,
         requests: Sequence[RecordedCase],
-        lineup: RecordedModels,
+        lineup: PricedRecording,
         settings: PolicySettings,
         grader: Price | None,
     ) -> None:

@@ -10,8 +10,8 @@ from allroads.offline import statistics
 from allroads.offline.evaluation.cost import CostModel, Point, Served
 from allroads.offline.recording.marking import Basis
 from allroads.offline.statistics import Estimate
-from allroads.offline.tuning.holdout import Played
-from allroads.offline.tuning.tune import FOLDS, Tuned
+from allroads.offline.tuning.holdout import HeldOutResult
+from allroads.offline.tuning.tune import FOLDS, TuningResult
 from allroads.policy.signals import SIGNALS
 from allroads.policy.tuned.settings import LOWEST_PRICE, PlannedWave, Tuning
 from allroads.prices import dollars
@@ -66,8 +66,8 @@ class TuningReport:
         return f"Cross-validated, in percent: {figures}."
 
 
-def summarise(tuned: Tuned) -> TuningReport:
-    dataset, played, first = tuned.dataset, Played(*tuned.played.T), Played(*tuned.first_pass.T)
+def summarise(tuned: TuningResult) -> TuningReport:
+    dataset, played, first = tuned.dataset, HeldOutResult(*tuned.played.T), HeldOutResult(*tuned.first_pass.T)
     tuning, terms, cases = tuned.policy.tuned, dataset.terms, dataset.cases
     assert tuning
     large = [Served(case.large.quality, dataset.cost(case.large.usage, terms.large_price)) for case in cases]
@@ -126,7 +126,7 @@ def _saving(summary: TuningReport, tuning: Tuning) -> list[str]:
     ]
 
 
-def _behaviour(summary: TuningReport, tuned: Tuned, tuning: Tuning) -> list[str]:
+def _behaviour(summary: TuningReport, tuned: TuningResult, tuning: Tuning) -> list[str]:
     if not tuning.waves:
         return [
             "No cheaper policy was found to stay within that loss of quality, so this one sends every "
@@ -159,7 +159,7 @@ def _behaviour(summary: TuningReport, tuned: Tuned, tuning: Tuning) -> list[str]
     ]
 
 
-def _cautions(summary: TuningReport, tuned: Tuned, tuning: Tuning) -> list[str]:
+def _cautions(summary: TuningReport, tuned: TuningResult, tuning: Tuning) -> list[str]:
     target, count = tuned.job.target, summary.questions
     loss = 100 * (summary.always_large.accuracy.value - summary.policy.accuracy.value)
     cautions = {

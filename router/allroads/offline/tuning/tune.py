@@ -15,9 +15,9 @@ from allroads.fitting.search import Fit
 from allroads.fitting.simulate import Grades, Outcomes
 from allroads.fitting.targets import Result, Target
 from allroads.offline.recording.marking import LabelSources
-from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.tuning.cases import read_case
-from allroads.offline.tuning.holdout import rehearse
+from allroads.offline.tuning.holdout import play_held_out
 from allroads.policy.settings import PolicySettings, SampleRange
 
 FOLDS = 5
@@ -38,9 +38,9 @@ class TuningJob:
 
 
 @dataclass(frozen=True, slots=True)
-class Tuned:
+class TuningResult:
     job: TuningJob
-    lineup: RecordedModels
+    lineup: PricedRecording
     evidence: LabelSources
     policy: PolicySettings
     is_single: bool
@@ -50,7 +50,7 @@ class Tuned:
     first_pass: Array
 
 
-def tune_policy(lineup: RecordedModels, job: TuningJob, advance: Advance = lambda: None) -> Tuned:
+def tune_policy(lineup: PricedRecording, job: TuningJob, advance: Advance = lambda: None) -> TuningResult:
     cases, evidence = _read_cases(lineup, job, advance)
     dataset = Dataset(
         cases, PricesAndRoles(lineup.prices, lineup.large_price, lineup.ladder, job.base.open_ended)
@@ -72,18 +72,18 @@ def tune_policy(lineup: RecordedModels, job: TuningJob, advance: Advance = lambd
         return job.base.model_copy(update={**by_hand, **scoring, "tuned": fit.tuning(held)})
 
     rehearsed = [
-        rehearse(fit.trials.lesson, policy(fit), own.tolist(), advance)
+        play_held_out(fit.trials.lesson, policy(fit), own.tolist(), advance)
         for fit, own in zip(fits[:FOLDS], held_out, strict=False)
     ]
     order = np.argsort(np.concatenate(held_out))
     played, first_pass = (np.concatenate(parts)[order] for parts in zip(*rehearsed, strict=True))
     kept = fits[FOLDS]
-    return Tuned(
+    return TuningResult(
         job, lineup, evidence, policy(kept), kept.is_single and bool(held), dataset, played, first_pass
     )
 
 
-def _read_cases(lineup: RecordedModels, job: TuningJob, advance: Advance) -> tuple[list[Case], LabelSources]:
+def _read_cases(lineup: PricedRecording, job: TuningJob, advance: Advance) -> tuple[list[Case], LabelSources]:
     cases, evidence = [], LabelSources()
     for row in lineup.rows:
         case, marking = read_case(row, job.base)

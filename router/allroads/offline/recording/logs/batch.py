@@ -1,6 +1,6 @@
 """OpenAI's Batch API: requests in an input file, and their results in output and error files."""
 
-from allroads.offline.recording.logs.logged import Cause, Logged, SkipError, labels_of, object_in
+from allroads.offline.recording.logs.logged import LoggedCall, SkipError, SkipReason, labels_of, object_in
 from allroads.schema import Json
 from allroads.wire import as_number
 
@@ -9,10 +9,10 @@ def recognises(row: Json) -> bool:
     return "custom_id" in row and "body" in row
 
 
-def read(row: Json, where: str) -> Logged:
+def read(row: Json, where: str) -> LoggedCall:
     if not str(row.get("url") or "/chat/completions").rstrip("/").endswith("/chat/completions"):
-        raise SkipError(Cause.NOT_CHAT)
-    return Logged(object_in(row["body"]), labels_of(row) | {"id": row["custom_id"]})
+        raise SkipError(SkipReason.NOT_CHAT)
+    return LoggedCall(object_in(row["body"]), labels_of(row) | {"id": row["custom_id"]})
 
 
 def is_result(row: Json) -> bool:

@@ -1,7 +1,7 @@
 """Chat bodies, alone or under `request`, and OpenAI's fine-tuning and preference files."""
 
 from allroads.offline.recording.logs import questions
-from allroads.offline.recording.logs.logged import LABELS, Logged, decoded, labels_of, object_in
+from allroads.offline.recording.logs.logged import LABELS, LoggedCall, decoded, labels_of, object_in
 from allroads.schema import Json
 
 _PREFERENCES = {"preferred_output", "preferred_completion"}
@@ -16,24 +16,24 @@ def recognises(row: Json) -> bool:
     )
 
 
-def read(row: Json, where: str) -> Logged:
+def read(row: Json, where: str) -> LoggedCall:
     labels, reply = labels_of(row), object_in(row.get("response"))
     if "messages" in (request := object_in(row.get("request"))):
-        return Logged(request, labels, reply)
+        return LoggedCall(request, labels, reply)
     if row.keys() & _PREFERENCES:
-        return Logged(object_in(row["input"]), labels)
+        return LoggedCall(object_in(row["input"]), labels)
     body = {name: value for name, value in row.items() if name not in LABELS}
     if "choices" in reply:
         del body["response"]
     if isinstance(body["messages"], str):
         body = {name: decoded(cell) for name, cell in body.items()}
     if body.get("model") or not isinstance(body["messages"], list):
-        return Logged(body, labels, reply)
+        return LoggedCall(body, labels, reply)
     # A fine-tuning line ends with its reply, which may be hand-written, and even an example of a bad one.
     asked = [{key: value for key, value in turn.items() if key != "weight"} for turn in body["messages"]]
     while asked and asked[-1].get("role") == "assistant":
         asked.pop()
     notes = ["the last assistant message is taken for a fine-tuning reply, and left out"]
-    return Logged(
+    return LoggedCall(
         body | {"messages": asked}, labels, reply, notes=notes * (len(asked) < len(body["messages"]))
     )

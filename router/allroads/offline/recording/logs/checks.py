@@ -13,23 +13,29 @@ from allroads.errors import RequestError
 from allroads.models import UpstreamError
 from allroads.models.replies.parse import parse_completion
 from allroads.offline.recording.format import with_numbers
-from allroads.offline.recording.logs.logged import Cause, Logged, SkipError, object_in, with_extra_body
+from allroads.offline.recording.logs.logged import (
+    LoggedCall,
+    SkipError,
+    SkipReason,
+    object_in,
+    with_extra_body,
+)
 from allroads.schema import Json
 from allroads.usage import read_usage
 from allroads.wire import as_number, dumps
 
 _MARKS = {
-    b"litellm_truncated": Cause.CUT,
-    b"truncated by litellm": Cause.CUT,
-    b"<truncated due to size": Cause.CUT,
-    b"redacted-by-litellm": Cause.REDACTED,
-    b"<fully masked due to failed mask function>": Cause.REDACTED,
-    b"@@@langfuseMedia:": Cause.NO_MEDIA,
-    b"[base64_data truncated": Cause.NO_MEDIA,
-    b"[image omitted]": Cause.NO_MEDIA,
-    b"[audio omitted]": Cause.NO_MEDIA,
-    b"[file omitted]": Cause.NO_MEDIA,
-    b"<helicone-asset-id": Cause.NO_MEDIA,
+    b"litellm_truncated": SkipReason.CUT,
+    b"truncated by litellm": SkipReason.CUT,
+    b"<truncated due to size": SkipReason.CUT,
+    b"redacted-by-litellm": SkipReason.REDACTED,
+    b"<fully masked due to failed mask function>": SkipReason.REDACTED,
+    b"@@@langfuseMedia:": SkipReason.NO_MEDIA,
+    b"[base64_data truncated": SkipReason.NO_MEDIA,
+    b"[image omitted]": SkipReason.NO_MEDIA,
+    b"[audio omitted]": SkipReason.NO_MEDIA,
+    b"[file omitted]": SkipReason.NO_MEDIA,
+    b"<helicone-asset-id": SkipReason.NO_MEDIA,
 }
 # These say how a call travelled, and nothing of what was asked.
 _TRANSPORT = {"model", "stream", "stream_options"}
@@ -40,13 +46,13 @@ _LETTERS_AND_SPACE = f"{string.ascii_letters} ".encode()
 _TEMPLATE_TOKENS, _MESSAGE_TOKENS, _TOOLS_TOKENS = 80, 8, 700
 
 
-def mark_in(value: object) -> Cause | None:
+def mark_in(value: object) -> SkipReason | None:
     """What a logger says that it took out."""
     text = dumps(value)
     return next((cause for mark, cause in _MARKS.items() if mark in text), None)
 
 
-def checked(logged: Logged) -> tuple[ChatRequest, list[str]]:
+def checked(logged: LoggedCall) -> tuple[ChatRequest, list[str]]:
     """The request as it is to be sent, and the names of the fields that are not. Raises `SkipError`."""
     given = {name: value for name, value in with_numbers(logged.fields).items() if name not in _TRANSPORT}
     body = {name: value for name, value in given.items() if name not in _WITHHELD}
@@ -60,7 +66,7 @@ def checked(logged: Logged) -> tuple[ChatRequest, list[str]]:
     if cause := mark_in({name: value for name, value in request.body.items() if name != "messages"}):
         raise SkipError(cause)
     if not _is_chat_completions(request.body):
-        raise SkipError(Cause.OTHER_SHAPE)
+        raise SkipError(SkipReason.OTHER_SHAPE)
     _refuse_partial(request, logged)
     left = given.keys() - request.body.keys() - {"system"} - ({"n"} if given.get("n") == 1 else set())
     return request, sorted(name for name in left if given[name] not in (None, "", [], {}))
@@ -68,11 +74,11 @@ def checked(logged: Logged) -> tuple[ChatRequest, list[str]]:
 
 def _messages(body: Json) -> list[Json]:
     if "messages" not in body:
-        raise SkipError(Cause.NOT_CHAT)
+        raise SkipError(SkipReason.NOT_CHAT)
     if not (turns := body["messages"]):
-        raise SkipError(Cause.NO_CONTENT)
+        raise SkipError(SkipReason.NO_CONTENT)
     if not isinstance(turns, list):
-        raise SkipError(Cause.DAMAGED)
+        raise SkipError(SkipReason.DAMAGED)
     system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
     # SDKs write out every field that was not set, and strict servers refuse those.
     return system + [
@@ -94,18 +100,18 @@ def _is_chat_completions(body: Json) -> bool:
     )
 
 
-def _refuse_partial(request: ChatRequest, logged: Logged) -> None:
+def _refuse_partial(request: ChatRequest, logged: LoggedCall) -> None:
     replies = [object_in(choice.get("message")) for choice in logged.reply.get("choices") or ()]
     # A whole request may well follow up on calls without offering the tools again.
     turns = [*replies, *(request.messages if logged.may_be_partial else ())]
     if not request.asked.offers_tools and any(
         each.get("tool_calls") or each.get("function_call") for each in turns
     ):
-        raise SkipError(Cause.NO_TOOLS)
+        raise SkipError(SkipReason.NO_TOOLS)
     if logged.may_be_partial and not request.images:
         usage = read_usage(logged.reply.get("usage"))
         if usage and usage.prompt > _most_tokens(request):
-            raise SkipError(Cause.INCOMPLETE)
+            raise SkipError(SkipReason.INCOMPLETE)
 
 
 def _most_tokens(request: ChatRequest) -> int:
@@ -136,7 +142,7 @@ def _bare(model: object) -> str:
     return str(model or "").rpartition("/")[2].strip().lower()
 
 
-class LargeModel:
+class ReplyReuse:
     def __init__(self, config: Config, name: str) -> None:
         settings = config.models[name]
         self.name = name
@@ -147,7 +153,7 @@ class LargeModel:
         self._routes = set(map(_bare, config.routes))
         self._is_behind_gateway = bool(settings.base_url) or settings.model.startswith("litellm_proxy/")
 
-    def reply_in(self, logged: Logged, request: Json) -> Json | None:
+    def reply_in(self, logged: LoggedCall, request: Json) -> Json | None:
         """As a recording holds it. None unless it is whole, and this model wrote it as configured."""
         if self.other_author(logged) or mark_in(choices := logged.reply.get("choices")):
             return None
@@ -183,7 +189,7 @@ class LargeModel:
             **({} if usage.estimated else counts),
         }
 
-    def other_author(self, logged: Logged) -> str | None:
+    def other_author(self, logged: LoggedCall) -> str | None:
         """What wrote the reply, unless this model did."""
         asked, alias = _bare(logged.body.get("model")), _bare(logged.alias)
         author = _bare(logged.reply.get("model")) or asked

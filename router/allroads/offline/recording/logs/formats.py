@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from allroads.errors import InputError
 from allroads.offline.recording.logs import batch, chat, helicone, langfuse, litellm, opentelemetry, questions
-from allroads.offline.recording.logs.logged import Logged
+from allroads.offline.recording.logs.logged import LoggedCall
 from allroads.schema import Json, is_word
 
 _KEYS_SHOWN = 8
@@ -14,12 +14,12 @@ _KEYS_SHOWN = 8
 class LogFormat(NamedTuple):
     name: str
     recognises: Callable[[Json], bool]
-    read: Callable[[Json, str], Logged]
+    read: Callable[[Json, str], LoggedCall]
     is_log: bool = True
 
 
-def _refusal(why: str) -> Callable[[Json, str], Logged]:
-    def refuse(row: Json, where: str) -> Logged:
+def _refusal(why: str) -> Callable[[Json, str], LoggedCall]:
+    def refuse(row: Json, where: str) -> LoggedCall:
         raise InputError(f"{where}: {why}")
 
     return refuse

@@ -1,6 +1,13 @@
 """Helicone's export of requests."""
 
-from allroads.offline.recording.logs.logged import Cause, Logged, SkipError, decoded, object_in, usage_in
+from allroads.offline.recording.logs.logged import (
+    LoggedCall,
+    SkipError,
+    SkipReason,
+    decoded,
+    object_in,
+    usage_in,
+)
 from allroads.schema import Json
 
 
@@ -8,16 +15,16 @@ def recognises(row: Json) -> bool:
     return bool(row.keys() & {"request_body", "signed_body_url"})
 
 
-def read(row: Json, where: str) -> Logged:
+def read(row: Json, where: str) -> LoggedCall:
     if not 200 <= float(row.get("response_status") or 200) < 300:
-        raise SkipError(Cause.FAILED)
+        raise SkipError(SkipReason.FAILED)
     # Its CSV doubles the quotation marks once too often.
     if isinstance(body := decoded(row.get("request_body")), str):
         body = decoded(body.replace('""', '"'))
     if not body:
-        raise SkipError(Cause.NO_CONTENT)
+        raise SkipError(SkipReason.NO_CONTENT)
     if not isinstance(body, dict):
-        raise SkipError(Cause.DAMAGED)
+        raise SkipError(SkipReason.DAMAGED)
     if reply := object_in(row.get("response_body")):
         reply = reply | {"usage": usage_in(reply.get("usage"), row)}
-    return Logged(body, {"id": row.get("request_id")}, reply)
+    return LoggedCall(body, {"id": row.get("request_id")}, reply)

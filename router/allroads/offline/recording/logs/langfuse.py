@@ -1,9 +1,9 @@
 """Langfuse's observations, exported from its UI (camelCase) or to a bucket (snake_case)."""
 
 from allroads.offline.recording.logs.logged import (
-    Cause,
-    Logged,
+    LoggedCall,
     SkipError,
+    SkipReason,
     completion,
     decoded,
     object_in,
@@ -25,12 +25,12 @@ def recognises(row: Json) -> bool:
     return {"type", "input", "output", "traceid"} <= set(map(_plain, row))
 
 
-def read(row: Json, where: str) -> Logged:
+def read(row: Json, where: str) -> LoggedCall:
     row = {_plain(name): value for name, value in row.items()}
     if str(row["type"]).strip().upper() != "GENERATION":
-        raise SkipError(Cause.NOT_CHAT)
+        raise SkipError(SkipReason.NOT_CHAT)
     if row.get("level") == "ERROR":
-        raise SkipError(Cause.FAILED)
+        raise SkipError(SkipReason.FAILED)
     body = _parameters(row) | _conversation(decoded(row["input"]))
     if not (body.get("tools") or body.get("functions")):
         body["tools"] = [_tool(*each) for each in object_in(row.get("tooldefinitions")).items()]
@@ -42,7 +42,7 @@ def read(row: Json, where: str) -> Logged:
         message["tool_calls"] = [{}]
     tag = decoded(row.get("tags") or row.get("tracetags")) or row.get("tracename") or row.get("name")
     lacks_choice = bool(body.get("tools")) and "tool_choice" not in body
-    return Logged(
+    return LoggedCall(
         body,
         {"id": row.get("id"), "tag": tag},
         completion(row.get("providedmodelname") or row.get("model"), message, None, _usage(row)),
@@ -61,14 +61,14 @@ def _parameters(row: Json) -> Json:
 
 def _conversation(logged: object) -> Json:
     if not logged:
-        raise SkipError(Cause.NO_CONTENT)
+        raise SkipError(SkipReason.NO_CONTENT)
     body = dict(logged) if isinstance(logged, dict) else {"messages": logged}
     if isinstance(logged, str) and not logged.startswith(("[", "{")) and "redacted" not in logged.lower():
-        raise SkipError(Cause.OTHER_SHAPE)
+        raise SkipError(SkipReason.OTHER_SHAPE)
     if isinstance(turns := body.get("messages"), str):
         return body
     if not isinstance(turns, list) or not all(isinstance(turn, dict) and "role" in turn for turn in turns):
-        raise SkipError(Cause.OTHER_SHAPE)
+        raise SkipError(SkipReason.OTHER_SHAPE)
     body["messages"] = [_flattened(turn) for turn in turns if not _is_definition(turn)]
     if tools := [object_in(turn["content"]) for turn in turns if _is_definition(turn)]:
         body["tools"] = tools
@@ -100,7 +100,7 @@ def _response_format(form: Json) -> Json:
     if form.get("type") in ("text", "json_object", "json_schema"):
         return form
     if "properties" not in form:
-        raise SkipError(Cause.NO_SCHEMA)
+        raise SkipError(SkipReason.NO_SCHEMA)
     # A Pydantic class is logged as its bare schema.
     return {"type": "json_schema", "json_schema": {"name": "reply", "schema": form}}
 

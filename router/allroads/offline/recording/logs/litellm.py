@@ -1,6 +1,13 @@
 """LiteLLM's standard logging payloads, and the rows of its spend log."""
 
-from allroads.offline.recording.logs.logged import Cause, Logged, SkipError, decoded, object_in, usage_in
+from allroads.offline.recording.logs.logged import (
+    LoggedCall,
+    SkipError,
+    SkipReason,
+    decoded,
+    object_in,
+    usage_in,
+)
 from allroads.schema import Json
 
 _OWN_TAGS = ("User-Agent:", "Credential:")
@@ -10,13 +17,13 @@ def recognises(row: Json) -> bool:
     return "call_type" in row and bool(row.keys() & {"messages", "proxy_server_request", "spend"})
 
 
-def read(row: Json, where: str) -> Logged:
+def read(row: Json, where: str) -> LoggedCall:
     metadata = object_in(row.get("metadata"))
     # A spend row of a call that was turned away has no call type.
     if "failure" in (row.get("status"), metadata.get("status")):
-        raise SkipError(Cause.FAILED)
+        raise SkipError(SkipReason.FAILED)
     if row["call_type"] not in ("completion", "acompletion"):
-        raise SkipError(Cause.NOT_CHAT)
+        raise SkipError(SkipReason.NOT_CHAT)
     is_payload = "model_parameters" in row
     if is_payload:
         body = object_in(row["model_parameters"]) | {"messages": decoded(row.get("messages")) or None}
@@ -26,7 +33,7 @@ def read(row: Json, where: str) -> Logged:
         body = {"messages": decoded(row.get("messages")) or None} | body
     tags = [tag for tag in decoded(row.get("request_tags")) or () if not str(tag).startswith(_OWN_TAGS)]
     is_bare = not is_payload and body.keys() <= {"model", "messages"} and len(body["messages"] or ()) == 1
-    return Logged(
+    return LoggedCall(
         body,
         {"id": row.get("id") or row.get("request_id"), "tag": tags},
         _reply(row, metadata),

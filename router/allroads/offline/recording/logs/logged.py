@@ -13,7 +13,7 @@ from allroads.wire import loads
 LABELS = ("id", "tag", "gold", "kind")
 
 
-class Cause(StrEnum):
+class SkipReason(StrEnum):
     FAILED = "the call failed"
     NOT_CHAT = "not a chat call"
     DAMAGED = "cut short or malformed"
@@ -33,7 +33,7 @@ class SkipError(Exception):
 
 
 @dataclass(slots=True)
-class Logged:
+class LoggedCall:
     body: Json
     """A chat body, not yet checked."""
     labels: Json = field(default_factory=dict)

@@ -5,9 +5,9 @@ from collections.abc import Iterator
 from typing import Any
 
 from allroads.offline.recording.logs.logged import (
-    Cause,
-    Logged,
+    LoggedCall,
     SkipError,
+    SkipReason,
     completion,
     decoded,
     object_in,
@@ -35,22 +35,22 @@ def recognises(row: Json) -> bool:
     return "attributes" in row and bool(row.keys() & {"resource", "spanId", "span_id"})
 
 
-def read(row: Json, where: str) -> Logged:
+def read(row: Json, where: str) -> LoggedCall:
     span, status = _attributes(row), object_in(row.get("status"))
     if "gen_ai.prompt.0.role" in span or "llm.input_messages.0.message.role" in span:
         raise SkipError("messages in OpenLLMetry's or OpenInference's attributes, not gen_ai.input.messages")
     if span.get("gen_ai.operation.name") not in ("chat", "generate_content"):
-        raise SkipError(Cause.NOT_CHAT)
+        raise SkipError(SkipReason.NOT_CHAT)
     if "error.type" in span or status.get("code", status.get("status_code")) in (
         2,
         "ERROR",
         "STATUS_CODE_ERROR",
     ):
-        raise SkipError(Cause.FAILED)
+        raise SkipError(SkipReason.FAILED)
     if not (turns := _listed(span, "gen_ai.input.messages")):
-        raise SkipError(Cause.NO_CONTENT)
+        raise SkipError(SkipReason.NO_CONTENT)
     if (form := span.get("gen_ai.output.type", "text")) != "text":
-        raise SkipError(Cause.NO_SCHEMA if form.startswith("json") else Cause.NOT_CHAT)
+        raise SkipError(SkipReason.NO_SCHEMA if form.startswith("json") else SkipReason.NOT_CHAT)
     if instructions := _listed(span, "gen_ai.system_instructions"):
         turns = [{"role": "system", "parts": instructions}, *turns]
     body = _parameters(span) | {"messages": [each for turn in turns for each in _messages(turn)]}
@@ -63,7 +63,7 @@ def read(row: Json, where: str) -> Logged:
         "id": row.get("spanId") or row.get("span_id") or object_in(row.get("context")).get("span_id"),
         "tag": None if service.startswith("unknown_service") else service,
     }
-    return Logged(body, labels, _reply(span), may_be_partial=True, notes=notes)
+    return LoggedCall(body, labels, _reply(span), may_be_partial=True, notes=notes)
 
 
 def _attributes(owner: Json) -> Json:
@@ -82,7 +82,7 @@ def _value(wrapped: Json | None) -> Any:
 
 def _listed(span: Json, name: str) -> list[Json]:
     if not isinstance(items := decoded(span.get(name)) or [], list):
-        raise SkipError(Cause.CUT)
+        raise SkipError(SkipReason.CUT)
     return [decoded(item) for item in items]
 
 
@@ -94,10 +94,10 @@ def _parameters(span: Json) -> Json:
 def _tools(definitions: list[Json]) -> list[Json]:
     flat = [each.get("function", each) for each in definitions if each.get("type", "function") == "function"]
     if len(flat) < len(definitions):
-        raise SkipError(Cause.OTHER_SHAPE)
+        raise SkipError(SkipReason.OTHER_SHAPE)
     # By default an instrumentation logs the names alone.
     if flat and not any(each.get("parameters") for each in flat):
-        raise SkipError(Cause.NO_TOOLS)
+        raise SkipError(SkipReason.NO_TOOLS)
     functions = ({key: value for key, value in each.items() if key != "type"} for each in flat)
     return [{"type": "function", "function": function} for function in functions]
 
@@ -110,13 +110,13 @@ def _content(part: Json) -> Json:
     if part["type"] == "text":
         return {"type": "text", "text": part["content"]}
     if part["type"] not in ("uri", "blob", "file"):
-        raise SkipError(Cause.OTHER_SHAPE)
+        raise SkipError(SkipReason.OTHER_SHAPE)
     inline = (
         part.get("content") and part.get("mime_type") and f"data:{part['mime_type']};base64,{part['content']}"
     )
     url = part.get("uri") or inline or ""
     if part.get("modality") != "image" or not url.startswith(("http", "data:")):
-        raise SkipError(Cause.NO_MEDIA)
+        raise SkipError(SkipReason.NO_MEDIA)
     return {"type": "image_url", "image_url": {"url": url}}
 
 
@@ -133,7 +133,7 @@ def _messages(turn: Json) -> Iterator[Json]:
         elif part["type"] != "reasoning":
             contents.append(_content(part))
     if not turn["parts"] and turn["role"] == "user":
-        raise SkipError(Cause.NO_CONTENT)
+        raise SkipError(SkipReason.NO_CONTENT)
     if contents or calls:
         is_text = len(contents) == 1 and contents[0]["type"] == "text"
         yield {

@@ -7,7 +7,7 @@ from pydantic import BaseModel
 
 from allroads.errors import InputError
 from allroads.offline.recording.format import Label
-from allroads.offline.recording.logs.logged import Logged, labels_of
+from allroads.offline.recording.logs.logged import LoggedCall, labels_of
 from allroads.schema import Json, validate
 
 _QUESTION_NAMES = {"question", "questions", "prompt", "problem", "instruction", "input"}
@@ -83,7 +83,7 @@ def recognises(row: Json) -> bool:
     )
 
 
-def read(row: Json, where: str) -> Logged:
+def read(row: Json, where: str) -> LoggedCall:
     fields: Json = row if isinstance(row, SheetQuestion) else known_fields(row.items(), where)
     texts = validate(_Texts, fields, where)
     if not texts.question:
@@ -96,4 +96,4 @@ def read(row: Json, where: str) -> Logged:
         for role, text in (("system", texts.system), ("user", texts.question))
         if text
     ]
-    return Logged({"messages": messages}, labels_of(fields), unsent=fields["others"])
+    return LoggedCall({"messages": messages}, labels_of(fields), unsent=fields["others"])

@@ -6,7 +6,7 @@ from allroads.confidence.scoring.matchers import LexicalMatcher
 from allroads.offline.recording.marking import Marking
 from allroads.research import baselines
 from allroads.research.ablations import Methods, RowScorer
-from tests.offline.evaluation.support import parsed, reply, row
+from tests.offline.support import parsed, reply, row
 
 
 def marks(data, self_reports=(), **methods):

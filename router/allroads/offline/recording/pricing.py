@@ -1,22 +1,30 @@
-"""The roles and prices of a recording's models, from a route or from a price ratio."""
+"""Where `eval` and `tune` get their models' roles and prices. No price is ever assumed.
 
+The roles and prices of a recording's models, from a route or from a price ratio.
+"""
+
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from allroads.config import Config
+from allroads.config.models import ModelSettings
+from allroads.config.root import load_without_keys
 from allroads.config.routes import RouteSettings
 from allroads.errors import InputError
 from allroads.models.price_table import find_prices
 from allroads.offline.recording.format import RecordedReply, RecordedRequest, pool_of
+from allroads.policy.settings import PolicySettings
 from allroads.prices import Price, cost_of
-from allroads.schema import suggestion
+from allroads.schema import Json, suggestion
 
 _HIGHEST_RATIO = 1e6
 _UNIT = Price(input=1, output=1)
 
 
 @dataclass(frozen=True, slots=True)
-class RecordedModels:
+class PricedRecording:
     """A recording whose replies stand in the roles, and under the names, that they would have in service."""
 
     rows: Sequence[RecordedRequest]
@@ -53,14 +61,14 @@ class RecordedModels:
         return cost_of(usage, self.large_price if is_large else self.prices[reply.model])
 
     @classmethod
-    def unpriced(cls, rows: Sequence[RecordedRequest]) -> "RecordedModels":
+    def unpriced(cls, rows: Sequence[RecordedRequest]) -> "PricedRecording":
         """The roles as recorded. Every call comes to 0 dollars, which is no figure to report."""
         replies = (reply for row in rows for reply in (*row.small, *row.middle, *row.reflections.values()))
         nothing = Price(input=0, output=0)
         return cls(rows, {reply.model: nothing for reply in replies}, nothing)
 
     @classmethod
-    def by_ratio(cls, rows: Sequence[RecordedRequest], ratio: float) -> "RecordedModels":
+    def by_ratio(cls, rows: Sequence[RecordedRequest], ratio: float) -> "PricedRecording":
         if not 0 < ratio <= _HIGHEST_RATIO:
             raise InputError(
                 "--price-ratio is the large model's price over the small one's: above 0, up to a million"
@@ -81,7 +89,7 @@ class RecordedModels:
     @classmethod
     def by_prices(
         cls, rows: Sequence[RecordedRequest], prices: Mapping[str, Price], large: Price
-    ) -> "RecordedModels | None":
+    ) -> "PricedRecording | None":
         """None if a small model has no price. A middle one with none is left out."""
         if any(
             reply.model not in prices for row in rows for reply in (*row.small, *row.reflections.values())
@@ -101,7 +109,7 @@ class RecordedModels:
     @classmethod
     def by_route(
         cls, rows: Sequence[RecordedRequest], config: Config, route: RouteSettings
-    ) -> "RecordedModels":
+    ) -> "PricedRecording":
         """A recorded model is the configured one that has its name, or else its name as `model`."""
         if not route.escalate_to:
             raise InputError("the route has no escalate_to, and so no large model to measure against")
@@ -187,3 +195,63 @@ def name_of_route(config: Config, name: str | None) -> str:
     if name not in config.routes:
         raise InputError(f"--route: unknown route '{name}'. {suggestion(name, config.routes)}")
     return name
+
+
+_HOW = "Give --config, a file whose route names the recording's models and their prices, or --price-ratio."
+
+
+@dataclass(frozen=True, slots=True)
+class Pricing:
+    lineup: PricedRecording | None
+    reason: str = ""
+    """Why there is no lineup, and how to give one."""
+    config: Path | None = None
+    route: RouteSettings | None = None
+    """With `config`, where the lineup came from, unless from a ratio."""
+    grader: ModelSettings | None = None
+
+    @property
+    def grader_price(self) -> Price | None:
+        return find_prices({"": self.grader})[""] if self.grader else None
+
+
+def find_pricing(
+    rows: Sequence[RecordedRequest], config: Path | None, route: str | None, price_ratio: float | None
+) -> Pricing:
+    """From --config, --route and --price-ratio. A config that was asked for must fit the recording."""
+    if price_ratio is not None:
+        if route and not config:
+            raise InputError("--route takes prices from a config, and --price-ratio replaces them. Give one.")
+        return Pricing(PricedRecording.by_ratio(rows, price_ratio))
+    named = config or os.environ.get("ALLROADS_CONFIG")
+    path = Path(named or "config.yaml").expanduser()
+    if not (named or route or path.exists()):
+        return Pricing(None, f"No prices were given. {_HOW}")
+    try:
+        settings = load_without_keys(path, ["state"], _not_for_pricing)
+        chosen = choose_route(settings, route)
+        grader = settings.models[chosen.grader] if chosen.grader else None
+        return Pricing(
+            PricedRecording.by_route(rows, settings, chosen), config=path, route=chosen, grader=grader
+        )
+    except InputError as misfit:
+        if config or route:
+            raise
+        return Pricing(None, f"{path} gives no prices for this recording: {str(misfit).rstrip('.')}. {_HOW}")
+
+
+def at_tuned_prices(rows: Sequence[RecordedRequest], policy: PolicySettings) -> PricedRecording | None:
+    """At the prices that a policy was tuned for."""
+    if not (tuning := policy.tuned):
+        return None
+    prices = {name: model.price for name, model in tuning.models.items()}
+    pool = pool_of(rows)
+    if len(prices) == len(pool) == 1:
+        # A lone model may go by any name.
+        prices = dict(zip(pool, prices.values(), strict=True))
+    return PricedRecording.by_prices(rows, prices, tuning.large.price)
+
+
+def _not_for_pricing(model: Json) -> list[str]:
+    # The address tells whose price list applies.
+    return ["params", "base_url"] if model.get("price") else ["params"]

@@ -1,15 +1,29 @@
-"""`allroads check`."""
+"""`allroads check`.
+
+`allroads init`.
+"""
 
 import asyncio
 import time
 from collections.abc import Iterator
+from importlib.resources import files
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from allroads.cli.options import DEFAULT_CONFIG, ConfigOption
+from allroads.cli.options import DEFAULT_CONFIG, ConfigOption, ForceOption
+from allroads.cli.outputs import check_output, write_output
 from allroads.cli.terminal import plain
 from allroads.errors import AllroadsError, RequestError
+
+
+def init(config: ConfigOption = DEFAULT_CONFIG, force: ForceOption = False) -> None:
+    """Write a commented configuration to start from."""
+    check_output(config, "--config", replace=force)
+    write_output(config, [files("allroads.config").joinpath("starter.yaml").read_text("utf-8")])
+    option = "" if config == DEFAULT_CONFIG else f" --config {config}"
+    typer.echo(f"Wrote {config}. Name your models in it, then run `allroads check{option}`.")
+
 
 if TYPE_CHECKING:
     from allroads.config import Config

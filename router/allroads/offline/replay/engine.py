@@ -13,11 +13,11 @@ from allroads.engine.request.parse import estimate_prompt
 from allroads.engine.sampling import prompts
 from allroads.errors import InputError, RequestError
 from allroads.models.backend import Purpose
-from allroads.models.clients.replay import ReplayBackend
 from allroads.models.price_table import find_prices
-from allroads.offline.evaluation.live_judge import LiveJudge
 from allroads.offline.recording.format import RecordedReply, RecordedRequest, pool_of
-from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.recording.pricing import PricedRecording
+from allroads.offline.replay.backend import ReplayBackend
+from allroads.offline.replay.live_judge import LiveJudge
 from allroads.policy import build_policy
 from allroads.policy.protocol import Action
 from allroads.policy.settings import PolicySettings
@@ -38,7 +38,7 @@ _LACKING = {
 
 
 @dataclass(frozen=True, slots=True)
-class Replayed:
+class ReplayResult:
     """What the proxy did with one request."""
 
     reply: RecordedReply | None
@@ -75,12 +75,12 @@ def _is_about(check: Json, reply: RecordedReply) -> bool:
     return f" reply>\n{said}\n</" in text_of(check["messages"][-1]["content"])
 
 
-def _ladder(lineup: RecordedModels, policy: PolicySettings) -> tuple[str, ...]:
+def _ladder(lineup: PricedRecording, policy: PolicySettings) -> tuple[str, ...]:
     """A tuned policy may name a rung that was not recorded. Its calls to that one fail."""
     return (*lineup.ladder, *lineup.unrecorded_rungs) if policy.tuned else lineup.ladder
 
 
-def _priced(judge: ModelSettings, lineup: RecordedModels) -> ModelSettings:
+def _priced(judge: ModelSettings, lineup: PricedRecording) -> ModelSettings:
     """Where prices are not real, a judge counts as a small model."""
     small = lineup.prices[lineup.rows[0].small[0].model]
     price = find_prices({"": judge})[""] if lineup.is_in_dollars else small
@@ -92,7 +92,7 @@ def _priced(judge: ModelSettings, lineup: RecordedModels) -> ModelSettings:
 class _Stage:
     """A configuration whose models are all recorded, but for a live judge if there is one."""
 
-    def __init__(self, lineup: RecordedModels, policy: PolicySettings, judge: LiveJudge | None) -> None:
+    def __init__(self, lineup: PricedRecording, policy: PolicySettings, judge: LiveJudge | None) -> None:
         rows, pool, ladder = lineup.rows, pool_of(lineup.rows), _ladder(lineup, policy)
         large = rows[0].large[0].model
         # Longer than every recorded name, so that none can be taken.
@@ -122,7 +122,7 @@ class _Stage:
     def _route_of(self, small_model: str) -> str:
         return f"{self._unused}route/{small_model * self._are_apart}"
 
-    async def serve(self, engine: Engine, row: RecordedRequest) -> Replayed:
+    async def serve(self, engine: Engine, row: RecordedRequest) -> ReplayResult:
         reflection = [row.reflections[self._feedback]] if self._feedback in row.reflections else []
         for name, backend in self.backends.items():
             cheap = (reply for reply in (*row.small, *row.middle) if reply.model == name)
@@ -134,7 +134,7 @@ class _Stage:
             await delivery.whole()
         return self._read(delivery)
 
-    def _read(self, delivery: Delivery) -> Replayed:
+    def _read(self, delivery: Delivery) -> ReplayResult:
         outcome, ledger = delivery.outcome, delivery.context.calls.ledger
         decision, leader = outcome.decision, None
         calls = [call for call in ledger.calls if call.outcome == Ending.OK]
@@ -146,7 +146,7 @@ class _Stage:
             leading = outcome.sampler.replies[outcome.assessment.leader.samples[0]].reply
             leader = given[leading.raw["id"]] if leading else None
         assert ledger.cost_usd is not None
-        return Replayed(
+        return ReplayResult(
             reply=given[outcome.reply.raw["id"]] if outcome.reply else None,
             leader=leader,
             confidence=confidence,
@@ -171,7 +171,7 @@ class _Stage:
 
 
 def check_replayable(
-    lineup: RecordedModels, name: str, policy: PolicySettings, judge: LiveJudge | None
+    lineup: PricedRecording, name: str, policy: PolicySettings, judge: LiveJudge | None
 ) -> None:
     try:
         build_policy(policy, pool_of(lineup.rows), _ladder(lineup, policy))
@@ -191,13 +191,13 @@ def check_replayable(
 
 
 def replay(
-    recording: RecordedModels | Sequence[RecordedRequest],
+    recording: PricedRecording | Sequence[RecordedRequest],
     policy: PolicySettings,
     judge: LiveJudge | None = None,
     advance: Callable[[], None] = lambda: None,
-) -> list[Replayed]:
+) -> list[ReplayResult]:
     """In the recording's order, from empty windows, as on a proxy's first day. Bare rows have no prices."""
-    lineup = recording if isinstance(recording, RecordedModels) else RecordedModels.unpriced(recording)
+    lineup = recording if isinstance(recording, PricedRecording) else PricedRecording.unpriced(recording)
 
     async def serve_all() -> None:
         stage = _Stage(lineup, policy, judge)
@@ -206,6 +206,6 @@ def replay(
                 results.append(await stage.serve(engine, row))
                 advance()
 
-    results: list[Replayed] = []
+    results: list[ReplayResult] = []
     asyncio.run(serve_all())
     return results

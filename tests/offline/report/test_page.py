@@ -6,7 +6,7 @@ import json
 import pytest
 
 from tests.api.dashboard.browsing import CHROMIUM, chromium
-from tests.offline.evaluation.support import priced, reply, row, run, write
+from tests.offline.support import priced, reply, row, run, write
 
 pytestmark = pytest.mark.skipif(CHROMIUM is None, reason="needs Chromium")
 

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from allroads.errors import InputError
-from allroads.offline.evaluation.pricing import find_pricing
 from allroads.offline.recording.marking import Basis, Marking
-from tests.offline.evaluation.support import parsed, priced, reply, row
+from allroads.offline.recording.pricing import find_pricing
+from tests.offline.support import parsed, priced, reply, row
 
 ROWS = parsed([row([18], middle=[reply(18, "middle", cached_tokens=30)])])
 

@@ -4,8 +4,8 @@ from hypothesis import strategies as st
 
 from allroads.offline.evaluation.cost import CostModel, Served, each_alone, lowest, oracle
 from allroads.offline.recording.marking import Marking
-from allroads.offline.recording.recorded_models import RecordedModels
-from tests.offline.evaluation.support import parsed, reply, row
+from allroads.offline.recording.pricing import PricedRecording
+from tests.offline.support import parsed, reply, row
 
 
 def strategy(usd, *qualities):
@@ -51,7 +51,7 @@ def test_an_ungraded_request_counts_for_cost_alone():
 
 
 def strategies(rows):
-    lineup = RecordedModels.by_ratio(parsed(rows), 10)
+    lineup = PricedRecording.by_ratio(parsed(rows), 10)
     markings = [Marking(each) for each in lineup.rows]
     alone = each_alone(lineup, markings)
     costs = CostModel([*alone.values()][-1], [True] * len(rows))

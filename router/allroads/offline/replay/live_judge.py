@@ -14,9 +14,9 @@ from allroads.engine.money.budgets import BudgetError
 from allroads.errors import AllroadsError, InputError
 from allroads.models.backend import Backend, Headers
 from allroads.models.replies.parse import Completion
-from allroads.offline.recording.cost_estimate import Bill
+from allroads.offline.recording.cost_estimate import CallTotals
 from allroads.offline.recording.journal import Journal, journaled_engine
-from allroads.offline.recording.recorded_models import name_of_route
+from allroads.offline.recording.pricing import name_of_route
 from allroads.policy.settings import PolicySettings
 from allroads.schema import Json
 
@@ -42,7 +42,7 @@ class LiveJudge(Backend):
         self._calls: set[asyncio.Task[Any]] = set()
         alone = RouteSettings(sample=(self._name,), policy=PolicySettings(), budget=route.budget)
         self._engine = journaled_engine(
-            config, self._route, alone, Journal(self._kept or Path(os.devnull)), Bill(), max_usd
+            config, self._route, alone, Journal(self._kept or Path(os.devnull)), CallTotals(), max_usd
         )
 
     def __enter__(self) -> Self:

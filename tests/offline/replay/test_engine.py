@@ -4,23 +4,23 @@ from hypothesis import strategies as st
 
 from allroads.config import load_config
 from allroads.engine.request.parse import estimate_prompt
-from allroads.models.clients.replay import _tokens_with
 from allroads.offline.evaluation.caveats import of_policy
 from allroads.offline.evaluation.contenders import Contender
-from allroads.offline.evaluation.replay import replay
-from allroads.offline.recording.recorded_models import RecordedModels
+from allroads.offline.recording.pricing import PricedRecording
+from allroads.offline.replay.backend import _tokens_with
+from allroads.offline.replay.engine import replay
 from allroads.policy.protocol import Draw
 from allroads.policy.settings import PolicySettings
 from allroads.policy.signals.base import Logprobs
 from allroads.policy.thresholds import ThresholdPolicy
-from tests.offline.evaluation.support import parsed, priced, reply, row
+from tests.offline.support import parsed, priced, reply, row
 
 POLICY = PolicySettings.model_validate({"samples": {"min": 2, "max": 2}, "escalate": {"below": 0.9}})
 
 
 def lineup_of(*rows, **route):
     config = load_config(priced(**route))
-    return RecordedModels.by_route(parsed(rows), config, config.routes["auto"])
+    return PricedRecording.by_route(parsed(rows), config, config.routes["auto"])
 
 
 @pytest.fixture
