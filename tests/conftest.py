@@ -1,4 +1,9 @@
+"""Fixtures and settings for all tests."""
+
 import contextlib
+import gc
+import os
+import sys
 import zlib
 
 import numpy as np
@@ -9,6 +14,16 @@ settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=[HealthCheck.too_slow]
 )
 settings.load_profile("seeded")
+
+# Where the environment turns bytecode caching off, every process that a test starts compiles the package.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+sys.dont_write_bytecode = False
+
+
+def pytest_collection_finish():
+    """Collects garbage less often. With torch and litellm imported, a full collection is slow."""
+    gc.freeze()
+    gc.set_threshold(50_000, 10, 10)
 
 
 @pytest.fixture

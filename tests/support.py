@@ -6,6 +6,7 @@ import dataclasses
 import inspect
 import json
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -25,6 +26,8 @@ from allroads.config import load_config
 
 QUESTION = "A box holds 6 eggs. How many eggs are in 3 boxes?"
 _HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+# Tests use no TLS, and a client would otherwise spend 20 ms on loading the system's certificates.
+_NO_CERTIFICATES = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
 
 
 def chain(answer):
@@ -249,10 +252,18 @@ class Reply:
 
 
 class Proxy:
+    """A running proxy, and ways to call it."""
+
     def __init__(self, port, app=None, process=None, log=None):
         self.port, self.app, self.process, self.log = port, app, process, log
         self.url = f"http://127.0.0.1:{port}"
-        self.client = openai.OpenAI(base_url=f"{self.url}/v1", api_key="unused", max_retries=0, timeout=200)
+        self.client = openai.OpenAI(
+            base_url=f"{self.url}/v1",
+            api_key="unused",
+            max_retries=0,
+            timeout=200,
+            http_client=openai.DefaultHttpxClient(verify=_NO_CERTIFICATES),
+        )
 
     def ask(self, content=QUESTION, model="auto", **parameters):
         return self.client.chat.completions.create(
@@ -296,10 +307,12 @@ class Proxy:
 
 
 def wait_for(condition, seconds=60):
-    deadline = time.monotonic() + seconds
+    """Polls until `condition()` is true, and returns its value."""
+    deadline, pause = time.monotonic() + seconds, 0.002
     while not (result := condition()):
         assert time.monotonic() < deadline, "waited in vain"
-        time.sleep(0.02)
+        time.sleep(pause)
+        pause = min(2 * pause, 0.02)
     return result
 
 
@@ -309,22 +322,46 @@ def free_port():
         return probe.getsockname()[1]
 
 
+class _QuickServer(uvicorn.Server):
+    """uvicorn without its polling and its fixed pause, which add 0.15 s to every stop."""
+
+    stop = None
+    """Set once it serves. Any thread may call it."""
+
+    async def main_loop(self):
+        await self.on_tick(0)
+        loop, stopping = asyncio.get_running_loop(), asyncio.Event()
+        self.stop = lambda: loop.call_soon_threadsafe(stopping.set)
+        await stopping.wait()
+
+    async def shutdown(self, sockets=None):
+        for listener in self.servers:
+            listener.close()
+        for connection in list(self.server_state.connections):
+            connection.shutdown()
+        if requests := self.server_state.tasks:
+            _, unfinished = await asyncio.wait(requests, timeout=1)
+            for request in unfinished:
+                request.cancel()
+        await self.lifespan.shutdown()
+
+
 @contextlib.contextmanager
 def proxy_in_thread(config, port=0):
     app = create_app(load_config(config))
-    options = {"log_level": "warning", "timeout_graceful_shutdown": 1, "lifespan": "on", "ws": "none"}
-    server = uvicorn.Server(
+    options = {"log_level": "warning", "lifespan": "on", "ws": "none"}
+    server = _QuickServer(
         uvicorn.Config(app, port=port, http=GatheringProtocol, proxy_headers=False, **options)
     )
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
-    wait_for(lambda: server.started or not thread.is_alive(), 280)
+    wait_for(lambda: server.stop or not thread.is_alive(), 280)
     proxy = Proxy(server.servers[0].sockets[0].getsockname()[1], app=app)
     try:
         yield proxy
     finally:
         proxy.client.close()
-        server.should_exit = True
+        server.stop()
         thread.join()
 
 
