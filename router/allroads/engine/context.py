@@ -16,7 +16,7 @@ from allroads.engine.promise.registry import Promises
 from allroads.engine.request.overrides import check_choices, overridden, refuse_dearer
 from allroads.engine.request.parse import Caller, ChatRequest
 from allroads.engine.request.routes import Route, Routing
-from allroads.engine.serving.thought_signatures import Signers
+from allroads.engine.request.thought_signatures import Signers
 from allroads.engine.tracing import Span, Tracing
 from allroads.models.compat.constraints import CONSTRAINTS, refuse_unless_taken
 from allroads.policy.protocol import History

@@ -12,8 +12,9 @@ from allroads.config import Config
 from allroads.engine import reporting
 from allroads.engine.background import Background, Threads
 from allroads.engine.context import Context, Observer, Services
+from allroads.engine.delivery import Delivery
+from allroads.engine.feedback import grade
 from allroads.engine.followup.capture import Captured, capture
-from allroads.engine.followup.feedback import grade
 from allroads.engine.money.budgets import Cap, SpendPriority
 from allroads.engine.money.calls import Calls, CallSpec
 from allroads.engine.outcome import Decision, Outcome
@@ -21,7 +22,6 @@ from allroads.engine.promise.registry import Promises
 from allroads.engine.request.parse import Caller
 from allroads.engine.request.routes import Route, Routing
 from allroads.engine.sampling.scoring import JudgeModel, prepare
-from allroads.engine.serving.delivery import Delivery
 from allroads.engine.tracing import Span, Tracing
 from allroads.errors import RequestError
 from allroads.models import Backend

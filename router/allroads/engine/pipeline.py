@@ -11,20 +11,20 @@ from contextlib import aclosing, nullcontext
 from dataclasses import replace
 
 from allroads.engine import reporting
+from allroads.engine.baseline_cost import BaselineCost
 from allroads.engine.context import Context
 from allroads.engine.followup import audit
-from allroads.engine.money.baseline_cost import BaselineCost
 from allroads.engine.money.budgets import BudgetError, SpendPriority
 from allroads.engine.outcome import Decision, Outcome, by_budget
 from allroads.engine.promise.check import PromiseCheck
 from allroads.engine.promise.request import RequestPromise
-from allroads.engine.request.bypass import find_bypass, large_attempts
 from allroads.engine.request.routes import Route
+from allroads.engine.sampling.decision import climb, reconsider
 from allroads.engine.sampling.sampler import Sampler
-from allroads.engine.sampling.second_opinions import climb, reconsider
+from allroads.engine.serving.bypass import find_bypass, large_attempts
 from allroads.engine.serving.failover import Failover, most_telling
 from allroads.engine.serving.first_token import FirstTokenDeadline
-from allroads.engine.serving.served import read_served
+from allroads.engine.serving.reply import read_served
 from allroads.engine.tracing import current_span
 from allroads.errors import RequestError
 from allroads.models.errors import broken

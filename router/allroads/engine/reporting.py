@@ -6,8 +6,8 @@ from dataclasses import asdict, replace
 
 from allroads.confidence.samples import Sample
 from allroads.engine.context import Context, Services
+from allroads.engine.feedback import how_to_grade
 from allroads.engine.followup.audit import Findings
-from allroads.engine.followup.feedback import how_to_grade
 from allroads.engine.money.calls import Calls
 from allroads.engine.outcome import Decision, Outcome
 from allroads.engine.request.parse import Caller

@@ -6,10 +6,10 @@ from dataclasses import dataclass
 from allroads.confidence.samples import Sample, calls_in
 from allroads.engine.context import Context
 from allroads.engine.followup.grader import Grade, grade
-from allroads.engine.request.bypass import large_attempts
 from allroads.engine.request.routes import Route
 from allroads.engine.sampling.replies import UNFINISHED, SampledReply
 from allroads.engine.sampling.sampler import Sampler, is_outage
+from allroads.engine.serving.bypass import large_attempts
 from allroads.engine.serving.failover import Failover
 from allroads.models import UpstreamError
 from allroads.models.backend import Purpose

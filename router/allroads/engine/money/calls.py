@@ -8,9 +8,8 @@ from contextlib import ExitStack, aclosing
 from functools import partial
 from typing import NamedTuple
 
-from allroads.engine.money.budgets import BudgetError, SpendPriority
+from allroads.engine.money.budgets import BudgetError, Quote, SpendPriority, is_cut_at, with_limit
 from allroads.engine.money.ledger import Call, Ending, Ledger
-from allroads.engine.money.quotes import Quote, is_cut_at, with_limit
 from allroads.engine.request.parse import Caller, estimate_prompt, most_in_prompt, token_limit, within_context
 from allroads.engine.request.routes import Routing
 from allroads.engine.tracing import current_span

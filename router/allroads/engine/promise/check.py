@@ -6,10 +6,10 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 
+from allroads.engine.baseline_cost import BaselineCost
 from allroads.engine.context import Context
 from allroads.engine.followup.capture import ask_large, every_sample
 from allroads.engine.followup.grader import Grade, grade
-from allroads.engine.money.baseline_cost import BaselineCost
 from allroads.engine.outcome import Outcome
 from allroads.engine.promise.request import RequestPromise
 from allroads.engine.sampling.replies import SampledReply, by_answer

@@ -6,10 +6,10 @@ from dataclasses import replace
 from allroads.engine.context import Context
 from allroads.engine.money.budgets import SpendPriority
 from allroads.engine.outcome import Decision, Outcome
-from allroads.engine.request.bypass import large_attempts
 from allroads.engine.request.routes import Route
+from allroads.engine.request.thought_signatures import is_signed
 from allroads.engine.sampling.replies import SampledReply
-from allroads.engine.serving.thought_signatures import is_signed
+from allroads.engine.serving.bypass import large_attempts
 from allroads.policy.protocol import Action
 from allroads.policy.reasons import Reason, ReasonCode
 from allroads.promise import bound

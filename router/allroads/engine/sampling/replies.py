@@ -12,8 +12,8 @@ from statistics import fmean
 from allroads.confidence.samples import Assessment, Sample, calls_in
 from allroads.confidence.text.wrapping import split_thinking
 from allroads.engine.request.parse import ChatRequest
+from allroads.engine.request.thought_signatures import without_signatures
 from allroads.engine.sampling import prompts
-from allroads.engine.serving.thought_signatures import without_signatures
 from allroads.models import UpstreamError
 from allroads.models.replies.parse import Choice, Completion
 from allroads.policy.settings import PolicySettings

@@ -9,7 +9,7 @@ from allroads.engine.context import Context
 from allroads.engine.money.budgets import SpendPriority
 from allroads.engine.money.calls import CallSpec
 from allroads.engine.outcome import Attempts, Decision
-from allroads.engine.serving.read_ahead import ReadAhead
+from allroads.engine.sampling.early_stream import ReadAhead
 from allroads.errors import RequestError
 from allroads.models import UpstreamError
 from allroads.models.backend import Purpose

@@ -15,11 +15,11 @@ from allroads.confidence.samples import OPEN_ENDED, Kind, Sample
 from allroads.engine.context import Context
 from allroads.engine.money.ledger import Call
 from allroads.engine.outcome import Decision
-from allroads.engine.request.bypass import large_attempts
 from allroads.engine.request.routes import Route
 from allroads.engine.sampling.early_stream import EarlyStream
 from allroads.engine.sampling.replies import SampledReply
 from allroads.engine.sampling.sampler import Sampler
+from allroads.engine.serving.bypass import large_attempts
 from allroads.engine.serving.failover import Failover
 from allroads.models import UpstreamError
 from allroads.policy.protocol import Action

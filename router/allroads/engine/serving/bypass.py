@@ -5,7 +5,7 @@ from allroads.engine.context import Context
 from allroads.engine.outcome import Attempts, Decision
 from allroads.engine.request.parse import Caller, ChatRequest
 from allroads.engine.request.routes import Route
-from allroads.engine.serving.thought_signatures import open_loop, without_signatures
+from allroads.engine.request.thought_signatures import open_loop, without_signatures
 from allroads.errors import RequestError
 from allroads.policy.protocol import Action
 from allroads.policy.reasons import Reason, ReasonCode
