@@ -7,7 +7,7 @@ import pytest
 
 from allroads.engine.request.parse import Caller
 from allroads.errors import RequestError
-from allroads.models.compat.remedies import OF_HISTORY
+from allroads.models.compat.fixes import MESSAGE_FIXES
 from tests.engine.support import BODY, all_different, is_check
 from tests.models import strict
 from tests.support import Say, chain, fail, tool_call, user
@@ -160,7 +160,7 @@ async def test_one_clients_error_changes_nothing_for_another(upstream, engine_wi
     assert upstream.received[-1].body == BODY | {"model": "large"} | good
 
 
-async def test_a_remedy_that_did_not_work_is_not_kept(upstream, engine_with):
+async def test_a_fix_that_did_not_work_is_not_kept(upstream, engine_with):
     upstream.script("large", refusing(has("odd"), "temperature is not supported"))
     async with engine_with() as engine:
         with pytest.raises(RequestError, match="temperature"):
@@ -169,7 +169,7 @@ async def test_a_remedy_that_did_not_work_is_not_kept(upstream, engine_with):
     assert upstream.received[-1].body["temperature"] == 0.5
 
 
-async def test_a_blind_remedy_holds_for_all_once_two_conversations_have_needed_it(upstream, engine_with):
+async def test_a_blind_fix_holds_for_all_once_two_conversations_have_needed_it(upstream, engine_with):
     upstream.script("large", refusing(has("temperature"), OPAQUE))
     async with engine_with() as engine:
         for question in "abc":
@@ -177,15 +177,15 @@ async def test_a_blind_remedy_holds_for_all_once_two_conversations_have_needed_i
     assert ["temperature" in body for body in upstream.bodies("large")] == [True, False, True, False, False]
 
 
-@pytest.mark.parametrize("remedy", OF_HISTORY, ids=lambda remedy: remedy.fit.__name__)
-def test_no_change_to_a_history_parts_a_call_from_its_result_or_loses_words(remedy):
+@pytest.mark.parametrize("fix", MESSAGE_FIXES, ids=lambda fix: fix.rewrite.__name__)
+def test_no_change_to_a_history_parts_a_call_from_its_result_or_loses_words(fix):
     turn = loop(reasoning="Hm.", refusal=None)
     body = {"messages": [*LATE, *turn, *turn, *user(marked("Eggs?")), *PREFILLED], "reasoning_effort": "low"}
-    before, fitted = copy.deepcopy(body), remedy.fit(body)
+    before, fitted = copy.deepcopy(body), fix.rewrite(body)
     assert body == before
     assert not strict.PAIRED(fitted)
     assert all(has(words)(fitted) for words in ("Be brief.", "Be kind.", "Eggs?", "The answer is"))
-    assert remedy.fit(fitted) is fitted
+    assert fix.rewrite(fitted) is fitted
 
 
 async def test_our_steps_in_one_reply_do_not_break_the_next_turn(upstream, engine_with):

@@ -5,7 +5,7 @@ import itertools
 import anthropic
 import pytest
 
-from allroads.models.compat.profiles import PROFILES
+from allroads.models.compat.known_quirks import PROVIDER_QUIRKS
 from tests.models.strict import PROVIDERS, TOOLS
 from tests.support import QUESTION, chain, config_for, proxy_in_thread, user
 
@@ -39,7 +39,7 @@ def through_anthropic(proxy, route):
 
 
 def test_every_profile_has_a_strict_provider():
-    assert PROVIDERS.keys() == PROFILES.keys()
+    assert PROVIDERS.keys() == PROVIDER_QUIRKS.keys()
 
 
 @pytest.mark.parametrize("loop", [through_openai, through_anthropic])

@@ -18,7 +18,8 @@ from allroads.models.backend import Backend, Headers
 from allroads.models.clients.http import Connections, HttpBackend
 from allroads.models.clients.local import LocalBackend
 from allroads.models.clients.via_litellm import ProviderBackend
-from allroads.models.compat.quirks import Quirks
+from allroads.models.compat.known_quirks import KnownQuirks
+from allroads.models.compat.learned_quirks import LearnedQuirks
 from allroads.models.errors import UpstreamError, broken, timed_out
 from allroads.models.limits.concurrency import Client, ConcurrencyLimit
 from allroads.models.limits.retries import Breaker
@@ -86,9 +87,19 @@ class Upstream:
     backend: Backend
     limits: LimitSettings
     slots: ConcurrencyLimit
-    quirks: Quirks
+    known_quirks: KnownQuirks
+    learned_quirks: LearnedQuirks
     breaker: Breaker = field(default_factory=Breaker)
     sizes: SizeEstimates = field(default_factory=SizeEstimates)
+
+    @property
+    def has_native_n(self) -> bool:
+        """Whether one call can ask for several choices."""
+        return self.learned_quirks.n.is_accepted is not False
+
+    def adapt(self, body: Json) -> Json:
+        """Return the body with this model's known and learned quirks applied."""
+        return self.learned_quirks.apply(self.known_quirks.apply(body), body)
 
     async def take_slot(self, client: Client, deadline: float) -> None:
         if deadline <= time.monotonic():

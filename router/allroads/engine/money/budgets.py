@@ -16,7 +16,7 @@ from allroads.config.routes import Budget
 from allroads.engine.request.parse import Caller, count_media
 from allroads.engine.request.routes import Route
 from allroads.models import UpstreamError
-from allroads.models.compat.remedies import TOKEN_LIMITS
+from allroads.models.compat.known_quirks import TOKEN_LIMITS
 from allroads.models.replies.parse import Completion
 from allroads.models.upstream import Upstream
 from allroads.prices import Price, cost_of

@@ -13,13 +13,11 @@ from allroads.engine.money.ledger import Call, Ending, Ledger
 from allroads.engine.request.parse import Caller, estimate_prompt, most_in_prompt, token_limit, within_context
 from allroads.engine.request.routes import Routing
 from allroads.engine.tracing import current_span
-from allroads.logs import log
 from allroads.models import UpstreamError
 from allroads.models.backend import CURRENT_PURPOSE, PaidReply, Purpose
-from allroads.models.compat.quirks import may_be_about_n
+from allroads.models.compat.learned_quirks import FixSearch
 from allroads.models.errors import CONTEXT_OVERFLOW
 from allroads.models.limits.retries import Retries
-from allroads.models.negotiation import CallNegotiation
 from allroads.models.replies.parse import Completion, Event, joined
 from allroads.models.replies.streams import Assembler
 from allroads.models.replies.trimming import ReplyTrimmer
@@ -68,7 +66,7 @@ class Calls:
         self._kept_retries = int(has_large_model and limits.retries > 1)
         self._are_optional = are_optional
         self._measured: dict[int, tuple[object, int]] = {}
-        self._fittings: dict[tuple[str, int], CallNegotiation] = {}
+        self._fix_searches: dict[tuple[str, int], FixSearch] = {}
 
     async def events(self, ask: CallSpec) -> AsyncGenerator[Event]:
         """Any chunks, then the whole reply. A failure is retried only before the first event."""
@@ -90,22 +88,16 @@ class Calls:
 
     async def choices(self, ask: CallSpec, count: int) -> Completion:
         """Up to `count` choices in one call, where the model has a native `n`; otherwise one."""
-        if count == 1 or not ask.model.quirks.native_n:
-            return await self.complete(ask)
-        try:
-            return await self.complete(ask._replace(body=ask.body | {"n": count}))
-        except UpstreamError as error:
-            if not may_be_about_n(error):
-                raise
-        reply = await self.complete(ask)
-        # Only now is it known that `n` was the fault, and not something else in one client's request.
-        ask.model.quirks.native_n = False
-        return reply
+        one = partial(self.complete, ask)
+        if count == 1:
+            return await one()
+        several = partial(self.complete, ask._replace(body=ask.body | {"n": count}))
+        return await ask.model.learned_quirks.n.send(several, one)
 
     async def all_choices(self, ask: CallSpec) -> AsyncGenerator[Event]:
         """One reply with as many choices as `n` asks for, whether or not the server knows `n`."""
         count, body = ask.body["n"], {key: value for key, value in ask.body.items() if key != "n"}
-        replies = [await self.choices(ask._replace(body=body), count)] if ask.model.quirks.native_n else []
+        replies = [await self.choices(ask._replace(body=body), count)] if ask.model.has_native_n else []
         turns = range(len(replies[0].choices) if replies else 0, count)
         seeds = [{"seed": derived_seed(body["seed"], turn)} if "seed" in body else {} for turn in turns]
         try:
@@ -137,23 +129,12 @@ class Calls:
     async def _with_logprobs(self, ask: CallSpec) -> _Opened:
         if not ask.logprobs:
             return await self._adapting(ask)
-        quirks, without = ask.model.quirks, ask._replace(logprobs=None)
-        if ask.body.get("logprobs") or quirks.takes_logprobs is False:
-            return await self._adapting(without)
-        try:
-            opened = await self._adapting(ask._replace(body=ask.body | ask.logprobs))
-        except UpstreamError as error:
-            if not quirks.may_refuse_logprobs(error):
-                raise
-        else:
-            quirks.takes_logprobs = True
-            return opened
-        opened = await self._adapting(without)
-        # A model that has given them before refuses them only with something else in this request.
-        if quirks.takes_logprobs is None:
-            quirks.takes_logprobs = False
-            log.info("the model gives no log-probabilities", model=ask.model.name)
-        return opened
+        without = partial(self._adapting, ask._replace(logprobs=None))
+        if ask.body.get("logprobs"):
+            # The client asked for them too, so they cannot be left out.
+            return await without()
+        with_them = partial(self._adapting, ask._replace(body=ask.body | ask.logprobs))
+        return await ask.model.learned_quirks.logprobs.send(with_them, without)
 
     async def _adapting(self, ask: CallSpec) -> _Opened:
         """Every call passes here, and is sent within the budgets and in the form that its model takes."""
@@ -166,7 +147,7 @@ class Calls:
         """Reserve the most that the call can cost. Where less is left, limit the reply to what that buys."""
         model, budgets = ask.model, self.ledger.budgets
         need = SpendPriority.OPTIONAL if self._are_optional else ask.need
-        quote = Quote.of(model, price, model.quirks.apply(ask.body), self._prompt_tokens(ask.body))
+        quote = Quote.of(model, price, model.adapt(ask.body), self._prompt_tokens(ask.body))
         with ExitStack() as reservation:
             usd = await budgets.reserve(quote.usual, quote.most, need, ask.deadline)
             reservation.callback(budgets.release, usd)
@@ -188,15 +169,16 @@ class Calls:
         if window := model.settings.context_tokens:
             body = within_context(body, self._prompt_tokens(body), window)
         key = model.name, id(body.get("messages"))
-        if not ((fitting := self._fittings.get(key)) and fitting.is_for(body)):
-            fitting = self._fittings[key] = CallNegotiation(
-                model,
+        if not ((search := self._fix_searches.get(key)) and search.is_for(body)):
+            search = self._fix_searches[key] = FixSearch(
+                model.learned_quirks,
                 body,
+                model.adapt(body),
                 # Log-probabilities of our own are the first suspect.
-                may_be_blind=not ask.logprobs or bool(model.quirks.takes_logprobs),
+                may_be_blind=not ask.logprobs or bool(model.learned_quirks.logprobs.is_accepted),
                 may_shorten=has_own_limit or ask.purpose != Purpose.BYPASS,
             )
-        return await fitting.send(body, partial(self._begin, ask))
+        return await search.send(body, partial(self._begin, ask))
 
     async def _begin(self, ask: CallSpec, sent: Json) -> _Opened:
         events = self._attempt(ask, sent)
@@ -230,7 +212,7 @@ class Calls:
                 reply = reply.counted(estimate_prompt(body))
         except BaseException as error:
             if isinstance(error, UpstreamError) and not (
-                ask.logprobs and model.quirks.may_refuse_logprobs(error)
+                ask.logprobs and model.learned_quirks.logprobs.may_be_cause(error)
             ):
                 model.breaker.failed(self._client, body, error, model.limits)
             ending = Ending.ERROR if isinstance(error, Exception) else Ending.CANCELLED

@@ -15,7 +15,7 @@ from allroads.config.models import ModelSettings
 from allroads.config.server import ClientKey
 from allroads.errors import RequestError
 from allroads.models.compat.constraints import CONSTRAINTS, FORMS, refuse_unknown
-from allroads.models.compat.remedies import TOKEN_LIMITS
+from allroads.models.compat.known_quirks import TOKEN_LIMITS
 from allroads.policy.reasons import ReasonCode
 from allroads.policy.settings import MAX_SAMPLES
 from allroads.schema import Items, Json, validate_request

@@ -11,7 +11,8 @@ from allroads.errors import InputError, RequestError
 from allroads.models import Backend
 from allroads.models.backend import Headers
 from allroads.models.clients.http import Connections
-from allroads.models.compat.quirks import Quirks
+from allroads.models.compat.known_quirks import KnownQuirks
+from allroads.models.compat.learned_quirks import LearnedQuirks
 from allroads.models.limits.concurrency import ConcurrencyLimit
 from allroads.models.limits.size_estimates import SizeEstimates
 from allroads.models.price_table import find_longest_replies, find_prices
@@ -71,7 +72,8 @@ class Routing:
                     backend,
                     config.limits,
                     slots,
-                    Quirks(settings),
+                    KnownQuirks(settings),
+                    LearnedQuirks(name, settings),
                     sizes=SizeEstimates(longest.get(name) or settings.context_tokens),
                 )
         self.routes = {

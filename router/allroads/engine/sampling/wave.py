@@ -109,7 +109,7 @@ class Wave:
         # A call for each turn, or one for all the turns of a model with native `n`.
         batches: dict[tuple[str, int | None], list[int]] = {}
         for turn, source in enumerate(sources, first_turn):
-            is_alone = not models[source].quirks.native_n or (self.opening and turn == first_turn)
+            is_alone = not models[source].has_native_n or (self.opening and turn == first_turn)
             batches.setdefault((source, turn if is_alone else None), []).append(turn)
         try:
             async with asyncio.timeout(None) as patience, asyncio.TaskGroup() as group:

@@ -17,7 +17,7 @@ from allroads import redaction
 from allroads.config.models import ModelSettings
 from allroads.errors import InputError
 from allroads.models.backend import Backend, Headers
-from allroads.models.compat.constraints import OF_SERVERS
+from allroads.models.compat.constraints import UNKNOWN_TO_LITELLM
 from allroads.models.errors import UpstreamError, fault_from
 from allroads.schema import Json
 from allroads.wire import loads
@@ -189,7 +189,7 @@ class ProviderBackend(Backend):
             if name in body and body[name] not in neutral and self._would_drop(name, body):
                 problem = f"its provider does not take `{name}`"
                 raise UpstreamError(400, problem, code="unsupported_parameter", param=name)
-        if extra := {name: body[name] for name in OF_SERVERS.intersection(body)}:
+        if extra := {name: body[name] for name in UNKNOWN_TO_LITELLM.intersection(body)}:
             body = {key: value for key, value in body.items() if key not in extra}
             body["extra_body"] = body.get("extra_body", {}) | extra
         return {**body, **self._fixed, "extra_headers": {**headers, **self._headers}}

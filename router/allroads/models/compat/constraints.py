@@ -1,4 +1,7 @@
-"""Fields that constrain privacy or output. Each reaches every call, or its request is refused."""
+"""Request fields that constrain privacy or output, and so must never be dropped silently.
+
+Each one reaches every call that the request leads to, or else the request is refused.
+"""
 
 import re
 from collections.abc import Mapping
@@ -9,40 +12,46 @@ from allroads.errors import RequestError
 from allroads.schema import Json
 
 PRIVACY = frozenset(("store", "cache_salt", "prompt_cache_retention", "provider", "service_tier"))
-"""How a call is handled. Calls that quote the request or its replies carry these too."""
+"""How a provider may handle a call's data. Calls that quote the request or its replies carry these too."""
 FORMS = frozenset((
     "guided_choice", "guided_json", "guided_regex", "guided_grammar", "structured_outputs", "grammar",
     "json_schema", "regex", "ebnf",
 ))  # fmt: skip
+"""Fields that force the reply into a grammar or a schema."""
 OUTPUT = FORMS | {"bad_words", "allowed_token_ids", "stop_token_ids", "min_tokens", "chat_template_kwargs"}
 CONSTRAINTS = PRIVACY | OUTPUT
-OF_SERVERS = CONSTRAINTS - {"store", "service_tier"}
-"""Not part of OpenAI's API as litellm knows it."""
+UNKNOWN_TO_LITELLM = CONSTRAINTS - {"store", "service_tier"}
 
-_SOUNDS_LIKE_ONE = re.compile(
+_LOOKS_LIKE_A_CONSTRAINT = re.compile(
     r"guided|grammar|schema|structur|retention|priva[ct]|zdr|data_collection|residency|_geo$|guardrail|safety_set"
     r"|safe_prompt|moderation|no_log|redact"
 )
-# The others choose where a call goes.
+# The keys of OpenRouter's `provider` that a client may set, with their strict values. Its other keys choose
+# where a call goes.
 _PROVIDER_LIMITS = {
     "zdr": True,
     "data_collection": "deny",
     "require_parameters": True,
     "allow_fallbacks": False,
 }
-_RELAYING = ("openai/", "openrouter/", "hosted_vllm/", "litellm_proxy/")
+_PASS_EXTRA_FIELDS = ("openai/", "openrouter/", "hosted_vllm/", "litellm_proxy/")
 
 
 def privacy_of(body: Mapping[str, Any]) -> Json:
+    """The privacy fields of a request."""
     return {name: value for name, value in body.items() if name in PRIVACY}
 
 
 def may_constrain(name: str) -> bool:
-    return name in CONSTRAINTS or bool(_SOUNDS_LIKE_ONE.search(name[:100].lower()))
+    """Whether a field is a known constraint, or has a name that suggests one."""
+    return name in CONSTRAINTS or bool(_LOOKS_LIKE_A_CONSTRAINT.search(name[:100].lower()))
 
 
 def refuse_unknown(body: Json, known: frozenset[str]) -> None:
-    """Any other unknown field is dropped, as clients send many of their own."""
+    """Raise a 400 for a constraint that allroads would not pass on.
+
+    Other unknown fields are simply dropped, since clients send many of their own.
+    """
     for name in body.keys() - known:
         if body[name] and may_constrain(name):
             raise _refusal(name[:100], "allroads does not pass it on. Set it in the model's `params`")
@@ -53,23 +62,24 @@ def refuse_unknown(body: Json, known: frozenset[str]) -> None:
 
 
 def refuse_unless_taken(body: Json, name: str, model: ModelSettings) -> None:
+    """Raise a 400 if one of the request's constraints would not reach this model."""
     if model.kind == "local":
-        # Nothing leaves the process.
-        untaken = OUTPUT
-    elif model.kind == "litellm" and not model.model.startswith(_RELAYING):
-        untaken = OF_SERVERS
+        # The privacy fields hold anyway, since nothing leaves the process.
+        lost = OUTPUT
+    elif model.kind == "litellm" and not model.model.startswith(_PASS_EXTRA_FIELDS):
+        lost = UNKNOWN_TO_LITELLM
     else:
-        untaken = frozenset()
-    for field in sorted(body.keys() & (untaken | CONSTRAINTS.intersection(model.drop_params))):
+        lost = frozenset()
+    for field in sorted(body.keys() & (lost | CONSTRAINTS.intersection(model.drop_params))):
         raise _refusal(field, f"it would not reach the model '{name}'")
 
 
-def stricter(params: Json, body: Json) -> Json:
-    """Where the config and the client both set a privacy field, a client can only tighten it."""
+def strictest_privacy(params: Json, body: Json) -> Json:
+    """The stricter value of each privacy field that both the model's `params` and the client set."""
     merged: Json = {"store": False} if params.get("store") is False else {}
-    if isinstance(ours := params.get("provider"), dict) and "provider" in body:
+    if isinstance(configured := params.get("provider"), dict) and "provider" in body:
         tightened = {key: value for key, value in body["provider"].items() if value == _PROVIDER_LIMITS[key]}
-        merged["provider"] = ours | tightened
+        merged["provider"] = configured | tightened
     return merged | {
         key: params[key] for key in ("prompt_cache_retention",) if params.get(key) == "in_memory"
     }

@@ -1,8 +1,8 @@
-"""Ways to make a conversation fit for the model that gets it.
+"""Rewrites of a conversation, for providers that refuse some messages which OpenAI accepts.
 
-Each takes a chat body and gives another, or the very same one if there is nothing to change. None edits its
-input, which other models get too. What one turn becomes depends on no later turn where that can be helped,
-so that a provider's prompt cache still holds.
+Each `with_...` or `without_...` function returns a new chat body, or the same object if there is nothing to
+change. None edits its input, which other models get too. Where possible, a message's rewrite does not depend
+on later messages, so that a provider's prompt cache still applies.
 """
 
 import hashlib
@@ -13,14 +13,16 @@ from itertools import groupby, islice
 from allroads.schema import Json
 from allroads.wire import dumps, text_of
 
+Rewrite = Callable[[Json], Json]
+
 INSTRUCTING = ("system", "developer")
 REASONING_FIELDS = frozenset(("reasoning_content", "reasoning"))
 SIGNATURE_FIELDS = frozenset(
     ("extra_content", "provider_specific_fields", "thinking_blocks", "reasoning_details")
 )
-# What a client repeats when it puts a reply, or its SDK's object for one, back in the history.
+# Fields of a reply, or of an SDK's object for one, that clients send back as part of the history.
 _REPLY_FIELDS = frozenset(("refusal", "annotations", "parsed", "parsed_arguments", "index"))
-# What Google documents for calls that another model made.
+# The placeholder signature that Google documents for tool calls that another model made.
 _NO_SIGNATURE = {"google": {"thought_signature": "skip_thought_signature_validator"}}
 _CONTINUE = (
     "Your reply above was cut short. Write only the rest of it, from the very next character, "
@@ -29,26 +31,26 @@ _CONTINUE = (
 
 
 def conversation_of(body: Json) -> int:
-    """Tells conversations apart, and stays the same as one grows past its first exchange."""
+    """A hash that identifies a conversation. It stays the same as turns are added after the third."""
     turns = (message for message in body.get("messages", ()) if message["role"] not in INSTRUCTING)
     return hash(dumps(list(islice(turns, 3)) or body.get("input")))
 
 
 def prefill_of(body: Json) -> str:
-    """The start of the reply, where the client wrote it."""
+    """The text of a final assistant message, which the model is to continue. Empty if there is none."""
     last = body["messages"][-1]
     return text_of(last.get("content")) if last["role"] == "assistant" and not last.get("tool_calls") else ""
 
 
 def fields_in(body: Json, names: frozenset[str]) -> Iterator[tuple[str, object]]:
-    """Those that the messages and their tool calls have."""
+    """The name and value of each of these fields in the messages and their tool calls."""
     for message in body["messages"]:
         for part in (message, *_calls(message)):
             yield from ((name, value) for name, value in part.items() if name in names)
 
 
 def cache_marks(body: Json) -> Iterator[Json]:
-    """The tools, messages, parts and calls that have one."""
+    """The tools, messages, content parts and tool calls that have a `cache_control` field."""
     yield from (tool for tool in body.get("tools", ()) if "cache_control" in tool)
     for message in body["messages"]:
         yield from (each for each in (message, *_parts(message), *_calls(message)) if "cache_control" in each)
@@ -72,6 +74,8 @@ def without_signature_fields(body: Json) -> Json:
 
 
 def without_reply_fields(body: Json) -> Json:
+    """Remove empty fields, and those that belong in a reply but not in a request."""
+
     def plain(message: Json) -> Json:
         kept = {key: value for key, value in message.items() if key == "content" or value not in (None, [])}
         if calls := _calls(message):
@@ -89,7 +93,7 @@ def without_reply_fields(body: Json) -> Json:
 
 
 def with_reasoning(body: Json) -> Json:
-    """A turn's own, under DeepSeek's name for it. A space stands for that of a model which had none."""
+    """Give every assistant turn the `reasoning_content` that DeepSeek requires, or a space if it has none."""
 
     def filled(message: Json) -> Json:
         if message["role"] != "assistant" or message.get("reasoning_content") or message is prefill:
@@ -108,8 +112,10 @@ def with_reasoning(body: Json) -> Json:
 
 
 def with_signed_calls(body: Json) -> Json:
+    """Give unsigned tool calls the placeholder thought signature that Gemini requires."""
+
     def signed(message: Json) -> Json:
-        # Of the calls that Gemini makes at once, it signs only the first.
+        # Gemini signs only the first of several parallel calls.
         if not (calls := _calls(message)) or "thought_signature" in str(calls[0].get("extra_content")):
             return message
         return message | {"tool_calls": [call | {"extra_content": _NO_SIGNATURE} for call in calls]}
@@ -117,15 +123,15 @@ def with_signed_calls(body: Json) -> Json:
     return _each(body, signed)
 
 
-def without_thinking_in_anothers_loop(body: Json) -> Json:
-    """Claude cannot start to think in the middle of a tool loop."""
+def without_thinking_mid_tool_loop(body: Json) -> Json:
+    """Turn thinking off in a tool loop that began without it, since Claude cannot start to think midway."""
     last: Json = next((each for each in reversed(body["messages"]) if each["role"] == "assistant"), {})
     asked = body.keys() & {"thinking", "reasoning_effort"}
     return _without(body, asked) if asked and _calls(last) and not last.get("thinking_blocks") else body
 
 
 def with_plain_call_ids(body: Json) -> Json:
-    """OpenAI takes 40 characters, and Anthropic only these."""
+    """Replace tool call ids that are too long for OpenAI, or have characters that Anthropic refuses."""
     return _with_call_ids(body, "[A-Za-z0-9_-]{1,40}")
 
 
@@ -134,7 +140,7 @@ def with_nine_character_call_ids(body: Json) -> Json:
 
 
 def _with_call_ids(body: Json, form: str) -> Json:
-    """Some servers number their calls afresh in each turn, so an id that was used before is replaced too."""
+    """Replace ids that do not match `form`, and repeated ids: some servers restart them in each turn."""
     used: set[str] = set()
     awaited: dict[str, list[str]] = {}
 
@@ -162,12 +168,13 @@ def without_developer_role(body: Json) -> Json:
 
 
 def with_one_system_turn(body: Json) -> Json:
-    """Later instructions join the first, since as a user's words they would lose their authority."""
+    """Merge all system messages into one at the start. As user messages they would lose their authority."""
     instructions, turns = _split(body["messages"])
     return _with(body, [_joined(instructions) | {"role": "system"}, *turns]) if instructions else body
 
 
 def without_system_turns(body: Json) -> Json:
+    """Move the system messages into the first user message."""
     instructions, turns = _split(body["messages"])
     if not instructions:
         return body
@@ -176,7 +183,7 @@ def without_system_turns(body: Json) -> Json:
 
 
 def with_alternating_turns(body: Json) -> Json:
-    """A user speaks first, nobody speaks twice running, and a user does not follow a tool's result."""
+    """Merge and insert turns, so that a user speaks first, roles alternate, and no user follows a tool."""
     turns: list[Json] = []
     for role, group in groupby(body["messages"], lambda message: message["role"]):
         before = turns[-1]["role"] if turns else "system"
@@ -190,6 +197,8 @@ def with_alternating_turns(body: Json) -> Json:
 
 
 def with_string_content(body: Json) -> Json:
+    """Replace each list of text parts with one string."""
+
     def flat(message: Json) -> Json:
         is_text = all(part.get("type") == "text" for part in _parts(message))
         return message | {"content": text_of(message.get("content"))} if is_text else message
@@ -198,11 +207,13 @@ def with_string_content(body: Json) -> Json:
 
 
 def with_marked_prefill(body: Json) -> Json:
+    """Mark a final assistant message with `prefix`, as Mistral requires."""
     *earlier, last = body["messages"]
     return _with(body, [*earlier, last | {"prefix": True}]) if prefill_of(body) else body
 
 
 def with_prefill_as_request(body: Json) -> Json:
+    """Ask for the rest of a final assistant message in words, for models that cannot continue one."""
     if not prefill_of(body):
         return body
     *earlier, last = body["messages"]

@@ -1,0 +1,117 @@
+"""Quirks that are known in advance: the table of providers, and what a model's config says.
+
+To add a quirk, add a row to `PROVIDER_QUIRKS` or extend one. If the messages need a new rewrite, write it in
+`messages.py`. `tests/models/test_pairs.py` needs an example model for each row.
+"""
+
+import re
+from typing import NamedTuple
+
+from allroads.config.models import ModelSettings
+from allroads.models.compat import messages
+from allroads.models.compat.constraints import strictest_privacy
+from allroads.schema import Json
+
+TOKEN_LIMITS = ("max_tokens", "max_completion_tokens")
+
+
+class ProviderQuirks(NamedTuple):
+    """How the calls to one provider, or to one family of models, must be changed."""
+
+    pattern: str
+    """Searched for in "<base_url>/ <model>", in lower case. Every row that matches applies, in order."""
+    rewrites: tuple[messages.Rewrite, ...] = ()
+    dropped: tuple[str, ...] = ()
+    """Parameters that are left out."""
+    token_limit: str | None = None
+    """Which of `TOKEN_LIMITS` the provider accepts, if only one."""
+
+
+_PENALTIES = ("presence_penalty", "frequency_penalty")
+_ONLY_KNOWN_FIELDS = (
+    messages.without_cache_marks,
+    messages.without_reply_fields,
+    messages.without_signature_fields,
+)
+
+PROVIDER_QUIRKS = {
+    "openai": ProviderQuirks(
+        r"//api\.openai\.com/|\.openai\.azure\.com/|^/ (azure/|openai/)?(gpt-|o\d)",
+        (messages.without_cache_marks, messages.with_plain_call_ids),
+    ),
+    "openai o-series": ProviderQuirks(
+        r"[ /]o[134](-|$)", (), ("temperature", "top_p", *_PENALTIES), "max_completion_tokens"
+    ),
+    "openai o3 and o4": ProviderQuirks(r"[ /](o3(?!-mini)|o4)(-|$)", dropped=("stop",)),
+    "openai gpt-5": ProviderQuirks(r"[ /]gpt-5", token_limit="max_completion_tokens"),
+    "claude": ProviderQuirks(r"claude-", (messages.with_plain_call_ids,)),
+    "claude 4.6 and later": ProviderQuirks(
+        r"claude-([a-z]+-(4[-.][6-9]|[5-9])\b|fable|mythos)", (messages.with_prefill_as_request,)
+    ),
+    # Only over HTTP, since litellm adds the signatures itself.
+    "gemini 3 and later": ProviderQuirks(r"^http.*[ /]gemini-[3-9]", (messages.with_signed_calls,)),
+    "deepseek": ProviderQuirks(
+        r"//api\.deepseek\.com/|^/ deepseek/| deepseek-(chat|reasoner)",
+        (messages.without_developer_role, messages.with_reasoning),
+    ),
+    "moonshot": ProviderQuirks(
+        r"//api\.moonshot\.|^/ moonshot/", (messages.without_developer_role, messages.with_reasoning)
+    ),
+    "kimi k2.5 and later": ProviderQuirks(
+        r"(//api\.moonshot\..* |^/ moonshot/)kimi-k2\.[5-9]", dropped=("temperature",)
+    ),
+    "mistral's models": ProviderQuirks(
+        r"//api\.mistral\.ai/|(mi[sx]|minis|magis|devs|codes|pix)tral",
+        (
+            messages.with_nine_character_call_ids,
+            messages.with_one_system_turn,
+            messages.with_alternating_turns,
+        ),
+    ),
+    "mistral": ProviderQuirks(
+        r"//api\.mistral\.ai/",
+        (*_ONLY_KNOWN_FIELDS, messages.without_reasoning, messages.with_marked_prefill),
+        ("seed", "user"),
+        "max_tokens",
+    ),
+    "qwen": ProviderQuirks(r"qwen", (messages.with_one_system_turn,)),
+    "groq": ProviderQuirks(
+        r"//api\.groq\.com/|^/ groq/",
+        (*_ONLY_KNOWN_FIELDS, messages.without_reasoning),
+        ("presence_penalty",),
+    ),
+    "fireworks": ProviderQuirks(r"//api\.fireworks\.ai/", _ONLY_KNOWN_FIELDS),
+    "grok": ProviderQuirks(r"grok-(4|code-fast)", dropped=("stop", "frequency_penalty")),
+    "ollama and together": ProviderQuirks(r":11434/|//api\.together\.", token_limit="max_tokens"),
+}
+
+
+class KnownQuirks:
+    """The table rows that match one model, with its `params`, `drop_params` and `token_limit_param`."""
+
+    def __init__(self, settings: ModelSettings) -> None:
+        address = f"{settings.base_url or ''}/ {settings.model}".lower()
+        rows = [row for row in PROVIDER_QUIRKS.values() if re.search(row.pattern, address)]
+        self._defaults = settings.params
+        self._rewrites = [rewrite for row in rows for rewrite in row.rewrites]
+        self._dropped = frozenset(settings.drop_params).union(*(row.dropped for row in rows))
+        limits = (settings.token_limit_param, *(row.token_limit for row in rows))
+        self._token_limit = next(filter(None, limits), None)
+
+    def apply(self, body: Json) -> Json:
+        """Return the body as this model needs it. The argument is not changed."""
+        if self._defaults or self._dropped or self._token_limit:
+            body = self._with_parameters(body)
+        for rewrite in self._rewrites if "messages" in body else ():
+            body = rewrite(body)
+        return body
+
+    def _with_parameters(self, body: Json) -> Json:
+        has_limit = any(name in body for name in TOKEN_LIMITS)
+        defaults = {k: v for k, v in self._defaults.items() if not (has_limit and k in TOKEN_LIMITS)}
+        merged = defaults | body | strictest_privacy(defaults, body)
+        sent = {key: value for key, value in merged.items() if key not in self._dropped}
+        if self._token_limit:
+            for limit in [sent.pop(name) for name in TOKEN_LIMITS if name in sent]:
+                sent[self._token_limit] = limit
+        return sent
