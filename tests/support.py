@@ -21,7 +21,7 @@ from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
 from allroads.api.app import create_app
-from allroads.api.server import GatheringProtocol
+from allroads.api.server import HttpProtocol
 from allroads.config import load_config
 
 QUESTION = "A box holds 6 eggs. How many eggs are in 3 boxes?"
@@ -350,9 +350,7 @@ class _QuickServer(uvicorn.Server):
 def proxy_in_thread(config, port=0):
     app = create_app(load_config(config))
     options = {"log_level": "warning", "lifespan": "on", "ws": "none"}
-    server = _QuickServer(
-        uvicorn.Config(app, port=port, http=GatheringProtocol, proxy_headers=False, **options)
-    )
+    server = _QuickServer(uvicorn.Config(app, port=port, http=HttpProtocol, proxy_headers=False, **options))
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
     wait_for(lambda: server.stop or not thread.is_alive(), 280)

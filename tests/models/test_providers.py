@@ -13,7 +13,7 @@ from aiohttp.test_utils import RawTestServer
 from allroads import InputError
 from allroads.config.models import ModelSettings
 from allroads.models import UpstreamError
-from allroads.models.clients.via_litellm import ProviderBackend, check_provider
+from allroads.models.clients.via_litellm import LiteLLMBackend, check_provider
 from tests.support import Say, chain, fail, tool_call, user
 
 
@@ -66,7 +66,7 @@ def test_the_error_of_a_provider_with_an_api_of_its_own_keeps_its_words(provider
 
     async def ask():
         async with RawTestServer(refuse) as server:
-            backend = ProviderBackend(ModelSettings(model=f"{provider}/any", api_key="ours"), 60)
+            backend = LiteLLMBackend(ModelSettings(model=f"{provider}/any", api_key="ours"), 60)
             await backend.complete({"messages": user(), "api_base": str(server.make_url("/v1"))}, {})
 
     with pytest.raises(UpstreamError) as caught:

@@ -66,7 +66,7 @@ class _Gathering:
             self._transport.write(data)
 
 
-class GatheringProtocol(HttpToolsProtocol):
+class HttpProtocol(HttpToolsProtocol):
     """uvicorn alone takes headers of any size, and waits for ever on a client that sends or reads nothing."""
 
     url = b""
@@ -149,7 +149,7 @@ def serve(
     _allow_many_sockets()
     os.environ.update({_CONFIG_VARIABLE: str(path.absolute()), _HOST_VARIABLE: host})
     options: dict[str, Any] = {
-        "http": GatheringProtocol,
+        "http": HttpProtocol,
         "lifespan": "on",
         "access_log": False,
         "log_level": "warning",

@@ -27,7 +27,7 @@ from allroads.engine.serving.first_token import FirstTokenDeadline
 from allroads.engine.serving.reply import read_served
 from allroads.engine.tracing import current_span
 from allroads.errors import RequestError
-from allroads.models.errors import broken
+from allroads.models.errors import bad_reply_error
 from allroads.models.replies.parse import Completion, Event
 from allroads.policy.cascade import sample_until_decided
 from allroads.policy.protocol import Action
@@ -169,7 +169,7 @@ async def _serve_sample(outcome: Outcome, errors: list[RequestError]) -> Complet
     if not (decision.assessment.leader or await sampler.fit([best])):
         problem = "No model's reply keeps to the request's tools or response_format."
         cause = "" if best.sample.usable else " It was cut off by the token limit or a filter."
-        raise most_telling([*errors, broken(problem + cause)])
+        raise most_telling([*errors, bad_reply_error(problem + cause)])
     if errors and all(isinstance(error, BudgetError) for error in errors):
         decision = by_budget(
             ReasonCode.BUDGET_NEARLY_SPENT if decision.best else ReasonCode.BUDGET_SPENT, decision

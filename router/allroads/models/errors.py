@@ -66,15 +66,15 @@ class UpstreamError(RequestError):
         """What the failed reply said that it used."""
 
 
-def broken(problem: str) -> UpstreamError:
+def bad_reply_error(problem: str) -> UpstreamError:
     return UpstreamError(502, problem, code="bad_upstream_reply", transient=True, may_be_billed=True)
 
 
-def timed_out(problem: str) -> UpstreamError:
+def timeout_error(problem: str) -> UpstreamError:
     return UpstreamError(504, problem, code="timeout", transient=True, may_be_billed=True)
 
 
-def fault_from(status: int, body: object, headers: Mapping[str, str]) -> UpstreamError:
+def error_from_response(status: int, body: object, headers: Mapping[str, str]) -> UpstreamError:
     """Read an error in any provider's shape. Under HTTP 200, the body's own code is the status."""
     details = _details(body)
     code, param, message = details.get("code"), details.get("param"), _reason(details) or f"HTTP {status}"

@@ -17,10 +17,10 @@ from allroads.logs import log
 from allroads.models.backend import Backend, Headers
 from allroads.models.clients.http import Connections, HttpBackend
 from allroads.models.clients.local import LocalBackend
-from allroads.models.clients.via_litellm import ProviderBackend
+from allroads.models.clients.via_litellm import LiteLLMBackend
 from allroads.models.compat.known_quirks import KnownQuirks
 from allroads.models.compat.learned_quirks import LearnedQuirks
-from allroads.models.errors import UpstreamError, broken, timed_out
+from allroads.models.errors import UpstreamError, bad_reply_error, timeout_error
 from allroads.models.limits.concurrency import Client, ConcurrencyLimit
 from allroads.models.limits.retries import Breaker
 from allroads.models.limits.size_estimates import SizeEstimates
@@ -73,7 +73,7 @@ def build_backend(settings: ModelSettings, limits: LimitSettings, connections: C
     return (
         LocalBackend(settings)
         if settings.kind == "local"
-        else ProviderBackend(settings, limits.timeout_seconds)
+        else LiteLLMBackend(settings, limits.timeout_seconds)
     )
 
 
@@ -166,7 +166,9 @@ class Upstream:
                 result = parse(await attempt, self.settings.model)
         except (UpstreamError, TimeoutError) as failure:
             error = (
-                failure if isinstance(failure, UpstreamError) else timed_out(f"no reply in {seconds:.3g} s")
+                failure
+                if isinstance(failure, UpstreamError)
+                else timeout_error(f"no reply in {seconds:.3g} s")
             )
             # Not the message, which may quote the prompt.
             log.warning("call failed", model=self.name, status=error.status, code=error.code)
@@ -180,7 +182,7 @@ class Upstream:
             opening.append(chunk := reader.read(raw))
             if chunk.finishes or chunk.has_output:
                 return opening
-        raise broken("the stream was empty")
+        raise bad_reply_error("the stream was empty")
 
     async def _next(
         self, chunks: AsyncGenerator[Json], reader: StreamReader, silence: IdleTimeout
@@ -189,5 +191,5 @@ class Upstream:
             with silence:
                 raw = await anext(chunks, None)
         except TimeoutError:
-            raise timed_out("the stream went silent") from None
+            raise timeout_error("the stream went silent") from None
         return None if raw is None else reader.read(raw)

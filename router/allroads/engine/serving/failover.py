@@ -13,7 +13,7 @@ from allroads.engine.sampling.early_stream import ReadAhead
 from allroads.errors import RequestError
 from allroads.models import UpstreamError
 from allroads.models.backend import Purpose
-from allroads.models.errors import broken
+from allroads.models.errors import bad_reply_error
 from allroads.models.replies.parse import THINKING_KEYS, Chunk, Completion, Event
 from allroads.policy.protocol import Action
 from allroads.schema import Json
@@ -95,7 +95,7 @@ class Failover:
                     async for event in events:
                         if isinstance(event, Completion):
                             if self.refuses_blank and all(choice.is_blank for choice in event.choices):
-                                self.errors.append(broken(f"model '{name}': the reply is empty"))
+                                self.errors.append(bad_reply_error(f"model '{name}': the reply is empty"))
                                 break
                             self.reply = event
                         elif held is not None and not event.answers:

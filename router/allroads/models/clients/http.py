@@ -10,7 +10,7 @@ from yarl import URL
 
 from allroads.config.models import ModelSettings
 from allroads.models.backend import Backend, Headers
-from allroads.models.errors import UpstreamError, broken, fault_from
+from allroads.models.errors import UpstreamError, bad_reply_error, error_from_response
 from allroads.models.replies.parse import parse_completion
 from allroads.models.replies.streams import as_chunks
 from allroads.schema import Json
@@ -76,7 +76,7 @@ class HttpBackend(Backend):
                     finished = finished or _finishes(chunk)
                     yield chunk
                 if not finished:
-                    raise broken("the stream broke off")
+                    raise bad_reply_error("the stream broke off")
         except (aiohttp.ClientError, TimeoutError) as error:
             raise _unreachable(error) from None
 
@@ -107,7 +107,7 @@ class HttpBackend(Backend):
             details = data.decode(errors="replace").strip() if response.content_type == "text/plain" else None
             if response.status == 404:
                 details = "there is nothing at this address. Does base_url end in /v1?"
-        raise fault_from(response.status, details, response.headers)
+        raise error_from_response(response.status, details, response.headers)
 
     async def _events(self, response: aiohttp.ClientResponse) -> AsyncGenerator[bytes]:
         """The data of each server-sent event."""
@@ -154,7 +154,7 @@ def _parse(data: bytes) -> Json:
     except ValueError:
         reply = None
     if not isinstance(reply, dict):
-        raise broken("the reply is not a JSON object. Does base_url end in /v1?")
+        raise bad_reply_error("the reply is not a JSON object. Does base_url end in /v1?")
     return reply
 
 
@@ -170,4 +170,4 @@ def _unreachable(error: Exception) -> UpstreamError:
     if isinstance(error, aiohttp.ClientConnectorError | TimeoutError):
         problem = f"cannot connect ({type(getattr(error, 'os_error', error)).__name__})"
         return UpstreamError(502, problem, code="upstream_unreachable", transient=True)
-    return broken(f"the connection broke off ({type(error).__name__})")
+    return bad_reply_error(f"the connection broke off ({type(error).__name__})")

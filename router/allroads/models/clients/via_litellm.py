@@ -18,7 +18,7 @@ from allroads.config.models import ModelSettings
 from allroads.errors import InputError
 from allroads.models.backend import Backend, Headers
 from allroads.models.compat.constraints import UNKNOWN_TO_LITELLM
-from allroads.models.errors import UpstreamError, fault_from
+from allroads.models.errors import UpstreamError, error_from_response
 from allroads.schema import Json
 from allroads.wire import loads
 
@@ -123,7 +123,7 @@ def _translated_errors() -> Iterator[None]:
         status = getattr(error, "status_code", None)
         response = getattr(error, "response", None)
         headers = getattr(error, "litellm_response_headers", None) or getattr(response, "headers", None) or {}
-        fault = fault_from(status if isinstance(status, int) else 502, _as_received(error), headers)
+        fault = error_from_response(status if isinstance(status, int) else 502, _as_received(error), headers)
         fault.may_be_billed = _broke_off(error)
         raise fault from None
 
@@ -153,7 +153,7 @@ def _broke_off(error: BaseException | None) -> bool:
     return error is not None
 
 
-class ProviderBackend(Backend):
+class LiteLLMBackend(Backend):
     def __init__(self, settings: ModelSettings, timeout_seconds: float) -> None:
         self._model = settings.model
         self._headers = {name: value.get_secret_value() for name, value in settings.headers.items()}

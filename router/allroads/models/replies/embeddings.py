@@ -3,7 +3,7 @@
 import base64
 import struct
 
-from allroads.models.errors import broken
+from allroads.models.errors import bad_reply_error
 from allroads.schema import Json
 
 
@@ -15,7 +15,7 @@ def in_encoding(reply: Json, encoding: str | None) -> Json:
     try:
         return reply | {"data": [item | {"embedding": convert(item["embedding"])} for item in reply["data"]]}
     except (KeyError, TypeError, ValueError, OverflowError, struct.error):
-        raise broken("the reply has no well-formed embeddings") from None
+        raise bad_reply_error("the reply has no well-formed embeddings") from None
 
 
 def _as_floats(vector: list[float] | str) -> list[float]:

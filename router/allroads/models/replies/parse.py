@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from itertools import repeat
 from typing import TYPE_CHECKING, NamedTuple, Self
 
-from allroads.models.errors import INTERRUPTED, UpstreamError, broken, fault_from
+from allroads.models.errors import INTERRUPTED, UpstreamError, bad_reply_error, error_from_response
 from allroads.schema import Json
 from allroads.usage import Usage, checked_report, read_usage, reweighed
 from allroads.wire import dumps, estimate_tokens
@@ -173,11 +173,11 @@ def parse_completion(reply: Json, model: str) -> Completion:
     """Raise if a reply under HTTP 200 is really a failure; else fill in, in place, what servers leave out."""
     usage = _check(reply, model, "chat.completion")
     if not reply["choices"]:
-        raise _paid(broken("the reply has no choices"), usage)
+        raise _paid(bad_reply_error("the reply has no choices"), usage)
     for choice in reply["choices"]:
         message = choice.get("message")
         if not isinstance(message, dict) or not _are_objects(message.get("tool_calls") or []):
-            raise _paid(broken("the reply has no well-formed message"), usage)
+            raise _paid(bad_reply_error("the reply has no well-formed message"), usage)
         message["role"] = message.get("role") or "assistant"
         if not isinstance(message.setdefault("content", None), str | None):
             _flatten(message)
@@ -201,7 +201,7 @@ def parse_chunk(chunk: Json, model: str) -> Chunk:
     for choice in chunk["choices"]:
         delta = choice["delta"] = choice.get("delta") or {}
         if not isinstance(delta, dict):
-            raise broken("the stream has a malformed delta")
+            raise bad_reply_error("the stream has a malformed delta")
         if len(delta) == 1 and isinstance(text := delta.get("content"), str):
             # As nearly all are.
             has_output = has_output or bool(text)
@@ -214,7 +214,7 @@ def parse_chunk(chunk: Json, model: str) -> Chunk:
 def _mend(delta: Json) -> bool:
     """In place. Whether it holds more than a role."""
     if not _are_objects(delta.get("tool_calls") or []):
-        raise broken("the stream has a malformed delta")
+        raise bad_reply_error("the stream has a malformed delta")
     for key in ("role", "tool_calls", "function_call"):
         if key in delta and not delta[key]:
             del delta[key]
@@ -226,7 +226,7 @@ def _mend(delta: Json) -> bool:
 def parse_embeddings(reply: Json, model: str) -> Completion:
     """As a reply with no choices, so that it is billed like any other."""
     if reply.get("error") or "data" not in reply:
-        raise fault_from(200, reply, {})
+        raise error_from_response(200, reply, {})
     return Completion((), read_usage(reply.get("usage")) or UNCOUNTED, reply)
 
 
@@ -269,7 +269,7 @@ def _paid(error: UpstreamError, usage: Usage | None) -> UpstreamError:
 
 def _interruption(choice: Json) -> UpstreamError:
     why = f"the model stopped with an error ({choice.get('finish_reason')})"
-    error = fault_from(200, choice.get("error") or {"message": why, "code": INTERRUPTED}, {})
+    error = error_from_response(200, choice.get("error") or {"message": why, "code": INTERRUPTED}, {})
     error.may_be_billed = True
     return error
 
@@ -279,9 +279,9 @@ def _check(reply: Json, model: str, kind: str) -> Usage | None:
     if usage := read_usage(reported):
         reply["usage"] = checked_report(reported)
     if reply.get("error") or reply.get("object") == "error":
-        raise _paid(fault_from(200, reply, {}), usage)
+        raise _paid(error_from_response(200, reply, {}), usage)
     if not _are_objects(reply.get("choices")):
-        raise _paid(broken("the reply has no choices"), usage)
+        raise _paid(bad_reply_error("the reply has no choices"), usage)
     for index, choice in enumerate(reply["choices"]):
         if (reason := ending_of(choice)) == BROKE_OFF or choice.get("error"):
             raise _paid(_interruption(choice), usage)

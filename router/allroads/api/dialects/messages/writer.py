@@ -14,7 +14,7 @@ from pydantic_core import from_json
 
 from allroads.api.dialects.messages.request import MessagesRequest
 from allroads.api.dialects.messages.turns import Signatures, add_detail, packed
-from allroads.models.errors import broken
+from allroads.models.errors import bad_reply_error
 from allroads.models.replies.parse import Choice
 from allroads.models.replies.streams import as_chunks
 from allroads.schema import Json
@@ -49,7 +49,7 @@ def input_of(name: str, arguments: str, *, was_cut: bool) -> Json:
     with contextlib.suppress(ValueError):
         if isinstance(parsed := from_json(text, allow_partial=True) if was_cut else loads(text), dict):
             return parsed
-    raise broken(f"The model called '{name[:100]}' with arguments that are not a JSON object.")
+    raise bad_reply_error(f"The model called '{name[:100]}' with arguments that are not a JSON object.")
 
 
 _DELTAS = {
