@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 from sklearn.linear_model import LogisticRegression
 
-from allroads.fitting.dataset import TrialTable
-from allroads.fitting.estimators import fit_outlook
+from allroads.fitting.dataset import FeatureTable
+from allroads.fitting.estimators import fit_wave_effect
 from allroads.fitting.regression import fit_answers, fit_logistic
-from allroads.policy.signals.base import Facts
+from allroads.policy.signals.base import SignalInput
 
 
 def test_the_logistic_fit_agrees_with_scikit_learn():
@@ -32,8 +32,8 @@ def two_answers(count, rivalry):
         ]
     else:
         right = scores + rng.logistic(size=(count, 2)) > 0
-    facts = Facts("ab", {}, [{}, {}], [one, one], [[one, none], [none, one]], (), 0, np)
-    return TrialTable(
+    facts = SignalInput("ab", {}, [{}, {}], [one, one], [[one, none], [none, one]], (), 0, np)
+    return FeatureTable(
         np.arange(count), facts, {}, [dict(zip("xyz", each, strict=True)) for each in features], 1.0 * right
     )
 
@@ -59,7 +59,7 @@ def test_an_outlook_describes_a_wave_that_settles_the_question():
     rng = np.random.default_rng(0)
     before = rng.uniform(0.1, 0.9, 20_000)
     after = (rng.random(20_000) < before).astype(float)
-    outlook = fit_outlook(before, after, after, {}, np.ones(20_000))
+    outlook = fit_wave_effect(before, after, after, {}, np.ones(20_000))
     assert outlook.mends == {}
     assert outlook.chance_of_rise == pytest.approx({"bias": 0, "confidence": 1}, abs=0.03)
     assert outlook.spread == pytest.approx({"bias": 1}, abs=0.03)
@@ -68,5 +68,5 @@ def test_an_outlook_describes_a_wave_that_settles_the_question():
 def test_only_a_change_of_leader_counts_as_a_gain():
     before, counts = np.linspace(0.1, 0.9, 1000), np.ones(1000)
     after = before + (1 - before) / 2
-    assert fit_outlook(before, after, before, {}, counts).mends == pytest.approx({"bias": 0.5}, abs=0.01)
-    assert fit_outlook(before, after, after, {}, counts).mends == {}
+    assert fit_wave_effect(before, after, before, {}, counts).mends == pytest.approx({"bias": 0.5}, abs=0.01)
+    assert fit_wave_effect(before, after, after, {}, counts).mends == {}

@@ -8,7 +8,13 @@ import pytest
 from allroads.errors import InputError
 from allroads.files import read_yaml
 from allroads.policy.loading import load_policy
-from allroads.policy.tuned.stopping import Forecast, Line, Offer, Prospect, worth
+from allroads.policy.tuned.stopping import (
+    Forecast,
+    LinearInConfidence,
+    SecondTryForecast,
+    WaveForecast,
+    action_values,
+)
 from allroads.state import Store
 from tests.policy.support import Route, seen_after
 from tests.support import chain
@@ -23,19 +29,33 @@ def tuned(**changes):
 
 
 def test_worth_is_the_best_of_each_outcome_less_what_it_costs():
-    wave = Prospect(1, 0.05, Line(0, 0), Line(0.5, 0), Line(0.6, 0))
-    forecast = Forecast(0.6, True, 0, Offer(0.9, 1.0, 0.0), None, {0: [wave]})
+    wave = WaveForecast(
+        1, 0.05, LinearInConfidence(0, 0), LinearInConfidence(0.5, 0), LinearInConfidence(0.6, 0)
+    )
+    forecast = Forecast(0.6, True, 0, SecondTryForecast(0.9, 1.0, 0.0), None, {0: [wave]})
     # The wave ends at 0.9, which is accepted, or at 0.3, which is escalated for 0.9 - 0.2.
     expected = {"accept": 0.6, "escalate": 0.7, 1: 0.5 * 0.9 + 0.5 * 0.7 - 0.2 * 0.05}
-    assert worth(forecast, 0.2) == pytest.approx(expected)
+    assert action_values(forecast, 0.2) == pytest.approx(expected)
 
 
 def test_worth_of_an_array_is_that_of_each_request():
-    waves = [Prospect(n, 0.05, Line(0.4, -0.5), Line(-0.2, 1.3), Line(0.5, -0.4)) for n in (2, 3, 4)]
+    waves = [
+        WaveForecast(
+            n,
+            0.05,
+            LinearInConfidence(0.4, -0.5),
+            LinearInConfidence(-0.2, 1.3),
+            LinearInConfidence(0.5, -0.4),
+        )
+        for n in (2, 3, 4)
+    ]
 
     def at(confidence):
-        offers = Offer(0.5 + confidence / 3, 1.2, 0.3), Offer(0.1 + 0.85 * confidence, 0.1, 0.85)
-        return worth(
+        offers = (
+            SecondTryForecast(0.5 + confidence / 3, 1.2, 0.3),
+            SecondTryForecast(0.1 + 0.85 * confidence, 0.1, 0.85),
+        )
+        return action_values(
             Forecast(confidence, confidence > 0, 1, *offers, {1: waves, 2: waves[1:], 3: waves[2:]}), 0.25
         )
 

@@ -7,14 +7,14 @@ from functools import cache, partial
 
 from allroads.confidence.compare import AnyReading, Comparison
 from allroads.confidence.request_view import RequestView
-from allroads.confidence.samples import Assessment, Candidate, Chain, Kind, Sample, without_lapses
+from allroads.confidence.samples import Assessment, Candidate, Chain, Kind, Sample, without_lone_prose
 from allroads.confidence.scoring.fused.features import FeatureReader
 from allroads.confidence.scoring.fused.weights import shipped_weights
-from allroads.confidence.scoring.graph import Graph
+from allroads.confidence.scoring.graph import ReasoningGraph
 from allroads.confidence.scoring.matchers import Judge, LexicalMatcher, Match, build_matcher, encoders
 from allroads.confidence.scoring.matchers.lexical import content_words, words
-from allroads.confidence.scoring.scorers import SCORERS, confidence_of, settled, shares
-from allroads.confidence.settings import ScorerName, ScoringSettings
+from allroads.confidence.scoring.scorers import SCORERS, ScorerName, confidence_of, rounded, shares
+from allroads.confidence.settings import ScoringSettings
 from allroads.confidence.text.steps import at_most, clip, split_steps
 from allroads.confidence.text.wrapping import split_thinking
 
@@ -41,12 +41,12 @@ class Assessor:
         settings: ScoringSettings,
         judge: Judge | None = None,
         *,
-        keeps_lapses: bool = False,
+        keeps_lone_prose: bool = False,
         comparison: Comparison | None = None,
     ) -> None:
         """With `keeps_lapses`, prose that agrees with nothing is an answer too."""
         self.asked = asked
-        self._keeps_lapses = keeps_lapses
+        self._keeps_lone_prose = keeps_lone_prose
         self.comparison = comparison or Comparison(asked, settings.answer_pattern, settings.json_fields)
         self.lexical = LexicalMatcher()
         self._question = asked.question
@@ -55,7 +55,7 @@ class Assessor:
         self._describer = FeatureReader(self._question.text, self.lexical)
         self._workings: dict[Sample, tuple[str, ...]] = {}
         self._wordings: dict[Hashable, str] = {}
-        self._last_graph: tuple[object, Graph] | None = None
+        self._last_graph: tuple[object, ReasoningGraph] | None = None
 
     def assess(self, samples: Sequence[Sample], *, scorer: ScorerName | None = None) -> Assessment:
         """The distinct answers with their confidence, by the settings' scorer unless another is given."""
@@ -64,7 +64,7 @@ class Assessor:
         groups = self.comparison.groups(readings)
         support = cache(partial(self.comparison.support, readings, groups))
         kinds = [each.kind if each else None for each in readings]
-        answers = _answers(readings, groups if self._keeps_lapses else without_lapses(groups, kinds))
+        answers = _answers(readings, groups if self._keeps_lone_prose else without_lone_prose(groups, kinds))
         score = self._score_first_apart if answers and self._settings.pick == "first" else self._score
         scored = score(samples, answers, scorer or self._settings.scorer)
         candidates = self._ranked(scored, readings, support)
@@ -86,7 +86,7 @@ class Assessor:
             unfit=tuple(index for index, each in enumerate(samples) if self.comparison.is_unfit(each)),
         )
 
-    def graph(self, samples: Sequence[Sample]) -> Graph:
+    def graph(self, samples: Sequence[Sample]) -> ReasoningGraph:
         """The merged chains, with the answers as `assess` gives them."""
         ranked = self.assess(samples).candidates
         answers = sorted(
@@ -109,7 +109,7 @@ class Assessor:
         parts = [self._wordings.setdefault(key, text) for key, text in reading.parts] if reading else ()
         return self._working(sample) + at_most([clip(part) for part in parts])
 
-    def _graph(self, samples: Sequence[Sample], answers: Sequence[Candidate]) -> Graph:
+    def _graph(self, samples: Sequence[Sample], answers: Sequence[Candidate]) -> ReasoningGraph:
         # Reports score the same samples in several ways, one after the other.
         if self._last_graph is None or self._last_graph[0] != (samples, answers):
             answered = {index for answer in answers for index in answer.samples}
@@ -121,7 +121,7 @@ class Assessor:
                 working[i] for i in ours if (r := self.comparison.read(samples[i])) and r.kind != Kind.PROSE
             ]
             matches = _without_rival_conclusions(self._matcher.matches(working), working, answers)
-            graph = Graph.build(self._question.text, steps, matches, answers, self._idle(sums), ours)
+            graph = ReasoningGraph.build(self._question.text, steps, matches, answers, self._idle(sums), ours)
             self._last_graph = (list(samples), answers), graph
         return self._last_graph[1]
 
@@ -145,7 +145,7 @@ class Assessor:
             described = self._describer.describe(graph, [self._working(sample) for sample in samples])
             chances = (self._settings.weights or shipped_weights()).chances(described)
             return [
-                Candidate(answer.answer, settled(chance), answer.samples, features)
+                Candidate(answer.answer, rounded(chance), answer.samples, features)
                 for answer, chance, features in zip(answers, chances, described, strict=True)
             ]
         votes = [len(answer.samples) for answer in answers]

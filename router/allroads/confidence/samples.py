@@ -27,7 +27,7 @@ class Kind(StrEnum):
 OPEN_ENDED = (Kind.SQL, Kind.CODE, Kind.PROSE)
 
 
-def without_lapses(groups: Iterable[Sequence[int]], kinds: Sequence[Kind | None]) -> list[Sequence[int]]:
+def without_lone_prose(groups: Iterable[Sequence[int]], kinds: Sequence[Kind | None]) -> list[Sequence[int]]:
     """Where most replies are prose, each is an answer. Alone, or among other kinds, prose is a lapse."""
     is_prose = 2 * kinds.count(Kind.PROSE) > max(len(kinds) - kinds.count(None), 2)
     return [group for group in groups if is_prose or len(group) > 1 or kinds[group[0]] != Kind.PROSE]

@@ -7,14 +7,12 @@ from pydantic import ValidationInfo, field_validator
 
 from allroads.confidence.answers import compile_pattern
 from allroads.confidence.scoring.fused.weights import FusedWeights
+from allroads.confidence.scoring.matchers import MatcherName
+from allroads.confidence.scoring.scorers import ScorerName
+from allroads.confidence.scoring.stepwise import StepScorerName
 from allroads.schema import Settings
 
-ScorerName = Literal["pathweight", "pathconv", "cenconf", "vote", "fused"]
-MatcherName = Literal["exact", "lexical", "embedding", "nli", "llm"]
 Pick = Literal["vote", "scorer", "first"]
-StepScorerName = Literal[
-    "nibs", "nibs-cosine-max", "nibs-cosine-mean", "nibs-nli-max", "nibs-nli-mean", "gibs"
-]
 
 
 class ScoringSettings(Settings):

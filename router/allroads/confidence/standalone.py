@@ -11,8 +11,10 @@ from allroads.confidence.assessor import Assessor
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Assessment, Sample, calls_in
 from allroads.confidence.scoring import stepwise
-from allroads.confidence.scoring.matchers import Judge
-from allroads.confidence.settings import MatcherName, Pick, ScorerName, ScoringSettings, StepScorerName
+from allroads.confidence.scoring.matchers import Judge, MatcherName
+from allroads.confidence.scoring.scorers import ScorerName
+from allroads.confidence.scoring.stepwise import StepScorerName
+from allroads.confidence.settings import Pick, ScoringSettings
 from allroads.schema import Json, Settings, validate
 from allroads.wire import mend, text_of
 

@@ -47,12 +47,12 @@ class Case:
     grading_usd: float = 0
     """What a grader costs for one of its replies, on average."""
 
-    def picks(self, sources: Sources) -> list[int | None]:
+    def reply_indexes(self, sources: Sources) -> list[int | None]:
         """The reply for each call. A call for which none is left fails, as in a replay."""
-        waiting = {source: iter(self.turns(source)) for source in sources}
+        waiting = {source: iter(self.replies_of(source)) for source in sources}
         return [next(waiting[source], None) for source in sources]
 
-    def turns(self, model: str) -> list[int]:
+    def replies_of(self, model: str) -> list[int]:
         return [index for index, reply in enumerate(self.replies) if reply.drawn.source == model]
 
     def are_copies(self, sources: Sources) -> bool:
@@ -60,7 +60,7 @@ class Case:
 
     def seen(self, sources: Sources, checked: Collection[str] = ()) -> PolicyInput:
         """The request after asking these models, scored by vote."""
-        picks, calls, paid = self.picks(sources), [], set()
+        picks, calls, paid = self.reply_indexes(sources), [], set()
         replies = [
             CheapReply(SampleCall(source), None, None, {}, 0) if pick is None else self.replies[pick]
             for source, pick in zip(sources, picks, strict=True)

@@ -17,24 +17,26 @@ from allroads.confidence.samples import OPEN_ENDED
 from allroads.fitting.cases import Case, CheapReply, Sources
 from allroads.policy.settings import OpenEnded
 from allroads.policy.signals import SIGNALS
-from allroads.policy.signals.base import Facts, Features
-from allroads.policy.signals.replies import SAYS, check_of, log_ratio
-from allroads.policy.tuned.forecasts import chances, gather, measured, scaled
-from allroads.policy.tuned.settings import Model, Priced, Typical
+from allroads.policy.signals.base import Features, SignalInput
+from allroads.policy.signals.replies import LABEL_PREFIX, log_ratio, self_check_feature
+from allroads.policy.tuned.forecasts import chances, compute_features, measure_reply, standardise
+from allroads.policy.tuned.settings import CallPricing, CheapModel, TrafficMeans
 from allroads.prices import Price, cost_of
 from allroads.usage import Usage
 
 Array = NDArray[Any]
 
 # A small recording is gone through several times, with other draws of its samples, to about this many.
-_ENOUGH = 1200
-_MOST_ROUNDS = 10
+_TARGET_ROWS = 1200
+_MAX_REPEATS = 10
 _MOST_SAMPLES = 16
 # An answer gets a weight of its own only if this many requests, and this share of them, have it.
 _FEWEST_REQUESTS = 10
 _LEAST_SHARE = 0.08
 _NEARLY_ALL = 0.8
-_SCALED = tuple(start for signal in SIGNALS.values() if signal.is_scaled for start in signal.beliefs)
+_STANDARDISED_PREFIXES = tuple(
+    start for signal in SIGNALS.values() if signal.is_standardised for start in signal.weight_priors
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,64 +51,82 @@ class PricesAndRoles:
 class Dataset:
     """A row is a trial: one case, with its samples in one order. A slot is one model's nth reply."""
 
-    def __init__(self, cases: Sequence[Case], terms: PricesAndRoles) -> None:
-        self.cases, self.terms = cases, terms
-        self.supply = supply(cases)
-        self.everyone: Sources = tuple(sorted(self.supply.elements()))
+    def __init__(self, cases: Sequence[Case], setup: PricesAndRoles) -> None:
+        self.cases, self.setup = cases, setup
+        self.replies_per_model = count_replies(cases)
+        self.column_models: Sources = tuple(sorted(self.replies_per_model.elements()))
         """The model of each slot."""
-        self.models = {model: self._model(model) for model in self.supply}
-        self.large = priced(terms.large_price, [case.large.usage for case in cases])
+        self.models = {model: self._model(model) for model in self.replies_per_model}
+        self.large = pricing_of(setup.large_price, [case.large.usage for case in cases])
         measures = [[self._measured(reply) for reply in case.replies] for case in cases]
         self.typical = self._typical(measures)
-        rounds = max(1, min(_ENOUGH // len(cases), _MOST_ROUNDS)) if max(self.supply.values()) > 1 else 1
-        self.requests = np.arange(len(cases) * rounds) // rounds
+        repeats = (
+            max(1, min(_TARGET_ROWS // len(cases), _MAX_REPEATS))
+            if max(self.replies_per_model.values()) > 1
+            else 1
+        )
+        self.case_of_row = np.arange(len(cases) * repeats) // repeats
         """For each trial, the index of its case."""
-        self._lay_out(measures, rounds)
-        self.prompt_tokens = np.array([case.prompt_tokens for case in cases])[self.requests]
+        self._fill_arrays(measures, repeats)
+        self.prompt_tokens = np.array([case.prompt_tokens for case in cases])[self.case_of_row]
         lengths = [log_ratio(case.prompt_tokens, self.typical.prompt_tokens) for case in cases]
-        self._prompt_lengths = np.array(lengths)[self.requests]
-        self._copied = {m: np.array([m in case.copied for case in cases])[self.requests] for m in self.supply}
-        self.large_quality = np.array([case.large.quality for case in cases])[self.requests]
-        self.large_cost = np.array([self.cost(c.large.usage, terms.large_price) for c in cases])[
-            self.requests
+        self._prompt_lengths = np.array(lengths)[self.case_of_row]
+        self._copied = {
+            m: np.array([m in case.copied for case in cases])[self.case_of_row]
+            for m in self.replies_per_model
+        }
+        self.large_quality = np.array([case.large.quality for case in cases])[self.case_of_row]
+        self.large_cost = np.array([self.cost(c.large.usage, setup.large_price) for c in cases])[
+            self.case_of_row
         ]
 
     def cost(self, usage: Usage, price: Price) -> float:
         """In typical large calls."""
         return cost_of(usage, price) / self.typical.large_call_usd
 
-    def slots(self, sources: Sources) -> list[int]:
+    def columns_of(self, sources: Sources) -> list[int]:
         """`sources` are in sorted order."""
-        return [self.everyone.index(each) + sources[:turn].count(each) for turn, each in enumerate(sources)]
+        return [
+            self.column_models.index(each) + sources[:turn].count(each) for turn, each in enumerate(sources)
+        ]
 
-    def facts(
+    def signal_input(
         self, sources: Sources, checked: Collection[str], priors: Features, rows: Array | slice
-    ) -> Facts:
-        slots, unasked = self.slots(sources), {check_of(model) for model in sources if model not in checked}
-        answers = self.answers[rows][:, slots].T
-        return Facts(
+    ) -> SignalInput:
+        columns, unasked = (
+            self.columns_of(sources),
+            {self_check_feature(model) for model in sources if model not in checked},
+        )
+        answers = self.answers[rows][:, columns].T
+        return SignalInput(
             sources,
             {"prompt length": self._prompt_lengths[rows]} | {name: v[rows] for name, v in priors.items()},
-            [{n: v[rows] for n, v in self._measures[slot].items() if n not in unasked} for slot in slots],
+            [
+                {n: v[rows] for n, v in self._measures[column].items() if n not in unasked}
+                for column in columns
+            ],
             answered=list((answers >= 0).astype(float)),
             same=list(((answers[:, None] == answers) & (answers >= 0)).astype(float)),
-            likeness=[[self._likeness[i, j, rows] for j in slots] for i in slots],
+            likeness=[[self._likeness[i, j, rows] for j in columns] for i in columns],
             usual_likeness=self.typical.likeness,
-            maths=np,
+            math_module=np,
         )
 
     def spent(self, sources: Sources, checked: Collection[str]) -> Array:
-        slots = self.slots(sources)
-        total = self._costs[:, slots].sum(axis=1)
-        for turn, slot in enumerate(slots):
+        columns = self.columns_of(sources)
+        total = self._costs[:, columns].sum(axis=1)
+        for turn, column in enumerate(columns):
             if sources[turn] in checked:
-                earlier = self.answers[:, slots[sources.index(sources[turn]) : turn]]
-                total += self._check_costs[:, slot] * (earlier != self.answers[:, [slot]]).all(axis=1)
+                earlier = self.answers[:, columns[sources.index(sources[turn]) : turn]]
+                total += self._check_costs[:, column] * (earlier != self.answers[:, [column]]).all(axis=1)
         return np.asarray(total)
 
     def are_open_ended(self, sources: Sources) -> Array:
-        slots = self.slots(sources)
-        complete, open_ended = self._complete[:, slots].sum(axis=1), self._open_ended[:, slots].sum(axis=1)
+        columns = self.columns_of(sources)
+        complete, open_ended = (
+            self._complete[:, columns].sum(axis=1),
+            self._open_ended[:, columns].sum(axis=1),
+        )
         return np.asarray((complete > 1) & (open_ended == complete))
 
     def are_copies(self, sources: Sources) -> Array:
@@ -115,66 +135,68 @@ class Dataset:
     @property
     def can_check(self) -> Sources:
         """The models whose self-checks were recorded."""
-        first = {model: self.everyone.index(model) for model in self.supply}
+        first = {model: self.column_models.index(model) for model in self.replies_per_model}
         return tuple(
             model
-            for model, slot in sorted(first.items())
-            if self._were_checked[:, slot].sum() > _NEARLY_ALL * self._complete[:, slot].sum()
+            for model, column in sorted(first.items())
+            if self._were_checked[:, column].sum() > _NEARLY_ALL * self._complete[:, column].sum()
         )
 
-    def _lay_out(self, measures: list[list[Features]], rounds: int) -> None:
-        size, rng = (len(self.requests), len(self.everyone)), random.Random(0)
+    def _fill_arrays(self, measures: list[list[Features]], repeats: int) -> None:
+        size, rng = (len(self.case_of_row), len(self.column_models)), random.Random(0)
         self.answers = np.full(size, -1)
         """Replies that agree have one number, and -1 is for none."""
         self.quality, self._costs, self._check_costs = np.zeros((3, *size))
         self._complete, self._open_ended, self._were_checked = np.zeros((3, *size), dtype=bool)
         self._likeness = np.zeros((size[1], size[1], size[0]), dtype=np.float32)
         self._measures: list[dict[str, Array]] = [
-            defaultdict(lambda: np.zeros(size[0])) for _ in self.everyone
+            defaultdict(lambda: np.zeros(size[0])) for _ in self.column_models
         ]
         rare = _rare_labels(measures)
-        for trial, index in enumerate(self.requests.tolist()):
+        for row, index in enumerate(self.case_of_row.tolist()):
             case, picks = self.cases[index], dict[int, int]()
-            for model, count in self.supply.items():
-                turns = case.turns(model)
-                if trial % rounds:
+            for model, count in self.replies_per_model.items():
+                turns = case.replies_of(model)
+                if row % repeats:
                     rng.shuffle(turns)
-                picks |= dict(enumerate(turns[:count], self.everyone.index(model)))
-            for slot, pick in picks.items():
-                self._enter(trial, slot, case.replies[pick])
-                for name, value in scaled(measures[index][pick], self.typical).items():
+                picks |= dict(enumerate(turns[:count], self.column_models.index(model)))
+            for column, pick in picks.items():
+                self._store_reply(row, column, case.replies[pick])
+                for name, value in standardise(measures[index][pick], self.typical).items():
                     if name not in rare:
-                        self._measures[slot][name][trial] = value
-            slots, own = list(picks), list(picks.values())
+                        self._measures[column][name][row] = value
+            columns, own = list(picks), list(picks.values())
             if own:
-                self._likeness[..., trial][np.ix_(slots, slots)] = np.asarray(case.likeness)[np.ix_(own, own)]
+                self._likeness[..., row][np.ix_(columns, columns)] = np.asarray(case.likeness)[
+                    np.ix_(own, own)
+                ]
 
-    def _enter(self, trial: int, slot: int, reply: CheapReply) -> None:
-        place, price = (trial, slot), self.terms.prices[reply.drawn.source]
+    def _store_reply(self, row: int, column: int, reply: CheapReply) -> None:
+        place, price = (row, column), self.setup.prices[reply.drawn.source]
         self.answers[place], self.quality[place] = -1 if reply.answer is None else reply.answer, reply.quality
         self._costs[place] = self.cost(reply.drawn.usage, price)
         self._check_costs[place] = self.cost(reply.drawn.check_usage, price)
         self._complete[place], self._open_ended[place] = reply.kind is not None, reply.kind in OPEN_ENDED
         self._were_checked[place] = reply.drawn.p_true is not None
 
-    def _model(self, name: str) -> Model:
-        usages = [case.replies[turn].drawn.usage for case in self.cases for turn in case.turns(name)]
+    def _model(self, name: str) -> CheapModel:
+        usages = [case.replies[turn].drawn.usage for case in self.cases for turn in case.replies_of(name)]
         tokens = max(1.0, round(fmean(usage.completion for usage in usages), 1))
-        return Model(
-            **dict(priced(self.terms.prices[name], usages)),
+        return CheapModel(
+            **dict(pricing_of(self.setup.prices[name], usages)),
             reply_tokens=tokens,
-            is_rung=name in self.terms.ladder,
+            is_rung=name in self.setup.ladder,
         )
 
     def _measured(self, reply: CheapReply) -> Features:
         usual = model.reply_tokens if (model := self.models.get(reply.drawn.source)) else None
-        return measured(reply.drawn, None if reply.answer is None else reply.kind, reply.measures, usual)
+        return measure_reply(reply.drawn, None if reply.answer is None else reply.kind, reply.measures, usual)
 
-    def _typical(self, measures: list[list[Features]]) -> Typical:
+    def _typical(self, measures: list[list[Features]]) -> TrafficMeans:
         cases, values = self.cases, defaultdict(list)
         for found in (each for of_case in measures for each in of_case):
             for name in found:
-                if name.startswith(_SCALED):
+                if name.startswith(_STANDARDISED_PREFIXES):
                     values[name].append(found[name])
         differing = [
             case.likeness[i][j]
@@ -185,8 +207,8 @@ class Dataset:
         ]
         calls = (reply.drawn for case in cases for reply in case.replies if reply.drawn.check_usage.prompt)
         added = [each.check_usage.prompt - each.usage.prompt - each.usage.completion for each in calls]
-        large_usd = fmean(cost_of(case.large.usage, self.terms.large_price) for case in cases)
-        return Typical(
+        large_usd = fmean(cost_of(case.large.usage, self.setup.large_price) for case in cases)
+        return TrafficMeans(
             prompt_tokens=max(1.0, round(fmean(case.prompt_tokens for case in cases), 1)),
             large_call_usd=float(f"{large_usd:.5g}"),
             likeness=round(fmean(differing or [0]), 3),
@@ -195,21 +217,23 @@ class Dataset:
         )
 
 
-def supply(cases: Sequence[Case]) -> Counter[str]:
+def count_replies(cases: Sequence[Case]) -> Counter[str]:
     """How many replies of each model most requests have. A plan may ask for no more."""
     counts = [Counter(reply.drawn.source for reply in case.replies) for case in cases]
     models = dict.fromkeys(model for own in counts for model in own)
     return +Counter({m: min(median_low(own[m] for own in counts), _MOST_SAMPLES) for m in models})
 
 
-def priced(price: Price, usages: Sequence[Usage]) -> Priced:
+def pricing_of(price: Price, usages: Sequence[Usage]) -> CallPricing:
     prompts = max(sum(usage.prompt for usage in usages), 1)
-    return Priced(price=price, cached=round(sum(usage.cached for usage in usages) / prompts, 3))
+    return CallPricing(price=price, cached=round(sum(usage.cached for usage in usages) / prompts, 3))
 
 
 def _rare_labels(measures: list[list[Features]]) -> set[str]:
     counts = Counter(
-        name for of_case in measures for name in {n for each in of_case for n in each if n.startswith(SAYS)}
+        name
+        for of_case in measures
+        for name in {n for each in of_case for n in each if n.startswith(LABEL_PREFIX)}
     )
     return {
         name for name, count in counts.items() if count < max(_FEWEST_REQUESTS, _LEAST_SHARE * len(measures))
@@ -217,11 +241,11 @@ def _rare_labels(measures: list[list[Features]]) -> set[str]:
 
 
 @dataclass(frozen=True, slots=True)
-class TrialTable:
+class FeatureTable:
     """Some trials, once the same models have been asked."""
 
     rows: Array
-    facts: Facts
+    inputs: SignalInput
     request: Features
     answers: list[Features]
     """One for each reply."""
@@ -236,18 +260,22 @@ class TrialTable:
         signals: Collection[str],
         priors: Features,
         rows: Array,
-    ) -> "TrialTable":
-        facts = dataset.facts(sources, checked, priors, rows)
-        evidence = gather(facts, signals, range(len(sources)))
+    ) -> "FeatureTable":
+        inputs = dataset.signal_input(sources, checked, priors, rows)
+        evidence = compute_features(inputs, signals, range(len(sources)))
         return cls(
-            rows, facts, evidence.request, evidence.answers, dataset.quality[rows][:, dataset.slots(sources)]
+            rows,
+            inputs,
+            evidence.request,
+            evidence.answers,
+            dataset.quality[rows][:, dataset.columns_of(sources)],
         )
 
     def matrix(self, names: Sequence[str]) -> Array:
         """By trial, reply and feature."""
-        return np.stack([self.columns(answer, names) for answer in self.answers], axis=1)
+        return np.stack([self.feature_matrix(answer, names) for answer in self.answers], axis=1)
 
-    def columns(self, features: Features, names: Sequence[str]) -> Array:
+    def feature_matrix(self, features: Features, names: Sequence[str]) -> Array:
         found = np.zeros((len(names), len(self.rows)))
         for column, name in enumerate(names):
             if name in features:
@@ -256,21 +284,23 @@ class TrialTable:
 
     def chances(self, scores: Array, rivalry: float) -> Array:
         """By trial and reply."""
-        return np.column_stack(chances(self.facts, dict(enumerate(scores.T)), rivalry))
+        return np.column_stack(chances(self.inputs, dict(enumerate(scores.T)), rivalry))
 
-    def lead(self, names: Sequence[str], weights: Array, rivalry: float) -> "Lead":
+    def best_replies(self, names: Sequence[str], weights: Array, rivalry: float) -> "BestReplies":
         matrix = self.matrix(names)
-        found, trials = self.chances(matrix @ weights, rivalry), np.arange(len(self.rows))
+        found, rows = self.chances(matrix @ weights, rivalry), np.arange(len(self.rows))
         replies = found.argmax(axis=1)
-        confidence = found[trials, replies]
+        confidence = found[rows, replies]
         features = np.where(
-            confidence[:, None] > 0, matrix[trials, replies], self.columns(self.request, names)
+            confidence[:, None] > 0, matrix[rows, replies], self.feature_matrix(self.request, names)
         )
-        return Lead(replies, confidence, features, self.quality[trials, replies] * (confidence > 0), found)
+        return BestReplies(
+            replies, confidence, features, self.quality[rows, replies] * (confidence > 0), found
+        )
 
 
 @dataclass(frozen=True, slots=True)
-class Lead:
+class BestReplies:
     """The likeliest reply of each trial."""
 
     replies: Array

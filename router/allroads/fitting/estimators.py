@@ -8,23 +8,23 @@ import numpy as np
 from scipy.special import expit
 
 from allroads.fitting.cases import Sources
-from allroads.fitting.dataset import Array, Dataset, Lead, TrialTable
-from allroads.fitting.priors import Priors, fit_priors
-from allroads.fitting.reflections import Reflections, helpful_reflections
+from allroads.fitting.dataset import Array, BestReplies, Dataset, FeatureTable
+from allroads.fitting.priors import FittedPriors, fit_priors
+from allroads.fitting.reflections import RecordedReflections, helpful_reflections
 from allroads.fitting.regression import fit_answers, fit_linear, fit_logistic
 from allroads.policy.signals import SIGNALS
-from allroads.policy.signals.base import Belief, Features
+from allroads.policy.signals.base import Features, WeightPrior
 from allroads.policy.signals.prior import PromptPrior
-from allroads.policy.signals.replies import WORDING, SelfCheckSignal
-from allroads.policy.tuned.forecasts import BELIEFS
+from allroads.policy.signals.replies import WORDING_PREFIX, SelfCheckSignal
+from allroads.policy.tuned.forecasts import VOTE_WEIGHT_PRIORS
 from allroads.policy.tuned.settings import (
-    LOWEST_PRICE,
+    MIN_COST_WEIGHT,
     VERSION,
-    Outlook,
-    Priced,
+    CallPricing,
     ReflectionTry,
     SecondTry,
     Tuning,
+    WaveEffect,
     Weights,
 )
 
@@ -41,132 +41,153 @@ class TrainingSplit:
     """The cases that may be learnt from, and what is learnt from them whatever the plan."""
 
     dataset: Dataset
-    allowed: Array
+    is_training: Array
     """For each trial."""
     counts: Array
     """How much of a case each trial is, if it is allowed."""
-    priors: Priors
-    reflections: Reflections | None
+    priors: FittedPriors
+    reflections: RecordedReflections | None
     rivalry: float
-    wording: Mapping[str, float]
+    wording_weights: Mapping[str, float]
     """The fused scorer's weights, from which those of the same features start."""
     start: Mapping[str, float]
     """An earlier policy's weights, which replace the usual beliefs."""
 
     @classmethod
     def of(
-        cls, dataset: Dataset, cases: Array, wording: Mapping[str, float], start: Weights | None = None
+        cls,
+        dataset: Dataset,
+        cases: Array,
+        wording_weights: Mapping[str, float],
+        start: Weights | None = None,
     ) -> "TrainingSplit":
-        allowed = cases[dataset.requests]
-        counts = allowed * len(cases) / len(allowed)
+        is_training = cases[dataset.case_of_row]
+        counts = is_training * len(cases) / len(is_training)
         priors, reflections = fit_priors(dataset, cases), helpful_reflections(dataset, cases)
         return cls(
-            dataset, allowed, counts, priors, reflections, _rivalry(dataset, allowed), wording, start or {}
+            dataset,
+            is_training,
+            counts,
+            priors,
+            reflections,
+            _rivalry(dataset, is_training),
+            wording_weights,
+            start or {},
         )
 
     def table(
         self, sources: Sources, checked: Collection[str], signals: Collection[str], rows: Array
-    ) -> TrialTable:
-        return TrialTable.of(self.dataset, sources, checked, signals, self.priors.values, rows)
+    ) -> FeatureTable:
+        return FeatureTable.of(self.dataset, sources, checked, signals, self.priors.values, rows)
 
-    def belief(self, name: str, signals: Collection[str]) -> Belief:
-        known = (BELIEFS, *(SIGNALS[signal].beliefs for signal in signals))
-        found = next((b for each in known for start, b in each.items() if name.startswith(start)), Belief(0))
-        usual = self.wording.get(name.removeprefix(WORDING), 0) if name.startswith(WORDING) else found.centre
-        return found._replace(centre=self.start.get(name, usual))
+    def weight_prior(self, name: str, signals: Collection[str]) -> WeightPrior:
+        known = (VOTE_WEIGHT_PRIORS, *(SIGNALS[signal].weight_priors for signal in signals))
+        found = next(
+            (b for each in known for start, b in each.items() if name.startswith(start)), WeightPrior(0)
+        )
+        usual = (
+            self.wording_weights.get(name.removeprefix(WORDING_PREFIX), 0)
+            if name.startswith(WORDING_PREFIX)
+            else found.mean
+        )
+        return found._replace(mean=self.start.get(name, usual))
 
 
-def fit_policy(lesson: TrainingSplit, states: Sequence[Sources], checked: Collection[str]) -> Tuning:
+def fit_policy(split: TrainingSplit, states: Sequence[Sources], checked: Collection[str]) -> Tuning:
     """A policy with no waves yet, for requests that will have asked each of these choices of models."""
-    dataset, rng = lesson.dataset, np.random.default_rng(0)
-    trials = np.flatnonzero(lesson.allowed)
-    size = min(len(trials), _MOST_ROWS // len(states))
-    tables = [lesson.table(each, checked, SIGNALS, rng.permutation(trials)[:size]) for each in states]
-    count = lesson.counts.sum() / (size * len(states))
-    signals, answer = _fit_answers(lesson, tables, _ANSWERS_A_REQUEST * count)
+    dataset, rng = split.dataset, np.random.default_rng(0)
+    training_rows = np.flatnonzero(split.is_training)
+    size = min(len(training_rows), _MOST_ROWS // len(states))
+    tables = [split.table(each, checked, SIGNALS, rng.permutation(training_rows)[:size]) for each in states]
+    count = split.counts.sum() / (size * len(states))
+    signals, answer = _fit_answers(split, tables, _ANSWERS_A_REQUEST * count)
     names = sorted({*_TOKEN_WIDTHS, *(name for table in tables for each in table.answers for name in each)})
     weights = np.array([answer.get(name, 0.0) for name in names])
-    leads = [table.lead(names, weights, lesson.rivalry) for table in tables]
-    fitter = _SecondTries(lesson, signals, names, tables, leads)
+    bests = [table.best_replies(names, weights, split.rivalry) for table in tables]
+    fitter = _SecondTryFitter(split, signals, names, tables, bests)
     large = fitter.fit(dataset.large, dataset.large_quality, dataset.large_cost, count + 0 * fitter.rows)
     reflection = None
-    if found := lesson.reflections:
+    if found := split.reflections:
         # A reflection was recorded for one answer, and says nothing of the others.
         is_known = found.answers[fitter.rows] == fitter.answers
-        fitted = fitter.fit(found.priced, found.quality, found.cost, count * is_known)
+        fitted = fitter.fit(found.pricing, found.quality, found.cost, count * is_known)
         reflection = ReflectionTry(feedback=found.feedback, **dict(fitted))
-    starts = tuple(start for signal in signals for start in SIGNALS[signal].beliefs)
+    starts = tuple(start for signal in signals for start in SIGNALS[signal].weight_priors)
     scales = {name: scale for name, scale in dataset.typical.scales.items() if name.startswith(starts)}
     return Tuning(
         version=VERSION,
-        price=LOWEST_PRICE,
+        price=MIN_COST_WEIGHT,
         signals=signals,
         waves=(),
         models=dataset.models,
         typical=dataset.typical.model_copy(update={"scales": scales}),
-        lone_prose=dataset.terms.open_ended == "check",
-        rivalry=lesson.rivalry,
+        lone_prose=dataset.setup.open_ended == "check",
+        rivalry=split.rivalry,
         answer=answer,
         large=large,
         reflection=reflection,
-        priors=lesson.priors.settings,
+        priors=split.priors.settings,
     )
 
 
 def _fit_answers(
-    lesson: TrainingSplit, tables: Sequence[TrialTable], count: float
+    split: TrainingSplit, tables: Sequence[FeatureTable], count: float
 ) -> tuple[tuple[str, ...], Weights]:
     """The signals that are likelier than not to matter, and the weights with those alone."""
     varied = sorted({n for table in tables for each in table.answers for n, v in each.items() if np.any(v)})
     signals = [
-        name for name, signal in SIGNALS.items() if any(n.startswith((*signal.beliefs,)) for n in varied)
+        name
+        for name, signal in SIGNALS.items()
+        if any(n.startswith((*signal.weight_priors,)) for n in varied)
     ]
     while True:
-        beliefs = {name: belief for name in varied if (belief := lesson.belief(name, signals)).width}
-        names, (widths, centre, _) = list(beliefs), np.transpose(list(beliefs.values()))
-        posterior = fit_answers(tables, names, count, lesson.rivalry, widths, centre)
+        weight_priors = {
+            name: weight_prior for name in varied if (weight_prior := split.weight_prior(name, signals)).std
+        }
+        names, (widths, centre, _) = list(weight_priors), np.transpose(list(weight_priors.values()))
+        posterior = fit_answers(tables, names, count, split.rivalry, widths, centre)
         # The priors have had their own test, and a self-check is weighed against its cost by the search.
         columns = {
-            signal: np.flatnonzero([name.startswith((*SIGNALS[signal].beliefs,)) for name in names])
+            signal: np.flatnonzero([name.startswith((*SIGNALS[signal].weight_priors,)) for name in names])
             for signal in signals
             if signal not in (PromptPrior.name, SelfCheckSignal.name)
         }
-        idle = [s for s, own in columns.items() if posterior.evidence_for(own, widths, centre) < 0]
-        if not idle:
-            return tuple(signals), named(posterior.weights, names)
-        signals = [signal for signal in signals if signal not in idle]
+        useless = [s for s, own in columns.items() if posterior.evidence_for(own, widths, centre) < 0]
+        if not useless:
+            return tuple(signals), named_weights(posterior.weights, names)
+        signals = [signal for signal in signals if signal not in useless]
 
 
-class _SecondTries:
+class _SecondTryFitter:
     """Fits how a second try goes, given the leading answer of each table's trials."""
 
     def __init__(
         self,
-        lesson: TrainingSplit,
+        split: TrainingSplit,
         signals: Collection[str],
         names: Sequence[str],
-        tables: Sequence[TrialTable],
-        leads: Sequence[Lead],
+        tables: Sequence[FeatureTable],
+        bests: Sequence[BestReplies],
     ) -> None:
-        self._dataset, self._names = lesson.dataset, np.array(names)
-        self._widths = np.array([lesson.belief(name, signals).second_try for name in names])
+        self._dataset, self._names = split.dataset, np.array(names)
+        self._widths = np.array([split.weight_prior(name, signals).second_try_std for name in names])
         self.rows = np.concatenate([table.rows for table in tables])
         self.answers = np.concatenate(
             [
                 self._dataset.answers[
-                    table.rows, np.take(self._dataset.slots((*table.facts.sources,)), lead.replies)
+                    table.rows, np.take(self._dataset.columns_of((*table.inputs.sources,)), best.replies)
                 ]
-                for table, lead in zip(tables, leads, strict=True)
+                for table, best in zip(tables, bests, strict=True)
             ]
         )
         self._features, self._confidence, self._before = (
-            np.concatenate([getattr(lead, part) for lead in leads])
+            np.concatenate([getattr(best, part) for best in bests])
             for part in ("features", "confidence", "quality")
         )
-        unsampled = lesson.table((), (), signals, self.rows)
-        self._unsampled = unsampled.columns(unsampled.request, names)
+        unsampled = split.table((), (), signals, self.rows)
+        self._unsampled = unsampled.feature_matrix(unsampled.request, names)
 
-    def fit(self, priced: Priced, quality: Array, cost: Array, counts: Array) -> SecondTry:
+    def fit(self, pricing: CallPricing, quality: Array, cost: Array, counts: Array) -> SecondTry:
         used = self._widths > 0
         features, names, widths = self._features[:, used], self._names[used], self._widths[used]
         # What makes a request hard for it does so whether or not the samples were right, and is learnt once.
@@ -185,31 +206,33 @@ class _SecondTries:
         # Within one request, other samples move the confidence, and the second try's chance with it.
         moved, followed = (self._about_own_mean(values) for values in (self._confidence, chances))
         return SecondTry(
-            **dict(priced),
-            unsampled=named(unsampled, names),
-            keeps=named(keeps, names),
-            fixes=named(fixes, names),
+            **dict(pricing),
+            unsampled=named_weights(unsampled, names),
+            keeps=named_weights(keeps, names),
+            fixes=named_weights(fixes, names),
             follows=round(float(fit_linear(moved[:, None], followed, counts, np.array([10.0]))[0]), 3),
-            tokens=self._tokens(priced, cost, counts),
+            tokens=self._tokens(pricing, cost, counts),
         )
 
     def _about_own_mean(self, values: Array) -> Array:
-        requests = self._dataset.requests[self.rows]
+        requests = self._dataset.case_of_row[self.rows]
         return np.asarray(values - (np.bincount(requests, values) / np.bincount(requests).clip(1))[requests])
 
-    def _tokens(self, priced: Priced, cost: Array, counts: Array) -> Weights:
+    def _tokens(self, pricing: CallPricing, cost: Array, counts: Array) -> Weights:
         dataset, used = self._dataset, np.isin(self._names, list(_TOKEN_WIDTHS))
-        reading, writing = priced.rates(dataset.typical.prompt_tokens)
+        reading, writing = pricing.rates(dataset.typical.prompt_tokens)
         if not (writing and counts.any()):
             return {}
         usd = (cost * dataset.typical.large_call_usd - reading * dataset.prompt_tokens)[self.rows]
         # A few runaway replies would raise the estimate of always-large, and the allowance with it.
         written = (usd / writing).clip(max=np.quantile(usd[counts > 0] / writing, _USUAL_REPLIES))
         widths = np.array([_TOKEN_WIDTHS[name] for name in self._names[used]])
-        return named(fit_linear(self._features[:, used], written, counts, widths), self._names[used])
+        return named_weights(fit_linear(self._features[:, used], written, counts, widths), self._names[used])
 
 
-def fit_outlook(before: Array, after: Array, overtaken: Array, priors: Features, counts: Array) -> Outlook:
+def fit_wave_effect(
+    before: Array, after: Array, overtaken: Array, priors: Features, counts: Array
+) -> WaveEffect:
     """How a wave took the confidence from `before` to `after`, and the old leader's chance to `overtaken`.
 
     New evidence leaves an answer's chance the same on average, so only a change of leader counts as a gain.
@@ -221,7 +244,9 @@ def fit_outlook(before: Array, after: Array, overtaken: Array, priors: Features,
 
     def line(coefficients: Array) -> Weights:
         level, slope, *others = coefficients
-        return named(np.array([level - slope * centre, slope, *others]), ["bias", "confidence", *priors])
+        return named_weights(
+            np.array([level - slope * centre, slope, *others]), ["bias", "confidence", *priors]
+        )
 
     doubt = np.maximum(1 - before, 1e-6)
     mends = fit_linear(basis, (after - overtaken) / doubt, counts * doubt, widths)
@@ -229,17 +254,17 @@ def fit_outlook(before: Array, after: Array, overtaken: Array, priors: Features,
     rises = shift > 0
     up, down = (fit_linear(basis, shift, counts * side, widths) for side in (rises, ~rises))
     chance = fit_linear(basis, rises, counts, widths)
-    return Outlook(mends=line(mends), chance_of_rise=line(chance), spread=line(up - down))
+    return WaveEffect(mends=line(mends), chance_of_rise=line(chance), spread=line(up - down))
 
 
-def named(weights: Array, names: Sequence[str] | Array) -> Weights:
+def named_weights(weights: Array, names: Sequence[str] | Array) -> Weights:
     rounded = {str(name): round(float(weight), 3) for name, weight in zip(names, weights, strict=True)}
     return {name: weight for name, weight in rounded.items() if weight}
 
 
-def _rivalry(dataset: Dataset, allowed: Array) -> float:
+def _rivalry(dataset: Dataset, is_training: Array) -> float:
     """How much less often two answers that differ are both right than they would be by chance."""
-    answers, quality, totals = dataset.answers[allowed].T, dataset.quality[allowed].T, np.zeros(4)
+    answers, quality, totals = dataset.answers[is_training].T, dataset.quality[is_training].T, np.zeros(4)
     for i, j in combinations(range(len(answers)), 2):
         differ = (answers[i] != answers[j]) & (answers[i] >= 0) & (answers[j] >= 0)
         totals += [

@@ -7,7 +7,7 @@ import numpy as np
 
 from allroads.fitting.dataset import Array, Dataset
 from allroads.policy.signals import prior
-from allroads.policy.signals.prior import Prior
+from allroads.policy.signals.prior import WordModel
 
 _RIDGE = 3.0
 # Turns a difference in quality into about the log odds that it stands for.
@@ -16,32 +16,32 @@ _LOG_ODDS = 5
 _CONVINCING = 2.0
 
 
-class Priors(NamedTuple):
-    settings: dict[str, Prior]
+class FittedPriors(NamedTuple):
+    settings: dict[str, WordModel]
     values: dict[str, Array]
     """For each trial, by a fit that did not see its case, so that later fits do not trust it too far."""
 
 
-def fit_priors(dataset: Dataset, allowed: Array) -> Priors:
+def fit_priors(dataset: Dataset, is_training: Array) -> FittedPriors:
     """`allowed` is true for each case that may be learnt from."""
     words = np.zeros((len(dataset.cases), prior.BUCKETS), dtype=np.float32)
     for row, case in zip(words, dataset.cases, strict=True):
         row[list(case.prompt_buckets)] = 1 / math.sqrt(len(case.prompt_buckets) or 1)
-    usual = words[allowed].mean(axis=0)
-    known = words[allowed] - usual
+    usual = words[is_training].mean(axis=0)
+    known = words[is_training] - usual
     solver = _solver(known)
     leverage = (known * solver.T).sum(axis=1) + 1 / len(known)
-    found = Priors({}, {})
+    found = FittedPriors({}, {})
     for name, quality in _qualities(dataset).items():
-        truth = _LOG_ODDS * (quality[allowed] - quality[allowed].mean())
+        truth = _LOG_ODDS * (quality[is_training] - quality[is_training].mean())
         weights = solver @ truth
         values = words @ weights - usual @ weights
-        values[allowed] = (values[allowed] - leverage * truth) / (1 - leverage)
-        spread = values[allowed].std() * truth.std() * math.sqrt(len(truth))
-        if spread and values[allowed] @ truth > _CONVINCING * spread:
+        values[is_training] = (values[is_training] - leverage * truth) / (1 - leverage)
+        spread = values[is_training].std() * truth.std() * math.sqrt(len(truth))
+        if spread and values[is_training] @ truth > _CONVINCING * spread:
             stored = tuple(np.round(prior.UNIT * weights).astype(int).tolist())
-            found.settings[name] = Prior(bias=round(float(-usual @ weights), 3), weights=stored)
-            found.values[name] = values[dataset.requests]
+            found.settings[name] = WordModel(bias=round(float(-usual @ weights), 3), weights=stored)
+            found.values[name] = values[dataset.case_of_row]
     return found
 
 
@@ -54,9 +54,9 @@ def _solver(words: Array) -> Array:
 
 def _qualities(dataset: Dataset) -> dict[str, Array]:
     """For each case."""
-    firsts = np.unique(dataset.requests, return_index=True)[1]
+    firsts = np.unique(dataset.case_of_row, return_index=True)[1]
     names = np.array(
-        [prior.of_rung(m) if m in dataset.terms.ladder else prior.POOL for m in dataset.everyone]
+        [prior.of_rung(m) if m in dataset.setup.ladder else prior.POOL for m in dataset.column_models]
     )
     cheap = {str(name): dataset.quality[firsts][:, names == name].mean(axis=1) for name in np.unique(names)}
     return cheap | {prior.LARGE: dataset.large_quality[firsts]}

@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 
 from allroads.fitting.cases import Case
-from allroads.fitting.dataset import Array, Dataset, priced
-from allroads.policy.tuned.settings import Priced
+from allroads.fitting.dataset import Array, Dataset, pricing_of
+from allroads.policy.tuned.settings import CallPricing
 
 _FEWEST = 20
 # Reflection must mend more than it breaks, by this many standard errors.
@@ -17,11 +17,11 @@ _CONVINCING = 2.0
 
 
 @dataclass(frozen=True, slots=True)
-class Reflections:
+class RecordedReflections:
     """One entry a trial."""
 
     feedback: Literal["plain", "step"]
-    priced: Priced
+    pricing: CallPricing
     answers: Array
     """The answer that was reflected on, or -2 for none."""
     quality: Array
@@ -30,26 +30,26 @@ class Reflections:
     keeps: float
     fixes: float
 
-    def grade(self, trials: Array | int, answers: Array | int, before: Array | float) -> Array:
+    def quality_after(self, rows: Array | int, answers: Array | int, before: Array | float) -> Array:
         """As recorded for the answer that was reflected on. For another, at the recording's rates."""
         usual = before * self.keeps + (1 - before) * self.fixes
-        return np.where(self.answers[trials] == answers, self.quality[trials], usual)
+        return np.where(self.answers[rows] == answers, self.quality[rows], usual)
 
 
-def helpful_reflections(dataset: Dataset, allowed: Array) -> Reflections | None:
+def helpful_reflections(dataset: Dataset, is_training: Array) -> RecordedReflections | None:
     """The kind of feedback that helps most, if the `allowed` cases show that any does."""
     kinds: tuple[Literal["plain", "step"], ...] = ("plain", "step")
-    found = [each for kind in kinds if (each := _reflections(dataset, allowed, kind))]
+    found = [each for kind in kinds if (each := _reflections(dataset, is_training, kind))]
     return max(found, key=lambda each: each[0])[1] if found else None
 
 
 def _reflections(
-    dataset: Dataset, allowed: Array, kind: Literal["plain", "step"]
-) -> tuple[float, Reflections] | None:
-    cases, prices = dataset.cases, dataset.terms.prices
+    dataset: Dataset, is_training: Array, kind: Literal["plain", "step"]
+) -> tuple[float, RecordedReflections] | None:
+    cases, prices = dataset.cases, dataset.setup.prices
     attempts = [case.reflections.get(kind) if case.reflected_on is not None else None for case in cases]
     recorded = np.array([each is not None for each in attempts])
-    if (known := recorded & allowed).sum() < _FEWEST:
+    if (known := recorded & is_training).sum() < _FEWEST:
         return None
     after, before = (
         np.array([each.quality if each else 0 for each in attempts]),
@@ -65,10 +65,10 @@ def _reflections(
     keeps, fixes = (after @ (known * side) / max((known * side).sum(), 1) for side in (before, 1 - before))
     answers = np.where(recorded, [case.reflected_on or 0 for case in cases], -2)
     columns = (
-        each[dataset.requests] for each in (answers, after, np.where(recorded, costs, costs[known].mean()))
+        each[dataset.case_of_row] for each in (answers, after, np.where(recorded, costs, costs[known].mean()))
     )
-    price = priced(prices[model], [each.usage for each in attempts if each])
-    return float(gains[0].mean()), Reflections(
+    price = pricing_of(prices[model], [each.usage for each in attempts if each])
+    return float(gains[0].mean()), RecordedReflections(
         kind, price, next(columns), next(columns), next(columns), keeps, fixes
     )
 

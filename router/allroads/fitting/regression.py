@@ -9,16 +9,16 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import expit
 
-from allroads.fitting.dataset import Array, TrialTable
+from allroads.fitting.dataset import Array, FeatureTable
 
 _NEWTON_STEPS = 25
 _LONGEST_STEP = 2.0
-_SETTLED = 0.02
+_CONVERGED = 0.02
 # Hard requests make all their replies wrong, which hides what tells one reply from another. So the fit
 # also learns which of two rivals is the better, and gives that this much of the weight.
 _CONTRASTS = 0.75
 
-Slopes = tuple[Array, Array]
+Derivatives = tuple[Array, Array]
 """The gradient of a log-likelihood, and its negated Hessian."""
 
 
@@ -35,7 +35,7 @@ class Posterior(NamedTuple):
 
 
 def fit_answers(
-    tables: Sequence[TrialTable],
+    tables: Sequence[FeatureTable],
     names: Sequence[str],
     count: float,
     rivalry: float,
@@ -43,42 +43,44 @@ def fit_answers(
     centre: Array,
 ) -> Posterior:
     """The weights of the policy's `chances`. Each trial of each table counts `count` times."""
-    parts = [_answer_slopes(table, names, count, rivalry) for table in tables]
+    parts = [_answer_derivatives(table, names, count, rivalry) for table in tables]
 
-    def slopes(weights: Array) -> Slopes:
+    def derivatives(weights: Array) -> Derivatives:
         gradients, curvatures = zip(*(part(weights) for part in parts), strict=True)
         return np.sum(gradients, axis=0), np.sum(curvatures, axis=0)
 
-    return _maximise(slopes, widths, centre)
+    return _maximise(derivatives, widths, centre)
 
 
-def _answer_slopes(
-    table: TrialTable, names: Sequence[str], count: float, rivalry: float
-) -> Callable[[Array], Slopes]:
+def _answer_derivatives(
+    table: FeatureTable, names: Sequence[str], count: float, rivalry: float
+) -> Callable[[Array], Derivatives]:
     matrix, quality = table.matrix(names), table.quality
-    same: Array = np.moveaxis(np.array(table.facts.same), -1, 0)
-    shares = np.array(table.facts.answered).T / np.maximum(same.sum(axis=2), 1)
+    same: Array = np.moveaxis(np.array(table.inputs.same), -1, 0)
+    shares = np.array(table.inputs.answered).T / np.maximum(same.sum(axis=2), 1)
     rivals = (1 - same) * shares[:, None, :]
-    counts = count * _tempered(shares)
-    pairs = _tempered((rivals * shares[:, :, None]).reshape(len(matrix), -1) / 2).reshape(rivals.shape)
+    counts = count * _discounted(shares)
+    pairs = _discounted((rivals * shares[:, :, None]).reshape(len(matrix), -1) / 2).reshape(rivals.shape)
     wins = 2 * _CONTRASTS * count * pairs * quality[:, :, None] * (1 - quality[:, None, :])
-    trials, winners, losers = np.nonzero(wins)
-    contrasts = matrix[trials, winners] - matrix[trials, losers]
+    rows, winners, losers = np.nonzero(wins)
+    contrasts = matrix[rows, winners] - matrix[rows, losers]
 
-    def slopes(weights: Array) -> Slopes:
+    def derivatives(weights: Array) -> Derivatives:
         scores, moving = matrix @ weights, matrix
-        if rivalry and len(trials):
+        if rivalry and len(rows):
             odds = rivalry * rivals * np.exp(scores.clip(max=50))[:, None, :]
             moving = matrix - (odds / (1 + odds.sum(axis=2, keepdims=True))) @ matrix
         flat = moving.reshape(-1, len(names))
-        own = _logistic_slopes(flat, table.chances(scores, rivalry).ravel(), quality.ravel(), counts.ravel())
-        between = _logistic_slopes(contrasts, expit(contrasts @ weights), 1, wins[trials, winners, losers])
+        own = _logistic_derivatives(
+            flat, table.chances(scores, rivalry).ravel(), quality.ravel(), counts.ravel()
+        )
+        between = _logistic_derivatives(contrasts, expit(contrasts @ weights), 1, wins[rows, winners, losers])
         return own[0] + between[0], own[1] + between[1]
 
-    return slopes
+    return derivatives
 
 
-def _tempered(counts: Array) -> Array:
+def _discounted(counts: Array) -> Array:
     """The answers to one request are far from independent, so n of them count as the root of n."""
     return np.asarray(counts / np.sqrt(np.maximum(counts.sum(axis=1, keepdims=True), 1)))
 
@@ -88,10 +90,10 @@ def fit_logistic(
 ) -> Array:
     features, truths, counts = features[counts > 0].astype(float), truths[counts > 0], counts[counts > 0]
 
-    def slopes(weights: Array) -> Slopes:
-        return _logistic_slopes(features, expit(features @ weights), truths, counts)
+    def derivatives(weights: Array) -> Derivatives:
+        return _logistic_derivatives(features, expit(features @ weights), truths, counts)
 
-    return _maximise(slopes, widths, centre).weights
+    return _maximise(derivatives, widths, centre).weights
 
 
 def fit_linear(features: Array, values: Array, counts: Array, widths: Array) -> Array:
@@ -100,20 +102,20 @@ def fit_linear(features: Array, values: Array, counts: Array, widths: Array) -> 
     return np.asarray(np.linalg.solve(weighted @ features + np.diag(widths**-2.0), weighted @ values))
 
 
-def _logistic_slopes(features: Array, chances: Array, truths: Array | int, counts: Array) -> Slopes:
+def _logistic_derivatives(features: Array, chances: Array, truths: Array | int, counts: Array) -> Derivatives:
     curvature = (features.T * (counts * chances * (1 - chances))) @ features
     return features.T @ (counts * (truths - chances)), curvature
 
 
-def _maximise(slopes: Callable[[Array], Slopes], widths: Array, centre: Array | float) -> Posterior:
+def _maximise(derivatives: Callable[[Array], Derivatives], widths: Array, centre: Array | float) -> Posterior:
     """By Newton's method."""
     weights, prior = np.zeros(len(widths)) + centre, widths**-2.0
     for _ in range(_NEWTON_STEPS):
-        gradient, curvature = slopes(weights)
+        gradient, curvature = derivatives(weights)
         precision = curvature + np.diag(prior)
         step = np.linalg.solve(precision, gradient - prior * (weights - centre))
         length = np.abs(step).max()
         weights += step * _LONGEST_STEP / max(length, _LONGEST_STEP)
-        if length < _SETTLED:
+        if length < _CONVERGED:
             break
     return Posterior(weights, precision)

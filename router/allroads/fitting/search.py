@@ -14,9 +14,9 @@ from statistics import median_low
 from allroads.fitting.cases import Sources
 from allroads.fitting.dataset import Dataset
 from allroads.fitting.estimators import TrainingSplit, fit_policy
-from allroads.fitting.simulate import Grades, Outcomes, Trials, WavePlan
-from allroads.fitting.targets import Result, Target
-from allroads.policy.tuned.settings import HIGHEST_PRICE, LOWEST_PRICE, ServingTarget, Tuning
+from allroads.fitting.simulate import PlanSimulator, Qualities, SimulatedOutcomes, WavePlan
+from allroads.fitting.targets import PlanMetrics, Target
+from allroads.policy.tuned.settings import MAX_COST_WEIGHT, MIN_COST_WEIGHT, ServingTarget, Tuning
 
 _ROUNDS = 2
 # A change of plan must bring this much quality, net of its cost. Smaller gains are mostly luck.
@@ -24,65 +24,79 @@ _LEAST_GAIN = 0.005
 # A single model is the simpler thing to run, so it may be this much worse than a cascade, or dearer.
 _AS_GOOD = 0.002
 # The share of a grade that is as recorded. See `_steadied`.
-_GRADED = 0.5
+_RECORDED_SHARE = 0.5
 _RARELY = 0.01
 _SHORTLIST = 2
 _MOST_SAMPLES_AT_FIRST = 5
 # Models are first ranked alone at this price, before the target's own is known.
-_MIDDLING_PRICE = 0.5
-_ASSORTED_SIZES = (2, 2, 3, 3, 4, 5, 2, 10) * 2
+_INITIAL_COST_WEIGHT = 0.5
+_RANDOM_STATE_SIZES = (2, 2, 3, 3, 4, 5, 2, 10) * 2
 
 
 class PlanSearch:
     """Compares plans under one set of estimates, fitted to assorted choices of replies."""
 
-    def __init__(self, lesson: TrainingSplit) -> None:
-        self._dataset = dataset = lesson.dataset
-        self._trials = Trials(lesson, fit_policy(lesson, _assorted(dataset), dataset.can_check))
-        self._grades = _steadied(self._trials)
+    def __init__(self, split: TrainingSplit) -> None:
+        self._dataset = dataset = split.dataset
+        self._simulator = PlanSimulator(split, fit_policy(split, _random_states(dataset), dataset.can_check))
+        self._qualities = _smoothed_qualities(self._simulator)
         self._result = cache(self._run)
-        self._ranked = sorted(dataset.supply, key=lambda model: -self._merit(_alone(model), _MIDDLING_PRICE))
+        self._ranked = sorted(
+            dataset.replies_per_model,
+            key=lambda model: -self._objective(_single_model_plan(model), _INITIAL_COST_WEIGHT),
+        )
 
     def best_plan(self, target: Target, max_waves: int) -> tuple[WavePlan, bool]:
         """And whether it is one model that is to answer everything."""
-        found: dict[WavePlan, tuple[float, Result]] = {}
+        found: dict[WavePlan, tuple[float, PlanMetrics]] = {}
 
-        def price_of(plan: WavePlan) -> float:
+        def cost_weight_of(plan: WavePlan) -> float:
             if plan not in found:
-                found[plan] = target.find_price(partial(self._result, plan))
+                found[plan] = target.find_cost_weight(partial(self._result, plan))
             return found[plan][0]
 
         # By turns: the price at which the plan meets the target, then the best plan at that price.
-        starts = list(dict.fromkeys(self._starts(max_waves)))
-        plan = max(starts, key=partial(self._merit, price=median_low(map(price_of, starts))))
+        starts = list(dict.fromkeys(self._initial_plans(max_waves)))
+        plan = max(starts, key=partial(self._objective, cost_weight=median_low(map(cost_weight_of, starts))))
         for _ in range(_ROUNDS):
-            plan = self._improved(plan, price_of(plan), max_waves)
-        price = price_of(plan)
+            plan = self._improved(plan, cost_weight_of(plan), max_waves)
+        cost_weight = cost_weight_of(plan)
         if meeting := [plan for plan, (_, result) in found.items() if target.slack(result) >= 0]:
-            plan = max(meeting, key=lambda each: found[each][1].merit(price) + _LEAST_GAIN * (each == plan))
+            plan = max(
+                meeting, key=lambda each: found[each][1].objective(cost_weight) + _LEAST_GAIN * (each == plan)
+            )
         else:
             plan = max(found, key=lambda each: target.slack(found[each][1]))
         if single := self._single_as_good_as(*found[plan], target):
             return single, True
         return self._trimmed(plan, found[plan][0]), False
 
-    def _run(self, plan: WavePlan, price: float, grades: Grades | None = None) -> Result:
-        grades = grades or self._grades
-        return Result.of(
-            self._trials.run(plan, price, grades), grades, self._dataset, self._trials.lesson.allowed
+    def _run(self, plan: WavePlan, cost_weight: float, qualities: Qualities | None = None) -> PlanMetrics:
+        qualities = qualities or self._qualities
+        return PlanMetrics.of(
+            self._simulator.run(plan, cost_weight, qualities),
+            qualities,
+            self._dataset,
+            self._simulator.split.is_training,
         )
 
-    def _merit(self, plan: WavePlan, price: float) -> float:
-        return self._result(plan, price).merit(price)
+    def _objective(self, plan: WavePlan, cost_weight: float) -> float:
+        return self._result(plan, cost_weight).objective(cost_weight)
 
-    def _starts(self, max_waves: int) -> Iterator[WavePlan]:
+    def _initial_plans(self, max_waves: int) -> Iterator[WavePlan]:
         """The models that do best alone, one a wave; then ladders, with the samples first."""
-        supply, ladder = self._dataset.supply, self._dataset.terms.ladder
-        turns = [(m,) for turn in range(max(supply.values())) for m in self._ranked if turn < supply[m]]
+        replies_per_model, ladder = self._dataset.replies_per_model, self._dataset.setup.ladder
+        turns = [
+            (m,)
+            for turn in range(max(replies_per_model.values()))
+            for m in self._ranked
+            if turn < replies_per_model[m]
+        ]
         yield WavePlan(tuple(turns[:max_waves]))
         samples = [ask for ask in turns if ask[0] not in ladder]
         rungs = sorted(
-            ((m,) for m in supply if m in ladder), key=lambda ask: self._dataset.spent(ask, ()).sum()
+            ((m,) for m in replies_per_model if m in ladder),
+            key=lambda ask: self._dataset.spent(ask, ()).sum(),
         )
         rungs = rungs[: max_waves - 1]
         room = max_waves - len(rungs)
@@ -90,19 +104,19 @@ class PlanSearch:
         if rest := tuple(sorted(chain(*samples[room - 1 : _MOST_SAMPLES_AT_FIRST]))):
             yield WavePlan((*samples[: room - 1], rest, *rungs))
 
-    def _improved(self, plan: WavePlan, price: float, max_waves: int) -> WavePlan:
-        merit = partial(self._merit, price=price)
+    def _improved(self, plan: WavePlan, cost_weight: float, max_waves: int) -> WavePlan:
+        objective = partial(self._objective, cost_weight=cost_weight)
         while (
-            merit(best := max(self._variants(plan, max_waves), key=merit, default=plan))
-            >= merit(plan) + _LEAST_GAIN
+            objective(best := max(self._variants(plan, max_waves), key=objective, default=plan))
+            >= objective(plan) + _LEAST_GAIN
         ):
             plan = best
         return plan
 
     def _variants(self, plan: WavePlan, max_waves: int) -> Iterator[WavePlan]:
         dataset, asked = self._dataset, Counter(chain(*plan.waves))
-        left = [model for model in self._ranked if (dataset.supply - asked)[model]]
-        rungs = [model for model in left if model in dataset.terms.ladder]
+        left = [model for model in self._ranked if (dataset.replies_per_model - asked)[model]]
+        rungs = [model for model in left if model in dataset.setup.ladder]
         # Only the best few, so that a large pool takes no longer to search.
         spare = [model for model in left if model not in rungs][:_SHORTLIST] + rungs
         for waves in _other_waves(plan.waves, spare, may_add=len(plan.waves) < max_waves):
@@ -111,55 +125,69 @@ class PlanSearch:
         for model in dataset.can_check:
             if model in asked:
                 yield plan._replace(checked=tuple(sorted({model}.symmetric_difference(plan.checked))))
-        if any(model in dataset.terms.ladder for model in chain(*plan.waves[1:])):
+        if any(model in dataset.setup.ladder for model in chain(*plan.waves[1:])):
             yield plan._replace(skips=not plan.skips)
 
-    def _single_as_good_as(self, price: float, cascade: Result, target: Target) -> WavePlan | None:
-        results = {plan: self._result(plan, HIGHEST_PRICE) for plan in map(_alone, self._dataset.supply)}
+    def _single_as_good_as(self, cost_weight: float, cascade: PlanMetrics, target: Target) -> WavePlan | None:
+        results = {
+            plan: self._result(plan, MAX_COST_WEIGHT)
+            for plan in map(_single_model_plan, self._dataset.replies_per_model)
+        }
         if target.limits_spending:
             fit = [
                 p for p, r in results.items() if target.slack(r) >= 0 and r.cost <= cascade.cost + _AS_GOOD
             ]
-            best = max(fit, key=lambda plan: results[plan].lead, default=None)
+            best = max(fit, key=lambda plan: results[plan].quality_gap, default=None)
             # Where requests look alike, no price meets the target, and the pacer spends the rest at random.
-            reach = cascade.lead + price * target.slack(cascade) * (price > LOWEST_PRICE)
-            return best if best and results[best].lead >= reach - _AS_GOOD else None
+            reach = cascade.quality_gap + cost_weight * target.slack(cascade) * (
+                cost_weight > MIN_COST_WEIGHT
+            )
+            return best if best and results[best].quality_gap >= reach - _AS_GOOD else None
         # No price can be moved to make up for a loss, so the marks themselves must show that there is none.
-        recorded = Grades.as_recorded(self._dataset)
-        fit = [plan for plan in results if target.slack(self._run(plan, HIGHEST_PRICE, recorded)) >= 0]
+        recorded = Qualities.as_recorded(self._dataset)
+        fit = [plan for plan in results if target.slack(self._run(plan, MAX_COST_WEIGHT, recorded)) >= 0]
         best = min(fit, key=lambda plan: results[plan].cost, default=None)
         return best if best and results[best].cost <= cascade.cost + _AS_GOOD else None
 
-    def _trimmed(self, plan: WavePlan, price: float) -> WavePlan:
+    def _trimmed(self, plan: WavePlan, cost_weight: float) -> WavePlan:
         """Without the waves that are hardly ever drawn. A second stays, for when the first has no answer."""
-        drew = self._trials.run(plan, price, self._grades).drew[:, self._trials.lesson.allowed].mean(axis=1)
-        waves = tuple(ask for place, ask in enumerate(plan.waves) if place < 2 or drew[place] >= _RARELY)
+        waves_drawn = (
+            self._simulator.run(plan, cost_weight, self._qualities)
+            .waves_drawn[:, self._simulator.split.is_training]
+            .mean(axis=1)
+        )
+        waves = tuple(
+            ask for place, ask in enumerate(plan.waves) if place < 2 or waves_drawn[place] >= _RARELY
+        )
         return plan._replace(waves=waves, checked=tuple(m for m in plan.checked if m in chain(*waves)))
 
 
-def _alone(model: str) -> WavePlan:
+def _single_model_plan(model: str) -> WavePlan:
     return WavePlan(((model,),))
 
 
-def _assorted(dataset: Dataset) -> list[Sources]:
-    rng, everyone = random.Random(0), dataset.everyone
-    chosen = (tuple(sorted(rng.sample(everyone, min(size, len(everyone))))) for size in _ASSORTED_SIZES)
+def _random_states(dataset: Dataset) -> list[Sources]:
+    rng, column_models = random.Random(0), dataset.column_models
+    chosen = (
+        tuple(sorted(rng.sample(column_models, min(size, len(column_models)))))
+        for size in _RANDOM_STATE_SIZES
+    )
     # Several samples of one model are the same choice, and one of them would count for too little.
-    alone = [(model,) for model in dataset.supply] * max(1, 3 // len(dataset.supply))
+    alone = [(model,) for model in dataset.replies_per_model] * max(1, 3 // len(dataset.replies_per_model))
     return [*alone, *chosen]
 
 
-def _steadied(trials: Trials) -> Grades:
+def _smoothed_qualities(simulator: PlanSimulator) -> Qualities:
     """Blend each mark with the chance of being right given all the replies.
 
     On a few hundred requests, marks alone would pick the plan that was lucky. Chances alone would pick the
     one that suits the fit's mistakes.
     """
-    dataset = trials.dataset
-    stage = trials.stage(dataset.everyone, dataset.can_check)
-    return Grades(
-        _GRADED * dataset.quality + (1 - _GRADED) * stage.chances,
-        _GRADED * dataset.large_quality + (1 - _GRADED) * stage.forecast.large.right,
+    dataset = simulator.dataset
+    state = simulator.state(dataset.column_models, dataset.can_check)
+    return Qualities(
+        _RECORDED_SHARE * dataset.quality + (1 - _RECORDED_SHARE) * state.chances,
+        _RECORDED_SHARE * dataset.large_quality + (1 - _RECORDED_SHARE) * state.forecast.large.right,
     )
 
 
@@ -195,32 +223,36 @@ def _without(ask: Sources, model: str) -> Sources:
 
 
 @dataclass(frozen=True, slots=True)
-class Fit:
+class FittedPlan:
     plan: WavePlan
     is_single: bool
     """One model answers everything that it can."""
-    trials: Trials
+    simulator: PlanSimulator
 
     @classmethod
-    def of(cls, lesson: TrainingSplit, target: Target, max_waves: int) -> "Fit":
-        plan, is_single = PlanSearch(lesson).best_plan(target, max_waves)
+    def of(cls, split: TrainingSplit, target: Target, max_waves: int) -> "FittedPlan":
+        plan, is_single = PlanSearch(split).best_plan(target, max_waves)
         return cls(
-            plan, is_single, Trials(lesson, fit_policy(lesson, plan.states(lesson.dataset), plan.checked))
+            plan, is_single, PlanSimulator(split, fit_policy(split, plan.states(split.dataset), plan.checked))
         )
 
-    def run(self, price: float) -> Outcomes:
-        grades = Grades.as_recorded(self.trials.dataset)
-        return self.trials.run(self.plan, HIGHEST_PRICE if self.is_single else price, grades)
+    def run(self, cost_weight: float) -> SimulatedOutcomes:
+        qualities = Qualities.as_recorded(self.simulator.dataset)
+        return self.simulator.run(self.plan, MAX_COST_WEIGHT if self.is_single else cost_weight, qualities)
 
-    def result(self, price: float) -> Result:
-        dataset = self.trials.dataset
-        return Result.of(self.run(price), Grades.as_recorded(dataset), dataset, self.trials.lesson.allowed)
+    def result(self, cost_weight: float) -> PlanMetrics:
+        dataset = self.simulator.dataset
+        return PlanMetrics.of(
+            self.run(cost_weight), Qualities.as_recorded(dataset), dataset, self.simulator.split.is_training
+        )
 
-    def tuning(self, held: Target | None) -> Tuning:
+    def tuning(self, target: Target | None) -> Tuning:
         """With nothing to hold, the large model answers everything."""
-        if held is None:
-            return self.trials.tuning(WavePlan(()), LOWEST_PRICE, None)
+        if target is None:
+            return self.simulator.tuning(WavePlan(()), MIN_COST_WEIGHT, None)
         if self.is_single:
-            return self.trials.tuning(self.plan, HIGHEST_PRICE, None)
-        price, _ = held.find_price(self.result)
-        return self.trials.tuning(self.plan, price, ServingTarget.model_validate({held.kind: held.value}))
+            return self.simulator.tuning(self.plan, MAX_COST_WEIGHT, None)
+        cost_weight, _ = target.find_cost_weight(self.result)
+        return self.simulator.tuning(
+            self.plan, cost_weight, ServingTarget.model_validate({target.kind: target.value})
+        )

@@ -8,12 +8,12 @@ import numpy as np
 
 from allroads.fitting.cases import Sources
 from allroads.fitting.dataset import Array, Dataset
-from allroads.fitting.estimators import TrainingSplit, fit_outlook
+from allroads.fitting.estimators import TrainingSplit, fit_wave_effect
 from allroads.policy.signals import prior
 from allroads.policy.signals.base import Features
-from allroads.policy.tuned.forecasts import offer, prospects
-from allroads.policy.tuned.settings import Outlook, PlannedWave, ServingTarget, Tuning
-from allroads.policy.tuned.stopping import Forecast, worth
+from allroads.policy.tuned.forecasts import forecast_second_try, forecast_waves
+from allroads.policy.tuned.settings import PlannedWave, ServingTarget, Tuning, WaveEffect
+from allroads.policy.tuned.stopping import Forecast, action_values
 
 
 class WavePlan(NamedTuple):
@@ -27,34 +27,34 @@ class WavePlan(NamedTuple):
         """With no wave skipped. The order makes no difference."""
         return tuple(sorted(source for wave in self.waves[:step] for source in wave))
 
-    def entries(self, number: int, dataset: Dataset) -> range:
+    def previous_steps(self, number: int, dataset: Dataset) -> range:
         """The steps that this wave may follow."""
-        may_skip = self.skips and any(source in dataset.terms.ladder for source in self.waves[number - 1])
+        may_skip = self.skips and any(source in dataset.setup.ladder for source in self.waves[number - 1])
         return range(0 if may_skip else number - 1, number)
 
     def states(self, dataset: Dataset) -> list[Sources]:
         """Every choice of models that a request can come to have asked."""
         reached: list[list[Sources]] = [[()]]
         for number, ask in enumerate(self.waves, 1):
-            earlier = (sources for step in self.entries(number, dataset) for sources in reached[step])
+            earlier = (sources for step in self.previous_steps(number, dataset) for sources in reached[step])
             reached.append([tuple(sorted(sources + ask)) for sources in earlier])
         return list(dict.fromkeys(sources for each in reached[1:] for sources in each))
 
 
 @dataclass(frozen=True, slots=True)
-class Grades:
+class Qualities:
     """The quality of each trial's replies, by slot, and of its large model."""
 
     replies: Array
     large: Array
 
     @classmethod
-    def as_recorded(cls, dataset: Dataset) -> "Grades":
+    def as_recorded(cls, dataset: Dataset) -> "Qualities":
         return cls(dataset.quality, dataset.large_quality)
 
 
 @dataclass(frozen=True, slots=True)
-class Outcomes:
+class SimulatedOutcomes:
     """One entry a trial. Costs are in typical large calls."""
 
     quality: Array
@@ -62,16 +62,16 @@ class Outcomes:
     escalated: Array
     expected_loss: Array
     """Against the large model, by the estimators and not by the grades."""
-    drew: Array
+    waves_drawn: Array
     """For each wave."""
 
 
 @dataclass(frozen=True, slots=True)
-class Stage:
+class SimulatedState:
     """Every trial after the same calls."""
 
     request: Features
-    slots: Array
+    best_column: Array
     """Of the leading reply."""
     chances: Array
     """Of each reply."""
@@ -79,63 +79,67 @@ class Stage:
     forecast: Forecast
 
 
-class Trials:
+class PlanSimulator:
     """Tries plans under one set of estimates."""
 
-    def __init__(self, lesson: TrainingSplit, fitted: Tuning) -> None:
-        self.lesson = lesson
-        self.dataset = lesson.dataset
+    def __init__(self, split: TrainingSplit, fitted: Tuning) -> None:
+        self.split = split
+        self.dataset = split.dataset
         self._fitted = fitted
-        self._all = np.arange(len(lesson.allowed))
-        self._stages: dict[tuple[Sources, Sources], Stage] = {}
-        self._outlooks: dict[tuple[Sources, Sources, Sources], Outlook] = {}
+        self._all = np.arange(len(split.is_training))
+        self._states: dict[tuple[Sources, Sources], SimulatedState] = {}
+        self._wave_effects: dict[tuple[Sources, Sources, Sources], WaveEffect] = {}
         self._waves = cache(self._waves_of)
 
-    def run(self, plan: WavePlan, price: float, grades: Grades) -> Outcomes:
-        dataset, reflections, trials = self.dataset, self.lesson.reflections, self._all
-        quality, cost, escalated, loss = np.zeros((4, len(trials)))
-        drew = np.zeros((len(plan.waves), len(trials)), dtype=bool)
-        waiting: list[tuple[Sources, int, Array]] = [((), 0, np.ones(len(trials), dtype=bool))]
+    def run(self, plan: WavePlan, cost_weight: float, qualities: Qualities) -> SimulatedOutcomes:
+        dataset, reflections, rows = self.dataset, self.split.reflections, self._all
+        quality, cost, escalated, loss = np.zeros((4, len(rows)))
+        waves_drawn = np.zeros((len(plan.waves), len(rows)), dtype=bool)
+        waiting: list[tuple[Sources, int, Array]] = [((), 0, np.ones(len(rows), dtype=bool))]
         while waiting:
             sources, step, here = waiting.pop()
-            stage = self.stage(sources, plan.checked)
-            ahead, before = stage.forecast, grades.replies[trials, stage.slots]
-            for choice, taken in self._choices(plan, sources, step, price).items():
+            state = self.state(sources, plan.checked)
+            forecast, before = state.forecast, qualities.replies[rows, state.best_column]
+            for choice, taken in self._choices(plan, sources, step, cost_weight).items():
                 if not (chosen := here & taken).any():
                     continue
                 if isinstance(choice, int):
-                    drew[choice - 1] |= chosen
+                    waves_drawn[choice - 1] |= chosen
                     waiting.append((tuple(sorted(sources + plan.waves[choice - 1])), choice, chosen))
                     continue
-                cost += chosen * stage.spent
+                cost += chosen * state.spent
                 if choice == "escalate":
                     escalated += chosen
-                elif choice == "reflect" and reflections and ahead.reflection:
-                    quality += chosen * reflections.grade(
-                        trials, dataset.answers[trials, stage.slots], before
+                elif choice == "reflect" and reflections and forecast.reflection:
+                    quality += chosen * reflections.quality_after(
+                        rows, dataset.answers[rows, state.best_column], before
                     )
-                    loss += chosen * (ahead.large.right - ahead.reflection.right)
+                    loss += chosen * (forecast.large.right - forecast.reflection.right)
                     cost += chosen * reflections.cost
                 else:
                     quality += chosen * before
-                    loss += chosen * ahead.answered * (ahead.large.right - ahead.confidence)
-        return Outcomes(
-            quality + escalated * grades.large, cost + escalated * dataset.large_cost, escalated, loss, drew
+                    loss += chosen * forecast.answered * (forecast.large.right - forecast.confidence)
+        return SimulatedOutcomes(
+            quality + escalated * qualities.large,
+            cost + escalated * dataset.large_cost,
+            escalated,
+            loss,
+            waves_drawn,
         )
 
-    def stage(self, sources: Sources, checked: Sources) -> Stage:
+    def state(self, sources: Sources, checked: Sources) -> SimulatedState:
         key = sources, tuple(model for model in checked if model in sources)
-        if key not in self._stages:
-            self._stages[key] = self._stage(*key)
-        return self._stages[key]
+        if key not in self._states:
+            self._states[key] = self._compute_state(*key)
+        return self._states[key]
 
-    def tuning(self, plan: WavePlan, price: float, hold: ServingTarget | None) -> Tuning:
+    def tuning(self, plan: WavePlan, cost_weight: float, hold: ServingTarget | None) -> Tuning:
         """The policy that does in service what `run` does here."""
         asked = plan.asked_by(len(plan.waves))
-        unused = {prior.of_rung(model) for model in self.dataset.terms.ladder if model not in asked}
+        unused = {prior.of_rung(model) for model in self.dataset.setup.ladder if model not in asked}
         return self._fitted.model_copy(
             update={
-                "price": float(f"{price:.4g}"),
+                "price": float(f"{cost_weight:.4g}"),
                 "hold": hold,
                 "self_check": tuple(model for model in plan.checked if model in asked),
                 "waves": self._waves(plan),
@@ -143,67 +147,78 @@ class Trials:
             }
         )
 
-    def _stage(self, sources: Sources, checked: Sources) -> Stage:
+    def _compute_state(self, sources: Sources, checked: Sources) -> SimulatedState:
         dataset, fitted = self.dataset, self._fitted
-        table = self.lesson.table(sources, checked, fitted.signals, self._all)
-        leader, slots, confidence, chances = table.request, 0 * self._all, 0.0 * self._all, np.empty(0)
+        table = self.split.table(sources, checked, fitted.signals, self._all)
+        leader, columns, confidence, chances = table.request, 0 * self._all, 0.0 * self._all, np.empty(0)
         if sources:
-            remedies = filter(None, (fitted.large, fitted.reflection))
+            second_tries = filter(None, (fitted.large, fitted.reflection))
             names = [
-                *{*fitted.answer, *(n for each in remedies for n in each.keeps | each.fixes | each.tokens)}
+                *{
+                    *fitted.answer,
+                    *(n for each in second_tries for n in each.keeps | each.fixes | each.tokens),
+                }
             ]
             names.sort()
-            lead = table.lead(names, np.array([fitted.answer.get(n, 0.0) for n in names]), fitted.rivalry)
-            leader, confidence, chances = (
-                dict(zip(names, lead.features.T, strict=True)),
-                lead.confidence,
-                lead.chances,
+            best = table.best_replies(
+                names, np.array([fitted.answer.get(n, 0.0) for n in names]), fitted.rivalry
             )
-            slots = np.take(dataset.slots(sources), lead.replies)
-        terms = leader, confidence if sources else None, dataset.prompt_tokens, dataset.typical
+            leader, confidence, chances = (
+                dict(zip(names, best.features.T, strict=True)),
+                best.confidence,
+                best.chances,
+            )
+            columns = np.take(dataset.columns_of(sources), best.replies)
+        arguments = leader, confidence if sources else None, dataset.prompt_tokens, dataset.typical
         reflection = (
-            offer(fitted.reflection, *terms) if fitted.reflection and not fitted.climbs(sources) else None
+            forecast_second_try(fitted.reflection, *arguments)
+            if fitted.reflection and not fitted.climbs(sources)
+            else None
         )
-        forecast = Forecast(confidence, confidence > 0, 0, offer(fitted.large, *terms), reflection, {})
-        return Stage(table.request, slots, chances, dataset.spent(sources, checked), forecast)
+        forecast = Forecast(
+            confidence, confidence > 0, 0, forecast_second_try(fitted.large, *arguments), reflection, {}
+        )
+        return SimulatedState(table.request, columns, chances, dataset.spent(sources, checked), forecast)
 
-    def _choices(self, plan: WavePlan, sources: Sources, step: int, price: float) -> dict[str | int, Array]:
+    def _choices(
+        self, plan: WavePlan, sources: Sources, step: int, cost_weight: float
+    ) -> dict[str | int, Array]:
         """Which trials would take each choice."""
-        dataset, stage = self.dataset, self.stage(sources, plan.checked)
-        ahead = prospects(
-            self._fitted, self._waves(plan), plan.checked, step, stage.request, dataset.prompt_tokens
+        dataset, state = self.dataset, self.state(sources, plan.checked)
+        forecast = forecast_waves(
+            self._fitted, self._waves(plan), plan.checked, step, state.request, dataset.prompt_tokens
         )
-        worths = worth(replace(stage.forecast, step=step, prospects=ahead), price)
-        best = np.argmax(list(worths.values()), axis=0)
+        values = action_values(replace(state.forecast, step=step, waves_after=forecast), cost_weight)
+        best = np.argmax(list(values.values()), axis=0)
         # What the cascade decides before the policy is asked.
         if sources:
-            best = np.where(dataset.are_copies(sources), list(worths).index("escalate"), best)
-        if (rule := dataset.terms.open_ended) != "check":
-            best = np.where(dataset.are_open_ended(sources), list(worths).index(rule), best)
-        return {choice: best == number for number, choice in enumerate(worths)}
+            best = np.where(dataset.are_copies(sources), list(values).index("escalate"), best)
+        if (rule := dataset.setup.open_ended) != "check":
+            best = np.where(dataset.are_open_ended(sources), list(values).index(rule), best)
+        return {choice: best == number for number, choice in enumerate(values)}
 
     def _waves_of(self, plan: WavePlan) -> tuple[PlannedWave, ...]:
         return tuple(
             PlannedWave(
                 ask=ask,
                 after={
-                    step: self._outlook(plan.asked_by(step), ask, plan.checked)
-                    for step in plan.entries(number, self.dataset)
+                    step: self._wave_effect(plan.asked_by(step), ask, plan.checked)
+                    for step in plan.previous_steps(number, self.dataset)
                 },
             )
             for number, ask in enumerate(plan.waves, 1)
         )
 
-    def _outlook(self, earlier: Sources, ask: Sources, checked: Sources) -> Outlook:
-        if (earlier, ask, checked) not in self._outlooks:
+    def _wave_effect(self, earlier: Sources, ask: Sources, checked: Sources) -> WaveEffect:
+        if (earlier, ask, checked) not in self._wave_effects:
             sources = tuple(sorted(earlier + ask))
-            before, after = self.stage(earlier, checked), self.stage(sources, checked)
-            is_old_leader = before.slots[:, None] == self.dataset.slots(sources)
+            before, after = self.state(earlier, checked), self.state(sources, checked)
+            is_old_leader = before.best_column[:, None] == self.dataset.columns_of(sources)
             overtaken = (after.chances * is_old_leader).sum(axis=1) * before.forecast.answered
             wanted = (prior.POOL, *map(prior.of_rung, ask))
-            priors = {name: each for name, each in self.lesson.priors.values.items() if name in wanted}
-            counts = self.lesson.counts * (before.forecast.answered | (not earlier))
-            self._outlooks[earlier, ask, checked] = fit_outlook(
+            priors = {name: each for name, each in self.split.priors.values.items() if name in wanted}
+            counts = self.split.counts * (before.forecast.answered | (not earlier))
+            self._wave_effects[earlier, ask, checked] = fit_wave_effect(
                 before.forecast.confidence, after.forecast.confidence, overtaken, priors, counts
             )
-        return self._outlooks[earlier, ask, checked]
+        return self._wave_effects[earlier, ask, checked]

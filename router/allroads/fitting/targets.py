@@ -8,8 +8,8 @@ from typing import Literal
 import numpy as np
 
 from allroads.fitting.dataset import Array, Dataset
-from allroads.fitting.simulate import Grades, Outcomes
-from allroads.policy.tuned.settings import HIGHEST_PRICE, LOWEST_PRICE
+from allroads.fitting.simulate import Qualities, SimulatedOutcomes
+from allroads.policy.tuned.settings import MAX_COST_WEIGHT, MIN_COST_WEIGHT
 
 _HALVINGS = 9
 # An accuracy target is met with this many standard errors to spare, since new requests will differ.
@@ -17,31 +17,33 @@ _SPARE_ERRORS = 0.5
 
 
 @dataclass(frozen=True, slots=True)
-class Result:
+class PlanMetrics:
     """Means over some trials."""
 
-    lead: float
+    quality_gap: float
     """Quality less the large model's."""
-    lead_error: float
+    gap_error: float
     cost: float
     """As a share of always calling the large model."""
     escalated: float
     expected_loss: float
 
     @classmethod
-    def of(cls, outcomes: Outcomes, grades: Grades, dataset: Dataset, counted: Array) -> "Result":
-        leads, requests = (outcomes.quality - grades.large)[counted], dataset.requests[counted]
+    def of(
+        cls, outcomes: SimulatedOutcomes, qualities: Qualities, dataset: Dataset, counted: Array
+    ) -> "PlanMetrics":
+        gaps, requests = (outcomes.quality - qualities.large)[counted], dataset.case_of_row[counted]
         always_large = dataset.large_cost[counted].mean()
         return cls(
-            lead=float(leads.mean()),
-            lead_error=float(leads.std() / math.sqrt(np.count_nonzero(np.bincount(requests)))),
+            quality_gap=float(gaps.mean()),
+            gap_error=float(gaps.std() / math.sqrt(np.count_nonzero(np.bincount(requests)))),
             cost=float(outcomes.cost[counted].mean() / always_large),
             escalated=float(outcomes.escalated[counted].mean()),
             expected_loss=float(outcomes.expected_loss[counted].mean()),
         )
 
-    def merit(self, price: float) -> float:
-        return self.lead - price * self.cost
+    def objective(self, cost_weight: float) -> float:
+        return self.quality_gap - cost_weight * self.cost
 
 
 @dataclass(frozen=True, slots=True)
@@ -54,7 +56,7 @@ class Target:
     def limits_spending(self) -> bool:
         return self.kind in ("max_cost", "escalate_percent")
 
-    def slack(self, result: Result) -> float:
+    def slack(self, result: PlanMetrics) -> float:
         """How far inside the target a result lies. Negative for one that misses."""
         if self.kind == "max_cost":
             return self.value - result.cost
@@ -62,19 +64,19 @@ class Target:
             return self.value / 100 - result.escalated
         if self.kind == "expected_loss":
             return self.value / 100 - result.expected_loss
-        return result.lead - _SPARE_ERRORS * result.lead_error + self.value / 100
+        return result.quality_gap - _SPARE_ERRORS * result.gap_error + self.value / 100
 
-    def find_price(self, result_at: Callable[[float], Result]) -> tuple[float, Result]:
+    def find_cost_weight(self, metrics_at: Callable[[float], PlanMetrics]) -> tuple[float, PlanMetrics]:
         """The price that just meets the target, or else the one that comes nearest."""
         safe, wanted = (
-            (HIGHEST_PRICE, LOWEST_PRICE) if self.limits_spending else (LOWEST_PRICE, HIGHEST_PRICE)
+            (MAX_COST_WEIGHT, MIN_COST_WEIGHT) if self.limits_spending else (MIN_COST_WEIGHT, MAX_COST_WEIGHT)
         )
-        if self.slack(result := result_at(wanted)) >= 0:
+        if self.slack(result := metrics_at(wanted)) >= 0:
             return wanted, result
-        result = result_at(safe)
+        result = metrics_at(safe)
         for _ in range(_HALVINGS):
             middle = math.sqrt(safe * wanted)
-            if self.slack(found := result_at(middle)) >= 0:
+            if self.slack(found := metrics_at(middle)) >= 0:
                 safe, result = middle, found
             else:
                 wanted = middle

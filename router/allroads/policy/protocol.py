@@ -38,7 +38,7 @@ class PolicyInput:
         return tuple(reply.source for reply in self.replies)
 
     @property
-    def lead(self) -> int:
+    def vote_margin(self) -> int:
         """How many more samples give the answer to serve than give its strongest rival."""
         votes, *rivals = [len(candidate.samples) for candidate in self.assessment.candidates] or [0]
         return votes - max(rivals, default=0)

@@ -44,7 +44,7 @@ class ReasonCode(StrEnum):
 
 
 _CANNOT_TAKE = "which a small model of this route cannot take."
-WORDS: dict[ReasonCode, tuple[str, str]] = {
+REASON_TEXTS: dict[ReasonCode, tuple[str, str]] = {
     ReasonCode.UNANIMOUS: ("unanimous", "Samples that all agree need no second opinion."),
     ReasonCode.CONFIDENT: ("confident", "That is clear of the route's thresholds."),
     ReasonCode.NO_THRESHOLD: (
@@ -159,11 +159,11 @@ class Reason(NamedTuple):
 
     @property
     def phrase(self) -> str:
-        return self._filled(WORDS[self.code][0])
+        return self._filled(REASON_TEXTS[self.code][0])
 
     @property
     def sentence(self) -> str:
-        return self._filled(WORDS[self.code][1])
+        return self._filled(REASON_TEXTS[self.code][1])
 
     def _filled(self, template: str) -> str:
         if self.value is None:

@@ -9,7 +9,7 @@ from allroads.confidence.request_view import RequestView
 from allroads.confidence.scoring.matchers import Judge
 from allroads.confidence.settings import ScoringSettings
 from allroads.policy.signals.reading import SignalAssessor
-from allroads.policy.tuned.settings import FUSED, Tuning
+from allroads.policy.tuned.settings import FUSED_PREFIX, Tuning
 from allroads.schema import Percent, Settings, Share
 
 MAX_SAMPLES = 128
@@ -88,7 +88,7 @@ class PolicySettings(ScoringSettings):
         if (
             self.tuned
             and self.scorer != "fused"
-            and any(name.startswith(FUSED) for name in self.tuned.answer)
+            and any(name.startswith(FUSED_PREFIX) for name in self.tuned.answer)
         ):
             raise ValueError("this policy was tuned with `scorer: fused`, and cannot use another")
         return self

@@ -33,8 +33,8 @@ class TieBreaker:
 def rank(window: Window, value: float, place_among_equals: float = 0.5) -> float:
     """The share of the window below `value`, which lies between 0 and 1. Always under 1."""
     below, equal = window.count(value)
-    imagined = max(0, _FEWEST_VALUES - len(window))
-    return (below + imagined * value + place_among_equals * (equal + 1)) / (len(window) + imagined + 1)
+    padding = max(0, _FEWEST_VALUES - len(window))
+    return (below + padding * value + place_among_equals * (equal + 1)) / (len(window) + padding + 1)
 
 
 def cut_off(window: Window, share: float, place_among_equals: float = 0.5) -> float:
@@ -49,7 +49,7 @@ def cut_off(window: Window, share: float, place_among_equals: float = 0.5) -> fl
 # Sampling stops when the remaining samples would leave the action as it is with this probability.
 _SURE_ENOUGH = 0.8
 # And, unless the request is to be escalated, when the answer to serve is this many votes ahead.
-_SAFE_LEAD = 2
+_SAFE_MARGIN = 2
 _TIE_BREAK = 1e-6
 
 
@@ -68,7 +68,7 @@ class ThresholdPolicy:
         if drawn >= self._most or self._is_settled(seen, _window(seen, history)):
             return self.conclude(seen, history)
         # The fewest that could make a safe lead, but growing, so that a large `max` takes few waves.
-        wanted = _SAFE_LEAD - seen.lead if seen.assessment.leader else 1
+        wanted = _SAFE_MARGIN - seen.vote_margin if seen.assessment.leader else 1
         return self._draw(drawn, max(1, wanted, drawn // 2))
 
     def conclude(self, seen: PolicyInput, history: History) -> Verdict:
@@ -78,8 +78,8 @@ class ThresholdPolicy:
         if not (seen.unanimous or self._escalate or self._reflect):
             return Verdict(Action.ACCEPT, Reason(ReasonCode.NO_THRESHOLD))
         is_ranked = not seen.unanimous or self._ranks_unanimous
-        standing = rank(window, confidence, self._break_tie()) if is_ranked else math.inf
-        verdict = self._verdict(confidence, standing, window, is_unanimous=seen.unanimous)
+        percentile = rank(window, confidence, self._break_tie()) if is_ranked else math.inf
+        verdict = self._verdict(confidence, percentile, window, is_unanimous=seen.unanimous)
         if verdict.reason.code not in (ReasonCode.LOWEST, ReasonCode.NEXT):
             return verdict
         share = self._share_up_to(verdict.action, window)
@@ -96,7 +96,7 @@ class ThresholdPolicy:
         return Draw(tuple(self._pool[turn % len(self._pool)] for turn in turns))
 
     def _verdict(
-        self, confidence: float, standing: float, window: Window, *, is_unanimous: bool = False
+        self, confidence: float, percentile: float, window: Window, *, is_unanimous: bool = False
     ) -> Verdict:
         def is_ranked_by(rule: Threshold) -> bool:
             return rule.unanimous or not is_unanimous
@@ -107,7 +107,9 @@ class ThresholdPolicy:
             if rule.below is not None:
                 if confidence < rule.below:
                     return Verdict(action, Reason(ReasonCode.BELOW, rule.below))
-            elif rule.lowest_percent and is_ranked_by(rule) and standing < self._share_up_to(action, window):
+            elif (
+                rule.lowest_percent and is_ranked_by(rule) and percentile < self._share_up_to(action, window)
+            ):
                 band = ReasonCode.NEXT if action == Action.REFLECT and self._escalate else ReasonCode.LOWEST
                 return Verdict(action, Reason(band, rule.lowest_percent))
         return Verdict(Action.ACCEPT, Reason(ReasonCode.UNANIMOUS if is_unanimous else ReasonCode.CONFIDENT))
@@ -141,14 +143,14 @@ class ThresholdPolicy:
         is_fixed = any(rule and rule.below is not None for rule in (self._escalate, self._reflect))
         if (
             assessment.compared_as == Kind.PROSE
-            and not seen.lead
+            and not seen.vote_margin
             and (action == Action.ESCALATE or not is_fixed)
         ):
             return True
-        if action != Action.ESCALATE and seen.lead < _SAFE_LEAD:
+        if action != Action.ESCALATE and seen.vote_margin < _SAFE_MARGIN:
             return False
-        outlook = _outlook(confidence, drawn, remaining)
-        return sum(chance for final, chance in outlook if action_at(final) == action) >= _SURE_ENOUGH
+        outcomes = _final_confidences(confidence, drawn, remaining)
+        return sum(chance for final, chance in outcomes if action_at(final) == action) >= _SURE_ENOUGH
 
 
 def _window(seen: PolicyInput, history: History) -> Window:
@@ -165,7 +167,7 @@ def _confidence(assessment: Assessment) -> float:
     return round(assessment.confidence + _TIE_BREAK * support, 9)
 
 
-def _outlook(confidence: float, drawn: int, remaining: int) -> Iterator[tuple[float, float]]:
+def _final_confidences(confidence: float, drawn: int, remaining: int) -> Iterator[tuple[float, float]]:
     """Each confidence that the remaining samples could end on, with its beta-binomial probability."""
 
     def log_beta(a: float, b: float) -> float:

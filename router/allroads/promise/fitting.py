@@ -9,7 +9,7 @@ import numpy as np
 from allroads.confidence.scoring.fused.weights import shipped_weights
 from allroads.fitting.dataset import Dataset, PricesAndRoles
 from allroads.fitting.estimators import TrainingSplit
-from allroads.fitting.search import Fit
+from allroads.fitting.search import FittedPlan
 from allroads.fitting.targets import Target
 from allroads.promise import bound
 from allroads.promise.plan import FitInput, PromisePlan
@@ -35,13 +35,13 @@ def fit_plan(homework: FitInput) -> PromisePlan:
     dataset, percent = Dataset(homework.cases, terms), homework.max_worse_percent
     everything = np.ones(len(homework.cases), dtype=bool)
     lesson = TrainingSplit.of(dataset, everything, shipped_weights().coefficients, homework.start)
-    fit = Fit.of(lesson, _target(percent, _CHANCES[1]), _MAX_WAVES)
+    fit = FittedPlan.of(lesson, _target(percent, _CHANCES[1]), _MAX_WAVES)
     checking = 1 + fmean(case.grading_usd for case in homework.cases) / dataset.typical.large_call_usd
 
     def cheapest(percent: float) -> _Option:
         options = [_Option(1.0, 1.0, 0.0)]
         for chance in _CHANCES:
-            price, result = (target := _target(percent, chance)).find_price(fit.result)
+            price, result = (target := _target(percent, chance)).find_cost_weight(fit.result)
             if target.slack(result) >= 0:
                 options.append(
                     _Option(result.cost + chance * (1 - result.escalated) * checking, chance, price)
@@ -49,7 +49,7 @@ def fit_plan(homework: FitInput) -> PromisePlan:
         return min(options)
 
     if (best := cheapest(percent)).cost < _WORTHWHILE:
-        tuning = fit.trials.tuning(fit.plan, best.price, None)
+        tuning = fit.simulator.tuning(fit.plan, best.price, None)
         return PromisePlan(tuning=tuning, chance=best.chance, cases=homework.studied, cost=best.cost)
     saving = (other for other in OTHER_PERCENTS if other > percent and cheapest(other).cost < _WORTHWHILE)
     return PromisePlan(

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.samples import Candidate, Sample
 from allroads.confidence.scoring import scorers
-from allroads.confidence.scoring.graph import Graph
-from allroads.confidence.scoring.matchers import Judge
-from allroads.confidence.settings import MatcherName, ScoringSettings
+from allroads.confidence.scoring.graph import ReasoningGraph
+from allroads.confidence.scoring.matchers import Judge, MatcherName
+from allroads.confidence.settings import ScoringSettings
 from allroads.confidence.text.wrapping import split_thinking
 from allroads.offline.recording.format import RecordedReply, RecordedRequest, SelfReport
 from allroads.offline.recording.marking import Marking
@@ -71,9 +71,13 @@ class RowScorer:
         )
         return Assessor(self._row.asked, settings, self._methods.judge, comparison=self._marking.comparison)
 
-    def _graph(self, samples: Sequence[Sample], answers: Sequence[Candidate]) -> Graph:
+    def _graph(self, samples: Sequence[Sample], answers: Sequence[Candidate]) -> ReasoningGraph:
         """Where all samples agree, every score is the same without the steps, which then stay unmatched."""
-        return self._assessor.graph(samples) if len(answers) > 1 else Graph("", (), (), (), tuple(answers))
+        return (
+            self._assessor.graph(samples)
+            if len(answers) > 1
+            else ReasoningGraph("", (), (), (), tuple(answers))
+        )
 
     def _is_right(self, answer: Candidate | None) -> bool:
         return answer is not None and self._marking.right_sample(answer.samples[0])
@@ -88,7 +92,7 @@ class RowScorer:
             yield method, MarkedScore(self._is_right(own), score)
 
     def _scores(
-        self, sample: int, voters: Sequence[Sample], graph: Graph, answer: int | None
+        self, sample: int, voters: Sequence[Sample], graph: ReasoningGraph, answer: int | None
     ) -> Iterator[tuple[str, float]]:
         """Of the reply `sample`, whose answer has the index `answer` in the graph of the `voters`."""
         for name in ("vote", "cenconf", "pathconv", "pathweight"):
@@ -124,8 +128,8 @@ class RowScorer:
         by_model = {"_nli": baselines.entailment(texts)} if "nli" in self._methods.matchers else {}
         return {"": baselines.jaccard(texts), **by_model}
 
-    def _ablations(self, graph: Graph) -> Iterator[tuple[str, str, MarkedScore]]:
-        def scored_by(scorer: Callable[[Graph], list[float]]) -> MarkedScore:
+    def _ablations(self, graph: ReasoningGraph) -> Iterator[tuple[str, str, MarkedScore]]:
+        def scored_by(scorer: Callable[[ReasoningGraph], list[float]]) -> MarkedScore:
             answer = 0 if self._leader else None
             return MarkedScore(
                 self._is_right(self._leader), _confidence(graph, len(self._samples), answer, scorer)
@@ -152,12 +156,12 @@ class RowScorer:
                 yield "matcher", matcher, assessed_by(self._assessor_with(matcher), self._samples)
 
 
-def _given(shares: list[float], _: Graph) -> list[float]:
+def _given(shares: list[float], _: ReasoningGraph) -> list[float]:
     return shares
 
 
 def _confidence(
-    graph: Graph, drawn: int, answer: int | None, scorer: Callable[[Graph], list[float]]
+    graph: ReasoningGraph, drawn: int, answer: int | None, scorer: Callable[[ReasoningGraph], list[float]]
 ) -> float:
     if answer is None:
         return 0.0

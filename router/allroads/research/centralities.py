@@ -5,25 +5,25 @@ from itertools import chain, islice
 
 import networkx as nx
 
-from allroads.confidence.scoring.graph import Graph
+from allroads.confidence.scoring.graph import ReasoningGraph
 from allroads.confidence.scoring.scorers import cenconf, shares
 
 
-def _answers(graph: Graph) -> list[str]:
+def _answers(graph: ReasoningGraph) -> list[str]:
     return [f"a{index}" for index in range(len(graph.answers))]
 
 
-def closeness(graph: Graph) -> list[float]:
+def closeness(graph: ReasoningGraph) -> list[float]:
     network = graph.to_networkx()
     return shares([nx.closeness_centrality(network, answer) for answer in _answers(graph)])
 
 
-def pagerank(graph: Graph) -> list[float]:
+def pagerank(graph: ReasoningGraph) -> list[float]:
     ranks = nx.pagerank(graph.to_networkx(), tol=1e-9, max_iter=1000)
     return shares([ranks[answer] for answer in _answers(graph)])
 
 
-def laplacian(graph: Graph) -> list[float]:
+def laplacian(graph: ReasoningGraph) -> list[float]:
     """The Laplacian energy that is lost with an answer, with the edges' directions ignored."""
     network, answers = graph.to_networkx().to_undirected(), _answers(graph)
     # Only what lies within two edges bears on the loss, and networkx makes a dense matrix of all it is given.
@@ -32,7 +32,7 @@ def laplacian(graph: Graph) -> list[float]:
     return shares([lost[answer] for answer in answers])
 
 
-CENTRALITIES: dict[str, Callable[[Graph], list[float]]] = {
+CENTRALITIES: dict[str, Callable[[ReasoningGraph], list[float]]] = {
     "katz": cenconf,
     "closeness": closeness,
     "pagerank": pagerank,

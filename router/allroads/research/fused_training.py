@@ -9,7 +9,8 @@ from numpy.typing import ArrayLike
 
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.scoring.fused.weights import FEATURES, VOTE_FEATURES, FusedWeights
-from allroads.confidence.settings import MatcherName, ScoringSettings
+from allroads.confidence.scoring.matchers import MatcherName
+from allroads.confidence.settings import ScoringSettings
 from allroads.fitting.regression import fit_logistic
 from allroads.offline.recording.format import RecordedRequest
 from allroads.offline.recording.marking import Marking

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from allroads.confidence.scoring.stepwise.chain_graphs import Graph, Node, overlap
+from allroads.confidence.scoring.stepwise.chain_graphs import ChainGraph, ChainStep, overlap
 from allroads.confidence.scoring.stepwise.gibs import Example, Part, fingerprint, head
 from allroads.confidence.scoring.stepwise.gibs.head import Description, Head, embed
 
@@ -18,19 +18,21 @@ SEARCH_BUDGET = 2000
 _SAME_WORDING = 0.4
 
 
-def _compatible(a: Node, b: Node) -> bool:
+def _compatible(a: ChainStep, b: ChainStep) -> bool:
     """Whether `b` has the result of `a`, or says much the same where `a` finds no value."""
     if a.found:
         return a.found <= b.values
     return a.values <= b.values and overlap(a.words, b.words) >= _SAME_WORDING
 
 
-def _kept_edges(graph: Graph, other: Graph, matching: Sequence[int | None], step: int) -> int:
+def _kept_edges(graph: ChainGraph, other: ChainGraph, matching: Sequence[int | None], step: int) -> int:
     twin = matching[step]
     return 0 if twin is None else sum(matching[source] in other[twin].uses for source in graph[step].uses)
 
 
-def common_subgraph(graph: Graph, other: Graph, budget: int = SEARCH_BUDGET) -> tuple[int | None, ...]:
+def common_subgraph(
+    graph: ChainGraph, other: ChainGraph, budget: int = SEARCH_BUDGET
+) -> tuple[int | None, ...]:
     """For each step, its twin in `other`, so that the most nodes and edges are shared.
 
     Branch and bound, best choice first. When the budget runs out, the best matching so far is returned.
@@ -55,7 +57,7 @@ def common_subgraph(graph: Graph, other: Graph, budget: int = SEARCH_BUDGET) -> 
     return best
 
 
-def consensus_mask(graph: Graph, references: Sequence[Graph]) -> list[float]:
+def consensus_mask(graph: ChainGraph, references: Sequence[ChainGraph]) -> list[float]:
     """How much of each step, its node and the edges into it, lies in the common subgraph, on average."""
     shares = []
     for other in references:

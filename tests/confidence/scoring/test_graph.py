@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import shortest_path
 from allroads.confidence.samples import Candidate
 from allroads.confidence.scoring import graph as merging
 from allroads.confidence.scoring import scorers
-from allroads.confidence.scoring.graph import Graph
+from allroads.confidence.scoring.graph import ReasoningGraph
 from allroads.research.centralities import CENTRALITIES
 
 LETTERS = "abcdef"
@@ -31,7 +31,9 @@ def build(given_chains, given_matches=(), question="Q"):
         groups.setdefault(answer, []).append(index)
     present = set(itertools.chain(*steps))
     kept = [match for match in given_matches if {match[1], match[2]} <= present]
-    return Graph.build(question, steps, kept, [Candidate(a, 0.0, tuple(g)) for a, g in groups.items()])
+    return ReasoningGraph.build(
+        question, steps, kept, [Candidate(a, 0.0, tuple(g)) for a, g in groups.items()]
+    )
 
 
 graphs = st.builds(build, chains, matches)

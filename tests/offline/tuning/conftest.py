@@ -7,6 +7,6 @@ from allroads.offline.tuning import holdout
 @pytest.fixture(scope="module")
 def fewer_repeats():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(dataset, "_ENOUGH", 200)
+        patch.setattr(dataset, "_TARGET_ROWS", 200)
         patch.setattr(holdout, "_FEWEST_REQUESTS", 80)
         yield

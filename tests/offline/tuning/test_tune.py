@@ -10,7 +10,7 @@ import yaml
 from allroads.errors import InputError
 from allroads.fitting.dataset import Dataset, PricesAndRoles
 from allroads.fitting.estimators import TrainingSplit, fit_policy
-from allroads.fitting.simulate import Grades, Trials, WavePlan
+from allroads.fitting.simulate import PlanSimulator, Qualities, WavePlan
 from allroads.fitting.targets import Target
 from allroads.offline.recording.marking import Marking
 from allroads.offline.recording.pricing import PricedRecording
@@ -86,10 +86,10 @@ def test_the_arrays_decide_as_the_engine_does(open_ended):
     material = Dataset([read_case(each, settings)[0] for each in lineup.rows], terms)
     plan = WavePlan((("left",), ("noise", "right"), ("third",)), checked=("left",), skips=True)
     lesson = TrainingSplit.of(material, np.arange(len(rows)) < 120, {})
-    trials = Trials(lesson, fit_policy(lesson, plan.states(material), plan.checked))
+    trials = PlanSimulator(lesson, fit_policy(lesson, plan.states(material), plan.checked))
     ways = set()
     for price in (0.02, 0.3, 1):
-        outcomes = trials.run(plan, price, Grades.as_recorded(material))
+        outcomes = trials.run(plan, price, Qualities.as_recorded(material))
         replayed = replay(lineup, settings.model_copy(update={"tuned": trials.tuning(plan, price, None)}))
         ways |= {(each.samples, each.climbed, each.reflected, each.escalated) for each in replayed}
         spent = [each.usd / material.typical.large_call_usd for each in replayed]

@@ -130,7 +130,7 @@ _LABEL_WIDTH = 40
 
 
 @dataclass(frozen=True, slots=True)
-class Graph:
+class ReasoningGraph:
     """Algorithm 1 of the paper, free of loops.
 
     The steps that share a node are those which the paper joins by inter-edges. PathWeight reads a node as one
@@ -157,7 +157,7 @@ class Graph:
         answers: Sequence[Candidate],
         idle: Container[str] = (),
         ours: Container[int] = (),
-    ) -> "Graph":
+    ) -> "ReasoningGraph":
         """A sample that has an answer and no steps gets its answer as its one step.
 
         `ours` are the samples whose steps were cut here, and not given. How finely is arbitrary, yet every
@@ -200,7 +200,7 @@ class Graph:
             tuple(map(tuple, starts)),
         )
 
-    def with_answers(self, answers: Iterable[Candidate]) -> "Graph":
+    def with_answers(self, answers: Iterable[Candidate]) -> "ReasoningGraph":
         return replace(self, answers=tuple(answers))
 
     def to_json(self) -> Json:

@@ -3,8 +3,11 @@
 import math
 from collections.abc import Callable, Collection, Sequence
 from itertools import chain, pairwise
+from typing import Literal
 
-from allroads.confidence.scoring.graph import Graph, Place
+from allroads.confidence.scoring.graph import Place, ReasoningGraph
+
+ScorerName = Literal["pathweight", "pathconv", "cenconf", "vote", "fused"]
 
 ALPHA = 0.1
 MAX_EXACT_PATHS = 100_000
@@ -20,17 +23,17 @@ def shares(amounts: Sequence[float]) -> list[float]:
     return [amount / total for amount in amounts]
 
 
-def settled(confidence: float) -> float:
+def rounded(confidence: float) -> float:
     """Rounded, so that equal scores are equal however they were computed, and 9 in 10 is not below 0.9."""
     return float(f"{confidence:.12g}")
 
 
 def confidence_of(share: float, answered: int, drawn: int) -> float:
     """An answer's share among the samples that answered, lowered for those that did not."""
-    return settled(share * answered / drawn)
+    return rounded(share * answered / drawn)
 
 
-def vote(graph: Graph) -> list[float]:
+def vote(graph: ReasoningGraph) -> list[float]:
     return shares([len(answer.samples) for answer in graph.answers])
 
 
@@ -39,7 +42,7 @@ def _log_sum(logs: Collection[float]) -> float:
     return top if len(logs) == 1 else top + math.log(sum(math.exp(log - top) for log in logs))
 
 
-def log_path_weights(graph: Graph, power: float = 1.0) -> list[float]:
+def log_path_weights(graph: ReasoningGraph, power: float = 1.0) -> list[float]:
     """For each answer, the log of the sum over its paths of the product of node weights to this power."""
     question = len(graph.nodes)
     before: list[set[int]] = [set() for _ in graph.nodes]
@@ -53,18 +56,18 @@ def log_path_weights(graph: Graph, power: float = 1.0) -> list[float]:
     return [_log_sum([logs[node] for node in nodes]) for nodes in ends]
 
 
-def pathweight(graph: Graph, power: float = 1.0) -> list[float]:
+def pathweight(graph: ReasoningGraph, power: float = 1.0) -> list[float]:
     """A power below 1 tempers the weights; the paper's is 1."""
     logs = log_path_weights(graph, power)
     top = max(logs, default=0.0)
     return shares([math.exp(log - top) for log in logs])
 
 
-def _into_answers(graph: Graph, at_step: Callable[[Place], float]) -> list[float]:
+def _into_answers(graph: ReasoningGraph, at_step: Callable[[Place], float]) -> list[float]:
     return [sum(at_step((s, len(graph.routes[s]) - 1)) for s in answer.samples) for answer in graph.answers]
 
 
-def _count_paths(graph: Graph) -> list[float]:
+def _count_paths(graph: ReasoningGraph) -> list[float]:
     """Simple paths to each answer. A path enters a node once, and may wander among its steps before leaving.
 
     Counts above the limit are not used, so they are cut short.
@@ -79,7 +82,7 @@ def _count_paths(graph: Graph) -> list[float]:
     return _into_answers(graph, paths.__getitem__)
 
 
-def pathconv_by_length(graph: Graph, lengths: Sequence[int]) -> list[list[float]]:
+def pathconv_by_length(graph: ReasoningGraph, lengths: Sequence[int]) -> list[list[float]]:
     """Algorithm 2 at each maximum path length L. One set of walks serves every answer and every L.
 
     A walk never takes two inter-edges in a row. Left to circle among equivalent steps, it would run out of
@@ -109,7 +112,7 @@ def pathconv_by_length(graph: Graph, lengths: Sequence[int]) -> list[list[float]
     return [shares(weights.tolist()) if weights.any() else vote(graph) for weights in reached]
 
 
-def pathconv(graph: Graph) -> list[float]:
+def pathconv(graph: ReasoningGraph) -> list[float]:
     """Exact on a small graph, else sampled."""
     counts = _count_paths(graph)
     if sum(counts) <= MAX_EXACT_PATHS:
@@ -118,7 +121,7 @@ def pathconv(graph: Graph) -> list[float]:
     return pathconv_by_length(graph, [2 * max(map(len, graph.routes)) + 2])[0]
 
 
-def _katz(graph: Graph, alpha: float) -> list[float]:
+def _katz(graph: ReasoningGraph, alpha: float) -> list[float]:
     """Solve x = 1 + alpha * (the sum of x over the edges in) at every vertex, and give x at the answers.
 
     The only cycles lie within nodes, which are cliques, so each node has a closed form and one pass is exact.
@@ -132,18 +135,18 @@ def _katz(graph: Graph, alpha: float) -> list[float]:
     return [1 + inflow for inflow in _into_answers(graph, sent.__getitem__)]
 
 
-def valid_alpha(graph: Graph, alpha: float) -> float:
+def valid_alpha(graph: ReasoningGraph, alpha: float) -> float:
     """Katz needs alpha below 1 over the largest eigenvalue, which is that of the largest clique."""
     eigenvalue = max(map(len, graph.nodes), default=1) - 1
     return alpha if alpha * eigenvalue < 1 else _ALPHA_MARGIN / eigenvalue
 
 
-def cenconf(graph: Graph, alpha: float = ALPHA) -> list[float]:
+def cenconf(graph: ReasoningGraph, alpha: float = ALPHA) -> list[float]:
     """Katz centrality with beta 1. Alpha is lowered where the series would not converge."""
     return shares(_katz(graph, valid_alpha(graph, alpha)))
 
 
-SCORERS: dict[str, Callable[[Graph], list[float]]] = {
+SCORERS: dict[str, Callable[[ReasoningGraph], list[float]]] = {
     "pathweight": pathweight,
     "pathconv": pathconv,
     "cenconf": cenconf,

@@ -54,7 +54,7 @@ class Promises:
             )
             policy = TunedPolicy(plan.tuning, route.settings.sample, route.settings.ladder)
             known = self._learnt[route.name] = route, plan, replace(route, policy_settings=rules), policy
-        return replace(known[2], policy=known[3].at_share_of_its_price(keeper.meter.caution))
+        return replace(known[2], policy=known[3].with_cost_weight_times(keeper.meter.caution))
 
 
 def _homework(routing: Routing, route: Route, cases: list[Case], studied: int) -> FitInput:

@@ -6,7 +6,8 @@ from typing import Self
 
 from pydantic import PositiveInt, model_validator
 
-from allroads.confidence.settings import ScorerName, StepScorerName
+from allroads.confidence.scoring.scorers import ScorerName
+from allroads.confidence.scoring.stepwise import StepScorerName
 from allroads.config.server import LimitSettings
 from allroads.engine.request.parse import Caller, ChatRequest
 from allroads.engine.request.routes import Route

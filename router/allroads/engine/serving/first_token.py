@@ -50,7 +50,7 @@ async def may_release(context: Context, route: Route, opening: Sample) -> bool:
         return kind != Kind.PROSE or context.request.asked.question.wants_prose
     assert isinstance(route.policy, TunedPolicy)
     seen = replace(await sampler.score(), assessment=read, replies=(SampleCall(opening.source, Usage()),))
-    return route.policy.accepts_opening(seen, context.history)
+    return route.policy.accepts_partial_reply(seen, context.history)
 
 
 # Samples that come at once are not worth a large call, however slow the large model is.

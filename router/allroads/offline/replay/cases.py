@@ -22,7 +22,7 @@ class CaseSamples:
 
     @property
     def all_failed(self) -> bool:
-        return bool(self._asked) and not any(map(self._case.turns, self._asked))
+        return bool(self._asked) and not any(map(self._case.replies_of, self._asked))
 
     async def draw(self, wanted: Draw) -> None:
         self._asked += wanted.sources
@@ -37,5 +37,5 @@ class CaseSamples:
 
     def best(self, concluded: Conclusion) -> int | None:
         """The place in the case of the reply that accepting would serve."""
-        leader, picks = concluded.assessment.leader, self._case.picks(concluded.seen.sources)
+        leader, picks = concluded.assessment.leader, self._case.reply_indexes(concluded.seen.sources)
         return picks[leader.samples[0]] if leader else next((i for i in picks if i is not None), None)

@@ -40,8 +40,8 @@ def play_held_out(
     lesson: TrainingSplit, settings: PolicySettings, cases: Sequence[int], advance: Callable[[], None]
 ) -> tuple[Array, Array]:
     """A `HeldOutResult` row for each of these cases: its mean over all passes, and its first pass."""
-    ladder = lesson.dataset.terms.ladder
-    pool = [model for model in lesson.dataset.supply if model not in ladder]
+    ladder = lesson.dataset.setup.ladder
+    pool = [model for model in lesson.dataset.replies_per_model if model not in ladder]
     policy, history = build_policy(settings, pool, list(ladder)), Store().history("holdout")
     played: list[list[HeldOutResult]] = [[] for _ in range(math.ceil(_FEWEST_REQUESTS / len(cases)))]
 
@@ -60,7 +60,7 @@ class _Request(CaseSamples):
     def __init__(self, lesson: TrainingSplit, pool: Sequence[str], index: int) -> None:
         super().__init__(lesson.dataset.cases[index], pool)
         self._dataset, self._reflections = lesson.dataset, lesson.reflections
-        self._trial = int(np.searchsorted(self._dataset.requests, index))
+        self._trial = int(np.searchsorted(self._dataset.case_of_row, index))
 
     async def play(self, policy: Policy, settings: PolicySettings, history: History) -> HeldOutResult:
         concluded = await sample_until_decided(policy, settings.open_ended, self, history)
@@ -74,16 +74,18 @@ class _Request(CaseSamples):
         leader, served = concluded.assessment.leader, self.best(concluded)
         quality = before = 0.0 if served is None else case.replies[served].quality
         cost = sum(
-            dataset.cost(usage, dataset.terms.prices[drawn.source])
+            dataset.cost(usage, dataset.setup.prices[drawn.source])
             for drawn in seen.replies
             for usage in (drawn.usage, drawn.check_usage)
         )
         if action == Action.ESCALATE:
             quality, cost = case.large.quality, cost + dataset.large_cost[self._trial]
         elif action == Action.REFLECT and served is not None and self._reflections:
-            quality = float(self._reflections.grade(self._trial, case.replies[served].answer or 0, before))
+            quality = float(
+                self._reflections.quality_after(self._trial, case.replies[served].answer or 0, before)
+            )
             cost += self._reflections.cost[self._trial]
-        rungs = sum(source in dataset.terms.ladder for source in seen.sources)
+        rungs = sum(source in dataset.setup.ladder for source in seen.sources)
         return HeldOutResult(
             quality,
             cost,

@@ -15,7 +15,7 @@ from allroads.config.routes import Promise
 from allroads.engine.promise.check import ASKED_TWICE
 from allroads.errors import InputError
 from allroads.fitting.cases import Case
-from allroads.fitting.dataset import supply
+from allroads.fitting.dataset import count_replies
 from allroads.offline.recording.format import pool_of
 from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.replay.cases import CaseSamples
@@ -78,7 +78,7 @@ class PromiseSimulation:
                 f"replaying a promise needs at least {_FEWEST_REQUESTS} requests with a whole reply of the "
                 f"large model, and this recording has {sum(map(len, self._cases))}"
             )
-        if not all(supply(cases).keys() - lineup.ladder for cases in self._cases):
+        if not all(count_replies(cases).keys() - lineup.ladder for cases in self._cases):
             raise InputError("no small model answers even half of the requests. Record one pool at a time.")
 
     def replay(self, promise: Promise) -> PromiseReplay:
@@ -213,12 +213,12 @@ class _Stream:
     async def _decide(self, index: int) -> _Decided:
         caution = round(self._meter.caution * _CAUTION_STEPS) / _CAUTION_STEPS
         if (index, caution) not in self._decided:
-            case, policy = self._requests[index].compared, self._policy.at_share_of_its_price(caution)
+            case, policy = self._requests[index].compared, self._policy.with_cost_weight_times(caution)
             samples, open_ended = CaseSamples(case, self._pool), self._rehearsal.settings.open_ended
             concluded = await sample_until_decided(policy, open_ended, samples, self._history)
             self._decided[index, caution] = _Decided(
                 samples.best(concluded) if concluded.verdict.action == Action.ACCEPT else None,
-                frozenset(case.picks(concluded.seen.sources)),
+                frozenset(case.reply_indexes(concluded.seen.sources)),
                 sum(self._rehearsal.usd(call) for call in concluded.seen.replies if call.usage.prompt),
             )
         return self._decided[index, caution]

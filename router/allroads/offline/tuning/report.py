@@ -13,7 +13,7 @@ from allroads.offline.statistics import Estimate
 from allroads.offline.tuning.holdout import HeldOutResult
 from allroads.offline.tuning.tune import FOLDS, TuningResult
 from allroads.policy.signals import SIGNALS
-from allroads.policy.tuned.settings import LOWEST_PRICE, PlannedWave, Tuning
+from allroads.policy.tuned.settings import MIN_COST_WEIGHT, PlannedWave, Tuning
 from allroads.prices import dollars
 from allroads.tables import Table
 
@@ -68,10 +68,10 @@ class TuningReport:
 
 def summarise(tuned: TuningResult) -> TuningReport:
     dataset, played, first = tuned.dataset, HeldOutResult(*tuned.played.T), HeldOutResult(*tuned.first_pass.T)
-    tuning, terms, cases = tuned.policy.tuned, dataset.terms, dataset.cases
+    tuning, terms, cases = tuned.policy.tuned, dataset.setup, dataset.cases
     assert tuning
     large = [Served(case.large.quality, dataset.cost(case.large.usage, terms.large_price)) for case in cases]
-    alone = {model: _alone(dataset, model, large) for model in dataset.supply}
+    alone = {model: _alone(dataset, model, large) for model in dataset.replies_per_model}
     pool = [model for model in alone if model not in terms.ladder]
     best_small = max(pool, key=lambda model: sum(served.quality for served in alone[model]))
     costs, strategy = CostModel(large, [True] * len(cases)), np.column_stack([played.quality, played.cost])
@@ -109,7 +109,7 @@ def summarise(tuned: TuningResult) -> TuningReport:
 
 def _alone(dataset: Dataset, model: str, large: list[Served]) -> list[Served]:
     """The large model takes the few requests to which this one has no reply."""
-    price = dataset.terms.prices[model]
+    price = dataset.setup.prices[model]
     firsts = (next((r for r in case.replies if r.drawn.source == model), None) for case in dataset.cases)
     return [
         Served(reply.quality, dataset.cost(reply.drawn.usage, price)) if reply else instead
@@ -168,7 +168,7 @@ def _cautions(summary: TuningReport, tuned: TuningResult, tuning: Tuning) -> lis
             target.kind == "max_accuracy_loss" and round(loss, 1) > target.value
         ),
         "It stays under the target, since spending more would buy no quality.": (
-            target.limits_spending and (tuning.price <= LOWEST_PRICE or tuned.is_single)
+            target.limits_spending and (tuning.price <= MIN_COST_WEIGHT or tuned.is_single)
         ),
         "It would lose money: the large model alone is cheaper.": summary.policy.cost.value > 1,
         f"With only {count} requests, the intervals are wide. A few hundred give a dependable policy.": (

@@ -9,11 +9,11 @@ import numpy as np
 from allroads.confidence.scoring.fused.weights import shipped_weights
 from allroads.errors import InputError
 from allroads.fitting.cases import Case
-from allroads.fitting.dataset import Array, Dataset, PricesAndRoles, supply
+from allroads.fitting.dataset import Array, Dataset, PricesAndRoles, count_replies
 from allroads.fitting.estimators import TrainingSplit
-from allroads.fitting.search import Fit
-from allroads.fitting.simulate import Grades, Outcomes
-from allroads.fitting.targets import Result, Target
+from allroads.fitting.search import FittedPlan
+from allroads.fitting.simulate import Qualities, SimulatedOutcomes
+from allroads.fitting.targets import PlanMetrics, Target
 from allroads.offline.recording.marking import LabelSources
 from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.tuning.cases import read_case
@@ -60,19 +60,21 @@ def tune_policy(lineup: PricedRecording, job: TuningJob, advance: Advance = lamb
     held_out, fits = [np.flatnonzero(folds == fold) for fold in range(FOLDS + 1)], []
     # Each fold's fit, and last the one that is kept, which learns from every request.
     for fold, own in enumerate(held_out):
-        fits.append(Fit.of(TrainingSplit.of(dataset, folds != fold, wording), job.target, job.max_waves))
+        fits.append(
+            FittedPlan.of(TrainingSplit.of(dataset, folds != fold, wording), job.target, job.max_waves)
+        )
         for _ in own:
             advance()
     held = _to_hold(job.target, fits)
 
-    def policy(fit: Fit) -> PolicySettings:
+    def policy(fit: FittedPlan) -> PolicySettings:
         by_hand = {"samples": SampleRange(), "escalate": None, "reflect": None, "weights": None}
         # Its estimates read no graph, so a slow matcher would work for nothing.
         scoring = {"scorer": "vote", "matcher": PolicySettings().matcher}
         return job.base.model_copy(update={**by_hand, **scoring, "tuned": fit.tuning(held)})
 
     rehearsed = [
-        play_held_out(fit.trials.lesson, policy(fit), own.tolist(), advance)
+        play_held_out(fit.simulator.split, policy(fit), own.tolist(), advance)
         for fit, own in zip(fits[:FOLDS], held_out, strict=False)
     ]
     order = np.argsort(np.concatenate(held_out))
@@ -96,7 +98,7 @@ def _read_cases(lineup: PricedRecording, job: TuningJob, advance: Advance) -> tu
             f"tuning needs at least {_FEWEST_REQUESTS} requests, and this recording has {len(cases)}"
             f"{why if evidence.unmarked else ''}. A few hundred give a dependable policy."
         )
-    if not supply(cases).keys() - lineup.ladder:
+    if not count_replies(cases).keys() - lineup.ladder:
         raise InputError("no small model answers even half of the requests. Record one pool at a time.")
     if not any(reply.quality and reply.answer is not None for case in cases for reply in case.replies):
         raise InputError(
@@ -107,31 +109,36 @@ def _read_cases(lineup: PricedRecording, job: TuningJob, advance: Advance) -> tu
     return cases, evidence
 
 
-def _to_hold(target: Target, fits: list[Fit]) -> Target | None:
+def _to_hold(target: Target, fits: list[FittedPlan]) -> Target | None:
     """What the policy is to keep to in service. None where only the large model alone keeps the quality."""
     if target.limits_spending:
-        _, cheapest = target.find_price(fits[FOLDS].result)
+        _, cheapest = target.find_cost_weight(fits[FOLDS].result)
         if target.slack(cheapest) < 0:
             raise InputError(_out_of_reach(target, cheapest))
         return target
     # Quality cannot be seen in service, but the policy's own reckoning of it can. That flatters the policy,
     # so the level to hold is the one at which the real loss met the target on held-out requests.
-    _, result = target.find_price(partial(_held_out_result, fits[:FOLDS]))
+    _, result = target.find_cost_weight(partial(_held_out_result, fits[:FOLDS]))
     if not fits[FOLDS].is_single and (target.slack(result) < 0 or result.cost > _NO_SAVING):
         return None
     return Target("expected_loss", round(100 * result.expected_loss, 2))
 
 
-def _held_out_result(fits: list[Fit], price: float) -> Result:
-    runs = [(fit.run(price), ~fit.trials.lesson.allowed) for fit in fits]
+def _held_out_result(fits: list[FittedPlan], price: float) -> PlanMetrics:
+    runs = [(fit.run(price), ~fit.simulator.split.is_training) for fit in fits]
     parts = ("quality", "cost", "escalated", "expected_loss")
     columns = {part: np.sum([getattr(run, part) * own for run, own in runs], axis=0) for part in parts}
-    dataset = fits[0].trials.dataset
-    everyone = np.ones(len(dataset.requests), dtype=bool)
-    return Result.of(Outcomes(**columns, drew=np.empty(0)), Grades.as_recorded(dataset), dataset, everyone)
+    dataset = fits[0].simulator.dataset
+    everyone = np.ones(len(dataset.case_of_row), dtype=bool)
+    return PlanMetrics.of(
+        SimulatedOutcomes(**columns, waves_drawn=np.empty(0)),
+        Qualities.as_recorded(dataset),
+        dataset,
+        everyone,
+    )
 
 
-def _out_of_reach(target: Target, cheapest: Result) -> str:
+def _out_of_reach(target: Target, cheapest: PlanMetrics) -> str:
     if target.kind == "escalate_percent":
         return (
             f"no policy escalates as few as {target.value:g}% of these requests: for "

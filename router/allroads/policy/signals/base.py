@@ -12,7 +12,7 @@ from allroads.usage import Usage
 Amount = Any
 """A float in service. In tuning, an array with one entry a request. So it gets only plain arithmetic."""
 Features = dict[str, Amount]
-Reader = Callable[[Sample, Chain], Features]
+TextMeasurer = Callable[[Sample, Chain], Features]
 
 
 @dataclass(frozen=True, slots=True)
@@ -35,21 +35,21 @@ class SampleCall(NamedTuple):
     check_usage: Usage = Usage()
 
 
-class Belief(NamedTuple):
+class WeightPrior(NamedTuple):
     """What is believed of a weight before any request is seen, in log odds.
 
     These are what lets a few hundred requests be enough.
     """
 
-    width: float
+    std: float
     """Its standard deviation, in the estimate of whether a reply is right."""
-    centre: float = 0
-    second_try: float = 0
+    mean: float = 0
+    second_try_std: float = 0
     """The same for the large model or a reflection. It is narrow: the differences there are slight."""
 
 
 @dataclass(frozen=True, slots=True)
-class Facts:
+class SignalInput:
     """A request so far, with no text. Or many, which have asked the same models."""
 
     sources: Sequence[str]
@@ -63,7 +63,7 @@ class Facts:
     likeness: Sequence[Sequence[Amount]]
     """How far the second bears out the first, from 0 to 1. Empty where that was not measured."""
     usual_likeness: float
-    maths: Any = math
+    math_module: Any = math
     """`math`, or `numpy` for arrays."""
 
 
@@ -71,12 +71,12 @@ class Signal:
     """Each method gives nothing unless a signal has something to say there."""
 
     name: ClassVar[str]
-    beliefs: ClassVar[Mapping[str, Belief]]
+    weight_priors: ClassVar[Mapping[str, WeightPrior]]
     """By the start of its features' names."""
-    is_scaled: ClassVar[bool] = False
+    is_standardised: ClassVar[bool] = False
     """Whether its measures are put in standard units, so that a missing one counts as a usual one."""
 
-    def reader(self, assessor: Assessor) -> Reader | None:
+    def reader(self, assessor: Assessor) -> TextMeasurer | None:
         """Measures the text of one request's complete replies. It runs off the event loop."""
         return None
 
@@ -84,16 +84,16 @@ class Signal:
         """`usual_tokens` is the length of that model's replies, if it is known."""
         return {}
 
-    def of_request(self, facts: Facts) -> Features:
+    def of_request(self, inputs: SignalInput) -> Features:
         return {}
 
-    def among_others(self, facts: Facts, index: int) -> Features:
+    def among_others(self, inputs: SignalInput, index: int) -> Features:
         return {}
 
 
-def larger(a: Amount, b: Amount) -> Amount:
+def maximum(a: Amount, b: Amount) -> Amount:
     return (a + b + abs(a - b)) / 2
 
 
-def between(low: float, value: Amount, high: float) -> Amount:
+def clamp(low: float, value: Amount, high: float) -> Amount:
     return (low + high + abs(value - low) - abs(value - high)) / 2

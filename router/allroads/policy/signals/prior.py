@@ -9,7 +9,7 @@ from typing import ClassVar
 from pydantic import Field
 
 from allroads.confidence.request_view import RequestView
-from allroads.policy.signals.base import Belief, Signal
+from allroads.policy.signals.base import Signal, WeightPrior
 from allroads.schema import Settings
 
 BUCKETS = 1024
@@ -23,10 +23,10 @@ _HEAD_CHARS, _TAIL_CHARS = 500, 1500
 
 class PromptPrior(Signal):
     name = "prior"
-    beliefs: ClassVar = {LARGE: Belief(0, 0, 0.6), POOL: Belief(0.6, 0.5, 0.2)}
+    weight_priors: ClassVar = {LARGE: WeightPrior(0, 0, 0.6), POOL: WeightPrior(0.6, 0.5, 0.2)}
 
 
-class Prior(Settings):
+class WordModel(Settings):
     """How much better than usual a model does on a prompt."""
 
     bias: float

@@ -8,7 +8,8 @@ from allroads.confidence.assessor import Assessor
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Assessment, Chain, Kind, Sample
 from allroads.confidence.scoring.matchers import Judge
-from allroads.confidence.settings import ScorerName, ScoringSettings
+from allroads.confidence.scoring.scorers import ScorerName
+from allroads.confidence.settings import ScoringSettings
 from allroads.policy.signals import SIGNALS
 from allroads.policy.signals.base import Features
 from allroads.policy.signals.replies import Support
@@ -26,7 +27,7 @@ class SignalAssessor(Assessor):
         signals: Collection[str],
         lone_prose: bool,
     ) -> None:
-        super().__init__(asked, settings, judge, keeps_lapses=lone_prose)
+        super().__init__(asked, settings, judge, keeps_lone_prose=lone_prose)
         readers = [reader for name in signals if (reader := SIGNALS[name].reader(self))]
         self._wants_likeness = Support.name in signals
 

@@ -23,9 +23,9 @@ from allroads.confidence.assessor import Assessor
 from allroads.confidence.samples import Chain, Sample
 from allroads.confidence.text.steps import clip
 from allroads.confidence.text.wrapping import split_thinking
-from allroads.policy.signals.base import Belief, Facts, Features, Reader, SampleCall, Signal
+from allroads.policy.signals.base import Features, SampleCall, Signal, SignalInput, TextMeasurer, WeightPrior
 
-SAYS = "says "
+LABEL_PREFIX = "says "
 
 _LONGEST_LABEL = 24
 _FRACTIONAL = re.compile(r"\d\.\d*[1-9]|\d/\d|frac")
@@ -33,20 +33,20 @@ _FRACTIONAL = re.compile(r"\d\.\d*[1-9]|\d/\d|frac")
 
 class Form(Signal):
     name = "form"
-    beliefs: ClassVar = {"fractional": Belief(1, 0, 0.2), SAYS: Belief(0.3, 0, 0.15)}
+    weight_priors: ClassVar = {"fractional": WeightPrior(1, 0, 0.2), LABEL_PREFIX: WeightPrior(0.3, 0, 0.15)}
 
-    def reader(self, assessor: Assessor) -> Reader:
+    def reader(self, assessor: Assessor) -> TextMeasurer:
         def read(_: Sample, chain: Chain) -> Features:
             answer = chain.answer or ""
-            said = {says(answer.casefold()): 1.0} if len(answer) <= _LONGEST_LABEL else {}
+            said = {label_feature(answer.casefold()): 1.0} if len(answer) <= _LONGEST_LABEL else {}
             return said | {"fractional": float(bool(_FRACTIONAL.search(answer)))}
 
         return read
 
 
-def says(label: str) -> str:
+def label_feature(label: str) -> str:
     """The feature of a label, by a hash too short to give the label back."""
-    return f"{SAYS}#{zlib.crc32(label.encode()) % 2**16:04x}"
+    return f"{LABEL_PREFIX}#{zlib.crc32(label.encode()) % 2**16:04x}"
 
 
 QUOTED = "quoted"
@@ -57,10 +57,10 @@ _MOST_CHARS = 200_000
 
 class Grounding(Signal):
     name = "grounding"
-    beliefs: ClassVar = {"new words": Belief(0.4, -0.1), QUOTED: Belief(0.3)}
-    is_scaled = True
+    weight_priors: ClassVar = {"new words": WeightPrior(0.4, -0.1), QUOTED: WeightPrior(0.3)}
+    is_standardised = True
 
-    def reader(self, assessor: Assessor) -> Reader:
+    def reader(self, assessor: Assessor) -> TextMeasurer:
         given = _words(f"{assessor.asked.text} {assessor.asked.tools or ''}")
         known, pairs = set(given), set(pairwise(given))
 
@@ -85,18 +85,18 @@ _FURTHEST = 1.5
 
 class Length(Signal):
     name = "length"
-    beliefs: ClassVar = {
-        "own length": Belief(0.6, 0, 0.1),
-        "reply length": Belief(0.6, 0, 0.3),
-        "prompt length": Belief(0.4, 0, 0.15),
+    weight_priors: ClassVar = {
+        "own length": WeightPrior(0.6, 0, 0.1),
+        "reply length": WeightPrior(0.6, 0, 0.3),
+        "prompt length": WeightPrior(0.4, 0, 0.15),
     }
 
     def of_call(self, drawn: SampleCall, usual_tokens: float | None) -> Features:
         tokens = drawn.usage.completion
         return {"own length": log_ratio(tokens, usual_tokens) if tokens and usual_tokens else 0.0}
 
-    def of_request(self, facts: Facts) -> Features:
-        lengths = [each.get("own length", 0.0) for each in facts.measures]
+    def of_request(self, inputs: SignalInput) -> Features:
+        lengths = [each.get("own length", 0.0) for each in inputs.measures]
         return {"reply length": sum(lengths) / len(lengths)} if lengths else {}
 
 
@@ -110,8 +110,11 @@ _CERTAIN = 1e-4
 
 class TokenLogprobs(Signal):
     name = "logprobs"
-    beliefs: ClassVar = {"mean logprob": Belief(0.7, 0.3, 0.1), "least logprob": Belief(0.7, 0.2, 0.1)}
-    is_scaled = True
+    weight_priors: ClassVar = {
+        "mean logprob": WeightPrior(0.7, 0.3, 0.1),
+        "least logprob": WeightPrior(0.7, 0.2, 0.1),
+    }
+    is_standardised = True
 
     def of_call(self, drawn: SampleCall, usual_tokens: float | None) -> Features:
         if not (found := drawn.logprobs):
@@ -128,16 +131,20 @@ _MOST_SURE = 1e-9
 
 class SelfCheckSignal(Signal):
     name = "self-check"
-    beliefs: ClassVar = {"self-check": Belief(1, 0.5, 0.1)}
-    is_scaled = True
+    weight_priors: ClassVar = {"self-check": WeightPrior(1, 0.5, 0.1)}
+    is_standardised = True
 
     def of_call(self, drawn: SampleCall, usual_tokens: float | None) -> Features:
         if drawn.p_true is None:
             return {}
-        return {check_of(drawn.source): math.log((drawn.p_true + _MOST_SURE) / (1 - drawn.p_true + _CERTAIN))}
+        return {
+            self_check_feature(drawn.source): math.log(
+                (drawn.p_true + _MOST_SURE) / (1 - drawn.p_true + _CERTAIN)
+            )
+        }
 
 
-def check_of(model: str) -> str:
+def self_check_feature(model: str) -> str:
     return f"self-check of {model}"
 
 
@@ -147,42 +154,42 @@ _SCALE = 3
 
 class Support(Signal):
     name = "support"
-    beliefs: ClassVar = {
-        "support received": Belief(1, 0.4, 0.2),
-        "support given": Belief(0.5),
-        "consensus": Belief(0.6, 0, 0.25),
+    weight_priors: ClassVar = {
+        "support received": WeightPrior(1, 0.4, 0.2),
+        "support given": WeightPrior(0.5),
+        "consensus": WeightPrior(0.6, 0, 0.25),
     }
 
-    def of_request(self, facts: Facts) -> Features:
+    def of_request(self, inputs: SignalInput) -> Features:
         """Replies that all differ widely tell of a hard request."""
-        if (count := len(facts.likeness)) < 2:
+        if (count := len(inputs.likeness)) < 2:
             return {}
-        total = sum(sum(row) for row in facts.likeness) - sum(facts.answered)
-        return {"consensus": _SCALE * (total / (count * (count - 1)) - facts.usual_likeness)}
+        total = sum(sum(row) for row in inputs.likeness) - sum(inputs.answered)
+        return {"consensus": _SCALE * (total / (count * (count - 1)) - inputs.usual_likeness)}
 
-    def among_others(self, facts: Facts, index: int) -> Features:
-        if (count := len(facts.likeness)) < 2:
+    def among_others(self, inputs: SignalInput, index: int) -> Features:
+        if (count := len(inputs.likeness)) < 2:
             return {}
         received = given = 0.0
         for other in range(count):
-            is_rival = facts.answered[other] - facts.same[index][other]
-            received += is_rival * (facts.likeness[index][other] - facts.usual_likeness)
-            given += is_rival * (facts.likeness[other][index] - facts.usual_likeness)
+            is_rival = inputs.answered[other] - inputs.same[index][other]
+            received += is_rival * (inputs.likeness[index][other] - inputs.usual_likeness)
+            given += is_rival * (inputs.likeness[other][index] - inputs.usual_likeness)
         scale = _SCALE / (count - 1)
         return {"support received": scale * received, "support given": scale * given}
 
 
-WORDING = "wording: "
+WORDING_PREFIX = "wording: "
 
 
 class ChainWording(Signal):
     name = "wording"
-    beliefs: ClassVar = {WORDING: Belief(0.4, 0, 0.2)}
+    weight_priors: ClassVar = {WORDING_PREFIX: WeightPrior(0.4, 0, 0.2)}
     """The centres are the fused scorer's weights."""
 
-    def reader(self, assessor: Assessor) -> Reader:
+    def reader(self, assessor: Assessor) -> TextMeasurer:
         def read(sample: Sample, chain: Chain) -> Features:
             found = assessor.wording(sample, chain.answer or "")
-            return {WORDING + name: float(value) for name, value in found.items() if name != "length"}
+            return {WORDING_PREFIX + name: float(value) for name, value in found.items() if name != "length"}
 
         return read

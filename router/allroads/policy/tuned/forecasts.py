@@ -11,21 +11,29 @@ from itertools import combinations
 
 from allroads.confidence.samples import Kind
 from allroads.policy.signals import SIGNALS, prior
-from allroads.policy.signals.base import Amount, Belief, Facts, Features, SampleCall, between, larger
-from allroads.policy.tuned.settings import PlannedWave, SecondTry, Tuning, Typical, Weights
-from allroads.policy.tuned.stopping import Line, Offer, Prospect
+from allroads.policy.signals.base import (
+    Amount,
+    Features,
+    SampleCall,
+    SignalInput,
+    WeightPrior,
+    clamp,
+    maximum,
+)
+from allroads.policy.tuned.settings import PlannedWave, SecondTry, TrafficMeans, Tuning, Weights
+from allroads.policy.tuned.stopping import LinearInConfidence, SecondTryForecast, WaveForecast
 
-BELIEFS = {
-    "bias": Belief(3, 0, 3),
-    "votes": Belief(2, 0.7, 1),
-    "share": Belief(2, 0, 2),
-    "lone sample": Belief(2, 0, 2),
-    "samples": Belief(1, 0, 0.3),
-    "unanswered": Belief(1, 0, 0.25),
-    "from ": Belief(0.6, 0, 0.1),
-    "against ": Belief(0.3),
-    "both ": Belief(0.35),
-    "prose": Belief(1.5, -1.5),
+VOTE_WEIGHT_PRIORS = {
+    "bias": WeightPrior(3, 0, 3),
+    "votes": WeightPrior(2, 0.7, 1),
+    "share": WeightPrior(2, 0, 2),
+    "lone sample": WeightPrior(2, 0, 2),
+    "samples": WeightPrior(1, 0, 0.3),
+    "unanswered": WeightPrior(1, 0, 0.25),
+    "from ": WeightPrior(0.6, 0, 0.1),
+    "against ": WeightPrior(0.3),
+    "both ": WeightPrior(0.35),
+    "prose": WeightPrior(1.5, -1.5),
 }
 """For the features of the vote, which no policy goes without."""
 
@@ -34,14 +42,14 @@ _SUREST_LOG_ODDS = 200
 
 
 @dataclass(frozen=True, slots=True)
-class Evidence:
+class FeatureSet:
     request: Features
     """What holds for the whole request."""
     answers: list[Features]
     """Each includes `request`."""
 
 
-def measured(
+def measure_reply(
     drawn: SampleCall, kind: Kind | None, read: Mapping[str, float], usual_tokens: float | None
 ) -> Features:
     """All that is known of one reply by itself. `read` is what signals have read in its text."""
@@ -51,68 +59,68 @@ def measured(
     return found
 
 
-def scaled(measures: Features, typical: Typical) -> Features:
+def standardise(measures: Features, typical: TrafficMeans) -> Features:
     def standard(value: float, mean: float, deviation: float) -> Amount:
-        return between(-_FURTHEST_DEVIATIONS, (value - mean) / deviation, _FURTHEST_DEVIATIONS)
+        return clamp(-_FURTHEST_DEVIATIONS, (value - mean) / deviation, _FURTHEST_DEVIATIONS)
 
     scales = typical.scales
     return {name: standard(v, *scales[name]) if name in scales else v for name, v in measures.items()}
 
 
-def gather(facts: Facts, signals: Collection[str], replies: Iterable[int]) -> Evidence:
+def compute_features(inputs: SignalInput, signals: Collection[str], replies: Iterable[int]) -> FeatureSet:
     """With the answers that these replies give."""
-    used, drawn = [SIGNALS[name] for name in signals], len(facts.sources)
-    request = {"bias": 1.0, **facts.request}
+    used, drawn = [SIGNALS[name] for name in signals], len(inputs.sources)
+    request = {"bias": 1.0, **inputs.request}
     if drawn:
-        request |= {"samples": facts.maths.log(drawn), "unanswered": 1 - sum(facts.answered) / drawn}
+        request |= {"samples": inputs.math_module.log(drawn), "unanswered": 1 - sum(inputs.answered) / drawn}
     # A policy that has no use for length in its estimates still prices its calls by it.
     for signal in {SIGNALS["length"], *used}:
-        request |= signal.of_request(facts)
-    measures = [dict(each) for each in facts.measures]
+        request |= signal.of_request(inputs)
+    measures = [dict(each) for each in inputs.measures]
     for index, own in enumerate(measures):
         for signal in used:
-            own |= signal.among_others(facts, index)
-    return Evidence(request, [request | _votes(facts, i) | _pooled(facts, measures, i) for i in replies])
+            own |= signal.among_others(inputs, index)
+    return FeatureSet(request, [request | _votes(inputs, i) | _pooled(inputs, measures, i) for i in replies])
 
 
-def chances(facts: Facts, scores: Mapping[int, Amount], rivalry: float) -> list[Amount]:
+def chances(inputs: SignalInput, scores: Mapping[int, Amount], rivalry: float) -> list[Amount]:
     """That each of these replies is right, from its log odds. Those with one answer count as one rival."""
-    odds = {i: facts.answered[i] * facts.maths.exp(bounded(score)) for i, score in scores.items()}
-    shares = {i: own / larger(sum(facts.same[i][j] for j in odds), 1) for i, own in odds.items()}
+    odds = {i: inputs.answered[i] * inputs.math_module.exp(bounded(score)) for i, score in scores.items()}
+    shares = {i: own / maximum(sum(inputs.same[i][j] for j in odds), 1) for i, own in odds.items()}
     return [
-        own / (1 + own + rivalry * sum((1 - facts.same[i][j]) * share for j, share in shares.items()))
+        own / (1 + own + rivalry * sum((1 - inputs.same[i][j]) * share for j, share in shares.items()))
         for i, own in odds.items()
     ]
 
 
-def weigh(weights: Weights, features: Features) -> Amount:
+def weighted_sum(weights: Weights, features: Features) -> Amount:
     return sum(weight * features[name] for name, weight in weights.items() if name in features)
 
 
 def bounded(log_odds: Amount) -> Amount:
-    return between(-_SUREST_LOG_ODDS, log_odds, _SUREST_LOG_ODDS)
+    return clamp(-_SUREST_LOG_ODDS, log_odds, _SUREST_LOG_ODDS)
 
 
-def _votes(facts: Facts, index: int) -> Features:
-    maths, drawn = facts.maths, len(facts.sources)
-    votes = larger(sum(facts.same[index]), 1)
+def _votes(inputs: SignalInput, index: int) -> Features:
+    math_module, drawn = inputs.math_module, len(inputs.sources)
+    votes = maximum(sum(inputs.same[index]), 1)
     features = {
-        "votes": maths.log(votes),
+        "votes": math_module.log(votes),
         "share": votes / drawn * (drawn > 1),
         "lone sample": float(drawn == 1),
     }
     gives = {}
-    for source in sorted(set(facts.sources)):
-        turns = [turn for turn, each in enumerate(facts.sources) if each == source]
-        agreeing = sum(facts.same[index][turn] for turn in turns)
-        gives[source] = between(0, agreeing, 1)
-        features[f"from {source}"] = agreeing / maths.sqrt(votes)
-        features[f"against {source}"] = (sum(facts.answered[turn] for turn in turns) - agreeing) / len(turns)
+    for source in sorted(set(inputs.sources)):
+        turns = [turn for turn, each in enumerate(inputs.sources) if each == source]
+        agreeing = sum(inputs.same[index][turn] for turn in turns)
+        gives[source] = clamp(0, agreeing, 1)
+        features[f"from {source}"] = agreeing / math_module.sqrt(votes)
+        features[f"against {source}"] = (sum(inputs.answered[turn] for turn in turns) - agreeing) / len(turns)
         # A rung's own prior says nothing of an answer that it does not give.
-        if (name := prior.of_rung(source)) in facts.request:
-            features[name] = facts.request[name] * gives[source]
+        if (name := prior.of_rung(source)) in inputs.request:
+            features[name] = inputs.request[name] * gives[source]
     features |= {
-        name: 0.0 for name in facts.request if name.startswith(prior.of_rung("")) and name not in features
+        name: 0.0 for name in inputs.request if name.startswith(prior.of_rung("")) and name not in features
     }
     # Models of one family make the same mistakes, so their agreement says less.
     for first, second in combinations(gives, 2):
@@ -120,42 +128,42 @@ def _votes(facts: Facts, index: int) -> Features:
     return features
 
 
-def _pooled(facts: Facts, measures: list[Features], index: int) -> Features:
+def _pooled(inputs: SignalInput, measures: list[Features], index: int) -> Features:
     """Each measure's mean, over the replies that give this answer and have it."""
     totals: Features = {}
     counts: Features = {}
-    for own, is_member in zip(measures, facts.same[index], strict=True):
+    for own, is_member in zip(measures, inputs.same[index], strict=True):
         for name, value in own.items():
             totals[name] = totals.get(name, 0.0) + is_member * value
             counts[name] = counts.get(name, 0.0) + is_member
-    return {name: total / larger(counts[name], 1) for name, total in totals.items()}
+    return {name: total / maximum(counts[name], 1) for name, total in totals.items()}
 
 
-def offer(
-    remedy: SecondTry, leader: Features, confidence: Amount | None, prompt: Amount, typical: Typical
-) -> Offer:
+def forecast_second_try(
+    second_try: SecondTry, leader: Features, confidence: Amount | None, prompt: Amount, typical: TrafficMeans
+) -> SecondTryForecast:
     """`leader` is the evidence of the best answer, or else of the request. No sample, no confidence."""
 
     def chance(weights: Weights) -> Amount:
-        return 1 / (1 + math.e ** -bounded(weigh(weights, leader)))
+        return 1 / (1 + math.e ** -bounded(weighted_sum(weights, leader)))
 
     if confidence is None:
-        right = chance(remedy.unsampled)
+        right = chance(second_try.unsampled)
     else:
-        right = confidence * chance(remedy.keeps) + (1 - confidence) * chance(remedy.fixes)
-    reading, writing = remedy.rates(typical.prompt_tokens)
-    usd = reading * prompt + writing * larger(1, weigh(remedy.tokens, leader))
-    return Offer(right, usd / typical.large_call_usd, remedy.follows)
+        right = confidence * chance(second_try.keeps) + (1 - confidence) * chance(second_try.fixes)
+    reading, writing = second_try.rates(typical.prompt_tokens)
+    usd = reading * prompt + writing * maximum(1, weighted_sum(second_try.tokens, leader))
+    return SecondTryForecast(right, usd / typical.large_call_usd, second_try.follows)
 
 
-def prospects(
+def forecast_waves(
     tuning: Tuning,
     waves: Sequence[PlannedWave],
     checked: Collection[str],
     step: int,
     request: Features,
     prompt: Amount,
-) -> dict[int, list[Prospect]]:
+) -> dict[int, list[WaveForecast]]:
     """The waves that may follow this step and each later one."""
     # Long replies so far foretell rather long ones.
     stretch = math.e ** (request.get("reply length", 0.0) / 2)
@@ -168,11 +176,14 @@ def prospects(
     found = defaultdict(list)
     for number, wave in enumerate(waves[step:], step + 1):
         cost = sum(map(usd, wave.ask)) / tuning.typical.large_call_usd
-        for before, outlook in wave.after.items():
+        for before, effect in wave.after.items():
             if before >= step:
-                parts = outlook.mends, outlook.chance_of_rise, outlook.spread
+                parts = effect.mends, effect.chance_of_rise, effect.spread
                 mends, chance, spread = (
-                    Line(weigh(part, request), part.get("confidence", 0.0)) for part in parts
+                    LinearInConfidence(weighted_sum(part, request), part.get("confidence", 0.0))
+                    for part in parts
                 )
-                found[before].append(Prospect(number, cost, mends, chance, spread, tuning.climbs(wave.ask)))
+                found[before].append(
+                    WaveForecast(number, cost, mends, chance, spread, tuning.climbs(wave.ask))
+                )
     return found

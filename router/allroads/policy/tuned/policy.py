@@ -8,12 +8,20 @@ from allroads.confidence.samples import Assessment, Candidate
 from allroads.errors import InputError
 from allroads.policy.protocol import NO_ANSWER, Action, Draw, History, PolicyInput, Verdict
 from allroads.policy.reasons import Reason, ReasonCode
-from allroads.policy.signals.base import Facts
+from allroads.policy.signals.base import SignalInput
 from allroads.policy.signals.replies import QUOTED, TokenLogprobs, log_ratio
-from allroads.policy.tuned.forecasts import chances, gather, measured, offer, prospects, scaled, weigh
+from allroads.policy.tuned.forecasts import (
+    chances,
+    compute_features,
+    forecast_second_try,
+    forecast_waves,
+    measure_reply,
+    standardise,
+    weighted_sum,
+)
 from allroads.policy.tuned.pacing import ExpectedRequest, Pacer
-from allroads.policy.tuned.settings import FUSED, Tuning
-from allroads.policy.tuned.stopping import Forecast, worth
+from allroads.policy.tuned.settings import FUSED_PREFIX, Tuning
+from allroads.policy.tuned.stopping import Forecast, action_values
 from allroads.prices import cost_of
 from allroads.usage import Usage
 
@@ -27,14 +35,14 @@ _REASONS = {
 class TunedPolicy:
     def __init__(self, tuning: Tuning, pool: Sequence[str], ladder: Sequence[str] = ()) -> None:
         self._tuning = tuning
-        self._budget, self._share_of_price = Pacer(tuning), 1.0
+        self._pacer, self._weight_factor = Pacer(tuning), 1.0
         self._in_route = _match_names(tuning, pool, ladder)
         self._as_recorded = {member: recorded for recorded, member in self._in_route.items()}
 
-    def at_share_of_its_price(self, share: float) -> "TunedPolicy":
+    def with_cost_weight_times(self, share: float) -> "TunedPolicy":
         """The same policy, readier to spend."""
         cautious = copy.copy(self)
-        cautious._share_of_price = share
+        cautious._weight_factor = share
         return cautious
 
     def next(self, seen: PolicyInput, history: History) -> Draw | Verdict:
@@ -45,58 +53,65 @@ class TunedPolicy:
         assert isinstance(verdict, Verdict)
         return verdict
 
-    def accepts_opening(self, seen: PolicyInput, history: History) -> bool:
+    def accepts_partial_reply(self, seen: PolicyInput, history: History) -> bool:
         """For a lone reply that is not yet whole. What grows with its length is taken to be as usual."""
         rates = tuple({k: v for k, v in own.items() if k == QUOTED} for own in seen.assessment.measures)
         verdict = self.conclude(replace(seen, assessment=replace(seen.assessment, measures=rates)), history)
         return verdict.action == Action.ACCEPT
 
     def learn(self, seen: PolicyInput, verdict: Verdict, history: History) -> None:
-        ahead, spent = self.forecast(seen, may_draw=False)[1], self._spent(seen)
+        forecast, spent = self.forecast(seen, may_draw=False)[1], self._spent(seen)
         is_escalated = verdict.action == Action.ESCALATE
-        right = ahead.large.right if is_escalated else ahead.confidence
-        if verdict.action == Action.REFLECT and ahead.reflection:
-            spent, right = spent + ahead.reflection.cost, ahead.reflection.right
-        self._budget.book(
-            history, ExpectedRequest(spent, ahead.large.cost, is_escalated, ahead.large.right - right)
+        right = forecast.large.right if is_escalated else forecast.confidence
+        if verdict.action == Action.REFLECT and forecast.reflection:
+            spent, right = spent + forecast.reflection.cost, forecast.reflection.right
+        self._pacer.record_request(
+            history, ExpectedRequest(spent, forecast.large.cost, is_escalated, forecast.large.right - right)
         )
 
     def settle(self, seen: PolicyInput, large: Usage, history: History) -> None:
         expected, tuning = self.forecast(seen, may_draw=False)[1].large.cost, self._tuning
         actual = cost_of(large, tuning.large.price) / tuning.typical.large_call_usd
-        self._budget.correct(history, expected, actual)
+        self._pacer.record_large_cost(history, expected, actual)
 
     def forecast(self, seen: PolicyInput, *, may_draw: bool) -> tuple[Assessment, Forecast]:
         """The answers in the order that the policy trusts them, and the outlook for the request."""
-        tuning, facts, candidates = self._tuning, self._facts(seen), seen.assessment.candidates
+        tuning, inputs, candidates = self._tuning, self._signal_input(seen), seen.assessment.candidates
         firsts = [candidate.samples[0] for candidate in candidates]
-        evidence = gather(facts, tuning.signals, firsts)
-        for features, candidate in zip(evidence.answers, candidates, strict=True):
-            features |= {FUSED + name: value for name, value in candidate.features.items()}
-        scores = {i: weigh(tuning.answer, each) for i, each in zip(firsts, evidence.answers, strict=True)}
-        found = chances(facts, scores, tuning.rivalry)
+        computed = compute_features(inputs, tuning.signals, firsts)
+        for features, candidate in zip(computed.answers, candidates, strict=True):
+            features |= {FUSED_PREFIX + name: value for name, value in candidate.features.items()}
+        scores = {
+            i: weighted_sum(tuning.answer, each) for i, each in zip(firsts, computed.answers, strict=True)
+        }
+        found = chances(inputs, scores, tuning.rivalry)
         order = sorted(range(len(found)), key=lambda index: -found[index])
-        ranked = tuple(_plainest_first(candidates[index], found[index], seen) for index in order)
+        ranked = tuple(_shortest_first(candidates[index], found[index], seen) for index in order)
         assessment = replace(seen.assessment, candidates=ranked)
-        leader = evidence.answers[order[0]] if order else evidence.request
-        terms = leader, assessment.confidence if seen.replies else None, seen.prompt_tokens, tuning.typical
+        leader = computed.answers[order[0]] if order else computed.request
+        arguments = (
+            leader,
+            assessment.confidence if seen.replies else None,
+            seen.prompt_tokens,
+            tuning.typical,
+        )
         waves = tuning.waves if may_draw else ()
         return assessment, Forecast(
             assessment.confidence,
             answered=bool(order),
             step=seen.step,
-            large=offer(tuning.large, *terms),
-            reflection=offer(tuning.reflection, *terms)
-            if tuning.reflection and not tuning.climbs(facts.sources)
+            large=forecast_second_try(tuning.large, *arguments),
+            reflection=forecast_second_try(tuning.reflection, *arguments)
+            if tuning.reflection and not tuning.climbs(inputs.sources)
             else None,
-            prospects=prospects(
-                tuning, waves, tuning.self_check, seen.step, evidence.request, seen.prompt_tokens
+            waves_after=forecast_waves(
+                tuning, waves, tuning.self_check, seen.step, computed.request, seen.prompt_tokens
             ),
         )
 
     def _decide(self, seen: PolicyInput, history: History, may_draw: bool) -> Draw | Verdict:
-        assessment, ahead = self.forecast(seen, may_draw=may_draw)
-        choices = worth(ahead, self._share_of_price * self._budget.price(history))
+        assessment, forecast = self.forecast(seen, may_draw=may_draw)
+        choices = action_values(forecast, self._weight_factor * self._pacer.cost_weight(history))
         best = max(choices, key=choices.__getitem__)
         if isinstance(best, int):
             return self._draw(best)
@@ -115,7 +130,7 @@ class TunedPolicy:
             self_check=[self._in_route[source] for source in tuning.self_check if source in ask],
         )
 
-    def _facts(self, seen: PolicyInput) -> Facts:
+    def _signal_input(self, seen: PolicyInput) -> SignalInput:
         tuning, assessment = self._tuning, seen.assessment
         groups = {i: place for place, each in enumerate(assessment.candidates) for i in each.samples}
         indexes, measures = range(len(seen.replies)), []
@@ -125,10 +140,10 @@ class TunedPolicy:
             read = assessment.measures[index] if assessment.measures else {}
             usual = model.reply_tokens if (model := tuning.models.get(source)) else None
             measures.append(
-                scaled(measured(drawn._replace(source=source), kind, read, usual), tuning.typical)
+                standardise(measure_reply(drawn._replace(source=source), kind, read, usual), tuning.typical)
             )
         request = {name: prior.of(seen.prompt_buckets) for name, prior in tuning.priors.items()}
-        return Facts(
+        return SignalInput(
             sources,
             request | {"prompt length": log_ratio(seen.prompt_tokens, tuning.typical.prompt_tokens)},
             measures,
@@ -147,7 +162,7 @@ class TunedPolicy:
         return usd / self._tuning.typical.large_call_usd
 
 
-def _plainest_first(candidate: Candidate, confidence: float, seen: PolicyInput) -> Candidate:
+def _shortest_first(candidate: Candidate, confidence: float, seen: PolicyInput) -> Candidate:
     """The first sample is the one served. Of replies that agree, the plainest rambles least."""
 
     def size(index: int) -> tuple[int, int]:

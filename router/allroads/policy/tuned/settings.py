@@ -8,7 +8,7 @@ from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator, mode
 
 from allroads.errors import refuse_newer
 from allroads.policy.signals import SIGNALS
-from allroads.policy.signals.prior import Prior
+from allroads.policy.signals.prior import WordModel
 from allroads.policy.tuned.version1 import upgraded
 from allroads.prices import Price, cost_of
 from allroads.schema import Names, Percent, Settings, Share, suggestion
@@ -17,16 +17,16 @@ from allroads.usage import Usage
 VERSION = 2
 MAX_WAVES = 6
 # At the lowest price, a large call must still buy one right answer in a hundred.
-LOWEST_PRICE = 0.01
-HIGHEST_PRICE = 100.0
-FUSED = "fused "
+MIN_COST_WEIGHT = 0.01
+MAX_COST_WEIGHT = 100.0
+FUSED_PREFIX = "fused "
 """What the names of the fused scorer's features start with."""
 
 Weights = dict[str, float]
 """By the name of a feature. A feature with no weight counts for nothing."""
 
 
-class Outlook(Settings):
+class WaveEffect(Settings):
     """What a wave is expected to do to the confidence: raise it, or lower it.
 
     Each part is linear in the `confidence` so far and in the priors, and is kept between 0 and 1.
@@ -41,11 +41,11 @@ class Outlook(Settings):
 
 class PlannedWave(Settings):
     ask: Names = Field(min_length=1)
-    after: dict[NonNegativeInt, Outlook] = Field(min_length=1)
+    after: dict[NonNegativeInt, WaveEffect] = Field(min_length=1)
     """By the number of the wave that it may follow, or 0 for none. A gap is a skip."""
 
 
-class Priced(Settings):
+class CallPricing(Settings):
     price: Price
     cached: Share = 0
     """The share of a prompt that its provider usually has in its cache."""
@@ -58,7 +58,7 @@ class Priced(Settings):
         return asking / size, cost_of(usage._replace(completion=1), self.price) - asking
 
 
-class Model(Priced):
+class CheapModel(CallPricing):
     """A member of the pool, or a rung."""
 
     reply_tokens: PositiveFloat
@@ -66,7 +66,7 @@ class Model(Priced):
     is_rung: bool = False
 
 
-class SecondTry(Priced):
+class SecondTry(CallPricing):
     """What is known of a second try at a request, by the large model or by reflection."""
 
     unsampled: Weights
@@ -85,7 +85,7 @@ class ReflectionTry(SecondTry):
     feedback: Literal["step", "plain"]
 
 
-class Typical(Settings):
+class TrafficMeans(Settings):
     """Means in the recording."""
 
     prompt_tokens: PositiveFloat
@@ -115,15 +115,15 @@ class ServingTarget(Settings):
 
 class Tuning(Settings):
     version: int = Field(ge=1)
-    price: float = Field(ge=LOWEST_PRICE, le=HIGHEST_PRICE)
+    price: float = Field(ge=MIN_COST_WEIGHT, le=MAX_COST_WEIGHT)
     """The chance of a right answer that the cost of a typical large call must buy."""
     hold: ServingTarget | None = None
     signals: Names = ()
     self_check: Names = ()
     """The models that are asked whether their own replies are right."""
     waves: tuple[PlannedWave, ...] = Field(max_length=MAX_WAVES)
-    models: dict[str, Model] = Field(min_length=1)
-    typical: Typical
+    models: dict[str, CheapModel] = Field(min_length=1)
+    typical: TrafficMeans
     lone_prose: bool = False
     """Whether prose that agrees with nothing can be served on its estimate."""
     rivalry: Share = 1
@@ -132,7 +132,7 @@ class Tuning(Settings):
     """The log odds that an answer is right, with no rival."""
     large: SecondTry
     reflection: ReflectionTry | None = None
-    priors: dict[str, Prior] = Field(default_factory=dict)
+    priors: dict[str, WordModel] = Field(default_factory=dict)
 
     @model_validator(mode="before")
     @classmethod

@@ -9,14 +9,14 @@ from dataclasses import dataclass
 from functools import reduce
 from typing import NamedTuple
 
-from allroads.policy.signals.base import Amount, between, larger
+from allroads.policy.signals.base import Amount, clamp, maximum
 
 Choice = str | int
 """An action's name, or the number of a wave."""
 
 
 @dataclass(frozen=True, slots=True)
-class Offer:
+class SecondTryForecast:
     """What escalating or reflecting would bring."""
 
     right: Amount
@@ -24,24 +24,24 @@ class Offer:
     follows: float
 
 
-class Line(NamedTuple):
+class LinearInConfidence(NamedTuple):
     """In the confidence so far."""
 
     at_0: Amount
     slope: float
 
     def at(self, confidence: Amount) -> Amount:
-        return between(0, self.at_0 + self.slope * confidence, 1)
+        return clamp(0, self.at_0 + self.slope * confidence, 1)
 
 
-class Prospect(NamedTuple):
+class WaveForecast(NamedTuple):
     """A wave's outlook, for one request."""
 
-    wave: int
+    number: int
     cost: Amount
-    mends: Line
-    chance_of_rise: Line
-    spread: Line
+    mends: LinearInConfidence
+    chance_of_rise: LinearInConfidence
+    spread: LinearInConfidence
     climbs: bool = False
 
 
@@ -53,45 +53,47 @@ class Forecast:
     """Whether there is such an answer."""
     step: int
     """The last wave that was drawn."""
-    large: Offer
-    reflection: Offer | None
-    prospects: Mapping[int, Sequence[Prospect]]
+    large: SecondTryForecast
+    reflection: SecondTryForecast | None
+    waves_after: Mapping[int, Sequence[WaveForecast]]
     """The waves that may follow this step, and each later one."""
 
 
-def worth(forecast: Forecast, price: Amount) -> dict[Choice, Amount]:
+def action_values(forecast: Forecast, cost_weight: Amount) -> dict[Choice, Amount]:
     """The worth of each choice. The best one is to be taken, and the first of equals."""
     # Worse than any action that is open.
-    closed = (1 - forecast.answered) * 1e9
-    escalating = forecast.large.right - price * forecast.large.cost
-    remedies = [(escalating, forecast.large.follows)]
-    choices: dict[Choice, Amount] = {"accept": forecast.confidence - closed, "escalate": escalating}
-    if offer := forecast.reflection:
-        reflecting = offer.right - price * offer.cost
-        remedies.append((reflecting, offer.follows))
-        choices["reflect"] = reflecting - closed
-    for prospect in forecast.prospects.get(forecast.step, ()):
+    penalty = (1 - forecast.answered) * 1e9
+    escalating = forecast.large.right - cost_weight * forecast.large.cost
+    second_tries = [(escalating, forecast.large.follows)]
+    choices: dict[Choice, Amount] = {"accept": forecast.confidence - penalty, "escalate": escalating}
+    if reflection := forecast.reflection:
+        reflecting = reflection.right - cost_weight * reflection.cost
+        second_tries.append((reflecting, reflection.follows))
+        choices["reflect"] = reflecting - penalty
+    for wave in forecast.waves_after.get(forecast.step, ()):
         # The outlooks say nothing of samples with no answer. Another wave is then the cheapest hope.
-        choices["escalate"] = escalating - closed * (forecast.step > 0)
-        choices[prospect.wave] = _drawing(prospect, forecast.confidence, remedies, forecast.prospects, price)
+        choices["escalate"] = escalating - penalty * (forecast.step > 0)
+        choices[wave.number] = _value_of_drawing(
+            wave, forecast.confidence, second_tries, forecast.waves_after, cost_weight
+        )
     return choices
 
 
-def _drawing(
-    prospect: Prospect,
+def _value_of_drawing(
+    wave: WaveForecast,
     confidence: Amount,
-    remedies: list[tuple[Amount, float]],
-    prospects: Mapping[int, Sequence[Prospect]],
-    price: Amount,
+    second_tries: list[tuple[Amount, float]],
+    waves_after: Mapping[int, Sequence[WaveForecast]],
+    cost_weight: Amount,
 ) -> Amount:
     """The worth of drawing a wave, and then doing what is best."""
-    mean = confidence + (1 - confidence) * prospect.mends.at(confidence)
-    chance, spread = prospect.chance_of_rise.at(confidence), prospect.spread.at(confidence)
-    total, remedies = -price * prospect.cost, remedies[:1] if prospect.climbs else remedies
+    mean = confidence + (1 - confidence) * wave.mends.at(confidence)
+    chance, spread = wave.chance_of_rise.at(confidence), wave.spread.at(confidence)
+    total, second_tries = -cost_weight * wave.cost, second_tries[:1] if wave.climbs else second_tries
     for likelihood, shift in ((chance, (1 - chance) * spread), (1 - chance, -chance * spread)):
-        shifted = [(value + follows * shift, follows) for value, follows in remedies]
-        best = reduce(larger, (value for value, _ in shifted), mean + shift)
-        for later in prospects.get(prospect.wave, ()):
-            best = larger(best, _drawing(later, mean + shift, shifted, prospects, price))
+        shifted = [(value + follows * shift, follows) for value, follows in second_tries]
+        best = reduce(maximum, (value for value, _ in shifted), mean + shift)
+        for later in waves_after.get(wave.number, ()):
+            best = maximum(best, _value_of_drawing(later, mean + shift, shifted, waves_after, cost_weight))
         total = total + likelihood * best
     return total

@@ -4,7 +4,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from allroads.policy.signals.replies import SAYS, says
+from allroads.policy.signals.replies import LABEL_PREFIX, label_feature
 from allroads.schema import Json
 
 _NEARLY_SURE = 1e-9
@@ -47,7 +47,10 @@ def _line(at_0: float, at_1: float) -> Json:
 
 
 def _weights(old: Json) -> Json:
-    return {says(name.removeprefix(SAYS)) if name.startswith(SAYS) else name: v for name, v in old.items()}
+    return {
+        label_feature(name.removeprefix(LABEL_PREFIX)) if name.startswith(LABEL_PREFIX) else name: v
+        for name, v in old.items()
+    }
 
 
 def _second_try(old: Json, price: Json) -> Json:

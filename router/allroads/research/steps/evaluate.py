@@ -10,10 +10,11 @@ from allroads.confidence.assessor import Assessor
 from allroads.confidence.compare import Comparison
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Assessment
+from allroads.confidence.scoring.stepwise import StepScorerName
 from allroads.confidence.scoring.stepwise.attribution import StepScorer, step_scorer
 from allroads.confidence.scoring.stepwise.chain_graphs import Consensus
 from allroads.confidence.scoring.stepwise.gibs import fingerprint, load_head
-from allroads.confidence.settings import ScoringSettings, StepScorerName
+from allroads.confidence.settings import ScoringSettings
 from allroads.errors import InputError, require_extra
 from allroads.research.steps.dataset import LabelledChain, read_chains
 from allroads.research.steps.report import Method, Scored, StepReport, measure

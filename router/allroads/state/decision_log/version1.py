@@ -5,7 +5,7 @@ import re
 from collections import defaultdict
 
 from allroads.policy.protocol import Action
-from allroads.policy.reasons import WORDS, ReasonCode
+from allroads.policy.reasons import REASON_TEXTS, ReasonCode
 from allroads.schema import Json
 from allroads.state.database import Database
 from allroads.state.decision_log.agreement import overturning_feedback
@@ -59,7 +59,7 @@ def upgraded_sums(sums: defaultdict[str, float]) -> float:
 
 
 def _reason_of(phrase: str) -> Json:
-    for code, (template, _) in WORDS.items():
+    for code, (template, _) in REASON_TEXTS.items():
         pattern = re.escape(template).replace(r"\{\}", "(.+)")
         if match := re.fullmatch(f"(?:open-ended, )?{pattern}", phrase):
             value = match[1] if code == ReasonCode.RULE else next(map(float, match.groups()), None)

@@ -3,7 +3,7 @@ from itertools import product
 from hypothesis import given
 from hypothesis import strategies as st
 
-from allroads.confidence.scoring.stepwise.chain_graphs import Node, given_values, reasoning_graph
+from allroads.confidence.scoring.stepwise.chain_graphs import ChainStep, given_values, reasoning_graph
 from allroads.confidence.text.steps import split_steps
 from allroads.research.gibs_training import common_subgraph, consensus_mask
 from tests.confidence.scoring.stepwise.support import QUESTION, REWORDED, RIGHT, WRONG
@@ -58,7 +58,7 @@ def test_the_mask_is_the_share_of_a_step_in_the_common_subgraph():
 
 def node(value, uses):
     held = frozenset([value])
-    return Node("", "", tuple(uses), held, held, held, frozenset(), False)
+    return ChainStep("", "", tuple(uses), held, held, held, frozenset(), False)
 
 
 @st.composite

@@ -10,7 +10,7 @@ from propcache.api import cached_property
 
 from allroads.confidence.answers.choices import read_options
 from allroads.confidence.samples import Candidate
-from allroads.confidence.scoring.graph import Graph
+from allroads.confidence.scoring.graph import ReasoningGraph
 from allroads.confidence.scoring.matchers.lexical import LexicalMatcher, content_words
 from allroads.confidence.scoring.scorers import pathweight
 from allroads.confidence.scoring.stepwise.arithmetic import check
@@ -55,7 +55,7 @@ class FeatureReader:
         self._lexical = lexical
         self._chains: dict[tuple[tuple[str, ...], str], Features] = {}
 
-    def describe(self, graph: Graph, written: Sequence[tuple[str, ...]]) -> list[Features]:
+    def describe(self, graph: ReasoningGraph, written: Sequence[tuple[str, ...]]) -> list[Features]:
         """In the order of `graph.answers`. `written` are the steps of each sample."""
         drawn = len(graph.chains)
         answered = sum(len(answer.samples) for answer in graph.answers)
@@ -119,7 +119,7 @@ def _votes(answer: Candidate, drawn: int) -> Features:
     }
 
 
-def _step_consensus(graph: Graph, answer: Candidate) -> float:
+def _step_consensus(graph: ReasoningGraph, answer: Candidate) -> float:
     """The share of an answer's other chains that take a step of one of them, on average."""
     if len(answer.samples) < 2:
         return 0.0

@@ -1,13 +1,16 @@
 """Matchers decide which steps of different chains say the same."""
 
+from typing import Literal
+
 from allroads.confidence.scoring.matchers.base import ExactMatcher, Judge, Match, Matcher
 from allroads.confidence.scoring.matchers.judge import JudgeMatcher
 from allroads.confidence.scoring.matchers.lexical import LexicalMatcher
 from allroads.confidence.scoring.matchers.semantic import EmbeddingMatcher, NliMatcher
-from allroads.confidence.settings import MatcherName
 from allroads.errors import InputError
 
-__all__ = ["Judge", "LexicalMatcher", "Match", "Matcher", "build_matcher"]
+__all__ = ["Judge", "LexicalMatcher", "Match", "Matcher", "MatcherName", "build_matcher"]
+
+MatcherName = Literal["exact", "lexical", "embedding", "nli", "llm"]
 
 
 def build_matcher(name: MatcherName, lexical: LexicalMatcher, question: str, judge: Judge | None) -> Matcher:

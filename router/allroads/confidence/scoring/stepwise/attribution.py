@@ -9,15 +9,18 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from statistics import fmean
-from typing import Any, get_args
+from typing import Any, Literal, get_args
 
 from allroads.confidence.samples import Assessment, Candidate, Chain, Kind
 from allroads.confidence.scoring.matchers import encoders
 from allroads.confidence.scoring.stepwise import departure
 from allroads.confidence.scoring.stepwise.chain_graphs import Consensus
-from allroads.confidence.settings import StepScorerName
 from allroads.errors import InputError
 from allroads.schema import suggestion
+
+StepScorerName = Literal[
+    "nibs", "nibs-cosine-max", "nibs-cosine-mean", "nibs-nli-max", "nibs-nli-mean", "gibs"
+]
 
 MAX_NLI_PAIRS = 2000
 """For one chain. Each pair is a pass through the model."""

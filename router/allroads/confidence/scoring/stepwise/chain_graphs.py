@@ -30,7 +30,7 @@ _PERCENT = re.compile(r"\b(\d{1,4}(?:\.\d{1,3})?) ?(?:\\?%|percent)")
 _RESULT_LENGTH = 30
 
 
-class Node(NamedTuple):
+class ChainStep(NamedTuple):
     """One step. Its incoming edges are its operation, applied to each of `uses`."""
 
     operation: str
@@ -61,7 +61,7 @@ class Node(NamedTuple):
         return f"{self.operation}: {self.declared}" if self.declared else self.operation
 
 
-Graph = tuple[Node, ...]
+ChainGraph = tuple[ChainStep, ...]
 """One node for each step, in order, so that every edge points forward."""
 
 
@@ -83,13 +83,13 @@ def overlap(a: frozenset[str], b: frozenset[str]) -> float:
     return len(a & b) / (len(a | b) or 1)
 
 
-def reasoning_graph(steps: Sequence[str], given: frozenset[str]) -> Graph:
+def reasoning_graph(steps: Sequence[str], given: frozenset[str]) -> ChainGraph:
     """Read steps that follow `GRAPH_PROMPT`, free text, or a mix. `given` holds the question's values.
 
     A step depends on the steps that it names, and on those whose values it uses. With neither, a step that
     holds no value at all continues the one before it.
     """
-    nodes: list[Node] = []
+    nodes: list[ChainStep] = []
     sources: dict[str, int] = {}
     numbered: dict[int, int] = {}
     for index, step in enumerate(steps):
@@ -111,7 +111,7 @@ def reasoning_graph(steps: Sequence[str], given: frozenset[str]) -> Graph:
 
         worded = words(f"{body} {declared}")
         nodes.append(
-            Node(operation, declared, tuple(sorted(uses)), held, new, computed, worded, miscalculates)
+            ChainStep(operation, declared, tuple(sorted(uses)), held, new, computed, worded, miscalculates)
         )
         for value in new | computed:
             sources[value] = index
@@ -190,19 +190,19 @@ class Consensus:
         counts = [self.value_counts[value] for value in held]
         return (min(counts) - own) / (len(self.members) - own) if counts else 1.0
 
-    def word_support(self, sample: int, node: Node) -> float:
+    def word_support(self, sample: int, node: ChainStep) -> float:
         """The mean share of its peers that use each word which a step adds to the question's."""
         own = sample in self.members
         counts = list(map(self.word_counts.__getitem__, node.words - self.given_words))
         return (sum(counts) / len(counts) - own) / (len(self.members) - own) if counts else 1.0
 
-    def has_own_words(self, sample: int, node: Node) -> bool:
+    def has_own_words(self, sample: int, node: ChainStep) -> bool:
         """Whether a step has a word that neither the question nor any peer has."""
         return any(
             self.word_counts[word] == (sample in self.members) for word in node.words - self.given_words
         )
 
-    def echo(self, sample: int, node: Node) -> float:
+    def echo(self, sample: int, node: ChainStep) -> float:
         """The share of its peers that take a step with the very same words and values."""
         own = sample in self.members
         return (self._step_counts[node.words, node.values] - own) / (len(self.members) - own)

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from allroads.confidence.samples import Assessment
 from allroads.confidence.scoring.stepwise.attribution import StepScorer, step_scorer
-from allroads.confidence.scoring.stepwise.chain_graphs import Consensus, Node, overlap
+from allroads.confidence.scoring.stepwise.chain_graphs import ChainStep, Consensus, overlap
 
 _QUOTES = 3
 _QUOTE_LENGTH = 400
@@ -65,7 +65,7 @@ def _about_step(consensus: Consensus, sample: int, index: int) -> str:
     return "\n".join(lines)
 
 
-def _counterpart(consensus: Consensus, sample: int, index: int, peer: int) -> Node:
+def _counterpart(consensus: Consensus, sample: int, index: int, peer: int) -> ChainStep:
     """The peer's step that starts from the same values and words, best of all if it ends somewhere else."""
     own, theirs = consensus.graphs[sample], consensus.graphs[peer]
     node = own[index]

@@ -13,7 +13,7 @@ import torch
 from pydantic import BaseModel, ConfigDict, Field
 
 from allroads.confidence.scoring.matchers import encoders
-from allroads.confidence.scoring.stepwise.chain_graphs import Consensus, Graph
+from allroads.confidence.scoring.stepwise.chain_graphs import ChainGraph, Consensus
 from allroads.confidence.scoring.stepwise.gibs import Part
 from allroads.errors import InputError, refuse_newer
 from allroads.files import parse_json
@@ -44,7 +44,7 @@ class GraphTensors:
         )
 
 
-def texts(graph: Graph) -> list[str]:
+def texts(graph: ChainGraph) -> list[str]:
     """What the encoder reads: each step's operation, then its result."""
     return [text[:_TEXT_LENGTH] for node in graph for text in (node.operation, node.result)]
 
