@@ -19,7 +19,7 @@ from allroads.state import Store
 from tests.policy.support import Route, seen_after
 from tests.support import chain
 
-FIXTURE = Path(__file__).parent / "fixtures" / "tuned-version-1.yaml"
+FIXTURE = Path(__file__).parents[1] / "stored/version-1/tuned-minimal.yaml"
 POOL = ("poor", "fair", "good")
 
 

@@ -332,7 +332,7 @@ async def test_it_learns_to_use_the_routes_ladder(config, upstream, monkeypatch)
 
 
 async def test_a_tuned_policy_decides_at_first_and_streams_are_checked_too(config, upstream):
-    start = read_yaml(Path(__file__).parents[1] / "policy/fixtures/tuned-version-1.yaml")
+    start = read_yaml(Path(__file__).parents[1] / "stored/version-1/tuned-minimal.yaml")
     pool = {name: {"price": {"input": 1, "output": 1}} for name in ("good", "fair")}
     upstream.script("good", chain(17)).script("fair", chain(17))
     async with Served(config(pool, sample=list(pool), policy=start)) as served:

@@ -1,8 +1,6 @@
 import json
 import logging
 import shutil
-import time
-from pathlib import Path
 
 import pytest
 
@@ -25,18 +23,6 @@ def url(request, tmp_path):
     if request.param == "redis":
         return request.getfixturevalue("redis_server").url
     return f"sqlite:///{tmp_path}/allroads.db"
-
-
-@pytest.fixture(params=["sqlite", "redis"])
-def stored(request, tmp_path, monkeypatch):
-    """A store of the test module's `VERSION`, and what the code that wrote it read from it."""
-    folder = Path(__file__).parents[1] / "stored" / f"version-{request.module.VERSION}"
-    then = json.loads((folder / f"state-{request.param}.json").read_text())
-    monkeypatch.setattr(time, "time", lambda: then["time"])
-    if request.param == "sqlite":
-        return f"sqlite:///{shutil.copy(folder / 'state.sqlite', tmp_path)}", then
-    shutil.copy(folder / "state.rdb", tmp_path / "dump.rdb")
-    return request.getfixturevalue("redis_server").url, then
 
 
 @pytest.fixture

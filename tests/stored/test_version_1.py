@@ -1,7 +1,7 @@
-"""Files that release 0.1.0 (commit 8cae23a) wrote keep opening whole, and give what they gave then.
+"""Files that release 0.1.0 wrote keep opening whole, and give what they gave then.
 
 Its `record`, `tune`, `train` and fusion report wrote `version-1/` from scripted replies, with `tiny_encoder`
-as the embedder, and `results.json` is what it made of them. Never write them again: add a folder.
+as the embedder, and `results.json` is what it made of them.
 """
 
 import json
@@ -20,24 +20,13 @@ from allroads.confidence.request_view import RequestView
 from allroads.confidence.scoring.stepwise.gibs import load_head
 from allroads.offline.recording.format import read_recording
 from allroads.policy.loading import load_policy
+from tests.stored.support import assert_holds
 from tests.support import Say, user
 
 FOLDER = Path(__file__).with_name("version-1")
 ROWS = [json.loads(line) for line in (FOLDER / "recording.jsonl").read_text().splitlines()]
 RESULTS = json.loads((FOLDER / "results.json").read_text())
 POOL = ["ash", "birch", "cedar"]
-
-
-def assert_holds(opened, stored):
-    """Every stored value is there. Later releases may add keys."""
-    if isinstance(stored, dict):
-        for key, value in stored.items():
-            assert_holds(opened[key], value)
-    elif isinstance(stored, list):
-        for pair in zip(opened, stored, strict=True):
-            assert_holds(*pair)
-    else:
-        assert opened == stored
 
 
 def test_a_recording_opens_whole():

@@ -202,7 +202,7 @@ def test_a_full_disk_stops_the_run_in_one_line_and_keeps_what_was_paid_for(comma
 
 
 def test_it_resumes_what_version_1_left_and_pays_only_for_the_missing_reply(command, upstream, tmp_path):
-    shutil.copytree(Path(__file__).with_name("version-1"), tmp_path, dirs_exist_ok=True)
+    shutil.copytree(Path(__file__).parents[2] / "stored/version-1/unfinished", tmp_path, dirs_exist_ok=True)
     run(*command())
     assert [(call.body["model"], asked(call.body)) for call in upstream.received] == [("large", "Second?")]
     assert [row.question for row in read_recording(tmp_path / "r.jsonl")] == ["First?", "Second?", "Third?"]

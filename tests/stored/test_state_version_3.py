@@ -1,14 +1,15 @@
-"""Stores that commit 0d2eccc wrote, before decisions kept their reflection, audit reply and cut-off."""
+"""The first stores of format 3, from before decisions kept their reflection, audit reply and cut-off."""
 
 from dataclasses import asdict
+from pathlib import Path
 
 from allroads.api.dashboard.decision_view import tell
 from allroads.api.dashboard.explanation import explain
 from allroads.confidence.settings import ScoringSettings
 from tests.state.support import recent
-from tests.state.test_version_1 import exported
+from tests.stored.support import exported
 
-VERSION = 3
+FOLDER = Path(__file__).with_name("version-3")
 
 
 async def test_it_opens_whole_and_its_decisions_tell_what_they_kept(stored, started):

@@ -1,23 +1,16 @@
-"""Stores that release 0.1.0 (commit 8cae23a) wrote, beside what its dashboard and `export` read from them."""
+"""Stores that release 0.1.0 wrote, beside what its dashboard and `export` read from them."""
 
-import json
+from pathlib import Path
 
 import pytest
-from typer.testing import CliRunner
 
 from allroads.api.dashboard.decision_view import tell
 from allroads.api.dashboard.explanation import explain
-from allroads.cli import app
 from allroads.confidence.settings import ScoringSettings
 from tests.state.support import decision, give_feedback, recent
+from tests.stored.support import exported
 
-VERSION = 1
-
-
-def exported(url, *options):
-    return list(
-        map(json.loads, CliRunner().invoke(app, ["export", "--state", url, *options]).stdout.splitlines())
-    )
+FOLDER = Path(__file__).with_name("version-1")
 
 
 @pytest.mark.parametrize("is_upgraded", [False, True])

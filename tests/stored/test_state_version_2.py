@@ -1,13 +1,13 @@
-"""A store that commit 1951a00 wrote, beside what its `export` read from it. Redis's layout is unchanged."""
+"""A SQLite store of format 2, beside what `export` then read from it. Redis's layout did not change."""
 
 import json
 import shutil
 import time
 from pathlib import Path
 
-from tests.state.test_version_1 import exported
+from tests.stored.support import exported
 
-FOLDER = Path(__file__).parents[1] / "stored" / "version-2"
+FOLDER = Path(__file__).with_name("version-2")
 
 
 async def test_it_opens_whole_before_and_after_it_is_migrated(tmp_path, monkeypatch, started):
