@@ -11,11 +11,11 @@ from pathlib import Path
 from statistics import median
 from unittest import mock
 
-from allroads.confidence.answers import values
 from allroads.confidence.answers.symbolic import WORKER
 from allroads.confidence.compare import Comparison
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind, Sample
+from allroads.confidence.text.numbers import numbers_in
 from allroads.confidence.text.wrapping import json_fields, split_thinking
 from allroads.offline.recording.format import RecordedRequest, read_recording
 
@@ -85,7 +85,7 @@ def cpu_seconds(text: str) -> float:
     ):
         comparison = Comparison(RequestView(question))
         comparison.groups([comparison.read(Sample(each)) for each in (reply, f"{reply} x")])
-    values(text)
+    numbers_in(text)
     return time.process_time() - started
 
 

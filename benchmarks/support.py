@@ -14,8 +14,8 @@ from pathlib import Path
 from statistics import fmean, median
 
 import allroads
-from allroads.confidence.answers.sentences import sentences
 from allroads.confidence.scoring.matchers import encoders
+from allroads.confidence.text.sentences import sentences
 from allroads.offline.statistics import auroc
 
 NLI_MODEL = "cross-encoder/nli-deberta-v3-xsmall"

@@ -7,7 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from allroads.confidence.answers import values
+from allroads.confidence.text.numbers import numbers_in
 from tests.confidence.reading import Reader
 
 # Each row is one answer. The first spelling is the tidy one.
@@ -218,4 +218,4 @@ def test_numbers_are_exact(fraction, power, closeness):
     ],
 )
 def test_values(step, numbers):
-    assert values(step) == numbers
+    assert numbers_in(step) == numbers

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from allroads.confidence.answers import values
+from allroads.confidence.text.numbers import numbers_in
 from allroads.confidence.text.wrapping import is_looping
 from tests.confidence.reading import Reader
 
@@ -58,5 +58,5 @@ def test_a_long_run_of_anything_leaves_the_last_answer_readable(unit):
     run = unit * (200_000 // len(unit))
     assert Reader(run).find(f"{run}\n\nFinal answer: 18") == "18"
     assert Reader("How many is 2 + 2?").find(run) != "18"
-    assert "18" in values(f"{run} 18")
+    assert "18" in numbers_in(f"{run} 18")
     assert is_looping(run) == bool(unit.strip())

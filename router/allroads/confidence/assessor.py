@@ -12,10 +12,10 @@ from allroads.confidence.scoring.fused.features import FeatureReader
 from allroads.confidence.scoring.fused.weights import shipped_weights
 from allroads.confidence.scoring.graph import ReasoningGraph
 from allroads.confidence.scoring.matchers import Judge, LexicalMatcher, Match, build_matcher, encoders
-from allroads.confidence.scoring.matchers.lexical import content_words, words
 from allroads.confidence.scoring.scorers import SCORERS, ScorerName, confidence_of, rounded, shares
 from allroads.confidence.settings import ScoringSettings
 from allroads.confidence.text.steps import at_most, clip, split_steps
+from allroads.confidence.text.words import content_words, words
 from allroads.confidence.text.wrapping import split_thinking
 
 _BARE_SLACK = 4

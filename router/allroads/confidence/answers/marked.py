@@ -9,15 +9,9 @@ from typing import NamedTuple
 
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, trim
 from allroads.confidence.answers.question import Question
-from allroads.confidence.answers.sentences import (
-    SENTENCE_END,
-    claim_of,
-    sentences,
-    stated_label,
-    stated_name,
-    stated_value,
-)
+from allroads.confidence.answers.stated import claim_of, stated_label, stated_name, stated_value
 from allroads.confidence.text.markup import braced, plain
+from allroads.confidence.text.sentences import sentence_ends, sentences
 
 MAX_LINE_CHARS = 4000
 _MAX_TEXT_WORDS = 5
@@ -71,8 +65,8 @@ def read_statement(line: str, question: Question, *, declared: bool = True) -> M
         whole = question.meaning(line)
         if not whole or whole.kind != "text":
             return whole
-    end = SENTENCE_END.search(line, 0, MAX_LINE_CHARS)
-    sentence = line[: end.end()] if end else line
+    ends = sentence_ends(line[:MAX_LINE_CHARS])
+    sentence = line[: ends[0]] if ends else line
     if len(sentence) > MAX_ANSWER_CHARS and " " not in sentence and sentence.isascii():
         # A very long number is kept whole or not at all, since its last digit counts.
         return question.meaning(trim(sentence)) if len(sentence) < MAX_LINE_CHARS / 2 else None
@@ -213,7 +207,7 @@ def _said(text: str, mark: re.Match[str]) -> str:
     if mark.lastgroup not in ("box", "last"):
         return text[mark.end() :].replace("</answer>", "")
     opening = text[max(mark.start() - MAX_ANSWER_CHARS // 4, 0) : mark.start()]
-    return SENTENCE_END.split(opening)[-1] + text[mark.start() :]
+    return opening[max(sentence_ends(opening), default=0) :] + text[mark.start() :]
 
 
 def _marks(lowered: str, patterns: Iterable[re.Pattern[str]]) -> Iterator[re.Match[str]]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass, replace
 from fractions import Fraction
 from typing import Literal
 
-from allroads.confidence.answers.formulas import IncalculableError, read_formula
 from allroads.confidence.text.dates import read_date
+from allroads.confidence.text.formulas import IncalculableError, read_formula
 from allroads.confidence.text.markup import plain
 from allroads.confidence.text.numbers import in_figures
 from allroads.confidence.text.quantities import Quantity, whole_quantity

@@ -10,7 +10,7 @@ from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, read_
 from allroads.confidence.demands import Demands
 from allroads.confidence.text.dates import puts_day_first
 from allroads.confidence.text.markup import plain
-from allroads.confidence.text.numbers import values
+from allroads.confidence.text.numbers import numbers_in
 from allroads.confidence.text.quantities import Unit, read_unit
 
 _EDGE_CHARS = 3000
@@ -86,7 +86,7 @@ class Question:
 
     @cached_property
     def numbers(self) -> frozenset[str]:
-        return values(self.text)
+        return numbers_in(self.text)
 
     @cached_property
     def wants_number(self) -> bool:

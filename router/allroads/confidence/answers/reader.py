@@ -8,14 +8,14 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from allroads.confidence.answers.formulas import far_apart
 from allroads.confidence.answers.marked import FoundAnswer, corrected, find_marked, read_statement
 from allroads.confidence.answers.meaning import Meaning
 from allroads.confidence.answers.question import Question
-from allroads.confidence.answers.sentences import sentences
 from allroads.confidence.answers.symbolic import MIN_SECONDS, WORKER
 from allroads.confidence.answers.unmarked import CALCULATION, find_unmarked
-from allroads.confidence.text.numbers import values
+from allroads.confidence.text.formulas import far_apart
+from allroads.confidence.text.numbers import numbers_in
+from allroads.confidence.text.sentences import sentences
 from allroads.confidence.text.wrapping import json_fields
 from allroads.errors import InputError
 
@@ -62,17 +62,17 @@ def _in_field(field: str, text: str, question: Question) -> FoundAnswer | None:
 def _unmarked(text: str, question: Question) -> FoundAnswer | None:
     if not (meaning := find_unmarked(text, question)):
         return None
-    result = values(meaning.shown)
+    result = numbers_in(meaning.shown)
     # What comes before a result is working only if there is a sum in it, or the result is not a given one.
     if CALCULATION.search(text) or (
         question.numbers and not question.has_sources and not result <= question.numbers
     ):
-        stating = [sentence for sentence in sentences(text) if result & values(sentence)]
+        stating = [sentence for sentence in sentences(text) if result & numbers_in(sentence)]
         start = text.rfind(stating[-1]) if stating else 0
         counts = Counter(
-            value for sentence in sentences(text) for value in values(_NUMBERED.sub("", sentence))
+            value for sentence in sentences(text) for value in numbers_in(_NUMBERED.sub("", sentence))
         )
-        unused = {value for value in values(text[:start]) if counts[value] == 1} - question.numbers
+        unused = {value for value in numbers_in(text[:start]) if counts[value] == 1} - question.numbers
         return FoundAnswer(meaning, text[start:], is_marked=False, unused=frozenset(unused))
     return FoundAnswer(meaning, text, is_marked=False)
 

@@ -4,14 +4,9 @@ import re
 
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
 from allroads.confidence.answers.question import Question
-from allroads.confidence.answers.sentences import (
-    sentences,
-    stated_label,
-    stated_name,
-    stated_value,
-    stated_verdict,
-)
-from allroads.confidence.text.numbers import values
+from allroads.confidence.answers.stated import stated_label, stated_name, stated_value, stated_verdict
+from allroads.confidence.text.numbers import numbers_in
+from allroads.confidence.text.sentences import sentences
 
 _EDGE_CHARS = 1200
 _MAX_LABEL_WORDS = 4
@@ -150,9 +145,9 @@ def _leading(text: str, first: str, question: Question) -> Meaning | None:
 def _conclusion(last: str, closing: list[str], question: Question) -> Meaning | None:
     """The result of some working: in the last sentence, or in a conclusion that a remark follows."""
     if value := stated_value(last, question):
-        only_repeats = values(last) <= question.numbers and not _CONCLUDES.match(last) and "=" not in last
+        only_repeats = numbers_in(last) <= question.numbers and not _CONCLUDES.match(last) and "=" not in last
         answer_came_first = only_repeats and 1 < len(closing) <= _MAX_FACT_SENTENCES
-        if answer_came_first and not values(closing[0]) <= question.numbers:
+        if answer_came_first and not numbers_in(closing[0]) <= question.numbers:
             return stated_value(closing[0], question)
         return value
     if len(closing) > 1 and (_CONCLUDES.match(closing[-2]) or last.startswith(("This is", "That is"))):

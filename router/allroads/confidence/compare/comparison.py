@@ -8,15 +8,15 @@ from typing import Any
 
 from allroads.confidence.compare.base import BrokenError, Comparer, FormError, ParsedReply, Reading
 from allroads.confidence.compare.claims import Claims, citations, contradict
-from allroads.confidence.compare.field_roles import is_answer
 from allroads.confidence.compare.kinds.code import CodeComparer
+from allroads.confidence.compare.kinds.field_roles import is_answer
 from allroads.confidence.compare.kinds.fields import FieldsComparer
 from allroads.confidence.compare.kinds.json import JsonComparer
 from allroads.confidence.compare.kinds.prose import ProseComparer
 from allroads.confidence.compare.kinds.short import ShortComparer
 from allroads.confidence.compare.kinds.sql import SqlComparer
 from allroads.confidence.compare.kinds.tools import ToolComparer
-from allroads.confidence.compare.values import Values, spell
+from allroads.confidence.compare.kinds.values import Values, spell
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind, Sample, stated_calls
 from allroads.confidence.text.wrapping import is_looping, split_thinking

@@ -1,5 +1,7 @@
 """What is known of words. A word that is not here counts in full, and matches only itself."""
 
+import re
+
 
 def _classes(text: str) -> dict[str, str]:
     """Each word, and the first word of its group. Commas part the groups."""
@@ -10,10 +12,16 @@ def _words(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
+_CLAUSE_NEGATIONS = ("not", "never", "neither")
 NEGATIONS = _words(
-    """not no never none neither nor nobody nothing without neq ≠ ¬ nicht kein keine keinen nie pas non
-    jamais aucun nunca ningún não niet geen не нет ни 不 没 沒 无 無 非 नहीं 않다 않습니다 아니다 아닙니다"""
+    """no none nor nobody nothing without neq ≠ ¬ nicht kein keine keinen nie pas non jamais aucun nunca
+    ningún não niet geen не нет ни 不 没 沒 无 無 非 नहीं 않다 않습니다 아니다 아닙니다"""
+).union(_CLAUSE_NEGATIONS)
+
+REJECTION = re.compile(
+    rf"\b(?:{'|'.join(_CLAUSE_NEGATIONS)}|cannot|incorrect|wrong|unlikely)\b|n't\b", re.IGNORECASE
 )
+"""Finds a sentence that rules a value out. Other negations do not: "5 eggs with no cracks" still states 5."""
 
 _OPPOSITES = _classes(
     """safe unsafe dangerous harmful, valid invalid, eligible ineligible, available unavailable, open closed,
@@ -27,13 +35,23 @@ DENIALS = dict.fromkeys(NEGATIONS | {"avoid", "unable"}, "") | {
 
 SEQUENCE_WORDS = _words("then first second third next finally lastly afterwards step dann puis luego затем")
 
-LIGHT = _words(
-    """a an the is are am be been being 's of it its this that these those there here as so also just please
-    and which who whom whose they them their do does having get gets getting got then thus
-    therefore hence indeed actually currently simply really itself yourself well about approximately around
-    roughly exactly located situated called named known according based answer kindly"""
+# Filler words carry no content. Each reader adds those that do not matter for its own purpose.
+_FILLER = _words("a an the is are be of it this that so therefore thus hence")
+CLAIM_FILLER = _FILLER | _words(
+    """am been being 's its these those there here as also just please and which who whom whose they them
+    their do does having get gets getting got then indeed actually currently simply really itself yourself
+    well about approximately around roughly exactly located situated called named known according based answer
+    kindly"""
 )
-"""They carry no claim."""
+"""Ignored when the claims of two texts are compared. Tense, person and prepositions do count there."""
+ANSWER_FILLER = _FILLER | _words(
+    """was were been in on at by to for from as its it's he she they his her their has have had does did do
+    called named known located well sure actually i think believe would will city el la le les de du es est
+    ist die der das von"""
+)
+"""Never the answer itself, when a name is picked out of a sentence."""
+STEP_FILLER = _FILLER | _words("was were then now next first finally we can to since text")
+"""Ignored when the wording of two reasoning steps is compared. "text" is the LaTeX command."""
 
 ROLES = _classes("in on at during inside, to into onto, from, by, for, with via through, than, per")
 """Prepositions. They say little alone, but "to Berlin" is not "from Berlin"."""

@@ -17,9 +17,10 @@ SCALES = {
     "billion": 10**9, "trillion": 10**12, "千": 10**3, "万": 10**4, "萬": 10**4, "亿": 10**8, "億": 10**8,
 }  # fmt: skip
 
-_SMALL = (
-    r"(?:zero|one|two|three|four|five|six|seven|eight|nine|ten|eleven|twelve|[a-z]{3,5}teen|[a-z]{3,5}ty)"
-)
+_SMALL_NAMES = "zero one two three four five six seven eight nine ten eleven twelve"
+NUMBER_WORDS = {word: str(number) for number, word in enumerate(_SMALL_NAMES.split()) if word != "one"}
+"""Words that are a number wherever they stand. "One" is left out, since it is mostly a pronoun."""
+_SMALL = rf"(?:{_SMALL_NAMES.replace(' ', '|')}|[a-z]{{3,5}}teen|[a-z]{{3,5}}ty)"
 _PARTS = ["half", "third", "fourth", "fifth", "sixth", "seventh", "eighth", "ninth", "tenth"]
 _DIVISORS = {"quarter": 4, "halve": 2} | {part: divisor for divisor, part in enumerate(_PARTS, 2)}
 _FRACTION = re.compile(rf"\b(?:(a|{_SMALL})[ -]({'|'.join(_DIVISORS)})s?|half(?: an?\b)?)\b", re.IGNORECASE)
@@ -80,6 +81,10 @@ def _fraction(said: re.Match[str]) -> str:
 MAX_EXPONENT = 1000
 """A power of ten beyond this is never multiplied out."""
 
+DIGITS = re.compile(r"\d+(?:[.,]\d+)*")
+"""A run of digits, with any separators inside it."""
+_NEGATIVE = re.compile(r"[-−](?<![\w)\]}%][-−])(?<![\d)] [-−])\$?(\.?\d[\d,.]*)")
+_RESULT = re.compile(r"=[ \\$(]{0,5}([-−]?)\$?(\.?\d[\d,.]*+)(?! ?[-+*/×÷^])")
 _VALUE = re.compile(r"[0-9]+(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?|\.(?<![\w.)]\.)[0-9]+")
 
 # Each pattern is a way to group thousands, or none, followed by a decimal part. "1.234" and "1,234" could be
@@ -87,7 +92,7 @@ _VALUE = re.compile(r"[0-9]+(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?|\.(?<![\w.)]\.)
 _ENGLISH = r"[1-9]\d{0,2}(?:(?:,\d{3})+|(?:,\d\d)+,\d{3})(?:\.\d+)?"
 _CONTINENTAL = r"[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,})|\d+,\d+"
 _SPACED = r"[1-9]\d{0,2}(?:[ '_]\d{3})+(?:[.,]\d+)?(?!/)"
-_DIGITS = re.compile(rf"(?:(?P<english>{_ENGLISH})|(?P<other>{_CONTINENTAL}|{_SPACED})|\d*\.\d+|\d+)(?!\d)")
+_DECIMAL = re.compile(rf"(?:(?P<english>{_ENGLISH})|(?P<other>{_CONTINENTAL}|{_SPACED})|\d*\.\d+|\d+)(?!\d)")
 _SIGN = re.compile(r"(?:(-|minus |negative )|\+|positive )? ?", re.IGNORECASE)
 _RATIO = r"\\frac\{ ?(-?[\d.,]+) ?\}\{ ?(-?[\d.,]+) ?\}"
 _LATEX_FRACTION = re.compile(_RATIO)
@@ -99,13 +104,25 @@ _SCALE = re.compile(rf" ?((?i:{'|'.join(sorted(SCALES, key=len, reverse=True))})
 _ORDINAL = re.compile(r"(?:st|nd|rd|th)\b")
 
 
-def values(text: str) -> frozenset[str]:
+def numbers_in(text: str) -> frozenset[str]:
     """The numbers in a step, without their signs and in one spelling each: "1,200.0" is "1200"."""
     if not text.isascii():
         text = plain_characters(text)
     if "\\" in text or "{,}" in text:
         text = text.replace("{,}", ",").replace(",\\!", ",")
     return frozenset([found if found.isdigit() else _shortest(found) for found in _VALUE.findall(text)])
+
+
+def negative_numbers_in(text: str) -> frozenset[str]:
+    """Return those of `numbers_in(text)` that have a minus sign which is not a subtraction."""
+    signed = _NEGATIVE.findall(text) if "-" in text or "−" in text else ()
+    return numbers_in(" ".join(signed)) if signed else frozenset()
+
+
+def result_of(text: str) -> tuple[str, frozenset[str]] | None:
+    """The sign and the number that a step's last sum comes to, which tell "10 - 3 = 7" from "10 - 7 = 3"."""
+    found = _RESULT.findall(text) if "=" in text else ()
+    return (found[-1][0].replace("−", "-"), numbers_in(found[-1][1])) if found else None
 
 
 def _shortest(number: str) -> str:
@@ -133,7 +150,7 @@ def _read_figures(text: str) -> tuple[Fraction, str] | None:
         whole, fixed, cycle = repeating.groups()
         nines = (10 ** len(cycle) - 1) * 10 ** len(fixed)
         return Fraction(f"0{whole}.{fixed}0") + Fraction(int(cycle), nines), text[repeating.end() :]
-    digits = _DIGITS.match(text)
+    digits = _DECIMAL.match(text)
     if not digits:
         return None
     value, end = _decimal(digits), digits.end()
@@ -143,7 +160,7 @@ def _read_figures(text: str) -> tuple[Fraction, str] | None:
         part = _ratio(mixed[1] or mixed[3], mixed[2] or mixed[4])
         if 0 < part < 1:
             value, end = value + part, mixed.end()
-    elif (divisor := _DIVISOR.match(text, end)) and (below := _DIGITS.match(text, divisor.end())):
+    elif (divisor := _DIVISOR.match(text, end)) and (below := _DECIMAL.match(text, divisor.end())):
         value, end = value / _decimal(below), below.end()
     elif exponent := _EXPONENT.match(text, end):
         power = int(exponent[exponent.lastindex or 0])

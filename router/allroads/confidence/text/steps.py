@@ -6,6 +6,7 @@ A numbered or bulleted item is one step. Elsewhere a sentence is, with any formu
 import re
 from collections.abc import Sequence
 
+from allroads.confidence.text.sentences import sentence_ends
 from allroads.confidence.text.wrapping import json_fields, split_thinking
 
 MAX_CHARS = 24_000
@@ -29,11 +30,8 @@ _FORMULA_STARTS = ("\\[", "$$", "\\begin{", "=", "```")
 _BLOCK_START = re.compile(r"\\\[|\$\$|\\begin\{\w{1,20}\*?\}|```")
 _BLOCK_ENDS = {"\\[": "\\]", "$$": "$$", "```": "```"}
 _MAX_BLOCK_CHARS = 2000
-_SENTENCE_END = re.compile(
-    r"[.!?。！？।](?:(?<![.!?]) *|(?=[ \"”')$*])"
-    r"(?<!\b[ei]\.[ge]\.)(?<!\b[DM]r\.)(?<!\b(?:Ms|St|vs|Eq|cf)\.)(?<!\b(?:Mrs|Fig)\.)(?<![A-Z]\.[A-Z]\.)"
-    r"(?<!\bapprox\.)(?<!\bProf\.)(?<![\d)]!)(?:[\"”')$]|\*\*)? +)"
-)
+# In working, these are a factorial and abbreviations.
+_NO_STEP_END = re.compile(r"(?:[\d)]!|\b(?:Eq|cf|Fig|Prof)\.)[*\"”')$]*$")
 _LABEL = re.compile(r"(?:thought|reasoning|solution|explanation): *", re.IGNORECASE)
 # What says nothing on the way to the answer. The answer has a node of its own.
 _EMPTY = re.compile(
@@ -206,17 +204,18 @@ def _bullet_width(line: str) -> int:
 
 
 def _sentences(line: str) -> list[str]:
+    """Split a line where a sentence ends and a new one clearly begins."""
     sentences, start = [], 0
-    for stop in _SENTENCE_END.finditer(line):
-        end = stop.end()
-        if end == len(line) or line[end].islower():
+    for end in sentence_ends(line, weak=True):
+        following = line[end : end + 20].lstrip()
+        if not following or following[0].islower() or _NO_STEP_END.search(line, max(end - 7, 0), end):
             continue
-        # Inside a formula, unless it has stayed open for so long that it was never one.
+        # A formula that stays open for this long is a stray bracket.
         if end - start < 400 and "\\" in (sentence := line[start:end]) and _in_formula(sentence):
             continue
-        sentences.append(line[start:end])
+        sentences.append(line[start:end].lstrip())
         start = end
-    sentences.append(line[start:])
+    sentences.append(line[start:].lstrip())
     return sentences
 
 

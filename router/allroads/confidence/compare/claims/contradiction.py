@@ -10,15 +10,15 @@ from typing import NamedTuple
 
 from propcache.api import cached_property
 
-from allroads.confidence.answers import values
-from allroads.confidence.answers.sentences import sentences
 from allroads.confidence.compare.claims.terms import COPULA, TermKind, is_courtesy, known_word
 from allroads.confidence.text import lexicon
+from allroads.confidence.text.numbers import DIGITS, numbers_in
+from allroads.confidence.text.sentences import sentences
 from allroads.confidence.text.steps import clip
 from allroads.confidence.work_limit import spend
 
 _CLAUSE_END = re.compile(r"[,;:](?= )|[()]| (?:but|while|whereas|although|and|because|since|so|which) ")
-_WORD = re.compile(r"\d+(?:[.,]\d+)*|[\u3400-\u9fff]|[^\W\d_]+")
+_WORD = re.compile(rf"{DIGITS.pattern}|[\u3400-\u9fff]|[^\W\d_]+")
 _NOT = re.compile(r"(?:(?<=can)not|n['’]t)\b")
 _FORMULA = re.compile(r"[=\\]|\d ?[+*×÷/] ?\d")
 _COMMAND = re.compile(
@@ -43,7 +43,7 @@ _WEIGHING = frozenset(
 )
 _DENYING = lexicon.DENIALS.keys() | {"t", "cannot"}
 _COPULAS = ("is", "are", "was", "were", "s")
-_IGNORED = lexicon.LIGHT | lexicon.ROLES.keys() | lexicon.CONTRASTS.keys()
+_IGNORED = lexicon.CLAIM_FILLER | lexicon.ROLES.keys() | lexicon.CONTRASTS.keys()
 _MOST_SENTENCES = 200
 _STEM_CHARS = 4
 _BRIEF_SENTENCES = 4
@@ -231,7 +231,7 @@ def _clauses(sentence: str) -> list[_Clause]:
                 words.append(COPULA)
             elif word and word not in _IGNORED and not (len(word) == 1 and word.islower()):
                 key, sort = (
-                    (min(values(word), default=word), TermKind.NUMBER)
+                    (min(numbers_in(word), default=word), TermKind.NUMBER)
                     if word[0].isdigit()
                     else known_word(word)
                 )

@@ -10,15 +10,15 @@ from propcache.api import cached_property
 from Stemmer import Stemmer
 
 from allroads.confidence.answers.meaning import is_identifier
-from allroads.confidence.answers.sentences import SENTENCE_END
 from allroads.confidence.text import lexicon
 from allroads.confidence.text.markup import plain_characters
 from allroads.confidence.text.numbers import foreign_figures, in_figures
 from allroads.confidence.text.quantities import read_quantity
+from allroads.confidence.text.sentences import sentence_ends
+from allroads.confidence.text.words import UNSPACED
 from allroads.confidence.work_limit import spend
 
-_UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
-_TOKEN = re.compile(rf"`[^`\n]{{1,300}}`|[{_UNSPACED}]|[^\s`{_UNSPACED}]+")
+_TOKEN = re.compile(rf"`[^`\n]{{1,300}}`|[{UNSPACED}]|[^\s`{UNSPACED}]+")
 _WORD = re.compile(r"[^\W_]+")
 _EDGES = "\"'*_#.,;:!?¡¿()[]{}|•—"
 _CLAUSE_END = re.compile(r"(?<=[,;:)]) | (?=\(|[-—] |(?:but|while|whereas|although|and|then) )|—")
@@ -36,7 +36,7 @@ _EXPANDED = {
 _COURTESY = re.compile(lexicon.COURTESY, re.VERBOSE)
 _PASSIVE = re.compile(r"\b(?:is|are|was|were|been?) \w+ by ")
 _FIGURE = re.compile(r"-?[$€£¥₹]?-?\.?\d")
-_RUNS_ON = re.compile(rf"[-:./^+*=_]?[^\W{_UNSPACED}]")
+_RUNS_ON = re.compile(rf"[-:./^+*=_]?[^\W{UNSPACED}]")
 _STATES_A_FACT = re.compile(
     r"(?i:^\W*(?:the|an?|we|i|you|he|she|it|they|there|this|our|your|its)\b)|\b(?:is|are|was|were|has|will)\b"
 )
@@ -82,7 +82,7 @@ class Claims:
         """Whether the order of its clauses may count: it tells of steps, or is not plainly a set of facts."""
         self._clause = 0
         start = 0
-        for end in [*(found.end() for found in SENTENCE_END.finditer(text)), len(text)]:
+        for end in [*sentence_ends(text), len(text)]:
             self._read_sentence(text[start:end])
             start = end
 
@@ -164,7 +164,7 @@ class Claims:
             return role or COPULA
         if side := lexicon.CONTRASTS.get(lowered):
             self.sides.setdefault(side)
-        if side or lowered in lexicon.LIGHT:
+        if side or lowered in lexicon.CLAIM_FILLER:
             return role
         if preposition := lexicon.ROLES.get(lowered):
             return preposition

@@ -7,9 +7,9 @@ from typing import Any
 from propcache.api import cached_property
 
 from allroads.confidence.compare.base import Comparer, ParsedReply, Reading
-from allroads.confidence.compare.field_roles import is_answer, is_sentence, text_of
+from allroads.confidence.compare.kinds.field_roles import is_answer, is_sentence, text_of
+from allroads.confidence.compare.kinds.values import Values, parse, spell
 from allroads.confidence.compare.tool_effects import names_an_action
-from allroads.confidence.compare.values import Values, parse, spell
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind
 from allroads.confidence.text.steps import clip

@@ -5,9 +5,9 @@ from collections.abc import Sequence
 from typing import Any
 
 from allroads.confidence.compare.base import BrokenError, Comparer, FormError, ParsedReply, Reading
-from allroads.confidence.compare.field_roles import is_answer, is_thinking, text_of
+from allroads.confidence.compare.kinds.field_roles import is_answer, is_thinking, text_of
+from allroads.confidence.compare.kinds.values import Values, parse, spell
 from allroads.confidence.compare.schemas import fits
-from allroads.confidence.compare.values import Values, parse, spell
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind
 

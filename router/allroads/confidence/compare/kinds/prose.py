@@ -5,8 +5,6 @@ from functools import cache, partial
 
 from propcache.api import cached_property
 
-from allroads.confidence.answers import values
-from allroads.confidence.answers.sentences import sentences
 from allroads.confidence.compare.base import Comparer, ParsedReply, Reading
 from allroads.confidence.compare.claims import (
     Claims,
@@ -24,6 +22,8 @@ from allroads.confidence.compare.claims import (
 from allroads.confidence.compare.exact_wording import ExactWording
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind
+from allroads.confidence.text.numbers import numbers_in
+from allroads.confidence.text.sentences import sentences
 from allroads.confidence.text.steps import clip
 
 # An opening yes adds nothing to the sentence that it opens, and nor does a no before a denial.
@@ -100,7 +100,7 @@ class ProseComparer(Comparer[Claims]):
         """Whether two remarks, which need share nothing, differ in a figure, a warning or a claim."""
         if a == b or not (a and b):
             return False
-        figures_a, figures_b = values(a), values(b)
+        figures_a, figures_b = numbers_in(a), numbers_in(b)
         if bool(_WARNING.search(a)) != bool(_WARNING.search(b)) or (
             figures_a - figures_b and figures_b - figures_a
         ):

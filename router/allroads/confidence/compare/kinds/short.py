@@ -12,8 +12,8 @@ from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
 from allroads.confidence.compare.base import Comparer, ParsedReply, Reading
 from allroads.confidence.compare.claims import Claims, Strictness, agree, contradict, overlap, stems, uncited
 from allroads.confidence.compare.exact_wording import ExactWording
-from allroads.confidence.compare.kinds.qualification import conflict, is_disowned, is_qualified
-from allroads.confidence.compare.kinds.short_value import IT, Short
+from allroads.confidence.compare.kinds.marked_value import conflict, is_disowned, is_qualified
+from allroads.confidence.compare.kinds.short_answer import IT, Short
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind
 

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from propcache.api import cached_property
 
 from allroads.confidence.compare.base import Comparer, FormError, ParsedReply, Reading
+from allroads.confidence.compare.kinds.values import Values, caseless, parse, spell
 from allroads.confidence.compare.schemas import fits
 from allroads.confidence.compare.tool_effects import only_reads, updates
-from allroads.confidence.compare.values import Values, caseless, parse, spell
 from allroads.confidence.request_view import RequestView, function_of
 from allroads.confidence.samples import Kind, ToolCall
 from allroads.confidence.text.steps import clip

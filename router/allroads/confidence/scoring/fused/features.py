@@ -11,10 +11,11 @@ from propcache.api import cached_property
 from allroads.confidence.answers.choices import read_options
 from allroads.confidence.samples import Candidate
 from allroads.confidence.scoring.graph import ReasoningGraph
-from allroads.confidence.scoring.matchers.lexical import LexicalMatcher, content_words
+from allroads.confidence.scoring.matchers.lexical import LexicalMatcher
 from allroads.confidence.scoring.scorers import pathweight
 from allroads.confidence.scoring.stepwise.arithmetic import check
 from allroads.confidence.text.steps import clip
+from allroads.confidence.text.words import content_words
 
 Features = dict[str, float]
 

@@ -1,7 +1,10 @@
 """Works through the sums and equations that a step writes out. One that can be read two ways passes."""
 
 import re
+from fractions import Fraction
 from itertools import pairwise
+
+from allroads.confidence.text.formulas import IncalculableError, read_formula
 
 _LONGEST_STEP = 1000
 _UNKNOWN = "\0"
@@ -26,6 +29,7 @@ _RESULT = re.compile(
     r" ?-?(\d{1,15}(?:\.\d{1,20})?)(?![\w%(^!:\\\0]|[.,]\d| ?[-+*/^(\\\0]| \d| (?:[mb]illion|thousand|R\b))"
 )
 _LETTER = re.compile(r"(?<![A-Za-z'\\])[b-zB-HJ-Z](?![A-Za-z'])")
+_PERCENTAGE = re.compile(r"([\d.]+)%")
 _TOKEN = re.compile(r"\d*\.?\d+%?|\S")
 
 
@@ -97,38 +101,17 @@ def _root(before: str, after: str) -> float | None:
 
 
 def _evaluate(tokens: list[str], unknown: int | None = None) -> float | None:
-    pending = [str(unknown) + _UNKNOWN if token == _UNKNOWN else token for token in reversed(tokens)]
+    """Return the value of an expression, or None if it is malformed, incomplete or ambiguous."""
+    for before, token, after in zip(["(", *tokens], tokens, [*tokens[1:], ")"], strict=False):
+        # "7.5 / 1/2" and "343 / 4(131)" can each be read in two ways.
+        if before == "/" and token != "(" and after in "/(":
+            return None
+        # A plus with nothing before it continues a calculation that began elsewhere.
+        if token == "+" and before in "+-*/(":
+            return None
+    text = _PERCENTAGE.sub(r"(\1/100)", " ".join(tokens)).replace(_UNKNOWN, f"({unknown})")
     try:
-        value = _sum(pending)
-    except (IndexError, ValueError, ZeroDivisionError, RecursionError):
+        formula = read_formula(text)
+        return float(formula.value) if formula and isinstance(formula.value, Fraction) else None
+    except (IncalculableError, OverflowError):
         return None
-    return None if pending else value
-
-
-def _sum(pending: list[str]) -> float:
-    value = _product(pending)
-    while pending and pending[-1] in "+-":
-        value += _product(pending) if pending.pop() == "+" else -_product(pending)
-    return value
-
-
-def _product(pending: list[str]) -> float:
-    value = _factor(pending)
-    while pending and (pending[-1] in "*/(" or pending[-1].endswith(_UNKNOWN)):
-        operator = pending.pop() if pending[-1] in "*/" else "*"
-        if operator == "/" and pending[-2:-1] in (["/"], ["("]) and pending[-1] != "(":
-            raise ValueError("7.5 / 1/2 and 343 / 4(131) can each be read in two ways")
-        value = value * _factor(pending) if operator == "*" else value / _factor(pending)
-    return value
-
-
-def _factor(pending: list[str]) -> float:
-    token = pending.pop()
-    if token == "-":
-        return -_factor(pending)
-    if token == "(":
-        value = _sum(pending)
-        if pending.pop() != ")":
-            raise ValueError("a bracket is left open")
-        return value
-    return float(token[:-1]) / 100 if token.endswith("%") else float(token.removesuffix(_UNKNOWN))

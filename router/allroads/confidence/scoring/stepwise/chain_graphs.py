@@ -10,9 +10,9 @@ from collections.abc import Collection, Iterable, Sequence
 from itertools import chain
 from typing import NamedTuple
 
-from allroads.confidence.answers import values
 from allroads.confidence.samples import Assessment
 from allroads.confidence.scoring.stepwise.arithmetic import check
+from allroads.confidence.text.numbers import numbers_in
 
 GRAPH_PROMPT = """\
 Solve this in numbered steps, one line and one operation each, in exactly this form:
@@ -39,7 +39,7 @@ class ChainStep(NamedTuple):
     """The `result:` field of a structured step."""
     uses: tuple[int, ...]
     """The earlier steps that it depends on. Empty for a step that rests on the question alone."""
-    values: frozenset[str]
+    numbers_in: frozenset[str]
     new: frozenset[str]
     """The values that neither the question nor an earlier step holds."""
     computed: frozenset[str]
@@ -76,7 +76,7 @@ def given_values(question: str) -> frozenset[str]:
         for percent in map(float, _PERCENT.findall(question))
         for form in (percent, 100 - percent, 100 + percent)
     ]
-    return values(" ; ".join([question, *forms]))
+    return numbers_in(" ; ".join([question, *forms]))
 
 
 def overlap(a: frozenset[str], b: frozenset[str]) -> float:
@@ -133,13 +133,13 @@ def _values(body: str, declared: str, root: float | None) -> tuple[frozenset[str
     """The values that a step starts from or mentions, and those that it computes."""
     before, equals, after = body.rpartition("=")
     if root is not None:
-        return values(body), values(declared or f"{abs(root):.2f}")
+        return numbers_in(body), numbers_in(declared or f"{abs(root):.2f}")
     if not equals:
-        return values(body), values(declared) if declared else frozenset()
+        return numbers_in(body), numbers_in(declared) if declared else frozenset()
     # A long tail is another clause, whose numbers are not this calculation's result.
     cut = after.find(" ", _RESULT_LENGTH)
     result, tail = (after, "") if cut < 0 else (after[:cut], after[cut:])
-    return values(f"{before} ;{tail}"), values(f"{result} ; {declared}" if declared else result)
+    return numbers_in(f"{before} ;{tail}"), numbers_in(f"{result} ; {declared}" if declared else result)
 
 
 class Consensus:

@@ -9,8 +9,14 @@ from typing import Any
 from allroads.confidence.answers.meaning import is_identifier
 from allroads.confidence.compare.base import BrokenError, Comparer, ParsedReply, jaccard
 from allroads.confidence.compare.claims import Strictness, agree
-from allroads.confidence.compare.field_roles import FieldRoles, has_judgement, is_answer, is_sentence, text_of
 from allroads.confidence.compare.kinds.code import CodeComparer
+from allroads.confidence.compare.kinds.field_roles import (
+    FieldRoles,
+    has_judgement,
+    is_answer,
+    is_sentence,
+    text_of,
+)
 from allroads.confidence.compare.kinds.prose import ProseComparer
 from allroads.confidence.compare.kinds.short import ShortComparer
 from allroads.confidence.compare.kinds.sql import SqlComparer

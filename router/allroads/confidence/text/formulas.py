@@ -141,7 +141,7 @@ class _Parser:
     def _atom(self) -> Formula:
         token = self._tokens.pop() if self._tokens else " "
         if token[-1] in "0123456789":
-            return Formula(Fraction(token), token)
+            return Formula(Fraction(int(token) if token.isdigit() else token), token)
         if token in _CLOSERS:
             value, latex = self.sum()
             if not self._take(_CLOSERS[token]):

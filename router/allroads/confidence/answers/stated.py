@@ -5,15 +5,11 @@ import re
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
 from allroads.confidence.answers.question import Question
 from allroads.confidence.text.dates import mentioned_dates
+from allroads.confidence.text.lexicon import ANSWER_FILLER, REJECTION
 from allroads.confidence.text.markup import plain
-from allroads.confidence.text.numbers import in_figures, values
+from allroads.confidence.text.numbers import in_figures, numbers_in
 from allroads.confidence.text.quantities import Quantity, read_quantity
 
-SENTENCE_END = re.compile(
-    r"[.!?](?<!\b[A-Z]\.)(?<!\b(?:Mr|Ms|Dr|St|Mt|vs|Rs|sq)\.)(?<!Mrs\.)(?<!approx\.)(?<!\.[a-z]\.)"
-    r"(?<!\b(?:Jan|Feb|Mar|Apr|Aug|Sep|Oct|Nov|Dec)\.)(?<!\\!)[*\"”]{0,3}(?=\s)|[。！？।]|\n"
-)
-NEGATION = re.compile(r"\b(?:not|never|neither|cannot|incorrect|wrong|unlikely)\b|n't\b", re.IGNORECASE)
 JUDGEMENT = re.compile(
     r"(?i)\A(?:(?:so|therefore|thus|hence),? )?(?:that|this|it|the (?:statement|claim))"
     r" is (not )?(?:true|correct|(false|incorrect))\b"
@@ -44,19 +40,7 @@ _BECAUSE = re.compile(r"(?<=[\w,%]{2}) (?:because|since)\b| \((?:since|because|a
 _PLAN = re.compile(r"\b(?:add|subtract|multiply|divide|calculate)\b", re.IGNORECASE)
 _BOLD = re.compile(r"\*\*([^*\n]{1,80})\*\*")
 _WORDS = re.compile(r"[^\s,;:]+")
-_FILLER_WORDS = (
-    "the a an is are was were be been of in on at by to for from as it its it's that this he she they his "
-    "her their has have had does did do called named known located so therefore thus hence well sure "
-    "actually i think believe would will city el la le les de du es est ist die der das von"
-)
-_FILLER = frozenset(_FILLER_WORDS.split())
 _MAX_NAME_WORDS = 4
-
-
-def sentences(text: str) -> list[str]:
-    ends = [end.end() for end in SENTENCE_END.finditer(text)]
-    parts = (text[start:end].strip() for start, end in zip([0, *ends], [*ends, len(text)], strict=True))
-    return [part for part in parts if any(map(str.isalnum, part))]
 
 
 def claim_of(text: str) -> str:
@@ -78,7 +62,7 @@ def stated_value(sentence: str, question: Question) -> Meaning | None:
     outcome = _THEN.split(text)[-1]
     before_reason = _BECAUSE.split(outcome, 1)[0]
     claim = before_reason if "=" in before_reason else claim_of(outcome)
-    if NEGATION.search(claim) and "=" not in claim and not NEGATION.search(question.lowered):
+    if REJECTION.search(claim) and "=" not in claim and not REJECTION.search(question.lowered):
         return None
     for part in dict.fromkeys((claim, outcome, text)):
         if value := _value(part, question):
@@ -101,7 +85,7 @@ def _value(text: str, question: Question) -> Meaning | None:
         return question.meaning(str(found[0][1]))
     # A sentence repeats numbers from the question around the one that it found.
     ranked = [
-        (not values(str(quantity)) <= question.numbers, bool(_LINK.search(before[-20:])), index)
+        (not numbers_in(str(quantity)) <= question.numbers, bool(_LINK.search(before[-20:])), index)
         for index, (before, quantity) in enumerate(found)
     ]
     is_new, is_linked, index = max(ranked)
@@ -127,22 +111,22 @@ def stated_label(sentence: str, question: Question) -> Meaning | None:
     """The one option or label, of those that the question offers, that a sentence settles on."""
     text = plain(sentence[:MAX_ANSWER_CHARS])
     if question.choices.options:
-        denied = NEGATION.search(text.rpartition(" but ")[2])
+        denied = REJECTION.search(text.rpartition(" but ")[2])
         asks_for_denial = re.search(r"\b(?:not|except|false|incorrect)\b", question.lowered)
         return None if denied and not asks_for_denial else question.choices.mentioned(text)
     text = claim_of(text)
     named = [label for label in question.labels if re.search(rf"\b{re.escape(label)}\b", text.lower())]
     named = [label for label in named if not any(label != other and f" {label}" in other for other in named)]
-    if len(named) != 1 or named[0] in _FILLER or named[0] in ("no", "not"):
+    if len(named) != 1 or named[0] in ANSWER_FILLER or named[0] in ("no", "not"):
         return None
-    return None if NEGATION.search(text.lower().replace(named[0], "")[-40:]) else question.meaning(named[0])
+    return None if REJECTION.search(text.lower().replace(named[0], "")[-40:]) else question.meaning(named[0])
 
 
 def stated_name(sentence: str, question: Question) -> Meaning | None:
     """What is left of a sentence without the question's own words: "The capital of France is Paris"."""
     text = claim_of(plain(sentence[:MAX_ANSWER_CHARS])).rstrip(".!")
-    asked = {_stem(word) for word in _WORDS.findall(question.lowered)} - _FILLER
-    if NEGATION.search(text):
+    asked = {_stem(word) for word in _WORDS.findall(question.lowered)} - ANSWER_FILLER
+    if REJECTION.search(text):
         return None
     for clause in dict.fromkeys((text, text.partition(", ")[0], text.rpartition(", ")[2])):
         if name := _new_words(clause, asked):
@@ -153,7 +137,7 @@ def stated_name(sentence: str, question: Question) -> Meaning | None:
 def _new_words(clause: str, asked: set[str]) -> str:
     words = list(_WORDS.finditer(clause))
     stems = [_stem(word[0]) for word in words]
-    new = [index for index, stem in enumerate(stems) if stem not in asked and stem not in _FILLER]
+    new = [index for index, stem in enumerate(stems) if stem not in asked and stem not in ANSWER_FILLER]
     if not new or (asked.isdisjoint(stems) and stems[0] not in ("it", "that")):
         return ""
     # A verb before "by" or "in" is the question's own in another form: "was written by".
@@ -174,13 +158,17 @@ def stated_verdict(sentence: str, question: Question) -> Meaning | None:
     if judged := JUDGEMENT.match(text):
         return question.meaning("true" if bool(judged[1]) == bool(judged[2]) else "false")
     asked = {_stem(word) for word in _WORDS.findall(question.lowered)}
-    said = {_stem(word) for word in _WORDS.findall(NEGATION.sub("", text))} - _FILLER - {"indeed", "number"}
-    if len(said) < 2 or not said <= asked or NEGATION.search(question.lowered) or " or " in question.lowered:
+    said = (
+        {_stem(word) for word in _WORDS.findall(REJECTION.sub("", text))}
+        - ANSWER_FILLER
+        - {"indeed", "number"}
+    )
+    if len(said) < 2 or not said <= asked or REJECTION.search(question.lowered) or " or " in question.lowered:
         return None
     # Words alone cannot tell "A is larger than B" from its reverse.
-    return None if " than " in text else question.meaning("no" if NEGATION.search(text) else "yes")
+    return None if " than " in text else question.meaning("no" if REJECTION.search(text) else "yes")
 
 
 def _stem(word: str) -> str:
     word = word.lower().strip("\"'?.!¿()").removesuffix("'s")
-    return word if word in _FILLER else word.removesuffix("ed").removesuffix("s").removesuffix("e")
+    return word if word in ANSWER_FILLER else word.removesuffix("ed").removesuffix("s").removesuffix("e")

@@ -7,16 +7,18 @@ from itertools import takewhile
 
 from propcache.api import cached_property
 
-from allroads.confidence.answers import values
 from allroads.confidence.answers.marked import FoundAnswer
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, trim, unhedged
 from allroads.confidence.answers.question import Question
-from allroads.confidence.answers.sentences import JUDGEMENT, NEGATION, sentences
+from allroads.confidence.answers.stated import JUDGEMENT
 from allroads.confidence.compare.claims import Claims, Term, TermKind, stems
-from allroads.confidence.compare.kinds.qualification import MarkedValue, marked_value
+from allroads.confidence.compare.kinds.marked_value import MarkedValue, marked_value
 from allroads.confidence.text.dates import mentioned_dates
+from allroads.confidence.text.lexicon import REJECTION
 from allroads.confidence.text.markup import plain
+from allroads.confidence.text.numbers import numbers_in
 from allroads.confidence.text.quantities import opening_quantity
+from allroads.confidence.text.sentences import sentences
 
 IT = "<it>"
 """Stands for the value in what is said around it."""
@@ -167,11 +169,11 @@ class Short:
 
     def _is_working(self, sentence: str) -> bool:
         """It holds a sum, gives a reason, or only goes over the figures that the question gave."""
-        figures, result = values(sentence), values(self.found.meaning.shown)
-        if figures & result and not result & values(self._statements[0]):
+        figures, result = numbers_in(sentence), numbers_in(self.found.meaning.shown)
+        if figures & result and not result & numbers_in(self._statements[0]):
             return False
         is_recap = figures and figures <= self.question.numbers and self.question.wants_number
-        return bool(_WORKING.search(sentence) or (is_recap and not NEGATION.search(sentence)))
+        return bool(_WORKING.search(sentence) or (is_recap and not REJECTION.search(sentence)))
 
     def _without_echo(self, terms: list[Term]) -> list[Term]:
         """Without the clauses that only turn the question into its answer: "No, 15 is not prime"."""

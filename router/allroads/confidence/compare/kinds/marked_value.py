@@ -7,16 +7,15 @@ import re
 from collections.abc import Callable, Sequence, Set
 from dataclasses import dataclass
 
-from allroads.confidence.answers import values
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
 from allroads.confidence.answers.question import Question
 from allroads.confidence.compare.claims import Claims, Term, TermKind, stems
 from allroads.confidence.compare.claims.terms import COPULA
 from allroads.confidence.text.markup import braced, plain
+from allroads.confidence.text.numbers import DIGITS, numbers_in
 from allroads.confidence.text.quantities import Quantity, Unit, read_quantity
 
 _PLACE = "\ue000"
-_NUMBER = re.compile(r"\d+(?:[,.]\d+)*")
 _SUBJECT = re.compile(r"[A-Z][a-z]+(?<!ing)(?=[ '])")
 _CURRENCY = re.compile(r"[$€£¥₹]$")
 _RATE = re.compile(r"(?:\b(?:per|each|every|apiece)\b|/|\ban?(?= (?:hour|day|week|month|year)\b)) ?(\w*)")
@@ -202,6 +201,6 @@ def _box_in(statement: str) -> tuple[int, int] | None:
 
 
 def _number_in(statement: str, meaning: Meaning) -> tuple[int, int] | None:
-    wanted = values(meaning.shown) if meaning.quantity else None
-    spans = [number.span() for number in _NUMBER.finditer(statement) if values(number[0]) == wanted]
+    wanted = numbers_in(meaning.shown) if meaning.quantity else None
+    spans = [number.span() for number in DIGITS.finditer(statement) if numbers_in(number[0]) == wanted]
     return spans[-1] if spans else None
