@@ -1,4 +1,4 @@
-# From the repository's root: docker build -f deploy/Dockerfile -t allroads .
+# From the repository's root: docker build -f deploy/Dockerfile -t allroads:VERSION .
 FROM python:3.11-slim-bookworm AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./

@@ -3,13 +3,15 @@ from pathlib import Path
 
 import pytest
 
+from allroads.config import load_config
 from allroads.errors import InputError
-from allroads.files import parse_json, read_json_lines, read_yaml
+from allroads.files import parse_json, read_json_lines, read_yaml, user_path
 from allroads.offline.recording.journal import AppendOnlyFile
 from allroads.policy.loading import load_policy
+from allroads.state import Store
 
 
-def test_escaped_emoji_are_joined_and_halves_mended_in_json_and_yaml(tmp_path):
+def test_escaped_emoji_are_joined_and_halves_replaced_in_json_and_yaml(tmp_path):
     (path := tmp_path / "file").write_text(r'{"\ud83d": "\ud83d\ude00 \ude00"}')
     [(where, line)] = read_json_lines(path)
     assert parse_json(line, where) == read_yaml(path) == {"\ufffd": "😀 \ufffd"}
@@ -55,3 +57,20 @@ def test_a_file_without_end_is_refused():
 def test_a_policy_name_that_can_be_no_path_is_refused_by_name(tmp_path, name):
     with pytest.raises(InputError, match="is neither a file"):
         load_policy(name, tmp_path)
+
+
+def test_a_users_path_may_start_at_home_or_be_a_name_with_a_tilde(monkeypatch, tmp_path):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    assert user_path("~/mine.yaml") == user_path(Path("~/mine.yaml")) == tmp_path / "mine.yaml"
+    assert user_path("~mine.yaml") == Path("~mine.yaml")
+
+
+@pytest.mark.parametrize("path", ["~no-such-user/x", "~no\0user/x"])
+@pytest.mark.parametrize(
+    "use",
+    [user_path, load_config, lambda path: load_policy(path, Path()), lambda path: Store(f"sqlite:///{path}")],
+    ids=["path", "config", "policy", "state"],
+)
+def test_the_home_of_an_unknown_user_is_refused_by_name(use, path):
+    with pytest.raises(InputError, match="no home folder is known for ~no"):
+        use(path)

@@ -9,6 +9,8 @@ from pathlib import Path
 
 import pytest
 
+import allroads
+
 ROOT = Path(__file__).parents[1]
 PACKAGE = ROOT / "router/allroads"
 # A part may import only those on earlier lines.
@@ -78,7 +80,7 @@ def test_the_wheel_holds_every_file_and_finds_its_policies(tmp_path):
     subprocess.run(
         [sys.executable, "-m", "hatchling", "build", "-t", "wheel", "-d", tmp_path], cwd=ROOT, check=True
     )
-    with zipfile.ZipFile(next(tmp_path.glob("*.whl"))) as wheel:
+    with zipfile.ZipFile(tmp_path / f"allroads-{allroads.__version__}-py3-none-any.whl") as wheel:
         wheel.extractall(tmp_path)
         names = set(wheel.namelist())
 

@@ -16,7 +16,7 @@ import yaml
 
 from allroads.errors import InputError
 from allroads.schema import SECRET_KEYS, is_word
-from allroads.wire import MOST_VALUES, has_too_many_values, loads, mend
+from allroads.wire import MOST_VALUES, has_too_many_values, loads, replace_lone_surrogates
 
 SAVE_AS_UTF8 = 'Save the file as UTF-8, or a spreadsheet as "CSV UTF-8".'
 # Inside `{…}` or `[…]`, YAML would take the braces of `${NAME}` for its own. Noncharacters stand in for them.
@@ -39,6 +39,20 @@ _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1\x15"
 _MOST_SHRINKAGE = 100
 _DEEPEST_YAML = 100
 _NODE_BYTES = 8
+
+
+def user_path(typed: str | Path) -> Path:
+    """A path that a user gave, with a leading `~` or `~name` replaced by that home folder."""
+    path = Path(typed)
+    try:
+        return path.expanduser()
+    except (RuntimeError, ValueError):
+        if len(path.parts) == 1 and path.name != "~":
+            # A file whose name merely starts with a tilde.
+            return path
+        raise InputError(
+            f"{typed}: no home folder is known for {path.parts[0]}. Give the full path."
+        ) from None
 
 
 def unpacked_limit(packed: bytes | bytearray) -> int:
@@ -146,7 +160,7 @@ class _Loader(yaml.SafeLoader):
     """Keeps as typed what YAML would make a date, an octal or a time."""
 
     def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> str:
-        return mend(super().construct_scalar(node)).translate(_BRACES)
+        return replace_lone_surrogates(super().construct_scalar(node)).translate(_BRACES)
 
     def construct_decimal(self, node: yaml.ScalarNode) -> int | str:
         text = self.construct_scalar(node)

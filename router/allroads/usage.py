@@ -67,7 +67,7 @@ def total(usages: Iterable[Usage]) -> Usage:
     return Usage._make((*counts, bool(estimates)))
 
 
-def reweighed(reports: Sequence[Json], share: float = 1) -> Json:
+def rescaled_report(reports: Sequence[Json], share: float = 1) -> Json:
     """The first report's prompt with this share of all their output: calls joined, or one split."""
 
     def output(parts: Sequence[Json], name: str) -> int:

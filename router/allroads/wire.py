@@ -11,7 +11,7 @@ from typing import Any
 from pydantic_core import from_json, to_json
 
 
-def mend(text: str) -> str:
+def replace_lone_surrogates(text: str) -> str:
     """With each lone half as U+FFFD. For text that enters by another way than `wire.loads`."""
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 

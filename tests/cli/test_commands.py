@@ -1,10 +1,10 @@
 import json
 import os
 import socket
-from importlib.metadata import version
 
 import pytest
 
+from allroads import __version__
 from allroads.config import load_config
 from tests.support import QUESTION, chain, config_for, fail, free_port
 
@@ -106,7 +106,7 @@ def test_serve_names_a_port_in_use(run, upstream, tmp_path):
 
 
 def test_the_version_is_the_installed_package_s(run):
-    assert run("--version") == (0, f"allroads {version('allroads')}\n")
+    assert run("--version") == (0, f"allroads {__version__}\n")
 
 
 def test_an_empty_variable_is_not_taken_for_a_misspelt_one(run, upstream, tmp_path, monkeypatch):

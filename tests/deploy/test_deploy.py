@@ -4,13 +4,13 @@ import json
 import re
 import shutil
 import subprocess
-import tomllib
 from pathlib import Path
 
 import jsonschema
 import pytest
 import yaml
 
+import allroads
 from allroads.config import load_config
 from tests.support import Upstream, chain, proxy_in_thread
 
@@ -72,12 +72,19 @@ def test_the_build_context_holds_all_that_the_image_copies():
     assert [source for source in sources if not (ROOT / source).exists()] == []
 
 
-def test_the_charts_defaults_are_valid_and_of_this_version():
+def test_the_charts_defaults_are_valid():
     values = read(CHART / "values.yaml")
     jsonschema.validate(values, json.loads((CHART / "values.schema.json").read_text()))
     assert load_config(yaml.safe_load(values["config"])).server.admin_key
-    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
-    assert read(CHART / "Chart.yaml")["appVersion"] == project["version"]
+
+
+def test_the_chart_and_its_image_have_the_packages_version():
+    chart = read(CHART / "Chart.yaml")
+    assert chart["version"] == chart["appVersion"] == allroads.__version__
+    # An empty tag stands for the chart's appVersion.
+    assert read(CHART / "values.yaml")["image"]["tag"] == ""
+    tags = re.findall(r"allroads:(\d[\d.]+)", (ROOT / "docs/deploy.md").read_text())
+    assert set(tags) == {allroads.__version__}
 
 
 @needs_helm

@@ -2,6 +2,7 @@
 
 That release's `record`, `tune` and server wrote the folder from scripted replies. Its promise was made to fit
 a plan after 20 cases in place of 200, to keep the stores small. The JSON files are what it read back.
+The expiry times were then taken off the Redis keys, since Redis would drop those keys by its own clock.
 """
 
 import json
@@ -80,8 +81,7 @@ async def test_totals_windows_and_budgets_carry_on(stored, started):
 
     assert_holds(rounded(asdict(await store.summary())), rounded(then["summary"]))
     assert [len(window), window.mean()] == then["window"]
-    # Redis lets that day's spend expire, by its own clock.
-    assert url.startswith("redis") or store.spend.total("route:auto", "day") == pytest.approx(then["spent"])
+    assert store.spend.total("route:auto", "day") == pytest.approx(then["spent"])
 
 
 def rounded(data):

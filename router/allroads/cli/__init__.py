@@ -7,6 +7,7 @@ from typing import Annotated
 
 import typer
 
+from allroads import __version__
 from allroads.cli import ask, configure, serve
 from allroads.cli.evaluate import evaluate
 from allroads.cli.export import export
@@ -18,7 +19,7 @@ from allroads.cli.terminal import describe, plain
 from allroads.cli.train import train
 from allroads.cli.tune import tune
 from allroads.errors import AllroadsError, InputError
-from allroads.wire import mend
+from allroads.wire import replace_lone_surrogates
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 app.command()(demo)
@@ -37,9 +38,7 @@ app.command()(train)
 
 def _print_version(asked: bool) -> None:
     if asked:
-        from importlib.metadata import version
-
-        typer.echo(f"allroads {version('allroads')}")
+        typer.echo(f"allroads {__version__}")
         raise typer.Exit
 
 
@@ -56,7 +55,7 @@ def _about(
 def _check_arguments() -> None:
     """Refused and not mended, since a mended path would name another file."""
     for argument in sys.argv[1:]:
-        if (readable := mend(argument)) != argument:
+        if (readable := replace_lone_surrogates(argument)) != argument:
             raise InputError(
                 f"the argument {readable!r} is not UTF-8 text. Type it, or name the file, in UTF-8."
             )

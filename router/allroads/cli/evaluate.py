@@ -23,6 +23,7 @@ from allroads.cli.options import (
 )
 from allroads.cli.outputs import check_output, head, write_output
 from allroads.errors import InputError
+from allroads.files import user_path
 
 if TYPE_CHECKING:
     from allroads.config.routes import Promise
@@ -109,8 +110,8 @@ def evaluate(
 
     spare: dict[str, Iterable[Path | None]] = {
         "recording": [recording],
-        "policy": [Path(name.strip()).expanduser() for name in policy or ()],
-        "config": [config and config.expanduser()],
+        "policy": [user_path(name.strip()) for name in policy or ()],
+        "config": [config and user_path(config)],
         "step weights": step_weights or (),
     }
     if html:

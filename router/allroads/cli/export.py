@@ -14,6 +14,7 @@ import typer
 from allroads.cli.options import DEFAULT_CONFIG, ConfigOption, ForceOption, StateOption
 from allroads.cli.outputs import check_output, write_output
 from allroads.errors import InputError
+from allroads.files import user_path
 from allroads.schema import Json
 
 _UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
@@ -79,7 +80,7 @@ def export(
     if output:
         spare: dict[str, Iterable[Path | None]] = {
             "database": [path],
-            "config and its policies": [] if state else files_of(config.expanduser()),
+            "config and its policies": [] if state else files_of(user_path(config)),
         }
         check_output(output, "--output", replace=force, spare=spare)
     count = 0

@@ -13,6 +13,7 @@ from allroads.cli.options import DEFAULT_CONFIG, ConfigOption, MaxUsdOption, Yes
 from allroads.cli.outputs import check_output, is_stream, write_output
 from allroads.cli.terminal import describe, plain
 from allroads.errors import AllroadsError, InputError
+from allroads.files import user_path
 
 if TYPE_CHECKING:
     from allroads.offline.recording.pending import PendingRequest
@@ -100,7 +101,7 @@ def record(
             f"--output should name a file, since `record` resumes from it, and {output} does not"
         )
     # The recorder refuses any file but a recording, which it only adds to.
-    check_output(output, "--output", replace=True, spare={"config": [config.expanduser()]})
+    check_output(output, "--output", replace=True, spare={"config": [user_path(config)]})
     size = sum(file.stat().st_size for file in files) if all(map(Path.is_file, files)) else None
     with byte_progress("Reading", size) as advance:
         inputs = read_inputs(files, settings, chosen, limit, advance)

@@ -8,6 +8,7 @@ import typer
 
 from allroads.cli.options import DEFAULT_CONFIG, ConfigOption, StateOption
 from allroads.errors import InputError
+from allroads.files import user_path
 
 if TYPE_CHECKING:
     from allroads.config import Config
@@ -31,7 +32,7 @@ def status(
     from allroads.promise.status import PromiseState
     from allroads.schema import suggestion
 
-    settings = load_without_keys(config.expanduser(), also_without=["state"] if state else [])
+    settings = load_without_keys(user_path(config), also_without=["state"] if state else [])
     if route is not None and route not in settings.routes:
         raise InputError(f"--route: unknown route '{route}'. {suggestion(route, settings.routes)}")
     names = list(settings.routes) if route is None else [route]

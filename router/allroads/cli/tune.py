@@ -13,6 +13,7 @@ import typer
 from allroads.cli.options import ForceOption, PriceRatioOption, PricesOption, RouteOption
 from allroads.cli.outputs import check_output, head, write_output
 from allroads.errors import InputError
+from allroads.files import user_path
 from allroads.policy.tuned.settings import MAX_WAVES
 
 if TYPE_CHECKING:
@@ -87,7 +88,7 @@ def tune(
     again = bool(head(output)) and is_tuned(output)
     spare: dict[str, Iterable[Path | None]] = {
         "recording": [recording],
-        "--base policy": [Path(base.strip()).expanduser()] if base and not again else [],
+        "--base policy": [user_path(base.strip())] if base and not again else [],
         "config": [pricing.config],
         "step weights": [given.step_weights],
     }

@@ -10,6 +10,7 @@ from allroads.confidence.scoring.fused.weights import FusedWeights
 from allroads.confidence.scoring.matchers import MatcherName
 from allroads.confidence.scoring.scorers import ScorerName
 from allroads.confidence.scoring.stepwise import StepScorerName
+from allroads.files import user_path
 from allroads.schema import Settings
 
 Pick = Literal["vote", "scorer", "first"]
@@ -39,7 +40,7 @@ class ScoringSettings(Settings):
     @field_validator("step_weights")
     @classmethod
     def _from_its_files_folder(cls, path: Path | None, info: ValidationInfo) -> Path | None:
-        return path and Path(info.context or "") / path.expanduser()
+        return path and Path(info.context or "") / user_path(path)
 
     @field_validator("answer_pattern")
     @classmethod

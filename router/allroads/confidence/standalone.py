@@ -16,7 +16,7 @@ from allroads.confidence.scoring.scorers import ScorerName
 from allroads.confidence.scoring.stepwise import StepScorerName
 from allroads.confidence.settings import Pick, ScoringSettings
 from allroads.schema import Json, Settings, validate
-from allroads.wire import mend, text_of
+from allroads.wire import replace_lone_surrogates, text_of
 
 MAX_SAMPLES = 1000
 MAX_STEPS = 20_000
@@ -24,7 +24,7 @@ MAX_STEPS = 20_000
 MAX_CHARS = 4_000_000
 """The question and all samples together."""
 
-_Text = Annotated[str, AfterValidator(mend)]
+_Text = Annotated[str, AfterValidator(replace_lone_surrogates)]
 
 
 class _Row(Settings):

@@ -15,7 +15,7 @@ from allroads.config.models import ModelSettings
 from allroads.config.routes import RouteSettings
 from allroads.config.server import LimitSettings, LogSettings, ServerSettings
 from allroads.errors import InputError
-from allroads.files import read_yaml
+from allroads.files import read_yaml, user_path
 from allroads.policy import build_policy
 from allroads.schema import Json, Settings, is_secret, name_place, suggestion, validate
 
@@ -81,7 +81,7 @@ def load_config(source: str | Path | Json) -> Config:
     """Read a YAML file, or the same keys as a mapping. A file's policy paths start from its own folder."""
     if isinstance(source, Mapping):
         return validate(Config, expand(source, "config"), "config")
-    path = Path(source).expanduser()
+    path = user_path(source)
     if not path.exists():
         raise InputError(f"{path} does not exist. `allroads init` writes one; --config names another.")
     data = read_yaml(path)
@@ -145,6 +145,6 @@ def files_of(path: Path) -> list[Path]:
         routes = expand(read_yaml(path)["routes"], "")
         policies = [route.get("policy") for route in routes.values()]  # type: ignore[attr-defined]
         names = [name.strip() for name in policies if isinstance(name, str) and "\0" not in name]
-        return [path, *(path.parent / Path(name).expanduser() for name in names)]
-    except (InputError, KeyError, TypeError, AttributeError, RuntimeError):
+        return [path, *(path.parent / user_path(name) for name in names)]
+    except (InputError, KeyError, TypeError, AttributeError):
         return [path]

@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from allroads.errors import InputError
-from allroads.files import read_yaml
+from allroads.files import read_yaml, user_path
 from allroads.policy.settings import PolicySettings
 from allroads.schema import suggestion, validate
 
@@ -28,8 +28,8 @@ def load_policy(name_or_path: str, relative_to: Path) -> PolicySettings:
 
 
 def _locate(name_or_path: str, folder: Path) -> Path:
-    # pathlib would raise on an unknown ~user, and on a name that is too long for a file.
-    path = folder / os.path.expanduser(name_or_path)  # noqa: PTH111
+    path = folder / user_path(name_or_path)
+    # pathlib would raise on a name that is too long for a file.
     if os.path.isfile(path):  # noqa: PTH113
         return path
     known = ready_made()

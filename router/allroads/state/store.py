@@ -16,6 +16,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from allroads.errors import InputError, require_extra
+from allroads.files import user_path
 from allroads.logs import log
 from allroads.policy.protocol import History
 from allroads.schema import Json
@@ -36,7 +37,7 @@ from allroads.state.windows import RouteHistory
 def sqlite_path(url: str) -> Path | None:
     """The file of `sqlite:///relative` or `sqlite:////absolute`; None for any other store."""
     name = url.removeprefix("sqlite:///").strip()
-    return Path(name).expanduser() if url.startswith("sqlite:///") and name != ":memory:" else None
+    return user_path(name) if url.startswith("sqlite:///") and name != ":memory:" else None
 
 
 def is_in_memory(url: str | None) -> bool:

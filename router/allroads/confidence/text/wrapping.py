@@ -4,7 +4,7 @@ import json
 import re
 import zlib
 
-from allroads.wire import mend
+from allroads.wire import replace_lone_surrogates
 
 _THINKING = r"(?:seed:|mm:)?(?:think|thinking|thought|reasoning|scratchpad)"
 _THINK_TAG = re.compile(
@@ -85,7 +85,7 @@ def json_fields(text: str) -> dict[str, str]:
     for index, key in enumerate(keys, 1):
         end = keys[index].start() if index < len(keys) else len(text)
         if value := _field_value(text[key.end() : end]).strip():
-            fields[_FIELD_NAMES.get(key[1].lower(), "reasoning")] = mend(value)
+            fields[_FIELD_NAMES.get(key[1].lower(), "reasoning")] = replace_lone_surrogates(value)
     return fields
 
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, NamedTuple, Self
 
 from allroads.models.errors import INTERRUPTED, UpstreamError, bad_reply_error, error_from_response
 from allroads.schema import Json
-from allroads.usage import Usage, checked_report, read_usage, reweighed
+from allroads.usage import Usage, checked_report, read_usage, rescaled_report
 from allroads.wire import dumps, estimate_tokens
 
 BROKE_OFF = "error"
@@ -125,7 +125,7 @@ class Completion(NamedTuple):
             return [self]
         sizes = [choice.estimated_tokens + 1 for choice in self.choices]
         return [
-            self.with_choices([choice], reweighed([self.raw["usage"]], size / sum(sizes)))
+            self.with_choices([choice], rescaled_report([self.raw["usage"]], size / sum(sizes)))
             for choice, size in zip(self.choices, sizes, strict=True)
         ]
 
@@ -153,7 +153,7 @@ UNCOUNTED = Usage(estimated=True)
 def joined(replies: Sequence[Completion]) -> Completion:
     """Several replies as one, whose usage counts the prompt once, as OpenAI's does."""
     choices = [choice for reply in replies for choice in reply.choices]
-    return replies[0].with_choices(choices, reweighed([reply.raw["usage"] for reply in replies]))
+    return replies[0].with_choices(choices, rescaled_report([reply.raw["usage"] for reply in replies]))
 
 
 def says_something(message: Json) -> bool:

@@ -13,6 +13,7 @@ from allroads.config.models import ModelSettings
 from allroads.config.root import load_without_keys
 from allroads.config.routes import RouteSettings
 from allroads.errors import InputError
+from allroads.files import user_path
 from allroads.models.price_table import find_prices
 from allroads.offline.recording.format import RecordedReply, RecordedRequest, pool_of
 from allroads.policy.settings import PolicySettings
@@ -224,7 +225,7 @@ def find_pricing(
             raise InputError("--route takes prices from a config, and --price-ratio replaces them. Give one.")
         return Pricing(PricedRecording.by_ratio(rows, price_ratio))
     named = config or os.environ.get("ALLROADS_CONFIG")
-    path = Path(named or "config.yaml").expanduser()
+    path = user_path(named or "config.yaml")
     if not (named or route or path.exists()):
         return Pricing(None, f"No prices were given. {_HOW}")
     try:

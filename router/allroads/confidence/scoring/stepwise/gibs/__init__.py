@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 
 from allroads.confidence.scoring.stepwise.chain_graphs import Consensus
 from allroads.errors import require_extra
+from allroads.files import user_path
 
 if TYPE_CHECKING:
     from allroads.confidence.scoring.stepwise.gibs.head import Head
@@ -46,4 +47,4 @@ def load_head(weights: Path | None = None) -> "Head":
     require_gibs()
     from allroads.confidence.scoring.stepwise.gibs.head import SHIPPED, read_head
 
-    return read_head(SHIPPED if weights is None else Path(weights).expanduser())
+    return read_head(SHIPPED if weights is None else user_path(weights))
