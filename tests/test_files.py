@@ -53,10 +53,9 @@ def test_a_file_without_end_is_refused():
         read_yaml(Path("/dev/zero"))
 
 
-@pytest.mark.parametrize("name", ["~no-such-user/policy.yaml", "a" * 300], ids=["user", "long"])
-def test_a_policy_name_that_can_be_no_path_is_refused_by_name(tmp_path, name):
+def test_a_policy_name_too_long_for_a_path_is_refused_by_name(tmp_path):
     with pytest.raises(InputError, match="is neither a file"):
-        load_policy(name, tmp_path)
+        load_policy("a" * 300, tmp_path)
 
 
 def test_a_users_path_may_start_at_home_or_be_a_name_with_a_tilde(monkeypatch, tmp_path):

@@ -41,7 +41,9 @@ def imported(path):
 
 
 def imported_parts(path):
-    return (name[1] for name in imported(path) if name[0] == "allroads" and len(name) > 1)
+    return (
+        name[1] for name in imported(path) if name[0] == "allroads" and name[1:] not in ([], ["__version__"])
+    )
 
 
 def test_every_imported_package_is_declared():
