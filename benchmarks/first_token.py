@@ -22,7 +22,7 @@ from statistics import fmean, quantiles
 import aiohttp
 from aiohttp import web
 from processes import running, serve_command
-from recorded import config_of, lineup_of, print_table, tune
+from recorded import config_of, priced_recording, print_table, tune
 
 from allroads.models.replies.parse import new_completion, parse_completion
 from allroads.models.replies.streams import as_chunks
@@ -118,7 +118,7 @@ async def measure(port: int, lineup: PricedRecording, model: str) -> list[str]:
 
 
 async def main(options: argparse.Namespace, folder: Path) -> None:
-    whole = lineup_of(options.recording)
+    whole = priced_recording(options.recording)
     middle = len(whole.rows) // 2
     lineup = replace(whole, rows=whole.rows[middle:][: options.requests])
     balanced = load_policy("balanced", Path()).model_dump(exclude_defaults=True)

@@ -9,7 +9,6 @@ neither saw. The proxy draws its audits at random, so runs differ.
 
 import argparse
 import asyncio
-import itertools
 import random
 import subprocess
 import sys
@@ -17,20 +16,18 @@ import tempfile
 from pathlib import Path
 
 import aiohttp
-from aiohttp import web
-from processes import free_port, running, serve_command
+from processes import running, serve_command
 
-from allroads.models.replies.parse import new_completion
-from allroads.offline.evaluation.cost import CostModel, Served, always_large
 from allroads.offline.recording.format import RecordedReply, RecordedRequest, pool_of, read_recording
 from allroads.offline.recording.marking import Marking
 from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.replay.engine import replay
+from allroads.offline.replay.http_upstream import recorded_upstream
+from allroads.offline.report.measure import Baselines, RequestResult, replay_results
 from allroads.offline.statistics import estimate, mean
 from allroads.policy.loading import load_policy
 from allroads.state import Store
 from allroads.state.decision_log.agreement import Proportion
-from allroads.wire import estimate_tokens
 
 LARGE = "the-large-model"
 
@@ -43,28 +40,13 @@ def allroads(*arguments: object) -> None:
         sys.exit(done.stderr)
 
 
-async def start_upstream(rows: list[RecordedRequest], port: int) -> web.AppRunner:
-    turns = {(row.question, LARGE): itertools.cycle(row.large[:1]) for row in rows}
-    for row, model in itertools.product(rows, pool_of(rows)):
-        turns[row.question, model] = itertools.cycle([reply for reply in row.small if reply.model == model])
-
-    async def complete(request: web.Request) -> web.Response:
-        body = await request.json()
-        question = body["messages"][0]["content"]
-        reply = next(turns[question, body["model"]])
-        usage = reply.usage(estimate_tokens(question))
-        return web.json_response(new_completion(body["model"], [reply.choice()], usage))
-
-    app = web.Application()
-    app.router.add_post("/v1/chat/completions", complete)
-    runner = web.AppRunner(app)
-    await runner.setup()
-    await web.TCPSite(runner, "127.0.0.1", port).start()
-    return runner
+def with_one_large_reply(row: RecordedRequest) -> RecordedRequest:
+    """Under a name of its own, since the same model may also be sampled."""
+    return row.model_copy(update={"middle": (), "large": (row.large[0].model_copy(update={"model": LARGE}),)})
 
 
-async def send(rows: list[RecordedRequest], proxy_port: int, upstream_port: int) -> list[RecordedReply]:
-    upstream, served = await start_upstream(rows, upstream_port), []
+async def send(rows: list[RecordedRequest], proxy_port: int) -> list[RecordedReply]:
+    served = []
     async with aiohttp.ClientSession(f"http://127.0.0.1:{proxy_port}", raise_for_status=True) as session:
         for row in rows:
             body = {"model": "auto", "messages": [{"role": "user", "content": row.question}]}
@@ -76,7 +58,6 @@ async def send(rows: list[RecordedRequest], proxy_port: int, upstream_port: int)
                 )
     # For the last audits, which run after their replies.
     await asyncio.sleep(3)
-    await upstream.cleanup()
     return served
 
 
@@ -87,15 +68,17 @@ async def shown_figure(url: str) -> Proportion:
     return figure or sys.exit("no audit had an answer to compare")
 
 
-def serve_traffic(rows: list[RecordedRequest], folder: Path, options: argparse.Namespace) -> Path:
+def serve_traffic(
+    rows: list[RecordedRequest], upstream: str, folder: Path, options: argparse.Namespace
+) -> Path:
     """Prints the audit's figure beside the truth, and returns the export."""
-    port, url = free_port(), f"sqlite:///{folder}/allroads.db"
+    url = f"sqlite:///{folder}/allroads.db"
     prices = dict.fromkeys(pool_of(rows), 1) | {LARGE: options.price_ratio}
     config: dict[str, object] = {
         "models": {
             name: {
                 "model": name,
-                "base_url": f"http://127.0.0.1:{port}/v1",
+                "base_url": upstream,
                 "price": {"input": usd, "output": usd},
             }
             for name, usd in prices.items()
@@ -107,7 +90,7 @@ def serve_traffic(rows: list[RecordedRequest], folder: Path, options: argparse.N
         "state": url,
     }
     with running(serve_command(config, folder), "/health", folder) as proxy:
-        served = asyncio.run(send(rows, proxy.port, port))
+        served = asyncio.run(send(rows, proxy.port))
     by_large = [Marking(row.model_copy(update={"gold": None})) for row in rows]
     truth = mean([g.right(reply) for g, reply in zip(by_large, served, strict=True) if g.can_grade])
     shown = asyncio.run(shown_figure(url))
@@ -121,35 +104,39 @@ def serve_traffic(rows: list[RecordedRequest], folder: Path, options: argparse.N
     return folder / "audits.jsonl"
 
 
-def tuned_on(recording: Path, unseen: list[RecordedRequest], options: argparse.Namespace) -> list[Served]:
+def tuned_on(
+    recording: Path, unseen: list[RecordedRequest], options: argparse.Namespace
+) -> list[RequestResult]:
     policy = recording.with_suffix(".yaml")
     allroads(
         "tune", recording, "--price-ratio", options.price_ratio, "--max-cost", options.max_cost, "-o", policy
     )
     results = replay(PricedRecording.by_ratio(unseen, options.price_ratio), load_policy(str(policy), Path()))
-    return [
-        Served(Marking(row).quality(done.reply) if done.reply else 0, done.usd)
-        for row, done in zip(unseen, results, strict=True)
-    ]
+    return replay_results(results, [*map(Marking, unseen)])
 
 
 def main(options: argparse.Namespace) -> None:
     rows = [row for row in read_recording(options.recording) if row.gold]
     random.Random(options.seed).shuffle(rows)
     folds = [rows[start :: options.folds] for start in range(options.folds)]
-    results: dict[str, list[Served]] = {"audits": [], "gold": []}
+    results: dict[str, list[RequestResult]] = {"audits": [], "gold": []}
     for unseen in folds:
         traffic = [row for fold in folds if fold is not unseen for row in fold]
-        with tempfile.TemporaryDirectory() as name:
+        with (
+            tempfile.TemporaryDirectory() as name,
+            recorded_upstream([*map(with_one_large_reply, traffic)]) as upstream,
+        ):
             labelled = Path(name, "gold.jsonl")
             labelled.write_text("".join(row.to_line() for row in traffic))
-            results["audits"] += tuned_on(serve_traffic(traffic, Path(name), options), unseen, options)
+            results["audits"] += tuned_on(
+                serve_traffic(traffic, upstream, Path(name), options), unseen, options
+            )
             results["gold"] += tuned_on(labelled, unseen, options)
 
     lineup = PricedRecording.by_ratio([row for fold in folds for row in fold], options.price_ratio)
-    cost_model = CostModel(always_large(lineup, [*map(Marking, lineup.rows)]), [True] * len(rows))
+    baselines = Baselines.of_recording(lineup, [*map(Marking, lineup.rows)])
     for source, served in results.items():
-        cost, accuracy = cost_model.place(served)
+        cost, accuracy = baselines.cost_and_quality(served)
         print(f"tuned on {source}: accuracy {accuracy:.1%} at {cost:.1%} of always-large's cost")
     if gap := estimate(mean, [100 * (a.quality - b.quality) for a, b in zip(*results.values(), strict=True)]):
         print(f"difference: {gap.value:+.1f} points ({gap.low:+.1f} to {gap.high:+.1f})")

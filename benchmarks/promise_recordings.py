@@ -14,7 +14,7 @@ import sys
 from dataclasses import replace
 from pathlib import Path
 
-from recorded import lineup_of, name_of, print_table
+from recorded import name_of, priced_recording, print_table
 
 from allroads.config.routes import DEFAULT_POLICY, Promise
 from allroads.offline.report.model import PromiseReplay
@@ -58,7 +58,7 @@ def main() -> None:
     options, settings = parser.parse_args(), load_policy(DEFAULT_POLICY, Path())
     tables: dict[str, list[list[str]]] = {}
     for path in options.recordings:
-        lineup = lineup_of(path)
+        lineup = priced_recording(path)
         requests = [read_recorded(row, settings) for row in lineup.rows]
         graded = [*map(perfectly_graded, requests)]
         cheap = [lineup.prices[name] for name in lineup.ladder or lineup.prices]

@@ -18,7 +18,7 @@ def name_of(path: Path) -> str:
     return path.name.partition(".")[0]
 
 
-def lineup_of(path: Path) -> PricedRecording:
+def priced_recording(path: Path) -> PricedRecording:
     """At the prices of a prices.json beside the recording, or else at a ratio of 20."""
     rows, listed = read_recording(path), path.with_name("prices.json")
     if not listed.exists():

@@ -16,13 +16,12 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
-from recorded import lineup_of, name_of, print_table, tune
+from recorded import name_of, priced_recording, print_table, tune
 
-from allroads.offline.evaluation import cost
-from allroads.offline.evaluation.cost import CostModel, Served
 from allroads.offline.recording.marking import Marking
 from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.replay.engine import replay
+from allroads.offline.report.measure import Baselines, oracle_results, replay_results
 from allroads.policy.loading import load_policy
 from allroads.policy.settings import PolicySettings
 from allroads.research import fused_training
@@ -34,30 +33,27 @@ Place = tuple[float, float]
 
 
 class Half:
+    """Half of a recording, on which any strategy can be measured."""
+
     def __init__(self, lineup: PricedRecording) -> None:
         self.lineup = lineup
         self._markings = [Marking(row) for row in lineup.rows]
-        self._alone = cost.each_alone(lineup, self._markings)
-        large = cost.always_large(lineup, self._markings)
-        self._costs = CostModel(large, [marking.can_grade for marking in self._markings])
-        self.always_large = self._costs.place(large)
-        self.oracle = self._costs.place(cost.oracle(lineup, self._markings))
+        self._baselines = baselines = Baselines.of_recording(lineup, self._markings)
+        self.always_large = baselines.cost_and_quality(baselines.large)
+        self.oracle = baselines.cost_and_quality(oracle_results(lineup, self._markings))
 
     def best_model(self, percent: float) -> Place:
-        places = sorted(map(self._costs.place, self._alone.values()))
+        places = sorted(map(self._baselines.cost_and_quality, self._baselines.alone.values()))
         return max(
             [each for each in places if each[0] <= percent / 100] or places[:1], key=lambda each: each[1]
         )
 
     def best_mix(self, percent: float) -> Place:
-        mix = self._costs.best_mix(percent / 100, self._alone)
-        return mix.cost, mix.quality
+        mix = self._baselines.best_mix(percent / 100)
+        return mix.cost, mix.accuracy
 
     def served_by(self, policy: PolicySettings) -> Place:
-        pairs = zip(replay(self.lineup, policy), self._markings, strict=True)
-        return self._costs.place(
-            [Served(marking.quality(each.reply) if each.reply else 0, each.usd) for each, marking in pairs]
-        )
+        return self._baselines.cost_and_quality(replay_results(replay(self.lineup, policy), self._markings))
 
 
 def all_samples(lineup: PricedRecording) -> PolicySettings:
@@ -106,12 +102,14 @@ def main() -> None:
         help="for the recordings behind the shipped fused weights: start from weights fitted to the others",
     )
     options = parser.parse_args()
-    lineups = {name_of(path): lineup_of(path) for path in options.recordings}
+    recordings = {name_of(path): priced_recording(path) for path in options.recordings}
     sets = {
-        name: [*fused_training.sample_sets(each.rows)] for name, each in lineups.items() if options.fit_base
+        name: [*fused_training.sample_sets(each.rows)]
+        for name, each in recordings.items()
+        if options.fit_base
     }
     columns = []
-    for name, lineup in lineups.items():
+    for name, lineup in recordings.items():
         with tempfile.NamedTemporaryFile("w", suffix=".yaml") as base:
             if sets:
                 weights = fused_training.fit_recordings([own for other, own in sets.items() if other != name])
@@ -121,7 +119,7 @@ def main() -> None:
     rows = (
         [label, *(f"{own[label][1]:.1f} @ {own[label][0]:.0f}" for own in columns)] for label in columns[0]
     )
-    print_table(["", *lineups], *rows)
+    print_table(["", *recordings], *rows)
     for target in options.targets:
         tuned, mix = f"**Tuned for {target:g}**", f"Best mix within {target:g}"
         gain = fmean(own[tuned][1] - own[mix][1] for own in columns)

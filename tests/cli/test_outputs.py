@@ -60,7 +60,7 @@ def test_a_file_of_value_is_refused(tmp_path, arguments, message):
 def test_an_input_is_known_under_another_name():
     os.link("r.jsonl", "linked")
     with pytest.raises(InputError, match="other than the recording"):
-        check_output(Path("linked"), "-o", replace=True, spare={"recording": [Path("r.jsonl")]})
+        check_output(Path("linked"), "-o", replace=True, protected={"recording": [Path("r.jsonl")]})
 
 
 def test_eval_writes_over_its_own_report_and_plot():

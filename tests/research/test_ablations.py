@@ -5,13 +5,13 @@ import allroads
 from allroads.confidence.scoring.matchers import LexicalMatcher
 from allroads.offline.recording.marking import Marking
 from allroads.research import baselines
-from allroads.research.ablations import Methods, RowScorer
+from allroads.research.ablations import RowScorer, ScoringMethods
 from tests.offline.support import parsed, reply, row
 
 
 def marks(data, self_reports=(), **methods):
     [question] = parsed([data])
-    scorer = RowScorer(question, Marking(question), Methods(**methods), self_reports)
+    scorer = RowScorer(question, Marking(question), ScoringMethods(**methods), self_reports)
     return {(section, name): mark for section, name, mark in scorer.marks()}
 
 

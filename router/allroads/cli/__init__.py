@@ -15,7 +15,7 @@ from allroads.cli.record import record
 from allroads.cli.score import score
 from allroads.cli.serve import demo
 from allroads.cli.status import status
-from allroads.cli.terminal import describe, plain
+from allroads.cli.terminal import describe_error, printable
 from allroads.cli.train import train
 from allroads.cli.tune import tune
 from allroads.errors import AllroadsError, InputError
@@ -69,7 +69,7 @@ def main() -> None:
         _check_arguments()
         app()
     except* (AllroadsError, OSError, MemoryError) as faults:
-        typer.echo(plain(f"error: {describe(faults)}"), err=True)
+        typer.echo(printable(f"error: {describe_error(faults)}"), err=True)
     else:
         return
     try:

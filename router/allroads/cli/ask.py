@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Annotated
 import typer
 
 from allroads.cli.options import DEFAULT_CONFIG, ConfigOption
-from allroads.cli.terminal import plain
+from allroads.cli.terminal import printable
 from allroads.errors import InputError
 from allroads.schema import Json
 
@@ -26,7 +26,7 @@ def ask(
     from allroads.config import load_config
 
     delivery, reply = asyncio.run(_answer(load_config(config), route, question))
-    typer.echo(json.dumps(reply, indent=2) if as_json else plain(_summary(delivery)))
+    typer.echo(json.dumps(reply, indent=2) if as_json else printable(_summary(delivery)))
 
 
 async def _answer(config: "Config", route: str | None, question: str) -> tuple["Delivery", Json]:

@@ -13,7 +13,7 @@ import typer
 
 from allroads.cli.options import DEFAULT_CONFIG, ConfigOption, ForceOption
 from allroads.cli.outputs import check_output, write_output
-from allroads.cli.terminal import plain
+from allroads.cli.terminal import printable
 from allroads.errors import AllroadsError, RequestError
 
 
@@ -53,7 +53,7 @@ async def _check(config: "Config", name: str, offline: bool) -> bool:
         if model.kind == "litellm":
             check_provider(model.model)
     async with Engine(config) as engine:
-        typer.echo(plain(f"{name} is valid. Routes: {', '.join(config.routes) or 'none'}."))
+        typer.echo(printable(f"{name} is valid. Routes: {', '.join(config.routes) or 'none'}."))
         if offline:
             return True
         results = await asyncio.gather(
@@ -64,7 +64,7 @@ async def _check(config: "Config", name: str, offline: bool) -> bool:
         results += await asyncio.gather(*(_probe_grader(engine, name) for name in sorted(graders)))
     results += _probe_scoring(config)
     for passed, line in results:
-        typer.echo(f"{'ok    ' if passed else 'FAILED'}  {plain(line)}")
+        typer.echo(f"{'ok    ' if passed else 'FAILED'}  {printable(line)}")
     return all(passed for passed, _ in results)
 
 

@@ -78,11 +78,11 @@ def export(
     if (path := sqlite_path(url)) and not path.exists():
         raise InputError(f"{path.absolute()} does not exist. Run this in the folder where `serve` runs.")
     if output:
-        spare: dict[str, Iterable[Path | None]] = {
+        protected: dict[str, Iterable[Path | None]] = {
             "database": [path],
             "config and its policies": [] if state else files_of(user_path(config)),
         }
-        check_output(output, "--output", replace=force, spare=spare)
+        check_output(output, "--output", replace=force, protected=protected)
     count = 0
 
     def counted(records: Iterable[Json]) -> Iterator[Json]:

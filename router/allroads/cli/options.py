@@ -1,7 +1,4 @@
-"""What the commands that call models many times share: consent, and a cap.
-
-Options that several commands take.
-"""
+"""The options that several commands take, and the confirmation before paid calls."""
 
 import math
 import sys
@@ -22,7 +19,7 @@ PricesOption = Annotated[
     typer.Option(
         "--config",
         "-c",
-        help="The configuration whose route gives the models' roles and prices. Its keys need not be set.",
+        help="The config whose route gives the models' roles and prices. Its API keys need not be set.",
         show_default="ALLROADS_CONFIG or config.yaml, if it fits the recording",
         rich_help_panel=_PRICES,
     ),
@@ -47,6 +44,14 @@ StateOption = Annotated[
 ForceOption = Annotated[bool, typer.Option("--force", help="Replace a file that exists.")]
 
 
+def parse_number(text: str) -> float:
+    """Reads a number that may end in "%". Anything else gives NaN, which fails every range check."""
+    try:
+        return float(text.strip().removesuffix("%"))
+    except ValueError:
+        return math.nan
+
+
 def _finite(usd: float | None) -> float | None:
     if usd is not None and not math.isfinite(usd):
         raise typer.BadParameter("should be a number of dollars, such as 5")
@@ -54,7 +59,7 @@ def _finite(usd: float | None) -> float | None:
 
 
 YesOption = Annotated[
-    bool, typer.Option("--yes", "-y", help="Call the models without asking. Needed with no terminal.")
+    bool, typer.Option("--yes", "-y", help="Call the models without asking first. Required in scripts.")
 ]
 MaxUsdOption = Annotated[
     float | None,
@@ -65,11 +70,11 @@ MaxUsdOption = Annotated[
 
 
 def confirm_spending(what: str, *, yes: bool) -> None:
-    """Ask before the first paid call, and refuse where nobody can be asked."""
+    """Asks the user before the first paid call. With no terminal and no --yes, it raises an error."""
     if yes:
         return
     if not (sys.stdin.isatty() and sys.stdout.isatty()):
         raise InputError(
-            f"{what}, and there is no terminal to ask on. Add --yes to start. --max-usd N caps the cost."
+            f"{what}, and there is no terminal to confirm on. Add --yes to start. --max-usd N caps the cost."
         )
     typer.confirm(f"{what[0].upper()}{what[1:]}. Start?", default=True, abort=True)

@@ -1,4 +1,4 @@
-"""The one way in which commands write files: whole or not at all, and over nothing of value."""
+"""How commands write files: atomically, and never over an input, a database or another valuable file."""
 
 import contextlib
 import gzip
@@ -12,18 +12,18 @@ from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import IO
 
-from allroads.cli.terminal import escaped
+from allroads.cli.terminal import escape_controls
 from allroads.errors import InputError
 
 Content = bytes | Iterable[str]
 
 _HEAD_BYTES = 4096
-_SQLITE = b"SQLite format 3\0"
+_SQLITE_HEADER = b"SQLite format 3\0"
 _SQLITE_COMPANIONS = ("-wal", "-shm", "-journal")
 
 
 def _is_stdout(path: Path) -> bool:
-    """By any of its names, and even where the shell has pointed it at a file."""
+    """Whether the path names standard output, even where the shell has redirected that to a file."""
     try:
         return str(path) == "-" or os.path.samestat(path.stat(), os.fstat(1))
     except OSError:
@@ -31,11 +31,12 @@ def _is_stdout(path: Path) -> bool:
 
 
 def is_stream(path: Path) -> bool:
+    """Whether the path is standard output, a pipe or a device."""
     return _is_stdout(path) or (path.exists() and not path.is_file() and not path.is_dir())
 
 
-def head(path: Path) -> bytes:
-    """The start of what writing to `path` would replace."""
+def read_start(path: Path) -> bytes:
+    """The first bytes of the file at `path`. Empty for a stream, or if there is no such file."""
     if is_stream(path) or not path.is_file():
         return b""
     with path.open("rb") as file:
@@ -44,19 +45,22 @@ def head(path: Path) -> bytes:
 
 def _is_database(path: Path) -> bool:
     names = {str(path).removesuffix(ending) for ending in _SQLITE_COMPANIONS}
-    return any(head(Path(name)).startswith(_SQLITE) for name in {str(path), *names})
+    return any(read_start(Path(name)).startswith(_SQLITE_HEADER) for name in {str(path), *names})
 
 
-def _same(one: Path, other: Path) -> bool:
+def _is_same_file(one: Path, other: Path) -> bool:
     if one.exists() and other.exists():
         return one.samefile(other)
     return os.path.realpath(one) == os.path.realpath(other)
 
 
 def check_output(
-    path: Path, option: str, *, replace: bool, spare: Mapping[str, Iterable[Path | None]] | None = None
+    path: Path, option: str, *, replace: bool, protected: Mapping[str, Iterable[Path | None]] | None = None
 ) -> None:
-    """Call before any long work. The files in `spare`, by what they are, are refused even with `replace`."""
+    """Raises `InputError` if `path` cannot or must not be written. Call it before any long work.
+
+    `protected` lists files under a description of each kind. They are refused even with `replace`.
+    """
     if is_stream(path):
         return
     target = Path(os.path.realpath(path))
@@ -64,10 +68,10 @@ def check_output(
         raise InputError(f"cannot write {path}: {option} should name a file in a folder that exists")
     if _is_database(target):
         raise InputError(f"cannot write {path}: it is the database itself. Name another file.")
-    for what, files in (spare or {}).items():
-        if any(file and _same(file, target) for file in files):
+    for what, files in (protected or {}).items():
+        if any(file and _is_same_file(file, target) for file in files):
             raise InputError(f"cannot write {path}: name a file other than the {what}")
-    if head(target) and not replace:
+    if read_start(target) and not replace:
         raise InputError(f"{path} already exists. --force replaces it; {option} names another file.")
     for needed in (target.parent, target):
         if needed.exists() and not os.access(needed, os.W_OK):
@@ -75,38 +79,41 @@ def check_output(
 
 
 def write_output(path: Path, content: Content, *, private: bool = False) -> None:
-    """Text is given in pieces, and is compressed for a `.gz`. `private` is for a new file with prompts."""
+    """Writes bytes, or text in pieces, completely or not at all. Text is compressed for a `.gz` path.
+
+    With `private`, only its owner can read a new file. Use that for files that hold prompts.
+    """
     try:
         if is_stream(path):
-            _send(path, content)
+            _write_stream(path, content)
         else:
-            _replace(path, content, 0o600 if private else 0o666)
+            _replace_file(path, content, 0o600 if private else 0o666)
     except OSError as error:
         raise InputError(f"cannot write {path}: {error.strerror or error}") from None
 
 
-def _fill(file: IO[bytes], path: Path, content: Content) -> None:
+def _write_content(file: IO[bytes], path: Path, content: Content) -> None:
     if isinstance(content, bytes):
         file.write(content)
         return
     with (
         gzip.GzipFile("", "wb", fileobj=file) if path.suffix == ".gz" else contextlib.nullcontext(file) as to
     ):
-        # Escaped wherever it goes, since a pipe or a file may end on a terminal too.
-        to.writelines(escaped(piece).encode() for piece in content)
+        # Always escaped, since a pipe's or a file's content may reach a terminal too.
+        to.writelines(escape_controls(piece).encode() for piece in content)
 
 
-def _send(path: Path, content: Content) -> None:
+def _write_stream(path: Path, content: Content) -> None:
     # A reader such as `head` may stop early.
     with tempfile.TemporaryFile() as draft, contextlib.suppress(BrokenPipeError):
-        _fill(draft, path, content)
+        _write_content(draft, path, content)
         draft.seek(0)
         with contextlib.nullcontext(sys.stdout.buffer) if _is_stdout(path) else path.open("wb") as stream:
             shutil.copyfileobj(draft, stream)
             stream.flush()
 
 
-def _replace(path: Path, content: Content, mode: int) -> None:
+def _replace_file(path: Path, content: Content, mode: int) -> None:
     target = Path(os.path.realpath(path))
     old = target.stat() if target.exists() else None
     draft = target.with_name(f".allroads-{secrets.token_hex(8)}.tmp")
@@ -114,7 +121,7 @@ def _replace(path: Path, content: Content, mode: int) -> None:
         with open(
             draft, "xb", opener=lambda name, flags: os.open(name, flags, 0o600 if old else mode)
         ) as file:
-            _fill(file, path, content)
+            _write_content(file, path, content)
             file.flush()
             os.fsync(file.fileno())
         if old:

@@ -11,7 +11,7 @@ import typer
 
 from allroads.cli.options import DEFAULT_CONFIG, ConfigOption, MaxUsdOption, YesOption, confirm_spending
 from allroads.cli.outputs import check_output, is_stream, write_output
-from allroads.cli.terminal import describe, plain
+from allroads.cli.terminal import describe_error, printable
 from allroads.errors import AllroadsError, InputError
 from allroads.files import user_path
 
@@ -66,7 +66,7 @@ def record(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the estimate, and stop.")] = False,
 ) -> None:
     """Record the models' replies to your requests, for `eval` and `tune`."""
-    from allroads.cli.terminal import byte_progress, show
+    from allroads.cli.terminal import byte_progress, print_table
     from allroads.config import load_config
     from allroads.models.price_table import find_prices
     from allroads.offline.recording.cost_estimate import estimate_table
@@ -101,36 +101,36 @@ def record(
             f"--output should name a file, since `record` resumes from it, and {output} does not"
         )
     # The recorder refuses any file but a recording, which it only adds to.
-    check_output(output, "--output", replace=True, spare={"config": [user_path(config)]})
+    check_output(output, "--output", replace=True, protected={"config": [user_path(config)]})
     size = sum(file.stat().st_size for file in files) if all(map(Path.is_file, files)) else None
     with byte_progress("Reading", size) as advance:
         inputs = read_inputs(files, settings, chosen, limit, advance)
-    typer.echo(plain("\n".join(inputs.lines())))
+    typer.echo(printable("\n".join(inputs.lines())))
     asked = inputs.entries
     with _sole_writer(output):
         recorder = Recorder(settings, route_name, setup, asked, output, max_usd)
         if done := len(asked) - len(recorder.waiting):
             typer.echo(f"{done:,} of {len(asked):,} requests are already in {output}.")
         if recorder.waiting:
-            show(estimate_table(recorder.waiting, chosen, setup, prices))
+            print_table(estimate_table(recorder.waiting, chosen, setup, prices))
         if recorder.waiting or dry_run:
             # Said before anything is paid for, since adding a grader takes a new recording.
-            typer.echo(plain(_basis(asked, chosen.grader)))
+            typer.echo(printable(_basis(asked, chosen.grader)))
         if dry_run:
             return
         if recorder.waiting:
             confirm_spending("recording calls your models", yes=yes)
             in_process = any(model.kind == "local" for model in models.values())
             _run(recorder, concurrency or (1 if in_process else 4), output)
-            show(recorder.paid.table("Paid in this run", prices))
+            print_table(recorder.paid.table("Paid in this run", prices))
         recorder.finish(lambda lines: write_output(output, lines, private=True))
     _refuse_unfinished(recorder, len(asked), output)
     given = ["--config", str(config)] + (["--route", route] if route else [])
     command = ["allroads", "tune", str(output), *given, "--max-cost", "0.3", "--output", "tuned.yaml"]
     typer.echo(
-        plain(f"Recorded {len(asked):,} request{'s' * (len(asked) != 1)}. {_basis(asked, chosen.grader)}")
+        printable(f"Recorded {len(asked):,} request{'s' * (len(asked) != 1)}. {_basis(asked, chosen.grader)}")
     )
-    typer.echo(plain(f"Next: {shlex.join(command)}"))
+    typer.echo(printable(f"Next: {shlex.join(command)}"))
 
 
 def _basis(entries: Sequence["PendingRequest"], grader: str | None) -> str:
@@ -178,7 +178,7 @@ def _run(recorder: "Recorder", concurrency: int, output: Path) -> None:
         with progress("Recording", len(recorder.waiting)) as advance:
             asyncio.run(recorder.run(concurrency, advance))
     except* OSError as faults:
-        problem = describe(faults)
+        problem = describe_error(faults)
     else:
         return
     finally:
@@ -191,7 +191,7 @@ def _run(recorder: "Recorder", concurrency: int, output: Path) -> None:
 
 def _refuse_unfinished(recorder: "Recorder", total: int, output: Path) -> None:
     for entry, error in recorder.failures[:_FAILURES_SHOWN]:
-        typer.echo(plain(f"{entry.question[:50]!r}: {error.message[:300]}"), err=True)
+        typer.echo(printable(f"{entry.question[:50]!r}: {error.message[:300]}"), err=True)
     if left := len(recorder.waiting):
         usable = f" The others are in {output}, and can be used as they are." * (left < total)
         raise AllroadsError(

@@ -9,7 +9,7 @@ from typing import Annotated
 import typer
 
 from allroads.cli.options import MaxUsdOption, YesOption, confirm_spending
-from allroads.cli.terminal import plain
+from allroads.cli.terminal import printable
 from allroads.errors import InputError
 
 _NEEDS_CONFIG = "needs --config, whose default route names the judge"
@@ -75,7 +75,7 @@ def score(
             except InputError as error:
                 # The bad line keeps its place, so that results still line up with the input.
                 failed, result = True, {"error": str(error)}
-                typer.echo(plain(f"error: {error}"), err=True)
+                typer.echo(printable(f"error: {error}"), err=True)
             else:
                 result = score_request(request, ask, local)
             typer.echo(json.dumps(result))

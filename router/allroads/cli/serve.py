@@ -13,7 +13,7 @@ import typer
 
 from allroads.cli.options import DEFAULT_CONFIG, ConfigOption, ForceOption
 from allroads.cli.outputs import check_output, write_output
-from allroads.cli.terminal import plain
+from allroads.cli.terminal import printable
 from allroads.offline.demo import CONFIG, RECORDING, SAMPLE
 
 if TYPE_CHECKING:
@@ -92,13 +92,13 @@ def _copy(folder: Path, force: bool) -> None:
         ["tune", *given, "--max-cost", "0.4", "--output", str(folder / "tuned.yaml")],
     ]
     lines = "".join(f"\n  allroads {shlex.join(command)}" for command in commands)
-    typer.echo(plain(f"Wrote the sample to {folder}. {_CAVEAT} Try:\n{lines}"))
+    typer.echo(printable(f"Wrote the sample to {folder}. {_CAVEAT} Try:\n{lines}"))
 
 
 def _serve(port: int | None) -> None:
     from allroads.api import server
     from allroads.logs import log_to_stderr
-    from allroads.offline.demo.server import staged
+    from allroads.offline.demo.server import demo_config
     from allroads.offline.recording.format import read_recording
 
     def announce(config: "Config", address: str) -> None:
@@ -110,5 +110,5 @@ def _serve(port: int | None) -> None:
     rows = read_recording(RECORDING)
     typer.echo(f"Replaying {len(rows)} requests into a temporary store. {_CAVEAT}")
     log_to_stderr("warning")
-    with staged(rows) as config:
+    with demo_config(rows) as config:
         server.serve(config, None, port, 1, announce)

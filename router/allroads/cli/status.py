@@ -27,7 +27,7 @@ def status(
     """Show how each route's promise stands. Safe while the proxy runs, and needs no API keys."""
     import asyncio
 
-    from allroads.cli.terminal import say
+    from allroads.cli.terminal import print_text
     from allroads.config.root import load_without_keys
     from allroads.promise.status import PromiseState
     from allroads.schema import suggestion
@@ -46,11 +46,11 @@ def status(
         for each in found:
             heading = f"{each.route}: {each.state.replace('_', ' ')}"
             style = "bold red" if each.state == PromiseState.SUSPENDED else "bold"
-            say(f"{heading} (a promise of at most {each.max_worse_percent:g}% worse)", style)
+            print_text(f"{heading} (a promise of at most {each.max_worse_percent:g}% worse)", style)
             for sentence in each.summary:
-                say(f"  {sentence}")
+                print_text(f"  {sentence}")
         for line in [f"{name}: no promise" for name in others] if names else ["The config has no route."]:
-            say(line)
+            print_text(line)
     if unseen := [each.route for each in found if not any(each.counts.values())]:
         typer.echo(
             f"No request to {', '.join(map(repr, unseen))} is on record. If the proxy has served some, give "

@@ -1,9 +1,4 @@
-"""Tables and progress bars, for the commands that run long.
-
-A fault in one line.
-
-Users' and models' text, made safe for a terminal.
-"""
+"""What commands print: safe text, error messages, tables, reports and progress bars."""
 
 import contextlib
 import logging
@@ -11,7 +6,7 @@ import re
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from typing import TypeVar
+from typing import TYPE_CHECKING, TypeVar
 
 from rich import box
 from rich import progress as bars
@@ -20,28 +15,31 @@ from rich.table import Table as RichTable
 
 from allroads.tables import Table
 
+if TYPE_CHECKING:
+    from allroads.offline.report.page import Page
+
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f-\x9f]|\r(?!\n)")
 
 
-def plain(text: str) -> str:
-    """Without control characters, which a terminal would obey."""
+def printable(text: str) -> str:
+    """Replaces control characters with spaces, so that a user's or model's text cannot steer the terminal."""
     return "".join(char if char.isprintable() or char in "\n\t" else " " for char in text)
 
 
-def escaped(text: str) -> str:
-    """With control characters as JSON spells them, so that JSON keeps its meaning."""
+def escape_controls(text: str) -> str:
+    """Writes control characters as JSON escapes, which is safe on a terminal and keeps JSON's meaning."""
     return _CONTROL.sub(lambda control: f"\\u{ord(control[0]):04x}", text)
 
 
-def describe(fault: BaseException) -> str:
-    """Of several tasks that failed together, the first speaks for all."""
-    if isinstance(fault, BaseExceptionGroup):
-        return describe(fault.exceptions[0])
-    if isinstance(fault, MemoryError):
+def describe_error(error: BaseException) -> str:
+    """The message to show for an error. For a group of errors, it is that of the first."""
+    if isinstance(error, BaseExceptionGroup):
+        return describe_error(error.exceptions[0])
+    if isinstance(error, MemoryError):
         return "out of memory. Use a smaller file, or give the command more memory."
-    if isinstance(fault, OSError) and fault.strerror:
-        return f"{fault.filename}: {fault.strerror}" if fault.filename else fault.strerror
-    return str(fault) or type(fault).__name__
+    if isinstance(error, OSError) and error.strerror:
+        return f"{error.filename}: {error.strerror}" if error.filename else error.strerror
+    return str(error) or type(error).__name__
 
 
 Item = TypeVar("Item")
@@ -57,39 +55,66 @@ def _console() -> Console:
     )
 
 
-def say(text: str, style: str = "") -> None:
-    _console().print(plain(text), style=style, soft_wrap=not sys.stdout.isatty())
+def print_text(text: str, style: str = "") -> None:
+    _console().print(printable(text), style=style, soft_wrap=not sys.stdout.isatty())
 
 
-def show(table: Table) -> None:
+def print_table(table: Table) -> None:
     grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, header_style="none")
     for index, column in enumerate(table.columns):
-        grid.add_column(plain(column), justify="right" if index else "left", overflow="fold")
+        grid.add_column(printable(column), justify="right" if index else "left", overflow="fold")
     for row in table.rows:
-        grid.add_row(*map(plain, row))
-    say("")
-    say(table.title, "bold")
+        grid.add_row(*map(printable, row))
+    print_text("")
+    print_text(table.title, "bold")
     _console().print(grid)
     if table.note:
-        say(table.note, "dim")
+        print_text(table.note, "dim")
+
+
+def print_page(page: "Page") -> None:
+    """Prints the parts of a report, except for its charts."""
+    from allroads.offline.report.page import AdvicePanel, Glossary, Notes
+
+    def section(title: str, lines: Iterable[str]) -> None:
+        print_text("")
+        print_text(title, "bold")
+        for line in lines:
+            print_text(line)
+
+    print_text(f"{page.title}, {page.date}. {page.description}".strip())
+    for part in page.parts:
+        match part:
+            case AdvicePanel():
+                section(f"{part.title}: {part.headline}", map(": ".join, part.points.items()))
+                print_table(part.comparison)
+            case Table():
+                print_table(part)
+            case Notes():
+                section(part.title, part.paragraphs)
+            case Glossary():
+                section(part.title, [part.introduction, *map(": ".join, part.terms.items())])
+    # The recommendation is repeated, since by now it has scrolled out of view.
+    if isinstance(first := page.parts[0], AdvicePanel):
+        section(f"{first.title}: {first.headline}", ["The reasons and the comparison are at the top."])
 
 
 @contextlib.contextmanager
 def progress(task: str, total: int) -> Iterator[Callable[[], None]]:
-    """Yields the call that counts one more as done."""
+    """Shows a progress bar, and yields a function that advances it by one."""
     with _bar(task, total, bars.MofNCompleteColumn()) as advance:
         yield lambda: advance(1)
 
 
 def byte_progress(task: str, total: int | None) -> contextlib.AbstractContextManager[Callable[[int], None]]:
-    """Yields the call that counts so many more bytes as read."""
+    """Shows a progress bar, and yields a function that advances it by a number of bytes."""
     return _bar(task, total, bars.DownloadColumn())
 
 
 @contextlib.contextmanager
 def _bar(task: str, total: int | None, count: bars.ProgressColumn) -> Iterator[Callable[[int], None]]:
-    """With no terminal, the bar is a line now and then."""
-    # The engine logs each failed call for operators. These commands sum them up themselves.
+    """Shows a bar on a terminal. Elsewhere, it prints a line of progress now and then."""
+    # Silences the engine's log of each failed call, since the commands summarise failures themselves.
     engine_log = logging.getLogger("allroads")
     engine_log.addHandler(_QUIET)
     console, logged = Console(stderr=True), time.monotonic()
@@ -112,6 +137,7 @@ def _bar(task: str, total: int | None, count: bars.ProgressColumn) -> Iterator[C
 
 
 def track(items: Iterable[Item], task: str, total: int | None = None) -> Iterator[Item]:
+    """Yields the items, and shows a progress bar over them."""
     with progress(task, len(items) if isinstance(items, Sequence) else total or 0) as advance:
         for item in items:
             yield item

@@ -41,7 +41,7 @@ def train(
         raise InputError(f"--without: '{name}' is not a part of GIBS. {suggestion(name, parts)}")
     if len(named) == len(parts):
         raise InputError("--without leaves nothing to train. Keep at least one part.")
-    check_output(output, "--output", replace=force, spare={"recording": recordings})
+    check_output(output, "--output", replace=force, protected={"recording": recordings})
     gibs.require_gibs()
     rows = [row for path in recordings for row in read_recording(path)]
 

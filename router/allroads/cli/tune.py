@@ -1,17 +1,17 @@
-"""`allroads tune`: the best policy for a budget, from a recording."""
+"""`allroads tune`: writes the best policy for a budget, from a recording."""
 
 import dataclasses
 import gc
 import json
-import math
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from allroads.cli.options import ForceOption, PriceRatioOption, PricesOption, RouteOption
-from allroads.cli.outputs import check_output, head, write_output
+from allroads.cli.options import ForceOption, PriceRatioOption, PricesOption, RouteOption, parse_number
+from allroads.cli.outputs import check_output, read_start, write_output
+from allroads.cli.terminal import print_page, print_text, progress
 from allroads.errors import InputError
 from allroads.files import user_path
 from allroads.policy.tuned.settings import MAX_WAVES
@@ -25,7 +25,8 @@ _TARGET = "Target (give one)"
 def tune(
     recording: Annotated[Path, typer.Argument(help="From `allroads record` or `allroads export`.")],
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="The policy file to write. A tuned one keeps its own keys.")
+        Path,
+        typer.Option("--output", "-o", help="The policy file to write. Keys that you added to it are kept."),
     ],
     max_cost: Annotated[
         str | None,
@@ -39,7 +40,7 @@ def tune(
         str | None,
         typer.Option(
             metavar="POINTS",
-            help="The most quality to give up against the large model.",
+            help="The most quality to lose against the large model, in points out of 100.",
             rich_help_panel=_TARGET,
         ),
     ] = None,
@@ -65,14 +66,13 @@ def tune(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the table.")] = False,
     force: ForceOption = False,
 ) -> None:
-    """Write the policy that gets the most from a budget on your requests, with cross-validated figures."""
+    """Tune a policy to your requests and budget, and show its cross-validated quality and cost."""
     from threadpoolctl import threadpool_limits
 
-    from allroads.cli.terminal import progress, say, show
     from allroads.offline.recording.format import read_recording
     from allroads.offline.recording.pricing import find_pricing
-    from allroads.offline.tuning.policy_file import is_tuned, keys_of, to_yaml
-    from allroads.offline.tuning.report import summarise
+    from allroads.offline.tuning.policy_file import is_tuned, to_yaml, untuned_keys
+    from allroads.offline.tuning.report import summarise, tuning_page
     from allroads.offline.tuning.tune import PASSES, TuningJob, tune_policy
     from allroads.policy.loading import load_policy
     from allroads.policy.settings import PolicySettings
@@ -82,66 +82,65 @@ def tune(
     )
     rows = read_recording(recording)
     pricing = find_pricing(rows, config, route, price_ratio)
-    if pricing.lineup is None:
+    if pricing.recording is None:
         raise InputError(pricing.reason)
     given = load_policy(base, Path()) if base else PolicySettings()
-    again = bool(head(output)) and is_tuned(output)
-    spare: dict[str, Iterable[Path | None]] = {
+    is_retuning = bool(read_start(output)) and is_tuned(output)
+    protected: dict[str, Iterable[Path | None]] = {
         "recording": [recording],
-        "--base policy": [user_path(base.strip())] if base and not again else [],
+        "--base policy": [user_path(base.strip())] if base and not is_retuning else [],
         "config": [pricing.config],
         "step weights": [given.step_weights],
     }
-    check_output(output, "--output", replace=force or again, spare=spare)
+    check_output(output, "--output", replace=force or is_retuning, protected=protected)
     try:
-        own = keys_of(load_policy(str(output), Path())) if again else {}
+        in_file = untuned_keys(load_policy(str(output), Path())) if is_retuning else {}
     except InputError as error:
         if not force:
-            raise InputError(f"{error}\nMend {output}, or give --force to replace it.") from None
-        own = {}
-    kept = {key: value for key, value in own.items() if key not in given.model_fields_set}
+            raise InputError(f"{error}\nFix {output}, or give --force to replace it.") from None
+        in_file = {}
+    kept = {key: value for key, value in in_file.items() if key not in given.model_fields_set}
     # The recording was made by the route's policy, so its way of asking and comparing carries over.
-    routes = keys_of(pricing.route.policy) if pricing.route and not (base or again) else {}
-    settings = given.model_copy(update=routes | kept)
-    # Reading makes much garbage, and each collection would walk the whole recording again.
+    from_route = untuned_keys(pricing.route.policy) if pricing.route and not (base or is_retuning) else {}
+    settings = given.model_copy(update=from_route | kept)
+    # Tuning makes much garbage, and without this each collection would walk the whole recording again.
     gc.freeze()
     # The matrices are small, so more threads would only wait for each other.
-    with threadpool_limits(1), progress("Tuning", PASSES * len(pricing.lineup.rows)) as advance:
-        tuned = tune_policy(pricing.lineup, TuningJob(target, max_waves, settings), advance)
-    summary = summarise(tuned)
+    with threadpool_limits(1), progress("Tuning", PASSES * len(pricing.recording.rows)) as advance:
+        tuned = tune_policy(pricing.recording, TuningJob(target, max_waves, settings), advance)
+    report = summarise(tuned)
+    page = tuning_page(report, recording.name)
     prices = f"--config {pricing.config.name}" if pricing.config else f"--price-ratio {price_ratio:g}"
     flags = f"{prices} --{target.kind.replace('_', '-')} {target.value:g}"
-    heading = [f"Written by `allroads tune {recording.name} {flags}`.", summary.headline(), *summary.findings]
+    heading = [f"Written by `allroads tune {recording.name} {flags}`.", page.description, *report.findings]
     write_output(output, [to_yaml(tuned.policy, heading, output.parent)])
     if kept:
         typer.echo(f"Kept from {output}: {', '.join(kept)}.", err=True)
     if as_json:
-        typer.echo(json.dumps(dataclasses.asdict(summary), indent=2))
+        typer.echo(json.dumps(dataclasses.asdict(report), indent=2))
         return
-    show(summary.table())
+    print_page(page)
     serving = f"Wrote {output}. To serve it, give a route `policy: {output}`."
     if pricing.route and pricing.route.promise:
-        serving += " Take out its `promise`, which would overrule the target."
-    for line in ("", *summary.findings, "", serving):
-        say(line)
+        serving += " Remove its `promise`, which would overrule the target."
+    print_text(f"\n{serving}")
 
 
 def _target(**options: str | None) -> "Target":
+    """Reads the one target option that must be given."""
     from allroads.fitting.targets import Target
 
     given = {name: text for name, text in options.items() if text is not None}
     if len(given) != 1:
         raise InputError("give one target: --max-cost 0.3, --max-accuracy-loss 1 or --escalate-percent 15")
     [(kind, text)] = given.items()
-    try:
-        value = float(text.strip().removesuffix("%"))
-    except ValueError:
-        value = math.nan
+    value = parse_number(text)
     if kind == "max_cost":
         value /= 100 if "%" in text else 1
         if not 0 < value <= 1:
             raise InputError(
-                f"--max-cost is a share of always-large, above 0 and up to 1: 0.3 or 30% (got {text})"
+                f"--max-cost is a share of the large model's cost, above 0 and up to 1: "
+                f"0.3 or 30% (got {text})"
             )
         return Target("max_cost", value)
     if not 0 <= value <= 100:

@@ -13,6 +13,7 @@ from allroads.confidence.settings import ScoringSettings
 from allroads.confidence.text.wrapping import split_thinking
 from allroads.offline.recording.format import RecordedReply, RecordedRequest, SelfReport
 from allroads.offline.recording.marking import Marking
+from allroads.offline.report.measure import MarkedScore
 from allroads.research import baselines
 from allroads.research.centralities import CENTRALITIES
 
@@ -21,12 +22,7 @@ ALPHAS = (0.01, 0.1, 0.2, 0.5)
 PATH_LENGTHS = (5, 12, 15, 20)
 
 
-class MarkedScore(NamedTuple):
-    right: bool
-    confidence: float
-
-
-class Methods(NamedTuple):
+class ScoringMethods(NamedTuple):
     """What is scored, beyond what always is."""
 
     matchers: Sequence[MatcherName] = ()
@@ -37,7 +33,11 @@ class Methods(NamedTuple):
 
 class RowScorer:
     def __init__(
-        self, row: RecordedRequest, marking: Marking, methods: Methods, self_reports: Sequence[SelfReport]
+        self,
+        row: RecordedRequest,
+        marking: Marking,
+        methods: ScoringMethods,
+        self_reports: Sequence[SelfReport],
     ) -> None:
         self._row = row
         self._marking = marking

@@ -5,7 +5,7 @@ from xml.etree import ElementTree
 
 import pytest
 
-from allroads.cli.terminal import describe
+from allroads.cli.terminal import describe_error
 from allroads.errors import AllroadsError, InputError
 from allroads.offline.replay.engine import replay
 from allroads.policy.settings import PolicySettings
@@ -267,7 +267,7 @@ def test_a_judge_needs_consent_keeps_to_a_cap_and_is_not_paid_twice(evaluate, up
         evaluate(*arguments, policy=policy)
     with pytest.raises((AllroadsError, ExceptionGroup)) as stop:
         evaluate(*arguments, "--yes", "--max-usd", 0.0015, policy=policy)
-    assert "--max-usd" in describe(stop.value)
+    assert "--max-usd" in describe_error(stop.value)
     assert len(upstream.received) == 1
     resumed = evaluate(*arguments, "--yes", policy=policy)
     calls = len(upstream.received)

@@ -7,8 +7,9 @@ import numpy as np
 import pytest
 
 from allroads.errors import InputError
-from allroads.offline.evaluation.recommendation import StrategyResults, recommend
 from allroads.offline.recording.marking import LabelSources
+from allroads.offline.report.measure import Baselines
+from allroads.offline.report.recommendation import PolicyResults, recommend
 from tests.offline.support import priced, reply, row, run, write
 
 EASY, SPLIT, FOOLED = row([18] * 4), row([20, 7, 9, 11]), row([20] * 4)
@@ -30,14 +31,12 @@ def evaluate(tmp_path, monkeypatch):
 
 def advise(*options, limit=0.02):
     """Each option is its qualities and its cost a request, and the large model comes last."""
-    size, kinds = len(options[0][0]), [*["policy"] * (len(options) - 1), "large"]
-    entries = [
-        StrategyResults(
-            str(place), kind, np.column_stack([quality, np.full(size, cost)]), np.zeros(size, dtype=bool)
-        )
-        for place, ((quality, cost), kind) in enumerate(zip(options, kinds, strict=True))
+    size = len(options[0][0])
+    *cheaper, large = (np.column_stack([quality, np.full(size, cost)]) for quality, cost in options)
+    policies = [
+        PolicyResults(str(place), each, np.zeros(size, dtype=bool)) for place, each in enumerate(cheaper)
     ]
-    return recommend(entries, np.ones(size), LabelSources(), limit, is_in_dollars=False)
+    return recommend(policies, Baselines({str(len(policies)): large}, np.ones(size)), LabelSources(), limit)
 
 
 def losing(count, size):

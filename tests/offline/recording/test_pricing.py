@@ -25,22 +25,22 @@ def saved(tmp_path):
     return save
 
 
-def micro_dollars(lineup):
-    [first] = lineup.rows
-    return {each.model: pytest.approx(1e6 * lineup.usd(first, each)) for each in first.replies}
+def micro_dollars(recording):
+    [first] = recording.rows
+    return {each.model: pytest.approx(1e6 * recording.usd(first, each)) for each in first.replies}
 
 
 def test_input_output_and_cached_tokens_are_priced_apart_with_no_key_set(saved):
     config = priced() | {"server": {"api_keys": ["${UNSET_PROXY_KEY}"]}, "state": "${UNSET_STATE}"}
     config["models"]["large"] |= {"api_key": "${UNSET_KEY}", "base_url": "${UNSET_URL}"}
-    lineup = find_pricing(ROWS, saved(config, "other.yaml"), None, None).lineup
-    assert micro_dollars(lineup) == {"small": 40 + 120, "middle": 40 + 30 + 480, "large": 400 + 2400}
+    recording = find_pricing(ROWS, saved(config, "other.yaml"), None, None).recording
+    assert micro_dollars(recording) == {"small": 40 + 120, "middle": 40 + 30 + 480, "large": 400 + 2400}
 
 
 def test_a_ratio_comes_first_and_prices_no_middle_model(saved):
     found = find_pricing(ROWS, saved(priced()), None, 5)
-    assert (micro_dollars(found.lineup), found.route) == ({"small": 100, "large": 500}, None)
-    assert "middle: left out" in found.lineup.notes[0]
+    assert (micro_dollars(found.recording), found.route) == ({"small": 100, "large": 500}, None)
+    assert "middle: left out" in found.recording.notes[0]
 
 
 def test_the_usual_config_is_found(saved, monkeypatch):
@@ -62,7 +62,7 @@ def test_the_usual_config_is_found(saved, monkeypatch):
 def test_a_config_that_does_not_fit_is_refused_only_if_it_was_asked_for(saved, change, message):
     path = saved(priced() | {"models": priced()["models"] | change})
     found = find_pricing(ROWS, None, None, None)
-    assert (found.lineup, message in found.reason) == (None, True)
+    assert (found.recording, message in found.reason) == (None, True)
     for asked in ((path, None), (None, "auto")):
         with pytest.raises(InputError, match=message):
             find_pricing(ROWS, *asked, None)
@@ -71,17 +71,19 @@ def test_a_config_that_does_not_fit_is_refused_only_if_it_was_asked_for(saved, c
 def test_a_recorded_model_is_found_by_its_name_at_the_provider(saved):
     config = priced(sample=["mini"])
     config["models"]["mini"] = config["models"].pop("small")
-    assert "mini" in micro_dollars(find_pricing(ROWS, saved(config), None, None).lineup)
+    assert "mini" in micro_dollars(find_pricing(ROWS, saved(config), None, None).recording)
 
 
 def test_it_says_when_a_name_now_means_another_model(saved):
     setup = {"models": {"small": "older"}, "samples": 1, "prompt": "as_is", "temperature": 1}
-    [note] = find_pricing(parsed([row([18], setup=setup)]), saved(priced(ladder=[])), None, None).lineup.notes
+    [note] = find_pricing(
+        parsed([row([18], setup=setup)]), saved(priced(ladder=[])), None, None
+    ).recording.notes
     assert "small was recorded as older" in note
 
 
 def test_verdicts_against_another_large_model_are_not_used(saved):
     setup = {"models": {}, "samples": 1, "prompt": "as_is", "temperature": 1, "grader": "large"}
     rows = parsed([row([reply(7, verdict="not_worse")], gold=None, middle=[reply(9, "middle")], setup=setup)])
-    [cast] = find_pricing(rows, saved(priced(ladder=[], escalate_to="middle")), None, None).lineup.rows
+    [cast] = find_pricing(rows, saved(priced(ladder=[], escalate_to="middle")), None, None).recording.rows
     assert (Marking(cast).quality(cast.small[0]), Marking(cast).basis) == (0, Basis.AGREEMENT)

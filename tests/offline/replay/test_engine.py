@@ -5,7 +5,7 @@ from hypothesis import strategies as st
 from allroads.config import load_config
 from allroads.engine.request.parse import estimate_prompt
 from allroads.offline.evaluation.caveats import of_policy
-from allroads.offline.evaluation.contenders import Contender
+from allroads.offline.evaluation.policies import AdaptedPolicy
 from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.replay.backend import _tokens_with
 from allroads.offline.replay.engine import replay
@@ -18,7 +18,7 @@ from tests.offline.support import parsed, priced, reply, row
 POLICY = PolicySettings.model_validate({"samples": {"min": 2, "max": 2}, "escalate": {"below": 0.9}})
 
 
-def lineup_of(*rows, **route):
+def recording_of(*rows, **route):
     config = load_config(priced(**route))
     return PricedRecording.by_route(parsed(rows), config, config.routes["auto"])
 
@@ -43,15 +43,15 @@ def test_signals_and_rungs_come_out_as_recorded(drawing):
     shown = drawing(Draw(("small", "small", "middle"), logprobs=True, self_check=("small",)))
     small = [reply(1, p_true=0.25, logprobs={"mean": -0.02, "least": -3.5}), reply(18, p_true=1)]
     middle = [reply(18, "middle", cached_tokens=30, logprobs={"mean": -1, "least": -1})]
-    lineup = lineup_of(row(small, middle=middle))
-    [served] = replay(lineup, PolicySettings(escalate=None))
+    recording = recording_of(row(small, middle=middle))
+    [served] = replay(recording, PolicySettings(escalate=None))
     assert [(each.source, each.logprobs, each.p_true) for each in shown] == [
         ("small", Logprobs(-0.02, -3.5), pytest.approx(0.25)),
         ("small", None, 1),
         ("middle", Logprobs(-1, -1), None),
     ]
     checks = [each.check_usage for each in shown[:2]]
-    assert all(usage.prompt > estimate_prompt(lineup.rows[0].request) for usage in checks)
+    assert all(usage.prompt > estimate_prompt(recording.rows[0].request) for usage in checks)
     assert 1e6 * served.usd == pytest.approx(2 * 160 + 550 + sum(usage.prompt + 2 for usage in checks))
     assert (served.samples, served.climbed, served.calls) == (2, True, 5)
     assert served.lacking == {"the log-probabilities of small"}
@@ -59,8 +59,8 @@ def test_signals_and_rungs_come_out_as_recorded(drawing):
 
 def test_what_was_not_recorded_is_named_and_not_made_up(drawing):
     shown = drawing(Draw(("small", "middle"), self_check=("small",)))
-    lineup = lineup_of(row([18]), row([reply(18, p_true=0.5)], middle=[reply(18, "middle")]))
-    notes = " ".join(of_policy(Contender("It", POLICY, None, []), lineup, replay(lineup, POLICY)))
+    recording = recording_of(row([18]), row([reply(18, p_true=0.5)], middle=[reply(18, "middle")]))
+    notes = " ".join(of_policy(AdaptedPolicy("It", POLICY, None, []), recording, replay(recording, POLICY)))
     assert [each.p_true for each in shown] == [None, None, 0.5, None]
     for wanted in ("a reply of middle", "a self-check by small"):
         assert f"It asked for {wanted}, which the recording lacks on 1 of" in notes
@@ -77,9 +77,11 @@ def test_any_replys_log_probabilities_can_be_replayed(values):
 def test_an_earlier_assistant_turn_is_no_reflection(last):
     turns = [("user", "Hello"), ("assistant", "Hello!"), ("user", "How many eggs are there?")]
     request = {"messages": [{"role": role, "content": said} for role, said in turns] + last, "n": 3}
-    lineup = lineup_of(row([18, 18], request=request, reflections={"step": reply(7), "plain": reply(7)}))
-    [served] = replay(lineup, POLICY)
-    assert (served.reply, served.served_by) == (lineup.rows[0].small[0], "small")
+    recording = recording_of(
+        row([18, 18], request=request, reflections={"step": reply(7), "plain": reply(7)})
+    )
+    [served] = replay(recording, POLICY)
+    assert (served.reply, served.served_by) == (recording.rows[0].small[0], "small")
     assert 1e6 * served.usd == pytest.approx(320)
 
 

@@ -1,15 +1,14 @@
 import pytest
-from hypothesis import given
-from hypothesis import strategies as st
 
-from allroads.offline.evaluation.cost import CostModel, Served, each_alone, lowest, oracle
 from allroads.offline.recording.marking import Marking
 from allroads.offline.recording.pricing import PricedRecording
+from allroads.offline.report.measure import Baselines, RequestResult, oracle_results
+from allroads.offline.report.model import BestMix
 from tests.offline.support import parsed, reply, row
 
 
 def strategy(usd, *qualities):
-    return [Served(quality, usd) for quality in qualities]
+    return [RequestResult(quality, usd) for quality in qualities]
 
 
 ALONE = {
@@ -18,7 +17,7 @@ ALONE = {
     "middle": strategy(3, 1, 1, 1, 0),
     "large": strategy(10, 1, 1, 1, 1),
 }
-COSTS = CostModel(ALONE["large"], [True] * 4)
+BASELINES = Baselines(ALONE, [True] * 4)
 
 
 @pytest.mark.parametrize(
@@ -32,30 +31,30 @@ COSTS = CostModel(ALONE["large"], [True] * 4)
     ],
 )
 def test_the_best_mix_is_over_all_models(budget, shares, cost, quality):
-    mix = COSTS.best_mix(budget, ALONE)
+    mix = BASELINES.best_mix(budget)
     assert mix.shares == pytest.approx(shares)
-    assert (mix.cost, mix.quality) == pytest.approx((cost, quality))
-    gain = COSTS.gain_over_best_mix(strategy(10 * budget, 1, 1, 0.6, 0), ALONE)
+    assert (mix.cost, mix.accuracy) == pytest.approx((cost, quality))
+    gain = BASELINES.compare(strategy(10 * budget, 1, 1, 0.6, 0)).gain_over_best_mix
     assert gain.value == pytest.approx(0.65 - quality)
     assert gain.low <= gain.value <= gain.high
 
 
 def test_a_budget_is_not_spent_on_a_dearer_model_that_is_no_better():
     alone = ALONE | {"middle": strategy(3, 1, 1, 1, 1)}
-    assert COSTS.best_mix(0.8, alone) == ({"middle": 1}, 0.3, 1)
+    assert Baselines(alone, [True] * 4).best_mix(0.8) == BestMix({"middle": 1}, accuracy=1, cost=0.3)
 
 
 def test_an_ungraded_request_counts_for_cost_alone():
-    costs = CostModel(strategy(10, 1, 0), [True, False])
-    assert costs.place([Served(0.5, 1), Served(0, 9)]) == (0.5, 0.5)
+    baselines = Baselines({"large": strategy(10, 1, 0)}, [True, False])
+    assert baselines.cost_and_quality([RequestResult(0.5, 1), RequestResult(0, 9)]) == (0.5, 0.5)
 
 
 def strategies(rows):
-    lineup = PricedRecording.by_ratio(parsed(rows), 10)
-    markings = [Marking(each) for each in lineup.rows]
-    alone = each_alone(lineup, markings)
-    costs = CostModel([*alone.values()][-1], [True] * len(rows))
-    return {name: costs.place(each) for name, each in (alone | {"oracle": oracle(lineup, markings)}).items()}
+    recording = PricedRecording.by_ratio(parsed(rows), 10)
+    markings = [Marking(each) for each in recording.rows]
+    baselines = Baselines.of_recording(recording, markings)
+    results = baselines.alone | {"oracle": oracle_results(recording, markings)}
+    return {name: baselines.cost_and_quality(each) for name, each in results.items()}
 
 
 def test_the_oracle_buys_the_cheapest_of_the_best_replies():
@@ -75,12 +74,3 @@ def test_a_model_is_not_credited_with_the_replies_of_another():
 
 def test_one_name_in_two_roles_gives_two_strategies():
     assert strategies([row([reply(20, "large")])]).keys() == {"large", "large (escalated)", "oracle"}
-
-
-def test_ties_at_the_cut_share_what_is_left():
-    assert list(lowest([0.9, 0.2, 0.5, 0.5], 0.5)) == [0, 1, 0.5, 0.5]
-
-
-@given(st.lists(st.sampled_from([0, 0.3, 0.5, 1]), min_size=1), st.floats(0, 1))
-def test_the_lowest_share_is_exactly_that_share(confidences, share):
-    assert lowest(confidences, share).mean() == pytest.approx(share)

@@ -8,5 +8,5 @@ from allroads.offline.tuning import holdout
 def fewer_repeats():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(dataset, "_TARGET_ROWS", 200)
-        patch.setattr(holdout, "_FEWEST_REQUESTS", 80)
+        patch.setattr(holdout, "_MIN_REQUESTS", 80)
         yield

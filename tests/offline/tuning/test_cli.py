@@ -26,7 +26,7 @@ def tune(*more):
 def tuned_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(dataset, "_TARGET_ROWS", 100)
-    monkeypatch.setattr(holdout, "_FEWEST_REQUESTS", 20)
+    monkeypatch.setattr(holdout, "_MIN_REQUESTS", 20)
     write(Path("r.jsonl"), recording(25, ("small",)))
     assert tune() == {}
 

@@ -1,4 +1,7 @@
-"""A small recording, for trying allroads with no model or key. `sample/README.md` says how it was made."""
+"""`allroads demo`: a small recording with which to try allroads without a model or a key.
+
+`server` prepares it for serving, and `sample/README.md` says how it was made.
+"""
 
 from pathlib import Path
 

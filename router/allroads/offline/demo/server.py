@@ -1,108 +1,29 @@
-"""A configuration that serves the sample, with a store that has already seen its requests.
-
-An OpenAI-compatible server on loopback, whose models say only what they said in a recording.
-"""
+"""Prepares what the demo serves: a config for the sample's models, and a store filled with its requests."""
 
 import asyncio
-import json
 import tempfile
-import threading
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from functools import partial
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from itertools import cycle
 from pathlib import Path
-from typing import Any
 
 import yaml
 
-from allroads.confidence.request_view import RequestView
 from allroads.config import Config, load_config
 from allroads.engine import Engine, configured_store
 from allroads.engine.request.parse import Caller
-from allroads.errors import RequestError
-from allroads.models.replies.parse import new_completion, parse_completion
-from allroads.models.replies.streams import as_chunks
 from allroads.offline.demo import CONFIG
 from allroads.offline.recording.format import RecordedRequest
+from allroads.offline.replay.http_upstream import recorded_upstream
 from allroads.schema import Json
 
 
-def _plain(question: str) -> str:
-    return " ".join(question.casefold().split()).rstrip("?.")
-
-
-class _RecordedModels:
-    """Each goes round its replies to a question, so that asking again shows other samples."""
-
-    def __init__(self, rows: Sequence[RecordedRequest]) -> None:
-        self._example = rows[0].question
-        self._replies = {
-            (replies[0].model, _plain(row.question)): cycle(replies)
-            for row in rows
-            for replies in (row.small, row.large)
-        }
-
-    def complete(self, body: Json) -> Json:
-        if not (replies := self._replies.get((body["model"], _plain(RequestView(body).last_words)))):
-            raise RequestError(
-                400,
-                "This demo runs no model, and has recorded replies only to its own questions, such as "
-                f"'{self._example}' To ask others, run `allroads serve` with your own models.",
-            )
-        reply = next(replies)
-        return parse_completion(new_completion(reply.model, [reply.choice()], reply.usage(0)), "").raw
-
-
-class _Handler(BaseHTTPRequestHandler):
-    def __init__(self, models: _RecordedModels, *connection: Any) -> None:
-        self._models = models
-        super().__init__(*connection)
-
-    def do_POST(self) -> None:
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        try:
-            if not self.path.endswith("/chat/completions"):
-                raise RequestError(400, "This demo has recorded replies only to chat requests.")
-            completion = self._models.complete(body)
-        except RequestError as error:
-            self._send(error.status, "application/json", json.dumps(error.body))
-            return
-        if body.get("stream"):
-            events = [*map(json.dumps, as_chunks(completion)), "[DONE]"]
-            self._send(200, "text/event-stream", "".join(f"data: {event}\n\n" for event in events))
-        else:
-            self._send(200, "application/json", json.dumps(completion))
-
-    def log_message(self, *_: Any) -> None:
-        """The proxy logs each request."""
-
-    def _send(self, status: int, content_type: str, text: str) -> None:
-        self.send_response(status)
-        self.send_header("Content-Type", content_type)
-        self.end_headers()
-        self.wfile.write(text.encode())
-
-
 @contextmanager
-def recorded_upstream(rows: Sequence[RecordedRequest]) -> Iterator[str]:
-    """Gives its `base_url`."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, _RecordedModels(rows))) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        try:
-            yield f"http://127.0.0.1:{server.server_port}/v1"
-        finally:
-            server.shutdown()
-
-
-@contextmanager
-def staged(rows: Sequence[RecordedRequest]) -> Iterator[Path]:
-    """Gives the configuration's path. Nothing is left afterwards."""
+def demo_config(rows: Sequence[RecordedRequest]) -> Iterator[Path]:
+    """Yields the path of a temporary config, whose models are served for as long as the block runs."""
     with tempfile.TemporaryDirectory(prefix="allroads-demo-") as folder, recorded_upstream(rows) as base_url:
         path = Path(folder, "config.yaml")
         path.write_text(yaml.safe_dump(_settings(base_url, Path(folder, "demo.db"))), "utf-8")
-        asyncio.run(_replay(load_config(path), rows))
+        asyncio.run(_fill_store(load_config(path), rows))
         yield path
 
 
@@ -113,7 +34,7 @@ def _settings(base_url: str, database: Path) -> Json:
     return settings | {"state": f"sqlite:///{database}"}
 
 
-async def _replay(config: Config, rows: Sequence[RecordedRequest]) -> None:
+async def _fill_store(config: Config, rows: Sequence[RecordedRequest]) -> None:
     async with Engine(config, store=configured_store(config)) as engine:
         for row in rows:
             await engine.complete(row.request | {"model": config.main_route}, Caller(tag=row.tag))

@@ -1,17 +1,19 @@
-"""The ways in which a replay can differ from service."""
+"""The notes of `eval`'s report, which say how the replay differs from real service."""
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Sequence
 
 from allroads.config.routes import RouteSettings
-from allroads.offline.evaluation.contenders import Contender
+from allroads.offline.evaluation.policies import AdaptedPolicy
 from allroads.offline.recording.format import RecordedRequest
 from allroads.offline.recording.pricing import PricedRecording, at_tuned_prices
 from allroads.offline.replay.engine import ReplayResult
+from allroads.offline.report.measure import requests_answered
 
 # Shorter replies can be identical by chance.
 _COPY_CHARS = 200
-_WORTH_SAYING = 0.1
+# A fault of the recording is mentioned if it affects more than this share.
+_NOTABLE_SHARE = 0.1
 
 
 def _holds_copies(row: RecordedRequest) -> bool:
@@ -20,17 +22,17 @@ def _holds_copies(row: RecordedRequest) -> bool:
 
 
 def of_recording(rows: Sequence[RecordedRequest], measured_alone: Collection[str]) -> list[str]:
+    """Notes on faults of the recording: copied samples, cut replies, and models with missing replies."""
     notes = []
-    if (copies := sum(map(_holds_copies, rows)) / len(rows)) > _WORTH_SAYING:
+    if (copies := sum(map(_holds_copies, rows)) / len(rows)) > _NOTABLE_SHARE:
         notes.append(
             f"On {copies:.0%} of the requests all samples are copies, so their agreement means nothing. "
             "`allroads check` finds a cache or a fixed seed."
         )
     replies = [reply for row in rows for reply in row.replies]
-    if (cut := sum(reply.finish_reason == "length" for reply in replies) / len(replies)) > _WORTH_SAYING:
+    if (cut := sum(reply.finish_reason == "length" for reply in replies) / len(replies)) > _NOTABLE_SHARE:
         notes.append(f"{cut:.0%} of the replies were cut by a token limit, and count as having no answer.")
-    answered = Counter(name for row in rows for name in {reply.model for reply in (*row.small, *row.middle)})
-    for model, count in answered.items():
+    for model, count in requests_answered(rows).items():
         if count < len(rows):
             alone = (
                 "Alone, it leaves the rest to the large model"
@@ -42,27 +44,29 @@ def of_recording(rows: Sequence[RecordedRequest], measured_alone: Collection[str
 
 
 def of_route(route: RouteSettings) -> Iterator[str]:
+    """Notes on the features of the route that a replay leaves out."""
     if route.bypass or route.budget:
         yield "The route's bypass rules and budget are not applied."
     if route.audit_percent or route.shadow:
         yield "The cost of the route's audits or shadow mode, and of grading them, is not counted."
 
 
-def _of_stand_in(contender: Contender) -> str:
-    changes = ", ".join(
-        f"{each.key} {each.replayed} in place of {each.wanted}" for each in contender.replaced
-    )
-    what = "of the paper's setting" if "paper" in contender.name.lower() else "of the policy as it is served"
-    note = f"{contender.name} was replayed as a stand-in, with {changes}. Its figures are not those {what}."
-    if any(each.key == "matcher" for each in contender.replaced):
+def _of_stand_in(adapted: AdaptedPolicy) -> str:
+    changes = ", ".join(f"{each.key} {each.replayed} in place of {each.wanted}" for each in adapted.replaced)
+    what = "of the paper's setting" if "paper" in adapted.name.lower() else "of the policy as it is served"
+    note = f"{adapted.name} was replayed as a stand-in, with {changes}. Its figures are not those {what}."
+    if any(each.key == "matcher" for each in adapted.replaced):
         note += " No judge was asked or paid for: --matcher llm with --config asks one."
     return note
 
 
-def of_policy(contender: Contender, lineup: PricedRecording, run: Sequence[ReplayResult]) -> Iterator[str]:
-    name, policy, rows = contender.name, contender.settings, lineup.rows
-    if contender.replaced:
-        yield _of_stand_in(contender)
+def of_policy(
+    adapted: AdaptedPolicy, recording: PricedRecording, run: Sequence[ReplayResult]
+) -> Iterator[str]:
+    """Notes on what a policy's replay had to change, or could not find in the recording."""
+    name, policy, rows = adapted.name, adapted.settings, recording.rows
+    if adapted.replaced:
+        yield _of_stand_in(adapted)
     if short := sum(each.ran_out for each in run):
         yield (
             f"{name} asked for more replies than were recorded on {short:,} of the requests. Those calls "
@@ -74,11 +78,11 @@ def of_policy(contender: Contender, lineup: PricedRecording, run: Sequence[Repla
             "without, so in service its figures would differ."
         )
     if policy.pick == "first" and any(each.reflected for each in run):
-        yield f"{name} reflects on the first sample. The recorded reflection, perhaps of another, stands in."
+        yield f"{name} reflects on the first sample. The recorded reflection may be of another."
     if any(each.reflected and each.samples < len(row.small) for each, row in zip(run, rows, strict=True)):
-        yield f"{name} reflects before all samples are in. The recorded reflections, made after, stand in."
+        yield f"{name} reflects before all samples are in. The recorded ones, made later, are used."
     if policy.tuned:
         yield f"{name} is a tuned policy. Its figures are too good on requests that it was tuned on."
-    own = at_tuned_prices(rows, policy)
-    if own and (own.prices, own.large_price) != (lineup.prices, lineup.large_price):
+    tuned_for = at_tuned_prices(rows, policy)
+    if tuned_for and (tuned_for.prices, tuned_for.large_price) != (recording.prices, recording.large_price):
         yield f"{name} was tuned for other prices, and decides by those."

@@ -1,6 +1,6 @@
-"""Where `eval` and `tune` get their models' roles and prices. No price is ever assumed.
+"""Gives a recording's models their roles and prices, from a route, a price ratio or a tuned policy.
 
-The roles and prices of a recording's models, from a route or from a price ratio.
+`find_pricing` is where `eval` and `tune` start. No price is ever assumed.
 """
 
 import os
@@ -20,23 +20,23 @@ from allroads.policy.settings import PolicySettings
 from allroads.prices import Price, cost_of
 from allroads.schema import Json, suggestion
 
-_HIGHEST_RATIO = 1e6
+_MAX_RATIO = 1e6
 _UNIT = Price(input=1, output=1)
 
 
 @dataclass(frozen=True, slots=True)
 class PricedRecording:
-    """A recording whose replies stand in the roles, and under the names, that they would have in service."""
+    """A recording with prices, whose replies have the roles and model names that they have in service."""
 
     rows: Sequence[RecordedRequest]
     prices: Mapping[str, Price]
     """Of each small and middle model."""
     large_price: Price
     ratio: float | None = None
-    """Where the prices were made from one. They are then no real dollars."""
+    """The price ratio, if the prices were made from one. They are then not real dollars."""
     notes: list[str] = field(default_factory=list)
     """What was left out, for the report."""
-    unrecorded_rungs: tuple[str, ...] = ()
+    unrecorded_middle_models: tuple[str, ...] = ()
     """The models of the route's ladder that have no replies here."""
 
     @property
@@ -63,14 +63,15 @@ class PricedRecording:
 
     @classmethod
     def unpriced(cls, rows: Sequence[RecordedRequest]) -> "PricedRecording":
-        """The roles as recorded. Every call comes to 0 dollars, which is no figure to report."""
+        """Keeps the recorded roles, and prices every call at 0. Such costs must not be reported."""
         replies = (reply for row in rows for reply in (*row.small, *row.middle, *row.reflections.values()))
         nothing = Price(input=0, output=0)
         return cls(rows, {reply.model: nothing for reply in replies}, nothing)
 
     @classmethod
     def by_ratio(cls, rows: Sequence[RecordedRequest], ratio: float) -> "PricedRecording":
-        if not 0 < ratio <= _HIGHEST_RATIO:
+        """Prices the large model's tokens at `ratio` times the small ones'. Middle models are left out."""
+        if not 0 < ratio <= _MAX_RATIO:
             raise InputError(
                 "--price-ratio is the large model's price over the small one's: above 0, up to a million"
             )
@@ -82,7 +83,7 @@ class PricedRecording:
         return cls(
             [row.model_copy(update={"middle": ()}) for row in rows] if middle else rows,
             dict.fromkeys(cheap, _UNIT),
-            _times(ratio),
+            _flat_price(ratio),
             ratio,
             notes if middle else [],
         )
@@ -91,12 +92,12 @@ class PricedRecording:
     def by_prices(
         cls, rows: Sequence[RecordedRequest], prices: Mapping[str, Price], large: Price
     ) -> "PricedRecording | None":
-        """None if a small model has no price. A middle one with none is left out."""
+        """Uses the given prices. Returns None if a small model has none, and leaves out such a middle one."""
         if any(
             reply.model not in prices for row in rows for reply in (*row.small, *row.reflections.values())
         ):
             return None
-        if all(price == _UNIT for price in prices.values()) and large == _times(large.input):
+        if all(price == _UNIT for price in prices.values()) and large == _flat_price(large.input):
             return cls.by_ratio(rows, large.input)
         priced = [
             row.model_copy(update={"middle": tuple(each for each in row.middle if each.model in prices)})
@@ -105,13 +106,16 @@ class PricedRecording:
         recorded = {reply.model for row in priced for reply in row.replies}
         unrecorded = tuple(name for name in prices if name not in recorded)
         known = {name: price for name, price in prices.items() if name in recorded}
-        return cls(priced, known, large, unrecorded_rungs=unrecorded)
+        return cls(priced, known, large, unrecorded_middle_models=unrecorded)
 
     @classmethod
     def by_route(
         cls, rows: Sequence[RecordedRequest], config: Config, route: RouteSettings
     ) -> "PricedRecording":
-        """A recorded model is the configured one that has its name, or else its name as `model`."""
+        """Takes roles and prices from a route.
+
+        A recorded model matches the configured model of that name, or else the one with that `model`.
+        """
         if not route.escalate_to:
             raise InputError("the route has no escalate_to, and so no large model to measure against")
         roles = [*dict.fromkeys([*route.sample, *route.ladder, route.escalate_to[0]])]
@@ -135,8 +139,8 @@ class PricedRecording:
         large_price = known[route.escalate_to[0]]
         if not (large_price.input or large_price.output):
             raise InputError(f"{route.escalate_to[0]} has a price of 0, so there is no cost to save")
-        cast = [each for row in rows if (each := _cast(row, names, route))]
-        if not cast:
+        usable = [each for row in rows if (each := _in_route_roles(row, names, route))]
+        if not usable:
             raise InputError("no request has replies of both a small and the large model of this route")
         left_out = {
             "{}: in the route but not in the recording, so left out.": [n for n in roles if n not in found],
@@ -145,7 +149,7 @@ class PricedRecording:
             ],
         }
         notes = [note.format(", ".join(models)) for note, models in left_out.items() if models]
-        if lost := len(rows) - len(cast):
+        if lost := len(rows) - len(usable):
             notes.append(f"{lost:,} requests lack a small or a large reply of this route, and were left out.")
         asked = {name: model for row in rows if row.setup for name, model in row.setup.models.items()}
         notes += [
@@ -155,20 +159,23 @@ class PricedRecording:
         ]
         cheap = {name: known[name] for name in (*route.sample, *route.ladder) if name in known}
         unrecorded = tuple(name for name in route.ladder if name not in found)
-        return cls(cast, cheap, large_price, notes=notes, unrecorded_rungs=unrecorded)
+        return cls(usable, cheap, large_price, notes=notes, unrecorded_middle_models=unrecorded)
 
 
-def _times(ratio: float) -> Price:
+def _flat_price(ratio: float) -> Price:
     return Price(input=ratio, output=ratio)
 
 
-def _cast(row: RecordedRequest, names: Mapping[str, str], route: RouteSettings) -> RecordedRequest | None:
-    # A verdict compares a reply with the large model that was recorded as such.
-    stale = {} if names.get(row.large[0].model) == route.escalate_to[0] else {"verdict": None}
+def _in_route_roles(
+    row: RecordedRequest, names: Mapping[str, str], route: RouteSettings
+) -> RecordedRequest | None:
+    """The row with its replies sorted into the route's roles. None if no small or no large reply is left."""
+    # A grader's verdicts are void if the route's large model is not the one that they compared with.
+    void_verdict = {} if names.get(row.large[0].model) == route.escalate_to[0] else {"verdict": None}
 
     def of(replies: Sequence[RecordedReply], models: Sequence[str]) -> tuple[RecordedReply, ...]:
         own = (reply for reply in replies if names.get(reply.model) in models)
-        return tuple(reply.model_copy(update={"model": names[reply.model], **stale}) for reply in own)
+        return tuple(reply.model_copy(update={"model": names[reply.model], **void_verdict}) for reply in own)
 
     # One model can be both sampled and escalated to.
     large = of(row.large, route.escalate_to[:1]) or of(row.replies, route.escalate_to[:1])
@@ -177,13 +184,9 @@ def _cast(row: RecordedRequest, names: Mapping[str, str], route: RouteSettings) 
         kind: own[0] for kind, reply in row.reflections.items() if (own := of([reply], route.sample))
     }
     roles = {"small": small, "middle": of(row.replies, route.ladder), "large": large}
-    setup = row.setup.model_copy(update={"grader": None}) if row.setup and stale else row.setup
-    cast = row.model_copy(update={**roles, "reflections": reflections, "setup": setup})
-    return cast if small and large else None
-
-
-def choose_route(config: Config, name: str | None) -> RouteSettings:
-    return config.routes[name_of_route(config, name)]
+    setup = row.setup.model_copy(update={"grader": None}) if row.setup and void_verdict else row.setup
+    renamed = row.model_copy(update={**roles, "reflections": reflections, "setup": setup})
+    return renamed if small and large else None
 
 
 def name_of_route(config: Config, name: str | None) -> str:
@@ -198,17 +201,21 @@ def name_of_route(config: Config, name: str | None) -> str:
     return name
 
 
-_HOW = "Give --config, a file whose route names the recording's models and their prices, or --price-ratio."
+_HOW_TO_GIVE_PRICES = (
+    "Give --config, a file whose route names the recording's models and their prices, or --price-ratio."
+)
 
 
 @dataclass(frozen=True, slots=True)
 class Pricing:
-    lineup: PricedRecording | None
+    """The outcome of looking for prices: the priced recording and its source, or the reason for none."""
+
+    recording: PricedRecording | None
     reason: str = ""
-    """Why there is no lineup, and how to give one."""
+    """If `recording` is None: why no prices were found, and how to give them."""
     config: Path | None = None
     route: RouteSettings | None = None
-    """With `config`, where the lineup came from, unless from a ratio."""
+    """The route in `config` that gave the prices. Both are None if a ratio did."""
     grader: ModelSettings | None = None
 
     @property
@@ -219,7 +226,10 @@ class Pricing:
 def find_pricing(
     rows: Sequence[RecordedRequest], config: Path | None, route: str | None, price_ratio: float | None
 ) -> Pricing:
-    """From --config, --route and --price-ratio. A config that was asked for must fit the recording."""
+    """Finds prices by --config, --route and --price-ratio.
+
+    A config that does not fit the recording is an error only if the user named it or one of its routes.
+    """
     if price_ratio is not None:
         if route and not config:
             raise InputError("--route takes prices from a config, and --price-ratio replaces them. Give one.")
@@ -227,32 +237,36 @@ def find_pricing(
     named = config or os.environ.get("ALLROADS_CONFIG")
     path = user_path(named or "config.yaml")
     if not (named or route or path.exists()):
-        return Pricing(None, f"No prices were given. {_HOW}")
+        return Pricing(None, f"No prices were given. {_HOW_TO_GIVE_PRICES}")
     try:
         settings = load_without_keys(path, ["state"], _not_for_pricing)
-        chosen = choose_route(settings, route)
+        chosen = settings.routes[name_of_route(settings, route)]
         grader = settings.models[chosen.grader] if chosen.grader else None
         return Pricing(
             PricedRecording.by_route(rows, settings, chosen), config=path, route=chosen, grader=grader
         )
-    except InputError as misfit:
+    except InputError as error:
         if config or route:
             raise
-        return Pricing(None, f"{path} gives no prices for this recording: {str(misfit).rstrip('.')}. {_HOW}")
+        return Pricing(
+            None,
+            f"{path} gives no prices for this recording: {str(error).rstrip('.')}. {_HOW_TO_GIVE_PRICES}",
+        )
 
 
 def at_tuned_prices(rows: Sequence[RecordedRequest], policy: PolicySettings) -> PricedRecording | None:
-    """At the prices that a policy was tuned for."""
+    """The recording at the prices that a policy was tuned for. None if it is not tuned, or lacks a model."""
     if not (tuning := policy.tuned):
         return None
     prices = {name: model.price for name, model in tuning.models.items()}
     pool = pool_of(rows)
     if len(prices) == len(pool) == 1:
-        # A lone model may go by any name.
+        # With one small model on each side, their names need not match.
         prices = dict(zip(pool, prices.values(), strict=True))
     return PricedRecording.by_prices(rows, prices, tuning.large.price)
 
 
 def _not_for_pricing(model: Json) -> list[str]:
-    # The address tells whose price list applies.
+    """The keys of a model's settings that pricing can ignore, so that their variables need not be set."""
+    # With no explicit price, `base_url` is needed to tell which provider's price list applies.
     return ["params", "base_url"] if model.get("price") else ["params"]

@@ -1,58 +1,41 @@
-"""A model that says what it said in a recording."""
+"""A model backend that returns recorded replies."""
 
 import math
 from collections import deque
-from collections.abc import Callable, Iterable
-from typing import Generic, NoReturn, Protocol, TypeVar
+from collections.abc import Iterable
+from typing import NoReturn
 
+from allroads.engine.request.parse import estimate_prompt
+from allroads.engine.sampling import prompts
 from allroads.models.backend import CURRENT_PURPOSE, Backend, Headers, Purpose
 from allroads.models.errors import UpstreamError
 from allroads.models.replies.parse import new_completion
+from allroads.offline.recording.format import RecordedReply
 from allroads.policy.signals.base import Logprobs
 from allroads.schema import Json
 from allroads.usage import Usage
+from allroads.wire import text_of
 
-_MOST_TOKENS = 100_000
-# A mean is recorded to six places.
+_MAX_TOKENS = 100_000
+# A mean is recorded to six decimal places, so one recorded as 0 may really be this low.
 _ROUNDED_TO_ZERO = -4e-7
 
 
-class ReplayableReply(Protocol):
-    @property
-    def logprobs(self) -> Logprobs | None: ...
+class ReplayBackend(Backend):
+    """Answers the calls of one request at a time, and gives each recorded reply once."""
 
-    @property
-    def p_true(self) -> float | None: ...
-
-    def choice(self) -> Json: ...
-
-    def usage(self, estimated_prompt: int) -> Usage: ...
-
-
-Reply = TypeVar("Reply", bound=ReplayableReply)
-
-
-class ReplayBackend(Backend, Generic[Reply]):
-    """Answers one request at a time, and gives each recorded reply once."""
-
-    def __init__(
-        self, model: str, count_prompt: Callable[[Json], int], is_about: Callable[[Json, Reply], bool]
-    ) -> None:
-        """`is_about` says whether the body of a self-check asks about a reply."""
-        self.refused: set[Purpose] = set()
-        """The calls since the last cue for which nothing was recorded."""
-        self.lacked_logprobs = False
-        self.given: dict[str, Reply] = {}
-        """Since the last cue, by the id of the completion."""
+    def __init__(self, model: str) -> None:
         self._model = model
-        self._count_prompt = count_prompt
-        self._is_about = is_about
-        self._replies: deque[Reply] = deque()
-        self._reflections: deque[Reply] = deque()
+        self.load(())
 
-    def cue(self, replies: Iterable[Reply], reflections: Iterable[Reply] = ()) -> None:
+    def load(self, replies: Iterable[RecordedReply], reflections: Iterable[RecordedReply] = ()) -> None:
+        """Sets the replies for the next request, and forgets what happened in the last one."""
         self._replies, self._reflections = deque(replies), deque(reflections)
-        self.given, self.refused, self.lacked_logprobs = {}, set(), False
+        self.given: dict[str, RecordedReply] = {}
+        """The replies that were used, by the id of their completion."""
+        self.refused: set[Purpose] = set()
+        """The kinds of call for which nothing was recorded."""
+        self.lacked_logprobs = False
 
     async def complete(self, body: Json, headers: Headers) -> Json:
         if (purpose := CURRENT_PURPOSE.get()) == Purpose.CHECK:
@@ -65,12 +48,13 @@ class ReplayBackend(Backend, Generic[Reply]):
         if body.get("logprobs"):
             choice["logprobs"] = reply.logprobs and {"content": _tokens_with(reply.logprobs)}
             self.lacked_logprobs |= not reply.logprobs
-        completion = new_completion(self._model, [choice], reply.usage(self._count_prompt(body)))
+        completion = new_completion(self._model, [choice], reply.usage(estimate_prompt(body)))
         self.given[completion["id"]] = reply
         return completion
 
     def _self_check(self, body: Json) -> Json:
-        checks = (reply.p_true for reply in self.given.values() if self._is_about(body, reply))
+        """A one-token reply in which "True" has the recorded probability."""
+        checks = (reply.p_true for reply in self.given.values() if _is_about(body, reply))
         if (p_true := next((each for each in checks if each is not None), None)) is None:
             self._refuse()
         chances = sorted(((p_true, "True"), (1 - p_true, "False")), reverse=True)
@@ -80,16 +64,26 @@ class ReplayBackend(Backend, Generic[Reply]):
             "finish_reason": "stop",
             "logprobs": {"content": [top[0] | {"top_logprobs": top}]},
         }
-        return new_completion(self._model, [choice], Usage(self._count_prompt(body), 1))
+        return new_completion(self._model, [choice], Usage(estimate_prompt(body), 1))
 
     def _refuse(self) -> NoReturn:
         self.refused.add(CURRENT_PURPOSE.get())
         raise UpstreamError(400, "the recording holds no reply to this call")
 
 
+def _is_about(check: Json, reply: RecordedReply) -> bool:
+    """Whether the body of a self-check call asks about this reply."""
+    sample = reply.sample()
+    said = prompts.with_calls(sample.text, sample.tool_calls)
+    return f" reply>\n{said}\n</" in text_of(check["messages"][-1]["content"])
+
+
 def _tokens_with(recorded: Logprobs) -> list[Json]:
-    """The least likely token, and as few others as bring the mean to what it was. None can be above 0."""
+    """Makes up a list of tokens that has the recorded lowest and mean log-probability.
+
+    It is as short as it can be, given that no token's log-probability is above 0.
+    """
     needed = math.ceil(recorded.least / min(recorded.mean, _ROUNDED_TO_ZERO))
-    count = min(max(2, needed), _MOST_TOKENS)
+    count = min(max(2, needed), _MAX_TOKENS)
     other = (recorded.mean * count - recorded.least) / (count - 1)
     return [{"token": "", "logprob": recorded.least}, *[{"token": "", "logprob": other}] * (count - 1)]

@@ -9,8 +9,6 @@ from allroads.config import Config
 from allroads.config.models import ModelSettings
 from allroads.engine import Delivery, Engine
 from allroads.engine.money.ledger import Ending
-from allroads.engine.request.parse import estimate_prompt
-from allroads.engine.sampling import prompts
 from allroads.errors import InputError, RequestError
 from allroads.models.backend import Purpose
 from allroads.models.price_table import find_prices
@@ -22,13 +20,11 @@ from allroads.policy import build_policy
 from allroads.policy.protocol import Action
 from allroads.policy.settings import PolicySettings
 from allroads.prices import Price
-from allroads.schema import Json
-from allroads.wire import text_of
 
-# The address is never used. A model that has a recorded reply could take the request.
-_REPLAYED = {"base_url": "http://replay.invalid", "images": True}
+# The address is never used. Images are allowed, since a model with a recorded reply did take the request.
+_MODEL_SETTINGS = {"base_url": "http://replay.invalid", "images": True}
 _FREE = Price(input=0, output=0)
-# A recording holds one choice of each call, and not the tokens that a client may have asked for.
+# A recording holds one choice for each call, and no log-probabilities of single tokens.
 _NOT_REPLAYED = ("n", "logprobs", "top_logprobs")
 _LACKING = {
     Purpose.LADDER: "a reply of",
@@ -47,7 +43,7 @@ class ReplayResult:
     """The reply with the leading answer before any reflection or escalation."""
     confidence: float | None
     usd: float
-    """Of every call, at the lineup's prices."""
+    """Of every call, at the recording's prices."""
     calls: int
     samples: int
     climbed: bool
@@ -62,79 +58,71 @@ class ReplayResult:
     ran_out: bool
     """Whether it asked for more samples than were recorded."""
     lacking: frozenset[str]
-    """What else it asked for in vain, in words."""
+    """Whatever else it asked for that was not recorded, in words for the report."""
 
     @property
     def served_by(self) -> str | None:
         return self.reply.model if self.reply else None
 
 
-def _is_about(check: Json, reply: RecordedReply) -> bool:
-    sample = reply.sample()
-    said = prompts.with_calls(sample.text, sample.tool_calls)
-    return f" reply>\n{said}\n</" in text_of(check["messages"][-1]["content"])
+def _ladder(recording: PricedRecording, policy: PolicySettings) -> tuple[str, ...]:
+    """The replay's middle models. A tuned policy may name one that was not recorded, whose calls fail."""
+    return (*recording.ladder, *recording.unrecorded_middle_models) if policy.tuned else recording.ladder
 
 
-def _ladder(lineup: PricedRecording, policy: PolicySettings) -> tuple[str, ...]:
-    """A tuned policy may name a rung that was not recorded. Its calls to that one fail."""
-    return (*lineup.ladder, *lineup.unrecorded_rungs) if policy.tuned else lineup.ladder
-
-
-def _priced(judge: ModelSettings, lineup: PricedRecording) -> ModelSettings:
-    """Where prices are not real, a judge counts as a small model."""
-    small = lineup.prices[lineup.rows[0].small[0].model]
-    price = find_prices({"": judge})[""] if lineup.is_in_dollars else small
+def _priced_judge(judge: ModelSettings, recording: PricedRecording) -> ModelSettings:
+    """The judge's settings with a price. If prices come from a ratio, it costs as much as a small model."""
+    small = recording.prices[recording.rows[0].small[0].model]
+    price = find_prices({"": judge})[""] if recording.is_in_dollars else small
     if price is None:
         raise InputError(f"the price of the judge, {judge.model}, is unknown. Set its `price` in the config.")
     return judge.model_copy(update={"price": price})
 
 
-class _Stage:
-    """A configuration whose models are all recorded, but for a live judge if there is one."""
+class _ReplaySetup:
+    """The config and backends of an engine whose models are all recorded, except for a live judge."""
 
-    def __init__(self, lineup: PricedRecording, policy: PolicySettings, judge: LiveJudge | None) -> None:
-        rows, pool, ladder = lineup.rows, pool_of(lineup.rows), _ladder(lineup, policy)
+    def __init__(self, recording: PricedRecording, policy: PolicySettings, judge: LiveJudge | None) -> None:
+        rows, pool, ladder = recording.rows, pool_of(recording.rows), _ladder(recording, policy)
         large = rows[0].large[0].model
-        # Longer than every recorded name, so that none can be taken.
-        self._unused = "/".join([*pool, *ladder, large, ""])
-        self._large = f"{self._unused}large" if large in (*pool, *ladder) else large
-        prices = {name: lineup.prices.get(name, _FREE) for name in (*pool, *ladder)}
-        prices[self._large] = lineup.large_price
-        self.backends = {
-            name: ReplayBackend[RecordedReply](name, estimate_prompt, _is_about) for name in prices
-        }
+        # Made-up names start with this. It is longer than any recorded name, so they cannot clash with one.
+        self._prefix = "/".join([*pool, *ladder, large, ""])
+        self._large = f"{self._prefix}large" if large in (*pool, *ladder) else large
+        prices = {name: recording.prices.get(name, _FREE) for name in (*pool, *ladder)}
+        prices[self._large] = recording.large_price
+        self.backends = {name: ReplayBackend(name) for name in prices}
         self._feedback = policy.reflection.feedback
         models: dict[str, object] = {
-            name: {"model": name, "price": price, **_REPLAYED} for name, price in prices.items()
+            name: {"model": name, "price": price, **_MODEL_SETTINGS} for name, price in prices.items()
         }
         route = {"ladder": ladder, "escalate_to": self._large, "policy": policy}
         self.live: dict[str, LiveJudge] = {}
         if policy.matcher == "llm" and judge:
-            self.live[f"{self._unused}judge"] = judge
-            models[f"{self._unused}judge"] = _priced(judge.settings, lineup)
-            route["judge"] = f"{self._unused}judge"
-        # Models that were never asked the same request are no pool: each stands in for the route's small one.
-        self._are_apart = not policy.tuned and all(len(pool_of([row])) == 1 for row in rows)
-        pools = [(name,) for name in pool] if self._are_apart else [pool]
+            self.live[f"{self._prefix}judge"] = judge
+            models[f"{self._prefix}judge"] = _priced_judge(judge.settings, recording)
+            route["judge"] = f"{self._prefix}judge"
+        # If no request has replies of several small models, they are no pool, and each gets its own route.
+        self._route_per_model = not policy.tuned and all(len(pool_of([row])) == 1 for row in rows)
+        pools = [(name,) for name in pool] if self._route_per_model else [pool]
         routes = {self._route_of(each[0]): route | {"sample": each} for each in pools}
         self.config = Config.model_validate({"models": models, "routes": routes})
 
     def _route_of(self, small_model: str) -> str:
-        return f"{self._unused}route/{small_model * self._are_apart}"
+        return f"{self._prefix}route/{small_model if self._route_per_model else ''}"
 
     async def serve(self, engine: Engine, row: RecordedRequest) -> ReplayResult:
         reflection = [row.reflections[self._feedback]] if self._feedback in row.reflections else []
         for name, backend in self.backends.items():
             cheap = (reply for reply in (*row.small, *row.middle) if reply.model == name)
-            backend.cue(row.large if name == self._large else cheap, reflection)
+            backend.load(row.large if name == self._large else cheap, reflection)
         body = {key: value for key, value in row.request.items() if key not in _NOT_REPLAYED}
         delivery = engine.open(body | {"model": self._route_of(row.small[0].model)})
         # A request that fails serves nothing, and its calls are still paid for.
         with contextlib.suppress(RequestError):
             await delivery.whole()
-        return self._read(delivery)
+        return self._result(delivery)
 
-    def _read(self, delivery: Delivery) -> ReplayResult:
+    def _result(self, delivery: Delivery) -> ReplayResult:
         outcome, ledger = delivery.outcome, delivery.context.calls.ledger
         decision, leader = outcome.decision, None
         calls = [call for call in ledger.calls if call.outcome == Ending.OK]
@@ -171,19 +159,20 @@ class _Stage:
 
 
 def check_replayable(
-    lineup: PricedRecording, name: str, policy: PolicySettings, judge: LiveJudge | None
+    recording: PricedRecording, name: str, policy: PolicySettings, judge: LiveJudge | None
 ) -> None:
+    """Raises `InputError` if the policy needs models, reflections or a price that the recording lacks."""
     try:
-        build_policy(policy, pool_of(lineup.rows), _ladder(lineup, policy))
-    except ValueError as misfit:
+        build_policy(policy, pool_of(recording.rows), _ladder(recording, policy))
+    except ValueError as error:
         raise InputError(
-            " ".join([f"the policy {name} does not fit this recording: {misfit}", *lineup.notes])
+            " ".join([f"the policy {name} does not fit this recording: {error}", *recording.notes])
         ) from None
     if policy.matcher == "llm" and judge:
-        _priced(judge.settings, lineup)
+        _priced_judge(judge.settings, recording)
     kind = policy.reflection.feedback
     reflects = policy.reflect or (policy.tuned and policy.tuned.reflection)
-    if reflects and not any(kind in row.reflections for row in lineup.rows):
+    if reflects and not any(kind in row.reflections for row in recording.rows):
         raise InputError(
             f"the policy {name} reflects, and this recording holds no {kind} reflections. "
             f"Make one with `allroads record --reflect {kind}`."
@@ -191,19 +180,22 @@ def check_replayable(
 
 
 def replay(
-    recording: PricedRecording | Sequence[RecordedRequest],
+    source: PricedRecording | Sequence[RecordedRequest],
     policy: PolicySettings,
     judge: LiveJudge | None = None,
     advance: Callable[[], None] = lambda: None,
 ) -> list[ReplayResult]:
-    """In the recording's order, from empty windows, as on a proxy's first day. Bare rows have no prices."""
-    lineup = recording if isinstance(recording, PricedRecording) else PricedRecording.unpriced(recording)
+    """Serves every request with the policy, in the recording's order, and returns what happened to each.
+
+    The policy starts with no history, like a new proxy. Plain rows are replayed with no prices.
+    """
+    recording = source if isinstance(source, PricedRecording) else PricedRecording.unpriced(source)
 
     async def serve_all() -> None:
-        stage = _Stage(lineup, policy, judge)
-        async with Engine(stage.config, backends={**stage.backends, **stage.live}, inline=True) as engine:
-            for row in lineup.rows:
-                results.append(await stage.serve(engine, row))
+        setup = _ReplaySetup(recording, policy, judge)
+        async with Engine(setup.config, backends={**setup.backends, **setup.live}, inline=True) as engine:
+            for row in recording.rows:
+                results.append(await setup.serve(engine, row))
                 advance()
 
     results: list[ReplayResult] = []

@@ -1,4 +1,4 @@
-"""The live model behind the llm matcher, whose replies no recording holds."""
+"""Calls the live model behind the llm matcher, whose replies no recording holds."""
 
 import asyncio
 import os
@@ -24,10 +24,11 @@ Result = TypeVar("Result")
 
 
 class LiveJudge(Backend):
-    """A route's judge, as a matcher's `Judge` and as a replay's backend. Use it in a `with` block.
+    """A route's judge model, usable as a matcher's `Judge` and as a replay's backend, in a `with` block.
 
-    One engine on its own thread makes all the calls, so that they share the budgets and `max_usd`.
-    Until the block ends well, the replies are kept beside `source`, and a later run does not buy them again.
+    One engine on its own thread makes all the calls, so that they share the budgets and `max_usd`. Replies
+    are saved in a journal beside `source`, so that a run that fails can be repeated without paying again. The
+    journal is deleted when the block ends without an error.
     """
 
     def __init__(self, path: Path, route_name: str | None, source: Path, max_usd: float | None) -> None:
@@ -37,12 +38,17 @@ class LiveJudge(Backend):
         self._route = name_of_route(config, route_name or config.main_route)
         route = config.routes[self._route]
         self._name, self.settings = route.judge_model, config.models[route.judge_model]
-        has_room = source.is_file() and os.access(source.parent, os.W_OK)
-        self._kept = source.with_name(f"{source.name}.judge") if has_room else None
+        can_save = source.is_file() and os.access(source.parent, os.W_OK)
+        self._journal_path = source.with_name(f"{source.name}.judge") if can_save else None
         self._calls: set[asyncio.Task[Any]] = set()
-        alone = RouteSettings(sample=(self._name,), policy=PolicySettings(), budget=route.budget)
+        judge_only = RouteSettings(sample=(self._name,), policy=PolicySettings(), budget=route.budget)
         self._engine = journaled_engine(
-            config, self._route, alone, Journal(self._kept or Path(os.devnull)), CallTotals(), max_usd
+            config,
+            self._route,
+            judge_only,
+            Journal(self._journal_path or Path(os.devnull)),
+            CallTotals(),
+            max_usd,
         )
 
     def __enter__(self) -> Self:
@@ -57,8 +63,8 @@ class LiveJudge(Backend):
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
-        if self._kept and not failure:
-            self._kept.unlink(missing_ok=True)
+        if self._journal_path and not failure:
+            self._journal_path.unlink(missing_ok=True)
 
     def __call__(self, prompts: list[str]) -> list[str]:
         bodies = ({"messages": [{"role": "user", "content": each}], "temperature": 0} for each in prompts)
@@ -66,7 +72,8 @@ class LiveJudge(Backend):
         return [call.result().first.content for call in calls]
 
     async def complete(self, body: Json, headers: Headers) -> Json:
-        # A plain copy, since a replay counts what the policy would pay, even for a reply that was kept.
+        # A reply from the journal is marked as already paid for. Copying drops the mark, because the replay
+        # must count what the policy would pay in service.
         return dict((await asyncio.wrap_future(self._submit(self._call(body)))).raw)
 
     def _submit(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
@@ -79,9 +86,9 @@ class LiveJudge(Backend):
         try:
             return await call
         except BudgetError as error:
-            # As an upstream's error it would be passed over, and the figures would not be the judge's.
-            resume = f" The judge's replies are kept in {self._kept}: run the same command to go on."
-            raise AllroadsError(error.message + resume * bool(self._kept)) from None
+            # The matcher would ignore an upstream error and go on without the judge. This stops it.
+            resume = f" The judge's replies are kept in {self._journal_path}: run the same command to go on."
+            raise AllroadsError(error.message + (resume if self._journal_path else "")) from None
 
     async def _stop(self) -> None:
         for call in self._calls:

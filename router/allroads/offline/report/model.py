@@ -1,6 +1,9 @@
-"""What `eval` found. Shares are fractions here, and percentages in everything that is shown."""
+"""The figures that `eval` and `tune` report. The names of the fields are the keys of their `--json` output.
 
-from dataclasses import asdict, dataclass, field
+A share is a fraction from 0 to 1 here. It becomes a percentage where it is shown, and in `eval`'s JSON.
+"""
+
+from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from allroads.offline.recording.marking import LabelSources
@@ -9,31 +12,25 @@ from allroads.schema import Json
 
 VERSION = 1
 
-Curve = list[tuple[float | None, float]]
-"""Cost and accuracy."""
 OptionKind = Literal["policy", "model", "large"]
-Verdict = Literal["use", "try", "keep", "too_few", "no_prices"]
-_SHARES = {
-    *("value", "low", "high", "accuracy", "cost", "saving", "loss", "max_loss", "worse", "better"),
-    *("escalated", "reflected", "climbed", "unchecked"),
-}
+RecommendationVerdict = Literal["use", "try", "keep", "too_few", "no_prices"]
 
 
 @dataclass(frozen=True, slots=True)
-class Standing:
-    """How one strategy does."""
+class Performance:
+    """The quality and cost of one strategy: a policy, or one model that serves every request."""
 
     accuracy: Estimate | None
-    """The mean quality. None for a tag with no graded request."""
+    """The mean quality. None if no request could be graded."""
     cost: Estimate | None
     """As a share of always calling the large model. None with no prices."""
     usd_per_1000: float | None
-    """None unless the prices are real."""
+    """None unless the prices are real dollars."""
 
 
 @dataclass(frozen=True, slots=True)
 class BestMix:
-    """The model, or coin toss between two, that does best within a policy's cost."""
+    """The best that can be had within a cost with no proxy: one model, or a random split between two."""
 
     shares: dict[str, float]
     accuracy: float
@@ -41,8 +38,20 @@ class BestMix:
 
 
 @dataclass(frozen=True, slots=True)
-class Quality:
-    """How well one score tells right answers from wrong ones."""
+class PolicyPerformance(Performance):
+    """A policy's quality and cost, compared with the single models. With no prices, these fields are None."""
+
+    saving: Estimate | None
+    saved_usd_per_1000: float | None
+    best_mix: BestMix | None
+    gain_over_best_mix: Estimate | None
+    gain_over_coin_toss: Estimate | None
+    """The same gain, over a mix of only the best small model and the large one."""
+
+
+@dataclass(frozen=True, slots=True)
+class ScoreQuality:
+    """How well a confidence score separates right answers from wrong ones."""
 
     questions: int
     auroc: Estimate | None
@@ -52,8 +61,8 @@ class Quality:
 
 
 @dataclass(frozen=True, slots=True)
-class Replacement:
-    """A key of a policy that the recording could not honour."""
+class ReplacedSetting:
+    """A setting of a policy that had to be replayed with another value, to match the recording."""
 
     key: str
     wanted: str
@@ -61,23 +70,16 @@ class Replacement:
 
 
 @dataclass(frozen=True, slots=True)
-class Prediction(Standing):
-    """What a policy would do in service. With no prices, all that depends on them is None."""
+class PolicyPrediction(PolicyPerformance):
+    """What a policy would do in service, according to a replay."""
 
     name: str
-    replaced: list[Replacement]
-    """With any, these are the figures of a stand-in."""
+    replaced: list[ReplacedSetting]
     is_tuned: bool
     ranks: bool
-    """Whether it decides by a request's rank among the others."""
-    saving: Estimate | None
-    saved_usd_per_1000: float | None
-    best_mix: BestMix | None
-    gain_over_best_mix: Estimate | None
-    gain_over_coin_toss: Estimate | None
-    """Between the best small model and the large one only."""
+    """Whether it decides by how a request's confidence ranks among those of other requests."""
     break_even_price_ratio: float | None
-    """By tokens. None if there is none, or if a middle model was asked."""
+    """The ratio of large to small token prices above which it saves. None if it asked a middle model."""
     calls_per_request: float
     samples_per_request: float
     escalated: float
@@ -86,24 +88,18 @@ class Prediction(Standing):
     reflected: float
     unchecked: float
     served_by: dict[str, float]
-    confidence: Quality
+    confidence: ScoreQuality
     """Of the confidence that the proxy reports for the small models' answer."""
 
-
-@dataclass(frozen=True, slots=True)
-class Intervention:
-    """A second call for the least confident questions, after all samples."""
-
-    base: Standing
-    lowest_percent: dict[int, Standing]
-    fixed: int
-    broken: int
-    """With `fixed`, how many answers change for the better or the worse when every question gets the call."""
+    @property
+    def label(self) -> str:
+        """The name to show. A policy that was replayed with other settings is marked as a stand-in."""
+        return f"{self.name} (stand-in)" if self.replaced else self.name
 
 
 @dataclass(frozen=True, slots=True)
-class Option:
-    """A model or a policy beside the large model. The intervals hold for all candidates at once."""
+class ServingOption:
+    """A model or a policy, compared with the large model. The intervals hold for all candidates at once."""
 
     name: str
     kind: OptionKind
@@ -111,55 +107,66 @@ class Option:
     loss: Estimate | None
     """Of mean quality. Negative for a gain."""
     worse: float
+    """The share of requests on which its reply is worse than the large model's."""
     better: float
-    """With `worse`, the shares of the requests on which its reply differs in quality."""
     is_candidate: bool
-    """False where the recording could not measure it in full."""
+    """Whether it may be recommended. False where the recording could not measure it in full."""
 
 
 @dataclass(frozen=True, slots=True)
-class HeldOut:
-    """What choosing on one half of the requests gave on the other, over many halvings."""
+class HeldOutChoice:
+    """The mean result of choosing an option on half of the requests, and measuring it on the other half."""
 
     saving: float
     loss: float
 
 
 @dataclass(frozen=True, slots=True)
-class Advice:
-    verdict: Verdict
-    choice: Option | None
-    """With `too_few`, at most a guess."""
+class Recommendation:
+    """The option to serve with, and all those that it was chosen from."""
+
+    verdict: RecommendationVerdict
+    choice: ServingOption | None
+    """Only a guess if the verdict is `too_few`."""
     max_loss: float
-    options: list[Option]
-    held_out: HeldOut | None
+    options: list[ServingOption]
+    held_out: HeldOutChoice | None
     requests: int
     rests_on: dict[str, int]
-    """The graded requests, by what their marks rest on."""
+    """How many requests were graded by each source: labels, gold answers, a grader or agreement."""
     large_usd_per_1000: float | None
+
+    @property
+    def graded(self) -> int:
+        return sum(self.rests_on.values())
+
+    @property
+    def unlabelled(self) -> int:
+        """How many requests could only be graded against the large model's reply."""
+        return self.rests_on["grader"] + self.rests_on["agreement"]
 
 
 @dataclass(frozen=True, slots=True)
-class Tag:
-    """The requests of one application. Costs are shares of always-large on these."""
+class ApplicationReport:
+    """The figures for the requests with one tag. Costs are shares of the large model's on those requests."""
 
     tag: str | None
     requests: int
-    policies: dict[str, Standing]
-    always_large: Standing
-    recommendation: Advice
+    policies: dict[str, Performance]
+    always_large: Performance
+    recommendation: Recommendation
 
 
 @dataclass(frozen=True, slots=True)
 class PromiseReplay:
-    """A promise from a cold start. Costs are in percent of always-large, with every call counted."""
+    """A promise simulated from a cold start. Costs count every call, in percent of the large model's."""
 
     max_worse_percent: float
     confidence_percent: float
     warm_up_requests: int
     warm_up_cost_percent: float
     requests: int
-    """After the warm-up. The figures below are of these."""
+    """How many were served after the warm-up. The figures below are for these."""
     cost_percent: float
     cheap_percent: float
     worse_percent: float
@@ -172,12 +179,14 @@ class PromiseReplay:
 
 
 @dataclass(frozen=True, slots=True)
-class Report:
+class EvalReport:
+    """What `eval` found on a recording, apart from the paper's tables, which `research` adds."""
+
     recording: str
     questions: int
     without_gold: int
     ungraded: int
-    """Requests whose quality is unknown. They count for cost alone."""
+    """Requests whose quality is unknown. They count only towards cost."""
     evidence: LabelSources
     small_models: tuple[str, ...]
     middle_models: tuple[str, ...]
@@ -188,47 +197,79 @@ class Report:
     prices_from: str | None
     """None with no prices."""
     caveats: list[str]
-    recommendation: Advice
-    policies: list[Prediction]
-    baselines: dict[str, Standing]
-    alone: dict[str, Standing]
-    """By model, the large one last."""
-    tags: list[Tag]
-    cascade_curve: Curve
-    """All samples, then escalating the lowest 0%, 5%, … 100%."""
-    scores: dict[str, dict[str, Quality]]
-    """By protocol, then by method."""
-    reliability: dict[str, list[tuple[float, float, int]]]
-    interventions: dict[str, Intervention]
-    ablations: dict[str, dict[str, Quality]]
-    promises: list[PromiseReplay] = field(default_factory=list)
+    recommendation: Recommendation
+    policies: list[PolicyPrediction]
+    baselines: dict[str, Performance]
+    alone: dict[str, Performance]
+    """Each model by itself, with the large one last."""
+    tags: list[ApplicationReport]
+    promises: list[PromiseReplay]
 
     @property
     def notice(self) -> str:
+        """Says how the replies were graded."""
         return " ".join(self.evidence.sentences())
 
     def to_json(self) -> Json:
-        data = asdict(self, dict_factory=lambda fields: {key: _shown(key, value) for key, value in fields})
-        data |= {"evidence": self.evidence.to_json(), "measure": self.evidence.measure, "notice": self.notice}
-        data["cascade_curve"] = [
-            {"cost": c and _percent(c), "accuracy": _percent(a)} for c, a in self.cascade_curve
-        ]
-        data["reliability"] = {
-            method: [{"confidence": _percent(c), "accuracy": _percent(a), "questions": n} for c, a, n in bins]
-            for method, bins in self.reliability.items()
+        grading = {
+            "evidence": self.evidence.to_json(),
+            "measure": self.evidence.measure,
+            "notice": self.notice,
         }
-        return {"version": VERSION, **data}
+        return {"version": VERSION, **json_in_percent(self), **grading}
 
 
-def _percent(share: float) -> float:
-    return round(100 * share, 2)
+@dataclass(frozen=True, slots=True)
+class TuningReport:
+    """What `tune` found. The policy's figures are cross-validated."""
+
+    questions: int
+    without_gold: int
+    """Requests that were graded against the large model's reply."""
+    measure: str
+    evidence: dict[str, int]
+    scorer: str
+    signals: tuple[str, ...]
+    single_model: str | None
+    """The one model that the policy asks, where no cascade does better."""
+    policy: Performance
+    always_large: Performance
+    best_small: str
+    always_small: Performance
+    alone: dict[str, Performance]
+    """Each small and middle model by itself."""
+    gain_over_coin_toss: Estimate | None
+    gain_over_best_mix: Estimate | None
+    usd_per_1000: dict[str, float | None] | None
+    """For the policy and for the large model. None where the prices came from a ratio."""
+    escalated: float
+    reflected: float
+    samples: float
+    rungs: float
+    """Calls to middle models, for each request."""
+    waves: float
+    ece: float | None
+    findings: list[str]
 
 
-def _shown(key: str, value: Any) -> Any:
+_SHARE_KEYS = {
+    *("value", "low", "high", "accuracy", "cost", "saving", "loss", "max_loss", "worse", "better"),
+    *("escalated", "reflected", "climbed", "unchecked", "confidence"),
+}
+
+
+def json_in_percent(figures: Any) -> Json:
+    """Converts a dataclass of figures to JSON, with shares as percentages and other numbers rounded."""
+    return asdict(
+        figures, dict_factory=lambda fields: {key: _json_value(key, value) for key, value in fields}
+    )
+
+
+def _json_value(key: str, value: Any) -> Any:
     if key in {"served_by", "shares"}:
-        return {model: _percent(share) for model, share in value.items()}
+        return {model: round(100 * share, 2) for model, share in value.items()}
     if not isinstance(value, float) or key == "price_ratio":
         return value
-    if key in _SHARES:
-        return _percent(value)
+    if key in _SHARE_KEYS:
+        return round(100 * value, 2)
     return round(value, 6 if "usd" in key else 2)

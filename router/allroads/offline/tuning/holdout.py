@@ -1,4 +1,4 @@
-"""Serving held-out requests with the policy that `serve` would run, budget and all."""
+"""Serves held-out cases with the same policy code as `serve`, including its tracking of the budget."""
 
 import asyncio
 import math
@@ -16,12 +16,12 @@ from allroads.policy.protocol import Action, History, Policy
 from allroads.policy.settings import PolicySettings
 from allroads.state import Store
 
-# A few requests are served several times over, so that the figures are not those of a route's first minute.
-_FEWEST_REQUESTS = 200
+# A policy needs some requests to settle on its budget, so a small fold is served in several passes.
+_MIN_REQUESTS = 200
 
 
 class HeldOutResult(NamedTuple):
-    """One request, or its mean over several passes."""
+    """How one held-out request was served, or the mean over several passes."""
 
     quality: float
     cost: float
@@ -29,38 +29,42 @@ class HeldOutResult(NamedTuple):
     escalated: float
     reflected: float
     samples: float
-    rungs: float
+    middle_calls: float
     waves: float
     confidence: float
     """NaN where the samples gave no answer."""
     leader_quality: float
+    """Of the small models' answer, before any reflection or escalation."""
 
 
 def play_held_out(
-    lesson: TrainingSplit, settings: PolicySettings, cases: Sequence[int], advance: Callable[[], None]
+    split: TrainingSplit, settings: PolicySettings, cases: Sequence[int], advance: Callable[[], None]
 ) -> tuple[Array, Array]:
-    """A `HeldOutResult` row for each of these cases: its mean over all passes, and its first pass."""
-    ladder = lesson.dataset.setup.ladder
-    pool = [model for model in lesson.dataset.replies_per_model if model not in ladder]
+    """Serves the cases with these indices.
+
+    Returns two arrays with a `HeldOutResult` row for each case: the mean over all passes, and the first pass.
+    """
+    ladder = split.dataset.setup.ladder
+    pool = [model for model in split.dataset.replies_per_model if model not in ladder]
     policy, history = build_policy(settings, pool, list(ladder)), Store().history("holdout")
-    played: list[list[HeldOutResult]] = [[] for _ in range(math.ceil(_FEWEST_REQUESTS / len(cases)))]
+    passes: list[list[HeldOutResult]] = [[] for _ in range(math.ceil(_MIN_REQUESTS / len(cases)))]
 
     async def play_all() -> None:
-        for own in played:
+        for results in passes:
             for index in cases:
-                own.append(await _Request(lesson, pool, index).play(policy, settings, history))
-                if own is played[0]:
+                results.append(await _Request(split, pool, index).play(policy, settings, history))
+                if results is passes[0]:
                     advance()
 
     asyncio.run(play_all())
-    return np.mean(played, axis=0), np.array(played[0])
+    return np.mean(passes, axis=0), np.array(passes[0])
 
 
 class _Request(CaseSamples):
-    def __init__(self, lesson: TrainingSplit, pool: Sequence[str], index: int) -> None:
-        super().__init__(lesson.dataset.cases[index], pool)
-        self._dataset, self._reflections = lesson.dataset, lesson.reflections
-        self._trial = int(np.searchsorted(self._dataset.case_of_row, index))
+    def __init__(self, split: TrainingSplit, pool: Sequence[str], index: int) -> None:
+        super().__init__(split.dataset.cases[index], pool)
+        self._dataset, self._reflections = split.dataset, split.reflections
+        self._row = int(np.searchsorted(self._dataset.case_of_row, index))
 
     async def play(self, policy: Policy, settings: PolicySettings, history: History) -> HeldOutResult:
         concluded = await sample_until_decided(policy, settings.open_ended, self, history)
@@ -79,20 +83,20 @@ class _Request(CaseSamples):
             for usage in (drawn.usage, drawn.check_usage)
         )
         if action == Action.ESCALATE:
-            quality, cost = case.large.quality, cost + dataset.large_cost[self._trial]
+            quality, cost = case.large.quality, cost + dataset.large_cost[self._row]
         elif action == Action.REFLECT and served is not None and self._reflections:
             quality = float(
-                self._reflections.quality_after(self._trial, case.replies[served].answer or 0, before)
+                self._reflections.quality_after(self._row, case.replies[served].answer or 0, before)
             )
-            cost += self._reflections.cost[self._trial]
-        rungs = sum(source in dataset.setup.ladder for source in seen.sources)
+            cost += self._reflections.cost[self._row]
+        middle_calls = sum(source in dataset.setup.ladder for source in seen.sources)
         return HeldOutResult(
             quality,
             cost,
             escalated=action == Action.ESCALATE,
             reflected=action == Action.REFLECT,
-            samples=len(seen.replies) - rungs,
-            rungs=rungs,
+            samples=len(seen.replies) - middle_calls,
+            middle_calls=middle_calls,
             waves=self._waves,
             confidence=leader.confidence if leader else math.nan,
             leader_quality=before,

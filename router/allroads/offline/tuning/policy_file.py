@@ -1,4 +1,4 @@
-"""A tuned policy as YAML that a person can read, and add keys to."""
+"""Writes a tuned policy as commented YAML, which a person can read and add keys to."""
 
 import textwrap
 from collections.abc import Iterable, Sequence
@@ -14,14 +14,14 @@ from allroads.schema import Json
 _WIDTH = 100
 _CHOSEN_BY_TUNING = {"scorer", "matcher", "weights", "samples", "escalate", "reflect", "tuned"}
 _COMMENTS = {
-    "price": "The chance of a right answer that the cost of a typical large call must buy.",
-    "hold": "In service, the price moves so that this holds over the route's latest requests.",
-    "waves": "Whom to ask. For each wave that it may follow (0 is none), a wave has an outlook: the share of "
-    "the doubt that it mends, the chance that it raises the confidence, and the spread between a rise and "
-    "a fall.",
+    "price": "The chance of a right answer that a call must add for the cost of a typical large call.",
+    "hold": "In service, `price` is adjusted so that this target is met over the route's latest requests.",
+    "waves": "The rounds of calls. `after` has a forecast for each earlier wave (0 is none): the share of "
+    "the chance of error that this wave removes, the chance that it raises the confidence, and the gap "
+    "between a rise and a fall.",
     "models": "The prices that it was tuned for and decides by, in USD a million tokens.",
-    "typical": "Means in the recording.",
-    "answer": "The log odds that an answer is right, as a weight for each thing known of it.",
+    "typical": "Averages over the recording.",
+    "answer": "The log odds that an answer is right, as a weight for each feature.",
     "large": "The log odds that the large model is right before any sample, that it keeps a right answer, "
     "and that it fixes a wrong one; its tokens.",
     "reflection": "The same for a reflection.",
@@ -30,6 +30,8 @@ _COMMENTS = {
 
 
 class _Dumper(yaml.SafeDumper):
+    """Writes a list of plain values on one line."""
+
     def represent_list(self, data: Iterable[object]) -> yaml.SequenceNode:
         on_one_line = not any(isinstance(item, dict) for item in data)
         return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=on_one_line)
@@ -39,6 +41,7 @@ _Dumper.add_representer(list, _Dumper.represent_list)
 
 
 def is_tuned(path: Path) -> bool:
+    """Whether the file holds a tuned policy."""
     try:
         data = read_yaml(path)
     except InputError:
@@ -46,13 +49,13 @@ def is_tuned(path: Path) -> bool:
     return isinstance(data, dict) and bool(data.get("tuned"))
 
 
-def keys_of(policy: PolicySettings) -> Json:
-    """What a policy says beside what tuning decides."""
+def untuned_keys(policy: PolicySettings) -> Json:
+    """The keys that a policy sets, other than those that tuning chooses."""
     return {key: value for key, value in policy if key in policy.model_fields_set - _CHOSEN_BY_TUNING}
 
 
 def to_yaml(policy: PolicySettings, heading: Sequence[str], folder: Path = Path()) -> str:
-    """For a file in `folder`, which is where its paths start."""
+    """The text of the policy's file, with `heading` as comments. Paths in it are relative to `folder`."""
     data = policy.model_dump(mode="json", exclude_defaults=True)
     if policy.step_weights:
         weights, start = policy.step_weights.absolute(), folder.absolute()

@@ -1,4 +1,4 @@
-"""From a recording and a target to a policy, with figures from requests that its fit never saw."""
+"""Tunes a policy for a target on a recording, and cross-validates it."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -21,7 +21,8 @@ from allroads.offline.tuning.holdout import play_held_out
 from allroads.policy.settings import PolicySettings, SampleRange
 
 FOLDS = 5
-_FEWEST_REQUESTS = 20
+_MIN_REQUESTS = 20
+# A policy that costs more than this share of always calling the large model is not worth having.
 _NO_SAVING = 0.99
 PASSES = 3
 """How many times `tune_policy` calls `advance` for each request."""
@@ -31,74 +32,91 @@ Advance = Callable[[], None]
 
 @dataclass(frozen=True, slots=True)
 class TuningJob:
+    """What the user asked `tune` for."""
+
     target: Target
     max_waves: int
     base: PolicySettings
-    """Its keys on prompts and on reading replies are kept."""
+    """The policy whose settings for prompting and for reading replies are kept."""
 
 
 @dataclass(frozen=True, slots=True)
 class TuningResult:
+    """A tuned policy, with the data and the held-out results from which its report is made."""
+
     job: TuningJob
-    lineup: PricedRecording
+    recording: PricedRecording
     evidence: LabelSources
     policy: PolicySettings
     is_single: bool
+    """Whether the policy only asks one model once."""
     dataset: Dataset
-    played: Array
-    """For each case, a `Played` row from a policy tuned without it."""
+    held_out: Array
+    """For each case, a `HeldOutResult` row from a policy that was tuned without it."""
     first_pass: Array
+    """The same from the first pass alone, since a confidence must be paired with its own outcome."""
 
 
-def tune_policy(lineup: PricedRecording, job: TuningJob, advance: Advance = lambda: None) -> TuningResult:
-    cases, evidence = _read_cases(lineup, job, advance)
+def tune_policy(recording: PricedRecording, job: TuningJob, advance: Advance = lambda: None) -> TuningResult:
+    """Fits a policy to the whole recording, and measures the same procedure by cross-validation."""
+    cases, evidence = _read_cases(recording, job, advance)
     dataset = Dataset(
-        cases, PricesAndRoles(lineup.prices, lineup.large_price, lineup.ladder, job.base.open_ended)
+        cases, PricesAndRoles(recording.prices, recording.large_price, recording.ladder, job.base.open_ended)
     )
-    wording = (job.base.weights or shipped_weights()).coefficients
+    fused_weights = (job.base.weights or shipped_weights()).coefficients
     folds = np.random.default_rng(0).permutation(len(cases)) % FOLDS
     held_out, fits = [np.flatnonzero(folds == fold) for fold in range(FOLDS + 1)], []
-    # Each fold's fit, and last the one that is kept, which learns from every request.
-    for fold, own in enumerate(held_out):
+    # One fit for each fold. The extra, last one holds nothing out, and becomes the policy that is written.
+    for fold, indices in enumerate(held_out):
         fits.append(
-            FittedPlan.of(TrainingSplit.of(dataset, folds != fold, wording), job.target, job.max_waves)
+            FittedPlan.of(TrainingSplit.of(dataset, folds != fold, fused_weights), job.target, job.max_waves)
         )
-        for _ in own:
+        for _ in indices:
             advance()
-    held = _to_hold(job.target, fits)
+    serving_target = _serving_target(job.target, fits)
 
     def policy(fit: FittedPlan) -> PolicySettings:
-        by_hand = {"samples": SampleRange(), "escalate": None, "reflect": None, "weights": None}
-        # Its estimates read no graph, so a slow matcher would work for nothing.
+        threshold_keys = {"samples": SampleRange(), "escalate": None, "reflect": None, "weights": None}
+        # A tuned policy reads no graph, so a slow matcher would only waste time.
         scoring = {"scorer": "vote", "matcher": PolicySettings().matcher}
-        return job.base.model_copy(update={**by_hand, **scoring, "tuned": fit.tuning(held)})
+        return job.base.model_copy(update={**threshold_keys, **scoring, "tuned": fit.tuning(serving_target)})
 
-    rehearsed = [
-        play_held_out(fit.simulator.split, policy(fit), own.tolist(), advance)
-        for fit, own in zip(fits[:FOLDS], held_out, strict=False)
+    results = [
+        play_held_out(fit.simulator.split, policy(fit), indices.tolist(), advance)
+        for fit, indices in zip(fits[:FOLDS], held_out, strict=False)
     ]
     order = np.argsort(np.concatenate(held_out))
-    played, first_pass = (np.concatenate(parts)[order] for parts in zip(*rehearsed, strict=True))
+    played, first_pass = (np.concatenate(parts)[order] for parts in zip(*results, strict=True))
     kept = fits[FOLDS]
     return TuningResult(
-        job, lineup, evidence, policy(kept), kept.is_single and bool(held), dataset, played, first_pass
+        job,
+        recording,
+        evidence,
+        policy(kept),
+        kept.is_single and bool(serving_target),
+        dataset,
+        played,
+        first_pass,
     )
 
 
-def _read_cases(lineup: PricedRecording, job: TuningJob, advance: Advance) -> tuple[list[Case], LabelSources]:
+def _read_cases(
+    recording: PricedRecording, job: TuningJob, advance: Advance
+) -> tuple[list[Case], LabelSources]:
+    """Turns the requests that can be graded into cases. Refuses a recording with too little to learn from."""
     cases, evidence = [], LabelSources()
-    for row in lineup.rows:
+    for row in recording.rows:
         case, marking = read_case(row, job.base)
         evidence.add(marking)
         cases += [case] * marking.can_grade
         advance()
-    if len(cases) < _FEWEST_REQUESTS:
+    if len(cases) < _MIN_REQUESTS:
         why = f" ({evidence.unmarked} more have no label and no answer from the large model)"
         raise InputError(
-            f"tuning needs at least {_FEWEST_REQUESTS} requests, and this recording has {len(cases)}"
+            f"tuning needs at least {_MIN_REQUESTS} requests, and this recording has {len(cases)}"
             f"{why if evidence.unmarked else ''}. A few hundred give a dependable policy."
         )
-    if not count_replies(cases).keys() - lineup.ladder:
+    if not count_replies(cases).keys() - recording.ladder:
         raise InputError("no small model answers even half of the requests. Record one pool at a time.")
     if not any(reply.quality and reply.answer is not None for case in cases for reply in case.replies):
         raise InputError(
@@ -109,36 +127,40 @@ def _read_cases(lineup: PricedRecording, job: TuningJob, advance: Advance) -> tu
     return cases, evidence
 
 
-def _to_hold(target: Target, fits: list[FittedPlan]) -> Target | None:
-    """What the policy is to keep to in service. None where only the large model alone keeps the quality."""
+def _serving_target(target: Target, fits: list[FittedPlan]) -> Target | None:
+    """The target that the policy tracks in service. None if only the large model alone meets the user's."""
     if target.limits_spending:
         _, cheapest = target.find_cost_weight(fits[FOLDS].result)
         if target.slack(cheapest) < 0:
-            raise InputError(_out_of_reach(target, cheapest))
+            raise InputError(_unreachable_message(target, cheapest))
         return target
-    # Quality cannot be seen in service, but the policy's own reckoning of it can. That flatters the policy,
-    # so the level to hold is the one at which the real loss met the target on held-out requests.
+    # In service only the policy's own estimate of its loss is known, and that is optimistic. So the target
+    # becomes the estimate that the policy made when its real loss on held-out requests met the limit.
     _, result = target.find_cost_weight(partial(_held_out_result, fits[:FOLDS]))
     if not fits[FOLDS].is_single and (target.slack(result) < 0 or result.cost > _NO_SAVING):
         return None
     return Target("expected_loss", round(100 * result.expected_loss, 2))
 
 
-def _held_out_result(fits: list[FittedPlan], price: float) -> PlanMetrics:
-    runs = [(fit.run(price), ~fit.simulator.split.is_training) for fit in fits]
+def _held_out_result(fits: list[FittedPlan], cost_weight: float) -> PlanMetrics:
+    """The metrics of all requests, each taken from the fit that did not train on it."""
+    runs = [(fit.run(cost_weight), ~fit.simulator.split.is_training) for fit in fits]
     parts = ("quality", "cost", "escalated", "expected_loss")
-    columns = {part: np.sum([getattr(run, part) * own for run, own in runs], axis=0) for part in parts}
+    columns = {
+        part: np.sum([getattr(run, part) * is_held_out for run, is_held_out in runs], axis=0)
+        for part in parts
+    }
     dataset = fits[0].simulator.dataset
-    everyone = np.ones(len(dataset.case_of_row), dtype=bool)
+    all_rows = np.ones(len(dataset.case_of_row), dtype=bool)
     return PlanMetrics.of(
         SimulatedOutcomes(**columns, waves_drawn=np.empty(0)),
         Qualities.as_recorded(dataset),
         dataset,
-        everyone,
+        all_rows,
     )
 
 
-def _out_of_reach(target: Target, cheapest: PlanMetrics) -> str:
+def _unreachable_message(target: Target, cheapest: PlanMetrics) -> str:
     if target.kind == "escalate_percent":
         return (
             f"no policy escalates as few as {target.value:g}% of these requests: for "

@@ -11,14 +11,29 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from allroads.offline import statistics
-from allroads.offline.report.text import cell
+from allroads.offline.report.page import Glossary, Page, with_interval
 from allroads.offline.statistics import Estimate
+from allroads.research.paper_tables import AUROC_MEANING, ECE_MEANING
 from allroads.research.steps.dataset import LabelledChain
 from allroads.schema import Json
 from allroads.tables import Table
 
 COVERAGE = 0.8
 _RESAMPLES = 300
+_GLOSSARY = Glossary(
+    "Terms",
+    "How well each step scorer finds the first wrong step of a chain. These are your file's chains, so the "
+    "figures neither confirm nor refute the paper on stepwise confidence.",
+    {
+        "nibs": "Our own scorer, with weights fitted to labelled errors. It is not the paper's NIBS.",
+        "nibs-cosine, nibs-nli": "The paper's NIBS: how alike a step is to those of the other chains.",
+        "gibs": "The paper's trained network. Ours also sees agreement, unless trained without it.",
+        "AUROC": AUROC_MEANING.format("step"),
+        "AUCPR": "The mean share of wrong steps among those flagged, over every cut-off. 100 is perfect.",
+        "Accuracy at 80%": "The share of right steps among the 80% with the highest scores.",
+        "ECE": ECE_MEANING,
+    },
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -122,6 +137,9 @@ class StepReport:
     def to_json(self) -> Json:
         return asdict(self)
 
+    def page(self, title: str) -> Page:
+        return Page(title, [_GLOSSARY, *self.tables])
+
     @property
     def tables(self) -> list[Table]:
         notes = ["Steps count up to and including the first error. AUCPR is for finding the wrong step."]
@@ -152,4 +170,4 @@ class StepReport:
 
 
 def _cell(figure: Estimate | float | None) -> str:
-    return f"{100 * figure:.1f}" if isinstance(figure, float) else cell(figure)
+    return f"{100 * figure:.1f}" if isinstance(figure, float) else with_interval(figure)

@@ -1,0 +1,186 @@
+"""Lays out `eval`'s report: which parts it has and in what order, with its tables and its cost chart."""
+
+from collections.abc import Sequence
+
+from allroads.offline.report.advice import AdviceView, application_table
+from allroads.offline.report.charts import (
+    Chart,
+    ChartGroup,
+    ChartMarker,
+    ChartPoint,
+    LegendEntry,
+    axis_ticks,
+    short_label,
+)
+from allroads.offline.report.measure import best_mix_quality
+from allroads.offline.report.model import EvalReport, Performance, PromiseReplay
+from allroads.offline.report.page import (
+    Notes,
+    Page,
+    PagePart,
+    chart_to_svg,
+    counted,
+    paragraphs,
+    performance_table,
+    with_interval,
+)
+from allroads.tables import Table
+
+_MAX_APPLICATIONS_SHOWN = 20
+_MEANING_OF_WORSE = {
+    "agreement": "“Worse” rests on the comparer alone: every difference from the large model's reply counts, "
+    "even where the cheap reply is as good or better. A `grader` on the route can clear those.",
+    "grader": "“Worse” means that a reply differs from the large model's, and no recorded verdict of a "
+    "grader clears it.",
+}
+
+
+def eval_page(report: EvalReport, curve: Sequence[ChartPoint], appendix: Sequence[PagePart]) -> Page:
+    """The whole report. `curve` is the paper's cascade, for the chart, and `appendix` its tables."""
+    overall = AdviceView(report).panel()
+    applications = [AdviceView(report, each) for each in report.tags[:_MAX_APPLICATIONS_SHOWN]]
+    promises = paragraphs("promises.txt", promises=report.promises)
+    parts: list[PagePart] = [
+        overall,
+        *([application_table(report, applications)] if applications else []),
+        *([Notes("With a promise", promises)] if promises else []),
+        Notes("Notes", [report.notice, *report.caveats]),
+        *(each.panel() for each in applications),
+        _cost_chart(report, curve),
+        *([_promise_table(report.promises)] if promises else []),
+        _cost_table(report),
+        _policy_table(report),
+        *appendix,
+    ]
+    findings = [" ".join([overall.headline, *overall.points.values()]), *promises]
+    return Page(report.recording, parts, _description(report), findings)
+
+
+def cost_plot(report: EvalReport, curve: Sequence[ChartPoint]) -> str:
+    """The chart of quality against cost, as an SVG file."""
+    group = _cost_chart(report, curve)
+    return chart_to_svg(group.charts[0], f"{report.evidence.sentences()[0]} {group.note}")
+
+
+def _description(report: EvalReport) -> str:
+    ladder = f"ladder {', '.join(report.middle_models)}; " if report.middle_models else ""
+    prices = f"Prices from {report.prices_from}" if report.prices_from else "No prices"
+    if report.price_ratio:
+        prices += f": the large model's is {report.price_ratio:g} times the small one's"
+    return (
+        f"{counted(report.questions)}; up to {counted(report.samples, 'sample')} from "
+        f"{', '.join(report.small_models)}; {ladder}large model {report.large_model}. {prices}."
+    )
+
+
+def _cost_table(report: EvalReport) -> Table:
+    *cheaper, large = report.alone
+    rows = [
+        *((policy.label, policy) for policy in report.policies),
+        *((f"{model} alone", report.alone[model]) for model in cheaper),
+        (f"Always large ({report.large_model})", report.alone[large]),
+        ("Oracle", report.baselines["oracle"]),
+    ]
+    note = (
+        "The oracle pays only for the cheapest of each request's best replies, which no real policy can know."
+    )
+    return performance_table(f"{report.evidence.measure} against cost", report.evidence.measure, rows, note)
+
+
+def _policy_table(report: EvalReport) -> Table:
+    policies = report.policies
+    shares = {
+        "Asked a middle model, %": [policy.climbed for policy in policies],
+        "Reflected, %": [policy.reflected for policy in policies],
+        "Escalated, %": [policy.escalated for policy in policies],
+        "Served with no check, %": [policy.unchecked for policy in policies],
+    }
+    if not report.middle_models:
+        del shares["Asked a middle model, %"]
+    for model in dict.fromkeys(model for policy in policies for model in policy.served_by):
+        shares[f"Served by {model}, %"] = [policy.served_by.get(model, 0) for policy in policies]
+    rows = [
+        ["Calls a request", *(f"{policy.calls_per_request:.2f}" for policy in policies)],
+        ["Samples a request", *(f"{policy.samples_per_request:.2f}" for policy in policies)],
+        *([label, *(f"{100 * share:.1f}" for share in row)] for label, row in shares.items()),
+    ]
+    note = (
+        "A sample is one reply of a small model. To escalate is to ask the large model, and to reflect is to "
+        "have the small one review its reply."
+    )
+    if report.prices_from:
+        gains = (with_interval(policy.gain_over_best_mix) for policy in policies)
+        rows.append(["Gain over the best mix, points", *gains])
+        note += (
+            " The best mix is the model, or random split between two, that did best within the policy's "
+            "cost. It needs no proxy."
+        )
+    if report.price_ratio:
+        ratios = (policy.break_even_price_ratio for policy in policies)
+        rows.append(["Breaks even at a price ratio of", *(f"{r:.1f}" if r else "none" for r in ratios)])
+        note += (
+            f" A policy saves money at any price ratio above its own, and yours is {report.price_ratio:g}."
+        )
+    return Table("What each policy does", ["", *(policy.label for policy in policies)], rows, note)
+
+
+def _promise_table(promises: Sequence[PromiseReplay]) -> Table:
+    figures: dict[str, list[float | None]] = {
+        "Warm-up, cost %": [each.warm_up_cost_percent for each in promises],
+        "After it, cost %": [each.cost_percent for each in promises],
+        "Served cheaply, %": [each.cheap_percent for each in promises],
+        "Worse, %": [each.worse_percent for each in promises],
+        "True quality, %": [each.quality_percent for each in promises],
+        "Always large's true quality, %": [each.large_quality_percent for each in promises],
+    }
+    rows = [
+        ["Warm-up, requests", *(f"{each.warm_up_requests:,}" for each in promises)],
+        *([name, *("unknown" if x is None else f"{x:.1f}" for x in row)] for name, row in figures.items()),
+    ]
+    note = (
+        "Fitted to half of the requests, with no labels or gold answers. The other half is served over and "
+        f"over from a cold start, for {promises[0].requests:,} requests after the warm-up, and then the "
+        "halves swap. Cost is in percent of always-large, and includes the calls that check replies, gather "
+        "training data and grade. True quality is by labels or gold answers. "
+        + _MEANING_OF_WORSE[promises[0].worse_rests_on]
+    )
+    columns = ["", *(f"At most {each.max_worse_percent:g}% worse" for each in promises)]
+    return Table("Under a promise", columns, rows, note)
+
+
+def _cost_chart(report: EvalReport, curve: Sequence[ChartPoint]) -> ChartGroup:
+    """Quality against cost. With no prices, the x axis is the share of requests that the large model gets."""
+    is_priced, (*_, large) = bool(report.prices_from), report.alone
+    strategies: list[tuple[str, str, Performance, float]] = [
+        *((policy.label, "policy", policy, policy.escalated) for policy in report.policies),
+        *((f"{model} alone", "model", each, model == large) for model, each in report.alone.items()),
+        *([("Oracle", "oracle", report.baselines["oracle"], 0)] if is_priced else []),
+    ]
+    marks, legend = [], []
+    for number, (name, style, each, escalated) in enumerate(strategies, 1):
+        legend.append(LegendEntry(short_label(name), style, number))
+        if quality := each.accuracy:
+            x = each.cost.value if each.cost else escalated
+            marks.append(ChartMarker(x, quality.value, style, number, bar=(quality.low, quality.high)))
+    heights = [*(end for mark in marks for end in mark.bar or ()), *(quality for _, quality in curve)]
+    chart = Chart(
+        "What quality costs" if is_priced else "Quality",
+        "Cost, as a share of the large model's" if is_priced else "Requests sent to the large model",
+        report.evidence.measure,
+        axis_ticks(0, max(mark.x for mark in marks)),
+        axis_ticks(min(heights), max(heights)),
+        marks=marks,
+        legend=legend,
+    )
+    note = "Costs are unknown, since no prices were given."
+    if is_priced:
+        costs, qualities = zip(*sorted((m.x, m.y) for m in marks if m.style == "model"), strict=True)
+        best_mixes = zip(costs, best_mix_quality(costs, costs, qualities), strict=True)
+        chart.add_line(list(best_mixes), "dashed", "Best mix of models")
+        chart.add_line(curve, "solid", "All samples, lowest k% escalated")
+        note = (
+            "Up and to the left is better, and past 100% loses money. A policy above the dashed line beats "
+            "sharing the requests among the models by chance. The oracle always knows the best reply, as no "
+            "real policy can."
+        )
+    return ChartGroup(chart.title, [chart], f"{note} Bars are 95% intervals.")

@@ -1,0 +1,148 @@
+"""A report as it is shown: a page made of parts, and the formats of the figures in them.
+
+`Page.to_html` gives one file that needs no network and runs no script. `cli.terminal.print_page` prints the
+same parts, except for the charts.
+"""
+
+import datetime
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+import jinja2
+
+from allroads.offline.report.charts import Chart, ChartGroup
+from allroads.offline.report.model import Performance
+from allroads.offline.statistics import Estimate
+from allroads.prices import dollars
+from allroads.tables import Table
+
+
+@dataclass(frozen=True, slots=True)
+class OptionTable(Table):
+    """A table in which each row has a name, a saving, a loss and a verdict. One row may be highlighted."""
+
+    chosen_row: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class AdvicePanel:
+    """A recommendation in words, beside the table of options."""
+
+    title: str
+    headline: str
+    points: Mapping[str, str]
+    """Short paragraphs, each under its label."""
+    comparison: OptionTable
+    is_sure: bool
+
+
+@dataclass(frozen=True, slots=True)
+class Notes:
+    """Paragraphs of text under a title."""
+
+    title: str
+    paragraphs: Sequence[str]
+
+
+@dataclass(frozen=True, slots=True)
+class Glossary:
+    """Explains the terms of the tables that follow it."""
+
+    title: str
+    introduction: str
+    terms: Mapping[str, str]
+
+
+PagePart = AdvicePanel | Table | Notes | Glossary | ChartGroup
+
+
+@dataclass(frozen=True, slots=True)
+class Page:
+    """A whole report, ready to be shown."""
+
+    title: str
+    parts: Sequence[PagePart]
+    description: str = ""
+    findings: list[str] = field(default_factory=list)
+    """The main conclusions in words, for `--json`."""
+    date: datetime.date = field(default_factory=datetime.date.today)
+
+    def to_html(self) -> str:
+        return _MARKUP.get_template("page.html").render(page=self)
+
+
+def chart_to_svg(chart: Chart, caption: str) -> str:
+    """One chart as a file of its own."""
+    macros: Any = _MARKUP.get_template("charts.svg").module
+    return str(macros.standalone(chart, caption))
+
+
+def paragraphs(template: str, **values: object) -> list[str]:
+    """Fills in a text template. Blank lines separate its paragraphs, and other line breaks become spaces."""
+    text = _PROSE.get_template(template).render(values)
+    return [" ".join(paragraph.split()) for paragraph in text.split("\n\n") if paragraph.strip()]
+
+
+def with_interval(figure: Estimate | None) -> str:
+    """A share in percent with its interval, as in "12.5 [10.1, 14.9]"."""
+    if figure is None:
+        return "n/a"
+    if figure.low == figure.high == 0:
+        return "0"
+    return f"{100 * figure.value:z.1f} [{100 * figure.low:z.1f}, {100 * figure.high:z.1f}]"
+
+
+def counted(number: int, noun: str = "request") -> str:
+    return f"{number:,} {noun}{'' if number == 1 else 's'}"
+
+
+def _points(share: float) -> str:
+    number = f"{100 * share:z.1f}".removesuffix(".0")
+    return "1 point" if number == "1" else f"{number} points"
+
+
+def _percent(share: float) -> str:
+    """In whole percent, except that a share just under 1 is not rounded up to 100%."""
+    return f"{share:.1%}" if 0.99 < share < 1 else f"{share:z.0%}"
+
+
+def performance_table(title: str, measure: str, rows: Sequence[tuple[str, Performance]], note: str) -> Table:
+    """The quality and cost of named strategies. `measure` is what quality is called in this report."""
+    has_dollars = rows[0][1].usd_per_1000 is not None
+    columns = ["Strategy", f"{measure} %", "Cost %", *(["$ per 1,000"] if has_dollars else [])]
+    cells = [
+        [
+            name,
+            with_interval(each.accuracy),
+            with_interval(each.cost) if each.cost else "unknown",
+            *([] if each.usd_per_1000 is None else [dollars(each.usd_per_1000)]),
+        ]
+        for name, each in rows
+    ]
+    units = (
+        "Cost is in percent of always calling the large model. Brackets are 95% intervals, each for itself."
+    )
+    return Table(title, columns, cells, f"{units} {note}")
+
+
+_LOADER = jinja2.PackageLoader("allroads.offline.report")
+_MARKUP = jinja2.Environment(loader=_LOADER, autoescape=True, trim_blocks=True)
+_MARKUP.filters["around_code"] = re.compile(r"`([a-z_ -]+)`").split
+_PROSE = jinja2.Environment(
+    loader=_LOADER,
+    trim_blocks=True,
+    lstrip_blocks=True,
+    undefined=jinja2.StrictUndefined,
+    # A line break in a model's name must not start a paragraph.
+    finalize=lambda value: str(value).replace("\n", " "),
+)
+_PROSE.filters |= {
+    "points": _points,
+    "percent": _percent,
+    "counted": counted,
+    "dollars": dollars,
+    "with_interval": with_interval,
+    "number": format,
+}
