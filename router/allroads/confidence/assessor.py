@@ -1,18 +1,35 @@
 """Samples in, answers with confidence out."""
 
 from collections import Counter, defaultdict
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from functools import cache, partial
 
 from allroads.confidence.compare import AnyReading, Comparison
 from allroads.confidence.request_view import RequestView
-from allroads.confidence.samples import Assessment, Candidate, Chain, Kind, Sample, without_lone_prose
+from allroads.confidence.samples import (
+    AnonymousChain,
+    Assessment,
+    Candidate,
+    Chain,
+    GraphChain,
+    Kind,
+    Sample,
+    without_lone_prose,
+)
+from allroads.confidence.scoring.anonymous import anonymise
 from allroads.confidence.scoring.fused.features import FeatureReader
 from allroads.confidence.scoring.fused.weights import shipped_weights
-from allroads.confidence.scoring.graph import ReasoningGraph
-from allroads.confidence.scoring.matchers import Judge, LexicalMatcher, Match, build_matcher, encoders
-from allroads.confidence.scoring.scorers import SCORERS, ScorerName, confidence_of, rounded, shares
+from allroads.confidence.scoring.graph import ReasoningGraph, StepTests, build_graph
+from allroads.confidence.scoring.matchers import Judge, LexicalMatcher, build_matcher, encoders
+from allroads.confidence.scoring.scorers import (
+    SCORERS,
+    ScorerName,
+    confidence_of,
+    pathweight_is_the_vote,
+    rounded,
+    shares,
+)
 from allroads.confidence.settings import ScoringSettings
 from allroads.confidence.text.steps import at_most, clip, split_steps
 from allroads.confidence.text.words import content_words, words
@@ -55,6 +72,7 @@ class Assessor:
         self._describer = FeatureReader(self._question.text, self.lexical)
         self._workings: dict[Sample, tuple[str, ...]] = {}
         self._wordings: dict[Hashable, str] = {}
+        self._part_ids: dict[Hashable, str] = {}
         self._last_graph: tuple[object, ReasoningGraph] | None = None
 
     def assess(self, samples: Sequence[Sample], *, scorer: ScorerName | None = None) -> Assessment:
@@ -94,6 +112,23 @@ class Assessor:
         )
         return self._graph(samples, answers).with_answers(ranked)
 
+    def anonymous_chains(
+        self, samples: Sequence[Sample], answered: Iterable[int]
+    ) -> list[AnonymousChain | None]:
+        """For each sample, its chain without text, or None if its index is not among `answered`."""
+        chains = {}
+        for index in sorted(answered, key=lambda index: repr(samples[index])):
+            reading = self.comparison.read(samples[index])
+            assert reading
+            chain = self._graph_chain(samples[index], reading, reading.answer)
+            if chain.parts:
+                # The wording of a part depends on which sample came first, and its key does not.
+                keys = (self._part_ids.setdefault(key, str(len(self._part_ids))) for key, _ in reading.parts)
+                chain = replace(chain, parts=at_most(list(keys)))
+            chains[index] = chain
+        found = anonymise(chains, self.lexical, self._step_tests())
+        return [found.get(index) for index in range(len(samples))]
+
     def wording(self, sample: Sample, answer: str) -> dict[str, float]:
         """What the fused scorer reads in one chain."""
         return self._describer.chain(self._working(sample), answer)
@@ -104,38 +139,49 @@ class Assessor:
         return steps
 
     def _steps(self, sample: Sample) -> tuple[str, ...]:
-        """Its reasoning, and then its parts. Parts that are the same are given one wording."""
+        return self._working(sample) + self._parts(sample)
+
+    def _parts(self, sample: Sample) -> tuple[str, ...]:
+        """The parts of a structured answer. Equal parts get one wording, so that the graph merges them."""
         reading = self.comparison.read(sample) if sample.steps is None else None
-        parts = [self._wordings.setdefault(key, text) for key, text in reading.parts] if reading else ()
-        return self._working(sample) + at_most([clip(part) for part in parts])
+        if not (reading and reading.parts):
+            return ()
+        return at_most([clip(self._wordings.setdefault(key, text)) for key, text in reading.parts])
+
+    def _graph_chain(self, sample: Sample, reading: AnyReading, answer: str) -> GraphChain:
+        working = self._working(sample)
+        return GraphChain(
+            working,
+            self._parts(sample) if reading.parts else (),
+            is_given=sample.steps is not None,
+            is_prose=reading.kind == Kind.PROSE,
+            states_answer=bool(working) and answer.casefold() in working[-1].casefold(),
+        )
 
     def _graph(self, samples: Sequence[Sample], answers: Sequence[Candidate]) -> ReasoningGraph:
-        # Reports score the same samples in several ways, one after the other.
+        # The last graph is kept because reports score the same samples in several ways, one after another.
         if self._last_graph is None or self._last_graph[0] != (samples, answers):
-            answered = {index for answer in answers for index in answer.samples}
-            steps = [self._steps(each) if index in answered else () for index, each in enumerate(samples)]
-            working = [self._working(each) if index in answered else () for index, each in enumerate(samples)]
-            # Where all agree there is nothing to weigh, and the graph shows the steps as they were written.
-            ours = {index for index in answered if samples[index].steps is None and len(answers) > 1}
-            sums = [
-                working[i] for i in ours if (r := self.comparison.read(samples[i])) and r.kind != Kind.PROSE
+            named = {index: answer.answer for answer in answers for index in answer.samples}
+            chains = [
+                self._graph_chain(sample, reading, named[index])
+                if index in named and (reading := self.comparison.read(sample))
+                else GraphChain()
+                for index, sample in enumerate(samples)
             ]
-            matches = _without_rival_conclusions(self._matcher.matches(working), working, answers)
-            graph = ReasoningGraph.build(self._question.text, steps, matches, answers, self._idle(sums), ours)
+            matches = self._matcher.matches([chain.working for chain in chains])
+            graph = build_graph(self._question.text, chains, matches, answers, self._step_tests())
             self._last_graph = (list(samples), answers), graph
         return self._last_graph[1]
 
-    def _idle(self, chains: Sequence[Sequence[str]]) -> set[str]:
-        """The steps that only repeat the question, or in a sum announce a plan, as wrong chains do too."""
-        steps = map(self.lexical.read, {step for chain in chains for step in chain})
-        plain = [step for step in steps if step.claim.numbers <= self._question.numbers]
-        texts = {step.text for step in plain}
-        if 2 * sum(not texts.issuperset(chain) for chain in chains) >= len(chains):
-            return texts
-        given = set(words(self._question.text))
-        return {
-            step.text for step in plain if len(own := {*content_words(step.words)}) <= 2 * len(own & given)
-        }
+    def _step_tests(self) -> StepTests:
+        read, question = self.lexical.read, self._question
+        question_words = cache(lambda: set(words(question.text)))
+
+        def repeats_question(step: str) -> bool:
+            own = set(content_words(read(step).words))
+            return len(own) <= 2 * len(own & question_words())
+
+        return StepTests(lambda step: read(step).claim.numbers <= question.numbers, repeats_question)
 
     def _score(
         self, samples: Sequence[Sample], answers: Sequence[Candidate], scorer: ScorerName
@@ -149,8 +195,10 @@ class Assessor:
                 for answer, chance, features in zip(answers, chances, described, strict=True)
             ]
         votes = [len(answer.samples) for answer in answers]
-        # Every path ends at a lone answer, so the graph has nothing to add: the paper's early exit.
+        # No graph is built where its result is certain. With one answer, that is the paper's early exit.
         by_vote = scorer == "vote" or len(answers) < 2
+        if scorer == "pathweight":
+            by_vote = pathweight_is_the_vote([answer.samples for answer in answers])
         found = shares(votes) if by_vote else SCORERS[scorer](self._graph(samples, answers))
         return [
             replace(answer, confidence=confidence_of(share, sum(votes), len(samples)))
@@ -229,15 +277,3 @@ def _copied(samples: Sequence[Sample], readings: Sequence[AnyReading | None]) ->
         and len(first[0].working + first[1]) >= _COPY_CHARS
         and all(each == first for each in others)
     )
-
-
-def _without_rival_conclusions(
-    matches: list[Match], chains: Sequence[Sequence[str]], answers: Sequence[Candidate]
-) -> list[Match]:
-    """Last steps that state different answers never match, however alike the rest of their words."""
-    stating = {}
-    for index, answer in enumerate(answers):
-        for steps in (chains[sample] for sample in answer.samples):
-            if steps and answer.answer.casefold() in steps[-1].casefold():
-                stating[steps[-1]] = index
-    return [m for m in matches if m[1] not in stating or stating.get(m[2]) in (None, stating[m[1]])]

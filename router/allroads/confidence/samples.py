@@ -126,6 +126,36 @@ class Chain:
 
 
 @dataclass(frozen=True, slots=True)
+class GraphChain:
+    """One sample, as the input from which the reasoning graph is built."""
+
+    working: tuple[str, ...] = ()
+    """The steps of its reasoning."""
+    parts: tuple[str, ...] = ()
+    """The fields, clauses or statements of a structured answer. They follow the working as further steps."""
+    is_given: bool = False
+    """Whether the caller supplied the steps already split."""
+    is_prose: bool = False
+    states_answer: bool = False
+    """Whether the last step of the working contains the answer."""
+
+
+@dataclass(frozen=True, slots=True)
+class AnonymousChain:
+    """A `GraphChain` with ids in place of texts. A promise stores these, so the field names are a format."""
+
+    order: int
+    """Its position among the request's chains, when they are sorted by content."""
+    chain: GraphChain
+    adds_no_number: tuple[str, ...]
+    """The steps that hold no number beyond those of the question."""
+    repeats_question: tuple[str, ...]
+    """Those of them that consist mostly of the question's words."""
+    matches: tuple[tuple[int, float, str, str], ...]
+    """Its steps that match a step of an earlier chain: that chain's order, the similarity and the two ids."""
+
+
+@dataclass(frozen=True, slots=True)
 class Candidate:
     """One distinct answer, and the indexes of the samples that give it."""
 
@@ -162,6 +192,10 @@ class Assessment:
     """For each sample, what a learned policy's signals have read in it."""
     likeness: Sequence[Sequence[float]] = ()
     """For each two samples, how far the second bears out the first. Only for a learned policy."""
+    anonymous_chains: Sequence[AnonymousChain | None] = ()
+    """For each sample, what the PathWeight signal is computed from. Empty if no graph was needed."""
+    pathweight_over_vote: Callable[[], Sequence[float]] = tuple
+    """Gives the PathWeight signal of each sample. It is a function so that it costs nothing unless used."""
 
     @property
     def support(self) -> Sequence[float]:

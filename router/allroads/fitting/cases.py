@@ -2,9 +2,11 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache, partial
 from typing import Literal
 
-from allroads.confidence.samples import Assessment, Candidate, Chain, Kind
+from allroads.confidence.samples import AnonymousChain, Assessment, Candidate, Chain, Kind
+from allroads.confidence.scoring.anonymous import pathweight_over_vote
 from allroads.policy.protocol import PolicyInput
 from allroads.policy.signals.base import SampleCall
 from allroads.usage import Usage
@@ -30,6 +32,8 @@ class CheapReply:
     kind: Kind | None
     measures: dict[str, float]
     quality: float
+    chain: AnonymousChain | None = None
+    """Its reasoning without the text. None where no subset of the replies needs a graph, and in old cases."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -58,6 +62,15 @@ class Case:
     def are_copies(self, sources: Sources) -> bool:
         return len(sources) > 1 and len(set(sources)) == 1 and sources[0] in self.copied
 
+    def pathweight_over_vote(self, indexes: Sequence[int | None]) -> list[float]:
+        """The PathWeight signal of each of these replies, if only they were drawn. None is a failed call."""
+        replies = [None if index is None else self.replies[index] for index in indexes]
+        groups: dict[int, list[int]] = {}
+        for position, reply in enumerate(replies):
+            if reply and reply.answer is not None:
+                groups.setdefault(reply.answer, []).append(position)
+        return pathweight_over_vote([reply.chain if reply else None for reply in replies], [*groups.values()])
+
     def seen(self, sources: Sources, checked: Collection[str] = ()) -> PolicyInput:
         """The request after asking these models, scored by vote."""
         picks, calls, paid = self.reply_indexes(sources), [], set()
@@ -83,6 +96,7 @@ class Case:
             are_copies=self.are_copies(sources),
             measures=tuple(reply.measures for reply in replies),
             likeness=[[0 if i is None or j is None else self.likeness[i][j] for j in picks] for i in picks],
+            pathweight_over_vote=cache(partial(self.pathweight_over_vote, picks)),
         )
         return PolicyInput(assessment, tuple(calls), self.prompt_tokens, self.prompt_buckets)
 
@@ -98,7 +112,8 @@ def cheap_replies(
             index: place for index, place in answers.items() if assessment.chains[index].kind != Kind.PROSE
         }
     replies = zip(calls, assessment.chains, assessment.measures, qualities, strict=True)
+    anonymous = dict(enumerate(assessment.anonymous_chains))
     return tuple(
-        CheapReply(drawn, answers.get(index), chain.kind, measures, quality)
+        CheapReply(drawn, answers.get(index), chain.kind, measures, quality, anonymous.get(index))
         for index, (drawn, chain, measures, quality) in enumerate(replies)
     )

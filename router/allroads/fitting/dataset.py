@@ -7,6 +7,7 @@ import random
 from collections import Counter, defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
+from functools import cache
 from statistics import fmean, median_low
 from typing import Any
 
@@ -110,6 +111,7 @@ class Dataset:
             likeness=[[self._likeness[i, j, rows] for j in columns] for i in columns],
             usual_likeness=self.typical.likeness,
             math_module=np,
+            pathweight_over_vote=cache(lambda: list(self._pathweight_over_vote(sources)[rows].T)),
         )
 
     def spent(self, sources: Sources, checked: Collection[str]) -> Array:
@@ -142,6 +144,16 @@ class Dataset:
             if self._were_checked[:, column].sum() > _NEARLY_ALL * self._complete[:, column].sum()
         )
 
+    def _pathweight_over_vote(self, sources: Sources) -> Array:
+        """The PathWeight signal by row and reply. It takes a graph for each row, so the result is kept."""
+        if sources not in self._pathweights:
+            columns = self.columns_of(sources)
+            found = self._pathweights[sources] = np.zeros((len(self.case_of_row), len(columns)))
+            for row, indexes in enumerate(self._reply_indexes):
+                case = self.cases[self.case_of_row[row]]
+                found[row] = case.pathweight_over_vote([indexes.get(column) for column in columns])
+        return self._pathweights[sources]
+
     def _fill_arrays(self, measures: list[list[Features]], repeats: int) -> None:
         size, rng = (len(self.case_of_row), len(self.column_models)), random.Random(0)
         self.answers = np.full(size, -1)
@@ -152,6 +164,9 @@ class Dataset:
         self._measures: list[dict[str, Array]] = [
             defaultdict(lambda: np.zeros(size[0])) for _ in self.column_models
         ]
+        self._reply_indexes: list[dict[int, int]] = []
+        """For each row, the index in its case of the reply in each column."""
+        self._pathweights: dict[Sources, Array] = {}
         rare = _rare_labels(measures)
         for row, index in enumerate(self.case_of_row.tolist()):
             case, picks = self.cases[index], dict[int, int]()
@@ -160,6 +175,7 @@ class Dataset:
                 if row % repeats:
                     rng.shuffle(turns)
                 picks |= dict(enumerate(turns[:count], self.column_models.index(model)))
+            self._reply_indexes.append(picks)
             for column, pick in picks.items():
                 self._store_reply(row, column, case.replies[pick])
                 for name, value in standardise(measures[index][pick], self.typical).items():

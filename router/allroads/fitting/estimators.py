@@ -14,8 +14,7 @@ from allroads.fitting.reflections import RecordedReflections, helpful_reflection
 from allroads.fitting.regression import fit_answers, fit_linear, fit_logistic
 from allroads.policy.signals import SIGNALS
 from allroads.policy.signals.base import Features, WeightPrior
-from allroads.policy.signals.prior import PromptPrior
-from allroads.policy.signals.replies import WORDING_PREFIX, SelfCheckSignal
+from allroads.policy.signals.replies import WORDING_PREFIX
 from allroads.policy.tuned.forecasts import VOTE_WEIGHT_PRIORS
 from allroads.policy.tuned.settings import (
     MIN_COST_WEIGHT,
@@ -146,16 +145,14 @@ def _fit_answers(
         }
         names, (widths, centre, _) = list(weight_priors), np.transpose(list(weight_priors.values()))
         posterior = fit_answers(tables, names, count, split.rivalry, widths, centre)
-        # The priors have had their own test, and a self-check is weighed against its cost by the search.
-        columns = {
-            signal: np.flatnonzero([name.startswith((*SIGNALS[signal].weight_priors,)) for name in names])
-            for signal in signals
-            if signal not in (PromptPrior.name, SelfCheckSignal.name)
-        }
-        useless = [s for s, own in columns.items() if posterior.evidence_for(own, widths, centre) < 0]
+        useless = []
+        for signal in map(SIGNALS.__getitem__, signals):
+            own = np.flatnonzero([name.startswith((*signal.weight_priors,)) for name in names])
+            if posterior.evidence_for(own, widths, centre) < signal.min_evidence:
+                useless.append(signal.name)
         if not useless:
             return tuple(signals), named_weights(posterior.weights, names)
-        signals = [signal for signal in signals if signal not in useless]
+        signals = [name for name in signals if name not in useless]
 
 
 class _SecondTryFitter:

@@ -1,5 +1,6 @@
 """Trying a plan of waves on all of a dataset's trials at once, by the policy's own arithmetic."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cache
 from typing import NamedTuple
@@ -13,7 +14,7 @@ from allroads.policy.signals import prior
 from allroads.policy.signals.base import Features
 from allroads.policy.tuned.forecasts import forecast_second_try, forecast_waves
 from allroads.policy.tuned.settings import PlannedWave, ServingTarget, Tuning, WaveEffect
-from allroads.policy.tuned.stopping import Forecast, action_values
+from allroads.policy.tuned.stopping import Choice, Forecast, action_values
 
 
 class WavePlan(NamedTuple):
@@ -79,6 +80,15 @@ class SimulatedState:
     forecast: Forecast
 
 
+class SimulatedDecision(NamedTuple):
+    """One choice that the policy makes after these calls."""
+
+    sources: Sources
+    choice: Choice
+    rows: Array
+    """For each row, whether it comes to this point and makes this choice."""
+
+
 class PlanSimulator:
     """Tries plans under one set of estimates."""
 
@@ -91,41 +101,42 @@ class PlanSimulator:
         self._wave_effects: dict[tuple[Sources, Sources, Sources], WaveEffect] = {}
         self._waves = cache(self._waves_of)
 
+    def decisions(self, plan: WavePlan, cost_weight: float) -> Iterator[SimulatedDecision]:
+        """Follow the plan from its start, and yield each choice with the rows that make it."""
+        waiting: list[tuple[Sources, int, Array]] = [((), 0, np.ones(len(self._all), dtype=bool))]
+        while waiting:
+            sources, step, here = waiting.pop()
+            for choice, taken in self._choices(plan, sources, step, cost_weight).items():
+                if (rows := here & taken).any():
+                    yield SimulatedDecision(sources, choice, rows)
+                    if isinstance(choice, int):
+                        waiting.append((tuple(sorted(sources + plan.waves[choice - 1])), choice, rows))
+
     def run(self, plan: WavePlan, cost_weight: float, qualities: Qualities) -> SimulatedOutcomes:
+        """The quality and the cost that the plan comes to in each row."""
         dataset, reflections, rows = self.dataset, self.split.reflections, self._all
         quality, cost, escalated, loss = np.zeros((4, len(rows)))
         waves_drawn = np.zeros((len(plan.waves), len(rows)), dtype=bool)
-        waiting: list[tuple[Sources, int, Array]] = [((), 0, np.ones(len(rows), dtype=bool))]
-        while waiting:
-            sources, step, here = waiting.pop()
+        for sources, choice, chosen in self.decisions(plan, cost_weight):
+            if isinstance(choice, int):
+                waves_drawn[choice - 1] |= chosen
+                continue
             state = self.state(sources, plan.checked)
             forecast, before = state.forecast, qualities.replies[rows, state.best_column]
-            for choice, taken in self._choices(plan, sources, step, cost_weight).items():
-                if not (chosen := here & taken).any():
-                    continue
-                if isinstance(choice, int):
-                    waves_drawn[choice - 1] |= chosen
-                    waiting.append((tuple(sorted(sources + plan.waves[choice - 1])), choice, chosen))
-                    continue
-                cost += chosen * state.spent
-                if choice == "escalate":
-                    escalated += chosen
-                elif choice == "reflect" and reflections and forecast.reflection:
-                    quality += chosen * reflections.quality_after(
-                        rows, dataset.answers[rows, state.best_column], before
-                    )
-                    loss += chosen * (forecast.large.right - forecast.reflection.right)
-                    cost += chosen * reflections.cost
-                else:
-                    quality += chosen * before
-                    loss += chosen * forecast.answered * (forecast.large.right - forecast.confidence)
-        return SimulatedOutcomes(
-            quality + escalated * qualities.large,
-            cost + escalated * dataset.large_cost,
-            escalated,
-            loss,
-            waves_drawn,
-        )
+            cost += chosen * state.spent
+            if choice == "escalate":
+                escalated += chosen
+            elif choice == "reflect" and reflections and forecast.reflection:
+                answers = dataset.answers[rows, state.best_column]
+                quality += chosen * reflections.quality_after(rows, answers, before)
+                loss += chosen * (forecast.large.right - forecast.reflection.right)
+                cost += chosen * reflections.cost
+            else:
+                quality += chosen * before
+                loss += chosen * forecast.answered * (forecast.large.right - forecast.confidence)
+        quality += escalated * qualities.large
+        cost += escalated * dataset.large_cost
+        return SimulatedOutcomes(quality, cost, escalated, loss, waves_drawn)
 
     def state(self, sources: Sources, checked: Sources) -> SimulatedState:
         key = sources, tuple(model for model in checked if model in sources)
@@ -182,7 +193,7 @@ class PlanSimulator:
 
     def _choices(
         self, plan: WavePlan, sources: Sources, step: int, cost_weight: float
-    ) -> dict[str | int, Array]:
+    ) -> dict[Choice, Array]:
         """Which trials would take each choice."""
         dataset, state = self.dataset, self.state(sources, plan.checked)
         forecast = forecast_waves(

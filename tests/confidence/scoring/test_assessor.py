@@ -140,7 +140,7 @@ def test_of_replies_that_all_differ_the_best_supported_leads():
 
 def test_the_default_path_imports_nothing_heavy():
     script = (
-        "import sys; from allroads.confidence.scoring import score\n"
+        "import sys; from allroads import score\n"
         "for scorer in ('pathweight', 'fused'): score('q', ['a. Answer: 1', 'b. Answer: 2'], scorer=scorer)\n"
         "print(*{'numpy', 'scipy', 'networkx', 'torch', 'sympy'} & set(sys.modules))"
     )

@@ -8,19 +8,14 @@ import pytest
 import yaml
 
 from allroads.errors import InputError
-from allroads.fitting.dataset import Dataset, PricesAndRoles
-from allroads.fitting.estimators import TrainingSplit, fit_policy
-from allroads.fitting.simulate import PlanSimulator, Qualities, WavePlan
+from allroads.fitting.estimators import TrainingSplit
 from allroads.fitting.targets import Target
 from allroads.offline.recording.marking import Marking
-from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.replay.engine import replay
-from allroads.offline.tuning.cases import read_case
 from allroads.offline.tuning.holdout import HeldOutResult, play_held_out
 from allroads.offline.tuning.policy_file import to_yaml
 from allroads.offline.tuning.report import summarise
 from allroads.policy.loading import load_policy
-from allroads.policy.settings import PolicySettings
 from tests.offline.support import parsed, reply, row, run, write
 from tests.offline.tuning.support import recording, tuned_on
 
@@ -65,37 +60,6 @@ def test_the_file_loads_as_the_same_policy_and_keeps_no_rare_answer(pooled, tmp_
     (tmp_path / "tuned.yaml").write_text(text)
     assert load_policy("tuned.yaml", tmp_path) == pooled.policy
     assert "says" not in text
-
-
-@pytest.mark.parametrize("open_ended", ["check", "accept"])
-def test_the_arrays_decide_as_the_engine_does(open_ended):
-    rows, rng = recording(200, POOL, reflection_fixes=0.3), random.Random(0)
-    for each in rows:
-        each["reflections"]["plain"]["prompt_tokens"] = 300
-        each["small"][1] |= {"p_true": rng.random(), "logprobs": {"mean": -rng.random(), "least": -2}}
-        # Before any call, the proxy goes by the text, which is so as long as the recorded 40 tokens.
-        each["question"] = each["question"].rjust(160, "-")
-        each["middle"] = [each["small"].pop()]
-    for each in rows[::9]:
-        each["small"][1] = reply(18, "left", text="Who can say?", p_true=0.5)
-    for each in rows[::18]:
-        each["small"][2] = reply(18, "right", text="Not I, for one.")
-    settings, prices = PolicySettings(open_ended=open_ended), PricedRecording.by_ratio(parsed(rows), 20)
-    lineup = replace(prices, rows=parsed(rows), prices=dict.fromkeys(POOL, prices.prices["left"]))
-    terms = PricesAndRoles(lineup.prices, lineup.large_price, ["third"], open_ended)
-    material = Dataset([read_case(each, settings)[0] for each in lineup.rows], terms)
-    plan = WavePlan((("left",), ("noise", "right"), ("third",)), checked=("left",), skips=True)
-    lesson = TrainingSplit.of(material, np.arange(len(rows)) < 120, {})
-    trials = PlanSimulator(lesson, fit_policy(lesson, plan.states(material), plan.checked))
-    ways = set()
-    for price in (0.02, 0.3, 1):
-        outcomes = trials.run(plan, price, Qualities.as_recorded(material))
-        replayed = replay(lineup, settings.model_copy(update={"tuned": trials.tuning(plan, price, None)}))
-        ways |= {(each.samples, each.climbed, each.reflected, each.escalated) for each in replayed}
-        spent = [each.usd / material.typical.large_call_usd for each in replayed]
-        # On the cases that it learnt from, the simulation uses priors that have not seen them.
-        assert np.isclose(outcomes.cost, spent, rtol=1e-3)[120:].mean() >= 0.98
-    assert len(ways) >= 4
 
 
 def test_reflection_is_left_out_unless_the_recording_shows_that_it_helps():

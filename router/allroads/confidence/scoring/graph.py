@@ -7,12 +7,12 @@ import heapq
 import itertools
 import textwrap
 from collections import defaultdict
-from collections.abc import Container, Iterable, Iterator, Sequence
+from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise, permutations
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, NamedTuple
 
-from allroads.confidence.samples import Candidate
+from allroads.confidence.samples import Candidate, GraphChain
 from allroads.confidence.scoring.matchers import Match
 from allroads.confidence.work_limit import stop_if_abandoned
 from allroads.schema import Json
@@ -155,8 +155,8 @@ class ReasoningGraph:
         chains: Sequence[tuple[str, ...]],
         matches: Iterable[Match],
         answers: Sequence[Candidate],
-        idle: Container[str] = (),
-        ours: Container[int] = (),
+        filler: Container[str] = (),
+        auto_split: Container[int] = (),
     ) -> "ReasoningGraph":
         """A sample that has an answer and no steps gets its answer as its one step.
 
@@ -169,16 +169,18 @@ class ReasoningGraph:
         written, answered = [list(chain) for chain in chains], sum(len(each.samples) for each in answers)
         for places in merge_steps(chains, matches):
             is_chance = len(places) < answered and all(
-                chains[sample][step] in idle for sample, step in places
+                chains[sample][step] in filler for sample, step in places
             )
             nodes += [(place,) for place in places] if is_chance else [places]
         for answer in answers:
             # These are never matched by their text: two different tool calls share most of their words.
-            closing = [s for s in answer.samples if not chains[s] or (s in ours and len(answer.samples) > 1)]
+            closing = [
+                s for s in answer.samples if not chains[s] or (s in auto_split and len(answer.samples) > 1)
+            ]
             nodes += [tuple((sample, len(chains[sample])) for sample in closing)] * bool(closing)
             for sample in closing:
                 written[sample].append(answer.answer)
-        stretches = _stretches(nodes, ours)
+        stretches = _stretches(nodes, auto_split)
         routes: list[list[int]] = [[] for _ in chains]
         starts: list[list[int]] = [[] for _ in chains]
         for index, places in enumerate(stretches):
@@ -273,7 +275,60 @@ class ReasoningGraph:
                 yield sample, ["q", *(f"s{node}" for node in self.routes[sample]), f"a{index}"]
 
 
-def _stretches(nodes: Sequence[tuple[Place, ...]], ours: Container[int]) -> list[tuple[Place, ...]]:
+class StepTests(NamedTuple):
+    """How a step relates to the question, which tells whether it carries any reasoning."""
+
+    adds_no_number: Callable[[str], bool]
+    repeats_question: Callable[[str], bool]
+
+
+def build_graph(
+    question: str,
+    chains: Sequence[GraphChain],
+    matches: Iterable[Match],
+    answers: Sequence[Candidate],
+    tests: StepTests,
+) -> ReasoningGraph:
+    """The graph of a request's samples. A sample with no answer must have an empty chain."""
+    # With one answer there is nothing to weigh, so the graph shows the steps as they were written.
+    answered = [index for answer in answers for index in answer.samples] if len(answers) > 1 else []
+    auto_split = {index for index in answered if not chains[index].is_given}
+    return ReasoningGraph.build(
+        question,
+        [chain.working + chain.parts for chain in chains],
+        _without_rival_conclusions(matches, chains, answers),
+        answers,
+        _filler_steps([chains[index].working for index in auto_split if not chains[index].is_prose], tests),
+        auto_split,
+    )
+
+
+def _filler_steps(chains: Sequence[Sequence[str]], tests: StepTests) -> set[str]:
+    """The steps that right and wrong chains take alike, so that sharing one is no evidence.
+
+    If at least half of the chains calculate something, these are all the steps with no new number, such as a
+    plan. Otherwise they are those of them that only repeat the question.
+    """
+    plain = set(filter(tests.adds_no_number, {step for chain in chains for step in chain}))
+    if 2 * sum(not plain.issuperset(chain) for chain in chains) >= len(chains):
+        return plain
+    return set(filter(tests.repeats_question, plain))
+
+
+def _without_rival_conclusions(
+    matches: Iterable[Match], chains: Sequence[GraphChain], answers: Sequence[Candidate]
+) -> list[Match]:
+    """Drop the matches between last steps that state different answers, however alike their other words."""
+    stated = {
+        chains[sample].working[-1]: index
+        for index, answer in enumerate(answers)
+        for sample in answer.samples
+        if chains[sample].states_answer
+    }
+    return [m for m in matches if m[1] not in stated or stated.get(m[2]) in (None, stated[m[1]])]
+
+
+def _stretches(nodes: Sequence[tuple[Place, ...]], auto_split: Container[int]) -> list[tuple[Place, ...]]:
     """The nodes that begin a stretch. One goes on while its samples next meet each other and nobody else."""
     last_met: dict[int, int] = {}
     alone: dict[int, list[int]] = defaultdict(list)
@@ -285,7 +340,7 @@ def _stretches(nodes: Sequence[tuple[Place, ...]], ours: Container[int]) -> list
             continue
         earlier = last_met.get(samples[0])
         is_reunion = earlier is not None and len(nodes[earlier]) == len(samples)
-        if is_reunion and all(sample in ours and last_met.get(sample) == earlier for sample in samples):
+        if is_reunion and all(sample in auto_split and last_met.get(sample) == earlier for sample in samples):
             absorbed.update([index], *(alone[sample] for sample in samples))
         else:
             last_met |= dict.fromkeys(samples, index)

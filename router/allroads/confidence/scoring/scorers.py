@@ -63,6 +63,15 @@ def pathweight(graph: ReasoningGraph, power: float = 1.0) -> list[float]:
     return shares([math.exp(log - top) for log in logs])
 
 
+def pathweight_is_the_vote(groups: Sequence[Sequence[int]]) -> bool:
+    """Whether PathWeight is certain to equal the vote, given the samples of each answer.
+
+    With one answer, every path ends there. Two chains with two answers share every node whose weight is
+    above 1, so they tie.
+    """
+    return len(groups) < 2 or sum(map(len, groups)) == 2
+
+
 def _into_answers(graph: ReasoningGraph, at_step: Callable[[Place], float]) -> list[float]:
     return [sum(at_step((s, len(graph.routes[s]) - 1)) for s in answer.samples) for answer in graph.answers]
 

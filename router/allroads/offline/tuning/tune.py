@@ -77,7 +77,7 @@ def tune_policy(recording: PricedRecording, job: TuningJob, advance: Advance = l
 
     def policy(fit: FittedPlan) -> PolicySettings:
         threshold_keys = {"samples": SampleRange(), "escalate": None, "reflect": None, "weights": None}
-        # A tuned policy reads no graph, so a slow matcher would only waste time.
+        # The policy ranks the answers itself, and its PathWeight signal always matches steps lexically.
         scoring = {"scorer": "vote", "matcher": PolicySettings().matcher}
         return job.base.model_copy(update={**threshold_keys, **scoring, "tuned": fit.tuning(serving_target)})
 

@@ -10,6 +10,7 @@ from allroads.policy.signals.replies import (
     Form,
     Grounding,
     Length,
+    PathWeight,
     SelfCheckSignal,
     Support,
     TokenLogprobs,
@@ -20,6 +21,7 @@ __all__ = ["SIGNALS"]
 SIGNALS: dict[str, Signal] = {
     signal.name: signal
     for signal in (
+        PathWeight(),
         Support(),
         PromptPrior(),
         Length(),

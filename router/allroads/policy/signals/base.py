@@ -65,6 +65,8 @@ class SignalInput:
     usual_likeness: float
     math_module: Any = math
     """`math`, or `numpy` for arrays."""
+    pathweight_over_vote: Callable[[], Sequence[Amount]] = tuple
+    """Gives a value for each reply, or nothing where all are 0. Calling it may build reasoning graphs."""
 
 
 class Signal:
@@ -75,6 +77,8 @@ class Signal:
     """By the start of its features' names."""
     is_standardised: ClassVar[bool] = False
     """Whether its measures are put in standard units, so that a missing one counts as a usual one."""
+    min_evidence: ClassVar[float] = 0
+    """Fitting keeps it only if the log Bayes factor for its weights, against their being 0, reaches this."""
 
     def reader(self, assessor: Assessor) -> TextMeasurer | None:
         """Measures the text of one request's complete replies. It runs off the event loop."""

@@ -24,6 +24,8 @@ _HEAD_CHARS, _TAIL_CHARS = 500, 1500
 class PromptPrior(Signal):
     name = "prior"
     weight_priors: ClassVar = {LARGE: WeightPrior(0, 0, 0.6), POOL: WeightPrior(0.6, 0.5, 0.2)}
+    # Never dropped here: each word model has already passed a test of its own, in `fit_priors`.
+    min_evidence = -math.inf
 
 
 class WordModel(Settings):

@@ -7,12 +7,13 @@ from functools import cache
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Assessment, Chain, Kind, Sample
+from allroads.confidence.scoring.anonymous import pathweight_over_vote
 from allroads.confidence.scoring.matchers import Judge
-from allroads.confidence.scoring.scorers import ScorerName
+from allroads.confidence.scoring.scorers import ScorerName, pathweight_is_the_vote
 from allroads.confidence.settings import ScoringSettings
 from allroads.policy.signals import SIGNALS
 from allroads.policy.signals.base import Features
-from allroads.policy.signals.replies import Support
+from allroads.policy.signals.replies import PathWeight, Support
 
 
 class SignalAssessor(Assessor):
@@ -30,6 +31,7 @@ class SignalAssessor(Assessor):
         super().__init__(asked, settings, judge, keeps_lone_prose=lone_prose)
         readers = [reader for name in signals if (reader := SIGNALS[name].reader(self))]
         self._wants_likeness = Support.name in signals
+        self._wants_graph = PathWeight.name in signals
 
         @cache
         def measure(sample: Sample, answer: str, kind: Kind) -> Features:
@@ -46,4 +48,10 @@ class SignalAssessor(Assessor):
         )
         groups = [candidate.samples for candidate in found.candidates]
         likeness = self.comparison.likeness(samples, groups) if self._wants_likeness else ()
-        return replace(found, measures=measures, likeness=likeness)
+        found = replace(found, measures=measures, likeness=likeness)
+        if not self._wants_graph or pathweight_is_the_vote(groups):
+            return found
+        chains = self.anonymous_chains(samples, (index for group in groups for index in group))
+        # Computed now, on the scoring thread, because the policy reads it on the event loop.
+        values = pathweight_over_vote(chains, groups)
+        return replace(found, anonymous_chains=chains, pathweight_over_vote=lambda: values)

@@ -132,6 +132,8 @@ _MOST_SURE = 1e-9
 class SelfCheckSignal(Signal):
     name = "self-check"
     weight_priors: ClassVar = {"self-check": WeightPrior(1, 0.5, 0.1)}
+    # Never dropped here: the plan search weighs each self-check against its cost.
+    min_evidence = -math.inf
     is_standardised = True
 
     def of_call(self, drawn: SampleCall, usual_tokens: float | None) -> Features:
@@ -146,6 +148,19 @@ class SelfCheckSignal(Signal):
 
 def self_check_feature(model: str) -> str:
     return f"self-check of {model}"
+
+
+class PathWeight(Signal):
+    """How much more of the reasoning graph's path weight leads to an answer than its votes would suggest."""
+
+    name = "pathweight"
+    weight_priors: ClassVar = {name: WeightPrior(1.5, 0, 0.2)}
+    # Graphs cost CPU on every request whose samples disagree, so the evidence must be strong: 20 to 1.
+    min_evidence = math.log(20)
+
+    def among_others(self, inputs: SignalInput, index: int) -> Features:
+        values = inputs.pathweight_over_vote()
+        return {self.name: values[index]} if values else {}
 
 
 # Likeness spreads over about a third of its range.

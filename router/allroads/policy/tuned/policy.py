@@ -151,6 +151,7 @@ class TunedPolicy:
             same=[[float(i in groups and groups[i] == groups.get(j)) for j in indexes] for i in indexes],
             likeness=assessment.likeness,
             usual_likeness=tuning.typical.likeness,
+            pathweight_over_vote=assessment.pathweight_over_vote,
         )
 
     def _spent(self, seen: PolicyInput) -> float:

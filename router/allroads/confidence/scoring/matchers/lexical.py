@@ -161,6 +161,7 @@ class LexicalMatcher:
         self._wordings: dict[str, StepWords] = {}
         self._buckets: dict[StepFacts, _Bucket] = {}
         self._matches: dict[str, list[Match]] = {}
+        self._between: dict[tuple[tuple[str, ...], tuple[str, ...]], list[Match]] = {}
 
     def read(self, text: str) -> StepWords:
         if (wording := self._wordings.get(text)) is None:
@@ -184,3 +185,22 @@ class LexicalMatcher:
                     self._matches[text], self._buckets[step.claim] = [], _Bucket(step)
         present = set(texts)
         return [match for text in texts for match in self._matches[text] if match[1] in present]
+
+    def matches_between(self, first: tuple[str, ...], second: tuple[str, ...]) -> list[Match]:
+        """The matches between two chains, which do not depend on any other chain that was matched before."""
+        if (first, second) not in self._between:
+            stop_if_abandoned()
+            by_facts = defaultdict(list)
+            for step in map(self.read, dict.fromkeys(first)):
+                by_facts[step.claim].append(step)
+            found = {
+                (overlap, min(step.text, other.text), max(step.text, other.text))
+                for step in map(self.read, second)
+                for other in by_facts.get(step.claim, ())
+                if other is not step
+                and (overlap := step.overlap(other)) >= THRESHOLD
+                and not step.is_rival_of(other)
+            }
+            # Repetitive chains match everywhere, and only the best matches could be merged anyway.
+            self._between[first, second] = sorted(found, reverse=True)[: len(first) + len(second)]
+        return self._between[first, second]

@@ -39,7 +39,7 @@ class ChainStep(NamedTuple):
     """The `result:` field of a structured step."""
     uses: tuple[int, ...]
     """The earlier steps that it depends on. Empty for a step that rests on the question alone."""
-    numbers_in: frozenset[str]
+    values: frozenset[str]
     new: frozenset[str]
     """The values that neither the question nor an earlier step holds."""
     computed: frozenset[str]
