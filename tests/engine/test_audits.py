@@ -9,8 +9,8 @@ from allroads.engine import Caller
 from allroads.offline.recording.format import RecordedRequest
 from allroads.offline.recording.marking import Basis, Marking
 from allroads.policy.protocol import Draw
+from allroads.state.connection import database_at
 from allroads.state.decision_log import exports
-from allroads.state.store import database_at
 from tests.engine.support import BODY, LADDER, Plan, all_different, is_check, prefers
 from tests.support import QUESTION, STALL, Say, chain, fail, user
 

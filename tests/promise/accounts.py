@@ -7,7 +7,7 @@ from pydantic import TypeAdapter
 from allroads.config import load_config
 from allroads.promise.account import Account
 from allroads.promise.plan import promise_id
-from allroads.state.store import database_at
+from allroads.state.connection import database_at
 
 PROMISED = {"promise": {"max_worse_percent": 5}}
 COUNTS = {

@@ -37,7 +37,8 @@ def logged(caplog):
 
 
 @pytest.fixture
-async def started():
+async def started(monkeypatch):
+    """Starts a `Store` that is closed after the test."""
     stores = []
 
     async def start(url, **options):
@@ -46,5 +47,7 @@ async def started():
         return store
 
     yield start
+    # A test may leave the database down for good.
+    monkeypatch.setattr("allroads.state.store._LAST_TRIES_SECONDS", 0)
     for store in stores:
         await store.close()

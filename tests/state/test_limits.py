@@ -5,8 +5,8 @@ from contextlib import closing
 
 import pytest
 
+from allroads.state.connection import database_at
 from allroads.state.local import LocalState
-from allroads.state.store import database_at
 from tests.state.support import DAY, decision, give_feedback, ids, log_audit, recent
 
 

@@ -13,8 +13,8 @@ import orjson
 import pytest
 
 from allroads.state import AuditRecord, Store, StoreError
+from allroads.state.connection import MOST_WAITING, database_at
 from allroads.state.decision_log import backlog
-from allroads.state.store import MOST_WAITING, database_at
 from tests.state.support import audited, decision, eventually, recent
 
 NOBODY = 65534

@@ -5,9 +5,9 @@ from contextlib import closing
 
 import pytest
 
+from allroads.state.connection import database_at
 from allroads.state.database import LogFilter
 from allroads.state.decision_log.retention import LogLimits, Pruner
-from allroads.state.store import database_at
 from tests.state.support import DAY, decision, give_feedback, log_audit
 
 MB = 2**20
@@ -99,13 +99,12 @@ async def test_pruning_works_in_bounded_batches(url, started, database, logged, 
     for number in range(95):
         log_audit(store, number, time=then + number)
     await store.close()
-    for module in "sqlite_pruning", "redis":
-        monkeypatch.setattr(f"allroads.state.{module}.PRUNE_ROWS", 10)
+    monkeypatch.setattr("allroads.state.decision_log.retention._BATCH_ROWS", 10)
 
     pruner, left = Pruner(), [95]
     for _ in range(rounds):
         has_more = pruner.prune(database, limits)
-        left.append(len(database.sift(LogFilter({}), None, 100)[0]))
+        left.append(len(database.search(LogFilter({}), None, 100)[0]))
         assert left[-2] - left[-1] <= 10
     assert (left[-1], has_more) == (0, False)
     assert [line["decisions"] for line in logged("deleted")] == [10]

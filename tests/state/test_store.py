@@ -7,8 +7,8 @@ from contextlib import closing
 
 import pytest
 
+from allroads.state.connection import database_at
 from allroads.state.local import LocalState
-from allroads.state.store import database_at
 from tests.state.support import DAY, audited, decision, eventually, give_feedback, ids, log_audit, recent
 
 TEXT = {"question": "What is 2 + 2?", "answer": "4", "reply": "2 + 2 = 4.\nThe answer is 4."}

@@ -68,8 +68,8 @@ def export(
     """Export the audits as a recording to tune on, or the decision log. Safe while the proxy runs."""
     from allroads.config import load_config
     from allroads.config.root import files_of
+    from allroads.state.connection import database_at, sqlite_path
     from allroads.state.decision_log import exports
-    from allroads.state.store import database_at, sqlite_path
 
     url, start = state or load_config(config).state, _moment(since)
     kind = kind or (

@@ -65,7 +65,7 @@ async def _read(config: "Config", routes: list[str], url: str) -> "list[PromiseS
     from allroads.promise.plan import promise_id
     from allroads.promise.sync import stored_status
     from allroads.state import Store
-    from allroads.state.store import is_in_memory, sqlite_path
+    from allroads.state.connection import is_in_memory, sqlite_path
 
     if is_in_memory(url):
         raise InputError("this state is in the proxy's own memory. Read its /metrics or its dashboard.")

@@ -1,5 +1,6 @@
-"""What SQLite and Redis both provide. Their calls block, so the store makes them in threads."""
+"""The interface that SQLite and Redis both implement, and the values that pass through it."""
 
+import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -9,21 +10,23 @@ from typing import Literal, NamedTuple
 
 from allroads.errors import InputError, RequestError, refuse_newer
 from allroads.schema import Json
-from allroads.state.decision_log.records import FeedbackCorrection
-from allroads.state.decision_log.tallies import Tallies, TallyKey
 from allroads.state.spend import Holds, SpendChange, SpendKey
 from allroads.state.windows import WindowChange, WindowState
 
 VERSION = 3
+"""The format of the stored data."""
 WRITER_SECONDS = 30 * 86400
-"""How long a store remembers the last batch of a process."""
-PRUNE_ROWS, PRUNE_BYTES = 2000, 8 << 20
-"""A batch of deletions ends at either."""
-SIFT_ROWS = 2000
-TODAYS_FIELD = '"chance_up":'
-"""A record without it is of an older format, in which a `LogFilter`'s pieces may be spelled otherwise."""
+"""How long a database remembers the number of a process's last batch, so as not to apply it twice."""
+SEARCH_ROWS = 2000
+"""The most decisions that one call of `Database.search` looks at."""
+CURRENT_FORMAT_FIELD = '"chance_up":'
+"""Only older records lack this. They may spell fields differently, so they always pass `substrings`."""
 
-Table = Literal["decisions", "audits"]
+MINUTE, HOUR = 60, 3600
+BUCKET_LIFETIMES = {6 * HOUR: math.inf, HOUR: 32 * 24 * HOUR, MINUTE: 25 * HOUR}
+"""Tallies are summed in time buckets of these lengths, longest first. Each length is kept for this long."""
+
+LogTable = Literal["decisions", "audits"]
 
 
 class StoreError(RequestError):
@@ -37,8 +40,38 @@ class UnusableStoreError(StoreError, InputError):
     """Not a store that this version can use. That stops a start, and is an outage if it happens later."""
 
 
+class TallyKey(NamedTuple):
+    """Names one running sum: a counter of one group of requests, in one time bucket."""
+
+    seconds: int
+    start: int
+    group: str
+    """A `TallyGroup`'s key. Format 1 has the route's name alone."""
+    name: str
+
+
+Tallies = dict[TallyKey, float]
+
+
+def buckets(moment: float) -> list[tuple[int, int]]:
+    """The length and start of each time bucket that holds this moment."""
+    return [(seconds, int(moment) // seconds * seconds) for seconds in BUCKET_LIFETIMES]
+
+
+@dataclass(frozen=True, slots=True)
+class FeedbackCorrection:
+    """The feedback that would reverse an audit's finding, and the tally in which that is counted.
+
+    The database counts it once it has both the audit and that feedback, in whichever order they come.
+    """
+
+    correct: bool
+    group: str
+    name: str
+
+
 class LogRow(NamedTuple):
-    """A record, after the fields that it is found by."""
+    """A decision or an audit as JSON in `data`, with the fields that it is indexed by."""
 
     id: str
     time: float
@@ -51,7 +84,7 @@ class LogRow(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class WriteBatch:
-    """All that one process has to add. A store applies it whole, and once however often it is sent."""
+    """One process's changes. A database applies all or none, and only once however often they are sent."""
 
     writer: str
     number: int
@@ -64,7 +97,9 @@ class WriteBatch:
     holds: Holds | None
 
 
-class Shared(NamedTuple):
+class SharedState(NamedTuple):
+    """What a process reads back after each write, to learn what the others have done."""
+
     windows: dict[str, WindowState]
     """Only those whose version the reader does not have."""
     spend: dict[SpendKey, float]
@@ -80,49 +115,72 @@ class Position(NamedTuple):
 
 
 class LogFilter(NamedTuple):
+    """A rough filter that a database can apply without parsing records. It may let too many through."""
+
     columns: Mapping[str, str]
     """Values of `route`, `client` and `action`."""
-    pieces: Sequence[Sequence[str]] = ()
-    """The stored JSON, with its ASCII in lower case, holds one of each."""
+    substrings: Sequence[Sequence[str]] = ()
+    """The stored JSON, with its ASCII in lower case, must contain at least one string of each list."""
     since: float = 0
 
 
 class FeedbackChange(NamedTuple):
+    """A client's feedback on one decision."""
+
     id: str
     time: float
     """The decision's, so that the two expire together."""
     group: str
+    """The key of the decision's `TallyGroup`."""
     answer: str
     """Empty where only `correct` was given."""
     correct: bool | None
 
 
-class PruneStep(StrEnum):
-    """What a store over its size gives up, in order.
+class PruneAction(StrEnum):
+    """What pruning does to a decision, together with its audit and feedback."""
 
-    A label is feedback, an audit or a promise's comparison. A plain decision has none.
-    """
+    KEEP = auto()
+    DROP_TEXT = auto()
+    DELETE = auto()
 
-    TEXT = auto()
-    """Of plain decisions."""
-    PLAIN = auto()
-    ALL_BUT_LABELS = auto()
-    """Plain decisions, and the text of the others and of their audits."""
-    LABELS = auto()
-    """With their decisions."""
+
+class PruneStep(NamedTuple):
+    """One pass of pruning. A decision is labelled if it has feedback, an audit or a promise's comparison."""
+
+    name: str
+    """The database stores under this name how far the step has got, so that it reads no record twice."""
+    unlabelled: PruneAction
+    labelled: PruneAction
+
+
+@dataclass(frozen=True, slots=True)
+class PruneBatch:
+    """An order to apply a step to the oldest decisions, until the first of these limits is reached."""
+
+    step: PruneStep
+    max_rows: int
+    max_bytes: int
+    until_time: float = math.inf
+    until_size: float = -math.inf
 
 
 class Deleted(NamedTuple):
+    """What one `PruneBatch` removed."""
+
     texts: int = 0
     decisions: int = 0
     audits: int = 0
     feedback: int = 0
     has_more: bool = False
-    """The batch ended before the work did."""
+    """The batch was full, so another may find more."""
 
 
 class Database(ABC):
-    """Connects on first use, and again after a fault. One thread uses an instance at a time."""
+    """Storage that several processes share. It connects on first use, and again after a fault.
+
+    Every method blocks, and only one thread may use an instance at a time.
+    """
 
     name: str
     """For messages: it holds no password."""
@@ -130,71 +188,80 @@ class Database(ABC):
 
     @abstractmethod
     def connect(self) -> None:
-        """Raises `UnusableStoreError` where waiting would not help."""
+        """Check that the database can be used. Raises `UnusableStoreError` where waiting would not help."""
 
     @abstractmethod
     def close(self) -> None: ...
 
     @abstractmethod
     def explain(self, error: Exception) -> str | None:
-        """The cause, if this is a fault of the store."""
+        """A message for an error of the database or its connection. None for any other error."""
 
     @abstractmethod
     def write(self, batch: WriteBatch) -> None: ...
 
     @abstractmethod
-    def read(self, window_versions: Mapping[str, int]) -> Shared: ...
+    def read(self, window_versions: Mapping[str, int]) -> SharedState:
+        """The current spend and holds, and the windows that differ from the versions given."""
 
     @abstractmethod
-    def limits(self) -> dict[str, float]: ...
+    def limits(self) -> dict[str, float]:
+        """The limits on the log that `remember_limits` stored."""
 
     @abstractmethod
     def remember_limits(self, limits: Mapping[str, float], fallbacks: Mapping[str, float]) -> None:
-        """A fallback replaces no stored value."""
+        """Store `limits`, and those `fallbacks` that have no stored value yet."""
 
     @abstractmethod
     def size(self) -> int:
         """The bytes that count against the size limit."""
 
     @abstractmethod
-    def expire(self, tier: PruneStep, oldest: float) -> Deleted:
-        """Delete a batch of this tier, as far as it is older than that time."""
+    def prune(self, batch: PruneBatch) -> Deleted:
+        """Carry out the batch atomically, so that a decision which has just got a label is seen to have it.
+
+        A step that deletes labelled decisions also deletes the audits whose decisions are already gone.
+        """
 
     @abstractmethod
-    def shrink(self, tier: PruneStep, max_bytes: int) -> Deleted:
-        """Delete a batch of this tier, oldest first, as far as the store is over that size."""
+    def expire_totals(self, starts: Mapping[int, float]) -> None:
+        """Delete the tallies from before the start given for their bucket length, and any past spend."""
 
     @abstractmethod
     def decision(self, decision_id: str) -> Json | None:
-        """With its `audit` and `feedback`, each None if absent."""
+        """A stored decision with its `audit` and `feedback`, each None if absent."""
 
     @abstractmethod
-    def sift(
-        self, sieve: LogFilter, before: Position | None, limit: int
+    def search(
+        self, log_filter: LogFilter, before: Position | None, limit: int
     ) -> tuple[list[Json], Position | None]:
-        """A bounded stretch of decisions, newest first and with `feedback`, and where any more begin."""
+        """The matches among the next `SEARCH_ROWS` decisions, newest first, and where to continue, if at all.
+
+        Each has its `feedback`.
+        """
 
     @abstractmethod
-    def scan(self, table: Table, since: float) -> Iterator[Json]:
-        """Oldest first, each with its `feedback`."""
+    def scan(self, table: LogTable, since: float) -> Iterator[Json]:
+        """Every record from that time on, oldest first, each with its `feedback`."""
 
     @abstractmethod
     def add_feedback(self, feedback: FeedbackChange) -> None:
-        """Replace any earlier feedback, in the tallies too. Durable on return."""
+        """Store feedback in place of any earlier one, and correct the tallies. Durable on return."""
 
     @abstractmethod
-    def tallies(self, seconds: int, since: float, until: float) -> list[tuple[TallyKey, float]]: ...
+    def tallies(self, seconds: int, since: float, until: float) -> list[tuple[TallyKey, float]]:
+        """The sums in the buckets of that length which start in that period."""
 
     @abstractmethod
     def documents(self, owner: str, prefix: str) -> dict[str, bytes]:
-        """Those whose names start so. A document is UTF-8 text that the store does not look into."""
+        """The owner's documents whose names start with `prefix`. A document is any UTF-8 text."""
 
     @abstractmethod
     def write_documents(self, owner: str, documents: Mapping[str, bytes]) -> None: ...
 
     @abstractmethod
     def change_document(self, owner: str, name: str, change: Callable[[bytes | None], bytes]) -> bytes:
-        """With no other change in between. `change` may be called more than once."""
+        """Replace a document atomically by `change(document)`, which may be called more than once."""
 
     @contextmanager
     def faults(self) -> Iterator[None]:

@@ -3,25 +3,27 @@
 import secrets
 from collections.abc import Callable
 
-from allroads.state.database import Shared, WriteBatch
+from allroads.state.database import SharedState, WriteBatch
 from allroads.state.decision_log.backlog import Backlog, Shed
-from allroads.state.decision_log.tallies import TallySheet
+from allroads.state.decision_log.tallies import PendingTallies
 from allroads.state.spend import Spend
 from allroads.state.windows import Windows
 
 
 class LocalState:
+    """Collects this process's changes into numbered batches, and takes in what the database sends back."""
+
     def __init__(self, window_size: int, on_shed: Callable[[Shed, str], None]) -> None:
         self.windows = Windows(window_size)
         self.spend = Spend()
-        self.tallies = TallySheet()
+        self.tallies = PendingTallies()
         self.backlog = Backlog(on_shed)
         self._writer = secrets.token_hex(8)
         self._batches = 0
         self._unconfirmed: WriteBatch | None = None
 
     def next_batch(self) -> WriteBatch | None:
-        """The same batch until it is confirmed: the store may or may not have applied it."""
+        """The changes to write, if any. It is the same batch until `confirm`, as a write may fail."""
         if self._unconfirmed is None:
             records = self.backlog.take_batch()
             windows = {
@@ -47,8 +49,8 @@ class LocalState:
     def window_versions(self) -> dict[str, int]:
         return {key: window.seen.version for key, window in self.windows.items() if window.seen.version}
 
-    def confirm(self, shared: Shared) -> None:
-        """Take the store's state, as read after the last batch was written."""
+    def confirm(self, shared: SharedState) -> None:
+        """Mark the last batch as written, and adopt the shared state that was read after it."""
         self._unconfirmed = None
         self.spend.adopt(
             shared.spend, [holds for writer, holds in shared.holds.items() if writer != self._writer]

@@ -1,4 +1,8 @@
-"""This process's view of what each route and client has spent, and holds for calls in flight."""
+"""What has been spent and reserved against budgets, as this process knows it.
+
+Amounts are kept by scope: a route, a client key or the server. A hold is an amount that is reserved for a
+call in flight. Each process announces its holds through the database, so that all keep to one budget.
+"""
 
 import time
 from collections import Counter, defaultdict
@@ -22,6 +26,8 @@ SpendKey = tuple[BudgetPeriod, str]
 
 
 class SpendChange(NamedTuple):
+    """An addition to one stored total."""
+
     seen: float
     """The last total read. It replaces the store's if that is lower, as after a loss of data."""
     added: float
@@ -34,13 +40,13 @@ class Holds(NamedTuple):
     usd: dict[str, float]
 
 
-def current_span(period: Period) -> BudgetPeriod:
+def current_period(period: Period) -> BudgetPeriod:
     start = int(time.time()) // SECONDS[period] * SECONDS[period]
     return BudgetPeriod(start, start + SECONDS[period])
 
 
-def current_spans() -> list[BudgetPeriod]:
-    return [current_span(period) for period in SECONDS]
+def current_periods() -> list[BudgetPeriod]:
+    return [current_period(period) for period in SECONDS]
 
 
 class Spend:
@@ -48,7 +54,7 @@ class Spend:
 
     def __init__(self) -> None:
         self.has_budgets = False
-        """Whether other processes must leave this one a share of what is left."""
+        """If set, this process announces itself even when idle, so that the others leave it a share."""
         self._seen: dict[SpendKey, float] = {}
         self._sent: dict[SpendKey, float] = {}
         self._unsent: dict[SpendKey, float] = defaultdict(float)
@@ -58,14 +64,15 @@ class Spend:
         self._others: Sequence[Holds] = ()
 
     def add(self, scope: str, usd: float) -> None:
-        for span in current_spans():
-            self._unsent[span, scope] += usd
+        for period in current_periods():
+            self._unsent[period, scope] += usd
 
     def total(self, scope: str, period: Period) -> float:
-        key = current_span(period), scope
+        key = current_period(period), scope
         return self._seen.get(key, 0.0) + self._sent.get(key, 0.0) + self._unsent.get(key, 0.0)
 
     def hold(self, scope: str, usd: float) -> None:
+        """Reserve an amount for a call, until `release`."""
         self._calls[scope] += 1
         self._held[scope] = self._held.get(scope, 0.0) + usd
 
@@ -77,15 +84,16 @@ class Spend:
 
     @property
     def processes(self) -> int:
-        """How many draw on the budgets, this one included."""
+        """The number of live processes that share the budgets, this one included."""
         return 1 + len(self._live_others())
 
     def exposure(self, scope: str, period: Period, more: float) -> float:
-        """The most that can be spent once this process holds `more`, if the others have grown as it has.
+        """The most that all processes together may spend, if this one reserves `more`.
 
-        A process's only call is not multiplied so, since it takes no more than that process's share.
+        The others' announcements are a moment old, so each is assumed to have added as much since then as
+        this one has. That margin is left out for a process's only call, which is limited to its share anyway.
         """
-        others, key = self._live_others(), (current_span(period), scope)
+        others, key = self._live_others(), (current_period(period), scope)
         held = self._held.get(scope, 0.0) + more
         unannounced = self._unsent.get(key, 0.0) + held - self._announced.usd.get(scope, 0.0)
         growth = max(0.0, unannounced) if scope in self._held else 0.0
@@ -96,7 +104,7 @@ class Spend:
         return [holds for holds in self._others if holds.until > time.time()]
 
     def take_holds(self) -> Holds | None:
-        """What to tell the others, if there is news or they would soon think this process dead."""
+        """The holds to announce, if they have changed or the last announcement will soon lapse."""
         now, last = time.time(), self._announced
         if not (self.has_budgets or self._held):
             self._announced = Holds(0, {})
@@ -111,11 +119,11 @@ class Spend:
         return {key: SpendChange(self._seen.get(key, 0.0), usd) for key, usd in self._sent.items()}
 
     def adopt(self, shared: Mapping[SpendKey, float], others: Sequence[Holds]) -> None:
-        """Take totals that include the changes last taken."""
-        spans, earlier = current_spans(), self._seen
+        """Adopt the database's totals, which include the last `take_changes`, and the others' holds."""
+        periods, earlier = current_periods(), self._seen
         self._seen, self._sent, self._others = dict(shared), {}, others
         for key, usd in earlier.items():
-            if key[0] in spans and usd > shared.get(key, 0.0):
+            if key[0] in periods and usd > shared.get(key, 0.0):
                 self._seen[key] = usd
                 # An empty change carries the total back to a store that has lost it.
                 self._unsent[key] += 0

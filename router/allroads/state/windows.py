@@ -1,4 +1,4 @@
-"""This process's view of the rolling windows."""
+"""Rolling windows: a route's latest values of one kind, such as confidences, shared by all processes."""
 
 import math
 import struct
@@ -19,6 +19,8 @@ class WindowState(NamedTuple):
 
 
 class WindowChange(NamedTuple):
+    """Values to append to a stored window, which keeps the last `size`."""
+
     seen: WindowState
     """The last state read. It replaces the store's if that is older, as after a loss of data."""
     added: bytes
@@ -58,6 +60,7 @@ class RollingWindow:
         insort(self._sorted, value)
 
     def count(self, value: float) -> tuple[int, int]:
+        """How many values are below this one, and how many equal it."""
         below = bisect_left(self._sorted, value)
         return below, bisect_right(self._sorted, value) - below
 
@@ -73,6 +76,7 @@ class RollingWindow:
         return change
 
     def adopt(self, shared: WindowState) -> None:
+        """Adopt the stored window. If it is older than ours, data was lost, and ours is sent back instead."""
         if shared.version < self.seen.version:
             self._store_is_behind = True
             return
@@ -93,6 +97,8 @@ class Windows(dict[str, RollingWindow]):
 
 
 class RouteHistory(NamedTuple):
+    """One route's windows, as the `History` that a policy reads."""
+
     windows: Windows
     route: str
 

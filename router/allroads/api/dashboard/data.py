@@ -22,7 +22,7 @@ from allroads.policy.protocol import Action
 from allroads.schema import Json, Settings
 from allroads.state import StoreError
 from allroads.state.database import Position
-from allroads.state.decision_log.records import TESTS, Flag, is_cheap
+from allroads.state.decision_log.records import FLAG_TESTS, Flag, is_cheap
 from allroads.state.decision_log.search import LogQuery
 from allroads.state.decision_log.tallies import period_start
 from allroads.wire import dumps
@@ -180,7 +180,7 @@ def _version(record: Json) -> str:
 def _without_samples(record: Json, chars: int | None = None) -> Json:
     text = record["text"]
     fields = {key: value for key, value in record.items() if key != "text"}
-    flags = [flag for flag, test in TESTS.items() if test.holds(record)]
+    flags = [flag for flag, test in FLAG_TESTS.items() if test.holds(record)]
     return fields | {
         "question": text and text["question"][:chars],
         "flags": flags,

@@ -21,7 +21,7 @@ from allroads.models.replies.parse import Completion
 from allroads.models.upstream import Upstream
 from allroads.prices import Price, cost_of
 from allroads.schema import Json
-from allroads.state.spend import RunSpend, Spend, current_span
+from allroads.state.spend import RunSpend, Spend, current_period
 from allroads.usage import Usage
 from allroads.wire import dumps, most_tokens
 
@@ -83,7 +83,7 @@ class Cap(NamedTuple):
             429,
             f"The {self.scope.replace(':', ' ', 1)} {state} its budget of ${usd:g} for this {period}.",
             code="insufficient_quota",
-            retry_after=current_span(period).end - time.time(),
+            retry_after=current_period(period).end - time.time(),
         )
 
 

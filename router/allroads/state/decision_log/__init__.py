@@ -1,0 +1,6 @@
+"""The decision log: a record of each request, and all that is worked out from those records.
+
+Start at `records`. They wait in the `backlog` to be written, and are added up in `tallies`, from which
+`summary` and `agreement` make the dashboard's figures. `search` and `exports` read the records themselves,
+and `retention` deletes them.
+"""

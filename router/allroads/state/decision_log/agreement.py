@@ -1,4 +1,7 @@
-"""How often served answers equal the large model's or are worse, and for how many requests that is known."""
+"""Estimates from audits of how often served replies agree with the large model's, or are worse.
+
+A stratum is the requests that had the same chance of an audit: that chance, with their summed tallies.
+"""
 
 import math
 from collections import defaultdict
@@ -9,6 +12,7 @@ from typing import Literal
 _Z_95 = 1.959964
 
 CLEARED, CONDEMNED = "cleared_by_feedback", "condemned_by_feedback"
+"""The tallies of audits whose finding feedback reversed: to not worse, and to worse."""
 
 Sums = defaultdict[str, float]
 
@@ -25,7 +29,7 @@ class Proportion:
 
 @dataclass(frozen=True, slots=True)
 class Agreement:
-    """The three counts add up to the routed requests that were answered."""
+    """The share of replies that agree. The three counts add up to the routed requests that were answered."""
 
     share: Proportion | None
     covered: int
@@ -37,31 +41,32 @@ class Agreement:
 
 
 @dataclass(frozen=True, slots=True)
-class Worse:
-    """Of the requests that `Agreement` covers. The counts are of audits."""
+class WorseShare:
+    """The share of worse replies among the requests that `Agreement` covers. The counts are of audits."""
 
     share: Proportion
     rests_on: Literal["grader", "agreement"]
     differed: int
     graded: int
-    """Of those that differed. The others count as worse."""
+    """How many of those that differed went to a grader. The others count as worse."""
     grader_failed: int
-    """Of those graded. They count as worse too."""
+    """How many of those got no verdict. They count as worse too."""
     overturned: int
-    """By feedback."""
+    """How many findings were reversed by feedback."""
 
 
 def overturning_feedback(agrees: bool | None, worse: bool | None, shadow: bool) -> bool | None:
-    """The `correct` that reverses `worse`, if any does. A reply that agrees is never the worse one."""
+    """The value of feedback's `correct` that would reverse an audit's `worse`. None if neither would."""
     if agrees is not False:
         return None
     if shadow:
-        # The client has judged the large model's reply, and none is worse than a wrong one.
+        # In shadow mode, feedback is about the large model's reply. If that was wrong, ours was no worse.
         return False if worse else None
     return worse
 
 
 def wilson(share: float, size: float, count: int) -> Proportion:
+    """The share with its interval. `size` is the effective sample size, and `count` the real one."""
     spread = _Z_95**2 / size
     middle = (share + spread / 2) / (1 + spread)
     half = math.sqrt(max(0, spread * share * (1 - share)) + spread**2 / 4) / (1 + spread)
@@ -69,7 +74,6 @@ def wilson(share: float, size: float, count: int) -> Proportion:
 
 
 def agreement(strata: Sequence[tuple[float, Sums]]) -> Agreement:
-    """From each chance of an audit, with the sums of the requests that had it."""
     not_open = round(sum(sums["routed"] for chance, sums in strata if not chance))
     were_open = round(sum(sums["routed"] for chance, sums in strata if chance))
     weighted = _weighted(strata)
@@ -78,7 +82,7 @@ def agreement(strata: Sequence[tuple[float, Sums]]) -> Agreement:
     return Agreement(share, covered, max(0, were_open - covered), not_open)
 
 
-def worse(strata: Sequence[tuple[float, Sums]]) -> Worse | None:
+def worse(strata: Sequence[tuple[float, Sums]]) -> WorseShare | None:
     if not (weighted := _weighted(strata)):
         return None
 
@@ -90,7 +94,7 @@ def worse(strata: Sequence[tuple[float, Sums]]) -> Worse | None:
         return sums["compared"] - cleared + sums[CONDEMNED]
 
     graded = sum(total(f"verdict:{verdict}") for verdict in ("worse", "not_worse", "failed"))
-    return Worse(
+    return WorseShare(
         _share(weighted, count),
         "grader" if graded else "agreement",
         total("compared") - total("agreed"),
@@ -101,7 +105,7 @@ def worse(strata: Sequence[tuple[float, Sums]]) -> Worse | None:
 
 
 def _weighted(strata: Sequence[tuple[float, Sums]]) -> list[tuple[float, Sums]]:
-    """An audit stands for its share of the requests with the same chance. With certainty, for itself."""
+    """Each stratum that has comparisons, with the number of requests that one of its audits stands for."""
     return [
         (1 if chance == 1 else max(sums["routed"] / sums["audits"], 1), sums)
         for chance, sums in strata

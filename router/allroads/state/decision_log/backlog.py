@@ -1,4 +1,4 @@
-"""Records that the store has yet to take. When they pile up, their text goes before they do."""
+"""The queue of records that wait to be written to the database."""
 
 from collections import OrderedDict
 from collections.abc import Callable
@@ -7,10 +7,11 @@ from typing import Literal
 
 import orjson
 
-from allroads.state.database import LogRow, Table
+from allroads.state.database import LogRow, LogTable
 from allroads.state.decision_log.records import AuditRecord, DecisionRecord
 
 Shed = Literal["text", "record"]
+"""What a full backlog dropped."""
 
 MAX_RECORD_BYTES = 4 << 20
 TEXT_BYTES = 64 << 20
@@ -23,27 +24,31 @@ _BATCH_ROWS = 2000
 
 
 class Backlog:
+    """A queue of bounded size. When it fills up, new records lose their text, and then old ones are dropped.
+
+    `on_shed` is called with what was dropped, and its route.
+    """
+
     def __init__(self, on_shed: Callable[[Shed, str], None]) -> None:
-        """`on_shed` is told what was lost, and of which route."""
         self.size = 0
-        self._records: OrderedDict[tuple[Table, str], LogRow] = OrderedDict()
-        self._plain: OrderedDict[tuple[Table, str], None] = OrderedDict()
-        """The records that go first: decisions with no audit and no promise's comparison."""
+        self._records: OrderedDict[tuple[LogTable, str], LogRow] = OrderedDict()
+        self._unlabelled: OrderedDict[tuple[LogTable, str], None] = OrderedDict()
+        """The records that are dropped first: decisions with no audit and no promise's comparison."""
         self._on_shed = on_shed
 
     def __len__(self) -> int:
         return len(self._records)
 
     def add(self, record: DecisionRecord | AuditRecord) -> bool:
-        """Replaces a waiting record of the same id. False if its text was shed."""
-        table: Table = "decisions" if isinstance(record, DecisionRecord) else "audits"
+        """Queue a record, in place of any with the same id. Returns whether it kept its text."""
+        table: LogTable = "decisions" if isinstance(record, DecisionRecord) else "audits"
         key = table, record.id
-        is_plain = (
+        is_unlabelled = (
             isinstance(record, DecisionRecord) and not record.audited and record.cheap_was_worse is None
         )
         if key in self._records:
             self._take(key)
-        room = TEXT_BYTES if is_plain else TEXT_BYTES + BARE_BYTES // 2
+        room = TEXT_BYTES if is_unlabelled else TEXT_BYTES + BARE_BYTES // 2
         data = _encoded(record)
         if data is None or len(data) > MAX_RECORD_BYTES or self.size + len(data) > room:
             whole, data = data, orjson.dumps(_without_text(record))
@@ -57,15 +62,16 @@ class Backlog:
         )
         overturn = record.overturn if isinstance(record, AuditRecord) else None
         self._records[key] = LogRow(record.id, record.time, record.route, client, action, data, overturn)
-        if is_plain:
-            self._plain[key] = None
+        if is_unlabelled:
+            self._unlabelled[key] = None
         self.size += len(data)
         while self.size > TEXT_BYTES + BARE_BYTES:
-            self._on_shed("record", self._take(next(iter(self._plain or self._records))).route)
+            self._on_shed("record", self._take(next(iter(self._unlabelled or self._records))).route)
         return not is_shed
 
-    def take_batch(self) -> dict[Table, list[LogRow]]:
-        batch: dict[Table, list[LogRow]] = {"decisions": [], "audits": []}
+    def take_batch(self) -> dict[LogTable, list[LogRow]]:
+        """Remove and return the oldest records, up to about `BATCH_BYTES`."""
+        batch: dict[LogTable, list[LogRow]] = {"decisions": [], "audits": []}
         left_over = self.size - BATCH_BYTES
         for _ in range(min(len(self._records), _BATCH_ROWS)):
             key = next(iter(self._records))
@@ -74,15 +80,15 @@ class Backlog:
                 break
         return batch
 
-    def _take(self, key: tuple[Table, str]) -> LogRow:
+    def _take(self, key: tuple[LogTable, str]) -> LogRow:
         row = self._records.pop(key)
-        self._plain.pop(key, None)
+        self._unlabelled.pop(key, None)
         self.size -= len(row.data)
         return row
 
 
 def _encoded(record: DecisionRecord | AuditRecord) -> bytes | None:
-    """None where a request holds an integer of over 64 bits, which would not be read back as it was."""
+    """The record as JSON. None if its text holds an integer of over 64 bits, which would not read back."""
     try:
         return orjson.dumps(record)
     except orjson.JSONEncodeError:

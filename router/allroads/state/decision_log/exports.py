@@ -1,4 +1,4 @@
-"""The log as files: audits as a recording, decisions as JSON Lines or CSV."""
+"""Exports the log: audits as a recording, and decisions as JSON Lines or CSV."""
 
 import csv
 import dataclasses
@@ -40,6 +40,7 @@ def json_lines(records: Iterable[Json]) -> Iterator[str]:
 
 
 def of_route(records: Iterable[Json], route: str) -> Iterator[Json]:
+    """The records of one route. Raises at the end if only other routes had any."""
     seen = set()
     for record in records:
         seen.add(record["route"])
@@ -52,7 +53,7 @@ def of_route(records: Iterable[Json], route: str) -> Iterator[Json]:
 
 
 def recording(audits: Iterable[Json], on_textless: Callable[[int], None] = lambda _: None) -> Iterator[Json]:
-    """Rows for `tune` and `eval`. Raises, after the last row, unless they are of exactly one route."""
+    """Audits as rows for `tune` and `eval`. Raises at the end unless they are of exactly one route."""
     routes: Counter[str] = Counter()
     textless = 0
     for audit in audits:
@@ -91,6 +92,7 @@ def _with_feedback(audit: Json) -> Json:
 
 
 def _cell(value: object) -> object:
+    """Put an apostrophe before text that a spreadsheet would interpret."""
     if not isinstance(value, str) or _PLAIN_INTEGER.fullmatch(value):
         return value
     text = value.replace("\0", "\ufffd")

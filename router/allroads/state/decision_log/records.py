@@ -1,7 +1,4 @@
-"""What an operator looks for in the log. The totals count by the same tests as the search.
-
-What is kept of a request.
-"""
+"""The records of the decision log, and the flags by which an operator finds and counts them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,9 +9,12 @@ from allroads.confidence.samples import Kind
 from allroads.policy.protocol import Action
 from allroads.policy.reasons import ReasonCode
 from allroads.schema import Json
+from allroads.state.database import FeedbackCorrection
 
 
 class RequestStatus(StrEnum):
+    """How a request ended."""
+
     OK = auto()
     FAILED = auto()
     """No model gave a reply, or the stream broke off."""
@@ -24,10 +24,10 @@ class RequestStatus(StrEnum):
     """By the proxy: a bad request, a limit or a budget."""
 
 
-# No slots, which orjson encodes far more slowly.
+# No slots: orjson encodes a dataclass with slots far more slowly.
 @dataclass(kw_only=True)
 class DecisionRecord:
-    """A line of the decision log. The dashboard, `/metrics` and the export only add these up."""
+    """What is logged about one request. The dashboard, `/metrics` and the export are all made from these."""
 
     id: str
     """The request id, which the client gets as `allroads.id`."""
@@ -52,7 +52,7 @@ class DecisionRecord:
     cost_usd: float | None = 0.0
     """Of the calls for the reply. None when a price is unknown."""
     large_cost_usd: float | None = None
-    """What always-large would have cost."""
+    """What the large model alone would have cost."""
     latency_ms: float = 0.0
 
     status: RequestStatus = RequestStatus.OK
@@ -67,10 +67,10 @@ class DecisionRecord:
     differs_in: str | None = None
 
     audit_chance: float | None = None
-    """Of being compared with the large model. None for a request that no policy answers for."""
+    """The chance that it had of being audited. None for a request that bypassed the policy."""
     audited: bool = False
     agrees: bool | None = None
-    """With the large model. None where the two were not compared."""
+    """Whether the reply agrees with the large model's. None where the two were not compared."""
     audit_cost_usd: float | None = 0.0
     """Of the calls after the reply: an audit's, or the policy's in shadow mode."""
     estimated_usd: float = 0.0
@@ -80,7 +80,7 @@ class DecisionRecord:
     shadow_cost_usd: float | None = None
     """What the policy would have paid, had it been live."""
     worse: bool | None = None
-    """It differs, and no grader cleared it. None where the two were not compared. Read with any feedback."""
+    """It differs, and no grader cleared it. None if not compared. Feedback may reverse it on reading."""
     verdict: str | None = None
     """The grader's, where it was asked: `worse`, `not_worse` or `failed`."""
     rungs: int = 0
@@ -88,33 +88,23 @@ class DecisionRecord:
     calls: tuple[Json, ...] = ()
 
     chance_up: float | None = None
-    """Under a promise: the chance with which a cheap reply that the policy accepted was sent up."""
+    """Under a promise: the chance with which a cheap reply that the policy accepted was escalated."""
     cheap_was_worse: bool | None = None
-    """For one that went up. None where the comparison failed."""
+    """Under a promise: whether that cheap reply proved worse. None where the comparison failed."""
     cut_off: float | None = None
     """Where a `lowest_percent` rule acted: the highest confidence that it could then act on."""
 
     text: Json | None = None
     """Only where the config says so: the request, its samples, the reply, and how to grade it.
 
-    It stays the last field, for Redis to cut off.
+    It must stay the last field, since pruning in Redis cuts it off the end of the JSON.
     """
-
-
-@dataclass(frozen=True, slots=True)
-class FeedbackCorrection:
-    """The feedback that would reverse an audit's finding, and the tally in which that is counted.
-
-    A store counts it when it has both, in whichever order they come.
-    """
-
-    correct: bool
-    group: str
-    name: str
 
 
 @dataclass(slots=True, kw_only=True)
 class AuditRecord:
+    """The replies that an audit collected, for `export`. Its finding is in the `DecisionRecord`."""
+
     id: str
     """The decision's."""
     time: float
@@ -122,47 +112,51 @@ class AuditRecord:
     recording: Json | None
     """A line of a recording, where text is stored."""
     served: tuple[str, int | str] | None = None
-    """The key and the place in it of the reply that feedback speaks of."""
+    """Where the served reply is in `recording`: a key, and an index or key within that."""
     overturn: FeedbackCorrection | None = None
 
 
 class Flag(StrEnum):
+    """A property of a decision that the dashboard can filter by."""
+
     DISAGREED = auto()
     """Its samples gave more than one answer."""
     DIFFERED = auto()
-    """From the large model, in an audit or a promise's check."""
+    """It differed from the large model, in an audit or a promise's check."""
     WORSE = auto()
     """It differed, and no grader or feedback cleared it."""
     FAILED = auto()
-    """Or was refused or cancelled."""
+    """It failed, or was refused or cancelled."""
     DEGRADED = auto()
     UNCHECKED = auto()
     """A cheap reply was served that was compared with no other."""
 
 
 class FlagTest(NamedTuple):
+    """How to tell whether a stored decision has a flag."""
+
     holds: Callable[[Json], bool]
-    signs: Sequence[tuple[str, object]] = ()
-    """Where it holds, the stored record has one of these values."""
+    field_values: Sequence[tuple[str, object]] = ()
+    """A flagged record has at least one of these, which lets a database skip the others unparsed."""
 
 
 def is_cheap(record: Json) -> bool:
     """Whether the policy's reply is not the large model's. An escalation can fall back on a sample."""
     if record["action"] != Action.ESCALATE:
         return record["action"] in (Action.ACCEPT, Action.REFLECT)
-    # A small model's fault degrades an escalation too, which the large model then answers.
+    # `degraded` is not enough: it is also set when a sample failed and the large model did answer.
     answered = (c["model"] for c in record["calls"] if (c["purpose"], c["outcome"]) == ("escalate", "ok"))
     return record["degraded"] and not record["shadow"] and record["served_by"] not in answered
 
 
 def _is_unchecked(record: Json) -> bool:
-    # Records from before `compared_as` was kept have only their votes to show.
+    # Older records have no `compared_as`, but several votes show that samples were compared.
     was_compared = record["compared_as"] or sum(record["votes"]) > 1
     return bool(record["status"] == RequestStatus.OK and is_cheap(record) and not was_compared)
 
 
 _DIFFERED = ("agrees", False), ("cheap_was_worse", True)
-TESTS = {
+FLAG_TESTS = {
     Flag.DISAGREED: FlagTest(lambda record: len(record["votes"]) > 1),
     Flag.DIFFERED: FlagTest(lambda record: record["agrees"] is False or record["cheap_was_worse"], _DIFFERED),
     Flag.WORSE: FlagTest(lambda record: record["worse"] or record["cheap_was_worse"], _DIFFERED),

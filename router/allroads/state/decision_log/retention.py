@@ -1,6 +1,6 @@
-"""Keeping the log within its limits, and saying what that cost.
+"""Keeps the decision log within `log.retention_days` and `log.max_mb`.
 
-The limits on the log. The store remembers them, so that a config which sets none shortens nothing.
+What is deleted, and in which order, is decided here. A database only carries out each `PruneBatch`.
 """
 
 import math
@@ -10,37 +10,57 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 from allroads.logs import log
-from allroads.state.database import Database, Deleted, LogFilter, PruneStep
+from allroads.state.database import Database, Deleted, LogFilter, PruneAction, PruneBatch, PruneStep
+from allroads.state.decision_log.tallies import expired_buckets
 
 DEFAULT_DAYS = 30
-# Kept under other names than those that a config set, which always win.
+# A limit that no config set is stored with this prefix, so that one which a config did set always wins.
 _ADOPTED = "adopted:"
 _NAMES = "retention_days", "max_mb"
+_REPORT_SECONDS = 60
+# Small enough not to hold up the log's writes, or Redis's other clients.
+_BATCH_ROWS, _BATCH_BYTES = 2000, 8 << 20
+
+_TEXT = PruneStep("text", unlabelled=PruneAction.DROP_TEXT, labelled=PruneAction.KEEP)
+_UNLABELLED = PruneStep("plain", unlabelled=PruneAction.DELETE, labelled=PruneAction.KEEP)
+_ALL_BUT_LABELS = PruneStep("all_but_labels", unlabelled=PruneAction.DELETE, labelled=PruneAction.DROP_TEXT)
+_EVERYTHING = PruneStep("labels", unlabelled=PruneAction.DELETE, labelled=PruneAction.DELETE)
+_STEPS_FOR_SIZE = _TEXT, _UNLABELLED, _ALL_BUT_LABELS, _EVERYTHING
+"""What a store over its size limit gives up, in order. Each step is finished before the next begins."""
 
 
 class LogLimits(NamedTuple):
+    """The limits in force."""
+
     retention_days: float
     max_mb: float
     unset: tuple[str, ...] = ()
-    """The names of those that no config has set. They delete no label."""
+    """The names of those that no config has set. Labels are never deleted to meet those."""
 
 
 class StoredLimits:
-    """Its calls block."""
+    """Works out the limits from this process's config and from those that the database remembers.
+
+    It remembers them so that a process whose config sets none does not delete what another meant to keep.
+    The methods call the database, and so block.
+    """
 
     def __init__(self, retention_days: float | None, max_mb: float | None) -> None:
         given = {"retention_days": retention_days, "max_mb": max_mb}
         self._set = {name: value for name, value in given.items() if value is not None}
         self._seen: dict[str, float] = {}
 
-    def settle(self, database: Database) -> None:
-        """Call before each write: after this process's first, a new store would look like an old one."""
+    def register(self, database: Database) -> None:
+        """Store this config's limits, once, with defaults for the others.
+
+        Call it before the first write, since the defaults depend on whether the database is empty.
+        """
         if self._seen:
             return
         defaults = LogLimits(DEFAULT_DAYS, database.default_max_mb)
         adopted = defaults
-        if database.sift(LogFilter({}), None, 1)[0]:
-            # Young records do not show that the retention was short, so no age is safe to assume.
+        if database.search(LogFilter({}), None, 1)[0]:
+            # An earlier release wrote these records, under limits that we cannot know. Keep them all.
             adopted = LogLimits(math.inf, max(defaults.max_mb, _twice_the_size(database)))
         fallbacks = {_ADOPTED + name: getattr(adopted, name) for name in _NAMES}
         database.remember_limits(self._set, fallbacks)
@@ -55,8 +75,8 @@ class StoredLimits:
             )
 
     def current(self, database: Database) -> LogLimits:
-        """Follows what other processes set, and restores what the store has lost."""
-        self.settle(database)
+        """The limits, with any that other processes have set. Writes back any that the database lost."""
+        self.register(database)
         stored = database.limits()
         if lost := {name: value for name, value in (self._seen | self._set).items() if name not in stored}:
             database.remember_limits({}, lost)
@@ -69,7 +89,7 @@ class StoredLimits:
         return LogLimits(days, mb, tuple(name for name in _NAMES if name not in known))
 
 
-def make_room_for_labels(database: Database) -> None:
+def _make_room_for_labels(database: Database) -> None:
     """Double the default size limit of a store that labels have filled, so that it keeps new decisions."""
     max_mb = _twice_the_size(database)
     database.remember_limits({_ADOPTED + "max_mb": max_mb}, {})
@@ -80,39 +100,23 @@ def _twice_the_size(database: Database) -> int:
     return math.ceil(2 * database.size() / 2**20)
 
 
-_REPORT_SECONDS = 60
-_MOST_BYTES = 2**53
-
-
 class Pruner:
-    """Its calls block."""
+    """Deletes what is over the limits, and logs how much that was. `prune` blocks on the database."""
 
     def __init__(self) -> None:
+        # Both by a limit's name and value.
         self._unreported: dict[tuple[str, float], Counter[str]] = defaultdict(Counter)
         self._next_report: dict[tuple[str, float], float] = {}
 
     def prune(self, database: Database, limits: LogLimits) -> bool:
-        """A bounded amount of work. True if more is left."""
-        oldest = max(0, time.time() - limits.retention_days * 86400)
-        max_bytes = int(min(limits.max_mb * 2**20, _MOST_BYTES))
-        aged = PruneStep.ALL_BUT_LABELS if "retention_days" in limits.unset else PruneStep.LABELS
+        """Do a bounded amount of pruning. Returns whether there may be more to do."""
         try:
-            if self._count("retention_days", limits.retention_days, database.expire(aged, oldest)):
-                return True
-            # Each tier is used up before the next is touched.
-            for tier in PruneStep:
-                if database.size() <= max_bytes:
-                    break
-                if tier is PruneStep.LABELS and "max_mb" in limits.unset:
-                    make_room_for_labels(database)
-                elif self._count("max_mb", limits.max_mb, database.shrink(tier, max_bytes)):
-                    return True
-            return False
+            return self._prune_by_age(database, limits) or self._prune_by_size(database, limits)
         finally:
             self.report()
 
     def report(self, *, is_last: bool = False) -> None:
-        """The first deletion at once, then at most a line a minute for each cause."""
+        """Log the deletions: the first at once, and then at most one line a minute for each limit."""
         for cause in list(self._unreported):
             if is_last or time.monotonic() >= self._next_report.get(cause, 0):
                 self._next_report[cause] = time.monotonic() + _REPORT_SECONDS
@@ -120,9 +124,30 @@ class Pruner:
                 say: Callable[..., object] = log.warning if name == "max_mb" else log.info
                 say("deleted from the log", cause=f"log.{name}", limit=limit, **self._unreported.pop(cause))
 
-    def _count(self, name: str, limit: float, deleted: Deleted) -> bool:
+    def _prune_by_age(self, database: Database, limits: LogLimits) -> bool:
+        oldest = max(0, time.time() - limits.retention_days * 86400)
+        step = _ALL_BUT_LABELS if "retention_days" in limits.unset else _EVERYTHING
+        deleted = database.prune(PruneBatch(step, _BATCH_ROWS, _BATCH_BYTES, until_time=oldest))
+        self._count("retention_days", limits.retention_days, deleted)
+        database.expire_totals(expired_buckets(oldest))
+        return deleted.has_more
+
+    def _prune_by_size(self, database: Database, limits: LogLimits) -> bool:
+        max_size = limits.max_mb * 2**20
+        for step in _STEPS_FOR_SIZE:
+            if database.size() <= max_size:
+                break
+            if step is _EVERYTHING and "max_mb" in limits.unset:
+                _make_room_for_labels(database)
+                break
+            deleted = database.prune(PruneBatch(step, _BATCH_ROWS, _BATCH_BYTES, until_size=max_size))
+            self._count("max_mb", limits.max_mb, deleted)
+            if deleted.has_more:
+                return True
+        return False
+
+    def _count(self, name: str, limit: float, deleted: Deleted) -> None:
         counts = deleted._asdict()
-        has_more = bool(counts.pop("has_more"))
+        del counts["has_more"]
         if any(counts.values()):
             self._unreported[name, limit].update(counts)
-        return has_more

@@ -1,4 +1,4 @@
-"""Finding decisions. A database sifts its stored text roughly, and the verdict on a record is made here."""
+"""Searching the decision log. The database filters roughly, and each record is then checked exactly here."""
 
 import re
 import time
@@ -11,18 +11,18 @@ import orjson
 
 from allroads.schema import Json
 from allroads.state.database import Database, LogFilter, Position
-from allroads.state.decision_log.records import TESTS, Flag
+from allroads.state.decision_log.records import FLAG_TESTS, Flag
 from allroads.state.decision_log.version1 import upgraded, with_audit
 
 SEARCH_SECONDS = 1.0
-"""A search then gives what it has found, and where to go on from."""
+"""After this long, a search returns what it has found so far, and where to continue."""
 _TERM = re.compile(r'"([^"]+)"|(\S+)')
 _NAMES = ("id", "route", "client", "tag", "served_by", "reason", "error")
 
 
 @dataclass(frozen=True, slots=True, kw_only=True)
 class LogQuery:
-    """A decision must meet all that is given."""
+    """A search of the log. A decision must match every field that is given."""
 
     route: str | None = None
     client: str | None = None
@@ -31,7 +31,7 @@ class LogQuery:
     policy_id: str | None = None
     flag: Flag | None = None
     words: str = ""
-    """Each in any case, or as a phrase in double quotes. A whole id finds its decision, whatever the rest."""
+    """Words in any letter case, or phrases in double quotes. A whole id overrides the other fields."""
     since: float = 0
     _terms: list[str] = field(init=False, default_factory=list)
 
@@ -39,18 +39,21 @@ class LogQuery:
         self._terms.extend(phrase or word for phrase, word in _TERM.findall(self.words.lower()))
 
     @property
-    def sieve(self) -> LogFilter:
-        pieces = [[_spelled({name: value})] for name, value in self._given("tag", "policy_id").items()]
+    def rough_filter(self) -> LogFilter:
+        """The part of the query that a database can apply to unparsed records."""
+        substrings = [[_as_stored({name: value})] for name, value in self._given("tag", "policy_id").items()]
         if self.flag:
-            pieces.append([_spelled({name: value}) for name, value in TESTS[self.flag].signs])
-        pieces += [[_spelled(_longest_plain_part(term))] for term in self._terms]
+            substrings.append(
+                [_as_stored({name: value}) for name, value in FLAG_TESTS[self.flag].field_values]
+            )
+        substrings += [[_as_stored(_longest_plain_part(term))] for term in self._terms]
         columns = self._given("route", "client", "action")
-        return LogFilter(columns, [each for each in pieces if any(each)], self.since)
+        return LogFilter(columns, [each for each in substrings if any(each)], self.since)
 
-    def finds(self, decision: Json) -> bool:
+    def matches(self, decision: Json) -> bool:
         if any(decision[name] != value for name, value in self._given("tag", "policy_id").items()):
             return False
-        if self.flag and not TESTS[self.flag].holds(decision):
+        if self.flag and not FLAG_TESTS[self.flag].holds(decision):
             return False
         text = "\n".join(filter(None, _texts(decision))).lower() if self._terms else ""
         return all(term in text for term in self._terms)
@@ -60,6 +63,8 @@ class LogQuery:
 
 
 class SearchPage(NamedTuple):
+    """One page of a search's results."""
+
     decisions: list[Json]
     """Newest first, each with its `feedback`."""
     rest: Position | None
@@ -67,14 +72,15 @@ class SearchPage(NamedTuple):
 
 
 def find(database: Database, search: LogQuery, limit: int, before: Position | None) -> SearchPage:
+    """Up to `limit` matching decisions that are older than `before`."""
     if (words := search.words.strip()) and (named := database.decision(words)):
         return SearchPage([upgraded(named)], None)
-    sieve, deadline = search.sieve, time.monotonic() + SEARCH_SECONDS
+    log_filter, deadline = search.rough_filter, time.monotonic() + SEARCH_SECONDS
     found: list[Json] = []
     while True:
         # One more than is wanted tells whether there is a next page.
-        records, before = database.sift(sieve, before, limit + 1)
-        found += filter(search.finds, (upgraded(with_audit(database, each)) for each in records))
+        records, before = database.search(log_filter, before, limit + 1)
+        found += filter(search.matches, (upgraded(with_audit(database, each)) for each in records))
         if len(found) > limit:
             last = found[limit - 1]
             return SearchPage(found[:limit], Position(last["time"], last["id"]))
@@ -91,11 +97,11 @@ def _texts(decision: Json) -> Iterator[str | None]:
 
 
 def _longest_plain_part(term: str) -> str:
-    """The databases know the cases of ASCII letters only."""
+    """The longest part that a database can match in any letter case, which it does only for ASCII."""
     runs = groupby(term, lambda char: char != "\0" and (char.isascii() or char == char.upper()))
     return max(("".join(run) for is_plain, run in runs if is_plain), key=len, default="")
 
 
-def _spelled(value: object) -> str:
-    """As it stands within a stored record."""
+def _as_stored(value: object) -> str:
+    """The JSON for a string or a one-field object, as it appears inside a stored record, in lower case."""
     return orjson.dumps(value)[1:-1].lower().decode()

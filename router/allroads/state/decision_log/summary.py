@@ -1,4 +1,4 @@
-"""What a period's traffic cost and saved, and how often it agreed with always-large."""
+"""The dashboard's figures for a period, from the tallies: requests, cost, savings and agreement."""
 
 import math
 import time
@@ -6,15 +6,19 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from allroads.state.database import Database
-from allroads.state.decision_log.agreement import Agreement, Proportion, Sums, Worse, agreement, wilson, worse
+from allroads.state.database import BUCKET_LIFETIMES, HOUR, MINUTE, Database, TallyKey
+from allroads.state.decision_log.agreement import (
+    Agreement,
+    Proportion,
+    Sums,
+    WorseShare,
+    agreement,
+    wilson,
+    worse,
+)
 from allroads.state.decision_log.tallies import (
     CONFIDENCE_BINS,
-    HOUR,
-    MINUTE,
-    REACH,
-    Group,
-    TallyKey,
+    TallyGroup,
     period_start,
 )
 from allroads.state.decision_log.version1 import upgraded_sums
@@ -32,13 +36,15 @@ Rows = list[tuple[TallyKey, float]]
 
 @dataclass(frozen=True, slots=True)
 class Savings:
+    """What some requests cost, against sending them all to the large model."""
+
     requests: int
     cost_usd: float
     audit_usd: float
     always_large_usd: float
     saved_usd: float
     cost_share: float | None
-    """Of always-large, audits included."""
+    """The cost with audits, as a share of `always_large_usd`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -49,11 +55,13 @@ class ShadowTotals:
     savings: Savings | None
     """Over the requests on which the policy ran."""
     agreement: Agreement
-    worse: Worse | None
+    worse: WorseShare | None
 
 
 @dataclass(frozen=True)
 class Totals:
+    """The figures for one set of requests."""
+
     routes: list[str]
     requests: int
     actions: Counts
@@ -77,7 +85,7 @@ class Totals:
     left_out: int
     """Routed requests that the savings leave out, since a price is unknown."""
     agreement: Agreement
-    worse: Worse | None
+    worse: WorseShare | None
     trial: ShadowTotals | None
     accuracy: Proportion | None
     """Of served answers, by feedback. Whoever sends feedback chose these cases: they are no random sample."""
@@ -85,6 +93,8 @@ class Totals:
 
 @dataclass(frozen=True)
 class Summary(Totals):
+    """A period's totals, with the same split by route, tag and policy, and the data for the charts."""
+
     since: int
     choices: dict[str, list[str]]
     """For each of `SPLITS`, its values in the period, whichever were asked for."""
@@ -98,10 +108,10 @@ class Summary(Totals):
 
 
 def summarise(database: Database, filters: Mapping[str, str], since: float) -> Summary:
-    """`filters` are values of `SPLITS`."""
+    """Summarise the requests from `since` on. `filters` maps fields of `SPLITS` to the values wanted."""
     since = period_start(since)
     seconds, everything = _read(database, since)
-    known = {key: Group.parse(key) for key in {key.group for key, _ in everything}}
+    known = {key: TallyGroup.parse(key) for key in {key.group for key, _ in everything}}
     chosen = {key for key, group in known.items() if all(getattr(group, f) == v for f, v in filters.items())}
     rows = [(key, amount) for key, amount in everything if key.group in chosen]
     groups = _by_group(rows)
@@ -118,14 +128,14 @@ def summarise(database: Database, filters: Mapping[str, str], since: float) -> S
     )
 
 
-def _split(groups: list[tuple[Group, Sums]], field: str) -> dict[str, Totals]:
-    parts: dict[str, list[tuple[Group, Sums]]] = defaultdict(list)
+def _split(groups: list[tuple[TallyGroup, Sums]], field: str) -> dict[str, Totals]:
+    parts: dict[str, list[tuple[TallyGroup, Sums]]] = defaultdict(list)
     for group, sums in groups:
         parts[getattr(group, field) or ""].append((group, sums))
     return {value: totals for value, own in parts.items() if (totals := _totals(own)).requests}
 
 
-def _totals(groups: list[tuple[Group, Sums]]) -> Totals:
+def _totals(groups: list[tuple[TallyGroup, Sums]]) -> Totals:
     sums = _added(own for _, own in groups)
     actions, unanswered, graded = _counts(sums, "action:"), _counts(sums, "status:"), round(sums["graded"])
     answered = sum(actions.values())
@@ -148,14 +158,14 @@ def _totals(groups: list[tuple[Group, Sums]]) -> Totals:
         left_out=round(sums["left_out"]),
         agreement=agreement(live),
         worse=worse(live),
-        trial=_trial([(group, own) for group, own in groups if group.shadow]),
+        trial=_shadow_totals([(group, own) for group, own in groups if group.shadow]),
         accuracy=wilson(sums["correct"] / graded, graded, graded) if graded else None,
     )
 
 
 def _read(database: Database, since: int) -> tuple[int, Rows]:
-    """From the shortest buckets that suit the period, or the part of it that has traffic."""
-    lengths = list(REACH)
+    """The period's tallies, and the bucket length they were read at: the longer the traffic, the coarser."""
+    lengths = list(BUCKET_LIFETIMES)
     for place, seconds in enumerate(lengths):
         rows, until = [], math.inf
         # Shorter buckets fill the time from the period's start to the first whole bucket.
@@ -170,13 +180,14 @@ def _read(database: Database, since: int) -> tuple[int, Rows]:
     return seconds, rows
 
 
-def _by_group(rows: Rows) -> list[tuple[Group, Sums]]:
+def _by_group(rows: Rows) -> list[tuple[TallyGroup, Sums]]:
     by_key: dict[str, Sums] = defaultdict(lambda: Sums(float))
     for key, amount in rows:
         by_key[key.group][key.name] += amount
     groups = []
     for name, sums in by_key.items():
-        if (group := Group.parse(name)).route == name:
+        if (group := TallyGroup.parse(name)).route == name:
+            # Only format 1 has a key that is just the route's name.
             group = group._replace(audit_chance=upgraded_sums(sums))
         groups.append((group, sums))
     return groups
@@ -204,14 +215,14 @@ def _savings(requests: float, cost: float, audits: float, large: float) -> Savin
     return Savings(round(requests), cost, audits, large, large - cost - audits, share)
 
 
-def _strata(groups: list[tuple[Group, Sums]]) -> list[tuple[float, Sums]]:
+def _strata(groups: list[tuple[TallyGroup, Sums]]) -> list[tuple[float, Sums]]:
     strata: dict[tuple[str, float], list[Sums]] = defaultdict(list)
     for group, sums in groups:
         strata[group.route, group.audit_chance or 0].append(sums)
     return [(chance, _added(parts)) for (_, chance), parts in strata.items()]
 
 
-def _trial(groups: list[tuple[Group, Sums]]) -> ShadowTotals | None:
+def _shadow_totals(groups: list[tuple[TallyGroup, Sums]]) -> ShadowTotals | None:
     sums = _added(own for _, own in groups)
     if not sums["routed"]:
         return None

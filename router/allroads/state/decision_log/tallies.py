@@ -6,18 +6,16 @@ from collections import defaultdict
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from allroads.state.decision_log.records import TESTS, DecisionRecord, Flag, RequestStatus
+from allroads.state.database import BUCKET_LIFETIMES, HOUR, MINUTE, Tallies, TallyKey, buckets
+from allroads.state.decision_log.records import FLAG_TESTS, DecisionRecord, Flag, RequestStatus
 
-MINUTE, HOUR = 60, 3600
-REACH = {6 * HOUR: math.inf, HOUR: 32 * 24 * HOUR, MINUTE: 25 * HOUR}
-"""For each length of bucket, longest first, how far back it is kept."""
 CONFIDENCE_BINS = 20
 MOST_TAGS, OTHER_TAGS = 50, "(other)"
-"""Clients choose tags, so a process sums only so many apart in a day."""
+"""Clients can send any number of tags. After this many in a day, new ones are summed as `OTHER_TAGS`."""
 _SEPARATOR = "\x1f"
 
 
-class Group(NamedTuple):
+class TallyGroup(NamedTuple):
     """Requests that are summed together."""
 
     route: str
@@ -32,37 +30,24 @@ class Group(NamedTuple):
         return _SEPARATOR.join((self.route, self.tag or "", self.policy_id or "", "s" * self.shadow, chance))
 
     @classmethod
-    def parse(cls, key: str) -> "Group":
+    def parse(cls, key: str) -> "TallyGroup":
         if _SEPARATOR not in key:
             return cls(key)
         route, tag, policy_id, shadow, chance = key.rsplit(_SEPARATOR, 4)
         return cls(route, tag or None, policy_id or None, bool(shadow), float(chance) if chance else None)
 
 
-class TallyKey(NamedTuple):
-    seconds: int
-    start: int
-    group: str
-    """A `Group`'s key. Format 1 has the route's name alone."""
-    name: str
-
-
-Tallies = dict[TallyKey, float]
-
-
-def buckets(moment: float) -> list[tuple[int, int]]:
-    """The length and start of each bucket that holds this moment."""
-    return [(seconds, int(moment) // seconds * seconds) for seconds in REACH]
-
-
-def expiry(oldest: float) -> dict[int, float]:
-    """For each length of bucket, the start before which it holds nothing that is still needed."""
-    return {seconds: max(oldest, time.time() - reach) - seconds for seconds, reach in REACH.items()}
+def expired_buckets(oldest: float) -> dict[int, float]:
+    """For each length of bucket, the start before which buckets can go, if the log reaches to `oldest`."""
+    return {
+        seconds: max(oldest, time.time() - lifetime) - seconds
+        for seconds, lifetime in BUCKET_LIFETIMES.items()
+    }
 
 
 def period_start(since: float) -> int:
-    """The first moment from `since` on at which the totals can be cut."""
-    seconds = min(length for length, reach in REACH.items() if since >= time.time() - reach)
+    """Round `since` up to the start of a bucket, of the shortest length that is still kept for that time."""
+    seconds = min(length for length, lifetime in BUCKET_LIFETIMES.items() if since >= time.time() - lifetime)
     return math.ceil(since / seconds) * seconds
 
 
@@ -76,7 +61,7 @@ def _counts(record: DecisionRecord) -> Iterator[tuple[str, float]]:
     yield "latency_ms", record.latency_ms
     if record.audit_chance is not None:
         yield from (("routed", 1), ("samples", record.samples))
-        yield from ((flag, TESTS[flag].holds(vars(record))) for flag in (Flag.DEGRADED, Flag.UNCHECKED))
+        yield from ((flag, FLAG_TESTS[flag].holds(vars(record))) for flag in (Flag.DEGRADED, Flag.UNCHECKED))
     if record.confidence is not None:
         # Rounded, so that a vote of 3 in 10 lands in one bin however it was computed.
         index = max(0, min(int(round(record.confidence * CONFIDENCE_BINS, 9)), CONFIDENCE_BINS - 1))
@@ -102,15 +87,18 @@ def _money(record: DecisionRecord) -> Iterator[tuple[str, float]]:
         yield "tried_large_cost", record.large_cost_usd
 
 
-class TallySheet:
-    """The sums that have not been sent yet."""
+class PendingTallies:
+    """The sums that this process has not yet written to the database."""
 
     def __init__(self) -> None:
-        self._minutes: dict[tuple[int, Group], dict[str, float]] = defaultdict(lambda: defaultdict(float))
+        self._minutes: dict[tuple[int, TallyGroup], dict[str, float]] = defaultdict(
+            lambda: defaultdict(float)
+        )
         self._tags: set[str] = set()
         self._day = 0
 
     def add(self, record: DecisionRecord, sign: int = 1) -> None:
+        """Add a decision to the sums, or with a `sign` of -1 take it out again."""
         group = self.group_of(record)
         sums = self._minutes[int(record.time) // MINUTE * MINUTE, group]
         for name, amount in (*_counts(record), *_money(record)):
@@ -118,14 +106,15 @@ class TallySheet:
                 sums[name] += sign * amount
 
     def count(self, route: str, name: str) -> None:
-        self._minutes[int(time.time()) // MINUTE * MINUTE, Group(route)][name] += 1
+        self._minutes[int(time.time()) // MINUTE * MINUTE, TallyGroup(route)][name] += 1
 
-    def group_of(self, record: DecisionRecord) -> Group:
-        return self.bounded(
-            Group(record.route, record.tag, record.policy_id, record.shadow, record.audit_chance)
+    def group_of(self, record: DecisionRecord) -> TallyGroup:
+        return self.with_tag_limit(
+            TallyGroup(record.route, record.tag, record.policy_id, record.shadow, record.audit_chance)
         )
 
-    def bounded(self, group: Group) -> Group:
+    def with_tag_limit(self, group: TallyGroup) -> TallyGroup:
+        """The group, with `OTHER_TAGS` for a new tag if there have been too many today."""
         if group.tag is None:
             return group
         if (day := int(time.time()) // (24 * HOUR)) != self._day:
@@ -139,6 +128,7 @@ class TallySheet:
             del self._minutes[key]
 
     def take(self) -> Tallies:
+        """Remove all the sums, and return them for every length of bucket."""
         tallies: Tallies = defaultdict(float)
         for (minute, group), sums in self._minutes.items():
             for seconds, start in buckets(minute):

@@ -1,4 +1,4 @@
-"""Records and sums that were stored in format 1, as they are read today."""
+"""Brings stored decisions and tallies up to date as they are read, above all those of format 1."""
 
 import dataclasses
 import re
@@ -19,7 +19,7 @@ def _is_version_1(record: Json) -> bool:
 
 
 def with_audit(database: Database, record: Json) -> Json:
-    """What an audit found and cost was once kept apart."""
+    """Read a format 1 decision again with its audit, which that format stored separately."""
     return (_is_version_1(record) and database.decision(record["id"])) or record
 
 
@@ -38,7 +38,7 @@ def upgraded(record: Json) -> Json:
 
 
 def _from_version_1(record: Json, audit: Json | None) -> Json:
-    """It had its `audit` apart, and its reason only in words."""
+    """Fill in the audit's fields, the reason code and the saving, none of which format 1 had."""
     record = _DEFAULTS | record | _reason_of(record["reason"])
     if audit:
         record |= {"audited": True, "agrees": audit["agrees"], "audit_cost_usd": audit["cost_usd"]}

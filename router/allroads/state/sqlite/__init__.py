@@ -1,7 +1,8 @@
-"""The default store: one SQLite file, shared by the workers of one machine.
+"""The default database: one SQLite file, shared by the workers of one machine.
 
-Each row that Python steps through waits its turn for the interpreter lock behind a busy event loop,
-so a batch goes in as one statement, and results come out as one JSON value.
+`migrations/` has the schema, and `pruning` the deletions. Python takes the interpreter lock again for each
+row that it steps through, which is slow beside a busy event loop. So a batch is written as one statement,
+and a result is read as one JSON value.
 """
 
 import math
@@ -18,30 +19,34 @@ import orjson
 
 from allroads.schema import Json
 from allroads.state.database import (
-    SIFT_ROWS,
-    TODAYS_FIELD,
+    CURRENT_FORMAT_FIELD,
+    HOUR,
+    SEARCH_ROWS,
     VERSION,
+    WRITER_SECONDS,
     Database,
     Deleted,
     FeedbackChange,
+    FeedbackCorrection,
     LogFilter,
+    LogTable,
     Position,
-    PruneStep,
-    Shared,
-    Table,
+    PruneBatch,
+    SharedState,
+    Tallies,
+    TallyKey,
     UnusableStoreError,
     WriteBatch,
+    buckets,
 )
-from allroads.state.decision_log.records import FeedbackCorrection
-from allroads.state.decision_log.tallies import Tallies, TallyKey, buckets
-from allroads.state.spend import Holds, current_spans
+from allroads.state.spend import Holds, current_periods
 from allroads.state.sqlite import pruning
 from allroads.state.windows import WindowState
 
 _APPLICATION_ID = int.from_bytes(b"alrd")
 _LOCK_SECONDS = 2
 _PAGE_ROWS = 200
-# Each size of batch is a statement of its own, and a large one.
+# Few, since each size of batch compiles to a large statement of its own.
 _CACHED_STATEMENTS = 16
 _READ_ONLY = sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN
 
@@ -56,8 +61,9 @@ _WRITE_DOCUMENT = "REPLACE INTO documents VALUES (?, ?, ?, ?)"
 
 
 class SqliteDatabase(Database):
+    """A SQLite file, or with no path a database in this process's memory."""
+
     def __init__(self, path: Path | None) -> None:
-        """With no path, the database is private and in memory."""
         self.name = str(path or "the in-memory store")
         self._path = path
         self.default_max_mb = 1024 if path else 64
@@ -80,20 +86,20 @@ class SqliteDatabase(Database):
             return error.strerror
         return str(error) if isinstance(error, sqlite3.Error) else None
 
-    def _foreign(self, what: str) -> UnusableStoreError:
+    def _not_ours(self, what: str) -> UnusableStoreError:
         return UnusableStoreError(
             f"{self.name} is {what}. It was left alone: move it, or set `state` to another file."
         )
 
     def _create_file(self, path: Path) -> None:
         if path.is_dir():
-            raise self._foreign("a folder")
+            raise self._not_ours("a folder")
         path.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
             path.touch(0o600, exist_ok=False)
         # SQLite takes a file of one byte for an empty one, and would write over it.
         if path.stat().st_size == 1:
-            raise self._foreign("not a SQLite database")
+            raise self._not_ours("not a SQLite database")
 
     def _open(self) -> sqlite3.Connection:
         if self._path:
@@ -110,26 +116,26 @@ class SqliteDatabase(Database):
             self.close()
             kinds = {sqlite3.SQLITE_NOTADB: "not a SQLite database", sqlite3.SQLITE_CORRUPT: "damaged"}
             if what := kinds.get(getattr(error, "sqlite_errorcode", 0)):
-                raise self._foreign(what) from None
+                raise self._not_ours(what) from None
             if self._path and _is_read_only(error):
                 return self._open_to_read(self._path)
             raise
         return self._connection
 
     def _open_to_read(self, path: Path) -> sqlite3.Connection:
-        """Without the shared memory file, which a read-only folder has no room for and any writer makes."""
+        """Open a database in a read-only folder, where SQLite cannot create its shared-memory file."""
         has_log = path.with_name(f"{path.name}-wal").exists()
         options = "mode=ro&vfs=unix-none" if has_log else "immutable=1"
         self._connection = sqlite3.connect(f"{path.as_uri()}?{options}", isolation_level=None, uri=True)
         try:
             self._value("PRAGMA locking_mode = EXCLUSIVE")
-            self._claim()
+            self._check_or_create_schema()
         except Exception:
             self.close()
             raise
         return self._connection
 
-    def _claim(self) -> None:
+    def _check_or_create_schema(self) -> None:
         self.connect()
         if self._value("PRAGMA application_id") != _APPLICATION_ID:
             with self._transaction() as db:
@@ -137,10 +143,10 @@ class SqliteDatabase(Database):
                     db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
                     self._migrate()
                 elif self._value("PRAGMA application_id") != _APPLICATION_ID:
-                    raise self._foreign("another program's database")
+                    raise self._not_ours("another program's database")
 
     def _set_up(self) -> None:
-        self._claim()
+        self._check_or_create_schema()
         # Workers that start together contend for this switch, and SQLite does not wait for its lock.
         deadline = time.monotonic() + _LOCK_SECONDS
         while True:
@@ -154,16 +160,14 @@ class SqliteDatabase(Database):
         self._db.executescript(f"PRAGMA synchronous = FULL; PRAGMA journal_size_limit = {16 << 20}")
 
     def _bring_up_to_date(self) -> None:
-        """Only for keeping state, so that `export` leaves an older proxy's database as it is."""
+        """Migrate the schema. Only writers call this, so `export` leaves an older proxy's file as it is."""
         if self._value("PRAGMA user_version") < VERSION:
             with self._transaction():
                 self._migrate()
 
     def _migrate(self) -> None:
         for version in range(self._value("PRAGMA user_version") + 1, VERSION + 1):
-            for statement in (
-                files("allroads.state").joinpath(f"migrations/{version}.sql").read_text().split(";")
-            ):
+            for statement in files(__name__).joinpath(f"migrations/{version}.sql").read_text().split(";"):
                 self._db.execute(statement)
             self._db.execute(f"PRAGMA user_version = {version}")
 
@@ -176,7 +180,7 @@ class SqliteDatabase(Database):
                 yield db
         except sqlite3.Error as error:
             if _is_read_only(error):
-                # This connection would stay so after the file was mended.
+                # This connection would stay read-only after the file became writable.
                 self.close()
             raise
 
@@ -184,7 +188,7 @@ class SqliteDatabase(Database):
         rows = self._db.execute(query, arguments).fetchall()
         return rows[0][0] if rows else None
 
-    def _insert(self, table: Table, rows: list[tuple[object, ...]]) -> None:
+    def _insert(self, table: LogTable, rows: list[tuple[object, ...]]) -> None:
         if rows:
             places = ",".join([f"({','.join('?' * len(rows[0]))})"] * len(rows))
             changed = "action = excluded.action, " * (table == "decisions") + "record = excluded.record"
@@ -199,7 +203,7 @@ class SqliteDatabase(Database):
             {TallyKey(*bucket, group, name): n for bucket in buckets(moment) for name, n in changes.items()}
         )
 
-    def _correct(self, decision_id: str) -> int | None:
+    def _feedback_correct(self, decision_id: str) -> int | None:
         correct: int | None = self._value("SELECT correct FROM feedback WHERE id = ?", decision_id)
         return correct
 
@@ -218,7 +222,7 @@ class SqliteDatabase(Database):
             )
             self._insert("audits", [(row.id, row.time, row.data.decode()) for row in batch.audits])
             for row in batch.audits:
-                if row.overturn and self._correct(row.id) == row.overturn.correct:
+                if row.overturn and self._feedback_correct(row.id) == row.overturn.correct:
                     self._count(row.time, row.overturn.group, {row.overturn.name: 1})
             if batch.decisions:
                 pruning.rewind(db, min(row.time for row in batch.decisions))
@@ -227,14 +231,14 @@ class SqliteDatabase(Database):
                 db.execute(
                     "REPLACE INTO windows VALUES (?, ?, ?)", [key, *change.applied_to(self._window(key))]
                 )
-            for (span, scope), spent in batch.spend.items():
-                db.execute(_ADD_SPEND, {**span._asdict(), "scope": scope, **spent._asdict()})
+            for (period, scope), spent in batch.spend.items():
+                db.execute(_ADD_SPEND, {**period._asdict(), "scope": scope, **spent._asdict()})
             if holds := batch.holds:
                 db.execute("DELETE FROM holds WHERE until < ?", [time.time()])
                 usd = orjson.dumps(holds.usd).decode()
                 db.execute("REPLACE INTO holds VALUES (?, ?, ?)", [batch.writer, holds.until, usd])
 
-    def read(self, window_versions: Mapping[str, int]) -> Shared:
+    def read(self, window_versions: Mapping[str, int]) -> SharedState:
         holds = "{}"
         # A read-only file cannot be migrated, and may not have the table.
         if self._value("SELECT 1 FROM sqlite_master WHERE name = 'holds'"):
@@ -245,18 +249,18 @@ class SqliteDatabase(Database):
         ]
         # JSON would round a total to 15 digits, and a lower total reads as a loss of data.
         totals = "SELECT json_group_object(scope, quote(usd)) FROM spend WHERE start = ? AND end = ?"
-        return Shared(
+        return SharedState(
             {key: self._window(key) for key in changed},
             {
-                (span, scope): float(usd)
-                for span in current_spans()
-                for scope, usd in orjson.loads(self._value(totals, *span)).items()
+                (period, scope): float(usd)
+                for period in current_periods()
+                for scope, usd in orjson.loads(self._value(totals, *period)).items()
             },
             {writer: Holds(*own) for writer, own in orjson.loads(holds).items()},
         )
 
     def limits(self) -> dict[str, float]:
-        query = f"SELECT name, amount FROM tallies WHERE {pruning.NOTES} AND route = 'limits'"
+        query = f"SELECT name, amount FROM tallies WHERE {pruning.SETTINGS} AND route = 'limits'"
         return dict(self._db.execute(query).fetchall())
 
     def remember_limits(self, limits: Mapping[str, float], fallbacks: Mapping[str, float]) -> None:
@@ -269,13 +273,15 @@ class SqliteDatabase(Database):
     def size(self) -> int:
         return pruning.size(self._db)
 
-    def expire(self, tier: PruneStep, oldest: float) -> Deleted:
+    def prune(self, batch: PruneBatch) -> Deleted:
         with self._transaction() as db:
-            return pruning.expire(db, tier, oldest)
+            return pruning.prune(db, batch)
 
-    def shrink(self, tier: PruneStep, max_bytes: int) -> Deleted:
+    def expire_totals(self, starts: Mapping[int, float]) -> None:
         with self._transaction() as db:
-            return pruning.shrink(db, tier, max_bytes)
+            db.executemany("DELETE FROM tallies WHERE seconds = ? AND start < ?", starts.items())
+            db.execute("DELETE FROM spend WHERE end < ?", [time.time() - HOUR])
+            db.execute("DELETE FROM writers WHERE time < ?", [time.time() - WRITER_SECONDS])
 
     def decision(self, decision_id: str) -> Json | None:
         query = """SELECT decisions.record, audits.record, answer, correct FROM decisions
@@ -284,30 +290,36 @@ class SqliteDatabase(Database):
             return _with_feedback(record, *feedback) | {"audit": audit and orjson.loads(audit)}
         return None
 
-    def sift(
-        self, sieve: LogFilter, before: Position | None, limit: int
+    def search(
+        self, log_filter: LogFilter, before: Position | None, limit: int
     ) -> tuple[list[Json], Position | None]:
-        within = " AND ".join(["(time, id) < (?, ?) AND time >= ?", *(f"{c} = ?" for c in sieve.columns)])
+        within = " AND ".join(
+            ["(time, id) < (?, ?) AND time >= ?", *(f"{c} = ?" for c in log_filter.columns)]
+        )
         start, order = before or Position(math.inf), "ORDER BY time DESC, id DESC"
-        query = f"SELECT time, id FROM decisions WHERE {within} {order} LIMIT 1 OFFSET {SIFT_ROWS - 1}"
-        ends = self._db.execute(query, [*start, sieve.since, *sieve.columns.values()]).fetchall()
-        end = Position(*ends[0]) if ends else Position(sieve.since)
+        query = f"SELECT time, id FROM decisions WHERE {within} {order} LIMIT 1 OFFSET {SEARCH_ROWS - 1}"
+        ends = self._db.execute(query, [*start, log_filter.since, *log_filter.columns.values()]).fetchall()
+        end = Position(*ends[0]) if ends else Position(log_filter.since)
         like = r"record LIKE ? ESCAPE '\'"
-        holds = " AND ".join(f"({' OR '.join([like] * len(each))})" for each in sieve.pieces) or "true"
+        contains = (
+            " AND ".join(f"({' OR '.join([like] * len(each))})" for each in log_filter.substrings) or "true"
+        )
         patterns = [
-            "%" + re.sub(r"[%_\\]", r"\\\g<0>", piece) + "%" for each in sieve.pieces for piece in each
+            "%" + re.sub(r"[%_\\]", r"\\\g<0>", piece) + "%"
+            for each in log_filter.substrings
+            for piece in each
         ]
         query = f"""SELECT json_group_array(json_array(record, answer, correct)) FROM (
             SELECT id, record FROM decisions WHERE {within} AND (time, id) >= (?, ?)
-            AND ({holds} OR NOT instr(record, ?)) {order} LIMIT ?) LEFT JOIN feedback USING (id)"""
-        values = *start, end.time, *sieve.columns.values(), *end, *patterns, TODAYS_FIELD, limit
+            AND ({contains} OR NOT instr(record, ?)) {order} LIMIT ?) LEFT JOIN feedback USING (id)"""
+        values = *start, end.time, *log_filter.columns.values(), *end, *patterns, CURRENT_FORMAT_FIELD, limit
         found = [_with_feedback(*row) for row in orjson.loads(self._value(query, *values))]
         found.sort(key=lambda record: (record["time"], record["id"]), reverse=True)
         if len(found) == limit:
             return found, Position(found[-1]["time"], found[-1]["id"])
         return found, end if ends else None
 
-    def scan(self, table: Table, since: float) -> Iterator[Json]:
+    def scan(self, table: LogTable, since: float) -> Iterator[Json]:
         # In pages: one long read would keep the write-ahead log from being emptied.
         query = f"""SELECT records.time, id, record, answer, correct FROM {table} AS records
             LEFT JOIN feedback USING (id) WHERE (records.time, id) > (?, ?) AND records.time <= ?
@@ -319,7 +331,7 @@ class SqliteDatabase(Database):
 
     def add_feedback(self, feedback: FeedbackChange) -> None:
         with self._transaction() as db:
-            earlier = self._correct(feedback.id)
+            earlier = self._feedback_correct(feedback.id)
             db.execute("REPLACE INTO feedback VALUES (:id, :time, :answer, :correct)", feedback._asdict())
             changes = {
                 "graded": (feedback.correct is not None) - (earlier is not None),

@@ -26,10 +26,10 @@ for name, records in pairs(batch.records) do
 end
 redis.call('INCRBY', 'allroads:bytes', bytes)
 
--- Pruning goes back for a record that arrives late.
-for _, tier in ipairs(batch.earliest ~= cjson.null and redis.call('HKEYS', 'allroads:marks') or {}) do
-  if tonumber(batch.earliest) <= tonumber(entry_time(redis.call('HGET', 'allroads:marks', tier))) then
-    redis.call('HSET', 'allroads:marks', tier, batch.earliest)
+-- If a pruning step has already passed the oldest of these records, make it go back.
+for _, step in ipairs(batch.earliest ~= cjson.null and redis.call('HKEYS', 'allroads:marks') or {}) do
+  if tonumber(batch.earliest) <= tonumber(entry_time(redis.call('HGET', 'allroads:marks', step))) then
+    redis.call('HSET', 'allroads:marks', step, batch.earliest)
   end
 end
 

@@ -1,4 +1,4 @@
--- Store feedback, and move the tallies from what it replaces.
+-- Store feedback, and correct the tallies for any earlier feedback that it replaces.
 local job = cjson.decode(ARGV[1])
 local earlier = feedback_on(job.id)
 local correct = cjson.decode(job.feedback).correct

@@ -1,7 +1,12 @@
-"""The store for replicas: Redis or Valkey. Each change is one Lua script, and so is atomic."""
+"""The database for replicas on several machines: Redis or Valkey.
+
+Changes to the log, windows and spend are made by the scripts in `lua/`, and so are atomic. Each of the log's
+tables is a hash of JSON records by id, with a sorted set as its index by time.
+"""
 
 import time
 from collections.abc import Callable, Iterator, Mapping
+from dataclasses import asdict
 from importlib.resources import files
 from typing import Any
 from urllib.parse import urlsplit
@@ -14,10 +19,8 @@ from redis.retry import Retry
 from allroads.errors import InputError
 from allroads.schema import Json
 from allroads.state.database import (
-    PRUNE_BYTES,
-    PRUNE_ROWS,
-    SIFT_ROWS,
-    TODAYS_FIELD,
+    CURRENT_FORMAT_FIELD,
+    SEARCH_ROWS,
     VERSION,
     WRITER_SECONDS,
     Database,
@@ -25,21 +28,22 @@ from allroads.state.database import (
     FeedbackChange,
     LogFilter,
     LogRow,
+    LogTable,
     Position,
-    PruneStep,
-    Shared,
-    Table,
+    PruneBatch,
+    SharedState,
+    TallyKey,
     WriteBatch,
+    buckets,
 )
-from allroads.state.decision_log.tallies import TallyKey, buckets, expiry
-from allroads.state.spend import BudgetPeriod, Holds, current_spans
+from allroads.state.spend import BudgetPeriod, Holds, current_periods
 from allroads.state.windows import WindowState
 
 _TIMEOUT_SECONDS = 2
-_SIFT_BYTES = 2 << 20
+_SEARCH_BYTES = 2 << 20
 _SCAN_PAGE = 200
 
-_LUA = files("allroads.state") / "lua"
+_LUA = files(__name__) / "lua"
 _SCRIPTS = {
     name: (_LUA / "shared.lua").read_text() + (_LUA / f"{name}.lua").read_text()
     for name in ("write", "prune", "limits", "search", "feedback")
@@ -55,7 +59,7 @@ def _stamp(moment: float) -> str:
 
 
 def _entry(record: Json) -> str:
-    """A record in the index: it sorts by time, and holds what a search may ask for."""
+    """A record's entry in the index: its time, by which entries sort, and the fields to filter by."""
     fields = {field: record.get(field) for field in ("id", "route", "client", "action")}
     return _stamp(record["time"]) + orjson.dumps(fields).decode()
 
@@ -69,8 +73,8 @@ def _indexed(row: LogRow) -> tuple[str, str, str]:
     return row.id, _entry(row._asdict()), row.data.decode()
 
 
-def _spend_key(span: BudgetPeriod) -> str:
-    return f"allroads:spend:{span.start}:{span.end}"
+def _spend_key(period: BudgetPeriod) -> str:
+    return f"allroads:spend:{period.start}:{period.end}"
 
 
 def _documents_key(owner: str) -> str:
@@ -82,6 +86,8 @@ def _parsed(data: str | None) -> Any:
 
 
 class RedisDatabase(Database):
+    """A Redis or Valkey server, by its URL."""
+
     default_max_mb = 256
 
     def __init__(self, url: str) -> None:
@@ -150,27 +156,27 @@ class RedisDatabase(Database):
                 for key, (seen, added, size) in batch.windows.items()
             },
             spend=[
-                (_spend_key(span), 2 * (span.end - span.start), scope, *change)
-                for (span, scope), change in batch.spend.items()
+                (_spend_key(period), 2 * (period.end - period.start), scope, *change)
+                for (period, scope), change in batch.spend.items()
             ],
             holds=batch.holds and orjson.dumps(tuple(batch.holds)).decode(),
             now=time.time(),
         )
 
-    def read(self, window_versions: Mapping[str, int]) -> Shared:
-        spans = current_spans()
+    def read(self, window_versions: Mapping[str, int]) -> SharedState:
+        periods = current_periods()
         reads = self._client.pipeline(transaction=False)
-        for key in "allroads:window-versions", "allroads:holds", *map(_spend_key, spans):
+        for key in "allroads:window-versions", "allroads:holds", *map(_spend_key, periods):
             reads.hgetall(key)
         versions, holds, *totals = reads.execute()
         spend = {
-            (span, scope): float(usd)
-            for span, scopes in zip(spans, totals, strict=True)
+            (period, scope): float(usd)
+            for period, scopes in zip(periods, totals, strict=True)
             for scope, usd in scopes.items()
         }
         keys = {*versions, *window_versions}
         changed = [key for key in keys if int(versions.get(key, 0)) != window_versions.get(key)]
-        return Shared(
+        return SharedState(
             self._windows(changed), spend, {w: Holds(*orjson.loads(own)) for w, own in holds.items()}
         )
 
@@ -198,16 +204,18 @@ class RedisDatabase(Database):
     def size(self) -> int:
         return int(self._client.get("allroads:bytes") or 0)
 
-    def expire(self, tier: PruneStep, oldest: float) -> Deleted:
-        before = {str(seconds): start for seconds, start in expiry(oldest).items()}
-        return self._prune(tier, oldest=oldest, tallies_before=before)
-
-    def shrink(self, tier: PruneStep, max_bytes: int) -> Deleted:
-        return self._prune(tier, max_bytes=max_bytes)
-
-    def _prune(self, tier: PruneStep, **job: object) -> Deleted:
+    def prune(self, batch: PruneBatch) -> Deleted:
         self.connect()
-        return Deleted(*self._run("prune", tier=tier, most_rows=PRUNE_ROWS, most_bytes=PRUNE_BYTES, **job))
+        *counts, has_more = self._run("prune", **asdict(batch) | {"step": batch.step._asdict()})
+        return Deleted._make((*counts, bool(has_more)))
+
+    def expire_totals(self, starts: Mapping[int, float]) -> None:
+        # Spend has keys that expire by themselves.
+        for seconds, before in starts.items():
+            index = f"allroads:tallies:{seconds}"
+            if expired := self._client.zrangebyscore(index, "-inf", f"({before}"):
+                self._client.delete(*(f"{index}:{start}" for start in expired))
+                self._client.zrem(index, *expired)
 
     def decision(self, decision_id: str) -> Json | None:
         reads = self._client.pipeline(transaction=False)
@@ -216,26 +224,28 @@ class RedisDatabase(Database):
         decision, audit, feedback = map(_parsed, reads.execute())
         return {**decision, "audit": audit, "feedback": feedback} if decision else None
 
-    def sift(
-        self, sieve: LogFilter, before: Position | None, limit: int
+    def search(
+        self, log_filter: LogFilter, before: Position | None, limit: int
     ) -> tuple[list[Json], Position | None]:
         last, *found = self._run(
             "search",
-            # What the entry of that id starts with.
+            # Just before that record's entry, which starts with its time and id.
             start=f"({_stamp(before.time)}{orjson.dumps({'id': before.id})[:-1].decode()}" if before else "+",
-            stop=f"[{_stamp(sieve.since)}",
+            stop=f"[{_stamp(log_filter.since)}",
             # Quotes within a value are escaped, so one field cannot pass for another.
-            columns=[orjson.dumps({field: value})[1:-1].decode() for field, value in sieve.columns.items()],
-            pieces=sieve.pieces,
-            today=TODAYS_FIELD,
+            columns=[
+                orjson.dumps({field: value})[1:-1].decode() for field, value in log_filter.columns.items()
+            ],
+            substrings=log_filter.substrings,
+            current_format_field=CURRENT_FORMAT_FIELD,
             limit=limit,
-            most_rows=SIFT_ROWS if sieve.columns or sieve.pieces else limit,
-            most_bytes=_SIFT_BYTES,
+            most_rows=SEARCH_ROWS if log_filter.columns or log_filter.substrings else limit,
+            most_bytes=_SEARCH_BYTES,
         )
         records = [{**orjson.loads(record), "feedback": _parsed(feedback)} for record, feedback in found]
         return records, _position(last) if last else None
 
-    def scan(self, table: Table, since: float) -> Iterator[Json]:
+    def scan(self, table: LogTable, since: float) -> Iterator[Json]:
         index, position = f"allroads:index:{table}", f"[{_stamp(max(since, 0))}"
         for newest in self._client.zrange(index, -1, -1):
             while entries := self._client.zrangebylex(index, position, f"[{newest}", 0, _SCAN_PAGE):

@@ -1,14 +1,12 @@
--- Delete one batch of a tier, oldest first, while records are too old or too large. Returns the counts.
--- Each path starts with a deletion, which Redis allows when it is full.
+-- Carry out a PruneBatch, oldest first, and return the counts of a Deleted.
+-- The first write is always a deletion, since a full Redis refuses the script otherwise.
 local job = cjson.decode(ARGV[1])
 local bytes = tonumber(redis.call('GET', 'allroads:bytes') or 0)
 local bytes_before, rows = bytes, 0
 local counts = {texts = 0, decisions = 0, audits = 0, feedback = 0}
 
-local function is_due(entry)
-  if job.oldest then return tonumber(entry_time(entry)) <= job.oldest end
-  return bytes > job.max_bytes
-end
+-- An infinite limit arrives as null.
+local until_time, until_size = tonumber(job.until_time) or math.huge, tonumber(job.until_size) or -math.huge
 
 local function next_entry(name, start)
   return redis.call('ZRANGEBYLEX', 'allroads:index:' .. name, start, '+', 'LIMIT', 0, 1)[1]
@@ -30,7 +28,7 @@ local function drop_text(id)
     if not at then return end
     local bare = string.sub(record, 1, at) .. '"text":null}'
     if bare == record then return end
-    -- Anything else was a field of that name further in.
+    -- If the result is not valid JSON, the match was a nested field of the same name.
     if pcall(cjson.decode, bare) then
       redis.call('HDEL', 'allroads:decisions', id)
       redis.call('HSET', 'allroads:decisions', id, bare)
@@ -55,7 +53,7 @@ local function drop_recording(id)
   bytes = bytes - #record + #bare
 end
 
-local function is_plain(id)
+local function is_unlabelled(id)
   if redis.call('HEXISTS', 'allroads:audits', id) + redis.call('HEXISTS', 'allroads:feedback', id) > 0 then
     return false
   end
@@ -64,41 +62,32 @@ local function is_plain(id)
   return compared == nil or compared == 'null'
 end
 
--- Nothing of a tier is left before its mark, so that no batch reads a record twice.
-local mark = job.tier ~= 'labels' and (redis.call('HGET', 'allroads:marks', job.tier) or '')
+-- A step that leaves records behind continues from its mark. One that deletes everything needs none.
+local step = job.step
+local mark = step.labelled ~= 'delete' and (redis.call('HGET', 'allroads:marks', step.name) or '')
 local has_more = false
 while true do
   local name, entry = 'decisions', next_entry('decisions', '(' .. (mark or ''))
   local audit = not mark and next_entry('audits', '-')
   if audit and (not entry or entry_time(audit) < entry_time(entry)) then name, entry = 'audits', audit end
-  if not entry or not is_due(entry) then break end
-  has_more = rows >= job.most_rows or bytes_before - bytes >= job.most_bytes
+  if not entry or tonumber(entry_time(entry)) > until_time or bytes <= until_size then break end
+  has_more = rows >= job.max_rows or bytes_before - bytes >= job.max_bytes
   if has_more then break end
   rows = rows + 1
-  if not mark then
+  local id = entry_id(entry)
+  local action = (mark and is_unlabelled(id)) and step.unlabelled or step.labelled
+  if action == 'delete' then
     delete(name, entry)
-    if name == 'decisions' and audit and entry_id(audit) == entry_id(entry) then delete('audits', audit) end
-  else
-    mark = entry
-    if is_plain(entry_id(entry)) then
-      if job.tier == 'text' then drop_text(entry_id(entry)) else delete(name, entry) end
-    elseif job.tier == 'all_but_labels' then
-      drop_text(entry_id(entry))
-      drop_recording(entry_id(entry))
-    end
+    if name == 'decisions' and audit and entry_id(audit) == id then delete('audits', audit) end
+  elseif action == 'drop_text' then
+    drop_text(id)
+    drop_recording(id)
   end
+  mark = mark and entry
 end
 if mark and rows > 0 then
-  redis.call('HDEL', 'allroads:marks', job.tier)
-  redis.call('HSET', 'allroads:marks', job.tier, mark)
+  redis.call('HDEL', 'allroads:marks', step.name)
+  redis.call('HSET', 'allroads:marks', step.name, mark)
 end
 if bytes ~= bytes_before then redis.call('SET', 'allroads:bytes', bytes) end
-
-for seconds, before in pairs(job.tallies_before or {}) do
-  local index = 'allroads:tallies:' .. seconds
-  for _, start in ipairs(redis.call('ZRANGEBYSCORE', index, '-inf', before)) do
-    redis.call('DEL', index .. ':' .. start)
-    redis.call('ZREM', index, start)
-  end
-end
 return {counts.texts, counts.decisions, counts.audits, counts.feedback, has_more and 1 or 0}

@@ -1,4 +1,5 @@
--- Sift one stretch of decisions, newest first. Returns the entry to go on from, then each record and its feedback.
+-- Filter a bounded number of decisions, newest first.
+-- Returns the index entry to continue from, then each match with its feedback.
 local job = cjson.decode(ARGV[1])
 local entries = redis.call('ZREVRANGEBYLEX', 'allroads:index:decisions', job.start, job.stop, 'LIMIT', 0, job.most_rows)
 
@@ -9,9 +10,9 @@ local function count_in(text, parts)
 end
 
 local function passes(record)
-  if #job.pieces == 0 or count_in(record, {job.today}) == 0 then return true end
+  if #job.substrings == 0 or count_in(record, {job.current_format_field}) == 0 then return true end
   record = string.lower(record)
-  for _, spellings in ipairs(job.pieces) do
+  for _, spellings in ipairs(job.substrings) do
     if count_in(record, spellings) == 0 then return false end
   end
   return true
@@ -25,7 +26,7 @@ for place, entry in ipairs(entries) do
     bytes = bytes + #(record or '')
     if record and passes(record) then table.insert(found, {record, redis.call('HGET', 'allroads:feedback', id)}) end
   end
-  -- Redis serves nobody else meanwhile.
+  -- Stop early, since Redis serves no other client while a script runs.
   if place == job.most_rows or (place < #entries and (#found > job.limit or bytes >= job.most_bytes)) then
     found[1] = entry
     break

@@ -1,4 +1,4 @@
--- Put before each of the other scripts.
+-- Functions for all the other scripts. This file is prepended to each.
 
 -- The memory that a record takes: its data, its index entry, and Redis's own share for the two.
 local function size(entry, data_bytes) return data_bytes + #entry + 300 end
