@@ -34,7 +34,8 @@ lint: .venv/test-installed
 integration: .venv-integration/installed tests/integration/node_modules/installed
 	.venv-integration/bin/pytest -m integration tests/integration
 
-# Takes about an hour. What each command prints is kept in build/figures.
+# Compares docs/results.md with what its commands print, which is kept in build/figures.
+# It takes about an hour, and most commands need the recordings: make figures RECORDINGS=FOLDER
 figures: .venv/test-installed
 	OMP_NUM_THREADS=1 $(BIN)/pytest -m figures tests/manual
 

@@ -1,4 +1,4 @@
-"""The manual's code blocks, so that what is tested is what is documented."""
+"""Reads the manual's code blocks, sections and tables, so that what is tested is what is documented."""
 
 import re
 from pathlib import Path
@@ -27,7 +27,7 @@ class Block(NamedTuple):
 
 
 def headings(text):
-    return _HEADING.findall(_FENCE.sub("", text))
+    return _HEADING.findall(without_code(text))
 
 
 def anchor(heading):
@@ -40,3 +40,22 @@ def blocks(language=None):
         for found in _FENCE.finditer(text):
             if language in (None, found[1]):
                 yield Block(page.name, headings(text[: found.start()])[-1], found[1], found[2])
+
+
+def without_code(text):
+    return _FENCE.sub("", text)
+
+
+def section(text, heading):
+    """From a heading to the next one of any level, without code blocks."""
+    _, *parts = _HEADING.split(without_code(text))
+    return dict(zip(parts[::2], parts[1::2], strict=True))[heading]
+
+
+def tables(text):
+    """Each Markdown table, as `{first cell of a row: {heading of a column: cell}}`."""
+    found = []
+    for table in re.findall(r"(?m)(?:^\|.*\n?)+", text):
+        head, _, *rows = ([cell.strip() for cell in line.split("|")[1:-1]] for line in table.splitlines())
+        found.append({row[0]: dict(zip(head[1:], row[1:], strict=True)) for row in rows})
+    return found
