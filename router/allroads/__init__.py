@@ -1,4 +1,7 @@
-"""Serve a small model's confident answers, and escalate the rest."""
+"""An OpenAI-compatible proxy that serves a small model's confident answers, and escalates the rest.
+
+Programs use `Router` and `score`. To follow a request through the code, start at `engine`.
+"""
 
 from typing import TYPE_CHECKING
 

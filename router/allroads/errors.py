@@ -37,6 +37,7 @@ class RequestError(AllroadsError):
 
     @property
     def body(self) -> dict[str, Any]:
+        """The error in the shape of OpenAI's error responses."""
         kinds = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
         kind = "server_error" if self.status >= 500 else kinds.get(self.status, "invalid_request_error")
         return {"error": {"message": self.message, "type": kind, "param": self.param, "code": self.code}}
@@ -51,7 +52,7 @@ def require_extra(extra: str, module: str, feature: str) -> None:
 
 
 def refuse_newer(what: str, version: object, newest: int) -> None:
-    """Stored data of a later format is left alone, since reading it could go wrong in silence."""
+    """Raise if stored data has a newer format than we know, since we might misread it without noticing."""
     if isinstance(version, int) and version > newest:
         raise InputError(
             f"{what} has format version {version}, and this allroads reads up to {newest}. Upgrade allroads."

@@ -1,4 +1,4 @@
-"""Reading the files that users write: text, YAML and JSON Lines."""
+"""Reads the files that users give us: text, YAML and JSON Lines, with size limits and clear errors."""
 
 import codecs
 import contextlib
@@ -19,24 +19,25 @@ from allroads.schema import SECRET_KEYS, is_word
 from allroads.wire import MOST_VALUES, has_too_many_values, loads, replace_lone_surrogates
 
 SAVE_AS_UTF8 = 'Save the file as UTF-8, or a spreadsheet as "CSV UTF-8".'
-# Inside `{…}` or `[…]`, YAML would take the braces of `${NAME}` for its own. Noncharacters stand in for them.
+# Inside `{…}` or `[…]`, YAML would read the braces of `${NAME}` as syntax. So they are swapped for two
+# Unicode noncharacters while the file is parsed.
 _VARIABLE = re.compile(r"\$\{(\w+(?::-[^}\n]*)?)\}")
-_DISGUISED, _BRACES = "$\ufdd0\\1\ufdd1", str.maketrans("\ufdd0\ufdd1", "{}")
+_WITHOUT_BRACES, _BRACES = "$\ufdd0\\1\ufdd1", str.maketrans("\ufdd0\ufdd1", "{}")
 # Text copied from a web page has no-break spaces where YAML needs plain ones.
 _LAYOUT_SPACES = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)
 _HINTS = {"'\\t'": ". Indent with spaces, not tabs.", "'`'": ". Remove the ``` lines of Markdown."}
 _DECIMAL = re.compile(r"[-+]?(0|[1-9][\d_]*)")
-# What the parser quotes may be a key that begins with `*` or `!`. One character, or a <token>, is not.
+# Quoted text in a parser's message, which may be an API key. One character or a <token> is safe to show.
 _QUOTED = re.compile(r""" (?!'(?:<[a-z ]+>|\\?.)')['"].*['"]""")
-# Not splitlines(): JSON strings may hold U+2028 and its kin.
+# splitlines() would also split at characters such as U+2028, which JSON strings may hold.
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|$)")
 
 _MB = 2**20
 # About 100,000 recorded questions, and 20,000 client keys.
 _MOST_TEXT_MB, _MOST_YAML_MB = 512, 4
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1\x15"
-# Recordings shrink about tenfold.
-_MOST_SHRINKAGE = 100
+# Far above the ratio of a recording, which is about ten.
+_MOST_COMPRESSION_RATIO = 100
 _DEEPEST_YAML = 100
 _NODE_BYTES = 8
 
@@ -56,10 +57,12 @@ def user_path(typed: str | Path) -> Path:
 
 
 def unpacked_limit(packed: bytes | bytearray) -> int:
-    return min(32 * _MB + _MOST_SHRINKAGE * len(packed), _MOST_TEXT_MB * _MB)
+    """The most bytes to which this gzip data may unpack."""
+    return min(32 * _MB + _MOST_COMPRESSION_RATIO * len(packed), _MOST_TEXT_MB * _MB)
 
 
 def refuse_bomb(path: Path, packed: bytes | bytearray) -> NoReturn:
+    """Raise the error for a gzip file that unpacks to more than `unpacked_limit`."""
     megabytes = unpacked_limit(packed) // _MB
     raise InputError(f"{path} unpacks to over {megabytes} MB, the limit for a gzip file of its size")
 
@@ -93,7 +96,7 @@ def _read_bytes(path: Path, most_mb: int) -> bytes | bytearray:
     if path.suffix != ".gz":
         return data
     with gzip.GzipFile(fileobj=io.BytesIO(data)) as unpacked:
-        # Seeking measures it and keeps nothing.
+        # Seeking finds the unpacked size without holding the data in memory.
         if (size := unpacked.seek(unpacked_limit(data) + 1)) > unpacked_limit(data):
             refuse_bomb(path, data)
         if size > most:
@@ -103,7 +106,7 @@ def _read_bytes(path: Path, most_mb: int) -> bytes | bytearray:
 
 
 def read_text(path: Path, most_mb: int = _MOST_TEXT_MB) -> str:
-    """A file in UTF-8, or in UTF-16 with a byte order mark. `-` is standard input; `.gz` is unpacked."""
+    """Read a file in UTF-8, or UTF-16 with a byte order mark. `-` is standard input; `.gz` is unpacked."""
     with _reading(path):
         data = _read_bytes(path, most_mb)
     return decode(data, path, _encoding(data))
@@ -120,7 +123,10 @@ def _stream_bytes(path: Path, advance: Callable[[int], None]) -> Iterator[bytes]
 
 
 def stream_text(path: Path, advance: Callable[[int], None]) -> Iterator[str]:
-    """As `read_text`, but of any size, in pieces, with line ends as \\n. `advance` counts bytes on disk."""
+    """Read a file as `read_text` does, but of any size, in pieces, and with every line end as \\n.
+
+    `advance` is called with the number of bytes read from disk, for a progress bar.
+    """
     pieces, line = _stream_bytes(path, advance), 1
     start = next(pieces, b"")
     if start.startswith(_PARQUET):
@@ -149,7 +155,7 @@ def _not_utf8(path: Path, error: UnicodeDecodeError, first_line: int = 1) -> Inp
 
 
 def decode(data: bytes | bytearray, path: Path, encoding: str = "utf-8-sig") -> str:
-    """No other encoding is tried, since a wrong guess would garble the text in silence."""
+    """Decode a file's bytes, or raise with the line at fault. Guessing another encoding could garble it."""
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
@@ -157,7 +163,7 @@ def decode(data: bytes | bytearray, path: Path, encoding: str = "utf-8-sig") -> 
 
 
 class _Loader(yaml.SafeLoader):
-    """Keeps as typed what YAML would make a date, an octal or a time."""
+    """A safe loader that keeps as text what YAML would turn into a date, an octal number or a time."""
 
     def construct_scalar(self, node: yaml.ScalarNode | yaml.MappingNode) -> str:
         return replace_lone_surrogates(super().construct_scalar(node)).translate(_BRACES)
@@ -172,7 +178,7 @@ class _Loader(yaml.SafeLoader):
 
 
 def _inspect(root: yaml.Node) -> None:
-    """Refuse a repeated key, and aliases that multiply: a few lines of them can stand for gigabytes."""
+    """Refuse repeated keys, deep nesting, and aliases that expand to too much: a few can make gigabytes."""
     room, waiting = _MOST_YAML_MB * _MB, [(root, 0, False)]
     while waiting:
         node, depth, secret = waiting.pop()
@@ -207,12 +213,13 @@ _Loader.add_constructor("tag:yaml.org,2002:timestamp", _Loader.construct_scalar)
 
 
 def read_yaml(path: Path) -> Any:
-    text = _VARIABLE.sub(_DISGUISED, read_text(path, _MOST_YAML_MB))
+    """Parse a YAML file. Its errors give the line, and quote nothing that may be a secret."""
+    text = _VARIABLE.sub(_WITHOUT_BRACES, read_text(path, _MOST_YAML_MB))
     text = _LAYOUT_SPACES.sub(lambda spaces: " " * len(spaces[0]), text)
     try:
         return yaml.load(text, _Loader)
     except yaml.MarkedYAMLError as error:
-        # The parser's own message quotes the line, which may hold a key.
+        # The parser's own message quotes the line, which may hold an API key.
         line = f", line {error.problem_mark.line + 1}" if error.problem_mark else ""
         hint = "".join(hint for found, hint in _HINTS.items() if found in str(error.problem))
         problem = error.note or _QUOTED.sub("", str(error.problem))
@@ -224,14 +231,15 @@ def read_yaml(path: Path) -> Any:
 
 
 def json_lines(path: Path, text: str) -> Iterator[tuple[str, str]]:
-    """Each line that is not blank, after its place ("file, line 3") for use in messages."""
+    """Each non-blank line as `(place, line)`, where the place is "file, line 3", for messages."""
     for number, found in enumerate(_LINE.finditer(text), start=1):
-        # Files that were joined each bring their byte order mark.
+        # A file made by joining others can have a byte order mark on any line.
         if line := found[1].lstrip("\ufeff").strip():
             yield f"{path}, line {number}", line
 
 
 def read_json_lines(path: Path) -> Iterator[tuple[str, str]]:
+    """Read a file into `json_lines`, and refuse a line with too many values to parse safely."""
     return map(_within_limit, json_lines(path, read_text(path)))
 
 
@@ -243,6 +251,7 @@ def _within_limit(placed: tuple[str, str]) -> tuple[str, str]:
 
 
 def parse_json(text: str, where: str) -> Any:
+    """Parse JSON, or raise an `InputError` that starts with `where`."""
     try:
         return loads(text.encode())
     except ValueError as error:

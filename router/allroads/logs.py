@@ -1,4 +1,4 @@
-"""Structured logs. They name requests and models, and never hold prompt text or keys."""
+"""The structured logger `log`. Its lines name requests and models, and never hold prompt text or keys."""
 
 import atexit
 import contextlib
@@ -27,7 +27,7 @@ _logger = logging.getLogger("allroads")
 _logger.addHandler(logging.NullHandler())
 _backlog: deque[EventDict] = deque(maxlen=_BACKLOG_LINES)
 _own_stderr: TextIO | None = None
-"""Standard error, once only this module can write to it."""
+"""A private copy of standard error, after `discard_other_output` has closed it to everyone else."""
 
 
 def _line(event: EventDict) -> str:
@@ -51,7 +51,10 @@ _writer = threading.Thread(target=_keep_writing, name="allroads-log", daemon=Tru
 
 
 def log_to_stderr(level: str) -> None:
-    """For `serve`: a thread writes batches, so a slow reader loses lines and never stalls the loop."""
+    """Send log lines to standard error, as `serve` does.
+
+    A thread writes them in batches, so a slow reader loses lines and never stalls the event loop.
+    """
     _logger.setLevel(level.upper())
     if not _writer.is_alive():
         _writer.start()
@@ -112,7 +115,7 @@ def _tracebacks(error: BaseException, seen: set[int]) -> list[str]:
 
 
 class _Sink:
-    """Until `log_to_stderr`, lines go to the `allroads` logger, which an embedding program controls."""
+    """Passes each event to the writer thread, or before `log_to_stderr` to the standard `allroads` logger."""
 
     def msg(self, event: EventDict) -> None:
         if _logger.isEnabledFor(level := _LEVELS[event["level"].upper()]):

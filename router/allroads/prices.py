@@ -17,7 +17,7 @@ Dollars = Annotated[float, Field(ge=0), BeforeValidator(_without_dollar_sign)]
 
 
 class Rates(Settings):
-    """USD a million tokens."""
+    """The price of each kind of token, in USD a million tokens."""
 
     input: Dollars
     output: Dollars
@@ -27,22 +27,26 @@ class Rates(Settings):
 
 
 class Tier(Rates):
+    """Other rates for calls with long prompts."""
+
     above_tokens: int = Field(ge=1)
-    """A call with a longer prompt is billed at these rates, all of it."""
+    """The whole of a call with a longer prompt is billed at these rates."""
 
 
 class Price(Rates):
+    """A model's usual rates, and any tiers for long prompts."""
+
     tiers: tuple[Tier, ...] = ()
 
 
 def dollars(usd: float) -> str:
-    """In cents, or to three figures where that is finer."""
+    """Format an amount to the cent, or to three significant figures if that is more precise."""
     places = max(2, 2 - math.floor(math.log10(usd))) if usd else 2
     return f"${usd:,.{places}f}"
 
 
 def cost_of(usage: Usage, price: Price) -> float:
-    """In USD. The only place where tokens become dollars."""
+    """The cost of a call in USD. This is the only place where tokens become dollars."""
     rates: Rates = price
     if price.tiers and (reached := [tier for tier in price.tiers if usage.prompt > tier.above_tokens]):
         rates = max(reached, key=lambda tier: tier.above_tokens)

@@ -1,4 +1,4 @@
-"""The base of all settings: frozen, forgiving about spelling, and clear about mistakes."""
+"""Validation with pydantic: the base class of settings, common field types, and clear error messages."""
 
 import difflib
 import re
@@ -14,7 +14,7 @@ Json = dict[str, Any]
 Model = TypeVar("Model", bound=BaseModel)
 _Item = TypeVar("_Item")
 Items = Annotated[list[_Item], Field(fail_fast=True)]
-"""A list in a request. Finding every one of a million mistakes would stall the event loop."""
+"""A list in a request. Validation stops at the first bad item, so that a huge list cannot stall the loop."""
 
 _QUOTED_CHARS = 100
 SECRET_KEYS = frozenset({"api_key", "api_keys", "admin_key", "headers"})
@@ -28,11 +28,12 @@ def is_word(key: object) -> bool:
 
 
 def is_secret(place: Sequence[object]) -> bool:
+    """Whether the value at this path of keys may be a secret."""
     return not SECRET_KEYS.isdisjoint(place)
 
 
 def name_place(place: Sequence[object]) -> str:
-    """Keys joined by dots. Under a secret key, only list positions and allroads' own names are kept."""
+    """A path of keys as `a.b.c`. Below a secret key, any part that the user chose is shown as `…`."""
     shown = (
         part if not is_secret(place[:index]) or _is_ours(place[index - 1], part) else "…"
         for index, part in enumerate(place)
@@ -47,7 +48,7 @@ def _is_ours(parent: object, part: object) -> bool:
 
 
 class _QuotingError(ValueError):
-    """A message that quotes what was typed, with another for where that may be a secret."""
+    """An error whose message quotes the input. `discreet` says the same without it, for secrets."""
 
     def __init__(self, message: str, discreet: str) -> None:
         super().__init__(message)
@@ -57,7 +58,7 @@ class _QuotingError(ValueError):
 def _unknown_key(key: object, previous: object, known: Iterable[str]) -> _QuotingError:
     hint, after = suggestion(key, known), f" after '{previous}'" if previous else ""
     discreet = f"unknown key{after} {_NOT_SHOWN}. {hint}"
-    # A wrong indent, or a comma inside braces, makes a secret the next key.
+    # After a wrong indent or a stray comma, YAML may read part of a secret as the next key.
     misspelt = re.sub("[- ]", "_", str(key)) in known
     if misspelt or (is_word(key) and previous not in SECRET_KEYS):
         return _QuotingError(f"unknown key '{key}'. {hint}", discreet)
@@ -96,6 +97,7 @@ Names = Annotated[tuple[str, ...], Field(fail_fast=True), BeforeValidator(_as_li
 
 
 def _choices(annotation: object) -> Iterator[str]:
+    """The values of every `Literal` in a type annotation."""
     for argument in get_args(annotation):
         if get_origin(annotation) is Literal:
             yield str(argument)
@@ -104,7 +106,7 @@ def _choices(annotation: object) -> Iterator[str]:
 
 
 class Settings(BaseModel):
-    """Refuses unknown keys, and reads a `Literal` choice in any letter case."""
+    """The base of all settings. It is frozen, refuses unknown keys, and reads choices in any letter case."""
 
     model_config = ConfigDict(frozen=True, extra="forbid", allow_inf_nan=False, coerce_numbers_to_str=True)
 
@@ -171,5 +173,6 @@ def validate_request(model: type[Model], body: object, within: str = "") -> Mode
 
 
 def invalid_request(error: ErrorDetails) -> RequestError:
+    """The 400 for one of pydantic's errors."""
     param = str(error["loc"][0]) if error["loc"] else None
     return RequestError(400, f"Invalid request: {_describe(error)}", param=param)

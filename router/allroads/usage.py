@@ -10,6 +10,8 @@ MOST_TOKENS = 2**32
 
 
 class Usage(NamedTuple):
+    """The token counts of one call, or of several added up."""
+
     prompt: int = 0
     """Cached tokens and cache writes included."""
     completion: int = 0
@@ -23,6 +25,7 @@ class Usage(NamedTuple):
     """The counts are ours, since the provider gave none."""
 
     def to_json(self) -> Json:
+        """The counts as an OpenAI `usage` object."""
         usage: Json = {
             "prompt_tokens": self.prompt,
             "completion_tokens": self.completion,
@@ -37,7 +40,7 @@ class Usage(NamedTuple):
 
 
 def read_usage(reported: object) -> Usage | None:
-    """None where nothing was counted, as by a server that always reports zeros."""
+    """Read a provider's `usage` object. None if it counted nothing, as on servers that always send zeros."""
     if not isinstance(reported, dict) or "prompt_tokens" not in reported:
         return None
     prompt = _count(reported, "prompt_tokens")
@@ -55,7 +58,7 @@ def read_usage(reported: object) -> Usage | None:
         prompt += cached + cache_written
     stated = _count(reported, "completion_tokens")
     reasoning = _count(written, "reasoning_tokens") or _count(reported, "reasoning_tokens")
-    # xAI and Gemini count reasoning beside the completion, which shows in the total.
+    # xAI and Gemini leave reasoning out of the completion count, and include it only in the total.
     completion = max(stated + reasoning * (reasoning > stated), _count(reported, "total_tokens") - prompt)
     for_an_hour = _count(_part(read, "cache_creation_token_details"), "ephemeral_1h_input_tokens")
     reasoning = max(reasoning, completion - stated)
@@ -68,7 +71,10 @@ def total(usages: Iterable[Usage]) -> Usage:
 
 
 def rescaled_report(reports: Sequence[Json], share: float = 1) -> Json:
-    """The first report's prompt with this share of all their output: calls joined, or one split."""
+    """One `usage` object with the first report's prompt, and `share` of all the reports' output.
+
+    It is used to present several calls as one, and to split one call among its choices.
+    """
 
     def output(parts: Sequence[Json], name: str) -> int:
         return round(share * sum(_count(part, name) for part in parts))

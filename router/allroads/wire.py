@@ -1,7 +1,4 @@
-"""JSON as it enters and leaves the program, and the size of text in tokens.
-
-Halves of emoji, which a Python string or an escape can hold and UTF-8 cannot.
-"""
+"""Parsing and writing the JSON of requests and replies, and estimating the tokens in their text."""
 
 import contextlib
 import math
@@ -12,20 +9,23 @@ from pydantic_core import from_json, to_json
 
 
 def replace_lone_surrogates(text: str) -> str:
-    """With each lone half as U+FFFD. For text that enters by another way than `wire.loads`."""
+    """Replace each lone surrogate, such as half an emoji, with U+FFFD, since UTF-8 cannot encode it.
+
+    `loads` does this by itself, so only text from other sources needs it.
+    """
     return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 JSON_MARKS = "{[,"
 MOST_VALUES = 2_000_000
-"""Parsed, each takes a hundred bytes or so. Counting `JSON_MARKS` bounds their number without parsing."""
+"""The limit on the values in one JSON text, each of which takes about a hundred bytes once parsed."""
 
 _SURROGATE = re.compile(rb"\\u[dD][89a-fA-F]")
-_HALF_EMOJI = re.compile(
+_LONE_SURROGATE = re.compile(
     rb"\\u[dD](?:[89abAB]\w\w(?!\\u[dD][c-fC-F])|(?<!\\u[dD][89abAB]\w\w\\u[dD])[c-fC-F]\w\w)"
 )
 
-# Characters are told apart by their first byte in UTF-8, which takes no loop over a long text.
+# Characters are classed by their first byte in UTF-8, so that `bytes.translate` can do it without a loop.
 _KINDS = {
     b"0": b"0123456789",
     b"a": range(ord("a"), ord("z") + 1),
@@ -37,15 +37,16 @@ _KINDS = {
     b"4": [0xE1, *range(0xF0, 0xF5)],  # Rarer scripts and emoji, which are spelled out byte by byte
 }
 _KIND_OF_BYTE = b"".join(next((k for k, own in _KINDS.items() if byte in own), b" ") for byte in range(256))
-# Beyond a quarter of a token, by cl100k, o200k and DeepSeek's tokeniser. "aA" is common only in encoded data.
+# What each class costs beyond a quarter of a token, with cl100k, o200k and DeepSeek's tokeniser.
+# "aA", a small letter before a capital, is common only in encoded data such as base64.
 _MORE_TOKENS = {b"0": 0.5, b"aA": 2.5, b"l": 3, b"2": 1, b"c": 0.4, b"3": 1.25, b"4": 2.75}
 
 
 def loads(data: bytes) -> Any:
-    """Parse JSON, or raise `ValueError`. What comes out can be encoded, so nothing later repairs it."""
+    """Parse JSON, or raise `ValueError`. Lone surrogates are replaced, so the result can be encoded."""
     # JavaScript clients and token streams cut emoji in half.
     if _SURROGATE.search(data):
-        data = _HALF_EMOJI.sub(rb"\\ufffd", data.replace(rb"\\", rb"\u005c"))
+        data = _LONE_SURROGATE.sub(rb"\\ufffd", data.replace(rb"\\", rb"\u005c"))
     try:
         return from_json(data.removeprefix(b"\xef\xbb\xbf"))
     except ValueError as error:
@@ -55,6 +56,7 @@ def loads(data: bytes) -> Any:
 
 
 def has_too_many_values(data: bytes | bytearray) -> bool:
+    """Whether this JSON may hold over `MOST_VALUES` values, judged without parsing it."""
     return len(data) > MOST_VALUES and sum(map(data.count, JSON_MARKS.encode())) > MOST_VALUES
 
 
@@ -71,17 +73,24 @@ def as_number(value: object) -> object:
 
 
 def dumps(value: object) -> bytes:
+    """Encode as compact JSON, with null for infinities and NaN."""
     # Some servers write -Infinity for a log-probability, which clients cannot read.
     return to_json(value, inf_nan_mode="null")
 
 
 def estimate_tokens(text: str) -> int:
-    """Near for English, and low for other text: for what must not be overstated, such as a saving."""
+    """A low estimate of the tokens in a text, for figures that must not be overstated, such as a saving.
+
+    It is close for English, and too low for other languages.
+    """
     return -(-len(text) // 4)
 
 
 def most_tokens(text: str) -> int:
-    """The same for English, and high for other text: for what must fit, in a context or in a budget."""
+    """A high estimate of the tokens in a text, for what must fit in a context window or a budget.
+
+    For plain English it equals `estimate_tokens`.
+    """
     kinds = text.encode(errors="replace").translate(_KIND_OF_BYTE)
     more = sum(tokens * kinds.count(kind) for kind, tokens in _MORE_TOKENS.items())
     return math.ceil(len(text) / 4 + more)

@@ -1,4 +1,8 @@
-"""The configuration file: its keys, and how it is read."""
+"""The configuration file: its keys, and how it is read.
+
+Start at `root`, which has `Config` and `load_config`. The other modules have the sections, and
+`starter.yaml` is the file that `allroads init` writes.
+"""
 
 from allroads.config.root import Config, load_config
 

@@ -28,7 +28,7 @@ def _header_name(name: str) -> str:
 
 
 def _as_json(params: Json) -> Json:
-    """YAML can say more than JSON: `logit_bias`, for one, is typed with numbers for keys."""
+    """Convert to plain JSON. YAML allows more, such as the numeric keys with which `logit_bias` is typed."""
     try:
         plain: Json = json.loads(json.dumps(params, allow_nan=False))
     except (TypeError, ValueError):
@@ -40,6 +40,8 @@ Secret = Annotated[SecretStr, AfterValidator(_fit_for_a_header)]
 
 
 class ModelSettings(Settings):
+    """One entry of `models`."""
+
     model: str = Field(min_length=1)
     base_url: str | None = None
     api_key: Secret | None = None
@@ -82,6 +84,7 @@ class ModelSettings(Settings):
 
     @property
     def kind(self) -> Literal["http", "local", "litellm"]:
+        """Which client calls this model."""
         if self.base_url:
             return "http"
         return "local" if self.model.startswith(LOCAL_PREFIX) else "litellm"

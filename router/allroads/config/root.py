@@ -1,7 +1,4 @@
-"""Reading a configuration file, with `${VARIABLES}` filled in.
-
-The whole configuration, and the checks that span its sections.
-"""
+"""The whole configuration: reading it, filling in `${VARIABLES}`, and the checks that span its sections."""
 
 import os
 import re
@@ -21,6 +18,8 @@ from allroads.schema import Json, Settings, is_secret, name_place, suggestion, v
 
 
 class Config(Settings):
+    """A validated configuration file."""
+
     models: dict[str, ModelSettings] = Field(min_length=1)
     routes: dict[str, RouteSettings] = Field(default_factory=dict)
     default_route: str | None = None
@@ -36,7 +35,7 @@ class Config(Settings):
 
     @property
     def has_budget(self) -> bool:
-        """Whether the server or a route has one. A key's binds only requests that present the key."""
+        """Whether the server or any route has a budget. Client keys' budgets are left out."""
         return bool(self.server.budget or any(route.budget for route in self.routes.values()))
 
     @field_validator("state")
@@ -73,7 +72,7 @@ class Config(Settings):
 
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
-# Anything else may be the key itself, pasted between the braces.
+# A name of any other form may be an API key that was pasted between the braces, so it is not shown.
 _USUAL_NAME = re.compile(r"[A-Z]+|[A-Z\d]*_[A-Z\d_]*")
 
 
@@ -95,7 +94,11 @@ def load_without_keys(
     also_without: Collection[str] = (),
     unneeded_of_model: Callable[[Json], Collection[str]] = lambda _: (),
 ) -> Config:
-    """For a command that calls no model. Variables in the parts that are left out need not be set."""
+    """Load a config without its secrets, for a command that calls no model.
+
+    The variables in the parts left out need not be set. `also_without` names more sections to leave out, and
+    `unneeded_of_model` more keys of a model.
+    """
     data = read_yaml(path) if path.exists() else None
     if not isinstance(data, dict) or not isinstance(models := data.get("models"), dict):
         return load_config(path)
@@ -114,7 +117,7 @@ def load_without_keys(
 
 
 def expand(value: object, source: str, place: tuple[str, ...] = ()) -> object:
-    """Fill in variables after parsing, so that no value can change the file's structure."""
+    """Fill in `${VARIABLES}` throughout parsed data. Doing so after parsing means no value can add keys."""
     if isinstance(value, Mapping):
         return {key: expand(item, source, (*place, str(key))) for key, item in value.items()}
     if isinstance(value, list):
@@ -140,7 +143,10 @@ def expand(value: object, source: str, place: tuple[str, ...] = ()) -> object:
 
 
 def files_of(path: Path) -> list[Path]:
-    """The configuration file, and every path at which it may find a policy, whether or not it is valid."""
+    """The config file and the policy files that it names, so that no command writes over them.
+
+    The config need not be valid.
+    """
     try:
         routes = expand(read_yaml(path)["routes"], "")
         policies = [route.get("policy") for route in routes.values()]  # type: ignore[attr-defined]

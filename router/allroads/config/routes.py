@@ -12,8 +12,8 @@ from allroads.schema import Names, Percent, Settings, Share, suggestion
 
 DEFAULT_POLICY = "balanced"
 
-# Open WebUI's prompt for answering from documents starts with "### Task:" too, and is no background call.
-_PRESETS = {
+# "### Task:" alone would also match Open WebUI's prompt for answering from documents, a real request.
+_BYPASS_PRESETS = {
     "open-webui": {
         "name": "open-webui",
         "starts_with": (
@@ -29,6 +29,8 @@ _PRESETS = {
 
 
 class Budget(Settings):
+    """A cap on spending in each hour or day of UTC."""
+
     usd: Dollars
     per: Literal["hour", "day"] = "day"
     when_spent: Literal["refuse", "small_only"] = "refuse"
@@ -59,9 +61,9 @@ def _preset(rule: object) -> object:
     if not isinstance(rule, str):
         return rule
     name = rule.strip().lower().replace("_", "-").replace(" ", "-")
-    if name not in _PRESETS:
-        raise ValueError(f"'{rule}' is not a known preset. {suggestion(rule, _PRESETS)}")
-    return _PRESETS[name]
+    if name not in _BYPASS_PRESETS:
+        raise ValueError(f"'{rule}' is not a known preset. {suggestion(rule, _BYPASS_PRESETS)}")
+    return _BYPASS_PRESETS[name]
 
 
 class OverrideLimits(Settings):
@@ -69,14 +71,15 @@ class OverrideLimits(Settings):
 
     allow: bool = True
     max_samples: int | None = Field(None, ge=1, le=MAX_SAMPLES)
-    """By default, the policy's own most."""
+    """By default, the policy's own `samples.max`."""
     max_below: Share = 1
     max_lowest_percent: Percent = 100
 
 
 class Promise(Settings):
+    """A limit on the share of a route's replies that are worse than the large model's."""
+
     max_worse_percent: Percent
-    """Of replies that may be worse than the large model's."""
     confidence: Share = 0.95
 
     @model_validator(mode="after")
@@ -93,6 +96,8 @@ class Promise(Settings):
 
 
 class RouteSettings(Settings):
+    """One entry of `routes`."""
+
     sample: Names = Field(min_length=1)
     ladder: Names = ()
     """Models that the policy may ask before the large one."""
@@ -109,7 +114,7 @@ class RouteSettings(Settings):
     audit_percent: Percent = 0
     shadow: bool = False
     first_token_seconds: float | None = Field(None, gt=0, allow_inf_nan=False)
-    """By when a stream is to begin."""
+    """How long a stream may wait for its first token."""
 
     @field_validator("policy", mode="before")
     @classmethod

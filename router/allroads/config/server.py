@@ -13,6 +13,8 @@ _CREDENTIAL_HEADERS = {"authorization", "proxy-authorization", "api-key", "x-api
 
 
 class ClientKey(Settings):
+    """One entry of `server.api_keys`."""
+
     key: Secret = Field(min_length=1)
     name: str | None = None
     budget: Budget | None = None
@@ -34,17 +36,19 @@ def _as_key(entry: object) -> object:
 
 
 class ServerSettings(Settings):
+    """The `server` section."""
+
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
     api_keys: tuple[Annotated[ClientKey, BeforeValidator(_as_key)], ...] = ()
     admin_key: Secret | None = Field(None, min_length=1)
     allow_unauthenticated: bool = False
     budget: Budget | None = None
-    """Over every route, model and key."""
+    """Covers every route, model and key together."""
 
     usage: Literal["served", "total"] = "served"
     usage_cost: bool = True
-    """Whether a reply gives the cost of all its calls where LiteLLM reads what to bill."""
+    """Whether `usage.cost` gives the cost of all a reply's calls. LiteLLM bills by that field."""
     report: bool = True
     """Whether replies carry the `allroads` object."""
     answer_header: bool = False
@@ -68,12 +72,14 @@ class ServerSettings(Settings):
 
 
 class LimitSettings(Settings):
+    """The `limits` section."""
+
     timeout_seconds: float = Field(300, gt=0)
     retries: int = Field(4, ge=0, le=100)
-    """For all the calls of one request together."""
+    """Shared by all the calls of one request."""
     straggler_seconds: float = Field(2, gt=0)
     scoring_seconds: float = Field(10, gt=0)
-    """For one wave's scores, or for step scores. A judge model has the request's deadline instead."""
+    """The time to score one wave, or its steps. With a judge model, the request's deadline applies."""
     breaker_failures: int = Field(20, ge=1)
     breaker_seconds: float = Field(5, gt=0)
     max_requests: int = Field(1024, ge=1)
@@ -89,9 +95,11 @@ class LimitSettings(Settings):
 
 
 class LogSettings(Settings):
+    """The `log` section."""
+
     level: Literal["debug", "info", "warning", "error"] = "info"
     text: bool = False
     """Whether the decision log keeps prompts and replies."""
     retention_days: float | None = Field(None, gt=0)
-    """Unless it is set, the store keeps its own, as it does `max_mb`. Only a set limit deletes labels."""
+    """If this or `max_mb` is None, the store's own limit applies. Only a configured one deletes labels."""
     max_mb: float | None = Field(None, gt=0)
