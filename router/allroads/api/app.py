@@ -12,9 +12,10 @@ from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
 from allroads.api import dashboard, probes, routes
-from allroads.api.dialects import Chat, answer
-from allroads.api.dialects.messages import Messages, count_tokens
-from allroads.api.dialects.responses import Responses
+from allroads.api.dialects.base import ChatDialect
+from allroads.api.dialects.handler import answer
+from allroads.api.dialects.messages import MessagesDialect, count_tokens
+from allroads.api.dialects.responses import ResponsesDialect
 from allroads.api.metrics import Metrics
 from allroads.api.middleware import Endpoint, EveryRequest
 from allroads.api.reloading import follow
@@ -25,9 +26,9 @@ from allroads.errors import RequestError
 from allroads.schema import invalid_request
 
 _RELAYED: dict[str, Endpoint] = {
-    "/v1/chat/completions": partial(answer, Chat),
-    "/v1/responses": partial(answer, Responses),
-    "/v1/messages": partial(answer, Messages),
+    "/v1/chat/completions": partial(answer, ChatDialect),
+    "/v1/responses": partial(answer, ResponsesDialect),
+    "/v1/messages": partial(answer, MessagesDialect),
     "/v1/messages/count_tokens": count_tokens,
     "/v1/embeddings": routes.embeddings,
 }

@@ -102,6 +102,36 @@ def with_late_verdicts(ending: list[Chunk]) -> list[Chunk]:
     return ending
 
 
+class ToolCallBuilder:
+    """One tool call, put together from its deltas. Pass every delta to `add`, the first one too."""
+
+    def __init__(self, first: Json) -> None:
+        self.id = str(first.get("id"))
+        self.name = ""
+        self._fields = {key: value for key, value in first.items() if key != "index"}
+        self._arguments: list[str] = []
+
+    @property
+    def arguments(self) -> str:
+        return "".join(self._arguments)
+
+    @property
+    def extra_content(self) -> object:
+        """Where Gemini puts the call's thought signature."""
+        return self._fields.get("extra_content")
+
+    def add(self, part: Json) -> str:
+        """Take in a delta, and return its piece of the arguments."""
+        self._fields |= {key: part[key] for key in SIGNATURE_FIELDS if part.get(key)}
+        function = part["function"] if isinstance(part.get("function"), dict) else {}
+        self.name += str(function.get("name") or "")
+        self._arguments.append(str(function.get("arguments") or ""))
+        return self._arguments[-1]
+
+    def to_json(self) -> Json:
+        return self._fields | {"function": {"name": self.name, "arguments": self.arguments}}
+
+
 class Assembler:
     """Rebuilds a streamed reply, so that it is checked, billed and logged as a whole one is."""
 
@@ -127,7 +157,7 @@ class Assembler:
 class _GrowingChoice:
     def __init__(self) -> None:
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
-        self._calls: dict[int, Json] = {}
+        self._calls: dict[int, ToolCallBuilder] = {}
         self._lists: defaultdict[str, list[object]] = defaultdict(list)
         self._others: Json = {}
         self._logprobs: list[object] = []
@@ -152,19 +182,16 @@ class _GrowingChoice:
                 self._others[key] = value
 
     def _add_to_call(self, part: Json) -> None:
-        call = self._calls.setdefault(part["index"], {**part, "function": {"name": "", "arguments": ""}})
-        call.pop("index", None)
-        call |= {key: part[key] for key in SIGNATURE_FIELDS if part.get(key)}
-        if isinstance(function := part.get("function"), dict):
-            for key in ("name", "arguments"):
-                call["function"][key] += str(function.get(key) or "")
+        if part["index"] not in self._calls:
+            self._calls[part["index"]] = ToolCallBuilder(part)
+        self._calls[part["index"]].add(part)
 
     def whole(self, index: int) -> Choice:
         message = {"role": "assistant", "content": None, **self._others, **self._lists} | {
             key: "".join(own) for key, own in self._texts.items()
         }
         if self._calls:
-            message["tool_calls"] = list(self._calls.values())
+            message["tool_calls"] = [call.to_json() for call in self._calls.values()]
         finish_reason = self._finish_reason or ("tool_calls" if self._calls else "stop")
         logprobs = {"content": self._logprobs} if self._logprobs else None
         return Choice.of(

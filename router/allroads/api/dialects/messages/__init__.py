@@ -1,5 +1,5 @@
-"""Anthropic's `/v1/messages`: a translation onto a chat request and back."""
+"""Anthropic's `/v1/messages`. `request.py` reads a request, and `dialect.py` writes the reply."""
 
-from allroads.api.dialects.messages.dialect import Messages, count_tokens
+from allroads.api.dialects.messages.dialect import MessagesDialect, count_tokens
 
-__all__ = ["Messages", "count_tokens"]
+__all__ = ["MessagesDialect", "count_tokens"]

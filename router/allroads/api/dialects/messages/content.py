@@ -1,4 +1,4 @@
-"""Text, images and documents as the parts of a chat message."""
+"""Translating the text, image and document blocks of a Messages request into chat content parts."""
 
 from typing import Annotated
 
@@ -15,6 +15,8 @@ Blocks = Annotated[
 
 
 class CacheMarkable(Fields):
+    """A block or tool that may have a prompt-cache mark, `cache_control`."""
+
     cache_control: Json | None = None
 
     @property
@@ -71,38 +73,42 @@ class _Nested(Fields):
 
 
 def parts_of(blocks: list[Json], within: str) -> list[Json]:
-    return [part for index, block in enumerate(blocks) for part in translated(block, f"{within}.{index}")]
+    """The chat parts for a list of blocks. `within` is the list's path in the request, for error messages."""
+    return [part for index, block in enumerate(blocks) for part in parts_of_block(block, f"{within}.{index}")]
 
 
-def translated(block: Json, place: str) -> list[Json]:
+def parts_of_block(block: Json, place: str) -> list[Json]:
+    """The chat parts for one block. Raises a 400 for a type that chat cannot represent."""
     kind = kind_of(block)
     if kind == "text":
         text = validate_request(_Text, block, place)
-        return marked(_texts(text.text), text.mark)
+        return with_cache_mark(_texts(text.text), text.mark)
     if kind == "tool_reference":
         # Deferred tools are offered from the start, so the model already has this one.
         found = validate_request(_ToolReference, block, place)
-        return marked(_texts(f"The tool {found.tool_name} is among your tools."), found.mark)
+        return with_cache_mark(_texts(f"The tool {found.tool_name} is among your tools."), found.mark)
     if kind == "image":
         image = validate_request(_Image, block, place)
         url = _image_url(image.source, f"{place}.source")
         return [{"type": "image_url", "image_url": {"url": url}, **image.mark}]
     if kind == "document":
         document = validate_request(_Document, block, place)
-        return _quoted(document, document.context, _contents(document.source, f"{place}.source"), place)
+        return _document_parts(
+            document, document.context, _contents(document.source, f"{place}.source"), place
+        )
     if kind == "search_result":
         result = validate_request(_SearchResult, block, place)
-        return _quoted(result, result.source, parts_of(result.content, f"{place}.content"), place)
+        return _document_parts(result, result.source, parts_of(result.content, f"{place}.content"), place)
     raise unsupported(place, f"Blocks of type '{kind}' are not supported at {place}.")
 
 
-def marked(parts: list[Json], mark: Json) -> list[Json]:
-    """A cache mark covers all that comes before it, so it goes on the last part."""
+def with_cache_mark(parts: list[Json], mark: Json) -> list[Json]:
+    """Put a cache mark on the last part, since a mark covers everything before it."""
     return [*parts[:-1], parts[-1] | mark] if parts and mark else parts
 
 
 def as_content(parts: list[Json]) -> str | list[Json]:
-    """A plain string where it can be, which every server takes."""
+    """A message's content: a plain string if the parts are only text, since every server accepts that."""
     return text_of(parts) if all(part.keys() == {"type", "text"} for part in parts) else parts
 
 
@@ -110,10 +116,10 @@ def _texts(*texts: str) -> list[Json]:
     return [{"type": "text", "text": text} for text in texts if text]
 
 
-def _quoted(block: _Quotable, about: str, parts: list[Json], place: str) -> list[Json]:
+def _document_parts(block: _Quotable, about: str, parts: list[Json], place: str) -> list[Json]:
     if block.citations.enabled:
         raise unsupported(f"{place}.citations", "`citations` are not supported: only Anthropic makes them.")
-    return marked([*_texts(block.title, about), *parts], block.mark)
+    return with_cache_mark([*_texts(block.title, about), *parts], block.mark)
 
 
 def _image_url(source: Json, place: str) -> str:

@@ -1,18 +1,14 @@
-"""A Messages request, checked and put as a chat request.
-
-Tools and the choice among them, as chat parameters.
-"""
+"""Validating a Messages request, and translating it into a chat request."""
 
 import hashlib
 from typing import Literal
 
 from pydantic import Field
 
-from allroads.api.dialects.fields import Fields, kind_of, unsupported
+from allroads.api.dialects.fields import Fields, constraints_in, kind_of, unsupported
 from allroads.api.dialects.messages.content import Blocks, CacheMarkable
 from allroads.api.dialects.messages.turns import Turn, messages_from
 from allroads.errors import RequestError
-from allroads.models.compat.constraints import may_constrain
 from allroads.schema import Items, Json, validate_request
 from allroads.wire import dumps
 
@@ -26,13 +22,13 @@ class _Tool(CacheMarkable):
     allowed_callers: Items[str] = Field(default_factory=list)
 
 
-class ToolChoice(Fields):
+class _ToolChoice(Fields):
     type: Literal["auto", "any", "tool", "none"]
     name: str | None = None
     disable_parallel_tool_use: bool = False
 
 
-def tool_parameters(tools: list[Json], choice: ToolChoice | None) -> Json:
+def _tool_parameters(tools: list[Json], choice: _ToolChoice | None) -> Json:
     functions = [_function(tool, f"tools.{index}") for index, tool in enumerate(tools)]
     if choice is None or (not tools and choice.type in ("auto", "none")):
         return {"tools": functions}
@@ -118,7 +114,7 @@ class _Body(Fields):
     top_k: int | None = None
     stop_sequences: Items[str] = Field(default_factory=list)
     tools: Items[Json] = Field(default_factory=list)
-    tool_choice: ToolChoice | None = None
+    tool_choice: _ToolChoice | None = None
     thinking: _Thinking | None = None
     output_config: _Output = _Output()
     output_format: _Format | None = None
@@ -131,6 +127,8 @@ class _Body(Fields):
 
 
 class MessagesRequest:
+    """A validated request: its `chat_body`, and the settings that decide how the reply is written."""
+
     def __init__(self, body: Json) -> None:
         asked = validate_request(_Body, body)
         _refuse_what_only_anthropic_does(body, asked)
@@ -140,13 +138,9 @@ class MessagesRequest:
         self.stop_sequences = asked.stop_sequences
         self.manages_context = asked.context_management is not None
         self.chat_body: Json = {
-            **{
-                name: value
-                for name, value in body.items()
-                if name not in _Body.model_fields and may_constrain(name)
-            },
+            **constraints_in(body, _Body),
             **{name: getattr(asked, name) for name in _SAME_IN_CHAT},
-            **tool_parameters(asked.tools, asked.tool_choice),
+            **_tool_parameters(asked.tools, asked.tool_choice),
             "messages": messages_from(asked.system, asked.messages, asked.cache_control),
             "stream_options": {"include_usage": True},
             "stop": asked.stop_sequences,
@@ -168,7 +162,7 @@ def _refuse_what_only_anthropic_does(body: Json, asked: _Body) -> None:
         refuse("speed", "set it in the model's `params`.")
     if asked.output_config.task_budget:
         refuse("output_config.task_budget", "use `max_tokens`.")
-    # An edit that only clears may be left unmade, and the reply says that none was applied.
+    # An edit that only clears old content is safe to skip. The reply then says that none was applied.
     for edit in asked.context_management.edits if asked.context_management else ():
         if not kind_of(edit).startswith("clear_"):
             problem = f"Context edits of type '{kind_of(edit)}' are not supported: {_NO_SUMMARIES}"
@@ -176,7 +170,7 @@ def _refuse_what_only_anthropic_does(body: Json, asked: _Body) -> None:
 
 
 def _effort(thinking: _Thinking | None, effort: str | None) -> str | None:
-    """One of the three levels that every reasoning model knows."""
+    """The `reasoning_effort` for a request's thinking settings, kept to the levels that all models know."""
     if thinking and thinking.type == "disabled":
         return None
     if thinking and thinking.budget_tokens:
@@ -193,7 +187,7 @@ def _response_format(form: _Format | None) -> Json | None:
 
 
 def _user(user_id: str | None) -> str | None:
-    """Claude Code's id is longer than some providers allow."""
+    """Hash an id that is longer than some providers allow, as Claude Code's is."""
     if user_id and len(user_id) > _LONGEST_USER:
         return hashlib.sha256(user_id.encode()).hexdigest()
     return user_id or None

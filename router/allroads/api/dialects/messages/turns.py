@@ -1,11 +1,5 @@
-"""A conversation's turns as chat messages.
+"""Translating the turns of a Messages request into chat messages."""
 
-Gemini's and OpenRouter's signatures have no field in a message, so they ride in a redacted thinking block.
-
-Clients send such a block back unread, so nothing is stored and any worker can take the next turn.
-"""
-
-import base64
 import itertools
 from collections.abc import Iterator
 from typing import Literal
@@ -17,55 +11,21 @@ from allroads.api.dialects.messages.content import (
     Blocks,
     CacheMarkable,
     as_content,
-    marked,
     parts_of,
-    translated,
+    parts_of_block,
+    with_cache_mark,
 )
-from allroads.errors import RequestError
-from allroads.schema import Items, Json, validate_request
-from allroads.wire import dumps, loads, text_of
-
-_OURS = "allroads.1."
-
-
-class Signatures(Fields):
-    extra_content: dict[str, Json] = Field(default_factory=dict)
-    """By the id of the call."""
-    reasoning_details: Items[Json] = Field(default_factory=list)
-
-
-def packed(signatures: Signatures) -> str:
-    return _OURS + base64.b64encode(dumps(signatures)).decode()
-
-
-def unpacked(data: str, place: str) -> Signatures | None:
-    """None for a block that a model wrote."""
-    if not data.startswith(_OURS):
-        return None
-    try:
-        return Signatures.model_validate(loads(base64.b64decode(data.removeprefix(_OURS))))
-    except ValueError:
-        problem = f"Invalid request: {place}.data: was changed. Send the block as it came."
-        raise RequestError(400, problem, param=place) from None
-
-
-def add_detail(details: list[Json], piece: Json) -> None:
-    """OpenRouter streams a `reasoning_details` entry's text in pieces, and its signature last."""
-    last = details[-1] if details else {}
-    is_same = all(last.get(key) == piece.get(key) for key in ("type", "index"))
-    key = {"reasoning.text": "text", "reasoning.summary": "summary"}.get(str(piece.get("type")))
-    if key and is_same and not last.get("signature"):
-        text = f"{last.get(key) or ''}{piece.get(key) or ''}"
-        last |= {name: value for name, value in piece.items() if value} | {key: text}
-    else:
-        details.append(dict(piece))
-
+from allroads.api.dialects.messages.signatures import decode_signatures
+from allroads.schema import Json, validate_request
+from allroads.wire import dumps, text_of
 
 _Placed = list[tuple[str, Json]]
-"""Blocks, each after its place in the request."""
+"""Content blocks, each with its path in the request, for error messages."""
 
 
 class Turn(Fields):
+    """One entry of a request's `messages`."""
+
     role: Literal["user", "assistant", "system"]
     content: Blocks
     clear_at: Literal["never", "next_user_message"] = "never"
@@ -94,7 +54,7 @@ class _Result(CacheMarkable):
 
 
 def messages_from(system: list[Json], turns: list[Turn], cache_control: Json | None) -> list[Json]:
-    """`cache_control` is the request's own, which stands for a mark on its last block."""
+    """The chat messages for a request. Its top-level `cache_control` becomes a mark on the last block."""
     instructions = parts_of(system, "system")
     messages: list[Json] = [{"role": "system", "content": as_content(instructions)}] if instructions else []
     runs = list(_runs(turns))
@@ -102,12 +62,14 @@ def messages_from(system: list[Json], turns: list[Turn], cache_control: Json | N
         place, block = last[-1]
         last[-1] = place, block | {"cache_control": block.get("cache_control") or cache_control}
     for role, blocks in runs:
-        messages += [_assistant(blocks)] if role == "assistant" else _told(role, blocks)
+        messages += (
+            [_assistant_message(blocks)] if role == "assistant" else _user_or_system_messages(role, blocks)
+        )
     return messages
 
 
 def _runs(turns: list[Turn]) -> Iterator[tuple[str, _Placed]]:
-    """Turns of one role in a row are one turn."""
+    """Each run of consecutive turns with one role, as that role and their blocks."""
     last_user = max((index for index, turn in enumerate(turns) if turn.role == "user"), default=0)
     for index, turn in enumerate(turns):
         if turn.output_config:
@@ -118,13 +80,13 @@ def _runs(turns: list[Turn]) -> Iterator[tuple[str, _Placed]]:
         yield role, [(f"messages.{i}.content.{j}", b) for i, turn in run for j, b in enumerate(turn.content)]
 
 
-def _told(role: str, blocks: _Placed) -> list[Json]:
-    """A chat tool result holds only text, so its images follow the last result, as the user's."""
+def _user_or_system_messages(role: str, blocks: _Placed) -> list[Json]:
+    """A chat tool result holds only text, so images in results go in a user message after the last one."""
     results: list[Json] = []
     parts: list[Json] = []
     for place, block in blocks:
         if role != "user" or kind_of(block) != "tool_result":
-            parts += translated(block, place)
+            parts += parts_of_block(block, place)
             continue
         result = validate_request(_Result, block, place)
         own = parts_of(result.content, f"{place}.content")
@@ -132,20 +94,23 @@ def _told(role: str, blocks: _Placed) -> list[Json]:
         text = text_of(own) or ("The result is in the next message." if media else "The tool gave no output.")
         inner = (part["cache_control"] for part in own if part["type"] == "text" and "cache_control" in part)
         mark = {"cache_control": found} if (found := result.cache_control or next(inner, None)) else {}
-        said = {"tool_call_id": result.tool_use_id, "content": f"Error: {text}" if result.is_error else text}
-        # On the message, since Anthropic refuses a mark inside a result's content.
-        results.append({"role": "tool", **said, **({} if media else mark)})
-        parts += marked(media, mark)
+        fields = {
+            "tool_call_id": result.tool_use_id,
+            "content": f"Error: {text}" if result.is_error else text,
+        }
+        # The cache mark goes on the message, since Anthropic refuses a mark inside a result's content.
+        results.append({"role": "tool", **fields, **({} if media else mark)})
+        parts += with_cache_mark(media, mark)
     return results if results and not parts else [*results, {"role": role, "content": as_content(parts)}]
 
 
-def _assistant(blocks: _Placed) -> Json:
+def _assistant_message(blocks: _Placed) -> Json:
     parts: list[Json] = []
     calls: list[Json] = []
     signed: list[Json] = []
     unsigned: list[str] = []
     details: list[Json] = []
-    of_calls: dict[str, Json] = {}
+    call_signatures: dict[str, Json] = {}
     for place, block in blocks:
         kind = kind_of(block)
         if kind == "tool_use":
@@ -160,16 +125,16 @@ def _assistant(blocks: _Placed) -> Json:
                 unsigned.append(thought.thinking)
         elif kind == "redacted_thinking":
             data = validate_request(_Redacted, block, place).data
-            if ours := unpacked(data, place):
-                details += ours.reasoning_details
-                of_calls |= ours.extra_content
+            if signatures := decode_signatures(data, place):
+                details += signatures.reasoning_details
+                call_signatures |= signatures.extra_content
             else:
                 signed.append({"type": kind, "data": data})
         else:
-            parts += translated(block, place)
-    for made in calls:
-        if made["id"] in of_calls:
-            made["extra_content"] = of_calls[made["id"]]
+            parts += parts_of_block(block, place)
+    for tool_call in calls:
+        if tool_call["id"] in call_signatures:
+            tool_call["extra_content"] = call_signatures[tool_call["id"]]
     others = {
         "tool_calls": calls,
         "thinking_blocks": signed,

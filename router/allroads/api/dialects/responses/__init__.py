@@ -1,5 +1,8 @@
-"""`/v1/responses`, without stored state: a translation onto a chat request and back."""
+"""OpenAI's `/v1/responses`, without stored conversations.
 
-from allroads.api.dialects.responses.dialect import Responses
+`request.py` reads a request, and `dialect.py` writes the reply.
+"""
 
-__all__ = ["Responses"]
+from allroads.api.dialects.responses.dialect import ResponsesDialect
+
+__all__ = ["ResponsesDialect"]

@@ -1,4 +1,4 @@
-"""Input items as chat messages."""
+"""Translating the input items of a Responses request into chat messages."""
 
 from typing import Annotated, Any, Literal
 
@@ -65,16 +65,16 @@ class _Media(Fields):
 
 
 def messages_from(instructions: str | None, items: list[Json], toolbox: Toolbox) -> list[Json]:
-    """Items that bring more tools add them to `toolbox`."""
+    """The chat messages for a request. Items that define more tools add them to `toolbox`."""
     messages: list[Json] = [{"role": "system", "content": instructions}] if instructions else []
     for index, item in enumerate(items):
-        messages += _translated(item, f"input[{index}]", toolbox)
+        messages += _messages_for(item, f"input[{index}]", toolbox)
     if not messages:
         raise RequestError(400, "Invalid request: input: is required", param="input")
-    return _joined(_media_after_results(messages))
+    return _merge_runs(_media_after_results(messages))
 
 
-def _translated(item: Json, place: str, toolbox: Toolbox) -> list[Json]:
+def _messages_for(item: Json, place: str, toolbox: Toolbox) -> list[Json]:
     kind = kind_of(item) or ("item_reference" if item.keys() <= {"id", "type"} and item else "message")
     if kind == "message":
         message = validate_request(_Message, item, place)
@@ -84,14 +84,16 @@ def _translated(item: Json, place: str, toolbox: Toolbox) -> list[Json]:
     if kind in ("function_call", "custom_tool_call"):
         call = validate_request(_Call, item, place)
         arguments = call.arguments if call.input is None else free_text_arguments(call.input)
-        return [_calling(call.call_id, chat_name(call.name, call.namespace), arguments, call.extra_content)]
+        return [
+            _call_message(call.call_id, chat_name(call.name, call.namespace), arguments, call.extra_content)
+        ]
     if kind in ("function_call_output", "custom_tool_call_output"):
         result = validate_request(_Result, item, place)
         content = _content(result.output, f"{place}.output")
         return [{"role": "tool", "tool_call_id": result.call_id, "content": content}]
     if kind == "tool_search_call":
         search = validate_request(_Search, item, place)
-        return [_calling(search.call_id, SEARCH, orjson.dumps(search.arguments or {}).decode(), None)]
+        return [_call_message(search.call_id, SEARCH, orjson.dumps(search.arguments or {}).decode(), None)]
     if kind in ("tool_search_output", "additional_tools"):
         more = validate_request(_MoreTools, item, place)
         toolbox.add(more.tools, f"{place}.tools")
@@ -107,7 +109,7 @@ def _translated(item: Json, place: str, toolbox: Toolbox) -> list[Json]:
     raise unsupported(place, f"Input items of type '{kind}' are not supported.")
 
 
-def _calling(call_id: str, name: str, arguments: str, signature: Json | None) -> Json:
+def _call_message(call_id: str, name: str, arguments: str, signature: Json | None) -> Json:
     call: Json = {
         "id": call_id,
         "type": "function",
@@ -119,7 +121,7 @@ def _calling(call_id: str, name: str, arguments: str, signature: Json | None) ->
 
 
 def _content(parts: list[Json], within: str) -> str | list[Json]:
-    """A plain string where it can be, which every server takes."""
+    """A message's content: a plain string if the parts are only text, since every server accepts that."""
     translated = [_part(part, f"{within}[{index}]") for index, part in enumerate(parts)]
     return text_of(translated) if all(part["type"] == "text" for part in translated) else translated
 
@@ -147,7 +149,7 @@ def _part(part: Json, place: str) -> Json:
 
 
 def _media_after_results(messages: list[Json]) -> list[Json]:
-    """A chat tool result holds only text, so its images follow the last result, as the user's."""
+    """A chat tool result holds only text, so images in results go in a user message after the last one."""
     moved: list[Json] = []
     media: list[Json] = []
     for message, following in zip(messages, [*messages[1:], None], strict=True):
@@ -161,8 +163,12 @@ def _media_after_results(messages: list[Json]) -> list[Json]:
     return moved
 
 
-def _joined(messages: list[Json]) -> list[Json]:
-    """A turn's text and calls are several items but one message. Many templates allow one system prompt."""
+def _merge_runs(messages: list[Json]) -> list[Json]:
+    """Merge consecutive assistant messages, and consecutive system messages.
+
+    A turn's text and tool calls are separate items but one chat message, and many chat templates allow only
+    one system prompt.
+    """
     runs: list[list[Json]] = []
     for message in messages:
         joins = message["role"] in ("system", "assistant") and not isinstance(message["content"], list)
@@ -171,10 +177,10 @@ def _joined(messages: list[Json]) -> list[Json]:
             runs[-1].append(message)
         else:
             runs.append([message])
-    return [_as_one(run) if len(run) > 1 else run[0] for run in runs]
+    return [_merged(run) if len(run) > 1 else run[0] for run in runs]
 
 
-def _as_one(run: list[Json]) -> Json:
+def _merged(run: list[Json]) -> Json:
     text = "\n\n".join(message["content"] for message in run if message["content"])
     calls = [call for message in run for call in message.get("tool_calls", ())]
     role = run[0]["role"]

@@ -1,15 +1,14 @@
-"""A Responses request, checked and put as a chat request."""
+"""Validating a Responses request, and translating it into a chat request."""
 
 from typing import Annotated, Any, Literal
 
 import orjson
 from pydantic import BeforeValidator, Field
 
-from allroads.api.dialects.fields import Fields, unsupported
+from allroads.api.dialects.fields import Fields, constraints_in, unsupported
 from allroads.api.dialects.responses.items import messages_from
 from allroads.api.dialects.responses.tools import Toolbox
 from allroads.errors import RequestError
-from allroads.models.compat.constraints import may_constrain
 from allroads.schema import Json, validate_request
 
 _RESEND = "allroads stores no responses. Send the whole conversation in `input`."
@@ -66,12 +65,14 @@ class _Body(Fields):
 
 
 class ResponsesRequest:
+    """A validated request: its `chat_body`, its tools, and the settings that the response repeats."""
+
     def __init__(self, body: Json) -> None:
         for name, advice in _NEEDS_STORAGE.items():
             if body.get(name):
                 raise unsupported(name, f"`{name}` is not supported: {advice}")
         try:
-            # Events repeat parts of the request one level further down.
+            # Stream events repeat parts of the request one level deeper, and must still be encodable.
             orjson.dumps([body])
         except orjson.JSONEncodeError:
             raise RequestError(400, "The request is nested more than 253 deep.") from None
@@ -80,17 +81,13 @@ class ResponsesRequest:
         messages = messages_from(asked.instructions, asked.input, self.toolbox)
         wants_logprobs = "message.output_text.logprobs" in asked.include or bool(asked.top_logprobs)
         self.chat_body: Json = {
-            **{
-                name: value
-                for name, value in body.items()
-                if name not in _Body.model_fields and may_constrain(name)
-            },
+            **constraints_in(body, _Body),
             **{name: getattr(asked, name) for name in _SAME_IN_CHAT},
             **self.toolbox.chat_parameters(asked.tool_choice, asked.parallel_tool_calls),
             "messages": messages,
             "stream": asked.stream,
             "stream_options": {"include_usage": True},
-            # The name that most servers know. Backends rename it for those that want the other.
+            # Most servers know this name. For the others, `models/compat` renames it.
             "max_tokens": asked.max_output_tokens,
             "response_format": _response_format(asked.text.format),
             "verbosity": asked.text.verbosity,

@@ -1,4 +1,4 @@
-"""Tools that the client runs. Chat models know only plain functions, so each kind is offered as one."""
+"""The tools of a Responses request. Chat models know only functions, so each tool is offered as one."""
 
 import hashlib
 from dataclasses import dataclass
@@ -46,6 +46,8 @@ class _Allowed(Fields):
 
 @dataclass(frozen=True, slots=True)
 class Tool:
+    """A tool as the client defined it: a function, a custom (free text) tool, or a tool search."""
+
     kind: str
     name: str
     namespace: str | None = None
@@ -62,6 +64,7 @@ class Tool:
 
 
 def chat_name(name: str, namespace: str | None) -> str:
+    """The function name for a tool. A namespace becomes a prefix, and a long name is cut and hashed."""
     if not namespace:
         return name
     joined = f"{namespace}__{name}"
@@ -71,16 +74,20 @@ def chat_name(name: str, namespace: str | None) -> str:
 
 
 def free_text_arguments(text: str) -> str:
+    """The arguments of the function that stands for a custom tool."""
     return orjson.dumps({"input": text}).decode()
 
 
 class Toolbox:
+    """A request's tools, by the names of the functions that the model is offered."""
+
     def __init__(self, definitions: list[Json]) -> None:
         self._tools: dict[str, Tool] = {}
         self._functions: dict[str, Json] = {}
         self.add(definitions, "tools")
 
     def add(self, definitions: list[Json], within: str, namespace: str | None = None) -> None:
+        """Add tool definitions. `within` is their path in the request, for error messages."""
         for index, definition in enumerate(definitions):
             kind, place = kind_of(definition), f"{within}[{index}]"
             if kind == "namespace" and namespace is None:
@@ -90,7 +97,7 @@ class Toolbox:
                 self._offer(kind, validate_request(_Definition, definition, place), namespace)
             elif kind == SEARCH and definition.get("execution") == "client":
                 self._offer(kind, validate_request(_Definition, definition | {"name": SEARCH}, place), None)
-            # Codex offers a search of OpenAI's own cache with every request, whatever the provider.
+            # Codex adds this search of OpenAI's cache to every request, so it is ignored and not refused.
             elif not (kind == "web_search" and definition.get("external_web_access") is False):
                 raise unsupported(
                     place,
@@ -99,10 +106,11 @@ class Toolbox:
                 )
 
     def find(self, called: str) -> Tool:
-        """A model may call a tool that was never offered. The client gets to tell it so."""
+        """The tool that a model called. An unknown name is passed on, for the client to reject."""
         return self._tools.get(called) or Tool("function", called)
 
     def chat_parameters(self, choice: object, parallel: bool | None) -> Json:
+        """The chat request's `tools`, `tool_choice` and `parallel_tool_calls`."""
         functions, kind = self._functions, kind_of(choice) if isinstance(choice, dict) else None
         if kind in ("function", "custom"):
             name = self._offered(validate_request(_Named, choice, "tool_choice"))
@@ -133,8 +141,8 @@ class Toolbox:
             rules = (
                 grammar.definition and f"It must follow this {grammar.syntax} grammar:\n{grammar.definition}"
             )
-            told = f"{definition.description or ''}\nPut the tool's whole text in `input`. {rules}"
-            function |= {"description": told.strip(), "parameters": _FREE_TEXT}
+            description = f"{definition.description or ''}\nPut the tool's whole text in `input`. {rules}"
+            function |= {"description": description.strip(), "parameters": _FREE_TEXT}
         self._tools[name], self._functions[name] = Tool(kind, definition.name, namespace), function
 
 

@@ -1,4 +1,4 @@
-"""Server-sent events out."""
+"""Writing server-sent events to a client."""
 
 import asyncio
 import time
@@ -23,16 +23,21 @@ _HEADERS = {
 }
 
 
-def event(data: Json) -> bytes:
+def data_event(data: Json) -> bytes:
     return b"data: %b\n\n" % dumps(data)
 
 
 def named_events(events: Iterable[Json]) -> bytes:
-    return b"".join(b"event: %b\n%b" % (data["type"].encode(), event(data)) for data in events)
+    """Events whose `event:` line repeats their `type`, as the Messages and Responses APIs send them."""
+    return b"".join(b"event: %b\n%b" % (data["type"].encode(), data_event(data)) for data in events)
 
 
 class EventStream(Response):
-    """The status waits for the first event or keep-alive, so that a quick failure is an ordinary error."""
+    """A streamed response that sends keep-alive comments while it waits, and stops if the client hangs up.
+
+    The status and headers are sent with the first event or keep-alive, so an early failure is an ordinary
+    HTTP error. `ending` gives the last bytes, after success or a later failure.
+    """
 
     def __init__(
         self,
@@ -50,7 +55,7 @@ class EventStream(Response):
         self._last_write = time.monotonic()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        failure, pinger = None, asyncio.create_task(self._keep_alive(send))
+        failure, keep_alive = None, asyncio.create_task(self._keep_alive(send))
         try:
             await while_connected(receive, self._relay(send))
         except Exception as error:
@@ -58,7 +63,7 @@ class EventStream(Response):
                 raise
             failure = as_request_error(error)
         finally:
-            pinger.cancel()
+            keep_alive.cancel()
         await self._write(send, self._ending(failure), is_last=True)
 
     async def _relay(self, send: Send) -> None:
@@ -75,7 +80,7 @@ class EventStream(Response):
                 await asyncio.sleep(self._keep_alive_seconds - quiet)
 
     async def _write(self, send: Send, data: bytes, *, is_last: bool = False) -> None:
-        """Each write is whole events, so a keep-alive cannot land inside one."""
+        """Send whole events only, so that a keep-alive cannot land inside one."""
         self._last_write = time.monotonic()
         if not self._has_begun:
             self._has_begun = True

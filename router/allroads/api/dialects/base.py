@@ -1,0 +1,92 @@
+"""What a dialect implements: chat itself, and the base of the APIs that are translated to and from it."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from typing import ClassVar
+
+from allroads.api.dialects.sse import data_event, named_events
+from allroads.engine import Caller
+from allroads.errors import RequestError
+from allroads.models.replies.events import EventReader, ReplyEvent
+from allroads.models.replies.parse import Completion
+from allroads.models.replies.streams import as_chunks
+from allroads.schema import Json
+
+_DONE = b"data: [DONE]\n\n"
+
+
+class Dialect(ABC):
+    """One request in one API's format, and the writing of its reply."""
+
+    parameter_names: ClassVar[Mapping[str, str]] = {}
+    """This API's names for chat parameters, for an error's `param`."""
+    chat_body: Json
+    shows_thinking = True
+
+    def check(self, reply: Completion) -> None:  # noqa: B027
+        """Raise if this API cannot represent the reply."""
+
+    @abstractmethod
+    def whole(self, reply: Json) -> Json:
+        """The response body for an unstreamed chat completion."""
+
+    @abstractmethod
+    def stream_chunk(self, chunk: Json) -> bytes:
+        """The server-sent events for one chat chunk. There may be none."""
+
+    @abstractmethod
+    def stream_end(self, error: RequestError | None) -> bytes:
+        """The server-sent events that end a stream."""
+
+
+class ChatDialect(Dialect):
+    """`/v1/chat/completions`. Requests, replies and chunks pass through as they are."""
+
+    def __init__(self, body: Json, caller: Caller) -> None:
+        self.chat_body = body
+
+    def whole(self, reply: Json) -> Json:
+        return reply
+
+    def stream_chunk(self, chunk: Json) -> bytes:
+        return data_event(chunk)
+
+    def stream_end(self, error: RequestError | None) -> bytes:
+        return data_event(error.body) + _DONE if error else _DONE
+
+
+class TranslatedDialect(Dialect):
+    """An API whose reply is written from typed events. A whole reply is built as a streamed one is."""
+
+    def __init__(self, reader: EventReader) -> None:
+        self._reader = reader
+
+    @abstractmethod
+    def translate(self, event: ReplyEvent) -> Iterator[Json]:
+        """Add an event to the reply, and yield this API's stream events for it."""
+
+    @abstractmethod
+    def error_events(self, error: RequestError) -> Iterator[Json]:
+        """This API's stream events for a failure after the stream has begun."""
+
+    @abstractmethod
+    def result(self) -> Json:
+        """The whole reply, once the last event has been translated."""
+
+    def whole(self, reply: Json) -> Json:
+        for chunk in as_chunks(reply):
+            self._translate_all(self._reader.read(chunk))
+        self._translate_all(self._reader.finish())
+        return self.result()
+
+    def stream_chunk(self, chunk: Json) -> bytes:
+        return self.encode(self._translate_all(self._reader.read(chunk)))
+
+    def stream_end(self, error: RequestError | None) -> bytes:
+        return self.encode(self.error_events(error) if error else self._translate_all(self._reader.finish()))
+
+    def encode(self, events: Iterable[Json]) -> bytes:
+        return named_events(events)
+
+    def _translate_all(self, events: Iterable[ReplyEvent]) -> list[Json]:
+        return [translated for event in events for translated in self.translate(event)]
