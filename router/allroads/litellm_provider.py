@@ -15,7 +15,7 @@ import litellm
 from litellm.types.utils import ModelResponseStream
 
 from allroads.embedded.router import ConfigSource, Router
-from allroads.embedded.runner import Runner
+from allroads.embedded.runner import EngineRunner
 from allroads.engine.request.parse import TAG_HEADER
 from allroads.errors import InputError, RequestError
 from allroads.schema import Json
@@ -32,17 +32,19 @@ _ERRORS = {
 }
 
 
-class _BilledRouter(Router):
-    def _start(self) -> Runner:
+class _CostReportingRouter(Router):
+    """A router whose replies always have `usage.cost`, which LiteLLM bills by."""
+
+    def _start(self) -> EngineRunner:
         server = self._config.server.model_copy(update={"usage_cost": True})
-        return Runner(self._config.model_copy(update={"server": server}), self._loop())
+        return EngineRunner(self._config.model_copy(update={"server": server}), self._loop())
 
     def _loop(self) -> asyncio.AbstractEventLoop | None:
         return None
 
 
-class _GuestRouter(_BilledRouter):
-    """On the gateway's own loop, to which litellm binds its queue of spend logs and its connections."""
+class _GatewayLoopRouter(_CostReportingRouter):
+    """A router on the gateway's own event loop, to which litellm binds its spend logs and connections."""
 
     def _loop(self) -> asyncio.AbstractEventLoop:
         return asyncio.get_running_loop()
@@ -56,8 +58,8 @@ class Provider(litellm.CustomLLM):  # type: ignore[misc]
 
     def __init__(self, config: ConfigSource) -> None:
         super().__init__()
-        self._blocking = _BilledRouter(config)
-        self._awaited = _GuestRouter(config)
+        self._blocking = _CostReportingRouter(config)
+        self._awaited = _GatewayLoopRouter(config)
 
     def completion(self, model: str, messages: list[Json], **call: Any) -> Any:
         with _as_litellm_errors(model):
@@ -72,19 +74,19 @@ class Provider(litellm.CustomLLM):  # type: ignore[misc]
             chunks = self._blocking.stream(messages, model, **_stream_parameters(call))
             with contextlib.closing(chunks):
                 for chunk in chunks:
-                    yield from _pieces(chunk)
+                    yield from _litellm_chunks(chunk)
 
     async def astreaming(self, model: str, messages: list[Json], **call: Any) -> AsyncGenerator[Any]:
         with _as_litellm_errors(model):
             chunks = self._awaited.astream(messages, model, **_stream_parameters(call))
             async with contextlib.aclosing(chunks):
                 async for chunk in chunks:
-                    for piece in _pieces(chunk):
+                    for piece in _litellm_chunks(chunk):
                         yield piece
 
 
 def __getattr__(name: str) -> Provider:
-    """`handler` is made when LiteLLM asks for it, so that a wrong configuration stops the gateway's start."""
+    """Create `handler` when LiteLLM first asks for it, so that a bad config stops the gateway's start."""
     if name != "handler":
         raise AttributeError(f"module '{__name__}' has no attribute '{name}'")
     if not (path := os.environ.get("ALLROADS_CONFIG")):
@@ -94,7 +96,7 @@ def __getattr__(name: str) -> Provider:
 
 
 def _parameters(call: Json) -> Json:
-    """The engine keeps only the fields on its allow-list."""
+    """A LiteLLM call's chat parameters. Unknown ones may stay, since the engine drops them."""
     given = call["optional_params"]
     extra = given.get("extra_body")
     merged = {**extra, **given} if isinstance(extra, dict) else given
@@ -103,7 +105,7 @@ def _parameters(call: Json) -> Json:
 
 
 def _headers(call: Json) -> dict[str, str]:
-    """The tag and the trace, from the gateway or else from its client. Others may hold its keys."""
+    """The tag and trace headers, from the gateway or else its client. The others may hold its keys."""
     received = (call["litellm_params"].get("proxy_server_request") or {}).get("headers") or {}
     named = {
         name.lower(): str(value) for name, value in (*received.items(), *(call["headers"] or {}).items())
@@ -121,7 +123,7 @@ def _stream_parameters(call: Json) -> Json:
 
 def _response(reply: Json) -> Any:
     for choice in reply["choices"]:
-        _name_reasoning(choice["message"])
+        _rename_reasoning(choice["message"])
     response = litellm.ModelResponse(**reply)
     # Older releases read `usage.cost` from a stream alone, and would bill nothing here.
     if (cost := reply["usage"].get("cost")) is not None:
@@ -129,17 +131,17 @@ def _response(reply: Json) -> Any:
     return response
 
 
-def _pieces(chunk: Json) -> Iterator[Any]:
-    """LiteLLM's own chunk type carries any delta. Only its generic one carries fields past the finish."""
+def _litellm_chunks(chunk: Json) -> Iterator[Any]:
+    """Convert a chunk. LiteLLM's chunk class holds any delta, but only a plain dict keeps final fields."""
     empty = {"text": "", "is_finished": False, "finish_reason": "", "usage": None}
     if not chunk["choices"]:
         yield empty | {"usage": chunk["usage"]}
         return
     choice = chunk["choices"][0]
     if choice["delta"]:
-        _name_reasoning(choice["delta"])
+        _rename_reasoning(choice["delta"])
         head = {key: chunk[key] for key in ("id", "created", "model")}
-        for index, delta in enumerate(_one_thing_each(choice["delta"])):
+        for index, delta in enumerate(_split_tool_calls(choice["delta"])):
             own = {"delta": delta, "finish_reason": None} | ({"logprobs": None} if index else {})
             yield ModelResponseStream(**head, choices=[choice | own])
     if reason := choice["finish_reason"]:
@@ -147,13 +149,13 @@ def _pieces(chunk: Json) -> Iterator[Any]:
         yield empty | {"is_finished": True, "finish_reason": reason, "provider_specific_fields": report}
 
 
-def _one_thing_each(delta: Json) -> list[Json]:
-    """Older releases give an Anthropic client only the first tool call of a chunk."""
+def _split_tool_calls(delta: Json) -> list[Json]:
+    """Give each tool call its own delta: older releases pass an Anthropic client only a chunk's first."""
     rest = {key: value for key, value in delta.items() if key != "tool_calls"}
     return [rest] * bool(rest) + [{"tool_calls": [call]} for call in delta.get("tool_calls") or ()]
 
 
-def _name_reasoning(message: Json) -> None:
+def _rename_reasoning(message: Json) -> None:
     if reasoning := message.pop("reasoning", None):
         message["reasoning_content"] = reasoning
 
@@ -172,6 +174,6 @@ def _as_litellm_errors(model: str) -> Iterator[None]:
             if kind
             else litellm.APIError(status_code=error.status, **details)
         )
-        # The gateway sends on the one, and its router reads the other to decide when to retry.
+        # The gateway sends `headers` to its client. Its router reads the other to decide when to retry.
         raised.headers = raised.litellm_response_headers = headers
         raise raised from None

@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
-from allroads.models.clients.local_generation import Generator
+from allroads.models.clients.local_generation import LocalModel
 from tests.support import user
 
 pytestmark = pytest.mark.models
@@ -45,7 +45,7 @@ def test_sharing_a_prompt_changes_no_reply(design, tokenizer, tmp_path, monkeypa
     config = AutoConfig.for_model(design, vocab_size=len(tokenizer), **SIZES, **DESIGNS[design])
     AutoModelForCausalLM.from_config(config).save_pretrained(tmp_path)
     tokenizer.save_pretrained(tmp_path)
-    generator = Generator(str(tmp_path))
+    generator = LocalModel(str(tmp_path))
 
     for question in ("Name a tall tree.", "Name a fish.", "Name a fish."):
         # With one candidate a token, both rows of the batch are the greedy reply.

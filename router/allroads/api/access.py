@@ -1,12 +1,7 @@
-"""How much of the proxy one client key may take. Counts are for each worker.
-
-Who is calling, and whether they may.
-"""
+"""Who is calling and whether they may: client keys, the admin key, and checks on browsers."""
 
 import hmac
 import ipaddress
-import time
-from collections import Counter, defaultdict, deque
 from collections.abc import Mapping
 from contextlib import suppress
 from functools import lru_cache
@@ -23,18 +18,19 @@ from allroads.errors import InputError, RequestError
 
 
 def engine_of(request: Request) -> Engine:
+    """The engine that serves this request."""
     engine: Engine = request.scope["engine"]
     return engine
 
 
 def caller_of(request: Request) -> Caller:
-    """Raises a 401 where keys are set and the request has none of them. The admin key is a client's too."""
+    """Identify the client. Raises a 401 if keys are set and it has neither one of them nor the admin key."""
     server, headers = engine_of(request).config.server, dict(request.headers.items())
     key: ClientKey | None = None
     if server.api_keys:
-        presented = _presented(headers)
+        presented = _presented_key(headers)
         # Every key is compared, so that the time taken does not tell which one matched.
-        matches = [known for known in server.api_keys if _is(presented, known.key)]
+        matches = [known for known in server.api_keys if _matches(presented, known.key)]
         if not (matches or is_admin(server, headers)):
             problem = "Incorrect API key." if presented else "No API key. Send `Authorization: Bearer <key>`."
             raise RequestError(401, problem, code="invalid_api_key")
@@ -45,7 +41,7 @@ def caller_of(request: Request) -> Caller:
 
 
 def require_operator(request: Request) -> None:
-    """For figures that cover every client, such as spend."""
+    """Raise unless the caller may see figures that cover every client, such as spend."""
     server = engine_of(request).config.server
     if server.admin_key and not is_admin(server, request.headers):
         raise RequestError(401, "This needs the key in server.admin_key.", code="admin_key_needed")
@@ -57,7 +53,7 @@ def require_operator(request: Request) -> None:
 
 
 def require_admin(request: Request) -> None:
-    """For the dashboard's data, which holds prompts. With no key, only this machine may see it."""
+    """Raise unless the caller may see the dashboard's data. With no keys set, only this machine may."""
     server, headers = engine_of(request).config.server, request.headers
     is_local = _names_this_machine(headers) and bool(request.client and is_loopback(request.client.host))
     if not (server.admin_key or server.api_keys or is_local):
@@ -66,7 +62,7 @@ def require_admin(request: Request) -> None:
         )
         raise RequestError(403, problem, code="admin_key_not_set")
     require_operator(request)
-    # A form on another site cannot send JSON, and its script may not without our consent.
+    # Against cross-site requests: a form cannot send JSON, and a script would need CORS headers from us.
     is_form = request.method == "POST" and not headers.get("content-type", "").lower().startswith(
         "application/json"
     )
@@ -77,11 +73,11 @@ def require_admin(request: Request) -> None:
 
 
 def is_admin(server: ServerSettings, headers: Mapping[str, str]) -> bool:
-    return server.admin_key is not None and _is(_presented(headers), server.admin_key)
+    return server.admin_key is not None and _matches(_presented_key(headers), server.admin_key)
 
 
 def check_exposure(config: Config, host: str) -> None:
-    """Refuse to offer the upstreams' keys to a whole network by accident."""
+    """Refuse to listen on a public address without keys, unless the config explicitly allows it."""
     if not (is_loopback(host) or config.server.api_keys or config.server.allow_unauthenticated):
         raise InputError(
             f"anyone who can reach {host} could use your models. Set server.api_keys, or "
@@ -106,7 +102,7 @@ def _tag(header: str | None) -> str | None:
     return plain_tag(header)
 
 
-def _presented(headers: Mapping[str, str]) -> str:
+def _presented_key(headers: Mapping[str, str]) -> str:
     scheme, _, token = headers.get("authorization", "").partition(" ")
     return (
         token.strip()
@@ -115,12 +111,12 @@ def _presented(headers: Mapping[str, str]) -> str:
     )
 
 
-def _is(presented: str, key: Secret) -> bool:
+def _matches(presented: str, key: Secret) -> bool:
     return hmac.compare_digest(presented.encode(), key.get_secret_value().encode())
 
 
 def _refuse_other_sites(request: Request) -> None:
-    """A proxy with no key is open to every page in the browsers that can reach it."""
+    """Refuse requests from other sites' pages, which could otherwise use a proxy that has no keys."""
     headers, server = request.headers, engine_of(request).config.server
     scheme, _, site = headers.get("origin", "").partition("://")
     is_a_page = scheme in ("http", "https", "null")
@@ -129,8 +125,8 @@ def _refuse_other_sites(request: Request) -> None:
             403, "Pages on other sites may not use a proxy that has no keys.", code="cross_site"
         )
     is_guarded = not server.allow_unauthenticated and is_loopback(request.scope["bound_to"])
-    # A site that points its own name at our address is same-origin to a browser. Only the name betrays it.
-    # A name with no dot, as a container's is, belongs to no site.
+    # Against DNS rebinding: a site that points its own name at our address is same-origin to a browser, and
+    # only the Host header shows it. A name with no dot, such as a container's, cannot be a public site.
     must_be_local = is_a_page or (is_guarded and "." in headers.get("host", ""))
     if must_be_local and not _names_this_machine(headers):
         problem = (
@@ -145,40 +141,3 @@ def _names_this_machine(headers: Mapping[str, str]) -> bool:
     except ValueError:
         return False
     return is_loopback(host)
-
-
-_MINUTE = 60
-# Among several keys, one holds at most this many times what is left for the others.
-_TIMES_THE_REST = 3
-
-
-class Admission:
-    def __init__(self) -> None:
-        self._total = 0
-        self._in_flight: Counter[str | None] = Counter()
-        self._started: defaultdict[str, deque[float]] = defaultdict(deque)
-
-    def enter(self, config: Config, key: ClientKey | None) -> None:
-        """Raises a 503 or a 429. Otherwise call `leave` when the request ends."""
-        client, left = key.client if key else None, config.limits.max_requests - self._total
-        if left <= 0 or (
-            len(config.server.api_keys) > 1 and self._in_flight[client] > _TIMES_THE_REST * (left - 1)
-        ):
-            problem = "Too many requests are in flight (limits.max_requests)."
-            raise RequestError(503, problem, code="overloaded", retry_after=1)
-        if key and key.requests_per_minute:
-            started, now = self._started[key.client], time.monotonic()
-            while started and started[0] <= now - _MINUTE:
-                started.popleft()
-            if len(started) >= key.requests_per_minute:
-                problem = f"This key may make {key.requests_per_minute} requests a minute."
-                raise RequestError(
-                    429, problem, code="rate_limit_exceeded", retry_after=started[0] + _MINUTE - now
-                )
-            started.append(now)
-        self._total += 1
-        self._in_flight[client] += 1
-
-    def leave(self, key: ClientKey | None) -> None:
-        self._total -= 1
-        self._in_flight[key.client if key else None] -= 1

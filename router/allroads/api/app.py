@@ -16,16 +16,16 @@ from allroads.api.dialects.base import ChatDialect
 from allroads.api.dialects.handler import answer
 from allroads.api.dialects.messages import MessagesDialect, count_tokens
 from allroads.api.dialects.responses import ResponsesDialect
+from allroads.api.errors import error_response
 from allroads.api.metrics import Metrics
-from allroads.api.middleware import Endpoint, EveryRequest
-from allroads.api.reloading import follow
-from allroads.api.transport import error_response
+from allroads.api.middleware import Endpoint, RequestMiddleware
+from allroads.api.reloading import watch_config
 from allroads.config import Config
 from allroads.engine import Engine, Tracing, configured_store
 from allroads.errors import RequestError
 from allroads.schema import invalid_request
 
-_RELAYED: dict[str, Endpoint] = {
+_DIRECT_ROUTES: dict[str, Endpoint] = {
     "/v1/chat/completions": partial(answer, ChatDialect),
     "/v1/responses": partial(answer, ResponsesDialect),
     "/v1/messages": partial(answer, MessagesDialect),
@@ -34,19 +34,19 @@ _RELAYED: dict[str, Endpoint] = {
 }
 
 
-def create_app(config: Config, *, source: Path | None = None, host: str = "127.0.0.1") -> EveryRequest:
-    """With a `source`, changes to that file are applied while serving."""
+def create_app(config: Config, *, source: Path | None = None, host: str = "127.0.0.1") -> RequestMiddleware:
+    """Build the ASGI application. With `source`, changes to that config file are applied while serving."""
 
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         async with app.state.engine:
             await app.state.engine.warm()
-            follower = asyncio.create_task(follow(app, source, host)) if source else None
+            watcher = asyncio.create_task(watch_config(app, source, host)) if source else None
             try:
                 yield
             finally:
-                if follower:
-                    follower.cancel()
+                if watcher:
+                    watcher.cancel()
 
     app = FastAPI(
         title="allroads",
@@ -57,7 +57,7 @@ def create_app(config: Config, *, source: Path | None = None, host: str = "127.0
         exception_handlers={
             HTTPException: _no_such_route,
             RequestValidationError: _invalid,
-            Exception: _pass_on,
+            Exception: _reraise,
         },
     )
     app.state.metrics = Metrics()
@@ -66,16 +66,16 @@ def create_app(config: Config, *, source: Path | None = None, host: str = "127.0
     app.state.host = host
     app.state.started = int(time.time())
     app.state.config_problem = None
-    # For the 405 and the redirect of a trailing slash.
-    for path, endpoint in _RELAYED.items():
+    # The middleware calls these itself. FastAPI knows them only to answer a wrong method or a trailing slash.
+    for path, endpoint in _DIRECT_ROUTES.items():
         app.add_route(path, endpoint, ["POST"])
     for router in (routes.router, probes.router, dashboard.router):
         app.include_router(router)
-    return EveryRequest(app, _RELAYED)
+    return RequestMiddleware(app, _DIRECT_ROUTES)
 
 
-async def _pass_on(request: Request, error: Exception) -> Response:
-    """To `EveryRequest`, which answers for every route's errors."""
+async def _reraise(request: Request, error: Exception) -> Response:
+    """Leave an error to `RequestMiddleware`, which writes the error responses of all routes."""
     raise error
 
 

@@ -43,17 +43,23 @@ _TENTHS = tuple(tenth / 10 for tenth in range(1, 11))
 _PROMISE_GAUGES: dict[str, tuple[str, Callable[[promise.PromiseStatus], float | None]]] = {
     "bound_ratio": ("The bound on worse replies. Absent while suspended.", lambda s: s.bound_percent),
     "worse_ratio": ("The estimated share of worse replies.", lambda s: s.estimated_worse_percent),
-    "recent_worse_ratio": ("The same, lately.", lambda s: s.recent_worse_percent),
-    "saving_ratio": ("Of always-large, with every call counted.", lambda s: s.saving_percent),
-    "recent_saving_ratio": ("The same, lately.", lambda s: s.recent_saving_percent),
-    "large_differs_ratio": ("The large model against itself.", lambda s: s.large_differs_percent),
-    "requests_left": ("Of a warm-up or a suspension.", lambda s: s.requests_left or 0),
-    "uncovered_requests": ("By bypass rules and overrides.", lambda s: s.counts["uncovered"]),
+    "recent_worse_ratio": ("The estimated share of worse replies, lately.", lambda s: s.recent_worse_percent),
+    "saving_ratio": ("The saving against always-large, with every call counted.", lambda s: s.saving_percent),
+    "recent_saving_ratio": ("The saving against always-large, lately.", lambda s: s.recent_saving_percent),
+    "large_differs_ratio": (
+        "How often the large model differs from itself.",
+        lambda s: s.large_differs_percent,
+    ),
+    "requests_left": ("Requests until a warm-up or a suspension ends.", lambda s: s.requests_left or 0),
+    "uncovered_requests": (
+        "Requests that bypass rules and overrides keep out of the promise.",
+        lambda s: s.counts["uncovered"],
+    ),
 }
 
 
 class _Promises(Collector):
-    """These are totals over all replicas already, so they stay out of the files that workers add up."""
+    """Gauges for the promises. They are already totals over all replicas, so workers do not add them up."""
 
     def __init__(self, statuses: Sequence[promise.PromiseStatus]) -> None:
         self._statuses = statuses
@@ -61,7 +67,9 @@ class _Promises(Collector):
     def collect(self) -> Iterator[GaugeMetricFamily]:
         if not self._statuses:
             return
-        states = GaugeMetricFamily("allroads_promise_state", "1 for its state.", labels=["route", "state"])
+        states = GaugeMetricFamily(
+            "allroads_promise_state", "1 for the state that a promise is in.", labels=["route", "state"]
+        )
         for status in self._statuses:
             for state in promise.PromiseState:
                 states.add_metric([status.route, state], status.state == state)
@@ -75,7 +83,10 @@ class _Promises(Collector):
 
 
 class Metrics(Observer):
-    """With several workers, PROMETHEUS_MULTIPROC_DIR must name an empty folder before they start."""
+    """Counts what the engine and the middleware report, and renders the `/metrics` page.
+
+    With several workers, PROMETHEUS_MULTIPROC_DIR must name an empty folder before they start.
+    """
 
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
@@ -99,11 +110,13 @@ class Metrics(Observer):
         self._degraded = counter("degraded", "Requests served a second-best answer after a fault.", "route")
         self._samples = counter("samples", "Samples drawn for decisions.", "route")
         self._cost = counter("cost_usd", "Cost of the policy, where both costs are known.", "route")
-        self._large_cost = counter("always_large_cost_usd", "Cost of always-large on the same.", "route")
+        self._large_cost = counter(
+            "always_large_cost_usd", "Cost of always-large on the same requests.", "route"
+        )
         self._audits = counter("audits", "Audits by agreement with the large model.", "route", "result")
         self._worse = counter("worse", "Audits whose reply differed, and no grader cleared.", "route")
         self._verdicts = counter(
-            "verdicts", "The grader's, on audited replies that differed.", "route", "verdict"
+            "verdicts", "The grader's verdicts on audited replies that differed.", "route", "verdict"
         )
         self._audit_cost = counter("audit_cost_usd", "What audits spent.", "route")
         self._routed = counter(
@@ -113,7 +126,7 @@ class Metrics(Observer):
             "shadow_cost_usd", "What a shadow route's policy would have cost.", "route"
         )
         self._shadow_large_cost = counter(
-            "shadow_always_large_cost_usd", "Always-large on the same.", "route"
+            "shadow_always_large_cost_usd", "Cost of always-large on the same shadow requests.", "route"
         )
         self._latency = histogram("request_seconds", "Time to answer a request.", "route", _SECONDS)
         self._confidence = histogram("confidence", "Confidence in the small answer.", "route", _TENTHS)
@@ -121,7 +134,9 @@ class Metrics(Observer):
         self._call_latency = histogram("upstream_seconds", "Time of a successful call.", "model", _SECONDS)
         self._tokens = counter("upstream_tokens", "Tokens read and written by models.", "model", "kind")
         self._call_cost = counter("upstream_cost_usd", "Spend on models.", "model", "purpose")
-        self._estimated = counter("upstream_estimated_cost_usd", "The part that is estimated.", "model")
+        self._estimated = counter(
+            "upstream_estimated_cost_usd", "The part of the spend that is estimated.", "model"
+        )
         self._shed = counter("log_shed", "Texts and records that the log could not keep.", "what")
         self._unpriced = counter("upstream_unpriced_calls", "Calls of unknown cost.", "model")
         self._copies = counter("identical_samples", "Requests whose samples were copies.", "model")

@@ -1,7 +1,4 @@
-"""Around every request: an id, a count of those in flight, well-formed errors and a metric.
-
-Plain ASGI, because Starlette's BaseHTTPMiddleware hides a client's hang-up.
-"""
+"""What every request gets: an id, a place among those in flight, well-formed errors and a metric."""
 
 import sys
 from collections.abc import Awaitable, Callable, Mapping
@@ -12,8 +9,8 @@ from fastapi import FastAPI, Request, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
-from allroads.api.access import Admission
-from allroads.api.transport import as_request_error, error_response, is_anthropic
+from allroads.api.admission import Admission
+from allroads.api.errors import as_request_error, error_response, is_anthropic
 from allroads.config import Config
 from allroads.config.server import ClientKey
 from allroads.engine.request.parse import new_request_id
@@ -26,18 +23,22 @@ _CLIENT_CLOSED = 499
 
 
 async def _without_traceback(send: Send, message: Message) -> None:
+    """Report an expected error at start-up by its message alone."""
     if message["type"] == "lifespan.startup.failed" and isinstance(error := sys.exception(), AllroadsError):
         message["message"] = str(error)
     await send(message)
 
 
-class EveryRequest:
-    """`relayed` routes pass their bodies upstream, so they skip the layers that parse and encode."""
+class RequestMiddleware:
+    """Wraps the FastAPI application. It is plain ASGI, since `BaseHTTPMiddleware` hides a hang-up.
 
-    def __init__(self, app: FastAPI, relayed: Mapping[str, Endpoint]) -> None:
+    `direct_routes` are called without FastAPI, whose parsing and encoding they do not need.
+    """
+
+    def __init__(self, app: FastAPI, direct_routes: Mapping[str, Endpoint]) -> None:
         self.state = app.state
         self._engine, self._metrics = app.state.engine, app.state.metrics
-        self._relayed = relayed
+        self._direct_routes = direct_routes
         self._app = app
         self._admission = Admission()
 
@@ -61,13 +62,13 @@ class EveryRequest:
         admitted: list[ClientKey | None] = []
 
         def admit(config: Config, key: ClientKey | None) -> None:
-            """Called for a request with a body, so that probes and pages answer when the queue is full."""
+            """Count the request in. Only those with a body are, so probes still answer under overload."""
             self._admission.enter(config, key)
             admitted.append(key)
 
         scope.update(engine=self._engine, request_id=request_id, admit=admit, bound_to=self.state.host)
         try:
-            endpoint = self._relayed.get(scope["path"]) if scope["method"] == "POST" else None
+            endpoint = self._direct_routes.get(scope["path"]) if scope["method"] == "POST" else None
             respond = await endpoint(Request(scope, receive)) if endpoint else self._app
             await respond(scope, receive, send_with_id)
         except ClientDisconnect:

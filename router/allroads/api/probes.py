@@ -1,4 +1,4 @@
-"""The routes for probes and Prometheus."""
+"""`/health`, `/ready` and `/metrics`."""
 
 import asyncio
 
@@ -19,7 +19,7 @@ async def health() -> Json:
 
 @router.api_route("/ready", methods=_READ)
 async def ready(request: Request) -> Json:
-    """Always 200: a replica that serves on local state is worth more than none."""
+    """Report any problems, but always with a 200: a replica whose store is down can still serve."""
     engine = engine_of(request)
     problems = {
         "state": engine.store.problem,

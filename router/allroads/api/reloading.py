@@ -1,4 +1,4 @@
-"""Following the configuration file, and the policy files that it names, while serving."""
+"""Reloading the configuration while serving, when its file or a policy file that it names changes."""
 
 import asyncio
 from pathlib import Path
@@ -14,12 +14,12 @@ from allroads.logs import log, log_to_stderr
 _POLL_SECONDS = 0.5
 
 
-async def follow(app: FastAPI, path: Path, host: str) -> None:
-    """Polls, since editors and Kubernetes replace files in ways that change notifications miss."""
+async def watch_config(app: FastAPI, path: Path, host: str) -> None:
+    """Poll the files and apply changes. Notifications would miss how editors and Kubernetes replace files."""
     files, applied, previous = await asyncio.to_thread(files_of, path), None, None
     while True:
         stamps = await asyncio.to_thread(_stamps, files)
-        # Waiting for a second look spares us a file that is still being written.
+        # Reload only when two polls agree, so as not to read a file that is still being written.
         if stamps == previous != applied:
             await _reload(app, path, host)
             files, applied = await asyncio.to_thread(files_of, path), stamps

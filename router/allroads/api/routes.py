@@ -1,4 +1,4 @@
-"""The routes under `/v1` that are not chat."""
+"""The routes under `/v1` that are not chat: feedback, scoring, models and embeddings."""
 
 from typing import Annotated, Literal, Self
 
@@ -6,7 +6,7 @@ from fastapi import Request, Response
 from pydantic import BaseModel, BeforeValidator, Field, StrictBool, model_validator
 
 from allroads.api.access import caller_of, engine_of
-from allroads.api.transport import admitted, guarded_router, json_response, while_connected
+from allroads.api.transport import guarded_router, json_response, read_request, while_connected
 from allroads.confidence.standalone import ScoreRequest
 from allroads.errors import InputError, MissingExtraError, RequestError
 from allroads.schema import Json, Settings
@@ -67,7 +67,7 @@ async def model(request: Request, name: str) -> Json:
 
 
 async def embeddings(request: Request) -> Response:
-    caller, body = await admitted(request, lambda body, _: body)
+    caller, body = await read_request(request, lambda body, _: body)
     return json_response(await while_connected(request.receive, engine_of(request).embed(body, caller)))
 
 

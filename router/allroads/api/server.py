@@ -23,7 +23,7 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from allroads.api.access import check_exposure
-from allroads.api.transport import error_body
+from allroads.api.errors import error_body
 from allroads.config import Config, load_config
 from allroads.engine import Engine, Tracing, configured_store
 from allroads.errors import InputError, RequestError

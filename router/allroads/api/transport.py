@@ -1,78 +1,31 @@
-"""Routes whose bodies FastAPI validates and documents, behind our own keys and limits.
-
-Bodies in, JSON out, and noticing when a client hangs up.
-
-An error's body: Anthropic's shape on Anthropic's paths, and OpenAI's on all others.
-"""
+"""Reading request bodies within the limits, writing JSON, and noticing when a client hangs up."""
 
 import asyncio
-import math
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
-from functools import lru_cache
 from typing import Any, TypeVar
-from urllib.parse import quote
 
 from fastapi import APIRouter, Request, Response
 from fastapi.routing import APIRoute
 from starlette.requests import ClientDisconnect
-from starlette.types import Message, Receive, Scope
+from starlette.types import Message, Receive
 
 from allroads.api.access import caller_of, engine_of
 from allroads.config.server import LimitSettings
-from allroads.engine import Caller, Delivery
+from allroads.engine import Caller
 from allroads.errors import RequestError
-from allroads.logs import log
-from allroads.models import UpstreamError
 from allroads.schema import Json
 from allroads.wire import MOST_VALUES, dumps, has_too_many_values, loads
 
-_ANTHROPIC_TYPES = {
-    401: "authentication_error",
-    402: "billing_error",
-    403: "permission_error",
-    404: "not_found_error",
-    408: "timeout_error",
-    413: "request_too_large",
-    429: "rate_limit_error",
-    431: "request_too_large",
-    503: "overloaded_error",
-    504: "timeout_error",
-}
-
-
-def is_anthropic(path: str) -> bool:
-    """Also where a wrong base_url has put something before the path."""
-    return "/v1/messages" in path
-
-
-def error_body(error: RequestError, path: str, request_id: str | None) -> Json:
-    return anthropic_error(error, request_id) if is_anthropic(path) else error.body
-
-
-def anthropic_error(error: RequestError, request_id: str | None) -> Json:
-    kind = _ANTHROPIC_TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
-    # Anthropic's errors have no code, so its clients look for these words before they shorten a history.
-    opening = "prompt is too long: " if error.code == "context_length_exceeded" else ""
-    told = {"type": kind, "message": opening + error.message, "code": error.code, "param": error.param}
-    return {"type": "error", "error": told, "request_id": request_id}
-
-
 Result = TypeVar("Result")
 
-_IN_HEADERS = {
-    key: f"x-allroads-{key.replace('_', '-')}"
-    for key in ("id", "action", "confidence", "compared_as", "samples", "cost_usd", "degraded")
-}
-_HEADER_CHARS = 200
 _SLOWEST_BYTES_A_SECOND = 50_000
-_HEADER_SAFE = " !\"#$&'()*+,/:;<=>?@[\\]^`{|}"
 
 
-async def admitted(request: Request, read: Callable[[Json, Caller], Result]) -> tuple[Caller, Result]:
-    """A request for a model's work. If it gets no further than this, it is still logged."""
+async def read_request(request: Request, read: Callable[[Json, Caller], Result]) -> tuple[Caller, Result]:
+    """Identify the caller, read the body and parse it with `read`. A request that fails here is logged."""
     caller, body = caller_of(request), {}
     try:
-        body = await read_json(request, caller)
+        body = await _read_json(request, caller)
         return caller, read(body, caller)
     except (RequestError, ClientDisconnect) as error:
         is_gone = isinstance(error, ClientDisconnect)
@@ -82,7 +35,7 @@ async def admitted(request: Request, read: Callable[[Json, Caller], Result]) -> 
         raise
 
 
-async def read_json(request: Request, caller: Caller | None) -> Json:
+async def _read_json(request: Request, caller: Caller | None) -> Json:
     config = engine_of(request).config
     request.scope["admit"](config, caller.key if caller else None)
     body = await _read_body(request, config.limits)
@@ -103,16 +56,16 @@ async def _read_body(request: Request, limits: LimitSettings) -> bytearray:
     if declared.isdigit() and int(declared) > most:
         raise RequestError(413, f"The request is {too_large}.")
     try:
-        async with asyncio.timeout(limits.client_seconds) as patience:
+        async with asyncio.timeout(limits.client_seconds) as timeout:
             async for piece in request.stream():
                 body += piece
                 if len(body) > most:
                     raise RequestError(413, f"The request is {too_large}.")
-                # Bytes buy time, so a slow line is served and a trickle is not.
+                # Each piece extends the deadline by its size, so a slow link works and a trickle times out.
                 if len(body) > _SLOWEST_BYTES_A_SECOND:
-                    bought = (patience.when() or 0) + len(piece) / _SLOWEST_BYTES_A_SECOND
-                    patience.reschedule(
-                        min(bought, asyncio.get_running_loop().time() + limits.client_seconds)
+                    extended = (timeout.when() or 0) + len(piece) / _SLOWEST_BYTES_A_SECOND
+                    timeout.reschedule(
+                        min(extended, asyncio.get_running_loop().time() + limits.client_seconds)
                     )
     except TimeoutError:
         raise RequestError(408, "The request's body came too slowly.", code="request_timeout") from None
@@ -123,54 +76,11 @@ def json_response(body: object, status: int = 200, headers: Mapping[str, str] | 
     return Response(dumps(body), status, headers, "application/json")
 
 
-def error_response(error: RequestError, scope: Scope) -> Response:
-    headers = {"www-authenticate": "Bearer"} if error.status == 401 else {}
-    if error.status == 408:
-        headers["connection"] = "close"
-    if error.retry_after is not None:
-        headers["retry-after"] = str(math.ceil(error.retry_after))
-    # OpenAI's and Anthropic's SDKs would repeat the whole fan-out twice more, after our own retries.
-    if (isinstance(error, UpstreamError) and error.retry_after is None) or error.code in (
-        "insufficient_quota",
-        "loop_detected",
-    ):
-        headers["x-should-retry"] = "false"
-    return json_response(error_body(error, scope["path"], scope["request_id"]), error.status, headers)
-
-
-def as_request_error(error: Exception) -> RequestError:
-    if isinstance(error, RequestError):
-        return error
-    log.error("request failed", exc_info=error)
-    return RequestError(
-        500, "allroads failed on this request. Its log has the cause, under the x-request-id."
-    )
-
-
-def report_headers(delivery: Delivery) -> dict[str, str]:
-    """The `allroads` object as headers. Gateways log those, so by default none holds a model's text."""
-    report, cost, decision = delivery.report, delivery.cost_usd, delivery.outcome.decision
-    headers = {} if cost is None else {"x-litellm-response-cost": f"{cost:.12f}"}
-    if not (report and decision):
-        return headers
-    headers |= {
-        name: str(report[key]).lower() for key, name in _IN_HEADERS.items() if report[key] is not None
-    }
-    headers["x-allroads-served-by"] = _quoted(report["served_by"])
-    # The report's own reason can name a field of the replies.
-    headers["x-allroads-reason"] = _quoted(decision.reason.phrase)
-    if report["answer"] is not None and delivery.context.routing.config.server.answer_header:
-        headers["x-allroads-answer"] = quote(report["answer"][:_HEADER_CHARS].strip(), _HEADER_SAFE)
-    return headers
-
-
-@lru_cache(256)
-def _quoted(text: str) -> str:
-    return quote(text[:_HEADER_CHARS].strip(), _HEADER_SAFE + "%")
-
-
 async def while_connected(receive: Receive, work: Awaitable[Result]) -> Result:
-    """Cancel the work and raise `ClientDisconnect` if the client hangs up. Read the body first."""
+    """Await `work`, but cancel it and raise `ClientDisconnect` if the client hangs up.
+
+    The request's body must have been read already.
+    """
     working = asyncio.current_task()
     assert working
 
@@ -194,7 +104,10 @@ _AS_JSON = [(b"content-type", b"application/json")]
 
 
 def guarded_router(admit: Callable[[Request], Caller | None]) -> APIRouter:
-    """`admit` raises for a caller who may not use the routes. Handlers find its result in `state.caller`."""
+    """A router whose routes check the caller, and our limits on bodies, before FastAPI validates them.
+
+    `admit` raises for a caller who may not use the routes. Its result is in `request.state.caller`.
+    """
 
     class GuardedRoute(APIRoute):
         """FastAPI alone would read a body of any size before any check, and insist on its type."""
@@ -212,8 +125,9 @@ def guarded_router(admit: Callable[[Request], Caller | None]) -> APIRouter:
 
 
 async def _read_ahead(request: Request) -> Request:
+    """Read the body within our limits, and return a request from which FastAPI can read it again."""
     unread: list[Message] = [
-        {"type": "http.request", "body": dumps(await read_json(request, request.state.caller))}
+        {"type": "http.request", "body": dumps(await _read_json(request, request.state.caller))}
     ]
 
     async def receive() -> Message:

@@ -1,1 +1,1 @@
-"""The engine inside another program: a script, a notebook or a gateway."""
+"""The engine inside another program: a script, a notebook or a gateway. Start at `router.py`."""

@@ -13,8 +13,9 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from allroads.config import Config, load_config
-from allroads.embedded.requests import Messages, RequestBatch, Requests, RouterRequest, class_in
-from allroads.embedded.runner import Runner
+from allroads.embedded.requests import Messages, RequestBatch, Requests, RouterRequest
+from allroads.embedded.runner import EngineRunner
+from allroads.embedded.structured_output import class_in
 from allroads.engine import Engine
 from allroads.errors import AllroadsError, RequestError
 from allroads.schema import Json
@@ -37,15 +38,16 @@ class Router:
     def __init__(self, config: ConfigSource = "config.yaml") -> None:
         self._config = load_config(dict(config) if isinstance(config, Mapping) else Path(config))
         self._lock = threading.Lock()
-        self._runner: Runner | None = None
+        self._runner: EngineRunner | None = None
         self._is_closed = False
 
     def complete(self, messages: Messages, model: str | None = None, **parameters: Any) -> Json:
-        """With a Pydantic class as `response_format`, each message has an instance of it as `parsed`."""
+        """Answer one request. With a Pydantic class as `response_format`, each message also has `parsed`."""
         request = self._request(messages, model, parameters)
         return request.finish(self._wait(request.send))
 
     async def acomplete(self, messages: Messages, model: str | None = None, **parameters: Any) -> Json:
+        """The async form of `complete`."""
         request = await self._arequest(messages, model, parameters)
         return request.finish(await self._await(request.send))
 
@@ -57,7 +59,7 @@ class Router:
         concurrency: int = _CONCURRENCY,
         **parameters: Any,
     ) -> list[Json | RequestError]:
-        """In order, each one's reply or error. A request is messages, or a mapping with `messages`."""
+        """Return each request's reply or error, in order. A request is messages, or a mapping with them."""
         batch = RequestBatch(requests, self._with_model(model, parameters), concurrency)
         try:
             self._wait(batch.send)
@@ -73,6 +75,7 @@ class Router:
         concurrency: int = _CONCURRENCY,
         **parameters: Any,
     ) -> list[Json | RequestError]:
+        """The async form of `complete_many`."""
         batch = await asyncio.to_thread(
             RequestBatch, requests, self._with_model(model, parameters), concurrency
         )
@@ -83,14 +86,15 @@ class Router:
         return batch.finish()
 
     def savings(self, *, route: str | None = None, tag: str | None = None) -> Savings | None:
-        """The dashboard's figure for all that the state holds. None until a priced request is routed."""
+        """The saving against always-large, as on the dashboard. None until a priced request is routed."""
         return self._wait(lambda engine: engine.store.summary(route, tag=tag)).savings
 
     async def asavings(self, *, route: str | None = None, tag: str | None = None) -> Savings | None:
+        """The async form of `savings`."""
         return (await self._await(lambda engine: engine.store.summary(route, tag=tag))).savings
 
     def stream(self, messages: Messages, model: str | None = None, **parameters: Any) -> Generator[Json]:
-        """Closing the generator cancels the request."""
+        """Yield the chunks of a reply. Closing the generator cancels the request."""
         chunks: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
         future = self._stream(self._request(messages, model, parameters, streams=True), chunks.put)
         try:
@@ -102,6 +106,7 @@ class Router:
     async def astream(
         self, messages: Messages, model: str | None = None, **parameters: Any
     ) -> AsyncGenerator[Json]:
+        """The async form of `stream`."""
         loop, chunks = asyncio.get_running_loop(), asyncio.Queue[Json | None]()
 
         def deliver(chunk: Json | None) -> None:
@@ -117,7 +122,7 @@ class Router:
             future.cancel()
 
     def close(self) -> None:
-        """Cancel requests in flight, save the state and close connections. The program's end does it too."""
+        """Cancel requests in flight, save the state and close connections. This also happens at exit."""
         with self._lock:
             self._is_closed = True
         if self._runner:
@@ -157,7 +162,7 @@ class Router:
         try:
             return future.result()
         finally:
-            # On Ctrl-C, so that the calls in flight are not paid for to their end.
+            # After Ctrl-C, this stops the calls in flight, so that they cost no more.
             future.cancel()
 
     async def _await(self, work: Callable[[Engine], Awaitable[Result]]) -> Result:
@@ -175,8 +180,8 @@ class Router:
         future.add_done_callback(lambda _: deliver(None))
         return future
 
-    def _start(self) -> Runner:
-        return Runner(_with_no_unasked_file(self._config))
+    def _start(self) -> EngineRunner:
+        return EngineRunner(_with_default_state(self._config))
 
     def _submit(self, work: Callable[[Engine], Awaitable[Result]]) -> Future[Result]:
         with self._lock:
@@ -191,7 +196,7 @@ class Router:
             return self._runner.submit(work)
 
 
-def _with_no_unasked_file(config: Config) -> Config:
+def _with_default_state(config: Config) -> Config:
     """Keep the state in memory, unless the config names a store or has something that must outlast a run."""
     pays_for_labels = any(
         route.promise or route.audit_percent or route.shadow for route in config.routes.values()

@@ -1,4 +1,4 @@
-"""One engine's life on one event loop, taking requests from any thread."""
+"""Running an engine on an event loop, for callers on any thread."""
 
 import asyncio
 import contextlib
@@ -17,8 +17,8 @@ from allroads.errors import RequestError
 Result = TypeVar("Result")
 
 
-class Runner:
-    """Runs on `loop` until that ends, or else on a thread and a loop of its own."""
+class EngineRunner:
+    """Starts an engine and gives it work. It runs on `loop`, or else on a thread and a loop of its own."""
 
     def __init__(self, config: Config, loop: asyncio.AbstractEventLoop | None = None) -> None:
         self._process = os.getpid()
@@ -29,7 +29,7 @@ class Runner:
         self._has_failed = False
         self._thread: threading.Thread | None = None
         # A clean context, or the engine's background work would keep the first caller's.
-        self._life = self._loop.create_task(self._serve(config), context=contextvars.Context())
+        self._serving = self._loop.create_task(self._serve(config), context=contextvars.Context())
         if loop is None:
             self._thread = threading.Thread(target=self._run, name="allroads", daemon=True)
             self._thread.start()
@@ -37,27 +37,28 @@ class Runner:
 
     @property
     def is_usable(self) -> bool:
-        """False after a failed start, once the loop has ended, and in a forked child, which has no thread."""
+        """Whether it can take work: not after a failed start, the end of its loop, or a fork."""
         has_loop = self._thread is not None or self._loop.is_running()
-        return self._process == os.getpid() and has_loop and not (self._has_failed or self._life.done())
+        return self._process == os.getpid() and has_loop and not (self._has_failed or self._serving.done())
 
     def submit(self, work: Callable[[Engine], Awaitable[Result]]) -> Future[Result]:
         return asyncio.run_coroutine_threadsafe(self._request(work), self._loop)
 
     def stop(self) -> None:
-        """Does not wait, so any thread may call it, even this one's garbage collector."""
+        """Ask the engine to stop, without waiting. It is safe on any thread, and in a finalizer."""
         if self._process == os.getpid():
             with contextlib.suppress(RuntimeError):  # Stopped already.
                 self._loop.call_soon_threadsafe(self._stopping.set)
 
     def close(self) -> None:
+        """Stop the engine, and wait for its thread to end."""
         self.stop()
         if self._thread:
             self._thread.join()
 
     def _run(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
-            runner.run(asyncio.wait([self._life]))
+            runner.run(asyncio.wait([self._serving]))
 
     async def _serve(self, config: Config) -> None:
         async with contextlib.AsyncExitStack() as stack:
@@ -96,6 +97,6 @@ def _close_all() -> None:
         runner.close()
 
 
-_RUNNERS: weakref.WeakSet[Runner] = weakref.WeakSet()
+_RUNNERS: weakref.WeakSet[EngineRunner] = weakref.WeakSet()
 # `atexit` is too late: by then thread pools take no work, and the store saves through one.
 threading._register_atexit(_close_all)  # type: ignore[attr-defined]

@@ -1,7 +1,4 @@
-"""What every kind of backend offers.
-
-Why a call is made.
-"""
+"""The interface of a backend, which sends calls to one model."""
 
 from abc import ABC, abstractmethod
 from collections.abc import AsyncGenerator, Mapping
@@ -16,6 +13,8 @@ from allroads.schema import Json
 
 
 class Purpose(StrEnum):
+    """Why a call is made. It is stored in the decision log, and is a label of the metrics."""
+
     SAMPLE = auto()
     LADDER = auto()
     CHECK = auto()
@@ -29,7 +28,7 @@ class Purpose(StrEnum):
 
 
 CURRENT_PURPOSE: ContextVar[Purpose] = ContextVar("purpose")
-"""That of the call which a backend is being given."""
+"""The purpose of the call in progress, for backends that replay or record calls."""
 
 
 Headers = Mapping[str, str]
@@ -40,12 +39,17 @@ class PaidReply(dict[str, Any]):
 
 
 class Backend(ABC):
-    """Makes one attempt at each call, and raises only `UpstreamError`. Bodies come without `model`."""
+    """Sends calls to one model. It never retries and raises only `UpstreamError`.
+
+    A body comes without `model`, which the backend adds.
+    """
 
     @abstractmethod
-    async def complete(self, body: Json, headers: Headers) -> Json: ...
+    async def complete(self, body: Json, headers: Headers) -> Json:
+        """Return the chat completion for a request."""
 
     async def stream(self, body: Json, headers: Headers) -> AsyncGenerator[Json]:
+        """Yield the chunks of a reply. By default, a whole reply is fetched and cut into chunks."""
         for chunk in as_chunks(parse_completion(await self.complete(body, headers), "").raw):
             yield chunk
 

@@ -1,4 +1,4 @@
-"""The many ways in which upstreams fail, as one error."""
+"""`UpstreamError`, and the reading of each provider's error responses into it."""
 
 import contextlib
 import email.utils
@@ -15,7 +15,7 @@ from allroads.wire import loads
 CONTEXT_OVERFLOW, FILTERED, INTERRUPTED = "context_length_exceeded", "content_filter", "reply_interrupted"
 
 _TRANSIENT = {408, 409, 429, 498, 500, 502, 503, 504, 529}
-_OUR_CREDENTIALS = {401: "refused the API key", 402: "wants payment", 403: "refused the API key access"}
+_ACCOUNT_PROBLEMS = {401: "refused the API key", 402: "wants payment", 403: "refused the API key access"}
 _PASSED_ON = {400, 403, 404, 413, 422, 429, 500, 502, 503, 504, 508}
 _TRANSLATED = {408: 504, 498: 503, 529: 503}
 _MAX_MESSAGE = 1000
@@ -26,7 +26,7 @@ _OVERFLOW = re.compile(
     re.I,
 )
 _MODERATION = re.compile(r"moderat|flagged|content.?(policy|filter|management)|guardrail|safety|violat", re.I)
-# Under any other status than 403, words such as "safety" and "violates" are also said of parameters.
+# Stricter, for statuses other than 403: errors about parameters also use words like "safety" and "violates".
 _SURELY_MODERATION = re.compile(
     r"moderation|flagged|content.?(policy|filter|management|exists risk)"
     r"|(usage|responsible.?ai|cyber|bio).?polic|policy.violation"
@@ -41,7 +41,7 @@ _ABOUT_ACCOUNT = re.compile(
 
 
 class UpstreamError(RequestError):
-    """A call failed. `status` is the one that our own client should get."""
+    """A call to a model failed. `status` is the HTTP status that our own client should get."""
 
     def __init__(
         self,
@@ -59,42 +59,44 @@ class UpstreamError(RequestError):
         self.transient = transient
         """Whether the same call might work a moment later."""
         self.may_be_billed = may_be_billed
-        """The model took the call, and did not refuse it."""
+        """Whether the provider began work on the call, and so may charge for it."""
         self.is_moderation = is_moderation
-        """The provider refused the content. No retry, rewording or other model may get round that."""
+        """Whether the provider refused the content. Such a call is not retried, rewritten or rerouted."""
         self.usage: Usage | None = None
-        """What the failed reply said that it used."""
+        """The usage that the failed reply reported, if any."""
 
 
 def bad_reply_error(problem: str) -> UpstreamError:
+    """The error for a reply that is malformed or cut off."""
     return UpstreamError(502, problem, code="bad_upstream_reply", transient=True, may_be_billed=True)
 
 
 def timeout_error(problem: str) -> UpstreamError:
+    """The error for a reply that did not come in time."""
     return UpstreamError(504, problem, code="timeout", transient=True, may_be_billed=True)
 
 
 def error_from_response(status: int, body: object, headers: Mapping[str, str]) -> UpstreamError:
-    """Read an error in any provider's shape. Under HTTP 200, the body's own code is the status."""
+    """Read an error response in any provider's format. With HTTP 200, the body's `code` is the status."""
     details = _details(body)
-    code, param, message = details.get("code"), details.get("param"), _reason(details) or f"HTTP {status}"
-    is_in_a_reply = status == 200
-    if is_in_a_reply:
+    code, param, message = details.get("code"), details.get("param"), _message_in(details) or f"HTTP {status}"
+    came_with_200 = status == 200
+    if came_with_200:
         status = code if isinstance(code, int) and 400 <= code < 600 else 502
     # OpenRouter wraps the error of the provider that it called.
     if isinstance(metadata := details.get("metadata"), dict) and metadata.get("raw"):
         inner = _details(metadata["raw"])
-        message = f"{message}: {_reason(inner) or metadata['raw']}"
+        message = f"{message}: {_message_in(inner) or metadata['raw']}"
         code, param = inner.get("code") or code, inner.get("param") or param
     message = message[:_MAX_MESSAGE]
     code = _code(status, code, details.get("type"), message)
-    if status in _OUR_CREDENTIALS and code != FILTERED and (fault := _of_our_account(status, message, code)):
-        return fault
-    # A 5xx or a 429 that speaks of moderation is an outage of the filter.
-    may_be_moderation = status in (400, 403, 422, 451) or (is_in_a_reply and status == 502)
-    said = f"{code} {details.get('type')} {message}"
+    if status in _ACCOUNT_PROBLEMS and code != FILTERED and (error := _account_error(status, message, code)):
+        return error
+    # A 5xx or a 429 that mentions moderation means that the filter is down, not that it refused.
+    may_be_moderation = status in (400, 403, 422, 451) or (came_with_200 and status == 502)
+    text = f"{code} {details.get('type')} {message}"
     if code == FILTERED or (
-        may_be_moderation and code != CONTEXT_OVERFLOW and _SURELY_MODERATION.search(said)
+        may_be_moderation and code != CONTEXT_OVERFLOW and _SURELY_MODERATION.search(text)
     ):
         status = status if status in (400, 422) else 403
         return UpstreamError(status, message, code=code or FILTERED, is_moderation=True)
@@ -122,12 +124,12 @@ def _details(body: object) -> Json:
     return error if isinstance(error, dict) else {"message": error} | body
 
 
-def _reason(details: Json) -> str:
+def _message_in(details: Json) -> str:
     return str(details.get("message") or details.get("detail") or "")
 
 
 def _code(status: int, code: object, kind: object, message: str) -> str | None:
-    """The upstream's own. Where it has none that says anything, the one that OpenAI's clients look for."""
+    """The provider's error code or, if it has no useful one, the code that OpenAI's clients look for."""
     # A code is logged, and some servers put a sentence there, which may quote the prompt.
     own = code if isinstance(code, str) and _CODE.fullmatch(code) else None
     if own and not own.isdigit() and own != "invalid_request_error":
@@ -139,12 +141,12 @@ def _code(status: int, code: object, kind: object, message: str) -> str | None:
     return "insufficient_quota" if kind == "insufficient_quota" else own
 
 
-def _of_our_account(status: int, message: str, code: str | None) -> UpstreamError | None:
-    """The client's key is not at fault. A 403 may instead be about what the client sent."""
-    said, problem = f"{message} {code}", f"{_OUR_CREDENTIALS[status]} (HTTP {status})"
-    # A message that speaks of the key may quote it.
-    may_quote_key = status == 401 or _ABOUT_KEY.search(said)
-    if status == 403 and (_MODERATION.search(said) or not (may_quote_key or _ABOUT_ACCOUNT.search(said))):
+def _account_error(status: int, message: str, code: str | None) -> UpstreamError | None:
+    """A 502 for a problem with our own key or account. None for a 403 about what the client sent."""
+    text, problem = f"{message} {code}", f"{_ACCOUNT_PROBLEMS[status]} (HTTP {status})"
+    # A message that mentions the key may quote it, so the client does not get that message.
+    may_quote_key = status == 401 or _ABOUT_KEY.search(text)
+    if status == 403 and (_MODERATION.search(text) or not (may_quote_key or _ABOUT_ACCOUNT.search(text))):
         return None
     return UpstreamError(
         502, problem if may_quote_key else f"{problem}: {message}", code="upstream_credentials"

@@ -1,4 +1,4 @@
-"""Each model's price: from the config, or from the table that litellm bundles."""
+"""Looking up a model's price and longest reply, in the config or in the table that litellm bundles."""
 
 import re
 from collections.abc import Mapping
@@ -50,7 +50,7 @@ def find_longest_replies(models: Mapping[str, ModelSettings]) -> dict[str, int |
 
 
 def _read_table() -> Json:
-    """Read as a file, since importing litellm takes seconds."""
+    """Read litellm's table from its file, since importing litellm takes seconds."""
     table: Json = orjson.loads(Path(str(distribution("litellm").locate_file(_TABLE))).read_bytes())
     return table
 

@@ -1,7 +1,4 @@
-"""One configured model: its backend, behind timeouts, a concurrency limit and a circuit breaker.
-
-A time limit on each wait of a stream, with one timer: a timer for every token is a tenth of its CPU.
-"""
+"""`Upstream`: one configured model, with its backend, limits and quirks."""
 
 import asyncio
 import time
@@ -26,49 +23,19 @@ from allroads.models.limits.concurrency import Client, ConcurrencyLimit
 from allroads.models.limits.retries import Breaker
 from allroads.models.limits.size_estimates import SizeEstimates
 from allroads.models.replies.parse import Chunk, Completion, parse_completion, parse_embeddings
-from allroads.models.replies.streams import StreamReader, with_late_verdicts
+from allroads.models.replies.streams import StreamReader, with_late_filter_results
 from allroads.prices import Price
 from allroads.schema import Json
-
-
-class IdleTimeout:
-    """`with` it, a wait that lasts too long raises `TimeoutError`. Time between waits does not count."""
-
-    def __init__(self, seconds: float) -> None:
-        self._seconds = seconds
-        self._waiting: asyncio.Task[object] | None = None
-        self._since = 0.0
-        self._has_expired = False
-        self._loop = asyncio.get_running_loop()
-        self._timer = self._loop.call_later(seconds, self._look)
-
-    def __enter__(self) -> None:
-        self._waiting, self._since = asyncio.current_task(self._loop), time.monotonic()
-
-    def __exit__(self, kind: type | None, error: BaseException | None, _: TracebackType | None) -> None:
-        task, self._waiting = self._waiting, None
-        if self._has_expired and task and not task.uncancel() and kind is asyncio.CancelledError:
-            raise TimeoutError
-
-    def stop(self) -> None:
-        self._timer.cancel()
-
-    def _look(self) -> None:
-        left = self._since + self._seconds - time.monotonic() if self._waiting else self._seconds
-        if self._waiting and left <= 0:
-            self._has_expired = self._waiting.cancel()
-        else:
-            self._timer = self._loop.call_later(left, self._look)
-
 
 Raw = TypeVar("Raw")
 Result = TypeVar("Result")
 
-# After its last token a stream owes only its usage, which is not worth a long wait.
+# After its last token a stream has only its usage left to send, which is not worth a long wait.
 _USAGE_SECONDS = 2
 
 
 def build_backend(settings: ModelSettings, limits: LimitSettings, connections: Connections) -> Backend:
+    """The backend for a model's kind."""
     if settings.kind == "http":
         return HttpBackend(settings, int(limits.max_reply_mb * 1e6), connections)
     return (
@@ -80,7 +47,11 @@ def build_backend(settings: ModelSettings, limits: LimitSettings, connections: C
 
 @dataclass(frozen=True, slots=True)
 class Upstream:
-    """Each call here is one attempt, for which the caller holds a slot."""
+    """One configured model. Each call here is a single attempt with a timeout, whose reply is parsed.
+
+    The caller takes a slot first and releases it afterwards. `engine/money/calls.py` does that, and adds
+    retries and billing. Deadlines are on the monotonic clock.
+    """
 
     name: str
     settings: ModelSettings
@@ -103,11 +74,12 @@ class Upstream:
         return self.learned_quirks.apply(self.known_quirks.apply(body), body)
 
     async def take_slot(self, client: Client, deadline: float) -> None:
+        """Wait for one of the model's concurrent calls to be free, or raise a 503 or a 504."""
         if deadline <= time.monotonic():
             raise UpstreamError(504, "no time was left for the call", code="timeout")
         if not self.slots.take_if_free(client):
             try:
-                # A call that starts too late to finish is paid for, and takes the slot of one that could.
+                # Stop waiting once a typical call could no longer finish: it would be paid for in vain.
                 async with asyncio.timeout(deadline - time.monotonic() - self.sizes.usual_seconds):
                     await self.slots.wait(client)
             except TimeoutError:
@@ -116,22 +88,27 @@ class Upstream:
                 ) from None
 
     async def complete(self, body: Json, headers: Headers, deadline: float) -> Completion:
-        return await self._watched(self.backend.complete(body, headers), parse_completion, deadline)
+        return await self._with_timeout(self.backend.complete(body, headers), parse_completion, deadline)
 
     async def embed(self, body: Json, headers: Headers, deadline: float) -> Completion:
-        return await self._watched(self.backend.embed(body, headers), parse_embeddings, deadline)
+        return await self._with_timeout(self.backend.embed(body, headers), parse_embeddings, deadline)
 
     async def stream(self, body: Json, headers: Headers, deadline: float) -> AsyncGenerator[Chunk]:
-        """The deadline applies until the first token. After it, only a long silence ends the stream."""
+        """Yield a reply's chunks. The deadline applies to the first token, and an idle timeout after that.
+
+        The finishing chunk is held until the stream ends, since a content filter may still object.
+        """
         unfinished, reader, ending = body.get("n", 1), StreamReader(self.settings.model), list[Chunk]()
         async with aclosing(self.backend.stream(body, headers)) as chunks:
-            opening = await self._watched(self._open(chunks, reader), lambda read, _: read, deadline)
-            silence = IdleTimeout(self._silence_seconds)
+            opening = await self._with_timeout(
+                self._read_to_first_output(chunks, reader), lambda read, _: read, deadline
+            )
+            idle = _IdleTimeout(self._timeout_seconds)
             try:
-                while chunk := opening.pop(0) if opening else await self._next(chunks, reader, silence):
+                while chunk := opening.pop(0) if opening else await self._next(chunks, reader, idle):
                     if chunk.finishes and (unfinished := unfinished - chunk.finishes) <= 0:
-                        silence.stop()
-                        silence = IdleTimeout(_USAGE_SECONDS)
+                        idle.stop()
+                        idle = _IdleTimeout(_USAGE_SECONDS)
                     if unfinished > 0:
                         yield chunk
                     else:
@@ -140,12 +117,12 @@ class Upstream:
                 if unfinished > 0:
                     raise
             finally:
-                silence.stop()
-        for chunk in with_late_verdicts(ending):
+                idle.stop()
+        for chunk in with_late_filter_results(ending):
             yield chunk
 
     def named(self, error: UpstreamError) -> UpstreamError:
-        """The error as a client may see it: with the model's name, and without our secrets."""
+        """Prepare an error for the client: add the model's name, and mask our secrets."""
         message = error.message.removeprefix(f"model '{self.name}': ")
         for secret in (self.settings.api_key, *self.settings.headers.values()):
             if secret and len(secret) > 4:
@@ -155,13 +132,13 @@ class Upstream:
         return error
 
     @property
-    def _silence_seconds(self) -> float:
+    def _timeout_seconds(self) -> float:
         return self.settings.timeout_seconds or self.limits.timeout_seconds
 
-    async def _watched(
+    async def _with_timeout(
         self, attempt: Awaitable[Raw], parse: Callable[[Raw, str], Result], deadline: float
     ) -> Result:
-        seconds = min(deadline - time.monotonic(), self._silence_seconds)
+        seconds = min(deadline - time.monotonic(), self._timeout_seconds)
         try:
             async with asyncio.timeout(seconds):
                 result = parse(await attempt, self.settings.model)
@@ -171,13 +148,13 @@ class Upstream:
                 if isinstance(failure, UpstreamError)
                 else timeout_error(f"no reply in {seconds:.3g} s")
             )
-            # Not the message, which may quote the prompt.
+            # The message is not logged, since it may quote the prompt.
             log.warning("call failed", model=self.name, status=error.status, code=error.code)
             raise error from None
         return result
 
-    async def _open(self, chunks: AsyncGenerator[Json], reader: StreamReader) -> list[Chunk]:
-        """Read up to the first real output, since servers send the role even when about to fail."""
+    async def _read_to_first_output(self, chunks: AsyncGenerator[Json], reader: StreamReader) -> list[Chunk]:
+        """Read up to the first real output, since servers send the role even when they are about to fail."""
         opening = []
         async for raw in chunks:
             opening.append(chunk := reader.read(raw))
@@ -186,11 +163,45 @@ class Upstream:
         raise bad_reply_error("the stream was empty")
 
     async def _next(
-        self, chunks: AsyncGenerator[Json], reader: StreamReader, silence: IdleTimeout
+        self, chunks: AsyncGenerator[Json], reader: StreamReader, idle: "_IdleTimeout"
     ) -> Chunk | None:
         try:
-            with silence:
+            with idle:
                 raw = await anext(chunks, None)
         except TimeoutError:
             raise timeout_error("the stream went silent") from None
         return None if raw is None else reader.read(raw)
+
+
+class _IdleTimeout:
+    """A timeout for each of a stream's waits: a `with` block that lasts too long raises `TimeoutError`.
+
+    One timer serves all the waits. `asyncio.timeout` would start a timer for every token, which takes a tenth
+    of a stream's CPU.
+    """
+
+    def __init__(self, seconds: float) -> None:
+        self._seconds = seconds
+        self._waiting: asyncio.Task[object] | None = None
+        self._since = 0.0
+        self._has_expired = False
+        self._loop = asyncio.get_running_loop()
+        self._timer = self._loop.call_later(seconds, self._check)
+
+    def __enter__(self) -> None:
+        self._waiting, self._since = asyncio.current_task(self._loop), time.monotonic()
+
+    def __exit__(self, kind: type | None, error: BaseException | None, _: TracebackType | None) -> None:
+        task, self._waiting = self._waiting, None
+        if self._has_expired and task and not task.uncancel() and kind is asyncio.CancelledError:
+            raise TimeoutError
+
+    def stop(self) -> None:
+        self._timer.cancel()
+
+    def _check(self) -> None:
+        left = self._since + self._seconds - time.monotonic() if self._waiting else self._seconds
+        if self._waiting and left <= 0:
+            self._has_expired = self._waiting.cancel()
+        else:
+            self._timer = self._loop.call_later(left, self._check)

@@ -35,21 +35,21 @@ def test_a_stored_decision_has_its_graph_and_its_suspect_step(serve, upstream):
     upstream.script("small", *SPLIT)
     found = opened(serve(log=TEXT))
 
-    graph, chains = found["story"]["graph"], found["story"]["chains"]
+    graph, chains = found["detail"]["graph"], found["detail"]["chains"]
     weights = {node["text"]: node["weight"] for node in graph["nodes"]}
     assert (weights["Each box holds 6 eggs."], weights["Three boxes hold 21 eggs."]) == (3, 1)
     assert [(a["answer"], len(a["samples"])) for a in graph["answers"]] == [("18", 2), ("21", 1)]
     assert graph["answers"][0]["confidence"] == pytest.approx(found["confidence"], abs=1e-6)
     suspects = [c["steps"][c["suspect"]] for c in chains if c["suspect"] is not None]
     assert suspects == ["Three boxes hold 21 eggs."]
-    assert (found["question"], found["story"]["served"]["answer"]) == (QUESTION, "18")
+    assert (found["question"], found["detail"]["served"]["answer"]) == (QUESTION, "18")
 
 
 def test_the_graph_keeps_the_confidence_that_was_acted_on(serve, upstream):
     upstream.script("small", *SPLIT)
     found = opened(serve(log=TEXT), allroads={"scorer": "vote"})
 
-    assert [a["confidence"] for a in found["story"]["graph"]["answers"]] == pytest.approx([2 / 3, 1 / 3])
+    assert [a["confidence"] for a in found["detail"]["graph"]["answers"]] == pytest.approx([2 / 3, 1 / 3])
 
 
 def test_opening_a_decision_asks_no_judge_and_leaves_the_event_loop(serve, upstream, monkeypatch):
@@ -57,10 +57,12 @@ def test_opening_a_decision_asks_no_judge_and_leaves_the_event_loop(serve, upstr
     upstream.script("small", chain(18), chain(18), reworded).script("large", chain(18)).script("judge", "1")
     proxy = serve(THREE | {"matcher": "llm"}, route={"judge": "judge"}, models={"judge": {}}, log=TEXT)
     decision_id = proxy.chat().json["allroads"]["id"]
-    calls, loops, tell = len(upstream.received), [], data.tell
-    monkeypatch.setattr(data, "tell", lambda *a: loops.append(asyncio._get_running_loop()) or tell(*a))
+    calls, loops, describe_replies = len(upstream.received), [], data.describe_replies
+    monkeypatch.setattr(
+        data, "describe_replies", lambda *a: loops.append(asyncio._get_running_loop()) or describe_replies(*a)
+    )
 
-    reasoning = proxy.send(f"/dashboard/data/decisions/{decision_id}").json["story"]
+    reasoning = proxy.send(f"/dashboard/data/decisions/{decision_id}").json["detail"]
 
     assert upstream.bodies("judge")
     assert len(upstream.received) == calls
@@ -75,9 +77,9 @@ def test_without_stored_text_only_the_playground_has_a_graph(serve, upstream):
     live = asked(proxy).json
     logged = proxy.send(f"/dashboard/data/decisions/{live['id']}")
 
-    assert [a["answer"] for a in live["story"]["graph"]["answers"]] == ["18", "21"]
+    assert [a["answer"] for a in live["detail"]["graph"]["answers"]] == ["18", "21"]
     assert "eggs" not in logged.text
-    assert (logged.json["votes"], logged.json["story"]) == ([2, 1], None)
+    assert (logged.json["votes"], logged.json["detail"]) == ([2, 1], None)
     for field in ("why", "votes", "confidence", "prompt_tokens", "large_cost_usd"):
         assert live[field] == logged.json[field]
 
@@ -290,9 +292,9 @@ def test_problems_are_reported_and_the_playground_works_while_the_store_is_down(
         ("promise_check", 0.1, False, "was 10%. The check found the cheap reply no worse."),
         ("promise_check", 0.1, None, "so far counts as worse."),
         ("promise_check", 1, None, "made no check."),
-        ("unanimous", 0.3, None, "a 30% chance of going up for a check, and it stayed."),
+        ("unanimous", 0.3, None, "a 30% chance of being escalated for a check, and it was not."),
     ],
 )
-def test_a_promises_toss_is_explained(code, chance, worse, told):
+def test_a_promises_random_check_is_explained(code, chance, worse, told):
     record = decision(1, reason_code=code, chance_up=chance, cheap_was_worse=worse)
     assert explain(vars(record)).endswith(told)

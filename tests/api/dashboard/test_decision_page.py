@@ -1,4 +1,4 @@
-"""One decision's story, in headless Chromium. The tests share a proxy, and each makes its own decisions."""
+"""The view of one decision, in headless Chromium. The tests share a proxy, but not decisions."""
 
 import json
 
@@ -16,7 +16,7 @@ THREE = {"samples": {"min": 3, "max": 3}}
 def scene(tmp_path_factory):
     with Upstream() as upstream:
         middle = {"middle": {"price": {"input": 5, "output": 5}}}
-        config = config_for(upstream, tmp_path_factory.mktemp("story"), models=middle, log={"text": True})
+        config = config_for(upstream, tmp_path_factory.mktemp("detail"), models=middle, log={"text": True})
         auto, doubting = config["routes"]["auto"], THREE | {"escalate": {"below": 0.999}}
         config["routes"] |= {
             "doubting": auto | {"policy": doubting},
@@ -118,7 +118,7 @@ def test_a_leader_that_is_not_the_most_confident_is_explained(scene, show):
     upstream.script("small", chain(21), chain(21), chain(18)).received.clear()
     name = proxy.chat().json["allroads"]["id"]
     stored = proxy.send(f"/dashboard/data/decisions/{name}").json
-    stored["confidence"], stored["story"]["graph"]["answers"][1]["confidence"] = 0.27, 0.73
+    stored["confidence"], stored["detail"]["graph"]["answers"][1]["confidence"] = 0.27, 0.73
     page = show("view=playground")
     page.route(f"**/decisions/{name}*", lambda route: route.fulfill(json=stored))
     show(f"decision={name}")

@@ -252,9 +252,9 @@ def test_the_keyboard_reaches_a_decision_its_steps_and_the_charts(serve, upstrea
     press("ArrowDown")
     press("ArrowRight")
     expect(focused).to_have_attribute("aria-label", re.compile(r"^Suspect step: Three boxes hold 21"))
-    expect(page.locator(".stage .popover")).to_contain_text("The likely first error of sample")
+    expect(page.locator(".diagram .popover")).to_contain_text("The likely first error of sample")
     press("Escape")
-    expect(page.locator(".stage .popover")).to_be_hidden()
+    expect(page.locator(".diagram .popover")).to_be_hidden()
     press("End")
     expect(focused).to_have_attribute("aria-label", re.compile(r"^Answer 18, confidence"))
     tab_to("[data-key=served] > summary")
@@ -276,7 +276,7 @@ def test_text_stays_text(serve, upstream, visit):
     page.keyboard.press("Enter")
 
     page.locator(".cards .step").first.hover()
-    for place in ("h2.question", ".stage .popover", ".facts", "#decisions", "#route", "#opened > header"):
+    for place in ("h2.question", ".diagram .popover", ".facts", "#decisions", "#route", "#opened > header"):
         expect(page.locator(place)).to_contain_text(MARKUP)
     expect(page.locator(".cards .answer").first).to_contain_text("<img")
     for summary in page.locator("summary").all():
@@ -352,7 +352,7 @@ def test_a_promise_is_not_contradicted_and_tells_of_its_checks(visit, serve, ups
     expect(page.locator(".promise .badge")).to_have_text("Holding")
     expect(page.locator(".promise .value")).to_have_text(["5%", "2.7%", "40%"])
     expect(page.locator(".promise")).to_contain_text("7 requests were not covered")
-    expect(page.locator(".why")).to_contain_text("going up was 20%. The check found the cheap reply worse")
+    expect(page.locator(".why")).to_contain_text("for a check was 20%. The check found the cheap reply worse")
     expect(page.locator("#figures")).to_contain_text("A promise makes its own checks")
     expect(page.locator("#traffic")).not_to_contain_text(re.compile("audit|not measured", re.IGNORECASE))
     expect(page.locator(".threshold")).to_have_count(0)

@@ -1,4 +1,4 @@
-"""What the page asks for. These routes serve the page alone, and change with it."""
+"""The JSON routes behind the page. They are no public API, and change with the page."""
 
 import asyncio
 import hashlib
@@ -10,7 +10,7 @@ from fastapi import Query, Request, Response
 from pydantic import Field, field_validator
 
 from allroads.api.access import engine_of, require_admin
-from allroads.api.dashboard.decision_view import tell
+from allroads.api.dashboard.decision_view import describe_replies
 from allroads.api.dashboard.explanation import explain, thresholds
 from allroads.api.dashboard.page import HEADERS
 from allroads.api.routes import Feedback
@@ -34,6 +34,8 @@ router = guarded_router(require_admin)
 
 
 class _Scope(Settings):
+    """The requests that the page is showing figures for."""
+
     route: str | None = None
     tag: str | None = None
     policy_id: str | None = None
@@ -41,11 +43,13 @@ class _Scope(Settings):
 
     @property
     def since(self) -> float:
-        """The same for the totals and the list."""
+        """The start of the time range, rounded so that the totals and the list cover the same requests."""
         return period_start(max(0, time.time() - self.hours * 3600)) if self.hours else 0
 
 
 class _Listing(_Scope):
+    """A search of the decision log."""
+
     action: Action | None = None
     flag: Flag | None = None
     words: str = Field("", max_length=200)
@@ -59,6 +63,8 @@ class _Listing(_Scope):
 
 
 class _Question(Settings):
+    """A question typed into the playground."""
+
     route: str
     question: str
 
@@ -72,7 +78,7 @@ class _Question(Settings):
 
 @router.get("/overview")
 async def overview(request: Request, scope: Annotated[_Scope, Query()]) -> Response:
-    """Answers while the store is down too, since that is when its problems are wanted."""
+    """The totals, routes and promises. It answers while the store is down too, to report that problem."""
     engine = engine_of(request)
     summary, store_problem = None, engine.store.problem
     try:
@@ -100,7 +106,7 @@ async def overview(request: Request, scope: Annotated[_Scope, Query()]) -> Respo
         "paused_models": ", ".join(engine.paused_models),
         "failing_models": ", ".join(engine.failing_models),
     }
-    return _private(
+    return _response(
         {
             "summary": summary,
             "routes": routes,
@@ -114,9 +120,10 @@ async def overview(request: Request, scope: Annotated[_Scope, Query()]) -> Respo
 
 @router.get("/decisions")
 async def decisions(request: Request, asked: Annotated[_Listing, Query()]) -> Response:
+    """One page of the decision log, newest first."""
     search = LogQuery(**asked.model_dump(exclude={"hours", "before"}), since=asked.since)
     found, rest = await engine_of(request).store.search(search, PAGE_SIZE, asked.position)
-    return _private(
+    return _response(
         {
             "decisions": [_without_samples(row, _PREVIEW_CHARS) for row in found],
             "older": rest and f"{rest.time!r}_{rest.id}",
@@ -128,48 +135,51 @@ async def decisions(request: Request, asked: Annotated[_Listing, Query()]) -> Re
 
 @router.get("/decisions/{name}")
 async def decision(request: Request, name: str, seen: str = "") -> Response:
-    """Telling a decision's story takes time, so one whose `version` was `seen` is not told again."""
+    """One decision in full. That is slow to build, so it is skipped if the page has `seen` this version."""
     engine = engine_of(request)
     if (found := await engine.store.decision(name)) is None:
         raise RequestError(404, "No decision has this id. It is not logged yet, or no longer kept.")
-    return _private({"version": seen} if seen == _version(found) else await _opened(engine, found))
+    return _response({"version": seen} if seen == _version(found) else await _decision_details(engine, found))
 
 
 @router.post("/feedback")
 async def feedback(request: Request, given: Feedback) -> Response:
     caller = Caller(request.scope["request_id"])
     correct = await engine_of(request).feedback(caller, given.id, given.answer, given.correct)
-    return _private({"correct": correct})
+    return _response({"correct": correct})
 
 
 @router.post("/ask")
 async def ask(request: Request, asked: _Question) -> Response:
+    """Route a question from the playground, and return its decision in full."""
     engine = engine_of(request)
     body = {"model": asked.route, "messages": [{"role": "user", "content": asked.question}]}
     delivery = engine.open(body, Caller(request.scope["request_id"]), shadow=False)
     await while_connected(request.receive, delivery.whole())
     assert delivery.outcome.record
-    # As the log would hold it, were text stored and the store up.
+    # Built here and not read from the log, since text may not be stored and the store may be down.
     logged = asdict(delivery.outcome.record) | {"feedback": None}
     text = reporting.text_of(delivery.context, delivery.outcome)
-    return _private(await _opened(engine, logged | {"text": text}) | {"version": _version(logged)})
+    return _response(await _decision_details(engine, logged | {"text": text}) | {"version": _version(logged)})
 
 
-async def _opened(engine: Engine, record: Json) -> Json:
-    story = None
+async def _decision_details(engine: Engine, record: Json) -> Json:
+    detail = None
     if record["text"]:
         route = engine.config.routes.get(record["route"])
-        story = await asyncio.to_thread(tell, record, route.policy if route else ScoringSettings())
+        detail = await asyncio.to_thread(
+            describe_replies, record, route.policy if route else ScoringSettings()
+        )
     return _without_samples(record) | {
         "version": _version(record),
         "why": explain(record),
-        "story": story,
+        "detail": detail,
         "stores_text": engine.config.log.text,
     }
 
 
 def _version(record: Json) -> str:
-    """It changes when an audit ends or feedback comes."""
+    """A hash of the parts of a decision that change when an audit ends or feedback comes."""
     parts = (
         len(record["calls"]),
         *(record[name] for name in ("reason", "agrees", "cheap_was_worse", "feedback")),
@@ -188,5 +198,5 @@ def _without_samples(record: Json, chars: int | None = None) -> Json:
     }
 
 
-def _private(body: Json) -> Response:
+def _response(body: Json) -> Response:
     return json_response(body, headers=HEADERS)

@@ -1,6 +1,6 @@
-"""A decision's replies, read again from its stored text: who said what, and where they part.
+"""What the page shows of a decision's replies, rebuilt from the stored text.
 
-A decision's reasoning graph, rebuilt from its samples.
+A `place` is an answer's position in the ranking, where 0 is the leading answer.
 """
 
 from collections.abc import Sequence
@@ -20,47 +20,14 @@ from allroads.schema import Json
 from allroads.state import RequestStatus
 from allroads.state.decision_log.records import is_cheap
 
-
-def reasoning(
-    assessor: Assessor,
-    samples: Sequence[Sample],
-    answers: Sequence[Candidate],
-    reference: int | None,
-    settings: ScoringSettings,
-    *,
-    clears: bool,
-) -> Json:
-    """The `graph` and the `chains`, whose steps are judged against the answer in the place `reference`.
-
-    With none, no step is suspect. With `clears`, nor is any of that answer's own.
-    """
-    ranked = sorted(answers, key=lambda each: each is not answers[reference or 0])
-    assessment = Assessment(assessor.assess(samples).chains, tuple(ranked))
-    question = assessor.asked.question.text
-    try:
-        found = stepwise.attribute(question, assessment, settings.step_scorer, weights=settings.step_weights)
-    except InputError:
-        # The step scorers that use a model have a size limit, which the default has not.
-        found = stepwise.attribute(question, assessment)
-    cleared = range(len(samples)) if reference is None else answers[reference].samples if clears else ()
-    chains = [
-        {
-            "source": samples[index].source,
-            "complete": chain.complete,
-            "steps": list(chain.steps),
-            "confidences": found.steps[index],
-            "suspect": None if index in cleared else found.suspects[index],
-        }
-        for index, chain in enumerate(assessment.chains)
-    ]
-    return {"graph": assessor.graph(samples).with_answers(answers).to_json(), "chains": chains}
-
-
 _MOST_RIVALS = 4
 
 
-def tell(record: Json, settings: ScoringSettings) -> Json:
-    """It can take seconds, so call it on a thread. Looking at a decision costs nothing: no judge is asked."""
+def describe_replies(record: Json, settings: ScoringSettings) -> Json:
+    """Describe each reply's answer, how the answers differ, and the reasoning graph.
+
+    This can take seconds, so call it on a thread. It calls no model, not even the route's judge.
+    """
     text = record["text"]
     assessor = _assessor(text, settings)
     samples = [*map(_sample, text["samples"])]
@@ -68,52 +35,92 @@ def tell(record: Json, settings: ScoringSettings) -> Json:
     answers = [
         Candidate(each["answer"], each["confidence"], tuple(each["samples"])) for each in text["answers"]
     ]
-    ballot = _Ballot(assessor.comparison, samples, answers)
+    voted_answers = _VotedAnswers(assessor.comparison, samples, answers)
     reflection = text.get("reflection")
     second = reflection and reflection["reply"] and _sample(reflection["reply"])
     served, large = _served(record), _large(record)
-    said_by_large = large and ballot.describe(large)
+    large_view = large and voted_answers.describe(large)
     truth = (record["feedback"] or {}).get("answer")
-    true_place = ballot.place_of_truth(truth) if truth else None
+    true_place = voted_answers.place_of_truth(truth) if truth else None
 
-    # Errors are marked against the best that is known.
+    # Suspect steps are marked against the best answer known: the truth, the large model's, or the leader.
     against, place = "leader", 0 if answers else None
     if true_place is not None:
         against, place = "truth", true_place
-    elif said_by_large and said_by_large["kind"]:
-        against, place = "large", said_by_large["place"]
-    drawn = reasoning(assessor, samples, answers, place, settings, clears=against != "leader")
+    elif large_view and large_view["kind"]:
+        against, place = "large", large_view["place"]
+    view = _graph_and_chains(
+        assessor, samples, answers, place, settings, trusts_reference=against != "leader"
+    )
     if reflection:
         if against == "leader":
             against = "told"
-            for chain in drawn["chains"]:
+            for chain in view["chains"]:
                 chain["suspect"] = None
-        chain = drawn["chains"][reflection["sample"]]
+        chain = view["chains"][reflection["sample"]]
         chain["told"] = stepwise.step_named_in(reflection["told"])
         if against == "told":
             chain["suspect"] = chain["told"]
 
     rungs = {call["model"] for call in record["calls"] if call["purpose"] == Purpose.LADDER}
-    return drawn | {
+    return view | {
         "messages": (text.get("request") or {}).get("messages", []),
         "samples": [
-            ballot.describe(each, index) | {"is_rung": each.source in rungs}
+            voted_answers.describe(each, index) | {"is_rung": each.source in rungs}
             for index, each in enumerate(samples)
         ],
         "chosen": text.get("best") if record["status"] == RequestStatus.OK and is_cheap(record) else None,
-        "served": served and ballot.describe(served),
-        "large": said_by_large,
-        "reflection": reflection and reflection | {"reply": second and ballot.describe(second)},
+        "served": served and voted_answers.describe(served),
+        "large": large_view,
+        "reflection": reflection and reflection | {"reply": second and voted_answers.describe(second)},
         "pick": settings.pick,
         "true_place": true_place,
         "marked_against": against if place is not None else None,
-        "differences": ballot.differences({"reflection": second, "large": large}),
+        "differences": voted_answers.differences({"reflection": second, "large": large}),
         "without_judge": settings.matcher == "llm",
     }
 
 
-class _Ballot:
-    """The answers that were voted on, among which other replies can be placed."""
+def _graph_and_chains(
+    assessor: Assessor,
+    samples: Sequence[Sample],
+    answers: Sequence[Candidate],
+    reference: int | None,
+    settings: ScoringSettings,
+    *,
+    trusts_reference: bool,
+) -> Json:
+    """The reasoning graph, and each sample's steps scored against the answer in the place `reference`.
+
+    With no reference, no step is marked as suspect. With `trusts_reference`, none is in the samples that gave
+    that answer.
+    """
+    ranked = sorted(answers, key=lambda each: each is not answers[reference or 0])
+    assessment = Assessment(assessor.assess(samples).chains, tuple(ranked))
+    question = assessor.asked.question.text
+    try:
+        found = stepwise.attribute(question, assessment, settings.step_scorer, weights=settings.step_weights)
+    except InputError:
+        # The step scorers that use a model refuse long chains, so fall back on the default one.
+        found = stepwise.attribute(question, assessment)
+    trusted = (
+        range(len(samples)) if reference is None else answers[reference].samples if trusts_reference else ()
+    )
+    chains = [
+        {
+            "source": samples[index].source,
+            "complete": chain.complete,
+            "steps": list(chain.steps),
+            "confidences": found.steps[index],
+            "suspect": None if index in trusted else found.suspects[index],
+        }
+        for index, chain in enumerate(assessment.chains)
+    ]
+    return {"graph": assessor.graph(samples).with_answers(answers).to_json(), "chains": chains}
+
+
+class _VotedAnswers:
+    """The answers that the samples gave, with which other replies can be compared."""
 
     def __init__(
         self, comparison: Comparison, samples: Sequence[Sample], answers: Sequence[Candidate]
@@ -123,7 +130,7 @@ class _Ballot:
         self._answers = answers
 
     def describe(self, sample: Sample, index: int | None = None) -> Json:
-        """`index` is that of a sample which voted. `place` is its answer's, or that of one it agrees with."""
+        """A reply, with the `place` of the answer that it agrees with. `index` is given for a sample."""
         reading = self._comparison.read(sample)
         voted = (place for place, each in enumerate(self._answers) if index in each.samples)
         return {
@@ -143,7 +150,7 @@ class _Ballot:
         return next((place for place, is_right in enumerate(verdicts) if is_right), None)
 
     def differences(self, others: dict[str, Sample | None]) -> list[Json]:
-        """Of the leading answer from each rival, named by its place, and from each of `others`."""
+        """How the leading answer differs from the next few, and from any of `others` that matches none."""
         if not (self._answers and (leading := self._first_of(0))):
             return []
         rivals: dict[int | str, AnyReading | None] = {
@@ -177,9 +184,9 @@ class _Ballot:
 
 
 def _assessor(text: Json, settings: ScoringSettings) -> Assessor:
-    """Answers are read as the route then read them."""
-    then = text.get("grading") or {}
-    changes = {name: then[name] for name in ("answer_pattern", "json_fields") if name in then}
+    """An assessor that reads answers with the settings that the route had at the time."""
+    stored = text.get("grading") or {}
+    changes = {name: stored[name] for name in ("answer_pattern", "json_fields") if name in stored}
     changes |= {"scorer": "vote", "matcher": "lexical" if settings.matcher == "llm" else settings.matcher}
     return Assessor(RequestView(text.get("request") or text["question"]), settings.model_copy(update=changes))
 
@@ -188,18 +195,20 @@ def _served(record: Json) -> Sample | None:
     text = record["text"]
     if text["reply"] is None:
         return None
-    how = text.get("grading") or {}
-    calls = calls_in(how.get("tool_calls") or ())
-    # Where there are only calls, they stand in the place of the text.
-    said = "" if calls and text["reply"].startswith("[{") else text["reply"]
-    return Sample(said, tool_calls=calls, usable=how.get("is_whole", True), source=record["served_by"] or "")
+    stored = text.get("grading") or {}
+    calls = calls_in(stored.get("tool_calls") or ())
+    # A reply with only tool calls is stored with their JSON as its text.
+    content = "" if calls and text["reply"].startswith("[{") else text["reply"]
+    return Sample(
+        content, tool_calls=calls, usable=stored.get("is_whole", True), source=record["served_by"] or ""
+    )
 
 
 def _large(record: Json) -> Sample | None:
     if audit := record["text"].get("audit_reply"):
         return _sample(audit)
-    went_up = record["shadow"] or (record["action"] == Action.ESCALATE and not is_cheap(record))
-    return _served(record) if went_up and record["status"] == RequestStatus.OK else None
+    is_from_large = record["shadow"] or (record["action"] == Action.ESCALATE and not is_cheap(record))
+    return _served(record) if is_from_large and record["status"] == RequestStatus.OK else None
 
 
 def _sample(stored: Json) -> Sample:

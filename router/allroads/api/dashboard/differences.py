@@ -1,4 +1,4 @@
-"""Two queries, programs, objects or tool calls, line against line."""
+"""A line-by-line diff of two structured replies: queries, programs, objects or tool calls."""
 
 import json
 import re
@@ -22,10 +22,11 @@ _CLAUSE = re.compile(
 )
 
 Line = tuple[str, list[str]]
-"""Its sign, and its text in parts, of which every second one is changed. `…` stands for lines left out."""
+"""A sign (" ", "-", "+", or "…" for lines left out), and the text in alternately same and changed parts."""
 
 
 def difference(a: AnyReading, b: AnyReading) -> Json:
+    """The lines of the diff, and whether the replies were cut to fit."""
     old, new = _laid_out(a).splitlines(), _laid_out(b).splitlines()
     return {
         "lines": list(_lines(old[:_MOST_LINES], new[:_MOST_LINES])),
@@ -34,7 +35,7 @@ def difference(a: AnyReading, b: AnyReading) -> Json:
 
 
 def _laid_out(reading: AnyReading) -> str:
-    """A field or a clause to a line."""
+    """The reply's text with one field or SQL clause on each line."""
     text = reading.answer
     if reading.kind == Kind.TOOL_CALL and (calls := stated_calls(text)):
         return "\n".join(f"{name}({_indented(arguments)})" for name, arguments in calls)

@@ -1,7 +1,4 @@
-"""Why an action was taken, in plain words.
-
-Where a route's policy changes its action, on the scale of confidence.
-"""
+"""A policy in the page's terms: its thresholds, and why it took an action, in plain words."""
 
 from allroads.policy.protocol import Action, Window
 from allroads.policy.reasons import Reason, ReasonCode
@@ -13,7 +10,7 @@ from allroads.state.decision_log.records import is_cheap
 
 
 def thresholds(policy: PolicySettings, window: Window) -> list[Json]:
-    """For a `lowest_percent` rule, `at` is the present cut-off, which moves with the traffic."""
+    """The confidences at which the policy's action changes. A `lowest_percent` one moves with traffic."""
     found: list[Json] = []
     taken = 0.0
     for action, rule in (("escalate", policy.escalate), ("reflect", policy.reflect)):
@@ -39,12 +36,13 @@ _FOUND = {
 
 
 def explain(decision: Json) -> str:
+    """A few sentences on what the samples showed, what the policy did and what was served."""
     reason = None
     if code := decision["reason_code"]:
         reason = Reason(ReasonCode(code), decision["reason_value"])
     parts = (_evidence(decision, reason), reason.sentence, _cut_off(decision, reason)) if reason else ()
-    ending = _outcome(decision) if decision["status"] == RequestStatus.OK else _mishap(decision)
-    return " ".join(filter(None, (*parts, ending, _hindrance(decision), _toss(decision))))
+    ending = _outcome(decision) if decision["status"] == RequestStatus.OK else _failure(decision)
+    return " ".join(filter(None, (*parts, ending, _degradation(decision), _promise_check(decision))))
 
 
 def _cut_off(decision: Json, reason: Reason) -> str | None:
@@ -53,13 +51,13 @@ def _cut_off(decision: Json, reason: Reason) -> str | None:
     return None
 
 
-def _hindrance(decision: Json) -> str | None:
-    """Why it is degraded, where nothing else has said."""
-    is_said = _fell_back(decision) or decision["reason_code"] in (
+def _degradation(decision: Json) -> str | None:
+    """Why the reply was degraded, unless another sentence says so."""
+    is_explained = _fell_back(decision) or decision["reason_code"] in (
         ReasonCode.BUDGET_SPENT,
         ReasonCode.BUDGET_NEARLY_SPENT,
     )
-    if decision["degraded"] and decision["status"] == RequestStatus.OK and not is_said:
+    if decision["degraded"] and decision["status"] == RequestStatus.OK and not is_explained:
         return (
             "It is degraded: a fault, the clock or a budget kept the policy from part of what it wanted, "
             "or the reply was unfit for its request."
@@ -67,15 +65,17 @@ def _hindrance(decision: Json) -> str | None:
     return None
 
 
-def _toss(decision: Json) -> str | None:
+def _promise_check(decision: Json) -> str | None:
     """What a promise did with a cheap reply that the policy had accepted."""
     if (chance := decision.get("chance_up")) is None:
         return None
     if decision["reason_code"] != ReasonCode.PROMISE_CHECK:
-        return f"The promise gave it a {chance:.0%} chance of going up for a check, and it stayed."
+        return f"The promise gave it a {chance:.0%} chance of being escalated for a check, and it was not."
     if chance == 1:
-        return "It was certain to go up, so the promise had nothing at stake and made no check."
-    return f"Its chance of going up was {chance:.0%}. {_FOUND[decision['cheap_was_worse']]}"
+        return "It was certain to be escalated, so the promise made no check."
+    return (
+        f"Its chance of being escalated for a check was {chance:.0%}. {_FOUND[decision['cheap_was_worse']]}"
+    )
 
 
 def _evidence(decision: Json, reason: Reason) -> str | None:
@@ -110,7 +110,7 @@ def _evidence(decision: Json, reason: Reason) -> str | None:
     return f"{votes} of {drawn} samples gave the leading answer, {score}.{field}"
 
 
-def _mishap(decision: Json) -> str:
+def _failure(decision: Json) -> str:
     if decision["status"] == RequestStatus.CANCELLED:
         return "The client hung up before it had the whole reply."
     what = (
@@ -123,7 +123,7 @@ def _mishap(decision: Json) -> str:
 
 
 def _fell_back(decision: Json) -> bool:
-    """A sample was served in place of the large model's reply, or of a second one."""
+    """Whether a sample was served because the escalation or the reflection failed."""
     if decision["action"] == Action.ESCALATE:
         return is_cheap(decision)
     text = decision["text"] or {}

@@ -1,4 +1,4 @@
-"""The page's own files. They hold no data, so they need no key."""
+"""Serving the page's static files. They hold no data, so they need no key."""
 
 import asyncio
 from functools import cache
@@ -30,7 +30,7 @@ HEADERS = {
 }
 
 
-async def shell(request: Request) -> Response:
+async def index(request: Request) -> Response:
     return await _file("index.html")
 
 

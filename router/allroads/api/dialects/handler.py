@@ -3,22 +3,31 @@
 from collections.abc import AsyncGenerator, Callable
 from contextlib import aclosing
 from dataclasses import replace
+from functools import lru_cache
+from urllib.parse import quote
 
 from fastapi import Request, Response
 
 from allroads.api.access import engine_of
 from allroads.api.dialects.base import Dialect
 from allroads.api.dialects.sse import EventStream
-from allroads.api.transport import admitted, json_response, report_headers, while_connected
+from allroads.api.transport import json_response, read_request, while_connected
 from allroads.engine import Caller, Delivery
 from allroads.errors import RequestError
 from allroads.schema import Json
+
+_IN_HEADERS = {
+    key: f"x-allroads-{key.replace('_', '-')}"
+    for key in ("id", "action", "confidence", "compared_as", "samples", "cost_usd", "degraded")
+}
+_HEADER_CHARS = 200
+_HEADER_SAFE = " !\"#$&'()*+,/:;<=>?@[\\]^`{|}"
 
 
 async def answer(dialect_for: Callable[[Json, Caller], Dialect], request: Request) -> Response:
     """Read the request in its dialect, run it through the engine, and write the reply in the same dialect."""
     engine = engine_of(request)
-    caller, dialect = await admitted(request, dialect_for)
+    caller, dialect = await read_request(request, dialect_for)
     if not dialect.shows_thinking:
         caller = replace(caller, sees_thinking=False)
     try:
@@ -26,7 +35,7 @@ async def answer(dialect_for: Callable[[Json, Caller], Dialect], request: Reques
         if delivery.context.request.stream:
             return EventStream(
                 _stream(delivery, dialect),
-                lambda: report_headers(delivery),
+                lambda: _report_headers(delivery),
                 dialect.stream_end,
                 engine.config.server.keep_alive_seconds,
             )
@@ -34,7 +43,7 @@ async def answer(dialect_for: Callable[[Json, Caller], Dialect], request: Reques
     except RequestError as error:
         _rename_parameter(error, dialect)
         raise
-    return json_response(dialect.whole(reply), headers=report_headers(delivery))
+    return json_response(dialect.whole(reply), headers=_report_headers(delivery))
 
 
 async def _stream(delivery: Delivery, dialect: Dialect) -> AsyncGenerator[bytes]:
@@ -50,3 +59,25 @@ async def _stream(delivery: Delivery, dialect: Dialect) -> AsyncGenerator[bytes]
 
 def _rename_parameter(error: RequestError, dialect: Dialect) -> None:
     error.param = dialect.parameter_names.get(error.param or "", error.param)
+
+
+def _report_headers(delivery: Delivery) -> dict[str, str]:
+    """The `allroads` object as headers. Gateways log those, so by default none holds a model's text."""
+    report, cost, decision = delivery.report, delivery.cost_usd, delivery.outcome.decision
+    headers = {} if cost is None else {"x-litellm-response-cost": f"{cost:.12f}"}
+    if not (report and decision):
+        return headers
+    headers |= {
+        name: str(report[key]).lower() for key, name in _IN_HEADERS.items() if report[key] is not None
+    }
+    headers["x-allroads-served-by"] = _quoted(report["served_by"])
+    # Not the report's reason, which can quote a field name from the replies.
+    headers["x-allroads-reason"] = _quoted(decision.reason.phrase)
+    if report["answer"] is not None and delivery.context.routing.config.server.answer_header:
+        headers["x-allroads-answer"] = quote(report["answer"][:_HEADER_CHARS].strip(), _HEADER_SAFE)
+    return headers
+
+
+@lru_cache(256)
+def _quoted(text: str) -> str:
+    return quote(text[:_HEADER_CHARS].strip(), _HEADER_SAFE + "%")

@@ -9,7 +9,8 @@ from fastapi import Response
 from starlette.requests import ClientDisconnect
 from starlette.types import Receive, Scope, Send
 
-from allroads.api.transport import as_request_error, while_connected
+from allroads.api.errors import as_request_error
+from allroads.api.transport import while_connected
 from allroads.errors import RequestError
 from allroads.schema import Json
 from allroads.wire import dumps

@@ -1,4 +1,4 @@
-"""A Hugging Face model in this process. A wave of samples is one batch, made off the event loop."""
+"""The backend for a Hugging Face model that runs in this process."""
 
 import asyncio
 import os
@@ -16,18 +16,20 @@ from allroads.models.replies.parse import new_head
 from allroads.schema import Json
 
 if TYPE_CHECKING:
-    from allroads.models.clients.local_generation import Generator
+    from allroads.models.clients.local_generation import LocalModel
 
 # One thread for all models: each batch already uses every core, and torch's seed is global.
 _THREAD = ThreadPoolExecutor(1, thread_name_prefix="allroads-generate")
 
 
 class LocalBackend(Backend):
+    """Generates on a worker thread, and loads the model on first use. `n` choices are one batch."""
+
     def __init__(self, settings: ModelSettings) -> None:
         require_extra("local", "transformers", f"The model {settings.model}")
         require_extra("local", "torch", f"The model {settings.model}")
         self._name = settings.model.removeprefix(LOCAL_PREFIX)
-        self._generator: Generator | None = None
+        self._model: LocalModel | None = None
 
     async def warm(self) -> None:
         await asyncio.get_running_loop().run_in_executor(_THREAD, self._load)
@@ -66,12 +68,12 @@ class LocalBackend(Backend):
         finally:
             cancelled.set()
 
-    def _load(self) -> "Generator":
-        if self._generator is None:
+    def _load(self) -> "LocalModel":
+        if self._model is None:
             log.info("loading model", model=self._name)
             # By default torch's threads spin while they wait, which halves its speed on a shared core.
             os.environ.setdefault("GOMP_SPINCOUNT", "5000")
-            from allroads.models.clients.local_generation import Generator
+            from allroads.models.clients.local_generation import LocalModel
 
-            self._generator = Generator(self._name)
-        return self._generator
+            self._model = LocalModel(self._name)
+        return self._model

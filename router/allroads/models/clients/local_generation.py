@@ -1,15 +1,9 @@
-"""A chat completion from transformers. Everything here blocks.
-
-A model's weights in 8 bits, since a CPU writes a token only as fast as it can read them all.
-"""
+"""Generating a chat completion with transformers. Everything here blocks, so it runs on a thread."""
 
 import copy
-import ctypes
 import json
-import mmap
 import operator
 import random
-import sys
 import threading
 from collections.abc import Callable
 from itertools import takewhile
@@ -20,70 +14,21 @@ from jinja2 import TemplateError
 from transformers import AutoModelForCausalLM, AutoTokenizer, DynamicCache, DynamicLayer
 
 from allroads.errors import InputError
+from allroads.models.clients.quantization import use_8_bits
 from allroads.models.errors import UpstreamError
 from allroads.models.replies.parse import new_completion
 from allroads.schema import Json
 from allroads.usage import Usage
 from allroads.wire import text_of
 
-# The kernel reads a row of weights in whole vectors.
-_VECTOR = 32
-# Above this many tokens at once, it pays to turn the weights into floats.
-_FEW_TOKENS = 12
-# So many rows of floats stay in the processor's cache.
-_BLOCK_ROWS = 256
-_MADV_PAGEOUT = 21
-
-
-def use_8_bits(model: Any) -> None:
-    for layer in model.modules():
-        if type(layer) is torch.nn.Linear and layer.in_features % _VECTOR == 0:
-            layer.forward = _Linear(layer.weight.detach(), layer.bias)
-            _page_out(layer.weight)
-
-
-class _Linear:
-    """Each row of weights has its own scale. The values that pass through keep their 16 bits."""
-
-    def __init__(self, weight: Any, bias: Any) -> None:
-        self._bias = bias
-        self._weight = torch.empty(weight.shape, dtype=torch.int8)
-        self._scales = torch.empty(len(weight), dtype=torch.bfloat16)
-        for rows, rounded, scales in zip(*map(_blocks, (weight, self._weight, self._scales)), strict=True):
-            floats = rows.to(torch.float32, copy=True)
-            scales.copy_((floats.abs().amax(1) / 127).clamp_(min=1e-12))
-            rounded.copy_(floats.div_(scales.float()[:, None]).round_().clamp_(-127, 127))
-
-    def __call__(self, values: Any) -> Any:
-        tokens = values.reshape(-1, values.shape[-1])
-        if len(tokens) <= _FEW_TOKENS:
-            result = torch._weight_int8pack_mm(tokens.bfloat16().contiguous(), self._weight, self._scales)
-        else:
-            tokens, floats = tokens.float(), torch.empty(_BLOCK_ROWS, tokens.shape[1])
-            parts = [tokens @ floats[: len(rows)].copy_(rows).T for rows in _blocks(self._weight)]
-            result = torch.cat(parts, 1) * self._scales
-        result = result if self._bias is None else result + self._bias
-        return result.to(values.dtype).reshape(*values.shape[:-1], -1)
-
-
-def _blocks(rows: Any) -> Any:
-    return rows.split(_BLOCK_ROWS)
-
-
-def _page_out(weight: Any) -> None:
-    """The first weights are mapped from the model's file. Linux reads them again if a model looks at them."""
-    if sys.platform == "linux":
-        into_page = weight.data_ptr() % mmap.PAGESIZE
-        start, length = weight.data_ptr() - into_page, weight.nbytes + into_page
-        ctypes.CDLL(None).madvise(ctypes.c_void_p(start), ctypes.c_size_t(length), _MADV_PAGEOUT)
-
-
 _DEFAULT_MAX_TOKENS = 512
 # Below this, dividing the logits overflows.
 _GREEDY_BELOW = 1e-3
 
 
-class Generator:
+class LocalModel:
+    """A loaded model and its tokenizer."""
+
     def __init__(self, name: str) -> None:
         self._name = name
         try:
@@ -96,7 +41,7 @@ class Generator:
         self._model = model.to(torch.accelerator.current_accelerator(check_available=True) or "cpu")
         if model.device.type == "cpu":
             use_8_bits(model)
-        self._reader = _PromptReader(model)
+        self._prompt_cache = _PromptCache(model)
         ends = model.generation_config.eos_token_id
         self._end_tokens = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {
             None
@@ -105,6 +50,7 @@ class Generator:
     def generate(
         self, body: Json, cancelled: threading.Event, on_text: Callable[[str], object] | None
     ) -> Json:
+        """Return the chat completion for a request. `on_text` gets each piece of text as it is written."""
         prompt = self._encode(body)
         prompt_tokens = prompt["input_ids"].shape[1]
         limit = self._token_limit(body, prompt_tokens)
@@ -129,7 +75,7 @@ class Generator:
             self._model.generate(
                 **prompt,
                 **(sampling if sampled else {}),
-                cache=self._reader.read(prompt["input_ids"], len(rows)),
+                cache=self._prompt_cache.read(prompt["input_ids"], len(rows)),
                 do_sample=sampled,
                 num_return_sequences=len(rows),
                 max_new_tokens=limit,
@@ -175,8 +121,8 @@ class Generator:
         return int(min(asked, context - prompt_tokens))
 
 
-class _PromptReader:
-    """Reads a prompt once for all the rows of a batch, from where it parts from the prompt before."""
+class _PromptCache:
+    """The key-value cache of the last prompt. A batch shares it, and the next prompt reuses its prefix."""
 
     def __init__(self, model: Any) -> None:
         self._model = model
@@ -186,12 +132,12 @@ class _PromptReader:
         self._can_rewind = all(type(layer) is DynamicLayer for layer in self._cache.layers)
 
     def read(self, prompt: Any, rows: int) -> Any:
-        """The cache for all but the last token, which generation starts from."""
+        """Return a cache of all but the prompt's last token, repeated for each row."""
         if not self._can_rewind:
             return None
         tokens = prompt[0, :-1].tolist()
         shared = sum(1 for _ in takewhile(bool, map(operator.eq, tokens, self._tokens)))
-        # Taken away meanwhile, since a fault would leave it half written.
+        # The kept cache is empty until this ends, since an error would leave it half written.
         cache, self._cache, self._tokens = self._cache, DynamicCache(config=self._model.config), []
         if surplus := cache.get_seq_length() - shared:
             cache.crop(-surplus)

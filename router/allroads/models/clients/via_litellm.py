@@ -1,7 +1,4 @@
-"""Every provider that litellm knows. It takes seconds to import, so it loads only for these.
-
-The addresses in a request's images and files, which litellm may fetch from this process.
-"""
+"""The backend for every provider that litellm knows. litellm takes seconds to import, so it loads late."""
 
 import asyncio
 import contextlib
@@ -25,43 +22,8 @@ from allroads.wire import loads
 _MOST_HOSTS = 20
 
 
-async def refuse_private_addresses(body: Json) -> None:
-    """litellm checks redirects itself, but not every provider's code goes through its check."""
-    contents = (message.get("content") for message in body.get("messages", ()))
-    parts = (part for content in contents if isinstance(content, list) for part in content)
-    hosts = {host for part in parts if part.get("type") != "text" for host in _hosts(part)}
-    if len(hosts) > _MOST_HOSTS:
-        raise UpstreamError(
-            400, f"images and files may come from at most {_MOST_HOSTS} hosts", param="messages"
-        )
-    for host in hosts:
-        if not host or await _is_private(host):
-            problem = "an image or a file is not at a public address. Send it as a data: URL."
-            raise UpstreamError(400, problem, code="invalid_image_url", param="messages")
-
-
-def _hosts(value: object) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
-            yield from _hosts(item)
-    elif isinstance(value, str) and value.lstrip()[:8].lower().startswith(("http://", "https://", "file:")):
-        try:
-            yield urlsplit(value.strip()).hostname or ""
-        except ValueError:
-            yield ""
-
-
-async def _is_private(host: str) -> bool:
-    try:
-        found = await asyncio.get_running_loop().getaddrinfo(host, None)
-    except (OSError, UnicodeError):
-        # What has no address here cannot be fetched from here, though the provider may know it.
-        return False
-    return not all(ipaddress.ip_address(address[4][0]).is_global for address in found)
-
-
-# litellm drops in silence what a provider lacks. Without one of these the call would not be the one that was
-# asked for, so it is refused, unless the field has a value listed here, which asks for nothing.
+# litellm silently drops the parameters that a provider lacks. Dropping one of these would change what was
+# asked for, so the call is refused, unless the value is one listed here, which has no effect.
 # `tool_choice` and `parallel_tool_calls` are not among them: the engine checks the reply against those.
 _NEVER_DROPPED: dict[str, tuple[object, ...]] = {
     "audio": (),
@@ -80,8 +42,8 @@ _NEVER_DROPPED: dict[str, tuple[object, ...]] = {
     "top_logprobs": (0,),
     "web_search_options": (),
 }
-# Otherwise it fetches tables and tokenizers, some on the event loop, and reads `.env`. Older releases lack
-# the first setting, and need the others.
+# Without these, litellm downloads tables and tokenizers, some on the event loop, and reads `.env`. Older
+# releases lack the first setting, and need the others.
 _OFFLINE = {
     "LITELLM_OFFLINE_MODE": "true",
     "LITELLM_LOCAL_MODEL_COST_MAP": "true",
@@ -123,13 +85,15 @@ def _translated_errors() -> Iterator[None]:
         status = getattr(error, "status_code", None)
         response = getattr(error, "response", None)
         headers = getattr(error, "litellm_response_headers", None) or getattr(response, "headers", None) or {}
-        fault = error_from_response(status if isinstance(status, int) else 502, _as_received(error), headers)
-        fault.may_be_billed = _broke_off(error)
-        raise fault from None
+        translated = error_from_response(
+            status if isinstance(status, int) else 502, _original_error(error), headers
+        )
+        translated.may_be_billed = _broke_off(error)
+        raise translated from None
 
 
-def _as_received(error: BaseException) -> object:
-    """The provider's own error, which litellm rewords. It is among the causes, or quoted in the message."""
+def _original_error(error: BaseException) -> object:
+    """The provider's own error body, found among the causes of litellm's error or quoted in its message."""
     # Some of its messages end in a traceback.
     message = str(getattr(error, "message", error)).partition("\nTraceback")[0]
     received: object = message
@@ -145,7 +109,7 @@ def _as_received(error: BaseException) -> object:
 
 
 def _broke_off(error: BaseException | None) -> bool:
-    """Whether the call was sent and its reply lost, which litellm tells only by an error's causes."""
+    """Whether the call was sent and its reply lost, which only the causes of litellm's error show."""
     import httpx
 
     while error and not isinstance(error, httpx.ReadError | httpx.ReadTimeout | httpx.RemoteProtocolError):
@@ -154,16 +118,18 @@ def _broke_off(error: BaseException | None) -> bool:
 
 
 class LiteLLMBackend(Backend):
+    """Calls a provider's own API through litellm."""
+
     def __init__(self, settings: ModelSettings, timeout_seconds: float) -> None:
         self._model = settings.model
         self._headers = {name: value.get_secret_value() for name, value in settings.headers.items()}
         self._litellm: Any = None
-        self._untaken: frozenset[str] = frozenset()
+        self._unsupported: frozenset[str] = frozenset()
         self._fixed = {
             "model": settings.model,
             "api_key": settings.api_key.get_secret_value() if settings.api_key else None,
             "timeout": timeout_seconds,
-            # Retries are ours alone, or they would multiply.
+            # The engine retries, so litellm must not.
             "num_retries": 0,
             "max_retries": 0,
             "drop_params": True,
@@ -175,16 +141,17 @@ class LiteLLMBackend(Backend):
         await asyncio.to_thread(check_provider, self._model)
         self._litellm = _import_litellm()
         model, provider, *_ = self._litellm.get_llm_provider(self._model)
-        if taken := self._litellm.get_supported_openai_params(model, provider):
-            self._untaken = frozenset(_NEVER_DROPPED).difference(taken)
+        if supported := self._litellm.get_supported_openai_params(model, provider):
+            self._unsupported = frozenset(_NEVER_DROPPED).difference(supported)
 
     async def _arguments(self, body: Json, headers: Headers) -> Json:
+        """The keyword arguments for litellm. Raises if it would drop a parameter that matters."""
         if self._litellm is None:
             try:
                 await self.warm()
             except InputError as error:
                 raise UpstreamError(502, str(error)) from None
-        await refuse_private_addresses(body)
+        await _refuse_private_addresses(body)
         for name, neutral in _NEVER_DROPPED.items():
             if name in body and body[name] not in neutral and self._would_drop(name, body):
                 problem = f"its provider does not take `{name}`"
@@ -197,8 +164,8 @@ class LiteLLMBackend(Backend):
     def _would_drop(self, name: str, body: Json) -> bool:
         if name in body.get("allowed_openai_params", ()):
             return False
-        if name != "service_tier" or name in self._untaken:
-            return name in self._untaken
+        if name != "service_tier" or name in self._unsupported:
+            return name in self._unsupported
         # A provider that has tiers may still lack this one.
         model, provider, *_ = self._litellm.get_llm_provider(self._model)
         mapped = functools.partial(
@@ -218,7 +185,7 @@ class LiteLLMBackend(Backend):
             # Not every provider takes it, and the engine converts what comes.
             del arguments["encoding_format"]
         if "dimensions" in arguments:
-            # So that litellm refuses it, where it would have given vectors of another length.
+            # Have litellm refuse `dimensions` where it would drop it and return vectors of another length.
             arguments |= {"drop_params": False, "user": None}
         with _translated_errors(), redaction.including_spawned_work():
             return _as_json(await self._litellm.aembedding(**arguments))
@@ -230,11 +197,13 @@ class LiteLLMBackend(Backend):
                 chunks = await self._litellm.acompletion(**arguments, stream=True)
             async with contextlib.aclosing(chunks):
                 async for chunk in chunks:
-                    yield _with_own_ending(_as_json(chunk), getattr(chunks, "received_finish_reason", None))
+                    yield _with_native_finish_reason(
+                        _as_json(chunk), getattr(chunks, "received_finish_reason", None)
+                    )
 
 
-def _with_own_ending(chunk: Json, reason: object) -> Json:
-    """In a stream too, litellm says "stop" for what it has no word for. Only its wrapper keeps the truth."""
+def _with_native_finish_reason(chunk: Json, reason: object) -> Json:
+    """Add the provider's own finish reason, which litellm reports as "stop" if it does not know it."""
     for choice in chunk.get("choices", ()):
         if reason and choice.get("finish_reason"):
             choice["provider_specific_fields"] = {"native_finish_reason": reason} | choice.get(
@@ -246,3 +215,41 @@ def _with_own_ending(chunk: Json, reason: object) -> Json:
 def _as_json(reply: Any) -> Json:
     data: Json = loads(json.dumps(reply.model_dump(exclude_none=True, warnings=False), default=str).encode())
     return data
+
+
+async def _refuse_private_addresses(body: Json) -> None:
+    """Raise if an image or a file is at a private address, since litellm may fetch it from this process.
+
+    litellm checks redirects itself, but not every provider's code uses that check.
+    """
+    contents = (message.get("content") for message in body.get("messages", ()))
+    parts = (part for content in contents if isinstance(content, list) for part in content)
+    hosts = {host for part in parts if part.get("type") != "text" for host in _hosts(part)}
+    if len(hosts) > _MOST_HOSTS:
+        raise UpstreamError(
+            400, f"images and files may come from at most {_MOST_HOSTS} hosts", param="messages"
+        )
+    for host in hosts:
+        if not host or await _is_private(host):
+            problem = "an image or a file is not at a public address. Send it as a data: URL."
+            raise UpstreamError(400, problem, code="invalid_image_url", param="messages")
+
+
+def _hosts(value: object) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _hosts(item)
+    elif isinstance(value, str) and value.lstrip()[:8].lower().startswith(("http://", "https://", "file:")):
+        try:
+            yield urlsplit(value.strip()).hostname or ""
+        except ValueError:
+            yield ""
+
+
+async def _is_private(host: str) -> bool:
+    try:
+        found = await asyncio.get_running_loop().getaddrinfo(host, None)
+    except (OSError, UnicodeError):
+        # What has no address here cannot be fetched from here, though the provider may know it.
+        return False
+    return not all(ipaddress.ip_address(address[4][0]).is_global for address in found)

@@ -4,10 +4,11 @@ import asyncio
 from collections import Counter, deque
 
 Client = str | None
+"""The name of a client key, or None where there are no keys."""
 
 
 class ConcurrencyLimit:
-    """A slot that comes free goes to the waiting client that holds the fewest."""
+    """A semaphore whose freed slot goes to the waiting client that holds the fewest."""
 
     def __init__(self, count: int) -> None:
         self._free = count
@@ -34,11 +35,11 @@ class ConcurrencyLimit:
         self._free += 1
         self._held[client] -= 1
         while self._free and self._waiting:
-            neediest = min(self._waiting, key=self._held.__getitem__)
-            # It goes to the back, so that clients with equal shares take turns.
-            queue = self._waiting.pop(neediest)
+            next_client = min(self._waiting, key=self._held.__getitem__)
+            # It is reinserted last, so that clients with equal shares take turns.
+            queue = self._waiting.pop(next_client)
             if not (turn := queue.popleft()).cancelled():
-                self.take_if_free(neediest)
+                self.take_if_free(next_client)
                 turn.set_result(None)
             if queue:
-                self._waiting[neediest] = queue
+                self._waiting[next_client] = queue

@@ -1,4 +1,4 @@
-"""When a failed call is made again, and when a model is left alone."""
+"""Retrying failed calls, and the circuit breaker that pauses a failing model."""
 
 import time
 from collections.abc import Awaitable, Callable
@@ -29,25 +29,25 @@ _BACKOFF = wait_exponential(0.1) + wait_random(0, 0.1)
 # A longer Retry-After is passed on to the client, not waited out.
 _LONGEST_WAIT_SECONDS = 5
 _FAILING_AFTER = 2
-# A server may fail on a history that it cannot read. When this many in a row fail, the server is at fault.
+# An HTTP 500 may be caused by one conversation. Once this many fail in a row, the server is the cause.
 _MANY_CONVERSATIONS = 5
-_OF_THE_MODEL = ("upstream_credentials", "insufficient_quota", "model_not_found")
+_MODEL_FAULTS = ("upstream_credentials", "insufficient_quota", "model_not_found")
 
 
 @dataclass(slots=True)
 class Retries:
-    """Shared by all the calls of one request."""
+    """The retries that one request has left, which all its calls share."""
 
     left: int
     asked_to_wait: dict[str, tuple[float, UpstreamError]] = field(default_factory=dict)
-    """Until when, and why, a model must not be called."""
+    """For each model that sent a Retry-After: until when not to call it, and its error."""
 
     async def after(
         self, failure: UpstreamError, attempt: Callable[[], Awaitable[Result]], deadline: float, keep: int
     ) -> Result:
-        """Carry on from a first failure, and leave `keep` retries for the calls still to come.
+        """Retry a call whose first attempt failed, leaving `keep` retries for later calls.
 
-        tenacity is entered only now, since it would add a tenth to the CPU of a healthy request.
+        The first attempt is made without tenacity, which would add a tenth to a healthy request's CPU.
         """
 
         def cannot_afford(state: RetryCallState) -> bool:
@@ -74,7 +74,7 @@ def _wait(state: RetryCallState) -> float:
 
 
 @dataclass(slots=True)
-class _Run:
+class _FailureStreak:
     """One client's failures in a row."""
 
     failures: int = 0
@@ -82,51 +82,60 @@ class _Run:
     open_until: float = 0
     next_probe: float = 0
     conversations: set[int] | None = field(default_factory=set)
-    """The few that may be at fault themselves, and are alone paused. None once the model is."""
+    """The conversations that failed, while only they are paused. None once the whole model is."""
 
 
 class Breaker:
-    """Refuses a client's calls for a while after a run of its failures. None pauses a model for all."""
+    """A model's circuit breaker. After a client's calls fail repeatedly, it refuses them for a while.
+
+    It counts for each client separately, so that one client cannot pause a model for the others.
+    """
 
     def __init__(self) -> None:
-        self._runs: dict[Client, _Run] = {}
+        self._streaks: dict[Client, _FailureStreak] = {}
         self._failures = 0
 
     @property
     def is_open(self) -> bool:
-        return any(time.monotonic() < run.open_until for run in self._runs.values())
+        """Whether the model is paused for any client."""
+        return any(time.monotonic() < streak.open_until for streak in self._streaks.values())
 
     @property
     def is_failing(self) -> bool:
+        """Whether the latest calls, from any client, have failed."""
         return self._failures >= _FAILING_AFTER
 
     def check(self, client: Client, body: Json, limits: LimitSettings) -> None:
-        if (run := self._runs.get(client)) and (now := time.monotonic()) < run.open_until:
-            if run.conversations and conversation_of(body) not in run.conversations:
+        """Raise if the model is paused for this client and conversation."""
+        if (streak := self._streaks.get(client)) and (now := time.monotonic()) < streak.open_until:
+            if streak.conversations and conversation_of(body) not in streak.conversations:
                 return
-            if now < run.next_probe:
+            if now < streak.next_probe:
                 problem = "paused after repeated failures"
                 raise UpstreamError(
-                    run.status, problem, code="circuit_open", retry_after=run.open_until - now
+                    streak.status, problem, code="circuit_open", retry_after=streak.open_until - now
                 )
-            # A model is often back long before the time that it named.
-            run.next_probe = now + limits.breaker_seconds
+            # Let one call through now and then: a model is often back long before its Retry-After.
+            streak.next_probe = now + limits.breaker_seconds
 
     def succeeded(self, client: Client) -> None:
         self._failures = 0
-        self._runs.pop(client, None)
+        self._streaks.pop(client, None)
 
     def failed(self, client: Client, body: Json, error: UpstreamError, limits: LimitSettings) -> None:
-        """A request that is itself at fault says nothing of the model."""
-        if not (error.transient or error.code in _OF_THE_MODEL):
+        """Count a failed call, unless the request itself was at fault."""
+        if not (error.transient or error.code in _MODEL_FAULTS):
             return
-        run, now = self._runs.setdefault(client, _Run()), time.monotonic()
-        self._failures, run.failures = self._failures + 1, run.failures + 1
-        if run.conversations is not None:
-            run.conversations.add(conversation_of(body))
-            may_be_its_own = error.status == 500 or error.code == INTERRUPTED
-            if not may_be_its_own or len(run.conversations) >= _MANY_CONVERSATIONS:
-                run.conversations = None
-        if run.failures >= limits.breaker_failures:
-            run.status, run.next_probe = 429 if error.status == 429 else 503, now + limits.breaker_seconds
-            run.open_until = max(run.next_probe, now + min(error.retry_after or 0, 60))
+        streak, now = self._streaks.setdefault(client, _FailureStreak()), time.monotonic()
+        self._failures, streak.failures = self._failures + 1, streak.failures + 1
+        if streak.conversations is not None:
+            streak.conversations.add(conversation_of(body))
+            may_be_the_request = error.status == 500 or error.code == INTERRUPTED
+            if not may_be_the_request or len(streak.conversations) >= _MANY_CONVERSATIONS:
+                streak.conversations = None
+        if streak.failures >= limits.breaker_failures:
+            streak.status, streak.next_probe = (
+                429 if error.status == 429 else 503,
+                now + limits.breaker_seconds,
+            )
+            streak.open_until = max(streak.next_probe, now + min(error.retry_after or 0, 60))

@@ -1,0 +1,1 @@
+"""Checking, parsing and reshaping a model's replies. Start at `parse.py`, which defines the types."""

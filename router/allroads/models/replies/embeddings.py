@@ -8,7 +8,7 @@ from allroads.schema import Json
 
 
 def in_encoding(reply: Json, encoding: str | None) -> Json:
-    """Convert each vector to `base64` or `float`. Any other encoding is the server's own business."""
+    """Convert each vector to `base64` or `float`. A reply in any other encoding is left as it is."""
     if encoding not in (None, "float", "base64"):
         return reply
     convert = _as_base64 if encoding == "base64" else _as_floats
@@ -26,7 +26,7 @@ def _as_floats(vector: list[float] | str) -> list[float]:
 
 
 def _as_base64(vector: list[float] | str) -> str:
-    """As OpenAI writes it: little-endian 32-bit floats."""
+    """Encode as OpenAI does: little-endian 32-bit floats."""
     if isinstance(vector, str):
         return vector
     return base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()

@@ -1,9 +1,5 @@
-"""A model's replies, checked and parsed once. Each keeps its `raw` JSON, which is what a client gets.
+"""A model's replies and chunks, checked and parsed once. Each keeps its `raw` JSON, which a client gets."""
 
-Finish reasons, as each provider spells them.
-"""
-
-import re
 import time
 import uuid
 from collections.abc import Sequence
@@ -11,44 +7,10 @@ from itertools import repeat
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from allroads.models.errors import INTERRUPTED, UpstreamError, bad_reply_error, error_from_response
+from allroads.models.replies.finish_reasons import FAILED, finish_reason_of
 from allroads.schema import Json
 from allroads.usage import Usage, checked_report, read_usage, rescaled_report
 from allroads.wire import dumps, estimate_tokens
-
-BROKE_OFF = "error"
-
-_OURS = frozenset(("stop", "length", "tool_calls", "content_filter", "function_call"))
-_MEANINGS = (
-    (
-        "content_filter",
-        r"filter|safety|toxic|recitation|block|prohibit|guardrail|sensitive|refus|moderat|spii",
-    ),
-    ("length", r"length|max|limit|context|pause|compaction|continuation|truncat"),
-    (
-        BROKE_OFF,
-        r"error|abort|fail|cancel|interrupt|insufficient|resource|overload|time.?out|malformed|unexpected"
-        r"|too_many|missing",
-    ),
-    ("tool_calls", r"tool|function"),
-    ("stop", r"stop|^eo[stg]|^end|^complete|^finish(ed)?$|^done|^normal|^success"),
-)
-
-
-def ending_of(choice: Json) -> str | None:
-    """One of OpenAI's reasons, `BROKE_OFF`, or None while the choice goes on."""
-    if not (given := choice.get("finish_reason")) or (reason := str(given).lower()) in ("null", "none"):
-        return None
-    # OpenRouter and litellm say "stop" for what they have no word for, and keep the truth beside it.
-    fields = own if isinstance(own := choice.get("provider_specific_fields"), dict) else choice
-    if reason == "stop" and (native := fields.get("native_finish_reason")):
-        return _meaning(str(native).lower()) or reason
-    # A reply that ended for a reason we do not know is not called complete.
-    return reason if reason in _OURS else _meaning(reason) or "length"
-
-
-def _meaning(reason: str) -> str | None:
-    return next((meaning for meaning, words in _MEANINGS if re.search(words, reason[:100])), None)
-
 
 if TYPE_CHECKING:
     from openai.types.chat import ChatCompletionMessageToolCallUnionParam as ToolCall
@@ -59,6 +21,8 @@ _THOUGHTS = ("thinking", "reasoning", "reasoning_text")
 
 
 class Choice(NamedTuple):
+    """One of a reply's choices."""
+
     content: str
     reasoning: str
     tool_calls: "Sequence[ToolCall]"
@@ -85,31 +49,33 @@ class Choice(NamedTuple):
         return estimate_tokens(f"{self.reasoning}{self.content}{self.tool_calls or ''}")
 
     def rewritten(self, content: str, reasoning: str, finish_reason: str) -> "Choice":
+        """A copy with other text, reasoning and finish reason."""
         message = {**self.raw["message"], "content": content, "reasoning_content": reasoning or None}
         return Choice.of({**self.raw, "message": message, "finish_reason": finish_reason})
 
 
 class Completion(NamedTuple):
-    """A whole reply. It is the last event of every call, and the only one of a call that is not streamed."""
+    """A whole reply. It is the last event of every call, and the only one of an unstreamed call."""
 
     choices: Sequence[Choice]
     usage: Usage
     raw: Json
     was_streamed: bool = False
-    """Its chunks came before it."""
+    """Whether it was put together from chunks that have been yielded already."""
 
     @property
     def first(self) -> Choice:
         return self.choices[0]
 
     def counted(self, prompt_tokens: int) -> "Completion":
-        """With an estimate of its usage, if the server gave none."""
+        """The reply with an estimate of its usage, if the server reported none."""
         if not self.usage.estimated:
             return self
         usage = Usage(prompt_tokens, sum(choice.estimated_tokens for choice in self.choices), estimated=True)
         return self._replace(usage=usage, raw={**self.raw, "usage": usage.to_json()})
 
     def with_choices(self, choices: Sequence[Choice], report: Json | None = None) -> "Completion":
+        """A copy with these choices, numbered from 0, and optionally another `usage` object."""
         choices = [choice._replace(raw={**choice.raw, "index": i}) for i, choice in enumerate(choices)]
         raw = {
             **self.raw,
@@ -120,7 +86,7 @@ class Completion(NamedTuple):
         return Completion(choices, usage, raw)
 
     def split(self) -> list["Completion"]:
-        """A reply for each choice, which share the output tokens by their length."""
+        """One reply for each choice. The output tokens are divided by the choices' lengths."""
         if len(self.choices) == 1:
             return [self]
         sizes = [choice.estimated_tokens + 1 for choice in self.choices]
@@ -147,11 +113,12 @@ class Chunk(NamedTuple):
 
 
 Event = Chunk | Completion
+"""What a call yields: any chunks, and then the whole reply."""
 UNCOUNTED = Usage(estimated=True)
 
 
 def joined(replies: Sequence[Completion]) -> Completion:
-    """Several replies as one, whose usage counts the prompt once, as OpenAI's does."""
+    """Join several replies into one, whose usage counts the prompt once, as OpenAI's does."""
     choices = [choice for reply in replies for choice in reply.choices]
     return replies[0].with_choices(choices, rescaled_report([reply.raw["usage"] for reply in replies]))
 
@@ -162,25 +129,27 @@ def says_something(message: Json) -> bool:
 
 
 def new_head(model: str) -> Json:
+    """The `id`, `created` and `model` of a new reply."""
     return {"id": f"chatcmpl-{uuid.uuid4().hex}", "created": int(time.time()), "model": model}
 
 
 def new_completion(model: str, choices: list[Json], usage: Usage) -> Json:
+    """The JSON of a chat completion with these choices."""
     return {**new_head(model), "object": "chat.completion", "choices": choices, "usage": usage.to_json()}
 
 
 def parse_completion(reply: Json, model: str) -> Completion:
-    """Raise if a reply under HTTP 200 is really a failure; else fill in, in place, what servers leave out."""
-    usage = _check(reply, model, "chat.completion")
+    """Parse a reply, filling in what servers leave out (in place). Raises if it is really a failure."""
+    usage = _check_and_fill_in(reply, model, "chat.completion")
     if not reply["choices"]:
-        raise _paid(bad_reply_error("the reply has no choices"), usage)
+        raise _with_usage(bad_reply_error("the reply has no choices"), usage)
     for choice in reply["choices"]:
         message = choice.get("message")
         if not isinstance(message, dict) or not _are_objects(message.get("tool_calls") or []):
-            raise _paid(bad_reply_error("the reply has no well-formed message"), usage)
+            raise _with_usage(bad_reply_error("the reply has no well-formed message"), usage)
         message["role"] = message.get("role") or "assistant"
         if not isinstance(message.setdefault("content", None), str | None):
-            _flatten(message)
+            _flatten_content(message)
         message.setdefault("refusal", None)
         for key in ("tool_calls", "function_call", "annotations"):
             if key in message and not message[key]:
@@ -194,52 +163,53 @@ def parse_completion(reply: Json, model: str) -> Completion:
 
 
 def parse_chunk(chunk: Json, model: str) -> Chunk:
+    """Parse a chunk, filling in what servers leave out (in place). Raises if it reports a failure."""
     chunk["choices"] = chunk.get("choices") or []
     if isinstance(groq := chunk.pop("x_groq", None), dict):
         chunk.update({key: groq[key] for key in ("usage", "error") if groq.get(key)})
-    usage, has_output, finishes = _check(chunk, model, "chat.completion.chunk"), False, 0
+    usage, has_output, finishes = _check_and_fill_in(chunk, model, "chat.completion.chunk"), False, 0
     for choice in chunk["choices"]:
         delta = choice["delta"] = choice.get("delta") or {}
         if not isinstance(delta, dict):
             raise bad_reply_error("the stream has a malformed delta")
         if len(delta) == 1 and isinstance(text := delta.get("content"), str):
-            # As nearly all are.
+            # The fast path: nearly every delta is only text.
             has_output = has_output or bool(text)
         else:
-            has_output = _mend(delta) or has_output
+            has_output = _normalise_delta(delta) or has_output
         finishes += bool(choice["finish_reason"])
     return Chunk(chunk, usage, has_output, finishes)
 
 
-def _mend(delta: Json) -> bool:
-    """In place. Whether it holds more than a role."""
+def _normalise_delta(delta: Json) -> bool:
+    """Normalise a delta in place, and return whether it holds more than a role."""
     if not _are_objects(delta.get("tool_calls") or []):
         raise bad_reply_error("the stream has a malformed delta")
     for key in ("role", "tool_calls", "function_call"):
         if key in delta and not delta[key]:
             del delta[key]
     if not isinstance(delta.get("content"), str | None):
-        _flatten(delta)
+        _flatten_content(delta)
     return any(value for key, value in delta.items() if key != "role")
 
 
 def parse_embeddings(reply: Json, model: str) -> Completion:
-    """As a reply with no choices, so that it is billed like any other."""
+    """Parse embeddings as a reply with no choices, so that they are billed like any other."""
     if reply.get("error") or "data" not in reply:
         raise error_from_response(200, reply, {})
     return Completion((), read_usage(reply.get("usage")) or UNCOUNTED, reply)
 
 
 def fill_in_call(call: Json) -> None:
-    """What a client needs to run a call and to answer it."""
+    """Give a tool call the id, type and string arguments that clients need, in place."""
     call["id"] = call.get("id") or f"call_{uuid.uuid4().hex[:24]}"
     call["type"] = call.get("type") or "function"
     if isinstance(function := call.get("function"), dict) and isinstance(function.get("arguments"), dict):
         function["arguments"] = dumps(function["arguments"]).decode()
 
 
-def _flatten(message: Json) -> None:
-    """Content that came as parts becomes a string, and the thinking among them goes beside it."""
+def _flatten_content(message: Json) -> None:
+    """Turn content that came as parts into a string, moving any thinking to `reasoning_content`."""
     parts = content if isinstance(content := message["content"], list) else [content]
     message["content"] = _text_in([part for part in parts if not _is_thought(part)])
     if thinking := _text_in(list(filter(_is_thought, parts))):
@@ -262,7 +232,7 @@ def _are_objects(items: object) -> bool:
     return isinstance(items, list) and all(map(isinstance, items, repeat(dict)))
 
 
-def _paid(error: UpstreamError, usage: Usage | None) -> UpstreamError:
+def _with_usage(error: UpstreamError, usage: Usage | None) -> UpstreamError:
     error.usage = usage
     return error
 
@@ -274,17 +244,18 @@ def _interruption(choice: Json) -> UpstreamError:
     return error
 
 
-def _check(reply: Json, model: str, kind: str) -> Usage | None:
+def _check_and_fill_in(reply: Json, model: str, kind: str) -> Usage | None:
+    """The checks and defaults that replies and chunks share. Returns the usage, if there is any."""
     reported = reply.pop("usage", None)
     if usage := read_usage(reported):
         reply["usage"] = checked_report(reported)
     if reply.get("error") or reply.get("object") == "error":
-        raise _paid(error_from_response(200, reply, {}), usage)
+        raise _with_usage(error_from_response(200, reply, {}), usage)
     if not _are_objects(reply.get("choices")):
-        raise _paid(bad_reply_error("the reply has no choices"), usage)
+        raise _with_usage(bad_reply_error("the reply has no choices"), usage)
     for index, choice in enumerate(reply["choices"]):
-        if (reason := ending_of(choice)) == BROKE_OFF or choice.get("error"):
-            raise _paid(_interruption(choice), usage)
+        if (reason := finish_reason_of(choice)) == FAILED or choice.get("error"):
+            raise _with_usage(_interruption(choice), usage)
         choice["finish_reason"] = reason
         if not isinstance(choice.get("index"), int):
             choice["index"] = index

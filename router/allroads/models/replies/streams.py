@@ -1,4 +1,4 @@
-"""A whole reply as chunks, and chunks as a whole reply."""
+"""Reading a stream of chunks, and converting between chunks and a whole reply."""
 
 from collections import defaultdict
 from collections.abc import Iterator
@@ -21,7 +21,7 @@ _ENDING_KEYS = ("finish_reason", "stop_reason", "matched_stop")
 
 
 def as_chunks(completion: Json) -> Iterator[Json]:
-    """Each choice's message, then its finish, and last the usage."""
+    """Cut a whole reply into chunks: each choice's message, then its finish reason, and last the usage."""
     head = {key: value for key, value in completion.items() if key not in {"choices", "usage"}}
     head["object"] = "chat.completion.chunk"
     for choice in completion["choices"]:
@@ -41,11 +41,11 @@ def as_chunks(completion: Json) -> Iterator[Json]:
 
 
 class StreamReader:
-    """Parses one stream's chunks, and mends what takes more than one chunk to see."""
+    """Parses one stream's chunks, and repairs the faults that span chunks, such as tool call indexes."""
 
     def __init__(self, model: str) -> None:
         self._model = model
-        self._calls: defaultdict[int, _CallNumbers] = defaultdict(_CallNumbers)
+        self._calls: defaultdict[int, _CallIndexes] = defaultdict(_CallIndexes)
 
     def read(self, raw: Json) -> Chunk:
         chunk = parse_chunk(raw, self._model)
@@ -57,8 +57,8 @@ class StreamReader:
         return chunk
 
 
-class _CallNumbers:
-    """Some servers give a choice's calls no index, and some give all of them the same."""
+class _CallIndexes:
+    """Numbers one choice's tool calls. Some servers give them no index, and some give all the same one."""
 
     def __init__(self) -> None:
         self._names: list[object] = []
@@ -67,6 +67,7 @@ class _CallNumbers:
         self._with_arguments: set[int] = set()
 
     def number(self, part: Json) -> None:
+        """Decide which call a delta belongs to, and set its `index` in place."""
         function = part["function"] if isinstance(part.get("function"), dict) else {}
         given = part["index"] if isinstance(part.get("index"), int) else None
         call_id, name = str(part.get("id") or ""), function.get("name")
@@ -83,7 +84,7 @@ class _CallNumbers:
             fill_in_call(part)
             self._by_id[str(part["id"])] = number
         else:
-            # SDKs join the strings of all deltas.
+            # SDKs concatenate the strings of all deltas, so an id or a name must not be repeated.
             part.pop("id", None)
             if name == self._names[number]:
                 function.pop("name", None)
@@ -92,8 +93,8 @@ class _CallNumbers:
         part["index"] = self._by_index[given] = self._by_index[None] = number
 
 
-def with_late_verdicts(ending: list[Chunk]) -> list[Chunk]:
-    """The finishing chunk and all after it. A content filter may speak after the model has finished."""
+def with_late_filter_results(ending: list[Chunk]) -> list[Chunk]:
+    """Apply a content filter's late objection to the finishing chunk, which is the first of `ending`."""
     late = [choice for chunk in ending[1:] for choice in chunk.raw["choices"]]
     filtered = {choice["index"] for choice in late if choice["finish_reason"] == "content_filter"}
     for choice in (choice for chunk in ending for choice in chunk.raw["choices"]):
@@ -136,7 +137,7 @@ class Assembler:
     """Rebuilds a streamed reply, so that it is checked, billed and logged as a whole one is."""
 
     def __init__(self) -> None:
-        self._choices: defaultdict[int, _GrowingChoice] = defaultdict(_GrowingChoice)
+        self._choices: defaultdict[int, _ChoiceBuilder] = defaultdict(_ChoiceBuilder)
         self._usage = UNCOUNTED
         self._report: Json | None = None
         self._head: Json = {}
@@ -154,7 +155,7 @@ class Assembler:
         return Completion(choices, self._usage, raw, was_streamed=True)
 
 
-class _GrowingChoice:
+class _ChoiceBuilder:
     def __init__(self) -> None:
         self._texts: defaultdict[str, list[str]] = defaultdict(list)
         self._calls: dict[int, ToolCallBuilder] = {}
@@ -176,7 +177,7 @@ class _GrowingChoice:
             elif key == "function_call":
                 self._add_to_call({"index": 0, "function": value})
             elif key in SIGNATURE_FIELDS and value and isinstance(value, list):
-                # Any piece may be the one that is signed.
+                # All the pieces are kept, since any of them may hold the signature.
                 self._lists[key] += value
             elif value:
                 self._others[key] = value

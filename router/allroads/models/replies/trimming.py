@@ -1,4 +1,4 @@
-"""What a model would have left out of its reply, had it taken the client's `stop` and prefill."""
+"""Applying `stop` and a prefill to a reply, for models that could not be sent them."""
 
 from collections import defaultdict
 from collections.abc import AsyncGenerator
@@ -11,23 +11,29 @@ from allroads.schema import Json
 
 
 class ReplyTrimmer(NamedTuple):
-    echo: str
+    """Cuts a reply at the first stop sequence, and removes a prefill that it repeats."""
+
+    prefill: str
     """A prefill that the reply may repeat."""
     stops: list[str]
 
     @classmethod
     def between(cls, asked: Json, sent: Json) -> Self | None:
+        """A trimmer that makes up for what was changed between the two bodies, or None if not needed."""
         if "messages" not in asked or (asked["messages"] is sent["messages"] and "stop" not in asked):
             return None
         last, last_sent = asked["messages"][-1], sent["messages"][-1]
         is_reworded = any(last.get(key) != last_sent.get(key) for key in ("role", "prefix"))
-        echo, stop = prefill_of(asked) if is_reworded else "", () if "stop" in sent else asked.get("stop", ())
+        prefill, stop = (
+            prefill_of(asked) if is_reworded else "",
+            () if "stop" in sent else asked.get("stop", ()),
+        )
         stops = [each for each in ([stop] if isinstance(stop, str) else stop) if each]
-        return cls(echo, stops) if echo or stops else None
+        return cls(prefill, stops) if prefill or stops else None
 
     async def events(self, events: AsyncGenerator[Event]) -> AsyncGenerator[Event]:
-        """A stream is read to its end all the same, for its usage."""
-        texts: defaultdict[int, _Text] = defaultdict(lambda: _Text(self))
+        """Yield a call's events, trimmed. A stream is still read to its end, to get its usage."""
+        texts: defaultdict[int, _ChoiceText] = defaultdict(lambda: _ChoiceText(self))
         head: Json = {}
         async with aclosing(events):
             async for event in events:
@@ -49,39 +55,39 @@ class ReplyTrimmer(NamedTuple):
 
     def _whole(self, choice: Choice) -> Choice:
         raw = choice.raw | {"message": dict(choice.raw["message"])}
-        _Text(self).trim(raw, "message")
+        _ChoiceText(self).trim(raw, "message")
         return Choice.of(raw)
 
 
-class _Text:
-    """That of one choice, as it comes."""
+class _ChoiceText:
+    """Trims the text of one choice as its pieces arrive."""
 
     def __init__(self, trim: ReplyTrimmer) -> None:
-        self._echo, self._stops = trim
+        self._prefill, self._stops = trim
         self._held = ""
-        self._met = ""
-        """The stop sequence that ended it."""
+        self._stop_found = ""
 
     def trim(self, choice: Json, key: str) -> None:
         part = choice[key]
         text = self.release(part.get("content") or "", is_last=bool(choice["finish_reason"]))
         if text or part.get("content"):
             part["content"] = text
-        if self._met:
+        if self._stop_found:
             part.pop("tool_calls", None)
             if choice["finish_reason"]:
-                choice |= {"finish_reason": "stop", "stop_reason": self._met}
+                choice |= {"finish_reason": "stop", "stop_reason": self._stop_found}
 
     def release(self, piece: str, *, is_last: bool) -> str:
-        if self._met:
+        """Take in a piece, and return the text that is now safe to send."""
+        if self._stop_found:
             return ""
         text = self._held + piece
-        if len(text) < len(self._echo) and self._echo.startswith(text) and not is_last:
+        if len(text) < len(self._prefill) and self._prefill.startswith(text) and not is_last:
             self._held = text
             return ""
-        text, self._echo = text.removeprefix(self._echo), ""
+        text, self._prefill = text.removeprefix(self._prefill), ""
         if found := [(place, stop) for stop in self._stops if (place := text.find(stop)) >= 0]:
-            end, self._met = min(found)
+            end, self._stop_found = min(found)
             return text[:end]
         # Whatever may turn out to start a stop sequence is held back.
         end = len(text) if is_last else max(0, len(text) + 1 - max(map(len, self._stops), default=1))

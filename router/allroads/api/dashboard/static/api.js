@@ -7,7 +7,7 @@ class Refusal extends Error {
   }
 }
 
-/** The message of a refusal. Any other error is a fault of this page, and is thrown on. */
+/** The message of an error from the server. Any other error is a bug in this page, and is rethrown. */
 export function messageOf(error) {
   if (!(error instanceof Refusal)) throw error;
   return error.message;

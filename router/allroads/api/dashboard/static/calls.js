@@ -16,7 +16,7 @@ const PURPOSES = {
   grade: "Grader",
   embed: "Embedding",
 };
-const MISHAPS = { error: "Failed", cancelled: "Cancelled" };
+const FAILURES = { error: "Failed", cancelled: "Cancelled" };
 
 export function callsTable({ calls }) {
   return table("figured", ["Call", "Tokens in / out", "Cost"], calls.map(row));
@@ -39,7 +39,7 @@ function row({
       { scope: "row" },
       PURPOSES[purpose] ?? purpose,
       h("span.hint", names([model, after_reply && "after the reply"])),
-      MISHAPS[outcome] && h("span.badge.alarm", MISHAPS[outcome]),
+      FAILURES[outcome] && h("span.badge.alarm", FAILURES[outcome]),
     ),
     h("td", `${count(prompt_tokens)} / ${count(completion_tokens)}`),
     h("td", dollars(cost_usd), estimated && h("span.hint", "estimated")),

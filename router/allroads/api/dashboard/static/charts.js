@@ -83,7 +83,7 @@ function band({ action, at }, index, thresholds) {
   return h(`div.threshold.${action}`, { style: { left: share(from), width: share(at - from) } });
 }
 
-/** A round number, no less than `most`, whose half is whole. */
+/** The top of an axis: a round number of at least `most`, whose half is an integer. */
 function ceiling(most) {
   const power = 10 ** Math.floor(Math.log10(Math.max(most, 1)));
   return [1, 1.2, 1.6, 2, 3, 4, 5, 6, 8, 10]
@@ -92,7 +92,7 @@ function ceiling(most) {
 }
 
 function stackedBars(name, bars, ticks, overlays = []) {
-  // Unanimous requests can tower over the rest, where the decisions are made. Such a bar is cut and labelled.
+  // The bar of unanimous requests can dwarf the others, so a very tall bar is cut and labelled.
   const [tallest, second] = bars.map(([, counts]) => total(counts)).sort((a, b) => b - a);
   const top = ceiling(second && tallest > MOST_RATIO * Math.max(second, 2) ? 1.3 * second : tallest);
   const parts = (counts) => Object.keys(ACTIONS).filter((action) => counts[action]);

@@ -5,7 +5,7 @@ import { differences } from "./differences.js";
 import { h, part } from "./dom.js";
 import { ACTIONS, KINDS, UNANSWERED, dollars, duration, moment } from "./format.js";
 import { graphView } from "./graph.js";
-import { link } from "./place.js";
+import { link } from "./address.js";
 import { reflection, replies } from "./replies.js";
 import { answer, name, names, passage } from "./text.js";
 import { votes } from "./votes.js";
@@ -32,18 +32,18 @@ export function badges({ action, status, flags, shadow, verdict, cheap_was_worse
 export const failure = (message) => h("p.notice.problem", { role: "alert" }, message);
 
 export function decisionView(decision, feedbackForm) {
-  const { question, story, status, calls } = decision;
-  const hasGraph = story?.graph.answers.length > 0;
+  const { question, detail, status, calls } = decision;
+  const hasGraph = detail?.graph.answers.length > 0;
   return [
     heading(decision),
     question && excerpt(question),
     h("div.verdict", why(decision), votes(decision)),
     facts(decision),
-    !story && status === "ok" && textIsOff(decision),
-    story?.reflection && part("Reflection", reflection(story)),
-    story?.differences.length > 0 && part("Differences", differences(story)),
-    hasGraph && graphView(story),
-    story && part("Replies", replies(decision, !hasGraph)),
+    !detail && status === "ok" && textIsOff(decision),
+    detail?.reflection && part("Reflection", reflection(detail)),
+    detail?.differences.length > 0 && part("Differences", differences(detail)),
+    hasGraph && graphView(detail),
+    detail && part("Replies", replies(decision, !hasGraph)),
     calls.length > 0 && part("Calls", callsTable(decision)),
     status === "ok" && part("Feedback", feedbackForm),
   ];
@@ -74,7 +74,7 @@ function why({ action, why }) {
 }
 
 function facts(decision) {
-  const { served_by, cost_usd, large_cost_usd, latency_ms, compared_as, differs_in, story } = decision;
+  const { served_by, cost_usd, large_cost_usd, latency_ms, compared_as, differs_in, detail } = decision;
   const { is_cheap, shadow, shadow_cost_usd, audit_cost_usd, estimated_usd } = decision;
   const { audited, agrees, verdict, feedback } = decision;
   const found = { true: "agrees with the large model", false: "differs from the large model" };
@@ -83,7 +83,7 @@ function facts(decision) {
   const afterwards = shadow ? "Paid for the trial" : audited ? "Cost of the audit" : "Cost after the reply";
   const entries = [
     served_by && ["Served by", name(served_by)],
-    story?.served?.answer && ["Its answer", answer(story.served.answer, 40)],
+    detail?.served?.answer && ["Its answer", answer(detail.served.answer, 40)],
     compared_as && ["Compared as", KINDS[compared_as]],
     differs_in && ["Differed in", name(differs_in)],
     [shadow ? "Paid for the reply" : "Cost", dollars(cost_usd)],

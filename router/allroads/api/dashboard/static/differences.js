@@ -8,12 +8,12 @@ import { answerName } from "./votes.js";
 const OTHERS = { large: "The large model", reflection: "The second reply" };
 const TAGS = { "-": "del", "+": "ins" };
 
-export function differences(story) {
+export function differences(detail) {
   const side = (sign, place) =>
     h(
       "span.key",
       { style: { "--colour": answerColour(OTHERS[place] ? -1 : place) } },
-      OTHERS[place] ?? answerName(story, place),
+      OTHERS[place] ?? answerName(detail, place),
       ` (${sign})`,
     );
   const pair = ({ other, field, lines, is_cut }, at) =>
@@ -33,7 +33,7 @@ export function differences(story) {
       ],
       at === 0 || other in OTHERS,
     );
-  return h("div.texts", story.differences.map(pair));
+  return h("div.texts", detail.differences.map(pair));
 }
 
 function line([sign, parts]) {

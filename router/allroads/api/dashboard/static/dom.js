@@ -56,7 +56,7 @@ export const share = (fraction) => `${100 * fraction}%`;
 
 export const part = (title, content) => h("section.part", h("h3", title), content);
 
-/** Each cell knows its column's name, for a screen too narrow for a table. */
+/** A table whose cells carry their column's name, which narrow screens show in place of a header. */
 export function table(kind, columns, rows) {
   for (const row of rows) [...row.cells].forEach((cell, at) => (cell.dataset.column = columns[at]));
   const head = h(
@@ -66,7 +66,7 @@ export function table(kind, columns, rows) {
   return h(`table.${kind}`, h("thead", head), h("tbody", rows));
 }
 
-/** Its content is built when it is first opened, since a sample can have hundreds of steps. */
+/** A collapsible section, built when it is first opened, since a sample can have hundreds of steps. */
 export function folded(key, summary, content, isOpen = false) {
   const details = h("details", { "data-key": key, open: isOpen ? "" : null }, h("summary", summary));
   details.addEventListener("toggle", () => details.append(h("div", content())), { once: true });

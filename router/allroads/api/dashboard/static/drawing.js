@@ -4,7 +4,7 @@ import { restyle, svg } from "./dom.js";
 import { sum } from "./format.js";
 import { span, spread, STRAND_GAP, thread } from "./layout.js";
 
-// `run` is the length of text, in pixels, that even a narrow card has lines for.
+// `run` is the length of text, in pixels, that a card must hold however narrow it is.
 const CARD = {
   least: 90,
   leastWithFormulas: 132,
@@ -88,7 +88,7 @@ function sizeCards(layers, width) {
   shrinkToFit(formulas);
 }
 
-/** A formula wraps only between its terms, so one long term makes it smaller. */
+/** Shrinks a formula with a term too long for its card, since it can wrap only between terms. */
 function shrinkToFit(formulas) {
   for (const each of formulas) restyle(each, { "font-size": "" });
   const sizes = formulas.map(({ clientWidth, scrollWidth }) =>
@@ -116,7 +116,7 @@ function measure(layers, isSideways) {
   }
 }
 
-/** More room where a strand has further to swerve. */
+/** The gap before a layer. It is wider where a sample's line must move further sideways. */
 function gapBefore(layer, ports, isMap) {
   const swerve = Math.max(...[...ports.values()].map((at) => Math.abs(at[layer][0] - at[layer - 1][1])));
   return Math.min(64, (isMap ? 10 : 18) + swerve / 9);

@@ -1,5 +1,5 @@
 import { h } from "./dom.js";
-import { here, link } from "./place.js";
+import { here, link } from "./address.js";
 import { name } from "./text.js";
 
 const quoted = (text) => `'${text.replaceAll("'", "'\\''")}'`;

@@ -1,4 +1,4 @@
-// Saying what the right answer was.
+// The form for feedback on a decision.
 
 import { messageOf, post } from "./api.js";
 import { h } from "./dom.js";

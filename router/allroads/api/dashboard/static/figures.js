@@ -2,20 +2,20 @@
 
 import { h, share } from "./dom.js";
 import { ACTIONS, UNANSWERED, count, counted, dollars, percent } from "./format.js";
-import { NO_SEARCH, afresh, link } from "./place.js";
-import { answered, standing } from "./standing.js";
+import { NO_SEARCH, fromFirstPage, link } from "./address.js";
+import { answered, shownTotals } from "./totals.js";
 
 const MOST_ERRORS = 3;
 
 export function figures(summary, routes) {
-  const shown = standing(summary, routes);
+  const shown = shownTotals(summary, routes);
   return [headline(summary, shown, routes), savings(summary, shown, routes), requests(summary)];
 }
 
 const interval = ({ low, high }) => `95% interval ${percent(low)} to ${percent(high)}`;
 
 const listing = (search, ...words) =>
-  h("a.to-list", { href: link(afresh({ ...NO_SEARCH, ...search })) }, words);
+  h("a.to-list", { href: link(fromFirstPage({ ...NO_SEARCH, ...search })) }, words);
 
 function headline({ accuracy, trial }, shown, routes) {
   const byFeedback = accuracy && [

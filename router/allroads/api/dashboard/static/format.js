@@ -23,7 +23,7 @@ export const count = (value) => number(value, { maximumFractionDigits: 1 });
 
 export const counted = (value, noun) => `${count(value)} ${noun}${value === 1 ? "" : "s"}`;
 
-/** Only all is 100%, and only none is 0%. */
+/** Formats a share, without ever rounding it to 100% or to 0%. */
 export function percent(fraction) {
   const value = 100 * fraction;
   if (value > 0 && value < 1) return value < 0.1 ? "<0.1%" : `${value.toFixed(1)}%`;

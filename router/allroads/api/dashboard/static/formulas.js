@@ -10,7 +10,7 @@ const PIECE = new RegExp(
     /\\\[(?<square>[^]{1,2000}?)\\\]|\$\$(?<double>[^$]{1,2000})\$\$/,
     /(?<block>\\begin\{(?<name>[a-zA-Z]+\*?)\}[^]{1,2000}?\\end\{\k<name>\})/,
     /\\\((?<round>[^]{1,2000}?)\\\)/,
-    // As in Pandoc, a dollar hugs its formula and no digit follows it. Nor does it stand within a word.
+    // As in Pandoc: no space inside the dollar signs, and no digit after. Nor are they within a word.
     /(?<![A-Za-z\d])\$(?<dollar>(?=\S| \\)(?:[^$\n\\]|\\.){1,1000})\$(?![A-Za-z\d])/,
     /(?<boxed>\\boxed\{(?:[^{}]|\{(?:[^{}]|\{[^{}]*\})*\}){1,300}\})/,
   ]
@@ -52,7 +52,7 @@ export function answerPieces(text) {
 
 let loading;
 
-/** With all its fonts, since the graph measures what it draws. It gives null if that fails. */
+/** Loads KaTeX and all its fonts, since the graph measures what it draws. Gives null on failure. */
 export function typesetter() {
   return (loading ??= load().catch(() => (loading = null)));
 }
@@ -66,7 +66,7 @@ async function load() {
   return window.katex;
 }
 
-/** It shows its source until it is typeset, and for good if it is no LaTeX. */
+/** A formula's element. It shows the source until it is typeset, and keeps it if that fails. */
 export function formula({ source, tex }) {
   const element = h("span.formula", { dir: "ltr", title: source }, source);
   typesetter().then((katex) => {
@@ -79,7 +79,7 @@ export function formula({ source, tex }) {
   return element;
 }
 
-/** The page's policy allows a style to be set, but not as an attribute, which is how KaTeX sets a few. */
+/** Typesets a formula. KaTeX sets some styles as attributes, which the page's CSP does not allow. */
 function rendered(katex, tex) {
   // Only an environment such as `align` needs display mode, in which lines do not wrap.
   const displayMode = /\\begin\{(?:align|equation|gather)(?!ed)|\\tag/.test(tex);

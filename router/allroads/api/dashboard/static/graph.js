@@ -2,7 +2,7 @@
 
 import { fill, h } from "./dom.js";
 import { count, counted, sum } from "./format.js";
-import { stage } from "./stage.js";
+import { diagram } from "./diagram.js";
 
 const MOST_NODES = 4000;
 const MAP_FROM_NODES = 45;
@@ -14,33 +14,33 @@ const SUSPECT = {
 };
 const NARROW = "(max-width: 720px)";
 
-/** The reader's choice holds from one decision to the next. */
+/** The view that the reader chose, which is kept from one decision to the next. */
 let chosenMode = null;
 
-export function graphView(story) {
-  const { graph, chains, without_judge, marked_against } = story;
+export function graphView(detail) {
+  const { graph, chains, without_judge, marked_against } = detail;
   const steps = graph.nodes.filter(({ kind }) => kind === "step");
   if (graph.nodes.length > MOST_NODES) {
     return h("p.notice", `${count(steps.length)} steps are too many to draw. The samples are listed below.`);
   }
-  const stages = h("div.stack");
+  const diagrams = h("div.stack");
   const modes = ["Steps", "Map"].map((mode) =>
     h("button", { type: "button", on: { click: () => show((chosenMode = mode)) } }, mode),
   );
 
   function show(mode) {
     for (const button of modes) button.ariaPressed = button.textContent === mode;
-    const cards = mode === "Steps" ? stage(story, false) : null;
-    // Many cards outgrow the screen, so the map stands above them as their table of contents.
+    const cards = mode === "Steps" ? diagram(detail, false) : null;
+    // With more cards than fit on the screen, the map is shown above them as an overview.
     const hasMap = !cards || (steps.length >= MAP_FROM_NODES && !matchMedia(NARROW).matches);
-    fill(stages, hasMap && stage(story, true, cards?.focusOn).element, cards?.element);
+    fill(diagrams, hasMap && diagram(detail, true, cards?.focusOn).element, cards?.element);
   }
 
   show(chosenMode ?? (matchMedia(NARROW).matches ? "Map" : "Steps"));
   const written = sum(
     graph.answers.flatMap(({ samples }) => samples.map((sample) => chains[sample].steps.length)),
   );
-  // A chain may end in its answer, which is no step that it wrote.
+  // A chain's last entry may be its answer, which is not counted as a step.
   const shared = steps
     .filter(({ weight }) => weight > 1)
     .flatMap(({ members, lengths }) =>
@@ -56,7 +56,7 @@ export function graphView(story) {
     ),
     without_judge &&
       h("p.hint", "To spare the judge, steps are merged here by their words. It may have merged others."),
-    stages,
+    diagrams,
     h(
       "p.legend",
       h("span.strand", "one sample, coloured by its answer"),

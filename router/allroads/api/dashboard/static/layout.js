@@ -1,4 +1,4 @@
-// A layered layout after Sugiyama, in which every sample is a strand from the question to its answer.
+// A layered layout after Sugiyama, in which each sample is a line (a strand) from question to answer.
 // Layers follow one another "along"; the items of a layer stand side by side "across".
 
 import { sum } from "./format.js";
@@ -38,7 +38,7 @@ export function arrange({ nodes, edges, answers }) {
   return { layers, walks };
 }
 
-/** Each node sits as far along as it is through its longest path, so that short chains spread out evenly. */
+/** Picks each node's layer by its relative position on its longest path, to spread short chains out. */
 function assignLayers(nodes, edges) {
   const order = new Map(nodes.map(({ id }, index) => [id, index]));
   const sorted = edges.toSorted((a, b) => order.get(a.source) - order.get(b.source));
@@ -139,7 +139,7 @@ export function thread(layers, walks) {
   let arriving = [...walks.keys()];
   layers.forEach((layer, index) => {
     const nextOf = (sample, ahead) => walks.get(sample)[index + ahead]?.across ?? 0;
-    // Strands that travel on together line up for the place where they part.
+    // Strands that continue together are ordered by where they go once they separate.
     const byParting = (a, b) => {
       let ahead = 1;
       while (index + ahead < layers.length && nextOf(a, ahead) === nextOf(b, ahead)) ahead++;

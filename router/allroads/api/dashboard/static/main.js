@@ -1,7 +1,7 @@
 import { get, messageOf } from "./api.js";
 import { byId, h, refill } from "./dom.js";
 import { followAddress, hideOtherScope, showOverview } from "./overview.js";
-import { here, link, scope } from "./place.js";
+import { here, link, scope } from "./address.js";
 import { offerRoutes, refreshPlayground } from "./playground.js";
 import { adminKey, theme } from "./storage.js";
 

@@ -5,7 +5,7 @@ import { byId, refill, setOptions } from "./dom.js";
 import { emptyState } from "./empty.js";
 import { figures } from "./figures.js";
 import { decisionPanel } from "./panel.js";
-import { afresh, go, here, link, scope } from "./place.js";
+import { fromFirstPage, go, here, link, scope } from "./address.js";
 import { promisePanels } from "./promise.js";
 import { markOpened, refreshRecent } from "./recent.js";
 import { showSplits } from "./splits.js";
@@ -15,7 +15,7 @@ const panel = decisionPanel(byId("opened"));
 
 let shownScope;
 let followed = "";
-/** With none in the address, the first of a list is open, and stays so while newer ones arrive. */
+/** The decision that is open when the address names none: the list's first, even after newer arrive. */
 let first = {};
 
 export async function showOverview(overview) {
@@ -45,7 +45,7 @@ export async function showOverview(overview) {
   open(here().decision || first.id);
 }
 
-/** Figures that could not be renewed must not stand under another route's name. */
+/** Hides the figures of the previous route or time range, when the new ones could not be fetched. */
 export function hideOtherScope() {
   if (shownScope === JSON.stringify(scope())) return;
   for (const id of ["traffic", "log", "empty"]) byId(id).hidden = true;
@@ -53,7 +53,7 @@ export function hideOtherScope() {
   for (const name of [...Object.keys(EVERY), "hours"]) byId(name).value = here()[name];
 }
 
-/** What needs no new figures is done at once. */
+/** Applies the parts of a changed address that need no new figures from the server. */
 export function followAddress() {
   const { decision } = here();
   const wasAlone = byId("overview").classList.contains("opened");
@@ -89,7 +89,7 @@ function showScope({ summary, routes }) {
 }
 
 for (const name of [...Object.keys(EVERY), "hours", "action", "flag"]) {
-  byId(name).addEventListener("change", ({ target }) => go(afresh({ [name]: target.value })));
+  byId(name).addEventListener("change", ({ target }) => go(fromFirstPage({ [name]: target.value })));
 }
 byId("figures").addEventListener(
   "click",

@@ -1,4 +1,4 @@
-// A place that shows one decision, and keeps it up to date.
+// A panel that shows one decision, and keeps it up to date.
 
 import { get, messageOf } from "./api.js";
 import { decisionView, failure } from "./decision.js";
@@ -12,8 +12,8 @@ export function decisionPanel(element) {
   function show(decision) {
     const isSame = decision.id === shown?.id;
     // The playground's text is not stored unless the config says so.
-    const kept = isSame && !decision.story && shown.story && { story: shown.story, question: shown.question };
-    // The form outlives each drawing, with whatever is being typed in it.
+    const kept = isSame && !decision.detail && shown.detail && { detail: shown.detail, question: shown.question };
+    // The form is kept across redraws, so that what is being typed in it is not lost.
     if (!isSame) form = feedbackForm(decision, () => refresh(decision.id));
     const focused = form.contains(document.activeElement) && document.activeElement;
     const unfolded = new Set(
@@ -48,7 +48,7 @@ export function decisionPanel(element) {
     if (found.id && (found.id !== shown?.id || found.version !== shown.version)) show(found);
   }
 
-  /** A slow story is not asked for again while it is being told. */
+  /** Loading a decision can be slow, so it is not requested again while a request is pending. */
   async function open(id) {
     if (isAsking && id === wantedId) return;
     isAsking = true;

@@ -2,7 +2,7 @@ import { messageOf, post } from "./api.js";
 import { byId, setOptions } from "./dom.js";
 import { ACTIONS } from "./format.js";
 import { decisionPanel } from "./panel.js";
-import { go, here } from "./place.js";
+import { go, here } from "./address.js";
 
 // One of the demo's questions, since the demo can answer no others.
 const EXAMPLE = "A hall has 5 rows of 8 chairs. 6 chairs are taken away. How many chairs are left?";
@@ -26,7 +26,7 @@ export function offerRoutes(names) {
   );
 }
 
-/** Shows the decision of the address. With none, a failure stays where it is. */
+/** Shows the decision that the address names. If it names none, an error on display is kept. */
 export function refreshPlayground() {
   const { decision } = here();
   if (!asking && (decision || openedId)) panel.open((openedId = decision));

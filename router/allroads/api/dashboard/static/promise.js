@@ -1,4 +1,4 @@
-// How a route's promise stands, over its whole life and all replicas.
+// The status of each route's promise, over its whole life and all replicas.
 
 import { h } from "./dom.js";
 import { count, counted, moment } from "./format.js";

@@ -4,12 +4,12 @@ import { get, messageOf } from "./api.js";
 import { badges } from "./decision.js";
 import { byId, h, refill } from "./dom.js";
 import { counted, moment, score } from "./format.js";
-import { afresh, go, here, link, scope, search } from "./place.js";
+import { fromFirstPage, go, here, link, scope, search } from "./address.js";
 import { name, names } from "./text.js";
 
 const [list, status, words, until] = ["decisions", "list-status", "words", "until"].map(byId);
 
-/** For each page that was turned to, the one before it. */
+/** For each page of the list that was visited, the newer page that led to it. */
 const newerOf = new Map();
 let page = { decisions: [] };
 let listed;
@@ -30,7 +30,7 @@ export async function refreshRecent() {
   return page.decisions[0]?.id;
 }
 
-/** Why the list stands still, if it does. New rows must not move the one that is about to be chosen. */
+/** Why the list is not refreshing, if so. New rows must not move one that is about to be clicked. */
 function pause() {
   if (here().words || page.searched_to) return "Paused for this search.";
   const isInUse =
@@ -45,12 +45,12 @@ function showStatus() {
 }
 
 function showSearch({ action, flag, words: said, before }) {
-  // Until the new rows come, the old ones must not pass for them.
+  // Until the new rows come, the old ones must not look like the results.
   listed = undefined;
   list.ariaBusy = true;
   byId("action").value = action;
   byId("flag").value = flag;
-  // What is being typed stays, unless the address has other words than it had.
+  // Keep what is being typed, unless the search in the address has changed.
   if (said !== searchedFor) words.value = searchedFor = said;
   const chosen = new Date(1000 * (Number(before) - 60));
   until.value = Number(before)
@@ -130,16 +130,16 @@ byId("older").addEventListener("click", () => {
 byId("search").addEventListener("submit", (event) => {
   event.preventDefault();
   listed = undefined;
-  go(afresh({ words: words.value.trim() }));
+  go(fromFirstPage({ words: words.value.trim() }));
 });
-words.addEventListener("input", () => words.value || go(afresh({ words: "" })));
+words.addEventListener("input", () => words.value || go(fromFirstPage({ words: "" })));
 until.addEventListener("change", () => {
   // To the end of that minute.
   const seconds = new Date(until.value) / 1000 + 60;
   const isOutOfRange = here().hours * 3600 < Date.now() / 1000 - seconds;
-  if (!until.value) go(afresh({}));
+  if (!until.value) go(fromFirstPage({}));
   else if (until.validity.valid)
-    go(afresh({ before: String(seconds), ...(isOutOfRange && { hours: "all" }) }));
+    go(fromFirstPage({ before: String(seconds), ...(isOutOfRange && { hours: "all" }) }));
 });
 for (const event of ["pointerenter", "pointerleave", "focusin", "focusout"])
   list.addEventListener(event, showStatus);

@@ -7,8 +7,8 @@ import { answerName } from "./votes.js";
 
 const CODE = ["sql", "code", "json", "tool_call"];
 
-export function replies({ story, question, audited, shadow }, isOpen) {
-  const { messages, served, large, samples } = story;
+export function replies({ detail, question, audited, shadow }, isOpen) {
+  const { messages, served, large, samples } = detail;
   const turns = messages.length ? messages : [{ role: "user", content: question }];
   const isServed = large && served && large.source === served.source && large.text === served.text;
   return h(
@@ -17,34 +17,34 @@ export function replies({ story, question, audited, shadow }, isOpen) {
       turns.map(({ role, content }) => [h("p.hint", role), written({ text: content })]),
     ),
     served &&
-      folded("served", summary("The reply that was served", served, story), () => written(served), isOpen),
+      folded("served", summary("The reply that was served", served, detail), () => written(served), isOpen),
     large &&
       !isServed &&
-      folded("large", summary(`The large model${audited ? ", in the audit" : ""}`, large, story), () =>
+      folded("large", summary(`The large model${audited ? ", in the audit" : ""}`, large, detail), () =>
         written(large),
       ),
-    samples.map((_, index) => sample(story, index, shadow)),
+    samples.map((_, index) => sample(detail, index, shadow)),
   );
 }
 
-export function reflection(story) {
-  const { sample, told, reply } = story.reflection;
+export function reflection(detail) {
+  const { sample, told, reply } = detail.reflection;
   return h(
     "div.texts.review",
-    h("p", summary(`Sample ${sample + 1}`, story.samples[sample], story), "and was then told:"),
+    h("p", summary(`Sample ${sample + 1}`, detail.samples[sample], detail), "and was then told:"),
     h("blockquote.passage", passage(told)),
     reply
-      ? folded("second", summary("Its second reply", reply, story), () => written(reply), true)
+      ? folded("second", summary("Its second reply", reply, detail), () => written(reply), true)
       : h("p.loss", "The call failed, so there is no second reply."),
   );
 }
 
-function summary(title, reply, story) {
+function summary(title, reply, detail) {
   const { place, kind, source } = reply;
   let said = kind ? null : "failed, cut short, looping or malformed";
-  if (place != null) said = ["gave ", h("b", answerName(story, place))];
+  if (place != null) said = ["gave ", h("b", answerName(detail, place))];
   else if (reply.answer) said = ["gave ", h("b", answer(reply.answer, 40))];
-  else if (kind && story.graph.answers.length) said = "gave none of these answers";
+  else if (kind && detail.graph.answers.length) said = "gave none of these answers";
   return [
     h("span.key", { style: { "--colour": answerColour(place ?? -1) } }, title),
     h("span.hint", name(source)),
@@ -66,14 +66,14 @@ function written({ text, thinking, tool_calls = [], kind }) {
   ];
 }
 
-function sample(story, index, isShadow) {
-  const reply = story.samples[index];
-  const { steps, confidences, suspect, told } = story.chains[index];
+function sample(detail, index, isShadow) {
+  const reply = detail.samples[index];
+  const { steps, confidences, suspect, told } = detail.chains[index];
   const title = [
-    summary(`${reply.is_rung ? "Rung, reply" : "Sample"} ${index + 1}`, reply, story),
+    summary(`${reply.is_rung ? "Rung, reply" : "Sample"} ${index + 1}`, reply, detail),
     reply.place != null && h("span.hint", counted(steps.length, "step")),
-    story.chosen === index && h("span.badge.accept", isShadow ? "Would be served" : "Served"),
-    story.reflection?.sample === index &&
+    detail.chosen === index && h("span.badge.accept", isShadow ? "Would be served" : "Served"),
+    detail.reflection?.sample === index &&
       h("span.badge.reflect", told == null ? "Reviewed" : `Told of step ${told + 1}`),
     suspect != null && h("span.badge.alarm", `Step ${suspect + 1} is suspect`),
   ];

@@ -2,8 +2,8 @@
 
 import { h, refill, table } from "./dom.js";
 import { count, counted, dollars, percent, sum } from "./format.js";
-import { afresh, here, link } from "./place.js";
-import { answered, standing } from "./standing.js";
+import { fromFirstPage, here, link } from "./address.js";
+import { answered, shownTotals } from "./totals.js";
 import { name } from "./text.js";
 
 const FIELDS = { route: "Route", tag: "Tag", policy_id: "Policy" };
@@ -45,7 +45,7 @@ export function showSplits(card, splits, routes) {
 const cell = (value, hint) => [value, hint && h("span.hint", hint)];
 
 function row(field, value, totals, routes) {
-  const shown = standing(totals, routes);
+  const shown = shownTotals(totals, routes);
   const label = value ? name(value) : "None";
   const isPresent = routes.some(({ policy_id }) => policy_id === value);
   const failed = sum(Object.values(totals.unanswered));
@@ -55,7 +55,7 @@ function row(field, value, totals, routes) {
       "th",
       { scope: "row" },
       value && value !== OTHER_TAGS
-        ? h("a", { href: link(afresh({ [field]: value })), "data-key": `${field} ${value}` }, label)
+        ? h("a", { href: link(fromFirstPage({ [field]: value })), "data-key": `${field} ${value}` }, label)
         : label,
       field === "policy_id" && h("span.hint", name(totals.routes.join(", ")), isPresent && " (in use)"),
       shown.isTrial && h("span.badge.bypass", "If it were live"),

@@ -1,4 +1,4 @@
-// What users and models wrote: in its own direction, with its formulas typeset, and cut between characters.
+// Shows text from users and models: right to left where needed, with formulas, and shortened safely.
 
 import { h } from "./dom.js";
 import { answerPieces, formula, pieces } from "./formulas.js";
@@ -11,7 +11,7 @@ export function clipped(text, most) {
   return text.length > most ? `${text.slice(0, characters.segment(text).containing(most).index)}…` : text;
 }
 
-/** By most of its words. `dir="auto"` goes by the first, which may be a name in another script. */
+/** The direction of most of the words. `dir="auto"` uses the first, which may be a foreign name. */
 function direction(parts) {
   const words = parts.flatMap((part) => (part.tex ? [] : (part.match(/[\p{L}\p{M}]+/gu) ?? [])));
   const turned = words.filter((word) => RIGHT_TO_LEFT.test(word)).length;
@@ -19,7 +19,7 @@ function direction(parts) {
   return lead > 0 || (turned > 0 && lead === 0 && RIGHT_TO_LEFT.test(words[0])) ? "rtl" : "ltr";
 }
 
-/** No formula is cut in two, and each counts for less than its source. */
+/** Shortens a text without cutting a formula, which counts for fewer characters than its source. */
 function shortened(parts, most) {
   const kept = [];
   for (const part of parts) {
@@ -36,7 +36,7 @@ function shown(tag, parts, budget = { formulas: MOST_FORMULAS }) {
   return h(tag, { dir: direction(parts) }, parts.map(node));
 }
 
-/** A name or a message within a line of ours, which it must not reorder. */
+/** Text to embed in one of the page's own lines, isolated so that its direction cannot reorder it. */
 export const name = (text) => shown("bdi", [text]);
 
 export const names = (texts) => texts.filter(Boolean).map((text, at) => [at > 0 && " · ", name(text)]);
@@ -61,7 +61,7 @@ export const passage = (text, most = Infinity) => lines(shortened(pieces(text), 
 
 export const hasFormula = (text) => pieces(text).some(({ tex }) => tex);
 
-/** Character for character. Code runs from left to right, whatever its strings hold. */
+/** Text shown exactly as it is. Code runs from left to right, whatever its strings hold. */
 export function verbatim(text, isCode = false) {
   return h("pre", { dir: "ltr" }, isCode || !RIGHT_TO_LEFT.test(text) ? text : lines([text]));
 }

@@ -1,4 +1,4 @@
-// The answers that were given, and who stands behind each.
+// The answers that were given, with the votes for each.
 
 import { h, share, table } from "./dom.js";
 import { answerColour, score, sum } from "./format.js";
@@ -7,26 +7,26 @@ import { answer } from "./text.js";
 const MOST_ANSWERS = 6;
 const ANSWER_CHARS = 48;
 
-/** A query, a program or an essay is too long to name itself. */
+/** A label for an answer: the answer itself, unless it is long, as a query or an essay is. */
 export function answerName({ graph, samples }, place, tag = "bdi") {
   const { answer: text, samples: voters } = graph.answers[place];
   const isShort = samples[voters[0]].kind === "short_answer" || text.length <= 24;
   return isShort ? answer(text, ANSWER_CHARS, tag) : h(tag, `Answer ${place + 1}`);
 }
 
-export function votes({ votes, samples: drawn, rungs, story, confidence, reason_code }) {
+export function votes({ votes, samples: drawn, rungs, detail, confidence, reason_code }) {
   if (!votes.length) return null;
   const voters = drawn + rungs;
-  const answers = story?.graph.answers ?? [];
-  const others = Object.entries({ "large model": story?.large, "second reply": story?.reflection?.reply });
+  const answers = detail?.graph.answers ?? [];
+  const others = Object.entries({ "large model": detail?.large, "second reply": detail?.reflection?.reply });
   const marksOf = (place) => [
     ...others.filter(([, reply]) => reply?.place === place).map(([who]) => who),
-    ...(story?.true_place === place ? ["true"] : []),
+    ...(detail?.true_place === place ? ["true"] : []),
   ];
   const all = votes.map((size, place) => ({
     place,
     size,
-    label: answers[place] ? answerName(story, place) : place ? `Answer ${place + 1}` : "Leading answer",
+    label: answers[place] ? answerName(detail, place) : place ? `Answer ${place + 1}` : "Leading answer",
     confidence: place ? answers[place]?.confidence : confidence,
     marks: marksOf(place),
   }));
@@ -68,7 +68,7 @@ export function votes({ votes, samples: drawn, rungs, story, confidence, reason_
     "div.ballot",
     table("votes", ["Answer", "Votes", "Confidence"], rows.filter(Boolean).map(row)),
     isOutscored &&
-      h("p.hint", whyItLeads(votes, reason_code, story.pick), " The policy acts on the leader's confidence."),
+      h("p.hint", whyItLeads(votes, reason_code, detail.pick), " The policy acts on the leader's confidence."),
   );
 }
 

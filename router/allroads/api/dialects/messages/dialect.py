@@ -11,7 +11,8 @@ from allroads.api.access import engine_of
 from allroads.api.dialects.base import TranslatedDialect
 from allroads.api.dialects.messages.request import MessagesRequest
 from allroads.api.dialects.messages.signatures import Signatures, add_detail, encode_signatures
-from allroads.api.transport import admitted, anthropic_error, json_response
+from allroads.api.errors import anthropic_error
+from allroads.api.transport import json_response, read_request
 from allroads.engine import Caller
 from allroads.errors import RequestError
 from allroads.models.errors import bad_reply_error
@@ -33,7 +34,7 @@ _DELTAS = {
 
 async def count_tokens(request: Request) -> Response:
     """Answer with the router's own estimate. No model is asked, since it is not known which will reply."""
-    caller, asked = await admitted(request, lambda body, _: MessagesRequest(body))
+    caller, asked = await read_request(request, lambda body, _: MessagesRequest(body))
     checked = engine_of(request).open(asked.chat_body, caller).context.request
     return json_response({"input_tokens": checked.prompt_tokens})
 

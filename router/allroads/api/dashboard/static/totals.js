@@ -1,9 +1,9 @@
-// Which of some totals' figures are shown. The headline and the splits both ask here.
+// Chooses between the live and the shadow-mode figures, for the headline and the splits.
 
 export const answered = ({ covered, not_compared, not_open }) => covered + not_compared + not_open;
 
-/** For traffic in shadow mode alone, they are those of going live. `routes` are those of the config. */
-export function standing(totals, routes) {
+/** The figures to show. If all traffic is in shadow mode, they are what going live would give. */
+export function shownTotals(totals, routes) {
   const own = routes.filter(({ name }) => totals.routes.includes(name));
   // The playground's requests to a shadow route are live ones, and must not hide its trial.
   const areShadows = own.length > 0 && own.every(({ shadow }) => shadow);

@@ -15,8 +15,8 @@ const POPOVER_CHARS = 900;
 const POPOVER_GAP = 10;
 
 /** Gives the `element`, and `focusOn(node)`. It draws itself whenever its width changes. */
-export function stage(story, isMap, onChoose = () => {}) {
-  const { graph, chains } = story;
+export function diagram(detail, isMap, onChoose = () => {}) {
+  const { graph, chains } = detail;
   const layout = arrange(graph);
   const items = layout.layers.flat().filter(({ node }) => node);
   const colourOf = (sample) =>
@@ -32,7 +32,7 @@ export function stage(story, isMap, onChoose = () => {}) {
     const [sample, step] = item.suspectIn[0] ?? [];
     item.text = chains[sample]?.steps[step] ?? item.node.text;
     item.answer = graph.answers.find(({ id }) => id === item.node.id);
-    item.element = nodeElement(item, story, colourOf);
+    item.element = nodeElement(item, detail, colourOf);
     item.element.addEventListener("click", () => onChoose(item.node));
   }
   const canvas = h(
@@ -43,20 +43,20 @@ export function stage(story, isMap, onChoose = () => {}) {
   const popover = h("div.popover", { hidden: "", "aria-hidden": true });
   const label = `${isMap ? "Map" : "Steps"} of the reasoning graph. The arrow keys move between steps.`;
   const scroller = h("div.scroller", { role: "group", "aria-label": label }, canvas);
-  const element = h("div.stage", scroller, popover);
+  const element = h("div.diagram", scroller, popover);
 
   let width = 0;
   let isSideways = false;
   function redraw() {
     isSideways = draw(canvas, layout, width, isMap, colourOf);
-    // Of a graph too wide for the screen, the way to the leading answer is what shows first.
+    // If the graph is too wide for the screen, scroll to the path to the leading answer.
     const leader = items.find(({ answer }) => answer === graph.answers[0]);
     scroller.scrollLeft = isSideways ? 0 : leader.across - width / 2;
   }
   new ResizeObserver(([{ contentRect }]) => {
     if (!contentRect.width || Math.floor(contentRect.width) === width) return;
     width = Math.floor(contentRect.width);
-    // Drawing changes the height, which an observer may not do to what it observes.
+    // Drawing is put off, since it changes the height, which a ResizeObserver's callback may not do.
     requestAnimationFrame(redraw);
   }).observe(scroller);
   if (canvas.querySelector(".formula")) typesetter().then(() => width && redraw());
@@ -67,25 +67,25 @@ export function stage(story, isMap, onChoose = () => {}) {
     for (const path of canvas.querySelectorAll("path"))
       path.classList.toggle("dimmed", !isLit([+path.dataset.sample]));
     popover.hidden = !item;
-    if (item) place(fill(popover, description(item, story)), item.element, element, isSideways);
+    if (item) place(fill(popover, description(item, detail)), item.element, element, isSideways);
   }
   listen(items, layout, inspect, () => isSideways);
   return { element, focusOn: (wanted) => items.find(({ node }) => node === wanted).element.focus() };
 }
 
-function nodeElement({ node, text, samples, suspectIn, answer }, story, colourOf) {
+function nodeElement({ node, text, samples, suspectIn, answer }, detail, colourOf) {
   const colours = new Set(samples.map(colourOf));
   const style = {
     "--colour": colours.size === 1 && node.kind !== "question" ? [...colours][0] : "var(--answer-none)",
-    "--share": (node.weight - 1) / Math.max(1, story.chains.length - 1),
+    "--share": (node.weight - 1) / Math.max(1, detail.chains.length - 1),
   };
   const label = node.kind === "question" ? "Question" : clipped(text, CARD_CHARS);
   const said = answer
     ? `Answer ${label}, confidence ${score(answer.confidence)}`
     : `${suspectIn.length ? "Suspect step: " : ""}${label}`;
   let content = h("span.text", label);
-  if (answer) content = answerName(story, story.graph.answers.indexOf(answer), "span.text");
-  else if (node.kind === "step") content = stepText(story.samples[samples[0]], text, CARD_CHARS, "span.text");
+  if (answer) content = answerName(detail, detail.graph.answers.indexOf(answer), "span.text");
+  else if (node.kind === "step") content = stepText(detail.samples[samples[0]], text, CARD_CHARS, "span.text");
   return h(
     `button.node.${node.kind}.${node.weight > 1 ? "merged" : ""}.${suspectIn.length ? "suspect" : ""}`,
     {
@@ -107,8 +107,8 @@ function nodeElement({ node, text, samples, suspectIn, answer }, story, colourOf
   );
 }
 
-function description({ node, text, samples, suspectIn, answer }, story) {
-  const { chains, marked_against } = story;
+function description({ node, text, samples, suspectIn, answer }, detail) {
+  const { chains, marked_against } = detail;
   const member = ([sample, step]) =>
     h(
       "li",
@@ -121,7 +121,7 @@ function description({ node, text, samples, suspectIn, answer }, story) {
   const numbers = (list) =>
     `sample${list.length > 1 ? "s" : ""} ${list.map((sample) => sample + 1).join(", ")}`;
   return [
-    stepText(node.kind === "question" ? {} : story.samples[samples[0]], text, POPOVER_CHARS, "p.said"),
+    stepText(node.kind === "question" ? {} : detail.samples[samples[0]], text, POPOVER_CHARS, "p.said"),
     suspectIn.length > 0 &&
       h(
         "p.loss",
@@ -133,9 +133,9 @@ function description({ node, text, samples, suspectIn, answer }, story) {
   ];
 }
 
-/** Beside the node if there is room, else under or over it. A sideways map is left uncovered. */
-function place(popover, node, stage, isSideways) {
-  const [box, frame] = [node.getBoundingClientRect(), stage.getBoundingClientRect()];
+/** Puts the popover beside its node, or else under or over it. It never covers a sideways map. */
+function place(popover, node, diagram, isSideways) {
+  const [box, frame] = [node.getBoundingClientRect(), diagram.getBoundingClientRect()];
   const [width, height] = [popover.offsetWidth, popover.offsetHeight + POPOVER_GAP];
   const sides = isSideways ? [] : [box.right + POPOVER_GAP, box.left - width - POPOVER_GAP];
   const side = sides.find((left) => left >= frame.left && left + width <= frame.right);
@@ -150,7 +150,7 @@ function place(popover, node, stage, isSideways) {
   restyle(popover, { left: `${left - frame.left}px`, top: `${top - frame.top}px` });
 }
 
-/** One tab stop. Arrows follow a sample along the graph, or step across a layer. */
+/** Handles pointer and keys. The graph is one tab stop: arrows follow a sample along the graph, or step across a layer. */
 function listen(items, { layers, walks }, inspect, isSideways) {
   let followed;
 

@@ -1,4 +1,4 @@
-// What is being looked at lives in the address's fragment, so that it can be shared and Back works.
+// The page's state is kept in the URL's fragment, so that it can be shared and Back works.
 
 import { query } from "./api.js";
 import { byId } from "./dom.js";
@@ -25,8 +25,8 @@ export function link(changes) {
   return `#${query(Object.fromEntries(changed))}`;
 }
 
-/** Other requests begin at their first page, with none open. */
-export const afresh = (changes) => ({ before: "", decision: "", ...changes });
+/** Changes to the address that also return to the list's first page, with no decision open. */
+export const fromFirstPage = (changes) => ({ before: "", decision: "", ...changes });
 
 export function go(changes) {
   if (link(changes) !== link({})) history.pushState(null, "", link(changes));
