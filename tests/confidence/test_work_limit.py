@@ -165,7 +165,7 @@ def test_the_limit_stops_code_that_catches_every_exception():
                 continue
 
     tracer = sys.gettrace()
-    with pytest.raises(work_limit.WorkLimitError), work_limit.limit_work(0), work_limit.count_calls():
+    with pytest.raises(work_limit.WorkLimitError), work_limit.WorkLimit(0), work_limit.count_calls():
         stubborn()
     assert sys.gettrace() is tracer
 

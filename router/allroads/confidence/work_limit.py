@@ -9,7 +9,6 @@ import threading
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
 
 # Work is counted in units of about one Python function call.
 _BASE_UNITS = 200_000
@@ -25,14 +24,9 @@ class _Interrupt(BaseException):
     """Unwinds a library's code, past its `except Exception`."""
 
 
-@dataclass(slots=True)
-class _Allowance:
-    units: int
-
-
 abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 """Whoever starts scoring on a thread sets this event once it no longer waits for the result."""
-_allowance: ContextVar[_Allowance | None] = ContextVar("allowance", default=None)
+_limit: ContextVar["WorkLimit | None"] = ContextVar("limit", default=None)
 
 
 def stop_if_abandoned() -> None:
@@ -41,22 +35,27 @@ def stop_if_abandoned() -> None:
         raise TimeoutError("scoring ran out of time")
 
 
-@contextmanager
-def limit_work(characters: int) -> Iterator[None]:
-    """Allow the code inside an amount of work in proportion to the length of its input."""
-    token = _allowance.set(_Allowance(_BASE_UNITS + _UNITS_PER_CHARACTER * characters))
-    try:
-        yield
-    finally:
-        _allowance.reset(token)
+class WorkLimit:
+    """A context manager that allows the code inside it work in proportion to the length of its input."""
+
+    __slots__ = ("_token", "units")
+
+    def __init__(self, characters: int) -> None:
+        self.units = _BASE_UNITS + _UNITS_PER_CHARACTER * characters
+
+    def __enter__(self) -> None:
+        self._token = _limit.set(self)
+
+    def __exit__(self, *_: object) -> None:
+        _limit.reset(self._token)
 
 
 def spend(units: int) -> None:
     """Count work against the limit in force. Raises `WorkLimitError` once that is used up."""
     stop_if_abandoned()
-    if allowance := _allowance.get():
-        allowance.units -= units
-        if allowance.units < 0:
+    if limit := _limit.get():
+        limit.units -= units
+        if limit.units < 0:
             raise WorkLimitError
 
 

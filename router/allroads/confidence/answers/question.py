@@ -74,9 +74,11 @@ class Question:
     @classmethod
     def of(cls, turns: Sequence[str], instructions: str) -> "Question":
         """The user's turns from the last one that asks for something, which "Continue" does not."""
+        if len(turns) == 1:
+            return cls(turns[0], instructions)
         for start in reversed(range(len(turns))[-_MOST_FOLLOW_UPS:]):
             turn = cls(turns[start])
-            if len(turns) == 1 or turn.is_closed or turn.wants_writing or turn.asks_for_a_fact:
+            if turn.is_closed or turn.wants_writing or turn.asks_for_a_fact:
                 return cls("\n".join(turns[start:]), instructions)
         return cls("\n".join([instructions, *turns[-_MOST_FOLLOW_UPS:]]))
 

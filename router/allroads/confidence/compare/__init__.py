@@ -1,6 +1,7 @@
 """The only place that says whether two replies agree. Start at `comparison.py`."""
 
-from allroads.confidence.compare.comparison import AnyReading, Comparison
+from allroads.confidence.compare.base import AnyReading
+from allroads.confidence.compare.comparison import Comparison
 
 __all__ = ["VERSION", "AnyReading", "Comparison"]
 

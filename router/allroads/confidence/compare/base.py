@@ -7,7 +7,7 @@ import re
 from abc import ABC, abstractmethod
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Generic, NamedTuple, TypeVar
+from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
 from allroads.confidence.samples import Kind, ToolCall
 
@@ -78,6 +78,9 @@ class Reading(Generic[Value]):
     def length(self) -> int:
         """About how many characters there are to compare."""
         return len(self.answer) + len(self.working) + len(self.remarks)
+
+
+AnyReading = Reading[Any]
 
 
 class Comparer(ABC, Generic[Value]):

@@ -4,25 +4,22 @@ from collections import Counter
 from collections.abc import Sequence
 from itertools import product
 from statistics import fmean
-from typing import Any
 
-from allroads.confidence.compare.base import BrokenError, Comparer, FormError, ParsedReply, Reading
-from allroads.confidence.compare.claims import Claims, citations, contradict
-from allroads.confidence.compare.kinds.code import CodeComparer
+from allroads.confidence.compare.base import (
+    AnyReading,
+    BrokenError,
+    FormError,
+    ParsedReply,
+)
+from allroads.confidence.compare.claims.agreement import contradict
+from allroads.confidence.compare.claims.terms import Claims, citations
+from allroads.confidence.compare.kinds import Comparers
 from allroads.confidence.compare.kinds.field_roles import is_answer
-from allroads.confidence.compare.kinds.fields import FieldsComparer
-from allroads.confidence.compare.kinds.json import JsonComparer
-from allroads.confidence.compare.kinds.prose import ProseComparer
-from allroads.confidence.compare.kinds.short import ShortComparer
-from allroads.confidence.compare.kinds.sql import SqlComparer
-from allroads.confidence.compare.kinds.tools import ToolComparer
-from allroads.confidence.compare.kinds.values import Values, spell
+from allroads.confidence.compare.kinds.values import spell
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind, Sample, stated_calls
-from allroads.confidence.text.wrapping import is_looping, split_thinking
-from allroads.confidence.work_limit import WorkLimitError, limit_work, stop_if_abandoned
-
-AnyReading = Reading[Any]
+from allroads.confidence.text.wrapping import split_thinking
+from allroads.confidence.work_limit import WorkLimit, WorkLimitError, stop_if_abandoned
 
 _TEXT = {Kind.SHORT_ANSWER, Kind.PROSE}
 _NEARLY = 0.9
@@ -38,20 +35,14 @@ class Comparison:
         self, asked: RequestView, pattern: str | None = None, json_fields: Sequence[str] = ()
     ) -> None:
         self._asked = asked
-        self._has_pattern = bool(pattern)
-        self._short, self._prose = ShortComparer(asked, pattern), ProseComparer(asked)
-        values = Values(asked, self._short, self._prose, are_arguments=False)
-        self._tools = ToolComparer(asked, Values(asked, self._short, self._prose, are_arguments=True))
-        self._json, self._fields = JsonComparer(asked, values, json_fields), FieldsComparer(asked, values)
-        self._sql, self._code = SqlComparer(asked), CodeComparer(asked)
-        comparers = (self._tools, self._json, self._fields, self._sql, self._code, self._short, self._prose)
-        self._comparers: dict[Kind, Comparer[Any]] = {each.kind: each for each in comparers}
+        self._comparers = Comparers(asked, pattern, json_fields)
+        self._short, self._prose = self._comparers.short, self._comparers.prose
         self._readings: dict[object, AnyReading | None] = {}
         self._differences: dict[tuple[AnyReading, AnyReading], str | None] = {}
         self._similarities: dict[tuple[AnyReading, AnyReading], float] = {}
         self._truths: dict[tuple[str, bool], AnyReading | None] = {}
         self._faults: dict[object, type[Exception]] = {}
-        self._past_limit: set[frozenset[AnyReading]] = set()
+        self._past_limit: set[tuple[AnyReading, AnyReading]] = set()
         """The pairs that took more work to compare than is allowed."""
         self._timeouts = 0
 
@@ -68,7 +59,7 @@ class Comparison:
         if key not in self._readings:
             stop_if_abandoned()
             try:
-                with limit_work(_length(sample)):
+                with WorkLimit(_length(sample)):
                     self._readings[key] = self._read(sample)
             except (BrokenError, RecursionError, TimeoutError) as fault:
                 self._readings[key], self._faults[key] = None, type(fault)
@@ -85,12 +76,12 @@ class Comparison:
             return None
         if (a, b) in self._differences:
             return self._differences[a, b]
-        if frozenset((a, b)) not in self._past_limit:
+        if (a, b) not in self._past_limit:
             try:
-                with limit_work(a.length + b.length):
+                with WorkLimit(a.length + b.length):
                     unfinished, found = self.unfinished, self._difference(a, b)
             except (RecursionError, WorkLimitError):
-                self._past_limit.add(frozenset((a, b)))
+                self._past_limit |= {(a, b), (b, a)}
             else:
                 if self.unfinished == unfinished:
                     self._differences[a, b] = self._differences[b, a] = found
@@ -102,7 +93,7 @@ class Comparison:
         """The indexes of the replies that agree, by first appearance."""
         counts = Counter(readings)
         groups: list[list[AnyReading]] = []
-        for kind, comparer in self._comparers.items():
+        for kind, comparer in self._comparers.by_kind.items():
             own = [each for each in readings if each and each.kind == kind]
             for shortlist in comparer.shortlists([each.value for each in own]) if own else ():
                 # Prose comes last, and may join a short answer that it only spells out.
@@ -129,7 +120,7 @@ class Comparison:
                 assert own
                 partly = len(others) * fmean([self._similarity(own, peer) for peer in peers]) if peers else 0
                 agreement = (len(group) - 1 + _NEARLY * partly) / (len(readings) - 1)
-                grounding = self._comparers[own.kind].grounding(own.value)
+                grounding = self._comparers.by_kind[own.kind].grounding(own.value)
                 share = 0 if grounding is None else _GROUNDING_SHARE
                 support[index] = round((1 - share) * agreement + share * (grounding or 0), 9)
         return support
@@ -165,36 +156,10 @@ class Comparison:
         if text and prefill and not text.startswith(prefill.strip()):
             text = split_thinking(prefill + sample.text)[1]
         return (
-            self._choose(ParsedReply(text.replace("\xa0", " "), sample.tool_calls))
+            self._comparers.read(ParsedReply(text.replace("\xa0", " "), sample.tool_calls))
             if text or sample.tool_calls
             else None
         )
-
-    def _choose(self, reply: ParsedReply) -> AnyReading | None:
-        """The reply as the most exact kind that it is."""
-        if called := self._tools.read(reply):
-            return called
-        if (self._has_pattern and not self._asked.wants_json) or self._json.is_only_an_answer(reply):
-            return self._as_text(reply)
-        if data := self._json.read(reply):
-            return data
-        fields, question = self._fields.read(reply), self._asked.question
-        if fields and self._fields.is_form(reply, fields.value):
-            return fields
-        if (question.wants_writing or not question.is_closed) and (program := self._as_program(reply)):
-            return program
-        # To a closed question, code may be only the working of an answer that is marked as such.
-        text = self._as_text(reply)
-        if text and text.kind == Kind.SHORT_ANSWER and text.value.found.is_marked:
-            return text
-        is_label = text and text.kind == Kind.SHORT_ANSWER and text.value.found.meaning.kind == "text"
-        return self._as_program(reply) or (fields if fields and (len(fields.value) > 1 or is_label) else text)
-
-    def _as_program(self, reply: ParsedReply) -> AnyReading | None:
-        return self._sql.read(reply) or self._code.read(reply)
-
-    def _as_text(self, reply: ParsedReply) -> AnyReading | None:
-        return None if is_looping(reply.text) else self._short.read(reply) or self._prose.read(reply)
 
     def _difference(self, a: AnyReading, b: AnyReading) -> str | None:
         if Kind.PROSE in (a.kind, b.kind) and {a.kind, b.kind} <= _TEXT:
@@ -202,15 +167,16 @@ class Comparison:
             if found is None and self._prose.wording.differs(a.working, b.working, is_answer=False):
                 return ""
         else:
-            found = self._comparers[a.kind].difference(a.value, b.value) if a.kind == b.kind else ""
+            found = self._comparers.by_kind[a.kind].difference(a.value, b.value) if a.kind == b.kind else ""
         return "" if found is None and self._differ_beside_the_answer(a, b) else found
 
     def _differ_beside_the_answer(self, a: AnyReading, b: AnyReading) -> bool:
-        if self._prose.clash(a.remarks, b.remarks) or self._prose.contradict(a.set_aside, b.set_aside):
+        contradictions = self._prose.contradictions
+        if self._prose.clash(a.remarks, b.remarks) or contradictions.contradict(a.set_aside, b.set_aside):
             return True
         # Labelled working may say anything. Other text may be meant for the reader.
-        told = (a.set_aside, b.set_aside) if a.kind == Kind.SHORT_ANSWER else (a.remarks, b.remarks)
-        if self._prose.remarks_differ(*told, a.answer):
+        beside = (a.set_aside, b.set_aside) if a.kind == Kind.SHORT_ANSWER else (a.remarks, b.remarks)
+        if contradictions.add_different_remarks(*beside, a.answer):
             return True
         if not self._asked.question.demands.citations:
             return False
@@ -220,7 +186,7 @@ class Comparison:
     def _similarity(self, a: AnyReading, b: AnyReading) -> float:
         if (a, b) not in self._similarities:
             try:
-                with limit_work(a.length + b.length):
+                with WorkLimit(a.length + b.length):
                     self._similarities[a, b] = self._measure_similarity(a, b)
             except (RecursionError, WorkLimitError):
                 self._similarities[a, b] = 0.0
@@ -228,7 +194,7 @@ class Comparison:
 
     def _measure_similarity(self, a: AnyReading, b: AnyReading) -> float:
         if a.kind == b.kind:
-            alike = self._comparers[a.kind].similarity(a.value, b.value)
+            alike = self._comparers.by_kind[a.kind].similarity(a.value, b.value)
         else:
             alike = (
                 self._prose.similarity(self._claims(a), self._claims(b)) if {a.kind, b.kind} <= _TEXT else 0
@@ -242,9 +208,9 @@ class Comparison:
     def _truth(self, truth: str, *, is_call: bool) -> AnyReading | None:
         if (truth, is_call) not in self._truths:
             try:
-                with limit_work(len(truth)):
+                with WorkLimit(len(truth)):
                     reply = ParsedReply(truth, stated_calls(truth) if is_call else ())
-                    self._truths[truth, is_call] = self._choose(reply)
+                    self._truths[truth, is_call] = self._comparers.read(reply)
             except (BrokenError, RecursionError, TimeoutError):
                 return None
         return self._truths[truth, is_call]

@@ -8,13 +8,13 @@ from propcache.api import cached_property
 
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.text.steps import clip
+from allroads.confidence.text.words import ALPHANUMERIC_WORD
 
 _LEAD_IN = re.compile(
     r"\A(?:here|sure|certainly|(?:the )?(?:correct|revised|rewritten|translat|final|answer))[^\n:]{0,60}:\s+",
     re.IGNORECASE,
 )
 _QUOTED = re.compile(r"""\A(?:"([^"]+)"|“([^“”]+)”|`([^`]+)`)\Z""")
-_WORD = re.compile(r"[^\W_]+")
 _MARK = re.compile("['’\u0300-\u036f]")
 _ASKS = re.compile(r"[?？](?:\s|\Z)")
 _STEM_CHARS = 4
@@ -69,4 +69,4 @@ def _word_pairs(text: str) -> set[tuple[str, str]]:
 
 def _bare_words(text: str) -> list[str]:
     """The words without case, accents or punctuation."""
-    return _WORD.findall(_MARK.sub("", unicodedata.normalize("NFD", clip(text).casefold())))
+    return ALPHANUMERIC_WORD.findall(_MARK.sub("", unicodedata.normalize("NFD", clip(text).casefold())))

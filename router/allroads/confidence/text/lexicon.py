@@ -106,7 +106,8 @@ MAY_BE_ADDED = _words(
 )
 """Words that only one of two replies may have, where the other has none in their place."""
 
-COURTESY = r"""(?:(?:hi|hello|hey)(?:\ there)?|dear\ \w+|sure(?:\ thing)?|ok(?:ay)?|of\ course|certainly
+COURTESY = re.compile(
+    r"""(?:(?:hi|hello|hey)(?:\ there)?|dear\ \w+|sure(?:\ thing)?|ok(?:ay)?|of\ course|certainly
     |absolutely|great|perfect|wonderful|awesome|got\ it|no\ problem|no\ worries|unfortunately|good\ news
     |(?:good|great)\ question|you're\ welcome|(?:best|kind)\ regards|cheers|good\ luck
     |(?:thanks|thank\ you)(?:\ (?:so|very)\ much)?(?:\ for\ (?:asking|waiting|reaching\ out|contacting\ us
@@ -122,5 +123,7 @@ COURTESY = r"""(?:(?:hi|hello|hey)(?:\ there)?|dear\ \w+|sure(?:\ thing)?|ok(?:a
     |if\ you\ (?:have|need)\ (?:any\ )?(?:more\ |further\ |other\ )?
         (?:questions|help|assistance|anything\ else)
     |here(?:'s|\ is|\ are)\ (?:a|an|the|your)\b.{0,80}:)$
-    |(?P<closing>(?:please\ |just\ )?let\ (?:me|us)\ know(?:$|\ if\ you(?:'d|\ (?:have|need|want|would))))"""
+    |(?P<closing>(?:please\ |just\ )?let\ (?:me|us)\ know(?:$|\ if\ you(?:'d|\ (?:have|need|want|would))))""",
+    re.VERBOSE,
+)
 """A clause that is only polite, or announces what follows. A `closing` takes the rest of its sentence."""

@@ -1,34 +1,6 @@
-"""Sentences, compared by what they claim: their numbers, names, negations and other words."""
+"""Compares free text by what it claims: its numbers, names, negations and other words.
 
-from allroads.confidence.compare.claims.agreement import (
-    Strictness,
-    agree,
-    contradict,
-    in_one_order,
-    oppose,
-    overlap,
-)
-from allroads.confidence.compare.claims.contradiction import (
-    Statements,
-    add_different_things,
-    contradict_in_passing,
-)
-from allroads.confidence.compare.claims.terms import Claims, Term, TermKind, citations, stems, uncited
-
-__all__ = [
-    "Claims",
-    "Statements",
-    "Strictness",
-    "Term",
-    "TermKind",
-    "add_different_things",
-    "agree",
-    "citations",
-    "contradict",
-    "contradict_in_passing",
-    "in_one_order",
-    "oppose",
-    "overlap",
-    "stems",
-    "uncited",
-]
+`terms.py` reads a text into `Claims`, and `agreement.py` decides whether two of those say the same.
+`contradiction.py` is a weaker and cheaper test for text that may differ, such as the working before an
+answer: it only looks for statements that cannot both be true.
+"""

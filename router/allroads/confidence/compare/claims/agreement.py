@@ -5,8 +5,9 @@ from collections.abc import Container
 from enum import Enum, auto
 from itertools import accumulate, pairwise
 
-from allroads.confidence.compare.claims.terms import COPULA, Claims, TermKind, stems
+from allroads.confidence.compare.claims.terms import COPULA, Claims
 from allroads.confidence.text.lexicon import MAY_BE_ADDED
+from allroads.confidence.text.words import TermKind, stems
 
 _MAY_BE_ADDED = stems(" ".join(MAY_BE_ADDED))
 _LEAST_SHARED = 0.5

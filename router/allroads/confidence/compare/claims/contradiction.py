@@ -1,26 +1,36 @@
-"""Whether two texts that need not say the same, such as two explanations, say opposite things.
+"""Finds contradictions between two texts that need not say the same, such as two explanations.
 
-Working is long and freely worded, so this reads only the words of each clause, and is quicker than `Claims`.
+Two replies can reach one answer by different working, so most differences are allowed. How hard this looks
+depends on the length of the texts:
+
+- A brief text is taken to mean everything that it says, so all of its clauses are compared.
+- A long argument considers both sides of a point, so only its advice and its flat denials are compared.
+
+This runs for every pair of replies that agree. So it reads only the words of a clause, which is quicker than
+`Claims`, and it reads a sentence only once cheaper tests show that the sentence may matter.
 """
 
 import re
-from collections.abc import Container, Set
+from collections.abc import Callable, Container, Set
 from functools import cache
 from typing import NamedTuple
 
 from propcache.api import cached_property
 
-from allroads.confidence.compare.claims.terms import COPULA, TermKind, is_courtesy, known_word
+from allroads.confidence.answers.question import Question
+from allroads.confidence.compare.claims.terms import COPULA
 from allroads.confidence.text import lexicon
 from allroads.confidence.text.numbers import DIGITS, numbers_in
 from allroads.confidence.text.sentences import sentences
 from allroads.confidence.text.steps import clip
+from allroads.confidence.text.words import LETTER_WORD, TermKind, letter_words, stems, term_keys, term_of
 from allroads.confidence.work_limit import spend
 
-_CLAUSE_END = re.compile(r"[,;:](?= )|[()]| (?:but|while|whereas|although|and|because|since|so|which) ")
-_WORD = re.compile(rf"{DIGITS.pattern}|[\u3400-\u9fff]|[^\W\d_]+")
-_NOT = re.compile(r"(?:(?<=can)not|n['’]t)\b")
-_FORMULA = re.compile(r"[=\\]|\d ?[+*×÷/] ?\d")
+_CLAUSE_END = re.compile(r"[,;:](?= )|\(|\)| (?:but|while|whereas|although|and|because|since|so|which) ")
+_WORD = re.compile(rf"{LETTER_WORD.pattern}|{DIGITS.pattern}")
+_JOINED_NOT = re.compile(r"n(?:(?<=cann)ot|['’]t)\b")
+_OPERATION = re.compile(r"[+*×÷/](?:(?<=\d.)|(?<=\d .)) ?\d")
+_WORKING_LABEL = re.compile(r"\b(?:reason(?:ing)?|explanation|thought|rationale)\W{0,3}:", re.IGNORECASE)
 _COMMAND = re.compile(
     r"\W*(?:please|always|never|do not|don['’]t|avoid|warning|caution|important|make sure|be sure"
     r"|(?:take|keep|store|run|give|call|use|inject|apply|swallow|mix|put|send) (?:it|them|this|these))\b"
@@ -37,116 +47,187 @@ _PLAN = re.compile(
     r"|solv|sum|think|work|check|convert|simplif|substitut)(?:e|y|ing|ying)?"
     r"(?=\W*$|,| (?:the|th[eo]se|them|this|it|up|out|all|both|each|by|for|step|gives|\W?\d)))\b"
 )
-_WEIGHING = frozenset(
+_HYPOTHETICAL = frozenset(
     """if whether suppose assume assumes assuming assumption option options choice choices argue argues
     argument premise premises conclusion""".split()  # noqa: SIM905
 )
-_DENYING = lexicon.DENIALS.keys() | {"t", "cannot"}
-_COPULAS = ("is", "are", "was", "were", "s")
+_DENIALS = frozenset(lexicon.DENIALS)
+_COPULAS = frozenset(("is", "are", "was", "were", "s"))
 _IGNORED = lexicon.CLAIM_FILLER | lexicon.ROLES.keys() | lexicon.CONTRASTS.keys()
-_MOST_SENTENCES = 200
+_MAX_SENTENCES = 200
 _STEM_CHARS = 4
 _BRIEF_SENTENCES = 4
-_LEAST_WORDS = 3
+_MIN_WORDS = 3
 _LONGEST_ENDING = 2
 
 
 class _Clause(NamedTuple):
     words: tuple[str, ...]
-    """In order, with any copula, and without negations."""
+    """The keys of its words in order, with any copula, and without negations."""
     terms: frozenset[str]
-    particulars: frozenset[tuple[TermKind, str]]
+    """The same keys, without the copula."""
+    details: list[tuple[TermKind, str]]
     """Its names, numbers and qualifiers."""
     is_denied: bool
     is_advice: bool
     is_tentative: bool
-    """It plans or describes the work, or weighs a possibility, and so claims little."""
+    """Its sentence plans or describes the work, or is hypothetical, and so claims little."""
 
 
-class Statements:
-    """A text, as sentences that affirm or deny something. Each is read only when it is needed."""
+class _Text:
+    """A text as sentences, each of which is split into clauses only when they are needed."""
 
-    def __init__(self, text: str, *, weighs_options: bool) -> None:
-        """A reply that `weighs_options` is an argument, however short it is."""
-        self.sentences = {each: each.lower() for each in sentences(clip(text))[-_MOST_SENTENCES:]}
-        """Each, and its lower case."""
-        self.clauses_of = cache(_clauses)
-        self._is_short = len(self.sentences) <= _BRIEF_SENTENCES and not weighs_options
+    def __init__(self, text: str, clauses_of: Callable[[str], list[_Clause]], *, has_options: bool) -> None:
+        self.sentences = {each: each.lower() for each in sentences(clip(text))[-_MAX_SENTENCES:]}
+        """Each sentence, with its lower case."""
+        self.clauses_of = clauses_of
+        # A reply to a multiple-choice question discusses the wrong options too, however short it is.
+        self._is_short = len(self.sentences) <= _BRIEF_SENTENCES and not has_options
 
     @cached_property
     def terms(self) -> frozenset[str]:
         return frozenset(term for clause in self.clauses() for term in clause.terms)
 
     @cached_property
-    def pointed(self) -> list[tuple[str, _Clause]]:
-        """The clauses that deny something or give advice, each with its sentence."""
-        likely = [each for each, lowered in self.sentences.items() if _may_be_pointed(lowered)]
-        found = ((each, clause) for each in likely for clause in self.clauses_of(each))
-        return [(each, clause) for each, clause in found if clause.is_denied or clause.is_advice]
+    def advice(self) -> list[tuple[str, _Clause]]:
+        """The clauses that give advice, each with its sentence."""
+        advising = [each for each, lowered in self.sentences.items() if _gives_advice(lowered)]
+        return [(each, clause) for each in advising for clause in self.clauses_of(each)]
 
-    def clauses(self, *, besides: Container[str] = (), holding: str = "") -> list[_Clause]:
-        """The clauses of its sentences, but for those in `besides` and those that lack the text `holding`."""
+    @cached_property
+    def denials(self) -> list[tuple[str, _Clause, set[str]]]:
+        """The clauses that flatly deny something, each with its sentence and its terms other than numbers."""
+        return [
+            (each, clause, {term for term in clause.terms if not term[0].isdigit()})
+            for each, words in self._words.items()
+            if not _DENIALS.isdisjoint(words) and _HYPOTHETICAL.isdisjoint(words)
+            for clause in self.clauses_of(each)
+            if clause.is_denied and len(clause.terms) > 1 and not (clause.is_tentative or clause.is_advice)
+        ]
+
+    @cached_property
+    def vocabulary(self) -> set[str]:
+        """Every term other than a number that its clauses can hold, found without reading the clauses."""
+        return _possible_terms(set().union(*self._words.values()))
+
+    def clauses(self, *, besides: Container[str] = ()) -> list[_Clause]:
+        """Return the clauses of all its sentences, except for the sentences in `besides`."""
         spend(len(self.sentences))
-        chosen = (
-            each for each, lowered in self.sentences.items() if holding in lowered and each not in besides
-        )
-        return [clause for each in chosen for clause in self.clauses_of(each)]
+        return [clause for each in self.sentences if each not in besides for clause in self.clauses_of(each)]
 
-    def is_brief_beside(self, other: "Statements") -> bool:
-        """Whether it is short, or has one sentence of its own.
+    def clauses_like(self, clause: _Clause, terms: set[str], *, besides: Container[str]) -> list[_Clause]:
+        """Return the clauses of the sentences that have all of `terms` and the longest word of `clause`."""
+        spend(len(self.sentences))
+        start = max(clause.words, key=len)[:_STEM_CHARS]
+        return [
+            found
+            for each, lowered in self.sentences.items()
+            if start in lowered and each not in besides and terms <= _possible_terms({*self._words[each]})
+            for found in self.clauses_of(each)
+        ]
 
-        A long argument weighs both sides of a point, and a brief text means each thing that it says.
+    def is_brief_beside(self, other: "_Text") -> bool:
+        """Return whether it is short, or has only one sentence that the other text lacks."""
+        if self._is_short:
+            return True
+        return len(self.sentences) > 1 and len(self.sentences.keys() - other.sentences.keys()) == 1
+
+    @cached_property
+    def _words(self) -> dict[str, list[str]]:
+        return {each: letter_words(_JOINED_NOT.sub(" not", each)) for each in self.sentences}
+
+
+class ContradictionFinder:
+    """Compares the texts beside the answers to one question. Each text and sentence is read once."""
+
+    def __init__(self, question: Question) -> None:
+        self._question = question
+        self._texts: dict[str, _Text] = {}
+        self._clauses_of = cache(_read_clauses)
+
+    def contradict(self, a: str, b: str) -> bool:
+        """Return whether one text denies what the other affirms, or puts something else in its place."""
+        if a == b or not (a and b):
+            return False
+        first, second = self._read(a), self._read(b)
+        spend(len(first.sentences) + len(second.sentences))
+        check = self._any_clause_conflicts if _are_brief(first, second) else self._argument_conflicts
+        return check(first, second) or check(second, first)
+
+    def add_different_remarks(self, a: str, b: str, answer: str) -> bool:
+        """Return whether each of two brief texts tells the reader something of its own that is not working.
+
+        No rule can tell whether such remarks are compatible: "Avoid alcohol" and "Wine is fine" are not.
         """
-        return self._is_short or len(self.sentences.keys() - other.sentences.keys()) == 1 < len(
-            self.sentences
-        )
+        if a == b or not (a and b) or not _are_brief(first := self._read(a), second := self._read(b)):
+            return False
+        # Text that was asked for as working, or is labelled so, is not addressed to the reader.
+        if self._question.demands.working or self._is_labelled(a) or self._is_labelled(b):
+            return False
+        asked = self._asked | stems(answer)
+        ours, theirs = _remarks(first, asked), _remarks(second, asked)
+        return bool(ours - theirs and theirs - ours)
 
+    @staticmethod
+    def _is_labelled(text: str) -> bool:
+        return ":" in text and bool(_WORKING_LABEL.search(text))
 
-def contradict_in_passing(a: Statements, b: Statements, asked: Set[str]) -> bool:
-    """Whether one text denies what the other affirms, or puts something else in its place.
+    def _read(self, text: str) -> _Text:
+        if text not in self._texts:
+            has_options = bool(self._question.choices.options)
+            self._texts[text] = _Text(text, self._clauses_of, has_options=has_options)
+        return self._texts[text]
 
-    `asked` are the terms of the question, which two replies share whatever they say.
-    """
-    is_brief = a.is_brief_beside(b) and b.is_brief_beside(a)
-    for own, other in ((a, b), (b, a)):
-        pointed = (clause for sentence, clause in own.pointed if sentence not in other.sentences)
-        for ours in own.clauses(besides=other.sentences) if is_brief else pointed:
-            # In a long argument only a flat denial counts, and few sentences have the words for one.
-            holding = "" if is_brief or ours.is_advice else max(ours.words, key=len)[:_STEM_CHARS]
-            for theirs in other.clauses(besides=own.sentences, holding=holding):
-                is_heeded = theirs.is_advice or len(other.sentences) <= _BRIEF_SENTENCES
-                if _clash(
-                    ours, theirs, own, other, asked, is_meant=is_brief or (ours.is_advice and is_heeded)
-                ):
+    def _any_clause_conflicts(self, own: _Text, other: _Text) -> bool:
+        if not (ours := own.clauses(besides=other.sentences)):
+            return False
+        theirs = other.clauses(besides=own.sentences)
+        return any(self._conflict(a, b, own, other, is_meant=True) for a in ours for b in theirs)
+
+    def _argument_conflicts(self, own: _Text, other: _Text) -> bool:
+        """Return whether the other text goes against any advice or flat denial in a long text."""
+        for sentence, ours in own.advice:
+            for theirs in other.clauses(besides=own.sentences) if sentence not in other.sentences else ():
+                is_meant = theirs.is_advice or len(other.sentences) <= _BRIEF_SENTENCES
+                if self._conflict(ours, theirs, own, other, is_meant=is_meant):
                     return True
-    return False
-
-
-def add_different_things(a: Statements, b: Statements, asked: Set[str]) -> bool:
-    """Whether each of two brief texts tells the reader something of its own that is not working.
-
-    No rule can tell whether such remarks are compatible, as "Avoid alcohol" and "Wine is fine" are not.
-    """
-    if not (a.is_brief_beside(b) and b.is_brief_beside(a)):
+        for sentence, ours, terms in own.denials:
+            # Only a clause with the very same terms conflicts with a denial, and few texts have them all.
+            if terms <= other.vocabulary and sentence not in other.sentences:
+                for theirs in other.clauses_like(ours, terms, besides=own.sentences):
+                    if self._conflict(ours, theirs, own, other, is_meant=False):
+                        return True
         return False
-    ours, theirs = _remarks(a, asked), _remarks(b, asked)
-    return bool(ours - theirs and theirs - ours)
+
+    def _conflict(self, a: _Clause, b: _Clause, ours: _Text, theirs: _Text, *, is_meant: bool) -> bool:
+        """Return whether two clauses cannot both be true.
+
+        `is_meant` says that they are claims in earnest, as advice or the clauses of a brief text are. Those
+        conflict when they are merely alike. Others must have exactly the same terms.
+        """
+        spend(1)
+        if a.is_denied == b.is_denied:
+            return is_meant and _differ_in_a_detail(a, b, ours, theirs, self._asked)
+        if is_meant:
+            is_same_subject = _share_a_subject(a, b, self._asked)
+        else:
+            is_same_subject = (
+                a.terms == b.terms and len(a.terms) > 1 and not (a.is_tentative or b.is_tentative)
+            )
+        return is_same_subject and not (_takes_both_sides(ours, a, b) or _takes_both_sides(theirs, b, a))
+
+    @cached_property
+    def _asked(self) -> set[str]:
+        """The terms of the question, which two replies share whatever they say."""
+        return stems(self._question.text) | self._question.numbers
 
 
-def _clash(
-    a: _Clause, b: _Clause, ours: Statements, theirs: Statements, asked: Set[str], *, is_meant: bool
-) -> bool:
-    """Whether two clauses cannot both hold. `is_meant` is for a brief text, or advice."""
-    spend(1)
-    if a.is_denied == b.is_denied:
-        return is_meant and _replaces(a, b, ours, theirs, asked)
-    return _is_about_the_same(a, b, asked, is_meant) and not (
-        _takes_both_sides(ours, a, b) or _takes_both_sides(theirs, b, a)
-    )
+def _are_brief(a: _Text, b: _Text) -> bool:
+    return a.is_brief_beside(b) and b.is_brief_beside(a)
 
 
-def _remarks(text: Statements, asked: Set[str]) -> set[tuple[str, ...]]:
-    """The sentences that show no sign of being working, such as a plan or a step of a sum."""
+def _remarks(text: _Text, asked: Set[str]) -> set[tuple[str, ...]]:
+    """Return the sentences that show no sign of being working, as a plan or a calculation would."""
     remarks, is_numeric = set(), any(term[0].isdigit() for term in asked)
     for clauses in map(text.clauses_of, text.sentences):
         words = tuple(word for clause in clauses for word in clause.words if word != COPULA)
@@ -157,89 +238,86 @@ def _remarks(text: Statements, asked: Set[str]) -> set[tuple[str, ...]]:
     return remarks
 
 
-def _is_about_the_same(a: _Clause, b: _Clause, asked: Set[str], is_meant: bool) -> bool:
+def _share_a_subject(a: _Clause, b: _Clause, asked: Set[str]) -> bool:
     shared = a.terms & b.terms
-    if not is_meant:
-        return a.terms == b.terms and len(shared) > 1 and not (a.is_tentative or b.is_tentative)
     if a.is_advice or b.is_advice:
         return bool(shared if a.is_advice and b.is_advice else shared - asked) or a.terms == b.terms
     is_central = shared - asked and 2 * len(shared) >= min(len(a.terms), len(b.terms))
     return bool(is_central) or 2 * len(shared) > len(a.terms | b.terms)
 
 
-def _takes_both_sides(text: Statements, own: _Clause, opposed: _Clause) -> bool:
-    """Whether a text also says of these terms what the other text says."""
+def _takes_both_sides(text: _Text, own: _Clause, opposed: _Clause) -> bool:
+    """Return whether a text elsewhere agrees with the clause that it seems to oppose."""
     shared = own.terms & opposed.terms
     return any(each.is_denied == opposed.is_denied and shared <= each.terms for each in text.clauses())
 
 
-def _replaces(a: _Clause, b: _Clause, ours: Statements, theirs: Statements, asked: Set[str]) -> bool:
-    """Whether two clauses are alike but for a name, a number, a qualifier, their ending or a swap."""
-    only_a, only_b, shared = a.terms - theirs.terms, b.terms - ours.terms, a.terms & b.terms
+def _differ_in_a_detail(a: _Clause, b: _Clause, ours: _Text, theirs: _Text, asked: Set[str]) -> bool:
+    """Return whether two clauses are alike except for a name, a number, a qualifier, a swap or the ending."""
     if a.is_tentative or b.is_tentative:
         return False
     if a.terms == b.terms and COPULA not in a.words and len(a.words) == len(b.words):
         # As in "the tenant pays the landlord", where two terms have changed places around a third.
         moved = [place for place, (x, y) in enumerate(zip(a.words, b.words, strict=True)) if x != y]
         return len(moved) == 2 and moved[1] - moved[0] > 1
+    only_a, only_b, shared = a.terms - theirs.terms, b.terms - ours.terms, a.terms & b.terms
     if not (only_a and only_b):
         return False
     if len(shared) >= max(len(only_a), len(only_b)):
-        sorts_a = {sort for sort, term in a.particulars if term in only_a}
-        sorts_b = {sort for sort, term in b.particulars if term in only_b}
-        # In a sum, one reply may recall a figure that the other does not.
-        if sorts_a & sorts_b == {TermKind.NUMBER}:
+        kinds_a = {kind for kind, term in a.details if term in only_a}
+        kinds_b = {kind for kind, term in b.details if term in only_b}
+        # One reply may repeat a number from the question that the other leaves out.
+        if kinds_a & kinds_b == {TermKind.NUMBER}:
             return len(shared) > 1 and asked.isdisjoint(only_a | only_b)
-        # The question's own words stand for different things, where others may be synonyms.
+        # Two words of the question stand for different things, whereas two other words may be synonyms.
         are_alternatives = len(only_a | only_b) == 2 and only_a | only_b <= asked and len(shared) > 1
-        if sorts_a & sorts_b or are_alternatives or (a.is_advice and b.is_advice):
+        if kinds_a & kinds_b or are_alternatives or (a.is_advice and b.is_advice):
             return True
-    # In the middle of a clause, two words are most often a verb and its synonym.
+    # Only a different ending counts. In the middle of a clause, two words are most often synonymous verbs.
     start = next((i for i, (x, y) in enumerate(zip(a.words, b.words, strict=False)) if x != y), 0)
     endings = frozenset(a.words[start:]), frozenset(b.words[start:])
     return bool(start) and endings == (only_a, only_b) and max(map(len, endings)) <= _LONGEST_ENDING
 
 
 def _gives_advice(lowered: str) -> bool:
-    # The tests for single words are many times quicker than the pattern.
+    # Looking for these words is many times quicker than searching with the pattern.
     may_advise = "you" in lowered or "safe" in lowered or "danger" in lowered or "harm" in lowered
     return bool(_COMMAND.match(lowered) or (may_advise and _ADVICE.search(lowered)))
 
 
-def _may_be_pointed(lowered: str) -> bool:
-    """Whether a sentence may give advice or flatly deny something, as far as its words alone show."""
-    words = _WORD.findall(lowered)
-    return (not _DENYING.isdisjoint(words) and _WEIGHING.isdisjoint(words)) or _gives_advice(lowered)
+def _possible_terms(words: set[str]) -> set[str]:
+    """Return every term that `_read_clauses` can make of these words: "unsafe" becomes a denied "safe"."""
+    return term_keys(words.union([lexicon.DENIALS[word] for word in words & _DENIALS]))
 
 
-def _clauses(sentence: str) -> list[_Clause]:
-    """The clauses of a sentence. A formula, a courtesy or a word or two has none."""
+def _read_clauses(sentence: str) -> list[_Clause]:
+    """Split a sentence into clauses. A calculation, a courtesy or a word or two has none."""
+    if "=" in sentence or "\\" in sentence or _OPERATION.search(sentence):
+        return []
     lowered = sentence.lower()
-    all_words = _WORD.findall(lowered)
-    if len(all_words) < _LEAST_WORDS or _FORMULA.search(sentence) or is_courtesy(sentence):
+    all_words = letter_words(lowered)
+    is_too_short = len(all_words) < _MIN_WORDS and len(_WORD.findall(lowered)) < _MIN_WORDS
+    if is_too_short or lexicon.COURTESY.match(lowered.strip(" *.,!?")):
         return []
     is_advice = _gives_advice(lowered)
-    is_tentative = not is_advice and bool(_PLAN.match(lowered) or not _WEIGHING.isdisjoint(all_words))
+    is_tentative = not is_advice and bool(_PLAN.match(lowered) or not _HYPOTHETICAL.isdisjoint(all_words))
     found = []
-    for clause in _CLAUSE_END.split(_NOT.sub(" not", sentence)):
-        words, particulars, is_denied = [], set(), False
+    for clause in _CLAUSE_END.split(_JOINED_NOT.sub(" not", sentence)):
+        words, details, is_denied = [], [], False
         for place, written in enumerate(_WORD.findall(clause)):
             word = written.lower()
-            if word in lexicon.DENIALS:
+            if word in _DENIALS:
                 word, is_denied = lexicon.DENIALS[word], not is_denied
             if word in _COPULAS:
                 words.append(COPULA)
             elif word and word not in _IGNORED and not (len(word) == 1 and word.islower()):
-                key, sort = (
-                    (min(numbers_in(word), default=word), TermKind.NUMBER)
-                    if word[0].isdigit()
-                    else known_word(word)
-                )
+                if word[0].isdigit():
+                    key, kind = min(numbers_in(word), default=word), TermKind.NUMBER
+                else:
+                    key, kind = term_of(word)
                 words.append(key)
-                if sort or (place and written[0].isupper()):
-                    particulars.add((sort or TermKind.NAME, key))
+                if kind or (place and written[0].isupper()):
+                    details.append((kind or TermKind.NAME, key))
         if terms := frozenset(words) - {COPULA}:
-            found.append(
-                _Clause(tuple(words), terms, frozenset(particulars), is_denied, is_advice, is_tentative)
-            )
+            found.append(_Clause(tuple(words), terms, details, is_denied, is_advice, is_tentative))
     return found

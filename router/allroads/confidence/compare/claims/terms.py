@@ -2,12 +2,9 @@
 
 import re
 from collections import Counter
-from enum import IntEnum
-from functools import lru_cache
 from typing import NamedTuple
 
 from propcache.api import cached_property
-from Stemmer import Stemmer
 
 from allroads.confidence.answers.meaning import is_identifier
 from allroads.confidence.text import lexicon
@@ -15,11 +12,10 @@ from allroads.confidence.text.markup import plain_characters
 from allroads.confidence.text.numbers import foreign_figures, in_figures
 from allroads.confidence.text.quantities import read_quantity
 from allroads.confidence.text.sentences import sentence_ends
-from allroads.confidence.text.words import UNSPACED
+from allroads.confidence.text.words import UNSPACED, TermKind, stem, term_of
 from allroads.confidence.work_limit import spend
 
 _TOKEN = re.compile(rf"`[^`\n]{{1,300}}`|[{UNSPACED}]|[^\s`{UNSPACED}]+")
-_WORD = re.compile(r"[^\W_]+")
 _EDGES = "\"'*_#.,;:!?¡¿()[]{}|•—"
 _CLAUSE_END = re.compile(r"(?<=[,;:)]) | (?=\(|[-—] |(?:but|while|whereas|although|and|then) )|—")
 _CITATION = re.compile(
@@ -33,7 +29,6 @@ _EXPANDED = {
     "can't": "can not", "cannot": "can not", "won't": "will not", "n't": " not", "'ll": " will",
     "'re": " are", "'m": " am", "'d": " would", "'ve": " 've", "'s": " 's",
 }  # fmt: skip
-_COURTESY = re.compile(lexicon.COURTESY, re.VERBOSE)
 _PASSIVE = re.compile(r"\b(?:is|are|was|were|been?) \w+ by ")
 _FIGURE = re.compile(r"-?[$€£¥₹]?-?\.?\d")
 _RUNS_ON = re.compile(rf"[-:./^+*=_]?[^\W{UNSPACED}]")
@@ -42,22 +37,11 @@ _STATES_A_FACT = re.compile(
 )
 _UNITS_PER_WORD = 20
 _QUANTITY_CHARS = 60
-_LONGEST_CACHED = 40
 _ENGLISH = frozenset(
     ("the", "is", "are", "of", "you", "your", "and", "for", "it", "with", "can", "to", "has")
 )
 COPULA = "is"
 _COPULAS = ("is", "are")
-_STEMMER = Stemmer("english", 0)
-
-
-class TermKind(IntEnum):
-    WORD = 0
-    NAME = 1
-    """Also whatever must be spelled exactly, such as a path, a flag or a sign."""
-    NUMBER = 2
-    QUALIFIER = 3
-    NEGATION = 4
 
 
 class Term(NamedTuple):
@@ -109,7 +93,9 @@ class Claims:
             before, clause = len(self.terms), clause.strip(" \n*")
             self._read(clause, opens=not place)
             polite = (
-                polite if polite and polite["closing"] else _COURTESY.match(clause.lower().rstrip(".,!?"))
+                polite
+                if polite and polite["closing"]
+                else lexicon.COURTESY.match(clause.lower().rstrip(".,!?"))
             )
             if polite and all(
                 term.sort in (TermKind.WORD, TermKind.QUALIFIER) for term in self.terms[before:]
@@ -157,7 +143,7 @@ class Claims:
         is_name = word != lowered and word != "I" and (not opens or (len(word) > 1 and word.isupper()))
         is_name |= word == "Will"
         if is_name and lowered not in lexicon.NEGATIONS and lowered != "the":
-            self.names[key := _stem(lowered)] = lowered
+            self.names[key := stem(lowered)] = lowered
             self.terms.append(Term(key, TermKind.NAME, self._clause, role))
             return ""
         if lowered in _COPULAS:
@@ -168,7 +154,7 @@ class Claims:
             return role
         if preposition := lexicon.ROLES.get(lowered):
             return preposition
-        key, sort = known_word(lowered)
+        key, sort = term_of(lowered)
         if (
             sort == TermKind.WORD
             and not self.is_english
@@ -206,33 +192,6 @@ def uncited(text: str) -> str:
     return _CITATION.sub("", text) if "]" in text or "】" in text or _NAMES_A_SOURCE.search(text) else text
 
 
-def stems(text: str) -> set[str]:
-    """The keys of a text's words, quickly, for a long prompt."""
-    return {_known(word)[0] for word in set(_WORD.findall(text.lower())) if len(word) < _LONGEST_CACHED}
-
-
-def is_courtesy(sentence: str) -> bool:
-    return bool(_COURTESY.match(sentence.lower().strip(" *.,!?")))
-
-
-def known_word(word: str) -> tuple[str, TermKind]:
-    """The key and the sort of a word in lower case."""
-    return _known(word) if len(word) < _LONGEST_CACHED else (word, TermKind.WORD)
-
-
 def citations(text: str) -> set[str]:
     """The numbers of the sources that a text cites."""
     return {number for cited in _CITATION.findall(text) for number in re.findall(r"\d+", cited)[:1]}
-
-
-@lru_cache(maxsize=20_000)
-def _known(word: str) -> tuple[str, TermKind]:
-    if word in lexicon.NEGATIONS:
-        return "not", TermKind.NEGATION
-    if qualifier := lexicon.QUALIFIERS.get(word):
-        return _stem(qualifier), TermKind.QUALIFIER
-    return _stem(lexicon.SYNONYMS.get(word, word)), TermKind.WORD
-
-
-def _stem(word: str) -> str:
-    return str(_STEMMER.stemWord(word))

@@ -16,14 +16,14 @@ from allroads.confidence.text.steps import clip
 
 Fields = dict[str, Any]
 
-_NAME = r"[^\W\d_][\w-]{0,30}(?: [\w-]{1,20}){0,3}"
+_NAME = r"[^\W\d_][\w-]{0,30}+(?: [\w-]{1,20}+){0,3}"
 # Each begins with the break before its line, which is found many times faster than the start of a line.
 _LAYOUTS = (
     re.compile(
         rf"\n[ \t]{{0,4}}+(?=[^\w\s`-]{{2}}|[#\[])([^\w\n]{{1,9}})({_NAME})[^\w\n]{{0,9}}$", re.MULTILINE
     ),
     re.compile(
-        rf"\n(?=[^\n:：]{{1,101}}+[:：])([-*•] |)[*_]{{0,2}}({_NAME})[*_]{{0,2}} ?"
+        rf"\n([-*•] |)[*_]{{0,2}}({_NAME})[*_]{{0,2}} ?"
         r"(?::(?!//|\d\d\b)|：)(?:\*\*|__)?"
     ),
 )
@@ -50,23 +50,15 @@ class FieldsComparer(Comparer[Fields]):
         self._are_asked_for: dict[str, bool] = {}
 
     def read(self, reply: ParsedReply) -> Reading[Fields] | None:
-        is_wrapped = len(reply.blocks) == 1 and not reply.outside and reply.blocks[0].language in ("", "xml")
-        if not (found := self._find(reply.blocks[0].body if is_wrapped else reply.text)):
-            return None
-        labelled, remarks = found
-        if labelled.get(_END_LABEL) == "":
-            del labelled[_END_LABEL]
-        if not any(labelled.values()):
-            return None
-        reasons = {*self._values.working_in(labelled), *self._thought_in(labelled)}
-        fields = {name: value for name, value in labelled.items() if name not in reasons}
-        working = "\n".join(text_of(value) for name, value in labelled.items() if name in reasons)
-        if not any(fields.values()):
-            return None
-        lone = next(iter(fields.values())) if len(fields) == 1 else None
-        answer = lone if isinstance(lone, str) else spell(fields)
-        parts = self._values.parts(fields)
-        return Reading(self.kind, answer, fields, parts, working, remarks.strip(), set_aside=working)
+        found = self._find(reply)
+        return found and self._reading(*found)
+
+    def read_requested(self, reply: ParsedReply) -> Reading[Fields] | None:
+        """Read the fields only if the prompt asked for them. Others may just be the labels of working."""
+        found = self._find(reply)
+        # The first test spares sorting out the working. The second is on the fields that are left after that.
+        reading = self._reading(*found) if found and self._are_requested(reply, found[0]) else None
+        return reading if reading and self._are_requested(reply, reading.value) else None
 
     def difference(self, a: Fields, b: Fields) -> str | None:
         if a.keys() == b.keys() and [*a] != [*b] and self._order_counts(a):
@@ -86,7 +78,22 @@ class FieldsComparer(Comparer[Fields]):
     def similarity(self, a: Fields, b: Fields) -> float:
         return self._values.similarity(a, b)
 
-    def is_form(self, reply: ParsedReply, fields: Fields) -> bool:
+    def _reading(self, labelled: Fields, remarks: str) -> Reading[Fields] | None:
+        if labelled.get(_END_LABEL) == "":
+            del labelled[_END_LABEL]
+        if not any(labelled.values()):
+            return None
+        reasons = {*self._values.working_in(labelled), *self._thought_in(labelled)}
+        fields = {name: value for name, value in labelled.items() if name not in reasons}
+        working = "\n".join(text_of(value) for name, value in labelled.items() if name in reasons)
+        if not any(fields.values()):
+            return None
+        lone = next(iter(fields.values())) if len(fields) == 1 else None
+        answer = lone if isinstance(lone, str) else spell(fields)
+        parts = self._values.parts(fields)
+        return Reading(self.kind, answer, fields, parts, working, remarks.strip(), set_aside=working)
+
+    def _are_requested(self, reply: ParsedReply, fields: Fields) -> bool:
         """Whether the prompt asked for these fields. Otherwise they may be the labels of a worked sum."""
         headings = islice(_LAYOUTS[0].finditer(f"\n{reply.text}"), _DEEPEST)
         lines = (label[0].strip().casefold() for label in headings)
@@ -110,8 +117,10 @@ class FieldsComparer(Comparer[Fields]):
         described = re.search(rf"\b{re.escape(name)}\b[^\n,]{{0,40}}\b(?:think|reasoning)", self._prompt)
         return [name] if described or (len(others) > 1 and isinstance(others[-1][1], dict)) else []
 
-    def _find(self, text: str) -> tuple[Fields, str] | None:
+    def _find(self, reply: ParsedReply) -> tuple[Fields, str] | None:
         """The fields, and the text outside them."""
+        is_wrapped = len(reply.blocks) == 1 and not reply.outside and reply.blocks[0].language in ("", "xml")
+        text = reply.blocks[0].body if is_wrapped else reply.text
         if "</" in text and not text.startswith("```") and (tagged := _tagged(text))[0]:
             fields, outside = tagged
             if len(outside) < len(text) / 2 or any(f"<{name}" in self._prompt for name in fields):

@@ -9,11 +9,11 @@ from dataclasses import dataclass
 
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
 from allroads.confidence.answers.question import Question
-from allroads.confidence.compare.claims import Claims, Term, TermKind, stems
-from allroads.confidence.compare.claims.terms import COPULA
+from allroads.confidence.compare.claims.terms import COPULA, Claims, Term
 from allroads.confidence.text.markup import braced, plain
 from allroads.confidence.text.numbers import DIGITS, numbers_in
 from allroads.confidence.text.quantities import Quantity, Unit, read_quantity
+from allroads.confidence.text.words import TermKind, stems
 
 _PLACE = "\ue000"
 _SUBJECT = re.compile(r"[A-Z][a-z]+(?<!ing)(?=[ '])")

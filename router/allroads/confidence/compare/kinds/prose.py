@@ -1,30 +1,20 @@
 """Prose, by its claims. Any text can be read so, which makes this the comparer of last resort."""
 
 import re
-from functools import cache, partial
 
 from propcache.api import cached_property
 
 from allroads.confidence.compare.base import Comparer, ParsedReply, Reading
-from allroads.confidence.compare.claims import (
-    Claims,
-    Statements,
-    Strictness,
-    TermKind,
-    add_different_things,
-    agree,
-    contradict_in_passing,
-    in_one_order,
-    oppose,
-    overlap,
-    stems,
-)
+from allroads.confidence.compare.claims.agreement import Strictness, agree, in_one_order, oppose, overlap
+from allroads.confidence.compare.claims.contradiction import ContradictionFinder
+from allroads.confidence.compare.claims.terms import Claims
 from allroads.confidence.compare.exact_wording import ExactWording
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind
 from allroads.confidence.text.numbers import numbers_in
 from allroads.confidence.text.sentences import sentences
 from allroads.confidence.text.steps import clip
+from allroads.confidence.text.words import TermKind, stems
 
 # An opening yes adds nothing to the sentence that it opens, and nor does a no before a denial.
 _OPENING = re.compile(
@@ -34,7 +24,6 @@ _QUESTION = re.compile(r"(?i:\W*(?:what|which|who|when|where|why|how)\b).*|.*[?ï
 _WARNING = re.compile(
     r"\b(?:warning|caution|careful|danger|irreversibl|permanent|only (?:use|run)|(?:un)?trust)", re.IGNORECASE
 )
-_LABELS_WORKING = re.compile(r"\b(?:reason(?:ing)?|explanation|thought|rationale)\W{0,3}:", re.IGNORECASE)
 _WEIGHTS = {
     TermKind.WORD: 1,
     TermKind.QUALIFIER: 1,
@@ -57,7 +46,7 @@ class ProseComparer(Comparer[Claims]):
         self._asked = asked
         self.wording = ExactWording(asked)
         self._claims: dict[str, Claims] = {}
-        self._statements = cache(partial(Statements, weighs_options=bool(asked.question.choices.options)))
+        self.contradictions = ContradictionFinder(asked.question)
 
     def read(self, reply: ParsedReply) -> Reading[Claims]:
         return Reading(self.kind, reply.text, self.claims(reply.text), working=reply.text)
@@ -84,18 +73,6 @@ class ProseComparer(Comparer[Claims]):
             self._claims[text] = Claims(_OPENING.sub("", text))
         return self._claims[text]
 
-    def contradict(self, a: str, b: str) -> bool:
-        """Whether two texts that are set aside, such as the working before an answer, say opposite things."""
-        if a == b or not (a and b):
-            return False
-        return contradict_in_passing(self._statements(a), self._statements(b), self._given)
-
-    def remarks_differ(self, a: str, b: str, answer: str) -> bool:
-        """Whether the texts around one answer tell the reader different things, working apart."""
-        if a == b or not (a and b) or self._asked.question.demands.working or _LABELS_WORKING.search(a + b):
-            return False
-        return add_different_things(self._statements(a), self._statements(b), self._given | stems(answer))
-
     def clash(self, a: str, b: str) -> bool:
         """Whether two remarks, which need share nothing, differ in a figure, a warning or a claim."""
         if a == b or not (a and b):
@@ -108,7 +85,7 @@ class ProseComparer(Comparer[Claims]):
         ours, theirs = ([*map(self.claims, sentences(clip(text))[:_MOST_REMARKS])] for text in (a, b))
         nearest = ((own, max(theirs, key=lambda other: overlap(own, other))) for own in ours if theirs)
         is_opposed = any(overlap(*pair) >= _SAME_SUBJECT and oppose(*pair) for pair in nearest)
-        return is_opposed or self.contradict(a, b)
+        return is_opposed or self.contradictions.contradict(a, b)
 
     def _weights(self, claims: Claims) -> dict[str, int]:
         return {key: _WEIGHTS[sort] for key, sort in claims.sorts.items() if key not in self._question}
@@ -122,10 +99,6 @@ class ProseComparer(Comparer[Claims]):
             if len(sentence) < _LONGEST_QUESTION and _QUESTION.fullmatch(sentence) and " or " not in sentence
         ]
         return frozenset(Claims(" ".join(asking[-3:])).counts)
-
-    @cached_property
-    def _given(self) -> set[str]:
-        return stems(self._asked.question.text) | self._asked.question.numbers
 
     @cached_property
     def _sources(self) -> set[str]:

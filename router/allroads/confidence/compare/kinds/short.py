@@ -10,12 +10,14 @@ from allroads.confidence.answers import AnswerReader
 from allroads.confidence.answers.marked import FoundAnswer
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
 from allroads.confidence.compare.base import Comparer, ParsedReply, Reading
-from allroads.confidence.compare.claims import Claims, Strictness, agree, contradict, overlap, stems, uncited
+from allroads.confidence.compare.claims.agreement import Strictness, agree, contradict, overlap
+from allroads.confidence.compare.claims.terms import Claims, uncited
 from allroads.confidence.compare.exact_wording import ExactWording
 from allroads.confidence.compare.kinds.marked_value import conflict, is_disowned, is_qualified
 from allroads.confidence.compare.kinds.short_answer import IT, Short
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind
+from allroads.confidence.text.words import stems
 
 _SPACING = re.compile(r"[\s*·]")
 _LETTERS = re.compile(r"\b[A-J]\b")
@@ -29,6 +31,8 @@ class ShortComparer(Comparer[Short]):
         self._question = asked.question
         self._claims = cache(Claims)
         self._wording = ExactWording(asked)
+        self._answers: dict[FoundAnswer, Short] = {}
+        self._disowned: dict[Short, bool] = {}
 
     def read(self, reply: ParsedReply) -> Reading[Short] | None:
         # Code may be the working of a sum, but never its answer.
@@ -43,7 +47,7 @@ class ShortComparer(Comparer[Short]):
 
     def difference(self, a: Short, b: Short) -> str | None:
         first, second = a.found, b.found
-        is_same = first == second or (
+        is_same = a is b or (
             self.reader.same(first.meaning, second.meaning)
             and not (first.unused - second.unused and second.unused - first.unused)
             and self._marks_all_of(first, second)
@@ -100,7 +104,8 @@ class ShortComparer(Comparer[Short]):
         said = "; ".join(
             [*(each.shown for each in reversed(found.earlier)), found.said[:MAX_ANSWER_CHARS].strip()]
         )
-        value = Short(found, self._question, self._claims)
+        # Samples often end in the very same words, which are then read once.
+        value = self._answers.setdefault(found, Short(found, self._question, self._claims))
         shown, in_full = (each.encode(errors="replace").decode() for each in (value.shown, said))
         set_aside = value.set_aside(words) if words else ""
         return Reading(self.kind, shown, value, working=text, set_aside=set_aside, in_full=in_full)
@@ -126,7 +131,10 @@ class ShortComparer(Comparer[Short]):
         return not (ours and theirs and conflict(ours, theirs, self._question))
 
     def _is_disowned(self, answer: Short) -> bool:
-        return bool(answer.marked and is_disowned(answer.marked, self._question, self._asked_words))
+        if answer not in self._disowned:
+            marked = answer.marked
+            self._disowned[answer] = bool(marked and is_disowned(marked, self._question, self._asked_words))
+        return self._disowned[answer]
 
     def _stands_alone(self, own: Short, other: Short) -> bool:
         """Whether an answer says no more than its bare value would."""

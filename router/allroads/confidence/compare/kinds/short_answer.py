@@ -11,7 +11,7 @@ from allroads.confidence.answers.marked import FoundAnswer
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, trim, unhedged
 from allroads.confidence.answers.question import Question
 from allroads.confidence.answers.stated import JUDGEMENT
-from allroads.confidence.compare.claims import Claims, Term, TermKind, stems
+from allroads.confidence.compare.claims.terms import Claims, Term
 from allroads.confidence.compare.kinds.marked_value import MarkedValue, marked_value
 from allroads.confidence.text.dates import mentioned_dates
 from allroads.confidence.text.lexicon import REJECTION
@@ -19,6 +19,7 @@ from allroads.confidence.text.markup import plain
 from allroads.confidence.text.numbers import numbers_in
 from allroads.confidence.text.quantities import opening_quantity
 from allroads.confidence.text.sentences import sentences
+from allroads.confidence.text.words import TermKind, stems
 
 IT = "<it>"
 """Stands for the value in what is said around it."""
@@ -43,7 +44,7 @@ _MOST_SHOWN_WORDS = 4
 _OF_A_RESULT = stems("total left remaining number amount final result equal equals now sum all")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Short:
     found: FoundAnswer
     question: Question

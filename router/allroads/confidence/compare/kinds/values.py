@@ -8,7 +8,7 @@ from typing import Any
 
 from allroads.confidence.answers.meaning import is_identifier
 from allroads.confidence.compare.base import BrokenError, Comparer, ParsedReply, jaccard
-from allroads.confidence.compare.claims import Strictness, agree
+from allroads.confidence.compare.claims.agreement import Strictness, agree
 from allroads.confidence.compare.kinds.code import CodeComparer
 from allroads.confidence.compare.kinds.field_roles import (
     FieldRoles,
@@ -152,7 +152,7 @@ class Values:
                 )
                 if found is not None:
                     return found
-            elif self._prose.contradict(text_of(a.get(name)), text_of(b.get(name))):
+            elif self._prose.contradictions.contradict(text_of(a.get(name)), text_of(b.get(name))):
                 return inner
         in_order = [[name for name in each if name not in working] for each in (a, b)]
         is_ordered = not self._are_arguments and self._demands.key_order
