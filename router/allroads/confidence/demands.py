@@ -166,7 +166,9 @@ class Demands:
 
     @cached_property
     def citations(self) -> bool:
-        return self._mentions(_CITATIONS)
+        # Every request with two agreeing replies gets here, and plain words are quicker to look for.
+        is_possible = any(map(self.names, ("cit", "source", "document", "passage")))
+        return is_possible and self._mentions(_CITATIONS)
 
     @cached_property
     def is_foreign(self) -> bool:

@@ -138,16 +138,16 @@ def corrected(found: FoundAnswer, question: Question) -> FoundAnswer:
 _MAX_MARKS = 12
 
 # A pattern that starts with a literal is found much faster than one that starts with alternatives.
-_ENGLISH = (
-    re.compile(
+_ENGLISH = {
+    "answer": re.compile(
         r"answer(?:(?P<tag>>)|(?P<call>\((?=[\"']|[a-j]\)))|(?P<last>(?=[.!]|\Z))"
         r"|(?P<label>(?:[*_`]{0,3}|(?<!\"answer)\") ?(?:\([^()\n]{1,30}\))?[:：=]|\*{0,2} ?\r?\n| [-–—] )"
         r"|s? (?:(?:to|for) [^\n.:]{1,60}? |here |choice |option )?"
         r"(?:is|are|(?:would|should|must|will|seems to) be|becomes|remains)\b)"
     ),
-    re.compile(r"boxed(?P<box> ?)(?=[{\d])"),
-    re.compile(r"####(?P<hashes> ?)(?=[-$]{0,2}\d[^\n a-z]{0,30} {0,4}(?:\n|$))"),
-)
+    "boxed": re.compile(r"boxed(?P<box> ?)(?=[{\d])"),
+    "####": re.compile(r"####(?P<hashes> ?)(?=[-$]{0,2}\d[^\n a-z]{0,30} {0,4}(?:\n|$))"),
+}
 _OTHER = re.compile(
     r"(?:respuesta|réponse|antwort|resposta|risposta|antwoord|odpowiedź|ответ|відповідь|jawaban(?:nya)?|cevap"
     r"|đáp án|svaret|الإجابة|الجواب|उत्तर|答案|答え|回答|正解|정답|答|답)"
@@ -176,7 +176,8 @@ _DISPLAY = re.compile(r"\$\$(.+?)\$\$|\\\[(.+?)\\\]", re.DOTALL)
 def find_marked(text: str, question: Question) -> FoundAnswer | None:
     """The last marked answer, or what a later correction makes of it."""
     lowered = text.replace("İ", "I").lower()
-    found = _last(_marks(lowered, _ENGLISH), text, lowered, question)
+    english = [pattern for literal, pattern in _ENGLISH.items() if literal in lowered]
+    found = _last(_marks(lowered, english), text, lowered, question)
     return found or _last(_marks(lowered, [_OTHER]), text, lowered, question)
 
 
@@ -196,7 +197,7 @@ def _last(marks: Iterator[re.Match[str]], text: str, lowered: str, question: Que
                 if (before.lastgroup == mark.lastgroup or question.asks_several)
                 and not _RETHINKS.search(text, before.end(), mark.end())
             )
-            return corrected(found._replace(earlier=tuple(filter(None, earlier))), question)
+            return corrected(FoundAnswer(meaning, found.said, tuple(filter(None, earlier))), question)
         if not question.wants_prose:
             loose = loose or (found, mark.end())
     return loose and corrected(loose[0], question)

@@ -40,20 +40,25 @@ _NUMERIC = re.compile(
     r"|cuánt[oa]s?|combien|wie ?viele?|quant[oaie]s?|сколько|berapa)\b"
     r"|多少|几|いくつ|何[個人円]|몇|कितन|\d ?[+*×÷^] ?\d"
 )
+_WRITING_VERBS = ("write", "draft", "compose", "implement", "create", "generate", "tell me")
 _WRITTEN = re.compile(
-    rf"(?:{_START}|\byou to )(?:write|draft|compose|implement|create|generate|tell me)\b[^.?\n]{{0,40}}\b"
+    rf"(?:{_START}|\byou to )(?:{'|'.join(_WRITING_VERBS)})\b[^.?\n]{{0,40}}\b"
     r"(?:function|program|script|code|class|query|essay|poem|story|haiku|email|letter|article|post|song"
     r"|paragraph|problem|quiz|riddle|joke|dialogue)s?\b(?<!the letter)(?<!the problem)"
 )
-_YES_OR_NO = re.compile(
-    r"(?:^|[.?!:,\n] ?)(?:is|are|was|were|do|does|did|can|could|will|would|has|have|must)(?:n't)? "
-    r"(?!you\b)[^.?\n]{1,300}(?:\?|$)|\byes or no\b|\byes/no\b|\btrue or false\b|\btrue/false\b|est-ce que|吗"
+# These two are separate patterns, since a search is several times faster if it knows the first character.
+_YES_NO_QUESTION = re.compile(
+    r"[.?!:,\n] ?(?:is|are|was|were|do|does|did|can|could|will|would|has|have|must)(?:n't)? "
+    r"(?!you\b)[^.?\n]{1,300}(?:\?|$)"
 )
+_YES_OR_NO = re.compile(r"yes(?<!\wyes)(?: or |/)no\b|true(?<!\wtrue)(?: or |/)false\b|est-ce que|吗")
 _ASKS = re.compile(r"\b(?:what|which|who|where|when|why|how)\b[^?]{8,300}\?")
 # 3.10 is not 3.1 in a version, nor 0042 the same PIN as 42.
 _IDENTIFIER = re.compile(
     r"\b(?:what|which)\b[^?.]{0,30}\b(?:version|release|code|pin|zip|id|blood pressure)\b"
 )
+_DIGIT_CODE = re.compile(r"\d[\d./]*\d")
+_MAX_CODE_CHARS = 40
 _SEVERAL = re.compile(r"(?:\band|\?) (?:by )?(?:how|what|which|who|where|when)\b[^.?]*\?")
 _ASKS_FOR_A_UNIT = re.compile(r"\b(?:[Hh]ow many|[Ii]n|into|to)(?= )")
 _ASKS_FOR_A_SET = re.compile(
@@ -97,7 +102,9 @@ class Question:
     @cached_property
     def wants_writing(self) -> bool:
         """Whether it asks for a work, such as a story or a quiz, in which "the answer" may be anyone's."""
-        return not self.choices.options and bool(_WRITTEN.search(self.lowered)) and not self.wants_label
+        if self.choices.options or not any(verb in self.lowered for verb in _WRITING_VERBS):
+            return False
+        return bool(_WRITTEN.search(self.lowered)) and not self.wants_label
 
     @cached_property
     def is_closed(self) -> bool:
@@ -122,7 +129,7 @@ class Question:
 
     @cached_property
     def wants_verdict(self) -> bool:
-        return bool(_YES_OR_NO.search(self.lowered))
+        return bool(_YES_NO_QUESTION.search(f"\n{self.lowered}") or _YES_OR_NO.search(self.lowered))
 
     @cached_property
     def wants_percent(self) -> bool:
@@ -185,20 +192,20 @@ class Question:
             self._meanings[answer] = self._read(answer)
         return self._meanings[answer]
 
+    @cached_property
+    def _wants_identifier(self) -> bool:
+        return bool(_IDENTIFIER.search(self.lowered))
+
     def _read(self, answer: str) -> Meaning | None:
         # As in "Q: How many? A: 18".
         if answer.startswith("A: ") and self.wants_number and not self.choices.options:
             answer = answer[3:]
-        if len(answer) <= MAX_ANSWER_CHARS and (
-            lettered := self.choices.by_letter(unhedged(trim(plain(answer))))
-        ):
+        text = trim(plain(answer[:MAX_ANSWER_CHARS]))
+        if len(answer) <= MAX_ANSWER_CHARS and (lettered := self.choices.by_letter(unhedged(text))):
             return lettered
-        if re.fullmatch(r"\d[\d./]*\d", code := trim(plain(answer[:40]))) and _IDENTIFIER.search(
-            self.lowered
-        ):
+        code = text if len(answer) <= _MAX_CODE_CHARS else trim(plain(answer[:_MAX_CODE_CHARS]))
+        if _DIGIT_CODE.fullmatch(code) and self._wants_identifier:
             return Meaning("text", code, code)
         numeric_date = answer.count("/") > 1 or answer.count("-") > 1
         meaning = read_meaning(self.unscaled(answer), day_first=numeric_date and puts_day_first(self.text))
-        return meaning and (
-            self.choices.by_content(trim(plain(answer[:MAX_ANSWER_CHARS])), meaning) or meaning
-        )
+        return meaning and (self.choices.by_content(text, meaning) or meaning)

@@ -81,11 +81,12 @@ def _fraction(said: re.Match[str]) -> str:
 MAX_EXPONENT = 1000
 """A power of ten beyond this is never multiplied out."""
 
-DIGITS = re.compile(r"\d+(?:[.,]\d+)*")
+DIGITS = re.compile(r"\d\d*(?:[.,]\d+)*")
 """A run of digits, with any separators inside it."""
 _NEGATIVE = re.compile(r"[-−](?<![\w)\]}%][-−])(?<![\d)] [-−])\$?(\.?\d[\d,.]*)")
 _RESULT = re.compile(r"=[ \\$(]{0,5}([-−]?)\$?(\.?\d[\d,.]*+)(?! ?[-+*/×÷^])")
-_VALUE = re.compile(r"[0-9]+(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?|\.(?<![\w.)]\.)[0-9]+")
+# These patterns start with a single set of characters, which a search finds several times faster.
+_VALUE = re.compile(r"[0-9.](?:(?<!\.)[0-9]*(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?|(?<![\w.)]\.)[0-9]+)")
 
 # Each pattern is a way to group thousands, or none, followed by a decimal part. "1.234" and "1,234" could be
 # either, and are read the English way.
@@ -181,7 +182,7 @@ def _decimal(digits: re.Match[str]) -> Fraction:
             text = text.replace(".", "").replace(",", ".")
         text = re.sub("[ '_]", "", text)
     whole, _, decimals = text.replace(",", "").partition(".")
-    return Fraction(int(whole + decimals), 10 ** len(decimals))
+    return Fraction(int(whole + decimals), 10 ** len(decimals)) if decimals else Fraction(int(whole))
 
 
 def _ratio(above: str, below: str) -> Fraction:

@@ -1,7 +1,6 @@
 """Splits text into sentences."""
 
 import re
-from itertools import pairwise
 
 # The pattern starts with a set of characters and looks behind only afterwards, which is several times faster.
 _END = re.compile(
@@ -25,15 +24,21 @@ def sentence_ends(text: str, *, weak: bool = False) -> list[int]:
     `weak` adds the full stops that may or may not end a sentence: those after a single capital letter or a
     word such as "p.m.", and those inside a closing bracket or formula.
     """
-    return [end.end() for end in _END.finditer(text) if weak or not end.lastgroup]
+    ends, position = [], 0
+    while end := _END.search(text, position):
+        position = end.end()
+        if weak or not end.lastgroup:
+            ends.append(position)
+    return ends
 
 
 def sentences(text: str) -> list[str]:
     """Return the sentences that hold a letter or a digit. A line break always ends a sentence."""
     parts = []
     for line in map(str.strip, text.split("\n")):
-        if _END.search(line):
-            parts += [line[start:end].strip() for start, end in pairwise([0, *sentence_ends(line), None])]
-        else:
-            parts.append(line)
+        start = 0
+        for end in sentence_ends(line):
+            parts.append(line[start:end].strip())
+            start = end
+        parts.append(line[start:].lstrip())
     return [part for part in parts if part[:1].isalnum() or any(map(str.isalnum, part))]

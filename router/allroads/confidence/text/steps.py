@@ -23,7 +23,10 @@ _ITEM = re.compile(
 )
 _PLAIN_START = re.compile(r"(?!Ste|Sch|Pas|Eta|Tho|Rea|Sol|Exp)[A-Z][a-z ]")
 """A line that can be neither an item nor a label, as most are."""
-_INLINE_ITEM = re.compile(r"([.!?:;] +)((?:\*\*)?(?:Step (\d{1,2})[:.]|(\d{1,2})[.)]) ?(?=[^\W\d]|\*\*))")
+_INLINE_ITEM = re.compile(
+    r"([.!?:;] ++)(?=[*S\d])((?:\*\*)?(?:Step (\d{1,2})[:.]|(\d{1,2})[.)]) ?(?=[^\W\d]|\*\*))"
+)
+# The group matches the stars of a power such as `2**10`, which stay.
 _BOLD = re.compile(r"\*\*(?<![\w)]\*\*)(?! )|((?<=[\w)])\*\*(?=[\w(]|-\d)| \*\* )|\*\*")
 _BULLET = re.compile(r"[-*•+–] +")
 _FORMULA_STARTS = ("\\[", "$$", "\\begin{", "=", "```")
@@ -73,15 +76,10 @@ def clip(text: str, limit: int = MAX_CHARS) -> str:
 
 def _split(text: str) -> list[str]:
     text = _one_line_blocks(_unfold_items(clip(text)))
-    steps = (
-        _without_bold(step).strip() for step in _Splitter().split(text.split("\n" if "\n" in text else "\r"))
-    )
-    return [step for step in steps if not _is_empty(step)]
-
-
-def _without_bold(step: str) -> str:
-    """The stars of `2**10` stay."""
-    return _BOLD.sub(lambda stars: stars[1] or "", step) if "**" in step else step
+    steps = _Splitter().split(text.split("\n" if "\n" in text else "\r"))
+    if "**" in text:
+        steps = [_BOLD.sub(lambda stars: stars[1] or "", step) if "**" in step else step for step in steps]
+    return [step for step in map(str.strip, steps) if not _is_empty(step)]
 
 
 def _is_empty(text: str) -> bool:
@@ -130,15 +128,15 @@ class _Splitter:
     def split(self, lines: list[str]) -> list[str]:
         after_blank = False
         for raw in lines:
-            if line := raw.strip():
+            line = raw.strip()
+            if self._item is None and _PLAIN_START.match(line):
+                self._add_sentences(line)
+            elif line:
                 self._read(line, len(raw) - len(raw.lstrip()), after_blank)
             after_blank = not line
         return self._steps
 
     def _read(self, line: str, indent: int, after_blank: bool) -> None:
-        if self._item is None and _PLAIN_START.match(line):
-            self._add_sentences(line)
-            return
         item = _ITEM.match(line)
         if item and not self._is_nested(item, indent):
             self._drop_lead_in()
@@ -181,15 +179,14 @@ class _Splitter:
             self._add_sentences(line)
 
     def _add_sentences(self, line: str) -> None:
-        first, *rest = _sentences(line)
+        sentences = _sentences(line)
         last = self._steps[-1] if self._steps else ""
-        introduced = last.endswith((":", ":**", "：", ",", "="))
-        follows = line.startswith(_FORMULA_STARTS) and not last.endswith(("\\]", "$$"))
-        if last and (introduced or follows) and not _is_empty(first):
-            self._steps[-1] += " " + first
-        else:
-            self._steps.append(first)
-        self._steps += rest
+        is_introduced = last.endswith((":", ":**", "：", ",", "=")) or (
+            line.startswith(_FORMULA_STARTS) and not last.endswith(("\\]", "$$"))
+        )
+        if last and is_introduced and not _is_empty(sentences[0]):
+            self._steps[-1] += " " + sentences.pop(0)
+        self._steps += sentences
 
     def _drop_lead_in(self) -> None:
         """Forget a short line such as "Here is how to solve it:" before a list."""

@@ -3,7 +3,7 @@
 import re
 import string
 import unicodedata
-from collections.abc import Container, Iterable
+from collections.abc import Container
 from enum import IntEnum
 from functools import lru_cache
 from itertools import filterfalse
@@ -76,11 +76,6 @@ def stem(word: str) -> str:
 def term_of(word: str) -> tuple[str, TermKind]:
     """Return the key and the kind of a word in lower case."""
     return _term_of(word) if len(word) < _LONGEST_CACHED_WORD else (word, TermKind.WORD)
-
-
-def term_keys(words: Iterable[str]) -> set[str]:
-    """Return the key of each word in lower case, as `term_of` gives it."""
-    return {_term_of(word)[0] if len(word) < _LONGEST_CACHED_WORD else word for word in words}
 
 
 def stems(text: str) -> set[str]:

@@ -12,7 +12,7 @@ This runs for every pair of replies that agree. So it reads only the words of a 
 
 import re
 from collections.abc import Callable, Container, Set
-from functools import cache
+from itertools import chain
 from typing import NamedTuple
 
 from propcache.api import cached_property
@@ -23,7 +23,7 @@ from allroads.confidence.text import lexicon
 from allroads.confidence.text.numbers import DIGITS, numbers_in
 from allroads.confidence.text.sentences import sentences
 from allroads.confidence.text.steps import clip
-from allroads.confidence.text.words import LETTER_WORD, TermKind, letter_words, stems, term_keys, term_of
+from allroads.confidence.text.words import LETTER_WORD, TermKind, letter_words, stems, term_of
 from allroads.confidence.work_limit import spend
 
 _CLAUSE_END = re.compile(r"[,;:](?= )|\(|\)| (?:but|while|whereas|although|and|because|since|so|which) ")
@@ -52,8 +52,12 @@ _HYPOTHETICAL = frozenset(
     argument premise premises conclusion""".split()  # noqa: SIM905
 )
 _DENIALS = frozenset(lexicon.DENIALS)
-_COPULAS = frozenset(("is", "are", "was", "were", "s"))
-_IGNORED = lexicon.CLAIM_FILLER | lexicon.ROLES.keys() | lexicon.CONTRASTS.keys()
+_FIXED_KEYS = (
+    dict.fromkeys([*lexicon.CLAIM_FILLER, *lexicon.ROLES, *lexicon.CONTRASTS], "")
+    | dict.fromkeys(("is", "are", "was", "were", "s"), COPULA)
+    # Of a denial such as "unsafe", what is left is the word that it denies.
+    | {word: denied and term_of(denied)[0] for word, denied in lexicon.DENIALS.items()}
+)
 _MAX_SENTENCES = 200
 _STEM_CHARS = 4
 _BRIEF_SENTENCES = 4
@@ -62,25 +66,69 @@ _LONGEST_ENDING = 2
 
 
 class _Clause(NamedTuple):
+    text: str
     words: tuple[str, ...]
-    """The keys of its words in order, with any copula, and without negations."""
+    """The keys of its words in order, with any copula, and without filler or negations."""
     terms: frozenset[str]
     """The same keys, without the copula."""
-    details: list[tuple[TermKind, str]]
-    """Its names, numbers and qualifiers."""
     is_denied: bool
     is_advice: bool
     is_tentative: bool
     """Its sentence plans or describes the work, or is hypothetical, and so claims little."""
 
 
+class _Keys(dict[str, str]):
+    """Maps a word in lower case to the key by which it is compared, or to "" if it does not count."""
+
+    def __missing__(self, word: str) -> str:
+        if len(word) == 1 and word.islower():
+            key = ""
+        else:
+            key = min(numbers_in(word), default=word) if word[0].isdigit() else term_of(word)[0]
+        self[word] = key
+        return key
+
+
+class _ClauseReader:
+    """Splits sentences into clauses. Samples repeat each other, so it remembers each sentence and word."""
+
+    def __init__(self) -> None:
+        self.key_of = _Keys(_FIXED_KEYS).__getitem__
+        self._clauses: dict[str, list[_Clause]] = {}
+
+    def clauses_of(self, sentence: str) -> list[_Clause]:
+        """Return the clauses of a sentence. A calculation, a courtesy or a word or two has none."""
+        if sentence not in self._clauses:
+            is_calculation = "=" in sentence or "\\" in sentence or _OPERATION.search(sentence)
+            self._clauses[sentence] = [] if is_calculation else self._read(sentence)
+        return self._clauses[sentence]
+
+    def _read(self, sentence: str) -> list[_Clause]:
+        lowered = sentence.lower()
+        split = _words_and_numbers if DIGITS.search(sentence) else letter_words
+        all_words = split(lowered)
+        if len(all_words) < _MIN_WORDS or lexicon.COURTESY.match(lowered.strip(" *.,!?")):
+            return []
+        is_advice = _gives_advice(lowered)
+        is_tentative = not is_advice and bool(_PLAN.match(lowered) or not _HYPOTHETICAL.isdisjoint(all_words))
+        found = []
+        for clause in _CLAUSE_END.split(_with_not_apart(sentence)):
+            written = split(clause)
+            words = tuple(filter(None, map(self.key_of, written)))
+            if terms := frozenset(words) - {COPULA}:
+                is_denied = sum(map(_DENIALS.__contains__, written)) % 2 == 1
+                found.append(_Clause(clause, words, terms, is_denied, is_advice, is_tentative))
+        return found
+
+
 class _Text:
     """A text as sentences, each of which is split into clauses only when they are needed."""
 
-    def __init__(self, text: str, clauses_of: Callable[[str], list[_Clause]], *, has_options: bool) -> None:
+    def __init__(self, text: str, reader: _ClauseReader, *, has_options: bool) -> None:
         self.sentences = {each: each.lower() for each in sentences(clip(text))[-_MAX_SENTENCES:]}
         """Each sentence, with its lower case."""
-        self.clauses_of = clauses_of
+        self.clauses_of, self.key_of = reader.clauses_of, reader.key_of
+        self._keys: dict[str, set[str]] = {}
         # A reply to a multiple-choice question discusses the wrong options too, however short it is.
         self._is_short = len(self.sentences) <= _BRIEF_SENTENCES and not has_options
 
@@ -108,7 +156,7 @@ class _Text:
     @cached_property
     def vocabulary(self) -> set[str]:
         """Every term other than a number that its clauses can hold, found without reading the clauses."""
-        return _possible_terms(set().union(*self._words.values()))
+        return set(map(self.key_of, chain.from_iterable(self._words.values())))
 
     def clauses(self, *, besides: Container[str] = ()) -> list[_Clause]:
         """Return the clauses of all its sentences, except for the sentences in `besides`."""
@@ -122,7 +170,7 @@ class _Text:
         return [
             found
             for each, lowered in self.sentences.items()
-            if start in lowered and each not in besides and terms <= _possible_terms({*self._words[each]})
+            if start in lowered and each not in besides and terms <= self._keys_in(each)
             for found in self.clauses_of(each)
         ]
 
@@ -132,9 +180,14 @@ class _Text:
             return True
         return len(self.sentences) > 1 and len(self.sentences.keys() - other.sentences.keys()) == 1
 
+    def _keys_in(self, sentence: str) -> set[str]:
+        if sentence not in self._keys:
+            self._keys[sentence] = set(map(self.key_of, self._words[sentence]))
+        return self._keys[sentence]
+
     @cached_property
     def _words(self) -> dict[str, list[str]]:
-        return {each: letter_words(_JOINED_NOT.sub(" not", each)) for each in self.sentences}
+        return {each: letter_words(_with_not_apart(each)) for each in self.sentences}
 
 
 class ContradictionFinder:
@@ -143,7 +196,7 @@ class ContradictionFinder:
     def __init__(self, question: Question) -> None:
         self._question = question
         self._texts: dict[str, _Text] = {}
-        self._clauses_of = cache(_read_clauses)
+        self._reader = _ClauseReader()
 
     def contradict(self, a: str, b: str) -> bool:
         """Return whether one text denies what the other affirms, or puts something else in its place."""
@@ -175,7 +228,7 @@ class ContradictionFinder:
     def _read(self, text: str) -> _Text:
         if text not in self._texts:
             has_options = bool(self._question.choices.options)
-            self._texts[text] = _Text(text, self._clauses_of, has_options=has_options)
+            self._texts[text] = _Text(text, self._reader, has_options=has_options)
         return self._texts[text]
 
     def _any_clause_conflicts(self, own: _Text, other: _Text) -> bool:
@@ -264,14 +317,13 @@ def _differ_in_a_detail(a: _Clause, b: _Clause, ours: _Text, theirs: _Text, aske
     if not (only_a and only_b):
         return False
     if len(shared) >= max(len(only_a), len(only_b)):
-        kinds_a = {kind for kind, term in a.details if term in only_a}
-        kinds_b = {kind for kind, term in b.details if term in only_b}
+        kinds = _detail_kinds(a, only_a, ours.key_of) & _detail_kinds(b, only_b, theirs.key_of)
         # One reply may repeat a number from the question that the other leaves out.
-        if kinds_a & kinds_b == {TermKind.NUMBER}:
+        if kinds == {TermKind.NUMBER}:
             return len(shared) > 1 and asked.isdisjoint(only_a | only_b)
         # Two words of the question stand for different things, whereas two other words may be synonyms.
         are_alternatives = len(only_a | only_b) == 2 and only_a | only_b <= asked and len(shared) > 1
-        if kinds_a & kinds_b or are_alternatives or (a.is_advice and b.is_advice):
+        if kinds or are_alternatives or (a.is_advice and b.is_advice):
             return True
     # Only a different ending counts. In the middle of a clause, two words are most often synonymous verbs.
     start = next((i for i, (x, y) in enumerate(zip(a.words, b.words, strict=False)) if x != y), 0)
@@ -285,39 +337,21 @@ def _gives_advice(lowered: str) -> bool:
     return bool(_COMMAND.match(lowered) or (may_advise and _ADVICE.search(lowered)))
 
 
-def _possible_terms(words: set[str]) -> set[str]:
-    """Return every term that `_read_clauses` can make of these words: "unsafe" becomes a denied "safe"."""
-    return term_keys(words.union([lexicon.DENIALS[word] for word in words & _DENIALS]))
+def _detail_kinds(clause: _Clause, keys: Set[str], key_of: Callable[[str], str]) -> set[TermKind]:
+    """Return which of these keys of a clause are names, numbers or qualifiers, as a set of those kinds."""
+    kinds = set()
+    for place, written in enumerate(_WORD.findall(clause.text)):
+        if key_of(word := written.lower()) in keys:
+            kind = TermKind.NUMBER if word[0].isdigit() else term_of(lexicon.DENIALS.get(word, word))[1]
+            if kind or (place and written[0].isupper()):
+                kinds.add(kind or TermKind.NAME)
+    return kinds
 
 
-def _read_clauses(sentence: str) -> list[_Clause]:
-    """Split a sentence into clauses. A calculation, a courtesy or a word or two has none."""
-    if "=" in sentence or "\\" in sentence or _OPERATION.search(sentence):
-        return []
-    lowered = sentence.lower()
-    all_words = letter_words(lowered)
-    is_too_short = len(all_words) < _MIN_WORDS and len(_WORD.findall(lowered)) < _MIN_WORDS
-    if is_too_short or lexicon.COURTESY.match(lowered.strip(" *.,!?")):
-        return []
-    is_advice = _gives_advice(lowered)
-    is_tentative = not is_advice and bool(_PLAN.match(lowered) or not _HYPOTHETICAL.isdisjoint(all_words))
-    found = []
-    for clause in _CLAUSE_END.split(_JOINED_NOT.sub(" not", sentence)):
-        words, details, is_denied = [], [], False
-        for place, written in enumerate(_WORD.findall(clause)):
-            word = written.lower()
-            if word in _DENIALS:
-                word, is_denied = lexicon.DENIALS[word], not is_denied
-            if word in _COPULAS:
-                words.append(COPULA)
-            elif word and word not in _IGNORED and not (len(word) == 1 and word.islower()):
-                if word[0].isdigit():
-                    key, kind = min(numbers_in(word), default=word), TermKind.NUMBER
-                else:
-                    key, kind = term_of(word)
-                words.append(key)
-                if kind or (place and written[0].isupper()):
-                    details.append((kind or TermKind.NAME, key))
-        if terms := frozenset(words) - {COPULA}:
-            found.append(_Clause(tuple(words), terms, details, is_denied, is_advice, is_tentative))
-    return found
+def _words_and_numbers(text: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(text)]
+
+
+def _with_not_apart(text: str) -> str:
+    """Write "isn't" as "is not", and "cannot" as "can not"."""
+    return _JOINED_NOT.sub(" not", text) if "'" in text or "’" in text or "cannot" in text else text

@@ -17,7 +17,7 @@ from allroads.confidence.work_limit import spend
 
 _TOKEN = re.compile(rf"`[^`\n]{{1,300}}`|[{UNSPACED}]|[^\s`{UNSPACED}]+")
 _EDGES = "\"'*_#.,;:!?¡¿()[]{}|•—"
-_CLAUSE_END = re.compile(r"(?<=[,;:)]) | (?=\(|[-—] |(?:but|while|whereas|although|and|then) )|—")
+_CLAUSE_END = re.compile(r" (?<=[,;:)] )| (?=\(|[-—] |(?:but|while|whereas|although|and|then) )|—")
 _CITATION = re.compile(
     r" ?[\[【(](?:(?<=[\]】 .][\[【])(?<![=:,+] .)(?<! (?:is|be|to) .)"
     r"(?<!(?: are|urns|ints|puts|ment|urce|sage|ndex) .)\^?"
@@ -101,10 +101,10 @@ class Claims:
                 term.sort in (TermKind.WORD, TermKind.QUALIFIER) for term in self.terms[before:]
             ):
                 del self.terms[before:]
-        said = self.terms[first:]
-        # "Red, green and blue" has no verbs, and so no steps.
-        is_list = len({term.clause for term in said}) == len(said) and not first
-        self.is_sequence |= bool(said) and not (is_list or _STATES_A_FACT.search(sentence))
+        if not self.is_sequence and (said := self.terms[first:]):
+            # "Red, green and blue" has one term in each clause. It is a list of things, not of steps.
+            is_list = not first and len({term.clause for term in said}) == len(said)
+            self.is_sequence = not (is_list or _STATES_A_FACT.search(sentence))
 
     def _read(self, clause: str, *, opens: bool) -> None:
         if "'" in clause or "nnot" in clause:
@@ -116,7 +116,7 @@ class Claims:
             spend(_UNITS_PER_WORD)
             word, position = token[0], token.end()
             word = word if word in ("!=", "'s", "'ve", "*") else word.strip(_EDGES) or ""
-            if (word.isalpha() and not is_identifier(word)) or word[:1] == "'":
+            if (word.isalpha() and (word.islower() or not is_identifier(word))) or word[:1] == "'":
                 # An "A" that nothing follows is no article.
                 role = self._add_word(word, role, opens and (word != "A" or position < len(clause)))
                 opens = False
@@ -139,7 +139,8 @@ class Claims:
     def _add_word(self, word: str, role: str, opens: bool) -> str:
         """Gives the role of the term after it."""
         lowered = word.lower()
-        self.is_sequence |= lowered in lexicon.SEQUENCE_WORDS
+        if lowered in lexicon.SEQUENCE_WORDS:
+            self.is_sequence = True
         is_name = word != lowered and word != "I" and (not opens or (len(word) > 1 and word.isupper()))
         is_name |= word == "Will"
         if is_name and lowered not in lexicon.NEGATIONS and lowered != "the":

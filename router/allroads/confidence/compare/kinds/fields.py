@@ -1,7 +1,8 @@
 """Labelled fields in text. A label is a tag, a name before a colon, or a name alone on a line in marks."""
 
 import re
-from itertools import islice
+from collections.abc import Iterator
+from itertools import islice, zip_longest
 from typing import Any
 
 from propcache.api import cached_property
@@ -130,21 +131,20 @@ class FieldsComparer(Comparer[Fields]):
             if not (found := list(islice(layout.finditer(text), _MOST_FIELDS))):
                 continue
             # All of a form's labels are marked alike, and none is inside code.
-            labels = [
-                each
-                for each in found
-                if each[1] == found[0][1] and not text.count("```", 0, each.start()) % 2
-            ]
-            if not labels or "```" in text[: labels[0].start()]:
-                continue
+            labels = [each for each in found if each[1] == found[0][1]]
+            if "```" in text:
+                labels = [each for each in labels if not text.count("```", 0, each.start()) % 2]
+                if not labels or "```" in text[: labels[0].start()]:
+                    continue
             names = [label[2].casefold() for label in labels]
-            ends = [label.start() for label in labels[1:]] + [len(text)]
-            texts = [text[label.end() : end].strip() for label, end in zip(labels, ends, strict=True)]
             # Prose has headings and colons too, but under labels of its own choosing.
             is_asked = 2 * sum(map(self._is_asked_for, names)) > len(names)
-            is_terse = all("\n" not in each and len(each) < _TERSE_CHARS for each in texts)
-            if (is_asked and (labels[1:] or "\n" not in texts[0])) or (is_terse and not labels[0].start()):
-                return _gathered(names, map(_value, texts)), text[1 : labels[0].start() + 1]
+            if (is_asked and (labels[1:] or "\n" not in text[labels[0].end() :].strip())) or (
+                not labels[0].start() and all(map(_is_terse, _texts_after(labels, text)))
+            ):
+                return _gathered(names, map(_value, _texts_after(labels, text))), text[
+                    1 : labels[0].start() + 1
+                ]
         return None
 
     def _is_asked_for(self, name: str) -> bool:
@@ -172,6 +172,15 @@ class FieldsComparer(Comparer[Fields]):
     @cached_property
     def _prompt(self) -> str:
         return self._cased.casefold()
+
+
+def _texts_after(labels: list[re.Match[str]], text: str) -> Iterator[str]:
+    for label, following in zip_longest(labels, labels[1:]):
+        yield text[label.end() : following and following.start()].strip()
+
+
+def _is_terse(text: str) -> bool:
+    return "\n" not in text and len(text) < _TERSE_CHARS
 
 
 def _stands(name: str, text: str, before: re.Pattern[str], after: re.Pattern[str]) -> bool:

@@ -143,18 +143,19 @@ def is_qualified(value: MarkedValue, question: Question, asked: Set[str]) -> boo
     return False
 
 
-def is_disowned(value: MarkedValue, question: Question, asked: Set[str]) -> bool:
+def is_disowned(value: MarkedValue, question: Question, asked: Callable[[], Set[str]]) -> bool:
     """Whether its sentence says that a value is a mistake, or counts another thing than was asked for."""
     said = {term.key for term in value.terms}
-    if (said & _TURNS) - asked:
+    if said & _TURNS and (said & _TURNS) - asked():
         return True
-    asked_rates = _rates_in(question.asking) & _TIME_UNITS
-    is_any_rate_due = _ASKS_FOR_A_RATE.search(question.asking) and not asked_rates
-    if not (value.rates <= stems(question.asking) | asked_rates or is_any_rate_due):
-        return True
+    if value.rates:
+        asked_rates = _rates_in(question.asking) & _TIME_UNITS
+        is_any_rate_due = _ASKS_FOR_A_RATE.search(question.asking) and not asked_rates
+        if not (value.rates <= stems(question.asking) | asked_rates or is_any_rate_due):
+            return True
     # Asked for muffins, "24 boxes" is no answer.
-    wanted = stems(" ".join(_COUNTED.findall(question.asking)))
-    return bool(wanted and wanted.isdisjoint(said) and value.counts_plural)
+    wanted = value.counts_plural and stems(" ".join(_COUNTED.findall(question.asking)))
+    return bool(wanted and wanted.isdisjoint(said))
 
 
 def conflict(a: MarkedValue, b: MarkedValue, question: Question) -> bool:

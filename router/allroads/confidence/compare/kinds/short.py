@@ -31,7 +31,7 @@ class ShortComparer(Comparer[Short]):
         self._question = asked.question
         self._claims = cache(Claims)
         self._wording = ExactWording(asked)
-        self._answers: dict[FoundAnswer, Short] = {}
+        self._answers: dict[str, Short] = {}
         self._disowned: dict[Short, bool] = {}
 
     def read(self, reply: ParsedReply) -> Reading[Short] | None:
@@ -47,7 +47,7 @@ class ShortComparer(Comparer[Short]):
 
     def difference(self, a: Short, b: Short) -> str | None:
         first, second = a.found, b.found
-        is_same = a is b or (
+        is_same = first == second or (
             self.reader.same(first.meaning, second.meaning)
             and not (first.unused - second.unused and second.unused - first.unused)
             and self._marks_all_of(first, second)
@@ -105,8 +105,11 @@ class ShortComparer(Comparer[Short]):
             [*(each.shown for each in reversed(found.earlier)), found.said[:MAX_ANSWER_CHARS].strip()]
         )
         # Samples often end in the very same words, which are then read once.
-        value = self._answers.setdefault(found, Short(found, self._question, self._claims))
-        shown, in_full = (each.encode(errors="replace").decode() for each in (value.shown, said))
+        value = self._answers.get(found.said)
+        if not value or value.found != found:
+            value = self._answers[found.said] = Short(found, self._question, self._claims)
+        # A lone surrogate could not be written to JSON or to the log.
+        shown, in_full = value.shown.encode(errors="replace").decode(), said.encode(errors="replace").decode()
         set_aside = value.set_aside(words) if words else ""
         return Reading(self.kind, shown, value, working=text, set_aside=set_aside, in_full=in_full)
 
@@ -133,7 +136,9 @@ class ShortComparer(Comparer[Short]):
     def _is_disowned(self, answer: Short) -> bool:
         if answer not in self._disowned:
             marked = answer.marked
-            self._disowned[answer] = bool(marked and is_disowned(marked, self._question, self._asked_words))
+            self._disowned[answer] = bool(
+                marked and is_disowned(marked, self._question, lambda: self._asked_words)
+            )
         return self._disowned[answer]
 
     def _stands_alone(self, own: Short, other: Short) -> bool:
