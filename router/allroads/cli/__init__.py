@@ -1,4 +1,8 @@
-"""The `allroads` command. Each command's module imports its machinery late, so that starting stays quick."""
+"""The `allroads` command, with a module for each subcommand or pair of them.
+
+Each imports what it needs only when it runs, so that starting stays quick. They share `options`, `outputs`
+for writing files, and `terminal` for printing.
+"""
 
 import io
 import os
@@ -8,32 +12,24 @@ from typing import Annotated
 import typer
 
 from allroads import __version__
-from allroads.cli import ask, configure, serve
-from allroads.cli.evaluate import evaluate
-from allroads.cli.export import export
-from allroads.cli.record import record
-from allroads.cli.score import score
-from allroads.cli.serve import demo
-from allroads.cli.status import status
+from allroads.cli import ask, configure, evaluate, export, record, score, serve, status, train, tune
 from allroads.cli.terminal import describe_error, printable
-from allroads.cli.train import train
-from allroads.cli.tune import tune
 from allroads.errors import AllroadsError, InputError
 from allroads.wire import replace_lone_surrogates
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
-app.command()(demo)
+app.command()(serve.demo)
 app.command()(serve.serve)
 app.command()(configure.init)
 app.command()(configure.check)
 app.command()(ask.ask)
-app.command()(score)
-app.command()(record)
-app.command("eval")(evaluate)
-app.command()(tune)
-app.command()(status)
-app.command()(export)
-app.command()(train)
+app.command()(score.score)
+app.command()(record.record)
+app.command("eval")(evaluate.evaluate)
+app.command()(tune.tune)
+app.command()(status.status)
+app.command()(export.export)
+app.command()(train.train)
 
 
 def _print_version(asked: bool) -> None:
@@ -53,7 +49,7 @@ def _about(
 
 
 def _check_arguments() -> None:
-    """Refused and not mended, since a mended path would name another file."""
+    """Refuses an argument that is not valid UTF-8. Repairing a path would make it name another file."""
     for argument in sys.argv[1:]:
         if (readable := replace_lone_surrogates(argument)) != argument:
             raise InputError(
@@ -62,19 +58,20 @@ def _check_arguments() -> None:
 
 
 def main() -> None:
+    """Runs the command. An expected error is printed as one message, with exit status 1."""
     # Models write characters that a terminal's encoding may lack.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
         _check_arguments()
         app()
-    except* (AllroadsError, OSError, MemoryError) as faults:
-        typer.echo(printable(f"error: {describe_error(faults)}"), err=True)
+    except* (AllroadsError, OSError, MemoryError) as errors:
+        typer.echo(printable(f"error: {describe_error(errors)}"), err=True)
     else:
         return
     try:
         sys.stdout.flush()
     except OSError:
-        # Python would try again as it exits, and report the same fault in its own way.
+        # Otherwise Python would flush again as it exits, and print the same error as a traceback.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(1)

@@ -1,4 +1,4 @@
-"""`allroads ask`."""
+"""`allroads ask`: puts one question to a route, with no server."""
 
 import asyncio
 import json
@@ -41,7 +41,7 @@ async def _answer(config: "Config", route: str | None, question: str) -> tuple["
         "model": route or config.main_route or names[0],
         "messages": [{"role": "user", "content": question}],
     }
-    # One request is always the first of a promise's warm-up, and would show nothing of the route's policy.
+    # Promises are turned off. A new one starts by using the large model, which would hide the policy.
     routes = {name: each.model_copy(update={"promise": None}) for name, each in config.routes.items()}
     async with Engine(
         config.model_copy(update={"routes": routes}), store=store_for_budgets(config)

@@ -1,7 +1,4 @@
-"""`allroads check`.
-
-`allroads init`.
-"""
+"""`allroads init` and `allroads check`: write a configuration, and test it."""
 
 import asyncio
 import time
@@ -38,7 +35,7 @@ def check(
     config: ConfigOption = DEFAULT_CONFIG,
     offline: Annotated[bool, typer.Option("--offline", help="Validate only: call no model.")] = False,
 ) -> None:
-    """Validate the configuration, and probe each model with a few tokens."""
+    """Validate the configuration, and test each model with a short call."""
     from allroads.config import load_config
 
     if not asyncio.run(_check(load_config(config), str(config), offline)):
@@ -46,6 +43,7 @@ def check(
 
 
 async def _check(config: "Config", name: str, offline: bool) -> bool:
+    """Prints one line for each test, and returns whether all passed."""
     from allroads.engine import Engine
     from allroads.models.clients.via_litellm import check_provider
 
@@ -69,6 +67,10 @@ async def _check(config: "Config", name: str, offline: bool) -> bool:
 
 
 async def _probe(engine: "Engine", name: str) -> tuple[bool, str]:
+    """Calls a model, and returns whether it passed and the line to print.
+
+    A model that is sampled is called three times, to see that its samples differ.
+    """
     from allroads.engine import Caller
 
     routes, is_local = engine.config.routes.values(), engine.config.models[name].kind == "local"
@@ -110,6 +112,7 @@ async def _probe(engine: "Engine", name: str) -> tuple[bool, str]:
 
 
 async def _probe_grader(engine: "Engine", name: str) -> tuple[bool, str]:
+    """Tests that a grader prefers a right answer to a wrong one."""
     from allroads.engine.followup.grader import comparing, read_verdict
     from allroads.engine.request.parse import ChatRequest
 
@@ -119,20 +122,21 @@ async def _probe_grader(engine: "Engine", name: str) -> tuple[bool, str]:
     except AllroadsError as error:
         return False, str(error)
     if (better := read_verdict(reply.first)) is None:
-        return True, f"{name}: as a grader it gave no readable verdict, and each such one counts as worse"
+        return True, f"{name}: as a grader it gave no readable verdict, which would count as 'worse'"
     if better != "b":
         return False, f"{name}: as a grader it did not prefer a right answer to a wrong one. Choose another."
     return True, f"{name}: as a grader it tells a right answer from a wrong one"
 
 
 def _probe_scoring(config: "Config") -> Iterator[tuple[bool, str]]:
+    """Yields a failure for each part of scoring that cannot be loaded."""
     from allroads.confidence.answers import warm_up
     from allroads.engine.sampling.scoring import prepare
 
     if config.routes and not warm_up():
         yield (
             False,
-            "the process that compares formulas does not start, so equal ones would count as different",
+            "the process that compares formulas does not start, so equal formulas would count as different",
         )
     for name, route in config.routes.items():
         try:
@@ -145,7 +149,7 @@ async def _probe_state(config: "Config") -> tuple[bool, str]:
     from allroads.state import Store
 
     if config.state.startswith("sqlite"):
-        # Opening it would create it, perhaps as another user than the one who serves.
+        # Not opened, since that would create the file, perhaps owned by another user than the proxy's.
         return True, f"state: {config.state} (opened by `serve`)"
     store = Store(config.state)
     await store.start()

@@ -1,4 +1,4 @@
-"""`allroads export`: the audits as a recording, or the decision log."""
+"""`allroads export`: writes the audits as a recording, or writes the decision log."""
 
 import re
 import time
@@ -26,7 +26,8 @@ class ExportFormat(StrEnum):
     CSV = "csv"
 
 
-def _moment(since: str | None) -> float:
+def _start_time(since: str | None) -> float:
+    """The Unix time that --since names, as an age or a date."""
     if since is None:
         return 0
     if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([mhdw])", since.strip().lower()):
@@ -38,7 +39,7 @@ def _moment(since: str | None) -> float:
     return moment.replace(tzinfo=moment.tzinfo or UTC).timestamp()
 
 
-def _tell_of_textless(count: int) -> None:
+def _warn_of_missing_text(count: int) -> None:
     typer.echo(
         f"Left out {count} audits with no recording: `log.text` was off, a model failed, or the request and "
         "its replies were over 4 MB.",
@@ -71,7 +72,7 @@ def export(
     from allroads.state.connection import database_at, sqlite_path
     from allroads.state.decision_log import exports
 
-    url, start = state or load_config(config).state, _moment(since)
+    url, start = state or load_config(config).state, _start_time(since)
     kind = kind or (
         ExportFormat.CSV if output and ".csv" in map(str.lower, output.suffixes) else ExportFormat.RECORDING
     )
@@ -100,7 +101,7 @@ def export(
         )
         records = records if route is None else exports.of_route(records, route)
         records = counted(
-            exports.recording(records, _tell_of_textless) if kind is ExportFormat.RECORDING else records
+            exports.recording(records, _warn_of_missing_text) if kind is ExportFormat.RECORDING else records
         )
         lines = exports.csv_lines(records) if kind is ExportFormat.CSV else exports.json_lines(records)
         write_output(output or Path("-"), lines, private=True)

@@ -1,4 +1,4 @@
-"""`allroads record`: ask the configured models your requests, and keep their replies."""
+"""`allroads record`: puts requests to the configured models, and saves their replies."""
 
 import contextlib
 import shlex
@@ -28,42 +28,54 @@ def record(
         list[Path], typer.Argument(help="Request logs, chat bodies, or questions in CSV or JSON Lines.")
     ],
     output: Annotated[
-        Path, typer.Option("--output", "-o", help="The recording. An unfinished one is resumed.")
+        Path, typer.Option("--output", "-o", help="The recording to write. An unfinished one is resumed.")
     ] = Path("recording.jsonl"),
     config: ConfigOption = DEFAULT_CONFIG,
     route: Annotated[
-        str | None, typer.Option(help="Whose models to ask, if there are several routes.")
+        str | None, typer.Option(help="The route whose models to ask, if there are several.")
     ] = None,
     limit: Annotated[
         int | None,
         typer.Option(
             min=1,
-            help="Record a uniform sample of this many.",
+            help="Record a random sample of this many requests.",
             show_default="1,000 of a log, or all questions",
         ),
     ] = None,
     samples: Annotated[
         int | None,
         typer.Option(
-            min=1, max=128, help="Samples a request.", show_default="10, or one from each of a pool"
+            min=1,
+            max=128,
+            help="How many samples to draw for each request.",
+            show_default="10, or one from each of a pool",
         ),
     ] = None,
-    max_tokens: Annotated[int | None, typer.Option(min=1, help="The longest reply.")] = None,
+    max_tokens: Annotated[
+        int | None, typer.Option(min=1, help="The most tokens that a reply may have.")
+    ] = None,
     reflect: Annotated[
         list[str] | None,
         typer.Option(metavar="plain|step", help="Also record this kind of reflection. Repeatable."),
     ] = None,
-    p_true: Annotated[bool, typer.Option("--p-true", help="Also ask whether each answer is true.")] = False,
+    p_true: Annotated[
+        bool, typer.Option("--p-true", help="Also ask the model whether its answer is right.")
+    ] = False,
     verbalised: Annotated[
-        bool, typer.Option("--verbalised", help="Also ask for a stated confidence.")
+        bool, typer.Option("--verbalised", help="Also ask the model to state its confidence.")
     ] = False,
     concurrency: Annotated[
         int | None,
-        typer.Option(min=1, max=256, help="Requests at a time.", show_default="4, or 1 in process"),
+        typer.Option(
+            min=1,
+            max=256,
+            help="How many requests to record at once.",
+            show_default="4, or 1 with a local model",
+        ),
     ] = None,
     yes: YesOption = False,
     max_usd: MaxUsdOption = None,
-    dry_run: Annotated[bool, typer.Option("--dry-run", help="Show the estimate, and stop.")] = False,
+    dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the estimated cost.")] = False,
 ) -> None:
     """Record the models' replies to your requests, for `eval` and `tune`."""
     from allroads.cli.terminal import byte_progress, print_table
@@ -106,16 +118,16 @@ def record(
     with byte_progress("Reading", size) as advance:
         inputs = read_inputs(files, settings, chosen, limit, advance)
     typer.echo(printable("\n".join(inputs.lines())))
-    asked = inputs.entries
-    with _sole_writer(output):
-        recorder = Recorder(settings, route_name, setup, asked, output, max_usd)
-        if done := len(asked) - len(recorder.waiting):
-            typer.echo(f"{done:,} of {len(asked):,} requests are already in {output}.")
+    requests = inputs.entries
+    with _output_lock(output):
+        recorder = Recorder(settings, route_name, setup, requests, output, max_usd)
+        if done := len(requests) - len(recorder.waiting):
+            typer.echo(f"{done:,} of {len(requests):,} requests are already in {output}.")
         if recorder.waiting:
             print_table(estimate_table(recorder.waiting, chosen, setup, prices))
         if recorder.waiting or dry_run:
             # Said before anything is paid for, since adding a grader takes a new recording.
-            typer.echo(printable(_basis(asked, chosen.grader)))
+            typer.echo(printable(_grading_note(requests, chosen.grader)))
         if dry_run:
             return
         if recorder.waiting:
@@ -124,16 +136,16 @@ def record(
             _run(recorder, concurrency or (1 if in_process else 4), output)
             print_table(recorder.paid.table("Paid in this run", prices))
         recorder.finish(lambda lines: write_output(output, lines, private=True))
-    _refuse_unfinished(recorder, len(asked), output)
+    _report_unfinished(recorder, len(requests), output)
     given = ["--config", str(config)] + (["--route", route] if route else [])
     command = ["allroads", "tune", str(output), *given, "--max-cost", "0.3", "--output", "tuned.yaml"]
-    typer.echo(
-        printable(f"Recorded {len(asked):,} request{'s' * (len(asked) != 1)}. {_basis(asked, chosen.grader)}")
-    )
+    count = f"{len(requests):,} request{'s' * (len(requests) != 1)}"
+    typer.echo(printable(f"Recorded {count}. {_grading_note(requests, chosen.grader)}"))
     typer.echo(printable(f"Next: {shlex.join(command)}"))
 
 
-def _basis(entries: Sequence["PendingRequest"], grader: str | None) -> str:
+def _grading_note(entries: Sequence["PendingRequest"], grader: str | None) -> str:
+    """Says how the quality of these requests' replies will be measured."""
     with_gold = sum(entry.gold is not None for entry in entries)
     if with_gold == len(entries):
         return "Quality will rest on your gold answers."
@@ -147,8 +159,8 @@ def _basis(entries: Sequence["PendingRequest"], grader: str | None) -> str:
 
 
 @contextlib.contextmanager
-def _sole_writer(output: Path) -> Iterator[None]:
-    """Two runs on one recording would pay for every request twice."""
+def _output_lock(output: Path) -> Iterator[None]:
+    """Locks the recording, since two runs on the same one would pay for every request twice."""
     import filelock
 
     lock = output.with_name(f"{output.name}.lock")
@@ -164,6 +176,7 @@ def _sole_writer(output: Path) -> Iterator[None]:
 
 
 def _run(recorder: "Recorder", concurrency: int, output: Path) -> None:
+    """Runs the recorder with a progress bar. The first Ctrl-C lets the requests in progress finish."""
     import asyncio
 
     from allroads.cli.terminal import progress
@@ -173,23 +186,24 @@ def _run(recorder: "Recorder", concurrency: int, output: Path) -> None:
         recorder.stop()
         typer.echo("Finishing the requests that have begun. Press Ctrl-C again to stop at once.", err=True)
 
-    usual = signal.signal(signal.SIGINT, interrupted)
+    previous_handler = signal.signal(signal.SIGINT, interrupted)
     try:
         with progress("Recording", len(recorder.waiting)) as advance:
             asyncio.run(recorder.run(concurrency, advance))
-    except* OSError as faults:
-        problem = describe_error(faults)
+    except* OSError as errors:
+        problem = describe_error(errors)
     else:
         return
     finally:
-        signal.signal(signal.SIGINT, usual)
+        signal.signal(signal.SIGINT, previous_handler)
     raise AllroadsError(
         f"cannot write {problem}. The replies saved so far are kept in {output} and its .calls file. Make "
         "room and run the same command: only the calls that were in flight are paid for again."
     )
 
 
-def _refuse_unfinished(recorder: "Recorder", total: int, output: Path) -> None:
+def _report_unfinished(recorder: "Recorder", total: int, output: Path) -> None:
+    """Prints the first failures, and raises an error if any request is still unrecorded."""
     for entry, error in recorder.failures[:_FAILURES_SHOWN]:
         typer.echo(printable(f"{entry.question[:50]!r}: {error.message[:300]}"), err=True)
     if left := len(recorder.waiting):

@@ -1,4 +1,4 @@
-"""`allroads score`: confidence for samples that are already in a file."""
+"""`allroads score`: computes the confidence of samples that are already in a file."""
 
 import contextlib
 import json
@@ -87,6 +87,7 @@ def score(
 def _judge(
     config: Path, file: Path, max_usd: float | None, *, yes: bool
 ) -> Iterator[Callable[[list[str]], list[str]]]:
+    """Yields the config's judge, which asks for consent before its first call. Then prints the calls made."""
     from allroads.offline.replay.live_judge import LiveJudge
 
     calls = 0
@@ -94,7 +95,7 @@ def _judge(
 
         def counted(prompts: list[str]) -> list[str]:
             nonlocal calls
-            # Only now is it known that a line wants the judge.
+            # Asked at the first call, since a file may turn out to need no judge.
             confirm_spending(f"the llm matcher calls {judge.settings.model}", yes=yes or calls > 0)
             calls += len(prompts)
             return judge(prompts)

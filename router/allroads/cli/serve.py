@@ -1,7 +1,4 @@
-"""`allroads demo`.
-
-`allroads serve`.
-"""
+"""`allroads serve` and `allroads demo`: run the proxy, on real models or on recorded replies."""
 
 import gc
 import json
@@ -31,18 +28,19 @@ def serve(
     workers: Annotated[int, typer.Option(min=1, help="How many processes serve.")] = 1,
 ) -> None:
     """Run the proxy."""
-    # Imports make no garbage, and looking for it is a tenth of the time to start.
+    # Garbage collection during the imports would find nothing, and take a tenth of the start-up time.
     gc.disable()
     try:
         from allroads.api import server
     finally:
-        # Or the next collection would walk all that was imported.
+        # Keeps later collections from walking everything that was imported.
         gc.freeze()
         gc.enable()
-    server.serve(config, host, port, workers, lambda *ready: typer.echo(announcement(*ready)))
+    server.serve(config, host, port, workers, lambda *ready: typer.echo(_announcement(*ready)))
 
 
-def announcement(config: "Config", address: str) -> str:
+def _announcement(config: "Config", address: str) -> str:
+    """The proxy's address, and a request to try."""
     body = {
         "model": next(iter(config.routes or config.models)),
         "messages": [{"role": "user", "content": _QUESTION}],
@@ -65,20 +63,18 @@ def demo(
     port: Annotated[int | None, typer.Option(min=0, max=65535, help="The port.", show_default="8000")] = None,
     copy_to: Annotated[
         Path | None,
-        typer.Option(
-            metavar="FOLDER", help="Write the sample there, for `eval` and `tune`, and serve nothing."
-        ),
+        typer.Option(metavar="FOLDER", help="Only copy the sample recording there, for `eval` and `tune`."),
     ] = None,
     force: ForceOption = False,
 ) -> None:
     """Try the proxy and its dashboard on recorded replies, with no model or key."""
     if copy_to:
-        _copy(copy_to, force)
+        _copy_sample(copy_to, force)
     else:
-        _serve(port)
+        _serve_demo(port)
 
 
-def _copy(folder: Path, force: bool) -> None:
+def _copy_sample(folder: Path, force: bool) -> None:
     folder.mkdir(parents=True, exist_ok=True)
     contents = {folder / file.name: file.read_bytes() for file in sorted(SAMPLE.iterdir())}
     changed = [path for path in contents if not (path.is_file() and path.read_bytes() == contents[path])]
@@ -95,14 +91,14 @@ def _copy(folder: Path, force: bool) -> None:
     typer.echo(printable(f"Wrote the sample to {folder}. {_CAVEAT} Try:\n{lines}"))
 
 
-def _serve(port: int | None) -> None:
+def _serve_demo(port: int | None) -> None:
     from allroads.api import server
     from allroads.logs import log_to_stderr
     from allroads.offline.demo.server import demo_config
     from allroads.offline.recording.format import read_recording
 
     def announce(config: "Config", address: str) -> None:
-        typer.echo(announcement(config, address))
+        typer.echo(_announcement(config, address))
         typer.echo(
             "It answers only the sample's questions. For `eval` and `tune`: allroads demo --copy-to sample"
         )

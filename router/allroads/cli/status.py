@@ -1,4 +1,4 @@
-"""`allroads status`: how each route's promise stands."""
+"""`allroads status`: shows the state of each route's promise."""
 
 import json
 from dataclasses import asdict
@@ -24,7 +24,7 @@ def status(
     as_json: Annotated[bool, typer.Option("--json", help="Print JSON in place of the sentences.")] = False,
     check: Annotated[bool, typer.Option("--check", help="Exit with 1 if a promise is suspended.")] = False,
 ) -> None:
-    """Show how each route's promise stands. Safe while the proxy runs, and needs no API keys."""
+    """Show the state of each route's promise. Safe while the proxy runs, and needs no API keys."""
     import asyncio
 
     from allroads.cli.terminal import print_text
@@ -54,7 +54,7 @@ def status(
     if unseen := [each.route for each in found if not any(each.counts.values())]:
         typer.echo(
             f"No request to {', '.join(map(repr, unseen))} is on record. If the proxy has served some, give "
-            "this command the same config and variables: a changed model or promise starts new evidence.",
+            "this command the same config and variables: counts restart if a model or promise changes.",
             err=True,
         )
     if check and any(each.state == PromiseState.SUSPENDED for each in found):

@@ -25,7 +25,10 @@ def train(
     ] = EMBEDDING_MODEL,
     without: Annotated[
         list[str] | None,
-        typer.Option(metavar="edge-encoder|graph-encoder|agreement", help="Leave a part out. Repeatable."),
+        typer.Option(
+            metavar="edge-encoder|graph-encoder|agreement",
+            help="Train without this part of the network. Repeatable.",
+        ),
     ] = None,
     force: ForceOption = False,
 ) -> None:
@@ -33,7 +36,6 @@ def train(
     from allroads.cli.terminal import track
     from allroads.confidence.scoring.stepwise import gibs
     from allroads.offline.recording.format import read_recording
-    from allroads.research.steps.dataset import examples
 
     parts = get_args(gibs.Part)
     named = {name.strip().lower().replace("_", "-") for name in without or ()}
@@ -43,17 +45,20 @@ def train(
         raise InputError("--without leaves nothing to train. Keep at least one part.")
     check_output(output, "--output", replace=force, protected={"recording": recordings})
     gibs.require_gibs()
+    # Imports torch, so it must follow the check that torch is installed.
+    from allroads.research import gibs_training
+
     rows = [row for path in recordings for row in read_recording(path)]
 
-    chosen = list(track(islice(examples(rows, seed), graphs), "Reading chains", graphs))
+    chosen = list(
+        track(islice(gibs_training.training_examples(rows, seed), graphs), "Reading chains", graphs)
+    )
     if not chosen:
         raise InputError(
             "nothing to train on: GIBS needs questions with at least two small replies that show steps, "
             "one of them correct"
         )
     typer.echo(f"Training on {len(chosen):,} graphs.", err=True)
-
-    from allroads.research import gibs_training
 
     # A folder is stored by its full path, so that the weights load from anywhere.
     encoder = str(Path(encoder).resolve()) if Path(encoder).is_dir() else encoder

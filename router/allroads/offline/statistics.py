@@ -1,6 +1,6 @@
-"""How well scores tell right from wrong, and how sure those figures are.
+"""Metrics of confidence scores, and bootstrap intervals for any metric.
 
-Every metric takes truths and scores, and works along the last axis, so that a bootstrap is one call.
+Every metric works along the last axis of its arrays, so that one call can measure many resamples.
 """
 
 import math
@@ -26,19 +26,19 @@ class Estimate:
 
 def auroc(truths: ArrayLike, scores: ArrayLike) -> Any:
     """The chance that a right answer outscores a wrong one, ties counting half. NaN without both kinds."""
-    # scikit-learn's takes one resample at a time. Scores are put in order once, and then only counted.
+    # scikit-learn's takes one resample at a time. Here scores are ranked once, and each resample only counts.
     right, values = np.asarray(truths, dtype=bool), np.asarray(scores, dtype=float)
-    return _auroc_of_levels(right, _levels(values))
+    return _auroc_of_ranks(right, _ranks(values))
 
 
-def _levels(scores: Any) -> Any:
+def _ranks(scores: Any) -> Any:
     return np.unique(scores, return_inverse=True)[1].reshape(scores.shape)
 
 
-def _auroc_of_levels(truths: Any, levels: Any) -> Any:
-    rows, width = math.prod(levels.shape[:-1]), int(levels.max(initial=0)) + 1
-    cells = (2 * levels + truths).astype(int).reshape(rows, -1) + 2 * width * np.arange(rows)[:, None]
-    counts = np.bincount(cells.ravel(), minlength=2 * width * rows).reshape(*levels.shape[:-1], width, 2)
+def _auroc_of_ranks(truths: Any, ranks: Any) -> Any:
+    rows, width = math.prod(ranks.shape[:-1]), int(ranks.max(initial=0)) + 1
+    cells = (2 * ranks + truths).astype(int).reshape(rows, -1) + 2 * width * np.arange(rows)[:, None]
+    counts = np.bincount(cells.ravel(), minlength=2 * width * rows).reshape(*ranks.shape[:-1], width, 2)
     misses, hits = counts[..., 0], counts[..., 1]
     wins = (hits * (misses.cumsum(axis=-1) - misses / 2)).sum(axis=-1)
     with np.errstate(invalid="ignore"):
@@ -46,6 +46,7 @@ def _auroc_of_levels(truths: Any, levels: Any) -> Any:
 
 
 def brier(truths: ArrayLike, scores: ArrayLike) -> Any:
+    """The mean squared difference between the scores and the outcomes."""
     return np.square(np.subtract(scores, truths, dtype=float)).mean(axis=-1)
 
 
@@ -72,18 +73,19 @@ def mean(values: ArrayLike) -> Any:
 
 
 def ratio(parts: ArrayLike, wholes: ArrayLike) -> Any:
+    """The sum of `parts` over the sum of `wholes`. NaN if both are 0."""
     with np.errstate(invalid="ignore"):
         return np.sum(parts, axis=-1) / np.sum(wholes, axis=-1)
 
 
 def estimate(metric: Callable[..., Any], *columns: ArrayLike, resamples: int = RESAMPLES) -> Estimate | None:
-    """`metric(*columns)` with a seeded percentile bootstrap over rows. None where it is undefined."""
+    """`metric(*columns)` with its interval, by a seeded percentile bootstrap. None where it is undefined."""
     data = [np.asarray(column, dtype=float) for column in columns]
     size = len(data[0])
     if size == 0 or np.isnan(value := float(metric(*data))):
         return None
     if metric is auroc:
-        metric, data = _auroc_of_levels, [data[0], _levels(data[1])]
+        metric, data = _auroc_of_ranks, [data[0], _ranks(data[1])]
     rng = np.random.default_rng(0)
     batches = (rng.integers(size, size=(50, size)) for _ in range(0, resamples, 50))
     values = np.concatenate([metric(*(column[rows] for column in data)) for rows in batches])

@@ -1,4 +1,4 @@
-"""One question's answers, scored by every method and every ablation."""
+"""Scores the answers to one recorded request by every method, and with each setting varied."""
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property, partial
@@ -23,15 +23,21 @@ PATH_LENGTHS = (5, 12, 15, 20)
 
 
 class ScoringMethods(NamedTuple):
-    """What is scored, beyond what always is."""
+    """The options of an experiment: the slow matchers to add, and the judge for the llm matcher."""
 
     matchers: Sequence[MatcherName] = ()
     comparing: ScoringSettings = ScoringSettings()
-    """Says how replies are compared."""
+    """The settings by which replies are compared."""
     judge: Judge | None = None
 
 
 class RowScorer:
+    """Scores one request under both protocols.
+
+    Under "served", the leading answer is scored by all samples. Under "separate", which is the paper's, the
+    first sample's answer is scored by the others.
+    """
+
     def __init__(
         self,
         row: RecordedRequest,
@@ -50,11 +56,11 @@ class RowScorer:
 
     @property
     def served(self) -> RecordedReply | None:
-        """The sample with the answer that all of them lead to."""
+        """The sample that a proxy would serve: the first with the leading answer."""
         return self._row.small[self._leader.samples[0]] if self._leader else None
 
     def marks(self) -> Iterator[tuple[str, str, MarkedScore]]:
-        """Each mark after its section (a protocol or an ablation) and its row there."""
+        """Yields each score with its table (a protocol or an ablation) and its row in that table."""
         graph = self._graph(self._samples, self._assessment.candidates)
         sample, answer = (self._leader.samples[0], 0) if self._leader else (0, None)
         served = self._scores(sample, self._samples, graph, answer)
@@ -72,7 +78,7 @@ class RowScorer:
         return Assessor(self._row.asked, settings, self._methods.judge, comparison=self._marking.comparison)
 
     def _graph(self, samples: Sequence[Sample], answers: Sequence[Candidate]) -> ReasoningGraph:
-        """Where all samples agree, every score is the same without the steps, which then stay unmatched."""
+        """The reasoning graph. If all samples agree no score depends on it, so it is left empty."""
         return (
             self._assessor.graph(samples)
             if len(answers) > 1
@@ -94,7 +100,7 @@ class RowScorer:
     def _scores(
         self, sample: int, voters: Sequence[Sample], graph: ReasoningGraph, answer: int | None
     ) -> Iterator[tuple[str, float]]:
-        """Of the reply `sample`, whose answer has the index `answer` in the graph of the `voters`."""
+        """Each method's score for the reply `sample`, whose answer is `answer` in the `voters`' graph."""
         for name in ("vote", "cenconf", "pathconv", "pathweight"):
             yield name, _confidence(graph, len(voters), answer, scorers.SCORERS[name])
         fused = () if answer is None else self._assessor.assess(voters, scorer="fused").candidates

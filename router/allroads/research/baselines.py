@@ -35,11 +35,12 @@ def entailment(texts: Sequence[str]) -> Any:
 
 
 def degree(similarity: Any, index: int) -> float:
+    """Deg: the reply's mean similarity to all replies."""
     return float(similarity[index].mean())
 
 
 def eccentricity(similarity: Any, index: int) -> float:
-    """One minus the reply's distance from the centre of the graph's spectral embedding."""
+    """Ecc: one minus the reply's distance from the centre of the graph's spectral embedding."""
     scale = similarity.sum(axis=1) ** -0.5
     values, vectors = np.linalg.eigh(np.eye(len(similarity)) - similarity * np.outer(scale, scale))
     embedding = vectors[:, values < _EIGENVALUE_LIMIT]
@@ -47,7 +48,7 @@ def eccentricity(similarity: Any, index: int) -> float:
 
 
 class Luq:
-    """How far each step of a reply is borne out by each other reply, on average."""
+    """LUQ: how well each step of a reply is supported by each other reply, on average."""
 
     def __init__(self, chains: Sequence[Sequence[str]], lexical: LexicalMatcher) -> None:
         self._chains = chains

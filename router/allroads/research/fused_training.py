@@ -1,4 +1,4 @@
-"""Fitting the fused scorer's weights."""
+"""Fits the weights of the fused scorer to recordings. `benchmarks/fusion_report.py` runs it."""
 
 import random
 from collections.abc import Iterator, Mapping, Sequence
@@ -18,11 +18,11 @@ from allroads.offline.recording.marking import Marking
 FEW_SAMPLES = (1, 2, 3, 4)
 
 # Ridge penalties, on the weights of standardised features.
-_ACROSS_TASKS = 0.05
-"""Against the mean loss. It does not fade with more questions, since the next task will differ anyway."""
-_NEAR_PRIOR = 25.0
-"""Against the summed loss, so that more questions can move the weights further."""
-_LIGHT = 0.02
+_PENALTY_WITHOUT_PRIOR = 0.05
+"""Relative to the mean loss, so more questions do not weaken it: the next task will differ anyway."""
+_PENALTY_WITH_PRIOR = 25.0
+"""Relative to the summed loss, so that more questions can move the weights further."""
+_VOTE_PENALTY_SHARE = 0.02
 """The share of the penalty that falls on the intercept and the vote, which matter on every task."""
 
 
@@ -41,7 +41,7 @@ class SampleSet:
 
 
 def sample_sets(rows: Sequence[RecordedRequest], matcher: MatcherName = "lexical") -> Iterator[SampleSet]:
-    """For each question that can be graded: all its samples, and a seeded choice of each smaller number."""
+    """Yields, for each question that can be graded, all its samples and some smaller random subsets."""
     settings = ScoringSettings(matcher=matcher)
     for index, row in enumerate(rows):
         marking, assessor, samples = Marking(row), Assessor(row.asked, settings), row.samples()
@@ -86,8 +86,10 @@ def fit_weights(
     design = np.column_stack([np.ones(len(table)), (table - means) / spreads])
     start = np.array([prior.coefficients.get(name, 0.0) if prior else 0.0 for name in FEATURES])
     centre = np.array([(prior.intercept if prior else 0.0) + start @ means, *(start * spreads)])
-    penalties = np.array([_LIGHT, *(_LIGHT if name in VOTE_FEATURES else 1.0 for name in FEATURES)])
-    penalties *= _NEAR_PRIOR if prior else _ACROSS_TASKS * counted.sum()
+    penalties = np.array(
+        [_VOTE_PENALTY_SHARE, *(_VOTE_PENALTY_SHARE if name in VOTE_FEATURES else 1.0 for name in FEATURES)]
+    )
+    penalties *= _PENALTY_WITH_PRIOR if prior else _PENALTY_WITHOUT_PRIOR * counted.sum()
     weights = fit_logistic(design, np.array(right), counted, penalties**-0.5, centre)
     slopes = weights[1:] / spreads
     return FusedWeights(
@@ -99,7 +101,7 @@ def fit_weights(
 def fit_recordings(
     recordings: Sequence[Sequence[SampleSet]], prior: FusedWeights | None = None
 ) -> FusedWeights:
-    """Each recording counts the same, and within it each question."""
+    """Fits weights to several recordings. Each counts equally, and so does each question within it."""
     features, right, counts = [], [], []
     questions = np.mean([len({sample_set.question for sample_set in recording}) for recording in recordings])
     for recording in recordings:

@@ -1,17 +1,23 @@
-"""Fits the GIBS network to the masks of maximum common subgraphs.
+"""Trains the GIBS step scorer on a recording, for `allroads train`.
 
-The maximum common subgraph of two reasoning graphs, which supervises GIBS.
+It needs no step labels. The target for each step is how much of it lies in the maximum common subgraph of its
+chain and the correct chains for the same question.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+import random
+from collections.abc import Iterator, Sequence
 from statistics import fmean
-from typing import Any
 
 import torch
 
-from allroads.confidence.scoring.stepwise.chain_graphs import ChainGraph, ChainStep, overlap
+from allroads.confidence.assessor import Assessor
+from allroads.confidence.scoring.stepwise.chain_graphs import ChainGraph, ChainStep, Consensus, overlap
 from allroads.confidence.scoring.stepwise.gibs import Example, Part, fingerprint, head
 from allroads.confidence.scoring.stepwise.gibs.head import Description, Head, embed
+from allroads.confidence.settings import ScoringSettings
+from allroads.offline import Track
+from allroads.offline.recording.format import RecordedRequest
+from allroads.offline.recording.marking import Marking
 
 SEARCH_BUDGET = 2000
 """Partial matchings tried for a pair of graphs. It bounds the time, and unlike a clock it repeats exactly."""
@@ -33,7 +39,7 @@ def _kept_edges(graph: ChainGraph, other: ChainGraph, matching: Sequence[int | N
 def common_subgraph(
     graph: ChainGraph, other: ChainGraph, budget: int = SEARCH_BUDGET
 ) -> tuple[int | None, ...]:
-    """For each step, its twin in `other`, so that the most nodes and edges are shared.
+    """Matches each step to one of `other`, or to none, so that the most nodes and edges are shared.
 
     Branch and bound, best choice first. When the budget runs out, the best matching so far is returned.
     """
@@ -79,14 +85,39 @@ _BATCH = 32
 _TEXTS_AT_ONCE = 128
 _LEARNING_RATE = 3e-3
 
-Track = Callable[[Sequence[Any], str], Iterable[Any]]
-"""Wraps a loop, with its description, to show progress."""
+
+MAX_STEPS = 30
+_CHAINS_A_QUESTION = 4
+
+
+def training_examples(rows: Sequence[RecordedRequest], seed: int) -> Iterator[Example]:
+    """Yields chains that have another, correct chain to be compared with, in a seeded order of questions.
+
+    Correct means the gold answer, or else the large model's. A few chains are taken from each question, up to
+    half of them wrong, since wrong ones are scarce and show what lies outside a consensus.
+    """
+    rng = random.Random(seed)
+    for row in rng.sample(rows, len(rows)):
+        assessment = Assessor(row.asked, ScoringSettings(scorer="vote")).assess(row.samples())
+        consensus, marking = Consensus(row.question, assessment), Marking(row)
+        usable = [
+            sample
+            for sample, chain in enumerate(assessment.chains)
+            if chain.answer is not None and 0 < len(chain.steps) <= MAX_STEPS
+        ]
+        rng.shuffle(usable)
+        correct = [sample for sample in usable if marking.right_sample(sample)]
+        wrong = [sample for sample in usable if sample not in correct]
+        for sample in [*wrong[: _CHAINS_A_QUESTION // 2], *correct][:_CHAINS_A_QUESTION]:
+            references = tuple(other for other in correct if other != sample)
+            if references and consensus.peers(sample):
+                yield Example(row.question, consensus, sample, references)
 
 
 def train(
     examples: Sequence[Example], *, encoder: str, without: tuple[Part, ...], seed: int, track: Track
 ) -> tuple[Head, list[float]]:
-    """The head, and the mean loss of each epoch."""
+    """Trains the network. Returns it, and the mean loss of each epoch."""
     # By length, so that a batch is not padded out to one long step.
     texts = {text for example in examples for text in head.texts(example.consensus.graphs[example.sample])}
     ordered = sorted(texts, key=lambda text: (len(text), text))

@@ -6,7 +6,7 @@ from allroads.models.replies.parse import parse_completion
 from allroads.offline.recording.format import read_recording
 from allroads.offline.recording.journal import AppendOnlyFile, Journal
 from allroads.offline.recording.marking import Marking
-from allroads.offline.recording.self_report import read_verbalised
+from allroads.offline.recording.recorder import read_verbalised
 from tests.offline.support import parsed, reply, row, write
 from tests.support import Say, completion
 

@@ -1,4 +1,4 @@
-"""What a run of `record` will ask, and roughly what that will cost."""
+"""Estimates the calls and the cost of a run of `record`, and totals what it really paid."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -10,7 +10,6 @@ from allroads.engine.request.parse import ChatRequest
 from allroads.engine.sampling.prompts import added_tokens
 from allroads.offline.recording.format import RecordingSetup
 from allroads.offline.recording.pending import PendingRequest
-from allroads.offline.recording.self_report import REPLY_TOKENS
 from allroads.prices import Price, cost_of
 from allroads.tables import Table
 from allroads.usage import Usage
@@ -18,7 +17,9 @@ from allroads.usage import Usage
 _USUAL_REPLY_TOKENS = 400
 _INSTRUCTION_TOKENS = 80
 GRADING_TOKENS = 200
-"""Of a grader's instructions, and again of its reasons."""
+"""The assumed length of a grader's instructions, and also of its reply."""
+SELF_REPORT_TOKENS = 16
+"""The limit on a reply in which a model states its own confidence."""
 
 
 @dataclass(slots=True)
@@ -40,6 +41,7 @@ class CallTotals:
         )
 
     def table(self, title: str, prices: Mapping[str, Price | None], note: str = "") -> Table:
+        """The totals with their cost, by model."""
         costs = {model: self._cost(model, prices[model]) for model in +self.calls}
         counters = self.calls, self.prompt_tokens, self.completion_tokens
         rows = [
@@ -65,9 +67,10 @@ def estimate_table(
     setup: RecordingSetup,
     prices: Mapping[str, Price | None],
 ) -> Table:
-    bill = CallTotals()
+    """The calls, tokens and cost that recording these requests is expected to take."""
+    totals = CallTotals()
     for entry in entries:
-        _add_calls(bill, entry, route, setup)
+        _add_calls(totals, entry, route, setup)
     reused = sum(entry.large is not None for entry in entries)
     usual = min(setup.max_tokens or _USUAL_REPLY_TOKENS, _USUAL_REPLY_TOKENS)
     notes = {
@@ -78,24 +81,27 @@ def estimate_table(
         "The grader's calls are an upper bound: it is asked only where replies differ.": setup.grader,
     }
     note = " ".join(text for text, applies in notes.items() if applies)
-    return bill.table(f"Estimate for {len(entries):,} requests", prices, note)
+    return totals.table(f"Estimate for {len(entries):,} requests", prices, note)
 
 
-def _add_calls(bill: CallTotals, entry: PendingRequest, route: RouteSettings, setup: RecordingSetup) -> None:
+def _add_calls(
+    totals: CallTotals, entry: PendingRequest, route: RouteSettings, setup: RecordingSetup
+) -> None:
+    """Adds the calls that recording one request will make."""
     request, logged = ChatRequest(entry.request), entry.large or {}
     prompt = logged.get("prompt_tokens") or request.prompt_tokens
     expected = logged.get("completion_tokens") or _USUAL_REPLY_TOKENS
     reply = min(expected, setup.max_tokens or expected, request.token_limit or expected)
     second_prompt = prompt + reply + _INSTRUCTION_TOKENS
     for model in islice(cycle(route.sample), setup.samples):
-        bill.add(model, prompt + added_tokens(setup.prompt), reply)
-        bill.add(model, second_prompt, REPLY_TOKENS, len(setup.self_reports))
-    bill.add(route.sample[0], second_prompt, reply, len(setup.reflect))
+        totals.add(model, prompt + added_tokens(setup.prompt), reply)
+        totals.add(model, second_prompt, SELF_REPORT_TOKENS, len(setup.self_reports))
+    totals.add(route.sample[0], second_prompt, reply, len(setup.reflect))
     for model in setup.ladder:
-        bill.add(model, prompt, reply)
-        bill.add(model, second_prompt, REPLY_TOKENS, setup.self_reports.count("p_true"))
+        totals.add(model, prompt, reply)
+        totals.add(model, second_prompt, SELF_REPORT_TOKENS, setup.self_reports.count("p_true"))
     if not logged:
-        bill.add(route.escalate_to[0], prompt, reply)
+        totals.add(route.escalate_to[0], prompt, reply)
     if setup.grader:
         cheap_replies = setup.samples + len(setup.ladder) + len(setup.reflect)
-        bill.add(setup.grader, prompt + 2 * reply + GRADING_TOKENS, GRADING_TOKENS, cheap_replies)
+        totals.add(setup.grader, prompt + 2 * reply + GRADING_TOKENS, GRADING_TOKENS, cheap_replies)

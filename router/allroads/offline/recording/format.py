@@ -31,23 +31,25 @@ VERSION = 2
 
 FeedbackKind = Literal["plain", "step"]
 SelfReport = Literal["p_true", "verbalised"]
-Probability = Annotated[float, Field(ge=0, le=1)]
-Count = Annotated[int, Field(ge=0, lt=MOST_TOKENS), BeforeValidator(lambda count: as_number(count or 0))]
-"""Of tokens. A table leaves a cell empty or null where there were none."""
+_Probability = Annotated[float, Field(ge=0, le=1)]
+_TokenCount = Annotated[
+    int, Field(ge=0, lt=MOST_TOKENS), BeforeValidator(lambda count: as_number(count or 0))
+]
+"""A number of tokens. An empty or null value, as spreadsheets and databases export, counts as 0."""
 
-_NUMBERS = {
+_NUMERIC_FIELDS = {
     *("n", "seed", "max_tokens", "max_completion_tokens", "top_logprobs", "temperature"),
     *("top_k", "top_p", "min_p", "presence_penalty", "frequency_penalty", "repetition_penalty"),
 }
 
 
 def with_numbers(body: Json) -> Json:
-    """A chat body from a file, with its numeric fields as numbers however they were spelled."""
-    return {name: as_number(value) if name in _NUMBERS else value for name, value in body.items()}
+    """A chat body from a file, with numeric fields such as "0.7" converted to numbers."""
+    return {name: as_number(value) if name in _NUMERIC_FIELDS else value for name, value in body.items()}
 
 
 def _as_label(value: object) -> object:
-    """Ids and gold answers come as numbers and booleans too, and blank means absent, as NaN does."""
+    """Converts an id or a gold answer to text. A blank value or NaN means that there is none."""
     if isinstance(value, float) and math.isnan(value):
         return None
     return str(value).strip() or None if isinstance(value, str | int | float) else value
@@ -62,36 +64,40 @@ class _Recorded(BaseModel):
 
 
 class RecordedReply(_Recorded):
+    """One reply of one model, with its token counts and whatever is known of its quality."""
+
     model: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
-    """The configured name."""
+    """The model's name in the config."""
     text: Annotated[str, BeforeValidator(lambda text: "" if text is None else text)]
     reasoning: str = ""
     tool_calls: tuple[Json, ...] = ()
     canonical: str | None = None
-    """Its tool calls, or the part of its JSON that is compared, in one spelling."""
+    """A normalised form of its tool calls, or of the part of its JSON that is compared."""
     finish_reason: str = "stop"
-    prompt_tokens: Count | None = None
-    completion_tokens: Count | None = None
-    cached_tokens: Count = 0
-    """Among the prompt's, as are those written to the cache."""
-    cache_write_tokens: Count = 0
-    quality: Probability | None = None
+    prompt_tokens: _TokenCount | None = None
+    completion_tokens: _TokenCount | None = None
+    cached_tokens: _TokenCount = 0
+    """These and `cache_write_tokens` are included in `prompt_tokens`."""
+    cache_write_tokens: _TokenCount = 0
+    quality: _Probability | None = None
     """The user's own label, from 0 to 1."""
     verdict: GraderVerdict | None = None
-    """The grader's, on a reply that differs from the large model's. A failed one counts as worse."""
+    """The grader's verdict on a reply that differs from the large model's. "failed" counts as worse."""
     logprobs: Logprobs | None = None
-    p_true: Probability | None = None
+    p_true: _Probability | None = None
     """The probability that the model gave to "True", asked whether this reply is right."""
-    verbalised: Probability | None = None
+    verbalised: _Probability | None = None
     """The confidence in this reply that the model stated."""
     feedback: str | None = None
     """In a step-level reflection, what the model was told about its suspect step."""
 
     @property
     def usable(self) -> bool:
+        """Whether the reply is complete: not cut off, filtered or failed."""
         return self.finish_reason not in {"length", "content_filter", "error"}
 
     def sample(self) -> Sample:
+        """The reply in the form that scoring takes."""
         calls = calls_in(self.tool_calls)
         fields = {
             "reasoning": self.reasoning,
@@ -111,11 +117,11 @@ class RecordedReply(_Recorded):
                 for call in sample.tool_calls
             )
             message["tool_calls"] = list(calls)
-        # As "error", a reply that was paid for and found unusable would be retried.
+        # Every unusable reply is given as "length", because the engine would retry an "error".
         return {"message": message, "finish_reason": "stop" if self.usable else "length"}
 
     def usage(self, estimated_prompt: int) -> Usage:
-        """As recorded, or else at four characters a token."""
+        """The recorded token counts. Missing ones are estimated, at four characters a token."""
         # Some servers report zeros for what they do not count.
         prompt = self.prompt_tokens or estimated_prompt
         calls = "".join(name + arguments for name, arguments in calls_in(self.tool_calls))
@@ -127,7 +133,7 @@ class RecordedReply(_Recorded):
 
 
 class RecordingSetup(_Recorded):
-    """How `record` asked."""
+    """The settings with which `record` asked the models."""
 
     models: dict[str, str]
     """The model behind each configured name."""
@@ -142,6 +148,8 @@ class RecordingSetup(_Recorded):
 
 
 class RecordedRequest(_Recorded):
+    """One line of a recording: a request, and the replies of the small, middle and large models."""
+
     version: int = Field(VERSION, ge=1)
     id: Label = None
     tag: Label = None
@@ -154,13 +162,13 @@ class RecordedRequest(_Recorded):
     middle: tuple[RecordedReply, ...] = ()
     large: tuple[RecordedReply, ...] = Field(min_length=1)
     reflections: dict[FeedbackKind, RecordedReply] = Field(default_factory=dict)
-    """The second turn on the served sample, by the kind of feedback that it was given."""
+    """The small model's review of the served sample, by the kind of feedback that it was given."""
     setup: RecordingSetup | None = None
 
     @model_validator(mode="before")
     @classmethod
     def _from_version_1(cls, data: object) -> object:
-        """It held a question, which was sent as one user message."""
+        """Reads a row of version 1, which has a `question` in place of a `request`."""
         if not isinstance(data, dict) or "request" in data or "question" not in data:
             return data
         if not isinstance(question := data["question"], str | int | float) or question == "":
@@ -194,7 +202,7 @@ class RecordedRequest(_Recorded):
         return reply.usage(reply.prompt_tokens or estimate_prompt(self.request))
 
     def tokens(self, reply: RecordedReply) -> int:
-        """All the tokens of the call that gave this reply."""
+        """The prompt and reply tokens, together, of the call that gave this reply."""
         return sum(self.usage(reply)[:2])
 
     def to_line(self) -> str:
@@ -203,6 +211,7 @@ class RecordedRequest(_Recorded):
 
 
 def parse_row(line: str, where: str) -> RecordedRequest:
+    """Reads one line of a recording. `where` names the file and line in error messages."""
     data = parse_json(line, where)
     if isinstance(data, dict):
         refuse_newer(f"{where}: this recording", as_number(data.get("version")), VERSION)
@@ -217,6 +226,7 @@ def journal_of(recording: Path) -> Path:
 
 
 def read_recording(path: Path) -> list[RecordedRequest]:
+    """Reads a whole recording. Raises `InputError` if it is empty or any line is invalid."""
     try:
         rows = [parse_row(line, where) for where, line in read_json_lines(path)]
     except InputError as error:

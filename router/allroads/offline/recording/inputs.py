@@ -1,4 +1,4 @@
-"""The requests that `record` asks, from question files and logs, with a count of what is left out."""
+"""Collects the requests to record from question files and logs, and counts the rows that are left out."""
 
 import contextlib
 import itertools
@@ -13,7 +13,7 @@ from allroads.engine.request.parse import ChatRequest
 from allroads.errors import InputError, RequestError
 from allroads.models.compat.constraints import refuse_unless_taken
 from allroads.offline.recording.logs import batch
-from allroads.offline.recording.logs.checks import ReplyReuse, checked
+from allroads.offline.recording.logs.checks import ReplyReuse, check_request
 from allroads.offline.recording.logs.formats import BATCH, BATCH_RESULTS, LogFormat, format_of, unknown_shape
 from allroads.offline.recording.logs.logged import LoggedCall, SkipError, SkipReason
 from allroads.offline.recording.pending import PendingRequest, RequestSample
@@ -22,45 +22,52 @@ from allroads.policy.reasons import Reason
 from allroads.schema import Json, validate
 
 LOG_LIMIT = 1000
-# Field names come from the log, and so could be without end.
-_MOST_CAUSES, _LONGEST_NAME = 40, 160
+# A reason may quote a field name from the log, so their number and length are limited.
+_MAX_REASONS, _MAX_REASON_CHARS = 40, 160
 # What Python raises where a row has a list for an object, or lacks a key that its format requires.
 _MALFORMED = (TypeError, AttributeError, LookupError, ValueError, OverflowError)
 
-Rows = Iterator[tuple[str, object]]
+_Rows = Iterator[tuple[str, object]]
 
 
 class RowCounts:
-    """Rows by cause, each with the place of its first."""
+    """Counts rows by a reason, and remembers where each reason first occurred."""
 
     def __init__(self) -> None:
         self.counts: Counter[str] = Counter()
         self.places: dict[str, str] = {}
 
-    def add(self, cause: str, where: str) -> None:
-        cause = cause[:_LONGEST_NAME] if cause in self.counts or len(self.counts) < _MOST_CAUSES else "others"
-        self.counts[cause] += 1
-        self.places.setdefault(cause, where)
+    def add(self, reason: str, where: str) -> None:
+        reason = (
+            reason[:_MAX_REASON_CHARS]
+            if reason in self.counts or len(self.counts) < _MAX_REASONS
+            else "others"
+        )
+        self.counts[reason] += 1
+        self.places.setdefault(reason, where)
 
     def lines(self, verb: str) -> list[str]:
         return [
-            f"{verb} {count:,}: {cause} ({'first at ' * (count > 1)}{self.places[cause]})."
-            for cause, count in self.counts.most_common()
+            f"{verb} {count:,}: {reason} ({'first at ' * (count > 1)}{self.places[reason]})."
+            for reason, count in self.counts.most_common()
         ]
 
 
 @dataclass(slots=True)
 class RequestsToRecord:
+    """The requests that were read from the input files, with an account of what was left out."""
+
     entries: list[PendingRequest] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     usable: int = 0
-    """Rows, with their repeats."""
+    """How many rows could be used, including repeats."""
     is_sample: bool = False
     skipped: RowCounts = field(default_factory=RowCounts)
     notes: RowCounts = field(default_factory=RowCounts)
     unsent: RowCounts = field(default_factory=RowCounts)
 
     def lines(self) -> list[str]:
+        """That account, as lines to print."""
         lines = [*self.files, *self.skipped.lines("Skipped"), *self.notes.lines("Note on")]
         if fields := ", ".join(f"{name} ({count:,})" for name, count in self.unsent.counts.most_common()):
             lines.append(f"Fields that are not sent, and in how many rows: {fields}.")
@@ -81,10 +88,13 @@ def read_inputs(
     limit: int | None = None,
     advance: Callable[[int], None] = lambda _: None,
 ) -> RequestsToRecord:
-    """With no `limit`, questions are all taken, and logs are sampled. `advance` is told of bytes read."""
-    reader, results = _Reader(config, route, limit), []
-    files = [_opened(path, advance) for path in paths]
-    reader.will_join = any(found is BATCH_RESULTS for _, found, _ in files)
+    """Reads the input files of `record`. Calls `advance` with each number of bytes read.
+
+    With no `limit`, all questions are taken, and a log is sampled.
+    """
+    reader, results = _InputReader(config, route, limit), []
+    files = [_open(path, advance) for path in paths]
+    reader.has_batch_results = any(found is BATCH_RESULTS for _, found, _ in files)
     for path, found, rows in files:
         if found is BATCH_RESULTS:
             results.append((path, rows))
@@ -92,7 +102,7 @@ def read_inputs(
             reader.read(path, found, rows)
     if results and not any(found is BATCH for _, found, _ in files):
         raise InputError(f"{results[0][0]} holds Batch results, and no requests. Give the input file too.")
-    reader.join(results)
+    reader.join_results(results)
     inputs = reader.inputs
     inputs.entries, inputs.is_sample = list(reader.sample.entries.values()), reader.sample.is_partial
     if not inputs.entries:
@@ -100,88 +110,93 @@ def read_inputs(
     return inputs
 
 
-def _opened(path: Path, advance: Callable[[int], None]) -> tuple[Path, LogFormat, Rows]:
-    """The first row that is not too large says what a file is."""
-    rows, passed = read_rows(path, advance), []
+def _open(path: Path, advance: Callable[[int], None]) -> tuple[Path, LogFormat, _Rows]:
+    """Opens a file, and detects its format from the first row that is not too large."""
+    rows, first_rows = read_rows(path, advance), []
     for where, row in rows:
-        passed.append((where, row))
+        first_rows.append((where, row))
         if found := format_of(row):
-            return path, found, itertools.chain(passed, rows)
+            return path, found, itertools.chain(first_rows, rows)
         if not isinstance(row, SkipError):
             raise row if isinstance(row, InputError) else unknown_shape(row, where)
     raise InputError(
-        f"{passed[0][0]}: {passed[0][1]}" if passed else f"{path} holds no questions or requests"
+        f"{first_rows[0][0]}: {first_rows[0][1]}" if first_rows else f"{path} holds no questions or requests"
     )
 
 
-class _Reader:
+class _InputReader:
+    """Adds the rows of each file to one sample of requests.
+
+    A bad row in a log is skipped and counted. In a file of questions, which a person wrote, it is an error.
+    """
+
     def __init__(self, config: Config, route: RouteSettings, limit: int | None) -> None:
         self.inputs = RequestsToRecord()
         self.sample = RequestSample(limit or LOG_LIMIT)
-        self.will_join = False
+        self.has_batch_results = False
         self._has_limit = limit is not None
         self._large = ReplyReuse(config, route.escalate_to[0])
         self._models = {name: config.models[name] for name in (*route.sample, route.escalate_to[0])}
         self._batch: dict[str, tuple[str, Json] | None] = {}
-        """By `custom_id`: a request's key and what says who was asked. None for an id that is not unique."""
+        """For each `custom_id`: the request's key, and its `model` and `n`. None if the id is not unique."""
 
-    def read(self, path: Path, kind: LogFormat, rows: Rows) -> None:
+    def read(self, path: Path, file_format: LogFormat, rows: _Rows) -> None:
         count = 0
         for where, row in rows:
             count += 1
             try:
-                self._add(row, where, kind)
-            except SkipError as cause:
-                self.inputs.skipped.add(str(cause), where)
+                self._add(row, where, file_format)
+            except SkipError as reason:
+                self.inputs.skipped.add(str(reason), where)
             except InputError:
                 raise
             except _MALFORMED:
-                if not kind.is_log:
+                if not file_format.is_log:
                     raise InputError(f"{where}: {SkipReason.DAMAGED}") from None
                 self.inputs.skipped.add(SkipReason.DAMAGED, where)
-        self._tell(path, kind, count)
+        self._note_file(path, file_format, count)
 
-    def _tell(self, path: Path, kind: LogFormat, count: int) -> None:
-        self.inputs.files.append(f"Read {path} as {kind.name}: {count:,} row{'s' * (count != 1)}.")
+    def _note_file(self, path: Path, file_format: LogFormat, count: int) -> None:
+        self.inputs.files.append(f"Read {path} as {file_format.name}: {count:,} row{'s' * (count != 1)}.")
 
-    def _add(self, row: object, where: str, kind: LogFormat) -> None:
+    def _add(self, row: object, where: str, file_format: LogFormat) -> None:
         if isinstance(row, SkipError):
             raise row
         if not (found := format_of(row)) or not isinstance(row, dict):
-            if kind.is_log:
+            if file_format.is_log:
                 raise SkipError(SkipReason.DAMAGED if isinstance(row, InputError) else SkipReason.UNKNOWN)
             raise row if isinstance(row, InputError) else unknown_shape(row, where)
         # Bodies for embeddings and the Responses API have an `input`, as questions may.
-        if kind.is_log and not found.is_log and "question" not in row:
+        if file_format.is_log and not found.is_log and "question" not in row:
             raise SkipError(SkipReason.NOT_CHAT)
-        joins = found is BATCH and self.will_join
-        if joins:
-            joins = (custom_id := str(row["custom_id"])) not in self._batch
+        awaits_result = found is BATCH and self.has_batch_results
+        if awaits_result:
+            awaits_result = (custom_id := str(row["custom_id"])) not in self._batch
             self._batch[custom_id] = None
         logged = found.read(row, where)
         body, unsent = self._request(logged) if found.is_log else (logged.body, logged.unsent)
         entry = validate(PendingRequest, {"request": body, **logged.labels}, where)
-        self._keep(entry, logged, where, kind)
-        if joins:
+        self._keep(entry, logged, where, file_format)
+        if awaits_result:
             self._batch[custom_id] = entry.key, {name: logged.body.get(name) for name in ("model", "n")}
         self.inputs.usable += 1
-        prefill = ["ends with an assistant message, which is sent"] * (
-            body["messages"][-1]["role"] == "assistant"
-        )
-        other = self._large.other_author(logged) if logged.reply else None
-        not_reused = [f"the logged reply is from {other}, so '{self._large.name}' is asked"] * bool(other)
-        for note in (*logged.notes, *prefill, *not_reused):
+        notes = list(logged.notes)
+        if body["messages"][-1]["role"] == "assistant":
+            notes.append("ends with an assistant message, which is sent")
+        if logged.reply and (other := self._large.other_author(logged)):
+            notes.append(f"the logged reply is from {other}, so '{self._large.name}' is asked")
+        for note in notes:
             self.inputs.notes.add(note, where)
         for name in unsent:
             self.inputs.unsent.add(name, where)
 
     def _request(self, logged: LoggedCall) -> tuple[Json, Sequence[str]]:
-        request, unsent = checked(logged)
-        self._refuse_unfit(request)
+        request, unsent = check_request(logged)
+        self._check_models_accept(request)
         return request.body, unsent
 
-    def _refuse_unfit(self, request: ChatRequest) -> None:
-        """In service, no policy would be asked about such a request."""
+    def _check_models_accept(self, request: ChatRequest) -> None:
+        """Skips a request that one of the models cannot take, since no policy would see it in service."""
         for name, model in self._models.items():
             if why := request.obstacle_for(model):
                 raise SkipError(f"by the config, '{name}' cannot take it ({Reason(why).phrase})")
@@ -190,24 +205,27 @@ class _Reader:
             except RequestError as error:
                 raise SkipError(f"its `{error.param}` would not reach '{name}'") from None
 
-    def _keep(self, entry: PendingRequest, logged: LoggedCall, where: str, kind: LogFormat) -> None:
+    def _keep(self, entry: PendingRequest, logged: LoggedCall, where: str, file_format: LogFormat) -> None:
+        """Offers a request to the sample. A repeat can only add a gold answer or a logged reply."""
         if earlier := self.sample.entries.get(entry.key):
-            if earlier.gold != entry.gold and (not kind.is_log or (earlier.gold and entry.gold)):
+            if earlier.gold != entry.gold and (not file_format.is_log or (earlier.gold and entry.gold)):
                 raise InputError(f"{where}: this question came earlier with another gold answer. Keep one.")
             if entry.gold:
                 self.sample.entries[entry.key] = earlier.model_copy(update={"gold": entry.gold})
-        elif not self.sample.offer(entry, is_exempt=not (kind.is_log or self._has_limit)):
+        elif not self.sample.offer(entry, is_exempt=not (file_format.is_log or self._has_limit)):
             return
         self._reuse(entry.key, logged)
 
     def _reuse(self, key: str, logged: LoggedCall) -> None:
+        """Stores the logged reply as the large model's, if it qualifies and none is stored yet."""
         if logged.reply and not (entry := self.sample.entries[key]).large:
             # A reply that cannot be read is bought again.
             with contextlib.suppress(*_MALFORMED):
                 large = self._large.reply_in(logged, entry.request)
                 self.sample.entries[key] = entry.model_copy(update={"large": large})
 
-    def join(self, results: Sequence[tuple[Path, Rows]]) -> None:
+    def join_results(self, results: Sequence[tuple[Path, _Rows]]) -> None:
+        """Matches OpenAI Batch results to their requests, and drops the requests whose calls failed."""
         failed, answered = {}, set()
         for path, rows in results:
             count = 0
@@ -226,7 +244,7 @@ class _Reader:
                 else:
                     answered.add(asked[0])
                     self._reuse(asked[0], LoggedCall(asked[1], reply=reply))
-            self._tell(path, BATCH_RESULTS, count)
+            self._note_file(path, BATCH_RESULTS, count)
         for key, where in failed.items():
             if key not in answered:
                 del self.sample.entries[key]

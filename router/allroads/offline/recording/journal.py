@@ -1,4 +1,4 @@
-"""What lets `record` be stopped at any moment: append-only files, and a log of the calls paid for."""
+"""Saves each paid reply as it arrives, so that a command can be stopped and resumed without paying twice."""
 
 import gzip
 import hashlib
@@ -31,31 +31,36 @@ _DAY_SECONDS = 86_400
 
 
 class AppendOnlyFile:
-    """JSON Lines that only grow, plain or as one gzip member a line."""
+    """A JSON Lines file that is only appended to, and survives a write that was cut short.
+
+    In a `.gz` file, each line is a gzip member of its own.
+    """
 
     def __init__(self, path: Path) -> None:
         self.path = path
-        self._packed = path.suffix == ".gz"
+        self._is_gzip = path.suffix == ".gz"
         data = path.read_bytes() if path.exists() else b""
-        content, self._intact = self._unpack(data) if self._packed else self._whole_lines(data)
+        content, self._intact_bytes = self._unpack(data) if self._is_gzip else self._whole_lines(data)
         self._separator = b"\n" if content and not content.endswith(b"\n") else b""
-        self._torn = self._intact < len(data)
-        # Never UTF-16, which the lines to come would not match.
+        self._has_partial_line = self._intact_bytes < len(data)
+        # Read only as UTF-8, since that is how new lines are appended.
         self.lines = list(json_lines(path, decode(content, path)))
-        """What was there at the start, without a half-written last line."""
+        """The lines that the file had when it was opened, without a half-written last one."""
 
     @staticmethod
     def _whole_lines(data: bytes) -> tuple[bytes, int]:
+        """The content without a half-written last line, and its length."""
         last = data.rpartition(b"\n")[2]
         try:
             loads(last)
         except ValueError:
-            # Only the start of a line of ours may be dropped: anything else is somebody's data.
+            # Dropped only if it looks like the start of a line that we wrote. Anything else is the user's.
             if last.startswith(_LINE_START[: len(last)]):
                 data = data[: len(data) - len(last)]
         return data, len(data)
 
     def _unpack(self, data: bytes) -> tuple[bytes, int]:
+        """The content of the complete gzip members, and their compressed length."""
         members, rest, room = [], data, unpacked_limit(data)
         while rest:
             unpacker = zlib.decompressobj(wbits=31)
@@ -75,21 +80,25 @@ class AppendOnlyFile:
 
     def append(self, line: str) -> None:
         data = self._separator + line.encode()
-        data = gzip.compress(data) if self._packed else data
+        data = gzip.compress(data) if self._is_gzip else data
         try:
             with open(self.path, "ab", opener=lambda name, flags: os.open(name, flags, 0o600)) as file:
-                if self._torn:
-                    file.truncate(self._intact)
+                if self._has_partial_line:
+                    file.truncate(self._intact_bytes)
                 file.write(data)
         except OSError as error:
-            # A full disk leaves half a line, which no later line may follow.
-            self._torn = True
+            # A full disk can leave half a line, which the next append must remove first.
+            self._has_partial_line = True
             raise OSError(error.errno, error.strerror, str(self.path)) from None
-        self._separator, self._torn, self._intact = b"", False, self._intact + len(data)
+        self._separator, self._has_partial_line, self._intact_bytes = (
+            b"",
+            False,
+            self._intact_bytes + len(data),
+        )
 
 
 class Journal:
-    """Every reply, written as it arrives, so that a later run takes it from here."""
+    """A file of the replies that were paid for, each under a hash of its call."""
 
     def __init__(self, path: Path) -> None:
         self._file = AppendOnlyFile(path)
@@ -103,11 +112,11 @@ class Journal:
             self._unused[entry["version"] == 1, entry["call"]].append(entry["reply"])
 
     def take(self, model: str, body: Json) -> Json | None:
-        """A reply from an earlier run. Each is given once, since equal calls are separate samples."""
+        """An earlier run's reply to this call. Each is given once: equal calls are separate samples."""
         # Version 1 drew the same samples, but without their log-probabilities.
         in_version_1 = {key: value for key, value in body.items() if key != "logprobs"}
         for is_version_1, asked in (False, body), (False, _without_limit(body)), (True, in_version_1):
-            if replies := self._unused.get((is_version_1, _call(model, asked))):
+            if replies := self._unused.get((is_version_1, _call_key(model, asked))):
                 return PaidReply(replies.popleft())
         return None
 
@@ -115,18 +124,22 @@ class Journal:
         # A budget's token limit differs from run to run, and matters only to a reply that reached it.
         if all(choice["finish_reason"] != "length" for choice in reply["choices"]):
             body = _without_limit(body)
-        self._file.append(json.dumps({"version": VERSION, "call": _call(model, body), "reply": reply}) + "\n")
+        self._file.append(
+            json.dumps({"version": VERSION, "call": _call_key(model, body), "reply": reply}) + "\n"
+        )
 
 
 def _without_limit(body: Json) -> Json:
     return {key: value for key, value in body.items() if key not in TOKEN_LIMITS}
 
 
-def _call(model: str, body: Json) -> str:
+def _call_key(model: str, body: Json) -> str:
     return hashlib.sha256(json.dumps([model, body], sort_keys=True).encode()).hexdigest()
 
 
 class JournaledBackend(Backend):
+    """Wraps a backend: takes replies from the journal where it can, and saves and counts new ones."""
+
     def __init__(self, backend: Backend, model: str, journal: Journal, paid: CallTotals) -> None:
         self._backend = backend
         self._model = model
@@ -135,9 +148,9 @@ class JournaledBackend(Backend):
 
     async def complete(self, body: Json, headers: Headers) -> Json:
         if (reply := self._journal.take(self._model, body)) is None:
-            # Checked first, since a failure that came under HTTP 200 must be tried again.
+            # Parsed before it is saved, since an error that came with HTTP 200 must not be reused.
             parsed = parse_completion(await self._backend.complete(body, headers), self._model)
-            # Written in place: an await between payment and the write is where a reply could be lost.
+            # A blocking write on purpose: at an await, a cancellation could lose the paid reply.
             self._journal.add(self._model, body, reply := parsed.raw)
             usage = parsed.counted(estimate_prompt(body)).usage
             self._paid.add(self._model, usage.prompt, usage.completion)
@@ -150,7 +163,7 @@ class JournaledBackend(Backend):
 def journaled_engine(
     config: Config, name: str, route: RouteSettings, journal: Journal, paid: CallTotals, max_usd: float | None
 ) -> Engine:
-    """An engine for a command, with one route, whose calls may queue for as long as it takes.
+    """Builds an engine with one route, whose models are all journaled and whose requests have no deadline.
 
     It keeps to `max_usd` and to the server's and the route's budgets, which it shares with any proxy.
     """
@@ -165,7 +178,7 @@ def journaled_engine(
         raise InputError(
             f"--max-usd: the price of '{unpriced[0]}' is unknown. Set models.{unpriced[0]}.price."
         )
-    own = Config(
+    own_config = Config(
         models=models,
         routes={name: route},
         server=ServerSettings(budget=config.server.budget),
@@ -174,9 +187,13 @@ def journaled_engine(
     )
     connections = Connections()
     backends = {
-        model: JournaledBackend(build_backend(settings, own.limits, connections), model, journal, paid)
+        model: JournaledBackend(build_backend(settings, own_config.limits, connections), model, journal, paid)
         for model, settings in models.items()
     }
     return Engine(
-        own, store=store_for_budgets(own), backends=backends, connections=connections, max_usd=max_usd
+        own_config,
+        store=store_for_budgets(own_config),
+        backends=backends,
+        connections=connections,
+        max_usd=max_usd,
     )

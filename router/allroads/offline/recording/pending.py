@@ -1,7 +1,4 @@
-"""A uniform sample of distinct requests, in memory that does not grow with the log.
-
-A request that is to be recorded, and what tells it from every other.
-"""
+"""The requests that are waiting to be recorded, and how a uniform sample of them is taken."""
 
 import hashlib
 import heapq
@@ -16,20 +13,23 @@ from allroads.offline.recording.format import Label
 from allroads.schema import Json
 
 
-def _first(tags: object) -> object:
+def _first_tag(tags: object) -> object:
     return next(iter(tags), None) if isinstance(tags, list) else tags
 
 
 def key_of(request: Json) -> str:
+    """A hash that is equal for equal requests."""
     return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
 
 
 class PendingRequest(BaseModel):
+    """A request to record, with its labels and any logged reply of the large model that can be reused."""
+
     model_config = ConfigDict(frozen=True)
 
     request: Json
     id: Label = None
-    tag: Annotated[Label, BeforeValidator(_first)] = None
+    tag: Annotated[Label, BeforeValidator(_first_tag)] = None
     gold: Label = None
     kind: Label = None
     large: Json | None = None
@@ -45,22 +45,27 @@ class PendingRequest(BaseModel):
 
     @property
     def labels(self) -> dict[str, str]:
+        """The id, tag, gold answer and kind to store. The id defaults to a hash of the request."""
         return {"id": self._digest, **self.model_dump(exclude={"request", "large"}, exclude_none=True)}
 
     @property
     def seed(self) -> int:
-        """The same in every run, so that a resumed run makes the calls that the journal holds."""
+        """A sampling seed that is the same in every run, so that a resumed run's calls match the journal."""
         return int(self._digest, 16) % 2**31
 
     @property
     def _digest(self) -> str:
-        """A plain question goes by its text, as in the journals of format version 1."""
+        """A short hash. A plain question is hashed by its text, to match journals of format version 1."""
         is_plain = self.request == RequestView(self.question).body
         return (hashlib.sha256(self.question.encode()).hexdigest() if is_plain else self.key)[:12]
 
 
 class RequestSample:
-    """Those with the lowest hashes: the same in every run, and a larger sample holds a smaller one."""
+    """A uniform sample of distinct requests, in memory that does not grow with the log.
+
+    It keeps the requests with the lowest hashes. So it is the same in every run, and a larger sample contains
+    a smaller one.
+    """
 
     def __init__(self, limit: int) -> None:
         self.entries: dict[str, PendingRequest] = {}
@@ -70,11 +75,11 @@ class RequestSample:
         self._highest_first: list[tuple[int, str]] = []
 
     def offer(self, entry: PendingRequest, *, is_exempt: bool) -> bool:
-        """Whether a request that is not yet in the sample is taken."""
+        """Offers a new request, and returns whether it was kept. One that `is_exempt` is always kept."""
         self.entries[entry.key] = entry
         if is_exempt:
             return True
-        # The end of the hash, since ids and seeds come from its start.
+        # Ranks by the end of the hash, so as not to bias the ids and seeds, which come from its start.
         heapq.heappush(self._highest_first, (-int(entry.key[-16:], 16), entry.key))
         if len(self._highest_first) > self._limit:
             del self.entries[heapq.heappop(self._highest_first)[1]]

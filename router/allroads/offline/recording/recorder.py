@@ -1,19 +1,22 @@
-"""Makes a recording, and can be stopped at any moment without losing a reply that was paid for."""
+"""Asks the models each request, and appends their replies to a recording."""
 
 import asyncio
 import json
+import re
 from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.request_view import RequestView
+from allroads.confidence.samples import Sample
 from allroads.config import Config
 from allroads.config.routes import RouteSettings
 from allroads.engine import Engine
 from allroads.engine.money.budgets import BudgetError
 from allroads.errors import InputError, RequestError
-from allroads.offline.recording import self_report
-from allroads.offline.recording.cost_estimate import CallTotals
+from allroads.models.compat.constraints import privacy_of
+from allroads.models.replies.parse import Completion
+from allroads.offline.recording.cost_estimate import SELF_REPORT_TOKENS, CallTotals
 from allroads.offline.recording.format import (
     RecordedReply,
     RecordedRequest,
@@ -25,12 +28,16 @@ from allroads.offline.recording.journal import AppendOnlyFile, Journal, journale
 from allroads.offline.recording.pending import PendingRequest, key_of
 from allroads.schema import Json
 
-# So many failures in a row mean a wrong key or an outage, and not a bad request.
-_MOST_FAILURES_IN_A_ROW = 5
-_REQUESTS_OWN_FAULTS = {400, 413, 422}
+# This many failures in a row suggest a wrong key or an outage, so the run stops.
+_MAX_FAILURES_IN_A_ROW = 5
+# These statuses mean that one request is at fault, so they do not count towards that limit.
+_BAD_REQUEST_STATUSES = {400, 413, 422}
+_CONFIDENCE_QUESTION = "How likely is the proposed answer to be correct? Reply with one number from 0 to 100."
 
 
 class Recorder:
+    """One run of `record`. It resumes from its output, and loses no paid reply if it is stopped."""
+
     def __init__(
         self,
         config: Config,
@@ -54,11 +61,12 @@ class Recorder:
         self._failures_in_a_row = 0
         self._stopping = False
         self._rows: list[tuple[str, Json]] = [
-            (key_of(self._resumed(line, where).request), json.loads(line)) for where, line in self._file.lines
+            (key_of(self._check_resumable(line, where).request), json.loads(line))
+            for where, line in self._file.lines
         ]
         self._recorded = {key for key, _ in self._rows}
 
-    def _resumed(self, line: str, where: str) -> RecordedRequest:
+    def _check_resumable(self, line: str, where: str) -> RecordedRequest:
         try:
             row = parse_row(line, where)
         except InputError as error:
@@ -75,13 +83,15 @@ class Recorder:
 
     @property
     def waiting(self) -> list[PendingRequest]:
+        """The requests that are not in the recording yet."""
         return [entry for entry in self._entries if entry.key not in self._recorded]
 
     def stop(self) -> None:
-        """Finish the requests that have begun, and begin no more."""
+        """Lets the requests in progress finish, and starts no more."""
         self._stopping = True
 
     async def run(self, concurrency: int, advance: Callable[[], None]) -> None:
+        """Records the waiting requests, `concurrency` at a time. Calls `advance` after each."""
         queue = iter(self.waiting)
 
         async def work() -> None:
@@ -94,7 +104,7 @@ class Recorder:
             await asyncio.gather(*(work() for _ in range(concurrency)))
 
     def finish(self, write: Callable[[Iterable[str]], None]) -> None:
-        """Put the rows in the entries' order, with any label that has been corrected since."""
+        """Has `write` rewrite the recording in the order of the input, with the input's latest labels."""
         places = {entry.key: place for place, entry in enumerate(self._entries)}
         labels = {entry.key: entry.labels for entry in self._entries}
         if rows := sorted(self._rows, key=lambda keyed: places.get(keyed[0], len(places))):
@@ -107,9 +117,9 @@ class Recorder:
             line = (await self._ask(engine, entry)).to_line()
         except RequestError as error:
             self.failures.append((entry, error))
-            self._failures_in_a_row += error.status not in _REQUESTS_OWN_FAULTS
+            self._failures_in_a_row += error.status not in _BAD_REQUEST_STATUSES
             self._stopping |= (
-                isinstance(error, BudgetError) or self._failures_in_a_row >= _MOST_FAILURES_IN_A_ROW
+                isinstance(error, BudgetError) or self._failures_in_a_row >= _MAX_FAILURES_IN_A_ROW
             )
         else:
             self._file.append(line)
@@ -139,18 +149,16 @@ class Recorder:
         )
 
     async def _add_verbalised(self, engine: Engine, asked: RequestView, replies: list[Json]) -> None:
-        """On the first reply with each answer, since no other can be served."""
+        """Adds the model's stated confidence to the first reply with each answer. No other is served."""
         samples = [RecordedReply.model_validate(reply).sample() for reply in replies]
         assessor = Assessor(asked, self._route.policy.by_vote())
         for candidate in (await asyncio.to_thread(assessor.assess, samples)).candidates:
             reply, sample = replies[candidate.samples[0]], samples[candidate.samples[0]]
-            reply["verbalised"] = await self_report.ask_verbalised(
-                engine, self._route_name, dict(asked.body), sample
-            )
+            reply["verbalised"] = await _ask_verbalised(engine, self._route_name, dict(asked.body), sample)
 
 
 def _for_recording(route: RouteSettings) -> RouteSettings:
-    """The route's models, policy and budget. It has no fallback: a recording holds one large model."""
+    """The route reduced to its models, policy and budget, and to one large model."""
     return RouteSettings(
         sample=route.sample,
         ladder=route.ladder,
@@ -160,3 +168,26 @@ def _for_recording(route: RouteSettings) -> RouteSettings:
         policy=route.policy,
         budget=route.budget,
     )
+
+
+async def _ask_verbalised(engine: Engine, route: str, request: Json, sample: Sample) -> float | None:
+    """Asks the model that wrote `sample` how confident it is. None if its reply gives no number."""
+    proposed = f"{sample.reasoning}\n\n{sample.text}".strip()
+    content = (
+        f"Question:\n{RequestView(request).text}\n\nProposed answer:\n{proposed}\n\n{_CONFIDENCE_QUESTION}"
+    )
+    body = {
+        "messages": [{"role": "user", "content": content}],
+        "temperature": 0,
+        "max_tokens": SELF_REPORT_TOKENS,
+    }
+    return read_verbalised(await engine.call(sample.source, body | privacy_of(request), route))
+
+
+def read_verbalised(completion: Completion) -> float | None:
+    """Reads a stated confidence, such as "85", "85%" or "0.85", as a probability."""
+    said = re.search(r"(\d+(?:\.\d+)?)\s*(%?)", completion.first.content)
+    if not said or (number := float(said[1])) > 100:
+        return None
+    is_fraction = "." in said[1] and number <= 1 and not said[2]
+    return number if is_fraction else number / 100

@@ -8,6 +8,7 @@ import datetime
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from functools import cache
 from typing import Any
 
 import jinja2
@@ -81,8 +82,15 @@ def chart_to_svg(chart: Chart, caption: str) -> str:
 
 def paragraphs(template: str, **values: object) -> list[str]:
     """Fills in a text template. Blank lines separate its paragraphs, and other line breaks become spaces."""
-    text = _PROSE.get_template(template).render(values)
-    return [" ".join(paragraph.split()) for paragraph in text.split("\n\n") if paragraph.strip()]
+    text = _prose_template(template).render(values)
+    return [" ".join(paragraph.split()) for paragraph in text.split(_PARAGRAPH_BREAK) if paragraph.strip()]
+
+
+@cache
+def _prose_template(name: str) -> jinja2.Template:
+    # Breaks are marked before rendering, since a line that holds only a tag comes out blank too.
+    source = _LOADER.get_source(_PROSE, name)[0]
+    return _PROSE.from_string(source.replace("\n\n", _PARAGRAPH_BREAK))
 
 
 def with_interval(figure: Estimate | None) -> str:
@@ -130,14 +138,8 @@ def performance_table(title: str, measure: str, rows: Sequence[tuple[str, Perfor
 _LOADER = jinja2.PackageLoader("allroads.offline.report")
 _MARKUP = jinja2.Environment(loader=_LOADER, autoescape=True, trim_blocks=True)
 _MARKUP.filters["around_code"] = re.compile(r"`([a-z_ -]+)`").split
-_PROSE = jinja2.Environment(
-    loader=_LOADER,
-    trim_blocks=True,
-    lstrip_blocks=True,
-    undefined=jinja2.StrictUndefined,
-    # A line break in a model's name must not start a paragraph.
-    finalize=lambda value: str(value).replace("\n", " "),
-)
+_PARAGRAPH_BREAK = "\0"
+_PROSE = jinja2.Environment(undefined=jinja2.StrictUndefined)
 _PROSE.filters |= {
     "points": _points,
     "percent": _percent,

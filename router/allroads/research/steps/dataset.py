@@ -1,28 +1,20 @@
-"""The chains of a recording that GIBS can learn from.
+"""The format of labelled steps: on each line a chain, its first wrong step, and other chains to compare."""
 
-The steps format: one chain a line, its first wrong step, and other chains for the same question.
-"""
-
-import random
-from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from allroads.confidence.assessor import Assessor
 from allroads.confidence.samples import Sample
-from allroads.confidence.scoring.stepwise.chain_graphs import Consensus
-from allroads.confidence.scoring.stepwise.gibs import Example
-from allroads.confidence.settings import ScoringSettings
 from allroads.errors import InputError
 from allroads.files import parse_json, read_json_lines
-from allroads.offline.recording.format import Label, RecordedRequest
-from allroads.offline.recording.marking import Marking
+from allroads.offline.recording.format import Label
 from allroads.schema import validate
 
 
 class LabelledChain(BaseModel):
+    """One line of the file: a chain of reasoning steps with its label, and other replies to the question."""
+
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
     id: Label = None
@@ -50,6 +42,7 @@ class LabelledChain(BaseModel):
 
 
 def is_steps_file(path: Path) -> bool:
+    """Whether the file holds labelled steps and not a recording, judging by its first line."""
     for where, line in read_json_lines(path):
         first = parse_json(line, where)
         return (
@@ -67,31 +60,3 @@ def read_chains(path: Path) -> list[LabelledChain]:
     if not chains:
         raise InputError(f"{path} holds no chains")
     return chains
-
-
-MAX_STEPS = 30
-_CHAINS_A_QUESTION = 4
-
-
-def examples(rows: Sequence[RecordedRequest], seed: int) -> Iterator[Example]:
-    """Chains with another, correct chain to be compared with, from questions in a seeded order.
-
-    Correct means the gold answer, or else the large model's. A few chains are taken from each question, up
-    to half of them wrong, since wrong ones are scarce and show what lies outside a consensus.
-    """
-    rng = random.Random(seed)
-    for row in rng.sample(rows, len(rows)):
-        assessment = Assessor(row.asked, ScoringSettings(scorer="vote")).assess(row.samples())
-        consensus, marking = Consensus(row.question, assessment), Marking(row)
-        usable = [
-            sample
-            for sample, chain in enumerate(assessment.chains)
-            if chain.answer is not None and 0 < len(chain.steps) <= MAX_STEPS
-        ]
-        rng.shuffle(usable)
-        correct = [sample for sample in usable if marking.right_sample(sample)]
-        wrong = [sample for sample in usable if sample not in correct]
-        for sample in [*wrong[: _CHAINS_A_QUESTION // 2], *correct][:_CHAINS_A_QUESTION]:
-            references = tuple(other for other in correct if other != sample)
-            if references and consensus.peers(sample):
-                yield Example(row.question, consensus, sample, references)

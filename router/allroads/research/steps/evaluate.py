@@ -1,10 +1,10 @@
 """Runs step scorers and baselines over labelled chains, with the code that the proxy uses."""
 
 import random
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import mode
-from typing import Any, Literal
+from typing import Literal
 
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.compare import Comparison
@@ -16,16 +16,17 @@ from allroads.confidence.scoring.stepwise.chain_graphs import Consensus
 from allroads.confidence.scoring.stepwise.gibs import fingerprint, load_head
 from allroads.confidence.settings import ScoringSettings
 from allroads.errors import InputError, require_extra
+from allroads.offline import Track
 from allroads.research.steps.dataset import LabelledChain, read_chains
-from allroads.research.steps.report import Method, Scored, StepReport, measure
+from allroads.research.steps.report import ScoredChain, StepMethod, StepReport, measure
 from allroads.schema import Settings, validate
 
-Source = Literal["leading", "correct", "all"]
+_ConsensusSource = Literal["leading", "correct", "all"]
 
 
 class _Choice(Settings):
     step_scorer: StepScorerName = "nibs"
-    consensus: Source = "leading"
+    consensus: _ConsensusSource = "leading"
 
 
 def evaluate_steps(
@@ -35,9 +36,12 @@ def evaluate_steps(
     consensus: Sequence[str] = ("leading",),
     weights: Sequence[Path] = (),
     limit: int | None = None,
-    track: Callable[[Sequence[Any], str], Iterable[Any]] = lambda items, _: items,
+    track: Track = lambda items, _: items,
 ) -> StepReport:
-    """Each file in `weights` is a GIBS scorer, and with any the shipped head is not used."""
+    """Measures each scorer on a file of labelled steps.
+
+    Each file in `weights` adds a GIBS scorer. If any is given, the shipped weights are not used.
+    """
     require_extra("steps", "sklearn", "Evaluating a file of labelled steps")
     names = [validate(_Choice, {"step_scorer": name}, "--step-scorer").step_scorer for name in scorers]
     sources = [validate(_Choice, {"consensus": name}, "--consensus").consensus for name in consensus]
@@ -56,22 +60,23 @@ def evaluate_steps(
     if limit and limit < len(chains):
         chains = random.Random(0).sample(chains, limit)
 
-    results: dict[tuple[str, str | None], list[Scored]] = {}
+    results: dict[tuple[str, str | None], list[ScoredChain]] = {}
     for chain in track(chains, "Scoring steps"):
         assessment = Assessor(RequestView(chain.question), ScoringSettings()).assess(chain.samples())
         for source in dict.fromkeys(sources):
             reference = Consensus(chain.question, assessment, _members(source, chain, assessment))
             for name, score in built.items():
                 found = score(reference, 0) if reference.peers(0) else (None, None)
-                results.setdefault((name, source), []).append(Scored(chain, *found))
+                results.setdefault((name, source), []).append(ScoredChain(chain, *found))
     results |= {(name, None): scored for name, scored in _baselines(chains).items()}
 
     wrong = sum(chain.first_error is not None for chain in chains)
-    methods = [Method(name, source, measure(scored)) for (name, source), scored in results.items()]
+    methods = [StepMethod(name, source, measure(scored)) for (name, source), scored in results.items()]
     return StepReport(wrong, len(chains) - wrong, left_out, methods)
 
 
-def _members(source: Source, chain: LabelledChain, assessment: Assessment) -> Sequence[int] | None:
+def _members(source: _ConsensusSource, chain: LabelledChain, assessment: Assessment) -> Sequence[int] | None:
+    """The chains that form the consensus. None stands for the default: those with the leading answer."""
     if source == "leading":
         return None
     if source == "all":
@@ -82,12 +87,14 @@ def _members(source: Source, chain: LabelledChain, assessment: Assessment) -> Se
     ]
 
 
-def _baselines(chains: Sequence[LabelledChain]) -> dict[str, list[Scored]]:
-    """Scores that never read the text. Position names the place where this file's errors are most common."""
+def _baselines(chains: Sequence[LabelledChain]) -> dict[str, list[ScoredChain]]:
+    """Two scorers that never read the text. "position" suspects the step at which errors are most common."""
     rng = random.Random(0)
     usual = mode([chain.first_error for chain in chains if chain.first_error is not None] or [0])
     sizes = [(chain, len(chain.steps)) for chain in chains]
     return {
-        "position": [Scored(c, [1 - (i + 0.5) / n for i in range(n)], min(usual, n - 1)) for c, n in sizes],
-        "random": [Scored(c, [rng.random() for _ in range(n)], rng.randrange(n)) for c, n in sizes],
+        "position": [
+            ScoredChain(c, [1 - (i + 0.5) / n for i in range(n)], min(usual, n - 1)) for c, n in sizes
+        ],
+        "random": [ScoredChain(c, [rng.random() for _ in range(n)], rng.randrange(n)) for c, n in sizes],
     }

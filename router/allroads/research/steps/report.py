@@ -1,7 +1,4 @@
-"""The result of a step evaluation, as tables and as JSON.
-
-How well step scores find the labelled errors.
-"""
+"""Measures how well step scores find the labelled errors, and shows the result as tables or JSON."""
 
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
@@ -37,7 +34,9 @@ _GLOSSARY = Glossary(
 
 
 @dataclass(frozen=True, slots=True)
-class Scored:
+class ScoredChain:
+    """A labelled chain, with a scorer's confidence in each step and the step that it suspects."""
+
     chain: LabelledChain
     confidences: Sequence[float] | None
     """None when there was no other chain to compare with."""
@@ -45,8 +44,8 @@ class Scored:
 
 
 @dataclass(frozen=True, slots=True)
-class Figures:
-    """Shares from 0 to 1, or None where undefined. Step figures are on the wrong chains that got scores."""
+class StepMetrics:
+    """One scorer's metrics, as shares or None. Those of steps cover the wrong chains that got scores."""
 
     scored: float
     auroc: Estimate | None
@@ -68,15 +67,15 @@ def accuracy_at(coverage: float, truths: ArrayLike, scores: ArrayLike) -> float:
     return float(np.average(np.asarray(truths), weights=kept[level]))
 
 
-def _steps(results: Sequence[Scored]) -> tuple[Any, Any]:
+def _steps(results: Sequence[ScoredChain]) -> tuple[Any, Any]:
     """Truths and scores of the steps up to and including each first error."""
     pairs = [pair for r in results for pair in zip(r.chain.truths, r.confidences or (), strict=False)]
     return np.array([truth for truth, _ in pairs], dtype=bool), np.array([score for _, score in pairs])
 
 
-def _auroc(results: Sequence[Scored]) -> Estimate | None:
-    """The interval resamples whole questions, since the steps of one question are not independent."""
-    by_question: dict[str, list[Scored]] = {}
+def _auroc(results: Sequence[ScoredChain]) -> Estimate | None:
+    """AUROC of the steps. Its interval resamples whole questions, since their steps are not independent."""
+    by_question: dict[str, list[ScoredChain]] = {}
     for result in results:
         by_question.setdefault(result.chain.question, []).append(result)
     groups = [_steps(group) for group in by_question.values()]
@@ -90,7 +89,8 @@ def _auroc(results: Sequence[Scored]) -> Estimate | None:
     )
 
 
-def measure(results: Sequence[Scored]) -> Figures:
+def measure(results: Sequence[ScoredChain]) -> StepMetrics:
+    """The metrics of one scorer's results."""
     # Slow to import, and a recording's report has no use for it.
     from sklearn.metrics import average_precision_score
 
@@ -99,7 +99,7 @@ def measure(results: Sequence[Scored]) -> Figures:
     truths, scores = _steps(wrong)
     all_truths, all_scores = _steps(results)
     some, both_kinds = len(truths) > 0, len(set(all_truths)) == 2
-    return Figures(
+    return StepMetrics(
         scored=sum(result.confidences is not None for result in results) / len(results),
         auroc=_auroc([result for result in wrong if result.confidences]),
         aucpr=float(average_precision_score(~truths, -scores)) if some else None,
@@ -113,11 +113,13 @@ def measure(results: Sequence[Scored]) -> Figures:
 
 
 @dataclass(frozen=True, slots=True)
-class Method:
+class StepMethod:
+    """A scorer, the chains that it compares with, and its metrics."""
+
     scorer: str
     consensus: str | None
     """None for a baseline."""
-    figures: Figures
+    figures: StepMetrics
 
     @property
     def label(self) -> str:
@@ -128,11 +130,13 @@ class Method:
 
 @dataclass(frozen=True, slots=True)
 class StepReport:
+    """The results of all scorers on one file."""
+
     wrong_chains: int
     correct_chains: int
     left_out: int
     """Chains whose question a GIBS head was trained on."""
-    methods: list[Method]
+    methods: list[StepMethod]
 
     def to_json(self) -> Json:
         return asdict(self)

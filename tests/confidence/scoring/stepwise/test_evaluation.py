@@ -7,7 +7,7 @@ from allroads.cli import app
 from allroads.errors import InputError
 from allroads.research.steps import evaluate_steps, is_steps_file
 from allroads.research.steps.dataset import LabelledChain
-from allroads.research.steps.report import Scored, accuracy_at, measure
+from allroads.research.steps.report import ScoredChain, accuracy_at, measure
 from tests.confidence.scoring.stepwise.support import labelled, problem, recorded, write_lines
 
 
@@ -15,7 +15,7 @@ def scored(first_error, confidences, suspect):
     chain = LabelledChain(
         question=str(confidences), steps=("a", "b", "c"), first_error=first_error, others=()
     )
-    return Scored(chain, confidences, suspect)
+    return ScoredChain(chain, confidences, suspect)
 
 
 def test_figures_match_a_worked_example():

@@ -1,1 +1,6 @@
-"""Request logs: one reader a format, and what is checked in all of them."""
+"""Readers for the formats of request logs, one module each.
+
+To add a format, write such a module and list it in `formats.LOG_FORMATS`; `helicone` is the shortest example.
+`logged` has what a reader returns and the helpers that readers share. `checks` then validates the result in
+the same way for every format.
+"""

@@ -1,4 +1,4 @@
-"""OpenAI's Batch API: requests in an input file, and their results in output and error files."""
+"""Reads OpenAI Batch files: requests in an input file, and their results in output and error files."""
 
 from allroads.offline.recording.logs.logged import LoggedCall, SkipError, SkipReason, labels_of, object_in
 from allroads.schema import Json
@@ -20,7 +20,7 @@ def is_result(row: Json) -> bool:
 
 
 def reply_in(result: Json) -> Json | None:
-    """None where the call failed."""
+    """The chat completion in a result, or None if the call failed."""
     response = object_in(result.get("response"))
     failed = result.get("error") or as_number(response.get("status_code")) != 200
     return None if failed else object_in(response.get("body"))

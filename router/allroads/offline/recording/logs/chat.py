@@ -1,4 +1,4 @@
-"""Chat bodies, alone or under `request`, and OpenAI's fine-tuning and preference files."""
+"""Reads chat bodies, alone or under `request`, and OpenAI's fine-tuning and preference files."""
 
 from allroads.offline.recording.logs import questions
 from allroads.offline.recording.logs.logged import LABELS, LoggedCall, decoded, labels_of, object_in
@@ -10,7 +10,7 @@ _PREFERENCES = {"preferred_output", "preferred_completion"}
 def recognises(row: Json) -> bool:
     if "messages" in object_in(row.get("request")) or ("input" in row and row.keys() & _PREFERENCES):
         return True
-    # Data sets hold a question both by itself and in a worked conversation.
+    # Some data sets have both a question and a worked conversation. Those rows are read as questions.
     return "messages" in row and not any(
         isinstance(value, str) and questions.names_question(name) for name, value in row.items()
     )
@@ -29,7 +29,7 @@ def read(row: Json, where: str) -> LoggedCall:
         body = {name: decoded(cell) for name, cell in body.items()}
     if body.get("model") or not isinstance(body["messages"], list):
         return LoggedCall(body, labels, reply)
-    # A fine-tuning line ends with its reply, which may be hand-written, and even an example of a bad one.
+    # A fine-tuning line ends with a reply that may be hand-written or bad on purpose, so it is not reused.
     asked = [{key: value for key, value in turn.items() if key != "weight"} for turn in body["messages"]]
     while asked and asked[-1].get("role") == "assistant":
         asked.pop()

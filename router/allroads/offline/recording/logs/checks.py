@@ -1,7 +1,4 @@
-"""Whether a logged reply can stand as the large model's, which saves buying it again.
-
-Whether a logged request is whole, and which of its fields are sent.
-"""
+"""Checks a logged call of any format: whether its request is complete, and its reply can be reused."""
 
 import re
 import string
@@ -24,7 +21,7 @@ from allroads.schema import Json
 from allroads.usage import read_usage
 from allroads.wire import as_number, dumps
 
-_MARKS = {
+_OMISSION_MARKERS = {
     b"litellm_truncated": SkipReason.CUT,
     b"truncated by litellm": SkipReason.CUT,
     b"<truncated due to size": SkipReason.CUT,
@@ -37,39 +34,42 @@ _MARKS = {
     b"[file omitted]": SkipReason.NO_MEDIA,
     b"<helicone-asset-id": SkipReason.NO_MEDIA,
 }
-# These say how a call travelled, and nothing of what was asked.
+# These fields say where and how a call was sent, and are no part of what was asked.
 _TRANSPORT = {"model", "stream", "stream_options"}
-# Our calls are not the end user's, and a recording holds one reply a call.
+# Not sent: the recording's calls are not made for the end user, and each takes one reply.
 _WITHHELD = {"user", "safety_identifier", "prompt_cache_key", "n"}
 _PARTS = {"text", "refusal", "image_url", "input_audio", "file", "video_url"}
 _LETTERS_AND_SPACE = f"{string.ascii_letters} ".encode()
 _TEMPLATE_TOKENS, _MESSAGE_TOKENS, _TOOLS_TOKENS = 80, 8, 700
 
 
-def mark_in(value: object) -> SkipReason | None:
-    """What a logger says that it took out."""
+def _omission_in(value: object) -> SkipReason | None:
+    """Why the value is incomplete, if it holds a marker that a logger leaves where it removed something."""
     text = dumps(value)
-    return next((cause for mark, cause in _MARKS.items() if mark in text), None)
+    return next((reason for mark, reason in _OMISSION_MARKERS.items() if mark in text), None)
 
 
-def checked(logged: LoggedCall) -> tuple[ChatRequest, list[str]]:
-    """The request as it is to be sent, and the names of the fields that are not. Raises `SkipError`."""
+def check_request(logged: LoggedCall) -> tuple[ChatRequest, list[str]]:
+    """Returns the request to send, and the names of the logged fields that it leaves out.
+
+    Raises `SkipError` if the request is incomplete or invalid.
+    """
     given = {name: value for name, value in with_numbers(logged.fields).items() if name not in _TRANSPORT}
     body = {name: value for name, value in given.items() if name not in _WITHHELD}
-    if cause := mark_in(body.get("messages")):
-        raise SkipError(cause)
+    if reason := _omission_in(body.get("messages")):
+        raise SkipError(reason)
     body["messages"] = _messages(body)
     try:
         request = ChatRequest(body)
     except RequestError as error:
-        raise SkipError(mark_in(body) or f"allroads would refuse its `{error.param}`") from None
-    if cause := mark_in({name: value for name, value in request.body.items() if name != "messages"}):
-        raise SkipError(cause)
+        raise SkipError(_omission_in(body) or f"allroads would refuse its `{error.param}`") from None
+    if reason := _omission_in({name: value for name, value in request.body.items() if name != "messages"}):
+        raise SkipError(reason)
     if not _is_chat_completions(request.body):
         raise SkipError(SkipReason.OTHER_SHAPE)
-    _refuse_partial(request, logged)
-    left = given.keys() - request.body.keys() - {"system"} - ({"n"} if given.get("n") == 1 else set())
-    return request, sorted(name for name in left if given[name] not in (None, "", [], {}))
+    _check_complete(request, logged)
+    dropped = given.keys() - request.body.keys() - {"system"} - ({"n"} if given.get("n") == 1 else set())
+    return request, sorted(name for name in dropped if given[name] not in (None, "", [], {}))
 
 
 def _messages(body: Json) -> list[Json]:
@@ -100,9 +100,10 @@ def _is_chat_completions(body: Json) -> bool:
     )
 
 
-def _refuse_partial(request: ChatRequest, logged: LoggedCall) -> None:
+def _check_complete(request: ChatRequest, logged: LoggedCall) -> None:
+    """Skips a request whose reply shows that the model was given more than was logged."""
     replies = [object_in(choice.get("message")) for choice in logged.reply.get("choices") or ()]
-    # A whole request may well follow up on calls without offering the tools again.
+    # Earlier tool calls prove nothing in a complete log, since a request need not offer the tools again.
     turns = [*replies, *(request.messages if logged.may_be_partial else ())]
     if not request.asked.offers_tools and any(
         each.get("tool_calls") or each.get("function_call") for each in turns
@@ -110,12 +111,12 @@ def _refuse_partial(request: ChatRequest, logged: LoggedCall) -> None:
         raise SkipError(SkipReason.NO_TOOLS)
     if logged.may_be_partial and not request.images:
         usage = read_usage(logged.reply.get("usage"))
-        if usage and usage.prompt > _most_tokens(request):
+        if usage and usage.prompt > _token_upper_bound(request):
             raise SkipError(SkipReason.INCOMPLETE)
 
 
-def _most_tokens(request: ChatRequest) -> int:
-    """A generous count: three Latin letters a token, and a token for every other byte."""
+def _token_upper_bound(request: ChatRequest) -> int:
+    """A generous count of prompt tokens: one for three Latin letters, and one for every other byte."""
     text = "".join(prompt_parts(request.body)).encode() + dumps(request.body.get("response_format"))
     others = len(text.translate(None, _LETTERS_AND_SPACE))
     added = (
@@ -126,40 +127,42 @@ def _most_tokens(request: ChatRequest) -> int:
     return others + (len(text) - others) // 3 + added
 
 
-# Four digits can name another model, as in deepseek-r1-0528.
-_SNAPSHOT = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$|(?:(?<=^gpt-4)|(?<=-turbo))-[01]\d{3}$")
-_WHOLE = (None, "stop", "tool_calls", "function_call")
+# Four digits count as a date only for OpenAI's models. In deepseek-r1-0528 they name another model.
+_DATE_SUFFIX = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$|(?:(?<=^gpt-4)|(?<=-turbo))-[01]\d{3}$")
+_COMPLETE_ENDINGS = (None, "stop", "tool_calls", "function_call")
 # A model's other `params`, such as a region or an API version, do not change what it writes.
-_CHANGE_REPLIES = {
+_PARAMS_THAT_CHANGE_REPLIES = {
     *("temperature", "top_p", "top_k", "min_p", "logit_bias", "stop", "response_format", "verbosity"),
     *("presence_penalty", "frequency_penalty", "repetition_penalty"),
     *("reasoning", "reasoning_effort", "thinking", "chat_template_kwargs"),
 }
 
 
-def _bare(model: object) -> str:
-    """Without its provider."""
+def _bare_name(model: object) -> str:
+    """A model's name without its provider."""
     return str(model or "").rpartition("/")[2].strip().lower()
 
 
 class ReplyReuse:
+    """Decides whether a logged reply can be recorded as the large model's, which saves buying it again."""
+
     def __init__(self, config: Config, name: str) -> None:
         settings = config.models[name]
         self.name = name
-        self._model = _bare(settings.model)
+        self._model = _bare_name(settings.model)
         params = with_extra_body(settings.params)
-        self._params = {name: params[name] for name in params.keys() & _CHANGE_REPLIES}
-        self._others = {_bare(each.model) for each in config.models.values()} - {self._model}
-        self._routes = set(map(_bare, config.routes))
+        self._params = {name: params[name] for name in params.keys() & _PARAMS_THAT_CHANGE_REPLIES}
+        self._others = {_bare_name(each.model) for each in config.models.values()} - {self._model}
+        self._routes = set(map(_bare_name, config.routes))
         self._is_behind_gateway = bool(settings.base_url) or settings.model.startswith("litellm_proxy/")
 
     def reply_in(self, logged: LoggedCall, request: Json) -> Json | None:
-        """As a recording holds it. None unless it is whole, and this model wrote it as configured."""
-        if self.other_author(logged) or mark_in(choices := logged.reply.get("choices")):
+        """The reply in the recording's format, if it is complete and this model wrote it as configured."""
+        if self.other_author(logged) or _omission_in(choices := logged.reply.get("choices")):
             return None
         if any(name not in request and logged.fields.get(name) != own for name, own in self._params.items()):
             return None
-        # The usage of several choices is not that of one.
+        # With several choices, the token counts would cover them all.
         if not isinstance(choices, list) or len(choices) != 1 or as_number(logged.body.get("n") or 1) != 1:
             return None
         stated = choices[0].get("finish_reason")
@@ -172,7 +175,7 @@ class ReplyReuse:
         is_readable = all(map(function_of, choice.tool_calls)) and (
             choice.content.strip() or choice.tool_calls
         )
-        if stated not in _WHOLE or may_be_cut or not is_readable:
+        if stated not in _COMPLETE_ENDINGS or may_be_cut or not is_readable:
             return None
         counts = {
             "prompt_tokens": usage.prompt,
@@ -190,12 +193,12 @@ class ReplyReuse:
         }
 
     def other_author(self, logged: LoggedCall) -> str | None:
-        """What wrote the reply, unless this model did."""
-        asked, alias = _bare(logged.body.get("model")), _bare(logged.alias)
-        author = _bare(logged.reply.get("model")) or asked
+        """Names what wrote the reply, for a message. None if the large model did."""
+        asked, alias = _bare_name(logged.body.get("model")), _bare_name(logged.alias)
+        author = _bare_name(logged.reply.get("model")) or asked
         if "allroads" in logged.reply or self._routes & {author, asked, alias}:
             return "allroads"
-        undated = _SNAPSHOT.sub("", author)
+        undated = _DATE_SUFFIX.sub("", author)
         if self._model in (author, undated) and author not in self._others:
             return None
         by_name = author == self.name.lower() or (self._is_behind_gateway and alias == self._model)

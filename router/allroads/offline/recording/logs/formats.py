@@ -1,4 +1,4 @@
-"""Which format a row is in, by its keys."""
+"""The list of input formats, and how a row's format is detected. Register a new one in `LOG_FORMATS`."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -12,13 +12,20 @@ _KEYS_SHOWN = 8
 
 
 class LogFormat(NamedTuple):
+    """A format of input rows: how to recognise a row by its keys, and how to read it."""
+
     name: str
+    """Completes the message "Read FILE as …"."""
     recognises: Callable[[Json], bool]
     read: Callable[[Json, str], LoggedCall]
+    """Takes a row and its place in the file. Raises `SkipError` for a row that cannot be used."""
     is_log: bool = True
+    """False for a file that a person wrote, which is not sampled and may have no bad rows."""
 
 
-def _refusal(why: str) -> Callable[[Json, str], LoggedCall]:
+def _refusing(why: str) -> Callable[[Json, str], LoggedCall]:
+    """A reader for a format that is recognised only to explain why it cannot be used."""
+
     def refuse(row: Json, where: str) -> LoggedCall:
         raise InputError(f"{where}: {why}")
 
@@ -35,21 +42,28 @@ def _is_trace(row: Json) -> bool:
 
 BATCH = LogFormat("OpenAI Batch requests", batch.recognises, batch.read)
 BATCH_RESULTS = LogFormat(
-    "OpenAI Batch results", batch.is_result, _refusal("a Batch result among requests. Give its file apart.")
+    "OpenAI Batch results",
+    batch.is_result,
+    _refusing("a Batch result among requests. Give results in a file of their own."),
 )
 QUESTIONS = LogFormat("questions", questions.recognises, questions.read, is_log=False)
-# Logs come first, since they too have keys such as `input`.
-_FORMATS = (
+# The logs and exports of other tools. Add a new format here.
+LOG_FORMATS = (
     LogFormat("a LiteLLM log", litellm.recognises, litellm.read),
     LogFormat("a Langfuse export", langfuse.recognises, langfuse.read),
     LogFormat("OpenTelemetry spans", opentelemetry.recognises, opentelemetry.read),
     LogFormat("a Helicone export", helicone.recognises, helicone.read),
     BATCH,
+)
+# The first format that recognises a row reads it. Logs come before chat bodies and questions, since they
+# have keys such as `messages` and `input` too.
+_ALL_FORMATS = (
+    *LOG_FORMATS,
     BATCH_RESULTS,
     LogFormat(
         "stored completions",
         _is_stored_completion,
-        _refusal(
+        _refusing(
             "OpenAI's stored completions hold no messages. Fetch each one's from "
             "/chat/completions/{id}/messages, and save chat bodies."
         ),
@@ -57,7 +71,7 @@ _FORMATS = (
     LogFormat(
         "Langfuse traces",
         _is_trace,
-        _refusal("Langfuse's traces do not hold the calls to models. Export observations."),
+        _refusing("Langfuse's traces do not hold the calls to models. Export observations."),
     ),
     LogFormat("chat bodies", chat.recognises, chat.read),
     QUESTIONS,
@@ -65,21 +79,25 @@ _FORMATS = (
 
 
 def format_of(row: object) -> LogFormat | None:
-    return next((each for each in _FORMATS if each.recognises(row)), None) if isinstance(row, dict) else None
+    """The format of a row, or None if it has no known one."""
+    return (
+        next((each for each in _ALL_FORMATS if each.recognises(row)), None) if isinstance(row, dict) else None
+    )
 
 
 def unknown_shape(row: object, where: str) -> InputError:
+    """The error for a row of no known format."""
     if not isinstance(row, dict):
         return InputError(f'{where}: should be an object, such as {{"question": "…", "gold": "18"}}')
     keys = ", ".join([*filter(is_word, row)][:_KEYS_SHOWN])
     return InputError(
-        f"{where}: a row with the keys [{keys}] has no `question` or `messages`, and is not from LiteLLM, "
-        "Langfuse, OpenTelemetry, Helicone or OpenAI's Batch API"
+        f"{where}: a row with the keys [{keys}] has no `question` or `messages`, and is in none of the other "
+        f"formats that can be read: {', '.join(each.name for each in LOG_FORMATS)}"
     )
 
 
 def unwrapped(value: object, where: str) -> list[object]:
-    """The rows in an OTLP export or a page of an API, or else the value itself."""
+    """The rows inside an OTLP export, a page of an API or a list. Any other value is one row."""
     if isinstance(value, dict) and "resourceSpans" in value:
         try:
             return list(opentelemetry.spans_in(value))

@@ -1,4 +1,4 @@
-"""Helicone's export of requests."""
+"""Reads Helicone's export of requests."""
 
 from allroads.offline.recording.logs.logged import (
     LoggedCall,
@@ -18,7 +18,7 @@ def recognises(row: Json) -> bool:
 def read(row: Json, where: str) -> LoggedCall:
     if not 200 <= float(row.get("response_status") or 200) < 300:
         raise SkipError(SkipReason.FAILED)
-    # Its CSV doubles the quotation marks once too often.
+    # Helicone's CSV escapes quotation marks twice.
     if isinstance(body := decoded(row.get("request_body")), str):
         body = decoded(body.replace('""', '"'))
     if not body:

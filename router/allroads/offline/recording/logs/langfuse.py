@@ -1,4 +1,4 @@
-"""Langfuse's observations, exported from its UI (camelCase) or to a bucket (snake_case)."""
+"""Reads Langfuse's observations, exported from its UI (camelCase) or to a bucket (snake_case)."""
 
 from allroads.offline.recording.logs.logged import (
     LoggedCall,
@@ -17,16 +17,16 @@ _DEFAULTS = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_pen
 _UNSET = {"inf", "infinity", "none"}
 
 
-def _plain(name: str) -> str:
+def _normalised_key(name: str) -> str:
     return name.replace("_", "").replace(" ", "").lower()
 
 
 def recognises(row: Json) -> bool:
-    return {"type", "input", "output", "traceid"} <= set(map(_plain, row))
+    return {"type", "input", "output", "traceid"} <= set(map(_normalised_key, row))
 
 
 def read(row: Json, where: str) -> LoggedCall:
-    row = {_plain(name): value for name, value in row.items()}
+    row = {_normalised_key(name): value for name, value in row.items()}
     if str(row["type"]).strip().upper() != "GENERATION":
         raise SkipError(SkipReason.NOT_CHAT)
     if row.get("level") == "ERROR":
@@ -38,7 +38,7 @@ def read(row: Json, where: str) -> LoggedCall:
         body["response_format"] = _response_format(object_in(form))
     message = _message(row["output"])
     if decoded(row.get("toolcalls")) and not message.get("tool_calls"):
-        # Only that there were calls: this column has a shape of its own.
+        # This column is not in OpenAI's shape, so a placeholder records only that there were calls.
         message["tool_calls"] = [{}]
     tag = decoded(row.get("tags") or row.get("tracetags")) or row.get("tracename") or row.get("name")
     lacks_choice = bool(body.get("tools")) and "tool_choice" not in body
@@ -76,14 +76,14 @@ def _conversation(logged: object) -> Json:
 
 
 def _is_definition(turn: Json) -> bool:
-    """LangChain's handler appends the tools to the messages."""
+    """Whether a message is really a tool definition, which LangChain's handler appends to the messages."""
     if turn["role"] != "tool" or turn.get("tool_call_id"):
         return False
     return bool(object_in(turn.get("content")).keys() & {"function", "input_schema"})
 
 
 def _flattened(turn: Json) -> Json:
-    """LangChain keeps the provider's own fields apart."""
+    """The message with its tool calls moved out of LangChain's `additional_kwargs`."""
     own = object_in(turn.get("additional_kwargs"))
     calls = {name: own[name] for name in ("tool_calls", "function_call") if own.get(name)}
     return {name: value for name, value in turn.items() if name != "additional_kwargs"} | calls
@@ -106,7 +106,7 @@ def _response_format(form: Json) -> Json:
 
 
 def _message(output: object) -> Json:
-    """Empty for an object that is no message, which may be a reply in JSON or a framework's wrapping."""
+    """The reply as a message. Empty for other JSON, which could be a reply or a framework's wrapper."""
     if isinstance(read := decoded(output), dict | list):
         return _flattened(read) if isinstance(read, dict) and read.get("role") == "assistant" else {}
     return {"content": read if isinstance(read, str | None) else str(output).strip('"')}

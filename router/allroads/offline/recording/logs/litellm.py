@@ -1,4 +1,4 @@
-"""LiteLLM's standard logging payloads, and the rows of its spend log."""
+"""Reads LiteLLM's standard logging payloads, and the rows of its spend log."""
 
 from allroads.offline.recording.logs.logged import (
     LoggedCall,
@@ -10,7 +10,7 @@ from allroads.offline.recording.logs.logged import (
 )
 from allroads.schema import Json
 
-_OWN_TAGS = ("User-Agent:", "Credential:")
+_AUTOMATIC_TAGS = ("User-Agent:", "Credential:")
 
 
 def recognises(row: Json) -> bool:
@@ -19,7 +19,7 @@ def recognises(row: Json) -> bool:
 
 def read(row: Json, where: str) -> LoggedCall:
     metadata = object_in(row.get("metadata"))
-    # A spend row of a call that was turned away has no call type.
+    # Checked first, since the spend row of a rejected call has no call type.
     if "failure" in (row.get("status"), metadata.get("status")):
         raise SkipError(SkipReason.FAILED)
     if row["call_type"] not in ("completion", "acompletion"):
@@ -31,7 +31,7 @@ def read(row: Json, where: str) -> LoggedCall:
         stored = decoded(row.get("proxy_server_request")) or {}
         body = stored if isinstance(stored, dict) else {"messages": stored}
         body = {"messages": decoded(row.get("messages")) or None} | body
-    tags = [tag for tag in decoded(row.get("request_tags")) or () if not str(tag).startswith(_OWN_TAGS)]
+    tags = [tag for tag in decoded(row.get("request_tags")) or () if not str(tag).startswith(_AUTOMATIC_TAGS)]
     is_bare = not is_payload and body.keys() <= {"model", "messages"} and len(body["messages"] or ()) == 1
     return LoggedCall(
         body,
@@ -44,11 +44,11 @@ def read(row: Json, where: str) -> LoggedCall:
 
 
 def _reply(row: Json, metadata: Json) -> Json:
-    # A semantic cache answers with the reply to another request.
+    # A cached reply may belong to a similar request, and one from allroads may be a small model's.
     if str(row.get("cache_hit")).lower() in ("true", "t") or row.get("custom_llm_provider") == "allroads":
         return {}
     response = object_in(row.get("response"))
-    # The proxy writes the alias into the response.
+    # The response names the model by its alias, and the row by its real name.
     return response | {
         "model": row.get("model"),
         "usage": usage_in(response.get("usage"), metadata.get("usage_object"), row),

@@ -1,4 +1,4 @@
-"""What a reader makes of one row."""
+"""What a log reader returns for one row, and the helpers that the readers share."""
 
 import contextlib
 from collections.abc import Sequence
@@ -14,6 +14,8 @@ LABELS = ("id", "tag", "gold", "kind")
 
 
 class SkipReason(StrEnum):
+    """The common reasons for leaving a row out, as the user sees them."""
+
     FAILED = "the call failed"
     NOT_CHAT = "not a chat call"
     DAMAGED = "cut short or malformed"
@@ -29,26 +31,31 @@ class SkipReason(StrEnum):
 
 
 class SkipError(Exception):
-    """The row cannot be asked. The message is the cause, by which rows are counted."""
+    """Raised for a row that cannot be recorded. Skipped rows are counted by its message."""
 
 
 @dataclass(slots=True)
 class LoggedCall:
+    """One row of a log, converted to the Chat Completions format."""
+
     body: Json
     """A chat body, not yet checked."""
     labels: Json = field(default_factory=dict)
+    """Any of the keys in `LABELS`."""
     reply: Json = field(default_factory=dict)
     """A chat completion, whose `model` is the best evidence of what wrote it."""
     alias: str | None = None
-    """The name by which a gateway was asked, where the log tells it from the model behind it."""
+    """The model name that the client gave a gateway, if the log has that as well as the real model."""
     may_be_partial: bool = False
-    """This logger can leave out tools or turns without a mark."""
+    """Whether this logger can leave out tools or messages without saying so."""
     notes: Sequence[str] = ()
+    """Remarks on the row, for the summary that `record` prints."""
     unsent: Sequence[str] = ()
+    """The names of the row's fields that the models will not get."""
 
     @property
     def fields(self) -> Json:
-        """The body as it was sent, which is with an SDK's `extra_body` merged in."""
+        """The body as it was sent, with an SDK's `extra_body` merged in."""
         return with_extra_body(self.body)
 
 
@@ -62,7 +69,7 @@ def labels_of(row: Json) -> Json:
 
 
 def decoded(value: object) -> Any:
-    """Databases and CSV hold JSON as text, and some exports encode it twice. Other text is left as it is."""
+    """Parses text that holds JSON, even if an export encoded it twice. Other values are left as they are."""
     for _ in range(2):
         if isinstance(value, str):
             with contextlib.suppress(ValueError):
@@ -71,18 +78,21 @@ def decoded(value: object) -> Any:
 
 
 def object_in(value: object) -> Json:
+    """The value as a JSON object, parsed from text if need be. Empty if it is no object."""
     return found if isinstance(found := decoded(value), dict) else {}
 
 
 def completion(model: object, message: Json, finish_reason: object, usage: Json) -> Json:
+    """A chat completion with one choice, built from the parts that a log has."""
     return {"model": model, "choices": [{"message": message, "finish_reason": finish_reason}], "usage": usage}
 
 
 def usage_in(*places: object) -> Json | None:
-    """The first report that counts any tokens. A row with columns for them is such a report too."""
+    """The first of these that holds token counts: a usage object, or a row with such columns."""
     return next(filter(read_usage, map(object_in, places)), None)
 
 
 def usage_report(prompt: object, written: object, cached: object, cache_written: object) -> Json:
+    """Token counts in the shape of OpenAI's `usage`."""
     details = {"cached_tokens": cached, "cache_write_tokens": cache_written}
     return {"prompt_tokens": prompt, "completion_tokens": written, "prompt_tokens_details": details}

@@ -1,4 +1,4 @@
-"""OpenTelemetry's GenAI spans, in OTLP JSON or as `span.to_json()` writes them."""
+"""Reads OpenTelemetry's GenAI spans, in OTLP JSON or as `span.to_json()` writes them."""
 
 import json
 from collections.abc import Iterator
@@ -22,7 +22,7 @@ _USAGE = ("input_tokens", "output_tokens", "cache_read.input_tokens", "cache_cre
 
 
 def spans_in(export: Json) -> Iterator[Json]:
-    """Those of an OTLP export, each with its resource."""
+    """The spans of an OTLP export, each with its resource."""
     for group in export["resourceSpans"]:
         for scope in group.get("scopeSpans", ()):
             yield from (
@@ -72,6 +72,7 @@ def _attributes(owner: Json) -> Json:
 
 
 def _value(wrapped: Json | None) -> Any:
+    """Unwraps an OTLP attribute value, which is an object whose one key names its type."""
     kind, value = next(iter((wrapped or {}).items()), ("", None))
     if kind == "arrayValue":
         return [_value(each) for each in object_in(value).get("values", ())]
@@ -121,7 +122,7 @@ def _content(part: Json) -> Json:
 
 
 def _messages(turn: Json) -> Iterator[Json]:
-    """Each tool result is a message of its own."""
+    """Converts one GenAI message to chat messages. Each tool result becomes a message of its own."""
     contents, calls = [], []
     for part in turn["parts"]:
         if part["type"] == "tool_call_response":
@@ -154,5 +155,5 @@ def _reply(span: Json) -> Json:
     ).lower()
     usage = usage_report(*(span.get(f"gen_ai.usage.{name}", 0) for name in _USAGE))
     model = span.get("gen_ai.response.model") or span.get("gen_ai.request.model")
-    # A span with no reason is of a stream that its client left.
+    # A span has no finish reason if the client abandoned the stream.
     return completion(model, message, _FINISH_REASONS.get(reason, reason or "unfinished"), usage)

@@ -1,4 +1,4 @@
-"""Questions as people write them down, each with an optional system prompt and gold answer."""
+"""Reads questions as people write them down, each with an optional system prompt and gold answer."""
 
 import re
 from collections.abc import Iterable
@@ -44,12 +44,13 @@ class _Texts(BaseModel):
     system: Label = None
 
 
-def _plain(name: str) -> str:
+def _normalised_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
 def names_question(name: str) -> bool:
-    return _plain(name) in _QUESTION_NAMES
+    """Whether a column or key has one of the usual names for a question."""
+    return _normalised_name(name) in _QUESTION_NAMES
 
 
 def _is_filled(value: object) -> bool:
@@ -57,11 +58,12 @@ def _is_filled(value: object) -> bool:
 
 
 def known_fields(cells: Iterable[tuple[str, object]], where: str) -> Json:
+    """Finds the question and its labels among named cells. The names of unused cells go under "others"."""
     given: dict[str, tuple[str, object]] = {}
     asked: tuple[str, object] | None = None
     for name, value in cells:
         if not names_question(name):
-            given[_plain(name)] = name, value
+            given[_normalised_name(name)] = name, value
         elif _is_filled(value):
             if asked and asked[1] != value:
                 raise InputError(

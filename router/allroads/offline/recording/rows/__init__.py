@@ -1,4 +1,8 @@
-"""The rows of a file for `record`, which is JSON or CSV by its content. No file is held whole."""
+"""Splits an input file into rows, without ever holding the whole file. Start at `read_rows`.
+
+`json_rows` and `csv_rows` find where each row ends, and leave the parsing to the usual libraries. They work
+on a `scanner` because a streaming parser cannot go on after a damaged row, or skip one that is too large.
+"""
 
 import itertools
 import re
@@ -16,11 +20,14 @@ _JSON_START = re.compile(r"(?:\s*+(?:#|//|```)[^\n]*+)*+\s*+[{\[]")
 
 
 def read_rows(path: Path, advance: Callable[[int], None]) -> Iterator[tuple[str, object]]:
-    """Each row after its place. One that cannot be read, where others can follow, comes as its error."""
+    """Yields each row's place in the file, and the row. The content tells whether it is JSON or CSV.
+
+    A row that cannot be read is yielded as an exception, if the rows after it can still be found.
+    """
     rest = stream_text(path, advance)
     start = next(rest, "")
     pieces = itertools.chain([start], rest)
-    # So short that no row in it is over the limit, whichever delimiter is tried on it.
+    # The format is detected on a prefix so short that no row in it can be over the size limit.
     start = start[:MOST_ROW_VALUES]
     if _JSON_START.match(start):
         for where, value in json_rows(path, pieces):
@@ -32,7 +39,7 @@ def read_rows(path: Path, advance: Callable[[int], None]) -> Iterator[tuple[str,
 
 
 def _log_header(path: Path, start: str) -> tuple[list[str], str, int] | None:
-    """The columns of a log in CSV, its delimiter, and the line on which its rows begin."""
+    """If the file is a log in CSV: its columns, its delimiter, and the line on which its rows begin."""
     for number, line in enumerate(start.split("\n", HEADER_LINES)[:HEADER_LINES], start=1):
         for delimiter in DELIMITERS:
             for _, cells in csv_rows(path, iter([line]), delimiter):

@@ -1,7 +1,4 @@
-"""A sheet of questions: CSV as spreadsheets save it.
-
-The rows of a CSV file of any size.
-"""
+"""Reads the rows of a CSV file of any size, and the questions in a sheet that a spreadsheet saved."""
 
 import csv
 import itertools
@@ -22,7 +19,7 @@ _STRUCTURE = re.compile(r'\n|"')
 def csv_rows(
     path: Path, pieces: Iterator[str], delimiter: str, first_line: int = 1
 ) -> Iterator[tuple[int, list[str] | TooLargeError | InputError]]:
-    """The cells of each row that is not blank, or why it cannot be read, after its line number."""
+    """Yields each row that is not blank as its line number, and its cells or why they cannot be read."""
     csv.field_size_limit(max(csv.field_size_limit(), MOST_ROW_CHARS))
     scanner = Scanner(pieces, delimiter)
     for _ in range(first_line - 1):
@@ -57,7 +54,7 @@ def _is_fence(cells: list[str]) -> bool:
 
 
 class _Lines:
-    """Gives the csv module the lines of one row, and takes none of them from the scanner."""
+    """Feeds the csv module the lines of one row, without consuming them from the scanner."""
 
     def __init__(self, scanner: Scanner) -> None:
         self.length, self.ran_out = 0, False
@@ -83,12 +80,12 @@ class _Quoting:
 
 _DECIMAL_COMMA = re.compile(r"-?(\d+|\d{1,3}([.\s]\d{3})+),\d+")
 _EITHER_SEPARATOR = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
-# Enough to tell the delimiter by.
+# How many rows are read to detect the delimiter.
 _ROWS_TRIED = 1000
 
 
-def _table(path: Path, start: str, delimiter: str) -> list[tuple[int, list[str]]]:
-    """The header and the first rows under it, each after its line number; nothing if there is no header."""
+def _first_rows(path: Path, start: str, delimiter: str) -> list[tuple[int, list[str]]]:
+    """The header and the first rows under it, with their line numbers. Empty if there is no header."""
     first = itertools.islice(csv_rows(path, iter([start]), delimiter), _ROWS_TRIED)
     rows = [(line, cells) for line, cells in first if isinstance(cells, list)]
     headers = [i for i, (_, cells) in enumerate(rows[:HEADER_LINES]) if any(map(names_question, cells))]
@@ -100,14 +97,14 @@ def _overflows(cells: list[str], header: list[str]) -> bool:
     return any(map(str.strip, cells[len(header) :]))
 
 
-def _fit(table: list[tuple[int, list[str]]]) -> tuple[int, int]:
-    """Greatest for the right delimiter, which gives the most columns and the fewest rows that overflow."""
+def _delimiter_score(table: list[tuple[int, list[str]]]) -> tuple[int, int]:
+    """Highest for the right delimiter, which gives the most columns and the fewest rows that overflow."""
     header = table[0][1]
     return len(header), -sum(_overflows(cells, header) for _, cells in table)
 
 
 def _with_decimal_point(gold: str, where: str) -> str:
-    """Spreadsheets save with semicolons where the comma is the decimal sign."""
+    """Rewrites a decimal comma as a point. Locales that use one are those that save CSV with semicolons."""
     if _EITHER_SEPARATOR.fullmatch(gold):
         whole, decimal = re.sub("[.,]", "", gold), gold.replace(",", ".")
         raise InputError(f"{where}: the answer {gold} can be read in two ways. Write {whole} or {decimal}0.")
@@ -115,16 +112,16 @@ def _with_decimal_point(gold: str, where: str) -> str:
 
 
 def sheet_rows(path: Path, start: str, pieces: Iterator[str]) -> Iterator[tuple[str, object]]:
-    """Each question after its place. `pieces` begin with `start`, which holds the header."""
+    """Yields each question with its place. `pieces` is the whole text, and `start` its beginning."""
     if not start.strip():
         return
-    tables = {delimiter: table for delimiter in DELIMITERS if (table := _table(path, start, delimiter))}
+    tables = {delimiter: table for delimiter in DELIMITERS if (table := _first_rows(path, start, delimiter))}
     if not tables:
         raise InputError(
             f"{path} has no column named 'question', and is no log that allroads reads. "
             "Name the columns: question, gold"
         )
-    delimiter = max(tables, key=lambda each: _fit(tables[each]))
+    delimiter = max(tables, key=lambda each: _delimiter_score(tables[each]))
     first_line, header = tables[delimiter][0]
     for line, cells in csv_rows(path, pieces, delimiter, first_line):
         where = f"{path}, line {line}"

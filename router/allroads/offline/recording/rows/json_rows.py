@@ -1,4 +1,4 @@
-"""The values of a JSON file of any size: one a line, pretty-printed one after another, or in an array."""
+"""Reads the values of a JSON file of any size: JSON Lines, pretty-printed values, or an array."""
 
 import contextlib
 import json
@@ -12,8 +12,8 @@ from allroads.offline.recording.rows.scanner import Scanner, TooLargeError
 from allroads.wire import loads
 
 _SPACE = re.compile(r"[\s,\ufeff]*")
-_REMARKS = ("#", "/", "`")
-# The parser places a fault at the start of a word, number or escape that the end of the text has cut.
+_COMMENT_STARTS = ("#", "/", "`")
+# An error this close to the end of the text may only mean that a word, number or escape was cut there.
 _LONGEST_TOKEN = 32
 _FIRST_WINDOW = 65_536
 _STRUCTURE = re.compile(r'\\.|["\[\]{}]')
@@ -21,14 +21,14 @@ _DEPTH_CHANGE = {"[": 1, "{": 1, "]": -1, "}": -1}
 
 
 def json_rows(path: Path, pieces: Iterator[str]) -> Iterator[tuple[str, object]]:
-    """Each value after its place.
+    """Yields each value's place in the file, and the value.
 
-    One that is too large comes as a `TooLargeError`, and a damaged line among JSON Lines as an `InputError`.
+    One that is too large is yielded as a `TooLargeError`, and a damaged JSON line as an `InputError`.
     """
-    scanner, items, one_a_line, line_tried = Scanner(pieces), None, False, 0
+    scanner, items, is_json_lines, line_tried = Scanner(pieces), None, False, 0
     while start := _next_character(scanner):
         where = f"{path}, line {scanner.line}"
-        if start in _REMARKS:
+        if start in _COMMENT_STARTS:
             scanner.skip_line()
         elif items is not None and start == "]":
             scanner.take(1)
@@ -36,23 +36,23 @@ def json_rows(path: Path, pieces: Iterator[str]) -> Iterator[tuple[str, object]]
         elif items is not None:
             where = f"{path}, item {(items := items + 1)}"
             yield where, _value_or_skip(scanner, where)
-        elif start == "[" and not one_a_line:
+        elif start == "[" and not is_json_lines:
             scanner.take(1)
             items = 0
         else:
-            # Once a line, since one line may hold any number of values.
+            # The quick way is tried only once on a line, or a line of many values would take quadratic time.
             is_new_line, line_tried = scanner.line != line_tried, scanner.line
             if is_new_line and (value := _whole_line(scanner)) is not None:
-                one_a_line = True
+                is_json_lines = True
             else:
-                value = _spread_value(scanner, where, one_a_line)
+                value = _multiline_value(scanner, where, is_json_lines)
             yield where, value
     if items is not None:
         raise InputError(f"{path}: not valid JSON (the array is never closed, so the file may be cut short)")
 
 
 def _next_character(scanner: Scanner) -> str:
-    """Past spaces and commas. Empty at the end."""
+    """Skips spaces and commas, and returns the next character. Empty at the end of the file."""
     while True:
         space = _SPACE.match(scanner.text, scanner.at)
         scanner.take(len(space[0]) if space else 0)
@@ -61,7 +61,7 @@ def _next_character(scanner: Scanner) -> str:
 
 
 def _whole_line(scanner: Scanner) -> object:
-    """The value that fills the rest of the line. None, with nothing taken, if there is no such value."""
+    """Consumes and returns the value that fills the rest of the line. None if there is no such value."""
     try:
         scanner.check_size(line := scanner.peek_line())
     except TooLargeError:
@@ -74,8 +74,9 @@ def _whole_line(scanner: Scanner) -> object:
     return None
 
 
-def _spread_value(scanner: Scanner, where: str, one_a_line: bool) -> object:
-    if not one_a_line:
+def _multiline_value(scanner: Scanner, where: str, is_json_lines: bool) -> object:
+    """Reads a value that does not fill exactly one line. Among JSON Lines, a damaged one is skipped."""
+    if not is_json_lines:
         return _value_or_skip(scanner, where)
     first_line = scanner.line
     try:
@@ -83,7 +84,7 @@ def _spread_value(scanner: Scanner, where: str, one_a_line: bool) -> object:
     except (InputError, TooLargeError) as error:
         if scanner.line == first_line:
             scanner.skip_line()
-        # The line itself fits, so it is one that was cut short and ran on into the next.
+        # The line alone is within the size limit. So if the value is not, it was cut short and ran on.
         return error if isinstance(error, InputError) else InputError(f"{where}: not valid JSON (cut short)")
 
 
@@ -99,14 +100,15 @@ def _value_or_skip(scanner: Scanner, where: str) -> object:
 def _value(scanner: Scanner, where: str) -> object:
     length = _length_of_value(scanner, where)
     scanner.check_size(scanner.text[scanner.at : scanner.at + length])
-    # Read again, since only this parser mends halves of emoji.
+    # Parsed a second time, since only this parser repairs unpaired surrogates.
     return parse_json(scanner.take(length), where)
 
 
 def _length_of_value(scanner: Scanner, where: str) -> int:
+    """The length of the next value. Reads more of the file until the value is complete."""
     window = _FIRST_WINDOW
     while True:
-        # Not all that is waiting, since the parser would count its lines at every fault.
+        # Only a window is parsed, since on every error the parser counts the lines of all its input.
         text = scanner.text[scanner.at : scanner.at + window]
         try:
             return json.JSONDecoder().raw_decode(text)[1]

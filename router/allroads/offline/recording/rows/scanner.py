@@ -1,4 +1,4 @@
-"""Reads through a text of any size, and never holds much more of it than one row may take."""
+"""A buffer over a text of any size, which never holds much more than the largest row allowed."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -7,12 +7,14 @@ from allroads.offline.recording.logs.logged import SkipError
 from allroads.wire import JSON_MARKS, MOST_VALUES
 
 MOST_ROW_CHARS = 16_000_000
-# A recording holds a request beside its replies, and must stay within MOST_VALUES.
+# Half of the parser's limit, since a recording must hold the request and its replies in one line.
 MOST_ROW_VALUES = MOST_VALUES // 2
 _LINE_END = re.compile("\n")
 
 
 class TooLargeError(SkipError):
+    """A row is over the size limits, which bound the memory that parsing it would take."""
+
     def __init__(self) -> None:
         super().__init__(
             f"a row of over {MOST_ROW_CHARS:,} characters, or {MOST_ROW_VALUES:,} separators and brackets"
@@ -20,7 +22,10 @@ class TooLargeError(SkipError):
 
 
 class Scanner:
-    """A parser looks at `text` from `at` onwards, asks for more until it has a row, and then takes it."""
+    """The unread part of a streamed text, which is `text` from the index `at`.
+
+    A parser looks at it, calls `read_more` until it holds a whole row, and then calls `take`.
+    """
 
     def __init__(self, pieces: Iterator[str], delimiter: str = ",") -> None:
         self.text, self.at, self.line = "", 0, 1
@@ -28,7 +33,7 @@ class Scanner:
         self._marks = {*JSON_MARKS, delimiter}
 
     def _values(self, text: str) -> int:
-        """At most how many come of parsing it, JSON inside strings and cells included."""
+        """An upper bound on the values that parsing the text gives, even those in JSON inside strings."""
         return sum(map(text.count, self._marks))
 
     def check_size(self, row: str) -> None:
@@ -36,7 +41,7 @@ class Scanner:
             raise TooLargeError
 
     def read_more(self) -> bool:
-        """Add to an unfinished row, or raise `TooLargeError`. False at the end of the text."""
+        """Extends the unread text, or raises `TooLargeError`. Returns False at the end of the text."""
         parts = [waiting := self.text[self.at :]]
         self.check_size(waiting)
         size, values = len(waiting), self._values(waiting)
@@ -51,19 +56,20 @@ class Scanner:
         return len(parts) > 1
 
     def take(self, length: int) -> str:
+        """Consumes and returns this many characters."""
         taken = self.text[self.at : self.at + length]
         self.at += len(taken)
         self.line += taken.count("\n")
         return taken
 
     def peek_line(self, offset: int = 0) -> str:
-        """From `offset` characters ahead to the end of that line, with its \\n. Empty at the end."""
+        """The text from `offset` characters ahead through the end of that line. Empty at the end."""
         while (end := self.text.find("\n", self.at + offset)) < 0 and self.read_more():
             pass
         return self.text[self.at + offset : end + 1 or None]
 
     def skip_past(self, marks: re.Pattern[str], is_last: Callable[[str], bool]) -> bool:
-        """Drop text, however much, through the first of `marks` that `is_last`. False if there is none."""
+        """Discards text through the first match of `marks` that `is_last` accepts. False if none does."""
         while True:
             end = self.at
             for mark in marks.finditer(self.text, self.at):
