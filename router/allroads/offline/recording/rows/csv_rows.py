@@ -16,7 +16,7 @@ HEADER_LINES = 20
 _STRUCTURE = re.compile(r'\n|"')
 
 
-def csv_rows(
+def read_csv_rows(
     path: Path, pieces: Iterator[str], delimiter: str, first_line: int = 1
 ) -> Iterator[tuple[int, list[str] | TooLargeError | InputError]]:
     """Yields each row that is not blank as its line number, and its cells or why they cannot be read."""
@@ -86,7 +86,7 @@ _ROWS_TRIED = 1000
 
 def _first_rows(path: Path, start: str, delimiter: str) -> list[tuple[int, list[str]]]:
     """The header and the first rows under it, with their line numbers. Empty if there is no header."""
-    first = itertools.islice(csv_rows(path, iter([start]), delimiter), _ROWS_TRIED)
+    first = itertools.islice(read_csv_rows(path, iter([start]), delimiter), _ROWS_TRIED)
     rows = [(line, cells) for line, cells in first if isinstance(cells, list)]
     headers = [i for i, (_, cells) in enumerate(rows[:HEADER_LINES]) if any(map(names_question, cells))]
     # A title above the header can be the word "Questions" too, but it fills fewer cells.
@@ -123,7 +123,7 @@ def sheet_rows(path: Path, start: str, pieces: Iterator[str]) -> Iterator[tuple[
         )
     delimiter = max(tables, key=lambda each: _delimiter_score(tables[each]))
     first_line, header = tables[delimiter][0]
-    for line, cells in csv_rows(path, pieces, delimiter, first_line):
+    for line, cells in read_csv_rows(path, pieces, delimiter, first_line):
         where = f"{path}, line {line}"
         if not isinstance(cells, list):
             yield where, cells

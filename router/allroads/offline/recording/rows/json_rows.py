@@ -20,7 +20,7 @@ _STRUCTURE = re.compile(r'\\.|["\[\]{}]')
 _DEPTH_CHANGE = {"[": 1, "{": 1, "]": -1, "}": -1}
 
 
-def json_rows(path: Path, pieces: Iterator[str]) -> Iterator[tuple[str, object]]:
+def read_json_rows(path: Path, pieces: Iterator[str]) -> Iterator[tuple[str, object]]:
     """Yields each value's place in the file, and the value.
 
     One that is too large is yielded as a `TooLargeError`, and a damaged JSON line as an `InputError`.
