@@ -354,6 +354,7 @@ def proxy_in_thread(config, port=0):
     thread = threading.Thread(target=server.run, daemon=True)
     thread.start()
     wait_for(lambda: server.stop or not thread.is_alive(), 280)
+    assert server.stop, "the proxy failed to start"
     proxy = Proxy(server.servers[0].sockets[0].getsockname()[1], app=app)
     try:
         yield proxy

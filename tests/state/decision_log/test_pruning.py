@@ -44,7 +44,7 @@ async def test_text_goes_first_then_plain_decisions_then_the_rest(url, started, 
         store.log(decision(number, text=text))
     await store.close()
     before = shrink(database, 0)
-    valued, plain = list(before)[:80], list(before)[80:]
+    labelled, plain = list(before)[:80], list(before)[80:]
 
     kept = shrink(database, 200 * letters)
     bare = [name for name in before if kept[name]["text"] is None]
@@ -53,16 +53,16 @@ async def test_text_goes_first_then_plain_decisions_then_the_rest(url, started, 
     assert all(kept[name] == before[name] | {"text": None} for name in bare)
 
     while len(kept) > 400:
-        kept = shrink(database, 20_000)
+        kept = shrink(database, 10 * letters)
     left = list(kept)[80:]
     assert left == plain[-len(left) :]
     assert not any(kept[name]["text"] for name in left)
-    assert all(kept[name] == before[name] for name in valued)
+    assert all(kept[name] == before[name] for name in labelled)
     assert len(list(database.scan("audits", 0))) == 40
 
-    while valued[10] in kept:
+    while labelled[10] in kept:
         kept = shrink(database, 20_000)
-    assert list(kept) == valued[-len(kept) :]
+    assert list(kept) == labelled[-len(kept) :]
     assert not any(found["text"] for found in kept.values())
     audits = [audit["id"] for audit in database.scan("audits", 0)]
     assert audits == [name for name in kept if name.startswith("audited")]

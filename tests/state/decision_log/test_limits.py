@@ -37,9 +37,9 @@ def write_without_limits(url, *records):
 
 
 async def test_a_default_config_keeps_what_another_set_out_to_keep(url, started):
-    keeper = await started(url, retention_days=365)
-    log_audit(keeper, "old", time=time.time() - 200 * DAY)
-    await give_feedback(keeper, "old", "4")
+    configured = await started(url, retention_days=365)
+    log_audit(configured, "old", time=time.time() - 200 * DAY)
+    await give_feedback(configured, "old", "4")
 
     assert await kept(await started(url), aged(400)) == ["old"]
     with closing(database_at(url)) as database:
@@ -87,10 +87,10 @@ async def test_a_store_that_remembers_no_limits_loses_nothing(url, started, logg
 
 
 async def test_limits_are_restored_to_a_redis_that_lost_them(redis_server, started):
-    keeper = await started(redis_server.url, retention_days=365)
+    configured = await started(redis_server.url, retention_days=365)
     redis_server.command("FLUSHALL")
     default = await started(redis_server.url)
-    await keeper.flush()
+    await configured.flush()
     assert await kept(default, aged(200), aged(400)) == ["200"]
 
 
