@@ -31,7 +31,7 @@ from allroads.confidence.scoring.scorers import (
     shares,
 )
 from allroads.confidence.settings import ScoringSettings
-from allroads.confidence.text.steps import at_most, clip, split_steps
+from allroads.confidence.text.steps import clip, join_excess_steps, split_steps
 from allroads.confidence.text.words import content_words, words
 from allroads.confidence.text.wrapping import split_thinking
 
@@ -124,7 +124,7 @@ class Assessor:
             if chain.parts:
                 # The wording of a part depends on which sample came first, and its key does not.
                 keys = (self._part_ids.setdefault(key, str(len(self._part_ids))) for key, _ in reading.parts)
-                chain = replace(chain, parts=at_most(list(keys)))
+                chain = replace(chain, parts=join_excess_steps(list(keys)))
             chains[index] = chain
         found = anonymise(chains, self.lexical, self._step_tests())
         return [found.get(index) for index in range(len(samples))]
@@ -146,7 +146,7 @@ class Assessor:
         reading = self.comparison.read(sample) if sample.steps is None else None
         if not (reading and reading.parts):
             return ()
-        return at_most([clip(self._wordings.setdefault(key, text)) for key, text in reading.parts])
+        return join_excess_steps([clip(self._wordings.setdefault(key, text)) for key, text in reading.parts])
 
     def _graph_chain(self, sample: Sample, reading: AnyReading, answer: str) -> GraphChain:
         working = self._working(sample)

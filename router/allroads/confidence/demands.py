@@ -1,7 +1,8 @@
-"""What a request says about the form of its reply.
+"""Detects what a request demands of the form of its reply.
 
-A comparer overlooks some differences, such as letter case or the order of columns. Where the request is about
-one of them, it counts. A word that is found here by mistake only makes the comparison stricter.
+A comparer overlooks some differences, such as letter case or the order of columns. If the request is about
+one of them, the difference counts. Detection is by keywords, and errs on the side of a match, because a false
+match only makes the comparison stricter.
 """
 
 import re
@@ -89,8 +90,10 @@ _FEW_WORDS = 4
 
 
 class Demands:
+    """The demands of one request. Each property searches the text on first use."""
+
     def __init__(self, text: str) -> None:
-        """`text` is the instructions and the question, in lower case."""
+        """Take the system prompt and the question as one text, in lower case."""
         self._text = text
 
     @cached_property
@@ -105,6 +108,7 @@ class Demands:
 
     @cached_property
     def punctuation(self) -> bool:
+        """Whether the request is about punctuation."""
         return self._mentions(_PUNCTUATION)
 
     @cached_property
@@ -124,17 +128,20 @@ class Demands:
 
     @cached_property
     def order(self) -> bool:
-        """Whether the order of a list's items may count, as it may in any request that is not English."""
+        """Whether the order of a list's items may count.
+
+        It is assumed to in any request that is not English.
+        """
         return self._mentions(_ORDER) or self.is_foreign
 
     @cached_property
     def key_order(self) -> bool:
-        """Whether even named fields must stand in order."""
+        """Whether even named fields must be in the same order."""
         return self._mentions(_KEY_ORDER)
 
     @cached_property
     def steps(self) -> bool:
-        """Whether it tells of things to do one after another."""
+        """Whether the request lists things to do one after another."""
         return self._mentions(_STEPS)
 
     @cached_property
@@ -144,14 +151,16 @@ class Demands:
 
     @cached_property
     def column_order(self) -> bool:
+        """Whether the order of a query's columns may count."""
         return self._mentions(_COLUMN_ORDER) or self.is_foreign
 
     @cached_property
     def column_names(self) -> bool:
+        """Whether the names of a query's result columns may count."""
         return self._mentions(_COLUMN_NAMES)
 
     def quotes(self, name: str) -> bool:
-        """Whether a name stands in quotes, as where the user's code looks it up."""
+        """Return whether the request has this name in quotes, as when the user's code looks it up."""
         return any(f"{mark}{name.lower()}{mark}" in self._text for mark in "'`\"")
 
     @cached_property
@@ -166,18 +175,20 @@ class Demands:
 
     @cached_property
     def citations(self) -> bool:
+        """Whether the reply is to cite its sources."""
         # Every request with two agreeing replies gets here, and plain words are quicker to look for.
         is_possible = any(map(self.names, ("cit", "source", "document", "passage")))
         return is_possible and self._mentions(_CITATIONS)
 
     @cached_property
     def is_foreign(self) -> bool:
-        """Whether it is in another language than English, so that the words above would miss its demands."""
+        """Whether the request is not in English, so that the keywords would miss its demands."""
         words = re.findall(r"[^\W\d]{2,}", self._text[:200])
         is_worded = len(words) > _FEW_WORDS or not "".join(words).isascii()
         return is_worded and not self._mentions(_ENGLISH)
 
     def names(self, word: str) -> bool:
+        """Return whether the request contains this text anywhere."""
         return word in self._text
 
     def _mentions(self, words: re.Pattern[str]) -> bool:

@@ -1,4 +1,4 @@
-"""What a request asks: all of its conversation, and the form that a reply must take."""
+"""A read-only view of a chat request, for the code that reads and compares its replies."""
 
 from collections.abc import Mapping
 from typing import Any
@@ -10,41 +10,51 @@ from allroads.confidence.text.steps import clip
 from allroads.schema import Json
 from allroads.wire import text_of
 
-_FORMS = ("tools", "functions", "tool_choice", "function_call", "parallel_tool_calls", "response_format")
+_FORMAT_KEYS = (
+    "tools",
+    "functions",
+    "tool_choice",
+    "function_call",
+    "parallel_tool_calls",
+    "response_format",
+)
 _STORED_MESSAGES = 12
 
 
 class RequestView:
+    """What a request asks, and the format that a reply must have. Each part is worked out on first use."""
+
     def __init__(self, request: str | Mapping[str, Any]) -> None:
-        """A question alone, or a chat body."""
+        """Take a chat completion body, or a string that is the user's only message."""
         self.body: Mapping[str, Any] = (
             {"messages": [{"role": "user", "content": request}]} if isinstance(request, str) else request
         )
 
     @cached_property
     def text(self) -> str:
-        """All that the model read."""
+        """The text of all messages."""
         return "\n".join(text_of(message.get("content")) for message in self.body["messages"])
 
     @cached_property
     def question(self) -> Question:
-        return Question.of(self._said_by("user"), "\n".join(self._said_by("system", "developer")))
+        """What the user is asking for, read from the latest turns and the system prompt."""
+        return Question.of(self._texts_of("user"), "\n".join(self._texts_of("system", "developer")))
 
     @cached_property
-    def last_words(self) -> str:
+    def last_user_message(self) -> str:
         """The text of the user's last message."""
         turns = reversed(self.body["messages"])
         return next((text_of(each.get("content")) for each in turns if each["role"] == "user"), "")
 
     @cached_property
     def prefill(self) -> str:
-        """The start of the reply, where the client wrote it."""
+        """The start of the reply, if the client wrote it in a final assistant message."""
         last = self.body["messages"][-1]
         return text_of(last.get("content")) if last["role"] == "assistant" else ""
 
     @cached_property
     def tools(self) -> dict[str, Json]:
-        """The schema of each tool's arguments, by its name."""
+        """The JSON Schema of each tool's arguments, by the tool's name."""
         return {tool["name"]: _object(tool.get("parameters")) for tool in self._offered}
 
     @cached_property
@@ -61,26 +71,27 @@ class RequestView:
 
     @property
     def schema(self) -> Json:
+        """The JSON Schema from `response_format`, or an empty one."""
         return _object(_object(_object(self.body.get("response_format")).get("json_schema")).get("schema"))
 
     def to_json(self) -> Json:
-        """Enough of the request to compare replies again: its text, cut to size, and its forms."""
+        """Return enough of the request to compare replies later: shortened messages, tools and format."""
         messages = self.body["messages"]
         kept = [*messages[:-_STORED_MESSAGES][:1], *messages[-_STORED_MESSAGES:]]
         texts = [{"role": each["role"], "content": clip(text_of(each.get("content")))} for each in kept]
-        return {"messages": texts} | {key: self.body[key] for key in _FORMS if key in self.body}
+        return {"messages": texts} | {key: self.body[key] for key in _FORMAT_KEYS if key in self.body}
 
     @property
     def _offered(self) -> list[Json]:
         offered = [*map(function_of, self.body.get("tools") or ()), *(self.body.get("functions") or ())]
         return [*filter(_is_named, offered)]
 
-    def _said_by(self, *roles: str) -> list[str]:
+    def _texts_of(self, *roles: str) -> list[str]:
         return [text_of(each.get("content")) for each in self.body["messages"] if each["role"] in roles]
 
 
 def function_of(tool: object) -> Json:
-    """The part of a tool, a call or a `tool_choice` that names it. Empty if it is malformed."""
+    """Return the object with the `name` inside a tool, a call or a `tool_choice`. Empty if there is none."""
     inner = _object(tool).get("function") or _object(tool).get("custom")
     return _object(inner) if _is_named(inner) else {}
 

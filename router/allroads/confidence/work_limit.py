@@ -1,7 +1,8 @@
-"""Limits on the work that scoring does.
+"""Limits on the work that scoring may do for one request.
 
-A thread cannot be stopped from outside, so scoring checks two things between its steps: that somebody still
-waits for the result, and that it has not used up the work allowed for the replies in hand.
+Scoring runs on a thread, and a thread cannot be stopped from outside. So the scoring code checks two things
+as it goes: that somebody still waits for the result (`stop_if_abandoned`), and that it has not used up the
+work allowed for the replies in hand (`spend`, inside a `WorkLimit`).
 """
 
 import sys
@@ -21,7 +22,7 @@ class WorkLimitError(TimeoutError):
 
 
 class _Interrupt(BaseException):
-    """Unwinds a library's code, past its `except Exception`."""
+    """Carries a timeout out through a library's code, which an `except Exception` there cannot catch."""
 
 
 abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
@@ -51,7 +52,7 @@ class WorkLimit:
 
 
 def spend(units: int) -> None:
-    """Count work against the limit in force. Raises `WorkLimitError` once that is used up."""
+    """Count work against the current `WorkLimit`, and raise `WorkLimitError` once it is used up."""
     stop_if_abandoned()
     if limit := _limit.get():
         limit.units -= units

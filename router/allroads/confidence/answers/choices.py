@@ -1,4 +1,4 @@
-"""The options of a multiple-choice question, and answers that name one."""
+"""Reads the options of a multiple-choice question, and recognises answers that name one."""
 
 import re
 from collections import Counter
@@ -37,12 +37,13 @@ _MENTION = re.compile(
 
 
 def choice(letters: str) -> Meaning:
+    """Return the meaning of an answer that picks the options with these letters."""
     shown = ", ".join(sorted(set(letters.upper())))
     return Meaning("choice", shown, shown.lower())
 
 
 def read_options(question: str) -> dict[str, str]:
-    """The last run of options that starts at A, since earlier runs are worked examples."""
+    """Return each option's text by its letter. Only the last list counts, as earlier ones are examples."""
     text = "\n" + (_LATEX_LABEL.sub(r" \1 ", question) if "\\" in question else question)
     for layout in _LAYOUTS:
         best: list[re.Match[str]] = []
@@ -68,7 +69,7 @@ def read_options(question: str) -> dict[str, str]:
 
 
 class Choices:
-    """A question's options, read only once an answer needs them."""
+    """The options of a question, which are parsed on first use. Empty if it is not multiple choice."""
 
     def __init__(self, question: str) -> None:
         self._question = question
@@ -88,13 +89,13 @@ class Choices:
 
     @cached_property
     def _letters(self) -> dict[Hashable, str]:
-        """By each option's meaning, unless two have the same, and by its text."""
+        """Each option's letter, by the key of its text and by that of its meaning if that is unique."""
         counts = Counter(meaning.key for meaning in self.meanings.values())
         by_meaning = {each.key: letter for letter, each in self.meanings.items() if counts[each.key] == 1}
         return by_meaning | self._by_text
 
     def by_letter(self, text: str) -> Meaning | None:
-        """The option, or options, that a plain text starts by naming: "(B)", "B. Paris", "A and C"."""
+        """Return the options whose letters start a plain text: "(B)", "B. Paris" or "A and C"."""
         found = _LETTER.match(text)
         if not found:
             return None
@@ -117,10 +118,11 @@ class Choices:
         return choice(letters) if found[1] or repeats or letters not in "AI" else None
 
     def by_content(self, text: str, meaning: Meaning) -> Meaning | None:
-        """The one option that says the same as this answer."""
+        """Return the option that says the same as this answer, if exactly one does."""
         if not self.options:
             return None
-        # Reading every option for its meaning is slow, and a short text means only itself.
+        # Parsing every option is slow. An answer in words can only match an option's text, so it is spared
+        # that.
         is_words = meaning.kind == "text" and len(meaning.shown) <= MAX_ANSWER_CHARS
         if letter := self._by_text.get(text_key(text)) or (self._by_text if is_words else self._letters).get(
             meaning.key
@@ -136,7 +138,7 @@ class Choices:
         return choice(matching[0]) if len(matching) == 1 else None
 
     def mentioned(self, sentence: str) -> Meaning | None:
-        """The one option that a plain sentence names, by its letter or else by its text."""
+        """Return the one option that a plain sentence names, by its letter or else by its text."""
         letters = {found[found.lastindex or 0] for found in _MENTION.finditer(sentence)} & self.options.keys()
         if not letters:
             words = f" {text_key(sentence)} "

@@ -1,143 +1,27 @@
-"""Answers that a reply marks as such: "The answer is", a box, a tag, and their kin in other languages.
+"""Finds an answer that the reply marks as such, with "The answer is", a box, a tag or the like.
 
-What follows a mark such as "The answer is": the answer, where it ends, and any correction of it.
+English marks are tried first, and then those of other languages.
 """
 
 import re
 from collections.abc import Iterable, Iterator
-from typing import NamedTuple
 
-from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, trim
+from allroads.confidence.answers.found import (
+    CORRECTION,
+    MAX_LINE_CHARS,
+    FoundAnswer,
+    corrected,
+    read_statement,
+)
+from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
 from allroads.confidence.answers.question import Question
-from allroads.confidence.answers.stated import claim_of, stated_label, stated_name, stated_value
-from allroads.confidence.text.markup import braced, plain
+from allroads.confidence.text.markup import braced
 from allroads.confidence.text.sentences import sentence_ends, sentences
-
-MAX_LINE_CHARS = 4000
-_MAX_TEXT_WORDS = 5
-_MAX_TITLE_WORDS = 8
-_MAX_DECLARED_WORDS = 16
-
-_NOT_AN_ANSWER = re.compile(
-    r"(?:not|in|to|that|as|based|given|because|what|how|why|it|there|we|i|you|this|also|only|always|never"
-    r"|often|more|less|quite|very|rather|found|obtained|rounded|expressed|calculated|one of|either|among|your"
-    r"|(?:the )?(?:following|same|option|one|correct|right|wrong|incorrect|simple|clear|obvious|complicated"
-    r"|complex|nuanced|reasonable|consistent|valid|unclear|straightforward|below|above|approximately|likely$)"
-    r"|an? (?:integer|whole|bit|matter))\b"
-)
-_PLACEHOLDER = re.compile(r"^(?:<\w|\[(?:your|insert)|let\b|here\b|step \d)|\banswer\b", re.IGNORECASE)
-_ASIDE = re.compile(
-    r",? (?:because|since|which|as|according"
-    r"|and the|after|based|while|so|but|with|when|if|for|i\.e\.)\b|[,;:] (?![\d-])"
-    r"| [-—] (?=[a-zA-Z]{2})|—| \(|です|입니다| है|,(?=[\u2e80-\ud7af])"
-)
-_CLAUSE = re.compile(r"\b(?:is|are|was|were|has|have|had|will|needs?|costs?)\b|=")
-CORRECTION = re.compile(
-    r"\b(?:actually|correction|oops|sorry|(?:made an?|my) (?:mistake|error)|miscalculated|misread|i meant?"
-    r"|i forgot|scratch that|(?:that's|that is|this is|i was) (?:wrong|incorrect|not right)|wait\W{1,3}no"
-    r"|no,? wait|on second thought)\b",
-    re.IGNORECASE,
-)
-_CORRECTED = re.compile(
-    r"\b(?:it's|it is|should be|make that|is actually|i meant?|correction:"
-    r"|(?:actually|wait,? no|no,? wait),?(?= [-$(\d])) ",
-    re.IGNORECASE,
-)
-_CONCLUDED = re.compile(r"\b(?:so|therefore|thus|correct)\b|=", re.IGNORECASE)
-
-
-class FoundAnswer(NamedTuple):
-    """An answer, and the text that stays once the working before it is set aside."""
-
-    meaning: Meaning
-    said: str
-    earlier: tuple[Meaning, ...] = ()
-    """Other answers that the reply marks, such as those to the first parts of a question."""
-    is_marked: bool = True
-    unused: frozenset[str] = frozenset()
-    """Results on the way that lead nowhere, and so may answer another part of the question."""
-
-
-def read_statement(line: str, question: Question, *, declared: bool = True) -> Meaning | None:
-    """The answer in a line that may run on, or be a sentence. `declared` lets longer texts through."""
-    line = line.strip()
-    if len(line) <= MAX_ANSWER_CHARS:
-        whole = question.meaning(line)
-        if not whole or whole.kind != "text":
-            return whole
-    ends = sentence_ends(line[:MAX_LINE_CHARS])
-    sentence = line[: ends[0]] if ends else line
-    if len(sentence) > MAX_ANSWER_CHARS and " " not in sentence and sentence.isascii():
-        # A very long number is kept whole or not at all, since its last digit counts.
-        return question.meaning(trim(sentence)) if len(sentence) < MAX_LINE_CHARS / 2 else None
-    if sentence.endswith("?"):
-        return None
-    text = trim(plain(sentence[:MAX_ANSWER_CHARS]))
-    cuts = [aside.start() for aside in _ASIDE.finditer(text)][:3]
-    for cut in cuts if len(sentence) > MAX_ANSWER_CHARS else (len(text), *cuts):
-        if (meaning := question.meaning(text[:cut])) and meaning.kind != "text":
-            return meaning
-    if text.startswith("not ") and (" but " in text or not declared):
-        instead = question.meaning(text.partition(" but ")[2])
-        return instead if instead and instead.kind != "text" else None
-    if len(sentence) > MAX_ANSWER_CHARS or _PLACEHOLDER.match(sentence):
-        return None
-    return _within(sentence, text, question, declared) or _as_text(claim_of(text), question, declared)
-
-
-def _within(sentence: str, text: str, question: Question, declared: bool) -> Meaning | None:
-    if len(text.split()) < 3:
-        return None
-    if (question.choices.options or question.labels) and (label := stated_label(sentence, question)):
-        return label
-    is_clause = _CLAUSE.search(text)
-    if (is_clause or (declared and question.wants_number)) and (value := stated_value(sentence, question)):
-        return value
-    return stated_name(sentence, question) if is_clause else None
-
-
-def _as_text(text: str, question: Question, declared: bool) -> Meaning | None:
-    words = len(text.split())
-    limit = _MAX_DECLARED_WORDS if declared else _MAX_TITLE_WORDS if text[:1].isupper() else _MAX_TEXT_WORDS
-    if words > limit or _PLACEHOLDER.search(text) or text.count("{") != text.count("}"):
-        return None
-    if (not declared and _NOT_AN_ANSWER.match(text)) or (
-        words > _MAX_TEXT_WORDS and _NOT_AN_ANSWER.match(text.lower())
-    ):
-        return None
-    return question.meaning(text)
-
-
-def corrected(found: FoundAnswer, question: Question) -> FoundAnswer:
-    """An answer, or the one that replaces it in what follows: "Wait, that's wrong. It should be 14."."""
-    meaning, tail = found.meaning, found.said[-4 * MAX_ANSWER_CHARS :]
-    cue = CORRECTION.search(tail) if len(tail) > 12 else None
-    if not cue:
-        return found
-    for sentence in reversed(sentences(tail[cue.start() :])[-3:]):
-        said = list(_CORRECTED.finditer(sentence))
-        new = read_statement(sentence[said[-1].end() :], question, declared=False) if said else None
-        if (
-            not new
-            and meaning.kind != "text"
-            and cue[0].lower() != "actually"
-            and _CONCLUDED.search(sentence)
-        ):
-            claim = CORRECTION.split(sentence)[-1]
-            new = stated_label(claim, question) or stated_value(claim, question)
-        # "Actually, it is lovely" does not correct "Paris".
-        if (
-            new
-            and new.kind == meaning.kind
-            and (new.kind != "text" or new.shown.islower() == meaning.shown.islower())
-        ):
-            return FoundAnswer(new, tail[tail.rfind(sentence) + (said[-1].end() if said else 0) :])
-    return found
-
 
 _MAX_MARKS = 12
 
-# A pattern that starts with a literal is found much faster than one that starts with alternatives.
+# The English marks, each under the text that it starts with. A pattern that starts with fixed text is found
+# much faster than one that starts with alternatives. The name of the group that matches is the kind of mark.
 _ENGLISH = {
     "answer": re.compile(
         r"answer(?:(?P<tag>>)|(?P<call>\((?=[\"']|[a-j]\)))|(?P<last>(?=[.!]|\Z))"
@@ -174,7 +58,7 @@ _DISPLAY = re.compile(r"\$\$(.+?)\$\$|\\\[(.+?)\\\]", re.DOTALL)
 
 
 def find_marked(text: str, question: Question) -> FoundAnswer | None:
-    """The last marked answer, or what a later correction makes of it."""
+    """Return the last marked answer, or a later correction of it."""
     lowered = text.replace("İ", "I").lower()
     english = [pattern for literal, pattern in _ENGLISH.items() if literal in lowered]
     found = _last(_marks(lowered, english), text, lowered, question)
@@ -182,6 +66,10 @@ def find_marked(text: str, question: Question) -> FoundAnswer | None:
 
 
 def _last(marks: Iterator[re.Match[str]], text: str, lowered: str, question: Question) -> FoundAnswer | None:
+    """Return the answer of the last usable mark.
+
+    Free text after an informal mark counts only as a fallback.
+    """
     loose: tuple[FoundAnswer, int] | None = None
     for mark in marks:
         if not (meaning := _read_mark(text, lowered, mark, question)):
@@ -204,7 +92,10 @@ def _last(marks: Iterator[re.Match[str]], text: str, lowered: str, question: Que
 
 
 def _said(text: str, mark: re.Match[str]) -> str:
-    """From the mark on. A box, or "… is the answer", stands inside the sentence that states it."""
+    """Return the text from the mark on.
+
+    For a box or "… is the answer", it starts with the mark's sentence.
+    """
     if mark.lastgroup not in ("box", "last"):
         return text[mark.end() :].replace("</answer>", "")
     opening = text[max(mark.start() - MAX_ANSWER_CHARS // 4, 0) : mark.start()]
@@ -212,18 +103,19 @@ def _said(text: str, mark: re.Match[str]) -> str:
 
 
 def _marks(lowered: str, patterns: Iterable[re.Pattern[str]]) -> Iterator[re.Match[str]]:
-    """From last to first."""
+    """Return the last few marks, from last to first."""
     marks = [mark for pattern in patterns for mark in pattern.finditer(lowered)]
     return iter(sorted(marks, key=re.Match.start, reverse=True)[:_MAX_MARKS])
 
 
 def _declares(lowered: str, mark: re.Match[str]) -> bool:
-    """Whether a mark is a deliberate format, rather than words that prose may hold too."""
+    """Return whether a mark is a deliberate format such as "Answer:", and not words that prose has too."""
     formal = mark.lastgroup is not None and mark.lastgroup != "weak"
     return formal or lowered.endswith("final ", 0, mark.start())
 
 
 def _read_mark(text: str, lowered: str, mark: re.Match[str], question: Question) -> Meaning | None:
+    """Read the answer at a mark. Return None if the mark is hypothetical, denied, or has no answer."""
     start, kind = mark.end(), mark.lastgroup
     if kind == "box":
         return _read_box(text, start, question)
@@ -270,7 +162,7 @@ def _read_box(text: str, start: int, question: Question) -> Meaning | None:
 
 
 def _read_before(text: str, question: Question) -> Meaning | None:
-    """As in "So 18 is the answer"."""
+    """Read an answer that comes before its mark, as in "So 18 is the answer"."""
     said = _NAMED_LAST.fullmatch(sentences(text)[-1])
     meaning = question.meaning(said[1]) if said else None
     return meaning if meaning and meaning.kind != "text" else None

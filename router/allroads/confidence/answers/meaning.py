@@ -1,4 +1,4 @@
-"""What a short answer means, in a form that can be compared."""
+"""Parses a short answer into a `Meaning`: a number, date, verdict, formula, list or text."""
 
 import re
 import unicodedata
@@ -15,7 +15,7 @@ from allroads.confidence.text.quantities import Quantity, whole_quantity
 
 MAX_ANSWER_CHARS = 400
 
-Kind = Literal["choice", "number", "verdict", "date", "formula", "list", "text"]
+AnswerKind = Literal["choice", "number", "verdict", "date", "formula", "list", "text"]
 
 _VERDICTS = {
     word: verdict
@@ -47,7 +47,8 @@ _WORD = re.compile(
 _MATHEMATICAL = re.compile(
     r"[\\^√π∞=<>≤≥≠±∪|]|\d[a-z]|[\d)]!|[\w)] ?[-+*/×·÷] ?[\w(-]|[\w)]\(|^-[a-z(]|\bpi\b"
 )
-# "10-12" is a range and "555-1234" a telephone number. Only a huge exponent gets this far.
+# Not subtractions or divisions: the range "10-12", the telephone number "555-1234", and a number whose
+# exponent was too large to parse.
 _NOT_ARITHMETIC = re.compile(r"\d+(?:-\d+)+|\d+(?:/\d+){2,}|-?[\d.]+[eE][-+]?\d+")
 _MEASURED = re.compile(r"(.*?[\d)}π])(°| m(?:\^.{1,3})?| [a-zA-Z]{2}[a-z /]*(?:\^.{1,3})?)")
 _THOUSANDS = re.compile(r"(?<![\d,.])[1-9]\d{0,2}(?:,\d{3})+(?!,?\d)")
@@ -63,23 +64,29 @@ _PAIRS = {"(": ")", "[": "]", '"': '"', "'": "'", "{": "}", "*": "*", "_": "_", 
 
 @dataclass(frozen=True, slots=True)
 class Meaning:
-    kind: Kind
+    """What a short answer means, in a form that can be compared."""
+
+    kind: AnswerKind
     shown: str
-    """A spelling that reads back as this meaning."""
+    """How it is shown to people. Parsing this text gives the same meaning again."""
     key: Hashable
-    """Equal keys are the same answer. Different keys may still be, as 0.5 km and 500 m are."""
+    """Answers with equal keys are the same. Those with different keys may still be, as 0.5 km and 500 m are.
+    """
     quantity: Quantity | None = None
     estimate: Fraction | complex | None = None
+    """Its numeric value, or an estimate of it. See `Formula.value`."""
     latex: str = ""
-    """What the worker is asked about, if anything."""
+    """What is sent to the symbolic worker to compare it. Empty if it is not mathematical."""
     unit: str = ""
     """The symbol after a number or a formula."""
     items: tuple["Meaning", ...] = ()
+    """The members of a list, tuple, set or interval."""
     brackets: str = ""
+    """The two brackets around the items, such as "(]", if there are any."""
 
 
 def trim(text: str) -> str:
-    """A plain text without the quotes, brackets and punctuation around it."""
+    """Remove the quotes, brackets and punctuation around a plain text."""
     if not text.isascii():
         text = _EMOJI.sub("", text).strip() or text
     for _ in range(4):
@@ -96,29 +103,29 @@ def trim(text: str) -> str:
     return text
 
 
-def unhedged(text: str) -> str:
-    """A plain text without an opening "about" or "definitely"."""
+def without_hedge(text: str) -> str:
+    """Remove an opening word such as "about" or "definitely" from a plain text."""
     hedge = _HEDGE.match(text)
     return trim(text[hedge.end() :]) if hedge else text
 
 
 def read_meaning(answer: str, *, day_first: bool = False) -> Meaning | None:
-    """None when nothing is left of the answer but punctuation."""
+    """Parse a short answer. Return None if it is nothing but punctuation."""
     if len(answer) > MAX_ANSWER_CHARS:
         text = " ".join(answer.split())
         if len(text) > MAX_ANSWER_CHARS:
             return Meaning("text", text, text)
-    # "18!" is excitement, except inside LaTeX.
+    # The "!" of "18!" is an exclamation mark, unless it stands inside LaTeX.
     answer = re.sub(r"(?<!\d)(\d+)!(?=[$}]| ?\\\))", r"(\1)!", answer) if "!" in answer else answer
     meaning = _read(trim(plain(answer)), day_first)
-    # Markup is taken off a text, but `__init__` has none.
+    # The underscores of `__init__` were removed as Markdown, but are part of the name.
     written = answer.strip(" `*\"'").rstrip(".`*\"'")
     is_dunder = meaning and meaning.kind == "text" and re.fullmatch(r"_+[a-z]+_+", written)
     return Meaning("text", written, written) if is_dunder else meaning
 
 
 def is_identifier(text: str) -> bool:
-    """Whether a text is a name for a program to read, such as `API_KEY`, `userName` or `notes.txt`."""
+    """Return whether a text is a name for a program to read, such as `API_KEY`, `userName` or `notes.txt`."""
     return " " not in text and bool(_IDENTIFIER.search(text))
 
 
@@ -132,7 +139,7 @@ def _read(text: str, day_first: bool, nested: bool = False) -> Meaning | None:
     if infinite := _INFINITE.fullmatch(lowered):
         shown = "-∞" if infinite[1] else "∞"
         return Meaning("formula", shown, ("formula", shown))
-    core = unhedged(text)
+    core = without_hedge(text)
     if any(map(str.isdigit, lowered)) and (moment := read_date(core, day_first=day_first)):
         return Meaning("date", moment, ("date", moment))
     if quantity := whole_quantity(core):
@@ -149,14 +156,15 @@ def _read(text: str, day_first: bool, nested: bool = False) -> Meaning | None:
 
 
 def of_quantity(quantity: Quantity) -> Meaning:
+    """Return the meaning of an answer that is this quantity."""
     shown, unit = str(quantity), quantity.unit.symbol if quantity.unit else ""
     latex = "" if unit == "%" else rf"\frac{{{quantity.value.numerator}}}{{{quantity.value.denominator}}}"
     return Meaning("number", shown, ("number", shown), quantity, quantity.value, latex, unit)
 
 
 def text_key(text: str) -> str:
-    """A text without the case, accents, article and punctuation that leave its meaning as it is."""
-    # Case tells Co from CO.
+    """Normalise a text by dropping case, accents, an article and punctuation, where that is safe."""
+    # In very short texts and in identifiers, case counts: Co is cobalt and CO is carbon monoxide.
     if len(text) < 3 or is_identifier(text):
         return text
     is_name, text = not text.islower(), in_figures(text).casefold()
@@ -169,7 +177,7 @@ def text_key(text: str) -> str:
 
 
 def _read_result(text: str, day_first: bool) -> Meaning | None:
-    """The right side of "x = 5" or "35/7 = 5". An equation such as "2x + y = 1" has no result."""
+    """Parse the right side of "x = 5" or "35/7 = 5". An equation such as "2x + y = 1" has no result."""
     if re.search(r"[<>≤≥]|!=|(?:[,.;:] |\b(?:because|since|and|so|as|if|when|which|where)\b).*=", text):
         return None
     exact = text.rpartition("≈")[0]
@@ -188,7 +196,7 @@ def _read_result(text: str, day_first: bool) -> Meaning | None:
 
 
 def _read_measured_formula(text: str) -> Meaning | None:
-    """A formula, which a unit may follow: "2√3 cm"."""
+    """Parse a formula that may be followed by a unit, such as "2√3 cm"."""
     measured = _MEASURED.fullmatch(text)
     one = whole_quantity(f"1 {measured[2].lstrip()}") if measured else None
     body = measured[1] if measured and one else text
@@ -219,7 +227,7 @@ def _read_formula(text: str) -> Meaning:
 
 
 def _read_list(text: str, day_first: bool) -> Meaning | None:
-    """A tuple, an interval, a set, or several values."""
+    """Parse a tuple, an interval, a set, or several values."""
     brackets = ""
     if text.startswith("\\{") and text.endswith("\\}"):
         text = f"{{{text[2:-2]}}}"
@@ -246,7 +254,7 @@ def _read_list(text: str, day_first: bool) -> Meaning | None:
         name or " ".join(_COUNTED.findall(part.lower())) for name, part in zip(names, parts, strict=True)
     ]
     if len(set(names) - {""}) > 1:
-        # Values of different things keep their places: x = 1, y = 2 is the point (1, 2).
+        # Values of different things form a tuple, ordered by name: x = 1, y = 2 is the point (1, 2).
         brackets, known = "()", tuple(known[i] for i in sorted(range(len(known)), key=names.__getitem__))
     shown = brackets[:1] + ", ".join(item.shown for item in known) + brackets[1:]
     key = (brackets, *[item.key for item in known])
@@ -254,6 +262,7 @@ def _read_list(text: str, day_first: bool) -> Meaning | None:
 
 
 def _split(text: str) -> list[str]:
+    """Split a text at each comma, "and" and "or" that is outside brackets."""
     parts, depth, start = [], 0, 0
     for mark in _COMMA.finditer(text):
         depth += (mark[0] in "([{") - (mark[0] in ")]}")

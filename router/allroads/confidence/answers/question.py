@@ -1,4 +1,4 @@
-"""What a question asks for, which decides how an answer is read and whether one is expected."""
+"""Works out what a question asks for, which decides whether a short answer is expected and how it is read."""
 
 import re
 from collections.abc import Sequence
@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from propcache.api import cached_property
 
 from allroads.confidence.answers.choices import Choices
-from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, read_meaning, trim, unhedged
+from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, read_meaning, trim, without_hedge
 from allroads.confidence.demands import Demands
 from allroads.confidence.text.dates import puts_day_first
 from allroads.confidence.text.markup import plain
@@ -53,7 +53,7 @@ _YES_NO_QUESTION = re.compile(
 )
 _YES_OR_NO = re.compile(r"yes(?<!\wyes)(?: or |/)no\b|true(?<!\wtrue)(?: or |/)false\b|est-ce que|吗")
 _ASKS = re.compile(r"\b(?:what|which|who|where|when|why|how)\b[^?]{8,300}\?")
-# 3.10 is not 3.1 in a version, nor 0042 the same PIN as 42.
+# Questions whose answer is digits to be kept as written: version 3.10 is not 3.1, and PIN 0042 is not 42.
 _IDENTIFIER = re.compile(
     r"\b(?:what|which)\b[^?.]{0,30}\b(?:version|release|code|pin|zip|id|blood pressure)\b"
 )
@@ -69,16 +69,22 @@ _LABELS = re.compile(rf"(?<![\w-])(?:{_LABEL}, ){{0,9}}{_LABEL},? or (?:not )?{_
 
 
 class Question:
+    """The question of one request. Each property is a keyword test that runs on first use."""
+
     def __init__(self, text: str, instructions: str = "") -> None:
+        """Take the user's text, and the system prompt as `instructions`."""
         self.choices = Choices(f"{instructions[-4 * _EDGE_CHARS :]}\n{text[-8 * _EDGE_CHARS :]}")
         self._instructions = instructions[: 4 * _EDGE_CHARS]
-        # What is asked stands before or after a long document, not inside it.
+        # The question comes before or after a long document, so the middle is left out.
         self.text = text if len(text) <= 2 * _EDGE_CHARS else f"{text[:_EDGE_CHARS]}\n{text[-_EDGE_CHARS:]}"
         self._meanings: dict[str, Meaning | None] = {}
 
     @classmethod
     def of(cls, turns: Sequence[str], instructions: str) -> "Question":
-        """The user's turns from the last one that asks for something, which "Continue" does not."""
+        """Build the question from the user's turns, starting at the last one that asks for something.
+
+        A follow-up such as "Continue" asks for nothing by itself, so the turns before it are included.
+        """
         if len(turns) == 1:
             return cls(turns[0], instructions)
         for start in reversed(range(len(turns))[-_MOST_FOLLOW_UPS:]):
@@ -93,6 +99,7 @@ class Question:
 
     @cached_property
     def numbers(self) -> frozenset[str]:
+        """The numbers that the question gives."""
         return numbers_in(self.text)
 
     @cached_property
@@ -101,34 +108,39 @@ class Question:
 
     @cached_property
     def wants_writing(self) -> bool:
-        """Whether it asks for a work, such as a story or a quiz, in which "the answer" may be anyone's."""
+        """Whether it asks for a piece of writing, such as a quiz, in which "the answer is" marks nothing."""
         if self.choices.options or not any(verb in self.lowered for verb in _WRITING_VERBS):
             return False
         return bool(_WRITTEN.search(self.lowered)) and not self.wants_label
 
     @cached_property
     def is_closed(self) -> bool:
+        """Whether it has a short answer: an option, a number, yes or no, or a label."""
         return bool(self.choices.options or self.wants_number or self.wants_verdict or self.wants_label)
 
     @cached_property
     def wants_prose(self) -> bool:
+        """Whether it asks for open-ended text, such as an explanation."""
         return self.wants_writing or (not self.is_closed and bool(_OPEN.search(self.lowered)))
 
     @property
     def has_sources(self) -> bool:
-        """Whether it is so long that its words and numbers are mostly those of a document."""
+        """Whether it is so long that most of its words and numbers must belong to a quoted document."""
         return len(self.text) > _EDGE_CHARS / 2
 
     @cached_property
     def asks_several(self) -> bool:
+        """Whether it ends in more than one question."""
         return not self.choices.options and bool(_SEVERAL.search(self.lowered[-_EDGE_CHARS // 10 :]))
 
     @cached_property
     def wants_label(self) -> bool:
+        """Whether it asks for a classification."""
         return bool(_CLASSIFIES.search(self.lowered) or (self.labels and _LABELS.match(self.lowered)))
 
     @cached_property
     def wants_verdict(self) -> bool:
+        """Whether it is a yes-or-no or true-or-false question."""
         return bool(_YES_NO_QUESTION.search(f"\n{self.lowered}") or _YES_OR_NO.search(self.lowered))
 
     @cached_property
@@ -137,7 +149,7 @@ class Question:
 
     @cached_property
     def wants_order(self) -> bool:
-        """Whether the places of several values may say what they mean. Those of roots or factors do not."""
+        """Whether the order of several values may matter. That of roots or factors does not."""
         return self.demands.order or not _ASKS_FOR_A_SET.search(self.lowered)
 
     @cached_property
@@ -157,37 +169,38 @@ class Question:
         return re.split(r"[.?!]\s", text[-MAX_ANSWER_CHARS:])[-1]
 
     @cached_property
-    def is_sum(self) -> bool:
-        """Whether it asks for a number that is worked out from those which it gives."""
+    def is_word_problem(self) -> bool:
+        """Whether it asks for a number that is calculated from the numbers that it gives."""
         return self.wants_number and bool(self.numbers) and not self.has_sources
 
     @cached_property
     def asks_for_a_fact(self) -> bool:
+        """Whether it has a question that starts with "what", "who", "how" or the like."""
         return bool(_ASKS.search(self.lowered))
 
     @cached_property
     def labels(self) -> list[str]:
-        """The alternatives in "Is it positive, negative or neutral?"."""
+        """The alternatives that it offers, as in "Is it positive, negative or neutral?"."""
         offered = _LABELS.findall(self.lowered) if " or " in self.lowered and not self.wants_number else []
         return [label.strip("\"'") for label in re.split(",? or |, ", offered[-1])] if offered else []
 
     @cached_property
     def fixed_answers(self) -> list[str]:
-        """The labels, where one of them is all that is asked for."""
+        """The labels, if one of them is the whole answer that is asked for."""
         return self.labels if self.wants_label or {"true", "yes"} & {*self.labels} else []
 
     def offers(self, label: str) -> bool:
-        """Whether the instructions name this word, as they do the labels of a classifier."""
+        """Return whether the system prompt has this word, as it has the labels of a classifier."""
         return " " not in label and label.strip(".*").lower() in re.split(
             r"[^\w-]+", self._instructions.lower()
         )
 
     def unscaled(self, text: str) -> str:
-        """Asked "How many dozen?", "7 dozen" is 7."""
+        """Drop "dozen" from an answer to "How many dozen?", so that "7 dozen" is 7 and not 84."""
         return re.sub(r" dozens?\b", "", text) if " dozen" in text and "many dozen" in self.lowered else text
 
     def meaning(self, answer: str) -> Meaning | None:
-        """What a short answer to this question means."""
+        """Parse a short answer to this question. An answer that matches an option becomes that option."""
         if answer not in self._meanings:
             self._meanings[answer] = self._read(answer)
         return self._meanings[answer]
@@ -197,11 +210,11 @@ class Question:
         return bool(_IDENTIFIER.search(self.lowered))
 
     def _read(self, answer: str) -> Meaning | None:
-        # As in "Q: How many? A: 18".
+        # In "Q: How many? A: 18", the "A:" stands for "answer" and is no option.
         if answer.startswith("A: ") and self.wants_number and not self.choices.options:
             answer = answer[3:]
         text = trim(plain(answer[:MAX_ANSWER_CHARS]))
-        if len(answer) <= MAX_ANSWER_CHARS and (lettered := self.choices.by_letter(unhedged(text))):
+        if len(answer) <= MAX_ANSWER_CHARS and (lettered := self.choices.by_letter(without_hedge(text))):
             return lettered
         code = text if len(answer) <= _MAX_CODE_CHARS else trim(plain(answer[:_MAX_CODE_CHARS]))
         if _DIGIT_CODE.fullmatch(code) and self._wants_identifier:

@@ -1,20 +1,16 @@
-"""The answers of one request: found, compared and grouped.
-
-Where in a reply its final answer is.
-"""
+"""Finds the final answer of each reply to a question, and groups the answers that mean the same."""
 
 import re
-from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from allroads.confidence.answers.marked import FoundAnswer, corrected, find_marked, read_statement
+from allroads.confidence.answers.found import FoundAnswer, corrected, read_statement
+from allroads.confidence.answers.marked import find_marked
 from allroads.confidence.answers.meaning import Meaning
 from allroads.confidence.answers.question import Question
 from allroads.confidence.answers.symbolic import MIN_SECONDS, WORKER
-from allroads.confidence.answers.unmarked import CALCULATION, find_unmarked
+from allroads.confidence.answers.unmarked import find_unmarked
 from allroads.confidence.text.formulas import far_apart
-from allroads.confidence.text.numbers import numbers_in
 from allroads.confidence.text.sentences import sentences
 from allroads.confidence.text.wrapping import json_fields
 from allroads.errors import InputError
@@ -24,13 +20,14 @@ _NEXT_QUESTION = re.compile(
     r" ?\d{0,3}\**[:：]"
     r"|The following are multiple)"
 )
-_NUMBERED = re.compile(r"^\W*(?:step \d+|\d+\.$)", re.IGNORECASE)
 _MAX_PARTS = 4
+_SYMBOLIC_SECONDS = 1.0
+_PATTERN_SECONDS = 0.1
 _SHORT_FIELD_CHARS = 40
 
 
 def find_answer(text: str, question: Question) -> FoundAnswer | None:
-    """The answer of a reply without its thinking and its code."""
+    """Find the final answer in a reply, from which thinking and code have been removed."""
     # A model may go on to invent the next question, but it may also begin by repeating this one.
     parts = _NEXT_QUESTION.split(text, _MAX_PARTS)
     for part in parts:
@@ -38,14 +35,17 @@ def find_answer(text: str, question: Question) -> FoundAnswer | None:
         found = _in_field(fields["answer"], part, question) if "answer" in fields else None
         if found := found or find_marked(part, question):
             return found
-        if "answer" not in fields and (found := _unmarked(fields.get("reasoning", part.strip()), question)):
+        if "answer" not in fields and (
+            found := find_unmarked(fields.get("reasoning", part.strip()), question)
+        ):
             return found
     return None
 
 
 def _in_field(field: str, text: str, question: Question) -> FoundAnswer | None:
+    """Find the answer in the "answer" field of a JSON reply, or a correction of it after the JSON."""
     is_worked = len(field) > _SHORT_FIELD_CHARS and len(sentences(field)) > 1
-    found = (find_marked(field, question) or _unmarked(field, question)) if is_worked else None
+    found = (find_marked(field, question) or find_unmarked(field, question)) if is_worked else None
     if not found and not (question.wants_prose and len(field) > _SHORT_FIELD_CHARS):
         found = FoundAnswer(meaning, field) if (meaning := read_statement(field, question)) else None
     if not found:
@@ -59,30 +59,8 @@ def _in_field(field: str, text: str, question: Question) -> FoundAnswer | None:
     return corrected(found._replace(said=f"{found.said}\n{after[1:]}"), question)
 
 
-def _unmarked(text: str, question: Question) -> FoundAnswer | None:
-    if not (meaning := find_unmarked(text, question)):
-        return None
-    result = numbers_in(meaning.shown)
-    # What comes before a result is working only if there is a sum in it, or the result is not a given one.
-    if CALCULATION.search(text) or (
-        question.numbers and not question.has_sources and not result <= question.numbers
-    ):
-        stating = [sentence for sentence in sentences(text) if result & numbers_in(sentence)]
-        start = text.rfind(stating[-1]) if stating else 0
-        counts = Counter(
-            value for sentence in sentences(text) for value in numbers_in(_NUMBERED.sub("", sentence))
-        )
-        unused = {value for value in numbers_in(text[:start]) if counts[value] == 1} - question.numbers
-        return FoundAnswer(meaning, text[start:], is_marked=False, unused=frozenset(unused))
-    return FoundAnswer(meaning, text, is_marked=False)
-
-
-_SYMBOLIC_SECONDS = 1.0
-_PATTERN_SECONDS = 0.1
-
-
 def compile_pattern(pattern: str) -> Any:
-    """A route's own answer pattern, compiled by a library that can time out."""
+    """Compile a route's `answer_pattern` with the `regex` library, whose searches can time out."""
     import regex
 
     try:
@@ -92,18 +70,21 @@ def compile_pattern(pattern: str) -> Any:
 
 
 class AnswerReader:
-    """Reads the replies to one question. It has one second of symbolic comparison to spend on them all."""
+    """Finds and compares the answers to one question.
+
+    All its symbolic comparisons together may take one second.
+    """
 
     def __init__(self, question: Question, pattern: str | None = None) -> None:
         self.unfinished = 0
-        """How many comparisons got no verdict. Their answers were kept apart, but may be the same."""
+        """How many comparisons ran out of time. Their answers count as different, but may be the same."""
         self._question = question
         self._pattern = compile_pattern(pattern) if pattern else None
         self._seconds_left = _SYMBOLIC_SECONDS
         self._verdicts: dict[tuple[str, str], bool] = {}
 
     def find(self, text: str) -> FoundAnswer | None:
-        """None for prose, and for a reply that reaches no answer. A pattern may raise `TimeoutError`."""
+        """Return a reply's answer, or None if it has none. A route's own pattern may raise `TimeoutError`."""
         if not self._pattern:
             return find_answer(text, self._question)
         for match in reversed(list(self._pattern.finditer(text, timeout=_PATTERN_SECONDS, concurrent=True))):
@@ -112,7 +93,7 @@ class AnswerReader:
         return None
 
     def group(self, answers: Sequence[Meaning]) -> list[list[int]]:
-        """The indexes of the answers that mean the same, by first appearance."""
+        """Group the indexes of the answers that mean the same, in order of first appearance."""
         spellings: dict[Hashable, tuple[Meaning, list[int]]] = {}
         for index, meaning in enumerate(answers):
             spellings.setdefault(meaning.key, (meaning, []))[1].append(index)
@@ -129,6 +110,7 @@ class AnswerReader:
         return sorted(sorted(indexes) for _, indexes in groups)
 
     def _fits(self, meaning: Meaning, members: list[Meaning]) -> bool:
+        """Return whether an answer may join a group with these members."""
         if not meaning.quantity or not all(member.quantity for member in members):
             numbers = [member for member in members if member.quantity and meaning.quantity]
             return all(self.same(meaning, member) for member in (members[0], *numbers))
@@ -139,6 +121,7 @@ class AnswerReader:
         return any(self.same(meaning, member) for member in members)
 
     def same(self, a: Meaning, b: Meaning) -> bool:
+        """Return whether two answers mean the same. The symbolic worker is asked only as a last resort."""
         if a.key == b.key:
             return True
         if a.quantity and b.quantity:
@@ -147,7 +130,7 @@ class AnswerReader:
             return a.quantity.matches(b.quantity, percent_asked=self._question.wants_percent)
         if a.items and b.items:
             return self._same_items(a, b)
-        # An interval can equal an inequality, and nothing else that is not a list.
+        # A list can only equal another list, except that an interval can equal an inequality.
         if (a.items or b.items) and not any(sign in a.latex + b.latex for sign in "<>≤≥"):
             return False
         if not a.latex or not b.latex or (a.unit and b.unit and a.unit != b.unit):
@@ -173,7 +156,8 @@ class AnswerReader:
 
     def _ask_worker(self, a: str, b: str) -> bool:
         if (a, b) not in self._verdicts and self._seconds_left > MIN_SECONDS:
-            # Only the worker's time on this pair is charged, or other requests would decide the result.
+            # Time spent waiting for the worker is not charged, or the load from other requests would change
+            # this request's result.
             verdict, seconds = WORKER.equal(a, b, self._seconds_left)
             self._seconds_left -= seconds
             if verdict is not None:
@@ -183,5 +167,6 @@ class AnswerReader:
 
 
 def _precedence(spelling: tuple[Meaning, list[int]]) -> tuple[bool, int, str]:
+    """Sort answers with a unit first, and then the more frequent ones."""
     meaning, indexes = spelling
     return not meaning.unit, -len(indexes), meaning.shown

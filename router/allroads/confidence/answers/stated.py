@@ -1,4 +1,7 @@
-"""The answer inside one sentence, such as "So she has 18 apples left."."""
+"""Picks the answer out of one sentence, such as "So she has 18 apples left".
+
+There is one function for each sort of answer: a value, a label, a name and a verdict.
+"""
 
 import re
 
@@ -14,6 +17,7 @@ JUDGEMENT = re.compile(
     r"(?i)\A(?:(?:so|therefore|thus|hence),? )?(?:that|this|it|the (?:statement|claim))"
     r" is (not )?(?:true|correct|(false|incorrect))\b"
 )
+"""Matches an opening such as "That is not true". Group 1 is the "not", and group 2 a word for "false"."""
 _NUMBER_START = re.compile(r"(?<![a-zA-Z\d.^_{/\\])(?:(?<![\d)] )-)?(?:[$€£¥₹] ?-?)?(?:\.?\d|\\frac\{)")
 _PRONOUN = re.compile(r"(?<!\bis )\b(?:one|first|second)\b", re.IGNORECASE)
 _PART_OF_FORMULA = re.compile(r"[a-zA-Z^√π(\\]|[.:]\d| ?[-+*/×·÷^] ?[\d($\\a-z](?![a-z])| (?:\\sqrt|π|√)")
@@ -44,14 +48,14 @@ _MAX_NAME_WORDS = 4
 
 
 def claim_of(text: str) -> str:
-    """A plain sentence without the reason or remark that follows its claim."""
+    """Cut off the reason or remark that follows the main claim of a plain sentence."""
     opening = _OPENING_CLAUSE.match(text)
     reason = _REASON.search(text, opening.end() if opening else 0)
     return text[: reason.start()] if reason else text
 
 
 def stated_value(sentence: str, question: Question) -> Meaning | None:
-    """The number, date or formula that a sentence arrives at."""
+    """Return the number, date or formula that a sentence arrives at."""
     if len(sentence) > MAX_ANSWER_CHARS:
         return None
     for bold in _BOLD.findall(sentence)[-1:]:
@@ -83,7 +87,8 @@ def _value(text: str, question: Question) -> Meaning | None:
         return None
     if equals and not found[0][0].strip("≈ "):
         return question.meaning(str(found[0][1]))
-    # A sentence repeats numbers from the question around the one that it found.
+    # A sentence often repeats numbers from the question. Prefer a new number, then one after "is" or "=",
+    # then the last.
     ranked = [
         (not numbers_in(str(quantity)) <= question.numbers, bool(_LINK.search(before[-20:])), index)
         for index, (before, quantity) in enumerate(found)
@@ -95,7 +100,7 @@ def _value(text: str, question: Question) -> Meaning | None:
 
 
 def _quantities(text: str) -> list[tuple[str, Quantity]]:
-    """Each quantity in a text, with what stands before it."""
+    """Return each quantity that may be a result, with the text before it."""
     found = []
     position = 0
     while start := _NUMBER_START.search(text, position):
@@ -108,7 +113,7 @@ def _quantities(text: str) -> list[tuple[str, Quantity]]:
 
 
 def stated_label(sentence: str, question: Question) -> Meaning | None:
-    """The one option or label, of those that the question offers, that a sentence settles on."""
+    """Return the one option or label from the question that a sentence chooses."""
     text = plain(sentence[:MAX_ANSWER_CHARS])
     if question.choices.options:
         denied = REJECTION.search(text.rpartition(" but ")[2])
@@ -123,7 +128,7 @@ def stated_label(sentence: str, question: Question) -> Meaning | None:
 
 
 def stated_name(sentence: str, question: Question) -> Meaning | None:
-    """What is left of a sentence without the question's own words: "The capital of France is Paris"."""
+    """Return the name that a sentence adds to the question's words: "The capital of France is Paris"."""
     text = claim_of(plain(sentence[:MAX_ANSWER_CHARS])).rstrip(".!")
     asked = {_stem(word) for word in _WORDS.findall(question.lowered)} - ANSWER_FILLER
     if REJECTION.search(text):
@@ -135,12 +140,14 @@ def stated_name(sentence: str, question: Question) -> Meaning | None:
 
 
 def _new_words(clause: str, asked: set[str]) -> str:
+    """Return the short run of words in a clause that the question lacks, or "" if there is no such run."""
     words = list(_WORDS.finditer(clause))
     stems = [_stem(word[0]) for word in words]
     new = [index for index, stem in enumerate(stems) if stem not in asked and stem not in ANSWER_FILLER]
     if not new or (asked.isdisjoint(stems) and stems[0] not in ("it", "that")):
         return ""
-    # A verb before "by" or "in" is the question's own in another form: "was written by".
+    # A verb before "by" or "in" is usually the question's verb in another form: "wrote" becomes "was written
+    # by".
     if len(new) > 1 and stems[new[0] + 1] in ("by", "in", "on", "at") and words[new[0]][0].islower():
         del new[0]
     first, last = new[0], new[-1]
@@ -153,7 +160,7 @@ def _new_words(clause: str, asked: set[str]) -> str:
 
 
 def stated_verdict(sentence: str, question: Question) -> Meaning | None:
-    """Yes or no, from a sentence that only affirms or denies the question: "So 15 is not prime"."""
+    """Return yes or no for a sentence that only affirms or denies the question: "So 15 is not prime"."""
     text = claim_of(plain(sentence[:MAX_ANSWER_CHARS]))
     if judged := JUDGEMENT.match(text):
         return question.meaning("true" if bool(judged[1]) == bool(judged[2]) else "false")

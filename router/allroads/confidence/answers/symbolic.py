@@ -1,4 +1,7 @@
-"""The process in which math-verify compares formulas, and which is killed when it takes too long."""
+"""Runs math-verify in a separate process, to decide whether two formulas are equal.
+
+Symbolic comparison can take unbounded time and memory, and only a process can be killed when it does.
+"""
 
 import atexit
 import json
@@ -16,8 +19,8 @@ from allroads.confidence.work_limit import stop_if_abandoned
 _START_SECONDS = 30.0
 _RETRY_SECONDS = 60.0
 MIN_SECONDS = 0.02
-# Each holds a scoring thread, which requests with no formulas need too.
-_MOST_WAITING = 12
+# Each waiting comparison blocks a scoring thread, and requests with no formulas need those threads too.
+_MAX_WAITING = 12
 _VERDICTS = {b"equal": True, b"apart": False}
 _SCRIPT = Path(__file__).with_name("symbolic_worker.py")
 # The worker reads model text, so it is given none of the proxy's keys.
@@ -25,6 +28,8 @@ _INHERITED = ("PATH", "HOME", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_
 
 
 class _Process:
+    """One running worker process, with a thread that queues the lines it prints."""
+
     def __init__(self, command: list[str]) -> None:
         self.popen = subprocess.Popen(
             command,
@@ -46,7 +51,7 @@ class _Process:
         self.lines.put(b"")
 
     def reply(self, seconds: float) -> bytes:
-        """The next line; empty if the process has died or is late."""
+        """Return the next line, or an empty one if the process has died or is late."""
         try:
             return self.lines.get(timeout=seconds)
         except Empty:
@@ -67,8 +72,8 @@ class _Process:
         self.popen.stdin.close()
 
 
-class Worker:
-    """Starts when first needed, and takes one comparison at a time from any thread."""
+class SymbolicWorker:
+    """The handle on the worker process. It starts when first needed, and compares one pair at a time."""
 
     def __init__(self, command: list[str] | None = None) -> None:
         self._command = command or [sys.executable, "-P", str(_SCRIPT)]
@@ -77,11 +82,11 @@ class Worker:
     def _reset(self) -> None:
         self._process: _Process | None = None
         self._starting, self._busy = threading.Lock(), threading.Lock()
-        self._places = threading.Semaphore(_MOST_WAITING)
+        self._waiting = threading.Semaphore(_MAX_WAITING)
         self._retry_at = 0.0
 
     def start(self) -> bool:
-        """Wait until the worker is ready. False if it cannot start, which is not tried again for a while."""
+        """Wait until the worker is ready. Return False if it cannot start, and do not retry for a minute."""
         with self._starting:
             if self._process and self._process.popen.poll() is not None:
                 self.stop()
@@ -97,8 +102,11 @@ class Worker:
             return self._process is not None
 
     def equal(self, a: str, b: str, seconds: float) -> tuple[bool | None, float]:
-        """Whether two LaTeX formulas are equal, None if unknown, and how many of these seconds it took."""
-        if not self._places.acquire(blocking=False):
+        """Compare two LaTeX formulas within `seconds`.
+
+        Return the verdict, None if unknown, and the time used.
+        """
+        if not self._waiting.acquire(blocking=False):
             return None, 0
         try:
             with self._busy:
@@ -111,7 +119,7 @@ class Worker:
                     self.stop()
                 return _VERDICTS.get(reply), time.monotonic() - started
         finally:
-            self._places.release()
+            self._waiting.release()
 
     def stop(self) -> None:
         process, self._process = self._process, None
@@ -119,12 +127,15 @@ class Worker:
             process.kill()
 
 
-WORKER = Worker()
+WORKER = SymbolicWorker()
 atexit.register(WORKER.stop)
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=WORKER._reset)
 
 
 def warm_up() -> bool:
-    """Start the worker unless it runs, which blocks for a second or two. False if it cannot start."""
+    """Start the worker now, if it is not running.
+
+    This blocks for a second or two. Return False on failure.
+    """
     return WORKER.start()

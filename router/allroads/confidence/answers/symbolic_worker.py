@@ -1,6 +1,6 @@
-"""The worker's program: a line of JSON in, "equal", "apart" or "late" out. It ends when its input closes.
+"""The program of the symbolic worker process. It is run as a file, and imports nothing from allroads.
 
-It is run as a file, and imports nothing of allroads.
+For each line of JSON on its input, it prints "equal", "apart" or "late". It exits when its input closes.
 """
 
 import contextlib
@@ -36,7 +36,7 @@ _WARM_UP = (
 
 
 class _OutOfTime(BaseException):
-    """Not an Exception, since math-verify swallows those."""
+    """Raised by the alarm. It is not an `Exception`, since math-verify catches those."""
 
 
 def _refuse(*_: object, **__: object) -> NoReturn:
@@ -68,7 +68,7 @@ def _parse(latex: str) -> Any:
 
 
 def _differ(a: Any, b: Any) -> bool:
-    """Whether two formulas differ in value, even by less than math-verify can see."""
+    """Return whether two formulas differ in value, even by less than math-verify's tolerance."""
     if isinstance(a, sympy.MatrixBase) and isinstance(b, sympy.MatrixBase):
         return any(map(_differ, a, b))
     if isinstance(a, sympy.Expr) and isinstance(b, sympy.Expr):
@@ -83,11 +83,12 @@ def _differ(a: Any, b: Any) -> bool:
             return bool(gap.evalf(_DIGITS, maxn=1000, strict=True).is_zero is False)
         except sympy.core.evalf.PrecisionExhausted:
             return False
-    # Inside a set or a relation nothing pairs the parts, so tiny or long constants must be the same.
-    return _delicate(a) != _delicate(b)
+    # The parts of a set or a relation cannot be paired up and subtracted, so compare their constants.
+    return _sensitive_constants(a) != _sensitive_constants(b)
 
 
-def _delicate(formula: Any) -> set[str]:
+def _sensitive_constants(formula: Any) -> set[str]:
+    """Return the constants that are too tiny or too long for math-verify to distinguish."""
     parts = sympy.preorder_traversal(formula.doit())
     constants = [
         abs(part) for part in parts if isinstance(part, sympy.Expr) and part.is_number and part.is_finite
@@ -100,6 +101,7 @@ def _delicate(formula: Any) -> set[str]:
 
 
 def equal(first: str, second: str) -> bool:
+    """Return whether two LaTeX formulas are equal, in both directions of math-verify's comparison."""
     a, b = _parse(first), _parse(second)
     # math-verify would take "2x + y = 1" for 1, in one direction only.
     mixed = isinstance(a, sympy.Set) != isinstance(b, sympy.Set)

@@ -1,7 +1,12 @@
-"""Answers that nothing marks as such. Prose must give none, which is how it is recognised."""
+"""Finds an answer that the reply does not mark as such.
+
+A reply in which no answer is found is compared as prose. So these rules must find nothing in ordinary prose.
+"""
 
 import re
+from collections import Counter
 
+from allroads.confidence.answers.found import FoundAnswer
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
 from allroads.confidence.answers.question import Question
 from allroads.confidence.answers.stated import stated_label, stated_name, stated_value, stated_verdict
@@ -29,12 +34,13 @@ _CONCLUDES = re.compile(
     r"|por lo tanto|entonces|donc|daher|portanto|quindi|итак|значит)\b|所以|因此|したがって|∴",
     re.IGNORECASE,
 )
-CALCULATION = re.compile(r"= ?\\?[-$]{0,2}\d")
+_CALCULATION = re.compile(r"= ?\\?[-$]{0,2}\d")
 _RESULT_AT_END = re.compile(r"= -?\$?[\d,.]+[a-z /%]*$")
 _UNFINISHED = re.compile(r"(?:[?:,=+*/(-]|\.\.\.|\b(?:the|of|is|and|to|by|we))(?<!\*\*)$")
 _OPTION_LABEL = re.compile(r"(?:^|[\n(*]|\. )([A-J]|[a-j](?=\)))[).:]")
 _NUMBERED_CHOICE = re.compile(r"^\W{0,3}\d+\W{1,5}[A-J]\b(?! [a-z])", re.MULTILINE)
 _LIST_ITEM = re.compile(r"^\W{0,4}(?:(?i:step) \d+\W{1,4}|\d+[.)] )")
+_NUMBERED = re.compile(r"^\W*(?:step \d+|\d+\.$)", re.IGNORECASE)
 _CODE = re.compile(r"[;{}]$|\w\.\w+\(|^(?:def|import|return|print|SELECT|#include)\b|://")
 _VERB = re.compile(
     r"\b(?:is|are|was|were|has|have|it's|will|can|need|depends|am)\b|n't\b|[.!] \w{2,} \w", re.IGNORECASE
@@ -46,7 +52,28 @@ _ASKS_FACT = re.compile(
 _ASKS_WHEN = re.compile(r"\b(?:when (?:did|was|is|will|does)|what (?:is the |was the )?(?:date|time))\b")
 
 
-def find_unmarked(text: str, question: Question) -> Meaning | None:
+def find_unmarked(text: str, question: Question) -> FoundAnswer | None:
+    """Return a reply's answer, with the part of the reply that is not working."""
+    if not (meaning := _find(text, question)):
+        return None
+    result = numbers_in(meaning.shown)
+    # The text before the result counts as working only if it has a calculation, or if the result is a number
+    # that the question did not give.
+    if _CALCULATION.search(text) or (
+        question.numbers and not question.has_sources and not result <= question.numbers
+    ):
+        stating = [sentence for sentence in sentences(text) if result & numbers_in(sentence)]
+        start = text.rfind(stating[-1]) if stating else 0
+        counts = Counter(
+            value for sentence in sentences(text) for value in numbers_in(_NUMBERED.sub("", sentence))
+        )
+        unused = {value for value in numbers_in(text[:start]) if counts[value] == 1} - question.numbers
+        return FoundAnswer(meaning, text[start:], is_marked=False, unused=frozenset(unused))
+    return FoundAnswer(meaning, text, is_marked=False)
+
+
+def _find(text: str, question: Question) -> Meaning | None:
+    """Try in turn a reply that is only an answer, an answer on its first or last line, and a conclusion."""
     if not text or (question.wants_prose and not question.offers(text)):
         return None
     if len(_NUMBERED_CHOICE.findall(text)) > 1:
@@ -70,8 +97,10 @@ def find_unmarked(text: str, question: Question) -> Meaning | None:
         verdict = stated_verdict(last, question) or stated_verdict(first, question)
         if verdict or not _ASKS_FACT.search(question.lowered):
             return verdict
-    worked = bool(CALCULATION.search(text))
-    if question.is_sum or (worked and (question.wants_number or question.numbers or _CONCLUDES.match(last))):
+    worked = bool(_CALCULATION.search(text))
+    if question.is_word_problem or (
+        worked and (question.wants_number or question.numbers or _CONCLUDES.match(last))
+    ):
         value = _conclusion(last, closing, question)
         return value if value and (value.kind == "choice" or not question.choices.options) else None
     if question.choices.options:
@@ -81,26 +110,29 @@ def find_unmarked(text: str, question: Question) -> Meaning | None:
     return stated_value(last, question) if question.wants_number and _CONCLUDES.match(last) else None
 
 
-def _surveys(text: str) -> bool:
-    """Whether a reply goes through the options, so that the one it starts with is not its answer."""
+def _goes_through_options(text: str) -> bool:
+    """Return whether a reply discusses several options, so that the first is not its answer."""
     return len(set(_OPTION_LABEL.findall(text))) > 1
 
 
 def _is_cut(text: str) -> bool:
-    """Whether a long reply stops in the middle of a line of prose."""
+    """Return whether a long reply stops in the middle of a line of prose."""
     line = text.rpartition("\n")[2]
     return len(line) > 60 and not line.endswith(tuple(".!。$])*")) and not _RESULT_AT_END.search(line[-40:])
 
 
 def _bare(text: str, question: Question) -> Meaning | None:
-    """A reply that is nothing but an answer."""
+    """Read a reply that is nothing but an answer."""
     if "\n" in text or len(text) > MAX_ANSWER_CHARS or text.endswith(("?", ":")):
         return None
     meaning = question.meaning(text)
     if not meaning or meaning.kind != "text":
         return (
             None
-            if meaning and meaning.kind == "choice" and "," not in meaning.shown and _surveys(text)
+            if meaning
+            and meaning.kind == "choice"
+            and "," not in meaning.shown
+            and _goes_through_options(text)
             else meaning
         )
     label = meaning.shown
@@ -116,16 +148,16 @@ def _bare(text: str, question: Question) -> Meaning | None:
 
 
 def _leading(text: str, first: str, question: Question) -> Meaning | None:
-    """An answer given first, or alone on the last line, and explained in the rest."""
+    """Read an answer that comes first, or alone on the last line, and that the rest explains."""
     lines = text.splitlines()
     offered = question.choices.options or question.labels or question.wants_verdict or question.wants_number
     for part in (lines[-1], lines[0], first) if offered else ():
         meaning = question.meaning(part) if len(part) < 80 else None
         if not meaning:
             continue
-        if meaning.kind == "choice" and (len(part) < 8 or not _surveys(text)):
+        if meaning.kind == "choice" and (len(part) < 8 or not _goes_through_options(text)):
             return meaning
-        alone = part is lines[-1] or not CALCULATION.search(text)
+        alone = part is lines[-1] or not _CALCULATION.search(text)
         if meaning.kind == "number" and alone and len(part.split()) < 3 and not text.startswith("1. "):
             return meaning
         if meaning.shown.lower() in question.labels:
@@ -143,7 +175,7 @@ def _leading(text: str, first: str, question: Question) -> Meaning | None:
 
 
 def _conclusion(last: str, closing: list[str], question: Question) -> Meaning | None:
-    """The result of some working: in the last sentence, or in a conclusion that a remark follows."""
+    """Read the result of some working, from the last sentence or from a conclusion just before it."""
     if value := stated_value(last, question):
         only_repeats = numbers_in(last) <= question.numbers and not _CONCLUDES.match(last) and "=" not in last
         answer_came_first = only_repeats and 1 < len(closing) <= _MAX_FACT_SENTENCES
@@ -156,7 +188,7 @@ def _conclusion(last: str, closing: list[str], question: Question) -> Meaning | 
 
 
 def _fact(sentence: str, question: Question) -> Meaning | None:
-    """The answer in the main sentence of a short reply."""
+    """Read the answer in the main sentence of a short reply."""
     if _CHAT.match(sentence) and not re.match(r"I (?:think|believe)", sentence):
         return None
     if question.wants_number or _ASKS_WHEN.search(question.lowered):

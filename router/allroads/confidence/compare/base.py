@@ -1,7 +1,4 @@
-"""What a comparer is. Each kind of reply has one.
-
-A reply as its client would get it, cut into its fenced blocks and the text around them.
-"""
+"""The interface of a comparer: `ParsedReply` goes in, and a `Reading` comes out that can be compared."""
 
 import re
 from abc import ABC, abstractmethod
@@ -15,7 +12,9 @@ _FENCE = re.compile(r"(`{3,9})[ \t]{0,4}(?:([\w+#.-]{1,20})[^\n`]{0,80}(?=\r?\n)
 _NOT_CODE = frozenset(("text", "txt", "plaintext", "markdown", "md", "latex", "math", "output"))
 
 
-class Block(NamedTuple):
+class FencedBlock(NamedTuple):
+    """The text between two Markdown fences, and the language that the fence names."""
+
     language: str
     body: str
 
@@ -25,19 +24,21 @@ class Block(NamedTuple):
 
 
 class ParsedReply:
+    """A reply as its client would get it, split into `blocks` of code and the text `outside` them."""
+
     def __init__(self, text: str, calls: tuple[ToolCall, ...] = ()) -> None:
         self.text = text
         self.calls = calls
         self.blocks, self.outside = _cut(text) if "```" in text else ([], text.strip())
 
 
-def _cut(text: str) -> tuple[list[Block], str]:
-    """The blocks of code, and what is outside them."""
+def _cut(text: str) -> tuple[list[FencedBlock], str]:
+    """Split a text into its blocks of code and the rest. A fenced block of plain text joins the rest."""
     blocks, outside, position = [], [], 0
     while opening := _FENCE.search(text, position):
         end = text.find(opening[1], opening.end())
         body = text[opening.end() : end if end >= 0 else None].strip("\r\n").rstrip()
-        block = Block((opening[2] or "").lower(), body)
+        block = FencedBlock((opening[2] or "").lower(), body)
         outside += [text[position : opening.start()], body * block.is_text]
         blocks += [block] * (bool(body) and not block.is_text)
         position = end + len(opening[1]) if end >= 0 else len(text)
@@ -48,31 +49,34 @@ Value = TypeVar("Value")
 Parts = list[tuple[Hashable, str]]
 
 
-class BrokenError(Exception):
-    """A reply of this kind that no client could use, and which therefore has no answer."""
+class BrokenReplyError(Exception):
+    """The reply is of this comparer's kind, but no client could use it. It has no answer."""
 
 
-class FormError(BrokenError):
-    """It breaks what the request itself demands, and must not be served even as a last resort."""
+class FormError(BrokenReplyError):
+    """The reply breaks a format that the request demands. It must not be served, even as a last resort."""
 
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Reading(Generic[Value]):
+    """What a comparer has read in one reply. Two readings are equal only if they are the same object."""
+
     kind: Kind
     answer: str
-    """For people."""
+    """The answer as it is shown to people."""
     value: Value
-    """What its comparer compares."""
+    """The answer as its comparer compares it."""
     parts: Sequence[tuple[Hashable, str]] = ()
-    """Clauses, statements or fields: what each one is, and its text. They become steps of the graph."""
+    """Its clauses, statements or fields, each as a key and a text. They become steps of the reasoning graph.
+    """
     working: str = ""
-    """The reasoning before those parts, or else the whole text."""
+    """The reasoning that comes before those parts, or else the whole text."""
     remarks: str = ""
     """Text beside the answer, such as an explanation of code."""
     set_aside: str = ""
-    """Text that need not be the same in two replies that agree, but may not contradict."""
+    """Text that may differ between two replies that agree, as long as it does not contradict."""
     in_full: str = ""
-    """The answer with all that is said of it, for telling it from one that is spelled the same."""
+    """The answer with the words around it. It is shown when two different answers would look the same."""
 
     @property
     def length(self) -> int:
@@ -84,40 +88,44 @@ AnyReading = Reading[Any]
 
 
 class Comparer(ABC, Generic[Value]):
-    """One instance serves one request."""
+    """Reads and compares replies of one kind. An instance serves one request, and may cache what it reads."""
 
     kind: ClassVar[Kind]
 
     @abstractmethod
     def read(self, reply: ParsedReply) -> Reading[Value] | None:
-        """None for a reply of another kind. Raises `BrokenError`, or `TimeoutError` if it cannot tell."""
+        """Read a reply, or return None if it is of another kind.
+
+        Raises `BrokenReplyError` if it is unusable, and `TimeoutError` if checking it takes too long.
+        """
 
     @abstractmethod
     def difference(self, a: Value, b: Value) -> str | None:
-        """None if they agree. Otherwise the name of a field that differs, or "" where there are no fields."""
+        """Return None if they agree. Otherwise return the name of a field that differs, or ""."""
 
     @abstractmethod
     def similarity(self, a: Value, b: Value) -> float:
-        """How far `b` bears out `a`, from 0 to 1, where they do not agree."""
+        """Return how much of `a` is supported by `b`, from 0 to 1. Only used where they do not agree."""
 
     def grounding(self, value: Value) -> float | None:
-        """How far the request bears it out, from 0 to 1. None where the request holds no sources."""
+        """Return how much of a value the request's sources support, from 0 to 1. None without sources."""
         return None
 
     def shortlists(self, values: Sequence[Value]) -> Iterable[list[int]]:
-        """The indexes of those that may agree, which spares comparing every pair."""
+        """Group the indexes of the values that may agree, so that not every pair has to be compared."""
         return [list(range(len(values)))]
 
 
 @dataclass(frozen=True, slots=True)
 class Structure:
-    """A query or a program, without what leaves its meaning as it is."""
+    """A query or a program in normal form, without the details that do not affect its meaning."""
 
     key: Hashable
+    """Programs can agree only if their keys are equal."""
     features: frozenset[Hashable]
-    """Its pieces, large and small."""
+    """Its pieces, large and small, whose overlap measures how similar two programs are."""
     details: Mapping[str, str] = field(default_factory=dict)
-    """What may be left unsaid, such as a type, but must not be said differently."""
+    """Facts that a program may leave out, such as a type. If both programs give one, it must be the same."""
 
     def matches(self, other: "Structure") -> bool:
         details = self.details.items()
@@ -125,5 +133,6 @@ class Structure:
 
 
 def jaccard(a: frozenset[Hashable], b: frozenset[Hashable]) -> float:
+    """Return the size of the intersection divided by that of the union, or 0 if they share nothing."""
     shared = len(a & b)
     return shared and shared / (len(a) + len(b) - shared)

@@ -1,4 +1,4 @@
-"""The replies to one request: each read as the kind that it is, then grouped, and graded for support."""
+"""Compares the replies to one request: reads each, groups those that agree, and measures their support."""
 
 from collections import Counter
 from collections.abc import Sequence
@@ -7,7 +7,7 @@ from statistics import fmean
 
 from allroads.confidence.compare.base import (
     AnyReading,
-    BrokenError,
+    BrokenReplyError,
     FormError,
     ParsedReply,
 )
@@ -15,27 +15,28 @@ from allroads.confidence.compare.claims.agreement import contradict
 from allroads.confidence.compare.claims.terms import Claims, citations
 from allroads.confidence.compare.kinds import Comparers
 from allroads.confidence.compare.kinds.field_roles import is_answer
-from allroads.confidence.compare.kinds.values import spell
+from allroads.confidence.compare.kinds.values import canonical_json
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind, Sample, stated_calls
 from allroads.confidence.text.wrapping import split_thinking
 from allroads.confidence.work_limit import WorkLimit, WorkLimitError, stop_if_abandoned
 
-_TEXT = {Kind.SHORT_ANSWER, Kind.PROSE}
-_NEARLY = 0.9
-"""The most support that a reply gets from one that it does not agree with."""
+_TEXT_KINDS = {Kind.SHORT_ANSWER, Kind.PROSE}
+_MAX_PARTIAL_SUPPORT = 0.9
+"""The most support that a reply can get from one that it does not agree with."""
 _GROUNDING_SHARE = 0.5
-_MOST_PEERS = 16
+_MAX_PEERS = 16
 
 
 class Comparison:
-    """What it has read and compared is kept from wave to wave."""
+    """Compares the replies to one request. Results are cached, so later samples cost only their own work."""
 
     def __init__(
-        self, asked: RequestView, pattern: str | None = None, json_fields: Sequence[str] = ()
+        self, request: RequestView, pattern: str | None = None, json_fields: Sequence[str] = ()
     ) -> None:
-        self._asked = asked
-        self._comparers = Comparers(asked, pattern, json_fields)
+        """`pattern` and `json_fields` are the route's `answer_pattern` and `json_fields` settings."""
+        self._request = request
+        self._comparers = Comparers(request, pattern, json_fields)
         self._short, self._prose = self._comparers.short, self._comparers.prose
         self._readings: dict[object, AnyReading | None] = {}
         self._differences: dict[tuple[AnyReading, AnyReading], str | None] = {}
@@ -48,11 +49,11 @@ class Comparison:
 
     @property
     def unfinished(self) -> int:
-        """Rises whenever a check gets no verdict. What it was about has no answer, or is kept apart."""
+        """A count of the checks that hit a limit. Such a reply has no answer, and such a pair disagrees."""
         return self._timeouts + self._short.reader.unfinished
 
     def read(self, sample: Sample) -> AnyReading | None:
-        """None for a reply that is cut, empty, looping, or unfit for its client."""
+        """Read a reply. Return None if it is cut off, empty, looping, or unusable for its client."""
         if not sample.usable:
             return None
         key = _content(sample)
@@ -61,17 +62,17 @@ class Comparison:
             try:
                 with WorkLimit(_length(sample)):
                     self._readings[key] = self._read(sample)
-            except (BrokenError, RecursionError, TimeoutError) as fault:
+            except (BrokenReplyError, RecursionError, TimeoutError) as fault:
                 self._readings[key], self._faults[key] = None, type(fault)
         self._timeouts += self._faults.get(key) in (TimeoutError, WorkLimitError)
         return self._readings[key]
 
     def is_unfit(self, sample: Sample) -> bool:
-        """Whether it failed a check of the form that the request sets, by its tools or `response_format`."""
+        """Return whether a sample that was read failed the request's tools or `response_format`."""
         return self._faults.get(_content(sample)) in (FormError, TimeoutError)
 
     def difference(self, a: AnyReading, b: AnyReading) -> str | None:
-        """None if they agree. Otherwise the name of a field that differs, or "" where there are no fields."""
+        """Return None if they agree. Otherwise return the name of a field that differs, or ""."""
         if a is b:
             return None
         if (a, b) in self._differences:
@@ -90,13 +91,13 @@ class Comparison:
         return ""
 
     def groups(self, readings: Sequence[AnyReading | None]) -> list[list[int]]:
-        """The indexes of the replies that agree, by first appearance."""
+        """Group the indexes of the replies that agree, in order of first appearance."""
         counts = Counter(readings)
         groups: list[list[AnyReading]] = []
         for kind, comparer in self._comparers.by_kind.items():
             own = [each for each in readings if each and each.kind == kind]
             for shortlist in comparer.shortlists([each.value for each in own]) if own else ():
-                # Prose comes last, and may join a short answer that it only spells out.
+                # Prose is grouped last, and may join a short answer that it only states at more length.
                 first = 0 if kind == Kind.PROSE else len(groups)
                 distinct = dict.fromkeys(own[place] for place in shortlist)
                 for reading in sorted(distinct, key=lambda r: (-counts[r], -len(r.in_full), r.in_full)):
@@ -109,24 +110,24 @@ class Comparison:
         return sorted(members)
 
     def support(self, readings: Sequence[AnyReading | None], groups: Sequence[Sequence[int]]) -> list[float]:
-        """For each reply, from 0 to 1: how far the others, and any sources in the request, bear it out."""
+        """Score each reply from 0 to 1 by how well the others, and any sources in the request, support it."""
         support, answered = [0.0] * len(readings), [index for group in groups for index in group]
         for group in groups if len(readings) > 1 else ():
             stop_if_abandoned()
             others = sorted(set(answered) - set(group))
-            peers = [each for index in others[:: len(others) // _MOST_PEERS + 1] if (each := readings[index])]
+            peers = [each for index in others[:: len(others) // _MAX_PEERS + 1] if (each := readings[index])]
             for index in group:
                 own = readings[index]
                 assert own
                 partly = len(others) * fmean([self._similarity(own, peer) for peer in peers]) if peers else 0
-                agreement = (len(group) - 1 + _NEARLY * partly) / (len(readings) - 1)
+                agreement = (len(group) - 1 + _MAX_PARTIAL_SUPPORT * partly) / (len(readings) - 1)
                 grounding = self._comparers.by_kind[own.kind].grounding(own.value)
                 share = 0 if grounding is None else _GROUNDING_SHARE
                 support[index] = round((1 - share) * agreement + share * (grounding or 0), 9)
         return support
 
     def likeness(self, samples: Sequence[Sample], groups: Sequence[Sequence[int]]) -> list[list[float]]:
-        """For each two replies, how far the second bears out the first: 1 if they agree, 0 with no answer."""
+        """Return how well each reply (column) supports each other one (row), where 1 means they agree."""
         found = [[0.0] * len(samples) for _ in samples]
         read = [(i, place, self.read(samples[i])) for place, group in enumerate(groups) for i in group]
         for (i, ours, a), (j, theirs, b) in product(read, repeat=2):
@@ -135,13 +136,16 @@ class Comparison:
         return found
 
     def is_right(self, sample: Sample, truth: str) -> bool | None:
-        """Whether a reply gives an answer that is known to be true. None where that cannot be told."""
+        """Return whether a reply gives the answer that is known to be true, or None if that is unclear."""
         unfinished = self.unfinished
-        verdict = (own := self.read(sample)) is not None and self._states(own, truth.strip())
+        verdict = (own := self.read(sample)) is not None and self._matches_truth(own, truth.strip())
         return None if not verdict and self.unfinished > unfinished else verdict
 
     def _join(self, reading: AnyReading, groups: list[list[AnyReading]], first: int) -> None:
-        """It must agree with every member, so that a vague reply never joins two that differ."""
+        """Add a reading to the first group from index `first` on that it agrees with, or to a new group.
+
+        It must agree with every member, so that a vague reply never links two replies that differ.
+        """
         stop_if_abandoned()
         for group in groups[first:]:
             if all(self.difference(reading, member) is None for member in group):
@@ -152,7 +156,7 @@ class Comparison:
     def _read(self, sample: Sample) -> AnyReading | None:
         if given := (sample.answer or "").strip():
             return self._short.given(given, sample.text)
-        text, prefill = split_thinking(sample.text)[1] or "\n".join(sample.steps or ()), self._asked.prefill
+        text, prefill = split_thinking(sample.text)[1] or "\n".join(sample.steps or ()), self._request.prefill
         if text and prefill and not text.startswith(prefill.strip()):
             text = split_thinking(prefill + sample.text)[1]
         return (
@@ -162,7 +166,7 @@ class Comparison:
         )
 
     def _difference(self, a: AnyReading, b: AnyReading) -> str | None:
-        if Kind.PROSE in (a.kind, b.kind) and {a.kind, b.kind} <= _TEXT:
+        if Kind.PROSE in (a.kind, b.kind) and {a.kind, b.kind} <= _TEXT_KINDS:
             found = self._prose.difference(self._claims(a), self._claims(b))
             if found is None and self._prose.wording.differs(a.working, b.working, is_answer=False):
                 return ""
@@ -171,14 +175,17 @@ class Comparison:
         return "" if found is None and self._differ_beside_the_answer(a, b) else found
 
     def _differ_beside_the_answer(self, a: AnyReading, b: AnyReading) -> bool:
+        """Return whether two replies with the same answer conflict in the rest of their text."""
         contradictions = self._prose.contradictions
-        if self._prose.clash(a.remarks, b.remarks) or contradictions.contradict(a.set_aside, b.set_aside):
+        if self._prose.remarks_conflict(a.remarks, b.remarks) or contradictions.contradict(
+            a.set_aside, b.set_aside
+        ):
             return True
-        # Labelled working may say anything. Other text may be meant for the reader.
+        # Text that is labelled as working may differ freely. Other text may be meant for the reader.
         beside = (a.set_aside, b.set_aside) if a.kind == Kind.SHORT_ANSWER else (a.remarks, b.remarks)
         if contradictions.add_different_remarks(*beside, a.answer):
             return True
-        if not self._asked.question.demands.citations:
+        if not self._request.question.demands.citations:
             return False
         ours, theirs = (citations(f"{each.answer}\n{each.working}") for each in (a, b))
         return bool(ours - theirs and theirs - ours)
@@ -197,42 +204,44 @@ class Comparison:
             alike = self._comparers.by_kind[a.kind].similarity(a.value, b.value)
         else:
             alike = (
-                self._prose.similarity(self._claims(a), self._claims(b)) if {a.kind, b.kind} <= _TEXT else 0
+                self._prose.similarity(self._claims(a), self._claims(b))
+                if {a.kind, b.kind} <= _TEXT_KINDS
+                else 0
             )
         # Where tools are on offer, replies that call none agree on that much.
-        return (1 + alike) / 2 if self._asked.tools and Kind.TOOL_CALL not in (a.kind, b.kind) else alike
+        return (1 + alike) / 2 if self._request.tools and Kind.TOOL_CALL not in (a.kind, b.kind) else alike
 
     def _claims(self, reading: AnyReading) -> Claims:
         return self._prose.claims(reading.working or reading.answer)
 
-    def _truth(self, truth: str, *, is_call: bool) -> AnyReading | None:
+    def _read_truth(self, truth: str, *, is_call: bool) -> AnyReading | None:
         if (truth, is_call) not in self._truths:
             try:
                 with WorkLimit(len(truth)):
                     reply = ParsedReply(truth, stated_calls(truth) if is_call else ())
                     self._truths[truth, is_call] = self._comparers.read(reply)
-            except (BrokenError, RecursionError, TimeoutError):
+            except (BrokenReplyError, RecursionError, TimeoutError):
                 return None
         return self._truths[truth, is_call]
 
-    def _states(self, own: AnyReading, truth: str) -> bool | None:
-        true = self._truth(truth, is_call=own.kind == Kind.TOOL_CALL)
+    def _matches_truth(self, own: AnyReading, truth: str) -> bool | None:
+        true = self._read_truth(truth, is_call=own.kind == Kind.TOOL_CALL)
         if true and self.difference(own, true) is None:
             return True
         if own.kind == Kind.PROSE:
             is_refuted = true and (true.kind != Kind.PROSE or contradict(own.value, true.value))
             return False if is_refuted else None
         if own.kind in (Kind.JSON, Kind.FIELDS) and not (true and true.kind == own.kind):
-            # A bare truth such as `spam` speaks of the only field, or of the one called `answer`.
+            # A bare truth such as `spam` refers to the only field, or to the one called `answer`.
             fields = own.value if isinstance(own.value, dict) else {"": own.value}
             named = [value for name, value in fields.items() if len(fields) == 1 or is_answer(name)]
             if not named or truth.startswith("{"):
                 return None
-            own = self._short.given(named[0] if isinstance(named[0], str) else spell(named[0]))
+            own = self._short.given(named[0] if isinstance(named[0], str) else canonical_json(named[0]))
         # The truth may be a worked solution, or be marked as the replies are.
         truths = [self._short.given(truth), *([true] if true and true.kind == Kind.SHORT_ANSWER else [])]
         return own.kind == Kind.SHORT_ANSWER and any(
-            self._short.states(own.value, each.value) for each in truths
+            self._short.matches_truth(own.value, each.value) for each in truths
         )
 
 

@@ -1,4 +1,4 @@
-"""Checking a value against a client's JSON Schema, within a time limit."""
+"""Validates a value against a client's JSON Schema, within a time limit."""
 
 import functools
 import json
@@ -17,13 +17,16 @@ from allroads.schema import Json
 _SECONDS = 0.5
 _MOST_REPEATS = 100_000
 _PIECE = re.compile(r"\{\s*0*(\d+)[\d,\s]{0,20}\}|\\.|\[(?:[^\]\\]|\\.){1,200}\]|.", re.DOTALL)
-# Threads that all want the interpreter would keep the event loop from it.
+# Several threads validating at once would take so much of the GIL that the event loop would stall.
 _ONE_AT_A_TIME = threading.Lock()
 _deadline = ContextVar[float]("deadline")
 
 
 def fits(value: Any, schema: Json) -> bool:
-    """A malformed or remote schema excludes nothing. Raises `TimeoutError` if it is too slow to apply."""
+    """Return whether a value is valid. Everything is valid under a malformed or remote schema.
+
+    Raises `TimeoutError` if validation takes too long.
+    """
     if not schema:
         return True
     from referencing import Registry
@@ -41,8 +44,9 @@ def fits(value: Any, schema: Json) -> bool:
         return True
 
 
-def refuse_slow_patterns(asked: RequestView) -> None:
-    waiting: list[Any] = [asked.schema, *asked.tools.values()]
+def refuse_slow_patterns(request: RequestView) -> None:
+    """Raise an HTTP 400 error if a schema has a `pattern` that would take too long to compile."""
+    waiting: list[Any] = [request.schema, *request.tools.values()]
     while waiting:
         if isinstance(part := waiting.pop(), list):
             waiting += part
@@ -50,11 +54,11 @@ def refuse_slow_patterns(asked: RequestView) -> None:
             waiting += part.values()
             if isinstance(pattern := part.get("pattern"), str) and _repeats(pattern) > _MOST_REPEATS:
                 problem = f"A schema's `pattern` repeats more than {_MOST_REPEATS:,} times in all."
-                raise RequestError(400, problem, param="response_format" if asked.schema else "tools")
+                raise RequestError(400, problem, param="response_format" if request.schema else "tools")
 
 
 def _repeats(pattern: str) -> int:
-    """How long a pattern is once its least counts are written out, as compiling it does."""
+    """Estimate a pattern's length once its minimum repeat counts are expanded, as compiling it does."""
     sizes, last = [0], 0
     for piece in _PIECE.finditer(pattern) if len(pattern) <= _MOST_REPEATS and "{" in pattern else ():
         if piece[1]:
@@ -72,6 +76,7 @@ def _repeats(pattern: str) -> int:
 
 @functools.cache
 def _validator() -> Any:
+    """Build a validator class whose every keyword checks the deadline."""
     import regex
     from jsonschema import Draft202012Validator, ValidationError, validators
 
@@ -101,7 +106,7 @@ def _validator() -> Any:
 
 
 def _bounded(schema: Any) -> Any:
-    """Without the keywords through which jsonschema would escape the time limit."""
+    """Remove or reorder the keywords through which jsonschema could escape the time limit."""
     if isinstance(schema, list):
         return [_bounded(item) for item in schema]
     if not isinstance(schema, dict):

@@ -1,4 +1,4 @@
-"""Dates and times of day."""
+"""Parses dates and times of day."""
 
 import re
 from datetime import date
@@ -40,11 +40,15 @@ _DAY_FIRST = re.compile(r"\bDD?[-/.]MM?\b|(?<![\d/])(?:1[3-9]|2\d|3[01])/\d\d?/\
 
 
 def puts_day_first(question: str) -> bool:
+    """Return whether a question writes or asks for dates with the day before the month."""
     return bool(_DAY_FIRST.search(question))
 
 
 def read_date(text: str, *, day_first: bool) -> str | None:
-    """A date in ISO order, or a time on the 24-hour clock. 03/04/2021 is in March unless `day_first`."""
+    """Return a date in ISO order, or a time on the 24-hour clock. None if the text is neither.
+
+    03/04/2021 is in March unless `day_first` is set.
+    """
     text = text.lower()
     if clock := _CLOCK.fullmatch(text):
         hour = int(clock[1] or clock[4])
@@ -70,4 +74,5 @@ def read_date(text: str, *, day_first: bool) -> str | None:
 
 
 def mentioned_dates(sentence: str) -> list[str]:
+    """Return the parts of a sentence that look like dates or times."""
     return _MENTION.findall(sentence)

@@ -1,7 +1,8 @@
-"""A small parser for formulas, in LaTeX or as typed, that settles most comparisons without the worker.
+"""A small parser and evaluator for formulas, in LaTeX or in plain text.
 
-It gives a rational formula's exact value, and an estimate of any other: two formulas whose estimates are far
-apart differ. Nothing here runs the text as code, and every operation is bounded.
+It gives the exact value of a rational formula, and an estimate of any other. Two formulas whose estimates are
+far apart differ, which settles most comparisons without the slow symbolic worker. Nothing here runs the text
+as code, and the size of every result is bounded.
 """
 
 import cmath
@@ -25,17 +26,22 @@ _MAX_FACTORIAL = 400
 
 
 class Formula(NamedTuple):
+    """A parsed formula: its value, and its LaTeX in a canonical form."""
+
     value: Fraction | complex
-    """Exact, or else an estimate at fixed values of the variables."""
+    """Exact if it is a `Fraction`. Otherwise an estimate, with each variable set to a fixed number."""
     latex: str
 
 
 class IncalculableError(Exception):
-    """A formula, such as a power tower or 1/0, that nothing should try to work out."""
+    """The formula has no value or an enormous one, as 1/0 or a power tower does.
+
+    Nothing should evaluate it.
+    """
 
 
 def read_formula(text: str) -> Formula | None:
-    """None for what this parser does not know, such as a set, a matrix or an inequality."""
+    """Parse a formula. Return None for notation that is not supported, such as sets or inequalities."""
     tokens = [token.removeprefix("\\") or token for token in _TOKEN.findall(text)]
     if len(tokens) > _MAX_TOKENS:
         return None
@@ -50,6 +56,7 @@ def read_formula(text: str) -> Formula | None:
 
 
 def far_apart(a: Fraction | complex, b: Fraction | complex) -> bool:
+    """Return whether two estimates differ by more than rounding can explain."""
     try:
         return not cmath.isclose(a, b, rel_tol=1e-9, abs_tol=1e-12)
     except OverflowError:
@@ -82,7 +89,7 @@ def _raised(base: Fraction | complex, exponent: Fraction | complex) -> Fraction 
 
 
 def _bare(latex: str) -> str:
-    """Without brackets that braces make needless, so that more spellings of a formula are written alike."""
+    """Remove outer brackets that braces make redundant, so that more formulas get the same LaTeX."""
     return latex[1:-1] if re.fullmatch(r"\([^()]*\)", latex) else latex
 
 
@@ -91,6 +98,11 @@ def _over(above: str, below: str) -> str:
 
 
 class _Parser:
+    """A recursive-descent parser that evaluates as it goes.
+
+    It raises `ValueError` on what it cannot parse.
+    """
+
     def __init__(self, tokens: list[str]) -> None:
         self._tokens = tokens[::-1]
 

@@ -1,10 +1,10 @@
-"""What is known of words. A word that is not here counts in full, and matches only itself."""
+"""The word lists that the readers share. A word that is in none of them is compared by its stem."""
 
 import re
 
 
 def _classes(text: str) -> dict[str, str]:
-    """Each word, and the first word of its group. Commas part the groups."""
+    """Map each word to the first word of its group. Groups are separated by commas."""
     return {word: group.split()[0] for group in text.split(",") for word in group.split()}
 
 
@@ -31,9 +31,10 @@ _OPPOSITES = _classes(
 DENIALS = dict.fromkeys(NEGATIONS | {"avoid", "unable"}, "") | {
     word: denied for word, denied in _OPPOSITES.items() if word != denied
 }
-"""Words that deny, each with the word that it denies if it holds one."""
+"""Words that deny something. Each maps to the word that it denies ("unsafe" to "safe"), or else to ""."""
 
 SEQUENCE_WORDS = _words("then first second third next finally lastly afterwards step dann puis luego затем")
+"""Words which show that a text describes steps, whose order then counts."""
 
 # Filler words carry no content. Each reader adds those that do not matter for its own purpose.
 _FILLER = _words("a an the is are be of it this that so therefore thus hence")
@@ -54,7 +55,7 @@ STEP_FILLER = _FILLER | _words("was were then now next first finally we can to s
 """Ignored when the wording of two reasoning steps is compared. "text" is the LaTeX command."""
 
 ROLES = _classes("in on at during inside, to into onto, from, by, for, with via through, than, per")
-"""Prepositions. They say little alone, but "to Berlin" is not "from Berlin"."""
+"""Prepositions, grouped by meaning. They are not terms themselves, but "to Berlin" is not "from Berlin"."""
 
 CONTRASTS = {
     word: (contrast, side)
@@ -65,7 +66,9 @@ CONTRASTS = {
     }.items()
     for word, side in _classes(sides).items()
 }
-"""They count only where one reply has one side, and the other has the other."""
+"""Words of tense, person and gender, each with its (contrast, side). They make a difference only if one reply
+has one side of a contrast and the other reply has another.
+"""
 
 QUALIFIERS = _classes(
     """only solely exclusively, except excepting, unless, if provided assuming, but however although though,
@@ -87,7 +90,7 @@ QUALIFIERS = _classes(
     dangerous, valid, invalid, eligible, ineligible, available, unavailable, exclude excluded excludes
     excluding, avoid, delete deleted deletes remove removed erased, unable"""
 )
-"""They limit or turn a claim, so one that only one reply has is a difference."""
+"""Words that limit or reverse a claim, grouped by meaning. One that only one reply has is a difference."""
 
 SYNONYMS = _classes(
     """keep kept retain retained retains, buy bought purchase purchased, send sent, ship shipped dispatched,
@@ -100,11 +103,12 @@ SYNONYMS = _classes(
     includes included contain contains, child children, person people, photo picture, near nearby, fix
     repair, change modify, each apiece, remain remains remaining stay stays, total altogether overall"""
 )
+"""Ordinary words that mean the same, each mapped to the first of its group."""
 
 MAY_BE_ADDED = _words(
     "issue process provide offer confirm note go come make take look seem appear mean use now today"
 )
-"""Words that only one of two replies may have, where the other has none in their place."""
+"""Words that add so little that one reply may have them, if the other has nothing in their place."""
 
 COURTESY = re.compile(
     r"""(?:(?:hi|hello|hey)(?:\ there)?|dear\ \w+|sure(?:\ thing)?|ok(?:ay)?|of\ course|certainly
@@ -126,4 +130,6 @@ COURTESY = re.compile(
     |(?P<closing>(?:please\ |just\ )?let\ (?:me|us)\ know(?:$|\ if\ you(?:'d|\ (?:have|need|want|would))))""",
     re.VERBOSE,
 )
-"""A clause that is only polite, or announces what follows. A `closing` takes the rest of its sentence."""
+"""Matches a clause that is only polite, or only announces what follows. If the group `closing` matches, the
+rest of the sentence is a courtesy too.
+"""

@@ -1,4 +1,4 @@
-"""Markdown, LaTeX and typography, reduced to one plain spelling."""
+"""Removes Markdown, LaTeX and typography, so that the same answer is written the same way."""
 
 import re
 import unicodedata
@@ -36,7 +36,7 @@ _NEEDS_WORK = re.compile(r"[\\$*_`<{~]")
 
 
 def plain_characters(text: str) -> str:
-    """ASCII for the digits, signs and spaces of every script, with powers and fractions kept apart."""
+    """Replace the digits, signs and spaces of every script with ASCII: "x²" becomes "x^{2}"."""
     if text.isascii():
         return text
     text = _RAISED.sub(lambda raised: f"^{{{raised[0].translate(_SUPERSCRIPTS)}}}", _VULGAR.sub(" ", text))
@@ -45,7 +45,7 @@ def plain_characters(text: str) -> str:
 
 
 def plain(text: str) -> str:
-    """A short text without its formatting. LaTeX that carries meaning, such as a fraction, stays."""
+    """Remove the formatting from a short text. LaTeX that carries meaning, such as a fraction, stays."""
     text = plain_characters(text)
     if _NEEDS_WORK.search(text):
         if "\\" in text:
@@ -70,7 +70,7 @@ def _plain_latex(text: str) -> str:
 
 
 def braced(text: str, start: int, limit: int) -> str | None:
-    """What stands between the brace at `start` and its partner, if that comes within `limit` characters."""
+    """Return the text inside the brace that opens at `start`, or None unless it closes within `limit`."""
     depth = 0
     for brace in _BRACE.finditer(text, start, start + limit):
         depth += (brace[0] == "{") - (brace[0] == "}")

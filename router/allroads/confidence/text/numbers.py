@@ -1,6 +1,8 @@
-"""Numbers as people spell them, read exactly.
+"""Finds and parses numbers, in figures or in words. Values are exact fractions, never floats.
 
-Numbers written out, turned into figures.
+- `numbers_in` is the quick reader: it lists the numbers that a text mentions.
+- `read_number` is the thorough one: it parses one number with its sign, fraction, exponent and scale.
+- `in_figures` and `foreign_figures` prepare text for either, by turning number words into figures.
 """
 
 import re
@@ -29,7 +31,7 @@ _ANY_NUMBER = re.compile(
     r"|h(?:alf|undred)|dozen|illion|quarter"
 )
 _ONE_OF_A_SCALE = re.compile(r"\ba (?=dozen|hundred|thousand|[mb]illion)", re.IGNORECASE)
-# The library would read a scale that follows figures as a number of its own.
+# In "3 million", the library would read "million" as a number of its own.
 _SCALED = re.compile(r"(?<=\d )(hundred|thousand|[mb]illion|trillion)", re.IGNORECASE)
 _LANGUAGES = ("es", "fr", "de", "pt", "it")
 _LONGEST_WORD = 200
@@ -40,9 +42,34 @@ _CHINESE = re.compile(
     "^[零一二两三四五六七八九十][零一二两三四五六七八九十百千]{0,9}(?=万?[个個只本人元岁天次]?$)"
 )
 
+MAX_EXPONENT = 1000
+"""A number with a larger power of ten is not parsed, since its digits would take too long to compute."""
+DIGITS = re.compile(r"\d\d*(?:[.,]\d+)*")
+"""A run of digits, with any separators inside it."""
+_NEGATIVE = re.compile(r"[-−](?<![\w)\]}%][-−])(?<![\d)] [-−])\$?(\.?\d[\d,.]*)")
+_RESULT = re.compile(r"=[ \\$(]{0,5}([-−]?)\$?(\.?\d[\d,.]*+)(?! ?[-+*/×÷^])")
+# This starts with a single set of characters, which a search finds several times faster than alternatives.
+_VALUE = re.compile(r"[0-9.](?:(?<!\.)[0-9]*(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?|(?<![\w.)]\.)[0-9]+)")
+
+# Ways to group thousands, each with an optional decimal part. "1.234" and "1,234" are ambiguous, and are read
+# the English way.
+_ENGLISH = r"[1-9]\d{0,2}(?:(?:,\d{3})+|(?:,\d\d)+,\d{3})(?:\.\d+)?"
+_CONTINENTAL = r"[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,})|\d+,\d+"
+_SPACED = r"[1-9]\d{0,2}(?:[ '_]\d{3})+(?:[.,]\d+)?(?!/)"
+_DECIMAL = re.compile(rf"(?:(?P<english>{_ENGLISH})|(?P<other>{_CONTINENTAL}|{_SPACED})|\d*\.\d+|\d+)(?!\d)")
+_SIGN = re.compile(r"(?:(-|minus |negative )|\+|positive )? ?", re.IGNORECASE)
+_RATIO = r"\\frac\{ ?(-?[\d.,]+) ?\}\{ ?(-?[\d.,]+) ?\}"
+_LATEX_FRACTION = re.compile(_RATIO)
+_MIXED = re.compile(rf"(?: | and |-)(\d+)/(\d+)(?![\d.]\d)| ?{_RATIO}")
+_DIVISOR = re.compile(r" ?/ ?| out of | over ")
+_EXPONENT = re.compile(r"[eE]([-+]?\d+)| ?[×·*xX] ?10 ?\^ ?(?:\{ ?([-+]?\d+) ?\}|\(([-+]?\d+)\)|([-+]?\d+))")
+_REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}")
+_SCALE = re.compile(rf" ?((?i:{'|'.join(sorted(SCALES, key=len, reverse=True))}))s?(?![a-zA-Z])")
+_ORDINAL = re.compile(r"(?:st|nd|rd|th)\b")
+
 
 def in_figures(text: str) -> str:
-    """A text with its English numbers in figures: "two and a half dozen" is "2 and 1/2 dozen"."""
+    """Write a text's English number words in figures: "two and a half dozen" becomes "2 and 1/2 dozen"."""
     if not _ANY_NUMBER.search(text.lower()):
         return text
     text = _FRACTION.sub(_fraction, _ONE_OF_A_SCALE.sub("one ", text))
@@ -52,7 +79,7 @@ def in_figures(text: str) -> str:
 
 
 def foreign_figures(text: str) -> str:
-    """A short text that opens with a number of another language, with that number in figures."""
+    """Write the number that opens a short text in figures, if it is a word of another language."""
     if chinese := _CHINESE.match(text):
         total = digit = 0
         for character in chinese[0]:
@@ -69,7 +96,7 @@ def foreign_figures(text: str) -> str:
 
 @lru_cache(maxsize=4096)
 def _counts_in(word: str) -> str | None:
-    """The language in which a word is a number."""
+    """Return the language in which a word is a number, if there is one."""
     return next((each for each in _LANGUAGES if alpha2digit(word, each, 0).isdigit()), None)
 
 
@@ -78,35 +105,8 @@ def _fraction(said: re.Match[str]) -> str:
     return f"{above}/{_DIVISORS[(said[2] or 'half').lower()]}" if above.isdigit() else said[0]
 
 
-MAX_EXPONENT = 1000
-"""A power of ten beyond this is never multiplied out."""
-
-DIGITS = re.compile(r"\d\d*(?:[.,]\d+)*")
-"""A run of digits, with any separators inside it."""
-_NEGATIVE = re.compile(r"[-−](?<![\w)\]}%][-−])(?<![\d)] [-−])\$?(\.?\d[\d,.]*)")
-_RESULT = re.compile(r"=[ \\$(]{0,5}([-−]?)\$?(\.?\d[\d,.]*+)(?! ?[-+*/×÷^])")
-# These patterns start with a single set of characters, which a search finds several times faster.
-_VALUE = re.compile(r"[0-9.](?:(?<!\.)[0-9]*(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?|(?<![\w.)]\.)[0-9]+)")
-
-# Each pattern is a way to group thousands, or none, followed by a decimal part. "1.234" and "1,234" could be
-# either, and are read the English way.
-_ENGLISH = r"[1-9]\d{0,2}(?:(?:,\d{3})+|(?:,\d\d)+,\d{3})(?:\.\d+)?"
-_CONTINENTAL = r"[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,})|\d+,\d+"
-_SPACED = r"[1-9]\d{0,2}(?:[ '_]\d{3})+(?:[.,]\d+)?(?!/)"
-_DECIMAL = re.compile(rf"(?:(?P<english>{_ENGLISH})|(?P<other>{_CONTINENTAL}|{_SPACED})|\d*\.\d+|\d+)(?!\d)")
-_SIGN = re.compile(r"(?:(-|minus |negative )|\+|positive )? ?", re.IGNORECASE)
-_RATIO = r"\\frac\{ ?(-?[\d.,]+) ?\}\{ ?(-?[\d.,]+) ?\}"
-_LATEX_FRACTION = re.compile(_RATIO)
-_MIXED = re.compile(rf"(?: | and |-)(\d+)/(\d+)(?![\d.]\d)| ?{_RATIO}")
-_DIVISOR = re.compile(r" ?/ ?| out of | over ")
-_EXPONENT = re.compile(r"[eE]([-+]?\d+)| ?[×·*xX] ?10 ?\^ ?(?:\{ ?([-+]?\d+) ?\}|\(([-+]?\d+)\)|([-+]?\d+))")
-_REPEATING = re.compile(r"(\d*)\.(\d*)\\(?:overline|bar)\{(\d+)\}")
-_SCALE = re.compile(rf" ?((?i:{'|'.join(sorted(SCALES, key=len, reverse=True))}))s?(?![a-zA-Z])")
-_ORDINAL = re.compile(r"(?:st|nd|rd|th)\b")
-
-
 def numbers_in(text: str) -> frozenset[str]:
-    """The numbers in a step, without their signs and in one spelling each: "1,200.0" is "1200"."""
+    """Return the numbers in a text, without signs and in their shortest form: "1,200.0" gives "1200"."""
     if not text.isascii():
         text = plain_characters(text)
     if "\\" in text or "{,}" in text:
@@ -121,7 +121,7 @@ def negative_numbers_in(text: str) -> frozenset[str]:
 
 
 def result_of(text: str) -> tuple[str, frozenset[str]] | None:
-    """The sign and the number that a step's last sum comes to, which tell "10 - 3 = 7" from "10 - 7 = 3"."""
+    """Return the sign and number after a step's last "=". They differ in "10 - 3 = 7" and "10 - 7 = 3"."""
     found = _RESULT.findall(text) if "=" in text else ()
     return (found[-1][0].replace("−", "-"), numbers_in(found[-1][1])) if found else None
 
@@ -133,7 +133,7 @@ def _shortest(number: str) -> str:
 
 
 def read_number(text: str) -> tuple[Fraction, str] | None:
-    """The number in figures that a plain text starts with, and the text after it."""
+    """Parse the number in figures that starts a plain text. Return it with the rest of the text."""
     sign = _SIGN.match(text)
     assert sign
     text = text[sign.end() :]
@@ -191,11 +191,12 @@ def _ratio(above: str, below: str) -> Fraction:
     return top / bottom
 
 
-def spell(value: Fraction) -> str:
-    """One spelling for each number, which `read_number` reads back exactly."""
+def format_number(value: Fraction) -> str:
+    """Write a number in its one canonical form, which `read_number` reads back exactly."""
     top, bottom = value.numerator, value.denominator
     if bottom == 1 and abs(top) < 10**21:
         return str(top)
+    # The decimal would never end unless the denominator divides a power of ten.
     if pow(10, bottom.bit_length(), bottom):
         return f"{top}/{bottom}"
     exact = Context(prec=top.bit_length() + bottom.bit_length())

@@ -1,23 +1,23 @@
-"""A number with its currency or unit.
-
-Units and currencies, with exact conversions between them.
-"""
+"""Parses a number with its unit or currency, and compares such quantities by exact conversion."""
 
 import re
 from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-from allroads.confidence.text.numbers import SCALES, foreign_figures, in_figures, read_number, spell
+from allroads.confidence.text.numbers import SCALES, foreign_figures, format_number, in_figures, read_number
 
 
 class Unit(NamedTuple):
+    """A unit of measure. Units of one dimension convert by their `size`, a multiple of the base unit."""
+
     symbol: str
     dimension: str
     size: Fraction
 
 
-# Dimension, then for each unit its size and its names. The first name is the one shown.
+# For each dimension, its units separated by semicolons: first the size, then the names. The first name is the
+# one that is shown, and an underscore stands for a space.
 _TABLE = {
     "ratio": "1/100 % percent pct per_cent por_ciento pour_cent prozent; 1/1000 ‰",
     "points": "1 pp percentage_point",
@@ -88,6 +88,22 @@ _NAME = re.compile(
 _POWER = re.compile(r" ?\^ ?(?:\{(-?\d)\}|(-?\d)(?!\d))| (squared|cubed)\b")
 _PER = re.compile(r" ?/ ?| per | (?:an?|each) (?=hour|second|minute|day|week|month|year)")
 _POWERS = {"square": 2, "sq": 2, "sq.": 2, "squared": 2, "cubic": 3, "cubed": 3}
+_SIGNS = ("$", "€", "£", "¥", "₹")
+_CURRENCY = re.compile(
+    r"(-?) ?(?:(?:US ?)?([$€£¥₹₽₩]|[RAC]\$)|(USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|BRL|Rs)\.?) ?"
+)
+_RATE = re.compile(r" ?/| per | an? | each ")
+_SHORT_SCALE = re.compile(r"(k|K|M|m|B| ?bn)\b")
+_SHORT_SCALES = {"k": 10**3, "m": 10**6, "b": 10**9, "bn": 10**9}
+# After a number, these words make it part of something else: "2 pi", "5 or more", "3 squared".
+_NOT_COUNTED = frozenset(
+    f"{' '.join(SCALES)} or pi sqrt squared cubed factorial plus minus root sin cos tan log ln "
+    "because since but if mod not isn't".split()
+)
+_COUNTED = re.compile(r"(?:[ -][^\W\d_π][^\W\d_]|[\u2e80-\ud7af]| a )(?:[^\W\d_]|[ '/.-])*")
+# The rest of a unit that is not in the table, as in "kg·m/s" or "J K^{-1}".
+_COMPOUND = re.compile(r"(?=.*[·*/^])(?:[·*/ ]\(?[A-Za-z°]{1,3}(?:\^\{?-?\d\}?)?\)?){1,4}")
+_MAX_COUNTED_WORDS = 8
 
 
 def singular(symbol: str) -> str:
@@ -95,14 +111,17 @@ def singular(symbol: str) -> str:
 
 
 def named_unit(name: str) -> Unit | None:
-    """Letter case tells mW from MW, so it is ignored only where the exact spelling is unknown."""
+    """Look a unit up by name.
+
+    Case distinguishes mW from MW, so it is ignored only if nothing else matches.
+    """
     lowered = name.lower() if len(name) > 1 else name
     stem = lowered.removesuffix("s") if len(name) > 2 else lowered
     return _UNITS.get(name) or _UNITS.get(lowered) or _UNITS.get(stem)
 
 
 def read_unit(text: str) -> tuple[Unit | None, str]:
-    """The unit that a text starts with, such as "km per hour", and the text after it."""
+    """Parse the unit that starts a text, such as "km per hour". Return it with the rest of the text."""
     unit, text = _read_simple(text)
     if unit and (per := _PER.match(text)):
         below, rest = _read_simple(text[per.end() :])
@@ -132,31 +151,15 @@ def _read_simple(text: str) -> tuple[Unit | None, str]:
     return unit, text[end:]
 
 
-_SIGNS = ("$", "€", "£", "¥", "₹")
-_CURRENCY = re.compile(
-    r"(-?) ?(?:(?:US ?)?([$€£¥₹₽₩]|[RAC]\$)|(USD|EUR|GBP|JPY|CNY|INR|CHF|CAD|AUD|BRL|Rs)\.?) ?"
-)
-_RATE = re.compile(r" ?/| per | an? | each ")
-_SHORT_SCALE = re.compile(r"(k|K|M|m|B| ?bn)\b")
-_SHORT_SCALES = {"k": 10**3, "m": 10**6, "b": 10**9, "bn": 10**9}
-# After a number, these words make it part of something else: "2 pi", "5 or more", "3 squared".
-_NOT_COUNTED = frozenset(
-    f"{' '.join(SCALES)} or pi sqrt squared cubed factorial plus minus root sin cos tan log ln "
-    "because since but if mod not isn't".split()
-)
-_COUNTED = re.compile(r"(?:[ -][^\W\d_π][^\W\d_]|[\u2e80-\ud7af]| a )(?:[^\W\d_]|[ '/.-])*")
-# The rest of a unit that is not in the table, as in "kg·m/s" or "J K^{-1}".
-_COMPOUND = re.compile(r"(?=.*[·*/^])(?:[·*/ ]\(?[A-Za-z°]{1,3}(?:\^\{?-?\d\}?)?\)?){1,4}")
-_MAX_COUNTED_WORDS = 8
-
-
 @dataclass(frozen=True, slots=True)
 class Quantity:
+    """An exact number with an optional unit."""
+
     value: Fraction
     unit: Unit | None = None
 
     def __str__(self) -> str:
-        text, symbol = spell(self.value), self.unit.symbol if self.unit else ""
+        text, symbol = format_number(self.value), self.unit.symbol if self.unit else ""
         if symbol.startswith(_SIGNS):
             text = f"{'-' * (self.value < 0)}{symbol[0]}{text.lstrip('-')}{symbol[1:]}"
         elif symbol:
@@ -164,12 +167,12 @@ class Quantity:
         return text
 
     def matches(self, other: "Quantity", *, percent_asked: bool) -> bool:
-        """Whether both can be the same amount. What one of them leaves unsaid is no difference."""
+        """Return whether both can be the same amount. A missing unit matches any unit."""
         if self.unit and other.unit:
             if self.unit.dimension == other.unit.dimension:
                 return self.value * self.unit.size == other.value * other.unit.size
             return self.value == other.value and (
-                _leaves_open(self.unit, other.unit) or _leaves_open(other.unit, self.unit)
+                _is_short_for(self.unit, other.unit) or _is_short_for(other.unit, self.unit)
             )
         measured, bare = (self, other) if self.unit else (other, self)
         if measured.unit and measured.unit.dimension == "ratio":
@@ -180,8 +183,8 @@ class Quantity:
         return self.value == other.value
 
 
-def _leaves_open(vague: Unit, exact: Unit) -> bool:
-    """Whether one unit is short for the other: "$" for "$/day" or "°" for "°C", but not "m" for "m/s"."""
+def _is_short_for(vague: Unit, exact: Unit) -> bool:
+    """Return whether one unit can stand for the other: "$" for "$/day" or "°" for "°C", not "m" for "m/s"."""
     above, _, per = exact.symbol.partition("/")
     if above == vague.symbol:
         return above in _SIGNS or per in ("day", "week", "month", "year")
@@ -189,7 +192,7 @@ def _leaves_open(vague: Unit, exact: Unit) -> bool:
 
 
 def read_quantity(text: str) -> tuple[Quantity, str] | None:
-    """The quantity that a plain text starts with, and the text after it."""
+    """Parse the quantity in figures that starts a plain text. Return it with the rest of the text."""
     currency = _CURRENCY.match(text)
     found = read_number(text[currency.end() :] if currency else text)
     if not found:
@@ -216,12 +219,12 @@ def read_quantity(text: str) -> tuple[Quantity, str] | None:
 
 
 def opening_quantity(text: str) -> tuple[Quantity, str] | None:
-    """As `read_quantity`, in figures or in words."""
+    """Do what `read_quantity` does, but also for a number in words."""
     return read_quantity(text) or read_quantity(in_figures(text)) or read_quantity(foreign_figures(text))
 
 
 def whole_quantity(text: str) -> Quantity | None:
-    """The quantity that a plain text is, give or take what it counts: "18 apples left"."""
+    """Parse a plain text that is only a quantity, apart from what it counts, as "18 apples left" is."""
     found = opening_quantity(text)
     if not found or not found[1]:
         return found and found[0]

@@ -1,6 +1,7 @@
 """Splits a reply into the steps of its reasoning.
 
-A numbered or bulleted item is one step. Elsewhere a sentence is, with any formula that it introduces.
+A numbered or bulleted item is one step. Elsewhere each sentence is a step, together with any formula that it
+introduces.
 """
 
 import re
@@ -10,9 +11,9 @@ from allroads.confidence.text.sentences import sentence_ends
 from allroads.confidence.text.wrapping import json_fields, split_thinking
 
 MAX_CHARS = 24_000
-"""Of longer reasoning, the start and the end are read."""
+"""Longer reasoning is cut in the middle, and only its start and its end are read."""
 MAX_STEPS = 80
-"""Beyond this, neighbouring steps are joined."""
+"""If there are more steps than this, neighbouring ones are joined."""
 
 _ITEM = re.compile(
     r"(?P<heading>#{1,6} +)?(?:[-*•] +)?(?P<bold>\*\*|__)?"
@@ -22,7 +23,7 @@ _ITEM = re.compile(
     re.IGNORECASE,
 )
 _PLAIN_START = re.compile(r"(?!Ste|Sch|Pas|Eta|Tho|Rea|Sol|Exp)[A-Z][a-z ]")
-"""A line that can be neither an item nor a label, as most are."""
+"""A quick test for a line that can be neither a list item nor a label, which is true of most lines."""
 _INLINE_ITEM = re.compile(
     r"([.!?:;] ++)(?=[*S\d])((?:\*\*)?(?:Step (\d{1,2})[:.]|(\d{1,2})[.)]) ?(?=[^\W\d]|\*\*))"
 )
@@ -33,10 +34,11 @@ _FORMULA_STARTS = ("\\[", "$$", "\\begin{", "=", "```")
 _BLOCK_START = re.compile(r"\\\[|\$\$|\\begin\{\w{1,20}\*?\}|```")
 _BLOCK_ENDS = {"\\[": "\\]", "$$": "$$", "```": "```"}
 _MAX_BLOCK_CHARS = 2000
-# In working, these are a factorial and abbreviations.
+# Not the end of a step: a factorial, or an abbreviation that is common in working.
 _NO_STEP_END = re.compile(r"(?:[\d)]!|\b(?:Eq|cf|Fig|Prof)\.)[*\"”')$]*$")
 _LABEL = re.compile(r"(?:thought|reasoning|solution|explanation): *", re.IGNORECASE)
-# What says nothing on the way to the answer. The answer has a node of its own.
+# A step with no reasoning in it, such as "Let's think step by step" or the statement of the answer. The
+# answer gets a node of its own in the graph.
 _EMPTY = re.compile(
     r"(?:(?:therefore|thus|so|hence|action)[,:]? )?(?:the )?(?:(?:final|correct|best) )?answer"
     r"(?: is\b| ?[:：(]|$)(?:(?! because | since )[^=]){0,60}"
@@ -48,7 +50,7 @@ _EMPTY = re.compile(
 
 
 def split_steps(reply: str, reasoning: str = "") -> tuple[str, ...]:
-    """The steps of a reply. Its thinking, or the separate `reasoning`, supplies them if it shows too few."""
+    """Return the steps of a reply. If it shows fewer than two, its `reasoning` or thinking is added first."""
     thinking, visible = split_thinking(reply)
     fields = json_fields(visible)
     if "reasoning" in fields and ("answer" in fields or visible.startswith(("{", "```"))):
@@ -60,10 +62,11 @@ def split_steps(reply: str, reasoning: str = "") -> tuple[str, ...]:
     steps = _split(visible)
     if len(steps) < 2 and (reasoning or thinking):
         steps = _split(reasoning or thinking) + steps
-    return at_most(steps)
+    return join_excess_steps(steps)
 
 
-def at_most(steps: Sequence[str]) -> tuple[str, ...]:
+def join_excess_steps(steps: Sequence[str]) -> tuple[str, ...]:
+    """Join neighbouring steps until there are at most `MAX_STEPS`."""
     size = -(-len(steps) // MAX_STEPS)
     if size > 1:
         steps = [" ".join(steps[start : start + size]) for start in range(0, len(steps), size)]
@@ -71,6 +74,7 @@ def at_most(steps: Sequence[str]) -> tuple[str, ...]:
 
 
 def clip(text: str, limit: int = MAX_CHARS) -> str:
+    """Shorten a text to about `limit` characters by cutting out its middle."""
     return text if len(text) <= limit else f"{text[: limit // 2]}\n{text[-limit // 2 :]}"
 
 
@@ -117,7 +121,7 @@ def _one_line_blocks(text: str) -> str:
 
 
 class _Splitter:
-    """Reads line by line, knowing whether a numbered item is open."""
+    """Turns lines into steps, keeping track of the numbered item that the next line may belong to."""
 
     def __init__(self) -> None:
         self._steps: list[str] = []
@@ -189,7 +193,7 @@ class _Splitter:
         self._steps += sentences
 
     def _drop_lead_in(self) -> None:
-        """Forget a short line such as "Here is how to solve it:" before a list."""
+        """Remove the last step if it only introduces a list, as "Here is how to solve it:" does."""
         last = self._steps[-1].rstrip("*") if self._steps and self._item is None else ""
         if last.endswith((":", "：")) and len(last) < 100 and not any(map(str.isdigit, last)):
             self._steps.pop()

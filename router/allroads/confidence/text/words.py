@@ -33,9 +33,11 @@ _STEP_CHARACTERS = _keeping({*map(chr, range(128))} - {*string.punctuation} | {*
 
 
 class TermKind(IntEnum):
+    """What sort of word a term is. All but `WORD`, which is false as a bool, are strictly compared."""
+
     WORD = 0
     NAME = 1
-    """Also whatever must be spelled exactly, such as a path, a flag or a sign."""
+    """A proper name, or anything else that must be spelled exactly, such as a path, a flag or a sign."""
     NUMBER = 2
     QUALIFIER = 3
     NEGATION = 4

@@ -1,4 +1,4 @@
-"""The wrapping around a reply: thinking tags, JSON fields, end-of-text tokens and loops."""
+"""Separates a reply from what surrounds it: thinking tags, JSON fields, end-of-text tokens and loops."""
 
 import json
 import re
@@ -57,7 +57,8 @@ _LOOP_MIN_REPEATS = 4
 def split_thinking(text: str) -> tuple[str, str]:
     """Split a reply into (thinking, visible), and drop whatever follows an end-of-text token.
 
-    A closing tag alone ends thinking that the chat template opened. An unclosed tag thinks to the end.
+    A closing tag with no opening tag ends thinking that the chat template began. After a tag that is never
+    closed, everything is thinking.
     """
     if "<" not in text and "THINK]" not in text:
         return "", text.strip()
@@ -77,7 +78,10 @@ def split_thinking(text: str) -> tuple[str, str]:
 
 
 def json_fields(text: str) -> dict[str, str]:
-    """The "reasoning" and "answer" of a reply in JSON, however broken. The last of a repeated field wins."""
+    """Return the "reasoning" and "answer" fields of a reply in JSON, even if the JSON is broken.
+
+    Synonyms such as "explanation" are returned under those two names. If a field is repeated, the last wins.
+    """
     fields: dict[str, str] = {}
     if '":' not in text and "':" not in text and '" :' not in text:
         return fields
@@ -90,6 +94,7 @@ def json_fields(text: str) -> dict[str, str]:
 
 
 def _field_value(rest: str) -> str:
+    """Read the value at the start of `rest`: a string, a list, an object or bare text."""
     if rest[:1] in _STRING_END:
         end = _STRING_END[rest[0]].search(rest, 1)
         if end:
@@ -120,7 +125,7 @@ def _nested_value(rest: str) -> str | None:
 
 
 def _escape_row_ends(environment: re.Match[str]) -> str:
-    """Models seldom escape the two backslashes that end a row of a matrix, even if they escape the rest."""
+    """Escape the two backslashes that end a row of a LaTeX matrix, which models seldom do themselves."""
     text, escaped = environment[0], "\\" * 4
     if escaped in text:
         return text
@@ -134,7 +139,7 @@ def _unescape(escape: re.Match[str]) -> str:
 
 
 def is_looping(text: str) -> bool:
-    """Whether a reply ends by saying the same thing over and over."""
+    """Return whether a reply ends by saying the same thing over and over."""
     tail = text[-_LOOP_WINDOW:].rstrip()
     if len(tail) < _LOOP_MIN_CHARS:
         return False
@@ -146,5 +151,6 @@ def is_looping(text: str) -> bool:
     span = max(period * _LOOP_MIN_REPEATS, _LOOP_MIN_CHARS)
     if span <= len(tail) and tail[-span:-period] == tail[period - span :]:
         return True
+    # A loop whose repeats differ slightly still compresses far better than ordinary text.
     data = tail.encode()
     return len(data) > 1000 and len(zlib.compress(data, 1)) < len(data) / 12

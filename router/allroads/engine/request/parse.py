@@ -140,7 +140,7 @@ class ChatRequest:
 
     @property
     def question(self) -> str:
-        return self.asked.last_words
+        return self.asked.last_user_message
 
     @property
     def sets_a_form(self) -> bool:

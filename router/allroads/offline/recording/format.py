@@ -189,7 +189,7 @@ class RecordedRequest(_Recorded):
 
     @property
     def question(self) -> str:
-        return self.asked.last_words
+        return self.asked.last_user_message
 
     @property
     def replies(self) -> tuple[RecordedReply, ...]:

@@ -41,7 +41,7 @@ class PendingRequest(BaseModel):
 
     @property
     def question(self) -> str:
-        return RequestView(self.request).last_words
+        return RequestView(self.request).last_user_message
 
     @property
     def labels(self) -> dict[str, str]:

@@ -36,7 +36,9 @@ class _RecordedReplies:
         }
 
     def complete(self, body: Json) -> Json:
-        if not (replies := self._replies.get((body["model"], _normalised(RequestView(body).last_words)))):
+        if not (
+            replies := self._replies.get((body["model"], _normalised(RequestView(body).last_user_message)))
+        ):
             raise RequestError(
                 400,
                 "This demo runs no model, and has recorded replies only to its own questions, such as "

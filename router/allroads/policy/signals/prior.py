@@ -45,5 +45,6 @@ def of_rung(model: str) -> str:
 
 def buckets_of(asked: RequestView) -> tuple[int, ...]:
     """From the user's last message, and the start of the prompt, which tells one application from another."""
-    text = f"{asked.text[:_HEAD_CHARS]} {asked.last_words[:_HEAD_CHARS]} {asked.last_words[-_TAIL_CHARS:]}"
+    last = asked.last_user_message
+    text = f"{asked.text[:_HEAD_CHARS]} {last[:_HEAD_CHARS]} {last[-_TAIL_CHARS:]}"
     return tuple(sorted({zlib.crc32(word.encode()) % BUCKETS for word in set(_WORD.findall(text.lower()))}))

@@ -1,4 +1,4 @@
-"""Whether two texts contradict each other, and whether they share enough to be said to agree."""
+"""Decides whether two texts say the same: they share enough terms, and do not contradict each other."""
 
 from collections import Counter, defaultdict
 from collections.abc import Container
@@ -14,16 +14,18 @@ _LEAST_SHARED = 0.5
 
 
 class Strictness(Enum):
+    """How many of their terms two texts must share in order to agree."""
+
     EXACT = auto()
     """The same terms, as for a search query."""
     ANSWER = auto()
-    """The same terms, but for those of the question and a few verbs that add little."""
+    """The same terms, except for those of the question and a few verbs that add little."""
     REMARK = auto()
-    """Half of their terms in common, as for a summary beside the fields that it sums up."""
+    """Half of their terms, as for a summary beside fields that are compared exactly."""
 
 
 def agree(a: Claims, b: Claims, strictness: Strictness, asked: Container[str] = ()) -> bool:
-    """`asked` are the terms of the question, which a reply may repeat or leave out."""
+    """Return whether two texts say the same. Either may leave out the question's terms, which are `asked`."""
     only_a, only_b = a.counts.keys() - b.counts.keys(), b.counts.keys() - a.counts.keys()
     shared = len(a.counts) - len(only_a)
     if strictness is Strictness.REMARK:
@@ -33,9 +35,10 @@ def agree(a: Claims, b: Claims, strictness: Strictness, asked: Container[str] = 
     elif (
         only_a
         and only_b
-        and not any(b.sorts[key] == TermKind.NUMBER for key in a.counts.keys() - only_a if key not in asked)
+        and not any(b.kinds[key] == TermKind.NUMBER for key in a.counts.keys() - only_a if key not in asked)
     ):
-        # With no figure in common, the words that differ may be the answer, even if the question has them.
+        # Unless they share a new number, the words that differ may be the answer, even if they come from the
+        # question.
         is_alike = False
     else:
         new_a, new_b = ({key for key in only if key not in asked} for only in (only_a, only_b))
@@ -48,11 +51,11 @@ def agree(a: Claims, b: Claims, strictness: Strictness, asked: Container[str] = 
 
 
 def contradict(a: Claims, b: Claims, asked: Container[str] = ()) -> bool:
-    """Whether they differ in a way that rewording does not explain."""
+    """Return whether two texts differ in a way that rewording does not explain."""
     lone = [(own, key) for own, other in ((a, b), (b, a)) for key in own.counts.keys() - other.counts.keys()]
     return (
         oppose(a, b)
-        or any(own.sorts[key] == TermKind.QUALIFIER and key not in asked for own, key in lone)
+        or any(own.kinds[key] == TermKind.QUALIFIER and key not in asked for own, key in lone)
         or any(b.names.get(key, name) != name for key, name in a.names.items())
         or _take_other_sides(a, b)
         or bool(_places(a, a.counts - b.counts) & _places(b, b.counts - a.counts))
@@ -62,25 +65,25 @@ def contradict(a: Claims, b: Claims, asked: Container[str] = ()) -> bool:
 
 
 def oppose(a: Claims, b: Claims) -> bool:
-    """Whether each has a number, a name or a qualifier that the other lacks, or only one denies a thing."""
-    ours, theirs = ({own.sorts[key] for key in own.counts - other.counts} for own, other in ((a, b), (b, a)))
+    """Return whether each has a number, name or qualifier of its own, or only one denies something."""
+    ours, theirs = ({own.kinds[key] for key in own.counts - other.counts} for own, other in ((a, b), (b, a)))
     return bool(ours & theirs - {TermKind.WORD}) or _denied(a, b) != _denied(b, a)
 
 
 def in_one_order(a: Claims, b: Claims) -> bool:
-    """Whether the terms that both have stand in the same order."""
+    """Return whether the terms that both have come in the same order."""
     ours, theirs = ([term.key for term in x.terms if term.key in y.counts] for x, y in ((a, b), (b, a)))
     return [*dict.fromkeys(ours)] == [*dict.fromkeys(theirs)]
 
 
 def overlap(a: Claims, b: Claims) -> float:
-    """The Jaccard index of their terms."""
+    """Return the Jaccard index of their terms."""
     shared = len(a.counts.keys() & b.counts.keys())
     return shared and shared / (len(a.counts) + len(b.counts) - shared)
 
 
 def _take_other_sides(a: Claims, b: Claims) -> bool:
-    """As "has shipped" and "will ship" do, or "you owe us" and "we owe you"."""
+    """Return whether tense or person differ: "has shipped" or "will ship", "we owe" or "you owe"."""
     ours, theirs = (
         {contrast for contrast, _ in x.sides.keys() - y.sides.keys()} for x, y in ((a, b), (b, a))
     )
@@ -89,18 +92,21 @@ def _take_other_sides(a: Claims, b: Claims) -> bool:
 
 
 def _denied(own: Claims, other: Claims) -> list[list[str]]:
-    """For each negation, the terms of its clause that both texts have."""
+    """List, for each negated clause, the terms in it that both texts have."""
     if "not" not in own.counts:
         return []
     clauses = defaultdict(list)
     for term in own.terms:
-        if term.sort == TermKind.NEGATION or term.key in other.counts:
+        if term.kind == TermKind.NEGATION or term.key in other.counts:
             clauses[term.clause].append(term.key)
     return sorted(sorted(keys) for keys in clauses.values() if "not" in keys)
 
 
 def _places(claims: Claims, more: Counter[str]) -> set[tuple[str, str]]:
-    """The neighbours of each run of such terms. Two runs between the same neighbours replace each other."""
+    """Return the keys on either side of each run of the terms in `more`.
+
+    If both texts have a run of their own between the same two keys, one has replaced the other.
+    """
     places, before, is_open = set(), "", False
     for key in [*(term.key for term in claims.terms), ""]:
         if key in more:
@@ -113,6 +119,7 @@ def _places(claims: Claims, more: Counter[str]) -> set[tuple[str, str]]:
 
 
 def _differ_in_roles(a: Claims, b: Claims) -> bool:
+    """Return whether a term follows different prepositions, as in "to Berlin" and "from Berlin"."""
     ours, theirs = (
         {(term.key, term.role) for term in each.terms if term.role not in ("", COPULA)} for each in (a, b)
     )
@@ -120,7 +127,7 @@ def _differ_in_roles(a: Claims, b: Claims) -> bool:
 
 
 def _are_swapped(a: Claims, b: Claims) -> bool:
-    """Whether two terms have changed places, as in "gold is heavier than lead", or two steps have.
+    """Return whether two terms have changed places, as in "gold is heavier than lead", or two steps have.
 
     A phrase may move freely, and so may a clause that only states a fact.
     """
@@ -130,8 +137,8 @@ def _are_swapped(a: Claims, b: Claims) -> bool:
             waiting[term.key].append(place)
     pairs = [(term, waiting[term.key].pop()) for term in a.terms if term.key in waiting]
     places = [place for _, place in pairs]
-    if TermKind.WORD not in a.sorts.values():
-        # With no words it is no sentence, and only their places say what its terms mean.
+    if TermKind.WORD not in a.kinds.values():
+        # A text with no ordinary words is not a sentence, and only the order gives its terms their meaning.
         return places != sorted(places)
     if a.is_sequence or b.is_sequence:
         clauses = [(term.clause, b.terms[place].clause) for term, place in pairs if not term.role]
@@ -143,7 +150,7 @@ def _are_swapped(a: Claims, b: Claims) -> bool:
     ) or any(
         here == there + 1
         and first.clause == second.clause
-        and a.sorts[first.key] == b.sorts[second.key]
-        and (a.sorts[first.key] != TermKind.WORD or second.role == b.terms[here].role)
+        and a.kinds[first.key] == b.kinds[second.key]
+        and (a.kinds[first.key] != TermKind.WORD or second.role == b.terms[here].role)
         for (first, here), (second, there) in pairwise(pairs)
     )

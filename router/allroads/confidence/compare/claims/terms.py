@@ -1,4 +1,4 @@
-"""A text, as the terms that carry its claims. Citations and courtesies are set aside."""
+"""Reads a text into the terms that carry its claims, leaving out filler, citations and courtesies."""
 
 import re
 from collections import Counter
@@ -45,25 +45,30 @@ _COPULAS = ("is", "are")
 
 
 class Term(NamedTuple):
+    """One word, name or quantity of a text."""
+
     key: str
-    """The same for every form of a word, and for every spelling of an amount."""
-    sort: TermKind
+    """The same for every form of a word, and for every way of writing an amount."""
+    kind: TermKind
     clause: int
+    """The number of the clause that it is in."""
     role: str
-    """The preposition or the copula before it."""
+    """The preposition before it, or `COPULA` after "is" or "are", or else ""."""
 
 
 class Claims:
+    """The terms of a text, in order."""
+
     def __init__(self, text: str) -> None:
         self.terms: list[Term] = []
         self.sides: dict[tuple[str, str], None] = {}
-        """Of the contrasts, such as past and future, in order of first mention."""
+        """The sides of `lexicon.CONTRASTS` that it takes, such as past or future, in order."""
         self.names: dict[str, str] = {}
         """How each name is spelled, since "Roberts" and "Robert" have one key."""
-        text = uncited(plain_characters(text)).replace("**", " ** ")
+        text = without_citations(plain_characters(text)).replace("**", " ** ")
         self.is_english = not _ENGLISH.isdisjoint(text[:400].lower().split())
         self.is_sequence = False
-        """Whether the order of its clauses may count: it tells of steps, or is not plainly a set of facts."""
+        """Whether the order of its clauses may count, because it is not clearly a list of facts."""
         self._clause = 0
         start = 0
         for end in [*sentence_ends(text), len(text)]:
@@ -72,33 +77,34 @@ class Claims:
 
     @cached_property
     def counts(self) -> Counter[str]:
+        """How often each key occurs."""
         return Counter(term.key for term in self.terms)
 
     @cached_property
-    def sorts(self) -> dict[str, TermKind]:
-        """A word that is a name anywhere is one at the start of a sentence too."""
-        return {term.key: term.sort for term in self.terms} | dict.fromkeys(self.names, TermKind.NAME)
+    def kinds(self) -> dict[str, TermKind]:
+        """The kind of each key. A word that is a name anywhere is also one at the start of a sentence."""
+        return {term.key: term.kind for term in self.terms} | dict.fromkeys(self.names, TermKind.NAME)
 
     @classmethod
     def of(cls, terms: list[Term], like: "Claims") -> "Claims":
-        """Some of the terms of a text."""
+        """Return the claims that consist of these terms, which were selected from `like`."""
         claims = cls("")
         claims.terms, claims.sides, claims.is_english = terms, like.sides, like.is_english
         claims.names = {key: name for key, name in like.names.items() if key in claims.counts}
         return claims
 
     def _read_sentence(self, sentence: str) -> None:
-        polite, first = None, len(self.terms)
+        courtesy, first = None, len(self.terms)
         for place, clause in enumerate(_CLAUSE_END.split(sentence)):
             before, clause = len(self.terms), clause.strip(" \n*")
             self._read(clause, opens=not place)
-            polite = (
-                polite
-                if polite and polite["closing"]
+            courtesy = (
+                courtesy
+                if courtesy and courtesy["closing"]
                 else lexicon.COURTESY.match(clause.lower().rstrip(".,!?"))
             )
-            if polite and all(
-                term.sort in (TermKind.WORD, TermKind.QUALIFIER) for term in self.terms[before:]
+            if courtesy and all(
+                term.kind in (TermKind.WORD, TermKind.QUALIFIER) for term in self.terms[before:]
             ):
                 del self.terms[before:]
         if not self.is_sequence and (said := self.terms[first:]):
@@ -107,6 +113,10 @@ class Claims:
             self.is_sequence = not (is_list or _STATES_A_FACT.search(sentence))
 
     def _read(self, clause: str, *, opens: bool) -> None:
+        """Add the terms of one clause.
+
+        `opens` says that it starts a sentence, where a capital marks no name.
+        """
         if "'" in clause or "nnot" in clause:
             clause = _CONTRACTION.sub(lambda found: _EXPANDED[found[0].lower()], clause)
         clause = in_figures(clause)
@@ -134,10 +144,10 @@ class Claims:
             elif word and not (opens and word in "->"):
                 self.terms.append(Term(word.strip("`"), TermKind.NAME, self._clause, role))
         if " by " in clause and _PASSIVE.search(clause):
-            self.terms[first:] = _in_the_active(self.terms[first:])
+            self.terms[first:] = _in_active_voice(self.terms[first:])
 
     def _add_word(self, word: str, role: str, opens: bool) -> str:
-        """Gives the role of the term after it."""
+        """Add a word, unless it is filler or a preposition. Return the role of the next term."""
         lowered = word.lower()
         if lowered in lexicon.SEQUENCE_WORDS:
             self.is_sequence = True
@@ -155,18 +165,18 @@ class Claims:
             return role
         if preposition := lexicon.ROLES.get(lowered):
             return preposition
-        key, sort = term_of(lowered)
+        key, kind = term_of(lowered)
         if (
-            sort == TermKind.WORD
+            kind == TermKind.WORD
             and not self.is_english
             and (figures := foreign_figures(lowered)).isdecimal()
         ):
-            key, sort = f"{figures} ", TermKind.NUMBER
-        self.terms.append(Term(key, sort, self._clause, role))
+            key, kind = f"{figures} ", TermKind.NUMBER
+        self.terms.append(Term(key, kind, self._clause, role))
         return ""
 
     def _add_figure(self, word: str, text: str, role: str) -> int:
-        """Gives how much of the text it took."""
+        """Add the quantity that starts `text`. Return how many characters it took."""
         found = read_quantity(text)
         # A time, a range, a version or a number with an unknown suffix is kept as it is written.
         if not found or (_RUNS_ON.match(found[1]) and len(text) - len(found[1]) < len(word)):
@@ -180,19 +190,20 @@ class Claims:
         return taken
 
 
-def _in_the_active(terms: list[Term]) -> list[Term]:
-    """The terms of "Ben was paid by Ana" in the order of "Ana paid Ben"."""
+def _in_active_voice(terms: list[Term]) -> list[Term]:
+    """Reorder the terms of "Ben was paid by Ana" to those of "Ana paid Ben"."""
     agent = next((place for place, term in enumerate(terms) if term.role == "by"), 0)
-    if agent < 2 or terms[agent].sort == TermKind.NUMBER:
+    if agent < 2 or terms[agent].kind == TermKind.NUMBER:
         return terms
     end = next((place for place in range(agent + 1, len(terms)) if terms[place].role), len(terms))
     return [*terms[agent:end], terms[agent - 1], *terms[: agent - 1], *terms[end:]]
 
 
-def uncited(text: str) -> str:
+def without_citations(text: str) -> str:
+    """Remove references to sources, such as "[2]" or "(Source 1)"."""
     return _CITATION.sub("", text) if "]" in text or "】" in text or _NAMES_A_SOURCE.search(text) else text
 
 
 def citations(text: str) -> set[str]:
-    """The numbers of the sources that a text cites."""
+    """Return the numbers of the sources that a text cites."""
     return {number for cited in _CITATION.findall(text) for number in re.findall(r"\d+", cited)[:1]}

@@ -19,7 +19,7 @@ from allroads.confidence.compare.kinds.prose import ProseComparer
 from allroads.confidence.compare.kinds.short import ShortComparer
 from allroads.confidence.compare.kinds.sql import SqlComparer
 from allroads.confidence.compare.kinds.tools import ToolComparer
-from allroads.confidence.compare.kinds.values import Values
+from allroads.confidence.compare.kinds.values import ValueComparer
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind
 from allroads.confidence.text.wrapping import is_looping
@@ -28,18 +28,20 @@ from allroads.confidence.text.wrapping import is_looping
 class Comparers:
     """The comparers of one request."""
 
-    def __init__(self, asked: RequestView, pattern: str | None, json_fields: Sequence[str]) -> None:
-        self._asked = asked
+    def __init__(self, request: RequestView, pattern: str | None, json_fields: Sequence[str]) -> None:
+        self._request = request
         self._has_pattern = bool(pattern)
-        self.short, self.prose = ShortComparer(asked, pattern), ProseComparer(asked)
-        values = Values(asked, self.short, self.prose, are_arguments=False)
-        self._tools = ToolComparer(asked, Values(asked, self.short, self.prose, are_arguments=True))
-        self._json, self._fields = JsonComparer(asked, values, json_fields), FieldsComparer(asked, values)
+        self.short, self.prose = ShortComparer(request, pattern), ProseComparer(request)
+        values = ValueComparer(request, self.short, self.prose, are_arguments=False)
+        self._tools = ToolComparer(
+            request, ValueComparer(request, self.short, self.prose, are_arguments=True)
+        )
+        self._json, self._fields = JsonComparer(request, values, json_fields), FieldsComparer(request, values)
 
         # Register a new comparer in one of these two lists. In each, the first that can read a reply gets it.
         self._data_formats: list[Comparer[Any]] = [self._json]
         """Formats that a client parses. They are tried before the reply is searched for a short answer."""
-        self._languages: list[Comparer[Any]] = [SqlComparer(asked), CodeComparer(asked)]
+        self._languages: list[Comparer[Any]] = [SqlComparer(request), CodeComparer(request)]
         """Programs. In a reply to a closed question, a marked answer beside the program counts instead."""
 
         # Prose stays last, because `Comparison.groups` lets it join the group of a short answer.
@@ -50,11 +52,11 @@ class Comparers:
         """Read a reply as the most exact kind that fits it. Raises what `Comparer.read` raises."""
         if calls := self._tools.read(reply):
             return calls
-        if (self._has_pattern and not self._asked.wants_json) or self._json.is_only_an_answer(reply):
+        if (self._has_pattern and not self._request.wants_json) or self._json.is_only_an_answer(reply):
             return self._read_text(reply)
         if data := _read_first(self._data_formats, reply) or self._fields.read_requested(reply):
             return data
-        question = self._asked.question
+        question = self._request.question
         expects_program = question.wants_writing or not question.is_closed
         if expects_program and (program := _read_first(self._languages, reply)):
             return program

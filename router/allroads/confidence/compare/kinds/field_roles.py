@@ -1,4 +1,4 @@
-"""Which of a reply's fields answer the request, and which only hold the model's working."""
+"""Decides which fields of a reply are its result, and which only hold the model's working."""
 
 import re
 from typing import Any
@@ -29,19 +29,25 @@ _SENTENCE_WORDS = 3
 
 
 class FieldRoles:
-    def __init__(self, asked: RequestView) -> None:
-        self._asked = asked
+    """Classifies fields by their names, by the fields beside them and by what the request asks for."""
+
+    def __init__(self, request: RequestView) -> None:
+        self._request = request
 
     def working_in(self, fields: dict[str, Any]) -> list[str]:
-        """The fields that hold working. A `reason` of a word or two is a label."""
-        return [name for name in self.working_names(fields) if _is_worded(fields[name])]
+        """Return the fields that hold working.
+
+        A `reason` of only a word or two is a label, and is left out.
+        """
+        return [name for name in self.working_names(fields) if _holds_a_sentence(fields[name])]
 
     def working_names(self, fields: dict[str, Any]) -> list[str]:
-        """The names that stand for working, given the other fields and the request.
+        """Return the field names that stand for working, without looking at their own values.
 
-        Working leads to a result, so it needs one beside it: `analysis` beside an `id` is itself the result.
+        Working leads to a result, so there must be a result beside it. `analysis` beside only an `id` is
+        itself the result.
         """
-        question = self._asked.question
+        question = self._request.question
         if all(is_thinking(name) or _IDENTIFIER.fullmatch(name) for name in fields):
             return []
         is_answered, is_judged = any(map(is_answer, fields)), has_judgement(fields)
@@ -51,7 +57,7 @@ class FieldRoles:
         ]
         if question.demands.explanation or question.demands.is_foreign:
             # Unless another field holds the explanation that was asked for, the thinking is that explanation.
-            is_explained = any(_is_worded(fields[name]) for name in fields.keys() - thinking)
+            is_explained = any(_holds_a_sentence(fields[name]) for name in fields.keys() - thinking)
             return thinking if is_explained or is_answered else []
         is_solved = is_answered and bool(question.wants_number or question.choices.options)
         is_labelled = any(map(_LABEL.fullmatch, fields))
@@ -63,18 +69,19 @@ class FieldRoles:
             # A `label_reason` explains the `label`, but a `visit_reason` is data like any other.
             named = _EXPLAINING.fullmatch(name)
             explains = named and (named["of"] in fields if named["of"] else is_judged)
-            # One that the request names was asked for, unless all that it does is to back a class or a sum.
+            # An explanation that the request names is part of the result, unless it only justifies a label or
+            # a calculation.
             return bool(explains) and (only_classifies or not self.is_asked_for(name))
 
         return [*thinking, *filter(is_working, fields.keys() - thinking)]
 
     def is_asked_for(self, name: str) -> bool:
-        """Whether the prompt or the schema names a field, as "summarise" names `summary`."""
-        return name.lower().removesuffix("y").removesuffix("ption") in self._request
+        """Return whether the prompt or the schema mentions a field, as "summarise" does `summary`."""
+        return name.lower().removesuffix("y").removesuffix("ption") in self._prompt
 
     @cached_property
-    def _request(self) -> str:
-        return f"{clip(self._asked.text)} {self._asked.schema}".lower()
+    def _prompt(self) -> str:
+        return f"{clip(self._request.text)} {self._request.schema}".lower()
 
 
 def is_answer(name: str) -> bool:
@@ -86,22 +93,23 @@ def is_thinking(name: str) -> bool:
 
 
 def has_judgement(fields: dict[str, Any]) -> bool:
-    """Whether a field holds the model's own verdict, such as a label or a score."""
+    """Return whether any field holds the model's own verdict, such as a label or a score."""
     return any(is_answer(name) or _LABEL.fullmatch(name) or _JUDGEMENT.fullmatch(name) for name in fields)
 
 
-def text_of(value: Any) -> str:
-    """All the text in a field, a line for each string."""
+def field_text(value: Any) -> str:
+    """Return all the text in a field, with one line for each string."""
     if isinstance(value, dict | list):
-        return "\n".join(map(text_of, value.values() if isinstance(value, dict) else value))
+        return "\n".join(map(field_text, value.values() if isinstance(value, dict) else value))
     return "" if value is None else str(value)
 
 
 def is_sentence(value: Any) -> bool:
+    """Return whether a value is a string of at least three words, or of several CJK characters."""
     if not isinstance(value, str):
         return False
     return value.count(" ", 0, 200) >= _SENTENCE_WORDS - 1 or sum(c > "\u2e7f" for c in value[:40]) > 5
 
 
-def _is_worded(value: Any) -> bool:
-    return any(map(is_sentence, text_of(value).split("\n")))
+def _holds_a_sentence(value: Any) -> bool:
+    return any(map(is_sentence, field_text(value).split("\n")))

@@ -1,4 +1,7 @@
-"""Labelled fields in text. A label is a tag, a name before a colon, or a name alone on a line in marks."""
+"""Compares replies that are labelled fields in plain text.
+
+A label is an XML tag, a name before a colon, or a heading such as `## Name` or `[[ ## name ## ]]`.
+"""
 
 import re
 from collections.abc import Iterator
@@ -8,9 +11,9 @@ from typing import Any
 from propcache.api import cached_property
 
 from allroads.confidence.compare.base import Comparer, ParsedReply, Reading
-from allroads.confidence.compare.kinds.field_roles import is_answer, is_sentence, text_of
-from allroads.confidence.compare.kinds.values import Values, parse, spell
-from allroads.confidence.compare.tool_effects import names_an_action
+from allroads.confidence.compare.kinds.field_roles import field_text, is_answer, is_sentence
+from allroads.confidence.compare.kinds.tool_effects import names_an_action
+from allroads.confidence.compare.kinds.values import ValueComparer, canonical_json, parse_json
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind
 from allroads.confidence.text.steps import clip
@@ -18,7 +21,8 @@ from allroads.confidence.text.steps import clip
 Fields = dict[str, Any]
 
 _NAME = r"[^\W\d_][\w-]{0,30}+(?: [\w-]{1,20}+){0,3}"
-# Each begins with the break before its line, which is found many times faster than the start of a line.
+# A heading, and a name before a colon. Both start with the line break before the label, which a search finds
+# many times faster than `^`.
 _LAYOUTS = (
     re.compile(
         rf"\n[ \t]{{0,4}}+(?=[^\w\s`-]{{2}}|[#\[])([^\w\n]{{1,9}})({_NAME})[^\w\n]{{0,9}}$", re.MULTILINE
@@ -28,7 +32,7 @@ _LAYOUTS = (
         r"(?::(?!//|\d\d\b)|：)(?:\*\*|__)?"
     ),
 )
-# A name in a prompt is a label by what stands before and after it.
+# These test what stands before and after a name in the prompt, to see whether it is used as a label.
 _EDGE = re.compile(r"\b")
 _COLON = re.compile(r"\W{0,2}[:：]")
 _AFTER_A_MARK = re.compile(r"""(?<=[<`'"#\[*])|(?<=[<`'"#\[*] )""")
@@ -37,16 +41,18 @@ _TAG = re.compile(r"<([^\W\d][\w:.-]{0,40})((?: [^<>]{0,200})?)>")
 _QUOTED = re.compile(r"""\*\*([^*]+)\*\*|"([^"]+)"|`([^`]+)`""")
 _END_LABEL = "completed"
 """DSPy's prompts have a reply end with this label."""
-_MOST_FIELDS = 200
-_DEEPEST = 8
+_MAX_FIELDS = 200
+_MAX_DEPTH = 8
 _TERSE_CHARS = 80
 
 
 class FieldsComparer(Comparer[Fields]):
+    """The comparer for labelled fields."""
+
     kind = Kind.FIELDS
 
-    def __init__(self, asked: RequestView, values: Values) -> None:
-        self._asked = asked
+    def __init__(self, request: RequestView, values: ValueComparer) -> None:
+        self._request = request
         self._values = values
         self._are_asked_for: dict[str, bool] = {}
 
@@ -86,17 +92,17 @@ class FieldsComparer(Comparer[Fields]):
             return None
         reasons = {*self._values.working_in(labelled), *self._thought_in(labelled)}
         fields = {name: value for name, value in labelled.items() if name not in reasons}
-        working = "\n".join(text_of(value) for name, value in labelled.items() if name in reasons)
+        working = "\n".join(field_text(value) for name, value in labelled.items() if name in reasons)
         if not any(fields.values()):
             return None
         lone = next(iter(fields.values())) if len(fields) == 1 else None
-        answer = lone if isinstance(lone, str) else spell(fields)
+        answer = lone if isinstance(lone, str) else canonical_json(fields)
         parts = self._values.parts(fields)
         return Reading(self.kind, answer, fields, parts, working, remarks.strip(), set_aside=working)
 
     def _are_requested(self, reply: ParsedReply, fields: Fields) -> bool:
-        """Whether the prompt asked for these fields. Otherwise they may be the labels of a worked sum."""
-        headings = islice(_LAYOUTS[0].finditer(f"\n{reply.text}"), _DEEPEST)
+        """Return whether the prompt asked for any of these fields, other than a plain answer."""
+        headings = islice(_LAYOUTS[0].finditer(f"\n{reply.text}"), _MAX_DEPTH)
         lines = (label[0].strip().casefold() for label in headings)
         return any(line in self._prompt for line in lines) or any(
             isinstance(value, dict) or (not is_answer(name) and self._is_asked_for(name))
@@ -104,14 +110,14 @@ class FieldsComparer(Comparer[Fields]):
         )
 
     def _order_counts(self, fields: Fields) -> bool:
-        """Whether the request is about order, or the labels are commands, which a client runs in turn."""
+        """Return whether the request is about order, or the labels are commands that run in turn."""
         commands = [
             name for name, value in fields.items() if isinstance(value, dict) or names_an_action(name)
         ]
-        return len(commands) > 1 or self._asked.question.demands.key_order
+        return len(commands) > 1 or self._request.question.demands.key_order
 
     def _thought_in(self, fields: Fields) -> list[str]:
-        """An opening sentence of any name is reasoning before an action, or if the prompt says so."""
+        """Return the first field's name if it is reasoning: an action follows, or the prompt says so."""
         (name, first), *others = fields.items()
         if not (others and is_sentence(first) and first.endswith(tuple(".!。"))):
             return []
@@ -119,7 +125,7 @@ class FieldsComparer(Comparer[Fields]):
         return [name] if described or (len(others) > 1 and isinstance(others[-1][1], dict)) else []
 
     def _find(self, reply: ParsedReply) -> tuple[Fields, str] | None:
-        """The fields, and the text outside them."""
+        """Return the fields, and the text outside them."""
         is_wrapped = len(reply.blocks) == 1 and not reply.outside and reply.blocks[0].language in ("", "xml")
         text = reply.blocks[0].body if is_wrapped else reply.text
         if "</" in text and not text.startswith("```") and (tagged := _tagged(text))[0]:
@@ -128,7 +134,7 @@ class FieldsComparer(Comparer[Fields]):
                 return fields, outside
         text = f"\n{text}"
         for layout in _LAYOUTS:
-            if not (found := list(islice(layout.finditer(text), _MOST_FIELDS))):
+            if not (found := list(islice(layout.finditer(text), _MAX_FIELDS))):
                 continue
             # All of a form's labels are marked alike, and none is inside code.
             labels = [each for each in found if each[1] == found[0][1]]
@@ -142,36 +148,36 @@ class FieldsComparer(Comparer[Fields]):
             if (is_asked and (labels[1:] or "\n" not in text[labels[0].end() :].strip())) or (
                 not labels[0].start() and all(map(_is_terse, _texts_after(labels, text)))
             ):
-                return _gathered(names, map(_value, _texts_after(labels, text))), text[
+                return _as_fields(names, map(_value, _texts_after(labels, text))), text[
                     1 : labels[0].start() + 1
                 ]
         return None
 
     def _is_asked_for(self, name: str) -> bool:
-        """Whether the prompt has it as a label, and not only as a word."""
+        """Return whether the prompt uses a name as a label, and not only as a word."""
         if name not in self._are_asked_for:
             self._are_asked_for[name] = (
                 name in self._prompt
-                and name.upper() not in self._asked.question.choices.options
+                and name.upper() not in self._request.question.choices.options
                 and (
-                    _stands(name, self._prompt, _EDGE, _COLON)
-                    or _stands(name, self._prompt, _AFTER_A_MARK, _EDGE)
+                    _occurs_between(name, self._prompt, _EDGE, _COLON)
+                    or _occurs_between(name, self._prompt, _AFTER_A_MARK, _EDGE)
                     # In a word problem, a capitalised word is somebody's name.
                     or (
-                        not self._asked.question.is_sum
-                        and _stands(name.title(), self._cased, _MID_SENTENCE, _EDGE)
+                        not self._request.question.is_word_problem
+                        and _occurs_between(name.title(), self._prompt_as_written, _MID_SENTENCE, _EDGE)
                     )
                 )
             )
         return self._are_asked_for[name]
 
     @cached_property
-    def _cased(self) -> str:
-        return clip(self._asked.text)
+    def _prompt_as_written(self) -> str:
+        return clip(self._request.text)
 
     @cached_property
     def _prompt(self) -> str:
-        return self._cased.casefold()
+        return self._prompt_as_written.casefold()
 
 
 def _texts_after(labels: list[re.Match[str]], text: str) -> Iterator[str]:
@@ -183,16 +189,19 @@ def _is_terse(text: str) -> bool:
     return "\n" not in text and len(text) < _TERSE_CHARS
 
 
-def _stands(name: str, text: str, before: re.Pattern[str], after: re.Pattern[str]) -> bool:
-    """Compiling a pattern for each name would take longer than all the rest of reading a reply."""
+def _occurs_between(name: str, text: str, before: re.Pattern[str], after: re.Pattern[str]) -> bool:
+    """Return whether a name occurs in a text with these two patterns matching at its start and its end.
+
+    Compiling one pattern for each name would take longer than all the rest of reading a reply.
+    """
     start = text.find(name)
     while start >= 0 and not (before.match(text, start) and after.match(text, start + len(name))):
         start = text.find(name, start + 1)
     return start >= 0
 
 
-def _gathered(names: list[str], values: Any) -> Fields:
-    """A label that comes again is numbered."""
+def _as_fields(names: list[str], values: Any) -> Fields:
+    """Pair names with values. A name that comes again is prefixed with its position."""
     fields: Fields = {}
     for place, (name, value) in enumerate(zip(names, values, strict=True)):
         fields[f"{place} {name}" if name in fields else name] = value
@@ -202,7 +211,7 @@ def _gathered(names: list[str], values: Any) -> Fields:
 def _value(text: str) -> Any:
     if text.startswith(("{", "[", "```json")):
         try:
-            return parse(text.removeprefix("```json").removesuffix("```"))
+            return parse_json(text.removeprefix("```json").removesuffix("```"))
         except ValueError:
             pass
     quoted = _QUOTED.fullmatch(text)
@@ -210,8 +219,9 @@ def _value(text: str) -> Any:
 
 
 def _tagged(text: str, depth: int = 0) -> tuple[Fields, str]:
+    """Return the fields that are marked by XML tags, and the text outside them."""
     names, values, outside, position, searched = [], [], [], 0, 0
-    for _ in range(_MOST_FIELDS if depth < _DEEPEST else 0):
+    for _ in range(_MAX_FIELDS if depth < _MAX_DEPTH else 0):
         if not (tag := _TAG.search(text, searched)):
             break
         searched = tag.end()
@@ -222,4 +232,4 @@ def _tagged(text: str, depth: int = 0) -> tuple[Fields, str]:
             values.append(inner if inner and not between else _value(body.strip()))
             outside.append(text[position : tag.start()])
             position = searched = end + len(tag[1]) + 3
-    return _gathered(names, values), "".join([*outside, text[position:]]).strip()
+    return _as_fields(names, values), "".join([*outside, text[position:]]).strip()

@@ -1,12 +1,12 @@
-"""JSON, by field, whether `response_format` or only the prompt asked for it."""
+"""Compares JSON replies field by field, whether `response_format` or only the prompt asked for JSON."""
 
 import re
 from collections.abc import Sequence
 from typing import Any
 
-from allroads.confidence.compare.base import BrokenError, Comparer, FormError, ParsedReply, Reading
-from allroads.confidence.compare.kinds.field_roles import is_answer, is_thinking, text_of
-from allroads.confidence.compare.kinds.values import Values, parse, spell
+from allroads.confidence.compare.base import BrokenReplyError, Comparer, FormError, ParsedReply, Reading
+from allroads.confidence.compare.kinds.field_roles import field_text, is_answer, is_thinking
+from allroads.confidence.compare.kinds.values import ValueComparer, canonical_json, parse_json
 from allroads.confidence.compare.schemas import fits
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind
@@ -22,39 +22,44 @@ _LONGEST_PREAMBLE = 300
 
 
 class JsonComparer(Comparer[Any]):
+    """The comparer for replies that are, or contain, one JSON value."""
+
     kind = Kind.JSON
 
-    def __init__(self, asked: RequestView, values: Values, fields: Sequence[str]) -> None:
-        """`fields` are the only ones to compare, if there are any. `a.b` reaches inside."""
-        self._asked = asked
+    def __init__(self, request: RequestView, values: ValueComparer, fields: Sequence[str]) -> None:
+        """If `fields` is not empty, only those fields are compared. `a.b` names a nested field."""
+        self._request = request
         self._values = values
         self._fields = fields
 
     def read(self, reply: ParsedReply) -> Reading[Any] | None:
-        is_required = self._asked.wants_json
+        is_required = self._request.wants_json
         if not (found := find_json(reply) or (is_required and (reply.text, ""))):
             return None
         text, remarks = found
         try:
-            value = parse(text)
+            value = parse_json(text)
         except ValueError:
             if is_required:
                 raise FormError from None
             if not remarks or reply.blocks:
-                raise BrokenError from None
+                raise BrokenReplyError from None
             return None
-        if not fits(value, self._asked.schema):
+        if not fits(value, self._request.schema):
             raise FormError
-        working = "\n".join(text_of(value[name]) for name in self._values.working_in(value))
+        working = "\n".join(field_text(value[name]) for name in self._values.working_in(value))
         if self._fields:
             value = {name: _reach(value, name.split(".")) for name in self._fields}
             if all(each is None for each in value.values()):
-                raise BrokenError
-        return Reading(self.kind, spell(value), value, self._values.parts(value), working, remarks)
+                raise BrokenReplyError
+        return Reading(self.kind, canonical_json(value), value, self._values.parts(value), working, remarks)
 
     def is_only_an_answer(self, reply: ParsedReply) -> bool:
-        """Whether it is a short answer with its reasoning, which is read however broken the JSON is."""
-        if not _KEY_ENDS.search(reply.text) or self._asked.wants_json or self._fields:
+        """Return whether the JSON holds just an answer and its reasoning.
+
+        Such a reply is read as a short answer, which works even if the JSON is broken.
+        """
+        if not _KEY_ENDS.search(reply.text) or self._request.wants_json or self._fields:
             return False
         names = dict.fromkeys(_KEY.findall(reply.text)[:_MOST_KEYS])
         others = names.keys() - self._values.roles.working_names(names)
@@ -71,7 +76,7 @@ class JsonComparer(Comparer[Any]):
 
 
 def find_json(reply: ParsedReply) -> tuple[str, str] | None:
-    """What looks like JSON, and the text around it."""
+    """Return the part of a reply that looks like JSON, and the text around it."""
     if reply.blocks and not _OPENS.match(reply.text):
         block, *others = reply.blocks
         is_json = block.language == "json" or (not block.language and _OPENS.match(block.body.lstrip()))
@@ -79,7 +84,7 @@ def find_json(reply: ParsedReply) -> tuple[str, str] | None:
         return (block.body, reply.outside) if is_json and is_alone else None
     head = reply.text[:_LONGEST_PREAMBLE]
     opening = _OPENS.search(head) if "{" in head or "[" in head else None
-    # After a label, it is the value of one field among others.
+    # JSON that follows a label is the value of one field among others, and is left to `FieldsComparer`.
     if not opening or _LABEL.search(reply.text, 0, opening.end()):
         return None
     start = opening.end()

@@ -1,4 +1,4 @@
-"""SQL, by its parsed clauses."""
+"""Finds the SQL in a reply, and compares queries by their parsed clauses."""
 
 import re
 from collections.abc import Iterable
@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from propcache.api import cached_property
 
 from allroads.confidence.compare.base import (
-    BrokenError,
+    BrokenReplyError,
     Comparer,
     ParsedReply,
     Parts,
@@ -35,7 +35,7 @@ _START = (
     r"(?:\w+\s+){0,2}SET\s|DELETE\s+FROM\s|(?:CREATE|ALTER|DROP)\s+(?:UNIQUE\s+|OR\s+REPLACE\s+)?(?:TABLE|VIEW|INDEX)\s"
 )
 _STATEMENT = re.compile(rf"^[ \t]{{0,8}}`?(?=(?:{_START}))", re.MULTILINE)
-# "Select the file from the menu" parses, so lower case takes more evidence.
+# "Select the file from the menu" is valid SQL, so text that is not in capitals needs more evidence.
 _IN_ANY_CASE = re.compile(rf"\A(?=(?:{_START}))", re.IGNORECASE)
 _END = re.compile(rf";(?![^\n]*['\"])(?!\s*(?:{_START}|--))|\n\s*\n(?=[A-Z][a-z]+ )")
 _MORE_SQL = re.compile(r"^ *[A-Z]{3,}(?:;| [A-Z]{2})|; *$", re.MULTILINE)
@@ -44,37 +44,41 @@ _MAX_CHARS = 12_000
 
 
 @dataclass(frozen=True, slots=True, eq=False)
-class Query:
+class SqlQuery:
+    """The text of a query, and how it parses in each dialect."""
+
     text: str
     dialects: tuple[str, ...]
-    """Those in which it may be run. It parses in the first."""
+    """The dialects in which it may be run. It parses in the first."""
     readings: dict[str, tuple[Structure, Parts] | None] = field(default_factory=dict)
-    """By dialect, as far as they have been needed."""
+    """Its normal form in each dialect that has been needed so far. None where it does not parse."""
 
 
-class SqlComparer(Comparer[Query]):
+class SqlComparer(Comparer[SqlQuery]):
+    """The comparer for SQL."""
+
     kind = Kind.SQL
 
-    def __init__(self, asked: RequestView) -> None:
-        self._asked = asked
+    def __init__(self, request: RequestView) -> None:
+        self._request = request
 
-    def read(self, reply: ParsedReply) -> Reading[Query] | None:
+    def read(self, reply: ParsedReply) -> Reading[SqlQuery] | None:
         if not (found := self._find(reply)) or len(found[0]) > _MAX_CHARS:
             return None
         text, remarks = found
         named = [*_dialects_in(" ".join(block.language for block in reply.blocks)), *self._named_in_prompt]
-        unplaced = Query(text, ())
+        unplaced = SqlQuery(text, ())
         for dialects in (named, _LIKELY_DIALECTS):
             for dialect in dialects:
                 if read := self._reading(unplaced, dialect):
-                    query = Query(text, tuple(dict.fromkeys([dialect, *dialects])), unplaced.readings)
+                    query = SqlQuery(text, tuple(dict.fromkeys([dialect, *dialects])), unplaced.readings)
                     return Reading(self.kind, text, query, read[1], remarks=remarks)
         # "SELECT retrieves rows." only starts like a query.
         if text.endswith(".") and not reply.blocks:
             return None
-        raise BrokenError
+        raise BrokenReplyError
 
-    def difference(self, a: Query, b: Query) -> str | None:
+    def difference(self, a: SqlQuery, b: SqlQuery) -> str | None:
         """Two queries agree only if they do in every dialect that either may be run in."""
         for dialect in dict.fromkeys(a.dialects + b.dialects) if a.text != b.text else ():
             ours, theirs = self._reading(a, dialect), self._reading(b, dialect)
@@ -82,20 +86,20 @@ class SqlComparer(Comparer[Query]):
                 return ""
         return None
 
-    def similarity(self, a: Query, b: Query) -> float:
+    def similarity(self, a: SqlQuery, b: SqlQuery) -> float:
         ours, theirs = a.readings[a.dialects[0]], b.readings[b.dialects[0]]
         assert ours and theirs
         return jaccard(ours[0].features, theirs[0].features)
 
-    def _reading(self, query: Query, dialect: str) -> tuple[Structure, Parts] | None:
+    def _reading(self, query: SqlQuery, dialect: str) -> tuple[Structure, Parts] | None:
         from allroads.confidence.compare.kinds.sql_clauses import read_query
 
         if dialect not in query.readings:
-            query.readings[dialect] = read_query(query.text, dialect, self._asked.question)
+            query.readings[dialect] = read_query(query.text, dialect, self._request.question)
         return query.readings[dialect]
 
     def _find(self, reply: ParsedReply) -> tuple[str, str] | None:
-        """The statements, and the text around them."""
+        """Return the statements, and the text around them."""
         if reply.blocks:
             is_sql = all(
                 block.language.endswith("sql")
@@ -118,7 +122,7 @@ class SqlComparer(Comparer[Query]):
 
     @cached_property
     def _prompt(self) -> str:
-        return clip(self._asked.text).lower()
+        return clip(self._request.text).lower()
 
     @cached_property
     def _named_in_prompt(self) -> list[str]:

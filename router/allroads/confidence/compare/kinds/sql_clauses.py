@@ -1,4 +1,7 @@
-"""A query in one spelling, whatever its aliases, its letter case and the order of its terms."""
+"""Normalises a query, so that aliases, letter case and the order of conditions make no difference.
+
+It is a module of its own so that sqlglot is imported only once a reply has SQL.
+"""
 
 import re
 from collections import defaultdict
@@ -35,27 +38,30 @@ _CALL = re.compile(r"\b(?!(?:and|or|exists|left|right)\b)(\w++)\s*+\(", re.IGNOR
 _TOP = re.compile(r"\btop\s*+\(?\d", re.IGNORECASE)
 _CASE_SENSITIVE_TABLES = ("mysql", "bigquery")
 _FOLDS_TO_UPPER = ("snowflake", "oracle")
-_LONGEST_SPELLING = 200
+_MAX_FORM_CHARS = 200
 
 
 def read_query(text: str, dialect: str, question: Question) -> tuple[Structure, Parts] | None:
-    """Parse and spell a query. None if it does not parse."""
+    """Parse and normalise a query. Return None if it does not parse in this dialect."""
     grammar = Dialect.get_or_raise(dialect)
     with count_calls():
         try:
             statements = [tree for tree in grammar.parse(text) if tree and tree.key != "semicolon"]
-            speller = _Speller(statements, dialect, question)
-            parts = [part for tree in statements for part in speller.clauses(tree)]
+            normaliser = _SqlNormaliser(statements, dialect, question)
+            parts = [part for tree in statements for part in normaliser.clauses(tree)]
         except Exception:  # noqa: BLE001 - on a function with too few arguments, sqlglot fails in many ways
             return None
-    # sqlglot reads one dialect's functions in all, though a database knows only its own.
+    # sqlglot accepts any dialect's functions and maps them to one node, but a database knows only its own. So
+    # the names that are called must be the same too.
     called = {name.upper() for name in _CALL.findall(text)} & grammar.parser_class.FUNCTIONS.keys()
-    key = *(spelled for spelled, _ in parts), frozenset(called), bool(_TOP.search(text))
-    return (Structure(key, frozenset(speller.features), speller.details), parts) if parts else None
+    key = *(normalised for normalised, _ in parts), frozenset(called), bool(_TOP.search(text))
+    return (Structure(key, frozenset(normaliser.features), normaliser.details), parts) if parts else None
 
 
 @dataclass(frozen=True, slots=True)
 class _Scope:
+    """What the names mean at one place in a query."""
+
     tables: dict[str, str] = field(default_factory=dict)
     """What each name for a table stands for."""
     own: tuple[str, ...] = ()
@@ -65,7 +71,9 @@ class _Scope:
     clause: str = ""
 
 
-class _Speller:
+class _SqlNormaliser:
+    """Writes sqlglot's syntax trees as text, with each alias replaced by what it stands for."""
+
     def __init__(self, statements: list[exp.Expr], dialect: str, question: Question) -> None:
         self.features: set[Hashable] = set()
         self.details: dict[str, str] = {}
@@ -82,15 +90,16 @@ class _Speller:
             self._owners[self._name(column.this)] |= {column.table.lower()} - {""}
 
     def clauses(self, tree: exp.Expr) -> Parts:
+        """Return the normal form and the text of each clause of a statement."""
         if not isinstance(tree, exp.Select):
-            return [(self._spell(tree, _Scope()), tree.sql(self._dialect))]
+            return [(self._normalise(tree, _Scope()), tree.sql(self._dialect))]
         return [
             (
-                spelled,
+                normalised,
                 "SELECT " * (name == "select")
                 + (", " if name == "select" else " ").join(map(self._text, nodes)),
             )
-            for name, spelled, nodes in self._select(tree, _Scope(), is_outermost=True)
+            for name, normalised, nodes in self._select(tree, _Scope(), is_outermost=True)
         ]
 
     def _text(self, node: exp.Expr) -> str:
@@ -99,10 +108,10 @@ class _Speller:
     def _select(
         self, query: exp.Select, outer: _Scope, *, is_outermost: bool = False
     ) -> Iterator[tuple[str, str, list[exp.Expr]]]:
-        """Each clause: its name, its one spelling, and its nodes."""
+        """Yield each clause of a SELECT: its name, its normal form, and its nodes."""
         rest = {name: value for name, value in query.args.items() if value}
         if named := rest.pop("with_", None):
-            yield "with", self._spell(named, outer), [named]
+            yield "with", self._normalise(named, outer), [named]
         joins: list[exp.Join] = rest.pop("joins", [])
         sources: list[exp.Expr] = [*([rest.pop("from_")] if "from_" in rest else []), *joins]
         scope = self._scope([source.this for source in sources], outer)
@@ -111,7 +120,7 @@ class _Speller:
             return _Scope(scope.tables, scope.own, outputs or {}, clause)
 
         selected = rest.pop("expressions", [])
-        values = [self._spell(each.unalias(), within("select")) for each in selected]
+        values = [self._normalise(each.unalias(), within("select")) for each in selected]
         outputs = {
             self._name(each.args["alias"]): value
             for each, value in zip(selected, values, strict=True)
@@ -124,7 +133,7 @@ class _Speller:
             else value
             for each, value in zip(selected, values, strict=True)
         ]
-        # Outside, a subquery's columns may be matched by their places.
+        # Only the outermost columns are sorted, since a subquery's may be matched by position.
         if is_outermost and not self._question.demands.column_order:
             # The columns that the question names may be meant in its order, so they keep theirs.
             named = [v for each, v in zip(selected, values, strict=True) if self._is_named(each.unalias())]
@@ -137,7 +146,7 @@ class _Speller:
             tables = sorted(scope.own)
             conditions += [join.args["on"] for join in joins if join.args.get("on")]
         else:
-            tables = [*scope.own[:1], *(self._spell(join, within("from")) for join in joins)]
+            tables = [*scope.own[:1], *(self._normalise(join, within("from")) for join in joins)]
         self.features.update(("from", table) for table in tables)
         terms = sorted(term for each in conditions for term in self._terms(each, exp.And, within("where")))
         if sources:
@@ -146,8 +155,8 @@ class _Speller:
             yield "where", f"where({', '.join(terms)})", [where] if where else conditions
         outputs |= {str(place): value for place, value in enumerate(values, 1)}
         for name, value in sorted(rest.items()):
-            spelled = self._argument(value, within(name, outputs if name in _AFTER_SELECT else None))
-            yield name, f"{name}({spelled})", [value] if isinstance(value, exp.Expr) else []
+            normalised = self._argument(value, within(name, outputs if name in _AFTER_SELECT else None))
+            yield name, f"{name}({normalised})", [value] if isinstance(value, exp.Expr) else []
 
     def _is_named(self, value: exp.Expr) -> bool:
         """Whether it is a column whose name stands in the sentence that asks."""
@@ -162,7 +171,7 @@ class _Speller:
     def _scope(self, sources: list[exp.Expr], outer: _Scope) -> _Scope:
         tables, own = dict(outer.tables), list[str]()
         for source in sources:
-            name = self._spell(source, _Scope(tables))
+            name = self._normalise(source, _Scope(tables))
             # A table that is joined to itself, or to its own use outside, is told apart by its place.
             while name in own or name in outer.tables.values():
                 name += "'"
@@ -171,27 +180,31 @@ class _Speller:
         return _Scope(tables, tuple(own))
 
     def _terms(self, node: exp.Expr, joined_by: type[exp.Expr], scope: _Scope) -> list[str]:
+        """Normalise the operands of a chain of ANDs or of ORs."""
         terms, waiting = [], [node]
         while waiting:
             node = waiting.pop()
             if isinstance(node, joined_by | exp.Paren):
                 waiting += node.iter_expressions()
             elif isinstance(node, exp.Between) and joined_by is exp.And and not node.args.get("symmetric"):
-                value, low, high = (self._spell(node.args[name], scope) for name in ("this", "low", "high"))
+                value, low, high = (
+                    self._normalise(node.args[name], scope) for name in ("this", "low", "high")
+                )
                 terms += [f"lte({low}, {value})", f"lte({value}, {high})"]
             else:
-                terms.append(self._spell(node, scope))
+                terms.append(self._normalise(node, scope))
         return terms
 
-    def _spell(self, node: exp.Expr, scope: _Scope) -> str:
-        spelled = self._spelling(node, scope)
-        # A name is spelled as what it stands for, so a chain of names would double in length at each link.
-        if len(spelled) > _LONGEST_SPELLING:
-            spelled = spelled[:8] + sha256(spelled.encode(errors="backslashreplace")).hexdigest()
-        self.features.add((scope.clause, hash(spelled)))
-        return spelled
+    def _normalise(self, node: exp.Expr, scope: _Scope) -> str:
+        normalised = self._normal_form(node, scope)
+        # Each alias is replaced by its definition, so a chain of aliases would double in length at each link.
+        # A hash keeps it short.
+        if len(normalised) > _MAX_FORM_CHARS:
+            normalised = normalised[:8] + sha256(normalised.encode(errors="backslashreplace")).hexdigest()
+        self.features.add((scope.clause, hash(normalised)))
+        return normalised
 
-    def _spelling(self, node: exp.Expr, scope: _Scope) -> str:
+    def _normal_form(self, node: exp.Expr, scope: _Scope) -> str:
         match node:
             case exp.Column():
                 return self._column(node, scope)
@@ -213,12 +226,12 @@ class _Speller:
             case exp.Paren() | exp.Subquery() if not any(
                 node.args[name] for name in node.args.keys() - {"this", "alias"}
             ):
-                return self._spell(node.this, scope)
+                return self._normalise(node.this, scope)
             case exp.Select():
-                return f"({' '.join(spelled for _, spelled, _ in self._select(node, scope))})"
+                return f"({' '.join(normalised for _, normalised, _ in self._select(node, scope))})"
             case exp.CTE():
                 self._with[node.alias.lower()] = name = f"with {len(self._with)}"
-                return f"{name}{node.alias_column_names}{self._spell(node.this, scope)}"
+                return f"{name}{node.alias_column_names}{self._normalise(node.this, scope)}"
             case exp.Table() if not node.db and node.name.lower() in self._with:
                 return self._with[node.name.lower()]
             case exp.Table() if self._dialect in _CASE_SENSITIVE_TABLES and self._question.demands.names(
@@ -233,7 +246,7 @@ class _Speller:
                 scope = self._scope([node.this], scope)
         # In `SET a = b` the sides mean different things.
         if type(node) in (*_MIRRORED, exp.LT, exp.LTE, *_COMMUTING) and node.arg_key != "expressions":
-            sides = [self._spell(node.this, scope), self._spell(node.expression, scope)]
+            sides = [self._normalise(node.this, scope), self._normalise(node.expression, scope)]
             sides = (
                 sorted(sides)
                 if isinstance(node, _COMMUTING)
@@ -241,7 +254,7 @@ class _Speller:
             )
             return f"{_MIRRORED.get(type(node), node.key)}({', '.join(sides)})"
         arguments = {
-            name: value for name, value in node.args.items() if value and not _says_nothing(node, name)
+            name: value for name, value in node.args.items() if value and not _is_redundant(node, name)
         }
         # What a `WITH` names must be known before it is used.
         names = sorted(arguments, key=lambda name: (name != "with_", name))
@@ -252,17 +265,17 @@ class _Speller:
             isinstance(node, exp.Update) and not _reads_a_column(node)
         )
         is_set |= isinstance(node, exp.Group) and not node.args.get("rollup")
-        spelled = (f"{name} {self._argument(arguments[name], scope, is_set)}" for name in names)
-        return f"{node.key}({', '.join(spelled)})"
+        normalised = (f"{name} {self._argument(arguments[name], scope, is_set)}" for name in names)
+        return f"{node.key}({', '.join(normalised)})"
 
     def _argument(self, value: object, scope: _Scope, is_set: bool = False) -> str:
         if isinstance(value, list):
             items = [self._argument(item, scope) for item in value]
             return f"[{', '.join(sorted(items) if is_set else items)}]"
-        return self._spell(value, scope) if isinstance(value, exp.Expr) else repr(value)
+        return self._normalise(value, scope) if isinstance(value, exp.Expr) else repr(value)
 
     def _name(self, identifier: exp.Expr) -> str:
-        """A name in lower case, unless it is quoted in a way that makes its case count."""
+        """Return a name in lower case, unless it is quoted in a way that makes its case count."""
         name = identifier.name
         if not identifier.args.get("quoted"):
             return name if self._dialect == "clickhouse" else name.lower()
@@ -280,17 +293,17 @@ class _Speller:
             return scope.outputs[name]
         owner = scope.tables.get(table, table) or (scope.own[0] if len(scope.own) == 1 else "")
         is_derived = name in self._derived and (not owner or owner.startswith(("(", "with ")))
-        spelled = f"[{self._derived[name]}]" if is_derived else name
+        normalised = f"[{self._derived[name]}]" if is_derived else name
         if scope.own == (owner,):
-            return spelled
+            return normalised
         if len(self._owners[name]) > 1 or name == "*":
-            return f"{owner}.{spelled}"
+            return f"{owner}.{normalised}"
         if owner:
-            self.details[f"table of {spelled}"] = owner
-        return spelled
+            self.details[f"table of {normalised}"] = owner
+        return normalised
 
     def _may_be_string(self, node: exp.Expr | None) -> bool:
-        """SQLite reads a quoted word as a string where no column has that name, as in `name = "Ann"`."""
+        """Return whether SQLite may read a quoted word as a string, as it does in `name = "Ann"`."""
         if (
             self._dialect != "sqlite"
             or not isinstance(node, exp.Column)
@@ -312,7 +325,7 @@ def _reads_a_column(update: exp.Update) -> bool:
     return any(each.expression and each.expression.find(exp.Column) for each in update.expressions)
 
 
-def _says_nothing(node: exp.Expr, name: str) -> bool:
+def _is_redundant(node: exp.Expr, name: str) -> bool:
     if isinstance(node, exp.Join):
         return name == "kind" and node.kind in ("INNER", "OUTER")
     return name == "alias" and isinstance(node, exp.Table)

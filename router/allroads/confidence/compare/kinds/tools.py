@@ -1,4 +1,4 @@
-"""Tool calls, by name and argument."""
+"""Compares tool calls by name and arguments, and rejects calls that the request does not allow."""
 
 import re
 from functools import cache
@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 from propcache.api import cached_property
 
 from allroads.confidence.compare.base import Comparer, FormError, ParsedReply, Reading
-from allroads.confidence.compare.kinds.values import Values, caseless, parse, spell
+from allroads.confidence.compare.kinds.tool_effects import only_reads, updates
+from allroads.confidence.compare.kinds.values import ValueComparer, canonical_json, fold_case, parse_json
 from allroads.confidence.compare.schemas import fits
-from allroads.confidence.compare.tool_effects import only_reads, updates
 from allroads.confidence.request_view import RequestView, function_of
 from allroads.confidence.samples import Kind, ToolCall
 from allroads.confidence.text.steps import clip
@@ -25,31 +25,35 @@ _NAME_IN_A_CALL = re.compile(
 
 
 class ParsedCall(NamedTuple):
+    """A tool call whose arguments have been parsed from JSON."""
+
     name: str
     arguments: Any
 
 
 class ToolComparer(Comparer[list[ParsedCall]]):
+    """The comparer for replies that call tools."""
+
     kind = Kind.TOOL_CALL
 
-    def __init__(self, asked: RequestView, values: Values) -> None:
-        self._asked = asked
+    def __init__(self, request: RequestView, values: ValueComparer) -> None:
+        self._request = request
         self._values = values
-        self._only_reads = cache(lambda name: only_reads(name, asked.tool_descriptions.get(name, "")))
+        self._only_reads = cache(lambda name: only_reads(name, request.tool_descriptions.get(name, "")))
 
     def read(self, reply: ParsedReply) -> Reading[list[ParsedCall]] | None:
-        allowed, is_required = self._choice
+        allowed, is_required = self._tool_choice
         if not reply.calls:
-            if is_required or (allowed and self._is_left_in(reply.text)):
+            if is_required or (allowed and self._is_call_in_text(reply.text)):
                 raise FormError
             return None
-        calls = self._in_one_order([*map(self._read, reply.calls)])
-        is_too_many = len(calls) > 1 and self._asked.body.get("parallel_tool_calls") is False
-        if is_too_many or (self._asked.offers_tools and any(call.name not in allowed for call in calls)):
+        calls = self._in_canonical_order([*map(self._read, reply.calls)])
+        is_too_many = len(calls) > 1 and self._request.body.get("parallel_tool_calls") is False
+        if is_too_many or (self._request.offers_tools and any(call.name not in allowed for call in calls)):
             raise FormError
-        answer = "; ".join(f"{call.name}({spell(call.arguments)})" for call in calls)
+        answer = "; ".join(f"{call.name}({canonical_json(call.arguments)})" for call in calls)
         parts = [p for name, given in calls for p in [(name, name), *self._values.parts(given, f"{name}.")]]
-        calls = self._in_one_order([*map(self._normalised, calls)])
+        calls = self._in_canonical_order([*map(self._normalised, calls)])
         return Reading(self.kind, answer, calls, parts, working=reply.text, remarks=reply.text)
 
     def difference(self, a: list[ParsedCall], b: list[ParsedCall]) -> str | None:
@@ -65,12 +69,12 @@ class ToolComparer(Comparer[list[ParsedCall]]):
 
     def _read(self, call: ToolCall) -> ParsedCall:
         try:
-            arguments = parse(call.arguments)
+            arguments = parse_json(call.arguments)
         except ValueError:
             raise FormError from None
         if not call.name or not isinstance(arguments, dict):
             raise FormError
-        schema = self._asked.tools.get(call.name, {})
+        schema = self._request.tools.get(call.name, {})
         # Models write null for an argument that they leave out, which breaks no client.
         required = schema["required"] if isinstance(schema.get("required"), list) else ()
         given = {name: value for name, value in arguments.items() if value is not None or name in required}
@@ -78,55 +82,65 @@ class ToolComparer(Comparer[list[ParsedCall]]):
             raise FormError
         return ParsedCall(call.name, arguments)
 
-    def _in_one_order(self, calls: list[ParsedCall]) -> list[ParsedCall]:
-        """Sort each run of calls that only read, since their order changes nothing. All others stay put."""
-        if len(calls) < 2 or self._asked.question.demands.steps:
+    def _in_canonical_order(self, calls: list[ParsedCall]) -> list[ParsedCall]:
+        """Sort each run of calls that only read, since their order changes nothing.
+
+        Others keep their place.
+        """
+        if len(calls) < 2 or self._request.question.demands.steps:
             return calls
         ordered: list[ParsedCall] = []
         for may_move, neighbours in groupby(calls, self._is_self_contained):
             run = list(neighbours)
-            ordered += sorted(run, key=lambda call: spell(call).casefold()) if may_move else run
+            ordered += sorted(run, key=lambda call: canonical_json(call).casefold()) if may_move else run
         return ordered
 
     def _is_self_contained(self, call: ParsedCall) -> bool:
-        """A call with no arguments reads whatever the one before it has left, such as the open page."""
+        """Return whether a call only reads, and does not depend on the call before it.
+
+        A call with no arguments reads the state that earlier calls left, such as the open page.
+        """
         return bool(call.arguments) and self._only_reads(call.name)
 
     def _normalised(self, call: ParsedCall) -> ParsedCall:
-        """A call without its defaults and, if it only reads, with any place in lower case."""
+        """Drop a call's default arguments. If it only reads, also ignore the case of places and labels."""
         name, arguments = self._without_defaults(call)
-        if self._only_reads(name) and not self._asked.question.demands.wording:
-            arguments = {field: caseless(field, value) for field, value in arguments.items()}
+        if self._only_reads(name) and not self._request.question.demands.wording:
+            arguments = {field: fold_case(field, value) for field, value in arguments.items()}
         return ParsedCall(name, arguments)
 
     def _without_defaults(self, call: ParsedCall) -> ParsedCall:
         """Drop the arguments that the schema shows to mean the same as leaving them out."""
-        properties = self._asked.tools.get(call.name, {}).get("properties")
+        properties = self._request.tools.get(call.name, {}).get("properties")
         if not isinstance(properties, dict) or updates(call.name):
             return call
 
         schemas = {name: each for name, each in properties.items() if isinstance(each, dict)}
-        # A null stays, whatever the default: a tool can tell it from no argument, and may read "clear it".
+        # A null is kept whatever the default. A tool can distinguish it from a missing argument, and may take
+        # it to mean "clear this field".
         defaults = {
-            name: spell(each["default"]) for name, each in schemas.items() if each.get("default") is not None
+            name: canonical_json(each["default"])
+            for name, each in schemas.items()
+            if each.get("default") is not None
         }
         return ParsedCall(
-            call.name, {name: v for name, v in call.arguments.items() if spell(v) != defaults.get(name)}
+            call.name,
+            {name: v for name, v in call.arguments.items() if canonical_json(v) != defaults.get(name)},
         )
 
-    def _is_left_in(self, text: str) -> bool:
-        """Whether a call is written out in the text, where the client will not run it."""
+    def _is_call_in_text(self, text: str) -> bool:
+        """Return whether a call is written out in the text, where the client will not run it."""
         named = (first or second for first, second in _NAME_IN_A_CALL.findall(clip(text)))
-        return bool(_CALL_MARK.search(text)) or any(name in self._asked.tools for name in named)
+        return bool(_CALL_MARK.search(text)) or any(name in self._request.tools for name in named)
 
     @cached_property
-    def _choice(self) -> tuple[set[str], bool]:
+    def _tool_choice(self) -> tuple[set[str], bool]:
         """The tools that may be called, and whether one must be."""
-        choice = self._asked.body.get("tool_choice") or self._asked.body.get("function_call")
+        choice = self._request.body.get("tool_choice") or self._request.body.get("function_call")
         if not isinstance(choice, dict):
-            return set() if choice == "none" else set(self._asked.tools), choice == "required"
+            return set() if choice == "none" else set(self._request.tools), choice == "required"
         if isinstance(limits := choice.get("allowed_tools"), dict):
             tools = limits["tools"] if isinstance(limits.get("tools"), list) else ()
             return {function_of(tool).get("name", "") for tool in tools}, limits.get("mode") == "required"
         name = function_of(choice).get("name") or choice.get("name")
-        return ({name}, True) if isinstance(name, str) else (set(self._asked.tools), False)
+        return ({name}, True) if isinstance(name, str) else (set(self._request.tools), False)

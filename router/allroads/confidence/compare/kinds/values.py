@@ -1,4 +1,4 @@
-"""Values with named fields, as JSON, tool calls and labelled text all hold them."""
+"""Compares nested values field by field. The JSON, tool-call and labelled-field comparers all use it."""
 
 import json
 import re
@@ -7,15 +7,15 @@ from contextlib import suppress
 from typing import Any
 
 from allroads.confidence.answers.meaning import is_identifier
-from allroads.confidence.compare.base import BrokenError, Comparer, ParsedReply, jaccard
+from allroads.confidence.compare.base import BrokenReplyError, Comparer, ParsedReply, jaccard
 from allroads.confidence.compare.claims.agreement import Strictness, agree
 from allroads.confidence.compare.kinds.code import CodeComparer
 from allroads.confidence.compare.kinds.field_roles import (
     FieldRoles,
+    field_text,
     has_judgement,
     is_answer,
     is_sentence,
-    text_of,
 )
 from allroads.confidence.compare.kinds.prose import ProseComparer
 from allroads.confidence.compare.kinds.short import ShortComparer
@@ -24,7 +24,7 @@ from allroads.confidence.request_view import RequestView
 from allroads.confidence.work_limit import spend
 
 _SETS = re.compile(r"(?:tags|skills|attendees|entities|permissions|allergens|\bto|\bb?cc)$")
-"""Lists whose order has no meaning."""
+"""The names of lists whose order has no meaning."""
 _CASELESS = re.compile(
     r"(?<![a-z])(?:city|country|state|region|genre|cuisine|colou?r"
     r"|label|sentiment|category|topic)$"
@@ -35,6 +35,7 @@ _VERBATIM = re.compile(
     r"|user|username|login|branch|slug|variable|env|symbol|function|column|corrected|rewritten)(?![a-z])"
     r"|path|file"
 )
+"""The names of fields whose text a program uses as it is, so that no rewording is allowed."""
 _REMARKS = ("summary", "description", "note", "notes", "comment", "title")
 _NAME = re.compile(r"(?=.{4})[^\W\d_]+(?: [^\W\d_]+)*\.?")
 _PLAIN_WORDS = re.compile(r"[^\W\d_]+(?:,? [^\W\d_]+)*\.?")
@@ -45,8 +46,8 @@ _UNITS_PER_VALUE = 10
 _MISSING = object()
 
 
-def parse(text: str) -> Any:
-    """Raises `ValueError`. 5.0 is 5."""
+def parse_json(text: str) -> Any:
+    """Parse strict JSON, with 5.0 read as 5. Raises `ValueError`."""
 
     def number(written: str) -> float:
         return int(value) if (value := float(written)).is_integer() else value
@@ -60,46 +61,56 @@ def parse(text: str) -> Any:
         raise ValueError("nested too deeply") from None
 
 
-def spell(value: Any) -> str:
-    """JSON in one spelling."""
+def canonical_json(value: Any) -> str:
+    """Write JSON with sorted keys, so that equal values give equal text."""
     return json.dumps(value, sort_keys=True, ensure_ascii=False).encode(errors="backslashreplace").decode()
 
 
-def caseless(field: str, value: Any) -> Any:
-    """A value in lower case, if its field holds a place or a label. Any other stays as it is."""
+def fold_case(field: str, value: Any) -> Any:
+    """Return a value in lower case if its field holds a place or a label, and otherwise unchanged."""
     is_plain = isinstance(value, str) and _CASELESS.search(field.lower()) and _PLAIN_WORDS.fullmatch(value)
     return value.casefold().rstrip(".") if is_plain else value
 
 
-class Values:
-    """A string is compared as what it is: a name, a sentence, a query, or something to be copied exactly."""
+class ValueComparer:
+    """Compares two nested values.
+
+    A string is compared according to what it holds: a name, a sentence, a query, or text to be copied
+    exactly.
+    """
 
     def __init__(
-        self, asked: RequestView, short: ShortComparer, prose: ProseComparer, *, are_arguments: bool
+        self, request: RequestView, short: ShortComparer, prose: ProseComparer, *, are_arguments: bool
     ) -> None:
-        """A tool acts on its arguments, so with `are_arguments` nothing in them is set aside or reworded."""
-        self.roles = FieldRoles(asked)
-        self._demands = asked.question.demands
+        """Set `are_arguments` for a tool's arguments, in which nothing may be ignored or reworded."""
+        self.roles = FieldRoles(request)
+        self._demands = request.question.demands
         self._short = short
         self._prose = prose
         self._are_arguments = are_arguments
-        self._sql, self._code = SqlComparer(asked), CodeComparer(asked)
+        self._sql, self._code = SqlComparer(request), CodeComparer(request)
 
     def working_in(self, value: Any) -> list[str]:
-        """The names of the fields that hold the model's working."""
+        """Return the names of the fields that hold the model's working."""
         return self.roles.working_in(value) if isinstance(value, dict) and not self._are_arguments else []
 
     def parts(self, value: Any, prefix: str = "") -> list[tuple[Hashable, str]]:
-        """The fields or items of a value, as steps for the graph."""
+        """Return the fields or items of a value as `Reading.parts`."""
         if isinstance(value, dict):
             names = sorted(value.keys() - self.working_in(value))
-            texts = [f"{prefix}{name}: {spell(value[name])}" for name in names]
+            texts = [f"{prefix}{name}: {canonical_json(value[name])}" for name in names]
         else:
-            texts = [prefix + spell(each) for each in (value if isinstance(value, list) else [value])]
+            texts = [
+                prefix + canonical_json(each) for each in (value if isinstance(value, list) else [value])
+            ]
         return [(text, text) for text in texts]
 
     def difference(self, a: Any, b: Any, path: str = "", *, is_remark: bool = False) -> str | None:
-        """The path of the first field that differs. `is_remark` is for text beside fields that are exact."""
+        """Return the path of the first field that differs, or None if they agree.
+
+        `is_remark` says that the value stands beside fields that are compared exactly. A summary or a note
+        may then be worded more freely.
+        """
         spend(_UNITS_PER_VALUE)
         if isinstance(a, dict) and isinstance(b, dict):
             return self._of_objects(a, b, path)
@@ -113,13 +124,13 @@ class Values:
             and is_answer(name)
             and all(isinstance(v, str | int | float) for v in (a, b))
         ):
-            is_same = self.are_same_answer(*(v if isinstance(v, str) else spell(v) for v in (a, b)))
+            is_same = self.are_same_answer(*(v if isinstance(v, str) else canonical_json(v) for v in (a, b)))
         else:
             is_same = isinstance(a, str) and isinstance(b, str) and self._are_same_text(a, b, name, is_remark)
         return None if is_same else path
 
     def are_same_answer(self, a: str, b: str, name: str = "") -> bool:
-        """For text that is read by a person, where "five" is 5."""
+        """Compare two texts that a person will read, so that "five" equals "5"."""
         if _VERBATIM.search(name):
             return a == b
         if self._are_same_name(a, b, name):
@@ -130,6 +141,7 @@ class Values:
         return not self._short.differ_in_form(ours, theirs) and self._are_same_text(a, b, "", is_remark=False)
 
     def similarity(self, a: Any, b: Any) -> float:
+        """Return the share of fields and values that both have."""
         return jaccard(frozenset(self._leaves(a)), frozenset(self._leaves(b)))
 
     def _of_objects(self, a: dict[str, Any], b: dict[str, Any], path: str) -> str | None:
@@ -152,7 +164,7 @@ class Values:
                 )
                 if found is not None:
                     return found
-            elif self._prose.contradictions.contradict(text_of(a.get(name)), text_of(b.get(name))):
+            elif self._prose.contradictions.contradict(field_text(a.get(name)), field_text(b.get(name))):
                 return inner
         in_order = [[name for name in each if name not in working] for each in (a, b)]
         is_ordered = not self._are_arguments and self._demands.key_order
@@ -167,10 +179,10 @@ class Values:
         return next((each for each in in_place if each is not None), None)
 
     def _pair_up(self, a: list[Any], b: list[Any], path: str) -> bool:
-        """Whether each item has a partner, in any order."""
-        # Sorted, equal items meet at once, so that only reworded ones need a search.
-        waiting = sorted(b, key=spell, reverse=True)
-        for ours in sorted(a, key=spell):
+        """Return whether each item of one list has an equal item in the other, in any order."""
+        # After sorting, equal items are found at the first try, and only reworded ones need a search.
+        waiting = sorted(b, key=canonical_json, reverse=True)
+        for ours in sorted(a, key=canonical_json):
             places = reversed(range(len(waiting)))
             place = next((i for i in places if self.difference(ours, waiting[i], path) is None), None)
             if place is None:
@@ -183,7 +195,7 @@ class Values:
         comparers: list[Comparer[Any]] = [self._sql]
         comparers += [self._code] * (not self._are_arguments and (name == "code" or a.startswith("```")))
         for comparer in comparers:
-            with suppress(BrokenError):
+            with suppress(BrokenReplyError):
                 if (first := comparer.read(ParsedReply(a))) and (second := comparer.read(ParsedReply(b))):
                     return (
                         comparer.difference(first.value, second.value) is None
@@ -206,7 +218,7 @@ class Values:
 
     def _are_same_name(self, a: str, b: str, field: str) -> bool:
         is_strict = self._are_arguments or self._demands.wording
-        return not is_strict and caseless(field, a) == caseless(field, b)
+        return not is_strict and fold_case(field, a) == fold_case(field, b)
 
     def _leaves(self, value: Any, path: str = "") -> Iterator[Hashable]:
         spend(_UNITS_PER_VALUE)
@@ -223,7 +235,7 @@ class Values:
 
 
 def _are_close(a: Any, b: Any) -> bool:
-    """A model's own confidence is no part of its answer, unless only one reply is sure."""
+    """Return whether two confidences that a model states are near enough for the difference to be ignored."""
     are_shares = all(isinstance(each, int | float) and 0 <= each <= 100 for each in (a, b))
     return are_shares and bool(abs(a - b) <= _CLOSE_CONFIDENCE * max(a, b, 1))
 

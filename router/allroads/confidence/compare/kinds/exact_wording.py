@@ -1,4 +1,4 @@
-"""Text that must be compared as it is written: a rewrite of the user's text, or an exact name."""
+"""Detects when the exact wording of a reply counts, as in a rewrite of the user's text or a variable name."""
 
 import re
 import unicodedata
@@ -22,32 +22,36 @@ _LEAST_SHARED = 0.5
 
 
 class ExactWording:
-    def __init__(self, asked: RequestView) -> None:
-        self._asked = asked
+    """Compares texts character by character, for the requests that call for it."""
+
+    def __init__(self, request: RequestView) -> None:
+        self._request = request
 
     def differs(self, a: str, b: str, *, is_answer: bool) -> bool:
-        """Whether two texts that say the same are written differently, in a request where that counts.
+        """Return whether two texts that mean the same are written differently, and that counts here.
 
-        `is_answer` is for the answer to a question of fact, whose first letter may be in either case.
+        `is_answer` says that they answer a question of fact, where case and punctuation do not count by
+        default.
         """
         if a == b or (a := self._unwrapped(a)) == (b := self._unwrapped(b)):
             return False
-        if self._asked.question.demands.wording or (self._rewrites(a) and self._rewrites(b)):
+        if self._request.question.demands.wording or (self._rewrites(a) and self._rewrites(b)):
             return True
-        # Free samples seldom have the very same letters. Where they do, their form is likely to be the point.
+        # Independent samples seldom have exactly the same words. When they do and differ only in case,
+        # accents or punctuation, those are probably what the request is about.
         return not is_answer and _bare_words(a) == _bare_words(b) and a.rstrip("!") != b.rstrip("!")
 
     def _unwrapped(self, text: str) -> str:
-        """The text without a lead-in, bold type, quotes around it or an optional full stop."""
+        """Remove a lead-in, bold type, surrounding quotes and an optional full stop."""
         text = _LEAD_IN.sub("", unicodedata.normalize("NFC", text).replace("**", "").strip(" :\r\n"))
-        if not self._asked.question.demands.punctuation:
+        if not self._request.question.demands.punctuation:
             text = text.removesuffix(".")
         if quoted := _QUOTED.match(text):
             return self._unwrapped(quoted[quoted.lastindex or 0])
         return text.replace("’", "'")
 
     def _rewrites(self, text: str) -> bool:
-        """Whether most of a text is the user's own. An answer that echoes a question is no rewrite."""
+        """Return whether most of a text is the user's own. Echoing a question does not count."""
         if self._user_asks and not _ASKS.search(text):
             return False
         pairs = _word_pairs(text)
@@ -55,18 +59,21 @@ class ExactWording:
 
     @cached_property
     def _user_asks(self) -> bool:
-        return self._asked.last_words.rstrip().endswith(("?", "？")) or self._asked.question.asks_for_a_fact
+        return (
+            self._request.last_user_message.rstrip().endswith(("?", "？"))
+            or self._request.question.asks_for_a_fact
+        )
 
     @cached_property
     def _user_pairs(self) -> set[tuple[str, str]]:
-        return _word_pairs(self._asked.last_words)
+        return _word_pairs(self._request.last_user_message)
 
 
 def _word_pairs(text: str) -> set[tuple[str, str]]:
-    """Each two neighbouring words, without their endings."""
+    """Return each pair of neighbouring words, without their endings."""
     return set(pairwise(word[:_STEM_CHARS] for word in _bare_words(text)))
 
 
 def _bare_words(text: str) -> list[str]:
-    """The words without case, accents or punctuation."""
+    """Return the words without case, accents or punctuation."""
     return ALPHANUMERIC_WORD.findall(_MARK.sub("", unicodedata.normalize("NFD", clip(text).casefold())))

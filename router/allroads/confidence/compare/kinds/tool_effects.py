@@ -1,4 +1,4 @@
-"""What a tool's name and description say about its effects."""
+"""Guesses from a tool's name and description whether calling it changes anything."""
 
 import re
 from itertools import pairwise
@@ -21,9 +21,9 @@ _DESCRIPTION_CHARS = 200
 
 
 def only_reads(name: str, description: str) -> bool:
-    """Whether there is evidence that calling a tool changes nothing. Without it, a tool is taken to act."""
-    named = _words(re.split(r"\.|__", name)[-1])
-    described = _words(description[:_DESCRIPTION_CHARS].partition(". ")[0])
+    """Return whether there is evidence that a tool changes nothing. Without evidence, it is assumed to."""
+    named = _name_words(re.split(r"\.|__", name)[-1])
+    described = _name_words(description[:_DESCRIPTION_CHARS].partition(". ")[0])
     further_verbs = [word for before, word in pairwise(described) if before in ("and", "or", "then")]
     if {"and", "or", "next", "replace", "delete", "remove", "lock"} & {*named} or _CHANGES & {
         *described[:1],
@@ -35,15 +35,16 @@ def only_reads(name: str, description: str) -> bool:
 
 
 def names_an_action(name: str) -> bool:
-    return not _CHANGES.isdisjoint(_words(name))
+    """Return whether a name has a verb that changes something, as `delete_file` does."""
+    return not _CHANGES.isdisjoint(_name_words(name))
 
 
 def updates(name: str) -> bool:
-    """Whether a tool changes part of a record, so that an argument which is left out stays as it was."""
-    return not _UPDATES.isdisjoint(_words(name))
+    """Return whether a tool changes part of a record, so that an omitted argument keeps its old value."""
+    return not _UPDATES.isdisjoint(_name_words(name))
 
 
-def _words(text: str) -> list[str]:
-    """The words of a name or a sentence, with "gets" as "get"."""
+def _name_words(text: str) -> list[str]:
+    """Split a name or a sentence into lower-case words, with "gets" as "get"."""
     words = (word.lower() for word in _WORD.findall(text))
     return [re.sub(r"(?<=ch)es$|(?<!s)s$", "", word) for word in words]

@@ -8,7 +8,7 @@ import psutil
 import pytest
 
 from allroads.confidence.answers import reader, warm_up
-from allroads.confidence.answers.symbolic import Worker
+from allroads.confidence.answers.symbolic import SymbolicWorker
 from tests.confidence.reading import Reader
 
 ROOTS = (r"\frac{1}{\sqrt{2}}", r"\frac{\sqrt{2}}{2}")
@@ -120,7 +120,7 @@ def test_text_is_never_run(tmp_path, wrapper):
 
 
 def scripted(body):
-    return Worker([sys.executable, "-c", f"import os, sys, time\n{body}"])
+    return SymbolicWorker([sys.executable, "-c", f"import os, sys, time\n{body}"])
 
 
 def test_a_stuck_worker_is_killed_and_replaced(tmp_path):
