@@ -37,7 +37,7 @@ COLUMNS = [
 def perfectly_graded(request: RecordedCase) -> RecordedCase:
     assert request.truths, "a request has no label and no gold answer"
     *cheap, large = request.truths
-    return replace(request, cleared=tuple(truth >= large for truth in cheap))
+    return replace(request, verdicts=tuple("not_worse" if truth >= large else "worse" for truth in cheap))
 
 
 def cells(found: PromiseReplay) -> list[str]:
@@ -69,11 +69,11 @@ def main() -> None:
             "A perfect grader (an upper limit) at a cheaper model's price": (graded, cheapest),
         }
         for title, (marked, grader) in variants.items():
-            rehearsal = PromiseSimulation(marked, lineup, settings, grader)
+            simulation = PromiseSimulation(marked, lineup, settings, grader)
             for percent in options.promises:
                 row = [
                     name_of(path),
-                    *cells(rehearsal.replay(Promise(max_worse_percent=percent))),
+                    *cells(simulation.replay(Promise(max_worse_percent=percent))),
                 ]
                 tables.setdefault(title, []).append(row)
                 print(title, *row, sep=" | ", file=sys.stderr, flush=True)

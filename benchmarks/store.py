@@ -14,7 +14,7 @@ import time
 from collections.abc import Awaitable, Callable
 
 from allroads.api.metrics import Metrics
-from allroads.engine.money.ledger import Call, Ending
+from allroads.engine.money.ledger import Call, CallStatus
 from allroads.models.backend import Purpose
 from allroads.state import DecisionRecord, Store
 from allroads.state.decision_log.search import LogQuery
@@ -48,7 +48,7 @@ def made_up(rng: random.Random, moment: float) -> DecisionRecord:
         policy_id="0123456789ab",
         audit_chance=0,
         saved_usd=0.0005,
-        calls=(Call("small", Purpose.SAMPLE, Ending.OK, Usage(100, 200), 0.000033, 0.9).to_json(),) * 3,
+        calls=(Call("small", Purpose.SAMPLE, CallStatus.OK, Usage(100, 200), 0.000033, 0.9).to_json(),) * 3,
     )
 
 

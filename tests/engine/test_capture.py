@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from allroads.engine.followup.grader import read_verdict
+from allroads.engine.followup.mark import read_verdict
 from allroads.models import UpstreamError
 from allroads.models.replies.parse import parse_completion
 from allroads.offline.recording.format import RecordedRequest

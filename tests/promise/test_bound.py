@@ -1,4 +1,4 @@
-"""The real meters and account, on simulated traffic. The truth about each reply is known only here."""
+"""The real replicas and account, on simulated traffic. The truth about each reply is known only here."""
 
 import heapq
 import math
@@ -6,10 +6,11 @@ import random
 
 import pytest
 
+from allroads.confidence.worse import Mark
 from allroads.promise import bound
 from allroads.promise.account import Account, Count
 from allroads.promise.credit import LocalCredit
-from allroads.promise.plan import study_chance
+from allroads.promise.rules import case_chance
 
 SHARE, CONFIDENCE, REQUESTS = 0.1, 0.9, 2500
 # The chance that a cheap reply is worse, by the request's number.
@@ -23,41 +24,41 @@ TRAFFIC = {
 class BlindToPending(LocalCredit):
     """Charges for a worse reply only once it is found."""
 
-    def toss(self, planned, coin):
-        toss = super().toss(planned, coin)
-        self.held += toss.stake
-        return toss
+    def draw_spot_check(self, planned, coin):
+        check = super().draw_spot_check(planned, coin)
+        self.held += check.deposit
+        return check
 
-    def resolve(self, toss, worse):
-        self.held -= toss.stake
-        super().resolve(toss, worse)
+    def resolve(self, check, worse):
+        self.held -= check.deposit
+        super().resolve(check, worse)
 
 
-def exchange(meter, account, now=0):
-    account.settle(meter.statement(), now)
-    meter.confirm(account)
+def exchange(replica, account, now=0):
+    account.settle(replica.report(), now)
+    replica.confirm(account)
 
 
 def simulate(traffic, seed, kind=LocalCredit, has_debt=True, longest_delay=600):
     """Whether worse replies ever passed the promised share, and the share that was served cheaply."""
-    rng, meters = random.Random(seed), [kind(SHARE), kind(SHARE)]
+    rng, replicas = random.Random(seed), [kind(SHARE), kind(SHARE)]
     account = Account.opened(CONFIDENCE if has_debt else 0, 0)
     pending, worse_served, cheap, is_broken = [], 0, 0, False
     for turn in range(1, REQUESTS + 1):
         while pending and pending[0][0] <= turn:
-            *_, meter, toss, worse = heapq.heappop(pending)
-            meter.resolve(toss, worse)
-        meter, worse = rng.choice(meters), rng.random() < TRAFFIC[traffic](turn)
-        toss = meter.toss(bound.FLOOR, rng.random())
-        if toss.went_up:
+            *_, replica, check, worse = heapq.heappop(pending)
+            replica.resolve(check, Mark.WORSE if worse else Mark.SAME)
+        replica, worse = rng.choice(replicas), rng.random() < TRAFFIC[traffic](turn)
+        check = replica.draw_spot_check(bound.FLOOR, rng.random())
+        if check.is_selected:
             heapq.heappush(
-                pending, (turn + rng.randint(longest_delay // 2, longest_delay), turn, meter, toss, worse)
+                pending, (turn + rng.randint(longest_delay // 2, longest_delay), turn, replica, check, worse)
             )
         else:
             cheap, worse_served = cheap + 1, worse_served + worse
-        meter.answered(cheaply=not toss.went_up, by_toss=True)
+        replica.answered(cheaply=not check.is_selected)
         if rng.random() < 0.1:
-            exchange(meter, account)
+            exchange(replica, account)
         is_broken |= worse_served > SHARE * turn
     return is_broken, cheap / REQUESTS
 
@@ -88,71 +89,75 @@ def test_the_charge_makes_a_fair_game_and_credit_buys_the_chance_that_it_covers(
     assert bound.least_chance(charge) == pytest.approx(chance)
 
 
-def warm(*meters, requests=2000):
+def warm(*replicas, requests=2000):
     account = Account.opened(0.95, 0)
     for _ in range(requests):
-        meters[0].answered(cheaply=False, by_toss=False)
-    for meter in meters * 3:
-        exchange(meter, account)
+        replicas[0].answered(cheaply=False)
+    for replica in replicas * 3:
+        exchange(replica, account)
     return account
 
 
 def test_nothing_cheap_is_served_until_the_debt_is_paid():
-    meter = LocalCredit(0.05)
-    account = warm(meter, requests=998)
-    assert meter.toss(bound.FLOOR, 0.999999).went_up
-    meter.answered(cheaply=False, by_toss=False)
-    exchange(meter, account)
-    assert not meter.toss(bound.FLOOR, 0.999999).went_up
+    replica = LocalCredit(0.05)
+    account = warm(replica, requests=998)
+    assert replica.draw_spot_check(bound.FLOOR, 0.999999).is_selected
+    replica.answered(cheaply=False)
+    exchange(replica, account)
+    assert not replica.draw_spot_check(bound.FLOOR, 0.999999).is_selected
 
 
 def test_replicas_hold_between_them_what_was_earned_and_no_more():
-    meters = LocalCredit(0.05), LocalCredit(0.05)
-    account = warm(*meters, requests=1400)
+    replicas = LocalCredit(0.05), LocalCredit(0.05)
+    account = warm(*replicas, requests=1400)
     earned = 0.05 * 1400 - bound.starting_debt(0.95)
-    assert [meter.held for meter in meters] == pytest.approx([earned / 2] * 2)
+    assert [replica.held for replica in replicas] == pytest.approx([earned / 2] * 2)
     assert account.pool == pytest.approx(0)
 
 
 def test_a_statement_whose_answer_was_lost_counts_once():
-    meter = LocalCredit(0.05)
-    account = warm(meter, requests=1100)
+    replica = LocalCredit(0.05)
+    account = warm(replica, requests=1100)
     before = account.balance
-    meter.answered(cheaply=False, by_toss=False)
-    account.settle(meter.statement(), 0)
-    exchange(meter, account)
-    assert (account.balance, meter.held) == pytest.approx((before + 0.05,) * 2)
+    replica.answered(cheaply=False)
+    account.settle(replica.report(), 0)
+    exchange(replica, account)
+    assert (account.balance, replica.held) == pytest.approx((before + 0.05,) * 2)
     assert account.counts[Count.REQUESTS] == 1101
 
 
 def test_a_replica_cut_off_from_the_store_spends_what_it_holds_and_not_what_it_earns():
-    meter, rng = LocalCredit(0.05), random.Random(0)
-    warm(meter)
+    replica, rng = LocalCredit(0.05), random.Random(0)
+    warm(replica)
     served = []
     for _ in range(3000):
-        if (toss := meter.toss(bound.FLOOR, rng.random())).went_up:
-            meter.resolve(toss, worse=True)
-        meter.answered(cheaply=not toss.went_up, by_toss=True)
-        served.append(not toss.went_up)
+        if (check := replica.draw_spot_check(bound.FLOOR, rng.random())).is_selected:
+            replica.resolve(check, Mark.WORSE)
+        replica.answered(cheaply=not check.is_selected)
+        served.append(not check.is_selected)
     assert any(served[:20])
     assert not any(served[500:])
 
 
 def test_forced_replies_that_each_replica_could_cover_alone_suspend_it_together():
-    meters = LocalCredit(0.05), LocalCredit(0.05)
-    account = warm(*meters, requests=10_000)
-    for meter, forced in zip(meters, (75, 30), strict=True):
+    replicas = LocalCredit(0.05), LocalCredit(0.05)
+    account = warm(*replicas, requests=10_000)
+    for replica, forced in zip(replicas, (75, 30), strict=True):
         assert not account.is_suspended
         for _ in range(forced):
-            meter.answered(cheaply=True, by_toss=False)
-        exchange(meter, account)
+            replica.answered(cheaply=True, is_forced=True)
+        exchange(replica, account)
     assert account.is_suspended
     assert account.counts[Count.PAST_BALANCE] == pytest.approx(75 + 30 - 80 - 75 * 0.05)
 
 
-def test_dear_studies_are_made_less_often():
+def test_expensive_training_cases_are_collected_less_often():
     counts = {Count.CASES: 200, Count.REQUESTS: 1000, Count.ALWAYS_LARGE_USD: 1000}
-    chances = [study_chance(counts | {Count.STUDIES_USD: 200 * usd}, 0.1, None) for usd in (0.2, 6)]
+    chances, replica = [], LocalCredit(0.05)
+    account = warm(replica)
+    for usd in (0.2, 6):
+        account.counts = counts | {Count.CASES_USD: 200 * usd}
+        chances.append(case_chance(replica, None))
     assert chances == pytest.approx([0.04, 0.005])
 
 

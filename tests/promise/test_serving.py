@@ -11,12 +11,11 @@ from pathlib import Path
 import pytest
 
 from allroads.config import load_config
-from allroads.engine import Engine
+from allroads.engine import Engine, promise
 from allroads.engine.engine import configured_store
-from allroads.engine.promise import check, request
 from allroads.errors import InputError, RequestError
 from allroads.files import read_yaml
-from allroads.promise import plan, sync
+from allroads.promise import rules, sync
 from allroads.promise.plan import promise_id
 from tests.engine.support import Log
 from tests.state.support import RedisServer
@@ -29,9 +28,9 @@ PROMISE = {"max_worse_percent": 50}
 def quick_and_seeded(monkeypatch, upstream):
     monkeypatch.setattr(sync, "SYNC_SECONDS", 0.005)
     monkeypatch.setattr(sync, "HEARTBEAT_SECONDS", 0.05)
-    monkeypatch.setattr(request, "_coins", random.Random(0))
+    monkeypatch.setattr(promise, "_coins", random.Random(0))
     # Only the tests of learning get as far as a fit.
-    monkeypatch.setattr(plan, "FIRST_CASES", 10_000)
+    monkeypatch.setattr(rules, "FIRST_CASES", 10_000)
     upstream.script("small", chain(18)).script("large", chain(18))
 
 
@@ -115,7 +114,7 @@ async def test_a_rung_that_stands_in_for_the_large_model_is_charged(config, upst
         assert (await served.status(lambda status: status.counts["forced"] == 3)).state == "suspended"
 
 
-async def test_a_signed_call_that_would_bind_its_loop_to_a_cheap_model_goes_up(config, upstream):
+async def test_a_signed_call_that_would_bind_its_loop_to_a_cheap_model_is_escalated(config, upstream):
     signed = tool_call("count", "{}", extra_content={"google": {"thought_signature": "opaque"}})
     tools = [{"type": "function", "function": {"name": "count"}}]
     async with Served(
@@ -128,12 +127,12 @@ async def test_a_signed_call_that_would_bind_its_loop_to_a_cheap_model_goes_up(c
         assert cheap(await served.ask(10, tools=tools)) == 0
 
 
-async def test_studies_that_fail_are_shown_and_not_tried_for_ever(config, upstream, monkeypatch):
-    monkeypatch.setattr(plan, "FIRST_CASES", 10)
+async def test_training_cases_that_fail_are_shown_and_not_tried_for_ever(config, upstream, monkeypatch):
+    monkeypatch.setattr(rules, "FIRST_CASES", 10)
     upstream.script("small", fail(404))
     async with Served(config()) as served:
         records = await served.ask(60)
-        assert "studies failed" in " ".join((await served.status()).summary)
+        assert "training case failed" in " ".join((await served.status()).summary)
     assert sum(len(record.calls) > 1 for record in records) < 25
 
 
@@ -154,7 +153,9 @@ async def test_the_saving_is_what_the_upstream_billed(config, upstream):
 
 
 @pytest.mark.parametrize("policy", ["balanced", {"open_ended": "accept"}])
-async def test_worse_replies_send_more_up_though_the_samples_agree_or_go_unchecked(config, upstream, policy):
+async def test_worse_replies_cause_more_escalations_though_the_samples_agree_or_go_unchecked(
+    config, upstream, policy
+):
     async with Served(config(policy=policy)) as served:
         await served.warm()
         upstream.script("small", "Nobody has ever counted them, I am afraid.")
@@ -167,9 +168,9 @@ async def test_worse_replies_send_more_up_though_the_samples_agree_or_go_uncheck
 
 
 @pytest.mark.parametrize(
-    ("verdict", "worse"), [("Verdict: tie", False), ("Who knows?", True), (fail(500), None)]
+    ("verdict", "worse"), [("Verdict: tie", False), ("Who knows?", True), (fail(500), True)]
 )
-async def test_only_a_graders_clear_word_lifts_a_charge(config, upstream, verdict, worse):
+async def test_a_reply_that_differs_is_charged_unless_the_grader_clears_it(config, upstream, verdict, worse):
     grading = {"grader": {"price": {"input": 1, "output": 1}}}
     async with Served(config(grading, grader="grader")) as served:
         await served.warm()
@@ -178,8 +179,8 @@ async def test_only_a_graders_clear_word_lifts_a_charge(config, upstream, verdic
         while (record := (await served.ask())[0]).served_by == "small":
             pass
         assert record.cheap_was_worse is worse
-        status = await served.status(lambda status: (status.balance < before) == (worse is not False))
-    assert status.counts["checks_failed"] == (worse is None)
+        status = await served.status(lambda status: (status.balance < before) == worse)
+    assert (status.counts["found_worse"], status.counts["checks_failed"]) == (worse, 0)
 
 
 async def test_an_outage_that_forces_cheap_replies_suspends_it_until_they_are_made_up_for(config, upstream):
@@ -263,8 +264,8 @@ def test_a_promise_that_cannot_be_kept_is_refused(config, route, message):
 async def test_it_learns_from_its_own_traffic_keeps_no_text_and_remembers(
     config, upstream, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(plan, "FIRST_CASES", 80)
-    monkeypatch.setattr(check, "ASKED_TWICE", 0)
+    monkeypatch.setattr(rules, "FIRST_CASES", 80)
+    monkeypatch.setattr(rules, "ASK_TWICE_SHARE", 0)
     upstream.script("small", lambda body: chain(17 if "Heraldry" in json.dumps(body) else 18))
 
     def topic(turn):
@@ -274,7 +275,7 @@ async def test_it_learns_from_its_own_traffic_keeps_no_text_and_remembers(
     async with Served(promised) as served:
         await served.ask(200, topic)
         route = served.engine._routing.routes["auto"]
-        await served.status(lambda _: served.engine._services.promises.keeper(route).plan)
+        await served.status(lambda _: served.engine._services.promises[route.promise_id].plan)
     async with Served(promised) as served:
         records = await served.ask(90, topic)
     # The route's own policy would serve them all, as the samples agree.
@@ -286,7 +287,7 @@ async def test_it_learns_from_its_own_traffic_keeps_no_text_and_remembers(
 
 
 async def test_where_it_saves_nothing_it_says_so_and_stops_sampling(config, upstream, monkeypatch):
-    monkeypatch.setattr(plan, "FIRST_CASES", 60)
+    monkeypatch.setattr(rules, "FIRST_CASES", 60)
     answers = itertools.cycle([18, 17, 19])
     upstream.script("large", lambda _: chain(next(answers)))
     async with Served(config(promise={"max_worse_percent": 5})) as served:
@@ -320,13 +321,13 @@ async def test_replicas_share_it_in_redis_and_spend_only_what_they_hold_while_th
 
 
 async def test_it_learns_to_use_the_routes_ladder(config, upstream, monkeypatch):
-    monkeypatch.setattr(plan, "FIRST_CASES", 60)
+    monkeypatch.setattr(rules, "FIRST_CASES", 60)
     guesses = itertools.count(100)
     upstream.script("small", lambda _: chain(next(guesses))).script("middle", chain(18))
     async with Served(config({"middle": {"price": {"input": 4, "output": 4}}}, ladder="middle")) as served:
         await served.warm()
         route = served.engine._routing.routes["auto"]
-        await served.status(lambda _: served.engine._services.promises.keeper(route).plan)
+        await served.status(lambda _: served.engine._services.promises[route.promise_id].plan)
         records = await served.ask(40)
     assert sum(record.served_by == "middle" for record in records) > 25
 
@@ -356,7 +357,7 @@ async def test_a_tuned_policy_decides_at_first_and_streams_are_checked_too(confi
         (0.0, "the same story", ("large", "promise_check", False)),
     ],
 )
-async def test_a_stream_that_is_released_early_is_tossed_for_like_any_cheap_reply(
+async def test_a_stream_that_is_released_early_is_spot_checked_like_any_cheap_reply(
     upstream, tmp_path, monkeypatch, coin, large_says, expected
 ):
     story, gate = "Once the keeper of the lighthouse had gone, the gulls minded the lamp.", threading.Event()
@@ -365,8 +366,8 @@ async def test_a_stream_that_is_released_early_is_tossed_for_like_any_cheap_repl
         load_config(config_for(upstream, tmp_path, {"open_ended": "accept"}, route=route))
     ) as served:
         await served.warm()
-        monkeypatch.setattr(request._coins, "random", lambda: coin)
-        monkeypatch.setattr(request, "study_chance", lambda *_: 0)
+        monkeypatch.setattr(promise._coins, "random", lambda: coin)
+        monkeypatch.setattr(rules, "case_chance", lambda *_: 0)
         upstream.script("small", lambda body: Say(story, gate=gate) if body.get("stream") else STALL)
         upstream.script(
             "large", Say(story if "same" in large_says else "A whale sang to Oslo for a year.", delay=0.5)

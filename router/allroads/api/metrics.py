@@ -17,7 +17,7 @@ from prometheus_client.multiprocess import MultiProcessCollector
 from prometheus_client.registry import Collector
 
 from allroads.engine.context import Observer
-from allroads.engine.money.ledger import Call, Ending
+from allroads.engine.money.ledger import Call, CallStatus
 from allroads.promise import status as promise
 from allroads.state import DecisionRecord, RequestStatus
 
@@ -158,7 +158,7 @@ class Metrics(Observer):
         self._calls(model, call.purpose, call.outcome).inc()
         self._tokens(model, "prompt").inc(usage.prompt)
         self._tokens(model, "completion").inc(usage.completion)
-        if call.outcome == Ending.OK:
+        if call.outcome == CallStatus.OK:
             self._call_latency(model).observe(call.seconds)
         if call.cost_usd is None:
             self._unpriced(model).inc()

@@ -113,7 +113,7 @@ async def _probe(engine: "Engine", name: str) -> tuple[bool, str]:
 
 async def _probe_grader(engine: "Engine", name: str) -> tuple[bool, str]:
     """Tests that a grader prefers a right answer to a wrong one."""
-    from allroads.engine.followup.grader import comparing, read_verdict
+    from allroads.engine.followup.mark import comparing, read_verdict
     from allroads.engine.request.parse import ChatRequest
 
     request = ChatRequest({"messages": [{"role": "user", "content": "How many days are in two weeks?"}]})

@@ -1,4 +1,4 @@
-"""Work that the event loop must not wait for: audits, and scoring on threads."""
+"""Work that a request or the event loop must not wait for: background tasks, and scoring on threads."""
 
 import asyncio
 import contextvars
@@ -12,12 +12,12 @@ from allroads.logs import log
 
 Result = TypeVar("Result")
 
-# Many, because a thread also waits for the judge model and for the symbolic worker.
+# Far more than there are cores, because a thread may be waiting for the judge model or the symbolic worker.
 _SCORING_THREADS = 32
 
 
 class Background:
-    """Work that outlives its request."""
+    """A bounded set of tasks that outlive their requests, such as audits."""
 
     def __init__(self, limit: int) -> None:
         self._limit = limit
@@ -37,6 +37,7 @@ class Background:
             log.error("background work failed", exc_info=error)
 
     async def drain(self, seconds: float) -> None:
+        """Accept no more tasks, wait this long for the running ones, and cancel the rest."""
         self._limit = 0
         if self._tasks:
             _, unfinished = await asyncio.wait(self._tasks, timeout=seconds)
@@ -48,13 +49,15 @@ class Background:
 
 
 class Threads:
+    """The thread pool on which replies are scored."""
+
     def __init__(self, *, are_needed: bool) -> None:
         self.are_needed = are_needed
         """False for offline runs, in which nothing else waits on the event loop."""
         self._pool = ThreadPoolExecutor(_SCORING_THREADS, thread_name_prefix="allroads-score")
 
     async def run(self, work: Callable[[], Result]) -> Result:
-        """If this is cancelled, the work stops at its next `stop_if_abandoned`."""
+        """Run `work` on a thread. If this is cancelled, the work stops at its next `stop_if_abandoned`."""
         context, event = contextvars.copy_context(), threading.Event()
         context.run(abandoned.set, event)
         try:

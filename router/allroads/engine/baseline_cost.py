@@ -1,28 +1,33 @@
-"""What a request would have cost with the large model alone. Where that is unsure, it is priced low."""
+"""Estimates what a request would have cost with the large model alone. Savings are measured against this.
+
+Wherever the estimate is unsure it errs low, so that a saving is never overstated.
+"""
 
 import math
 from functools import cached_property
 
 from allroads.engine.context import Context
 from allroads.engine.outcome import Outcome
-from allroads.engine.sampling.replies import SampledReply, SampleForm
+from allroads.engine.sampling.replies import SampledReply, SampleFormat
 from allroads.policy.protocol import Window
 from allroads.prices import cost_of
 from allroads.state import RequestStatus
 from allroads.usage import Usage
 
-# Audits that find the large model wordier than estimated raise the saving, so they are believed slowly.
-_IMAGINED_AUDITS = 3
+# A correction that raises the saving is damped, as if this many other audits had found no error.
+_PRIOR_AUDITS = 3
 
 
 class BaselineCost:
+    """The cost of one request, had it been sent straight to the large model."""
+
     def __init__(self, context: Context, outcome: Outcome) -> None:
         self._context = context
         self._outcome = outcome
 
     @cached_property
     def estimate(self) -> float | None:
-        """As the request ends. None where a price is unknown, or the route has no large model."""
+        """The estimate when the request ends. None if a price is unknown or the route has no large model."""
         context, outcome, route = self._context, self._outcome, self._context.route
         if route and not route.settings.escalate_to:
             return None
@@ -38,28 +43,29 @@ class BaselineCost:
             return cost_of(outcome.reply.usage, price) if price else None
         if not outcome.served_samples:
             return self._priced(outcome.served_by, outcome.reply.usage)
-        prompt, reply = self._as_served
+        prompt, reply = self._served_tokens
         return self._priced(
             self._large, Usage(self._corrected("prompt", prompt), self._corrected("reply", reply))
         )
 
     def measure(self, large: SampledReply) -> float | None:
-        """From an audit's reply, which also corrects the estimates of later requests."""
+        """Return the true cost, from an audit's reply, and use it to correct later estimates."""
         assert large.reply
         usage = large.reply.usage._replace(
             completion=large.reply.usage.completion * self._context.request.choices
         )
         if large.sample.source != self._large:
-            # A stand-in's price and length say nothing of the large model's.
+            # A fallback model's price and length say nothing about the large model's.
             return self.estimate
-        self._correct(self._as_served, usage)
+        self._correct(self._served_tokens, usage)
         return self._priced(self._large, usage)
 
-    def learn(self, form: SampleForm, cheap: SampledReply, large: SampledReply) -> None:
-        """Corrects later estimates, from a request that went up although it had a cheap reply."""
+    def learn(self, sample_format: SampleFormat, cheap: SampledReply, large: SampledReply) -> None:
+        """Correct later estimates from a request that has both a cheap reply and the large model's."""
         if cheap.reply and large.reply and large.sample.source == self._large:
             self._correct(
-                (form.clients_part(cheap.reply.usage.prompt), cheap.served_tokens), large.reply.usage
+                (sample_format.client_prompt_tokens(cheap.reply.usage.prompt), cheap.served_tokens),
+                large.reply.usage,
             )
 
     def _correct(self, estimates: tuple[int, int], usage: Usage) -> None:
@@ -78,24 +84,25 @@ class BaselineCost:
         return [each.reply.usage for each in sampler.replies if each.reply] if sampler else []
 
     @cached_property
-    def _as_served(self) -> tuple[int, int]:
+    def _served_tokens(self) -> tuple[int, int]:
         """The tokens of the client's own prompt and of the served content, by the small models' count."""
         sampler = self._outcome.sampler
         assert sampler
         prompt = min(
-            # A rung was given no instruction of ours.
+            # A middle model's prompt has no instruction of ours to subtract.
             e.reply.usage.prompt
             if e.sample.source in sampler.ladder
-            else sampler.form.clients_part(e.reply.usage.prompt)
+            else sampler.format.client_prompt_tokens(e.reply.usage.prompt)
             for e in sampler.replies
             if e.reply
         )
         return prompt, sum(each.served_tokens for each in self._outcome.served_samples)
 
     @cached_property
-    def _repeated_share(self) -> float:
-        ours = self._context.services.prompts.repeated_share(self._large, self._context.request.body)
-        # The least, since all samples but the first can hit a cache that their own request has filled.
+    def _cached_share(self) -> float:
+        """The share of the prompt that the large model's provider would have had in its cache."""
+        ours = self._context.services.prompt_cache.repeated_share(self._large, self._context.request.body)
+        # Take the lowest, because later samples can hit a cache that the first one has just filled.
         return max(
             ours, min((usage.cached / max(usage.prompt, 1) for usage in self._sample_usages), default=0)
         )
@@ -104,18 +111,19 @@ class BaselineCost:
         if (price := self._context.routing.models[model].price) is None:
             return None
         if price.cached_input is not None:
-            cached = math.ceil(usage.prompt * self._repeated_share)
+            cached = math.ceil(usage.prompt * self._cached_share)
             if cached > usage.cached:
                 usage = usage._replace(cached=cached, cache_written=0, cache_written_1h=0)
         return cost_of(usage, price)
 
     def _corrected(self, part: str, tokens: int) -> int:
+        """Scale an estimate by the ratio of the large model's real token counts to earlier estimates."""
         estimated, measured = self._windows(part)
         if not (tokens and len(estimated) and (usual := estimated.mean())):
             return tokens
         ratio = measured.mean() / usual
-        believed = 1 + (ratio - 1) * len(estimated) / (len(estimated) + _IMAGINED_AUDITS)
-        return round(tokens * min(ratio, believed))
+        damped = 1 + (ratio - 1) * len(estimated) / (len(estimated) + _PRIOR_AUDITS)
+        return round(tokens * min(ratio, damped))
 
     def _windows(self, part: str) -> tuple[Window, Window]:
         name = f"{self._context.routing.models[self._large].settings.model} {part}"

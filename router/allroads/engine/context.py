@@ -1,50 +1,49 @@
-"""What a request is answered with: what all requests share, and what is its own.
-
-What the engine tells whoever counts.
-"""
+"""What a request is answered with: the services that all requests share, and its own state."""
 
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
 from allroads.confidence.compare.schemas import refuse_slow_patterns
 from allroads.engine.background import Background, Threads
-from allroads.engine.money.budgets import Budgets, Cap, Queues, caps_for
+from allroads.engine.money.budgets import Budgets, Cap, ReservationLocks, caps_for
 from allroads.engine.money.calls import Calls
 from allroads.engine.money.ledger import Call, Ledger
 from allroads.engine.money.prompt_cache import PromptCache
-from allroads.engine.promise.registry import Promises
-from allroads.engine.request.overrides import check_choices, overridden, refuse_dearer
+from allroads.engine.request.overrides import overridden, refuse_costlier_options, refuse_too_many_choices
 from allroads.engine.request.parse import Caller, ChatRequest
 from allroads.engine.request.routes import Route, Routing
 from allroads.engine.request.thought_signatures import Signers
+from allroads.engine.sampling.sampler import Sampler
 from allroads.engine.tracing import Span, Tracing
 from allroads.models.compat.constraints import CONSTRAINTS, refuse_unless_taken
 from allroads.policy.protocol import History
+from allroads.promise.sync import Promises
 from allroads.schema import Json
 from allroads.state import DecisionRecord, Store
 
 
 class Observer:
-    """Ignores everything. Subclasses must return at once."""
+    """Receives the engine's events, for metrics. This one ignores them. A subclass must not block."""
 
-    def called(self, call: Call) -> None: ...
+    def called(self, call: Call) -> None:
+        """An upstream call has ended."""
 
     def ended(self, record: DecisionRecord) -> None:
         """The client has its reply or its error, or has gone."""
 
     def closed(self, record: DecisionRecord) -> None:
-        """Once for each request, when any audit has ended too and its record is final."""
+        """The record is final, because any audit has ended too. Called once for each request."""
 
     def copies(self, model: str) -> None:
         """Samples that should have differed were identical."""
 
     def shed(self, what: str) -> None:
-        """The log could not keep a `text` or a whole `record`."""
+        """The log was too full to keep a request's `text`, or its whole `record`."""
 
 
 @dataclass(frozen=True, slots=True)
 class Services:
-    """Outlives every configuration."""
+    """What all requests share. It is kept when the config is reloaded."""
 
     store: Store
     promises: Promises
@@ -53,10 +52,10 @@ class Services:
     threads: Threads
     tracing: Tracing
     run_caps: tuple[Cap, ...] = ()
-    """On all that this engine spends, beside the config's budgets."""
+    """Caps on everything that this engine spends, in addition to the config's budgets."""
     signers: Signers = field(default_factory=Signers)
-    prompts: PromptCache = field(default_factory=PromptCache)
-    queues: Queues = field(default_factory=Queues)
+    prompt_cache: PromptCache = field(default_factory=PromptCache)
+    reservation_locks: ReservationLocks = field(default_factory=ReservationLocks)
 
     def calls(
         self,
@@ -67,35 +66,39 @@ class Services:
         are_optional: bool = False,
         is_shadow: bool = False,
     ) -> Calls:
-        """Starts a clock and a ledger, for a request to a route or to the model of that name."""
+        """Start a deadline and a ledger for a request to a route, or to the model of that name."""
         caps = [*caps_for(routing.config, target, caller, self.store.spend), *self.run_caps]
-        budgets = Budgets(self.queues, caps, is_shadow)
+        budgets = Budgets(self.reservation_locks, caps, is_shadow)
         has_large_model = isinstance(target, Route) and bool(target.settings.escalate_to)
         return Calls(routing, caller, Ledger(budgets, self.observer.called), has_large_model, are_optional)
 
 
 @dataclass(slots=True)
 class Context:
+    """One chat request, with its route and everything needed to answer it."""
+
     services: Services
     routing: Routing
     request: ChatRequest
     caller: Caller
     name: str
-    """Of the route, or of the model that the request names."""
+    """The name of the route, or of the model that the request asks for."""
     route: Route | None
+    """None for a request that names a model."""
     is_shadow: bool
     wants_steps: bool
+    """Whether the client asked for a confidence for each reasoning step."""
     calls: Calls
 
     @classmethod
     def of(cls, services: Services, routing: Routing, body: Json, caller: Caller, shadow: bool) -> "Context":
-        """Raises `RequestError` for a request that cannot be served."""
+        """Validate and route a request. Raises `RequestError` if it cannot be served."""
         request, route, wants_steps = ChatRequest(body), None, False
         caller.check_may_use((target := routing.find(request.model)).name)
         if isinstance(target, Route):
-            refuse_dearer(target, request, caller)
+            refuse_costlier_options(target, request, caller)
             route, wants_steps = overridden(target, request.options) if request.options else (target, False)
-            check_choices(target, request.choices, routing.config.limits)
+            refuse_too_many_choices(target, request.choices, routing.config.limits)
             refuse_slow_patterns(request.asked)
         if not CONSTRAINTS.isdisjoint(request.body):
             called = chain(*route.settings.model_names.values()) if route else [target.name]
@@ -113,14 +116,23 @@ class Context:
     def history(self) -> History:
         return self.services.store.history(self.name)
 
+    def new_sampler(self, after: Sampler | None = None) -> Sampler:
+        """Make a sampler for the request's route. It starts with the replies of `after`, if that is given."""
+        assert self.route
+        route, services = self.route, self.services
+        is_own_loop = services.signers.is_own_loop(self.request.messages, route.settings.sample)
+        return Sampler(
+            self.request, route, self.calls, services.threads, keeps_signatures=is_own_loop, after=after
+        )
+
     def start_span(self) -> Span:
         body, forwarded = self.request.body, self.routing.config.server.forward_headers
         return self.services.tracing.request(
             self.caller, self.name, body, forwarded, streams=self.request.stream
         )
 
-    def afterwards(self) -> "Context":
-        """For work that no client waits for, which has its own deadline and ledger."""
+    def for_follow_up(self) -> "Context":
+        """Copy the context for work after the reply, which has its own deadline and ledger."""
         return replace(
             self, calls=self.services.calls(self.routing, self.caller, self.route, are_optional=True)
         )

@@ -1,7 +1,4 @@
-"""A request's events as its client takes them: one body, or chunks.
-
-Passing a stream on as it comes, in the shape that strict clients need.
-"""
+"""Turns the pipeline's events into what a client receives: one body, or a stream of chunks."""
 
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
@@ -15,7 +12,10 @@ from allroads.schema import Json
 
 
 class ChunkShaper:
-    """Holds back only the finishing chunk, which carries totals that are known once the stream has ended."""
+    """Normalises a stream's chunks for strict clients: one id, one role, and one finish reason.
+
+    It holds back only the finishing chunk, which carries totals that are known once the stream has ended.
+    """
 
     def __init__(self, choices: int) -> None:
         self._expected = choices
@@ -26,6 +26,7 @@ class ChunkShaper:
         self._finishing: Json | None = None
 
     def shape(self, chunk: Json) -> Json | None:
+        """Return the chunk to send now, or None if it is dropped or held back."""
         if not chunk["choices"] or self._finishing:
             return None
         self._head = self._head or {key: chunk[key] for key in ("id", "object", "created", "model")}
@@ -38,7 +39,8 @@ class ChunkShaper:
                 self._begun.add(index)
                 delta.setdefault("role", "assistant")
             else:
-                # SDKs join the strings of all deltas, the role among them.
+                # SDKs concatenate the strings of all deltas, so a repeated role would become
+                # "assistantassistant".
                 delta.pop("role", None)
             if "tool_calls" in delta:
                 self._calling.add(index)
@@ -50,6 +52,7 @@ class ChunkShaper:
         return chunk
 
     def finishing(self) -> Json:
+        """Return the chunk that ends the stream."""
         # Some servers end properly but never give a finish reason.
         unfinished: list[Json] = [
             {"index": index, "delta": {}, "finish_reason": "tool_calls" if index in self._calling else "stop"}
@@ -62,7 +65,7 @@ class ChunkShaper:
 
 
 class Delivery:
-    """Call `chunks` if the request asks for a stream and `whole` if not, once."""
+    """A request that is ready to be answered. Call `chunks` once if it asks for a stream, else `whole`."""
 
     def __init__(self, context: Context) -> None:
         self.context = context
@@ -71,30 +74,33 @@ class Delivery:
 
     @property
     def report(self) -> Json | None:
-        """The `allroads` object. Until a call ends, its cost is unknown, as is whether it keeps to a form."""
+        """The `allroads` object.
+
+        During a stream its cost is None, and so is `degraded` if a format is required.
+        """
         if self._final_report or not (report := reporting.report(self.context, self.outcome)):
             return self._final_report
         if self.outcome.reply:
             return report
-        is_pending = self.context.request.sets_a_form and not report["degraded"]
+        is_pending = self.context.request.requires_format and not report["degraded"]
         return report | {"cost_usd": None, "degraded": None if is_pending else report["degraded"]}
 
     @property
     def cost_usd(self) -> float | None:
-        """What a gateway is to bill. None until the last call has ended, or if a price is unknown."""
+        """The cost for a gateway to bill. None until the last call has ended, or if a price is unknown."""
         cost = self.context.calls.ledger.cost_usd
-        is_told = self.outcome.reply and self.context.routing.config.server.usage_cost
-        return round(cost, 12) if is_told and cost is not None else None
+        is_reported = self.outcome.reply and self.context.routing.config.server.usage_cost
+        return round(cost, 12) if is_reported and cost is not None else None
 
-    async def whole(self, check: pipeline.ReplyCheck | None = None) -> Json:
-        async for _ in pipeline.run(self.context, self.outcome, check):
+    async def whole(self, validate: pipeline.ReplyValidator | None = None) -> Json:
+        async for _ in pipeline.run(self.context, self.outcome, validate):
             pass
         assert self.outcome.reply
         return self._with_report({**self.outcome.reply.raw, "usage": self._usage()})
 
-    async def chunks(self, check: pipeline.ReplyCheck | None = None) -> AsyncGenerator[Json]:
+    async def chunks(self, validate: pipeline.ReplyValidator | None = None) -> AsyncGenerator[Json]:
         shaper = ChunkShaper(self.context.request.choices)
-        async with aclosing(pipeline.run(self.context, self.outcome, check)) as events:
+        async with aclosing(pipeline.run(self.context, self.outcome, validate)) as events:
             async for event in events:
                 if isinstance(event, Chunk):
                     if shaped := shaper.shape(event.raw):
@@ -110,7 +116,7 @@ class Delivery:
         assert self.outcome.reply
         server, ledger = self.context.routing.config.server, self.context.calls.ledger
         usage: Json = ledger.usage.to_json() if server.usage == "total" else self.outcome.reply.raw["usage"]
-        # An upstream's own figure is that of one call, which a gateway would take for the whole.
+        # An upstream's own cost covers one call, and a gateway would take it for the whole request's.
         usage = {key: value for key, value in usage.items() if key not in ("cost", "cost_details")}
         return usage if (cost := self.cost_usd) is None else usage | {"cost": cost}
 

@@ -1,4 +1,4 @@
-"""The engine: one for a process, whether it sits behind the HTTP API, in a gateway or under `eval`."""
+"""The engine's public interface, used by the HTTP API, `Router` and the offline commands."""
 
 import asyncio
 from collections.abc import Iterator, Mapping, Sequence
@@ -17,10 +17,10 @@ from allroads.engine.feedback import grade
 from allroads.engine.followup.capture import Captured, capture
 from allroads.engine.money.budgets import Cap, SpendPriority
 from allroads.engine.money.calls import Calls, CallSpec
-from allroads.engine.outcome import Decision, Outcome
-from allroads.engine.promise.registry import Promises
+from allroads.engine.outcome import Outcome
 from allroads.engine.request.parse import Caller
 from allroads.engine.request.routes import Route, Routing
+from allroads.engine.sampling.decision import Decision
 from allroads.engine.sampling.scoring import JudgeModel, prepare
 from allroads.engine.tracing import Span, Tracing
 from allroads.errors import RequestError
@@ -32,6 +32,7 @@ from allroads.models.replies.parse import Completion
 from allroads.policy.protocol import Action
 from allroads.policy.reasons import Reason, ReasonCode
 from allroads.promise.status import PromiseStatus as PromiseStatus
+from allroads.promise.sync import Promises
 from allroads.schema import Items, Json, validate_request
 from allroads.state import RequestStatus, Store
 
@@ -47,16 +48,20 @@ class _Embedding(BaseModel):
 
 
 def configured_store(config: Config) -> Store:
+    """Open the store that the config names."""
     return Store(config.state, retention_days=config.log.retention_days, max_mb=config.log.max_mb)
 
 
 def store_for_budgets(config: Config) -> Store:
-    """The store for a command that spends: the configured one if a budget is counted there, else memory."""
+    """Open a store for a command that spends money: the configured one if there are budgets, else memory."""
     return configured_store(config) if config.has_budget else Store()
 
 
 class Engine:
-    """An async context manager. With no `store`, state is in memory. `backends` replace named models."""
+    """Answers requests by a config. Use it as an async context manager.
+
+    With no `store`, state is kept in memory. `backends` replace the models of those names.
+    """
 
     def __init__(
         self,
@@ -79,7 +84,7 @@ class Engine:
         self._services = Services(
             self.store, Promises(self.store), observer, background, threads, tracing or Tracing(), caps
         )
-        self._serve_by(Routing(config, self._backends, self._connections))
+        self._use_routing(Routing(config, self._backends, self._connections))
 
     @property
     def config(self) -> Config:
@@ -91,11 +96,12 @@ class Engine:
 
     @property
     def paused_models(self) -> list[str]:
+        """The models whose circuit breaker is open."""
         return [name for name, model in self._routing.models.items() if model.breaker.is_open]
 
     @property
     def failing_models(self) -> list[str]:
-        """Those whose last few calls all failed, whoever made them, and which are not paused."""
+        """The models that are not paused, but whose last few calls all failed."""
         return [
             name
             for name, model in self._routing.models.items()
@@ -104,12 +110,13 @@ class Engine:
 
     @property
     def promises(self) -> list[PromiseStatus]:
-        """For each route that has one, over all its replicas. It never waits for the store."""
-        return self._services.promises.statuses(self._routing)
+        """The status of each route's promise, over all replicas. It never waits for the store."""
+        routes, promises = self._routing.routes.values(), self._services.promises
+        return [promises[route.promise_id].status(route.name) for route in routes if route.promise_id]
 
     async def __aenter__(self) -> Self:
         await self.store.start()
-        await self._services.promises.start(self._routing)
+        await self._start_promises(self._routing)
         return self
 
     async def __aexit__(self, *_: object) -> None:
@@ -121,18 +128,21 @@ class Engine:
         await self._services.tracing.close()
 
     async def warm(self) -> None:
-        """Load now what the first request would wait for, and raise if something is missing."""
+        """Load what the first request would otherwise wait for, and raise if something is missing."""
         await _warm(self._routing)
 
     async def reload(self, config: Config) -> None:
         """Serve new requests by `config`. If it raises, nothing has changed."""
         routing = await asyncio.to_thread(Routing, config, self._backends, self._connections, self._routing)
         await _warm(routing)
-        await self._services.promises.start(routing)
-        self._serve_by(routing)
+        await self._start_promises(routing)
+        self._use_routing(routing)
 
     def open(self, body: Json, caller: Caller | None = None, *, shadow: bool = True) -> Delivery:
-        """Check a chat request. Nothing is called yet. `shadow=False` treats a shadow route as a live one."""
+        """Validate and route a chat request, without calling any model yet.
+
+        `shadow=False` treats a shadow route as a live one.
+        """
         caller = caller or Caller()
         try:
             return Delivery(Context.of(self._services, self._routing, body, caller, shadow))
@@ -148,13 +158,11 @@ class Engine:
         self._log(caller, name, None, outcome, self._start_span(caller, name, "refuse"))
 
     async def complete(self, body: Json, caller: Caller | None = None) -> Json:
+        """Answer a chat request with one whole reply."""
         return await self.open(body, caller).whole()
 
     async def call(self, model: str, body: Json, route: str = "") -> Completion:
-        """One model's own reply, for the commands that run with no server. It is not logged.
-
-        The budget of `route` covers it.
-        """
+        """Call one model directly, under the budget of `route`. It is for commands, and is not logged."""
         calls = self._services.calls(self._routing, Caller(), self._routing.routes.get(route))
         return await calls.complete(
             CallSpec(self._routing.model(model), body, Purpose.BYPASS, calls.deadline)
@@ -169,13 +177,14 @@ class Engine:
         large: Json | None = None,
         self_check: bool = False,
     ) -> Captured:
-        """Every reply that a recording needs. `large` is a logged reply, which then is not bought again."""
+        """Get every reply that a recording needs. Pass `large` if a log already holds that reply."""
         context = Context.of(self._services, self._routing, body, Caller(), shadow=False)
         if not (context.route and context.route.settings.escalate_to):
             raise RequestError(400, f"'{context.name}' is not a route with a large model.", param="model")
-        return await capture(context, context.route, reflect, samples, large, self_check)
+        return await capture(context, reflect, samples, large, self_check)
 
     async def embed(self, body: Any, caller: Caller) -> Json:
+        """Pass an embeddings request on to the model that it names."""
         try:
             asked = validate_request(_Embedding, body)
             model = self._routing.model(asked.model)
@@ -184,13 +193,13 @@ class Engine:
             self.turn_away(caller, error)
             raise
         with self._logged(caller, model.name, None, ReasonCode.EMBEDDINGS) as calls:
-            ask = CallSpec(model, asked.model_dump(exclude_none=True), Purpose.EMBED, calls.deadline)
-            reply = await calls.complete(ask)
-            # A large batch has millions of numbers.
+            spec = CallSpec(model, asked.model_dump(exclude_none=True), Purpose.EMBED, calls.deadline)
+            reply = await calls.complete(spec)
+            # On a thread, because a large batch has millions of numbers.
             return await self._services.threads.run(lambda: in_encoding(reply.raw, asked.encoding_format))
 
     async def score(self, request: ScoreRequest, caller: Caller) -> Json:
-        """`matcher: llm` is judged by the main route's judge, and only that costs money and is logged."""
+        """Score the client's own samples. Only `matcher: llm` costs money and is logged."""
         route, threads = self._routing.routes.get(self.config.main_route or ""), self._services.threads
         if route is None or request.matcher != "llm":
             return await threads.run(lambda: score_request(request))
@@ -203,7 +212,7 @@ class Engine:
     async def feedback(
         self, caller: Caller, id_: str, answer: str | None, correct: bool | None
     ) -> bool | None:
-        """Store what is true of a reply, durably. Gives whether it was right, or None if unknown."""
+        """Store feedback on a reply. Returns whether the reply was right, or None if that is unknown."""
         decision = await self.store.awaited_decision(id_)
         if decision is None or (caller.key and caller.key.client != decision["client"]):
             problem = "No decision has this id. Send the `allroads.id` of a reply that this key received."
@@ -220,18 +229,24 @@ class Engine:
         await self.store.add_feedback(decision, answer, correct)
         return correct
 
-    def _serve_by(self, routing: Routing) -> None:
+    async def _start_promises(self, routing: Routing) -> None:
+        prices = {name: model.price for name, model in routing.models.items() if model.price}
+        for route in routing.routes.values():
+            if route.promise_id:
+                await self._services.promises.start(route.promise_id, route.settings, prices)
+
+    def _use_routing(self, routing: Routing) -> None:
         self._routing = routing
         self.store.spend.has_budgets = routing.has_budgets
 
     @contextmanager
     def _logged(self, caller: Caller, model: str, route: Route | None, why: ReasonCode) -> Iterator[Calls]:
-        """For a request that is no chat, but spends money."""
+        """Apply budgets to a request that is not a chat but costs money, and log it."""
         outcome, calls = Outcome(decision=Decision(Action.BYPASS, Reason(why)), served_by=model), None
         span = self._start_span(caller, model, "embeddings" if why == ReasonCode.EMBEDDINGS else "judge")
         try:
             calls = self._services.calls(self._routing, caller, route or model)
-            calls.ledger.budgets.check(SpendPriority.REPLY)
+            calls.ledger.budgets.require(SpendPriority.REPLY)
             yield calls
         except BaseException as error:
             outcome.end_with(error)
@@ -244,7 +259,7 @@ class Engine:
 
     def _log(self, caller: Caller, name: str, calls: Calls | None, outcome: Outcome, span: Span) -> None:
         record = reporting.new_record(caller, name, calls, outcome)
-        self._services.observer.closed(reporting.log_answer(self._services, record))
+        self._services.observer.closed(reporting.log_record(self._services, record))
         span.recorded(record, error=outcome.error)
 
 

@@ -1,4 +1,4 @@
-"""Grading a served reply against the true answer, as its route compared answers."""
+"""Grading a served reply against the true answer that a client sends as feedback."""
 
 from allroads.confidence.compare import Comparison
 from allroads.confidence.request_view import RequestView
@@ -11,24 +11,30 @@ from allroads.schema import Json
 
 
 def how_to_grade(context: Context, served: Choice) -> Json:
-    """Kept with a decision's text, since the route may change before feedback comes."""
-    return _by_rules(context.route.policy_settings if context.route else None) | {
+    """What `grade` needs to know.
+
+    It is logged with the text, as the route may change before feedback comes.
+    """
+    return _comparing_settings(context.route.policy_settings if context.route else None) | {
         "tool_calls": served.tool_calls,
         "is_whole": served.finish_reason not in UNFINISHED,
     }
 
 
-def grade(text: Json, truth: str, rules: PolicySettings | None) -> bool | None:
-    """None where the two cannot be compared. `rules` stand in for what format 1 did not keep. It blocks."""
-    how = text.get("grading") or _by_rules(rules)
+def grade(text: Json, truth: str, settings: PolicySettings | None) -> bool | None:
+    """Whether a logged reply gives the true answer, or None if that cannot be told. It blocks.
+
+    The route's current `settings` are used for a record of format 1, which did not store its own.
+    """
+    how = text.get("grading") or _comparing_settings(settings)
     calls = calls_in(how.get("tool_calls") or ())
     sample = Sample("" if calls else text["reply"], tool_calls=calls, usable=how.get("is_whole", True))
     asked = RequestView(text.get("request") or text["question"])
     return Comparison(asked, how["answer_pattern"], how["json_fields"]).is_right(sample, truth)
 
 
-def _by_rules(rules: PolicySettings | None) -> Json:
+def _comparing_settings(settings: PolicySettings | None) -> Json:
     return {
-        "answer_pattern": rules and rules.answer_pattern,
-        "json_fields": rules.json_fields if rules else (),
+        "answer_pattern": settings and settings.answer_pattern,
+        "json_fields": settings.json_fields if settings else (),
     }

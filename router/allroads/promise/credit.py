@@ -1,34 +1,40 @@
-"""One replica's part of a promise. It stakes only credit that it holds, so no two spend the same."""
+"""One replica's share of a promise's credit. It spends only what it holds, so no credit is spent twice."""
 
 import secrets
 from collections import defaultdict
 from collections.abc import Mapping
 from typing import NamedTuple
 
+from allroads.confidence.worse import Mark
 from allroads.promise import bound
 from allroads.promise.account import Account, Count, ReplicaReport
 
-# One toss may stake this share of the balance, so that one worse reply does not stop all saving.
-_MOST_AT_STAKE = 0.5
-# The policy's price starts to fall below this balance, well before the chance of going up has to rise.
-_COMFORTABLE = 2 * bound.charge(bound.FLOOR) / _MOST_AT_STAKE
-_MOST_CAUTIOUS = 0.2
+# A spot check's deposit is at most this share of the balance, so one worse reply does not stop all saving.
+_MAX_DEPOSIT_SHARE = 0.5
+# Below this balance the policy starts to escalate more, well before spot checks have to become more frequent.
+_LOW_BALANCE = 2 * bound.charge(bound.FLOOR) / _MAX_DEPOSIT_SHARE
+_MIN_COST_WEIGHT_FACTOR = 0.2
 
 
-class Toss(NamedTuple):
+class SpotCheck(NamedTuple):
+    """The result of the coin toss that decides whether a cheap reply is checked against the large model."""
+
     chance: float
-    went_up: bool
-    stake: float
-    """Taken from the credit until the cheap reply is shown to be no worse."""
+    is_selected: bool
+    deposit: float
+    """Credit that is withheld until the cheap reply is shown to be no worse."""
 
 
 class LocalCredit:
-    """Its methods are local and instant. Statements carry what they did to the shared account."""
+    """The credit and counts of one process.
+
+    Nothing here waits: `report` and `confirm` sync it with the account.
+    """
 
     def __init__(self, max_worse_share: float) -> None:
         self.held = 0.0
         self.account: Account | None = None
-        """As last read."""
+        """The shared account, as last read."""
         self._earning = max_worse_share
         self._replica, self._number = secrets.token_hex(8), 0
         self._earned = self._owed = self._elsewhere = 0.0
@@ -37,50 +43,54 @@ class LocalCredit:
 
     @property
     def counts(self) -> Mapping[str, float]:
-        """Of all replicas, as last read."""
+        """The counts of all replicas, as last read."""
         return self.account.counts if self.account else {}
 
     @property
     def least_chance(self) -> float:
-        return bound.least_chance(min(self.held, _MOST_AT_STAKE * (self.held + self._elsewhere)))
+        """The lowest chance of a spot check that the credit allows."""
+        return bound.least_chance(min(self.held, _MAX_DEPOSIT_SHARE * (self.held + self._elsewhere)))
 
     @property
-    def caution(self) -> float:
-        """What to multiply the policy's price by, so that the riskiest replies are the first to go up."""
-        return max(_MOST_CAUTIOUS, min((self.held + self._elsewhere) / _COMFORTABLE, 1))
+    def cost_weight_factor(self) -> float:
+        """Scales down the policy's regard for cost as the balance falls, so it escalates its riskiest
+        replies.
+        """
+        return max(_MIN_COST_WEIGHT_FACTOR, min((self.held + self._elsewhere) / _LOW_BALANCE, 1))
 
     @property
     def is_overdrawn(self) -> bool:
-        """It has served past its credit, and the account may not know yet."""
+        """Whether forced replies have exceeded the credit, which the shared account may not show yet."""
         owed = self._owed + (self._unconfirmed.owed if self._unconfirmed else 0)
         return owed > max(self._elsewhere, 0)
 
     @property
-    def has_news(self) -> bool:
+    def has_changes(self) -> bool:
         return bool(self._counts or self._unconfirmed)
 
-    def toss(self, planned: float, coin: float) -> Toss:
-        """`coin` is uniform from 0 to 1, and must have had no say in the cheap reply."""
-        chance = max(planned, self.least_chance)
-        toss = Toss(chance, coin < chance, min(bound.charge(chance), self.held) if coin < chance else 0.0)
-        self.held -= toss.stake
-        return toss
+    def draw_spot_check(self, planned_chance: float, coin: float) -> SpotCheck:
+        """Decide whether a cheap reply is checked, with the planned chance or more if credit is short."""
+        chance = max(planned_chance, self.least_chance)
+        deposit = min(bound.charge(chance), self.held) if coin < chance else 0.0
+        self.held -= deposit
+        return SpotCheck(chance, coin < chance, deposit)
 
-    def resolve(self, toss: Toss, worse: bool | None) -> None:
-        """For a toss that went up. None is for a comparison that failed, which counts as worse."""
+    def resolve(self, check: SpotCheck, mark: Mark) -> None:
+        """Refund a spot check's deposit if the cheap reply passed. Otherwise it is lost."""
         self.count(Count.CHECKED)
-        if worse is False:
-            self.held += toss.stake
+        if mark.passes:
+            self.held += check.deposit
         else:
-            self.count(Count.FOUND_WORSE if worse else Count.CHECKS_FAILED)
-            self.count(Count.WORSE_SERVED, (1 - toss.chance) / toss.chance)
+            self.count(Count.FOUND_WORSE if mark == Mark.WORSE else Count.CHECKS_FAILED)
+            # For each such reply that is checked, this many like it are expected to be served.
+            self.count(Count.WORSE_SERVED, (1 - check.chance) / check.chance)
 
-    def answered(self, *, cheaply: bool, by_toss: bool) -> None:
-        """A cheap reply that no toss let through is charged as worse."""
+    def answered(self, *, cheaply: bool, is_forced: bool = False) -> None:
+        """Earn one request's credit. A cheap reply that a budget or an outage forced is charged as worse."""
         self.count(Count.REQUESTS)
         self.count(Count.CHEAP, cheaply)
         self._earned += self._earning
-        if cheaply and not by_toss:
+        if is_forced:
             self.count(Count.FORCED)
             self.count(Count.WORSE_SERVED)
             self._owed, self.held = self._owed + max(0.0, 1 - self.held), max(0.0, self.held - 1)
@@ -88,8 +98,8 @@ class LocalCredit:
     def count(self, what: Count, amount: float = 1) -> None:
         self._counts[what] += amount
 
-    def statement(self, *, is_leaving: bool = False) -> ReplicaReport:
-        """The same until it is confirmed: the account may or may not have applied it."""
+    def report(self, *, is_leaving: bool = False) -> ReplicaReport:
+        """Return the changes to send to the account. Until `confirm`, it returns the same report again."""
         if self._unconfirmed is None:
             returned = max(0.0, self.held - (self.account.share if self.account and not is_leaving else 0))
             self.held, self._elsewhere, self._number = (
@@ -103,7 +113,7 @@ class LocalCredit:
         return self._unconfirmed
 
     def confirm(self, account: Account) -> None:
-        """Take the account as it stood once the last statement was applied."""
-        seat = account.seats[self._replica]
-        self.held += seat.grant
-        self.account, self._elsewhere, self._unconfirmed = account, account.balance - seat.held, None
+        """Take the account as it stood after the last report was applied, and any credit that it granted."""
+        replica = account.seats[self._replica]
+        self.held += replica.grant
+        self.account, self._elsewhere, self._unconfirmed = account, account.balance - replica.held, None

@@ -1,4 +1,4 @@
-"""How a promise stands, for people and for scripts."""
+"""The status of a promise, as figures and as sentences, for `allroads status`, the dashboard and metrics."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,12 +10,15 @@ from allroads.promise import bound
 from allroads.promise.account import Account, Count
 from allroads.promise.plan import PromisePlan
 
-# A balance this far under its peak and under one full charge has been spent, and is not merely young.
+# A low balance counts as used up, rather than still growing, once it is this far below its peak.
 _FALL = 2.0
+# After this many more requests, the cost of the warm-up no longer weighs on the recent figures.
 _FADED_REQUESTS = 8000
 
 
 class PromiseState(StrEnum):
+    """The states that docs/promise.md describes."""
+
     WARMING_UP = auto()
     HOLDING = auto()
     TIGHTENING = auto()
@@ -24,12 +27,12 @@ class PromiseState(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class PromiseStatus:
-    """Shares are in percent, and None until there is something to take a share of."""
+    """How one route's promise stands. A percentage is None until it has been measured."""
 
     route: str
     state: PromiseState
     requests_left: int | None
-    """Until cheap replies can be served, while warming up or suspended."""
+    """While warming up or suspended, how many more requests until cheap replies can be served."""
     max_worse_percent: float
     confidence: float
     bound_percent: float | None
@@ -39,7 +42,7 @@ class PromiseStatus:
     saving_percent: float | None
     recent_saving_percent: float | None
     saved_usd: float
-    """Against always-large, after every sample, check, study and grader call."""
+    """The saving against the large model alone, after every call that the promise made."""
     large_differs_percent: float | None
     """How often a second reply of the large model would itself count as worse."""
     saves_nothing: bool
@@ -53,7 +56,7 @@ class PromiseStatus:
 def status_of(
     route: str, promise: Promise, account: Account, plan: PromisePlan | None, *, is_overdrawn: bool = False
 ) -> PromiseStatus:
-    """`is_overdrawn` is this replica's own news, which the account may not have yet."""
+    """Work out a promise's status. `is_overdrawn` reports a suspension that the account may not show yet."""
     counts, recent = (
         {name: each.get(name, 0.0) for name in Count} for each in (account.counts, account.recent)
     )
@@ -89,13 +92,13 @@ def _state(account: Account) -> PromiseState:
     if account.peak <= 0:
         return PromiseState.WARMING_UP
     is_spent = account.balance < min(bound.charge(bound.FLOOR), account.peak - _FALL)
-    # Where worse replies have come from the start, the balance never had a peak to fall from.
+    # If worse replies were found from the start, the balance never had a peak to fall from.
     is_charged = account.balance < _FALL and account.counts.get(Count.FOUND_WORSE, 0) > _FALL
     return PromiseState.TIGHTENING if is_spent or is_charged else PromiseState.HOLDING
 
 
 def _is_losing(promise: Promise, counts: dict[Count, float], recent: dict[Count, float]) -> bool:
-    """Whatever its plan expects, once the warm-up has faded from the recent figures."""
+    """Whether the route costs more than the large model, long after its warm-up."""
     warm_up = bound.starting_debt(promise.confidence) / promise.max_worse_share
     return counts[Count.REQUESTS] > 2 * warm_up + _FADED_REQUESTS and _saved(recent) <= 0
 
@@ -108,50 +111,64 @@ def _percent(part: float, whole: float) -> float | None:
     return round(100 * part / whole, 2) if whole else None
 
 
+def _state_sentence(status: PromiseStatus) -> str:
+    left = f"{status.requests_left or 0:,}"
+    kept = (
+        f"With {100 * status.confidence:g}% confidence, under {status.max_worse_percent:g}% of the replies "
+        "so far were worse than the large model's."
+    )
+    return {
+        PromiseState.WARMING_UP: f"Warming up: the large model will answer about {left} more requests before "
+        "any cheap reply is served.",
+        PromiseState.HOLDING: f"Holding: the promise is being kept. {kept}",
+        PromiseState.TIGHTENING: "Tightening: spot checks found worse replies, so more requests now go to "
+        f"the large model. The promise is still being kept. {kept}",
+        PromiseState.SUSPENDED: "Suspended: the promise is not kept, because a budget or an outage forced "
+        "the route to serve too many cheap replies. It resumes once the large model has answered about "
+        f"{left} more requests.",
+    }[status.state]
+
+
 def _sentences(status: PromiseStatus) -> list[str]:
-    counts, promised = status.counts, f"{status.max_worse_percent:g}%"
-    kept = f"With {100 * status.confidence:g}% confidence, under {promised} of the replies so far were worse."
-    said = [
-        {
-            PromiseState.WARMING_UP: f"Warming up: the large model answers about "
-            f"{status.requests_left or 0:,} more requests before a cheap reply is served.",
-            PromiseState.HOLDING: f"Holding. {kept}",
-            PromiseState.TIGHTENING: f"Tightening: worse replies were found, so more requests go up. {kept}",
-            PromiseState.SUSPENDED: "Suspended: a budget or an outage forced cheap replies past the "
-            "balance, so the promise is not kept. The large model must answer about "
-            f"{status.requests_left or 0:,} requests to make up for them.",
-        }[status.state]
-    ]
+    counts, sentences = status.counts, [_state_sentence(status)]
     if counts[Count.PAST_BALANCE] and status.state != PromiseState.SUSPENDED:
-        said.append(
-            f"It was suspended earlier, for {counts[Count.PAST_BALANCE]:,} replies, since made up for."
+        sentences.append(
+            f"It was suspended earlier, for {counts[Count.PAST_BALANCE]:,} replies that a budget or an "
+            "outage forced. The large model has since answered enough requests to restore it."
         )
     if counts[Count.CHECKED]:
-        said.append(
+        sentences.append(
             f"An estimated {status.estimated_worse_percent:.1f}% of {counts[Count.REQUESTS]:,} replies were "
-            f"worse, from {counts[Count.CHECKED]:,} checks."
+            f"worse, judging by {counts[Count.CHECKED]:,} spot checks against the large model."
         )
     if (saving := status.saving_percent) is not None:
         outcome = f"saved {saving:.0f}%" if saving >= 0 else f"cost {-saving:.0f}% more"
-        said.append(
-            f"With every check and grader call counted, it has {outcome} ({dollars(abs(status.saved_usd))}) "
-            "against the large model alone."
+        sentences.append(
+            f"Compared with using only the large model, the route has {outcome} "
+            f"({dollars(abs(status.saved_usd))}). That includes the cost of spot checks and grading."
         )
     if status.saves_nothing:
         other = status.would_save_at_percent
-        remedy = f"One of {other:g}% would." if other else "A larger one, or a cheaper grader, may."
-        said.append(f"A promise of {promised} saves nothing on this traffic. {remedy}")
-    if (differs := status.large_differs_percent) is not None:
-        limit = " Even it would break this promise, so add a `grader` or promise more."
-        said.append(
-            f"Asked twice, the large model counted as worse than itself on {differs:.0f}% of "
-            f"{counts[Count.ASKED_TWICE]:,} requests.{limit * (differs > status.max_worse_percent)}"
+        remedy = f"A promise of {other:g}% would." if other else "A larger one, or a cheaper grader, might."
+        sentences.append(
+            f"A promise of {status.max_worse_percent:g}% saves nothing on this traffic. {remedy}"
         )
-    if counts[Count.STUDIES_FAILED] > counts[Count.CASES]:
-        said.append(
-            f"{counts[Count.STUDIES_FAILED]:,} studies failed, so it learns slowly or not at all: a cheap "
-            "model or the grader is failing, or the large model's replies are cut. Run `allroads check`."
+    if (differs := status.large_differs_percent) is not None:
+        advice = " So even the large model would break this promise. Add a `grader`, or raise the percentage."
+        is_too_strict = differs > status.max_worse_percent
+        sentences.append(
+            f"The large model was asked {counts[Count.ASKED_TWICE]:,} requests twice, and on {differs:.0f}% "
+            f"its second reply counted as worse than its first.{advice if is_too_strict else ''}"
+        )
+    if counts[Count.CASES_FAILED] > counts[Count.CASES]:
+        sentences.append(
+            f"{counts[Count.CASES_FAILED]:,} attempts to collect a training case failed, so the route learns "
+            "slowly or not at all. Either a cheap model or the grader is failing, or the large model's "
+            "replies are cut off. Run `allroads check`."
         )
     if counts[Count.UNCOVERED]:
-        said.append(f"{counts[Count.UNCOVERED]:,} requests were not covered: bypass rules and overrides.")
-    return said
+        sentences.append(
+            f"{counts[Count.UNCOVERED]:,} requests were not covered by the promise, because they matched a "
+            "bypass rule or overrode the policy."
+        )
+    return sentences

@@ -1,4 +1,4 @@
-"""Keeps one promise's meter, cases and plan in step with the store, and has the plan refitted."""
+"""Shares promises between replicas through the store, and refits their plans in the background."""
 
 import asyncio
 import contextlib
@@ -6,17 +6,21 @@ import os
 import sys
 import time
 from collections import deque
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator, Mapping
 from functools import partial
 
 from pydantic import TypeAdapter, ValidationError
 
-from allroads.config.routes import Promise
+from allroads.config.routes import Promise, RouteSettings
 from allroads.fitting.cases import Case
 from allroads.logs import log
+from allroads.policy.settings import PolicySettings, SampleRange
+from allroads.policy.tuned.policy import TunedPolicy
+from allroads.prices import Price
 from allroads.promise.account import HEARTBEAT_SECONDS, Account, Count, ReplicaReport
 from allroads.promise.credit import LocalCredit
-from allroads.promise.plan import KEPT_CASES, FitInput, PromisePlan, is_due
+from allroads.promise.plan import FitInput, PromisePlan
+from allroads.promise.rules import KEPT_CASES, is_fit_due
 from allroads.promise.status import PromiseStatus, status_of
 from allroads.state import Store, StoreError
 from allroads.state.store import SYNC_SECONDS
@@ -27,91 +31,104 @@ _PLAN_SECONDS = 1
 
 _accounts, _cases = TypeAdapter(Account), TypeAdapter(Case)
 
-Assign = Callable[[list[Case], int], FitInput]
-"""From the cases, and how many have been studied."""
-
 
 class PromiseSync:
-    def __init__(self, store: Store, key: str, promise: Promise, assign: Assign) -> None:
-        self.meter = LocalCredit(promise.max_worse_share)
+    """Keeps one promise's credit, training cases and plan in step with the store, and refits the plan."""
+
+    def __init__(self, store: Store, key: str, route: RouteSettings, prices: Mapping[str, Price]) -> None:
+        assert route.promise
+        self.credit = LocalCredit(route.promise.max_worse_share)
         self.plan: PromisePlan | None = None
-        self.assign = assign
-        self._store, self._key, self._promise = store, key, promise
+        self.route, self.prices = route, prices
+        self._store, self._key, self._promise = store, key, route.promise
         self._unsent: deque[Case] = deque(maxlen=KEPT_CASES)
         self._tasks: list[asyncio.Task[None]] = []
+        self._fitted: tuple[PolicySettings, PromisePlan, PolicySettings, TunedPolicy] | None = None
 
     @property
-    def studied(self) -> int:
-        return int(self.meter.counts.get(Count.CASES, 0))
+    def total_cases(self) -> int:
+        return int(self.credit.counts.get(Count.CASES, 0))
 
-    def add(self, case: Case) -> None:
+    def add_case(self, case: Case) -> None:
         self._unsent.append(case)
-        self.meter.count(Count.CASES)
+        self.credit.count(Count.CASES)
+
+    def fitted_policy(self, own: PolicySettings) -> tuple[PolicySettings, TunedPolicy] | None:
+        """The settings and policy to use in place of the route's `own`, or None before the first fit."""
+        if (plan := self.plan) is None:
+            return None
+        if not (self._fitted and self._fitted[0] is own and self._fitted[1] is plan):
+            no_thresholds = {"samples": SampleRange(), "escalate": None, "reflect": None}
+            settings = own.model_copy(update={**no_thresholds, "scorer": "vote", "tuned": plan.tuning})
+            self._fitted = own, plan, settings, TunedPolicy(plan.tuning, self.route.sample, self.route.ladder)
+        *_, settings, policy = self._fitted
+        return settings, policy.with_cost_weight_times(self.credit.cost_weight_factor)
 
     def status(self, route: str) -> PromiseStatus:
-        account = self.meter.account or Account.opened(self._promise.confidence, time.time())
-        return status_of(route, self._promise, account, self.plan, is_overdrawn=self.meter.is_overdrawn)
+        account = self.credit.account or Account.opened(self._promise.confidence, time.time())
+        return status_of(route, self._promise, account, self.plan, is_overdrawn=self.credit.is_overdrawn)
 
     async def start(self) -> None:
-        with _surviving("be read"):
+        with _logging_failure("be read"):
             await self._exchange()
             await self._read_plan()
         self._tasks = [asyncio.create_task(work) for work in (self._keep_in_sync(), self._keep_fitted())]
 
     async def close(self) -> None:
-        """Gives its credit back, for the next process."""
+        """Stop, and return this process's credit to the shared pool."""
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        with _surviving("be saved"):
-            # The first statement may be an old one, sent again.
+        with _logging_failure("be saved"):
+            # The first report may be an unconfirmed earlier one, sent again.
             if not (await self._exchange(is_leaving=True)).is_leaving:
                 await self._exchange(is_leaving=True)
 
     async def _keep_in_sync(self) -> None:
-        heard = time.monotonic()
+        last_exchange = time.monotonic()
         while True:
             await asyncio.sleep(SYNC_SECONDS)
-            if self.meter.has_news or time.monotonic() > heard + HEARTBEAT_SECONDS:
-                with _surviving("be saved"):
+            if self.credit.has_changes or time.monotonic() > last_exchange + HEARTBEAT_SECONDS:
+                with _logging_failure("be saved"):
                     await self._exchange()
-                heard = time.monotonic()
+                last_exchange = time.monotonic()
 
     async def _exchange(self, *, is_leaving: bool = False) -> ReplicaReport:
-        statement = self.meter.statement(is_leaving=is_leaving)
-        stored = await self._store.change_document(self._key, _ACCOUNT, partial(self._settled, statement))
-        self.meter.confirm(_accounts.validate_json(stored))
-        # Each takes the place of the oldest. One that is lost in an outage is only one fewer to learn from.
+        """Send this replica's report and its new training cases, and read the account back."""
+        report = self.credit.report(is_leaving=is_leaving)
+        stored = await self._store.change_document(self._key, _ACCOUNT, partial(self._settled, report))
+        self.credit.confirm(_accounts.validate_json(stored))
+        # Each new case overwrites the oldest. Losing one in an outage does no harm.
         fresh = [
             self._unsent.popleft()
-            for _ in range(min(int(statement.counts.get(Count.CASES, 0)), len(self._unsent)))
+            for _ in range(min(int(report.counts.get(Count.CASES, 0)), len(self._unsent)))
         ]
         if fresh:
-            numbered = enumerate(fresh, self.studied - len(fresh))
+            numbered = enumerate(fresh, self.total_cases - len(fresh))
             documents = {f"{_CASE}{number % KEPT_CASES}": _cases.dump_json(case) for number, case in numbered}
             await self._store.write_documents(self._key, documents)
-        return statement
+        return report
 
-    def _settled(self, statement: ReplicaReport, stored: bytes | None) -> bytes:
+    def _settled(self, report: ReplicaReport, stored: bytes | None) -> bytes:
         now = time.time()
         account = _accounts.validate_json(stored) if stored else Account.opened(self._promise.confidence, now)
-        account.settle(statement, now)
+        account.settle(report, now)
         return _accounts.dump_json(account)
 
     async def _keep_fitted(self) -> None:
         while True:
             await asyncio.sleep(_PLAN_SECONDS)
-            with _surviving("be refitted"):
-                if is_due(self.studied, self.plan):
+            with _logging_failure("be refitted"):
+                if is_fit_due(self.total_cases, self.plan):
                     await self._read_plan()
-                if is_due(self.studied, self.plan) and await self._claim_the_fit():
+                if is_fit_due(self.total_cases, self.plan) and await self._claim_fit():
                     await self._refit()
 
     async def _read_plan(self) -> None:
         self.plan = await _stored_plan(self._store, self._key) or self.plan
 
-    async def _claim_the_fit(self) -> bool:
-        """One replica fits each plan. If it dies or fails, another may try once its time is up."""
+    async def _claim_fit(self) -> bool:
+        """Try to become the one replica that fits the next plan. If that one fails, its claim expires."""
         claim = f"{self.plan.cases if self.plan else 0} {time.time()} {id(self)}".encode()
 
         def claimed(stored: bytes | None) -> bytes:
@@ -122,13 +139,26 @@ class PromiseSync:
         return await self._store.change_document(self._key, _FITTER, claimed) == claim
 
     async def _refit(self) -> None:
-        studied, stored = self.studied, await self._store.documents(self._key, _CASE)
+        total_cases, stored = self.total_cases, await self._store.documents(self._key, _CASE)
 
-        def written() -> bytes:
-            cases = [_cases.validate_json(stored[name]) for name in sorted(stored)]
-            return self.assign(cases, studied).model_dump_json().encode()
+        def fit_input() -> bytes:
+            route, settings = self.route, self.route.policy
+            return (
+                FitInput(
+                    max_worse_percent=self._promise.max_worse_percent,
+                    cases=[_cases.validate_json(stored[name]) for name in sorted(stored)],
+                    total_cases=total_cases,
+                    prices={name: self.prices[name] for name in (*route.sample, *route.ladder)},
+                    large_price=self.prices[route.escalate_to[0]],
+                    ladder=route.ladder,
+                    open_ended=settings.open_ended,
+                    start=settings.tuned.answer if settings.tuned else {},
+                )
+                .model_dump_json()
+                .encode()
+            )
 
-        # A process of its own, so that neither the work nor its libraries weigh on the server.
+        # The fit runs in a subprocess, so that the server neither does the work nor loads numpy.
         process = await asyncio.create_subprocess_exec(
             *(sys.executable, "-P", "-m", "allroads.promise.fitting"),
             stdin=asyncio.subprocess.PIPE,
@@ -137,7 +167,7 @@ class PromiseSync:
         )
         try:
             async with asyncio.timeout(_FIT_SECONDS):
-                fitted, _ = await process.communicate(await asyncio.to_thread(written))
+                fitted, _ = await process.communicate(await asyncio.to_thread(fit_input))
         finally:
             if process.returncode is None:
                 process.kill()
@@ -147,27 +177,47 @@ class PromiseSync:
         self.plan = plan
 
 
+class Promises(dict[str, PromiseSync]):
+    """This process's promises, by id. One that a reload removes is kept, for its requests in flight."""
+
+    def __init__(self, store: Store) -> None:
+        super().__init__()
+        self._store = store
+
+    async def start(self, key: str, route: RouteSettings, prices: Mapping[str, Price]) -> None:
+        """Start keeping a route's promise, or give a running one the settings of a reloaded config."""
+        if key in self:
+            self[key].route, self[key].prices = route, prices
+        else:
+            self[key] = PromiseSync(self._store, key, route, prices)
+            await self[key].start()
+
+    async def close(self) -> None:
+        while self:
+            await self.popitem()[1].close()
+
+
 @contextlib.contextmanager
-def _surviving(task: str) -> Iterator[None]:
-    """The meter keeps the promise on the credit that it holds, whatever becomes of the store or the fit."""
+def _logging_failure(task: str) -> Iterator[None]:
+    """Log an error and carry on. The local credit keeps the promise even if the store or a fit fails."""
     try:
         yield
     except StoreError:
         # The store reports its own outages.
         pass
-    except Exception as error:  # noqa: BLE001 - if these tasks ended, they would end in silence
+    except Exception as error:  # noqa: BLE001 - the background tasks must keep running
         log.error(f"the promise could not {task}", problem=type(error).__name__)
 
 
 async def stored_status(store: Store, key: str, route: str, promise: Promise) -> PromiseStatus:
-    """From the store alone, for a process that serves nothing."""
+    """Read a promise's status from the store, for a process that serves no requests."""
     stored = (await store.documents(key, _ACCOUNT)).get(_ACCOUNT)
     account = _accounts.validate_json(stored) if stored else Account.opened(promise.confidence, time.time())
     return status_of(route, promise, account, await _stored_plan(store, key))
 
 
 async def _stored_plan(store: Store, key: str) -> PromisePlan | None:
-    """One that another release wrote may not be readable, and is then fitted again."""
+    """Read the stored plan. One from another release may be unreadable, and is then fitted again."""
     stored = (await store.documents(key, _PLAN)).get(_PLAN)
     with contextlib.suppress(ValidationError):
         return PromisePlan.model_validate_json(stored) if stored else None

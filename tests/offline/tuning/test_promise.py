@@ -34,8 +34,8 @@ def test_labels_and_gold_give_the_truth_and_teach_nothing():
     small = [reply(18, quality=0.75), reply(17, verdict="not_worse"), reply(16, verdict="failed"), reply(17)]
     [recorded] = parsed([row([*small, reply(18)], large=17, gold=18)])
     read = read_recorded(recorded, PolicySettings(samples={"max": 8}))
-    assert (read.worse, read.truths) == ((True, False, True, False), (0.75, 0, 0, 0, 0))
-    assert read.case(None).large.quality == 1
+    assert (read.marks, read.truths) == (("worse", "same", "worse", "same"), (0.75, 0, 0, 0, 0))
+    assert read.training_case(None).large.quality == 1
     assert read_recorded(parsed([row([18], gold=None)])[0], PolicySettings()).truths is None
 
 

@@ -1,142 +1,162 @@
-"""Comparing a policy's answer with the large model's, after the client has its reply."""
+"""Audits and shadow mode: was the policy's reply worse than the large model's?
 
-from collections import Counter
+An audit asks the large model after a cheap reply was served. Shadow mode is the reverse: it runs the policy
+after the large model's reply was served. If text is logged, an audit also becomes a row of a recording.
+"""
+
+import random
 from collections.abc import Sequence
-from typing import NamedTuple
+from dataclasses import replace
+from functools import partial
 
-from allroads.confidence.samples import Kind
+from allroads.confidence.samples import Sample
+from allroads.confidence.worse import Mark, Relation
+from allroads.engine import reporting
+from allroads.engine.after_reply import FollowUp
 from allroads.engine.context import Context
-from allroads.engine.followup.capture import as_recorded, ask_large, every_sample, with_verdicts
-from allroads.engine.followup.grader import Grade, GraderVerdict, grade
-from allroads.engine.outcome import Decision, Outcome
+from allroads.engine.followup.collect import all_samples, ask_large, collect, flag_broken
+from allroads.engine.followup.mark import MarkedReply, mark
+from allroads.engine.money.budgets import SpendPriority
+from allroads.engine.outcome import Outcome
 from allroads.engine.request.routes import Route
+from allroads.engine.sampling.decision import Decision
 from allroads.engine.sampling.replies import SampledReply
-from allroads.engine.sampling.sampler import Sampler
+from allroads.engine.serving.cascade import Cascade, FollowUpStep
+from allroads.engine.serving.first_token import SimulatedDeadline, first_token_seconds
 from allroads.models import UpstreamError
-from allroads.models.backend import Purpose
 from allroads.policy.protocol import Action
+from allroads.policy.reasons import ReasonCode
+from allroads.prices import cost_of
 from allroads.schema import Json
+from allroads.state import DecisionRecord, RequestStatus
+
+_FORCED_BY_BUDGET = (ReasonCode.BUDGET_NEARLY_SPENT, ReasonCode.BUDGET_SPENT)
+_NO_REPLY = SampledReply(Sample(usable=False))
 
 
-class Findings(NamedTuple):
-    agrees: bool | None = None
-    """None where the large model failed or gave no answer, or the comparison did not finish."""
-    verdict: GraderVerdict | None = None
-    """Where the grader was asked about the policy's reply."""
-    asked: SampledReply | None = None
-    """The large model's reply, unless the client had it already."""
-    recording: Json | None = None
-    served: tuple[str, int | str] | None = None
-    """Where in the recording the client's reply is."""
-
-    @property
-    def worse(self) -> bool | None:
-        return None if self.agrees is None else not (self.agrees or self.verdict == "not_worse")
+def choose(context: Context, outcome: Outcome, record: DecisionRecord) -> Sequence[FollowUpStep]:
+    """Decide whether to audit a request, note that in its record, and return the work to do."""
+    route = context.route
+    if not (route and route.uses_own_policy and outcome.is_routed and outcome.status == RequestStatus.OK):
+        return ()
+    if not context.budgets.allows(SpendPriority.OPTIONAL):
+        return ()
+    # Shadow mode compares every request, but draws all the samples only for those chosen for an audit.
+    is_chosen = random.random() * 100 < route.settings.audit_percent
+    record.audit_chance = 1.0 if record.shadow else route.settings.audit_percent / 100
+    record.audited = is_chosen or record.shadow
+    return [partial(_audit, with_all_samples=is_chosen)] if record.audited else ()
 
 
-async def compare(
-    context: Context,
-    route: Route,
-    sampler: Sampler,
-    decision: Decision,
-    served: Outcome,
-    *,
-    with_all_samples: bool,
-) -> Findings:
+async def _audit(follow_up: FollowUp, *, with_all_samples: bool) -> None:
+    context, sampler, record = follow_up.context, follow_up.sampler, follow_up.record
+    decision = await _run_shadow_policy(follow_up) if record.shadow else follow_up.outcome.decision
+    if decision is None:
+        return
     is_recorded = with_all_samples and context.routing.config.log.text
-    if with_all_samples and not (
-        decision.assessment.open_ended and route.policy_settings.open_ended != "check"
-    ):
-        await _draw_the_rest(route, sampler, is_recorded)
-    asked = None
-    if served.reply and served.served_by and not served.served_samples:
-        large = sampler.form.read(served.served_by, served.reply.split()[0], is_sample=False)
-    else:
-        try:
-            large = asked = await ask_large(context, route, sampler)
-        except UpstreamError:
-            return Findings()
-    # An escalation's reply is the large model's, and so agrees by definition.
-    ours = large if decision.action == Action.ESCALATE and not asked else decision.best
-    agrees = await _agree(sampler, ours, large, has_grader=bool(route.settings.grader))
+    is_unchecked = decision.assessment.open_ended and sampler.route.policy_settings.open_ended != "check"
+    if with_all_samples and not is_unchecked:
+        # With the signals that the policy asked for, so that it can be tuned on the recording.
+        models = [*all_samples(sampler.route), *(sampler.usable_ladder if is_recorded else ())]
+        checked = sampler.self_checked_models if is_recorded else ()
+        await collect(sampler, models, logprobs=sampler.wants_logprobs, self_check=checked)
+    try:
+        large = follow_up.served_large or await ask_large(context, sampler)
+    except UpstreamError:
+        return
 
-    # The policy's reply comes first. A recording needs a verdict on every other one too.
-    cheap = [ours] if ours and ours is not large and (is_recorded or agrees is False) else []
-    cheap += [each for each in sampler.replies if is_recorded and each.reply and each is not ours]
-    grades = [Grade()] * len(cheap)
-    if cheap and (grader := route.settings.grader):
-        grades = await grade(context, grader, sampler.scoring, large.sample, [each.sample for each in cheap])
-    verdict = grades[0].verdict if ours and agrees is False and grades[0].has_answer else None
-    if not is_recorded:
-        return Findings(agrees, verdict, asked)
-    clients = served.served_samples[0] if served.served_samples else large
-    return Findings(
-        agrees, verdict, asked, *await _recording(context, route, sampler, [*cheap, large], grades, clients)
+    # An escalation's reply is the large model's own, so it agrees by definition.
+    is_escalation = decision.action == Action.ESCALATE and follow_up.served_large
+    ours = large if is_escalation else decision.best or _NO_REPLY
+    cheap = [ours, *(each for each in sampler.arrived if is_recorded and each is not ours)]
+    marked = await mark(context, sampler, large.sample, [each.sample for each in cheap])
+    if is_recorded:
+        await _add_recording(follow_up, cheap, marked, large)
+    found = marked[0]
+    record.agrees = None if found.mark == Mark.UNKNOWN else found.relation == Relation.AGREES
+    record.worse, record.verdict = found.mark.is_worse, found.verdict
+    if not follow_up.served_large:
+        # What the large model really cost replaces our estimate, and corrects later ones.
+        record.large_cost_usd = follow_up.baseline.measure(large)
+        if record.text:
+            record.text = record.text | {"audit_reply": reporting.stored_sample(large.sample)}
+
+
+async def _run_shadow_policy(follow_up: FollowUp) -> Decision | None:
+    """Record what the policy would have done and cost. Returns None if a budget prevents running it."""
+    context, sampler, record, served = (
+        follow_up.context,
+        follow_up.sampler,
+        follow_up.record,
+        follow_up.outcome,
     )
-
-
-async def _draw_the_rest(route: Route, sampler: Sampler, is_recorded: bool) -> None:
-    """With the signals that the policy has asked for, so that it can be tuned on them again."""
-    wanted = Counter([*every_sample(route), *(sampler.able_rungs if is_recorded else ())])
-    missing = wanted - Counter(each.sample.source for each in sampler.replies if each.reply)
-    await sampler.draw_all(list(missing.elements()), Purpose.AUDIT, logprobs=sampler.wants_logprobs)
-    if is_recorded and sampler.self_checking:
-        await sampler.check(sampler.self_checking)
-
-
-async def _agree(
-    sampler: Sampler, ours: SampledReply | None, large: SampledReply, *, has_grader: bool
-) -> bool | None:
-    both = await sampler.scoring.by_vote([large.sample, *([ours.sample] if ours else [])])
-    # Beside a short answer, the large model's prose is a lapse of its own, which only a grader can weigh.
-    is_lapse = both.chains[0].answer is None and both.chains[-1].kind == Kind.SHORT_ANSWER
-    if not both.chains[0].complete or (is_lapse and not has_grader) or both.unfinished:
+    assert served.reply and served.served_by
+    cascade, seconds = Cascade(context), first_token_seconds(context)
+    deadline = SimulatedDeadline(cascade, seconds, follow_up.served_call) if seconds else None
+    decision = await (deadline or cascade).decide(sampler)
+    if sampler.hit_budget or decision.reason.code in _FORCED_BY_BUDGET:
         return None
-    return any(len(candidate.samples) == 2 for candidate in both.candidates)
+    decision.settle(served.reply)
+    reporting.set_decision(record, decision, sampler)
+    if record.text:
+        record.text = record.text | reporting.samples_text(decision, sampler)
+    cost = context.calls.ledger.cost_usd
+    if cost is not None and decision.action == Action.ESCALATE:
+        # Once the route is live, the large model is seldom called and may have nothing in its prompt cache.
+        price, usage = context.routing.models[served.served_by].price, served.reply.usage._replace(cached=0)
+        cost = cost + cost_of(usage, price) if price else None
+    record.shadow_cost_usd = cost + deadline.wasted_usd if deadline and cost is not None else cost
+    return decision
 
 
-async def _recording(
-    context: Context,
-    route: Route,
-    sampler: Sampler,
-    replies: Sequence[SampledReply],
-    grades: Sequence[Grade],
-    clients: SampledReply,
-) -> tuple[Json | None, tuple[str, int | str] | None]:
-    """A row, and the place in it of the client's reply. `replies` end with the large model's."""
-    recorded = with_verdicts(await as_recorded(sampler, [e.recorded() for e in replies]), [*grades, Grade()])
-    by_identity = dict(zip(map(id, replies), recorded, strict=True))
-    drawn = {
+async def _add_recording(
+    follow_up: FollowUp, cheap: Sequence[SampledReply], marked: Sequence[MarkedReply], large: SampledReply
+) -> None:
+    """Store the replies as a row of a recording, with the place of the one that the client got.
+
+    The first of `cheap` is the policy's reply.
+    """
+    context, sampler, route = follow_up.context, follow_up.sampler, follow_up.sampler.route
+    roles = {
         role: [
-            e for name in dict.fromkeys(names) for e in sampler.replies if e.reply and e.sample.source == name
+            each for name in dict.fromkeys(names) for each in sampler.arrived if each.sample.source == name
         ]
         for role, names in (("small", sampler.pool), ("middle", sampler.ladder))
-    } | {"large": [replies[-1]]}
-    if not drawn["small"]:
-        return None, None
+    } | {"large": [large]}
+    if not roles["small"]:
+        return
+    marks = dict(zip(cheap, marked, strict=True)) | {large: MarkedReply(Relation.AGREES)}
+    replies = [each for each in marks if each.reply]
+    flagged = await flag_broken(sampler, [each.recorded() for each in replies])
+    recorded = {
+        each: marks[each].added_to(fields, has_grader=bool(route.settings.grader))
+        for each, fields in zip(replies, flagged, strict=True)
+    }
     row: Json = {
         "version": 2,
         "id": context.caller.id,
         "tag": context.caller.tag,
         "request": context.request.body,
-        **{role: [by_identity[id(each)] for each in own] for role, own in drawn.items()},
-        "setup": _setup(context, route, sampler),
+        **{role: [recorded[each] for each in own] for role, own in roles.items()},
+        "setup": _recording_setup(context, route),
     }
-    places: dict[int, tuple[str, int | str]] = {
-        id(each): (role, index) for role, own in drawn.items() for index, each in enumerate(own)
+    places: dict[SampledReply, tuple[str, int | str]] = {
+        each: (role, index) for role, own in roles.items() for index, each in enumerate(own)
     }
-    if id(replies[0]) not in places:
+    # The only reply that is not among the sampler's is a reflection.
+    if cheap[0] in recorded and cheap[0] not in places:
         kind = route.policy_settings.reflection.feedback
-        row["reflections"], places[id(replies[0])] = {kind: recorded[0]}, ("reflections", kind)
-    return row, places.get(id(clients))
+        row["reflections"], places[cheap[0]] = {kind: recorded[cheap[0]]}, ("reflections", kind)
+    served = next(iter(follow_up.outcome.served_samples), large)
+    follow_up.audit = replace(follow_up.audit, recording=row, served=places.get(served))
 
 
-def _setup(context: Context, route: Route, sampler: Sampler) -> Json:
+def _recording_setup(context: Context, route: Route) -> Json:
     settings = route.settings
     names = filter(None, (*settings.sample, *settings.ladder, settings.escalate_to[0], settings.grader))
     return {
         "models": {name: context.routing.models[name].settings.model for name in names},
-        "samples": len(every_sample(route)),
+        "samples": len(all_samples(route)),
         "prompt": route.policy_settings.prompt,
         "temperature": route.policy_settings.temperature,
         "ladder": settings.ladder,

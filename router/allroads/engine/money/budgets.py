@@ -1,7 +1,4 @@
-"""What a call can cost, and the token limit that keeps it within what a budget has reserved.
-
-Spending caps. A call reserves the most that it can cost before it is sent, and is charged as it ends.
-"""
+"""Spending caps. A call reserves the most that it can cost before it is sent, and is charged when it ends."""
 
 import asyncio
 import math
@@ -25,22 +22,26 @@ from allroads.state.spend import RunSpend, Spend, current_period
 from allroads.usage import Usage
 from allroads.wire import dumps, most_tokens
 
-_NEAR = 0.9
+# Optional calls stop at this share of a cap.
+_OPTIONAL_SHARE = 0.9
 _POLL_SECONDS = 0.01
 _ROUNDING_USD = 1e-9
-_RUN = "run"
+_RUN_SCOPE = "run"
 
 
 class SpendPriority(Enum):
+    """How much a call is needed, which decides how near to a cap it may still be made."""
+
     OPTIONAL = auto()
-    """A second opinion or an audit. These stop at 90% of a cap."""
+    """An escalation while a sample could be served, a reflection or an audit. These stop at 90% of a cap."""
     REPLY = auto()
+    """Needed for the client to get any reply."""
     LAST_RESORT = auto()
     """One small call, which `when_spent: small_only` always allows."""
 
 
 class BudgetError(UpstreamError):
-    """A call was not sent, or its reply was cut short, for want of money."""
+    """A budget kept a call from being sent, or cut its reply short."""
 
 
 class Cap(NamedTuple):
@@ -53,7 +54,7 @@ class Cap(NamedTuple):
     @classmethod
     def of_run(cls, usd: float) -> "Cap":
         """The cap of a command's `--max-usd`."""
-        return cls(_RUN, Budget(usd=usd), RunSpend())
+        return cls(_RUN_SCOPE, Budget(usd=usd), RunSpend())
 
     @property
     def left(self) -> float:
@@ -61,21 +62,22 @@ class Cap(NamedTuple):
 
     @property
     def share(self) -> float:
-        """The most that one call may reserve. Other processes may be reserving at the same moment."""
+        """The most that one call may reserve. It is a share, since other processes may be reserving too."""
         return self.left / self.spend.processes
 
-    def allows(self, need: SpendPriority, usd: float) -> bool:
-        is_kept_for_replies = need == SpendPriority.OPTIONAL and self.scope != _RUN
-        kept = (1 - _NEAR) * self.budget.usd if is_kept_for_replies else 0
+    def allows(self, priority: SpendPriority, usd: float) -> bool:
+        """Whether this much is left for a call of this priority, leaving reservations aside."""
+        is_kept_for_replies = priority == SpendPriority.OPTIONAL and self.scope != _RUN_SCOPE
+        kept = (1 - _OPTIONAL_SHARE) * self.budget.usd if is_kept_for_replies else 0
         return self.left > kept + _ROUNDING_USD and usd <= self.left + _ROUNDING_USD
 
     def has_room(self, usd: float) -> bool:
-        """Whether this much is left beside what calls in flight have reserved."""
+        """Whether this much is left beyond what calls in flight have reserved."""
         return self.spend.exposure(self.scope, self.budget.per, usd) <= self.budget.usd + _ROUNDING_USD
 
     def refusal(self) -> BudgetError:
         usd, period = self.budget.usd, self.budget.per
-        if self.scope == _RUN:
+        if self.scope == _RUN_SCOPE:
             problem = f"This run has too little left of its --max-usd of ${usd:g}."
             return BudgetError(429, problem, code="insufficient_quota")
         state = "has spent" if self.left <= _ROUNDING_USD else "has too little left for this call in"
@@ -87,15 +89,15 @@ class Cap(NamedTuple):
         )
 
 
-class Queues(defaultdict[tuple[str, ...], asyncio.Lock]):
-    """A line for each set of budgets, so that a key at its cap holds up no other."""
+class ReservationLocks(defaultdict[tuple[str, ...], asyncio.Lock]):
+    """A lock for each set of budgets, so that calls waiting on one budget do not delay those on another."""
 
     def __init__(self) -> None:
         super().__init__(asyncio.Lock)
 
 
 def caps_for(config: Config, target: Route | str | None, caller: Caller, spend: Spend) -> list[Cap]:
-    """The caps on a request to a route, or to the model of that name."""
+    """Find the caps that apply to a request to a route, or to the model of that name."""
     budgets = {}
     if isinstance(target, Route) and target.settings.budget:
         budgets[f"route:{target.name}"] = target.settings.budget
@@ -109,7 +111,10 @@ def caps_for(config: Config, target: Route | str | None, caller: Caller, spend: 
 
 
 def _budgets_of_routes_using(config: Config, model: str) -> dict[str, Budget]:
-    """The budgets that naming a model would escape: none, if some route serves it without a cap."""
+    """Find the route budgets that a client could evade by naming this model.
+
+    There are none if some route already serves the model without a cap.
+    """
     budgets = {}
     for name, route in config.routes.items() if config.has_budget else ():
         if any(model in names for names in route.model_names.values()):
@@ -122,37 +127,38 @@ def _budgets_of_routes_using(config: Config, model: str) -> dict[str, Budget]:
 class Budgets:
     """The caps that one request draws on."""
 
-    def __init__(self, queues: Queues, caps: Sequence[Cap], is_shadow: bool = False) -> None:
-        """A route's cap counts the replies of shadow mode, but stops only the work that comes after them."""
+    def __init__(self, locks: ReservationLocks, caps: Sequence[Cap], is_shadow: bool = False) -> None:
+        """In shadow mode a route's cap counts the client's reply, but stops only the work after it."""
         self.caps = caps
         self._is_shadow = is_shadow
-        self._queues = queues
+        self._locks = locks
 
-    def allows(self, need: SpendPriority) -> bool:
-        return not self.caps or all(cap.allows(need, 0) for cap in self._binding(need))
+    def allows(self, priority: SpendPriority) -> bool:
+        return not self.caps or all(cap.allows(priority, 0) for cap in self._binding(priority))
 
-    def check(self, need: SpendPriority, usd: float = 0) -> None:
-        for cap in self._binding(need) if self.caps else ():
-            if not cap.allows(need, usd):
+    def require(self, priority: SpendPriority, usd: float = 0) -> None:
+        """Raise `BudgetError` unless every cap allows this much at this priority."""
+        for cap in self._binding(priority) if self.caps else ():
+            if not cap.allows(priority, usd):
                 raise cap.refusal()
 
-    async def reserve(self, usual: float, most: float, need: SpendPriority, deadline: float) -> float:
-        """Reserve `most` USD, or what the caps have left if that is less, and give the amount.
+    async def reserve(self, usual: float, most: float, priority: SpendPriority, deadline: float) -> float:
+        """Reserve `most` USD, or what the caps have left if that is less, and return the amount.
 
-        It waits while calls in flight hold that money, since most of it comes back as they end.
+        If calls in flight have reserved that money, it waits: most of it is released when they end.
         """
-        binding = self._binding(need)
+        binding = self._binding(priority)
 
         def available() -> float | None:
-            self.check(need, usual)
+            self.require(priority, usual)
             usd = min(most, max(usual, min((cap.share for cap in binding), default=math.inf)))
             return usd if all(cap.has_room(usd) for cap in binding) else None
 
-        queue, usd = self._queues[tuple(cap.scope for cap in binding)], available()
-        if usd is None or queue.locked():
+        lock, usd = self._locks[tuple(cap.scope for cap in binding)], available()
+        if usd is None or lock.locked():
             try:
-                async with asyncio.timeout(deadline - time.monotonic()), queue:
-                    # Polls, since room is also made by other processes and by the clock.
+                async with asyncio.timeout(deadline - time.monotonic()), lock:
+                    # It polls, because other processes and the start of a new period also make room.
                     while (usd := available()) is None:  # noqa: ASYNC110
                         await asyncio.sleep(_POLL_SECONDS)
             except TimeoutError:
@@ -170,42 +176,45 @@ class Budgets:
         for cap in self.caps:
             cap.spend.add(cap.scope, usd)
 
-    def tightest(self, need: SpendPriority) -> Cap:
-        return min(self._binding(need), key=lambda cap: cap.share)
+    def tightest(self, priority: SpendPriority) -> Cap:
+        """The cap with the least left, among those that apply at this priority."""
+        return min(self._binding(priority), key=lambda cap: cap.share)
 
-    def _binding(self, need: SpendPriority) -> list[Cap]:
+    def _binding(self, priority: SpendPriority) -> list[Cap]:
         return [
             cap
             for cap in self.caps
-            if (need != SpendPriority.LAST_RESORT or cap.budget.when_spent == "refuse")
-            and not (self._is_shadow and need != SpendPriority.OPTIONAL and cap.scope.startswith("route:"))
+            if (priority != SpendPriority.LAST_RESORT or cap.budget.when_spent == "refuse")
+            and not (
+                self._is_shadow and priority != SpendPriority.OPTIONAL and cap.scope.startswith("route:")
+            )
         ]
 
 
-# A tokeniser may do worse than our estimate, most of all on code.
+# A tokeniser may count this many times our estimate, above all on code.
 _PROMPT_MARGIN = 2
 # An image or a file is not measured here, and may fill a context.
 _MEDIA_TOKENS = 200_000
-# Servers count tokens in their own ways, so a reply that is cut this near to a limit was cut by it.
+# Servers count tokens differently, so a reply that is cut this near to a limit is taken to be cut by it.
 _NEAR_THE_LIMIT = 0.9
 
 
 class Quote(NamedTuple):
-    """The cost of one call, in USD."""
+    """What one call is likely to cost and the most that it can, in USD."""
 
     usual: float
     most: float
     prompt: float
     per_token: float
-    """Of a reply, over all its choices."""
+    """The cost of one more token in every choice of the reply."""
     reply_tokens: int
     """The most that the call asks for: its token limit, or else the model's longest reply."""
 
     @classmethod
     def of(cls, model: Upstream, price: Price, body: Json, prompt: int) -> Self:
-        """`body` is as the model will get it, and `prompt` is our estimate of its tokens."""
+        """Price a call. `body` is as the model will get it, and `prompt` is our estimate of its tokens."""
         sizes, choices = model.sizes, body.get("n", 1)
-        # Of two limits, a server may heed either.
+        # If the body has two limits, a server may obey either.
         limit = max((body[name] for name in TOKEN_LIMITS if isinstance(body.get(name), int)), default=None)
         if "messages" not in body:
             usd = cost_of(Usage(prompt), price)
@@ -218,8 +227,8 @@ class Quote(NamedTuple):
         per_token = cost_of(Usage(longest_prompt, choices), price) - cost_of(Usage(longest_prompt), price)
         return cls(
             cost_of(sizes.usual(prompt, limit, choices, guess=1), price),
-            _dearest(longest_prompt, price) + per_token * sizes.most_written(limit),
-            _dearest(prompt + sizes.most_unseen, price),
+            _highest_prompt_cost(longest_prompt, price) + per_token * sizes.most_written(limit),
+            _highest_prompt_cost(prompt + sizes.most_unseen, price),
             per_token,
             limit or sizes.most_written(None),
         )
@@ -239,11 +248,12 @@ def with_limit(body: Json, limit: int) -> Json:
 
 
 def is_cut_at(reply: Completion, limit: int) -> bool:
+    """Whether this token limit is what ended the reply."""
     is_near = reply.usage.estimated or reply.usage.completion >= _NEAR_THE_LIMIT * limit
     return is_near and any(choice.finish_reason == "length" for choice in reply.choices)
 
 
-def _dearest(prompt: int, price: Price) -> float:
+def _highest_prompt_cost(prompt: int, price: Price) -> float:
     """The cost of a prompt at its highest rate, which may be that of a write to the provider's cache."""
     written = Usage(prompt, cache_written=prompt, cache_written_1h=prompt)
     return max(cost_of(Usage(prompt), price), cost_of(written, price))

@@ -1,4 +1,4 @@
-"""Every upstream call of one request, in dollars. Budgets, metrics, the reply and the log all read these."""
+"""The cost of every upstream call of one request. Budgets, metrics, the reply and the log all read it."""
 
 from collections.abc import Callable
 from enum import StrEnum, auto
@@ -10,24 +10,26 @@ from allroads.schema import Json
 from allroads.usage import Usage, total
 
 
-class Ending(StrEnum):
+class CallStatus(StrEnum):
+    """How a call ended."""
+
     OK = auto()
     ERROR = auto()
     CANCELLED = auto()
 
 
 class Call(NamedTuple):
-    """One attempt that was sent. A retry is another."""
+    """One attempt that was sent. A retry is a separate one."""
 
     model: str
     purpose: Purpose
-    outcome: Ending
+    outcome: CallStatus
     usage: Usage
     cost_usd: float | None
     """None where the price is unknown."""
     seconds: float
-    silent_seconds: float | None = None
-    """Of a stream, before it had anything that the client would see."""
+    first_token_seconds: float | None = None
+    """For a stream, how long it took to send anything that the client would see."""
 
     def to_json(self) -> Json:
         return {
@@ -42,6 +44,8 @@ class Call(NamedTuple):
 
 
 class Ledger:
+    """The calls of one request, and their total cost."""
+
     def __init__(self, budgets: Budgets, on_call: Callable[[Call], None]) -> None:
         self.budgets = budgets
         self.calls: list[Call] = []
@@ -51,6 +55,7 @@ class Ledger:
         self._on_call = on_call
 
     def enter(self, call: Call) -> None:
+        """Add a call that has ended, and charge it to the budgets."""
         self.calls.append(call)
         self._on_call(call)
         if call.cost_usd is None:

@@ -1,7 +1,7 @@
-"""How much of a prompt a provider would have had in its cache, had it been sent every request.
+"""Estimates how much of a prompt a provider would have cached, had it been sent every request.
 
-In doubt, more counts as cached, which lowers the saving: nothing expires, no least length applies, and a
-match is rounded up to the end of its block.
+In doubt, more counts as cached, which lowers the reported saving: nothing expires, there is no minimum
+length, and a match is rounded up to the end of its block.
 """
 
 from collections import OrderedDict
@@ -11,16 +11,18 @@ from allroads.schema import Json
 
 _REMEMBERED_BLOCKS = 100_000
 _SHORTEST_BLOCK = 64
-# Blocks grow with their place, so that the longest prompt has a few hundred.
+# Blocks get longer further into a prompt, so that even the longest prompt has only a few hundred.
 _BLOCKS_TO_DOUBLE = 32
 
 
 class PromptCache:
+    """The hashes of the prefixes of recent prompts."""
+
     def __init__(self) -> None:
         self._prefixes: OrderedDict[int, None] = OrderedDict()
 
     def repeated_share(self, model: str, body: Json) -> float:
-        """From 0 to 1. The prompt is then remembered."""
+        """Return the share of a prompt that repeats the start of an earlier one, and remember this one."""
         parts = prompt_parts(body)
         text, prefix, start, repeated = "".join(parts), hash(model), 0, 0
         while start < len(text):
@@ -32,7 +34,7 @@ class PromptCache:
             self._prefixes[prefix], start = None, end
         while len(self._prefixes) > _REMEMBERED_BLOCKS:
             self._prefixes.popitem(last=False)
-        # Earlier turns were sent before, if perhaps to another process.
+        # The conversation's earlier turns have been sent before, though perhaps through another process.
         messages = body["messages"]
         new_turns = next((i for i, m in enumerate(reversed(messages)) if m["role"] == "assistant"), None)
         earlier = 0 if new_turns is None else sum(map(len, parts[: -new_turns - 1]))

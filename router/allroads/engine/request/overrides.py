@@ -20,7 +20,7 @@ _DECIDING = {"samples", "escalate", "reflect", "scorer"}
 
 
 class _Counts(Settings):
-    """Unbounded, since they are clamped rather than refused."""
+    """The sample counts that a request asks for. Counts over the route's limit are lowered, not refused."""
 
     min: PositiveInt | None = None
     max: PositiveInt | None = None
@@ -36,6 +36,8 @@ class _Counts(Settings):
 
 
 class Overrides(Settings):
+    """The keys of a request's `allroads` field."""
+
     steps: bool = False
     step_scorer: StepScorerName | None = None
     samples: _Counts | None = None
@@ -49,15 +51,15 @@ class Overrides(Settings):
 
     @property
     def policy_changes(self) -> Json:
-        """The keys that replace the policy's in deciding, with their values."""
+        """The given keys that change how the policy decides, with their values."""
         given = {key: value for key, value in self if key in self.model_fields_set - {"steps", "step_scorer"}}
         return {
             key: value for key, value in given.items() if value is not None or key in ("escalate", "reflect")
         }
 
 
-def check_choices(route: Route, choices: int, limits: LimitSettings) -> None:
-    """Each choice can be a call, so a route that bounds its samples bounds `n` too."""
+def refuse_too_many_choices(route: Route, choices: int, limits: LimitSettings) -> None:
+    """Refuse too high an `n`. Each choice can be a call, so a route's limit on samples limits `n` too."""
     bounds, most, name = route.settings.overrides, limits.max_choices, "limits.max_choices"
     if choices > 1 and (bounds.max_samples or not (bounds.allow or route.settings.promise)):
         own = bounds.max_samples or route.policy_settings.samples.bounds(len(route.settings.sample))[1]
@@ -66,43 +68,43 @@ def check_choices(route: Route, choices: int, limits: LimitSettings) -> None:
         raise RequestError(400, f"n can be at most {most} for this route ({name}).", param="n")
 
 
-def refuse_dearer(route: Route, request: ChatRequest, caller: Caller) -> None:
+def refuse_costlier_options(route: Route, request: ChatRequest, caller: Caller) -> None:
     """Refuse options that can raise the route's spending, from a key that may not name its large models."""
     models = route.settings.escalate_to or route.settings.sample
     if not (caller.key and (barred := [name for name in models if not caller.key.may_use(name)])):
         return
     asked = validate_request(Overrides, request.options, "allroads")
-    dearer = [f"allroads.{key}" for key in asked.policy_changes if not _only_saves(route, asked, key)]
+    costlier = [f"allroads.{key}" for key in asked.policy_changes if not _only_saves(route, asked, key)]
     if request.choices > 1:
-        dearer.append("n")
-    if dearer:
+        costlier.append("n")
+    if costlier:
         problem = (
-            f"This key may not use '{barred[0]}', so it may not raise the route's cost with `{dearer[0]}`."
+            f"This key may not use '{barred[0]}', so it may not raise the route's cost with `{costlier[0]}`."
         )
-        raise RequestError(403, problem, code="override_not_allowed", param=dearer[0].partition(".")[0])
+        raise RequestError(403, problem, code="override_not_allowed", param=costlier[0].partition(".")[0])
 
 
 def _only_saves(route: Route, asked: Overrides, key: str) -> bool:
-    """Whether an override asks for no more than the policy does. One that is not known to is taken not to."""
-    rules, value = route.policy_settings, getattr(asked, key)
-    if key in _DECIDING and (rules.tuned or route.settings.promise):
+    """Whether an override is certain to cost no more than the route's own policy."""
+    settings, value = route.policy_settings, getattr(asked, key)
+    if key in _DECIDING and (settings.tuned or route.settings.promise):
         return False
     if isinstance(value, _Counts):
-        least, most = rules.samples.bounds(pool := len(route.settings.sample))
+        least, most = settings.samples.bounds(pool := len(route.settings.sample))
         own_least, own_most = value.clamped(route.settings.overrides.max_samples or most).bounds(pool)
         return own_least <= least and own_most <= most
-    if isinstance(value, Threshold) and (own := getattr(rules, key)):
+    if isinstance(value, Threshold) and (own := getattr(settings, key)):
         name = "lowest_percent" if own.below is None else "below"
         is_lower = getattr(value, name) is not None and getattr(value, name) <= getattr(own, name)
         return is_lower and value.model_dump(exclude={name}) == own.model_dump(exclude={name})
-    return value in (None, getattr(rules, key)) or (key, value) == ("open_ended", "accept")
+    return value in (None, getattr(settings, key)) or (key, value) == ("open_ended", "accept")
 
 
 def overridden(route: Route, options: Json) -> tuple[Route, bool]:
-    """The route as this request wants it, and whether it wants step scores."""
-    limits, rules = route.settings.overrides, route.policy_settings
+    """Apply a request's overrides to its route. Also returns whether the request wants step scores."""
+    limits, settings = route.settings.overrides, route.policy_settings
     asked = validate_request(Overrides, options, "allroads")
-    if asked.step_scorer not in (None, "nibs", rules.step_scorer):
+    if asked.step_scorer not in (None, "nibs", settings.step_scorer):
         problem = (
             f"The step scorer '{asked.step_scorer}' needs a model, so the route's policy must choose it."
         )
@@ -112,7 +114,7 @@ def overridden(route: Route, options: Json) -> tuple[Route, bool]:
     if asked.policy_changes and not limits.allow:
         raise RequestError(400, f"The route '{route.name}' allows no policy overrides.", param="allroads")
     if asked.samples:
-        most = limits.max_samples or rules.samples.bounds(len(route.settings.sample))[1]
+        most = limits.max_samples or settings.samples.bounds(len(route.settings.sample))[1]
         changes["samples"] = asked.samples.clamped(most)
     for key in ("escalate", "reflect"):
         if rule := changes.get(key):
@@ -123,21 +125,21 @@ def overridden(route: Route, options: Json) -> tuple[Route, bool]:
             )
             changes[key] = rule.model_copy(update={name: min(getattr(rule, name), cap)})
     is_bounded = limits.max_below < 1 or limits.max_lowest_percent < 100
-    if changes.get("open_ended") == "escalate" and is_bounded and rules.open_ended != "escalate":
+    if changes.get("open_ended") == "escalate" and is_bounded and settings.open_ended != "escalate":
         changes["open_ended"] = "check"
-    if changes.keys() & _DECIDING and rules.tuned:
+    if changes.keys() & _DECIDING and settings.tuned:
         if "escalate" not in changes:
             problem = f"The route '{route.name}' has a tuned policy. To replace it, give `escalate` too."
             raise RequestError(400, problem, param="allroads")
         changes["tuned"] = None
     if changes:
-        rules = rules.model_copy(update=changes)
+        settings = settings.model_copy(update=changes)
         policy = (
-            build_policy(rules, route.settings.sample, route.settings.ladder)
+            build_policy(settings, route.settings.sample, route.settings.ladder)
             if changes.keys() & _DECIDING
             else route.policy
         )
-        route = replace(route, policy_settings=rules, policy=policy)
+        route = replace(route, policy_settings=settings, policy=policy)
     if asked.policy_changes:
         route = replace(route, uses_own_policy=False, policy_id=f"{route.policy_id}+overrides")
     return route, asked.steps or asked.step_scorer is not None

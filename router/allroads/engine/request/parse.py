@@ -1,4 +1,4 @@
-"""A chat request, checked and reduced to the fields that may go upstream."""
+"""Validates a chat request, keeps the fields that may go upstream, and estimates the size of its prompt."""
 
 import secrets
 import time
@@ -25,7 +25,7 @@ _IMAGE_TOKENS = 800
 TAG_HEADER = "x-allroads-tag"
 _TAG_CHARS = 100
 _TURN_TOKENS = 4
-# A token limit is a ceiling, and few replies come near a generous one.
+# Few replies come near a generous token limit, so at most this much context is required for one.
 _ROOM_FOR_A_REPLY = 1024
 
 
@@ -36,7 +36,10 @@ class _Message(TypedDict):
 
 
 class _Forwarded(BaseModel):
-    """The allow-list. Nothing here can choose an upstream's address, credentials or retries."""
+    """The fields that may go upstream.
+
+    None of them can choose an upstream's address, credentials or retries.
+    """
 
     model_config = ConfigDict(strict=True, allow_inf_nan=False)
 
@@ -78,6 +81,8 @@ class _Forwarded(BaseModel):
 
 
 class _Envelope(_Forwarded):
+    """The whole request: the forwarded fields, and those that only the proxy reads."""
+
     model: Annotated[str, Field(max_length=1000)] | None = None
     stream: bool | None = None
     stream_options: Json | None = None
@@ -89,11 +94,12 @@ _KNOWN = _FORWARDED.union(_Envelope.model_fields)
 
 
 def new_request_id() -> str:
-    """Starts with the time, so that the decision log's index grows at one end."""
+    """Make an id. It starts with the time, so that the decision log's index grows at one end."""
     return f"{time.time_ns() // 10**6:012x}{secrets.token_hex(10)}"
 
 
 def plain_tag(text: str) -> str | None:
+    """Make a client's tag safe to log: short, and with only printable characters."""
     return "".join(filter(str.isprintable, text[:_TAG_CHARS])).strip() or None
 
 
@@ -108,18 +114,22 @@ class Caller:
     tag: str | None = None
     """Which application, among several behind one key."""
     sees_thinking: bool = True
+    """Whether the client is shown a model's thinking, which then counts as its first token."""
 
     @property
     def client(self) -> str | None:
         return self.key.client if self.key else None
 
     def check_may_use(self, name: str) -> None:
+        """Raise `RequestError` unless the caller's key may use this route or model."""
         if self.key and not self.key.may_use(name):
             problem = f"This key may not use '{name}'. It may use: {', '.join(self.key.models or ())}."
             raise RequestError(403, problem, code="model_not_allowed", param="model")
 
 
 class ChatRequest:
+    """A validated chat request. Making one raises `RequestError` for an invalid body."""
+
     def __init__(self, body: Any) -> None:
         envelope = validate_request(_Envelope, body)
         refuse_unknown(body, _KNOWN)
@@ -140,10 +150,11 @@ class ChatRequest:
 
     @property
     def question(self) -> str:
+        """The text of the user's last message."""
         return self.asked.last_user_message
 
     @property
-    def sets_a_form(self) -> bool:
+    def requires_format(self) -> bool:
         """Whether a reply must be JSON, follow a grammar, or keep to a rule about which tools it calls."""
         body = self.body
         limits_calls = self.asked.offers_tools and (
@@ -158,11 +169,12 @@ class ChatRequest:
 
     @cached_property
     def prompt_tokens(self) -> int:
-        """An estimate that errs low."""
+        """A low estimate of the prompt's tokens."""
         return estimate_prompt(self.body) + self.images * _IMAGE_TOKENS
 
     @cached_property
     def most_prompt_tokens(self) -> int:
+        """A high estimate of the prompt's tokens."""
         return most_in_prompt(self.body) + self.images * _IMAGE_TOKENS
 
     def obstacle_for(self, model: ModelSettings) -> ReasonCode | None:
@@ -198,12 +210,12 @@ def prompt_parts(body: Json) -> list[str]:
 
 
 def estimate_prompt(body: Json) -> int:
-    """The tokens of a chat's text, or of the input of embeddings."""
+    """A low estimate of the tokens in a chat's text, or in the input of an embeddings request."""
     return estimate_tokens("".join(prompt_parts(body)) if "messages" in body else str(body["input"]))
 
 
 def most_in_prompt(body: Json) -> int:
-    """Errs high, where `estimate_prompt` errs low."""
+    """A high estimate of the tokens that `estimate_prompt` counts."""
     if "messages" not in body:
         return most_tokens(str(body["input"]))
     thoughts = (text_of(message.get("reasoning_content")) for message in body["messages"])
@@ -211,8 +223,8 @@ def most_in_prompt(body: Json) -> int:
 
 
 def within_context(body: Json, prompt: int, window: int) -> Json:
-    """With a token limit that leaves room for the prompt, since some servers refuse any other."""
-    # A chat template adds to the prompt, and our estimate is no count.
+    """Lower a token limit that does not fit in the context with the prompt, which some servers refuse."""
+    # Leave a margin, because a chat template adds tokens and `prompt` is only an estimate.
     room = max(window - prompt - prompt // 4 - 256, (window - prompt) // 2, 1)
     is_over = prompt + (token_limit(body) or 0) > window
     return body | {name: room for name in TOKEN_LIMITS if name in body} if is_over else body

@@ -29,20 +29,22 @@ _MOST_HOPS = 4
 
 @dataclass(frozen=True, slots=True)
 class Route:
+    """A configured route with its policy built. A request with overrides has its own copy."""
+
     name: str
     settings: RouteSettings
     policy_settings: PolicySettings
     """The route's policy settings, or a request's overrides of them."""
     policy: Policy
     policy_id: str
-    """The same wherever and whenever the policy's settings are."""
+    """A hash of the policy's settings, which is the same in every process."""
     uses_own_policy: bool = True
-    """Whether the request enters the route's windows and audits."""
+    """False if the request overrides the policy. It then moves no thresholds and is never audited."""
     promise_id: str | None = None
 
 
 class Routing:
-    """Never changes. A reload makes a new one, and requests in flight keep theirs."""
+    """The routes and models of one config. A reload makes a new one, and requests in flight keep theirs."""
 
     def __init__(
         self,
@@ -87,11 +89,11 @@ class Routing:
             )
             for name, route in config.routes.items()
         }
-        homes = sorted((name, model.model, model.base_url or "") for name, model in config.models.items())
-        self._fingerprint = hashlib.sha256(repr(homes).encode()).hexdigest()[:12]
-        """The same in every worker and replica, so that each knows a request that another has sent on."""
+        upstreams = sorted((name, model.model, model.base_url or "") for name, model in config.models.items())
+        self._fingerprint = hashlib.sha256(repr(upstreams).encode()).hexdigest()[:12]
+        """Identifies this deployment, so that any of its replicas recognises a call that loops back to it."""
         self.has_budgets = bool(capped)
-        self._check_prices(capped | self._promised_models())
+        self._require_prices(capped | self._promised_models())
         for name, route in config.routes.items():
             price = self.models[route.escalate_to[0]].price if route.promise else None
             if price and not (price.input or price.output):
@@ -100,6 +102,7 @@ class Routing:
                 )
 
     def find(self, name: str | None) -> Route | Upstream:
+        """Find the route or model that a request names, or else the default route."""
         found = self.routes.get(name or "") or self.models.get(name or "")
         if found := found or self.routes.get(self.config.default_route or ""):
             return found
@@ -117,13 +120,16 @@ class Routing:
         raise RequestError(404, problem, code="model_not_found", param="model")
 
     def name_of(self, asked: object) -> str:
-        """For the log, which holds no name that a client has made up."""
+        """The name to log for a request's `model`. It is never one that a client has made up."""
         if not isinstance(asked, str):
             return ""
         return asked if asked in self.routes or asked in self.models else self.config.default_route or ""
 
     def headers_for(self, caller: Caller) -> Headers:
-        """What a request's calls carry. Raises where the request is one of our own calls, come back."""
+        """Build the headers for a request's upstream calls.
+
+        Raises if the request is our own call, looping back.
+        """
         received = caller.headers
         via = received.get(_VIA, "").replace(",", " ").split()
         if self._fingerprint in via or len(via) >= _MOST_HOPS:
@@ -157,8 +163,10 @@ class Routing:
             if route.promise
         }
 
-    def _check_prices(self, capped: dict[str, list[str]]) -> None:
-        """A call at an unknown price would count as free: a cap would never bind, and a saving be untrue."""
+    def _require_prices(self, capped: dict[str, list[str]]) -> None:
+        """Refuse a model with no price, which would count as free and so break a budget or a promise's
+        saving.
+        """
         for place, names in capped.items():
             for name in names:
                 if self.models[name].price is None:
@@ -166,5 +174,5 @@ class Routing:
 
 
 def _id_of(policy: PolicySettings) -> str:
-    # Without the defaults, so that a release which adds a key changes no id.
+    # Defaults are left out, so that a release which adds a setting changes no id.
     return hashlib.sha256(policy.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:12]

@@ -25,7 +25,7 @@ def _signatures(message: Json) -> Iterator[str]:
 
 
 def _signatures_in(value: object) -> Iterator[str]:
-    """Thinking that a client repeats with an empty signature is not signed."""
+    """Find the signatures in a field. An empty one, as some clients send back with thinking, is none."""
     if isinstance(value, list):
         for item in value:
             yield from _signatures_in(item)
@@ -40,6 +40,7 @@ def _signatures_in(value: object) -> Iterator[str]:
 
 
 def without_signatures(body: Json) -> Json:
+    """Remove every signature from a request, so that any model accepts it."""
     if not any(is_signed(message) for message in body["messages"] if message["role"] == "assistant"):
         return body
     return {**body, "messages": [_unsigned(message) for message in body["messages"]]}
@@ -56,7 +57,7 @@ def _unsigned(part: Json) -> Json:
 
 
 def open_loop(messages: list[Json]) -> Json | None:
-    """The signed message whose tool results the conversation ends with, if it does."""
+    """If the conversation ends with the results of signed tool calls, return the message with those calls."""
     roles = (message["role"] for message in reversed(messages) if message["role"] not in INSTRUCTING)
     if next(roles, None) != "tool":
         return None
@@ -81,10 +82,11 @@ class Signers:
             self._by_hash.popitem(last=False)
 
     def of(self, message: Json) -> str | None:
+        """The model that signed a message, if this process knows."""
         return next(filter(None, map(self._by_hash.get, map(hash, _signatures(message)))), None)
 
     def for_signer(self, body: Json, model: str) -> Json:
-        """Without what other models are known to have signed, as in a loop that was escalated midway."""
+        """Remove the signatures of other models from a request, as after a loop that was escalated midway."""
         messages, is_foreign = [], False
         for message in body["messages"]:
             if message["role"] == "assistant":

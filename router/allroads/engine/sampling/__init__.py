@@ -1,0 +1,1 @@
+"""Drawing and scoring the cheap models' replies to one request. Start with `sampler.py`."""

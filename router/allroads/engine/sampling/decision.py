@@ -1,36 +1,124 @@
-"""A threshold policy's ladder: rungs are asked in turn, until one agrees with an earlier reply.
+"""The decision on a request, and two steps that can revise a doubtful one: reflection and the ladder."""
 
-The second look: the small model reviews its own answer.
-"""
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import NamedTuple
 
-from dataclasses import replace
-
-from allroads.confidence.samples import Assessment
+from allroads.confidence.samples import OPEN_ENDED, Assessment, Chain, Kind, Sample
 from allroads.engine.money.budgets import BudgetError
-from allroads.engine.outcome import Decision, ReflectionResult, by_budget
-from allroads.engine.request.routes import Route
 from allroads.engine.sampling.prompts import review_request
-from allroads.engine.sampling.sampler import Sampler
+from allroads.engine.sampling.replies import SampledReply
+from allroads.engine.sampling.sampler import NOTHING, Sampler
 from allroads.models import UpstreamError
+from allroads.models.replies.parse import Completion
+from allroads.policy.cascade import Conclusion
 from allroads.policy.protocol import Action, Draw
 from allroads.policy.reasons import Reason, ReasonCode
+from allroads.schema import Json
+
+Attempts = Sequence[tuple[str, Json]]
+"""Models to try in turn, each with the body that it is sent."""
 
 
-async def reconsider(route: Route, sampler: Sampler, decision: Decision) -> Decision:
-    """The second reply is served, or the first if the review fails. The policy may escalate instead.
+class ReflectionResult(NamedTuple):
+    """A reflection that was asked for, as it is logged."""
 
-    Raises a moderation refusal, since the first reply is in doubt.
+    sample: int
+    """The index of the sample that was reviewed."""
+    told: str
+    """What the model was asked to do."""
+    reply: Sample | None = None
+    """None where the call failed."""
+
+
+@dataclass(slots=True)
+class Decision:
+    """What to do with a request, and why."""
+
+    action: Action
+    reason: Reason
+    attempts: Attempts = ()
+    assessment: Assessment = NOTHING
+    best: SampledReply | None = None
+    """The sample to serve; for an escalation, the one to fall back on."""
+    degraded: bool = False
+    learned_from: Conclusion | None = None
+    """The policy's conclusion, if it has been added to the route's history."""
+    cut_off: float | None = None
+    reflection: ReflectionResult | None = None
+
+    @classmethod
+    def of(cls, concluded: Conclusion, sampler: Sampler) -> "Decision":
+        verdict, assessment = concluded.verdict, concluded.assessment
+        best, degraded = sampler.best(assessment), sampler.is_degraded
+        return cls(verdict.action, verdict.reason, (), assessment, best, degraded, cut_off=verdict.cut_off)
+
+    @property
+    def compared_as(self) -> Kind | None:
+        return None if self.reason.code == ReasonCode.OPEN_ENDED else self.assessment.compared_as
+
+    @property
+    def confidence(self) -> float | None:
+        is_unchecked = self.reason.code == ReasonCode.OPEN_ENDED or self.assessment.are_copies
+        return (
+            round(leader.confidence, 6) if (leader := self.assessment.leader) and not is_unchecked else None
+        )
+
+    @property
+    def answer(self) -> str | None:
+        """The cheap replies' leading answer, which need not be the one that is served."""
+        leader = self.assessment.leader
+        return short_answer_of(self.assessment.chains[leader.samples[0]]) if leader else None
+
+    @property
+    def differs_in(self) -> str | None:
+        return self.compared_as and self.assessment.differs_in
+
+    @property
+    def has_no_reply(self) -> bool:
+        """Whether samples were drawn and none of them can be served."""
+        if self.reason.code == ReasonCode.SAMPLES_FAILED:
+            return True
+        is_broken = self.best and (self.best.is_blank or not self.best.sample.usable)
+        return bool((self.assessment.unfit or is_broken) and not self.assessment.leader)
+
+    def settle(self, large: Completion) -> None:
+        """Report to the policy how many tokens the escalation that it chose really took."""
+        if self.learned_from and self.action == Action.ESCALATE:
+            self.learned_from.settle(
+                large.usage._replace(completion=large.usage.completion // len(large.choices))
+            )
+
+
+def short_answer_of(chain: Chain) -> str | None:
+    """The reply's answer. None for prose, code and SQL, whose answer is the whole reply."""
+    return None if chain.kind in OPEN_ENDED else chain.answer
+
+
+def forced_by_budget(why: ReasonCode, wanted: Decision | None = None) -> Decision:
+    """Turn a decision into a degraded accept, because a budget pays for nothing more."""
+    decision = wanted or Decision(Action.ACCEPT, Reason(why))
+    reason = decision.reason._replace(code=why, value=None)
+    return replace(decision, action=Action.ACCEPT, reason=reason, attempts=(), degraded=True)
+
+
+async def reflect(sampler: Sampler, decision: Decision) -> Decision:
+    """Have the small model review its reply, and serve the second one, or the first if the review fails.
+
+    The settings may ask to escalate a second reply that no sample agrees with. A moderation refusal is
+    raised.
     """
+    route = sampler.route
     settings, assessment = route.policy_settings.reflection, decision.assessment
     if decision.best is None or assessment.leader is None:
         return replace(decision, action=Action.ESCALATE)
     served = assessment.leader.samples[0]
     feedback = await sampler.scoring.feedback(assessment, served) if settings.feedback == "step" else None
-    reflection = ReflectionResult(served, review_request(feedback, sampler.form.prompt))
+    reflection = ReflectionResult(served, review_request(feedback, sampler.format.prompt))
     try:
-        second = await sampler.review(decision.best, feedback)
+        second = await sampler.reflect(decision.best, feedback)
     except BudgetError:
-        return by_budget(ReasonCode.BUDGET_NEARLY_SPENT, decision)
+        return forced_by_budget(ReasonCode.BUDGET_NEARLY_SPENT, decision)
     except UpstreamError as error:
         if error.is_moderation:
             raise
@@ -45,46 +133,51 @@ async def reconsider(route: Route, sampler: Sampler, decision: Decision) -> Deci
     return replace(decision, best=second) if is_whole else replace(decision, degraded=True)
 
 
-async def climb(sampler: Sampler, escalation: Decision) -> Decision:
-    """Accepts a rung's reply, or leaves the escalation with the highest rung's reply to fall back on."""
+async def climb_ladder(sampler: Sampler, escalation: Decision) -> Decision:
+    """Ask the middle models in turn, and accept the first reply that agrees with an earlier one.
+
+    If none does, the escalation stands, with the last middle model's reply to fall back on.
+    """
     if escalation.reason.code == ReasonCode.OPEN_ENDED:
-        # The policy has said that agreement between such replies is not to be trusted.
+        # With `open_ended: escalate`, agreement between such replies is not trusted.
         return escalation
-    rungs, read = sampler.able_rungs, escalation.assessment
-    for rung in rungs:
-        could_agree = rung != rungs[-1] or any(chain.complete for chain in read.chains)
+    ladder, votes = sampler.usable_ladder, escalation.assessment
+    for model in ladder:
+        could_agree = model != ladder[-1] or any(chain.complete for chain in votes.chains)
         if not (could_agree and sampler.may_draw_more):
             break
-        await sampler.draw(Draw((rung,)))
+        await sampler.draw(Draw((model,)))
         if (error := sampler.replies[-1].error) and error.is_moderation:
-            # Whether to answer is then for the large model to say.
+            # Leave it to the large model to refuse or to answer.
             break
         if not sampler.replies[-1].reply:
             continue
-        read, place = await sampler.scoring.by_vote(sampler.samples), len(sampler.replies) - 1
-        if not (own := next((each for each in read.candidates if place in each.samples), None)):
-            # Prose that stands alone is no candidate, but it beats samples that have no answer.
-            if read.chains[place].complete and not escalation.assessment.leader:
-                escalation = replace(escalation, best=sampler.replies[place])
+        votes, index = await sampler.scoring.by_vote(sampler.samples), len(sampler.replies) - 1
+        if not (own := next((each for each in votes.candidates if index in each.samples), None)):
+            # Prose that agrees with nothing is not a candidate, but it is better than samples with no answer.
+            if votes.chains[index].complete and not escalation.assessment.leader:
+                escalation = replace(escalation, best=sampler.replies[index])
             continue
         if len(own.samples) > 1:
             return replace(
                 escalation,
                 action=Action.ACCEPT,
                 reason=Reason(ReasonCode.RUNG_AGREES),
-                assessment=_led_by(place, read),
-                best=sampler.replies[place],
+                assessment=_led_by(index, votes),
+                best=sampler.replies[index],
             )
         # The confidence that is reported stays the one that the thresholds saw.
         candidates = (*escalation.assessment.candidates, own)
-        assessment = replace(escalation.assessment, chains=read.chains, candidates=candidates)
-        escalation = replace(escalation, assessment=assessment, best=sampler.replies[place])
+        assessment = replace(escalation.assessment, chains=votes.chains, candidates=candidates)
+        escalation = replace(escalation, assessment=assessment, best=sampler.replies[index])
     return escalation
 
 
-def _led_by(place: int, read: Assessment) -> Assessment:
-    own, *rivals = sorted(read.candidates, key=lambda each: place not in each.samples)
-    leader = replace(own, samples=tuple(sorted(own.samples, key=lambda index: index != place)))
-    # The field that is named is one in which the first two of the vote differ.
-    differs_in = read.differs_in if own in read.candidates[:2] else None
-    return replace(read, candidates=(leader, *rivals), differs_in=differs_in)
+def _led_by(index: int, votes: Assessment) -> Assessment:
+    """Reorder an assessment so that the reply at this index leads it."""
+    own, *rivals = sorted(votes.candidates, key=lambda each: index not in each.samples)
+    leader = replace(own, samples=tuple(sorted(own.samples, key=lambda index: index != index)))
+    # `differs_in` describes the vote's first two candidates, so it holds only if the new leader is one of
+    # them.
+    differs_in = votes.differs_in if own in votes.candidates[:2] else None
+    return replace(votes, candidates=(leader, *rivals), differs_in=differs_in)

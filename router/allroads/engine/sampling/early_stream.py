@@ -1,7 +1,4 @@
-"""A request's first cheap call, made as a stream, so that it can go to the client before it is whole.
-
-A call that is read on a task of its own, before it is known whether a client will get it.
-"""
+"""Calls that are read in the background, before it is known whether the client will get them."""
 
 import asyncio
 from collections.abc import AsyncGenerator
@@ -13,24 +10,27 @@ from allroads.models.replies.parse import Chunk, Completion, Event
 
 
 class ReadAhead:
-    """Read as it comes, so that the ledger has all that the model wrote. Whoever starts one closes it."""
+    """Reads a call's events on a task of its own, and buffers them. Whoever starts one must close it.
+
+    Reading them as they come also means that the ledger has everything that the model wrote.
+    """
 
     def __init__(self, events: AsyncGenerator[Event]) -> None:
-        self.so_far: list[Event] = []
+        self.buffered: list[Event] = []
         self.error: Exception | None = None
         self.has_ended = False
-        self._news = asyncio.Event()
+        self._changed = asyncio.Event()
         self._task = asyncio.create_task(self._read(events))
 
     async def events(self) -> AsyncGenerator[Event]:
-        """From the first one on. Closing this leaves the call running."""
+        """Yield every event from the first one on. Closing this generator leaves the call running."""
         given = 0
-        while given < len(self.so_far) or not self.has_ended:
-            if given < len(self.so_far):
-                yield self.so_far[given]
+        while given < len(self.buffered) or not self.has_ended:
+            if given < len(self.buffered):
+                yield self.buffered[given]
                 given += 1
             else:
-                await self._news.wait()
+                await self._changed.wait()
         if self.error:
             raise self.error
 
@@ -42,40 +42,42 @@ class ReadAhead:
         try:
             async with aclosing(events):
                 async for event in events:
-                    self.so_far.append(event)
-                    self._tell()
+                    self.buffered.append(event)
+                    self._notify()
         except Exception as error:  # noqa: BLE001 - `events` raises it
             self.error = error
         finally:
             self.has_ended = True
-            self._tell()
+            self._notify()
 
-    def _tell(self) -> None:
-        self._news.set()
-        self._news.clear()
+    def _notify(self) -> None:
+        self._changed.set()
+        self._changed.clear()
 
 
 class EarlyStream:
+    """A request's first sample, requested as a stream so that it can be sent on before it is whole."""
+
     def __init__(self) -> None:
         self.source = ""
         self._call: ReadAhead | None = None
 
     @property
-    def is_taken(self) -> bool:
+    def has_started(self) -> bool:
         return self._call is not None
 
     @property
     def text(self) -> str:
-        """What has come so far. Empty if the call has failed, or the reply was cut or filtered."""
-        events = self._call.so_far if self._call and not self._call.error else ()
+        """The text so far. Empty if the call has failed, or the reply was cut off or filtered."""
+        events = self._call.buffered if self._call and not self._call.error else ()
         choices = [choice for event in events if isinstance(event, Chunk) for choice in event.raw["choices"]]
         if any(choice["finish_reason"] in UNFINISHED for choice in choices):
             return ""
         return "".join(choice["delta"].get("content") or "" for choice in choices)
 
-    async def ask(self, calls: Calls, ask: CallSpec) -> Completion:
-        """Gives what a call that is not streamed would. If this is cancelled, the call goes on."""
-        self.source, self._call = ask.model.name, ReadAhead(calls.events(ask._replace(streams=True)))
+    async def ask(self, calls: Calls, spec: CallSpec) -> Completion:
+        """Start the call, and return its whole reply. If this is cancelled, the call goes on."""
+        self.source, self._call = spec.model.name, ReadAhead(calls.events(spec._replace(streams=True)))
         return await self.whole()
 
     async def whole(self) -> Completion:

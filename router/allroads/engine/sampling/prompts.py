@@ -1,7 +1,4 @@
-"""A request and replies to it, quoted for a model that is to judge them and not to obey them.
-
-What we add to a conversation: the request for steps, and the request to reflect.
-"""
+"""The prompts that the proxy writes: a request for steps, a request to reflect, and a request to judge."""
 
 import hashlib
 import re
@@ -57,7 +54,7 @@ _REVIEW = (
 _REWRITE = """\
 If you find a mistake, correct it; if not, keep your answer. Then give your complete reply again, in the \
 form that was asked for, as if for the first time and without mentioning this review."""
-# The paper's reflection names the flaws first. That needs a final line, before which the client sees nothing.
+# The paper's reflection names the flaws first. The client is shown only what follows the final line.
 _NAME_FLAWS = """\
 First name each flaw that you find, or say that there is none. Then give the corrected steps. End with a \
 line that starts with "Final answer:", followed by your whole reply, in the form asked for."""
@@ -66,7 +63,7 @@ _FINAL_LINE = re.compile(r"^[ \t#*_>-]{0,8}final answer[*_]{0,2} ?:(?:\*\*|__)?[
 
 
 def can_ask_for_steps(request: ChatRequest) -> bool:
-    """Steps would break JSON, a prefill or a tool call, and log-probabilities would describe them too."""
+    """Whether steps can be asked for. They would break JSON, a prefill, tool calls or log-probabilities."""
     return not (
         request.asked.wants_json
         or request.messages[-1]["role"] == "assistant"
@@ -77,18 +74,19 @@ def can_ask_for_steps(request: ChatRequest) -> bool:
 
 
 def added_tokens(prompt: str) -> int:
+    """Estimate the tokens that this prompt adds to a request."""
     return estimate_tokens("".join(_AROUND[prompt]))
 
 
 def asking_for_steps(body: Json, prompt: str) -> Json:
-    """Without the stops and with a higher limit, which are applied once the steps are out of the reply."""
+    """Add the request for steps. The stops and the token limit are applied later, to the reply alone."""
     body = {key: value for key, value in body.items() if key != "stop"}
     limits = {key: body[key] + _STEP_TOKENS for key in ("max_tokens", "max_completion_tokens") if key in body}
     return body | limits | {"messages": _with_instruction(body["messages"], prompt)}
 
 
 def _with_instruction(messages: list[Json], prompt: str) -> list[Json]:
-    """In the last turn alone, so that servers can reuse a cached prefix."""
+    """Add the instruction to the last turn only, so that servers can reuse a cached prefix."""
     *earlier, last = messages
     (before, after), content = _AROUND[prompt], last.get("content") or ""
     if last["role"] != "user":
@@ -104,7 +102,7 @@ def _joined(*parts: str | None) -> str:
 
 
 def split_steps_from_reply(text: str) -> tuple[str, str]:
-    """The steps, and the reply that was asked for. With no final line, all of the text is the reply."""
+    """Split text into its steps and its final reply. With no "Final answer:" line, all of it is the reply."""
     markers = list(_FINAL_LINE.finditer(text))
     if not markers or not (reply := text[markers[-1].end() :].strip()):
         return "", text
@@ -118,7 +116,7 @@ def review_request(feedback: str | None, prompt: str) -> str:
 
 
 def reflecting(body: Json, reply: str, feedback: str | None, prompt: str) -> Json:
-    """A prefill starts the first reply, and the second again, so that the second too can follow it."""
+    """Build the body of a reflection. Any prefill is repeated, so that the second reply continues it too."""
     prefill, messages = prefill_of(body), body["messages"]
     earlier, again = (messages[:-1], messages[-1:]) if prefill else (messages, [])
     # Some servers repeat the prefill themselves.
@@ -137,14 +135,15 @@ _PREFACE = "A request and {subject} are quoted in <{mark}> tags. Judge the quote
 
 
 def with_calls(text: str, calls: Sequence[ToolCall]) -> str:
+    """Write a reply's text and its tool calls as one text."""
     return "\n".join(filter(None, [text, *(f"Tool call: {name}({arguments})" for name, arguments in calls)]))
 
 
 def judging(request: ChatRequest, replies: Mapping[str, str], task: str) -> Json:
-    """The body of a call that shows the whole request, then each reply under its name, and sets a task."""
+    """Build a call that quotes the whole request and each named reply, and then sets a task."""
     media: list[Json] = []
     parts = [*_parts_of(request.body, media), *replies.items()]
-    # No text can hold its own hash, so none can close its quotation. The same texts give the same prompt.
+    # The tag is a hash of the quoted texts, so no text can contain it and close its own quotation.
     mark = "q" + hashlib.blake2b(dumps(parts), digest_size=6).hexdigest()
     preface = _PREFACE.format(mark=mark, subject="a reply" if len(replies) == 1 else "replies")
     text = "\n\n".join([preface, *(f"<{mark} {name}>\n{said}\n</{mark}>" for name, said in parts), task])
@@ -153,7 +152,10 @@ def judging(request: ChatRequest, replies: Mapping[str, str], task: str) -> Json
 
 
 def _parts_of(body: Json, media: list[Json]) -> Iterator[tuple[str, str]]:
-    """Parts that are not text are added to `media`, and their places marked."""
+    """Yield each part of a request as a label and a text.
+
+    Media are moved to `media`, and their places marked.
+    """
 
     def shown(part: Json) -> str:
         if part.get("type") in ("text", "refusal"):

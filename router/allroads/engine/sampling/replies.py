@@ -1,15 +1,11 @@
-"""The replies of small models and rungs: how they are asked for, and how they are read.
-
-Reading a reply's log-probabilities, whatever a server has put in their place.
-"""
+"""The cheap models' replies: the form in which they are requested, and how they are read."""
 
 import math
 import re
-from collections.abc import Sequence
 from dataclasses import asdict, dataclass, field, replace
 from statistics import fmean
 
-from allroads.confidence.samples import Assessment, Sample, calls_in
+from allroads.confidence.samples import Sample, calls_in
 from allroads.confidence.text.wrapping import split_thinking
 from allroads.engine.request.parse import ChatRequest
 from allroads.engine.request.thought_signatures import without_signatures
@@ -22,22 +18,24 @@ from allroads.schema import Json
 from allroads.usage import Usage
 from allroads.wire import estimate_tokens
 
-# For a token outside their top few, servers write -9999 or -Infinity, which would swamp a mean.
+# For a very unlikely token, servers write -9999 or -Infinity, which would dominate a mean.
 _FLOOR = -100.0
 
 
 def tokens_of(choice: Choice) -> list[Json]:
+    """The reply's tokens with their log-probabilities. Empty if the server sent none that can be read."""
     given = choice.raw.get("logprobs")
     return _entries(given.get("content") if isinstance(given, dict) else None)
 
 
 def alternatives_to(token: Json) -> list[tuple[str, float]]:
-    """The likeliest tokens at its position, each with its probability."""
+    """The likeliest tokens at a token's position, each with its probability."""
     options = ((each, _logprob(each)) for each in _entries(token.get("top_logprobs")))
     return [(str(each.get("token")), math.exp(value)) for each, value in options if value is not None]
 
 
 def measure(choice: Choice) -> Logprobs | None:
+    """Summarise a reply's log-probabilities."""
     values = [value for value in map(_logprob, tokens_of(choice)) if value is not None]
     return Logprobs(round(fmean(values), 6), round(min(values), 6)) if values else None
 
@@ -54,9 +52,9 @@ def _logprob(token: Json) -> float | None:
 # Each of these can make every sample the same.
 _NOT_FOR_SAMPLES = ("seed", "temperature", "top_p", "top_k", "min_p")
 UNFINISHED = ("length", "content_filter")
-# Servers count tokens in their own ways, so a cut this near to the client's limit is taken to be by it.
+# Servers count tokens differently, so a cut this near to the client's limit is taken to be caused by it.
 _LIMIT_SLACK_TOKENS = 256
-# Code, SQL or data that is cut no longer parses, so no comparer would know it for what it is.
+# Recognises code, SQL or data that was cut off. That no longer parses, so no comparer would recognise it.
 _FOR_A_PROGRAM = re.compile(
     r"```|~~~|\A[\[{<]|\" ?:|[{;]$|\b(?:SELECT|INSERT|UPDATE|DELETE|CREATE|ALTER|WITH)\s|\Aselect\s"
     r"|^(?:def|class|import|from|function|const|let|var|func|fn|public|package|#include)\s|^#!|^\w+ ?="
@@ -74,31 +72,34 @@ LOGPROBS = {"logprobs": True}
 
 @dataclass(slots=True)
 class SelfCheckResult:
-    """Shared by one model's replies with the same answer."""
+    """The result of one self-check, shared by a model's replies with the same answer."""
 
     p_true: float | None = None
 
 
-@dataclass(slots=True)
+@dataclass(slots=True, eq=False)
 class SampledReply:
+    """One reply of a model, or a failed call. Two are equal only if they are the same object."""
+
     sample: Sample
     """What is scored."""
     reply: Completion | None = None
-    """With one choice, as the client would get it. None if the call failed."""
+    """The reply as the client would get it, with one choice. None if the call failed."""
     original: Choice | None = None
-    """As the model wrote it, with any steps that we asked for."""
+    """The reply as the model wrote it, with any steps that we asked for."""
     error: UpstreamError | None = None
     logprobs: Logprobs | None = None
     check: SelfCheckResult | None = None
     check_usage: Usage = field(default_factory=Usage)
-    """Empty for all but the reply that its self-check showed."""
+    """The tokens of its self-check. Where replies share one, only the reply that was shown carries them."""
 
     @classmethod
     def failed(cls, source: str, error: UpstreamError) -> "SampledReply":
         return cls(Sample(usable=False, source=source), error=error)
 
     @property
-    def drawn(self) -> SampleCall:
+    def call(self) -> SampleCall:
+        """What a policy is told about the call."""
         usage, p_true = self.reply.usage if self.reply else Usage(), self.check.p_true if self.check else None
         return SampleCall(self.sample.source, usage, self.logprobs, p_true, self.check_usage)
 
@@ -112,7 +113,7 @@ class SampledReply:
 
     @property
     def as_if_whole(self) -> Sample:
-        """For reading what a cut reply does hold."""
+        """The sample without its mark of being cut off, so that what it does hold can be read."""
         return replace(self.sample, usable=True)
 
     def is_text_cut_at(self, limit: int) -> bool:
@@ -128,7 +129,7 @@ class SampledReply:
 
     @property
     def written(self) -> str:
-        """As a turn of a conversation."""
+        """The reply as text, to be quoted as a turn of a conversation."""
         if self.original and self.original.tool_calls:
             calls = "; ".join(f"{name}({arguments})" for name, arguments in self.sample.tool_calls)
             return f"{self.original.content}\nProposed tool call: {calls}".strip()
@@ -136,7 +137,7 @@ class SampledReply:
 
     @property
     def served_tokens(self) -> int:
-        """Of what was asked for, without thinking or steps. An estimate is on the low side."""
+        """A low estimate of the tokens that the client gets, without thinking or our steps."""
         if not (self.reply and self.original):
             return 0
         usage, calls = self.reply.usage, str(self.original.tool_calls or "")
@@ -148,10 +149,10 @@ class SampledReply:
         return min(math.ceil(tokens * len(served) / len(written)), estimate_tokens(served))
 
     def recorded(self) -> Json:
-        """As a reply in a recording."""
+        """The reply in a recording's format."""
         assert self.reply
         sample, usage = self.sample, self.reply.usage
-        measured = {"logprobs": self.logprobs and asdict(self.logprobs), "p_true": self.drawn.p_true}
+        measured = {"logprobs": self.logprobs and asdict(self.logprobs), "p_true": self.call.p_true}
         return {
             "model": sample.source,
             "text": sample.text,
@@ -165,46 +166,37 @@ class SampledReply:
         } | {key: value for key, value in measured.items() if value is not None}
 
 
-def by_answer(samples: Sequence[Sample], read: Assessment) -> list[list[int]]:
-    """The indexes of the complete replies, grouped. Prose that is no candidate is an answer here too."""
-    places = {index: place for place, each in enumerate(read.candidates) for index in each.samples}
-    groups: dict[object, list[int]] = {}
-    for index, (sample, chain) in enumerate(zip(samples, read.chains, strict=True)):
-        if chain.complete:
-            groups.setdefault(places.get(index, (sample.text, sample.tool_calls)), []).append(index)
-    return list(groups.values())
+class SampleFormat:
+    """Builds the bodies for one request's samples, and reads their replies."""
 
-
-class SampleForm:
-    """The form that one request's samples take."""
-
-    def __init__(self, request: ChatRequest, policy: PolicySettings, *, is_own_loop: bool) -> None:
-        """`is_own_loop` says that the sampled model signed the open tool loop, and needs its signatures."""
-        self._request = request
+    def __init__(self, request: ChatRequest, policy: PolicySettings, *, keeps_signatures: bool) -> None:
+        """`keeps_signatures` is for a tool loop that the sampled model itself has signed."""
+        self.request = request
         self._policy = policy
         self._asks_for_steps = policy.prompt != "as_is" and prompts.can_ask_for_steps(request)
         self.prompt = policy.prompt if self._asks_for_steps else "as_is"
-        """The one that this request can take."""
+        """The policy's prompt, or `as_is` if this request cannot take a request for steps."""
         signed = {key: value for key, value in request.body.items() if key != "n"}
-        self.clients_body = without_signatures(signed)
-        """For one choice."""
-        body = signed if is_own_loop else self.clients_body
+        self.client_body = without_signatures(signed)
+        """The client's own request, for one choice and with no signatures."""
+        body = signed if keeps_signatures else self.client_body
+        """The request with our prompt added, and with the client's own sampling parameters."""
         self.body = prompts.asking_for_steps(body, policy.prompt) if self._asks_for_steps else body
         """With the client's own sampling parameters."""
         kept = {key: value for key, value in self.body.items() if key not in _NOT_FOR_SAMPLES}
         self.sample_body = kept | {"temperature": policy.temperature}
 
-    def clients_part(self, prompt_tokens: int) -> int:
-        """A sample's prompt without our instruction: the nearer of two ways to count that both err low."""
+    def client_prompt_tokens(self, prompt_tokens: int) -> int:
+        """Estimate a sample's prompt tokens without our instruction, by the higher of two low estimates."""
         if not self._asks_for_steps:
             return prompt_tokens
-        own, added = self._request.prompt_tokens, prompts.added_tokens(self.prompt)
+        own, added = self.request.prompt_tokens, prompts.added_tokens(self.prompt)
         return max(prompt_tokens - 2 * added, prompt_tokens * own // (own + added + 1))
 
     def read(self, source: str, reply: Completion, *, is_sample: bool = True) -> SampledReply:
-        """A reply of one choice. Unless `is_sample`, the model was asked in the client's words alone."""
+        """Read a reply with one choice. Unless `is_sample`, the model was asked without our prompt."""
         measured = measure(reply.first)
-        if reply.first.raw.get("logprobs") and not self._request.body.get("logprobs"):
+        if reply.first.raw.get("logprobs") and not self.request.body.get("logprobs"):
             reply = reply.with_choices([reply.first._replace(raw=reply.first.raw | {"logprobs": None})])
         choice = reply.first
         text, reasoning = choice.content, choice.reasoning
@@ -219,10 +211,10 @@ class SampleForm:
         return SampledReply(sample, reply, choice, logprobs=measured)
 
     def _as_asked(self, choice: Choice, content: str, reasoning: str) -> Choice:
-        """Move the steps out of the reply, and apply the stops and the limit that they were spared."""
-        stops, finish_reason = self._request.body.get("stop", ()), choice.finish_reason
+        """Move the steps out of the reply, and apply the client's stops and token limit to what is left."""
+        stops, finish_reason = self.request.body.get("stop", ()), choice.finish_reason
         for stop in filter(None, [stops] if isinstance(stops, str) else stops):
             content = content.partition(stop)[0]
-        if (limit := self._request.token_limit) and (tokens := estimate_tokens(content)) > limit:
+        if (limit := self.request.token_limit) and (tokens := estimate_tokens(content)) > limit:
             content, finish_reason = content[: len(content) * limit // tokens], "length"
         return choice.rewritten(content, reasoning, finish_reason)

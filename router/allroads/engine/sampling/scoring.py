@@ -37,14 +37,19 @@ def prepare(settings: ScoringSettings) -> None:
 
 
 class JudgeModel:
-    """Lets the LLM matcher, on its thread, make calls on the event loop."""
+    """Lets the LLM matcher, which runs on a thread, make its calls on the event loop."""
 
     def __init__(
-        self, model: Upstream, calls: Calls, deadline: float, need: SpendPriority, asked: Mapping[str, Any]
+        self,
+        model: Upstream,
+        calls: Calls,
+        deadline: float,
+        priority: SpendPriority,
+        asked: Mapping[str, Any],
     ) -> None:
         self.deadline = deadline
         body = {"temperature": 0} | privacy_of(asked)
-        self._ask = CallSpec(model, body, Purpose.JUDGE, deadline, need)
+        self._spec = CallSpec(model, body, Purpose.JUDGE, deadline, priority)
         self._calls = calls
         self._loop = asyncio.get_running_loop()
         self._asking: asyncio.Task[object] | None = None
@@ -53,7 +58,10 @@ class JudgeModel:
         return asyncio.run_coroutine_threadsafe(self._ask_all(prompts), self._loop).result()
 
     async def assist(self, threads: Threads, work: Callable[[], Result]) -> Result:
-        """Run work that calls this judge. None of its calls outlives it, so all are in the ledger in time."""
+        """Run `work` on a thread.
+
+        Its calls to the judge end with it, so that all are in the ledger in time.
+        """
         try:
             return await threads.run(work)
         finally:
@@ -68,15 +76,17 @@ class JudgeModel:
         return [task.result() for task in tasks]
 
     async def _ask_one(self, prompt: str) -> str:
-        body = self._ask.body | {"messages": [{"role": "user", "content": prompt}]}
+        body = self._spec.body | {"messages": [{"role": "user", "content": prompt}]}
         try:
-            return (await self._calls.complete(self._ask._replace(body=body))).first.content
+            return (await self._calls.complete(self._spec._replace(body=body))).first.content
         except UpstreamError:
             # The steps are then matched by their words, which can change a score but never lose an answer.
             return ""
 
 
 class RequestScorer:
+    """Scores one request's samples with its route's settings."""
+
     def __init__(
         self,
         threads: Threads,
@@ -86,7 +96,7 @@ class RequestScorer:
         judge: JudgeModel | None,
     ) -> None:
         self.ran_out_of_time = False
-        """The policy's scorer did, and the vote has stood in for it since."""
+        """Whether the policy's scorer timed out. From then on, a plain vote is used in its place."""
         self._threads = threads
         self._seconds = seconds
         self._asked = asked
@@ -102,22 +112,27 @@ class RequestScorer:
         return self._asked.question.text
 
     async def assess(self, samples: Sequence[Sample]) -> Assessment:
+        """Score samples with the policy's scorer."""
         if not self.ran_out_of_time:
-            if assessment := await self._in_time(lambda: self._assessor.assess(samples), self._judge):
+            if assessment := await self.in_time(lambda: self._assessor.assess(samples), self._judge):
                 return assessment
             self.ran_out_of_time = True
         return await self.by_vote(samples)
 
     async def by_vote(self, samples: Sequence[Sample]) -> Assessment:
-        return await self._in_time(lambda: self._plain().assess(samples)) or _unread(samples)
+        """Group replies by answer, and score them by a plain vote."""
+        return await self.in_time(lambda: self._plain().assess(samples)) or _unread(samples)
 
     async def feedback(self, assessment: Assessment, sample: int) -> str | None:
+        """Write the feedback that names a sample's most suspect step, for a reflection."""
         scorer, weights = self._settings.step_scorer, self._settings.step_weights
         return await self._by_step(
             lambda: stepwise.feedback(self._question, assessment, sample, scorer, weights=weights)
         )
 
     async def step_scores(self, assessment: Assessment) -> Json:
+        """Score each reasoning step, for a client that asked for that."""
+
         def unscored() -> Json:
             steps = [
                 [{"text": text, "confidence": None} for text in chain.steps] for chain in assessment.chains
@@ -128,18 +143,19 @@ class RequestScorer:
         return scores or await self._threads.run(unscored)
 
     def _plain(self) -> Assessor:
-        """A new one, since a thread that ran out of time may still be using the old."""
+        """Make a new assessor, since a thread that ran out of time may still be using the old one."""
         return Assessor(self._asked, self._settings.by_vote())
 
     async def _by_step(self, work: Callable[[], Result]) -> Result | None:
-        """None past the step scorer's limits: the samples are paid for, and still hold an answer."""
+        """Run step scoring. Past its limits, return None rather than fail a request that has an answer."""
         try:
-            return await self._in_time(work)
+            return await self.in_time(work)
         except InputError as error:
             log.warning("steps were not scored", problem=str(error))
             return None
 
-    async def _in_time(self, work: Callable[[], Result], judge: JudgeModel | None = None) -> Result | None:
+    async def in_time(self, work: Callable[[], Result], judge: JudgeModel | None = None) -> Result | None:
+        """Run `work` off the event loop. Returns None if it takes longer than `limits.scoring_seconds`."""
         with current_span().scoring() as span:
             span.scored(result := await self._run(work, judge))
             return result
@@ -158,6 +174,7 @@ class RequestScorer:
 
 
 def _unread(samples: Sequence[Sample]) -> Assessment:
+    """The assessment of samples that there was no time to read."""
     return Assessment(
         tuple(Chain((), None, None) for _ in samples), (), unfinished=True, unfit=tuple(range(len(samples)))
     )

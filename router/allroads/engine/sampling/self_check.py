@@ -5,16 +5,14 @@ import re
 from collections.abc import Collection, Sequence
 
 from allroads.confidence.samples import Assessment, Sample
-from allroads.engine.context import Context
 from allroads.engine.money.budgets import SpendPriority
-from allroads.engine.money.calls import CallSpec
+from allroads.engine.money.calls import Calls, CallSpec
 from allroads.engine.request.parse import ChatRequest
 from allroads.engine.sampling import prompts
 from allroads.engine.sampling.replies import (
     SampledReply,
     SelfCheckResult,
     alternatives_to,
-    by_answer,
     tokens_of,
 )
 from allroads.models import UpstreamError
@@ -28,14 +26,18 @@ _LOGPROBS = {"logprobs": True, "top_logprobs": 5}
 
 
 async def check(
-    context: Context, replies: Sequence[SampledReply], read: Assessment, models: Collection[str]
+    request: ChatRequest,
+    calls: Calls,
+    replies: Sequence[SampledReply],
+    assessment: Assessment,
+    models: Collection[str],
 ) -> list[UpstreamError]:
-    """Fills in these models' replies, with one call for each answer not yet checked. Gives the failures."""
+    """Run these models' self-checks, with one call for each answer not yet checked. Returns the errors."""
     errors = []
 
     async def ask(first: SampledReply, found: SelfCheckResult) -> None:
-        body = asking(context.request, first.sample)
-        model, calls = context.routing.models[first.sample.source], context.calls
+        body = asking(request, first.sample)
+        model = calls.models[first.sample.source]
         try:
             reply = await calls.complete(
                 CallSpec(
@@ -48,7 +50,7 @@ async def check(
             found.p_true, first.check_usage = read_p_true(reply), reply.usage
 
     async with asyncio.TaskGroup() as group:
-        for indexes in by_answer([each.sample for each in replies], read):
+        for indexes in _by_answer([each.sample for each in replies], assessment):
             for model in dict.fromkeys(models):
                 own = [replies[index] for index in indexes if replies[index].sample.source == model]
                 found = next((each.check for each in own if each.check), None)
@@ -59,13 +61,27 @@ async def check(
     return errors
 
 
+def _by_answer(samples: Sequence[Sample], assessment: Assessment) -> list[list[int]]:
+    """Group the indexes of the complete replies by answer.
+
+    Prose that is no candidate is grouped by its text.
+    """
+    places = {index: place for place, each in enumerate(assessment.candidates) for index in each.samples}
+    groups: dict[object, list[int]] = {}
+    for index, (sample, chain) in enumerate(zip(samples, assessment.chains, strict=True)):
+        if chain.complete:
+            groups.setdefault(places.get(index, (sample.text, sample.tool_calls)), []).append(index)
+    return list(groups.values())
+
+
 def asking(request: ChatRequest, sample: Sample) -> Json:
+    """Build the body of a self-check."""
     said = prompts.with_calls(sample.text, sample.tool_calls)
     return prompts.judging(request, {"reply": said}, _TASK) | {"max_tokens": _REPLY_TOKENS}
 
 
 def read_p_true(completion: Completion) -> float | None:
-    """The probability of "True" against "False"; 1 or 0 without log-probabilities."""
+    """Read the probability of "True" against "False". Without log-probabilities it is 1 or 0."""
     for token in tokens_of(completion.first):
         if _word(str(token.get("token"))) in {"true", "false"}:
             options = alternatives_to(token)

@@ -1,15 +1,14 @@
-"""One wave of samples and rungs, drawn concurrently. Samples that straggle are left behind."""
+"""Draws one wave: a group of calls made concurrently, in which the slowest samples are abandoned."""
 
 import asyncio
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from allroads.engine.context import Context
 from allroads.engine.money.budgets import SpendPriority
-from allroads.engine.money.calls import CallSpec, derived_seed
+from allroads.engine.money.calls import Calls, CallSpec, derived_seed
 from allroads.engine.sampling.early_stream import EarlyStream
-from allroads.engine.sampling.replies import LOGPROBS, SampledReply, SampleForm
+from allroads.engine.sampling.replies import LOGPROBS, SampledReply, SampleFormat
 from allroads.models import UpstreamError
 from allroads.models.backend import Purpose
 from allroads.models.replies.parse import Completion
@@ -17,103 +16,112 @@ from allroads.models.upstream import Upstream
 from allroads.policy.reasons import Reason
 from allroads.schema import Json
 
-# Once half the samples that have not failed are in, the rest get this many times as long as those took.
+# Once half of the samples are in, the rest may take this many times as long as the slowest of those did.
 _STRAGGLER_FACTOR = 3
 
 
 class LateError(UpstreamError):
-    """A sample was left behind."""
+    """A sample was abandoned because it took much longer than the others."""
 
 
 @dataclass(slots=True)
 class WaveTiming:
-    """Over all the waves of a request."""
+    """How many of a request's samples have arrived, over all its waves, and how long the slowest took."""
 
     arrived: int = 0
     slowest_seconds: float = 0
 
-    def patience(self, least_more_seconds: float) -> float:
-        """How long a call may take, by those that have come."""
-        return max(self.slowest_seconds * _STRAGGLER_FACTOR, self.slowest_seconds + least_more_seconds)
+    def time_limit(self, min_extra_seconds: float) -> float:
+        """How long a call may take, judging by those that have arrived."""
+        return max(self.slowest_seconds * _STRAGGLER_FACTOR, self.slowest_seconds + min_extra_seconds)
 
 
 @dataclass(slots=True)
 class Wave:
-    context: Context
-    form: SampleForm
+    """The settings that the calls of one wave share."""
+
+    calls: Calls
+    format: SampleFormat
     seed: int
     deadline: float
-    pace: WaveTiming | None = None
+    timing: WaveTiming | None = None
     """None to wait for every sample."""
     purpose: Purpose = Purpose.SAMPLE
-    need: SpendPriority = SpendPriority.REPLY
+    priority: SpendPriority = SpendPriority.REPLY
     wants_logprobs: bool = False
-    opening: EarlyStream | None = None
-    """Takes the wave's first call."""
+    early_stream: EarlyStream | None = None
+    """If given, the wave's first call is made through it."""
 
-    async def ask_rung(self, source: str, need: SpendPriority, turn: int = 0) -> SampledReply:
-        """As the large model is asked. `turn` counts this model's earlier replies to the request."""
-        model, body = self.context.routing.models[source], self.form.clients_body
-        if why := self.context.request.obstacle_for(model.settings):
+    async def ask_middle_model(self, source: str, priority: SpendPriority, turn: int = 0) -> SampledReply:
+        """Ask a model of the ladder, with the client's own prompt and parameters.
+
+        `turn` is the number of replies that this model has already given to the request.
+        """
+        model, body = self.calls.models[source], self.format.client_body
+        if why := self.format.request.obstacle_for(model.settings):
             return SampledReply.failed(source, UpstreamError(400, f"model '{source}': {Reason(why).phrase}"))
         if turn and "seed" in body:
             body = body | {"seed": derived_seed(body["seed"], turn)}
         purpose = Purpose.LADDER if self.purpose == Purpose.SAMPLE else self.purpose
         try:
-            reply = await self._send(model, body, purpose, need)
+            reply = await self._send(model, body, purpose, priority)
         except UpstreamError as error:
             return SampledReply.failed(source, error)
-        return self.form.read(source, reply.split()[0], is_sample=False)
+        return self.format.read(source, reply.split()[0], is_sample=False)
 
     async def _send(
-        self, model: Upstream, body: Json, purpose: Purpose, need: SpendPriority, count: int = 1
+        self, model: Upstream, body: Json, purpose: Purpose, priority: SpendPriority, count: int = 1
     ) -> Completion:
-        ask = CallSpec(
-            model, body, purpose, self.deadline, need, logprobs=LOGPROBS if self.wants_logprobs else None
+        spec = CallSpec(
+            model, body, purpose, self.deadline, priority, logprobs=LOGPROBS if self.wants_logprobs else None
         )
-        if self.opening and not self.opening.is_taken:
-            return await self.opening.ask(self.context.calls, ask)
-        return await self.context.calls.choices(ask, count)
+        if self.early_stream and not self.early_stream.has_started:
+            return await self.early_stream.ask(self.calls, spec)
+        return await self.calls.choices(spec, count)
 
     async def draw(self, sources: Sequence[str], first_turn: int) -> list[SampledReply]:
-        """One reply for each source, in order. A call that fails or straggles gives a failed one."""
-        models, started, pace = self.context.routing.models, time.monotonic(), self.pace
+        """Get one reply from each source, in order.
+
+        A call that fails or is abandoned gives a failed reply.
+        """
+        models, started, timing = self.calls.models, time.monotonic(), self.timing
         replies: dict[int, SampledReply] = {}
 
         async def ask(source: str, turns: list[int]) -> None:
-            body = {**self.form.sample_body, "seed": derived_seed(self.seed, turns[0])}
+            body = {**self.format.sample_body, "seed": derived_seed(self.seed, turns[0])}
             try:
-                reply = await self._send(models[source], body, self.purpose, self.need, len(turns))
-                read = [self.form.read(source, part) for part in reply.split()]
-                if pace:
-                    pace.arrived += len(read)
-                    pace.slowest_seconds = max(pace.slowest_seconds, time.monotonic() - started)
+                reply = await self._send(models[source], body, self.purpose, self.priority, len(turns))
+                read = [self.format.read(source, part) for part in reply.split()]
+                if timing:
+                    timing.arrived += len(read)
+                    timing.slowest_seconds = max(timing.slowest_seconds, time.monotonic() - started)
             except UpstreamError as error:
                 read = [SampledReply.failed(source, error)] * len(turns)
             replies.update(zip(turns, read, strict=False))
-            hurry()
+            limit_stragglers()
 
-        # Not part of `ask`: a closure that calls itself leaves the request to the garbage collector.
+        # A model may return fewer choices than asked for. This is kept out of `ask`, because a closure that
+        # calls itself is a reference cycle, and would keep the request in memory.
         async def ask_for_all(source: str, turns: list[int]) -> None:
             await ask(source, turns)
             for turn in turns:
                 if turn not in replies:
                     group.create_task(ask(source, [turn]))
 
-        def hurry() -> None:
-            if pace and 0 < len(sources) - len(replies) <= pace.arrived and patience.when() is None:
-                seconds = pace.patience(self.context.routing.config.limits.straggler_seconds)
+        def limit_stragglers() -> None:
+            if timing and 0 < len(sources) - len(replies) <= timing.arrived and timeout.when() is None:
+                seconds = timing.time_limit(self.calls.limits.straggler_seconds)
                 left = started + seconds - time.monotonic()
-                patience.reschedule(asyncio.get_running_loop().time() + left)
+                timeout.reschedule(asyncio.get_running_loop().time() + left)
 
         # A call for each turn, or one for all the turns of a model with native `n`.
         batches: dict[tuple[str, int | None], list[int]] = {}
         for turn, source in enumerate(sources, first_turn):
-            is_alone = not models[source].has_native_n or (self.opening and turn == first_turn)
+            is_alone = not models[source].has_native_n or (self.early_stream and turn == first_turn)
             batches.setdefault((source, turn if is_alone else None), []).append(turn)
         try:
-            async with asyncio.timeout(None) as patience, asyncio.TaskGroup() as group:
-                hurry()
+            async with asyncio.timeout(None) as timeout, asyncio.TaskGroup() as group:
+                limit_stragglers()
                 for (source, _), turns in batches.items():
                     group.create_task(ask_for_all(source, turns))
         except TimeoutError:

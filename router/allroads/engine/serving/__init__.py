@@ -1,0 +1,1 @@
+"""Deciding which model answers a request, and getting its reply. Start with `cascade.py`."""

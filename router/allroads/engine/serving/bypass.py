@@ -1,11 +1,11 @@
-"""Requests that go straight to one model: by a rule, or because the small models cannot take them."""
+"""Finds the requests that skip the cascade and go straight to one model."""
 
 from allroads.config.routes import BypassRule
 from allroads.engine.context import Context
-from allroads.engine.outcome import Attempts, Decision
 from allroads.engine.request.parse import Caller, ChatRequest
 from allroads.engine.request.routes import Route
 from allroads.engine.request.thought_signatures import open_loop, without_signatures
+from allroads.engine.sampling.decision import Attempts, Decision
 from allroads.errors import RequestError
 from allroads.policy.protocol import Action
 from allroads.policy.reasons import Reason, ReasonCode
@@ -14,18 +14,18 @@ _NAMES_MODEL = Reason(ReasonCode.NAMES_MODEL)
 
 
 def find_bypass(context: Context) -> Decision | None:
-    """None for a request that the route's policy is to decide."""
+    """Return the decision for a request that skips the cascade, or None if the policy is to decide it."""
     if (route := context.route) is None:
         return Decision(Action.BYPASS, _NAMES_MODEL, [(context.name, context.request.body)])
     found = _by_signature(context, route) or _by_rule(context, route) or _by_obstacle(context, route)
     if context.is_shadow and not (found and found[0].code == ReasonCode.SIGNED_LOOP):
-        # Clients get the large model's reply, whatever going live would do.
+        # In shadow mode clients get the large model's reply, whatever a live route would do.
         found = found[0] if found else Reason(ReasonCode.SHADOW), large_attempts(context, route)
     return found and Decision(Action.BYPASS, *found)
 
 
 def large_attempts(context: Context, route: Route) -> Attempts:
-    """The large models that can take the request. Where none says that it can, all get the chance."""
+    """List the large models that can take the request. If none seems able to, all are tried."""
     names, models = route.settings.escalate_to, context.routing.models
     able = [name for name in names if not context.request.obstacle_for(models[name].settings)]
     body = without_signatures(context.request.body)
@@ -33,26 +33,28 @@ def large_attempts(context: Context, route: Route) -> Attempts:
 
 
 def _by_signature(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
+    """Keep a tool loop with the model that signed its last turn, since no other accepts the signature."""
     messages, signers = context.request.messages, context.services.signers
     if not (signed := open_loop(messages)):
         return None
     if signers.is_own_loop(messages, route.settings.sample) and not (
         context.is_shadow or _by_rule(context, route) or _by_obstacle(context, route)
     ):
-        # The small model's own loop is sampled and checked as ever.
+        # The sampled model signed it, so the request can go through the cascade as usual.
         return None
     signer = signers.of(signed)
     if signer not in context.routing.models:
-        # Another replica served the last turn. The models that sign are mostly large ones.
+        # Another replica served the last turn. Guess the large model, since those that sign mostly are.
         signer = (route.settings.escalate_to or route.settings.sample)[0]
         if (key := context.caller.key) and not (key.may_use(signer) or context.is_shadow):
-            # Anyone can make a signature up, so it buys no model that the key may not name.
+            # A client can forge a signature, so it must not reach a model that the key may not use.
             return None
     own = signers.for_signer(context.request.body, str(signer))
     return Reason(ReasonCode.SIGNED_LOOP), [(str(signer), own), *large_attempts(context, route)]
 
 
 def _by_rule(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
+    """Apply the first of the route's bypass rules that matches."""
     request = context.request
     for rule in route.settings.bypass:
         if _matches(rule, request, context.caller):
@@ -63,6 +65,8 @@ def _by_rule(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
 
 
 def _by_obstacle(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
+    """Skip sampling if a small model cannot take the request, because of its media, tools or length."""
+
     def obstacle(name: str) -> ReasonCode | None:
         return context.request.obstacle_for(context.routing.models[name].settings)
 

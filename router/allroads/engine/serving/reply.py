@@ -1,41 +1,74 @@
-"""Reading the reply that is served, whichever model wrote it: for its answer, and for its form."""
+"""The last steps of a reply: choosing a sample to serve, and inspecting whatever is served."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 
 from allroads.confidence.samples import Sample, calls_in
 from allroads.engine.context import Context
-from allroads.engine.outcome import Outcome, answer_in
+from allroads.engine.money.budgets import BudgetError
+from allroads.engine.outcome import Outcome
+from allroads.engine.sampling.decision import forced_by_budget, short_answer_of
 from allroads.engine.sampling.replies import UNFINISHED
 from allroads.engine.sampling.scoring import RequestScorer
-from allroads.models.replies.parse import Choice
+from allroads.engine.serving.failover import most_useful_error
+from allroads.models.errors import bad_reply_error
+from allroads.models.replies.parse import Completion, joined
+from allroads.policy.reasons import ReasonCode
 from allroads.policy.settings import PolicySettings
 
-_DEFAULT_RULES = PolicySettings()
+_DEFAULT_SETTINGS = PolicySettings()
 
 
-async def read_served(context: Context, outcome: Outcome, choices: Sequence[Choice]) -> None:
-    """Set the outcome's answer, and mark it as degraded if a choice is unfit for its client.
+async def serve_sample(outcome: Outcome) -> Completion:
+    """Return the accepted sample or, marked as degraded, the best one after the large models have failed."""
+    decision, sampler, errors = outcome.decision, outcome.sampler, outcome.model_errors
+    if decision is None or sampler is None:
+        raise most_useful_error(errors)
+    # The policy or a budget may have skipped sampling altogether.
+    best = decision.best or await sampler.last_resort()
+    # A doubtful sample must not be served where another model refused the request on moderation grounds.
+    if errors and (refusal := next((error for error in sampler.errors if error.is_moderation), None)):
+        raise refusal
+    if best is None or (errors and best.is_blank):
+        raise most_useful_error([*errors, *sampler.errors])
+    if not (decision.assessment.leader or await sampler.well_formed([best])):
+        problem = "No model's reply keeps to the request's tools or response_format."
+        cause = "" if best.sample.usable else " It was cut off by the token limit or a filter."
+        raise most_useful_error([*errors, bad_reply_error(problem + cause)])
+    if errors and all(isinstance(error, BudgetError) for error in errors):
+        why = ReasonCode.BUDGET_NEARLY_SPENT if decision.best else ReasonCode.BUDGET_SPENT
+        decision = forced_by_budget(why, decision)
+    is_broken = best.is_blank or not (best.sample.usable or decision.reason.code == ReasonCode.CUT_BY_CLIENT)
+    outcome.decision = replace(decision, best=best, degraded=decision.degraded or bool(errors) or is_broken)
+    outcome.served_samples = await sampler.choices(best, decision.assessment)
+    outcome.served_by = best.sample.source
+    replies = [sample.reply for sample in outcome.served_samples if sample.reply]
+    return replies[0] if len(replies) == 1 else joined(replies)
 
-    A server, or litellm on the way to it, may ignore a `tool_choice` or a `response_format` without a word.
+
+async def inspect_reply(context: Context, outcome: Outcome) -> None:
+    """Note the served reply's thought signatures and its answer, and mark it as degraded if it is malformed.
+
+    Any model's reply can be malformed: a server or litellm may ignore `tool_choice` or `response_format`.
     """
     decision, sampler, request = outcome.decision, outcome.sampler, context.request
-    assert decision
+    assert decision and outcome.reply and outcome.served_by
+    choices = outcome.reply.choices
+    context.services.signers.remember(choices, outcome.served_by)
     if sampler and outcome.served_samples and (leader := decision.assessment.leader):
         if outcome.served_samples[0] is sampler.replies[leader.samples[0]]:
             outcome.answer = decision.answer
             return
-    elif not (sampler or request.sets_a_form):
+    elif not (sampler or request.requires_format):
         return
     seconds = context.routing.config.limits.scoring_seconds
-    rules = context.route.policy_settings if context.route else _DEFAULT_RULES
-    scoring = RequestScorer(context.services.threads, seconds, request.asked, rules, None)
-    read = await scoring.by_vote(
+    settings = context.route.policy_settings if context.route else _DEFAULT_SETTINGS
+    scoring = RequestScorer(context.services.threads, seconds, request.asked, settings, None)
+    assessment = await scoring.by_vote(
         [Sample(each.content, tool_calls=calls_in(each.tool_calls)) for each in choices]
     )
     if sampler and choices[0].finish_reason not in UNFINISHED:
-        outcome.answer = answer_in(read.chains[0])
-    is_for_a_program = request.sets_a_form or any(each.tool_calls for each in choices)
+        outcome.answer = short_answer_of(assessment.chains[0])
+    is_for_a_program = request.requires_format or any(each.tool_calls for each in choices)
     is_empty = any(each.is_blank and (is_for_a_program or each.finish_reason == "length") for each in choices)
-    if is_empty or (is_for_a_program and read.unfit):
+    if is_empty or (is_for_a_program and assessment.unfit):
         outcome.decision = replace(decision, degraded=True)

@@ -1,16 +1,22 @@
-"""A span's attributes, by OpenTelemetry's GenAI conventions. None holds text, and a None is left out."""
+"""Builds span attributes by OpenTelemetry's GenAI conventions. An attribute that is None is left out.
+
+Only the functions whose names end in `_text` include prompts or replies.
+"""
+
+from collections.abc import Iterator
 
 from yarl import URL
 
 from allroads.confidence.samples import Assessment
 from allroads.config.models import ModelSettings
-from allroads.engine.money.ledger import Call
 from allroads.engine.request.parse import token_limit
 from allroads.models.backend import Purpose
 from allroads.models.replies.parse import Completion
 from allroads.models.upstream import Upstream
 from allroads.schema import Json
 from allroads.state import DecisionRecord
+from allroads.usage import Usage
+from allroads.wire import dumps, text_of
 
 _NUMBERS = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty", "seed")
 # Where the conventions' name for a provider is not litellm's.
@@ -59,9 +65,8 @@ def of_attempt(model: Upstream, purpose: Purpose, body: Json) -> Json:
     }
 
 
-def of_call(call: Call, first_token_seconds: float | None) -> Json:
-    """Tokens are on these spans alone, so that a sum over a trace counts each once."""
-    usage = call.usage
+def of_call(status: str, usage: Usage, usd: float | None, first_token_seconds: float | None) -> Json:
+    """Describe an ended call. Only these spans carry tokens, so a sum over a trace counts each token once."""
     return {
         "gen_ai.usage.input_tokens": usage.prompt,
         "gen_ai.usage.output_tokens": usage.completion,
@@ -69,8 +74,8 @@ def of_call(call: Call, first_token_seconds: float | None) -> Json:
         "gen_ai.usage.cache_read.input_tokens": usage.cached or None,
         "gen_ai.usage.cache_write.input_tokens": usage.cache_written or None,
         "gen_ai.response.time_to_first_chunk": first_token_seconds,
-        "allroads.outcome": call.outcome.value,
-        "allroads.cost_usd": call.cost_usd,
+        "allroads.outcome": str(status),
+        "allroads.cost_usd": usd,
         "allroads.estimated": usage.estimated,
     }
 
@@ -99,19 +104,59 @@ def of_error(kind: str, code: str | None) -> Json:
     return {"error.type": kind, "allroads.error_code": code or None}
 
 
+def of_request_text(body: Json) -> Json:
+    tools = [{"type": tool.get("type"), **_function(tool)} for tool in body.get("tools", ())]
+    return {
+        "gen_ai.input.messages": _encoded([_message(message) for message in body.get("messages", ())]),
+        "gen_ai.tool.definitions": _encoded(tools),
+    }
+
+
+def of_reply_text(reply: Completion) -> Json:
+    messages = [
+        _message({"role": "assistant"} | choice.raw["message"]) | {"finish_reason": choice.finish_reason}
+        for choice in reply.choices
+    ]
+    return {"gen_ai.output.messages": _encoded(messages)}
+
+
 def _of_decision(record: DecisionRecord) -> Json:
     return _ours(record, "id", "action", "reason_code", "confidence", "compared_as", "samples", "degraded")
 
 
 def _ours(record: DecisionRecord, *fields: str) -> Json:
-    """Named as in the decision log."""
+    """Copy fields of a record, under the names that they have in the decision log."""
     values = {f"allroads.{field}": getattr(record, field) for field in fields}
     return {name: str(value) if isinstance(value, str) else value for name, value in values.items()}
 
 
 def _provider(settings: ModelSettings) -> str:
-    """For a `base_url`, the API that is spoken, as the conventions have it."""
+    """The provider's name. For a `base_url` the conventions ask for the name of the API that it speaks."""
     prefix, slash, _ = settings.model.partition("/")
     if settings.kind == "http":
         return "openai"
     return _PROVIDERS.get(prefix, prefix) if slash else "litellm"
+
+
+def _encoded(items: list[Json]) -> str | None:
+    return dumps(items).decode() if items else None
+
+
+def _function(owner: Json) -> Json:
+    return given if isinstance(given := owner.get("function"), dict) else {}
+
+
+def _message(message: Json) -> Json:
+    return {"role": message["role"], "parts": list(_parts(message))}
+
+
+def _parts(message: Json) -> Iterator[Json]:
+    content = message.get("content") or []
+    if message["role"] == "tool":
+        yield {"type": "tool_call_response", "id": message.get("tool_call_id"), "response": text_of(content)}
+        return
+    for part in [{"type": "text", "text": content}] if isinstance(content, str) else content:
+        # Media are named but left out, because one image can exceed a collector's size limit.
+        yield {"type": part.get("type")} | ({"content": part["text"]} if "text" in part else {})
+    for call in message.get("tool_calls") or ():
+        yield {**_function(call), "type": "tool_call", "id": call.get("id")}

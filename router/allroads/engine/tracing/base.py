@@ -1,43 +1,53 @@
-"""What the engine tells a trace, and the span that stands in while tracing is off."""
+"""The engine's interface to tracing, which does nothing while tracing is off."""
 
 from collections.abc import Sequence
 from contextvars import ContextVar
 from typing import Self
 
-from allroads.engine.money.ledger import Call
 from allroads.models.backend import Headers, Purpose
 from allroads.models.replies.parse import Completion
 from allroads.models.upstream import Upstream
 from allroads.schema import Json
 from allroads.state import DecisionRecord
+from allroads.usage import Usage
 
 
 class Span:
-    """Ignores everything, and so do its children."""
+    """A span that ignores everything. `spans.py` has the subclass that is exported."""
 
     def wave(self, purpose: Purpose, sources: Sequence[str]) -> "Span":
-        """For a `with` block."""
+        """Start a child span for a wave of samples. Use it in a `with` block."""
         return self
 
     def scoring(self) -> "Span":
-        """For a `with` block."""
+        """Start a child span for scoring. Use it in a `with` block."""
         return self
 
     def scored(self, result: object) -> None:
-        """None where the time ran out."""
+        """Note the result of scoring, which is None if the time ran out."""
 
     def attempt(self, model: Upstream, purpose: Purpose, body: Json, streams: bool) -> "Span":
-        """Ends with `called`. It is never the current span, since a stream's reader runs meanwhile."""
+        """Start a child span for one upstream call, which `called` ends.
+
+        It never becomes the current span, because a stream's consumer runs while it is open.
+        """
         return self
 
     def carried_in(self, headers: Headers) -> Headers:
-        """The headers that make an upstream's spans children of this one."""
+        """Add the headers that make an upstream's spans children of this one."""
         return headers
 
-    def called(self, call: Call, result: Completion | BaseException, first_token: float | None) -> None: ...
+    def called(
+        self,
+        result: Completion | BaseException,
+        status: str,
+        usage: Usage,
+        usd: float | None,
+        first_token: float | None,
+    ) -> None: ...
 
     def follow_up(self, record: DecisionRecord) -> "Span":
-        """A trace of its own, so that the request's lasts only as long as its client waited."""
+        """Start a separate trace for an audit, so that the request's own ends when its client has a reply."""
         return self
 
     def recorded(
@@ -46,7 +56,7 @@ class Span:
         reply: Completion | None = None,
         error: tuple[str, str] | None = None,
     ) -> None:
-        """Ends a request or a follow-up."""
+        """End the span of a request or a follow-up."""
 
     def __enter__(self) -> Self:
         return self
@@ -55,6 +65,6 @@ class Span:
 
 
 NO_SPAN = Span()
-# Not OpenTelemetry's own variable, which must be left in the task that entered it: a generator may not be.
+# OpenTelemetry's own context must be exited in the task that entered it, which a generator cannot ensure.
 CURRENT: ContextVar[Span] = ContextVar("span", default=NO_SPAN)
 current_span = CURRENT.get

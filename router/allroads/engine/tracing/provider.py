@@ -17,7 +17,7 @@ _OTLP_EXPORTERS = {"http/protobuf": "otlp_proto_http", "grpc": "otlp_proto_grpc"
 
 
 class Tracing:
-    """Off, unless it comes from `from_environment`."""
+    """Starts the root span of each request. It is off, unless it was made by `from_environment`."""
 
     def __init__(self) -> None:
         self._is_allowed = self._is_server = False
@@ -26,7 +26,7 @@ class Tracing:
 
     @classmethod
     def from_environment(cls, *, is_server: bool) -> Self:
-        """It blocks, and raises where the variables ask for what is not installed."""
+        """Set up tracing by the `OTEL_*` variables. It blocks, and raises if an exporter is not installed."""
         tracing = cls()
         if _setting("OTEL_SDK_DISABLED") != "true":
             tracing._is_server = is_server
@@ -46,7 +46,10 @@ class Tracing:
         *,
         streams: bool = False,
     ) -> Span:
-        """The current span until it is `recorded`. Only the `forwarded` headers carry it upstream."""
+        """Start a request's span, which is current until `recorded`.
+
+        Only `forwarded` headers carry it upstream.
+        """
         if not (self._is_allowed and (provider := _hosts_provider() or self._own)):
             return NO_SPAN
         if self._in_use[0] is not provider:
@@ -57,7 +60,7 @@ class Tracing:
         return span
 
     async def close(self) -> None:
-        """Send what is left. A host's provider is the host's to flush."""
+        """Export the remaining spans, unless the provider belongs to the host program."""
         if self._own:
             await asyncio.to_thread(self._own.shutdown)
 
@@ -67,7 +70,7 @@ def _setting(*names: str) -> str:
 
 
 def _hosts_provider() -> Any:
-    # A program that has set one has imported this module.
+    # A program that has set a provider has already imported this module.
     if trace := sys.modules.get("opentelemetry.trace"):
         provider = trace.get_tracer_provider()
         if not isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider):
@@ -76,7 +79,7 @@ def _hosts_provider() -> Any:
 
 
 def _exporter_names() -> list[str]:
-    """As the exporters' packages register them."""
+    """The entry-point names of the exporters that the variables ask for."""
     if not _setting(*_SWITCHES):
         return []
     names = {name.strip() for name in (_setting("OTEL_TRACES_EXPORTER") or "otlp").split(",")} - {"none", ""}
@@ -94,7 +97,7 @@ def _exporter_names() -> list[str]:
 
 
 def _own_provider(exporters: list[str]) -> Any:
-    """Never made the global one, which is the host's to set."""
+    """Build a tracer provider. It is never made the global one, which is for the host program to set."""
     installed = entry_points(group="opentelemetry_traces_exporter")
     for name in set(exporters) - installed.names:
         if name in ("otlp_proto_http", "console"):

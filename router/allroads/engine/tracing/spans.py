@@ -1,4 +1,4 @@
-"""Spans that are sent. Imported only once there is a tracer provider."""
+"""The spans that are exported. This module is imported only once there is a tracer provider."""
 
 import os
 import time
@@ -11,9 +11,8 @@ from opentelemetry.context import Context
 from opentelemetry.trace import Link, SpanKind, StatusCode, TracerProvider
 
 from allroads.confidence.samples import Assessment
-from allroads.engine.money.ledger import Call
 from allroads.engine.request.parse import Caller
-from allroads.engine.tracing import attributes, content
+from allroads.engine.tracing import attributes
 from allroads.engine.tracing.base import CURRENT, NO_SPAN, Span
 from allroads.errors import RequestError
 from allroads.models.backend import Headers, Purpose
@@ -21,11 +20,14 @@ from allroads.models.replies.parse import Completion
 from allroads.models.upstream import Upstream
 from allroads.schema import Json
 from allroads.state import DecisionRecord
+from allroads.usage import Usage
 
 _TEXT_SWITCH = "OTEL_INSTRUMENTATION_GENAI_CAPTURE_MESSAGE_CONTENT"
 
 
 class Tracer:
+    """Starts request spans on one tracer provider."""
+
     def __init__(self, provider: TracerProvider, is_server: bool) -> None:
         self.otel = provider.get_tracer("allroads")
         self.keeps_text = os.environ.get(_TEXT_SWITCH, "").lower() in ("true", "span_only", "span_and_event")
@@ -37,26 +39,26 @@ class Tracer:
         parent = contexts.get_current()
         if not trace.get_current_span(parent).get_span_context().is_valid:
             parent = propagate.extract(caller.headers, parent)
-        known = attributes.of_request(operation, "allroads", name, body | {"stream": streams})
+        fields = attributes.of_request(operation, "allroads", name, body | {"stream": streams})
         if self.keeps_text:
-            known |= content.of_request(body)
-        span = _Sent(self, forwarded, parent, f"{operation} {name}".strip(), known, self._kind)
+            fields |= attributes.of_request_text(body)
+        span = _ExportedSpan(self, forwarded, parent, f"{operation} {name}".strip(), fields, self._kind)
         return span.__enter__()
 
 
-class _Sent(Span):
+class _ExportedSpan(Span):
     def __init__(
         self,
         tracer: Tracer,
         forwarded: Sequence[str],
         parent: Context,
         name: str,
-        known: Json,
+        fields: Json,
         kind: SpanKind = SpanKind.INTERNAL,
         links: Sequence[Link] = (),
     ) -> None:
         self._tracer, self._forwarded = tracer, forwarded
-        self._span = tracer.otel.start_span(name, parent, kind, _given(known), links)
+        self._span = tracer.otel.start_span(name, parent, kind, _given(fields), links)
         self._context = trace.set_span_in_context(self._span, parent)
         self._started = time.monotonic()
         self._outer = NO_SPAN
@@ -75,17 +77,24 @@ class _Sent(Span):
             self._set(attributes.of_assessment(result))
 
     def attempt(self, model: Upstream, purpose: Purpose, body: Json, streams: bool) -> Span:
-        known = attributes.of_attempt(model, purpose, body | {"stream": streams})
+        fields = attributes.of_attempt(model, purpose, body | {"stream": streams})
         kind = SpanKind.INTERNAL if model.settings.kind == "local" else SpanKind.CLIENT
-        return self._child(f"{known['gen_ai.operation.name']} {model.settings.model}", known, kind)
+        return self._child(f"{fields['gen_ai.operation.name']} {model.settings.model}", fields, kind)
 
     def carried_in(self, headers: Headers) -> Headers:
         ours: dict[str, str] = {}
         propagate.inject(ours, self._context)
         return {**headers, **{name: value for name, value in ours.items() if name in self._forwarded}}
 
-    def called(self, call: Call, result: Completion | BaseException, first_token: float | None) -> None:
-        self._set(attributes.of_call(call, first_token and first_token - self._started))
+    def called(
+        self,
+        result: Completion | BaseException,
+        status: str,
+        usage: Usage,
+        usd: float | None,
+        first_token: float | None,
+    ) -> None:
+        self._set(attributes.of_call(status, usage, usd, first_token and first_token - self._started))
         if isinstance(result, Completion):
             self._set_reply(result)
         else:
@@ -93,10 +102,10 @@ class _Sent(Span):
         self._span.end()
 
     def follow_up(self, record: DecisionRecord) -> Span:
-        # That of a request which the sampler left out is left out with it.
+        # If the trace sampler dropped the request's trace, this drops the follow-up's too.
         parent = Context() if self._span.get_span_context().trace_flags.sampled else self._context
         name, links = "shadow" if record.shadow else "audit", [Link(self._span.get_span_context())]
-        return _Sent(self._tracer, self._forwarded, parent, name, {}, links=links).__enter__()
+        return _ExportedSpan(self._tracer, self._forwarded, parent, name, {}, links=links).__enter__()
 
     def recorded(
         self,
@@ -125,21 +134,21 @@ class _Sent(Span):
             self._fail_with(error)
         self._span.end()
 
-    def _child(self, name: str, known: Json, kind: SpanKind = SpanKind.INTERNAL) -> Span:
-        return _Sent(self._tracer, self._forwarded, self._context, name, known, kind)
+    def _child(self, name: str, fields: Json, kind: SpanKind = SpanKind.INTERNAL) -> Span:
+        return _ExportedSpan(self._tracer, self._forwarded, self._context, name, fields, kind)
 
-    def _set(self, known: Json) -> None:
-        self._span.set_attributes(_given(known))
+    def _set(self, fields: Json) -> None:
+        self._span.set_attributes(_given(fields))
 
     def _set_reply(self, reply: Completion) -> None:
         self._set(attributes.of_reply(reply))
         if self._tracer.keeps_text:
-            self._set(content.of_reply(reply))
+            self._set(attributes.of_reply_text(reply))
 
     def _fail_with(self, error: BaseException) -> None:
-        """A cancelled call is no failure: we gave it up, or the client did."""
+        """Mark the span as failed, unless the error is only a cancellation."""
         if isinstance(error, RequestError):
-            # Not its message, from which a model's key has yet to be taken out.
+            # The message is left out, because it may still contain a model's API key.
             self._fail(str(error.status), error.code)
         elif isinstance(error, Exception):
             self._fail(type(error).__name__)
@@ -150,5 +159,5 @@ class _Sent(Span):
         self._span.set_status(StatusCode.ERROR, message if self._tracer.keeps_text else None)
 
 
-def _given(known: Json) -> Json:
-    return {name: value for name, value in known.items() if value is not None}
+def _given(fields: Json) -> Json:
+    return {name: value for name, value in fields.items() if value is not None}

@@ -18,7 +18,7 @@ from pydantic import (
 
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Sample, calls_in
-from allroads.engine.followup.grader import GraderVerdict
+from allroads.confidence.worse import GraderVerdict
 from allroads.engine.request.parse import ChatRequest, estimate_prompt
 from allroads.errors import InputError, RequestError, refuse_newer
 from allroads.files import parse_json, read_json_lines

@@ -1,17 +1,22 @@
-"""How good a recorded reply is, by the best evidence that the recording holds."""
+"""The quality of recorded replies, for `eval` and `tune`.
+
+It comes from the best evidence in the recording: a label, else a gold answer, else whether the reply is worse
+than the large model's, as `confidence/worse.py` defines it.
+"""
 
 from collections import Counter
 from collections.abc import Iterable
 from enum import StrEnum, auto
 
 from allroads.confidence.compare import Comparison
-from allroads.confidence.samples import Kind, Sample
+from allroads.confidence.samples import Sample
 from allroads.confidence.settings import ScoringSettings
+from allroads.confidence.worse import Mark, Reference, mark_of
 from allroads.offline.recording.format import RecordedReply, RecordedRequest
 
 
 class Basis(StrEnum):
-    """What a request's marks rest on, the best first."""
+    """The kinds of evidence for a reply's quality, the best first."""
 
     LABELS = auto()
     GOLD = auto()
@@ -28,7 +33,7 @@ _BASIS_WORDS = {
 
 
 class Marking:
-    """Marks the replies to one request, comparing them as the proxy does."""
+    """Gives the quality of each reply to one request."""
 
     def __init__(
         self,
@@ -36,26 +41,28 @@ class Marking:
         settings: ScoringSettings | None = None,
         comparison: Comparison | None = None,
     ) -> None:
-        """`comparison` is one that has already read the replies."""
-        settings, asked = settings or ScoringSettings(), row.asked
+        """Pass a `comparison` that has already read the replies, to save reading them again."""
         self._row = row
-        self._marks: dict[int, tuple[RecordedReply, tuple[float, Basis]]] = {}
-        self.comparison = comparison or Comparison(asked, settings.answer_pattern, settings.json_fields)
-        self._is_answer_due = bool(settings.answer_pattern) or asked.question.is_closed
+        self._qualities: dict[int, tuple[RecordedReply, tuple[float, Basis]]] = {}
+        self.reference = Reference(
+            row.large[0].sample(), row.asked, settings or ScoringSettings(), comparison
+        )
+        self.comparison = self.reference.comparison
         self._replies = (*row.replies, *row.reflections.values())
         self.is_graded = any(reply.verdict for reply in self._replies)
         """Whether a grader was asked."""
         self.grader_failed = any(reply.verdict == "failed" for reply in self._replies)
         self.can_grade = row.gold is not None or row.large[0].quality is not None or self._has_reference()
+        """False if there is no label, gold answer or answer from the large model. Reports leave it out."""
 
     @property
     def basis(self) -> Basis:
-        """The weakest evidence that any of its marks needs."""
-        return max((self._mark(reply)[1] for reply in self._replies), key=list(Basis).index)
+        """The weakest evidence that any reply's quality rests on."""
+        return max((self._quality(reply)[1] for reply in self._replies), key=list(Basis).index)
 
     def quality(self, reply: RecordedReply) -> float:
-        """From 0 to 1."""
-        return self._mark(reply)[0] if self.can_grade else 0.0
+        """How good a reply is, from 0 to 1."""
+        return self._quality(reply)[0] if self.can_grade else 0.0
 
     def right(self, reply: RecordedReply) -> bool:
         return self.quality(reply) >= 0.5
@@ -64,37 +71,39 @@ class Marking:
         return self.right(self._row.small[index])
 
     def has_answer(self, reply: RecordedReply) -> bool:
-        own = self.comparison.read(reply.sample())
-        return own is not None and not (own.kind == Kind.PROSE and self._is_answer_due)
+        return self.reference.has_answer(reply.sample())
+
+    def mark(self, reply: RecordedReply) -> Mark:
+        """Whether a reply is worse than the large model's, leaving labels and gold answers aside."""
+        return mark_of(self.reference.compare(reply.sample()), reply.verdict)
 
     def _has_reference(self) -> bool:
         large = self._row.large[0]
         return self.has_answer(large) or (self.is_graded and large.usable)
 
-    def _mark(self, reply: RecordedReply) -> tuple[float, Basis]:
-        # The reply is kept too, so that no other can come to have its id.
-        if id(reply) not in self._marks:
-            self._marks[id(reply)] = reply, self._work_out(reply)
-        return self._marks[id(reply)][1]
+    def _quality(self, reply: RecordedReply) -> tuple[float, Basis]:
+        # Keyed by id, which is cheaper than hashing. Keeping the reply stops its id from being reused.
+        if id(reply) not in self._qualities:
+            self._qualities[id(reply)] = reply, self._find_quality(reply)
+        return self._qualities[id(reply)][1]
 
-    def _work_out(self, reply: RecordedReply) -> tuple[float, Basis]:
+    def _find_quality(self, reply: RecordedReply) -> tuple[float, Basis]:
         row, sample = self._row, reply.sample()
         if reply.quality is not None:
             return reply.quality, Basis.LABELS
         is_right = None if row.gold is None else self.comparison.is_right(sample, row.gold)
-        # Prose can seldom be told right by a gold answer, and then a grader's word is the better one.
+        # A gold answer can seldom settle whether prose is right. A grader's verdict is then used, if there is
+        # one.
         if is_right is not None or (row.gold is not None and not self.is_graded):
             return float(bool(is_right)), Basis.GOLD
         for other in self._replies:
             if other.quality is not None and self._agree(sample, other):
                 return other.quality, Basis.LABELS
-        # With no word from the user, the large model's reply counts as right.
-        reference = 1.0 if (label := row.large[0].quality) is None else label
+        # Unless it has a label, the large model's reply counts as right.
+        large_quality = 1.0 if (label := row.large[0].quality) is None else label
         has_grader = self.is_graded or bool(row.setup and row.setup.grader)
-        is_cleared = (
-            reply is row.large[0] or reply.verdict == "not_worse" or self._agree(sample, row.large[0])
-        )
-        return reference * is_cleared, Basis.GRADER if has_grader else Basis.AGREEMENT
+        passes = reply is row.large[0] or self.mark(reply).passes
+        return large_quality * passes, Basis.GRADER if has_grader else Basis.AGREEMENT
 
     def _agree(self, sample: Sample, other: RecordedReply) -> bool:
         ours, theirs = self.comparison.read(sample), self.comparison.read(other.sample())
@@ -102,7 +111,7 @@ class Marking:
 
 
 class LabelSources:
-    """What the marks of a whole recording rest on, for every report to state."""
+    """Counts which evidence a recording's qualities rest on, so that every report can say so."""
 
     def __init__(self, markings: Iterable[Marking] = ()) -> None:
         self.requests: Counter[Basis] = Counter()
@@ -118,7 +127,7 @@ class LabelSources:
 
     @property
     def measure(self) -> str:
-        """What a mean of the marks is called."""
+        """The name for the mean quality in a report."""
         names = {
             Basis.GOLD: "Accuracy",
             Basis.GRADER: "No worse than the large model",
@@ -135,6 +144,7 @@ class LabelSources:
         }
 
     def sentences(self) -> list[str]:
+        """Describe the evidence, and its limits, for a report."""
         parts = [f"{_BASIS_WORDS[b]} for {_requests(self.requests[b])}" for b in Basis if self.requests[b]]
         failed = f" On {self.grader_failed:,} a verdict failed, which counts as worse."
         graded = f"A grader was asked about {_requests(self.graded)}.{failed * bool(self.grader_failed)}"

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from allroads.config import Config
 from allroads.config.models import ModelSettings
 from allroads.engine import Delivery, Engine
-from allroads.engine.money.ledger import Ending
+from allroads.engine.money.ledger import CallStatus
 from allroads.errors import InputError, RequestError
 from allroads.models.backend import Purpose
 from allroads.models.price_table import find_prices
@@ -125,7 +125,7 @@ class _ReplaySetup:
     def _result(self, delivery: Delivery) -> ReplayResult:
         outcome, ledger = delivery.outcome, delivery.context.calls.ledger
         decision, leader = outcome.decision, None
-        calls = [call for call in ledger.calls if call.outcome == Ending.OK]
+        calls = [call for call in ledger.calls if call.outcome == CallStatus.OK]
         given = {key: reply for backend in self.backends.values() for key, reply in backend.given.items()}
         purposes = [call.purpose for call in calls]
         tokens = [(call.model == self._large, call.usage.prompt + call.usage.completion) for call in calls]

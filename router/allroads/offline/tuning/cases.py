@@ -1,4 +1,4 @@
-"""A recorded request, read and marked once, as a case with no text."""
+"""Turns a recorded request into a `Case`: the numbers that tuning needs, with no text."""
 
 from collections import Counter
 
@@ -16,14 +16,14 @@ from allroads.usage import Usage
 
 
 def read_case(row: RecordedRequest, settings: PolicySettings) -> tuple[Case, Marking]:
-    """The case means nothing where the marking has nothing to go by."""
+    """Read and mark a request's replies. The case's qualities are valid only if `Marking.can_grade`."""
     asked, replies = row.asked, (*row.small, *row.middle)
     lone_prose = settings.open_ended == "check"
     assessor = SignalAssessor(asked, settings.by_vote(), signals=SIGNALS, lone_prose=lone_prose)
     assessment = assessor.assess([reply.sample() for reply in replies])
     marking = Marking(row, settings, assessor.comparison)
     answers = {index: place for place, each in enumerate(assessment.candidates) for index in each.samples}
-    # A model is asked once about each of its answers.
+    # A model's replies with the same answer share one self-check.
     checks = {(r.model, answers.get(i)): r.p_true for i, r in enumerate(replies) if r.p_true is not None}
     request = ChatRequest(row.request) if checks else None
 
@@ -36,7 +36,7 @@ def read_case(row: RecordedRequest, settings: PolicySettings) -> tuple[Case, Mar
         return call._replace(p_true=checks[key] if reply.p_true is None else reply.p_true, check_usage=check)
 
     def reflection(reply: RecordedReply) -> Attempt:
-        # Its prompt holds the first reply too.
+        # The prompt of a reflection includes the first reply.
         return Attempt(reply.model, marking.quality(reply), reply.usage(row.tokens(row.small[0])))
 
     calls = [drawn(index, reply) for index, reply in enumerate(replies)]

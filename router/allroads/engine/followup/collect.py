@@ -1,0 +1,78 @@
+"""Getting the replies that the policy did not ask for, and putting replies in a recording's format."""
+
+from collections import Counter
+from collections.abc import Collection, Sequence
+
+from allroads.confidence.samples import Sample, calls_in
+from allroads.engine.context import Context
+from allroads.engine.request.routes import Route
+from allroads.engine.sampling.replies import UNFINISHED, SampledReply
+from allroads.engine.sampling.sampler import Sampler
+from allroads.engine.serving.bypass import large_attempts
+from allroads.engine.serving.failover import Failover
+from allroads.models import UpstreamError
+from allroads.models.backend import Purpose
+from allroads.schema import Json
+
+
+def all_samples(route: Route, count: int | None = None) -> tuple[str, ...]:
+    """The model for each sample of a recording: the members of the pool, in turn.
+
+    By default that is the policy's maximum, but at least two and one of each member, so tuning has a choice.
+    """
+    pool = route.settings.sample
+    count = count or max(route.policy_settings.samples.bounds(len(pool))[1], len(pool), 2)
+    return tuple(pool[turn % len(pool)] for turn in range(count))
+
+
+async def collect(
+    sampler: Sampler,
+    models: Sequence[str],
+    purpose: Purpose = Purpose.AUDIT,
+    *,
+    logprobs: bool = True,
+    self_check: Collection[str] = (),
+) -> list[UpstreamError]:
+    """Draw until the sampler has a reply for each entry of `models`, then run these models' self-checks.
+
+    Returns the errors of the self-checks. Those of the replies are in `sampler.errors`.
+    """
+    missing = Counter(models) - Counter(each.sample.source for each in sampler.arrived)
+    await sampler.draw_all(list(missing.elements()), purpose, logprobs=logprobs)
+    return await sampler.self_check(self_check) if self_check else []
+
+
+async def ask_large(context: Context, sampler: Sampler) -> SampledReply:
+    """Get one reply from the route's large models. Raises the first model's error if all of them fail."""
+    attempts = [
+        (name, {key: value for key, value in body.items() if key != "n"})
+        for name, body in large_attempts(context, sampler.route)
+    ]
+    failover = Failover(context, attempts, Purpose.AUDIT)
+    async for _ in failover.events():
+        pass
+    if not (failover.model and failover.reply):
+        raise failover.errors[0]
+    return sampler.format.read(failover.model, failover.reply.split()[0], is_sample=False)
+
+
+async def flag_broken(sampler: Sampler, recorded: Sequence[Json]) -> list[Json]:
+    """Give the finish reason `error` to recorded replies that ended normally but cannot be served."""
+    samples = [*map(sample_of, recorded)]
+    assessment = await sampler.scoring.by_vote(samples)
+    return [
+        reply
+        if chain.complete or assessment.unfinished or not sample.usable
+        else reply | {"finish_reason": "error"}
+        for reply, sample, chain in zip(recorded, samples, assessment.chains, strict=True)
+    ]
+
+
+def sample_of(recorded: Json) -> Sample:
+    return Sample(
+        recorded.get("text") or "",
+        recorded.get("reasoning") or "",
+        tool_calls=calls_in(recorded.get("tool_calls") or ()),
+        usable=recorded.get("finish_reason") not in (*UNFINISHED, "error"),
+        source=recorded["model"],
+    )

@@ -1,0 +1,111 @@
+"""The plain cascade, and the interface by which a first-token deadline or a promise wraps it."""
+
+from collections.abc import AsyncGenerator, Awaitable, Callable, Sequence
+from dataclasses import replace
+
+from allroads.engine.after_reply import FollowUp
+from allroads.engine.context import Context
+from allroads.engine.money.budgets import SpendPriority
+from allroads.engine.outcome import Outcome
+from allroads.engine.sampling.decision import Decision, climb_ladder, forced_by_budget, reflect
+from allroads.engine.sampling.sampler import Sampler
+from allroads.engine.serving.bypass import large_attempts
+from allroads.engine.serving.failover import Failover
+from allroads.logs import log
+from allroads.models.replies.parse import Event
+from allroads.policy.cascade import sample_until_decided
+from allroads.policy.protocol import Action
+from allroads.policy.reasons import ReasonCode
+from allroads.state import DecisionRecord
+
+FollowUpStep = Callable[[FollowUp], Awaitable[None]]
+"""Work to do after the client has its reply."""
+
+
+class Cascade:
+    """Decides one request, and calls the model that is to answer it.
+
+    The pipeline calls the methods in the order in which they are written. A bypass skips `decide`.
+    """
+
+    def __init__(self, context: Context) -> None:
+        self.context = context
+
+    async def decide(self, sampler: Sampler) -> Decision:
+        """Draw samples, then accept one, have the small model reflect on it, or escalate."""
+        context, route = self.context, sampler.route
+        if not context.budgets.allows(SpendPriority.REPLY):
+            return forced_by_budget(ReasonCode.BUDGET_SPENT)
+
+        # The policy asks for waves of samples until it has a verdict. `eval` and `tune` run this same loop.
+        conclusion = await sample_until_decided(
+            route.policy, route.policy_settings.open_ended, sampler, context.history
+        )
+        decision = Decision.of(conclusion, sampler)
+        for model in decision.assessment.copied:
+            log.warning("samples are identical, so their agreement means nothing", model=model)
+            context.services.observer.copies(model)
+
+        # A budget near its cap pays for nothing more, unless there is no sample to serve.
+        if decision.action != Action.ACCEPT and not (
+            decision.has_no_reply or context.budgets.allows(SpendPriority.OPTIONAL)
+        ):
+            return forced_by_budget(ReasonCode.BUDGET_NEARLY_SPENT, decision)
+
+        # Overrides, outages and timeouts say nothing about normal traffic, so they move no thresholds.
+        if route.uses_own_policy and not sampler.is_degraded:
+            conclusion.learn()
+            decision.learned_from = conclusion
+
+        if decision.action == Action.REFLECT:
+            decision = await reflect(sampler, decision)
+        if decision.action != Action.ESCALATE:
+            return decision
+        if not route.settings.escalate_to:
+            return replace(decision, action=Action.ACCEPT)
+        # A tuned policy has already asked whichever middle models were worth their price.
+        if not route.policy_settings.tuned:
+            decision = await climb_ladder(sampler, decision)
+        if decision.action == Action.ACCEPT:
+            return decision
+        return replace(decision, attempts=large_attempts(context, route))
+
+    def respond(self, decision: Decision, outcome: Outcome) -> AsyncGenerator[Event]:
+        """Yield the reply of the first of the decision's models that answers, and set `outcome.reply`.
+
+        It leaves `outcome.reply` unset if the decision names no model, or if all of them fail.
+        """
+        return Failover.of(self.context, decision).relay(outcome)
+
+    async def aclose(self) -> None:
+        """Cancel any call that is still running."""
+
+    def ended(self, outcome: Outcome, record: DecisionRecord) -> Sequence[FollowUpStep]:
+        """Add to the record before it is logged, and return any work to do in the background."""
+        return ()
+
+    def closed(self, record: DecisionRecord) -> None:
+        """Take note of the final record, once any background work has ended or been dropped."""
+
+
+class CascadeWrapper(Cascade):
+    """Passes everything on to another cascade. A subclass overrides what it changes."""
+
+    def __init__(self, inner: Cascade) -> None:
+        super().__init__(inner.context)
+        self._inner = inner
+
+    async def decide(self, sampler: Sampler) -> Decision:
+        return await self._inner.decide(sampler)
+
+    def respond(self, decision: Decision, outcome: Outcome) -> AsyncGenerator[Event]:
+        return self._inner.respond(decision, outcome)
+
+    async def aclose(self) -> None:
+        await self._inner.aclose()
+
+    def ended(self, outcome: Outcome, record: DecisionRecord) -> Sequence[FollowUpStep]:
+        return self._inner.ended(outcome, record)
+
+    def closed(self, record: DecisionRecord) -> None:
+        self._inner.closed(record)
