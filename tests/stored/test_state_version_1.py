@@ -4,7 +4,7 @@ from pathlib import Path
 
 import pytest
 
-from allroads.api.dashboard.decision_view import tell
+from allroads.api.dashboard.decision_view import describe_replies
 from allroads.api.dashboard.explanation import explain
 from allroads.confidence.settings import ScoringSettings
 from tests.state.support import decision, give_feedback, recent
@@ -61,4 +61,7 @@ async def test_its_decisions_can_be_searched_and_opened(stored, started):
     for row in rows:
         found = await store.decision(row["id"])
         assert explain(found)
-        assert not found["text"] or tell(found, ScoringSettings())["served"]["text"] == row["text"]["reply"]
+        assert (
+            not found["text"]
+            or describe_replies(found, ScoringSettings())["served"]["text"] == row["text"]["reply"]
+        )

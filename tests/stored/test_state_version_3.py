@@ -3,7 +3,7 @@
 from dataclasses import asdict
 from pathlib import Path
 
-from allroads.api.dashboard.decision_view import tell
+from allroads.api.dashboard.decision_view import describe_replies
 from allroads.api.dashboard.explanation import explain
 from allroads.confidence.settings import ScoringSettings
 from tests.state.support import recent
@@ -12,7 +12,7 @@ from tests.stored.support import exported
 FOLDER = Path(__file__).with_name("version-3")
 
 
-async def test_it_opens_whole_and_its_decisions_tell_what_they_kept(stored, started):
+async def test_it_opens_whole_and_its_decisions_show_what_they_kept(stored, started):
     url, then = stored
     store = await started(url)
 
@@ -24,7 +24,7 @@ async def test_it_opens_whole_and_its_decisions_tell_what_they_kept(stored, star
 
     failed, escalated, reflected, accepted = await recent(store)
     assert (await recent(store, flag="failed"), await recent(store, flag="worse")) == ([failed], [accepted])
-    stories = [tell(each, ScoringSettings()) for each in (failed, escalated, reflected, accepted)]
-    assert [story["served"] and story["served"]["answer"] for story in stories] == [None, "20", "18", "18"]
-    assert stories[1]["large"]["place"] == stories[1]["true_place"] is not None
+    views = [describe_replies(each, ScoringSettings()) for each in (failed, escalated, reflected, accepted)]
+    assert [view["served"] and view["served"]["answer"] for view in views] == [None, "20", "18", "18"]
+    assert views[1]["large"]["place"] == views[1]["true_place"] is not None
     assert "its second reply was served" in explain(reflected)
