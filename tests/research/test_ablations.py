@@ -61,7 +61,9 @@ def test_the_judge_is_asked_only_on_request():
         asked.extend(prompts)
         return [""] * len(prompts)
 
-    data = row([18, reply(20, text="1. There are 6 eggs to a box.\n2. So there are 20.\nThe answer is 20.")])
+    data = row(
+        [18, 18, reply(20, text="1. There are 6 eggs to a box.\n2. So there are 20.\nThe answer is 20.")]
+    )
     assert ("matcher", "llm") not in marks(data, judge=judge)
     assert not asked
     assert ("matcher", "llm") in marks(data, judge=judge, matchers=["llm"])

@@ -20,6 +20,11 @@ REFLECTING = {
 }
 # Agreed and right; agreed and wrong; split, and fixed by the large model; split, and broken by it.
 ROWS = [row([18, 18, 18]), row([20, 20, 20]), row([20, 7, 20]), row([18, 7, 18], large=20)]
+# It takes three samples, since two that differ tie whatever their steps say, and no judge is asked.
+NEEDS_JUDGE = row(
+    [18, 18, reply(20, text="1. There are 6 eggs to a box.\n2. So there are 20.\nThe answer is 20.")]
+)
+WITH_JUDGE = {"samples": {"min": 3, "max": 3}, "matcher": "llm", "escalate": None}
 
 
 @pytest.fixture
@@ -91,7 +96,7 @@ def test_a_config_gives_the_policy_and_prices_in_dollars(evaluate, tmp_path):
     assert (policy["saving"]["value"], report["price_ratio"]) == (38.57, None)
     assert policy["served_by"] == {"small": 50, "large": 50}
     assert "audits" in report["caveats"][0]
-    shown = evaluate([ROWS[0], ROWS[2]] * 200, "--policy", "careful", policy=None)
+    shown = evaluate([ROWS[0], ROWS[2]] * 20, "--policy", "careful", "--max-loss", 20, policy=None)
     assert "saves 39% of what large alone costs: $1.08 of $2.80 per 1,000 requests" in shown
 
 
@@ -244,24 +249,18 @@ def test_replay_decides_as_a_running_proxy_does(serve, upstream):
 def test_the_llm_matcher_asks_the_configured_judge_and_counts_its_calls(evaluate, upstream, tmp_path):
     upstream.script("small", "none")
     (config := tmp_path / "config.yaml").write_text(json.dumps(config_for(upstream, tmp_path)))
-    rows = [
-        row([18, reply(20, text="1. There are 6 eggs to a box.\n2. So there are 20.\nThe answer is 20.")])
-    ]
-    policy = {"samples": {"min": 2, "max": 2}, "matcher": "llm", "escalate": None}
+    rows, policy = [NEEDS_JUDGE], WITH_JUDGE
     report = evaluate(
         rows, "--json", "--config", config, "--matcher", "llm", "--yes", "--price-ratio", 1, policy=policy
     )
     assert "llm" in report["ablations"]["matcher"]
-    assert report["policies"][0]["cost"]["value"] == 200 + 30 * len(upstream.received) / 2 > 200
+    assert report["policies"][0]["cost"]["value"] == 300 + 30 * len(upstream.received) / 2 > 300
 
 
 def test_a_judge_needs_consent_keeps_to_a_cap_and_is_not_paid_twice(evaluate, upstream, tmp_path):
     upstream.script("small", Say("none", usage=tokens(1000, 20)))
     (config := tmp_path / "config.yaml").write_text(json.dumps(config_for(upstream, tmp_path)))
-    rows = [
-        row([18, reply(20, text="1. There are 6 eggs to a box.\n2. So there are 20.\nThe answer is 20.")])
-    ]
-    policy = {"samples": {"min": 2, "max": 2}, "matcher": "llm", "escalate": None}
+    rows, policy = [NEEDS_JUDGE], WITH_JUDGE
     arguments = rows, "--json", "--config", config, "--matcher", "llm", "--price-ratio", 1
     with pytest.raises(InputError, match="--yes"):
         evaluate(*arguments, policy=policy)

@@ -40,8 +40,10 @@ def test_progress_counts_the_bytes_on_disk(tmp_path, name):
 
 
 @pytest.mark.parametrize("form", ["lines", "array", "csv"])
-def test_memory_does_not_grow_with_the_log(tmp_path, form):
-    path = save(tmp_path / "log", bodies(1500, "x" * 20_000), form)
+def test_memory_does_not_grow_with_the_log(tmp_path, monkeypatch, form):
+    monkeypatch.setattr(files, "_MB", 100_000)
+    inputs(save(tmp_path / "warm-up", bodies(1), form))
+    path = save(tmp_path / "log", bodies(250, "x" * 20_000), form)
     tracemalloc.start()
     try:
         assert len(inputs(path, limit=10).entries) == 10
@@ -100,7 +102,7 @@ def small_limits(monkeypatch):
 
 
 LARGE_MESSAGES = {
-    "long text": lambda size: user('}]"\\\n🚢' * (size // 10)),
+    "long text": lambda size: user('}]"\\\n🚢' * (size // 20)),
     "image": lambda size: user([{"type": "image_url", "image_url": {"url": "data:," + "A" * size}}]),
     "small objects": lambda size: [{}] * (size // 20),
     "JSON in a string": lambda size: json.dumps([{}] * (size // 20)),
