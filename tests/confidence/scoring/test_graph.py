@@ -13,8 +13,7 @@ from hypothesis import strategies as st
 from scipy.sparse.csgraph import shortest_path
 
 from allroads.confidence.samples import Candidate
-from allroads.confidence.scoring import graph as merging
-from allroads.confidence.scoring import scorers
+from allroads.confidence.scoring import merging, scorers
 from allroads.confidence.scoring.graph import ReasoningGraph
 from allroads.research.centralities import CENTRALITIES
 
@@ -98,7 +97,7 @@ def test_of_two_merges_that_make_a_loop_the_more_similar_is_kept():
 
 
 def test_steps_past_the_work_limit_stay_apart(monkeypatch):
-    monkeypatch.setattr(merging, "WORK_A_STEP", 0.25)
+    monkeypatch.setattr(merging, "WORK_PER_STEP", 0.25)
     assert sorted(map(len, build([("abcdef", "1")] * 2).nodes)) == [1] * 6 + [2] * 3
 
 

@@ -1,126 +1,20 @@
-"""The reasoning graph of one request: the question, the merged steps, and the distinct answers.
+"""The reasoning graph of one request: the question, the merged steps of its samples, and their answers.
 
-Merges equivalent steps into nodes, most similar first, refusing any merge that would close a loop.
+`build_graph` makes one, and scorers.py reads it. A graph can be exported as JSON, DOT or a networkx graph.
 """
 
-import heapq
-import itertools
 import textwrap
 from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import pairwise, permutations
 from typing import TYPE_CHECKING, NamedTuple
 
 from allroads.confidence.samples import Candidate, GraphChain
 from allroads.confidence.scoring.matchers import Match
-from allroads.confidence.work_limit import stop_if_abandoned
+from allroads.confidence.scoring.merging import Place, merge_steps
 from allroads.schema import Json
-
-Place = tuple[int, int]
-"""The index of a sample, and of a step in it."""
-
-WORK_A_STEP = 200
-"""Merges tried plus nodes visited. Real chains need a small part of it; past it, steps stay apart."""
-
-
-class _Node:
-    __slots__ = ("after", "chains", "merged_into", "places", "rank")
-
-    def __init__(self, chain: int, position: int) -> None:
-        self.places = [(chain, position)]
-        self.chains = 1 << chain
-        self.rank = position
-        """Rises along every edge, so a search for a loop never needs to pass its target's rank."""
-        self.after: set[_Node] = set()
-        self.merged_into: _Node | None = None
-
-    def root(self) -> "_Node":
-        node = self
-        while node.merged_into:
-            node = node.merged_into
-        return node
-
-    def successors(self) -> "set[_Node]":
-        self.after = {node.root() if node.merged_into else node for node in self.after}
-        return self.after
-
-
-class _Merger:
-    def __init__(self, steps: int) -> None:
-        self.work_left = WORK_A_STEP * steps
-
-    def merge(self, a: _Node, b: _Node) -> bool:
-        """Whether the two are now one node."""
-        self.work_left -= 1
-        a, b = a.root(), b.root()
-        if a is b:
-            return True
-        early, late = (a, b) if a.rank <= b.rank else (b, a)
-        if a.chains & b.chains or self.work_left < 0:
-            return False
-        if early.rank < late.rank:
-            stop_if_abandoned()
-            if self._reaches(early, late):
-                return False
-            self._delay(early, late.rank)
-        kept, gone = (a, b) if len(a.places) >= len(b.places) else (b, a)
-        kept.places += gone.places
-        kept.chains |= gone.chains
-        kept.after |= gone.after
-        gone.merged_into = kept
-        return True
-
-    def _reaches(self, start: _Node, goal: _Node) -> bool:
-        seen, stack = {start}, [start]
-        while stack:
-            after = stack.pop().successors()
-            self.work_left -= len(after)
-            if goal in after:
-                return True
-            fresh = [node for node in after if node.rank < goal.rank and node not in seen]
-            seen.update(fresh)
-            stack += fresh
-        return False
-
-    def _delay(self, start: _Node, rank: int) -> None:
-        """Raise a node's rank, and those after it as far as needed. In order of old rank, each moves once."""
-        queue, queued = [(start.rank, start.places[0], start)], {start}
-        start.rank = rank
-        while queue:
-            node = heapq.heappop(queue)[2]
-            self.work_left -= len(node.after)
-            for successor in node.successors():
-                if successor.rank <= node.rank:
-                    if successor not in queued:
-                        queued.add(successor)
-                        heapq.heappush(queue, (successor.rank, successor.places[0], successor))
-                    successor.rank = node.rank + 1
-
-
-def merge_steps(chains: Sequence[Sequence[str]], matches: Iterable[Match]) -> list[tuple[Place, ...]]:
-    """The steps of each merged node, with the nodes in topological order."""
-    merger = _Merger(sum(map(len, chains)))
-    nodes: list[_Node] = []
-    by_text: dict[str, list[_Node]] = {}
-    for index, chain in enumerate(chains):
-        own = [_Node(index, position) for position in range(len(chain))]
-        for node, following in itertools.pairwise(own):
-            node.after.add(following)
-        nodes += own
-    for node, text in zip(nodes, itertools.chain(*chains), strict=True):
-        twins = by_text.setdefault(text, [])
-        if not twins or merger.work_left < 0 or not any(merger.merge(twin, node) for twin in twins):
-            twins.append(node)
-    for _, first, second in sorted(matches, reverse=True):
-        if merger.work_left < 0:
-            break
-        for a in by_text[first]:
-            for b in by_text[second]:
-                merger.merge(a, b)
-    roots = sorted((node.rank, sorted(node.places)) for node in nodes if not node.merged_into)
-    return [tuple(places) for _, places in roots]
-
 
 if TYPE_CHECKING:
     import networkx
@@ -129,7 +23,7 @@ _LABEL_CHARS = 120
 _LABEL_WIDTH = 40
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(frozen=True)
 class ReasoningGraph:
     """Algorithm 1 of the paper, free of loops.
 
@@ -138,8 +32,8 @@ class ReasoningGraph:
     """
 
     question: str
-    chains: tuple[tuple[str, ...], ...]
-    """The steps of each sample."""
+    written: tuple[tuple[str, ...], ...]
+    """The steps of each sample as it wrote them. `chains` has them as the graph joins them."""
     nodes: tuple[tuple[Place, ...], ...]
     """The steps of each node, with the nodes in topological order."""
     routes: tuple[tuple[int, ...], ...]
@@ -158,48 +52,51 @@ class ReasoningGraph:
         filler: Container[str] = (),
         auto_split: Container[int] = (),
     ) -> "ReasoningGraph":
-        """A sample that has an answer and no steps gets its answer as its one step.
+        """Merge the chains into a graph. A sample that has an answer and no steps gets it as its one step.
 
-        `ours` are the samples whose steps were cut here, and not given. How finely is arbitrary, yet every
-        merged step multiplies a path's weight. So each of these ends in its answer, and a stretch that the
-        same samples take together is one step. `idle` steps reach nothing, so that it is mere chance which
-        samples word one alike. They merge only where all do.
+        `auto_split` holds the samples whose steps were split by us, and not by the caller. Each merged step
+        multiplies a path's weight, and how finely text is split is arbitrary. So a run of steps that the same
+        samples take together counts as one step, and each of these chains ends with a step for its answer.
+
+        `filler` steps carry no reasoning, so it is only chance which samples word one alike. They stay merged
+        only where every sample has them.
         """
-        nodes: list[tuple[Place, ...]] = []
-        written, answered = [list(chain) for chain in chains], sum(len(each.samples) for each in answers)
+        answered = sum(len(answer.samples) for answer in answers)
+        merged: list[tuple[Place, ...]] = []
         for places in merge_steps(chains, matches):
-            is_chance = len(places) < answered and all(
-                chains[sample][step] in filler for sample, step in places
-            )
-            nodes += [(place,) for place in places] if is_chance else [places]
+            if 1 < len(places) < answered and all(chains[sample][step] in filler for sample, step in places):
+                merged += [(place,) for place in places]
+            else:
+                merged.append(places)
+        lengths = list(map(len, chains))
         for answer in answers:
-            # These are never matched by their text: two different tool calls share most of their words.
-            closing = [
-                s for s in answer.samples if not chains[s] or (s in auto_split and len(answer.samples) > 1)
-            ]
-            nodes += [tuple((sample, len(chains[sample])) for sample in closing)] * bool(closing)
-            for sample in closing:
-                written[sample].append(answer.answer)
-        stretches = _stretches(nodes, auto_split)
+            # Answer steps merge by answer and never by text: two different tool calls share most words.
+            is_shared = len(answer.samples) > 1
+            if closing := [s for s in answer.samples if not chains[s] or (is_shared and s in auto_split)]:
+                merged.append(tuple((sample, len(chains[sample])) for sample in closing))
+                for sample in closing:
+                    lengths[sample] += 1
+
+        nodes = []
         routes: list[list[int]] = [[] for _ in chains]
         starts: list[list[int]] = [[] for _ in chains]
-        for index, places in enumerate(stretches):
+        for index, places in enumerate(_first_of_each_run(merged, auto_split)):
+            node = []
             for sample, step in places:
+                node.append((sample, len(routes[sample])))
                 routes[sample].append(index)
                 starts[sample].append(step)
-        joined = []
-        for chain, steps, own in zip(chains, written, starts, strict=True):
-            own.append(len(steps))
-            joined.append(tuple(" ".join(chain[a:b] or steps[a:b]) for a, b in pairwise(own)))
-        places_in = [{node: step for step, node in enumerate(route)} for route in routes]
-        nodes = [tuple((s, places_in[s][index]) for s, _ in places) for index, places in enumerate(stretches)]
-        return cls(
-            question,
-            tuple(joined),
-            tuple(nodes),
-            tuple(map(tuple, routes)),
-            tuple(answers),
-            tuple(map(tuple, starts)),
+            nodes.append(tuple(node))
+        bounds = tuple((*own, length) for own, length in zip(starts, lengths, strict=True))
+        return cls(question, tuple(chains), tuple(nodes), tuple(map(tuple, routes)), tuple(answers), bounds)
+
+    @cached_property
+    def chains(self) -> tuple[tuple[str, ...], ...]:
+        """For each sample, the text of its step in each node that it passes through."""
+        answer_of = {sample: answer.answer for answer in self.answers for sample in answer.samples}
+        return tuple(
+            tuple(" ".join(steps[start:end] or [answer_of[sample]]) for start, end in pairwise(bounds))
+            for sample, (steps, bounds) in enumerate(zip(self.written, self.starts, strict=True))
         )
 
     def with_answers(self, answers: Iterable[Candidate]) -> "ReasoningGraph":
@@ -328,24 +225,33 @@ def _without_rival_conclusions(
     return [m for m in matches if m[1] not in stated or stated.get(m[2]) in (None, stated[m[1]])]
 
 
-def _stretches(nodes: Sequence[tuple[Place, ...]], auto_split: Container[int]) -> list[tuple[Place, ...]]:
-    """The nodes that begin a stretch. One goes on while its samples next meet each other and nobody else."""
-    last_met: dict[int, int] = {}
+def _first_of_each_run(
+    nodes: Sequence[tuple[Place, ...]], auto_split: Container[int]
+) -> list[tuple[Place, ...]]:
+    """Keep only the first node of each run.
+
+    A run goes on while the next shared node of its samples is shared by exactly those samples. The steps that
+    they take alone in between belong to the run too.
+    """
+    run_of: dict[int, int] = {}
     alone: dict[int, list[int]] = defaultdict(list)
     absorbed: set[int] = set()
     for index, places in enumerate(nodes):
-        samples = [sample for sample, _ in places]
-        if len(samples) == 1:
-            alone[samples[0]].append(index)
+        if len(places) == 1:
+            alone[places[0][0]].append(index)
             continue
-        earlier = last_met.get(samples[0])
-        is_reunion = earlier is not None and len(nodes[earlier]) == len(samples)
-        if is_reunion and all(sample in auto_split and last_met.get(sample) == earlier for sample in samples):
-            absorbed.update([index], *(alone[sample] for sample in samples))
-        else:
-            last_met |= dict.fromkeys(samples, index)
-        for sample in samples:
-            alone[sample].clear()
+        run = run_of.get(places[0][0])
+        continues = (
+            run is not None
+            and len(nodes[run]) == len(places)
+            and all(sample in auto_split and run_of.get(sample) == run for sample, _ in places)
+        )
+        for sample, _ in places:
+            between = alone.pop(sample, ())
+            if continues:
+                absorbed.update((index, *between))
+            else:
+                run_of[sample] = index
     return [places for index, places in enumerate(nodes) if index not in absorbed]
 
 

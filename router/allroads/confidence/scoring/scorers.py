@@ -2,10 +2,11 @@
 
 import math
 from collections.abc import Callable, Collection, Sequence
-from itertools import chain, pairwise
+from itertools import chain
 from typing import Literal
 
-from allroads.confidence.scoring.graph import Place, ReasoningGraph
+from allroads.confidence.scoring.graph import ReasoningGraph
+from allroads.confidence.scoring.merging import Place
 
 ScorerName = Literal["pathweight", "pathconv", "cenconf", "vote", "fused"]
 
@@ -44,14 +45,16 @@ def _log_sum(logs: Collection[float]) -> float:
 
 def log_path_weights(graph: ReasoningGraph, power: float = 1.0) -> list[float]:
     """For each answer, the log of the sum over its paths of the product of node weights to this power."""
-    question = len(graph.nodes)
-    before: list[set[int]] = [set() for _ in graph.nodes]
-    for route in graph.routes:
-        for source, target in pairwise((question, *route)):
-            before[target].add(source)
-    logs = [0.0] * (question + 1)
-    for node, places in enumerate(graph.nodes):
-        logs[node] = _log_sum([logs[source] for source in before[node]]) + power * math.log(len(places))
+    routes, logs = graph.routes, list[float]()
+    for places in graph.nodes:
+        if len(places) == 1:
+            sample, step = places[0]
+            logs.append(logs[routes[sample][step - 1]] if step else 0.0)
+        else:
+            # -1 stands for the question.
+            sources = {routes[sample][step - 1] if step else -1 for sample, step in places}
+            arriving = _log_sum([logs[source] if source >= 0 else 0.0 for source in sources])
+            logs.append(arriving + power * math.log(len(places)))
     ends = ({graph.routes[sample][-1] for sample in answer.samples} for answer in graph.answers)
     return [_log_sum([logs[node] for node in nodes]) for nodes in ends]
 

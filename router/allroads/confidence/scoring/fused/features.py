@@ -58,7 +58,7 @@ class FeatureReader:
 
     def describe(self, graph: ReasoningGraph, written: Sequence[tuple[str, ...]]) -> list[Features]:
         """In the order of `graph.answers`. `written` are the steps of each sample."""
-        drawn = len(graph.chains)
+        drawn = len(graph.routes)
         answered = sum(len(answer.samples) for answer in graph.answers)
         return [
             {

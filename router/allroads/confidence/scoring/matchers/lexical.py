@@ -8,9 +8,8 @@ Word overlap and embeddings both rate "x is 12" close to "x is 21" and to "x is 
 import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterator, Sequence
-from functools import reduce
 from itertools import chain, cycle, pairwise
-from operator import itemgetter, or_
+from operator import itemgetter
 from typing import NamedTuple
 
 from allroads.confidence.scoring.matchers.base import MAX_MATCHES, Match, distinct
@@ -129,21 +128,25 @@ class _Bucket:
         self._steps: list[tuple[int, int, StepWords]] = []
 
     def add(self, step: StepWords) -> list[Match]:
+        """Add a step, and return its matches among the earlier ones."""
         # Most buckets never get a second step, so nothing is prepared until one does.
         if not self._steps:
             self._bits: dict[Hashable, int] = defaultdict(cycle(_BITS).__next__)
             self._steps.append(self._encode(self._first))
         ours, size, _ = entry = self._encode(step)
-        found = []
-        for theirs, other_size, other in self._steps[-_WINDOW:]:
-            shared = (ours & theirs).bit_count()
-            if shared and (overlap := shared / (size + other_size - shared)) >= THRESHOLD:
-                found.append((overlap, other))
+        found = [
+            (overlap, other)
+            for theirs, other_size, other in self._steps[-_WINDOW:]
+            if (shared := (ours & theirs).bit_count())
+            and (overlap := shared / (size + other_size - shared)) >= THRESHOLD
+        ]
         self._steps.append(entry)
+        if not found:
+            return []
         if len(found) > MAX_MATCHES:
             found = sorted(found, key=itemgetter(0))[-MAX_MATCHES:]
         if len(self._bits) > len(_BITS):
-            # Terms now share bits, so the counts above made only a shortlist.
+            # There are more terms than bits, so some share a bit and the overlaps above were only estimates.
             found = [(step.overlap(other), other) for _, other in found]
         return [
             (overlap, other.text, step.text)
@@ -152,7 +155,12 @@ class _Bucket:
         ]
 
     def _encode(self, step: StepWords) -> tuple[int, int, StepWords]:
-        mask = reduce(or_, map(self._bits.__getitem__, _terms(step.words)), 0)
+        mask, bits, previous = 0, self._bits, None
+        for word in content_words(step.words):
+            mask |= bits[word]
+            if previous:
+                mask |= bits[previous, word]
+            previous = word
         return mask, mask.bit_count(), step
 
 
