@@ -1,4 +1,7 @@
-"""Samples in, answers with confidence out."""
+"""Turns the samples of one request into ranked answers with a confidence each.
+
+`Assessor.assess` groups the samples that agree (compare/), scores each group (scoring/) and ranks them.
+"""
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Hashable, Iterable, Sequence
@@ -36,9 +39,9 @@ from allroads.confidence.text.words import content_words, words
 from allroads.confidence.text.wrapping import split_thinking
 
 _BARE_SLACK = 4
-"""A reply this many characters longer than its answer, such as "(B).", still holds no reasoning."""
+"""A reply that is at most this much longer than its answer, such as "(B).", holds no reasoning."""
 _COPY_CHARS = 200
-"""Less free wording than this can be identical by chance, as a query or a tool call of any length can."""
+"""Shorter texts can be identical by chance. Only free text counts, not a query or a tool call."""
 
 
 def prepare(settings: ScoringSettings) -> None:
@@ -50,7 +53,10 @@ def prepare(settings: ScoringSettings) -> None:
 
 
 class Assessor:
-    """Scores the samples of one request. What it has read and matched is kept from wave to wave."""
+    """Scores the samples of one request.
+
+    It caches what it reads, so a later wave costs only its new samples.
+    """
 
     def __init__(
         self,
@@ -61,7 +67,7 @@ class Assessor:
         keeps_lone_prose: bool = False,
         comparison: Comparison | None = None,
     ) -> None:
-        """With `keeps_lapses`, prose that agrees with nothing is an answer too."""
+        """With `keeps_lone_prose`, a prose reply that agrees with no other still counts as an answer."""
         self.asked = asked
         self._keeps_lone_prose = keeps_lone_prose
         self.comparison = comparison or Comparison(asked, settings.answer_pattern, settings.json_fields)
@@ -69,30 +75,30 @@ class Assessor:
         self._question = asked.question
         self._settings = settings
         self._matcher = build_matcher(settings.matcher, self.lexical, self._question.text, judge)
-        self._describer = FeatureReader(self._question.text, self.lexical)
+        self._features = FeatureReader(self._question.text, self.lexical)
         self._workings: dict[Sample, tuple[str, ...]] = {}
-        self._wordings: dict[Hashable, str] = {}
+        self._part_wordings: dict[Hashable, str] = {}
         self._part_ids: dict[Hashable, str] = {}
         self._last_graph: tuple[object, ReasoningGraph] | None = None
 
     def assess(self, samples: Sequence[Sample], *, scorer: ScorerName | None = None) -> Assessment:
-        """The distinct answers with their confidence, by the settings' scorer unless another is given."""
+        """Group, score and rank the samples. `scorer` replaces the one in the settings."""
         unfinished = self.comparison.unfinished
         readings = [self.comparison.read(sample) for sample in samples]
         groups = self.comparison.groups(readings)
         support = cache(partial(self.comparison.support, readings, groups))
         kinds = [each.kind if each else None for each in readings]
         answers = _answers(readings, groups if self._keeps_lone_prose else without_lone_prose(groups, kinds))
-        score = self._score_first_apart if answers and self._settings.pick == "first" else self._score
+        score = self._score_without_first if answers and self._settings.pick == "first" else self._score
         scored = score(samples, answers, scorer or self._settings.scorer)
         candidates = self._ranked(scored, readings, support)
-        said = {index: answer.answer for answer in answers for index in answer.samples}
+        answer_of = {index: answer.answer for answer in answers for index in answer.samples}
         chains = tuple(
-            Chain(partial(self._steps, sample), said.get(index), reading.kind if reading else None)
+            Chain(partial(self._steps, sample), answer_of.get(index), reading.kind if reading else None)
             for index, (sample, reading) in enumerate(zip(samples, readings, strict=True))
         )
         rivals = [reading for answer in candidates[:2] if (reading := readings[answer.samples[0]])]
-        copied = _copied(samples, readings)
+        copied = _copying_models(samples, readings)
         return Assessment(
             chains,
             candidates,
@@ -105,7 +111,7 @@ class Assessor:
         )
 
     def graph(self, samples: Sequence[Sample]) -> ReasoningGraph:
-        """The merged chains, with the answers as `assess` gives them."""
+        """The reasoning graph of the samples, with the answers ranked and scored as by `assess`."""
         ranked = self.assess(samples).candidates
         answers = sorted(
             (Candidate(each.answer, 0.0, each.samples) for each in ranked), key=lambda a: a.samples
@@ -130,8 +136,8 @@ class Assessor:
         return [found.get(index) for index in range(len(samples))]
 
     def wording(self, sample: Sample, answer: str) -> dict[str, float]:
-        """What the fused scorer reads in one chain."""
-        return self._describer.chain(self._working(sample), answer)
+        """The fused scorer's features of one chain, such as doubt and repetition."""
+        return self._features.chain(self._working(sample), answer)
 
     def _working(self, sample: Sample) -> tuple[str, ...]:
         if (steps := self._workings.get(sample)) is None:
@@ -146,7 +152,8 @@ class Assessor:
         reading = self.comparison.read(sample) if sample.steps is None else None
         if not (reading and reading.parts):
             return ()
-        return join_excess_steps([clip(self._wordings.setdefault(key, text)) for key, text in reading.parts])
+        worded = [clip(self._part_wordings.setdefault(key, text)) for key, text in reading.parts]
+        return join_excess_steps(worded)
 
     def _graph_chain(self, sample: Sample, reading: AnyReading, answer: str) -> GraphChain:
         working = self._working(sample)
@@ -181,14 +188,14 @@ class Assessor:
             own = set(content_words(read(step).words))
             return len(own) <= 2 * len(own & question_words())
 
-        return StepTests(lambda step: read(step).claim.numbers <= question.numbers, repeats_question)
+        return StepTests(lambda step: read(step).facts.numbers <= question.numbers, repeats_question)
 
     def _score(
         self, samples: Sequence[Sample], answers: Sequence[Candidate], scorer: ScorerName
     ) -> list[Candidate]:
         if scorer == "fused":
             graph = self._graph(samples, answers)
-            described = self._describer.describe(graph, [self._working(sample) for sample in samples])
+            described = self._features.describe(graph, [self._working(sample) for sample in samples])
             chances = (self._settings.weights or shipped_weights()).chances(described)
             return [
                 Candidate(answer.answer, rounded(chance), answer.samples, features)
@@ -205,17 +212,17 @@ class Assessor:
             for answer, share in zip(answers, found, strict=True)
         ]
 
-    def _score_first_apart(
+    def _score_without_first(
         self, samples: Sequence[Sample], answers: Sequence[Candidate], scorer: ScorerName
     ) -> list[Candidate]:
-        """The paper's protocol: the first reply with an answer has no say in its own score."""
+        """Score as the paper does: the first reply with an answer is left out of its own score."""
         first = answers[0].samples[0]
         theirs = [
             replace(answer, samples=tuple(i - (i > first) for i in answer.samples if i != first))
             for answer in answers
         ]
         others, given = [*samples[:first], *samples[first + 1 :]], [each for each in theirs if each.samples]
-        # An answer that no other gives has 0 by every scorer, so no steps are matched to learn that.
+        # If no other sample gives the answer, every scorer gives it 0, so no graph is needed.
         scored = iter(self._score(others, given, scorer if theirs[0].samples else "vote"))
         return [
             replace(next(scored), samples=answer.samples) if shared.samples else answer
@@ -228,17 +235,17 @@ class Assessor:
         readings: Sequence[AnyReading | None],
         support: Callable[[], Sequence[float]],
     ) -> tuple[Candidate, ...]:
-        # Between long replies, the one that the others bear out best is the better one to serve.
+        # Among long replies with equal votes, prefer the one that the others support most.
         are_long = any((r := readings[each.samples[0]]) and r.kind != Kind.SHORT_ANSWER for each in answers)
-        borne_out = support() if are_long else [0.0] * len(readings)
+        supports = support() if are_long else [0.0] * len(readings)
 
-        def standing(answer: Candidate) -> tuple[float, ...]:
+        def sort_key(answer: Candidate) -> tuple[float, ...]:
             if self._settings.pick != "vote":
                 is_first = self._settings.pick == "first" and answer is answers[0]
                 return is_first, answer.confidence, len(answer.samples)
-            return len(answer.samples), borne_out[answer.samples[0]], answer.confidence
+            return len(answer.samples), supports[answer.samples[0]], answer.confidence
 
-        return tuple(sorted(answers, key=standing, reverse=True))
+        return tuple(sorted(answers, key=sort_key, reverse=True))
 
 
 def _answers(readings: Sequence[AnyReading | None], groups: Sequence[Sequence[int]]) -> list[Candidate]:
@@ -254,7 +261,7 @@ def _answers(readings: Sequence[AnyReading | None], groups: Sequence[Sequence[in
 
 
 def _working(sample: Sample, reading: AnyReading | None) -> tuple[str, ...]:
-    """The steps of its reasoning. A reply that is only its answer has just its thinking to show."""
+    """The steps of a sample's reasoning. If the reply is only an answer, they come from its thinking."""
     if sample.steps is not None:
         return sample.steps
     thinking, visible = split_thinking(sample.text)
@@ -265,7 +272,8 @@ def _working(sample: Sample, reading: AnyReading | None) -> tuple[str, ...]:
     return split_steps("" if is_bare else shown, sample.reasoning or thinking)
 
 
-def _copied(samples: Sequence[Sample], readings: Sequence[AnyReading | None]) -> tuple[str, ...]:
+def _copying_models(samples: Sequence[Sample], readings: Sequence[AnyReading | None]) -> tuple[str, ...]:
+    """The models whose samples are all the same long text."""
     wordings = defaultdict(list)
     for sample, reading in zip(samples, readings, strict=True):
         if reading and sample.source:

@@ -1,4 +1,4 @@
-"""What goes into scoring, and what comes out."""
+"""The data that goes into scoring (`Sample`) and comes out of it (`Assessment`)."""
 
 import json
 import re
@@ -28,19 +28,24 @@ OPEN_ENDED = (Kind.SQL, Kind.CODE, Kind.PROSE)
 
 
 def without_lone_prose(groups: Iterable[Sequence[int]], kinds: Sequence[Kind | None]) -> list[Sequence[int]]:
-    """Where most replies are prose, each is an answer. Alone, or among other kinds, prose is a lapse."""
+    """Drop each group that is a single prose reply, unless there are several and they are the majority.
+
+    Beside short answers, a lone prose reply is usually a model that failed to answer.
+    """
     is_prose = 2 * kinds.count(Kind.PROSE) > max(len(kinds) - kinds.count(None), 2)
     return [group for group in groups if is_prose or len(group) > 1 or kinds[group[0]] != Kind.PROSE]
 
 
 class ToolCall(NamedTuple):
+    """A call in a reply, with its arguments as JSON text."""
+
     name: str
     """Empty for a malformed call."""
     arguments: str
 
 
 def calls_in(given: Iterable[object]) -> tuple[ToolCall, ...]:
-    """From a message's `tool_calls`."""
+    """Read the `tool_calls` of a message."""
     calls = []
     for function in map(function_of, given):
         arguments = {"input": function["input"]} if "input" in function else function.get("arguments") or "{}"
@@ -50,7 +55,7 @@ def calls_in(given: Iterable[object]) -> tuple[ToolCall, ...]:
 
 
 def stated_calls(text: str) -> tuple[ToolCall, ...]:
-    """Calls as they are written down: `name({…}); other({…})`, or the JSON of a message or of its calls."""
+    """Read calls from text: `name({…}); other({…})`, or the JSON of a message or of its calls."""
     calls: Any = []
     try:
         if text.lstrip().startswith(("{", "[")):
@@ -91,7 +96,10 @@ class Sample:
 
     @classmethod
     def stored(cls, canonical: str | None = None, **fields: Any) -> "Sample":
-        """From a recording or the decision log. `canonical` is its calls or its JSON, in one spelling."""
+        """Build a sample from a recording or the decision log.
+
+        `canonical` is its tool calls or its JSON in a normalised spelling.
+        """
         fields["tool_calls"] = tuple(ToolCall(*call) for call in fields.get("tool_calls", ()))
         if canonical and _CALL_OPENS.match(canonical):
             fields["tool_calls"] = stated_calls(canonical)
@@ -101,7 +109,10 @@ class Sample:
 
 
 class Chain:
-    """A sample, read. Its steps can be given as a function, since unanimous samples never need them."""
+    """A sample's steps, answer and kind.
+
+    The steps can be given as a function, so that they are split only if somebody reads them.
+    """
 
     __slots__ = ("_steps", "answer", "kind")
 
@@ -115,6 +126,7 @@ class Chain:
 
     @property
     def complete(self) -> bool:
+        """Whether the reply could be read."""
         return self.kind is not None
 
     @property
@@ -171,6 +183,8 @@ class Candidate:
 
 @dataclass(frozen=True, slots=True)
 class Assessment:
+    """The result of scoring one request's samples."""
+
     chains: tuple[Chain, ...]
     """One for each sample, in order."""
     candidates: tuple[Candidate, ...]
@@ -178,20 +192,20 @@ class Assessment:
     unfinished: bool = False
     """A check ran out of time, so answers that are apart here may be the same."""
     measure_support: Callable[[], Sequence[float]] = tuple
-    """A function, since a choice between short answers does not need it."""
+    """Computes `support`. It is a function because a choice between short answers does not need it."""
     differs_in: str | None = None
     """A field in which the two leading answers differ."""
     copied: tuple[str, ...] = ()
-    """The models whose samples are all one long text, as when a cache or a fixed seed is in the way."""
+    """The models whose samples are all one long text, which suggests a cache or a fixed seed."""
     are_copies: bool = False
-    """There are no other samples than one such model's."""
+    """Whether all samples come from one such model."""
     unfit: tuple[int, ...] = ()
-    """The samples that break a form which the request sets, or could not be shown to keep to it."""
+    """The samples that break the format which the request sets, or could not be checked against it."""
 
     measures: tuple[dict[str, float], ...] = ()
-    """For each sample, what a learned policy's signals have read in it."""
+    """For each sample, what a learned policy's signals have measured in its text."""
     likeness: Sequence[Sequence[float]] = ()
-    """For each two samples, how far the second bears out the first. Only for a learned policy."""
+    """For each two samples, how far the second supports the first. Only for a learned policy."""
     anonymous_chains: Sequence[AnonymousChain | None] = ()
     """For each sample, what the PathWeight signal is computed from. Empty if no graph was needed."""
     pathweight_over_vote: Callable[[], Sequence[float]] = tuple
@@ -199,11 +213,12 @@ class Assessment:
 
     @property
     def support(self) -> Sequence[float]:
-        """For each sample, how far the others and the request bear it out."""
+        """For each sample, how far the other samples and the request's sources support it."""
         return self.measure_support()
 
     @property
     def leader(self) -> Candidate | None:
+        """The answer to serve."""
         return self.candidates[0] if self.candidates else None
 
     @property
@@ -216,12 +231,12 @@ class Assessment:
 
     @property
     def compared_as(self) -> Kind | None:
-        """None where there was nothing to compare the leading answer with."""
+        """The kind of the leading answer, or None if there was no other reply to compare it with."""
         is_checked = self.leader and sum(chain.complete for chain in self.chains) > 1 and not self.are_copies
         return self.chains[self.candidates[0].samples[0]].kind if is_checked else None
 
     @property
     def open_ended(self) -> bool:
-        """At least two complete replies, and all of them prose, code or SQL."""
+        """Whether there are at least two complete replies, and all of them are prose, code or SQL."""
         kinds = [chain.kind for chain in self.chains if chain.kind]
         return len(kinds) > 1 and all(kind in OPEN_ENDED for kind in kinds)

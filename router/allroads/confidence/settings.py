@@ -17,6 +17,8 @@ Pick = Literal["vote", "scorer", "first"]
 
 
 class ScoringSettings(Settings):
+    """How samples are compared and scored. `PolicySettings` adds what to do with the score."""
+
     scorer: ScorerName = "pathweight"
     matcher: MatcherName = "lexical"
     pick: Pick = "vote"
@@ -24,7 +26,7 @@ class ScoringSettings(Settings):
     answer_pattern: str | None = None
     """A regular expression whose last match (its first group, if any) is the answer."""
     json_fields: tuple[str, ...] = ()
-    """The fields of a JSON reply that are compared. By default all are, but for its reasons."""
+    """The fields of a JSON reply that are compared. By default, all but those that hold reasoning."""
     weights: FusedWeights | None = None
     """For the fused scorer, in place of the shipped weights."""
     step_scorer: StepScorerName = "nibs"
@@ -32,7 +34,7 @@ class ScoringSettings(Settings):
     """A file from `allroads train`, for the gibs step scorer."""
 
     def by_vote(self) -> "ScoringSettings":
-        """The same comparison, at the least cost."""
+        """Settings that compare replies in the same way but score by vote, which needs no graph."""
         return ScoringSettings(
             scorer="vote", matcher="exact", answer_pattern=self.answer_pattern, json_fields=self.json_fields
         )

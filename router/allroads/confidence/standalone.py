@@ -27,8 +27,8 @@ MAX_CHARS = 4_000_000
 _Text = Annotated[str, AfterValidator(replace_lone_surrogates)]
 
 
-class _Row(Settings):
-    """Ignores keys that are not ours, as data sets carry many, but refuses what looks like a misspelling."""
+class _LenientSettings(Settings):
+    """Ignores unknown keys, since data sets carry many, but refuses one that looks like a misspelling."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -54,7 +54,7 @@ def _as_text(value: object) -> object:
     return str(value).lower() if isinstance(value, bool) else value
 
 
-class _GivenSample(_Row):
+class _GivenSample(_LenientSettings):
     text: _Text = ""
     reasoning: _Text = ""
     steps: tuple[_Text, ...] | None = Field(None, max_length=MAX_STEPS)
@@ -100,6 +100,7 @@ class _Chat(BaseModel):
 
 
 def _as_mapping(sample: object) -> object:
+    """Accept a sample as a text, an assistant message, or an object with the fields of `_GivenSample`."""
     if not isinstance(sample, str | Mapping):
         raise ValueError('should be a text, or an object such as {"steps": [...], "answer": "..."}')
     if isinstance(sample, str):
@@ -120,7 +121,9 @@ def _counted(samples: object) -> object:
     return samples
 
 
-class ScoreOptions(_Row):
+class ScoreOptions(_LenientSettings):
+    """The choices that any caller may make about scoring."""
+
     scorer: ScorerName = "pathweight"
     matcher: MatcherName = "lexical"
     pick: Pick = "vote"
@@ -131,6 +134,8 @@ class ScoreOptions(_Row):
 
 
 class ScoreRequest(ScoreOptions):
+    """The body of `POST /v1/score`, and a row of the input of `allroads score`."""
+
     question: _Text | None = None
     request: _Chat | None = None
     samples: Annotated[
@@ -159,13 +164,14 @@ class ScoreRequest(ScoreOptions):
 
 
 def local_settings(answer_pattern: str | None, step_weights: object, where: str) -> ScoringSettings:
-    """The settings that a remote client must not choose."""
+    """Validate the settings that only a local caller may choose: a regular expression and a file path."""
     return validate(ScoringSettings, {"answer_pattern": answer_pattern, "step_weights": step_weights}, where)
 
 
 def score_request(
     request: ScoreRequest, judge: Judge | None = None, local: ScoringSettings | None = None
 ) -> Json:
+    """Score a validated request, and return the result as JSON."""
     chosen = request.model_dump(include={"scorer", "matcher", "pick", "step_scorer"}, exclude_none=True)
     settings = (local or ScoringSettings()).model_copy(update=chosen)
     samples, asked = [given.sample() for given in request.samples], request.asked
@@ -213,11 +219,11 @@ def score(
     step_weights: str | os.PathLike[str] | None = None,
     judge: Judge | None = None,
 ) -> Json:
-    """The answer that the samples support, and the confidence in it.
+    """Return the answer that the samples support, and the confidence in it.
 
-    `request`, a chat body, may replace `question`, and so may all that is sent to `POST /v1/score`.
-    The llm matcher needs
-    `judge`, a function from a list of prompts to a list of replies. A wrong argument raises `InputError`.
+    Give `question` as a text, or `request` as a chat body. The first argument may also be the whole body of a
+    `POST /v1/score`. The llm matcher needs `judge`, a function from a list of prompts to a list of replies. A
+    wrong argument raises `InputError`.
     """
     given = {
         "samples": samples,

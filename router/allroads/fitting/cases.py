@@ -1,4 +1,7 @@
-"""A request with all its replies marked, and no text. Any choice of them can be seen as a policy sees it."""
+"""A `Case` is one past request with the quality of each reply, and no text.
+
+Promises store cases, so the field names are a stored format.
+"""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -12,6 +15,7 @@ from allroads.policy.signals.base import SampleCall
 from allroads.usage import Usage
 
 Sources = tuple[str, ...]
+"""The model of each call."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -25,10 +29,12 @@ class Attempt:
 
 @dataclass(frozen=True, slots=True)
 class CheapReply:
+    """One reply of a small or middle model."""
+
     drawn: SampleCall
-    """With the usage of its own self-check, though replies with one model and answer share that call."""
+    """The call. It has the full usage of a self-check, even one that it shares with other replies."""
     answer: int | None
-    """Replies that agree have one number. None for a reply that cannot be served."""
+    """An id that replies which agree have in common. None for a reply that cannot be served."""
     kind: Kind | None
     measures: dict[str, float]
     quality: float
@@ -38,6 +44,8 @@ class CheapReply:
 
 @dataclass(frozen=True, slots=True)
 class Case:
+    """One request with all its replies. Any subset of them can be shown to a policy as if just drawn."""
+
     prompt_tokens: int
     prompt_buckets: tuple[int, ...]
     replies: tuple[CheapReply, ...]
@@ -52,11 +60,12 @@ class Case:
     """What a grader costs for one of its replies, on average."""
 
     def reply_indexes(self, sources: Sources) -> list[int | None]:
-        """The reply for each call. A call for which none is left fails, as in a replay."""
+        """The index of the reply to each call. None where that model has no reply left: the call fails."""
         waiting = {source: iter(self.replies_of(source)) for source in sources}
         return [next(waiting[source], None) for source in sources]
 
     def replies_of(self, model: str) -> list[int]:
+        """The indexes of one model's replies."""
         return [index for index, reply in enumerate(self.replies) if reply.drawn.source == model]
 
     def are_copies(self, sources: Sources) -> bool:
@@ -72,7 +81,7 @@ class Case:
         return pathweight_over_vote([reply.chain if reply else None for reply in replies], [*groups.values()])
 
     def seen(self, sources: Sources, checked: Collection[str] = ()) -> PolicyInput:
-        """The request after asking these models, scored by vote."""
+        """What a policy would be shown after these calls, with self-checks by the models in `checked`."""
         picks, calls, paid = self.reply_indexes(sources), [], set()
         replies = [
             CheapReply(SampleCall(source), None, None, {}, 0) if pick is None else self.replies[pick]
@@ -104,10 +113,10 @@ class Case:
 def cheap_replies(
     assessment: Assessment, calls: Sequence[SampleCall], qualities: Sequence[float], *, lone_prose: bool
 ) -> tuple[CheapReply, ...]:
-    """From an assessment of them all, which has read every signal."""
+    """Build a case's replies from an assessment of them all by a `SignalAssessor` with every signal."""
     answers = {index: place for place, each in enumerate(assessment.candidates) for index in each.samples}
     if not lone_prose:
-        # Prose is then no answer by itself, and in company it is not the policy's to decide on.
+        # The `open_ended` setting then decides on prose, so the policy is not fitted to serve it.
         answers = {
             index: place for index, place in answers.items() if assessment.chains[index].kind != Kind.PROSE
         }

@@ -1,7 +1,4 @@
-"""The policy's own evidence for many trials at once, as matrices.
-
-Cases laid out as arrays. Nothing here depends on their marks but the marks themselves.
-"""
+"""Cases as arrays, so that features and decisions are computed for all of them at once."""
 
 import random
 from collections import Counter, defaultdict
@@ -27,11 +24,11 @@ from allroads.usage import Usage
 
 Array = NDArray[Any]
 
-# A small recording is gone through several times, with other draws of its samples, to about this many.
+# With few cases, each is repeated with its samples shuffled, to make about this many rows.
 _TARGET_ROWS = 1200
 _MAX_REPEATS = 10
 _MOST_SAMPLES = 16
-# An answer gets a weight of its own only if this many requests, and this share of them, have it.
+# A label gets a feature of its own only if this many requests, and this share of them, have it.
 _FEWEST_REQUESTS = 10
 _LEAST_SHARE = 0.08
 _NEARLY_ALL = 0.8
@@ -42,6 +39,8 @@ _STANDARDISED_PREFIXES = tuple(
 
 @dataclass(frozen=True, slots=True)
 class PricesAndRoles:
+    """What fitting needs to know of the route."""
+
     prices: Mapping[str, Price]
     """Of each small and middle model."""
     large_price: Price
@@ -50,13 +49,17 @@ class PricesAndRoles:
 
 
 class Dataset:
-    """A row is a trial: one case, with its samples in one order. A slot is one model's nth reply."""
+    """The cases as arrays.
+
+    A row is one case with its samples in one order, and a case may have several rows. A column is one model's
+    first reply, or its second, and so on.
+    """
 
     def __init__(self, cases: Sequence[Case], setup: PricesAndRoles) -> None:
         self.cases, self.setup = cases, setup
         self.replies_per_model = count_replies(cases)
         self.column_models: Sources = tuple(sorted(self.replies_per_model.elements()))
-        """The model of each slot."""
+        """The model of each column."""
         self.models = {model: self._model(model) for model in self.replies_per_model}
         self.large = pricing_of(setup.large_price, [case.large.usage for case in cases])
         measures = [[self._measured(reply) for reply in case.replies] for case in cases]
@@ -67,7 +70,7 @@ class Dataset:
             else 1
         )
         self.case_of_row = np.arange(len(cases) * repeats) // repeats
-        """For each trial, the index of its case."""
+        """For each row, the index of its case."""
         self._fill_arrays(measures, repeats)
         self.prompt_tokens = np.array([case.prompt_tokens for case in cases])[self.case_of_row]
         lengths = [log_ratio(case.prompt_tokens, self.typical.prompt_tokens) for case in cases]
@@ -82,11 +85,11 @@ class Dataset:
         ]
 
     def cost(self, usage: Usage, price: Price) -> float:
-        """In typical large calls."""
+        """The cost of a call, in typical large calls."""
         return cost_of(usage, price) / self.typical.large_call_usd
 
     def columns_of(self, sources: Sources) -> list[int]:
-        """`sources` are in sorted order."""
+        """The column of each of these calls. `sources` must be sorted."""
         return [
             self.column_models.index(each) + sources[:turn].count(each) for turn, each in enumerate(sources)
         ]
@@ -94,6 +97,7 @@ class Dataset:
     def signal_input(
         self, sources: Sources, checked: Collection[str], priors: Features, rows: Array | slice
     ) -> SignalInput:
+        """The signals' input for these rows after these calls. The models in `checked` self-check."""
         columns, unasked = (
             self.columns_of(sources),
             {self_check_feature(model) for model in sources if model not in checked},
@@ -115,6 +119,7 @@ class Dataset:
         )
 
     def spent(self, sources: Sources, checked: Collection[str]) -> Array:
+        """For each row, the cost of these calls. Replies with one model and answer share one self-check."""
         columns = self.columns_of(sources)
         total = self._costs[:, columns].sum(axis=1)
         for turn, column in enumerate(columns):
@@ -124,6 +129,7 @@ class Dataset:
         return np.asarray(total)
 
     def are_open_ended(self, sources: Sources) -> Array:
+        """For each row, `Assessment.open_ended` after these calls."""
         columns = self.columns_of(sources)
         complete, open_ended = (
             self._complete[:, columns].sum(axis=1),
@@ -132,6 +138,7 @@ class Dataset:
         return np.asarray((complete > 1) & (open_ended == complete))
 
     def are_copies(self, sources: Sources) -> Array:
+        """For each row, `Assessment.are_copies` after these calls."""
         return np.asarray(self._copied[sources[0]] & (len(sources) > 1 and len(set(sources)) == 1))
 
     @property
@@ -157,7 +164,7 @@ class Dataset:
     def _fill_arrays(self, measures: list[list[Features]], repeats: int) -> None:
         size, rng = (len(self.case_of_row), len(self.column_models)), random.Random(0)
         self.answers = np.full(size, -1)
-        """Replies that agree have one number, and -1 is for none."""
+        """By row and column, an id that replies which agree have in common, or -1 for no answer."""
         self.quality, self._costs, self._check_costs = np.zeros((3, *size))
         self._complete, self._open_ended, self._were_checked = np.zeros((3, *size), dtype=bool)
         self._likeness = np.zeros((size[1], size[1], size[0]), dtype=np.float32)
@@ -234,13 +241,14 @@ class Dataset:
 
 
 def count_replies(cases: Sequence[Case]) -> Counter[str]:
-    """How many replies of each model most requests have. A plan may ask for no more."""
+    """How many replies of each model most cases have. A plan may ask for no more."""
     counts = [Counter(reply.drawn.source for reply in case.replies) for case in cases]
     models = dict.fromkeys(model for own in counts for model in own)
     return +Counter({m: min(median_low(own[m] for own in counts), _MOST_SAMPLES) for m in models})
 
 
 def pricing_of(price: Price, usages: Sequence[Usage]) -> CallPricing:
+    """A model's price, with the share of its prompt tokens that was cached in these calls."""
     prompts = max(sum(usage.prompt for usage in usages), 1)
     return CallPricing(price=price, cached=round(sum(usage.cached for usage in usages) / prompts, 3))
 
@@ -258,13 +266,13 @@ def _rare_labels(measures: list[list[Features]]) -> set[str]:
 
 @dataclass(frozen=True, slots=True)
 class FeatureTable:
-    """Some trials, once the same models have been asked."""
+    """The features of some rows after the same calls."""
 
     rows: Array
     inputs: SignalInput
     request: Features
     answers: list[Features]
-    """One for each reply."""
+    """For each reply, the features of its answer."""
     quality: Array
 
     @classmethod
@@ -288,10 +296,11 @@ class FeatureTable:
         )
 
     def matrix(self, names: Sequence[str]) -> Array:
-        """By trial, reply and feature."""
+        """The named features, by row, reply and feature."""
         return np.stack([self.feature_matrix(answer, names) for answer in self.answers], axis=1)
 
     def feature_matrix(self, features: Features, names: Sequence[str]) -> Array:
+        """The named features of one answer, by row and feature. A missing one is 0."""
         found = np.zeros((len(names), len(self.rows)))
         for column, name in enumerate(names):
             if name in features:
@@ -299,10 +308,11 @@ class FeatureTable:
         return found.T
 
     def chances(self, scores: Array, rivalry: float) -> Array:
-        """By trial and reply."""
+        """The chance of being right, by row and reply."""
         return np.column_stack(chances(self.inputs, dict(enumerate(scores.T)), rivalry))
 
     def best_replies(self, names: Sequence[str], weights: Array, rivalry: float) -> "BestReplies":
+        """Find the reply in each row that is most likely to be right under these weights."""
         matrix = self.matrix(names)
         found, rows = self.chances(matrix @ weights, rivalry), np.arange(len(self.rows))
         replies = found.argmax(axis=1)
@@ -317,13 +327,13 @@ class FeatureTable:
 
 @dataclass(frozen=True, slots=True)
 class BestReplies:
-    """The likeliest reply of each trial."""
+    """For each row, the reply that is most likely to be right."""
 
     replies: Array
     confidence: Array
     """0 where no reply has an answer."""
     features: Array
-    """Those of the request alone, where none has."""
+    """Its answer's features, or only the request's where no reply has an answer."""
     quality: Array
     chances: Array
-    """Of every reply."""
+    """The chance of being right for every reply, not only the best."""

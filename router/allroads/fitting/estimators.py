@@ -1,4 +1,4 @@
-"""Fitting the chances and costs that a tuned policy goes by, to some of a dataset's cases."""
+"""Fits the regressions of a tuned policy, and chooses its signals."""
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -27,30 +27,36 @@ from allroads.policy.tuned.settings import (
     Weights,
 )
 
-# One request's many choices of replies teach as much about answers as this many independent ones would.
+# Subsets of one request's replies are not independent. Together they count as this many observations.
 _ANSWERS_A_REQUEST = 2.0
-# More trials than this, over all tables, only take longer.
+# More rows than this, over all tables, only take longer.
 _MOST_ROWS = 30_000
 _USUAL_REPLIES = 0.995
-_TOKEN_WIDTHS = {"bias": 100.0, "prompt length": 0.5, "reply length": 0.5, "share": 0.4, "lone sample": 0.4}
+_TOKEN_PRIOR_STDS = {
+    "bias": 100.0,
+    "prompt length": 0.5,
+    "reply length": 0.5,
+    "share": 0.4,
+    "lone sample": 0.4,
+}
 
 
 @dataclass(frozen=True, slots=True)
 class TrainingSplit:
-    """The cases that may be learnt from, and what is learnt from them whatever the plan."""
+    """The cases to learn from, and what is learnt from them before any plan is chosen."""
 
     dataset: Dataset
     is_training: Array
-    """For each trial."""
+    """For each row, whether it may be learnt from."""
     counts: Array
-    """How much of a case each trial is, if it is allowed."""
+    """The sample weight of each row. Those of a training case sum to 1, and the others are 0."""
     priors: FittedPriors
     reflections: RecordedReflections | None
     rivalry: float
     wording_weights: Mapping[str, float]
-    """The fused scorer's weights, from which those of the same features start."""
+    """The fused scorer's weights, which are the prior means of the `wording` signal."""
     start: Mapping[str, float]
-    """An earlier policy's weights, which replace the usual beliefs."""
+    """An earlier policy's weights, which replace the usual prior means."""
 
     @classmethod
     def of(
@@ -60,6 +66,7 @@ class TrainingSplit:
         wording_weights: Mapping[str, float],
         start: Weights | None = None,
     ) -> "TrainingSplit":
+        """`cases` says for each case whether it may be learnt from."""
         is_training = cases[dataset.case_of_row]
         counts = is_training * len(cases) / len(is_training)
         priors, reflections = fit_priors(dataset, cases), helpful_reflections(dataset, cases)
@@ -80,6 +87,7 @@ class TrainingSplit:
         return FeatureTable.of(self.dataset, sources, checked, signals, self.priors.values, rows)
 
     def weight_prior(self, name: str, signals: Collection[str]) -> WeightPrior:
+        """The prior for a feature. Its deviation is 0 unless the vote or one of `signals` owns it."""
         known = (VOTE_WEIGHT_PRIORS, *(SIGNALS[signal].weight_priors for signal in signals))
         found = next(
             (b for each in known for start, b in each.items() if name.startswith(start)), WeightPrior(0)
@@ -93,14 +101,16 @@ class TrainingSplit:
 
 
 def fit_policy(split: TrainingSplit, states: Sequence[Sources], checked: Collection[str]) -> Tuning:
-    """A policy with no waves yet, for requests that will have asked each of these choices of models."""
+    """Fit a policy that has no waves yet. `states` are the sets of calls after which it will decide."""
     dataset, rng = split.dataset, np.random.default_rng(0)
     training_rows = np.flatnonzero(split.is_training)
     size = min(len(training_rows), _MOST_ROWS // len(states))
     tables = [split.table(each, checked, SIGNALS, rng.permutation(training_rows)[:size]) for each in states]
     count = split.counts.sum() / (size * len(states))
     signals, answer = _fit_answers(split, tables, _ANSWERS_A_REQUEST * count)
-    names = sorted({*_TOKEN_WIDTHS, *(name for table in tables for each in table.answers for name in each)})
+    names = sorted(
+        {*_TOKEN_PRIOR_STDS, *(name for table in tables for each in table.answers for name in each)}
+    )
     weights = np.array([answer.get(name, 0.0) for name in names])
     bests = [table.best_replies(names, weights, split.rivalry) for table in tables]
     fitter = _SecondTryFitter(split, signals, names, tables, bests)
@@ -132,7 +142,7 @@ def fit_policy(split: TrainingSplit, states: Sequence[Sources], checked: Collect
 def _fit_answers(
     split: TrainingSplit, tables: Sequence[FeatureTable], count: float
 ) -> tuple[tuple[str, ...], Weights]:
-    """The signals that are likelier than not to matter, and the weights with those alone."""
+    """Fit whether an answer is right. Drop the signals that lack evidence, and fit again without them."""
     varied = sorted({n for table in tables for each in table.answers for n, v in each.items() if np.any(v)})
     signals = [
         name
@@ -143,12 +153,12 @@ def _fit_answers(
         weight_priors = {
             name: weight_prior for name in varied if (weight_prior := split.weight_prior(name, signals)).std
         }
-        names, (widths, centre, _) = list(weight_priors), np.transpose(list(weight_priors.values()))
-        posterior = fit_answers(tables, names, count, split.rivalry, widths, centre)
+        names, (prior_stds, prior_means, _) = list(weight_priors), np.transpose(list(weight_priors.values()))
+        posterior = fit_answers(tables, names, count, split.rivalry, prior_stds, prior_means)
         useless = []
         for signal in map(SIGNALS.__getitem__, signals):
             own = np.flatnonzero([name.startswith((*signal.weight_priors,)) for name in names])
-            if posterior.evidence_for(own, widths, centre) < signal.min_evidence:
+            if posterior.evidence_for(own, prior_stds, prior_means) < signal.min_evidence:
                 useless.append(signal.name)
         if not useless:
             return tuple(signals), named_weights(posterior.weights, names)
@@ -156,7 +166,7 @@ def _fit_answers(
 
 
 class _SecondTryFitter:
-    """Fits how a second try goes, given the leading answer of each table's trials."""
+    """Fits the chance and the cost of a second try, from the features of each row's best answer."""
 
     def __init__(
         self,
@@ -167,7 +177,7 @@ class _SecondTryFitter:
         bests: Sequence[BestReplies],
     ) -> None:
         self._dataset, self._names = split.dataset, np.array(names)
-        self._widths = np.array([split.weight_prior(name, signals).second_try_std for name in names])
+        self._prior_stds = np.array([split.weight_prior(name, signals).second_try_std for name in names])
         self.rows = np.concatenate([table.rows for table in tables])
         self.answers = np.concatenate(
             [
@@ -185,22 +195,24 @@ class _SecondTryFitter:
         self._unsampled = unsampled.feature_matrix(unsampled.request, names)
 
     def fit(self, pricing: CallPricing, quality: Array, cost: Array, counts: Array) -> SecondTry:
-        used = self._widths > 0
-        features, names, widths = self._features[:, used], self._names[used], self._widths[used]
-        # What makes a request hard for it does so whether or not the samples were right, and is learnt once.
+        used = self._prior_stds > 0
+        features, names, prior_stds = self._features[:, used], self._names[used], self._prior_stds[used]
+        # Fit `keeps` and `fixes` together, as shared weights plus weights of their own: a request that is
+        # hard for the second try is hard whether or not the samples were right.
         none, truths = np.zeros_like(features), np.tile(quality[self.rows], 2)
         design = np.block([[features, features, none], [features, none, features]])
         sides = np.concatenate([counts * self._before, counts * (1 - self._before)])
-        shared, *own = fit_logistic(design, truths, sides, np.outer([0.8, 0.4, 0.4], widths).ravel()).reshape(
-            3, -1
-        )
+        shared, *own = fit_logistic(
+            design, truths, sides, np.outer([0.8, 0.4, 0.4], prior_stds).ravel()
+        ).reshape(3, -1)
         keeps, fixes = shared + own
         chances = self._confidence * expit(features @ keeps) + (1 - self._confidence) * expit(
             features @ fixes
         )
-        # From the fit's chances and not the marks, or an unsampled request could look the better buy.
+        # Fit this to the chances above and not to the recorded quality. Otherwise noise could make escalating
+        # look better before sampling than after.
         unsampled = fit_logistic(self._unsampled[:, used], chances, counts, np.full(len(names), 10.0))
-        # Within one request, other samples move the confidence, and the second try's chance with it.
+        # Regress within each case, where only the choice of samples moves the confidence.
         moved, followed = (self._about_own_mean(values) for values in (self._confidence, chances))
         return SecondTry(
             **dict(pricing),
@@ -216,45 +228,48 @@ class _SecondTryFitter:
         return np.asarray(values - (np.bincount(requests, values) / np.bincount(requests).clip(1))[requests])
 
     def _tokens(self, pricing: CallPricing, cost: Array, counts: Array) -> Weights:
-        dataset, used = self._dataset, np.isin(self._names, list(_TOKEN_WIDTHS))
+        dataset, used = self._dataset, np.isin(self._names, list(_TOKEN_PRIOR_STDS))
         reading, writing = pricing.rates(dataset.typical.prompt_tokens)
         if not (writing and counts.any()):
             return {}
         usd = (cost * dataset.typical.large_call_usd - reading * dataset.prompt_tokens)[self.rows]
         # A few runaway replies would raise the estimate of always-large, and the allowance with it.
         written = (usd / writing).clip(max=np.quantile(usd[counts > 0] / writing, _USUAL_REPLIES))
-        widths = np.array([_TOKEN_WIDTHS[name] for name in self._names[used]])
-        return named_weights(fit_linear(self._features[:, used], written, counts, widths), self._names[used])
+        prior_stds = np.array([_TOKEN_PRIOR_STDS[name] for name in self._names[used]])
+        return named_weights(
+            fit_linear(self._features[:, used], written, counts, prior_stds), self._names[used]
+        )
 
 
 def fit_wave_effect(
     before: Array, after: Array, overtaken: Array, priors: Features, counts: Array
 ) -> WaveEffect:
-    """How a wave took the confidence from `before` to `after`, and the old leader's chance to `overtaken`.
+    """Fit how a wave moves the confidence from `before` to `after`.
 
-    New evidence leaves an answer's chance the same on average, so only a change of leader counts as a gain.
-    Any other drift is the fit's own error, which is not worth buying.
+    `overtaken` is the earlier best answer's chance after the wave. New evidence leaves an answer's chance the
+    same on average, so only a change of leader counts as a gain. Any other drift is an error of the fit.
     """
-    centre = float(counts @ before / (counts.sum() or 1))
-    basis = np.column_stack([np.ones_like(before), before - centre, *priors.values()])
-    widths = np.array([100.0, 10.0, *(1.0 for _ in priors)])
+    prior_means = float(counts @ before / (counts.sum() or 1))
+    basis = np.column_stack([np.ones_like(before), before - prior_means, *priors.values()])
+    prior_stds = np.array([100.0, 10.0, *(1.0 for _ in priors)])
 
     def line(coefficients: Array) -> Weights:
         level, slope, *others = coefficients
         return named_weights(
-            np.array([level - slope * centre, slope, *others]), ["bias", "confidence", *priors]
+            np.array([level - slope * prior_means, slope, *others]), ["bias", "confidence", *priors]
         )
 
     doubt = np.maximum(1 - before, 1e-6)
-    mends = fit_linear(basis, (after - overtaken) / doubt, counts * doubt, widths)
-    shift = after - before - basis @ fit_linear(basis, after - before, counts, widths)
+    mends = fit_linear(basis, (after - overtaken) / doubt, counts * doubt, prior_stds)
+    shift = after - before - basis @ fit_linear(basis, after - before, counts, prior_stds)
     rises = shift > 0
-    up, down = (fit_linear(basis, shift, counts * side, widths) for side in (rises, ~rises))
-    chance = fit_linear(basis, rises, counts, widths)
+    up, down = (fit_linear(basis, shift, counts * side, prior_stds) for side in (rises, ~rises))
+    chance = fit_linear(basis, rises, counts, prior_stds)
     return WaveEffect(mends=line(mends), chance_of_rise=line(chance), spread=line(up - down))
 
 
 def named_weights(weights: Array, names: Sequence[str] | Array) -> Weights:
+    """Round weights for storing, and leave out the zeros."""
     rounded = {str(name): round(float(weight), 3) for name, weight in zip(names, weights, strict=True)}
     return {name: weight for name, weight in rounded.items() if weight}
 

@@ -1,4 +1,4 @@
-"""Fitting the priors on a prompt's words: for the pool, for each rung, and for the large model."""
+"""Fits the word models of the `prior` signal: for the pool, each ladder model and the large model."""
 
 import math
 from typing import NamedTuple
@@ -12,18 +12,20 @@ from allroads.policy.signals.prior import WordModel
 _RIDGE = 3.0
 # Turns a difference in quality into about the log odds that it stands for.
 _LOG_ODDS = 5
-# A prior is kept if it foretells requests that it has not seen, by this many standard errors.
+# A word model is kept if its leave-one-out predictions correlate with quality by this many standard errors.
 _CONVINCING = 2.0
 
 
 class FittedPriors(NamedTuple):
+    """The word models that were kept, by feature name."""
+
     settings: dict[str, WordModel]
     values: dict[str, Array]
-    """For each trial, by a fit that did not see its case, so that later fits do not trust it too far."""
+    """The prediction for each row. It is leave-one-out, so that later fits do not trust it too much."""
 
 
 def fit_priors(dataset: Dataset, is_training: Array) -> FittedPriors:
-    """`allowed` is true for each case that may be learnt from."""
+    """Fit ridge regressions of quality on hashed words. `is_training` has an entry for each case."""
     words = np.zeros((len(dataset.cases), prior.BUCKETS), dtype=np.float32)
     for row, case in zip(words, dataset.cases, strict=True):
         row[list(case.prompt_buckets)] = 1 / math.sqrt(len(case.prompt_buckets) or 1)
@@ -46,14 +48,14 @@ def fit_priors(dataset: Dataset, is_training: Array) -> FittedPriors:
 
 
 def _solver(words: Array) -> Array:
-    """What turns truths into ridge weights, by way of the smaller of two equal forms."""
+    """The matrix that maps targets to ridge weights, by the primal or the dual form, whichever is smaller."""
     if len(words) < prior.BUCKETS:
         return np.asarray(np.linalg.solve(words @ words.T + _RIDGE * np.eye(len(words)), words).T)
     return np.asarray(np.linalg.solve(words.T @ words + _RIDGE * np.eye(prior.BUCKETS), words.T))
 
 
 def _qualities(dataset: Dataset) -> dict[str, Array]:
-    """For each case."""
+    """The quality in each case that each word model is to predict."""
     firsts = np.unique(dataset.case_of_row, return_index=True)[1]
     names = np.array(
         [prior.of_rung(m) if m in dataset.setup.ladder else prior.POOL for m in dataset.column_models]

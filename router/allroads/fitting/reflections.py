@@ -1,4 +1,4 @@
-"""What a recording's reflections say, including of the answers that were not reflected on."""
+"""Decides from the recorded reflections whether reflection helps, and estimates its results."""
 
 import math
 from collections import Counter
@@ -12,13 +12,13 @@ from allroads.fitting.dataset import Array, Dataset, pricing_of
 from allroads.policy.tuned.settings import CallPricing
 
 _FEWEST = 20
-# Reflection must mend more than it breaks, by this many standard errors.
+# Reflection must fix more answers than it breaks, by this many standard errors.
 _CONVINCING = 2.0
 
 
 @dataclass(frozen=True, slots=True)
 class RecordedReflections:
-    """One entry a trial."""
+    """The reflections with one kind of feedback. Each array has one entry for each row."""
 
     feedback: Literal["plain", "step"]
     pricing: CallPricing
@@ -26,18 +26,20 @@ class RecordedReflections:
     """The answer that was reflected on, or -2 for none."""
     quality: Array
     cost: Array
-    """The mean where none was recorded."""
+    """In typical large calls. Where none was recorded, the mean cost."""
     keeps: float
+    """The share of right answers that stay right."""
     fixes: float
+    """The share of wrong answers that become right."""
 
     def quality_after(self, rows: Array | int, answers: Array | int, before: Array | float) -> Array:
-        """As recorded for the answer that was reflected on. For another, at the recording's rates."""
+        """The quality after reflection: as recorded for the answer reflected on, and else the average."""
         usual = before * self.keeps + (1 - before) * self.fixes
         return np.where(self.answers[rows] == answers, self.quality[rows], usual)
 
 
 def helpful_reflections(dataset: Dataset, is_training: Array) -> RecordedReflections | None:
-    """The kind of feedback that helps most, if the `allowed` cases show that any does."""
+    """The reflections whose kind of feedback helps most, or None if the training cases show no help."""
     kinds: tuple[Literal["plain", "step"], ...] = ("plain", "step")
     found = [each for kind in kinds if (each := _reflections(dataset, is_training, kind))]
     return max(found, key=lambda each: each[0])[1] if found else None

@@ -1,6 +1,7 @@
-"""Regressions with a Gaussian prior of its own centre and width on each weight.
+"""Regressions with a separate Gaussian prior on each weight.
 
-scikit-learn has no model of rival answers, and no prior that is centred elsewhere than at 0.
+They are written here because scikit-learn has no model of rival answers, and no prior with a mean other than
+0. Throughout, `counts` are sample weights.
 """
 
 from collections.abc import Callable, Sequence
@@ -14,8 +15,8 @@ from allroads.fitting.dataset import Array, FeatureTable
 _NEWTON_STEPS = 25
 _LONGEST_STEP = 2.0
 _CONVERGED = 0.02
-# Hard requests make all their replies wrong, which hides what tells one reply from another. So the fit
-# also learns which of two rivals is the better, and gives that this much of the weight.
+# On a hard request all replies are wrong, which hides what tells one reply from another. So the fit also
+# learns which of two rival answers is right, and gives that this relative weight.
 _CONTRASTS = 0.75
 
 Derivatives = tuple[Array, Array]
@@ -23,15 +24,17 @@ Derivatives = tuple[Array, Array]
 
 
 class Posterior(NamedTuple):
+    """The most probable weights, and the precision matrix of a Gaussian around them."""
+
     weights: Array
     precision: Array
 
-    def evidence_for(self, columns: Array, widths: Array, centre: Array) -> float:
+    def evidence_for(self, columns: Array, prior_stds: Array, prior_means: Array) -> float:
         """The log Bayes factor for these weights against their being 0, by the Savage–Dickey ratio."""
         covariance = np.linalg.inv(self.precision)[np.ix_(columns, columns)]
-        weights, widths, centre = self.weights[columns], widths[columns], centre[columns]
+        weights, prior_stds, prior_means = self.weights[columns], prior_stds[columns], prior_means[columns]
         after = weights @ np.linalg.solve(covariance, weights) + np.linalg.slogdet(covariance)[1]
-        return float(after - np.square(centre / widths).sum() - 2 * np.log(widths).sum()) / 2
+        return float(after - np.square(prior_means / prior_stds).sum() - 2 * np.log(prior_stds).sum()) / 2
 
 
 def fit_answers(
@@ -39,17 +42,17 @@ def fit_answers(
     names: Sequence[str],
     count: float,
     rivalry: float,
-    widths: Array,
-    centre: Array,
+    prior_stds: Array,
+    prior_means: Array,
 ) -> Posterior:
-    """The weights of the policy's `chances`. Each trial of each table counts `count` times."""
+    """Fit the weights of the policy's `chances`. Each row of each table has sample weight `count`."""
     parts = [_answer_derivatives(table, names, count, rivalry) for table in tables]
 
     def derivatives(weights: Array) -> Derivatives:
         gradients, curvatures = zip(*(part(weights) for part in parts), strict=True)
         return np.sum(gradients, axis=0), np.sum(curvatures, axis=0)
 
-    return _maximise(derivatives, widths, centre)
+    return _maximise(derivatives, prior_stds, prior_means)
 
 
 def _answer_derivatives(
@@ -81,25 +84,26 @@ def _answer_derivatives(
 
 
 def _discounted(counts: Array) -> Array:
-    """The answers to one request are far from independent, so n of them count as the root of n."""
+    """Scale down each row's sample weights: its n answers are correlated, so they count as the root of n."""
     return np.asarray(counts / np.sqrt(np.maximum(counts.sum(axis=1, keepdims=True), 1)))
 
 
 def fit_logistic(
-    features: Array, truths: Array, counts: Array, widths: Array, centre: Array | float = 0
+    features: Array, truths: Array, counts: Array, prior_stds: Array, prior_means: Array | float = 0
 ) -> Array:
+    """Logistic regression. `truths` may lie anywhere from 0 to 1."""
     features, truths, counts = features[counts > 0].astype(float), truths[counts > 0], counts[counts > 0]
 
     def derivatives(weights: Array) -> Derivatives:
         return _logistic_derivatives(features, expit(features @ weights), truths, counts)
 
-    return _maximise(derivatives, widths, centre).weights
+    return _maximise(derivatives, prior_stds, prior_means).weights
 
 
-def fit_linear(features: Array, values: Array, counts: Array, widths: Array) -> Array:
-    """Ridge regression. The widths are in units of the noise."""
+def fit_linear(features: Array, values: Array, counts: Array, prior_stds: Array) -> Array:
+    """Ridge regression. The priors' deviations are in units of the noise."""
     weighted = features.T * counts
-    return np.asarray(np.linalg.solve(weighted @ features + np.diag(widths**-2.0), weighted @ values))
+    return np.asarray(np.linalg.solve(weighted @ features + np.diag(prior_stds**-2.0), weighted @ values))
 
 
 def _logistic_derivatives(features: Array, chances: Array, truths: Array | int, counts: Array) -> Derivatives:
@@ -107,13 +111,15 @@ def _logistic_derivatives(features: Array, chances: Array, truths: Array | int, 
     return features.T @ (counts * (truths - chances)), curvature
 
 
-def _maximise(derivatives: Callable[[Array], Derivatives], widths: Array, centre: Array | float) -> Posterior:
-    """By Newton's method."""
-    weights, prior = np.zeros(len(widths)) + centre, widths**-2.0
+def _maximise(
+    derivatives: Callable[[Array], Derivatives], prior_stds: Array, prior_means: Array | float
+) -> Posterior:
+    """Find the most probable weights by Newton's method."""
+    weights, prior = np.zeros(len(prior_stds)) + prior_means, prior_stds**-2.0
     for _ in range(_NEWTON_STEPS):
         gradient, curvature = derivatives(weights)
         precision = curvature + np.diag(prior)
-        step = np.linalg.solve(precision, gradient - prior * (weights - centre))
+        step = np.linalg.solve(precision, gradient - prior * (weights - prior_means))
         length = np.abs(step).max()
         weights += step * _LONGEST_STEP / max(length, _LONGEST_STEP)
         if length < _CONVERGED:

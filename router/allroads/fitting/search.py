@@ -1,7 +1,4 @@
-"""A plan, with estimates fitted to just the requests that it will meet.
-
-Choosing which models to ask, and in which wave.
-"""
+"""Chooses which models to ask in which wave, and fits the policy for that plan."""
 
 import random
 from collections import Counter
@@ -21,20 +18,20 @@ from allroads.policy.tuned.settings import MAX_COST_WEIGHT, MIN_COST_WEIGHT, Ser
 _ROUNDS = 2
 # A change of plan must bring this much quality, net of its cost. Smaller gains are mostly luck.
 _LEAST_GAIN = 0.005
-# A single model is the simpler thing to run, so it may be this much worse than a cascade, or dearer.
+# A single model is simpler to run, so it is preferred even if it is this much worse or more expensive.
 _AS_GOOD = 0.002
-# The share of a grade that is as recorded. See `_steadied`.
+# The weight of the recorded quality in `_smoothed_qualities`.
 _RECORDED_SHARE = 0.5
 _RARELY = 0.01
 _SHORTLIST = 2
 _MOST_SAMPLES_AT_FIRST = 5
-# Models are first ranked alone at this price, before the target's own is known.
+# Models are first ranked alone at this cost weight, before the target's is known.
 _INITIAL_COST_WEIGHT = 0.5
 _RANDOM_STATE_SIZES = (2, 2, 3, 3, 4, 5, 2, 10) * 2
 
 
 class PlanSearch:
-    """Compares plans under one set of estimates, fitted to assorted choices of replies."""
+    """A local search over plans. All are simulated with one set of regressions, fitted to random calls."""
 
     def __init__(self, split: TrainingSplit) -> None:
         self._dataset = dataset = split.dataset
@@ -47,7 +44,7 @@ class PlanSearch:
         )
 
     def best_plan(self, target: Target, max_waves: int) -> tuple[WavePlan, bool]:
-        """And whether it is one model that is to answer everything."""
+        """Return the best plan for the target, and whether it is one model that answers everything."""
         found: dict[WavePlan, tuple[float, PlanMetrics]] = {}
 
         def cost_weight_of(plan: WavePlan) -> float:
@@ -55,7 +52,8 @@ class PlanSearch:
                 found[plan] = target.find_cost_weight(partial(self._result, plan))
             return found[plan][0]
 
-        # By turns: the price at which the plan meets the target, then the best plan at that price.
+        # Alternate between the cost weight at which the plan meets the target, and the best plan at that
+        # weight.
         starts = list(dict.fromkeys(self._initial_plans(max_waves)))
         plan = max(starts, key=partial(self._objective, cost_weight=median_low(map(cost_weight_of, starts))))
         for _ in range(_ROUNDS):
@@ -84,7 +82,7 @@ class PlanSearch:
         return self._result(plan, cost_weight).objective(cost_weight)
 
     def _initial_plans(self, max_waves: int) -> Iterator[WavePlan]:
-        """The models that do best alone, one a wave; then ladders, with the samples first."""
+        """Plans to start from: the best models, one in each wave; and the samples followed by the ladder."""
         replies_per_model, ladder = self._dataset.replies_per_model, self._dataset.setup.ladder
         turns = [
             (m,)
@@ -105,6 +103,7 @@ class PlanSearch:
             yield WavePlan((*samples[: room - 1], rest, *rungs))
 
     def _improved(self, plan: WavePlan, cost_weight: float, max_waves: int) -> WavePlan:
+        """Move to the best neighbouring plan until none gains enough."""
         objective = partial(self._objective, cost_weight=cost_weight)
         while (
             objective(best := max(self._variants(plan, max_waves), key=objective, default=plan))
@@ -114,6 +113,7 @@ class PlanSearch:
         return plan
 
     def _variants(self, plan: WavePlan, max_waves: int) -> Iterator[WavePlan]:
+        """The plans that differ from this one by one change."""
         dataset, asked = self._dataset, Counter(chain(*plan.waves))
         left = [model for model in self._ranked if (dataset.replies_per_model - asked)[model]]
         rungs = [model for model in left if model in dataset.setup.ladder]
@@ -129,6 +129,7 @@ class PlanSearch:
             yield plan._replace(skips=not plan.skips)
 
     def _single_as_good_as(self, cost_weight: float, cascade: PlanMetrics, target: Target) -> WavePlan | None:
+        """A plan of one call that meets the target about as well as the cascade, if there is one."""
         results = {
             plan: self._result(plan, MAX_COST_WEIGHT)
             for plan in map(_single_model_plan, self._dataset.replies_per_model)
@@ -138,19 +139,20 @@ class PlanSearch:
                 p for p, r in results.items() if target.slack(r) >= 0 and r.cost <= cascade.cost + _AS_GOOD
             ]
             best = max(fit, key=lambda plan: results[plan].quality_gap, default=None)
-            # Where requests look alike, no price meets the target, and the pacer spends the rest at random.
+            # If requests look alike, no cost weight spends the whole allowance. The pacer then spends the
+            # rest at random, so credit the cascade with what that would buy.
             reach = cascade.quality_gap + cost_weight * target.slack(cascade) * (
                 cost_weight > MIN_COST_WEIGHT
             )
             return best if best and results[best].quality_gap >= reach - _AS_GOOD else None
-        # No price can be moved to make up for a loss, so the marks themselves must show that there is none.
+        # A single model has no cost weight to adjust, so it must meet the target on the recorded qualities.
         recorded = Qualities.as_recorded(self._dataset)
         fit = [plan for plan in results if target.slack(self._run(plan, MAX_COST_WEIGHT, recorded)) >= 0]
         best = min(fit, key=lambda plan: results[plan].cost, default=None)
         return best if best and results[best].cost <= cascade.cost + _AS_GOOD else None
 
     def _trimmed(self, plan: WavePlan, cost_weight: float) -> WavePlan:
-        """Without the waves that are hardly ever drawn. A second stays, for when the first has no answer."""
+        """Drop the waves that are hardly ever drawn. The second stays, for when the first has no answer."""
         waves_drawn = (
             self._simulator.run(plan, cost_weight, self._qualities)
             .waves_drawn[:, self._simulator.split.is_training]
@@ -167,21 +169,22 @@ def _single_model_plan(model: str) -> WavePlan:
 
 
 def _random_states(dataset: Dataset) -> list[Sources]:
+    """Random sets of calls of several sizes, to fit regressions that suit any plan."""
     rng, column_models = random.Random(0), dataset.column_models
     chosen = (
         tuple(sorted(rng.sample(column_models, min(size, len(column_models)))))
         for size in _RANDOM_STATE_SIZES
     )
-    # Several samples of one model are the same choice, and one of them would count for too little.
+    # Repeat the single calls where there are few models, or they would count for too little.
     alone = [(model,) for model in dataset.replies_per_model] * max(1, 3 // len(dataset.replies_per_model))
     return [*alone, *chosen]
 
 
 def _smoothed_qualities(simulator: PlanSimulator) -> Qualities:
-    """Blend each mark with the chance of being right given all the replies.
+    """Blend each recorded quality with the estimated chance of being right, given all the replies.
 
-    On a few hundred requests, marks alone would pick the plan that was lucky. Chances alone would pick the
-    one that suits the fit's mistakes.
+    On a few hundred requests, recorded qualities alone would pick the plan that was lucky. Estimates alone
+    would pick the plan that suits their own errors.
     """
     dataset = simulator.dataset
     state = simulator.state(dataset.column_models, dataset.can_check)
@@ -194,7 +197,7 @@ def _smoothed_qualities(simulator: PlanSimulator) -> Qualities:
 def _other_waves(
     waves: tuple[Sources, ...], spare: list[str], *, may_add: bool
 ) -> Iterator[tuple[Sources, ...]]:
-    """With one model more or fewer, another in its place, or two that change places."""
+    """The waves with one call added, removed or replaced, or with two calls swapped."""
 
     def changed(changes: dict[int, Sources]) -> tuple[Sources, ...]:
         return tuple(
@@ -224,30 +227,35 @@ def _without(ask: Sources, model: str) -> Sources:
 
 @dataclass(frozen=True, slots=True)
 class FittedPlan:
+    """The best plan, with regressions fitted to the sets of calls that this plan can make."""
+
     plan: WavePlan
     is_single: bool
-    """One model answers everything that it can."""
+    """Whether one model answers everything that it can."""
     simulator: PlanSimulator
 
     @classmethod
     def of(cls, split: TrainingSplit, target: Target, max_waves: int) -> "FittedPlan":
+        """Search for a plan and fit its regressions."""
         plan, is_single = PlanSearch(split).best_plan(target, max_waves)
         return cls(
             plan, is_single, PlanSimulator(split, fit_policy(split, plan.states(split.dataset), plan.checked))
         )
 
     def run(self, cost_weight: float) -> SimulatedOutcomes:
+        """Simulate every row, including those held out."""
         qualities = Qualities.as_recorded(self.simulator.dataset)
         return self.simulator.run(self.plan, MAX_COST_WEIGHT if self.is_single else cost_weight, qualities)
 
     def result(self, cost_weight: float) -> PlanMetrics:
+        """The metrics on the training rows."""
         dataset = self.simulator.dataset
         return PlanMetrics.of(
             self.run(cost_weight), Qualities.as_recorded(dataset), dataset, self.simulator.split.is_training
         )
 
     def tuning(self, target: Target | None) -> Tuning:
-        """With nothing to hold, the large model answers everything."""
+        """The policy that holds this target. With None, it sends everything to the large model."""
         if target is None:
             return self.simulator.tuning(WavePlan(()), MIN_COST_WEIGHT, None)
         if self.is_single:

@@ -1,4 +1,4 @@
-"""Trying a plan of waves on all of a dataset's trials at once, by the policy's own arithmetic."""
+"""Simulates a plan on all rows of a dataset at once, with the same arithmetic as `TunedPolicy`."""
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
@@ -18,14 +18,17 @@ from allroads.policy.tuned.stopping import Choice, Forecast, action_values
 
 
 class WavePlan(NamedTuple):
+    """Which models a policy may ask, and in what order."""
+
     waves: tuple[Sources, ...]
-    """The models to ask in each."""
+    """The models to ask in each wave."""
     checked: Sources = ()
+    """The models that self-check their replies."""
     skips: bool = False
-    """Whether a wave with a rung may be drawn without those before it."""
+    """Whether a wave with a ladder model may be drawn without the waves before it."""
 
     def asked_by(self, step: int) -> Sources:
-        """With no wave skipped. The order makes no difference."""
+        """The calls of the first `step` waves, sorted."""
         return tuple(sorted(source for wave in self.waves[:step] for source in wave))
 
     def previous_steps(self, number: int, dataset: Dataset) -> range:
@@ -34,7 +37,7 @@ class WavePlan(NamedTuple):
         return range(0 if may_skip else number - 1, number)
 
     def states(self, dataset: Dataset) -> list[Sources]:
-        """Every choice of models that a request can come to have asked."""
+        """Every set of calls that a request can have made at some point."""
         reached: list[list[Sources]] = [[()]]
         for number, ask in enumerate(self.waves, 1):
             earlier = (sources for step in self.previous_steps(number, dataset) for sources in reached[step])
@@ -44,7 +47,7 @@ class WavePlan(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Qualities:
-    """The quality of each trial's replies, by slot, and of its large model."""
+    """The quality of each reply by row and column, and of the large model by row."""
 
     replies: Array
     large: Array
@@ -56,26 +59,26 @@ class Qualities:
 
 @dataclass(frozen=True, slots=True)
 class SimulatedOutcomes:
-    """One entry a trial. Costs are in typical large calls."""
+    """The result of a plan, with one entry for each row. Costs are in typical large calls."""
 
     quality: Array
     cost: Array
     escalated: Array
     expected_loss: Array
-    """Against the large model, by the estimators and not by the grades."""
+    """The quality lost against the large model, by the policy's own estimates."""
     waves_drawn: Array
-    """For each wave."""
+    """By wave and row, whether that wave was drawn."""
 
 
 @dataclass(frozen=True, slots=True)
 class SimulatedState:
-    """Every trial after the same calls."""
+    """All rows after the same calls."""
 
     request: Features
     best_column: Array
-    """Of the leading reply."""
+    """The column of a reply with the best answer. Of several that give it, the first."""
     chances: Array
-    """Of each reply."""
+    """The chance of being right, by row and reply."""
     spent: Array
     forecast: Forecast
 
@@ -90,7 +93,7 @@ class SimulatedDecision(NamedTuple):
 
 
 class PlanSimulator:
-    """Tries plans under one set of estimates."""
+    """Simulates plans under one set of regressions, and caches what plans have in common."""
 
     def __init__(self, split: TrainingSplit, fitted: Tuning) -> None:
         self.split = split
@@ -139,13 +142,14 @@ class PlanSimulator:
         return SimulatedOutcomes(quality, cost, escalated, loss, waves_drawn)
 
     def state(self, sources: Sources, checked: Sources) -> SimulatedState:
+        """The estimates for every row after these calls."""
         key = sources, tuple(model for model in checked if model in sources)
         if key not in self._states:
             self._states[key] = self._compute_state(*key)
         return self._states[key]
 
     def tuning(self, plan: WavePlan, cost_weight: float, hold: ServingTarget | None) -> Tuning:
-        """The policy that does in service what `run` does here."""
+        """The policy that does when serving what `run` does here."""
         asked = plan.asked_by(len(plan.waves))
         unused = {prior.of_rung(model) for model in self.dataset.setup.ladder if model not in asked}
         return self._fitted.model_copy(
@@ -194,14 +198,14 @@ class PlanSimulator:
     def _choices(
         self, plan: WavePlan, sources: Sources, step: int, cost_weight: float
     ) -> dict[Choice, Array]:
-        """Which trials would take each choice."""
+        """For each choice, the rows that would make it after these calls."""
         dataset, state = self.dataset, self.state(sources, plan.checked)
         forecast = forecast_waves(
             self._fitted, self._waves(plan), plan.checked, step, state.request, dataset.prompt_tokens
         )
         values = action_values(replace(state.forecast, step=step, waves_after=forecast), cost_weight)
         best = np.argmax(list(values.values()), axis=0)
-        # What the cascade decides before the policy is asked.
+        # The fixed rules of `sample_until_decided` come before the policy.
         if sources:
             best = np.where(dataset.are_copies(sources), list(values).index("escalate"), best)
         if (rule := dataset.setup.open_ended) != "check":

@@ -1,4 +1,4 @@
-"""What a policy is tuned for, and the price that meets it."""
+"""What a policy is tuned for, and the search for the cost weight that meets it."""
 
 import math
 from collections.abc import Callable
@@ -18,11 +18,12 @@ _SPARE_ERRORS = 0.5
 
 @dataclass(frozen=True, slots=True)
 class PlanMetrics:
-    """Means over some trials."""
+    """How a plan does at one cost weight, as means over some rows."""
 
     quality_gap: float
-    """Quality less the large model's."""
+    """Its quality minus the large model's."""
     gap_error: float
+    """The standard error of `quality_gap`."""
     cost: float
     """As a share of always calling the large model."""
     escalated: float
@@ -43,11 +44,14 @@ class PlanMetrics:
         )
 
     def objective(self, cost_weight: float) -> float:
+        """What the plan search maximises."""
         return self.quality_gap - cost_weight * self.cost
 
 
 @dataclass(frozen=True, slots=True)
 class Target:
+    """A limit on cost, on escalations or on lost quality."""
+
     kind: Literal["max_cost", "max_accuracy_loss", "escalate_percent", "expected_loss"]
     value: float
     """A share of always-large for a cost, and otherwise in percent or points."""
@@ -57,7 +61,7 @@ class Target:
         return self.kind in ("max_cost", "escalate_percent")
 
     def slack(self, result: PlanMetrics) -> float:
-        """How far inside the target a result lies. Negative for one that misses."""
+        """How far inside the target a result lies. Negative if it misses."""
         if self.kind == "max_cost":
             return self.value - result.cost
         if self.kind == "escalate_percent":
@@ -67,7 +71,7 @@ class Target:
         return result.quality_gap - _SPARE_ERRORS * result.gap_error + self.value / 100
 
     def find_cost_weight(self, metrics_at: Callable[[float], PlanMetrics]) -> tuple[float, PlanMetrics]:
-        """The price that just meets the target, or else the one that comes nearest."""
+        """Bisect for the cost weight that just meets the target, or else the one that comes nearest."""
         safe, wanted = (
             (MAX_COST_WEIGHT, MIN_COST_WEIGHT) if self.limits_spending else (MIN_COST_WEIGHT, MAX_COST_WEIGHT)
         )

@@ -1,4 +1,11 @@
-"""What has been seen in, the next action out: sample, accept, reflect or escalate."""
+"""Decides what to do next with a request: draw more samples, accept, reflect or escalate.
+
+There are two policies, with one interface (protocol.py). thresholds.py compares the confidence with
+thresholds that the user writes. tuned/ weighs each action's expected gain against its cost, with estimates
+that fitting/ learns from the signals in signals/.
+
+Start with cascade.py, the loop that runs a policy.
+"""
 
 from collections.abc import Sequence
 

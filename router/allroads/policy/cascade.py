@@ -19,7 +19,7 @@ class Samples(Protocol):
 
     @property
     def all_failed(self) -> bool:
-        """Some were asked for, and none came."""
+        """Whether samples were asked for, and every call failed."""
 
     @property
     def may_draw_more(self) -> bool: ...
@@ -27,28 +27,32 @@ class Samples(Protocol):
     async def draw(self, wanted: Draw) -> None: ...
 
     async def score(self) -> PolicyInput:
-        """All that were drawn so far."""
+        """Score all the samples drawn so far."""
 
     async def are_cut_by_client(self, assessment: Assessment) -> bool:
-        """Whether they are plain text that the client's own limit cut, as it would any model's."""
+        """Whether they are plain text that the client's token limit cut short, as it would any model's."""
 
 
 @dataclass(frozen=True, slots=True)
 class Conclusion:
+    """The verdict at the end of sampling, with the input that it was based on."""
+
     verdict: Verdict
     seen: PolicyInput
     by: tuple[Policy, History] | None = None
-    """None where the verdict was not the policy's, and so teaches it nothing."""
+    """The policy that gave the verdict, and its history. None if a fixed rule of the loop did."""
 
     @property
     def assessment(self) -> Assessment:
         return self.verdict.assessment or self.seen.assessment
 
     def learn(self) -> None:
+        """Record the verdict in the policy's history. Call it only if the verdict is acted on."""
         if self.by:
             self.by[0].learn(self.seen, self.verdict, self.by[1])
 
     def settle(self, large: Usage) -> None:
+        """Record the tokens that the large model used for this request."""
         if self.by:
             self.by[0].settle(self.seen, large, self.by[1])
 
@@ -56,7 +60,10 @@ class Conclusion:
 async def sample_until_decided(
     policy: Policy, open_ended: OpenEnded, samples: Samples, history: History
 ) -> Conclusion:
-    """Writes nothing to `history`: whoever acts on the conclusion has the policy learn from it."""
+    """Draw the waves that the policy asks for until it, or a fixed rule, gives a verdict.
+
+    This writes nothing to `history`. Whoever acts on the conclusion calls its `learn`.
+    """
     seen = await samples.score()
     move = policy.next(seen, history)
     while isinstance(move, Draw):
@@ -72,14 +79,15 @@ async def sample_until_decided(
             return Conclusion(Verdict(Action.ACCEPT, Reason(ReasonCode.CUT_BY_CLIENT)), seen)
         move = policy.next(seen, history) if samples.may_draw_more else policy.conclude(seen, history)
     if seen.assessment.unfinished:
-        # Answers that were kept apart for want of time say nothing of the question.
+        # The comparison timed out, so the disagreement may not be real, and the policy must not learn from
+        # it.
         doubt = move.reason if move.action == Action.ACCEPT else Reason(ReasonCode.COMPARISON_UNFINISHED)
         return Conclusion(replace(move, reason=doubt), seen)
     return Conclusion(move, seen, (policy, history))
 
 
 async def _draw_from_any(samples: Samples, wanted: Draw) -> None:
-    """While no sample has come, other members of the pool stand in, as part of the same wave."""
+    """Draw a wave. If every call so far has failed, try the pool's other models in the same wave."""
     await samples.draw(wanted)
     untried = [name for name in dict.fromkeys(samples.pool) if name not in wanted.sources]
     while samples.all_failed and untried:

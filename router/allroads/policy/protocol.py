@@ -1,4 +1,4 @@
-"""What a policy is shown, and what it can decide."""
+"""The interface of a policy: what it is shown, and what it can decide."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -12,6 +12,8 @@ from allroads.usage import Usage
 
 
 class Action(StrEnum):
+    """What is finally done with a request."""
+
     ACCEPT = "accept"
     REFLECT = "reflect"
     ESCALATE = "escalate"
@@ -21,17 +23,17 @@ class Action(StrEnum):
 
 @dataclass(frozen=True, slots=True)
 class PolicyInput:
-    """One request so far."""
+    """What is known of one request after the samples drawn so far."""
 
     assessment: Assessment
     replies: tuple[SampleCall, ...]
     """In the assessment's order, failed ones included."""
     prompt_tokens: int
-    """Of one call."""
+    """The size of one call's prompt."""
     prompt_buckets: tuple[int, ...] = ()
     """The prompt's hashed words, where the policy has a prior on them."""
     step: int = 0
-    """That of the last `Draw`."""
+    """The `step` of the last `Draw`, or 0 before the first."""
 
     @property
     def sources(self) -> tuple[str, ...]:
@@ -45,18 +47,18 @@ class PolicyInput:
 
     @property
     def unanimous(self) -> bool:
-        """A lone sample agrees with nobody, and a sample with no answer agrees with nothing."""
+        """Whether there are at least two samples, and every one gives the leading answer."""
         leader = self.assessment.leader
         return leader is not None and len(leader.samples) == len(self.replies) > 1
 
 
 @dataclass(frozen=True, slots=True)
 class Draw:
-    """Ask each of these models once, concurrently. Each is in the route's pool or on its ladder."""
+    """A wave: ask each of these models once, concurrently. Each is in the route's pool or on its ladder."""
 
     sources: tuple[str, ...]
     step: int = 0
-    """Where the policy stands in its plan, which it is shown again."""
+    """The policy's position in its plan. It gets this back in the next `PolicyInput`."""
     logprobs: bool = False
     """Whether to ask for the log-probabilities of the replies' tokens."""
     self_check: Collection[str] = ()
@@ -65,6 +67,8 @@ class Draw:
 
 @dataclass(frozen=True, slots=True)
 class Verdict:
+    """A policy's final decision on a request."""
+
     action: Action
     reason: Reason
     assessment: Assessment | None = None
@@ -90,25 +94,28 @@ class Window(Protocol):
 
 
 class History(Protocol):
-    """A route's memory. Reading and writing it never waits."""
+    """A route's windows of recent values, by name. Reading and writing never block."""
 
     def window(self, name: str) -> Window: ...
 
     def part(self, name: str) -> "History":
-        """A memory of its own, for one kind of the route's requests."""
+        """A separate history, for one kind of the route's requests."""
 
 
 class Policy(Protocol):
-    """Holds no request state: one instance serves concurrent requests. Deciding only reads `history`."""
+    """Decides on requests. One instance serves concurrent requests, so it holds no request state.
+
+    `next` and `conclude` only read the history. `learn` and `settle` write to it.
+    """
 
     def next(self, seen: PolicyInput, history: History) -> Draw | Verdict:
-        """Called before the first wave and after each, until it gives a verdict."""
+        """Return the next wave or a verdict. Called before the first wave and after each."""
 
     def conclude(self, seen: PolicyInput, history: History) -> Verdict:
-        """As `next`, when no more samples can be drawn."""
+        """Return a verdict, when no more samples can be drawn."""
 
     def learn(self, seen: PolicyInput, verdict: Verdict, history: History) -> None:
-        """Enter a verdict that is being acted on."""
+        """Record in the history a verdict that is being acted on."""
 
     def settle(self, seen: PolicyInput, large: Usage, history: History) -> None:
-        """Enter what the escalation of such a verdict turned out to take."""
+        """Record the tokens that the large model really used, after a verdict to escalate."""

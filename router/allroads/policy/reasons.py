@@ -5,6 +5,8 @@ from typing import NamedTuple
 
 
 class ReasonCode(StrEnum):
+    """Why a request was handled as it was. The values are stored, and shown to clients."""
+
     UNANIMOUS = auto()
     CONFIDENT = auto()
     NO_THRESHOLD = auto()
@@ -113,7 +115,7 @@ REASON_TEXTS: dict[ReasonCode, tuple[str, str]] = {
     ),
     ReasonCode.PROMISE_CHECK: (
         "sent up by the promise",
-        "The policy would have served a cheap reply. The route's promise sent it up by chance, to check it.",
+        "The policy would have served a cheap reply, but the promise chose it at random for a check.",
     ),
     ReasonCode.PROMISE_CHOICES: (
         "a promise checks one choice",
@@ -149,10 +151,12 @@ REASON_TEXTS: dict[ReasonCode, tuple[str, str]] = {
     ReasonCode.EMBEDDINGS: ("embeddings", "The request asked for embeddings."),
     ReasonCode.SCORING: ("scoring", "The request asked for a score, whose steps a judge model compared."),
 }
-"""For each code, the phrase of a reply's `reason` and a sentence."""
+"""For each code, the short phrase for a reply's `reason`, and a sentence of explanation."""
 
 
 class Reason(NamedTuple):
+    """A reason code, with the value that its wording mentions."""
+
     code: ReasonCode
     value: float | str | None = None
     """The threshold, or the rule's name."""

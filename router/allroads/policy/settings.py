@@ -1,4 +1,4 @@
-"""A policy as users write it."""
+"""The keys of a policy file."""
 
 from typing import Literal, Self
 
@@ -19,6 +19,8 @@ PromptName = Literal["as_is", "steps", "three_shot", "graph"]
 
 
 class SampleRange(Settings):
+    """The least and the most samples for one request."""
+
     min: int | None = Field(None, ge=1, le=MAX_SAMPLES)
     max: int | None = Field(None, ge=1, le=MAX_SAMPLES)
 
@@ -35,6 +37,8 @@ class SampleRange(Settings):
 
 
 class Threshold(Settings):
+    """Which requests a rule acts on: the least confident percentage, or those below a fixed confidence."""
+
     lowest_percent: Percent | None = None
     below: Share | None = None
     unanimous: bool = False
@@ -50,6 +54,8 @@ class Threshold(Settings):
 
 
 class ReflectionSettings(Threshold):
+    """When and how the small model is asked to review its own answer."""
+
     feedback: Literal["step", "plain"] = "step"
     """Whether the prompt names the suspect step, or only asks for a review."""
     escalate_unsupported: bool = True
@@ -57,11 +63,13 @@ class ReflectionSettings(Threshold):
 
 
 class PolicySettings(ScoringSettings):
+    """A whole policy: how samples are drawn and scored, and when to escalate or reflect."""
+
     samples: SampleRange = SampleRange()
     temperature: float = Field(0.8, gt=0, le=2)
     prompt: PromptName = "as_is"
     open_ended: OpenEnded = "check"
-    """For prose, code and SQL: compare the samples like any others, or decide without a look."""
+    """For prose, code and SQL: compare the samples as usual, or always accept, or always escalate."""
     escalate: Threshold | None = None
     reflect: ReflectionSettings | None = None
     tuned: Tuning | None = None
@@ -99,10 +107,10 @@ class PolicySettings(ScoringSettings):
         return bool(self.escalate or self.tuned) or self.open_ended == "escalate"
 
     def assessor(self, asked: RequestView, judge: Judge | None = None) -> Assessor:
-        """For one request. It also reads whatever signals the policy weighs."""
+        """Make the assessor for one request. For a tuned policy, it also measures that policy's signals."""
         if not (tuning := self.tuned):
             return Assessor(asked, self, judge)
-        # Tuning chooses the reply itself, and was fitted with every sample counted.
+        # A tuned policy chooses the reply itself, and was fitted with every sample counted.
         scoring = self.model_copy(update={"pick": "vote"}) if self.pick == "first" else self
         return SignalAssessor(asked, scoring, judge, signals=tuning.signals, lone_prose=tuning.lone_prose)
 
@@ -110,7 +118,7 @@ class PolicySettings(ScoringSettings):
     def reflection(self) -> ReflectionSettings:
         """How to reflect, should the policy decide to."""
         if self.tuned and self.tuned.reflection:
-            # Tuning has measured what the reflections are worth as they come.
+            # Tuning measured the reflections with none of them escalated, so none is escalated here.
             return ReflectionSettings(
                 below=0, feedback=self.tuned.reflection.feedback, escalate_unsupported=False
             )

@@ -1,6 +1,6 @@
-"""The policy that users write by hand: confidence against thresholds, with samples drawn in waves.
+"""The policy that users write by hand: it draws samples in waves, and compares confidence with thresholds.
 
-Where a value stands among a route's latest ones.
+A threshold is a fixed confidence, or a percentile among the route's recent requests.
 """
 
 import itertools
@@ -14,14 +14,14 @@ from allroads.policy.reasons import Reason, ReasonCode
 from allroads.policy.settings import PolicySettings, Threshold
 from allroads.usage import Usage
 
-# A window with fewer values than this is filled up with imagined ones, spread evenly from 0 to 1.
+# A window with fewer values than this is padded with values spread evenly from 0 to 1.
 _FEWEST_VALUES = 10
 _HALVINGS = 20
 _GOLDEN_RATIO = (math.sqrt(5) - 1) / 2
 
 
 class TieBreaker:
-    """Numbers between 0 and 1 that fill the range evenly, so that shares hold over short runs too."""
+    """Gives numbers that cover 0 to 1 more evenly than random ones, so percentages hold over short runs."""
 
     def __init__(self) -> None:
         self._turns = itertools.count()
@@ -31,14 +31,17 @@ class TieBreaker:
 
 
 def rank(window: Window, value: float, place_among_equals: float = 0.5) -> float:
-    """The share of the window below `value`, which lies between 0 and 1. Always under 1."""
+    """The share of the window that is below `value`. It is always under 1.
+
+    `place_among_equals`, from 0 to 1, is the share of equal values that count as below.
+    """
     below, equal = window.count(value)
     padding = max(0, _FEWEST_VALUES - len(window))
     return (below + padding * value + place_among_equals * (equal + 1)) / (len(window) + padding + 1)
 
 
 def cut_off(window: Window, share: float, place_among_equals: float = 0.5) -> float:
-    """The inverse of `rank`. A quantile would be wrong while the window is nearly empty."""
+    """The value whose `rank` is `share`. A plain quantile would be wrong while the window is nearly empty."""
     low, high = 0.0, 1.0
     for _ in range(_HALVINGS):
         middle = (low + high) / 2
@@ -48,12 +51,14 @@ def cut_off(window: Window, share: float, place_among_equals: float = 0.5) -> fl
 
 # Sampling stops when the remaining samples would leave the action as it is with this probability.
 _SURE_ENOUGH = 0.8
-# And, unless the request is to be escalated, when the answer to serve is this many votes ahead.
+# Unless the request is to be escalated, the leading answer must also be this many votes ahead.
 _SAFE_MARGIN = 2
 _TIE_BREAK = 1e-6
 
 
 class ThresholdPolicy:
+    """Samples until more samples are unlikely to change the action, and then applies the thresholds."""
+
     def __init__(self, settings: PolicySettings, pool: Sequence[str]) -> None:
         self._escalate = settings.escalate
         self._reflect = settings.reflect
@@ -67,7 +72,7 @@ class ThresholdPolicy:
             return self._draw(0, self._least)
         if drawn >= self._most or self._is_settled(seen, _window(seen, history)):
             return self.conclude(seen, history)
-        # The fewest that could make a safe lead, but growing, so that a large `max` takes few waves.
+        # Draw the fewest that could make a safe margin, but let waves grow, so that a large `max` takes few.
         wanted = _SAFE_MARGIN - seen.vote_margin if seen.assessment.leader else 1
         return self._draw(drawn, max(1, wanted, drawn // 2))
 
@@ -115,7 +120,7 @@ class ThresholdPolicy:
         return Verdict(Action.ACCEPT, Reason(ReasonCode.UNANIMOUS if is_unanimous else ReasonCode.CONFIDENT))
 
     def _share_up_to(self, action: Action, window: Window) -> float:
-        """Of the window: what is escalated and, for `REFLECT`, what its percentage adds."""
+        """The share of the window that is escalated, plus, for `REFLECT`, the share that is reflected on."""
         share = 0.0
         if (rule := self._escalate) and rule.below is not None:
             share = rank(window, rule.below, place_among_equals=0)
@@ -126,9 +131,10 @@ class ThresholdPolicy:
         return share
 
     def _is_settled(self, seen: PolicyInput, window: Window) -> bool:
+        """Whether sampling can stop before the maximum."""
         assessment, drawn = seen.assessment, len(seen.sources)
         if assessment.leader is None:
-            # One complete reply may be prose or a lapse. It takes a second to tell.
+            # A lone prose reply has no answer yet. A second reply shows whether the task is one of prose.
             return not any(chain.complete for chain in assessment.chains)
 
         def action_at(confidence: float) -> Action:
@@ -138,8 +144,8 @@ class ThresholdPolicy:
             return True
         confidence, remaining = _confidence(assessment), self._most - drawn
         action = action_at(confidence)
-        # Prose that has found no agreement so far seldom finds it, and is dear to sample. More of it can
-        # still take the confidence under a fixed threshold.
+        # Prose that has not agreed so far seldom will, and is expensive to sample. Go on only if more of it
+        # could still take the confidence under a fixed threshold.
         is_fixed = any(rule and rule.below is not None for rule in (self._escalate, self._reflect))
         if (
             assessment.compared_as == Kind.PROSE
@@ -154,13 +160,13 @@ class ThresholdPolicy:
 
 
 def _window(seen: PolicyInput, history: History) -> Window:
-    """Long replies agree less often than short ones, so they are ranked among themselves."""
+    """The recent confidences to rank against. Open-ended replies agree less often, so they have their own."""
     return (history.part("open-ended") if seen.assessment.open_ended else history).window("confidence")
 
 
 def _confidence(assessment: Assessment) -> float:
-    """Rounded, so that scores which differ only by floating-point error tie."""
-    # Long replies that all differ would tie too, so their support ranks them.
+    """The confidence to rank, rounded so that scores which differ only by floating-point error tie."""
+    # Open-ended replies that all differ would always tie, so their support breaks the tie.
     support = (
         assessment.support[assessment.leader.samples[0]] if assessment.leader and assessment.open_ended else 0
     )

@@ -25,10 +25,10 @@ _LABEL_WIDTH = 40
 
 @dataclass(frozen=True)
 class ReasoningGraph:
-    """Algorithm 1 of the paper, free of loops.
+    """The graph of the paper's Algorithm 1, without cycles.
 
-    The steps that share a node are those which the paper joins by inter-edges. PathWeight reads a node as one
-    vertex, and PathConv and CenConf as a clique. A sample with no answer leads nowhere, and is left out.
+    The steps that share a node are those that the paper joins by inter-edges. PathWeight reads a node as one
+    vertex, and PathConv and CenConf read it as a clique. A sample with no answer is left out.
     """
 
     question: str
@@ -40,7 +40,7 @@ class ReasoningGraph:
     """The nodes that each sample passes through."""
     answers: tuple[Candidate, ...]
     starts: tuple[tuple[int, ...], ...] = ()
-    """For each sample, where each step here begins among those that it wrote, and where the last ends."""
+    """For each sample, the index in `written` at which each step of `chains` starts, and then the end."""
 
     @classmethod
     def build(
@@ -153,6 +153,7 @@ class ReasoningGraph:
         return network
 
     def to_dot(self) -> str:
+        """The graph in Graphviz's DOT language."""
         data = self.to_json()
         confidences = {answer["id"]: answer["confidence"] for answer in data["answers"]}
         lines = ["digraph reasoning {", "  node [shape=box, style=rounded];"]

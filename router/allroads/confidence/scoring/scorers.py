@@ -1,4 +1,7 @@
-"""The paper's scorers and its baseline, the vote. Each gives every answer's share, as in `graph.answers`."""
+"""The paper's scorers, PathWeight, PathConv and CenConf, and their baseline, the vote.
+
+Each takes a graph and returns every answer's share, in the order of `graph.answers`.
+"""
 
 import math
 from collections.abc import Callable, Collection, Sequence
@@ -15,7 +18,10 @@ MAX_EXACT_PATHS = 100_000
 """A graph with more paths than this is one that the paper would sample rather than enumerate."""
 WALKS = 1000
 GAMMA = 0.99
-"""The paper leaves it open. Agreement lengthens a walk, so a lower one would count against agreement."""
+"""PathConv's discount for each edge, which the paper leaves open.
+
+Agreement makes a walk longer, so a lower value would count against agreement.
+"""
 _ALPHA_MARGIN = 0.9
 
 
@@ -25,7 +31,7 @@ def shares(amounts: Sequence[float]) -> list[float]:
 
 
 def rounded(confidence: float) -> float:
-    """Rounded, so that equal scores are equal however they were computed, and 9 in 10 is not below 0.9."""
+    """Round away floating-point error, so that equal scores tie and 9 in 10 is not below 0.9."""
     return float(f"{confidence:.12g}")
 
 
@@ -35,6 +41,7 @@ def confidence_of(share: float, answered: int, drawn: int) -> float:
 
 
 def vote(graph: ReasoningGraph) -> list[float]:
+    """Each answer's share of the samples that answered."""
     return shares([len(answer.samples) for answer in graph.answers])
 
 
@@ -60,7 +67,11 @@ def log_path_weights(graph: ReasoningGraph, power: float = 1.0) -> list[float]:
 
 
 def pathweight(graph: ReasoningGraph, power: float = 1.0) -> list[float]:
-    """A power below 1 tempers the weights; the paper's is 1."""
+    """PathWeight: each answer's share of the total weight of the paths from the question.
+
+    A node's weight is the number of steps merged in it, and a path's is the product of its nodes' weights. A
+    `power` below 1 flattens the weights. The paper's is 1.
+    """
     logs = log_path_weights(graph, power)
     top = max(logs, default=0.0)
     return shares([math.exp(log - top) for log in logs])
@@ -80,9 +91,9 @@ def _into_answers(graph: ReasoningGraph, at_step: Callable[[Place], float]) -> l
 
 
 def _count_paths(graph: ReasoningGraph) -> list[float]:
-    """Simple paths to each answer. A path enters a node once, and may wander among its steps before leaving.
+    """Count the simple paths to each answer, stopping just above `MAX_EXACT_PATHS`.
 
-    Counts above the limit are not used, so they are cut short.
+    A path enters a node once, and may pass through several of its steps before it leaves.
     """
     paths: dict[Place, float] = {}
     for places in graph.nodes:
@@ -95,10 +106,11 @@ def _count_paths(graph: ReasoningGraph) -> list[float]:
 
 
 def pathconv_by_length(graph: ReasoningGraph, lengths: Sequence[int]) -> list[list[float]]:
-    """Algorithm 2 at each maximum path length L. One set of walks serves every answer and every L.
+    """The paper's Algorithm 2 at each maximum path length L. One set of random walks serves every L.
 
-    A walk never takes two inter-edges in a row. Left to circle among equivalent steps, it would run out of
-    length just where the chains agree, and a lone dissenter would win.
+    In the paper's terms, an intra-edge leads to a chain's next step, and an inter-edge to an equivalent step
+    of another chain. A walk never takes two inter-edges in a row. Otherwise it would use up its length
+    circling just where the chains agree, and a lone dissenter would win.
     """
     if len(graph.answers) < 2:
         return [vote(graph) for _ in lengths]
@@ -125,7 +137,7 @@ def pathconv_by_length(graph: ReasoningGraph, lengths: Sequence[int]) -> list[li
 
 
 def pathconv(graph: ReasoningGraph) -> list[float]:
-    """Exact on a small graph, else sampled."""
+    """PathConv: each answer's share of the paths. They are counted on a small graph, and else sampled."""
     counts = _count_paths(graph)
     if sum(counts) <= MAX_EXACT_PATHS:
         return shares(counts)
@@ -148,13 +160,13 @@ def _katz(graph: ReasoningGraph, alpha: float) -> list[float]:
 
 
 def valid_alpha(graph: ReasoningGraph, alpha: float) -> float:
-    """Katz needs alpha below 1 over the largest eigenvalue, which is that of the largest clique."""
+    """Lower alpha, if need be, to below 1 over the largest eigenvalue, which the largest clique sets."""
     eigenvalue = max(map(len, graph.nodes), default=1) - 1
     return alpha if alpha * eigenvalue < 1 else _ALPHA_MARGIN / eigenvalue
 
 
 def cenconf(graph: ReasoningGraph, alpha: float = ALPHA) -> list[float]:
-    """Katz centrality with beta 1. Alpha is lowered where the series would not converge."""
+    """CenConf: each answer's share of Katz centrality, with beta 1."""
     return shares(_katz(graph, valid_alpha(graph, alpha)))
 
 

@@ -1,6 +1,10 @@
-"""What a learned policy knows of a request and its replies. Each signal is one file.
+"""Signals: what a learned policy measures in a request and its replies, beside the vote.
 
-Policy files store weights under the features' names, so a change of meaning needs a new format version.
+To add one, subclass `Signal` (base.py), usually in replies.py, and list it in `SIGNALS` below. That is the
+only place to register it. `allroads tune` and promises then measure it, and keep it where the data shows that
+it helps. docs/tuning.md lists the signals for users.
+
+Policy files store weights by feature name, so changing what a feature means needs a new format version.
 """
 
 from allroads.policy.signals.base import Signal

@@ -1,4 +1,7 @@
-"""How hard a request looks from its words alone. They are hashed into few buckets, so none is kept."""
+"""The `prior` signal: how hard a request looks from the words of its prompt.
+
+The words are hashed into a small number of buckets, so no text is stored.
+"""
 
 import math
 import re
@@ -22,6 +25,8 @@ _HEAD_CHARS, _TAIL_CHARS = 500, 1500
 
 
 class PromptPrior(Signal):
+    """Its features are the predictions of the `WordModel`s in a policy's `priors`."""
+
     name = "prior"
     weight_priors: ClassVar = {LARGE: WeightPrior(0, 0, 0.6), POOL: WeightPrior(0.6, 0.5, 0.2)}
     # Never dropped here: each word model has already passed a test of its own, in `fit_priors`.
@@ -29,7 +34,7 @@ class PromptPrior(Signal):
 
 
 class WordModel(Settings):
-    """How much better than usual a model does on a prompt."""
+    """A linear model of how much better than usual a model does on a prompt, from its hashed words."""
 
     bias: float
     weights: tuple[int, ...] = Field(min_length=BUCKETS, max_length=BUCKETS)
@@ -40,11 +45,12 @@ class WordModel(Settings):
 
 
 def of_rung(model: str) -> str:
+    """The name of the feature for a model on the ladder."""
     return f"prior of {model}"
 
 
 def buckets_of(asked: RequestView) -> tuple[int, ...]:
-    """From the user's last message, and the start of the prompt, which tells one application from another."""
+    """Hash the user's last message, and the start of the prompt, which tells applications apart."""
     last = asked.last_user_message
     text = f"{asked.text[:_HEAD_CHARS]} {last[:_HEAD_CHARS]} {last[-_TAIL_CHARS:]}"
     return tuple(sorted({zlib.crc32(word.encode()) % BUCKETS for word in set(_WORD.findall(text.lower()))}))

@@ -1,4 +1,4 @@
-"""Reading the signals that are in the replies' text, as they are scored."""
+"""Measures the signals that need the replies' text, while the replies are scored."""
 
 from collections.abc import Collection, Sequence
 from dataclasses import replace
@@ -17,7 +17,7 @@ from allroads.policy.signals.replies import PathWeight, Support
 
 
 class SignalAssessor(Assessor):
-    """Its assessments hold the `measures` and `likeness` that these signals need."""
+    """An assessor that also fills in the fields of an `Assessment` which these signals need."""
 
     def __init__(
         self,

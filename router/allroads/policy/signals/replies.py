@@ -1,17 +1,4 @@
-"""What the fused scorer reads in a chain: doubt, repetition, wrong sums, and an answer not reached.
-
-How far replies that differ still bear each other out, by the comparer.
-
-A model's own word on whether its reply is right. It costs a call, so a plan names who is asked.
-
-How likely a model found its own tokens, where its server says.
-
-Long prompts, and replies longer than their model's usual, tend to be hard.
-
-How much of a reply is in the request: its sources, its schema or its tools.
-
-What an answer looks like: a fraction where whole numbers are usual, or one label and not another.
-"""
+"""The signals that are measured on replies. Each is registered in `SIGNALS`, in `__init__.py`."""
 
 import math
 import re
@@ -32,6 +19,8 @@ _FRACTIONAL = re.compile(r"\d\.\d*[1-9]|\d/\d|frac")
 
 
 class Form(Signal):
+    """What an answer looks like: whether it is a fraction, and which short label it is."""
+
     name = "form"
     weight_priors: ClassVar = {"fractional": WeightPrior(1, 0, 0.2), LABEL_PREFIX: WeightPrior(0.3, 0, 0.15)}
 
@@ -45,7 +34,7 @@ class Form(Signal):
 
 
 def label_feature(label: str) -> str:
-    """The feature of a label, by a hash too short to give the label back."""
+    """The name of a label's feature. Its hash is too short to recover the label from."""
     return f"{LABEL_PREFIX}#{zlib.crc32(label.encode()) % 2**16:04x}"
 
 
@@ -56,6 +45,8 @@ _MOST_CHARS = 200_000
 
 
 class Grounding(Signal):
+    """How much of a reply's wording comes from the request: its sources, its schema or its tools."""
+
     name = "grounding"
     weight_priors: ClassVar = {"new words": WeightPrior(0.4, -0.1), QUOTED: WeightPrior(0.3)}
     is_standardised = True
@@ -79,11 +70,13 @@ def _words(text: str) -> list[str]:
     return _WORD.findall(clip(text, _MOST_CHARS).lower())
 
 
-# Sizes beyond this, in natural logarithms, say no more: the fit has seen too few of them.
+# Log ratios of lengths are capped here, since the training data has too few beyond it.
 _FURTHEST = 1.5
 
 
 class Length(Signal):
+    """The lengths of the prompt and the replies, against their usual lengths. Long ones tend to be hard."""
+
     name = "length"
     weight_priors: ClassVar = {
         "own length": WeightPrior(0.6, 0, 0.1),
@@ -101,14 +94,17 @@ class Length(Signal):
 
 
 def log_ratio(tokens: int, usual: float) -> float:
+    """The capped logarithm of a length over the usual length."""
     return max(-_FURTHEST, min(math.log(max(tokens, 1) / usual), _FURTHEST))
 
 
-# Most replies lie very near 0, where a logarithm spreads them out.
+# Most log-probabilities are very near 0, so the feature is their logarithm. This keeps it finite.
 _CERTAIN = 1e-4
 
 
 class TokenLogprobs(Signal):
+    """How likely the model found its own tokens, if its server reports that."""
+
     name = "logprobs"
     weight_priors: ClassVar = {
         "mean logprob": WeightPrior(0.7, 0.3, 0.1),
@@ -125,11 +121,13 @@ class TokenLogprobs(Signal):
         }
 
 
-# Some models put all that they know in the last digits.
+# Keeps the log odds finite. It is tiny because some models' probabilities differ only far below 0.001.
 _MOST_SURE = 1e-9
 
 
 class SelfCheckSignal(Signal):
+    """The model's own answer to whether its reply is right. It costs a call, so a plan names who is asked."""
+
     name = "self-check"
     weight_priors: ClassVar = {"self-check": WeightPrior(1, 0.5, 0.1)}
     # Never dropped here: the plan search weighs each self-check against its cost.
@@ -163,11 +161,13 @@ class PathWeight(Signal):
         return {self.name: values[index]} if values else {}
 
 
-# Likeness spreads over about a third of its range.
+# Likeness varies over only about a third of its range, so it is scaled up.
 _SCALE = 3
 
 
 class Support(Signal):
+    """How far replies with different answers still agree in part, by the comparers."""
+
     name = "support"
     weight_priors: ClassVar = {
         "support received": WeightPrior(1, 0.4, 0.2),
@@ -176,7 +176,7 @@ class Support(Signal):
     }
 
     def of_request(self, inputs: SignalInput) -> Features:
-        """Replies that all differ widely tell of a hard request."""
+        """The mean likeness of all the replies. Replies that all differ widely suggest a hard request."""
         if (count := len(inputs.likeness)) < 2:
             return {}
         total = sum(sum(row) for row in inputs.likeness) - sum(inputs.answered)
@@ -198,9 +198,11 @@ WORDING_PREFIX = "wording: "
 
 
 class ChainWording(Signal):
+    """The fused scorer's features of a chain: doubt, repetition, wrong sums, and an answer not reached."""
+
     name = "wording"
     weight_priors: ClassVar = {WORDING_PREFIX: WeightPrior(0.4, 0, 0.2)}
-    """The centres are the fused scorer's weights."""
+    """Fitting replaces the prior means with the fused scorer's weights."""
 
     def reader(self, assessor: Assessor) -> TextMeasurer:
         def read(sample: Sample, chain: Chain) -> Features:

@@ -1,6 +1,6 @@
-"""From evidence to the chances and costs of what could be done next. It takes floats, or arrays.
+"""Computes a request's features, and from them the chances and costs of each action.
 
-A request so far, as the features that a tuned policy weighs. It takes one request's floats, or arrays.
+Serving and fitting share this code: it works on one request's floats and on arrays of many.
 """
 
 import math
@@ -35,7 +35,7 @@ VOTE_WEIGHT_PRIORS = {
     "both ": WeightPrior(0.35),
     "prose": WeightPrior(1.5, -1.5),
 }
-"""For the features of the vote, which no policy goes without."""
+"""The priors for the features of the vote, which every policy uses."""
 
 _FURTHEST_DEVIATIONS = 4
 _SUREST_LOG_ODDS = 200
@@ -43,16 +43,18 @@ _SUREST_LOG_ODDS = 200
 
 @dataclass(frozen=True, slots=True)
 class FeatureSet:
+    """The features of a request and of its answers."""
+
     request: Features
     """What holds for the whole request."""
     answers: list[Features]
-    """Each includes `request`."""
+    """The features of each answer, including those of `request`."""
 
 
 def measure_reply(
     drawn: SampleCall, kind: Kind | None, read: Mapping[str, float], usual_tokens: float | None
 ) -> Features:
-    """All that is known of one reply by itself. `read` is what signals have read in its text."""
+    """The features of one reply by itself. `read` holds those that signals measured in its text."""
     found = {"prose": float(kind == Kind.PROSE), **read}
     for signal in SIGNALS.values():
         found |= signal.of_call(drawn, usual_tokens)
@@ -60,6 +62,8 @@ def measure_reply(
 
 
 def standardise(measures: Features, typical: TrafficMeans) -> Features:
+    """Scale the features that have a stored mean and deviation, and cap the outliers."""
+
     def standard(value: float, mean: float, deviation: float) -> Amount:
         return clamp(-_FURTHEST_DEVIATIONS, (value - mean) / deviation, _FURTHEST_DEVIATIONS)
 
@@ -68,12 +72,12 @@ def standardise(measures: Features, typical: TrafficMeans) -> Features:
 
 
 def compute_features(inputs: SignalInput, signals: Collection[str], replies: Iterable[int]) -> FeatureSet:
-    """With the answers that these replies give."""
+    """The features of the request, and of the answer of each reply whose index is in `replies`."""
     used, drawn = [SIGNALS[name] for name in signals], len(inputs.sources)
     request = {"bias": 1.0, **inputs.request}
     if drawn:
         request |= {"samples": inputs.math_module.log(drawn), "unanswered": 1 - sum(inputs.answered) / drawn}
-    # A policy that has no use for length in its estimates still prices its calls by it.
+    # Length is always computed, because the cost estimates use it even where the signal was dropped.
     for signal in {SIGNALS["length"], *used}:
         request |= signal.of_request(inputs)
     measures = [dict(each) for each in inputs.measures]
@@ -84,7 +88,10 @@ def compute_features(inputs: SignalInput, signals: Collection[str], replies: Ite
 
 
 def chances(inputs: SignalInput, scores: Mapping[int, Amount], rivalry: float) -> list[Amount]:
-    """That each of these replies is right, from its log odds. Those with one answer count as one rival."""
+    """The chance that each reply is right, from log odds by reply index.
+
+    Rival answers lower it. Replies that give the same answer count as one rival.
+    """
     odds = {i: inputs.answered[i] * inputs.math_module.exp(bounded(score)) for i, score in scores.items()}
     shares = {i: own / maximum(sum(inputs.same[i][j] for j in odds), 1) for i, own in odds.items()}
     return [
@@ -98,10 +105,12 @@ def weighted_sum(weights: Weights, features: Features) -> Amount:
 
 
 def bounded(log_odds: Amount) -> Amount:
+    """Cap log odds, so that their exponential cannot overflow."""
     return clamp(-_SUREST_LOG_ODDS, log_odds, _SUREST_LOG_ODDS)
 
 
 def _votes(inputs: SignalInput, index: int) -> Features:
+    """The features of the vote, for the answer of the reply at `index`."""
     math_module, drawn = inputs.math_module, len(inputs.sources)
     votes = maximum(sum(inputs.same[index]), 1)
     features = {
@@ -116,7 +125,7 @@ def _votes(inputs: SignalInput, index: int) -> Features:
         gives[source] = clamp(0, agreeing, 1)
         features[f"from {source}"] = agreeing / math_module.sqrt(votes)
         features[f"against {source}"] = (sum(inputs.answered[turn] for turn in turns) - agreeing) / len(turns)
-        # A rung's own prior says nothing of an answer that it does not give.
+        # A ladder model's prior counts only for the answer that this model gives.
         if (name := prior.of_rung(source)) in inputs.request:
             features[name] = inputs.request[name] * gives[source]
     features |= {
@@ -129,7 +138,7 @@ def _votes(inputs: SignalInput, index: int) -> Features:
 
 
 def _pooled(inputs: SignalInput, measures: list[Features], index: int) -> Features:
-    """Each measure's mean, over the replies that give this answer and have it."""
+    """Each feature's mean over the replies that give the same answer as the one at `index`."""
     totals: Features = {}
     counts: Features = {}
     for own, is_member in zip(measures, inputs.same[index], strict=True):
@@ -142,7 +151,11 @@ def _pooled(inputs: SignalInput, measures: list[Features], index: int) -> Featur
 def forecast_second_try(
     second_try: SecondTry, leader: Features, confidence: Amount | None, prompt: Amount, typical: TrafficMeans
 ) -> SecondTryForecast:
-    """`leader` is the evidence of the best answer, or else of the request. No sample, no confidence."""
+    """Estimate the chance and the cost of escalating, or of reflecting.
+
+    `leader` holds the features of the best answer, or of the request if there is none. `confidence` is None
+    before any sample.
+    """
 
     def chance(weights: Weights) -> Amount:
         return 1 / (1 + math.e ** -bounded(weighted_sum(weights, leader)))
@@ -164,8 +177,8 @@ def forecast_waves(
     request: Features,
     prompt: Amount,
 ) -> dict[int, list[WaveForecast]]:
-    """The waves that may follow this step and each later one."""
-    # Long replies so far foretell rather long ones.
+    """For this step and each later one, the waves that may come next, with their costs and effects."""
+    # If the replies so far were long, the next ones will probably be somewhat long too.
     stretch = math.e ** (request.get("reply length", 0.0) / 2)
 
     def usd(source: str) -> Amount:

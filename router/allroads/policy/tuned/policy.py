@@ -1,4 +1,4 @@
-"""After each wave, take the action that is worth most at the current price."""
+"""Serves requests by a fitted `Tuning`."""
 
 import copy
 from collections.abc import Sequence
@@ -33,6 +33,8 @@ _REASONS = {
 
 
 class TunedPolicy:
+    """After each wave, takes the action with the highest value at the current cost weight."""
+
     def __init__(self, tuning: Tuning, pool: Sequence[str], ladder: Sequence[str] = ()) -> None:
         self._tuning = tuning
         self._pacer, self._weight_factor = Pacer(tuning), 1.0
@@ -40,7 +42,7 @@ class TunedPolicy:
         self._as_recorded = {member: recorded for recorded, member in self._in_route.items()}
 
     def with_cost_weight_times(self, share: float) -> "TunedPolicy":
-        """The same policy, readier to spend."""
+        """A copy whose cost weight is multiplied by `share`. Below 1, it is readier to spend."""
         cautious = copy.copy(self)
         cautious._weight_factor = share
         return cautious
@@ -54,7 +56,10 @@ class TunedPolicy:
         return verdict
 
     def accepts_partial_reply(self, seen: PolicyInput, history: History) -> bool:
-        """For a lone reply that is not yet whole. What grows with its length is taken to be as usual."""
+        """Whether to accept a lone reply of which only the start has arrived.
+
+        Features that grow with a reply's length are left out, so they count as average.
+        """
         rates = tuple({k: v for k, v in own.items() if k == QUOTED} for own in seen.assessment.measures)
         verdict = self.conclude(replace(seen, assessment=replace(seen.assessment, measures=rates)), history)
         return verdict.action == Action.ACCEPT
@@ -75,7 +80,7 @@ class TunedPolicy:
         self._pacer.record_large_cost(history, expected, actual)
 
     def forecast(self, seen: PolicyInput, *, may_draw: bool) -> tuple[Assessment, Forecast]:
-        """The answers in the order that the policy trusts them, and the outlook for the request."""
+        """The assessment, ranked by the policy's own confidences, and the estimates for each action."""
         tuning, inputs, candidates = self._tuning, self._signal_input(seen), seen.assessment.candidates
         firsts = [candidate.samples[0] for candidate in candidates]
         computed = compute_features(inputs, tuning.signals, firsts)
@@ -155,7 +160,7 @@ class TunedPolicy:
         )
 
     def _spent(self, seen: PolicyInput) -> float:
-        """In typical large calls. A stand-in that was never recorded is priced as the first that was."""
+        """The cost so far, in typical large calls. A model that was not recorded is priced as the first."""
         models, usd = self._tuning.models, 0.0
         for drawn in seen.replies:
             model = models.get(self._as_recorded.get(drawn.source, "")) or next(iter(models.values()))
@@ -164,7 +169,7 @@ class TunedPolicy:
 
 
 def _shortest_first(candidate: Candidate, confidence: float, seen: PolicyInput) -> Candidate:
-    """The first sample is the one served. Of replies that agree, the plainest rambles least."""
+    """Put the shortest of an answer's replies first. It is the one served, and it rambles least."""
 
     def size(index: int) -> tuple[int, int]:
         return len(seen.assessment.chains[index].answer or ""), seen.replies[index].usage.completion
@@ -173,7 +178,7 @@ def _shortest_first(candidate: Candidate, confidence: float, seen: PolicyInput) 
 
 
 def _match_names(tuning: Tuning, pool: Sequence[str], ladder: Sequence[str]) -> dict[str, str]:
-    """The route's name for each recorded model. A lone model may go by any name."""
+    """Map each recorded model to its name in the route. If both have only one, the names may differ."""
     recorded, members = list(tuning.models), list(dict.fromkeys(pool))
     if len(recorded) == len(members) == 1 and recorded[0] not in ladder:
         return {recorded[0]: members[0]}

@@ -1,4 +1,4 @@
-"""The `tuned` key of a policy file."""
+"""The `tuned` key of a policy file. The field names are a stored format."""
 
 from collections.abc import Iterable, Mapping
 from functools import cached_property
@@ -16,36 +16,43 @@ from allroads.usage import Usage
 
 VERSION = 2
 MAX_WAVES = 6
-# At the lowest price, a large call must still buy one right answer in a hundred.
+# Even at the lowest cost weight, a large call must add 0.01 to the chance of a right answer.
 MIN_COST_WEIGHT = 0.01
 MAX_COST_WEIGHT = 100.0
 FUSED_PREFIX = "fused "
-"""What the names of the fused scorer's features start with."""
+"""The prefix of the names of the fused scorer's features."""
 
 Weights = dict[str, float]
-"""By the name of a feature. A feature with no weight counts for nothing."""
+"""Weights by feature name. A feature that is left out has weight 0."""
 
 
 class WaveEffect(Settings):
-    """What a wave is expected to do to the confidence: raise it, or lower it.
+    """How a wave is expected to change the confidence, modelled as two outcomes: a rise and a fall.
 
-    Each part is linear in the `confidence` so far and in the priors, and is kept between 0 and 1.
+    Each field is linear in the `confidence` so far and in the prompt's priors, and is clamped to 0 to 1.
     """
 
     mends: Weights
-    """The share of the doubt that is expected to go, by a better answer taking the lead."""
+    """The share of (1 - confidence) that is gained on average, through a better answer taking the lead."""
     chance_of_rise: Weights
     spread: Weights
     """How far apart the two outcomes lie."""
 
 
 class PlannedWave(Settings):
+    """One wave of the plan: the models that are asked at the same time."""
+
     ask: Names = Field(min_length=1)
     after: dict[NonNegativeInt, WaveEffect] = Field(min_length=1)
-    """By the number of the wave that it may follow, or 0 for none. A gap is a skip."""
+    """Its effect, by the number of the wave that it follows, or 0 for none.
+
+    With several, waves can be skipped.
+    """
 
 
 class CallPricing(Settings):
+    """What is needed to estimate the cost of a call to one model."""
+
     price: Price
     cached: Share = 0
     """The share of a prompt that its provider usually has in its cache."""
@@ -59,7 +66,7 @@ class CallPricing(Settings):
 
 
 class CheapModel(CallPricing):
-    """A member of the pool, or a rung."""
+    """A model in the pool or on the ladder."""
 
     reply_tokens: PositiveFloat
     """The mean in the recording."""
@@ -67,7 +74,7 @@ class CheapModel(CallPricing):
 
 
 class SecondTry(CallPricing):
-    """What is known of a second try at a request, by the large model or by reflection."""
+    """Regressions for a second try at a request, by the large model or by reflection."""
 
     unsampled: Weights
     """The log odds that it is right, before any sample."""
@@ -76,35 +83,37 @@ class SecondTry(CallPricing):
     fixes: Weights
     """The log odds that it is right when the samples' answer is wrong."""
     follows: float
-    """How far its chance of being right moves with the confidence, from one wave to the next."""
+    """The slope of its chance of being right against the confidence, as further waves change that."""
     tokens: Weights
-    """What it costs beyond the request's prompt, in tokens of its reply."""
+    """Its cost beyond the request's prompt, in output tokens."""
 
 
 class ReflectionTry(SecondTry):
+    """The regressions for reflection, and the kind of feedback that they were fitted to."""
+
     feedback: Literal["step", "plain"]
 
 
 class TrafficMeans(Settings):
-    """Means in the recording."""
+    """Averages over the training data."""
 
     prompt_tokens: PositiveFloat
     large_call_usd: PositiveFloat
     likeness: Share = 0
-    """Of two replies that differ."""
+    """The mean likeness of two replies with different answers."""
     check_tokens: float = Field(0, ge=0)
-    """What a self-check's prompt holds beside the request and the reply."""
+    """The tokens in a self-check's prompt beside the request and the reply."""
     scales: dict[str, tuple[float, PositiveFloat]] = Field(default_factory=dict)
-    """The mean and the standard deviation of each measure that is put in standard units."""
+    """The mean and the standard deviation of each standardised feature."""
 
 
 class ServingTarget(Settings):
-    """What the policy keeps to in service, by moving its price."""
+    """The target that the policy holds while serving, by adjusting its cost weight."""
 
     max_cost: Share | None = None
     escalate_percent: Percent | None = None
     expected_loss: float | None = Field(None, ge=-100, le=100)
-    """Points of quality against the large model, by the policy's own reckoning."""
+    """Points of quality lost against the large model, by the policy's own estimates."""
 
     @model_validator(mode="after")
     def _exactly_one(self) -> Self:
@@ -114,9 +123,11 @@ class ServingTarget(Settings):
 
 
 class Tuning(Settings):
+    """Everything that was fitted: the plan of waves, the regressions and the cost weight."""
+
     version: int = Field(ge=1)
     price: float = Field(ge=MIN_COST_WEIGHT, le=MAX_COST_WEIGHT)
-    """The chance of a right answer that the cost of a typical large call must buy."""
+    """The cost weight: how much chance of a right answer one typical large call must add to be worth it."""
     hold: ServingTarget | None = None
     signals: Names = ()
     self_check: Names = ()
@@ -125,11 +136,11 @@ class Tuning(Settings):
     models: dict[str, CheapModel] = Field(min_length=1)
     typical: TrafficMeans
     lone_prose: bool = False
-    """Whether prose that agrees with nothing can be served on its estimate."""
+    """Whether a prose reply that agrees with no other counts as an answer."""
     rivalry: Share = 1
-    """1 where only one of a request's answers can be right, and 0 where that says nothing of the others."""
+    """How far different answers exclude each other: 1 if only one can be right, 0 if they are independent."""
     answer: Weights
-    """The log odds that an answer is right, with no rival."""
+    """The log odds that an answer is right, before its rivals are taken into account."""
     large: SecondTry
     reflection: ReflectionTry | None = None
     priors: dict[str, WordModel] = Field(default_factory=dict)
@@ -160,12 +171,14 @@ class Tuning(Settings):
 
     @property
     def asked(self) -> tuple[str, ...]:
+        """The model of every call in the plan."""
         return tuple(source for wave in self.waves for source in wave.ask)
 
     def climbs(self, sources: Iterable[str]) -> bool:
-        """Whether a rung is among these. No reflection follows one, since none was recorded on its reply."""
+        """Whether any of these models is on the ladder. No reflection follows one, as none is recorded."""
         return any(self.models[source].is_rung for source in sources if source in self.models)
 
     @cached_property
     def rates(self) -> dict[str, tuple[float, float]]:
+        """For each model, USD for one input token and for one output token."""
         return {name: model.rates(self.typical.prompt_tokens) for name, model in self.models.items()}

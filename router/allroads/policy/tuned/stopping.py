@@ -1,7 +1,7 @@
-"""Optimal stopping: what each action is worth, as the chance of a right answer less its cost times a price.
+"""Optimal stopping: the value of each action, as its chance of a right answer minus its weighted cost.
 
-Everything here is plain arithmetic, so it takes one request's floats in service and arrays of all the
-recorded requests in `tune`. Costs are in typical large calls.
+Everything here is plain arithmetic, so it works on one request's floats when serving, and on arrays of all
+requests when fitting. Costs are in typical large calls.
 """
 
 from collections.abc import Mapping, Sequence
@@ -17,15 +17,16 @@ Choice = str | int
 
 @dataclass(frozen=True, slots=True)
 class SecondTryForecast:
-    """What escalating or reflecting would bring."""
+    """The chance of a right answer from escalating or reflecting, and its cost."""
 
     right: Amount
     cost: Amount
     follows: float
+    """The slope of `right` against the confidence."""
 
 
 class LinearInConfidence(NamedTuple):
-    """In the confidence so far."""
+    """A linear function of the confidence so far, clamped to 0 to 1."""
 
     at_0: Amount
     slope: float
@@ -35,7 +36,7 @@ class LinearInConfidence(NamedTuple):
 
 
 class WaveForecast(NamedTuple):
-    """A wave's outlook, for one request."""
+    """A wave's cost and its `WaveEffect`, worked out for one request."""
 
     number: int
     cost: Amount
@@ -43,12 +44,15 @@ class WaveForecast(NamedTuple):
     chance_of_rise: LinearInConfidence
     spread: LinearInConfidence
     climbs: bool = False
+    """Whether it asks a model on the ladder, which rules out reflection."""
 
 
 @dataclass(frozen=True, slots=True)
 class Forecast:
+    """All the estimates that one decision needs."""
+
     confidence: Amount
-    """That the best answer so far is right."""
+    """The chance that the best answer so far is right."""
     answered: Amount
     """Whether there is such an answer."""
     step: int
@@ -56,12 +60,12 @@ class Forecast:
     large: SecondTryForecast
     reflection: SecondTryForecast | None
     waves_after: Mapping[int, Sequence[WaveForecast]]
-    """The waves that may follow this step, and each later one."""
+    """By step, from this one on, the waves that may come next."""
 
 
 def action_values(forecast: Forecast, cost_weight: Amount) -> dict[Choice, Amount]:
-    """The worth of each choice. The best one is to be taken, and the first of equals."""
-    # Worse than any action that is open.
+    """The value of each choice. The policy takes the highest, and the first of equals."""
+    # With no answer there is nothing to accept or reflect on. This rules them out without a branch.
     penalty = (1 - forecast.answered) * 1e9
     escalating = forecast.large.right - cost_weight * forecast.large.cost
     second_tries = [(escalating, forecast.large.follows)]
@@ -71,7 +75,7 @@ def action_values(forecast: Forecast, cost_weight: Amount) -> dict[Choice, Amoun
         second_tries.append((reflecting, reflection.follows))
         choices["reflect"] = reflecting - penalty
     for wave in forecast.waves_after.get(forecast.step, ()):
-        # The outlooks say nothing of samples with no answer. Another wave is then the cheapest hope.
+        # The wave effects were not fitted to samples with no answer. After those, try another wave first.
         choices["escalate"] = escalating - penalty * (forecast.step > 0)
         choices[wave.number] = _value_of_drawing(
             wave, forecast.confidence, second_tries, forecast.waves_after, cost_weight
@@ -86,7 +90,7 @@ def _value_of_drawing(
     waves_after: Mapping[int, Sequence[WaveForecast]],
     cost_weight: Amount,
 ) -> Amount:
-    """The worth of drawing a wave, and then doing what is best."""
+    """The expected value of drawing a wave, and then doing what is best."""
     mean = confidence + (1 - confidence) * wave.mends.at(confidence)
     chance, spread = wave.chance_of_rise.at(confidence), wave.spread.at(confidence)
     total, second_tries = -cost_weight * wave.cost, second_tries[:1] if wave.climbs else second_tries

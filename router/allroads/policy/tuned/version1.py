@@ -11,6 +11,7 @@ _NEARLY_SURE = 1e-9
 
 
 def upgraded(old: Mapping[str, Any]) -> Json:
+    """Convert the `tuned` key of a file from format 1 to format 2."""
     try:
         return _upgraded(dict(old))
     except KeyError as missing:

@@ -77,7 +77,7 @@ def test_any_chains_get_one_share_a_step_and_a_suspect_among_them(chains):
 
 
 def test_the_default_loads_no_numerical_library():
-    code = "import sys, allroads.confidence.stepwise as s; s.prepare(); print('numpy' in sys.modules)"
+    code = "import sys, allroads.confidence.scoring.stepwise as s; s.prepare(); print('numpy' in sys.modules)"
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == "False"
 
 

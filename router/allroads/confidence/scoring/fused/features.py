@@ -1,4 +1,4 @@
-"""What the fused scorer sees of each answer. Features are bounded, so no input strays far from the fit."""
+"""The features of an answer for the fused scorer. All are bounded, so an odd input cannot dominate."""
 
 import math
 import re
@@ -20,6 +20,7 @@ from allroads.confidence.text.words import content_words
 Features = dict[str, float]
 
 _TEMPERING = 0.3
+"""The power to which PathWeight's node weights are raised here."""
 _MOST_VOTERS = 16
 """Samples of one model share its mistakes, so votes beyond this many add no certainty."""
 _TYPICAL_CHARS = 600
@@ -44,12 +45,13 @@ _DOUBTS = (
         *("unclear", "insufficient", "uncertain"),
     ),
 )
+"""Four kinds of doubtful phrase: a contrast, no option fits, a correction, and missing information."""
 _ABSTENTION = re.compile(r"uncertain|unknown|none of|cannot|not enough|no solution", re.IGNORECASE)
 _DIGIT = re.compile(r"\d")
 
 
 class FeatureReader:
-    """Describes the answers to one question, and reads each chain once."""
+    """Computes the features of the answers to one question, and caches those of each chain."""
 
     def __init__(self, question: str, lexical: LexicalMatcher) -> None:
         self._question = question
@@ -57,7 +59,7 @@ class FeatureReader:
         self._chains: dict[tuple[tuple[str, ...], str], Features] = {}
 
     def describe(self, graph: ReasoningGraph, written: Sequence[tuple[str, ...]]) -> list[Features]:
-        """In the order of `graph.answers`. `written` are the steps of each sample."""
+        """The features of each of `graph.answers`. `written` holds the steps of each sample."""
         drawn = len(graph.routes)
         answered = sum(len(answer.samples) for answer in graph.answers)
         return [
@@ -71,6 +73,7 @@ class FeatureReader:
         ]
 
     def chain(self, steps: tuple[str, ...], answer: str) -> Features:
+        """The features of one chain's wording. An option's letter is replaced by that option's text."""
         said = self._options.get(answer, answer)
         if (steps, said) not in self._chains:
             self._chains[steps, said] = self._read(steps, said)
@@ -92,7 +95,7 @@ class FeatureReader:
         ending = " ".join(steps[-_CLOSING_STEPS:]).lower()
         words = content_words([word for wording in wordings for word in wording.words])
         triples = list(zip(words, words[1:], words[2:], strict=False))
-        numbers = {number for wording in closing for number in wording.claim.numbers}
+        numbers = {number for wording in closing for number in wording.facts.numbers}
         named = set(content_words(stated.words))
         return {
             "length": max(-1, min(math.log(size / _TYPICAL_CHARS), 1)) if steps else 0,
@@ -100,8 +103,8 @@ class FeatureReader:
             "repetition": 1 - len(set(triples)) / len(triples) if triples else 0,
             "miscalculation": any(check(step)[0] for step in steps),
             # A chain that works out 7.2 and then picks the option 9.5 has guessed.
-            "numbers_reached": (1 if stated.claim.numbers <= numbers else -1)
-            * bool(stated.claim.numbers and steps),
+            "numbers_reached": (1 if stated.facts.numbers <= numbers else -1)
+            * bool(stated.facts.numbers and steps),
             "words_reached": len(named & {word for step in closing for word in step.words})
             / max(len(named), 1),
             "abstention": float(bool(_ABSTENTION.match(said))),
@@ -121,7 +124,7 @@ def _votes(answer: Candidate, drawn: int) -> Features:
 
 
 def _step_consensus(graph: ReasoningGraph, answer: Candidate) -> float:
-    """The share of an answer's other chains that take a step of one of them, on average."""
+    """How far an answer's chains agree: the mean share of the others that also take a given step."""
     if len(answer.samples) < 2:
         return 0.0
     routes = [graph.routes[sample] for sample in answer.samples]

@@ -33,6 +33,8 @@ _Weight = Annotated[float, Field(ge=-100, le=100)]
 
 
 class FusedWeights(Settings):
+    """The intercept and coefficients of the logistic model."""
+
     version: int = Field(VERSION, ge=1)
     intercept: _Weight
     coefficients: dict[str, _Weight]
@@ -66,4 +68,5 @@ class FusedWeights(Settings):
 
 @functools.cache
 def shipped_weights() -> FusedWeights:
+    """The weights that come with allroads."""
     return FusedWeights.model_validate_json(Path(__file__).with_name("weights.json").read_bytes())

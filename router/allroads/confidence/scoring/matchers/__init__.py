@@ -1,4 +1,8 @@
-"""Matchers decide which steps of different chains say the same."""
+"""Matchers decide which steps of different chains say the same thing.
+
+base.py has the interface, and lexical.py the default. To add one, name it in `MatcherName` and
+`build_matcher`.
+"""
 
 from typing import Literal
 
@@ -14,7 +18,7 @@ MatcherName = Literal["exact", "lexical", "embedding", "nli", "llm"]
 
 
 def build_matcher(name: MatcherName, lexical: LexicalMatcher, question: str, judge: Judge | None) -> Matcher:
-    """The other matchers build on `lexical`, which holds each step's words and numbers."""
+    """Make the matcher of this name. All but `exact` use `lexical` for each step's words and numbers."""
     match name:
         case "exact":
             return ExactMatcher()

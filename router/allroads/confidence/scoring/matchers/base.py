@@ -1,4 +1,4 @@
-"""What a matcher is, and the simplest one."""
+"""The interface of a matcher, the exact matcher, and helpers for the others."""
 
 from collections.abc import Callable, Sequence
 from typing import Protocol
@@ -6,14 +6,14 @@ from typing import Protocol
 Match = tuple[float, str, str]
 """How similar two equivalent steps are, and their texts."""
 Judge = Callable[[list[str]], list[str]]
-"""Prompts in, one reply for each out."""
+"""A function that sends prompts to a language model, and returns one reply for each."""
 
 MAX_MATCHES = 12
-"""The most matches that one step brings. Merging is transitive, so a node can still grow larger."""
+"""The most matches that one step is given. Merging is transitive, so a node can still grow larger."""
 
 
 class Matcher(Protocol):
-    """One instance serves one request, and remembers its work from wave to wave."""
+    """Finds equivalent steps. One instance serves one request, and caches its work from wave to wave."""
 
     def matches(self, chains: Sequence[Sequence[str]]) -> list[Match]:
         """The pairs of different texts that say the same. Identical texts always match, and are left out."""
@@ -45,5 +45,5 @@ def owners(chains: Sequence[Sequence[str]]) -> dict[str, set[int]]:
 
 
 def comparable(owned: dict[str, set[int]], a: str, b: str) -> bool:
-    """Steps of one chain never merge, so a model need not be asked about them."""
+    """Whether two steps occur in different chains. Steps of one chain never merge."""
     return len(owned[a] | owned[b]) > 1

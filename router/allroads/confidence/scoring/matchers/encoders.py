@@ -18,7 +18,7 @@ NLI_MODEL = "cross-encoder/nli-MiniLM2-L6-H768"
 # A fast tokenizer fails when two threads use it at once.
 _LOCK = threading.Lock()
 _BATCH = 64
-# Tokenizers read all of a text that they then cut.
+# A tokenizer reads a whole text before it truncates it, so long texts are cut first.
 _MOST_CHARS = 2000
 
 
@@ -33,8 +33,8 @@ def _load(kind: str, name: str) -> Any:
         raise AllroadsError(f"cannot load the model {name}: {error}") from error
 
 
-def _in_turns(run: Callable[[list[Any]], Any], inputs: list[Any]) -> list[Any]:
-    """A batch at a time, so that a long job lets others in between, and can be abandoned."""
+def _in_batches(run: Callable[[list[Any]], Any], inputs: list[Any]) -> list[Any]:
+    """Run a model one batch at a time, so that a long job lets other threads in and can be abandoned."""
     rows: list[Any] = []
     for start in range(0, len(inputs), _BATCH):
         with _LOCK:
@@ -44,14 +44,14 @@ def _in_turns(run: Callable[[list[Any]], Any], inputs: list[Any]) -> list[Any]:
 
 
 def embed(texts: Sequence[str], model: str = EMBEDDING_MODEL) -> "NDArray[np.float32]":
-    """One unit vector a text."""
+    """Return a unit vector for each text."""
     import numpy as np
 
     def encode(batch: list[str]) -> Any:
         encoder = _load("SentenceTransformer", model)
         return encoder.encode(batch, normalize_embeddings=True, show_progress_bar=False)
 
-    return np.array(_in_turns(encode, [text[:_MOST_CHARS] for text in texts]), np.float32)
+    return np.array(_in_batches(encode, [text[:_MOST_CHARS] for text in texts]), np.float32)
 
 
 def entailment(pairs: Sequence[tuple[str, str]], model: str = NLI_MODEL) -> list[float]:
@@ -64,4 +64,4 @@ def entailment(pairs: Sequence[tuple[str, str]], model: str = NLI_MODEL) -> list
             float(row[column]) for row in encoder.predict(batch, apply_softmax=True, show_progress_bar=False)
         ]
 
-    return _in_turns(predict, [(first[:_MOST_CHARS], second[:_MOST_CHARS]) for first, second in pairs])
+    return _in_batches(predict, [(first[:_MOST_CHARS], second[:_MOST_CHARS]) for first, second in pairs])

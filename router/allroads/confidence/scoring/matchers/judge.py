@@ -47,7 +47,7 @@ class JudgeMatcher:
         self._question = question
         self._judge = judge
         self._verdicts: dict[_Pair, bool | None] = {}
-        self._met: set[str] = set()
+        self._seen: set[str] = set()
 
     def matches(self, chains: Sequence[Sequence[str]]) -> list[Match]:
         owned = owners(chains)
@@ -62,17 +62,17 @@ class JudgeMatcher:
         return found
 
     def _shortlist(self, owned: dict[str, set[int]]) -> list[_Pair]:
-        """Only pairs with a new step, so that scoring the same samples again costs nothing."""
-        met, steps = self._met, [self._lexical.read(text) for text in sorted(list(owned)[:_MAX_STEPS])]
+        """The pairs to ask about. Each has a new step, so scoring the same samples again costs nothing."""
+        seen, steps = self._seen, [self._lexical.read(text) for text in sorted(list(owned)[:_MAX_STEPS])]
         ranked = (
             (a.overlap(b), a.text, b.text)
             for a, b in combinations(steps, 2)
-            if not (a.text in met and b.text in met)
+            if not (a.text in seen and b.text in seen)
             and comparable(owned, a.text, b.text)
             and _compatible(a, b)
         )
         pairs = [(a, b) for _, a, b in heapq.nlargest(PAIRS_A_CALL * CALLS_A_WAVE, ranked)]
-        met.update(owned)
+        seen.update(owned)
         return pairs
 
     def _ask(self, pairs: list[_Pair]) -> None:
@@ -91,8 +91,8 @@ class JudgeMatcher:
 
 
 def _compatible(a: StepWords, b: StepWords) -> bool:
-    """Looser than the guard: "16 - 7 = 9" and "9 are left" are for the judge to compare."""
-    return a.claim.numbers <= b.claim.numbers or b.claim.numbers <= a.claim.numbers
+    """Whether one step's numbers include the other's, so that "16 - 7 = 9" may match "9 are left"."""
+    return a.facts.numbers <= b.facts.numbers or b.facts.numbers <= a.facts.numbers
 
 
 def _quote(text: str, limit: int) -> str:

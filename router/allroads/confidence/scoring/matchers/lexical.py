@@ -1,8 +1,7 @@
-"""The default matcher: overlap of words and word pairs, behind the guard.
+"""The default matcher: two steps match if they have the same facts and enough of the same words.
 
-The guard: two steps can say the same only if their numbers, negation and verdicts agree.
-
-Word overlap and embeddings both rate "x is 12" close to "x is 21" and to "x is not 12".
+A step's facts are its numbers, negations and verdict words. They must be equal, because word overlap and
+embeddings both rate "x is 12" as close to "x is 21" and to "x is not 12".
 """
 
 import re
@@ -18,19 +17,21 @@ from allroads.confidence.text.numbers import NUMBER_WORDS, negative_numbers_in, 
 from allroads.confidence.text.words import content_words, words
 from allroads.confidence.work_limit import stop_if_abandoned
 
-# One verdict between commas, in its several wordings.
+# Commas separate the verdicts. The words between two commas are synonyms.
 _VERDICT_WORDS = """true, false, uncertain unknown, yes, correct, incorrect wrong, valid, invalid, possible,
 impossible, relevant, irrelevant, positive, negative, odd, > greater larger bigger higher, < less smaller
 fewer lower, increase increases increased, decrease decreases decreased, maximum, minimum"""
 _VERDICTS = {word: group.split()[0] for group in _VERDICT_WORDS.split(",") for word in group.split()}
-_GUARDED = frozenset((*NEGATIONS, *_VERDICTS, *NUMBER_WORDS))
-# Each begins with what it looks for, and then checks behind, which is several times faster.
+_FACT_WORDS = frozenset((*NEGATIONS, *_VERDICTS, *NUMBER_WORDS))
+# Each pattern starts with a set of characters and looks behind afterwards, which is several times faster.
 _OPTION = re.compile(r"[A-J](?![\w'’])(?:(?<= \(.)(?=\))|(?<= [B-H])|(?<=[a-z] A))")
 _NAME = re.compile(r"[A-Z](?<=[a-z,] [A-Z])[a-z]+")
 _DIGIT = re.compile("[0-9]")
 
 
 class StepFacts(NamedTuple):
+    """What must be equal in two steps that match."""
+
     numbers: frozenset[str]
     negatives: frozenset[str]
     negations: int
@@ -46,11 +47,11 @@ def names_in(text: str) -> list[str]:
     return _NAME.findall(text)
 
 
-def claim(text: str, tokens: list[str]) -> StepFacts:
-    """What must be equal in two steps that match. `tokens` is `words(text)`."""
+def read_facts(text: str, tokens: list[str]) -> StepFacts:
+    """Read the facts of a step. `tokens` is `words(text)`."""
     verdicts = _OPTION.findall(text)
     negations, spelled = text.count("!="), []
-    for word in _GUARDED.intersection(tokens):
+    for word in _FACT_WORDS.intersection(tokens):
         if word in NEGATIONS:
             negations += tokens.count(word)
         elif word in NUMBER_WORDS:
@@ -67,8 +68,9 @@ def claim(text: str, tokens: list[str]) -> StepFacts:
 
 
 THRESHOLD = 0.4
+"""The least overlap at which two steps match."""
 _WINDOW = 128
-"""A step is compared with this many before it that make its claim, which keeps the work linear."""
+"""A step is compared with at most this many earlier ones that have its facts. That keeps the work linear."""
 _BITS = [1 << bit for bit in range(2048)]
 
 
@@ -78,16 +80,16 @@ def _terms(tokens: list[str]) -> Iterator[Hashable]:
 
 
 class StepWords:
-    """One step, read."""
+    """A step with its words and facts. Its terms are its content words and their adjacent pairs."""
 
-    __slots__ = ("_particulars", "_terms", "claim", "text", "words")
+    __slots__ = ("_details", "_terms", "facts", "text", "words")
 
     def __init__(self, text: str) -> None:
         self.text = text
         self.words = words(text)
-        self.claim = claim(text, self.words)
+        self.facts = read_facts(text, self.words)
         self._terms: set[Hashable] | None = None
-        self._particulars: tuple[object, list[str]] | None = None
+        self._details: tuple[object, list[str]] | None = None
 
     @property
     def terms(self) -> set[Hashable]:
@@ -102,9 +104,9 @@ class StepWords:
         return shared and shared / (len(ours) + len(theirs) - shared)
 
     def is_rival_of(self, other: "StepWords") -> bool:
-        """Whether two steps that make one claim still reach different results, or name different things."""
-        result, names = self._particulars or self._read_particulars()
-        other_result, other_names = other._particulars or other._read_particulars()
+        """Whether two steps with equal facts still reach different results, or name different things."""
+        result, names = self._details or self._read_details()
+        other_result, other_names = other._details or other._read_details()
         if result and other_result and result != other_result:
             return True
         return (
@@ -113,13 +115,13 @@ class StepWords:
             and any(name not in self.text for name in other_names)
         )
 
-    def _read_particulars(self) -> tuple[object, list[str]]:
-        self._particulars = result_of(self.text), names_in(self.text)
-        return self._particulars
+    def _read_details(self) -> tuple[object, list[str]]:
+        self._details = result_of(self.text), names_in(self.text)
+        return self._details
 
 
 class _Bucket:
-    """The steps that make one claim. Each has its terms as the bits of an integer, which compare quickly."""
+    """The steps that have the same facts. Each one's terms are bits of an integer, for fast comparison."""
 
     __slots__ = ("_bits", "_first", "_steps")
 
@@ -165,21 +167,23 @@ class _Bucket:
 
 
 class LexicalMatcher:
+    """Matches steps by their words. Other matchers and the fused scorer share its cache of read steps."""
+
     def __init__(self) -> None:
-        self._wordings: dict[str, StepWords] = {}
+        self._steps: dict[str, StepWords] = {}
         self._buckets: dict[StepFacts, _Bucket] = {}
         self._matches: dict[str, list[Match]] = {}
         self._between: dict[tuple[tuple[str, ...], tuple[str, ...]], list[Match]] = {}
 
     def read(self, text: str) -> StepWords:
-        if (wording := self._wordings.get(text)) is None:
-            wording = self._wordings[text] = StepWords(text)
-        return wording
+        if (step := self._steps.get(text)) is None:
+            step = self._steps[text] = StepWords(text)
+        return step
 
     def similarity(self, a: str, b: str) -> float:
-        """The overlap of two steps, or 0 where the guard objects."""
+        """The overlap of two steps, or 0 if their facts, results or names differ."""
         first, second = self.read(a), self.read(b)
-        return first.overlap(second) if first.claim == second.claim and not first.is_rival_of(second) else 0.0
+        return first.overlap(second) if first.facts == second.facts and not first.is_rival_of(second) else 0.0
 
     def matches(self, chains: Sequence[Sequence[str]]) -> list[Match]:
         texts = distinct(chains)
@@ -187,10 +191,10 @@ class LexicalMatcher:
             if text not in self._matches:
                 stop_if_abandoned()
                 step = self.read(text)
-                if bucket := self._buckets.get(step.claim):
+                if bucket := self._buckets.get(step.facts):
                     self._matches[text] = bucket.add(step)
                 else:
-                    self._matches[text], self._buckets[step.claim] = [], _Bucket(step)
+                    self._matches[text], self._buckets[step.facts] = [], _Bucket(step)
         present = set(texts)
         return [match for text in texts for match in self._matches[text] if match[1] in present]
 
@@ -200,11 +204,11 @@ class LexicalMatcher:
             stop_if_abandoned()
             by_facts = defaultdict(list)
             for step in map(self.read, dict.fromkeys(first)):
-                by_facts[step.claim].append(step)
+                by_facts[step.facts].append(step)
             found = {
                 (overlap, min(step.text, other.text), max(step.text, other.text))
                 for step in map(self.read, second)
-                for other in by_facts.get(step.claim, ())
+                for other in by_facts.get(step.facts, ())
                 if other is not step
                 and (overlap := step.overlap(other)) >= THRESHOLD
                 and not step.is_rival_of(other)

@@ -1,4 +1,7 @@
-"""Matchers that run a small model: cosine of embeddings, and mutual entailment. Both keep the guard."""
+"""Matchers that run a small model: the cosine of embeddings, and mutual entailment.
+
+Like the lexical matcher, both match only steps whose `StepFacts` are equal.
+"""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -13,10 +16,12 @@ ENTAILMENT = 0.5
 _COSINE_FOR_NLI = 0.6
 _MAX_EMBEDDED = 2000
 _MAX_NLI_PAIRS = 200
-"""In one wave. The most similar pairs go first."""
+"""The most pairs that are checked in one wave. The most similar go first."""
 
 
 class EmbeddingMatcher:
+    """Two steps match when the cosine of their embeddings reaches a threshold."""
+
     def __init__(self, lexical: LexicalMatcher, threshold: float = COSINE) -> None:
         self._lexical = lexical
         self._threshold = threshold
@@ -26,10 +31,10 @@ class EmbeddingMatcher:
         import numpy as np
 
         owned = owners(chains)
-        by_claim: dict[StepFacts, list[str]] = defaultdict(list)
+        by_facts: dict[StepFacts, list[str]] = defaultdict(list)
         for text in list(owned)[:_MAX_EMBEDDED]:
-            by_claim[self._lexical.read(text).claim].append(text)
-        buckets = [texts for texts in by_claim.values() if len(texts) > 1]
+            by_facts[self._lexical.read(text).facts].append(text)
+        buckets = [texts for texts in by_facts.values() if len(texts) > 1]
         if fresh := [text for texts in buckets for text in texts if text not in self._vectors]:
             self._vectors.update(zip(fresh, encoders.embed(fresh), strict=True))
         found = []

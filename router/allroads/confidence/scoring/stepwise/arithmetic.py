@@ -1,4 +1,4 @@
-"""Works through the sums and equations that a step writes out. One that can be read two ways passes."""
+"""Checks the sums and equations that a step writes out. One that can be read in two ways passes."""
 
 import re
 from fractions import Fraction

@@ -1,6 +1,7 @@
-"""Scores every chain of a request against the chains that share the leading answer.
+"""Scores the steps of every chain against its peers, the chains that give the leading answer.
 
-The paper's NIBS: a step's best or mean similarity to the steps of a peer, averaged over the peers.
+The paper's NIBS variants are here: a step's best or mean similarity to the steps of a peer, averaged over the
+peers. The default scorer is in departure.py, and GIBS is in gibs/.
 """
 
 import functools
@@ -23,11 +24,11 @@ StepScorerName = Literal[
 ]
 
 MAX_NLI_PAIRS = 2000
-"""For one chain. Each pair is a pass through the model."""
+"""The most pairs of steps for one chain. Each pair is a pass through the model."""
 
 Texts = tuple[str, ...]
 Similarity = Callable[[Texts, list[Texts]], list[list[list[float]]]]
-"""A chain and its peers in; for each peer and each step, a similarity to each of that peer's steps out."""
+"""Takes a chain and its peers. Returns similarities by peer, by step of the chain and by step of the peer."""
 
 
 @functools.lru_cache(maxsize=64)
@@ -58,6 +59,8 @@ def entailment(steps: Texts, peers: list[Texts]) -> list[list[list[float]]]:
 def confidences(
     similarity: Similarity, aggregate: Callable[[Iterable[float]], float], consensus: Consensus, sample: int
 ) -> list[float]:
+    """The paper's NIBS score of each step of a sample."""
+
     def texts(index: int) -> Texts:
         return tuple(node.statement for node in consensus.graphs[index])
 
@@ -66,11 +69,13 @@ def confidences(
 
 
 StepScorer = Callable[[Consensus, int], tuple[list[float], int | None]]
-"""The confidence of each step of a sample that has steps and peers, and its suspect step."""
+"""Takes a sample that has steps and peers. Returns each step's confidence, and the suspect step."""
 
 
 @dataclass(frozen=True, slots=True)
 class Attribution:
+    """The step scores of all of a request's samples."""
+
     steps: tuple[tuple[float | None, ...], ...]
     """For each sample, the confidence of each step. None where there is no chain to compare with."""
     suspects: tuple[int | None, ...]
@@ -95,10 +100,11 @@ def step_scorer(name: str = "nibs", weights: Path | None = None) -> StepScorer:
 def _with_suspect(
     confidences: Callable[[Consensus, int], list[float]], consensus: Consensus, sample: int
 ) -> tuple[list[float], int | None]:
-    """These scores have no level that means "wrong", so it is the answer that says whether a chain has left.
+    """Add a suspect step to scores that have no level which means "wrong".
 
-    Where it left is its first score in the lowest quarter of its range: later steps inherit an error, and
-    often score lower still. Lines after its last new value only repeat the answer, and are passed over.
+    Only a chain whose answer differs from its peers' has a suspect. It is the first step in the lowest
+    quarter of the chain's range of scores, since later steps inherit an error and often score lower still.
+    Steps after the last new value only repeat the answer, and are ignored.
     """
     scores = confidences(consensus, sample)
     if not consensus.dissents(sample):
@@ -118,6 +124,7 @@ def prepare(scorer: str = "nibs", weights: Path | None = None) -> None:
 def attribute(
     question: str, assessment: Assessment, scorer: str = "nibs", *, weights: Path | None = None
 ) -> Attribution:
+    """Score every step of every sample with the named step scorer."""
     score = step_scorer(scorer, weights)
     consensus = Consensus(question, assessment)
     scored = [

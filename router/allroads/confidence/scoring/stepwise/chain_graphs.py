@@ -1,6 +1,6 @@
-"""The chains that a chain is compared with, and what they hold in common.
+"""Reads each chain as a graph of steps, and counts what the chains have in common.
 
-A chain as a reasoning graph: each step finds a result, by an operation on the results that it uses.
+In a chain's graph, each step finds a result by an operation on the results of earlier steps.
 """
 
 import re
@@ -31,7 +31,7 @@ _RESULT_LENGTH = 30
 
 
 class ChainStep(NamedTuple):
-    """One step. Its incoming edges are its operation, applied to each of `uses`."""
+    """One step of a chain's graph. Its incoming edges come from the steps in `uses`."""
 
     operation: str
     """What the step does: its text, without its number or its structured fields."""
@@ -70,7 +70,7 @@ def words(text: str) -> frozenset[str]:
 
 
 def given_values(question: str) -> frozenset[str]:
-    """Its values, and the forms of its percentages: 20% also gives 0.2, 0.8, 1.2, 80, 100 and 120."""
+    """The question's numbers. A percentage such as 20% also gives 0.2, 0.8, 1.2, 80, 100 and 120."""
     forms = [
         f"100 {form:f} {form / 100:f}"
         for percent in map(float, _PERCENT.findall(question))
@@ -80,6 +80,7 @@ def given_values(question: str) -> frozenset[str]:
 
 
 def overlap(a: frozenset[str], b: frozenset[str]) -> float:
+    """The Jaccard index of two sets."""
     return len(a & b) / (len(a | b) or 1)
 
 
@@ -143,9 +144,10 @@ def _values(body: str, declared: str, root: float | None) -> tuple[frozenset[str
 
 
 class Consensus:
-    """The chains of one request as graphs, with `members` as the reference: by default the leading group.
+    """The graphs of one request's chains, and what the reference chains have in common.
 
-    Every question about support leaves out the chain that asks.
+    `members` are the reference chains: by default those that give the leading answer. A sample's peers are
+    the members other than itself.
     """
 
     def __init__(self, question: str, assessment: Assessment, members: Collection[int] | None = None) -> None:
@@ -202,12 +204,12 @@ class Consensus:
             self.word_counts[word] == (sample in self.members) for word in node.words - self.given_words
         )
 
-    def echo(self, sample: int, node: ChainStep) -> float:
+    def verbatim_share(self, sample: int, node: ChainStep) -> float:
         """The share of its peers that take a step with the very same words and values."""
         own = sample in self.members
         return (self._step_counts[node.words, node.values] - own) / (len(self.members) - own)
 
-    def landmarks(self, sample: int) -> set[str]:
+    def common_values(self, sample: int) -> set[str]:
         """The values that most of its peers reach, other than the question's."""
         own = self.values[sample] if sample in self.members else frozenset()
         half = len(self.peers(sample)) / 2

@@ -1,9 +1,10 @@
-"""The step scorer `nibs`: where a chain leaves the consensus, from its values and words.
+"""The default step scorer, `nibs`: finds where a chain departs from its peers, by its values and words.
 
-It is ours, with weights fitted to labelled first errors. The paper's NIBS has none, and is in similarity.py.
+It is our own model, with weights fitted to labelled first errors. The paper's NIBS, which has no weights, is
+in attribution.py.
 
 Each step has odds of being the chain's first error, against odds of 1 that the chain has none. A step's
-confidence is the chance that it is sound, given that the steps before it are.
+confidence is the chance that it is right, given that the steps before it are.
 """
 
 import math
@@ -15,7 +16,7 @@ from allroads.confidence.scoring.stepwise.chain_graphs import Consensus
 
 
 class StepFeatures(NamedTuple):
-    """What is seen of one step. Its odds are the exponential of the weighted sum."""
+    """The features of one step. Its odds are the exponential of their weighted sum."""
 
     # The same for every step of a chain.
     constant: float
@@ -30,7 +31,7 @@ class StepFeatures(NamedTuple):
 
     miscalculates: float
     departs: float
-    """No peer has its result, though some have its inputs; or it breaks off from their very words."""
+    """No peer has its result, though some have its inputs. Or it stops following their exact words."""
     drop: float
     """How far its result's support is below that of every earlier result."""
     rivals: float
@@ -70,21 +71,22 @@ WEIGHTS = StepFeatures(
 
 
 def signs(consensus: Consensus, sample: int) -> list[StepFeatures]:
+    """The features of each step of a sample."""
     graph, held = consensus.graphs[sample], consensus.values[sample]
     peers = len(consensus.peers(sample))
-    landmarks = consensus.landmarks(sample)
+    common_values = consensus.common_values(sample)
     of_chain = (
         1.0,
         consensus.dissents(sample),
         math.log1p(len(consensus.allies(sample))),
         math.log(len(graph) or 1),
-        len(landmarks - held) / (len(landmarks) or 1),
+        len(common_values - held) / (len(common_values) or 1),
     )
     supports = [consensus.support(sample, node.found) for node in graph]
     last_shared = max((i for i, node in enumerate(graph) if node.new and supports[i] >= 0.5), default=-1)
 
-    seen = []
-    lowest, departed, slipped, in_step = 1.0, False, False, False
+    features = []
+    lowest, departed, miscalculated, follows_peers = 1.0, False, False, False
     for index, (node, support) in enumerate(zip(graph, supports, strict=True)):
         rivals = {
             peer
@@ -92,10 +94,12 @@ def signs(consensus: Consensus, sample: int) -> list[StepFeatures]:
             for peer, results in consensus.calculations.get(operand, ())
             if results.isdisjoint(held)
         }
-        echo = consensus.echo(sample, node)
-        breaks_off = in_step and not (echo or node.values) and consensus.has_own_words(sample, node)
+        verbatim_share = consensus.verbatim_share(sample, node)
+        breaks_off = (
+            follows_peers and not (verbatim_share or node.values) and consensus.has_own_words(sample, node)
+        )
         departs = breaks_off or (support == 0 and all(supports[source] for source in node.uses))
-        seen.append(
+        features.append(
             StepFeatures(
                 *of_chain,
                 miscalculates=node.miscalculates,
@@ -105,45 +109,46 @@ def signs(consensus: Consensus, sample: int) -> list[StepFeatures]:
                 strange_words=0.0 if node.new else 1 - consensus.word_support(sample, node),
                 size=math.log1p(len(node.operation) / 10),
                 after_departure=departed,
-                after_slip=slipped,
+                after_slip=miscalculated,
                 rejoins=index < last_shared,
                 closes=index == len(graph) - 1 and not node.computed,
             )
         )
-        lowest, in_step = min(lowest, support), echo >= 0.5
-        departed, slipped = departed or departs, slipped or node.miscalculates
-    return seen
+        lowest, follows_peers = min(lowest, support), verbatim_share >= 0.5
+        departed, miscalculated = departed or departs, miscalculated or node.miscalculates
+    return features
 
 
 def score(
     consensus: Consensus, sample: int, weights: StepFeatures = WEIGHTS
 ) -> tuple[list[float], int | None]:
     """The confidence of each step, and the suspect."""
-    graph, seen = consensus.graphs[sample], signs(consensus, sample)
-    # A step that the peers take word for word is the consensus, whatever else is seen of it.
+    graph, features = consensus.graphs[sample], signs(consensus, sample)
+    # A step that the peers take word for word is not suspect, unless its arithmetic is wrong.
     odds = [
         math.exp(sum(map(mul, step, weights)))
-        * (1 if node.miscalculates else 1 - consensus.echo(sample, node))
-        for node, step in zip(graph, seen, strict=True)
+        * (1 if node.miscalculates else 1 - consensus.verbatim_share(sample, node))
+        for node, step in zip(graph, features, strict=True)
     ]
     from_here = list(accumulate(reversed(odds)))[::-1]
     confidences = [1 - here / (1 + rest) for here, rest in zip(odds, from_here, strict=True)]
 
     if consensus.dissents(sample):
-        # It has left the consensus, at the latest in its answer.
+        # Its answer differs from its peers', so some step must be the first to differ.
         suspect = odds.index(max(odds)) if any(odds) else len(graph) - 1
     else:
-        # Other wording or another route is no error, so it takes a wrong sum or a value that leads nowhere.
-        strays = (
+        # Other wording or another route is no error. Suspect only a wrong sum, or a value that no peer has
+        # and after which the chain does not rejoin them.
+        doubtful = (
             index
-            for index, (node, step) in enumerate(zip(graph, seen, strict=True))
+            for index, (node, step) in enumerate(zip(graph, features, strict=True))
             if step.miscalculates or (step.departs and node.found and not step.rejoins)
         )
-        suspect = next(strays, -1)
+        suspect = next(doubtful, -1)
     if suspect < 0:
         return confidences, None
 
-    # From there on, a step is no better than the support for the values that it carries.
+    # After the suspect, lower each step's confidence by how few peers have the values that it uses.
     for index in range(suspect + 1, len(graph)):
         carried = consensus.support(sample, graph[index].values - consensus.given)
         confidences[index] *= (1 + carried) / 2

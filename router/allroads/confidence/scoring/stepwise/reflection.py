@@ -22,7 +22,7 @@ def feedback(
     graph = leading.graphs[sample]
     rivals = [candidate for candidate in assessment.candidates if sample not in candidate.samples]
 
-    # A chain seldom leaves its own group, so its doubt lies where the strongest rival group parts from it.
+    # A chain seldom departs from those that share its answer, so also compare it with the strongest rivals.
     references = [leading, *(Consensus(question, assessment, rival.samples) for rival in rivals[:1])]
     for consensus in references:
         if (suspect := _suspect(score, consensus, sample)) is not None:
@@ -38,9 +38,9 @@ def feedback(
     )
 
 
-def step_named_in(told: str) -> int | None:
+def step_named_in(prompt: str) -> int | None:
     """The index of the step that `feedback` doubted, if it named one."""
-    return int(found[1]) - 1 if (found := _NAMES_A_STEP.search(told)) else None
+    return int(found[1]) - 1 if (found := _NAMES_A_STEP.search(prompt)) else None
 
 
 def _suspect(score: StepScorer, consensus: Consensus, sample: int) -> int | None:
@@ -66,7 +66,7 @@ def _about_step(consensus: Consensus, sample: int, index: int) -> str:
 
 
 def _counterpart(consensus: Consensus, sample: int, index: int, peer: int) -> ChainStep:
-    """The peer's step that starts from the same values and words, best of all if it ends somewhere else."""
+    """The peer's step with the most similar inputs and words, preferring one with another result."""
     own, theirs = consensus.graphs[sample], consensus.graphs[peer]
     node = own[index]
 

@@ -24,6 +24,8 @@ _OPTIONS = re.compile(r"\n(?:Options:|Choices:|\(?A[).:] )")
 
 @dataclass(frozen=True, slots=True)
 class Example:
+    """One chain to train on."""
+
     question: str
     consensus: Consensus
     """As it would be while serving, with no gold answer."""
@@ -33,7 +35,7 @@ class Example:
 
 
 def fingerprint(question: str) -> str:
-    """The same for a question however it is spaced, and whatever options follow it."""
+    """A hash of a question that ignores its spacing, and any options that follow it."""
     letters = "".join(filter(str.isalnum, _OPTIONS.split(question, maxsplit=1)[0].casefold()))
     return hashlib.sha256(letters.encode()).hexdigest()[:12]
 
@@ -43,7 +45,7 @@ def require_gibs() -> None:
 
 
 def load_head(weights: Path | None = None) -> "Head":
-    """The head in that file, or the one that ships with allroads."""
+    """Load the trained network from that file, or the one that ships with allroads."""
     require_gibs()
     from allroads.confidence.scoring.stepwise.gibs.head import SHIPPED, read_head
 

@@ -1,6 +1,6 @@
-"""A trained GIBS network, and its safetensors file.
+"""The GIBS network, and the safetensors file that holds a trained one.
 
-The GIBS network: an edge encoder and a two-layer GCN, fused into one selection logit for each step.
+An edge encoder and a two-layer GCN are fused into one selection logit for each step.
 """
 
 import functools
@@ -20,7 +20,7 @@ from allroads.files import parse_json
 from allroads.schema import validate
 
 HIDDEN = 48
-_AGREEMENT_SIGNS = 8
+_AGREEMENT_FEATURES = 8
 _TEXT_LENGTH = 300
 _DROPOUT = 0.3
 
@@ -50,6 +50,7 @@ def texts(graph: ChainGraph) -> list[str]:
 
 
 def inputs(consensus: Consensus, sample: int, embedded: Mapping[str, torch.Tensor]) -> GraphTensors:
+    """The network's input for one sample. `embedded` has a vector for each of its `texts`."""
     graph = consensus.graphs[sample]
     vectors = torch.stack([embedded[text] for text in texts(graph)])
 
@@ -63,7 +64,7 @@ def inputs(consensus: Consensus, sample: int, embedded: Mapping[str, torch.Tenso
             consensus.support(sample, node.found) if node.found else 0.0,
             consensus.support(sample, node.values),
             consensus.word_support(sample, node),
-            consensus.echo(sample, node),
+            consensus.verbatim_share(sample, node),
             consensus.dissents(sample),
             len(consensus.allies(sample)) / (len(consensus.graphs) - 1),
             bool(node.found),
@@ -75,14 +76,14 @@ def inputs(consensus: Consensus, sample: int, embedded: Mapping[str, torch.Tenso
 
 
 class Network(torch.nn.Module):  # type: ignore[misc]
-    """For an encoder of that width. The layers' names are those in the weights file."""
+    """The network, for text embeddings of `dimensions`. The layers' names are those in the weights file."""
 
     def __init__(self, dimensions: int, without: Collection[str]) -> None:
         super().__init__()
         self.dropout = torch.nn.Dropout(_DROPOUT)
         self.select = torch.nn.Linear(HIDDEN, 1)
         self._without = without
-        width = 0 if "agreement" in without else _AGREEMENT_SIGNS
+        width = 0 if "agreement" in without else _AGREEMENT_FEATURES
         if "edge-encoder" not in without:
             self.edge = torch.nn.Linear(dimensions, HIDDEN)
             width += HIDDEN
@@ -118,6 +119,8 @@ _TRAIN_AGAIN = "Run `allroads train` again."
 
 
 class Description(BaseModel):
+    """The metadata in a weights file."""
+
     model_config = ConfigDict(frozen=True)
 
     version: int = Field(VERSION, ge=1)
@@ -137,6 +140,8 @@ def embed(texts: Iterable[str], encoder: str) -> dict[str, torch.Tensor]:
 
 @dataclass(frozen=True, slots=True)
 class Head:
+    """A trained network with its metadata."""
+
     description: Description
     model: Network
 
