@@ -89,7 +89,7 @@ def cpu_seconds(text: str) -> float:
     return time.process_time() - started
 
 
-def hunt(count: int, size: int) -> None:
+def find_slow_texts(count: int, size: int) -> None:
     """Repeat random fragments, which is what makes a regular expression slow, and show the worst."""
     draw = random.Random(0)
     results = []
@@ -114,7 +114,7 @@ def main() -> None:
         figures = measure(rows) | measure_unmarked(rows)
         print(f"{path.name}: " + ", ".join(f"{name} {figure}" for name, figure in figures.items()))
     if options.hostile:
-        hunt(options.hostile, options.size)
+        find_slow_texts(options.hostile, options.size)
 
 
 if __name__ == "__main__":

@@ -95,19 +95,21 @@ async def ask(session: aiohttp.ClientSession, row: RecordedRequest, model: str) 
     return Answer(seconds or time.monotonic() - started, Marking(row).quality(served), report)
 
 
-async def measure(port: int, lineup: PricedRecording, model: str) -> list[str]:
+async def measure(port: int, recording: PricedRecording, model: str) -> list[str]:
     async def client(rows: list[RecordedRequest]) -> list[Answer]:
         await asyncio.sleep(random.random())
         return [await ask(session, row, model) for row in rows]
 
     async with aiohttp.ClientSession(f"http://127.0.0.1:{port}") as session:
-        parts = await asyncio.gather(*(client(list(lineup.rows[turn::CLIENTS])) for turn in range(CLIENTS)))
+        parts = await asyncio.gather(
+            *(client(list(recording.rows[turn::CLIENTS])) for turn in range(CLIENTS))
+        )
     answers = [answer for part in parts for answer in part]
     times = quantiles([answer.seconds for answer in answers], n=20)
     reasons = Counter(answer.report["reason"] for answer in answers)
     late = sum(count for reason, count in reasons.items() if reason.startswith("not decided"))
     spent = sum(answer.report["cost_usd"] for answer in answers)
-    cost = spent / sum(lineup.usd(row, row.large[0]) for row in lineup.rows)
+    cost = spent / sum(recording.usd(row, row.large[0]) for row in recording.rows)
     return [
         f"{times[9]:.2f}",
         f"{times[18]:.2f}",
@@ -120,16 +122,16 @@ async def measure(port: int, lineup: PricedRecording, model: str) -> list[str]:
 async def main(options: argparse.Namespace, folder: Path) -> None:
     whole = priced_recording(options.recording)
     middle = len(whole.rows) // 2
-    lineup = replace(whole, rows=whole.rows[middle:][: options.requests])
+    recording = replace(whole, rows=whole.rows[middle:][: options.requests])
     balanced = load_policy("balanced", Path()).model_dump(exclude_defaults=True)
     policy = {"balanced": balanced, "accept": balanced | {"open_ended": "accept"}}.get(options.policy) or str(
         tune(replace(whole, rows=whole.rows[:middle]), 30, folder)
     )
-    upstream, app = PacedUpstream(list(lineup.rows)), web.Application()
+    upstream, app = PacedUpstream(list(recording.rows)), web.Application()
     app.router.add_post("/v1/chat/completions", upstream.answer)
     await (runner := web.AppRunner(app, handler_cancellation=True, access_log=None)).setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
-    config = config_of(lineup, f"http://127.0.0.1:{runner.addresses[0][1]}/v1")
+    config = config_of(recording, f"http://127.0.0.1:{runner.addresses[0][1]}/v1")
     route = config["routes"]["auto"] | {"policy": policy}
     config["routes"] = {"not set": route} | {
         f"{s:g}": route | {"first_token_seconds": s} for s in options.seconds
@@ -138,7 +140,7 @@ async def main(options: argparse.Namespace, folder: Path) -> None:
     with running(serve_command(config, folder), "/health", folder) as server:
         for model in (route["escalate_to"], *config["routes"]):
             upstream.turns.clear()
-            rows.append([model, *await measure(server.port, lineup, model)])
+            rows.append([model, *await measure(server.port, recording, model)])
     await runner.cleanup()
     head = ["Median s", "95% within", "Slowest", "Too late %", "Released %", "Quality @ cost"]
     print_table(["`first_token_seconds`", *head], *rows)

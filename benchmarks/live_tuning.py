@@ -133,8 +133,8 @@ def main(options: argparse.Namespace) -> None:
             )
             results["gold"] += tuned_on(labelled, unseen, options)
 
-    lineup = PricedRecording.by_ratio([row for fold in folds for row in fold], options.price_ratio)
-    baselines = Baselines.of_recording(lineup, [*map(Marking, lineup.rows)])
+    recording = PricedRecording.by_ratio([row for fold in folds for row in fold], options.price_ratio)
+    baselines = Baselines.of_recording(recording, [*map(Marking, recording.rows)])
     for source, served in results.items():
         cost, accuracy = baselines.cost_and_quality(served)
         print(f"tuned on {source}: accuracy {accuracy:.1%} at {cost:.1%} of always-large's cost")

@@ -7,11 +7,10 @@ It writes a LiteLLM log of each size to a temporary folder and makes a dry run. 
 
 import argparse
 import json
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
+
+from processes import measure_command
 
 PRICE = {"input": 1, "output": 1}
 CONFIG = {
@@ -21,7 +20,7 @@ CONFIG = {
 
 
 def payload(number: int) -> str:
-    """About 4 KB."""
+    """One line of a LiteLLM log, of about 4 KB."""
     messages = [
         {"role": "system", "content": "Answer from the timetable. " + "A ferry leaves on the hour. " * 80},
         {"role": "user", "content": f"When does ferry {number} leave?"},
@@ -51,13 +50,7 @@ def main() -> None:
             with log.open("w") as file:
                 file.writelines(map(payload, range(rows)))
             options = [f"--config={config}", f"--output={folder}/recording.jsonl", "--dry-run"]
-            command = [sys.executable, "-m", "allroads", "record", str(log), *options]
-            with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-                _, status, usage = os.wait4(process.pid, 0)
-        if status:
-            sys.exit("allroads record failed")
-        seconds = usage.ru_utime + usage.ru_stime
-        peak = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
+            seconds, peak = measure_command("record", str(log), *options)
         print(f"{size:>6,} MB, {rows:,} rows: {seconds:.1f} s of CPU, {peak:.0f} MB at most", flush=True)
 
 

@@ -1,4 +1,4 @@
-"""Starting servers on loopback for a benchmark, and ending them."""
+"""Starts and measures the processes of a benchmark: servers on loopback, and commands."""
 
 import contextlib
 import json
@@ -19,6 +19,8 @@ HTTP = urllib.request.build_opener(urllib.request.ProxyHandler({}))
 
 @dataclass
 class Server:
+    """A running server, with the memory and CPU time that it has used."""
+
     port: int
     process: psutil.Process
     startup_seconds: float
@@ -29,7 +31,7 @@ class Server:
 
     @property
     def cpu_seconds(self) -> float:
-        """Of all its threads, and of its helper processes, alive or ended."""
+        """The CPU time of all its threads, and of its child processes, alive or ended."""
         return sum(sum(each.cpu_times()[:4]) for each in self._family)
 
     @property
@@ -71,5 +73,17 @@ def running(command: list[str], health: str, folder: Path, **environment: str) -
 
 
 def serve_command(config: dict[str, object], folder: Path) -> list[str]:
+    """Writes the config into `folder`, and returns the command that serves it."""
     (folder / "config.yaml").write_text(json.dumps(config))
     return [sys.executable, "-m", "allroads", "serve", "--config", str(folder / "config.yaml")]
+
+
+def measure_command(*arguments: str) -> tuple[float, float]:
+    """Runs an allroads command to its end, and returns its CPU seconds and its peak megabytes."""
+    with subprocess.Popen(
+        [sys.executable, "-m", "allroads", *arguments], stdout=subprocess.DEVNULL
+    ) as process:
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        sys.exit(f"allroads {arguments[0]} failed")
+    return usage.ru_utime + usage.ru_stime, usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)

@@ -4,7 +4,7 @@ python benchmarks/promise.py
 
 The large model costs 20 times the small one and is always right. On a hard question the small model's samples
 scatter. On some others they all give one wrong answer, which no policy can see. Nothing in a question's words
-tells which it is. Cost is the upstream's own bill, so it holds every check and study.
+tells which it is. Cost is the upstream's own bill, so it includes every call that the promise adds.
 """
 
 import argparse

@@ -58,18 +58,18 @@ def main() -> None:
     options, settings = parser.parse_args(), load_policy(DEFAULT_POLICY, Path())
     tables: dict[str, list[list[str]]] = {}
     for path in options.recordings:
-        lineup = priced_recording(path)
-        requests = [read_recorded(row, settings) for row in lineup.rows]
+        recording = priced_recording(path)
+        requests = [read_recorded(row, settings) for row in recording.rows]
         graded = [*map(perfectly_graded, requests)]
-        cheap = [lineup.prices[name] for name in lineup.ladder or lineup.prices]
+        cheap = [recording.prices[name] for name in recording.ladder or recording.prices]
         cheapest = min(cheap, key=lambda price: price.input + price.output)
         variants = {
             "By the comparer alone": (requests, None),
-            "A perfect grader (an upper limit) at the large model's price": (graded, lineup.large_price),
+            "A perfect grader (an upper limit) at the large model's price": (graded, recording.large_price),
             "A perfect grader (an upper limit) at a cheaper model's price": (graded, cheapest),
         }
         for title, (marked, grader) in variants.items():
-            simulation = PromiseSimulation(marked, lineup, settings, grader)
+            simulation = PromiseSimulation(marked, recording, settings, grader)
             for percent in options.promises:
                 row = [
                     name_of(path),

@@ -28,21 +28,21 @@ def priced_recording(path: Path) -> PricedRecording:
     return PricedRecording(rows, cheap, prices[rows[0].large[0].model])
 
 
-def config_of(lineup: PricedRecording, url: str = "http://recorded.invalid/v1") -> Json:
-    large = lineup.rows[0].large[0].model
+def config_of(recording: PricedRecording, url: str = "http://recorded.invalid/v1") -> Json:
+    large = recording.rows[0].large[0].model
     models = {
         name: {"model": name, "base_url": url, "price": price.model_dump(exclude_defaults=True)}
-        for name, price in {**lineup.prices, large: lineup.large_price}.items()
+        for name, price in {**recording.prices, large: recording.large_price}.items()
     }
-    route = {"sample": pool_of(lineup.rows), "ladder": lineup.ladder, "escalate_to": large}
+    route = {"sample": pool_of(recording.rows), "ladder": recording.ladder, "escalate_to": large}
     return {"models": models, "routes": {"auto": route}}
 
 
-def tune(lineup: PricedRecording, max_cost_percent: float, folder: Path, *options: str) -> Path:
+def tune(recording: PricedRecording, max_cost_percent: float, folder: Path, *options: str) -> Path:
     """Runs `allroads tune`, and gives the policy's file."""
     rows, config, policy = folder / "rows.jsonl", folder / "tuning.yaml", folder / "tuned.yaml"
-    rows.write_text("".join(row.to_line() for row in lineup.rows))
-    config.write_text(json.dumps(config_of(lineup)))
+    rows.write_text("".join(row.to_line() for row in recording.rows))
+    config.write_text(json.dumps(config_of(recording)))
     policy.unlink(missing_ok=True)
     arguments = [rows, "--config", config, "--max-cost", f"{max_cost_percent}%", "--output", policy, *options]
     subprocess.run([sys.executable, "-m", "allroads", "tune", *arguments], check=True, stdout=subprocess.PIPE)

@@ -35,12 +35,12 @@ Place = tuple[float, float]
 class Half:
     """Half of a recording, on which any strategy can be measured."""
 
-    def __init__(self, lineup: PricedRecording) -> None:
-        self.lineup = lineup
-        self._markings = [Marking(row) for row in lineup.rows]
-        self._baselines = baselines = Baselines.of_recording(lineup, self._markings)
+    def __init__(self, recording: PricedRecording) -> None:
+        self.recording = recording
+        self._markings = [Marking(row) for row in recording.rows]
+        self._baselines = baselines = Baselines.of_recording(recording, self._markings)
         self.always_large = baselines.cost_and_quality(baselines.large)
-        self.oracle = baselines.cost_and_quality(oracle_results(lineup, self._markings))
+        self.oracle = baselines.cost_and_quality(oracle_results(recording, self._markings))
 
     def best_model(self, percent: float) -> Place:
         places = sorted(map(self._baselines.cost_and_quality, self._baselines.alone.values()))
@@ -53,19 +53,21 @@ class Half:
         return mix.cost, mix.accuracy
 
     def served_by(self, policy: PolicySettings) -> Place:
-        return self._baselines.cost_and_quality(replay_results(replay(self.lineup, policy), self._markings))
+        return self._baselines.cost_and_quality(
+            replay_results(replay(self.recording, policy), self._markings)
+        )
 
 
-def all_samples(lineup: PricedRecording) -> PolicySettings:
+def all_samples(recording: PricedRecording) -> PolicySettings:
     """The shape of the paper's cascade, with our matcher: a recording holds no judge."""
-    count = len(lineup.rows[0].small)
+    count = len(recording.rows[0].small)
     return PolicySettings.model_validate(
         {"samples": {"min": count, "max": count}, "escalate": {"lowest_percent": 15}}
     )
 
 
 def measure(
-    lineup: PricedRecording, targets: Sequence[float], base: Sequence[str]
+    recording: PricedRecording, targets: Sequence[float], base: Sequence[str]
 ) -> Iterator[tuple[str, Place]]:
     def mean(places: Iterator[Place]) -> Place:
         costs, qualities = zip(*places, strict=True)
@@ -73,10 +75,12 @@ def measure(
 
     def tuned_on(half: Half, target: float) -> PolicySettings:
         with tempfile.TemporaryDirectory() as folder:
-            return load_policy(str(tune(half.lineup, target, Path(folder), *base)), Path())
+            return load_policy(str(tune(half.recording, target, Path(folder), *base)), Path())
 
-    middle = len(lineup.rows) // 2
-    halves = [Half(replace(lineup, rows=rows)) for rows in (lineup.rows[:middle], lineup.rows[middle:])]
+    middle = len(recording.rows) // 2
+    halves = [
+        Half(replace(recording, rows=rows)) for rows in (recording.rows[:middle], recording.rows[middle:])
+    ]
     yield "Always large", mean(half.always_large for half in halves)
     for target in targets:
         crossed = zip(halves, reversed(halves), strict=True)
@@ -87,7 +91,7 @@ def measure(
         yield f"Best model within {target:g}", mean(half.best_model(target) for half in halves)
         yield f"Best mix within {target:g}", mean(half.best_mix(target) for half in halves)
     untuned = {f"`{name}`": load_policy(name, Path()) for name in READY_MADE}
-    for name, policy in (untuned | {"All samples, 15% escalated": all_samples(lineup)}).items():
+    for name, policy in (untuned | {"All samples, 15% escalated": all_samples(recording)}).items():
         yield name, mean(half.served_by(policy) for half in halves)
     yield "Oracle", mean(half.oracle for half in halves)
 
@@ -109,12 +113,12 @@ def main() -> None:
         if options.fit_base
     }
     columns = []
-    for name, lineup in recordings.items():
+    for name, recording in recordings.items():
         with tempfile.NamedTemporaryFile("w", suffix=".yaml") as base:
             if sets:
                 weights = fused_training.fit_recordings([own for other, own in sets.items() if other != name])
                 print(json.dumps({"weights": weights.model_dump()}), file=base, flush=True)
-            columns.append(dict(measure(lineup, options.targets, ["--base", base.name] if sets else [])))
+            columns.append(dict(measure(recording, options.targets, ["--base", base.name] if sets else [])))
         print(name, columns[-1], file=sys.stderr, flush=True)
     rows = (
         [label, *(f"{own[label][1]:.1f} @ {own[label][0]:.0f}" for own in columns)] for label in columns[0]

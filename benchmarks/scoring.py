@@ -3,9 +3,9 @@
 python benchmarks/scoring.py [RECORDING...]
 """
 
+import argparse
 import random
 import statistics
-import sys
 import time
 from pathlib import Path
 
@@ -25,7 +25,7 @@ WORDINGS = (
 
 
 def invented(chains, steps):
-    """Running sums in several wordings. Every third chain slips, so the graph is always needed."""
+    """Running sums in several wordings. Every third chain has an error, so the graph is always needed."""
     rng = random.Random(0)
     samples = []
     for chain in range(chains):
@@ -60,11 +60,13 @@ def main(paths):
         first = first or times
         cells = [f"{taken:.1f} ({taken / base:.0f}×)" for taken, base in zip(times, first, strict=True)]
         show(f"{chains} chains of {steps} steps", cells)
-    for path in map(Path, paths):
+    for path in paths:
         requests = [(row.question, row.samples()) for row in read_recording(path)[::5]]
         medians = (statistics.median(milliseconds(s, *request, 3) for request in requests) for s in SCORERS)
         show(f"{path.name.partition('.')[0]}, median", [f"{median:.1f}" for median in medians])
 
 
 if __name__ == "__main__":
-    main(sys.argv[1:])
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawTextHelpFormatter)
+    parser.add_argument("recordings", nargs="*", type=Path)
+    main(parser.parse_args().recordings)

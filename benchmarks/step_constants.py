@@ -2,7 +2,7 @@
 
     python benchmarks/step_constants.py RECORDINGS/steps-{gsm8k,mr-ben}.jsonl.gz HELD_OUT
 
-The printed constants are `WEIGHTS` in confidence/stepwise/departure.py. Measure them on HELD_OUT.
+The printed constants are `WEIGHTS` in confidence/scoring/stepwise/departure.py. Measure them on HELD_OUT.
 """
 
 import argparse

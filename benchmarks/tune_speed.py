@@ -7,11 +7,10 @@ The recording is repeated to reach each size, so the policies mean nothing. Time
 
 import argparse
 import itertools
-import os
-import subprocess
-import sys
 import tempfile
 from pathlib import Path
+
+from processes import measure_command
 
 from allroads.offline.recording.format import read_recording
 
@@ -27,14 +26,8 @@ def main() -> None:
             path = Path(folder, "recording.jsonl")
             path.write_text("".join(row.to_line() for row in itertools.islice(itertools.cycle(rows), size)))
             target = ["--price-ratio=20", "--max-cost=0.3", f"--output={folder}/policy.yaml"]
-            command = [sys.executable, "-m", "allroads", "tune", str(path), *target]
-            with subprocess.Popen(command, stdout=subprocess.DEVNULL) as process:
-                _, status, usage = os.wait4(process.pid, 0)
-            if status:
-                sys.exit("allroads tune failed")
-            seconds = usage.ru_utime + usage.ru_stime
+            seconds, megabytes = measure_command("tune", str(path), *target)
             first = first or seconds
-            megabytes = usage.ru_maxrss / (2**20 if sys.platform == "darwin" else 2**10)
             print(
                 f"{size:>7,} questions: {seconds:.1f} s of CPU ({seconds / first:.1f}×), {megabytes:.0f} MB",
                 flush=True,

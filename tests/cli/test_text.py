@@ -1,10 +1,9 @@
 """Text that the terminal or the shell cannot encode."""
 
+import json
 import os
 import subprocess
 import sys
-
-from tests.offline.support import reply, row, write
 
 
 def run(*arguments, **environment):
@@ -13,8 +12,12 @@ def run(*arguments, **environment):
 
 
 def test_a_character_that_the_terminal_lacks_is_shown_as_a_question_mark(tmp_path):
-    recording = write(tmp_path / "r.jsonl", [row([reply(18, "é-小")])])
-    done = run("eval", recording, PYTHONIOENCODING="cp1252")
+    config = {
+        "models": {"small": {"model": "small"}},
+        "routes": {"é-小": {"sample": "small", "escalate_to": "small"}},
+    }
+    (path := tmp_path / "config.yaml").write_text(json.dumps(config))
+    done = run("status", "--config", path, PYTHONIOENCODING="cp1252")
     assert done.returncode == 0
     assert "é-?" in done.stdout.decode("cp1252")
 

@@ -21,6 +21,8 @@ _UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 class ExportFormat(StrEnum):
+    """What `export` writes: the audits as a recording, or the decision log as JSON Lines or CSV."""
+
     RECORDING = "recording"
     JSONL = "jsonl"
     CSV = "csv"

@@ -22,21 +22,29 @@ from tests.offline.support import parsed, priced, reply, row, run, write
 pytestmark = pytest.mark.usefixtures("fewer_repeats")
 
 
-def lineup(rows, config=None):
+def priced_recording(rows, config=None):
     config = Config.model_validate(config or priced())
     return PricedRecording.by_route(parsed(rows), config, config.routes["auto"])
 
 
 def tuned(rows, max_cost, config=None):
-    return tune_policy(lineup(rows, config), TuningJob(Target("max_cost", max_cost), 4, PolicySettings()))
+    return tune_policy(
+        priced_recording(rows, config), TuningJob(Target("max_cost", max_cost), 4, PolicySettings())
+    )
 
 
 def served(rows, policy, config=None):
     """Quality, cost, and what became of each request, through the engine."""
-    cast = lineup(rows, config)
-    replayed = replay(cast, policy)
-    quality = fmean(Marking(own).quality(each.reply) for own, each in zip(cast.rows, replayed, strict=True))
-    return quality, sum(e.usd for e in replayed) / sum(cast.usd(r, r.large[0]) for r in cast.rows), replayed
+    recording = priced_recording(rows, config)
+    replayed = replay(recording, policy)
+    quality = fmean(
+        Marking(own).quality(each.reply) for own, each in zip(recording.rows, replayed, strict=True)
+    )
+    return (
+        quality,
+        sum(e.usd for e in replayed) / sum(recording.usd(r, r.large[0]) for r in recording.rows),
+        replayed,
+    )
 
 
 def traffic(count, seed, chances, samples=2, signal=lambda rng, is_right: {}):
@@ -181,3 +189,10 @@ def test_input_output_and_cached_tokens_are_priced_apart(tmp_path, monkeypatch):
     assert report["alone"]["middle"]["cost"]["value"] == pytest.approx((40 * 1 + 60 * 8) / 2800)
     assert report["usd_per_1000"]["always_large"] == pytest.approx(2.8)
     assert (written["tuned"]["models"]["middle"]["cached"], written["json_fields"]) == (1, ["a"])
+
+
+def test_each_finding_is_a_paragraph_of_its_own():
+    findings = summarise(tuned(traffic(40, 0, {"Any": (0.7, 0.5, 0.97)}), 0.6)).findings
+    starts = ["It saves", "It asks", "On average", "Against the best", "Beside the vote", "Quality rests"]
+    assert [finding[: len(start)] for finding, start in zip(findings, starts, strict=False)] == starts
+    assert findings[-1].startswith("With only 40 requests")

@@ -25,9 +25,11 @@ def short_streams(monkeypatch, tmp_path):
 
 
 def replayed(rows, percent=10, grader=None):
-    lineup, settings = PricedRecording.by_ratio(parsed(rows), 20), PolicySettings()
-    requests = [read_recorded(each, settings) for each in lineup.rows]
-    return PromiseSimulation(requests, lineup, settings, grader).replay(Promise(max_worse_percent=percent))
+    priced_recording, settings = PricedRecording.by_ratio(parsed(rows), 20), PolicySettings()
+    requests = [read_recorded(each, settings) for each in priced_recording.rows]
+    return PromiseSimulation(requests, priced_recording, settings, grader).replay(
+        Promise(max_worse_percent=percent)
+    )
 
 
 def test_labels_and_gold_give_the_truth_and_teach_nothing():

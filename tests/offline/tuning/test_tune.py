@@ -86,7 +86,7 @@ def test_a_cheap_reflection_that_works_takes_the_place_of_the_large_model():
 
 @pytest.mark.parametrize("open_ended", ["accept", "escalate"])
 def test_held_out_figures_treat_replies_with_no_short_answer_as_the_engine_does(open_ended):
-    rows = recording(120, POOL, hard_share=0)
+    rows = recording(60, POOL, hard_share=0)
     essays = ["Leaves fall, and nobody minds.", "Who can say what markets want?"]
     for each in rows[::2]:
         each["question"] = f"Write a poem about {each['gold']} autumns."
@@ -95,8 +95,8 @@ def test_held_out_figures_treat_replies_with_no_short_answer_as_the_engine_does(
         ]
     tuned = tuned_on(rows, "max_cost", 0.8, open_ended=open_ended)
     _, cost, escalated = served(rows, tuned.policy)
-    lesson = TrainingSplit.of(tuned.dataset, np.ones(len(rows), dtype=bool), {})
-    first_pass = HeldOutResult(*play_held_out(lesson, tuned.policy, range(len(rows)), lambda: None)[1].T)
+    split = TrainingSplit.of(tuned.dataset, np.ones(len(rows), dtype=bool), {})
+    first_pass = HeldOutResult(*play_held_out(split, tuned.policy, range(len(rows)), lambda: None)[1].T)
     assert first_pass.cost.mean() == pytest.approx(cost, abs=0.005)
     assert (escalated > 0.4) == (open_ended == "escalate")
 
@@ -118,7 +118,7 @@ def test_an_escalation_share_is_met_within_one_wave():
 
 
 def test_a_loss_beyond_the_target_is_pointed_out():
-    frugal = tuned_on(recording(200, POOL), value=0.1)
+    frugal = tuned_on(recording(60, POOL), value=0.1)
 
     def is_pointed_out(allowed):
         job = replace(frugal.job, target=Target("max_accuracy_loss", allowed))

@@ -1,15 +1,37 @@
-"""Plays a case through a policy."""
+"""Runs a policy's real sampling loop on a case: a request whose replies are already read and graded."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 from allroads.confidence.samples import Assessment
 from allroads.fitting.cases import Case, Sources
-from allroads.policy.cascade import Conclusion
-from allroads.policy.protocol import Draw, PolicyInput
+from allroads.policy.cascade import Conclusion, sample_until_decided
+from allroads.policy.protocol import Draw, History, Policy, PolicyInput
+from allroads.policy.settings import OpenEnded
 
 
-class CaseSamples:
-    """A case, as the `Samples` of the cascade."""
+class PlayedCase(NamedTuple):
+    """What a policy decided on one case."""
+
+    conclusion: Conclusion
+    best_reply: int | None
+    """The index in the case of the reply that accepting would serve. None if no reply was drawn."""
+    waves: int
+
+
+async def play_case(
+    case: Case, pool: Sequence[str], policy: Policy, open_ended: OpenEnded, history: History
+) -> PlayedCase:
+    """Lets the policy draw the case's replies until it decides. This adds nothing to `history`."""
+    samples = _CaseSamples(case, pool)
+    conclusion = await sample_until_decided(policy, open_ended, samples, history)
+    leader, drawn = conclusion.assessment.leader, case.reply_indexes(conclusion.seen.sources)
+    best = drawn[leader.samples[0]] if leader else next((index for index in drawn if index is not None), None)
+    return PlayedCase(conclusion, best, samples.waves)
+
+
+class _CaseSamples:
+    """Gives the sampling loop a case's replies in place of live ones."""
 
     may_draw_more = True
 
@@ -17,7 +39,7 @@ class CaseSamples:
         self.pool = pool
         self._case = case
         self._asked: Sources = ()
-        self._waves = 0
+        self.waves = 0
         self._checked: set[str] = set()
 
     @property
@@ -26,7 +48,7 @@ class CaseSamples:
 
     async def draw(self, wanted: Draw) -> None:
         self._asked += wanted.sources
-        self._waves += 1
+        self.waves += 1
         self._checked.update(wanted.self_check)
 
     async def score(self) -> PolicyInput:
@@ -34,8 +56,3 @@ class CaseSamples:
 
     async def are_cut_by_client(self, assessment: Assessment) -> bool:
         return False
-
-    def best(self, concluded: Conclusion) -> int | None:
-        """The place in the case of the reply that accepting would serve."""
-        leader, picks = concluded.assessment.leader, self._case.reply_indexes(concluded.seen.sources)
-        return picks[leader.samples[0]] if leader else next((i for i in picks if i is not None), None)

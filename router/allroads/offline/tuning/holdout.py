@@ -9,10 +9,9 @@ import numpy as np
 
 from allroads.fitting.dataset import Array
 from allroads.fitting.estimators import TrainingSplit
-from allroads.offline.replay.cases import CaseSamples
+from allroads.offline.replay.cases import PlayedCase, play_case
 from allroads.policy import build_policy
-from allroads.policy.cascade import Conclusion, sample_until_decided
-from allroads.policy.protocol import Action, History, Policy
+from allroads.policy.protocol import Action
 from allroads.policy.settings import PolicySettings
 from allroads.state import Store
 
@@ -52,7 +51,12 @@ def play_held_out(
     async def play_all() -> None:
         for results in passes:
             for index in cases:
-                results.append(await _Request(split, pool, index).play(policy, settings, history))
+                case = split.dataset.cases[index]
+                played = await play_case(case, pool, policy, settings.open_ended, history)
+                played.conclusion.learn()
+                if played.conclusion.verdict.action == Action.ESCALATE:
+                    played.conclusion.settle(case.large.usage)
+                results.append(_result(split, index, played))
                 if results is passes[0]:
                     advance()
 
@@ -60,44 +64,31 @@ def play_held_out(
     return np.mean(passes, axis=0), np.array(passes[0])
 
 
-class _Request(CaseSamples):
-    def __init__(self, split: TrainingSplit, pool: Sequence[str], index: int) -> None:
-        super().__init__(split.dataset.cases[index], pool)
-        self._dataset, self._reflections = split.dataset, split.reflections
-        self._row = int(np.searchsorted(self._dataset.case_of_row, index))
-
-    async def play(self, policy: Policy, settings: PolicySettings, history: History) -> HeldOutResult:
-        concluded = await sample_until_decided(policy, settings.open_ended, self, history)
-        concluded.learn()
-        if concluded.verdict.action == Action.ESCALATE:
-            concluded.settle(self._case.large.usage)
-        return self._outcome(concluded)
-
-    def _outcome(self, concluded: Conclusion) -> HeldOutResult:
-        dataset, case, seen, action = self._dataset, self._case, concluded.seen, concluded.verdict.action
-        leader, served = concluded.assessment.leader, self.best(concluded)
-        quality = before = 0.0 if served is None else case.replies[served].quality
-        cost = sum(
-            dataset.cost(usage, dataset.setup.prices[drawn.source])
-            for drawn in seen.replies
-            for usage in (drawn.usage, drawn.check_usage)
-        )
-        if action == Action.ESCALATE:
-            quality, cost = case.large.quality, cost + dataset.large_cost[self._row]
-        elif action == Action.REFLECT and served is not None and self._reflections:
-            quality = float(
-                self._reflections.quality_after(self._row, case.replies[served].answer or 0, before)
-            )
-            cost += self._reflections.cost[self._row]
-        middle_calls = sum(source in dataset.setup.ladder for source in seen.sources)
-        return HeldOutResult(
-            quality,
-            cost,
-            escalated=action == Action.ESCALATE,
-            reflected=action == Action.REFLECT,
-            samples=len(seen.replies) - middle_calls,
-            middle_calls=middle_calls,
-            waves=self._waves,
-            confidence=leader.confidence if leader else math.nan,
-            leader_quality=before,
-        )
+def _result(split: TrainingSplit, index: int, played: PlayedCase) -> HeldOutResult:
+    """The quality and cost of carrying out the policy's decision on the case with this index."""
+    dataset, (conclusion, best, waves) = split.dataset, played
+    case, row = dataset.cases[index], int(np.searchsorted(dataset.case_of_row, index))
+    seen, action, leader = conclusion.seen, conclusion.verdict.action, conclusion.assessment.leader
+    quality = before = 0.0 if best is None else case.replies[best].quality
+    cost = sum(
+        dataset.cost(usage, dataset.setup.prices[call.source])
+        for call in seen.replies
+        for usage in (call.usage, call.check_usage)
+    )
+    if action == Action.ESCALATE:
+        quality, cost = case.large.quality, cost + dataset.large_cost[row]
+    elif action == Action.REFLECT and best is not None and split.reflections:
+        quality = float(split.reflections.quality_after(row, case.replies[best].answer or 0, before))
+        cost += split.reflections.cost[row]
+    middle_calls = sum(source in dataset.setup.ladder for source in seen.sources)
+    return HeldOutResult(
+        quality,
+        cost,
+        escalated=action == Action.ESCALATE,
+        reflected=action == Action.REFLECT,
+        samples=len(seen.replies) - middle_calls,
+        middle_calls=middle_calls,
+        waves=waves,
+        confidence=leader.confidence if leader else math.nan,
+        leader_quality=before,
+    )

@@ -18,10 +18,9 @@ from allroads.fitting.cases import Case
 from allroads.fitting.dataset import count_replies
 from allroads.offline.recording.format import pool_of
 from allroads.offline.recording.pricing import PricedRecording
-from allroads.offline.replay.cases import CaseSamples
+from allroads.offline.replay.cases import play_case
 from allroads.offline.report.model import PromiseReplay
 from allroads.offline.tuning.promise_cases import RecordedCase
-from allroads.policy.cascade import sample_until_decided
 from allroads.policy.protocol import Action
 from allroads.policy.settings import PolicySettings
 from allroads.policy.signals.base import SampleCall
@@ -230,10 +229,10 @@ class _Replica:
         factor = round(self._credit.cost_weight_factor * _FACTOR_STEPS) / _FACTOR_STEPS
         if (index, factor) not in self._decided:
             case, policy = self._requests[index].case, self._policy.with_cost_weight_times(factor)
-            samples, open_ended = CaseSamples(case, self._pool), self._simulation.settings.open_ended
-            concluded = await sample_until_decided(policy, open_ended, samples, self._history)
+            open_ended = self._simulation.settings.open_ended
+            concluded, best, _ = await play_case(case, self._pool, policy, open_ended, self._history)
             self._decided[index, factor] = _Decided(
-                samples.best(concluded) if concluded.verdict.action == Action.ACCEPT else None,
+                best if concluded.verdict.action == Action.ACCEPT else None,
                 frozenset(case.reply_indexes(concluded.seen.sources)),
                 sum(self._simulation.usd(call) for call in concluded.seen.replies if call.usage.prompt),
             )
