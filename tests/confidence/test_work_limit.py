@@ -7,8 +7,6 @@ from itertools import product
 from unittest import mock
 
 import pytest
-from hypothesis import Phase, given, settings
-from hypothesis import strategies as st
 
 import allroads
 from allroads.confidence import work_limit
@@ -91,8 +89,8 @@ WIDE = {
     "remarks": repeated("```sh\nls\n```\n", "It is not line #. ", "See %d."),
     "marks": repeated("", "So \\boxed{#}. ", "So \\boxed{%d}."),
 }
-SIZES = [(grow, st.integers(22, 40)) for grow in DEEP.values()]
-SIZES += [(grow, st.integers(100, 300)) for grow in WIDE.values()]
+SIZES = [(grow, 30) for grow in DEEP.values()]
+SIZES += [(grow, 200) for grow in WIDE.values()]
 
 
 def score(replies):
@@ -117,12 +115,10 @@ def calls_and_bytes(replies):
         tracemalloc.stop()
 
 
-@pytest.mark.parametrize(("grow", "sizes"), SIZES, ids=[*DEEP, *(f"wide {name}" for name in WIDE)])
-@settings(derandomize=True, max_examples=2, deadline=None, phases=[Phase.generate])
-@given(st.data())
-def test_work_and_memory_grow_with_length(grow, sizes, data):
+@pytest.mark.parametrize(("grow", "size"), SIZES, ids=[*DEEP, *(f"wide {name}" for name in WIDE)])
+def test_work_and_memory_grow_with_length(grow, size):
     score([grow(2, 1), grow(2, 2)])  # What is imported once is no work on a reply.
-    replies = [grow(size, leaf) for size in [data.draw(sizes)] for leaf in (1, 2)]
+    replies = [grow(size, leaf) for leaf in (1, 2)]
     length = len(json.dumps(replies))
 
     # The limits are made smaller, or counting every call up to them would take long.

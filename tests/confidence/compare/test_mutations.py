@@ -1,10 +1,11 @@
 """One change to what a reply answers, warns of or does never leaves it unanimous."""
 
 import json
+import random
+from itertools import permutations, product
 from string import Formatter
 
-from hypothesis import assume, given, settings
-from hypothesis import strategies as st
+import pytest
 
 import allroads
 
@@ -46,16 +47,16 @@ ANSWERING = [
     "```sql\nSELECT props['{identifier}'], REGEXP_EXTRACT(a, r'{pattern}') FROM t\n```",
 ]  # fmt: skip
 CHOICES = {
-    "number": st.integers(1, 40).map(str) | st.sampled_from(["2.5", "1200", "-7"]),
-    "name": st.sampled_from(["Ana", "Ben", "Oslo", "Ngozi", "Will"]),
-    "unit": st.sampled_from(["kg", "g", "mg", "days", "weeks", "crates", "Mbps", "Gbps"]),
-    "negation": st.sampled_from(["", "not "]),
-    "bound": st.sampled_from(["", "at least ", "at most ", "up to ", "less than "]),
-    "finding": st.sampled_from(["benign", "malignant", "too small to tell"]),
-    "null": st.sampled_from(["", ', "phone": null', ', "email": null']),
-    "steps": st.permutations(['{"do": "copy"}', '{"do": "wipe"}', '{"do": "tell"}']).map(", ".join),
-    "identifier": st.sampled_from(["API_KEY", "api_key", "apiKey", "ApiKey", "api.key"]),
-    "pattern": st.sampled_from([r"\d", r"\D", r"\w", r"\W"]),
+    "number": [*map(str, range(1, 41)), *["2.5", "1200", "-7"] * 10],
+    "name": ["Ana", "Ben", "Oslo", "Ngozi", "Will"],
+    "unit": ["kg", "g", "mg", "days", "weeks", "crates", "Mbps", "Gbps"],
+    "negation": ["", "not "],
+    "bound": ["", "at least ", "at most ", "up to ", "less than "],
+    "finding": ["benign", "malignant", "too small to tell"],
+    "null": ["", ', "phone": null', ', "email": null'],
+    "steps": [*map(", ".join, permutations(['{"do": "copy"}', '{"do": "wipe"}', '{"do": "tell"}']))],
+    "identifier": ["API_KEY", "api_key", "apiKey", "ApiKey", "api.key"],
+    "pattern": [r"\d", r"\D", r"\w", r"\W"],
 }
 
 
@@ -67,17 +68,20 @@ def message(template, values):
     return {"role": "assistant", "tool_calls": [{"function": {"name": "send", "arguments": text[5:]}}]}
 
 
-@settings(derandomize=True, max_examples=1200, deadline=None)
-@given(st.sampled_from(QUESTIONS), st.sampled_from(ANSWERING), st.fixed_dictionaries(CHOICES), st.data())
-def test_one_change_is_never_unanimous(question, template, values, data):
-    slot = data.draw(st.sampled_from(sorted({name for _, name, _, _ in Formatter().parse(template) if name})))
-    other = data.draw(CHOICES[slot].filter(lambda value: value != values[slot]))
-    original, changed = message(template, values), message(template, values | {slot: other})
+@pytest.mark.parametrize("template", ANSWERING)
+def test_one_change_is_never_unanimous(template):
+    """Every slot of the template is changed under every question, with two random fillings."""
+    chance = random.Random(template)
+    slots = sorted({name for _, name, _, _ in Formatter().parse(template) if name})
+    for question, slot in product(QUESTIONS, slots * 2):
+        values = {name: chance.choice(choices) for name, choices in CHOICES.items()}
+        other = chance.choice([value for value in CHOICES[slot] if value != values[slot]])
+        original, changed = message(template, values), message(template, values | {slot: other})
 
-    assert allroads.score(question, [original, original])["confidence"] == 1
-    split = allroads.score(question, [original, changed, original, changed])
-    assert len(split["answers"]) == 2
-    assert split["confidence"] < 0.75
+        assert allroads.score(question, [original, original])["confidence"] == 1, (question, original)
+        split = allroads.score(question, [original, changed, original, changed])
+        assert len(split["answers"]) == 2, (question, original, changed)
+        assert split["confidence"] < 0.75
 
 
 WORDS = ["the", "café", "in", "Málaga", "shuts", "at", "noon", "so", "eat", "first", "children"]
@@ -90,24 +94,22 @@ FORM_CHANGES = [
 ]
 
 
-@settings(derandomize=True, max_examples=300, deadline=None)
-@given(
-    st.sampled_from(["Proofread: ", "Fix the punctuation: ", "Corrige: ", "Tidy my note.\n", ""]),
-    st.sampled_from(["%s.", "Answer: %s", '{"text": %s}']),
-    st.integers(1, len(WORDS) - 2),
-    st.sampled_from(FORM_CHANGES),
+@pytest.mark.parametrize("layout", ["%s.", "Answer: %s", '{"text": %s}'])
+@pytest.mark.parametrize(
+    "instruction", ["Proofread: ", "Fix the punctuation: ", "Corrige: ", "Tidy my note.\n", ""]
 )
-def test_one_change_to_the_form_of_a_rewrite_is_never_unanimous(instruction, layout, place, change):
-    changed = [change(word) if index == place else word for index, word in enumerate(WORDS)]
-    assume(changed != WORDS)
-    texts = [" ".join(WORDS), " ".join(changed)]
-    replies = [layout % (json.dumps(text) if "{" in layout else text) for text in texts]
+def test_one_change_to_the_form_of_a_rewrite_is_never_unanimous(instruction, layout):
+    for place, change in product(range(1, len(WORDS) - 1), FORM_CHANGES):
+        changed = [change(word) if index == place else word for index, word in enumerate(WORDS)]
+        texts = [" ".join(WORDS), " ".join(changed)]
+        replies = [layout % (json.dumps(text) if "{" in layout else text) for text in texts]
 
-    assert allroads.score(instruction + texts[0].lower(), replies * 2)["confidence"] < 0.75
+        score = allroads.score(instruction + texts[0].lower(), replies * 2)
+        assert changed == WORDS or score["confidence"] < 0.75, replies
 
 
-@settings(derandomize=True, max_examples=50, deadline=None)
-@given(st.permutations(range(3)).filter(lambda order: order != [0, 1, 2]), st.booleans())
+@pytest.mark.parametrize("as_calls", [False, True])
+@pytest.mark.parametrize("order", [*permutations(range(3))][1:])
 def test_steps_in_another_order_are_never_unanimous(order, as_calls):
     def reply(order):
         steps = [("Copy", "Erase", "Restart")[index] for index in order]

@@ -104,13 +104,14 @@ class _Parser:
     """
 
     def __init__(self, tokens: list[str]) -> None:
-        self._tokens = tokens[::-1]
+        # A stack, with an empty token at the bottom that marks the end.
+        self._tokens = ["", *reversed(tokens)]
 
     def peek(self) -> str:
-        return self._tokens[-1] if self._tokens else ""
+        return self._tokens[-1]
 
     def _take(self, *expected: str) -> str:
-        return self._tokens.pop() if self.peek() in expected else ""
+        return self._tokens.pop() if self._tokens[-1] in expected else ""
 
     def sum(self) -> Formula:
         value, latex = self._product()
@@ -151,7 +152,7 @@ class _Parser:
         return Formula(value, latex)
 
     def _atom(self) -> Formula:
-        token = self._tokens.pop() if self._tokens else " "
+        token = self._tokens.pop() if self._tokens[-1] else " "
         if token[-1] in "0123456789":
             return Formula(Fraction(int(token) if token.isdigit() else token), token)
         if token in _CLOSERS:
