@@ -22,10 +22,9 @@ def test_reply_text_goes_in_a_header_only_if_the_config_asks(upstream, serve, st
     assert holding == ["x-allroads-answer"] * is_asked_for
 
 
-@pytest.mark.parametrize("workers", ["1", "2"])
-def test_serve_prints_no_reply_and_its_own_lines_still_come(upstream, tmp_path, workers):
+def test_serve_prints_no_reply_and_its_own_lines_still_come(upstream, tmp_path):
     upstream.script("small", SQL)
-    with proxy_in_process(config_for(upstream, tmp_path), tmp_path, "--workers", workers) as proxy:
+    with proxy_in_process(config_for(upstream, tmp_path), tmp_path) as proxy:
         assert "canary" in proxy.chat(messages=user("Write the SQL for an account.")).text
     output = proxy.log.read_text()
     assert ("canary" in output, "allroads is serving" in output, '"decided"' in output) == (False, True, True)

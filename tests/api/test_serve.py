@@ -6,6 +6,7 @@ import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
 
+from tests.api.test_leaks import SQL
 from tests.support import Say, chain, config_for, fail, proxy_in_process, user, wait_for
 
 
@@ -46,13 +47,16 @@ def test_a_changed_policy_reloads_and_a_bad_config_keeps_the_old(upstream, tmp_p
     assert "Did you mean 'models'" in proxy.log.read_text()
 
 
-def test_workers_share_their_metrics(upstream, tmp_path):
-    upstream.script("small", chain(18))
+def test_workers_share_their_metrics_and_print_no_reply(upstream, tmp_path):
+    upstream.script("small", SQL)
+    asked = user("Write the SQL for an account.")
     with proxy_in_process(config_for(upstream, tmp_path), tmp_path, "--workers", "2") as proxy:
         with ThreadPoolExecutor(8) as pool:
-            assert set(pool.map(lambda _: proxy.chat().status, range(40))) == {200}
+            assert set(pool.map(lambda _: proxy.chat(messages=asked).status, range(40))) == {200}
         lines = proxy.send("/metrics").text.split("\n")
     assert sum(float(line.split()[-1]) for line in lines if line.startswith("allroads_decisions_total")) == 40
+    output = proxy.log.read_text()
+    assert ("canary" in output, "allroads is serving" in output, '"decided"' in output) == (False, True, True)
 
 
 def test_serving_imports_nothing_heavy(upstream, tmp_path):

@@ -1,4 +1,4 @@
-"""Providers that enforce their rules on a request, written apart from the profiles that are to meet them."""
+"""Providers that enforce their rules on a request, written apart from our table of their quirks."""
 
 import itertools
 import json

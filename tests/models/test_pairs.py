@@ -1,4 +1,4 @@
-"""A tool loop with an escalation in its middle, between every two providers."""
+"""A tool loop with an escalation in its middle, in which each provider reads each style of tool call."""
 
 import itertools
 
@@ -38,22 +38,24 @@ def through_anthropic(proxy, route):
         messages += [{"role": "assistant", "content": reply.content}, {"role": "user", "content": results}]
 
 
-def test_every_profile_has_a_strict_provider():
+def test_every_row_of_known_quirks_has_a_strict_provider():
     assert PROVIDERS.keys() == PROVIDER_QUIRKS.keys()
 
 
 @pytest.mark.parametrize("loop", [through_openai, through_anthropic])
 @pytest.mark.parametrize("is_known", [True, False])
-def test_a_tool_loop_escalates_between_every_two_providers(upstream, tmp_path, loop, is_known):
+def test_a_tool_loop_escalates_between_unlike_providers(upstream, tmp_path, loop, is_known):
     providers = list(PROVIDERS.values()) if is_known else [PROVIDERS[name] for name in UNLIKE]
     models, routes = {}, {}
     for (number, provider), role in itertools.product(enumerate(providers), ("small", "large")):
         name = f"{provider.model}-{role}{number}" if is_known else f"{role}{number}"
-        # The provider's host is only in the path, where a profile finds it too.
+        # The provider's host is only in the path, where the table's patterns find it too.
         url = f"{upstream.url}//{provider.host}" if is_known and provider.host else upstream.url
         models[f"{role}{number}"] = {"model": name, "base_url": url, "price": {"input": 1, "output": 1}}
         upstream.script(name, lambda body, provider=provider, role=role: provider.answer(body, role))
-    for small, large in itertools.product(range(len(providers)), repeat=2):
+    # In the last turn the small model reads the large one's call, so one large model a style will do.
+    styles = {(provider.call_id, provider.shows): number for number, provider in enumerate(providers)}
+    for small, large in itertools.product(range(len(providers)), styles.values()):
         own = {"sample": f"small{small}", "escalate_to": f"large{large}"}
         routes[f"{small}-{large}"] = own | {"policy": POLICY, "audit_percent": 0}
 

@@ -5,6 +5,12 @@ from tests.api.dashboard.browsing import CHROMIUM, DESKTOP, chromium
 
 expect.set_options(timeout=60_000)
 
+# The page refreshes itself every five seconds, and several tests wait for that.
+_REFRESH_SOONER = """{
+  const original = setTimeout;
+  window.setTimeout = (work, ms, ...rest) => original(work, ms === 5000 ? 1000 : ms, ...rest);
+}"""
+
 
 # Playwright's event loop must be gone before the tests of another module need their own.
 @pytest.fixture(scope="module")
@@ -18,6 +24,7 @@ def browser():
 def _watched(context, proxy, faults):
     """A page on which a script error, a breach of the CSP or a request to elsewhere is a fault."""
     page = context.new_page()
+    page.add_init_script(_REFRESH_SOONER)
     page.set_default_timeout(60_000)
     page.on("pageerror", faults.append)
     page.on("console", lambda m: m.type == "error" and "Failed to load" not in m.text and faults.append(m))

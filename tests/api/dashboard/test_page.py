@@ -289,10 +289,9 @@ def test_text_stays_text(serve, upstream, visit):
     assert page.evaluate(FITS)
 
 
-def test_the_page_asks_for_the_admin_key(serve, visit):
-    page = visit(
-        logged(serve(server={"api_keys": ["client-secret"], "admin_key": "admin-secret"}), decision(1))
-    )
+def test_the_page_asks_for_the_admin_key_and_says_which_key_a_client_needs(serve, visit):
+    proxy = serve(server={"api_keys": ["client-secret"], "admin_key": "admin-secret"})
+    page = visit(proxy)
 
     for wrong in ("client-secret", "ключ"):
         page.reload()
@@ -302,7 +301,8 @@ def test_the_page_asks_for_the_admin_key(serve, visit):
         expect(page.locator("#gate-problem")).to_contain_text("That is not the admin key")
     page.get_by_label("Admin key").fill(" admin-secret ")
     page.keyboard.press("Enter")
-    expect(page.locator("#decisions li")).to_have_count(1)
+    expect(page.locator("#empty")).to_contain_text("API_KEY set to one of the keys in server.api_keys")
+    logged(proxy, decision(1))
     page.reload()
     expect(page.locator("#decisions li")).to_have_count(1)
     page.get_by_role("button", name="Lock", exact=True).click()
@@ -310,24 +310,12 @@ def test_the_page_asks_for_the_admin_key(serve, visit):
     expect(page.locator("#decisions li")).to_have_count(0)
 
 
-def test_the_empty_page_says_which_key_its_command_needs(serve, visit):
-    page = visit(serve(server={"api_keys": ["client-secret"], "admin_key": "admin-secret"}))
-    page.get_by_label("Admin key").fill("admin-secret")
-    page.keyboard.press("Enter")
-
-    expect(page.locator("#empty")).to_contain_text("API_KEY set to one of the keys in server.api_keys")
-
-
-def test_the_page_says_what_to_set_where_there_is_no_admin_key(serve, visit):
+def test_the_page_says_to_set_an_admin_key_and_its_theme_follows_the_system_until_switched(serve, visit):
     page = visit(serve(server={"api_keys": ["client-secret"]}))
+    root, light, dark = page.locator("html"), "rgb(244, 245, 248)", "rgb(12, 14, 20)"
 
     expect(page.locator("#gate-problem")).to_contain_text("Set server.admin_key")
     expect(page.get_by_label("Admin key")).to_be_hidden()
-
-
-def test_the_theme_follows_the_system_until_it_is_switched(serve, visit):
-    page = visit(serve())
-    root, light, dark = page.locator("html"), "rgb(244, 245, 248)", "rgb(12, 14, 20)"
 
     expect(root).to_have_css("background-color", light)
     page.emulate_media(color_scheme="dark")

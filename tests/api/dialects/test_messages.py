@@ -6,7 +6,7 @@ import pydantic
 import pytest
 from anthropic.types import ErrorResponse, Message, RawMessageStreamEvent
 
-from tests.api.test_responses import calling, deltas
+from tests.api.dialects.test_responses import calling, deltas
 from tests.support import QUESTION, Say, chain, completion, fail, tokens, tool_call, user
 
 EVENT = pydantic.TypeAdapter(RawMessageStreamEvent)
