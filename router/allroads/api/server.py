@@ -1,10 +1,4 @@
-"""Running the application under uvicorn, in one process or several.
-
-uvicorn's HTTP protocol, with limits on stalled clients, and the writes of one turn sent together.
-
-uvicorn writes a reply's head and body, and each event of a burst, with a system call each. That adds
-a seventh to a pass-through's CPU. Nothing waits here for data that has not arrived.
-"""
+"""Running the application under uvicorn, in one process or several."""
 
 import asyncio
 import contextlib
@@ -16,133 +10,30 @@ import sys
 import tempfile
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any, cast
+from typing import Any
 
 import uvicorn
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
-from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from allroads.api.access import check_exposure
-from allroads.api.errors import error_body
+from allroads.api.protocol import HttpProtocol
 from allroads.config import Config, load_config
 from allroads.engine import Engine, Tracing, configured_store
-from allroads.errors import InputError, RequestError
+from allroads.errors import InputError
 from allroads.logs import discard_other_output, log_to_stderr
-from allroads.wire import dumps
-
-# Past this, write at once, so that a slow client still pauses its stream.
-_MOST_BYTES = 65_536
-_MOST_HEAD_BYTES = 131_072
-_HEAD_TOO_LARGE = RequestError(431, f"The request's headers are larger than {_MOST_HEAD_BYTES >> 10} kB.")
-
-
-class _Gathering:
-    def __init__(self, transport: asyncio.Transport) -> None:
-        self._transport = transport
-        self._loop = asyncio.get_running_loop()
-        self._pending = bytearray()
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self._transport, name)
-
-    def write(self, data: bytes) -> None:
-        if not self._pending:
-            self._loop.call_soon(self._flush)
-        self._pending += data
-        if len(self._pending) > _MOST_BYTES:
-            self._flush()
-
-    def close(self) -> None:
-        self._flush()
-        self._transport.close()
-
-    def write_eof(self) -> None:
-        self._flush()
-        self._transport.write_eof()
-
-    def _flush(self) -> None:
-        data, self._pending = self._pending, bytearray()
-        if data and not self._transport.is_closing():
-            self._transport.write(data)
-
-
-class HttpProtocol(HttpToolsProtocol):
-    """uvicorn alone takes headers of any size, and waits for ever on a client that sends or reads nothing."""
-
-    url = b""
-    _head_bytes: int | None = 0
-    """None while a body is being read."""
-    _ended_a_head = False
-    _sending: asyncio.TimerHandle | None = None
-    _reading: asyncio.TimerHandle | None = None
-
-    def connection_made(self, transport: asyncio.Transport) -> None:  # type: ignore[override]
-        super().connection_made(cast(asyncio.Transport, _Gathering(transport)))
-        self._sending = self._hang_up_after(self.timeout_keep_alive)
-
-    def connection_lost(self, exc: Exception | None) -> None:
-        _cancel(self._sending)
-        _cancel(self._reading)
-        super().connection_lost(exc)
-
-    def data_received(self, data: bytes) -> None:
-        if (self._head_bytes or 0) > _MOST_HEAD_BYTES:
-            return
-        was_in_head, self._ended_a_head = self._head_bytes is not None, False
-        super().data_received(data)
-        if not was_in_head or self._ended_a_head or self._head_bytes is None or data == b"\r\n":
-            return
-        if not self._head_bytes:
-            _cancel(self._sending)
-            self._sending = self._hang_up_after(self._client_seconds)
-        self._head_bytes += len(data)
-        if self._head_bytes > _MOST_HEAD_BYTES:
-            head = b"HTTP/1.1 431 Too Large\r\ncontent-type: application/json\r\nconnection: close\r\n"
-            body = dumps(error_body(_HEAD_TOO_LARGE, self.url.decode("latin-1"), None))
-            self.transport.write(b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body))
-            # Closing now would reset the connection before a client that is still sending reads this.
-            self.transport.write_eof()
-
-    def on_headers_complete(self) -> None:
-        self._head_bytes, self._ended_a_head = None, True
-        _cancel(self._sending)
-        super().on_headers_complete()
-
-    def on_message_complete(self) -> None:
-        self._head_bytes = 0
-        super().on_message_complete()
-
-    def pause_writing(self) -> None:
-        super().pause_writing()
-        self._reading = self._hang_up_after(self._client_seconds)
-
-    def resume_writing(self) -> None:
-        super().resume_writing()
-        _cancel(self._reading)
-
-    @property
-    def _client_seconds(self) -> float:
-        return float(self.app.state.engine.config.limits.client_seconds)
-
-    def _hang_up_after(self, seconds: float) -> asyncio.TimerHandle:
-        return self.loop.call_later(seconds, self.transport.abort)
-
-
-def _cancel(timer: asyncio.TimerHandle | None) -> None:
-    if timer:
-        timer.cancel()
-
 
 _CONFIG_VARIABLE, _HOST_VARIABLE = "_ALLROADS_WORKER_CONFIG", "_ALLROADS_WORKER_HOST"
 # Longer than a load balancer's usual sixty, so that it never reuses a connection that we are closing.
 _IDLE_SECONDS = 75
-# Young objects seldom, since most die by themselves; old ones soon after, or failed calls' cycles pile up.
+# Collect young objects seldom, since reference counting frees most of them: Python's defaults add about a
+# fifth to a routed request's CPU. Collect old ones soon after, or the cycles that failed calls leave pile up.
 _COLLECTION_THRESHOLDS = (50_000, 1, 1)
 
 
 def serve(
     path: Path, host: str | None, port: int | None, workers: int, on_ready: Callable[[Config, str], None]
 ) -> None:
+    """Serve the config at `path` until a signal ends it. `on_ready` is given the server's address."""
     config = load_config(path)
     host, port = host or config.server.host, config.server.port if port is None else port
     check_exposure(config, host)
@@ -164,7 +55,7 @@ def serve(
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
         def announce() -> None:
-            # A client that acts on the announcement then waits for a worker, and is not refused.
+            # Listen first, so that a client which connects at once waits for a worker and is not refused.
             listener.listen()
             on_ready(config, address)
 
@@ -179,6 +70,7 @@ def serve(
 
 
 def worker() -> ASGIApp:
+    """Build the application in one of uvicorn's worker processes."""
     path = Path(os.environ[_CONFIG_VARIABLE])
     return _application(load_config(path), path, os.environ[_HOST_VARIABLE])
 
@@ -186,18 +78,18 @@ def worker() -> ASGIApp:
 def _application(
     config: Config, path: Path, host: str, on_started: Callable[[], None] = lambda: None
 ) -> ASGIApp:
-    # Late, since prometheus-client reads its multi-process setting as it is imported.
+    # Imported late, since prometheus-client reads its multi-process setting as it is imported.
     from allroads.api.app import create_app
 
     log_to_stderr(config.log.level)
     app = create_app(config, source=path, host=host)
-    # Every full collection would otherwise walk all the modules again, for a seventh of the CPU under load.
+    # Keeps the imported modules out of the full collections, which these thresholds make frequent.
     gc.freeze()
     gc.set_threshold(*_COLLECTION_THRESHOLDS)
 
     async def application(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_lifespan(message: Message) -> None:
-            # No sooner, so that downloads and faults at the start are shown in full. They hold no request.
+            # Other output may quote a prompt. It is allowed until now, to show downloads and errors.
             if message["type"] == "lifespan.startup.complete":
                 on_started()
                 discard_other_output()
@@ -233,7 +125,7 @@ def _bind(host: str, port: int) -> socket.socket:
 
 
 def _check_state(config: Config) -> None:
-    """Find once, here, what would otherwise stop every worker as fast as uvicorn restarts it."""
+    """Open the store before the workers do. If they failed on it, uvicorn would restart them forever."""
 
     tracing = Tracing.from_environment(is_server=True)
 
@@ -245,7 +137,7 @@ def _check_state(config: Config) -> None:
 
 
 def _allow_many_sockets() -> None:
-    """The usual limit of 1,024 files is a hundred requests of ten samples."""
+    """Raise the limit on open files. The usual 1,024 is only a hundred requests of ten samples."""
     with contextlib.suppress(ImportError, ValueError, OSError):
         import resource
 

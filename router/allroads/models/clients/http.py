@@ -72,14 +72,16 @@ class HttpBackend(Backend):
 
     async def _read(self, response: HttpResponse) -> Json:
         """Read a whole JSON reply, or raise the error that the response holds."""
-        data = bytearray()
-        while piece := await response.body.readany():
-            data += piece
-            self._check_size(len(data))
+        size, pieces = 0, []
+        while not response.body.at_eof():
+            pieces.append(await response.body.readany())
+            size += len(pieces[-1])
+            self._check_size(size)
+        data = b"".join(pieces)
         if response.status == 200:
-            return _parse(bytes(data))
+            return _parse(data)
         try:
-            details = loads(bytes(data))
+            details = loads(data)
         except ValueError:
             details = data.decode(errors="replace").strip() if response.content_type == "text/plain" else None
             if response.status == 404:
