@@ -114,7 +114,7 @@ async def test_a_connection_with_part_of_a_request_unsent_is_not_used_again():
 
 async def test_a_header_cannot_add_lines_to_the_request():
     async with Server(response()) as server:
-        with pytest.raises(ValueError, match=r"(?i)injection"):
+        with pytest.raises(ValueError, match="header"):
             await server.backend().complete({}, {"traceparent": "t\r\nx-other: 1"})
     assert not server.heads
 
