@@ -274,14 +274,18 @@ def _working(sample: Sample, reading: AnyReading | None) -> tuple[str, ...]:
 
 def _copying_models(samples: Sequence[Sample], readings: Sequence[AnyReading | None]) -> tuple[str, ...]:
     """The models whose samples are all the same long text."""
-    wordings = defaultdict(list)
+    replies = defaultdict(list)
     for sample, reading in zip(samples, readings, strict=True):
         if reading and sample.source:
-            wordings[sample.source].append((reading, sample.reasoning + split_thinking(sample.text)[0]))
+            replies[sample.source].append((sample, reading))
+
+    def thinking(sample: Sample) -> str:
+        return sample.reasoning + split_thinking(sample.text)[0]
+
     return tuple(
         source
-        for source, (first, *others) in wordings.items()
+        for source, ((first, read), *others) in replies.items()
         if others
-        and len(first[0].working + first[1]) >= _COPY_CHARS
-        and all(each == first for each in others)
+        and all(reading == read and thinking(sample) == thinking(first) for sample, reading in others)
+        and len(read.working + thinking(first)) >= _COPY_CHARS
     )
