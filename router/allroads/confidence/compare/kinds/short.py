@@ -37,7 +37,7 @@ class ShortComparer(Comparer[ShortAnswer]):
         self._non_results: dict[ShortAnswer, bool] = {}
 
     def read(self, reply: ParsedReply) -> Reading[ShortAnswer] | None:
-        # Code may be the working of a sum, but never its answer.
+        # Code may be how a result was calculated, but is never a short answer itself.
         has_code = any(block.language not in ("", "json") for block in reply.blocks)
         found = self.reader.find(
             without_citations(reply.outside if has_code else reply.text.replace("```", "\n"))

@@ -172,7 +172,7 @@ class _SqlNormaliser:
         tables, own = dict(outer.tables), list[str]()
         for source in sources:
             name = self._normalise(source, _Scope(tables))
-            # A table that is joined to itself, or to its own use outside, is told apart by its place.
+            # A table that is joined to itself, or to its own use outside, gets a prime for each repeat.
             while name in own or name in outer.tables.values():
                 name += "'"
             tables[source.alias_or_name.lower()] = name
