@@ -49,7 +49,7 @@ class ReasoningGraph:
         chains: Sequence[tuple[str, ...]],
         matches: Iterable[Match],
         answers: Sequence[Candidate],
-        filler: Container[str] = (),
+        is_filler: Callable[[str], bool] = lambda _: False,
         auto_split: Container[int] = (),
     ) -> "ReasoningGraph":
         """Merge the chains into a graph. A sample that has an answer and no steps gets it as its one step.
@@ -58,13 +58,13 @@ class ReasoningGraph:
         multiplies a path's weight, and how finely text is split is arbitrary. So a run of steps that the same
         samples take together counts as one step, and each of these chains ends with a step for its answer.
 
-        `filler` steps carry no reasoning, so it is only chance which samples word one alike. They stay merged
+        Filler steps carry no reasoning, so it is only chance which samples word one alike. They stay merged
         only where every sample has them.
         """
         answered = sum(len(answer.samples) for answer in answers)
         merged: list[tuple[Place, ...]] = []
         for places in merge_steps(chains, matches):
-            if 1 < len(places) < answered and all(chains[sample][step] in filler for sample, step in places):
+            if 1 < len(places) < answered and all(is_filler(chains[s][step]) for s, step in places):
                 merged += [(place,) for place in places]
             else:
                 merged.append(places)
@@ -196,21 +196,22 @@ def build_graph(
         [chain.working + chain.parts for chain in chains],
         _without_rival_conclusions(matches, chains, answers),
         answers,
-        _filler_steps([chains[index].working for index in auto_split if not chains[index].is_prose], tests),
+        _filler_test([chains[index].working for index in auto_split if not chains[index].is_prose], tests),
         auto_split,
     )
 
 
-def _filler_steps(chains: Sequence[Sequence[str]], tests: StepTests) -> set[str]:
-    """The steps that right and wrong chains take alike, so that sharing one is no evidence.
+def _filler_test(chains: Sequence[Sequence[str]], tests: StepTests) -> Callable[[str], bool]:
+    """Return a test for steps that right and wrong chains take alike, so that sharing one is no evidence.
 
     If at least half of the chains calculate something, these are all the steps with no new number, such as a
     plan. Otherwise they are those of them that only repeat the question.
     """
-    plain = set(filter(tests.adds_no_number, {step for chain in chains for step in chain}))
-    if 2 * sum(not plain.issuperset(chain) for chain in chains) >= len(chains):
-        return plain
-    return set(filter(tests.repeats_question, plain))
+    steps = set[str]().union(*chains)
+    calculate = 2 * sum(not all(map(tests.adds_no_number, chain)) for chain in chains) >= len(chains)
+    return lambda step: (
+        step in steps and tests.adds_no_number(step) and (calculate or tests.repeats_question(step))
+    )
 
 
 def _without_rival_conclusions(
