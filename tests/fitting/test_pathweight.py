@@ -90,7 +90,7 @@ def test_a_promise_learns_it_and_still_learns_from_cases_stored_without_it():
     given = FitInput(
         max_worse_percent=20,
         cases=cases,
-        studied=len(cases),
+        total_cases=len(cases),
         prices=dict(recording.prices),
         large_price=recording.large_price,
         ladder=(),
