@@ -43,6 +43,8 @@ class BaselineCost:
             return cost_of(outcome.reply.usage, price) if price else None
         if not outcome.served_samples:
             return self._priced(outcome.served_by, outcome.reply.usage)
+        if context.routing.models[self._large].price is None:
+            return None
         prompt, reply = self._served_tokens
         return self._priced(
             self._large, Usage(self._corrected("prompt", prompt), self._corrected("reply", reply))

@@ -25,21 +25,20 @@ def report(context: Context, outcome: Outcome) -> Json | None:
     """Build the reply's `allroads` object. Returns None until it is known which model answers."""
     if not ((decision := outcome.decision) and outcome.served_by):
         return None
-    ledger = context.calls.ledger
+    ledger, compared_as, differs_in = context.calls.ledger, decision.compared_as, decision.differs_in
     return {
         "id": context.caller.id,
         "action": decision.action.value,
         "confidence": decision.confidence,
         "answer": outcome.answer,
-        "compared_as": decision.compared_as and decision.compared_as.value,
-        "differs_in": decision.differs_in,
+        "compared_as": compared_as and compared_as.value,
+        "differs_in": differs_in,
         "samples": outcome.sampler.drawn if outcome.sampler else 0,
         "served_by": outcome.served_by,
         "cost_usd": ledger.cost_usd and round(ledger.cost_usd, 12),
         "cost_estimated": ledger.estimated_usd > 0,
         "degraded": decision.degraded,
-        "reason": decision.reason.phrase
-        + (f", differing in {decision.differs_in}" if decision.differs_in else ""),
+        "reason": decision.reason.phrase + (f", differing in {differs_in}" if differs_in else ""),
         "usage": ledger.usage.to_json(),
     }
 
@@ -139,10 +138,10 @@ def set_decision(record: DecisionRecord, decision: Decision | None, sampler: Sam
     record.cut_off = decision.cut_off
     record.compared_as = decision.compared_as
     # A JSON key can be a user's data, such as an address, so keep only what looks like a field's name.
-    record.differs_in = decision.differs_in if _FIELD_NAME.fullmatch(decision.differs_in or "") else None
+    record.differs_in = name if (name := decision.differs_in) and _FIELD_NAME.fullmatch(name) else None
     record.votes = (
         tuple(len(candidate.samples) for candidate in decision.assessment.candidates)
-        if decision.confidence is not None
+        if record.confidence is not None
         else ()
     )
 

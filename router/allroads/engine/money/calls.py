@@ -7,10 +7,10 @@ A call passes through these methods in order: `_with_retries`, `_with_logprobs`,
 import asyncio
 import hashlib
 import time
-from collections.abc import AsyncGenerator
-from contextlib import ExitStack, aclosing
+from collections.abc import AsyncGenerator, Awaitable
+from contextlib import AsyncExitStack, aclosing
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from allroads.engine.money.budgets import BudgetError, Quote, SpendPriority, is_cut_at, with_limit
 from allroads.engine.money.ledger import Call, CallStatus, Ledger
@@ -22,7 +22,7 @@ from allroads.models.backend import CURRENT_PURPOSE, PaidReply, Purpose
 from allroads.models.compat.learned_quirks import FixSearch
 from allroads.models.errors import CONTEXT_OVERFLOW
 from allroads.models.limits.retries import Retries
-from allroads.models.replies.parse import Completion, Event, joined
+from allroads.models.replies.parse import Chunk, Completion, Event, joined
 from allroads.models.replies.streams import Assembler
 from allroads.models.replies.trimming import ReplyTrimmer
 from allroads.models.upstream import Upstream
@@ -33,8 +33,8 @@ from allroads.usage import Usage
 _REPLY_IF_UNKNOWN = 128
 _BEFORE_THE_LARGE_MODEL = (Purpose.SAMPLE, Purpose.LADDER, Purpose.CHECK, Purpose.JUDGE, Purpose.REFLECT)
 
-_Opened = tuple[Event, AsyncGenerator[Event]]
-"""A call's first event, and a generator of the rest."""
+_Opened = tuple[Event, AsyncGenerator[Event] | None]
+"""A call's first event, and a generator of the rest. That is None if the first is the whole reply."""
 
 
 class CallSpec(NamedTuple):
@@ -83,27 +83,29 @@ class Calls:
         first, rest = await self._with_retries(spec)
         try:
             yield first
-            async for event in rest:
-                yield event
+            if rest:
+                async for event in rest:
+                    yield event
         except UpstreamError as error:
             raise spec.model.named(error) from None
         finally:
-            await rest.aclose()
+            if rest:
+                await rest.aclose()
 
     async def complete(self, spec: CallSpec) -> Completion:
         """Make a call that is not streamed."""
         reply, rest = await self._with_retries(spec)
-        await rest.aclose()
+        if rest:
+            await rest.aclose()
         assert isinstance(reply, Completion)
         return reply
 
-    async def choices(self, spec: CallSpec, count: int) -> Completion:
+    def choices(self, spec: CallSpec, count: int) -> Awaitable[Completion]:
         """Get up to `count` choices in one call if the model supports `n`, and otherwise one choice."""
-        one = partial(self.complete, spec)
         if count == 1:
-            return await one()
+            return self.complete(spec)
         several = partial(self.complete, spec._replace(body=spec.body | {"n": count}))
-        return await spec.model.learned_quirks.n.send(several, one)
+        return spec.model.learned_quirks.n.send(several, partial(self.complete, spec))
 
     async def all_choices(self, spec: CallSpec) -> AsyncGenerator[Event]:
         """Yield one reply with all `n` choices, from separate calls if the model does not support `n`."""
@@ -137,44 +139,46 @@ class Calls:
                 retries.asked_to_wait[name] = time.monotonic() + error.retry_after, error
             raise spec.model.named(error) from None
 
-    async def _with_logprobs(self, spec: CallSpec) -> _Opened:
+    def _with_logprobs(self, spec: CallSpec) -> Awaitable[_Opened]:
+        """Ask for the log-probabilities that we want, unless the model refuses them."""
         if not spec.logprobs:
-            return await self._within_budgets(spec)
+            return self._within_budgets(spec)
         without = partial(self._within_budgets, spec._replace(logprobs=None))
         if spec.body.get("logprobs"):
             # The client asked for them too, so they cannot be left out.
-            return await without()
+            return without()
         with_them = partial(self._within_budgets, spec._replace(body=spec.body | spec.logprobs))
-        return await spec.model.learned_quirks.logprobs.send(with_them, without)
+        return spec.model.learned_quirks.logprobs.send(with_them, without)
 
-    async def _within_budgets(self, spec: CallSpec) -> _Opened:
+    def _within_budgets(self, spec: CallSpec) -> Awaitable[_Opened]:
         """Reserve the call's cost, if any budget applies."""
         if self.ledger.budgets.caps and spec.model.price:
-            events = self._reserved(spec, spec.model.price)
-            return await anext(events), events
-        return await self._with_fixes(spec)
+            return _open(self._reserved(spec, spec.model.price))
+        return self._with_fixes(spec)
 
     async def _reserved(self, spec: CallSpec, price: Price) -> AsyncGenerator[Event]:
         """Reserve the most that the call can cost. Where less is left, limit the reply to what that buys."""
         model, budgets = spec.model, self.ledger.budgets
         priority = SpendPriority.OPTIONAL if self._are_optional else spec.priority
         quote = Quote.of(model, price, model.adapt(spec.body), self._prompt_tokens(spec.body))
-        with ExitStack() as reservation:
+        async with AsyncExitStack() as reservation:
             usd = await budgets.reserve(quote.usual, quote.most, priority, spec.deadline)
             reservation.callback(budgets.release, usd)
             if limit := quote.limit_within(usd):
                 spec = spec._replace(body=with_limit(spec.body, limit))
             event, rest = await self._with_fixes(spec, has_own_limit=bool(limit))
-            async with aclosing(rest):
+            if rest:
+                reservation.push_async_callback(rest.aclose)
                 while not isinstance(event, Completion):
                     yield event
                     event = await anext(rest)
+        assert isinstance(event, Completion)
         if limit and is_cut_at(event, limit):
             # Our own limit cut this reply, so it must not be served, compared or recorded as a whole one.
             raise budgets.tightest(priority).refusal()
         yield event
 
-    async def _with_fixes(self, spec: CallSpec, *, has_own_limit: bool = False) -> _Opened:
+    def _with_fixes(self, spec: CallSpec, *, has_own_limit: bool = False) -> Awaitable[_Opened]:
         """Send the call in the form that its model accepts, changing the body if the model refuses it."""
         model = spec.model
         body = spec.body | {"stream_options": {"include_usage": True}} if spec.streams else spec.body
@@ -190,68 +194,37 @@ class Calls:
                 may_be_blind=not spec.logprobs or bool(model.learned_quirks.logprobs.is_accepted),
                 may_shorten=has_own_limit or spec.purpose != Purpose.BYPASS,
             )
-        return await search.send(body, partial(self._begin, spec))
+        return search.send(body, partial(self._attempt, spec))
 
-    async def _begin(self, spec: CallSpec, sent: Json) -> _Opened:
-        events = self._attempt(spec, sent)
-        if trim := ReplyTrimmer.between(spec.body, sent):
-            events = trim.events(events)
-        return await anext(events), events
+    async def _attempt(self, spec: CallSpec, body: Json) -> _Opened:
+        """Send one attempt, with the body as the model is to get it."""
+        trimmer = ReplyTrimmer.between(spec.body, body)
+        if not (spec.streams or trimmer):
+            return await self._send_whole(spec, body), None
+        events = self._send_events(spec, body)
+        return await _open(trimmer.events(events) if trimmer else events)
 
-    async def _attempt(self, spec: CallSpec, body: Json) -> AsyncGenerator[Event]:
-        """Send one attempt, and enter it in the ledger however it ends."""
-        model, prompt = spec.model, self._prompt_tokens(body)
-        await self._admit(spec, body, prompt)
-        started, streamed, first_token, delay = time.monotonic(), None, None, None
-        CURRENT_PURPOSE.set(spec.purpose)
-        span = current_span().attempt(model, spec.purpose, body, spec.streams)
-        headers = span.carried_in(self._headers)
-        try:
-            if spec.streams:
-                async with aclosing(model.stream(body, headers, spec.deadline)) as chunks:
-                    async for chunk in chunks:
-                        first_token = first_token or time.monotonic()
-                        if delay is None and (self._sees_thinking or chunk.answers):
-                            delay = time.monotonic() - started
-                            model.sizes.add_first_token(prompt, delay, thinking_counts=self._sees_thinking)
-                        (streamed := streamed or Assembler()).add(chunk)
-                        yield chunk
-                reply = (streamed or Assembler()).completion()
-            else:
-                send = model.embed if spec.purpose == Purpose.EMBED else model.complete
-                reply = await send(body, headers, spec.deadline)
-            is_paid = isinstance(reply.raw, PaidReply)
-            if reply.usage.estimated:
-                reply = reply.counted(estimate_prompt(body))
-        except BaseException as error:
-            if isinstance(error, UpstreamError) and not (
-                spec.logprobs and model.learned_quirks.logprobs.may_be_cause(error)
-            ):
-                model.breaker.failed(self._client, body, error, model.limits)
-            status = CallStatus.ERROR if isinstance(error, Exception) else CallStatus.CANCELLED
-            # A model whose calls never finish has no measured reply size, so use the other models' replies.
-            guess = max([_REPLY_IF_UNKNOWN, *(call.usage.completion for call in self.ledger.calls)])
-            usual = model.sizes.usual(prompt, _reply_limit(spec, body), body.get("n", 1), guess=guess)
-            call = self._enter(
-                spec, status, _billed_without_reply(error, usual, streamed, spec.streams), started
-            )
-            span.called(error, call.outcome, call.usage, call.cost_usd, first_token)
-            raise
-        else:
-            model.breaker.succeeded(self._client)
-            seconds = (first_token or time.monotonic()) - started
-            # A self-check's one-word reply says nothing about how long the model's replies usually are.
-            if spec.purpose != Purpose.CHECK:
-                model.sizes.add(prompt, token_limit(body), reply, seconds)
-            call = self._enter(spec, CallStatus.OK, Usage() if is_paid else reply.usage, started, delay)
-            span.called(reply, call.outcome, call.usage, call.cost_usd, first_token)
-        finally:
-            model.slots.release(self._client)
+    async def _send_whole(self, spec: CallSpec, body: Json) -> Completion:
+        send = spec.model.embed if spec.purpose == Purpose.EMBED else spec.model.complete
+        with await self._admit(spec, body) as attempt:
+            return attempt.succeeded(await send(body, attempt.span.carried_in(self._headers), spec.deadline))
+
+    async def _send_events(self, spec: CallSpec, body: Json) -> AsyncGenerator[Event]:
+        if not spec.streams:
+            yield await self._send_whole(spec, body)
+            return
+        with await self._admit(spec, body) as attempt:
+            headers = attempt.span.carried_in(self._headers)
+            async with aclosing(spec.model.stream(body, headers, spec.deadline)) as chunks:
+                async for chunk in chunks:
+                    attempt.add_chunk(chunk, thinking_counts=self._sees_thinking)
+                    yield chunk
+            reply = attempt.succeeded((attempt.streamed or Assembler()).completion())
         yield reply
 
-    async def _admit(self, spec: CallSpec, body: Json, prompt: int) -> None:
-        """Refuse a call that cannot succeed, or take a concurrency slot, which the caller must release."""
-        model = spec.model
+    async def _admit(self, spec: CallSpec, body: Json) -> "_Attempt":
+        """Refuse a call that cannot succeed, or wait for one of the model's concurrency slots."""
+        model, prompt = spec.model, self._prompt_tokens(body)
         window = model.settings.context_tokens
         if window and prompt > window and spec.purpose != Purpose.EMBED:
             # Some servers would truncate the prompt without saying so.
@@ -259,15 +232,7 @@ class Calls:
             raise UpstreamError(400, problem, code=CONTEXT_OVERFLOW, param="messages")
         model.breaker.check(self._client, body, model.limits)
         await model.take_slot(self._client, spec.deadline)
-
-    def _enter(
-        self, spec: CallSpec, status: CallStatus, usage: Usage, started: float, delay: float | None = None
-    ) -> Call:
-        price = spec.model.price
-        cost = cost_of(usage, price) if price else (None if usage.prompt or usage.completion else 0.0)
-        call = Call(spec.model.name, spec.purpose, status, usage, cost, time.monotonic() - started, delay)
-        self.ledger.enter(call)
-        return call
+        return _Attempt(spec, body, prompt, self.ledger, self._client)
 
     def _prompt_tokens(self, body: Json) -> int:
         """A high estimate of a prompt's tokens. It is cached, as samples share their messages."""
@@ -277,22 +242,90 @@ class Calls:
         return self._measured[id(prompt)][1]
 
 
-def _reply_limit(spec: CallSpec, body: Json) -> int | None:
-    return 1 if spec.purpose == Purpose.EMBED else token_limit(body)
+class _Attempt:
+    """The bookkeeping of one attempt, as a `with` block around sending it.
+
+    However the block ends, the attempt is entered in the ledger and the model's slot is released.
+    """
+
+    def __init__(self, spec: CallSpec, body: Json, prompt: int, ledger: Ledger, client: str | None) -> None:
+        self.span = current_span().attempt(spec.model, spec.purpose, body, spec.streams)
+        self.streamed: Assembler | None = None
+        self._spec, self._body, self._prompt, self._ledger, self._client = spec, body, prompt, ledger, client
+        self._started = time.monotonic()
+        self._first_chunk_at: float | None = None
+        self._first_token_seconds: float | None = None
+
+    def __enter__(self) -> Self:
+        CURRENT_PURPOSE.set(self._spec.purpose)
+        return self
+
+    def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
+        try:
+            if error is not None:
+                self._failed(error)
+        finally:
+            self._spec.model.slots.release(self._client)
+
+    def add_chunk(self, chunk: Chunk, *, thinking_counts: bool) -> None:
+        if self.streamed is None:
+            self.streamed, self._first_chunk_at = Assembler(), time.monotonic()
+        if self._first_token_seconds is None and (thinking_counts or chunk.answers):
+            self._first_token_seconds = seconds = time.monotonic() - self._started
+            self._spec.model.sizes.add_first_token(self._prompt, seconds, thinking_counts=thinking_counts)
+        self.streamed.add(chunk)
+
+    def succeeded(self, reply: Completion) -> Completion:
+        """Enter a reply, and return it with an estimate of its usage if the server reported none."""
+        model, is_paid = self._spec.model, isinstance(reply.raw, PaidReply)
+        if reply.usage.estimated:
+            reply = reply.counted(estimate_prompt(self._body))
+        model.breaker.succeeded(self._client)
+        # A self-check's one-word reply says nothing about how long the model's replies usually are.
+        if self._spec.purpose != Purpose.CHECK:
+            seconds = (self._first_chunk_at or time.monotonic()) - self._started
+            model.sizes.add(self._prompt, token_limit(self._body), reply, seconds)
+        self._enter(CallStatus.OK, Usage() if is_paid else reply.usage, reply)
+        return reply
+
+    def _failed(self, error: BaseException) -> None:
+        model = self._spec.model
+        if isinstance(error, UpstreamError) and not (
+            self._spec.logprobs and model.learned_quirks.logprobs.may_be_cause(error)
+        ):
+            model.breaker.failed(self._client, self._body, error, model.limits)
+        status = CallStatus.ERROR if isinstance(error, Exception) else CallStatus.CANCELLED
+        self._enter(status, self._billed_without_reply(error), error)
+
+    def _billed_without_reply(self, error: BaseException) -> Usage:
+        """Estimate what a provider may bill for a call that failed or was cancelled."""
+        if isinstance(error, UpstreamError) and error.usage:
+            return error.usage
+        spec, body = self._spec, self._body
+        # A model whose calls never finish has no measured reply size, so use the other models' replies.
+        guess = max([_REPLY_IF_UNKNOWN, *(call.usage.completion for call in self._ledger.calls)])
+        limit = 1 if spec.purpose == Purpose.EMBED else token_limit(body)
+        usual = spec.model.sizes.usual(self._prompt, limit, body.get("n", 1), guess=guess)
+        if self.streamed:
+            # A provider stops generating when its stream is closed, but bills any hidden thinking so far.
+            reply = self.streamed.completion().counted(usual.prompt)
+            is_shown = not reply.usage.estimated or any(choice.reasoning for choice in reply.choices)
+            hidden = 0 if is_shown else usual.reasoning
+            return reply.usage._replace(completion=reply.usage.completion + hidden)
+        if isinstance(error, UpstreamError):
+            return usual if error.may_be_billed else Usage()
+        # A provider may finish a reply that nobody waits for, unless it is a stream.
+        return usual._replace(completion=usual.reasoning) if spec.streams else usual
+
+    def _enter(self, status: CallStatus, usage: Usage, result: Completion | BaseException) -> None:
+        model, seconds = self._spec.model, time.monotonic() - self._started
+        is_free = not (usage.prompt or usage.completion)
+        cost = cost_of(usage, model.price) if model.price else (0.0 if is_free else None)
+        self._ledger.enter(
+            Call(model.name, self._spec.purpose, status, usage, cost, seconds, self._first_token_seconds)
+        )
+        self.span.called(result, status, usage, cost, self._first_chunk_at)
 
 
-def _billed_without_reply(
-    error: BaseException, usual: Usage, streamed: Assembler | None, streams: bool
-) -> Usage:
-    """Estimate what a provider may bill for a call that failed or was cancelled."""
-    if isinstance(error, UpstreamError) and error.usage:
-        return error.usage
-    if streamed:
-        # A provider stops generating when its stream is closed, but bills any hidden thinking before that.
-        reply = streamed.completion().counted(usual.prompt)
-        is_shown = not reply.usage.estimated or any(choice.reasoning for choice in reply.choices)
-        return reply.usage._replace(completion=reply.usage.completion + (0 if is_shown else usual.reasoning))
-    if isinstance(error, UpstreamError):
-        return usual if error.may_be_billed else Usage()
-    # A provider may finish a reply that nobody waits for, unless it is a stream.
-    return usual._replace(completion=usual.reasoning) if streams else usual
+async def _open(events: AsyncGenerator[Event]) -> _Opened:
+    return await anext(events), events

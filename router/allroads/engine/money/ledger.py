@@ -67,7 +67,7 @@ class Ledger:
 
     @property
     def usage(self) -> Usage:
-        return self.calls[0].usage if len(self.calls) == 1 else total(call.usage for call in self.calls)
+        return self.calls[0].usage if len(self.calls) == 1 else total([call.usage for call in self.calls])
 
     def to_json(self) -> tuple[Json, ...]:
         return tuple(map(Call.to_json, self.calls))

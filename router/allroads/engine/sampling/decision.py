@@ -72,7 +72,8 @@ class Decision:
 
     @property
     def differs_in(self) -> str | None:
-        return self.compared_as and self.assessment.differs_in
+        differs_in = self.assessment.differs_in
+        return differs_in if differs_in and self.compared_as else None
 
     @property
     def has_no_reply(self) -> bool:

@@ -195,10 +195,12 @@ class SampleFormat:
 
     def read(self, source: str, reply: Completion, *, is_sample: bool = True) -> SampledReply:
         """Read a reply with one choice. Unless `is_sample`, the model was asked without our prompt."""
-        measured = measure(reply.first)
-        if reply.first.raw.get("logprobs") and not self.request.body.get("logprobs"):
-            reply = reply.with_choices([reply.first._replace(raw=reply.first.raw | {"logprobs": None})])
-        choice = reply.first
+        choice, measured = reply.first, None
+        if choice.raw.get("logprobs"):
+            measured = measure(choice)
+            if not self.request.body.get("logprobs"):
+                reply = reply.with_choices([choice._replace(raw=choice.raw | {"logprobs": None})])
+                choice = reply.first
         text, reasoning = choice.content, choice.reasoning
         if self._asks_for_steps and is_sample:
             thinking, visible = split_thinking(text)
@@ -206,7 +208,8 @@ class SampleFormat:
             if steps or asked_for != text:
                 reasoning, text = "\n\n".join(filter(None, (reasoning, thinking, steps))), asked_for
             reply = reply.with_choices([self._as_asked(choice, asked_for, reasoning)])
-        calls, usable = calls_in(choice.tool_calls or ()), choice.finish_reason not in UNFINISHED
+        calls = calls_in(choice.tool_calls) if choice.tool_calls else ()
+        usable = choice.finish_reason not in UNFINISHED
         sample = Sample(text, reasoning, tool_calls=calls, usable=usable, source=source)
         return SampledReply(sample, reply, choice, logprobs=measured)
 

@@ -90,7 +90,7 @@ class Sampler:
 
     @property
     def middle_calls(self) -> int:
-        return sum(each.sample.source in self.ladder for each in self.replies)
+        return sum(each.sample.source in self.ladder for each in self.replies) if self.ladder else 0
 
     @property
     def usable_ladder(self) -> list[str]:

@@ -2,7 +2,7 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
+from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass
 
 from allroads.engine.money.budgets import SpendPriority
@@ -69,15 +69,15 @@ class Wave:
             return SampledReply.failed(source, error)
         return self.format.read(source, reply.split()[0], is_sample=False)
 
-    async def _send(
+    def _send(
         self, model: Upstream, body: Json, purpose: Purpose, priority: SpendPriority, count: int = 1
-    ) -> Completion:
+    ) -> Awaitable[Completion]:
         spec = CallSpec(
             model, body, purpose, self.deadline, priority, logprobs=LOGPROBS if self.wants_logprobs else None
         )
         if self.early_stream and not self.early_stream.has_started:
-            return await self.early_stream.ask(self.calls, spec)
-        return await self.calls.choices(spec, count)
+            return self.early_stream.ask(self.calls, spec)
+        return self.calls.choices(spec, count)
 
     async def draw(self, sources: Sequence[str], first_turn: int) -> list[SampledReply]:
         """Get one reply from each source, in order.
@@ -123,7 +123,7 @@ class Wave:
             async with asyncio.timeout(None) as timeout, asyncio.TaskGroup() as group:
                 limit_stragglers()
                 for (source, _), turns in batches.items():
-                    group.create_task(ask_for_all(source, turns))
+                    group.create_task((ask_for_all if len(turns) > 1 else ask)(source, turns))
         except TimeoutError:
             pass
         late = LateError(504, "a sample came too late", code="timeout")
