@@ -72,22 +72,39 @@ def test_a_budget_needs_known_prices(engine_with):
         engine_with(route={"budget": {"usd": 1}}, models={"large": {"price": None}})
 
 
-@pytest.mark.parametrize(("model", "workers"), [("auto", 1), ("large", 1), ("auto", 2)])
-def test_two_hundred_requests_at_once_keep_to_the_cap(upstream, tmp_path, model, workers):
+LONG_QUESTION = user("How many eggs are in the boxes? " + "A box holds 6 eggs. " * 300)
+
+
+def script_replies_of_any_size(upstream, most_seconds):
+    """Samples that never agree. Each reply keeps to its token limit."""
     answers, chance = itertools.count(), random.Random(0)
-    for name in "small", "large":
-        upstream.script(
-            name,
-            lambda _: Say(chain(next(answers)), usage=tokens(1500, 1500), delay=chance.uniform(0.1, 0.4)),
-        )
-    config = config_for(upstream, tmp_path, "balanced", server={"budget": {"usd": 1}})
-    with (
-        proxy_in_process(config, tmp_path, "--workers", str(workers)) as proxy,
-        ThreadPoolExecutor(200) as pool,
-    ):
-        question = user("How many eggs are in the boxes? " + "A box holds 6 eggs. " * 300)
-        statuses = Counter(pool.map(lambda _: proxy.chat(model=model, messages=question).status, range(200)))
-    assert 0.5 <= upstream.bill() <= 1.1
+
+    def answer(body):
+        length = chance.choice([100, 1500, 6000])
+        written = min(length, body.get("max_tokens", length))
+        finish, delay = "stop" if written == length else "length", chance.uniform(0.25, 1) * most_seconds
+        return Say(chain(next(answers)), finish, usage=tokens(1500, written), delay=delay)
+
+    upstream.script("small", answer).script("large", answer)
+
+
+@pytest.mark.parametrize("model", ["auto", "large"])
+async def test_two_hundred_requests_at_once_keep_to_the_cap(upstream, engine_with, model):
+    script_replies_of_any_size(upstream, 0.02)
+    async with engine_with("balanced", server={"budget": {"usd": 0.5}}) as engine:
+        served = await burst(engine, {"model": model, "messages": LONG_QUESTION}, 200)
+    assert served
+    assert 0.25 <= upstream.bill() <= 0.5
+
+
+def test_two_workers_share_one_cap(upstream, tmp_path):
+    script_replies_of_any_size(upstream, 0.4)
+    # With a known context, a sample reserves little, and many run at once.
+    models = {"small": {"context_tokens": 12_000}}
+    config = config_for(upstream, tmp_path, "balanced", models=models, server={"budget": {"usd": 0.5}})
+    with proxy_in_process(config, tmp_path, "--workers", "2") as proxy, ThreadPoolExecutor(60) as pool:
+        statuses = Counter(pool.map(lambda _: proxy.chat(messages=LONG_QUESTION).status, range(60)))
+    assert 0.25 <= upstream.bill() <= 0.55
     assert statuses.keys() == {200, 429}
 
 

@@ -243,10 +243,15 @@ async def test_a_client_that_switches_escalation_off_waits_for_the_samples(engin
 
 async def test_a_large_model_that_was_waited_for_in_vain_is_not_waited_for_again(engine_with, upstream):
     upstream.script("small", after_large_is_asked(upstream, chain(18))).script("large", STALL)
-    async with engine_with(route={"first_token_seconds": 0.5}) as engine:
-        await streamed(engine)
-        sizes = engine.open(BODY).context.routing.models["large"].sizes
-    assert sizes.first_token_seconds(10, thinking_counts=True) is not None
+    async with engine_with(route={"first_token_seconds": 0.3}) as engine:
+        assert (await streamed(engine))[0] == chain(18)
+
+        # A reload keeps what was measured. With nothing measured, the next request would call the large
+        # model while its samples are slow, and then wait minutes for its first token.
+        await engine.reload(engine_with(route=LATE).config)
+        upstream.script("small", Say(chain(18), delay=0.3))
+        assert (await asyncio.wait_for(streamed(engine), 60))[0] == chain(18)
+    assert len(upstream.bodies("large")) == 1
 
 
 @pytest.mark.parametrize(

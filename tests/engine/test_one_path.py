@@ -15,6 +15,7 @@ from hypothesis import strategies as st
 from allroads import RequestError
 from allroads.config import load_config
 from allroads.engine import Engine
+from allroads.engine.money import budgets
 from tests.engine.support import BODY, Log
 from tests.support import STALL, Say, Upstream, chain, config_for, fail, tokens
 
@@ -96,6 +97,8 @@ def run(*case):
     random.seed(0)
     with (
         patch.object(time, "monotonic", lambda: clock.now),
+        # Every timer costs the clock a real wait, and a call can poll a budget for a minute.
+        patch.object(budgets, "_POLL_SECONDS", 0.37),
         asyncio.Runner(loop_factory=lambda: asyncio.SelectorEventLoop(clock)) as runner,
     ):
         return runner.run(play(*case))

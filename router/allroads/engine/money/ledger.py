@@ -53,10 +53,12 @@ class Ledger:
         """None as soon as one price is unknown."""
         self.estimated_usd = 0.0
         self._on_call = on_call
+        self._usage: Usage | None = None
 
     def enter(self, call: Call) -> None:
         """Add a call that has ended, and charge it to the budgets."""
         self.calls.append(call)
+        self._usage = None
         self._on_call(call)
         if call.cost_usd is None:
             self.cost_usd = None
@@ -67,7 +69,11 @@ class Ledger:
 
     @property
     def usage(self) -> Usage:
-        return self.calls[0].usage if len(self.calls) == 1 else total([call.usage for call in self.calls])
+        """The tokens of all calls together."""
+        if self._usage is None:
+            usages = [call.usage for call in self.calls]
+            self._usage = usages[0] if len(usages) == 1 else total(usages)
+        return self._usage
 
     def to_json(self) -> tuple[Json, ...]:
         return tuple(map(Call.to_json, self.calls))
