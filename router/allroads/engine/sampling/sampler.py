@@ -287,7 +287,7 @@ class Sampler:
             )
             earlier = [each.sample.source for each in self.replies]
             async with asyncio.TaskGroup() as group:
-                rungs = {
+                middle = {
                     place: group.create_task(
                         wave.ask_middle_model(name, priority, [*earlier, *sources[:place]].count(name))
                     )
@@ -295,7 +295,9 @@ class Sampler:
                     if name in self.ladder
                 }
                 samples = iter(await wave.draw(pooled, self.drawn))
-            self.replies += [rungs[i].result() if i in rungs else next(samples) for i in range(len(sources))]
+            self.replies += [
+                middle[i].result() if i in middle else next(samples) for i in range(len(sources))
+            ]
 
 
 def is_outage(error: UpstreamError) -> bool:
