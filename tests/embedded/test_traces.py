@@ -204,8 +204,10 @@ def test_failures_refusals_and_embeddings_have_spans(upstream, collector, servin
 
 
 def test_a_judges_calls_are_under_the_scoring(upstream, collector, serving):
-    upstream.script("small", chain(18), "1. One box has 6 eggs inside.\n2. So 3 have 19.\nThe answer is 19.")
-    policy = {"samples": {"min": 2, "max": 2}, "matcher": "llm"}
+    # Three samples, since two that differ tie whatever their steps say, and no judge is asked.
+    other = "1. One box has 6 eggs inside.\n2. So 3 have 19.\nThe answer is 19."
+    upstream.script("small", chain(18), chain(18), other)
+    policy = {"samples": {"min": 3, "max": 3}, "matcher": "llm"}
     with serving(policy) as proxy:
         proxy.chat()
 
