@@ -1,3 +1,5 @@
+import functools
+
 import pytest
 from playwright.sync_api import expect
 
@@ -21,50 +23,55 @@ def browser():
         yield launched
 
 
-def _watched(context, proxy, faults):
+class _WatchedPage:
     """A page on which a script error, a breach of the CSP or a request to elsewhere is a fault."""
-    page = context.new_page()
-    page.add_init_script(_REFRESH_SOONER)
-    page.set_default_timeout(60_000)
-    page.on("pageerror", faults.append)
-    page.on("console", lambda m: m.type == "error" and "Failed to load" not in m.text and faults.append(m))
-    page.on("request", lambda r: (r.url.startswith(proxy.url) and "secret" not in r.url) or faults.append(r))
-    return page
 
+    def __init__(self, context):
+        self.faults, self._origin = [], None
+        self.page = page = context.new_page()
+        page.add_init_script(_REFRESH_SOONER)
+        page.set_default_timeout(60_000)
+        page.on("pageerror", self.faults.append)
+        page.on("console", self._check_message)
+        page.on("request", self._check_request)
 
-@pytest.fixture
-def visit(browser, serve):
-    """Opens the dashboard in a new page, which closes before a proxy from `serve` does."""
-    context, faults = browser.new_context(viewport=DESKTOP), []
+    def open(self, proxy, fragment="", size=DESKTOP):
+        self._origin = proxy.url
+        self.page.set_viewport_size(size)
+        self.page.goto(f"{proxy.url}/dashboard#{fragment}")
+        return self.page
 
-    def open_page(proxy, fragment=""):
-        page = _watched(context, proxy, faults)
-        page.goto(f"{proxy.url}/dashboard#{fragment}")
-        return page
+    def _check_message(self, message):
+        if message.type == "error" and "Failed to load" not in message.text:
+            self.faults.append(message)
 
-    yield open_page
-    context.close()
-    assert not faults
+    def _check_request(self, request):
+        if not request.url.startswith(self._origin) or "secret" in request.url:
+            self.faults.append(request)
 
 
 @pytest.fixture(scope="module")
-def _shared(browser, proxy):
+def _shared(browser):
+    """One page for a module's tests, since starting a page is much of a test."""
     with browser.new_context() as context:
-        faults = []
-        yield _watched(context, proxy, faults), faults
+        yield _WatchedPage(context)
+
+
+@pytest.fixture
+def visit(_shared, serve):
+    """Loads the dashboard of a proxy from `serve`, and leaves it before that proxy stops."""
+    _shared.faults.clear()
+    yield _shared.open
+    _shared.page.evaluate("localStorage.clear(), sessionStorage.clear()")
+    _shared.page.goto("about:blank")
+    _shared.page.emulate_media(color_scheme="light")
+    assert not _shared.faults
 
 
 @pytest.fixture
 def show(_shared, proxy):
-    """Goes to an address in the one page of the module's `proxy`, since loading a page is most of a test."""
-    page, faults = _shared
-
-    def go(fragment="", size=DESKTOP):
-        page.set_viewport_size(size)
-        page.goto(f"{proxy.url}/dashboard#{fragment}")
-        return page
-
-    faults.clear()
-    yield go
-    page.unroute_all()
-    assert not faults
+    """Goes to an address in the dashboard of the module's `proxy`, without loading it again."""
+    _shared.faults.clear()
+    yield functools.partial(_shared.open, proxy)
+    _shared.page.unroute_all()
+    assert not _shared.faults
