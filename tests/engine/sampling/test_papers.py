@@ -127,7 +127,7 @@ def test_the_first_reply_has_no_say_in_its_own_score(scorer):
 
 
 def test_a_tuned_policy_counts_every_sample_whatever_it_was_tuned_from():
-    tuned = load_policy("tuned.yaml", Path(__file__).parents[1] / "stored/version-1")
+    tuned = load_policy("tuned.yaml", Path(__file__).parents[2] / "stored/version-1")
     assessor = tuned.model_copy(update={"pick": "first"}).assessor(RequestView("How many?"))
     assert assessor.assess([Sample(f"It is {count}.") for count in (4, 5, 5)]).leader.answer == "5"
 
