@@ -1,4 +1,7 @@
-"""Takes the pictures in the docs from `allroads demo`. Its audits fall by chance, so its figures vary."""
+"""Takes the pictures in the docs from `allroads demo`. Its audits fall by chance, so its figures vary.
+
+It needs Pillow, which no extra installs.
+"""
 
 import argparse
 import shutil
@@ -6,7 +9,6 @@ import sys
 import tempfile
 from pathlib import Path
 
-from PIL import Image
 from playwright.sync_api import Page, sync_playwright
 from processes import running
 
@@ -31,6 +33,8 @@ def main() -> None:
     parser.add_argument("--dark", default="Glasgow", help="The same for dashboard-graph.png.")
     parser.add_argument("--output", type=Path, default=Path("docs/images"))
     options = parser.parse_args()
+    from PIL import Image
+
     pictures = [
         ("dashboard.png", "light", options.light, photograph_overview),
         ("dashboard-graph.png", "dark", options.dark, photograph_decision),
