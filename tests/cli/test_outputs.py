@@ -13,7 +13,7 @@ import pytest
 from allroads.cli.outputs import check_output, write_output
 from allroads.errors import InputError
 from tests.offline.support import row, run, write
-from tests.state.test_export import decision, fill, recorded
+from tests.state.decision_log.test_exports import decision, fill, recorded
 
 TUNE = ("tune", "r.jsonl", "--price-ratio", 20, "--max-cost", 0.3, "-o")
 HOSTILE = "a\x1b[2J\x9b31m\x07\x7f\rb"
