@@ -6,7 +6,7 @@ import socket
 
 import pytest
 
-from allroads.api.admission import Admission
+from allroads.api.middleware import Admission
 from allroads.config import load_config
 from allroads.errors import RequestError
 from allroads.models.limits.concurrency import ConcurrencyLimit

@@ -11,7 +11,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from allroads.api import dashboard, probes, routes
+from allroads.api import dashboard, routes
 from allroads.api.dialects.base import ChatDialect
 from allroads.api.dialects.handler import answer
 from allroads.api.dialects.messages import MessagesDialect, count_tokens
@@ -69,7 +69,7 @@ def create_app(config: Config, *, source: Path | None = None, host: str = "127.0
     # The middleware calls these itself. FastAPI knows them only to answer a wrong method or a trailing slash.
     for path, endpoint in _DIRECT_ROUTES.items():
         app.add_route(path, endpoint, ["POST"])
-    for router in (routes.router, probes.router, dashboard.router):
+    for router in (routes.router, routes.probes, dashboard.router):
         app.include_router(router)
     return RequestMiddleware(app, _DIRECT_ROUTES)
 

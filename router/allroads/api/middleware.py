@@ -1,6 +1,8 @@
 """What every request gets: an id, a place among those in flight, well-formed errors and a metric."""
 
 import sys
+import time
+from collections import Counter, defaultdict, deque
 from collections.abc import Awaitable, Callable, Mapping
 from functools import partial
 
@@ -9,17 +11,19 @@ from fastapi import FastAPI, Request, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
-from allroads.api.admission import Admission
 from allroads.api.errors import as_request_error, error_response, is_anthropic
 from allroads.config import Config
 from allroads.config.server import ClientKey
 from allroads.engine.request.parse import new_request_id
-from allroads.errors import AllroadsError
+from allroads.errors import AllroadsError, RequestError
 from allroads.logs import log
 
 Endpoint = Callable[[Request], Awaitable[Response]]
 
 _CLIENT_CLOSED = 499
+_MINUTE = 60
+# With several keys, one key's requests in flight are at most this many times the places that are left.
+_TIMES_THE_REST = 3
 
 
 async def _without_traceback(send: Send, message: Message) -> None:
@@ -82,3 +86,37 @@ class RequestMiddleware:
             for key in admitted:
                 self._admission.leave(key)
             self._metrics.request(scope["path"], status or _CLIENT_CLOSED)
+
+
+class Admission:
+    """Refuses requests over `limits.max_requests` or a key's rate. Each worker counts for itself."""
+
+    def __init__(self) -> None:
+        self._total = 0
+        self._in_flight: Counter[str | None] = Counter()
+        self._started: defaultdict[str, deque[float]] = defaultdict(deque)
+
+    def enter(self, config: Config, key: ClientKey | None) -> None:
+        """Count a request in, or raise a 503 or a 429. Call `leave` when a counted request ends."""
+        client, left = key.client if key else None, config.limits.max_requests - self._total
+        if left <= 0 or (
+            len(config.server.api_keys) > 1 and self._in_flight[client] > _TIMES_THE_REST * (left - 1)
+        ):
+            problem = "Too many requests are in flight (limits.max_requests)."
+            raise RequestError(503, problem, code="overloaded", retry_after=1)
+        if key and key.requests_per_minute:
+            started, now = self._started[key.client], time.monotonic()
+            while started and started[0] <= now - _MINUTE:
+                started.popleft()
+            if len(started) >= key.requests_per_minute:
+                problem = f"This key may make {key.requests_per_minute} requests a minute."
+                raise RequestError(
+                    429, problem, code="rate_limit_exceeded", retry_after=started[0] + _MINUTE - now
+                )
+            started.append(now)
+        self._total += 1
+        self._in_flight[client] += 1
+
+    def leave(self, key: ClientKey | None) -> None:
+        self._total -= 1
+        self._in_flight[key.client if key else None] -= 1

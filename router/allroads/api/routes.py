@@ -1,11 +1,12 @@
-"""The routes under `/v1` that are not chat: feedback, scoring, models and embeddings."""
+"""The routes that are not chat: feedback, scoring, models, embeddings, probes and metrics."""
 
+import asyncio
 from typing import Annotated, Literal, Self
 
-from fastapi import Request, Response
+from fastapi import APIRouter, Request, Response
 from pydantic import BaseModel, BeforeValidator, Field, StrictBool, model_validator
 
-from allroads.api.access import caller_of, engine_of
+from allroads.api.access import caller_of, engine_of, require_operator
 from allroads.api.transport import guarded_router, json_response, read_request, while_connected
 from allroads.confidence.standalone import ScoreRequest
 from allroads.errors import InputError, MissingExtraError, RequestError
@@ -13,6 +14,9 @@ from allroads.schema import Json, Settings
 from allroads.wire import dumps
 
 router = guarded_router(caller_of)
+probes = APIRouter(include_in_schema=False)
+"""`/health`, `/ready` and `/metrics`, which take no client key."""
+_READ = ["GET", "HEAD"]
 
 
 def _as_text(answer: object) -> object:
@@ -78,3 +82,38 @@ def _listed(request: Request) -> dict[str, Json]:
         for name in (*config.routes, *config.models)
         if not key or key.may_use(name)
     }
+
+
+@probes.api_route("/health", methods=_READ)
+async def health() -> Json:
+    return {"status": "ok"}
+
+
+@probes.api_route("/ready", methods=_READ)
+async def ready(request: Request) -> Json:
+    """Report any problems, but always with a 200: a replica whose store is down can still serve."""
+    engine = engine_of(request)
+    problems = {
+        "state": engine.store.problem,
+        "config": request.app.state.config_problem,
+        "paused_models": engine.paused_models,
+        "failing_models": engine.failing_models,
+    }
+    found = {key: problem for key, problem in problems.items() if problem}
+    status = {"status": "degraded" if found else "ok"}
+    try:
+        require_operator(request)
+    except RequestError:
+        return status
+    return status | found
+
+
+@probes.api_route("/metrics", methods=_READ)
+async def metrics(request: Request) -> Response:
+    require_operator(request)
+    request.app.state.metrics.store_health(engine_of(request).store.problem is None)
+    request.app.state.metrics.tasks(len(asyncio.all_tasks()))
+    body, content_type = await asyncio.to_thread(
+        request.app.state.metrics.render, engine_of(request).promises
+    )
+    return Response(body, headers={"content-type": content_type})
