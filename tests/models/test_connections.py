@@ -9,8 +9,7 @@ import pytest
 
 from allroads.config.models import ModelSettings
 from allroads.models import UpstreamError
-from allroads.models.clients.connections import Connections
-from allroads.models.clients.http import HttpBackend
+from allroads.models.clients.http import Connections, HttpBackend
 
 BODY = b'{"a": 1}'
 

@@ -26,7 +26,7 @@ from allroads.engine.tracing import Span, Tracing
 from allroads.errors import RequestError
 from allroads.models import Backend
 from allroads.models.backend import Purpose
-from allroads.models.clients.connections import Connections
+from allroads.models.clients.http import Connections
 from allroads.models.replies.embeddings import in_encoding
 from allroads.models.replies.parse import Completion
 from allroads.policy.protocol import Action

@@ -12,8 +12,7 @@ from allroads.config.models import ModelSettings
 from allroads.config.server import LimitSettings
 from allroads.logs import log
 from allroads.models.backend import Backend, Headers
-from allroads.models.clients.connections import Connections
-from allroads.models.clients.http import HttpBackend
+from allroads.models.clients.http import Connections, HttpBackend
 from allroads.models.clients.local import LocalBackend
 from allroads.models.clients.via_litellm import LiteLLMBackend
 from allroads.models.compat.known_quirks import KnownQuirks

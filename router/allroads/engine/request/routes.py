@@ -10,7 +10,7 @@ from allroads.engine.request.parse import Caller
 from allroads.errors import InputError, RequestError
 from allroads.models import Backend
 from allroads.models.backend import Headers
-from allroads.models.clients.connections import Connections
+from allroads.models.clients.http import Connections
 from allroads.models.compat.known_quirks import KnownQuirks
 from allroads.models.compat.learned_quirks import LearnedQuirks
 from allroads.models.limits.concurrency import ConcurrencyLimit

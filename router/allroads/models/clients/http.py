@@ -1,7 +1,8 @@
-"""The backend for any OpenAI-compatible server."""
+"""Any OpenAI-compatible server, through a lean client: a fan-out multiplies the CPU of each call."""
 
 import asyncio
 import contextlib
+import functools
 from collections.abc import AsyncGenerator
 
 import aiohttp
@@ -9,40 +10,56 @@ from yarl import URL
 
 from allroads.config.models import ModelSettings
 from allroads.models.backend import Backend, Headers
-from allroads.models.clients.connections import TRANSPORT_ERRORS, Connections, HttpResponse, PostTarget
 from allroads.models.errors import UpstreamError, bad_reply_error, error_from_response
 from allroads.models.replies.parse import parse_completion
 from allroads.models.replies.streams import as_chunks
 from allroads.schema import Json
 from allroads.wire import dumps, loads
 
+_CONNECT_SECONDS = 10
 _EOF_SECONDS = 0.05
+# Below uvicorn's five seconds, so that vLLM never closes a connection just as we reuse it.
+_IDLE_SECONDS = 4
+
+
+class Connections:
+    """One pool for all models, so that a model which a reload replaces leaves nothing to close."""
+
+    @functools.cached_property
+    def session(self) -> aiohttp.ClientSession:
+        return aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=_IDLE_SECONDS),
+            timeout=aiohttp.ClientTimeout(total=None, sock_connect=_CONNECT_SECONDS),
+            cookie_jar=aiohttp.DummyCookieJar(),
+        )
+
+    async def close(self) -> None:
+        await self.session.close()
 
 
 class HttpBackend(Backend):
-    """Calls an OpenAI-compatible server at the model's `base_url`."""
-
     def __init__(self, settings: ModelSettings, max_reply_bytes: int, connections: Connections) -> None:
-        headers = {"content-type": "application/json", "user-agent": "allroads"}
-        if settings.api_key:
-            headers["authorization"] = f"Bearer {settings.api_key.get_secret_value()}"
-        headers |= {name.lower(): value.get_secret_value() for name, value in settings.headers.items()}
         root = URL(settings.base_url or "")
-        self._chat = PostTarget((root / "chat/completions").with_query(root.query), headers, connections)
-        self._embeddings = PostTarget((root / "embeddings").with_query(root.query), headers, connections)
+        self._chat_url = (root / "chat/completions").with_query(root.query)
+        self._embeddings_url = (root / "embeddings").with_query(root.query)
         self._model = settings.model
         self._max_reply_bytes = max_reply_bytes
+        self._headers = {"content-type": "application/json", "user-agent": "allroads"}
+        if settings.api_key:
+            self._headers["authorization"] = f"Bearer {settings.api_key.get_secret_value()}"
+        self._headers |= {name.lower(): value.get_secret_value() for name, value in settings.headers.items()}
+        self._proxy = _proxy_for(root)
+        self._connections = connections
 
     async def complete(self, body: Json, headers: Headers) -> Json:
-        return await self._fetch(self._chat, body, headers)
+        return await self._fetch(self._chat_url, body, headers)
 
     async def embed(self, body: Json, headers: Headers) -> Json:
-        return await self._fetch(self._embeddings, body, headers)
+        return await self._fetch(self._embeddings_url, body, headers)
 
     async def stream(self, body: Json, headers: Headers) -> AsyncGenerator[Json]:
-        request = dumps({**body, "stream": True, "model": self._model})
         try:
-            with await self._chat.post(request, headers) as response:
+            async with await self._post(self._chat_url, {**body, "stream": True}, headers) as response:
                 if response.status != 200 or response.content_type == "application/json":
                     for chunk in as_chunks(parse_completion(await self._read(response), self._model).raw):
                         yield chunk
@@ -51,31 +68,38 @@ class HttpBackend(Backend):
                 async for data in self._events(response):
                     if data == b"[DONE]":
                         # Only a connection that was read to its end can be used again.
-                        if not response.body.is_eof():
+                        if not response.content.is_eof():
                             with contextlib.suppress(TimeoutError):
-                                await asyncio.wait_for(response.body.wait_eof(), _EOF_SECONDS)
+                                await asyncio.wait_for(response.content.wait_eof(), _EOF_SECONDS)
                         return
                     chunk = _parse(data)
                     finished = finished or _finishes(chunk)
                     yield chunk
                 if not finished:
                     raise bad_reply_error("the stream broke off")
-        except TRANSPORT_ERRORS as error:
+        except (aiohttp.ClientError, TimeoutError) as error:
             raise _unreachable(error) from None
 
-    async def _fetch(self, target: PostTarget, body: Json, headers: Headers) -> Json:
+    async def _fetch(self, url: URL, body: Json, headers: Headers) -> Json:
         try:
-            with await target.post(dumps({**body, "model": self._model}), headers) as response:
+            async with await self._post(url, body, headers) as response:
                 return await self._read(response)
-        except TRANSPORT_ERRORS as error:
+        except (aiohttp.ClientError, TimeoutError) as error:
             raise _unreachable(error) from None
 
-    async def _read(self, response: HttpResponse) -> Json:
+    async def _post(self, url: URL, body: Json, headers: Headers) -> aiohttp.ClientResponse:
+        data = aiohttp.BytesPayload(dumps({**body, "model": self._model}), content_type="application/json")
+        # A redirect would carry the prompt to an address that the config never named.
+        return await self._connections.session.post(
+            url, data=data, headers={**headers, **self._headers}, proxy=self._proxy, allow_redirects=False
+        )
+
+    async def _read(self, response: aiohttp.ClientResponse) -> Json:
         """Read a whole JSON reply, or raise the error that the response holds."""
         size, pieces = 0, []
-        while not response.body.at_eof():
-            pieces.append(await response.body.readany())
-            size += len(pieces[-1])
+        while piece := await response.content.readany():
+            pieces.append(piece)
+            size += len(piece)
             self._check_size(size)
         data = b"".join(pieces)
         if response.status == 200:
@@ -88,10 +112,10 @@ class HttpBackend(Backend):
                 details = "there is nothing at this address. Does base_url end in /v1?"
         raise error_from_response(response.status, details, response.headers)
 
-    async def _events(self, response: HttpResponse) -> AsyncGenerator[bytes]:
+    async def _events(self, response: aiohttp.ClientResponse) -> AsyncGenerator[bytes]:
         """The data of each server-sent event."""
         size, unfinished, data = 0, bytearray(), list[bytes]()
-        while piece := await response.body.readany():
+        while piece := await response.content.readany():
             size += len(piece)
             self._check_size(size)
             unfinished += piece
@@ -117,6 +141,14 @@ class HttpBackend(Backend):
             raise UpstreamError(
                 502, f"the reply is larger than {limit}", code="upstream_reply_too_large", may_be_billed=True
             )
+
+
+def _proxy_for(url: URL) -> str | None:
+    """HTTPS_PROXY and its kin, read once: aiohttp's own `trust_env` would read files on every call."""
+    from urllib.request import getproxies, proxy_bypass
+
+    is_local = url.host in {"localhost", "127.0.0.1", "::1"}
+    return None if is_local or proxy_bypass(url.host or "") else getproxies().get(url.scheme)
 
 
 def _parse(data: bytes) -> Json:

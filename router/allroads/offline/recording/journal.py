@@ -16,7 +16,7 @@ from allroads.engine.request.parse import estimate_prompt
 from allroads.errors import InputError, refuse_newer
 from allroads.files import decode, json_lines, parse_json, refuse_bomb, unpacked_limit
 from allroads.models.backend import Backend, Headers, PaidReply
-from allroads.models.clients.connections import Connections
+from allroads.models.clients.http import Connections
 from allroads.models.compat.known_quirks import TOKEN_LIMITS
 from allroads.models.price_table import find_prices
 from allroads.models.replies.parse import parse_completion
