@@ -64,7 +64,7 @@ async def test_calls_share_a_connection_and_the_models_headers_win():
     first, second = server.heads
     assert len(server.writers) == 1
     assert first.startswith(f"post /v1/chat/completions http/1.1\r\nhost: {server.address}\r\n")
-    assert re.findall("(?:authorization|user-agent): (.*)\r", first) == ["allroads", "bearer ours"]
+    assert sorted(re.findall("(?:authorization|user-agent): (.*)\r", first)) == ["allroads", "bearer ours"]
     assert ("traceparent" in first, "traceparent" in second) == (True, False)
 
 

@@ -20,6 +20,8 @@ def contradict_in_long_working(a, b):
         ("The warehouse ships lamps.", "The warehouse doesn't ship lamps."),
         ("The warehouse ships lamps.", "The warehouse doesn’t ship lamps."),
         ("The warehouse can ship lamps.", "The warehouse cannot ship lamps."),
+        ("The warehouse can ship lamps.", "The warehouse can't ship lamps."),
+        ("The warehouse will ship lamps.", "The warehouse won’t ship lamps."),
         ("The warehouse retains lamps.", "The warehouse never kept lamps."),
         ("The warehouse permit is valid.", "The warehouse permit is invalid."),
         ("The warehouse holds 1,200.0 lamps.", "The warehouse does not hold 1200 lamps."),

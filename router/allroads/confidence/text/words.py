@@ -17,6 +17,8 @@ UNSPACED = "\u0e00-\u0e7f\u3040-\u30ff\u3400-\u9fff"
 LETTER_WORD = re.compile(r"[\u3400-\u9fff]|[^\W\d_]+")
 ALPHANUMERIC_WORD = re.compile(r"[^\W_]+")
 _STEP_WORD = re.compile(rf"[{UNSPACED}+<>≤≥≠¬]|(?:[^\W_{UNSPACED}]|[\u0900-\u0963])+")
+_JOINED_NOT = re.compile(r"\b(?:can(?:not|['’]t)|won['’]t|shan['’]t)\b|n['’]t\b", re.IGNORECASE)
+_VERB_BEFORE_NOT = {"ca": "can", "wo": "will", "sh": "shall"}
 _LONGEST_CACHED_WORD = 40
 _STEMMER = Stemmer("english", 0)
 
@@ -43,15 +45,19 @@ class TermKind(IntEnum):
     NEGATION = 4
 
 
+def with_not_apart(text: str) -> str:
+    """Write "isn't" as "is not", "can't" and "cannot" as "can not", and "won't" as "will not"."""
+    if "'" not in text and "’" not in text and "nnot" not in text:
+        return text
+    return _JOINED_NOT.sub(lambda found: f"{_VERB_BEFORE_NOT.get(found[0][:2].lower(), '')} not", text)
+
+
 def words(text: str) -> list[str]:
     """Return the words, numbers and signs of a step in lower case, with "n't" as the word "not".
 
     In scripts without spaces, each character is a word.
     """
-    text = text.lower()
-    if "n't" in text or "nnot" in text or "’" in text:
-        text = text.replace("’", "'").replace("can't", "cannot").replace("cannot", "can not")
-        text = text.replace("n't", " not")
+    text = with_not_apart(text.lower())
     if text.isascii():
         return text.encode().translate(_STEP_CHARACTERS).decode().split()
     # A Japanese verb is negated by its ending, which is replaced here by a character for "not".

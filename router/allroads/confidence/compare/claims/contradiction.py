@@ -23,12 +23,11 @@ from allroads.confidence.text import lexicon
 from allroads.confidence.text.numbers import DIGITS, numbers_in
 from allroads.confidence.text.sentences import sentences
 from allroads.confidence.text.steps import clip
-from allroads.confidence.text.words import LETTER_WORD, TermKind, letter_words, stems, term_of
+from allroads.confidence.text.words import LETTER_WORD, TermKind, letter_words, stems, term_of, with_not_apart
 from allroads.confidence.work_limit import spend
 
 _CLAUSE_END = re.compile(r"[,;:](?= )|\(|\)| (?:but|while|whereas|although|and|because|since|so|which) ")
 _WORD = re.compile(rf"{LETTER_WORD.pattern}|{DIGITS.pattern}")
-_JOINED_NOT = re.compile(r"n(?:(?<=cann)ot|['’]t)\b")
 _OPERATION = re.compile(r"[+*×÷/](?:(?<=\d.)|(?<=\d .)) ?\d")
 _WORKING_LABEL = re.compile(r"\b(?:reason(?:ing)?|explanation|thought|rationale)\W{0,3}:", re.IGNORECASE)
 _COMMAND = re.compile(
@@ -112,7 +111,7 @@ class _ClauseReader:
         is_advice = _gives_advice(lowered)
         is_tentative = not is_advice and bool(_PLAN.match(lowered) or not _HYPOTHETICAL.isdisjoint(all_words))
         found = []
-        for clause in _CLAUSE_END.split(_with_not_apart(sentence)):
+        for clause in _CLAUSE_END.split(with_not_apart(sentence)):
             written = split(clause)
             words = tuple(filter(None, map(self.key_of, written)))
             if terms := frozenset(words) - {COPULA}:
@@ -187,7 +186,7 @@ class _Text:
 
     @cached_property
     def _words(self) -> dict[str, list[str]]:
-        return {each: letter_words(_with_not_apart(each)) for each in self.sentences}
+        return {each: letter_words(with_not_apart(each)) for each in self.sentences}
 
 
 class ContradictionFinder:
@@ -350,8 +349,3 @@ def _detail_kinds(clause: _Clause, keys: Set[str], key_of: Callable[[str], str])
 
 def _words_and_numbers(text: str) -> list[str]:
     return [word.lower() for word in _WORD.findall(text)]
-
-
-def _with_not_apart(text: str) -> str:
-    """Write "isn't" as "is not", and "cannot" as "can not"."""
-    return _JOINED_NOT.sub(" not", text) if "'" in text or "’" in text or "cannot" in text else text

@@ -12,7 +12,7 @@ from allroads.confidence.text.markup import plain_characters
 from allroads.confidence.text.numbers import foreign_figures, in_figures
 from allroads.confidence.text.quantities import read_quantity
 from allroads.confidence.text.sentences import sentence_ends
-from allroads.confidence.text.words import UNSPACED, TermKind, stem, term_of
+from allroads.confidence.text.words import UNSPACED, TermKind, stem, term_of, with_not_apart
 from allroads.confidence.work_limit import spend
 
 _TOKEN = re.compile(rf"`[^`\n]{{1,300}}`|[{UNSPACED}]|[^\s`{UNSPACED}]+")
@@ -24,11 +24,8 @@ _CITATION = re.compile(
     r"|(?i:source|doc|document|passage|ref|quelle|fuente)s?[ :_#]{0,3})\d{1,2}(?:†[^】]{0,40})?[\]】)]"
 )
 _NAMES_A_SOURCE = re.compile(r"\((?i:source|doc|passage|ref|quelle|fuente)")
-_CONTRACTION = re.compile(r"(?i)\bcan(?:'t|not)|\bwon't|n't\b|'(?:ll|re|m|d|ve|s)\b")
-_EXPANDED = {
-    "can't": "can not", "cannot": "can not", "won't": "will not", "n't": " not", "'ll": " will",
-    "'re": " are", "'m": " am", "'d": " would", "'ve": " 've", "'s": " 's",
-}  # fmt: skip
+_CONTRACTION = re.compile(r"(?i)'(?:ll|re|m|d|ve|s)\b")
+_EXPANDED = {"'ll": " will", "'re": " are", "'m": " am", "'d": " would", "'ve": " 've", "'s": " 's"}
 _PASSIVE = re.compile(r"\b(?:is|are|was|were|been?) \w+ by ")
 _FIGURE = re.compile(r"-?[$€£¥₹]?-?\.?\d")
 _RUNS_ON = re.compile(rf"[-:./^+*=_]?[^\W{UNSPACED}]")
@@ -117,7 +114,8 @@ class Claims:
 
         `opens` says that it starts a sentence, where a capital marks no name.
         """
-        if "'" in clause or "nnot" in clause:
+        clause = with_not_apart(clause)
+        if "'" in clause:
             clause = _CONTRACTION.sub(lambda found: _EXPANDED[found[0].lower()], clause)
         clause = in_figures(clause)
         self._clause += 1
