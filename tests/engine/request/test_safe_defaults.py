@@ -52,15 +52,16 @@ def test_shadow_mode_serves_the_large_model_whatever_stops_the_shadow(upstream, 
 
 def test_constraints_reach_every_call(upstream, serve):
     other = "1. One box has 6 eggs inside.\n2. So 3 boxes have 19 eggs.\nThe answer is 19."
-    upstream.script("small", chain(18), other).script("large", chain(18)).script("judge", "none")
-    policy = {"samples": {"min": 2, "max": 2}, "matcher": "llm", "prompt": "steps"}
+    upstream.script("small", chain(18), chain(18), other).script("large", chain(18)).script("judge", "none")
+    # The judge is asked only where the graph can change the vote, which takes three samples.
+    policy = {"samples": {"min": 3, "max": 3}, "escalate": {"below": 1}, "matcher": "llm", "prompt": "steps"}
     proxy = serve(policy, route={"judge": "judge"}, models={"judge": {}})
     proxy.chat(**CONSTRAINED)
     proxy.chat(model="large", **CONSTRAINED)
     proxy.send("/v1/responses", {"model": "large", "input": "Hi", **CONSTRAINED})
 
     calls = [*upstream.bodies("small"), *upstream.bodies("large")]
-    assert [CONSTRAINED.items() <= body.items() for body in calls] == [True] * 5
+    assert [CONSTRAINED.items() <= body.items() for body in calls] == [True] * 6
     assert calls[0]["messages"] == user()
     assert upstream.bodies("judge")[0]["provider"] == {"zdr": True}
     assert "guided_choice" not in upstream.bodies("judge")[0]
