@@ -29,7 +29,7 @@ from allroads.models.replies.streams import as_chunks
 from allroads.offline.recording.format import RecordedRequest
 from allroads.offline.recording.marking import Marking
 from allroads.offline.recording.pricing import PricedRecording
-from allroads.policy.loading import load_policy
+from allroads.policy.settings import load_policy
 from allroads.schema import Json
 
 PACES = {"small": (0.2, 150), "middle": (0.3, 100), "large": (0.4, 60)}

@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from allroads.confidence.scoring.fused.weights import FusedWeights, shipped_weights
+from allroads.confidence.scoring.fused import FusedWeights, shipped_weights
 from allroads.errors import AllroadsError, InputError
 from allroads.offline.recording.format import read_recording
 from allroads.offline.statistics import auroc, ece

@@ -25,9 +25,9 @@ from allroads.offline.replay.engine import replay
 from allroads.offline.replay.http_upstream import recorded_upstream
 from allroads.offline.report.measure import Baselines, RequestResult, replay_results
 from allroads.offline.statistics import estimate, mean
-from allroads.policy.loading import load_policy
+from allroads.policy.settings import load_policy
 from allroads.state import Store
-from allroads.state.decision_log.agreement import Proportion
+from allroads.state.decision_log.summary import Proportion
 
 LARGE = "the-large-model"
 

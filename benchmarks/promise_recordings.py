@@ -20,7 +20,7 @@ from allroads.config.routes import DEFAULT_POLICY, Promise
 from allroads.offline.report.model import PromiseReplay
 from allroads.offline.tuning.promise_cases import RecordedCase, read_recorded
 from allroads.offline.tuning.promise_replay import PromiseSimulation
-from allroads.policy.loading import load_policy
+from allroads.policy.settings import load_policy
 
 COLUMNS = [
     "Recording",

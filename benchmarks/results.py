@@ -22,8 +22,7 @@ from allroads.offline.recording.marking import Marking
 from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.replay.engine import replay
 from allroads.offline.report.measure import Baselines, oracle_results, replay_results
-from allroads.policy.loading import load_policy
-from allroads.policy.settings import PolicySettings
+from allroads.policy.settings import PolicySettings, load_policy
 from allroads.research import fused_training
 
 READY_MADE = "thrifty", "balanced", "careful"

@@ -3,8 +3,7 @@ from pathlib import Path
 import pytest
 
 from allroads import InputError
-from allroads.config import load_config
-from allroads.config.root import files_of
+from allroads.config import files_of, load_config
 from allroads.models.price_table import find_prices
 
 ROOT = Path(__file__).parents[2]

@@ -5,8 +5,9 @@ import random
 import numpy as np
 
 from allroads.fitting.dataset import Dataset, PricesAndRoles
-from allroads.fitting.estimators import TrainingSplit, fit_policy
+from allroads.fitting.estimators import fit_policy
 from allroads.fitting.simulate import PlanSimulator
+from allroads.fitting.split import TrainingSplit
 from allroads.offline.tuning.cases import read_case
 from allroads.policy.settings import PolicySettings
 from tests.offline.support import reply, row

@@ -17,7 +17,7 @@ from allroads.offline.recording.marking import Marking
 from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.replay.engine import replay
 from allroads.policy.settings import PolicySettings
-from allroads.policy.signals.reading import SignalAssessor
+from allroads.policy.signals import SignalAssessor
 from allroads.promise.fitting import fit_plan
 from allroads.promise.plan import FitInput
 from tests.fitting.support import cases_of, simulator_for, split_votes

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from allroads.errors import InputError
-from allroads.policy.loading import load_policy, ready_made
+from allroads.policy.settings import load_policy, ready_made
 from tests.policy.support import Route
 
 

@@ -7,8 +7,8 @@ import pytest
 
 from allroads.errors import InputError
 from allroads.files import read_yaml
-from allroads.policy.loading import load_policy
-from allroads.policy.tuned.stopping import (
+from allroads.policy.settings import load_policy
+from allroads.policy.tuned.forecasts import (
     Forecast,
     LinearInConfidence,
     SecondTryForecast,

@@ -12,9 +12,8 @@ from pathlib import Path
 import orjson
 import pytest
 
-from allroads.state import AuditRecord, Store, StoreError
+from allroads.state import AuditRecord, Store, StoreError, local
 from allroads.state.connection import MOST_WAITING, database_at
-from allroads.state.decision_log import backlog
 from tests.state.support import audited, decision, eventually, recent
 
 NOBODY = 65534
@@ -147,9 +146,9 @@ async def test_a_stopping_process_outlasts_a_short_outage(url, started, monkeypa
 
 
 def test_a_full_backlog_keeps_audits_longest(monkeypatch):
-    monkeypatch.setattr(backlog, "TEXT_BYTES", 0)
-    monkeypatch.setattr(backlog, "BARE_BYTES", 20_000)
-    waiting, text = backlog.Backlog(lambda *_: None), {"question": "2 + 2?"}
+    monkeypatch.setattr(local, "TEXT_BYTES", 0)
+    monkeypatch.setattr(local, "BARE_BYTES", 20_000)
+    waiting, text = local.Backlog(lambda *_: None), {"question": "2 + 2?"}
     waiting.add(audited("a", text=text))
     waiting.add(AuditRecord(id="a", time=0, route="auto", recording=text))
     for number in range(100):

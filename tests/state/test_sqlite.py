@@ -4,8 +4,7 @@ from contextlib import closing
 import pytest
 
 from allroads.errors import InputError
-from allroads.state import StoreError
-from allroads.state.decision_log import backlog
+from allroads.state import StoreError, local
 from allroads.state.sqlite import SqliteDatabase
 from tests.state.support import decision, give_feedback, recent
 
@@ -86,8 +85,8 @@ async def test_a_full_disk_keeps_a_bounded_backlog_and_catches_up(started, path,
     store.log(decision("early"))
     await store.flush()
     monkeypatch.setattr(SqliteDatabase, "_transaction", on_a_small_disk)
-    monkeypatch.setattr(backlog, "TEXT_BYTES", 25_000)
-    monkeypatch.setattr(backlog, "BARE_BYTES", 0)
+    monkeypatch.setattr(local, "TEXT_BYTES", 25_000)
+    monkeypatch.setattr(local, "BARE_BYTES", 0)
     for number in range(50):
         store.log(decision(number, text={"question": "x" * 10_000}))
         store.spend.add("route:auto", 1)

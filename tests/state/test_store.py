@@ -148,7 +148,7 @@ async def test_the_holds_of_a_process_that_died_lapse(url, started, monkeypatch)
 
 
 async def test_a_burst_of_long_texts_costs_a_healthy_store_no_record(url, started, monkeypatch):
-    monkeypatch.setattr("allroads.state.decision_log.backlog.TEXT_BYTES", 2 << 20)
+    monkeypatch.setattr("allroads.state.local.TEXT_BYTES", 2 << 20)
     store, told = await started(url), []
     store.on_shed = told.append
     for number in range(100):

@@ -18,7 +18,7 @@ from allroads.cli import app
 from allroads.confidence import compare
 from allroads.fitting.cases import Case
 from allroads.offline.recording.format import read_recording
-from allroads.policy.loading import load_policy
+from allroads.policy.settings import load_policy
 from allroads.promise.account import Account
 from allroads.promise.plan import PromisePlan
 from tests.stored.support import assert_holds, exported

@@ -19,7 +19,7 @@ from allroads.confidence.assessor import Assessor
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.scoring.stepwise.gibs import load_head
 from allroads.offline.recording.format import read_recording
-from allroads.policy.loading import load_policy
+from allroads.policy.settings import load_policy
 from tests.stored.support import assert_holds
 from tests.support import Say, user
 

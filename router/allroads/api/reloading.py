@@ -6,8 +6,7 @@ from pathlib import Path
 from fastapi import FastAPI
 
 from allroads.api.access import check_exposure
-from allroads.config import Config, load_config
-from allroads.config.root import files_of
+from allroads.config import Config, files_of, load_config
 from allroads.errors import AllroadsError, InputError
 from allroads.logs import log, log_to_stderr
 

@@ -69,8 +69,7 @@ def export(
     force: ForceOption = False,
 ) -> None:
     """Export the audits as a recording to tune on, or the decision log. Safe while the proxy runs."""
-    from allroads.config import load_config
-    from allroads.config.root import files_of
+    from allroads.config import files_of, load_config
     from allroads.state.connection import database_at, sqlite_path
     from allroads.state.decision_log import exports
 

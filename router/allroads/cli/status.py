@@ -28,7 +28,7 @@ def status(
     import asyncio
 
     from allroads.cli.terminal import print_text
-    from allroads.config.root import load_without_keys
+    from allroads.config import load_without_keys
     from allroads.promise.status import PromiseState
     from allroads.schema import suggestion
 

@@ -17,7 +17,7 @@ from allroads.files import user_path
 from allroads.policy.tuned.settings import MAX_WAVES
 
 if TYPE_CHECKING:
-    from allroads.fitting.targets import Target
+    from allroads.fitting.search import Target
 
 _TARGET = "Target (give one)"
 
@@ -74,8 +74,7 @@ def tune(
     from allroads.offline.tuning.policy_file import is_tuned, to_yaml, untuned_keys
     from allroads.offline.tuning.report import summarise, tuning_page
     from allroads.offline.tuning.tune import PASSES, TuningJob, tune_policy
-    from allroads.policy.loading import load_policy
-    from allroads.policy.settings import PolicySettings
+    from allroads.policy.settings import PolicySettings, load_policy
 
     target = _target(
         max_cost=max_cost, max_accuracy_loss=max_accuracy_loss, escalate_percent=escalate_percent
@@ -128,7 +127,7 @@ def tune(
 
 def _target(**options: str | None) -> "Target":
     """Reads the one target option that must be given."""
-    from allroads.fitting.targets import Target
+    from allroads.fitting.search import Target
 
     given = {name: text for name, text in options.items() if text is not None}
     if len(given) != 1:

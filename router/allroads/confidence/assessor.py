@@ -21,8 +21,7 @@ from allroads.confidence.samples import (
     without_lone_prose,
 )
 from allroads.confidence.scoring.anonymous import anonymise
-from allroads.confidence.scoring.fused.features import FeatureReader
-from allroads.confidence.scoring.fused.weights import shipped_weights
+from allroads.confidence.scoring.fused import FeatureReader, shipped_weights
 from allroads.confidence.scoring.graph import ReasoningGraph, StepTests, build_graph
 from allroads.confidence.scoring.matchers import Judge, LexicalMatcher, build_matcher, encoders
 from allroads.confidence.scoring.scorers import (

@@ -6,7 +6,7 @@ from typing import Literal
 from pydantic import ValidationInfo, field_validator
 
 from allroads.confidence.answers import compile_pattern
-from allroads.confidence.scoring.fused.weights import FusedWeights
+from allroads.confidence.scoring.fused import FusedWeights
 from allroads.confidence.scoring.matchers import MatcherName
 from allroads.confidence.scoring.scorers import ScorerName
 from allroads.confidence.scoring.stepwise import StepScorerName

@@ -5,8 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from allroads.policy.loading import load_policy, ready_made
-from allroads.policy.settings import MAX_SAMPLES, PolicySettings
+from allroads.policy.settings import MAX_SAMPLES, PolicySettings, load_policy, ready_made
 from allroads.prices import Dollars
 from allroads.schema import Names, Percent, Settings, Share, suggestion
 

@@ -26,9 +26,8 @@ from allroads.models import UpstreamError
 from allroads.models.backend import Purpose
 from allroads.policy.protocol import Action
 from allroads.policy.reasons import Reason, ReasonCode
-from allroads.policy.signals import SIGNALS
+from allroads.policy.signals import SIGNALS, SignalAssessor
 from allroads.policy.signals.prior import buckets_of
-from allroads.policy.signals.reading import SignalAssessor
 from allroads.promise import rules
 from allroads.promise.account import Count
 from allroads.promise.sync import PromiseSync

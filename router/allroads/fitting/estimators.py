@@ -1,21 +1,16 @@
 """Fits the regressions of a tuned policy, and chooses its signals."""
 
-from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
-from itertools import combinations
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from scipy.special import expit
 
 from allroads.fitting.cases import Sources
-from allroads.fitting.dataset import Array, BestReplies, Dataset, FeatureTable
-from allroads.fitting.priors import FittedPriors, fit_priors
-from allroads.fitting.reflections import RecordedReflections, helpful_reflections
+from allroads.fitting.dataset import Array, BestReplies, FeatureTable
 from allroads.fitting.regression import fit_answers, fit_linear, fit_logistic
+from allroads.fitting.split import TrainingSplit
 from allroads.policy.signals import SIGNALS
-from allroads.policy.signals.base import Features, WeightPrior
-from allroads.policy.signals.replies import WORDING_PREFIX
-from allroads.policy.tuned.forecasts import VOTE_WEIGHT_PRIORS
+from allroads.policy.signals.base import Features
 from allroads.policy.tuned.settings import (
     MIN_COST_WEIGHT,
     VERSION,
@@ -39,65 +34,6 @@ _TOKEN_PRIOR_STDS = {
     "share": 0.4,
     "lone sample": 0.4,
 }
-
-
-@dataclass(frozen=True, slots=True)
-class TrainingSplit:
-    """The cases to learn from, and what is learnt from them before any plan is chosen."""
-
-    dataset: Dataset
-    is_training: Array
-    """For each row, whether it may be learnt from."""
-    counts: Array
-    """The sample weight of each row. Those of a training case sum to 1, and the others are 0."""
-    priors: FittedPriors
-    reflections: RecordedReflections | None
-    rivalry: float
-    wording_weights: Mapping[str, float]
-    """The fused scorer's weights, which are the prior means of the `wording` signal."""
-    start: Mapping[str, float]
-    """An earlier policy's weights, which replace the usual prior means."""
-
-    @classmethod
-    def of(
-        cls,
-        dataset: Dataset,
-        cases: Array,
-        wording_weights: Mapping[str, float],
-        start: Weights | None = None,
-    ) -> "TrainingSplit":
-        """`cases` says for each case whether it may be learnt from."""
-        is_training = cases[dataset.case_of_row]
-        counts = is_training * len(cases) / len(is_training)
-        priors, reflections = fit_priors(dataset, cases), helpful_reflections(dataset, cases)
-        return cls(
-            dataset,
-            is_training,
-            counts,
-            priors,
-            reflections,
-            _rivalry(dataset, is_training),
-            wording_weights,
-            start or {},
-        )
-
-    def table(
-        self, sources: Sources, checked: Collection[str], signals: Collection[str], rows: Array
-    ) -> FeatureTable:
-        return FeatureTable.of(self.dataset, sources, checked, signals, self.priors.values, rows)
-
-    def weight_prior(self, name: str, signals: Collection[str]) -> WeightPrior:
-        """The prior for a feature. Its deviation is 0 unless the vote or one of `signals` owns it."""
-        known = (VOTE_WEIGHT_PRIORS, *(SIGNALS[signal].weight_priors for signal in signals))
-        found = next(
-            (b for each in known for start, b in each.items() if name.startswith(start)), WeightPrior(0)
-        )
-        usual = (
-            self.wording_weights.get(name.removeprefix(WORDING_PREFIX), 0)
-            if name.startswith(WORDING_PREFIX)
-            else found.mean
-        )
-        return found._replace(mean=self.start.get(name, usual))
 
 
 def fit_policy(split: TrainingSplit, states: Sequence[Sources], checked: Collection[str]) -> Tuning:
@@ -272,15 +208,3 @@ def named_weights(weights: Array, names: Sequence[str] | Array) -> Weights:
     """Round weights for storing, and leave out the zeros."""
     rounded = {str(name): round(float(weight), 3) for name, weight in zip(names, weights, strict=True)}
     return {name: weight for name, weight in rounded.items() if weight}
-
-
-def _rivalry(dataset: Dataset, is_training: Array) -> float:
-    """How much less often two answers that differ are both right than they would be by chance."""
-    answers, quality, totals = dataset.answers[is_training].T, dataset.quality[is_training].T, np.zeros(4)
-    for i, j in combinations(range(len(answers)), 2):
-        differ = (answers[i] != answers[j]) & (answers[i] >= 0) & (answers[j] >= 0)
-        totals += [
-            differ @ each for each in (np.ones(len(differ)), quality[i], quality[j], quality[i] * quality[j])
-        ]
-    pairs, first, second, both = totals
-    return round(float(np.clip(1 - both * pairs / (first * second), 0, 1)), 2) if first * second else 1.0

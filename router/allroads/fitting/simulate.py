@@ -9,12 +9,18 @@ import numpy as np
 
 from allroads.fitting.cases import Sources
 from allroads.fitting.dataset import Array, Dataset
-from allroads.fitting.estimators import TrainingSplit, fit_wave_effect
+from allroads.fitting.estimators import fit_wave_effect
+from allroads.fitting.split import TrainingSplit
 from allroads.policy.signals import prior
 from allroads.policy.signals.base import Features
-from allroads.policy.tuned.forecasts import forecast_second_try, forecast_waves
+from allroads.policy.tuned.forecasts import (
+    Choice,
+    Forecast,
+    action_values,
+    forecast_second_try,
+    forecast_waves,
+)
 from allroads.policy.tuned.settings import PlannedWave, ServingTarget, Tuning, WaveEffect
-from allroads.policy.tuned.stopping import Choice, Forecast, action_values
 
 
 class WavePlan(NamedTuple):

@@ -9,11 +9,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from allroads.confidence.scoring.fused.weights import shipped_weights
+from allroads.confidence.scoring.fused import shipped_weights
 from allroads.fitting.dataset import Dataset, PricesAndRoles
-from allroads.fitting.estimators import TrainingSplit
-from allroads.fitting.search import FittedPlan
-from allroads.fitting.targets import Target
+from allroads.fitting.search import FittedPlan, Target
+from allroads.fitting.split import TrainingSplit
 from allroads.promise import bound
 from allroads.promise.plan import FitInput, PromisePlan
 

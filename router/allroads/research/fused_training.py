@@ -8,7 +8,7 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from allroads.confidence.assessor import Assessor
-from allroads.confidence.scoring.fused.weights import FEATURES, VOTE_FEATURES, FusedWeights
+from allroads.confidence.scoring.fused import FEATURES, VOTE_FEATURES, FusedWeights
 from allroads.confidence.scoring.matchers import MatcherName
 from allroads.confidence.settings import ScoringSettings
 from allroads.fitting.regression import fit_logistic

@@ -1,13 +1,108 @@
-"""What requests read and write: this process's state, and the part of it that is still to be sent."""
+"""What requests read and write: this process's state, and the queue of records that are still to be sent."""
 
 import secrets
+from collections import OrderedDict
 from collections.abc import Callable
+from dataclasses import replace
+from typing import Literal
 
-from allroads.state.database import SharedState, WriteBatch
-from allroads.state.decision_log.backlog import Backlog, Shed
+import orjson
+
+from allroads.state.database import LogRow, LogTable, SharedState, WriteBatch
+from allroads.state.decision_log.records import AuditRecord, DecisionRecord
 from allroads.state.decision_log.tallies import PendingTallies
 from allroads.state.spend import Spend
 from allroads.state.windows import Windows
+
+Shed = Literal["text", "record"]
+"""What a full backlog dropped."""
+
+MAX_RECORD_BYTES = 4 << 20
+TEXT_BYTES = 64 << 20
+"""Records keep their text while the backlog is smaller than this."""
+BARE_BYTES = 32 << 20
+"""Room beyond that for records without text. An audit may use half of it for its own text."""
+BATCH_BYTES = 1 << 20
+# SQLite takes 32,766 values in one statement.
+_BATCH_ROWS = 2000
+
+
+class Backlog:
+    """A queue of bounded size. When it fills up, new records lose their text, and then old ones are dropped.
+
+    `on_shed` is called with what was dropped, and its route.
+    """
+
+    def __init__(self, on_shed: Callable[[Shed, str], None]) -> None:
+        self.size = 0
+        self._records: OrderedDict[tuple[LogTable, str], LogRow] = OrderedDict()
+        self._unlabelled: OrderedDict[tuple[LogTable, str], None] = OrderedDict()
+        """The records that are dropped first: decisions with no audit and no promise's comparison."""
+        self._on_shed = on_shed
+
+    def __len__(self) -> int:
+        return len(self._records)
+
+    def add(self, record: DecisionRecord | AuditRecord) -> bool:
+        """Queue a record, in place of any with the same id. Returns whether it kept its text."""
+        table: LogTable = "decisions" if isinstance(record, DecisionRecord) else "audits"
+        key = table, record.id
+        is_unlabelled = (
+            isinstance(record, DecisionRecord) and not record.audited and record.cheap_was_worse is None
+        )
+        if key in self._records:
+            self._take(key)
+        room = TEXT_BYTES if is_unlabelled else TEXT_BYTES + BARE_BYTES // 2
+        data = _encoded(record)
+        if data is None or len(data) > MAX_RECORD_BYTES or self.size + len(data) > room:
+            whole, data = data, orjson.dumps(_without_text(record))
+            is_shed = data != whole
+        else:
+            is_shed = False
+        if is_shed:
+            self._on_shed("text", record.route)
+        client, action = (
+            (record.client, record.action) if isinstance(record, DecisionRecord) else (None, None)
+        )
+        overturn = record.overturn if isinstance(record, AuditRecord) else None
+        self._records[key] = LogRow(record.id, record.time, record.route, client, action, data, overturn)
+        if is_unlabelled:
+            self._unlabelled[key] = None
+        self.size += len(data)
+        while self.size > TEXT_BYTES + BARE_BYTES:
+            self._on_shed("record", self._take(next(iter(self._unlabelled or self._records))).route)
+        return not is_shed
+
+    def take_batch(self) -> dict[LogTable, list[LogRow]]:
+        """Remove and return the oldest records, up to about `BATCH_BYTES`."""
+        batch: dict[LogTable, list[LogRow]] = {"decisions": [], "audits": []}
+        left_over = self.size - BATCH_BYTES
+        for _ in range(min(len(self._records), _BATCH_ROWS)):
+            key = next(iter(self._records))
+            batch[key[0]].append(self._take(key))
+            if self.size <= left_over:
+                break
+        return batch
+
+    def _take(self, key: tuple[LogTable, str]) -> LogRow:
+        row = self._records.pop(key)
+        self._unlabelled.pop(key, None)
+        self.size -= len(row.data)
+        return row
+
+
+def _encoded(record: DecisionRecord | AuditRecord) -> bytes | None:
+    """The record as JSON. None if its text holds an integer of over 64 bits, which would not read back."""
+    try:
+        return orjson.dumps(record)
+    except orjson.JSONEncodeError:
+        return None
+
+
+def _without_text(record: DecisionRecord | AuditRecord) -> DecisionRecord | AuditRecord:
+    return (
+        replace(record, text=None) if isinstance(record, DecisionRecord) else replace(record, recording=None)
+    )
 
 
 class LocalState:

@@ -20,15 +20,19 @@ from allroads.state.database import (
     StoreError,
     UnusableStoreError,
 )
-from allroads.state.decision_log.agreement import CLEARED, CONDEMNED, overturning_feedback
-from allroads.state.decision_log.backlog import BATCH_BYTES, Shed
-from allroads.state.decision_log.records import AuditRecord, DecisionRecord
+from allroads.state.decision_log.records import (
+    CLEARED,
+    CONDEMNED,
+    AuditRecord,
+    DecisionRecord,
+    overturning_feedback,
+    upgraded,
+)
 from allroads.state.decision_log.retention import Pruner, StoredLimits
 from allroads.state.decision_log.search import LogQuery, SearchPage, find
 from allroads.state.decision_log.summary import Summary, summarise
 from allroads.state.decision_log.tallies import TallyGroup
-from allroads.state.decision_log.version1 import upgraded
-from allroads.state.local import LocalState
+from allroads.state.local import BATCH_BYTES, LocalState, Shed
 from allroads.state.windows import RouteHistory
 
 SYNC_SECONDS = 0.2

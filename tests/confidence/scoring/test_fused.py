@@ -8,7 +8,7 @@ import pytest
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Sample
-from allroads.confidence.scoring.fused.weights import FEATURES, FusedWeights, shipped_weights
+from allroads.confidence.scoring.fused import FEATURES, FusedWeights, shipped_weights
 from allroads.confidence.settings import ScoringSettings
 from allroads.errors import InputError
 from allroads.research.fused_training import fit_weights

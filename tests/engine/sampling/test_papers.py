@@ -10,7 +10,7 @@ import allroads
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Sample
 from allroads.engine.sampling import prompts
-from allroads.policy.loading import load_policy
+from allroads.policy.settings import load_policy
 from tests.policy.support import Route
 from tests.support import QUESTION, Say, tool_call, user
 

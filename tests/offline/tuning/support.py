@@ -2,7 +2,7 @@
 
 import random
 
-from allroads.fitting.targets import Target
+from allroads.fitting.search import Target
 from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.tuning.tune import TuningJob, tune_policy
 from allroads.policy.settings import PolicySettings

@@ -9,7 +9,7 @@ from allroads.errors import InputError
 from allroads.fitting import dataset
 from allroads.offline.tuning import holdout
 from allroads.offline.tuning.policy_file import to_yaml
-from allroads.policy.loading import load_policy
+from allroads.policy.settings import load_policy
 from tests.offline.support import run, write
 from tests.offline.tuning.support import recording
 

@@ -9,7 +9,7 @@ import yaml
 
 from allroads.config import Config
 from allroads.errors import InputError
-from allroads.fitting.targets import Target
+from allroads.fitting.search import Target
 from allroads.offline.recording.marking import Marking
 from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.replay.engine import replay

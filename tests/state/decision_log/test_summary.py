@@ -5,7 +5,7 @@ import pytest
 from scipy.stats import binomtest
 
 from allroads.state import Store
-from allroads.state.decision_log.agreement import wilson
+from allroads.state.decision_log.summary import wilson
 from tests.state.support import audited, decision
 
 

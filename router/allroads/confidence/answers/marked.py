@@ -6,15 +6,15 @@ English marks are tried first, and then those of other languages.
 import re
 from collections.abc import Iterable, Iterator
 
-from allroads.confidence.answers.found import (
+from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
+from allroads.confidence.answers.question import Question
+from allroads.confidence.answers.stated import (
     CORRECTION,
     MAX_LINE_CHARS,
     FoundAnswer,
     corrected,
     read_statement,
 )
-from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
-from allroads.confidence.answers.question import Question
 from allroads.confidence.text.markup import braced
 from allroads.confidence.text.sentences import sentence_ends, sentences
 

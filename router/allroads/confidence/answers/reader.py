@@ -4,10 +4,10 @@ import re
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from allroads.confidence.answers.found import FoundAnswer, corrected, read_statement
 from allroads.confidence.answers.marked import find_marked
 from allroads.confidence.answers.meaning import Meaning
 from allroads.confidence.answers.question import Question
+from allroads.confidence.answers.stated import FoundAnswer, corrected, read_statement
 from allroads.confidence.answers.symbolic import MIN_SECONDS, WORKER
 from allroads.confidence.answers.unmarked import find_unmarked
 from allroads.confidence.text.formulas import far_apart

@@ -6,10 +6,15 @@ A reply in which no answer is found is compared as prose. So these rules must fi
 import re
 from collections import Counter
 
-from allroads.confidence.answers.found import FoundAnswer
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
 from allroads.confidence.answers.question import Question
-from allroads.confidence.answers.stated import stated_label, stated_name, stated_value, stated_verdict
+from allroads.confidence.answers.stated import (
+    FoundAnswer,
+    stated_label,
+    stated_name,
+    stated_value,
+    stated_verdict,
+)
 from allroads.confidence.text.numbers import numbers_in
 from allroads.confidence.text.sentences import sentences
 

@@ -14,8 +14,7 @@ from allroads.confidence.compare.base import (
 from allroads.confidence.compare.claims.agreement import contradict
 from allroads.confidence.compare.claims.terms import Claims, citations
 from allroads.confidence.compare.kinds import Comparers
-from allroads.confidence.compare.kinds.field_roles import is_answer
-from allroads.confidence.compare.kinds.values import canonical_json
+from allroads.confidence.compare.kinds.values import canonical_json, is_answer
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind, Sample, stated_calls
 from allroads.confidence.text.wrapping import split_thinking

@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 
 from allroads.confidence.samples import ToolCall, calls_in
-from allroads.confidence.scoring.stepwise import GRAPH_PROMPT
+from allroads.confidence.scoring.stepwise.chain_graphs import GRAPH_PROMPT
 from allroads.engine.request.parse import ChatRequest
 from allroads.models.compat.constraints import OUTPUT, privacy_of
 from allroads.models.compat.messages import prefill_of

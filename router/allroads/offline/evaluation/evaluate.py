@@ -32,8 +32,7 @@ from allroads.offline.report.model import ApplicationReport, EvalReport, PolicyP
 from allroads.offline.report.recommendation import PolicyResults, recommend
 from allroads.offline.tuning.promise_cases import grading_terms, read_recorded
 from allroads.offline.tuning.promise_replay import PromiseSimulation
-from allroads.policy.loading import load_policy
-from allroads.policy.settings import PolicySettings
+from allroads.policy.settings import PolicySettings, load_policy
 from allroads.schema import validate
 
 

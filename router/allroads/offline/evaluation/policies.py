@@ -9,8 +9,7 @@ from allroads.offline.recording.format import pool_of
 from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.replay.live_judge import LiveJudge
 from allroads.offline.report.model import ReplacedSetting
-from allroads.policy.loading import load_policy, ready_made
-from allroads.policy.settings import PolicySettings, SampleRange
+from allroads.policy.settings import PolicySettings, SampleRange, load_policy, ready_made
 
 
 @dataclass(frozen=True, slots=True)

@@ -8,9 +8,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from allroads.config import Config
+from allroads.config import Config, load_without_keys
 from allroads.config.models import ModelSettings
-from allroads.config.root import load_without_keys
 from allroads.config.routes import RouteSettings
 from allroads.errors import InputError
 from allroads.files import user_path

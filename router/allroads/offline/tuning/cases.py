@@ -8,10 +8,9 @@ from allroads.fitting.cases import Attempt, Case, cheap_replies
 from allroads.offline.recording.format import RecordedReply, RecordedRequest
 from allroads.offline.recording.marking import Marking
 from allroads.policy.settings import PolicySettings
-from allroads.policy.signals import SIGNALS
+from allroads.policy.signals import SIGNALS, SignalAssessor
 from allroads.policy.signals.base import SampleCall
 from allroads.policy.signals.prior import buckets_of
-from allroads.policy.signals.reading import SignalAssessor
 from allroads.usage import Usage
 
 

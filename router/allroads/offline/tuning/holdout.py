@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from allroads.fitting.dataset import Array
-from allroads.fitting.estimators import TrainingSplit
+from allroads.fitting.split import TrainingSplit
 from allroads.offline.replay.cases import PlayedCase, play_case
 from allroads.policy import build_policy
 from allroads.policy.protocol import Action

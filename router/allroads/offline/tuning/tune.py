@@ -6,14 +6,13 @@ from functools import partial
 
 import numpy as np
 
-from allroads.confidence.scoring.fused.weights import shipped_weights
+from allroads.confidence.scoring.fused import shipped_weights
 from allroads.errors import InputError
 from allroads.fitting.cases import Case
 from allroads.fitting.dataset import Array, Dataset, PricesAndRoles, count_replies
-from allroads.fitting.estimators import TrainingSplit
-from allroads.fitting.search import FittedPlan
+from allroads.fitting.search import FittedPlan, PlanMetrics, Target
 from allroads.fitting.simulate import Qualities, SimulatedOutcomes
-from allroads.fitting.targets import PlanMetrics, Target
+from allroads.fitting.split import TrainingSplit
 from allroads.offline.recording.marking import LabelSources
 from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.tuning.cases import read_case

@@ -4,10 +4,23 @@ To add one, subclass `Signal` (base.py), usually in replies.py, and list it in `
 only place to register it. `allroads tune` and promises then measure it, and keep it where the data shows that
 it helps. docs/tuning.md lists the signals for users.
 
+`SignalAssessor` measures the signals that need the replies' text, while the replies are scored.
+
 Policy files store weights by feature name, so changing what a feature means needs a new format version.
 """
 
-from allroads.policy.signals.base import Signal
+from collections.abc import Collection, Sequence
+from dataclasses import replace
+from functools import cache
+
+from allroads.confidence.assessor import Assessor
+from allroads.confidence.request_view import RequestView
+from allroads.confidence.samples import Assessment, Chain, Kind, Sample
+from allroads.confidence.scoring.anonymous import pathweight_over_vote
+from allroads.confidence.scoring.matchers import Judge
+from allroads.confidence.scoring.scorers import ScorerName, pathweight_is_the_vote
+from allroads.confidence.settings import ScoringSettings
+from allroads.policy.signals.base import Features, Signal
 from allroads.policy.signals.prior import PromptPrior
 from allroads.policy.signals.replies import (
     ChainWording,
@@ -19,8 +32,6 @@ from allroads.policy.signals.replies import (
     Support,
     TokenLogprobs,
 )
-
-__all__ = ["SIGNALS"]
 
 SIGNALS: dict[str, Signal] = {
     signal.name: signal
@@ -36,3 +47,44 @@ SIGNALS: dict[str, Signal] = {
         SelfCheckSignal(),
     )
 }
+
+
+class SignalAssessor(Assessor):
+    """An assessor that also fills in the fields of an `Assessment` which these signals need."""
+
+    def __init__(
+        self,
+        asked: RequestView,
+        settings: ScoringSettings,
+        judge: Judge | None = None,
+        *,
+        signals: Collection[str],
+        lone_prose: bool,
+    ) -> None:
+        super().__init__(asked, settings, judge, keeps_lone_prose=lone_prose)
+        readers = [reader for name in signals if (reader := SIGNALS[name].reader(self))]
+        self._wants_likeness = Support.name in signals
+        self._wants_graph = PathWeight.name in signals
+
+        @cache
+        def measure(sample: Sample, answer: str, kind: Kind) -> Features:
+            found = (reader(sample, Chain((), answer, kind)).items() for reader in readers)
+            return {name: value for items in found for name, value in items}
+
+        self._measure = measure
+
+    def assess(self, samples: Sequence[Sample], *, scorer: ScorerName | None = None) -> Assessment:
+        found = super().assess(samples, scorer=scorer)
+        measures = tuple(
+            self._measure(sample, chain.answer, chain.kind) if chain.answer is not None else {}
+            for sample, chain in zip(samples, found.chains, strict=True)
+        )
+        groups = [candidate.samples for candidate in found.candidates]
+        likeness = self.comparison.likeness(samples, groups) if self._wants_likeness else ()
+        found = replace(found, measures=measures, likeness=likeness)
+        if not self._wants_graph or pathweight_is_the_vote(groups):
+            return found
+        chains = self.anonymous_chains(samples, (index for group in groups for index in group))
+        # Computed now, on the scoring thread, because the policy reads it on the event loop.
+        values = pathweight_over_vote(chains, groups)
+        return replace(found, anonymous_chains=chains, pathweight_over_vote=lambda: values)

@@ -11,6 +11,8 @@ from allroads.policy.reasons import Reason, ReasonCode
 from allroads.policy.signals.base import SignalInput
 from allroads.policy.signals.replies import QUOTED, TokenLogprobs, log_ratio
 from allroads.policy.tuned.forecasts import (
+    Forecast,
+    action_values,
     chances,
     compute_features,
     forecast_second_try,
@@ -21,7 +23,6 @@ from allroads.policy.tuned.forecasts import (
 )
 from allroads.policy.tuned.pacing import ExpectedRequest, Pacer
 from allroads.policy.tuned.settings import FUSED_PREFIX, Tuning
-from allroads.policy.tuned.stopping import Forecast, action_values
 from allroads.prices import cost_of
 from allroads.usage import Usage
 

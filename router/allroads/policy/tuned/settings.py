@@ -1,17 +1,21 @@
-"""The `tuned` key of a policy file. The field names are a stored format."""
+"""The `tuned` key of a policy file. The field names are a stored format.
 
+Policies of format 1 are rewritten in format 2 as they are read, so that they decide as they did.
+"""
+
+import math
 from collections.abc import Iterable, Mapping
 from functools import cached_property
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, NonNegativeInt, PositiveFloat, field_validator, model_validator
 
 from allroads.errors import refuse_newer
 from allroads.policy.signals import SIGNALS
 from allroads.policy.signals.prior import WordModel
-from allroads.policy.tuned.version1 import upgraded
+from allroads.policy.signals.replies import LABEL_PREFIX, label_feature
 from allroads.prices import Price, cost_of
-from allroads.schema import Names, Percent, Settings, Share, suggestion
+from allroads.schema import Json, Names, Percent, Settings, Share, suggestion
 from allroads.usage import Usage
 
 VERSION = 2
@@ -151,7 +155,7 @@ class Tuning(Settings):
         if not isinstance(data, Mapping):
             return data
         refuse_newer("this policy", data.get("version"), VERSION)
-        return upgraded(data) if str(data.get("version")) == "1" else data
+        return _from_version_1(data) if str(data.get("version")) == "1" else data
 
     @field_validator("signals")
     @classmethod
@@ -182,3 +186,56 @@ class Tuning(Settings):
     def rates(self) -> dict[str, tuple[float, float]]:
         """For each model, USD for one input token and for one output token."""
         return {name: model.rates(self.typical.prompt_tokens) for name, model in self.models.items()}
+
+
+_NEARLY_SURE = 1e-9
+
+
+def _from_version_1(old: Mapping[str, Any]) -> Json:
+    """Convert the `tuned` key of a file from format 1 to format 2."""
+    try:
+        return _upgraded(dict(old))
+    except KeyError as missing:
+        raise ValueError(f"the key {missing} of format version 1 is missing") from None
+    except (TypeError, ValueError, AttributeError):
+        raise ValueError("a value does not fit format version 1. Run `allroads tune` again.") from None
+
+
+def _upgraded(old: Json) -> Json:
+    # A small model's token cost 1 and the large model's the ratio, whether read or written.
+    ratio, typical = float(old.pop("price_ratio")), old["typical"]
+    small = {"input": 1, "output": 1}
+    new = {
+        "version": 2,
+        "signals": ["length", "form"],
+        "waves": [
+            {"ask": wave["ask"], "after": {before: {k: _line(*v) for k, v in wave["outlook"].items()}}}
+            for before, wave in enumerate(old["waves"])
+        ],
+        "models": {name: {"price": small, "reply_tokens": size} for name, size in typical["replies"].items()},
+        "typical": {
+            "prompt_tokens": typical["prompt"],
+            "large_call_usd": typical["large_call"] * ratio / 1e6,
+        },
+        "answer": _with_hashed_labels(old["answer"]),
+        "large": _second_try(old["large"], {"input": ratio, "output": ratio}),
+        "reflection": old.get("reflection") and _second_try(old["reflection"], small),
+    }
+    return old | new
+
+
+def _line(at_0: float, at_1: float) -> Json:
+    return {"bias": at_0, "confidence": at_1 - at_0}
+
+
+def _with_hashed_labels(old: Json) -> Json:
+    return {
+        label_feature(name.removeprefix(LABEL_PREFIX)) if name.startswith(LABEL_PREFIX) else name: v
+        for name, v in old.items()
+    }
+
+
+def _second_try(old: Json, price: Json) -> Json:
+    new: Json = old | {key: _with_hashed_labels(old[key]) for key in ("keeps", "fixes", "tokens")}
+    accuracy = min(max(new.pop("accuracy"), _NEARLY_SURE), 1 - _NEARLY_SURE)
+    return new | {"price": price, "unsampled": {"bias": math.log(accuracy / (1 - accuracy))}}

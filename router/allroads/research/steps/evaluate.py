@@ -10,8 +10,7 @@ from allroads.confidence.assessor import Assessor
 from allroads.confidence.compare import Comparison
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Assessment
-from allroads.confidence.scoring.stepwise import StepScorerName
-from allroads.confidence.scoring.stepwise.attribution import StepScorer, step_scorer
+from allroads.confidence.scoring.stepwise import StepScorer, StepScorerName, step_scorer
 from allroads.confidence.scoring.stepwise.chain_graphs import Consensus
 from allroads.confidence.scoring.stepwise.gibs import fingerprint, load_head
 from allroads.confidence.settings import ScoringSettings

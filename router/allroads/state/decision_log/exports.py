@@ -13,8 +13,7 @@ import orjson
 from allroads.errors import InputError
 from allroads.schema import Json, suggestion
 from allroads.state.database import Database
-from allroads.state.decision_log.records import DecisionRecord
-from allroads.state.decision_log.version1 import upgraded, with_audit
+from allroads.state.decision_log.records import DecisionRecord, upgraded, with_audit
 
 _TEXT_COLUMNS = ("question", "answer", "reply")
 _FIELDS = [field.name for field in dataclasses.fields(DecisionRecord) if field.name not in ("text", "calls")]

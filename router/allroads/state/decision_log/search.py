@@ -11,8 +11,7 @@ import orjson
 
 from allroads.schema import Json
 from allroads.state.database import Database, LogFilter, Position
-from allroads.state.decision_log.records import FLAG_TESTS, Flag
-from allroads.state.decision_log.version1 import upgraded, with_audit
+from allroads.state.decision_log.records import FLAG_TESTS, Flag, upgraded, with_audit
 
 SEARCH_SECONDS = 1.0
 """After this long, a search returns what it has found so far, and where to continue."""

@@ -6,8 +6,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from allroads.confidence.scoring import stepwise
 from allroads.confidence.scoring.matchers import encoders
-from allroads.confidence.scoring.stepwise import attribute, attribution, feedback
+from allroads.confidence.scoring.stepwise import attribute, feedback
 from allroads.errors import InputError
 from tests.confidence.scoring.stepwise.support import QUESTION, REWORDED, RIGHT, WRONG, assess
 
@@ -111,7 +112,7 @@ def test_a_closing_line_is_not_suspected_for_its_odd_wording(monkeypatch):
 
 
 def test_too_many_nli_pairs_are_refused_before_the_model_runs(monkeypatch):
-    monkeypatch.setattr(attribution, "MAX_NLI_PAIRS", 17)
+    monkeypatch.setattr(stepwise, "MAX_NLI_PAIRS", 17)
     with pytest.raises(InputError, match="18 pairs"):
         attribute(QUESTION, assess(*MAJORITY), "nibs-nli-max")
 

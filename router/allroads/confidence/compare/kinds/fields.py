@@ -11,9 +11,15 @@ from typing import Any
 from propcache.api import cached_property
 
 from allroads.confidence.compare.base import Comparer, ParsedReply, Reading
-from allroads.confidence.compare.kinds.field_roles import field_text, is_answer, is_sentence
-from allroads.confidence.compare.kinds.tool_effects import names_an_action
-from allroads.confidence.compare.kinds.values import ValueComparer, canonical_json, parse_json
+from allroads.confidence.compare.kinds.tools import names_an_action
+from allroads.confidence.compare.kinds.values import (
+    ValueComparer,
+    canonical_json,
+    field_text,
+    is_answer,
+    is_sentence,
+    parse_json,
+)
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind
 from allroads.confidence.text.steps import clip

@@ -5,8 +5,14 @@ from collections.abc import Sequence
 from typing import Any
 
 from allroads.confidence.compare.base import BrokenReplyError, Comparer, FormError, ParsedReply, Reading
-from allroads.confidence.compare.kinds.field_roles import field_text, is_answer, is_thinking
-from allroads.confidence.compare.kinds.values import ValueComparer, canonical_json, parse_json
+from allroads.confidence.compare.kinds.values import (
+    ValueComparer,
+    canonical_json,
+    field_text,
+    is_answer,
+    is_thinking,
+    parse_json,
+)
 from allroads.confidence.compare.schemas import fits
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind

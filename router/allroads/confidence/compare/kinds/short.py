@@ -7,14 +7,19 @@ from functools import cache
 from propcache.api import cached_property
 
 from allroads.confidence.answers import AnswerReader
-from allroads.confidence.answers.found import FoundAnswer
 from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning
+from allroads.confidence.answers.stated import FoundAnswer
 from allroads.confidence.compare.base import Comparer, ParsedReply, Reading
 from allroads.confidence.compare.claims.agreement import Strictness, agree, contradict, overlap
 from allroads.confidence.compare.claims.terms import Claims, without_citations
-from allroads.confidence.compare.kinds.exact_wording import ExactWording
-from allroads.confidence.compare.kinds.marked_value import conflict, is_not_the_result, is_qualified
-from allroads.confidence.compare.kinds.short_answer import VALUE_MARK, ShortAnswer
+from allroads.confidence.compare.kinds.prose import ExactWording
+from allroads.confidence.compare.kinds.short_answer import (
+    VALUE_MARK,
+    ShortAnswer,
+    conflict,
+    is_not_the_result,
+    is_qualified,
+)
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind
 from allroads.confidence.text.words import stems

@@ -1,14 +1,16 @@
-"""Compares tool calls by name and arguments, and rejects calls that the request does not allow."""
+"""Compares tool calls by name and arguments, and rejects calls that the request does not allow.
+
+Whether calling a tool changes anything is guessed from its name and description.
+"""
 
 import re
 from functools import cache
-from itertools import groupby
+from itertools import groupby, pairwise
 from typing import Any, NamedTuple
 
 from propcache.api import cached_property
 
 from allroads.confidence.compare.base import Comparer, FormError, ParsedReply, Reading
-from allroads.confidence.compare.kinds.tool_effects import only_reads, updates
 from allroads.confidence.compare.kinds.values import ValueComparer, canonical_json, fold_case, parse_json
 from allroads.confidence.compare.schemas import fits
 from allroads.confidence.request_view import RequestView, function_of
@@ -144,3 +146,50 @@ class ToolComparer(Comparer[list[ParsedCall]]):
             return {function_of(tool).get("name", "") for tool in tools}, limits.get("mode") == "required"
         name = function_of(choice).get("name") or choice.get("name")
         return ({name}, True) if isinstance(name, str) else (set(self._request.tools), False)
+
+
+_READS = frozenset(
+    """get list search find lookup read retrieve fetch calculate estimate predict forecast count describe
+    compare""".split()  # noqa: SIM905
+)
+"""The verbs that may open the name of a tool that only reads."""
+_DESCRIBES_READING = _READS | {"look", "compute", "determine", "return", "provide"}
+_CHANGES = frozenset(
+    """create add insert write save store update patch edit modify set replace delete remove drop clear erase
+    purge move copy rename send post publish book buy sell pay transfer cancel backup restore run execute
+    start stop restart deploy install lock unlock mark claim reserve pop increment upload commit push merge
+    checkout allow deny""".split()  # noqa: SIM905
+)
+_UPDATES = frozenset(("update", "patch", "edit", "modify", "set", "save", "upsert", "change", "configure"))
+_WORD = re.compile(r"[A-Z]?[a-z]+|[A-Z]+(?![a-z])")
+_DESCRIPTION_CHARS = 200
+
+
+def only_reads(name: str, description: str) -> bool:
+    """Return whether there is evidence that a tool changes nothing. Without evidence, it is assumed to."""
+    named = _name_words(re.split(r"\.|__", name)[-1])
+    described = _name_words(description[:_DESCRIPTION_CHARS].partition(". ")[0])
+    further_verbs = [word for before, word in pairwise(described) if before in ("and", "or", "then")]
+    if {"and", "or", "next", "replace", "delete", "remove", "lock"} & {*named} or _CHANGES & {
+        *described[:1],
+        *further_verbs,
+    }:
+        return False
+    is_described_so = _DESCRIBES_READING & {*described[:1]} and _CHANGES.isdisjoint(named)
+    return bool(_READS & {*named[:1]} or is_described_so)
+
+
+def names_an_action(name: str) -> bool:
+    """Return whether a name has a verb that changes something, as `delete_file` does."""
+    return not _CHANGES.isdisjoint(_name_words(name))
+
+
+def updates(name: str) -> bool:
+    """Return whether a tool changes part of a record, so that an omitted argument keeps its old value."""
+    return not _UPDATES.isdisjoint(_name_words(name))
+
+
+def _name_words(text: str) -> list[str]:
+    """Split a name or a sentence into lower-case words, with "gets" as "get"."""
+    words = (word.lower() for word in _WORD.findall(text))
+    return [re.sub(r"(?<=ch)es$|(?<!s)s$", "", word) for word in words]

@@ -1,7 +1,7 @@
 """The default step scorer, `nibs`: finds where a chain departs from its peers, by its values and words.
 
 It is our own model, with weights fitted to labelled first errors. The paper's NIBS, which has no weights, is
-in attribution.py.
+in `__init__.py`.
 
 Each step has odds of being the chain's first error, against odds of 1 that the chain has none. A step's
 confidence is the chance that it is right, given that the steps before it are.
