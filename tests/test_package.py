@@ -1,12 +1,15 @@
 import ast
+import os
 import re
 import subprocess
 import sys
 import tomllib
 import zipfile
+from collections import Counter
 from importlib.metadata import packages_distributions
 from pathlib import Path
 
+import networkx
 import pytest
 
 import allroads
@@ -76,6 +79,41 @@ def test_imports_point_one_way(layer):
         assert {
             (path.name, name) for path in paths for name in imported_parts(path) if name not in below | {part}
         } == set()
+
+
+def test_no_two_files_or_folders_import_each_other():
+    modules = {
+        path.relative_to(PACKAGE.parent)
+        .with_suffix("")
+        .parts[: -1 if path.stem == "__init__" else None]: path
+        for path in PACKAGE.rglob("*.py")
+    }
+    imports = networkx.DiGraph()
+    for module, path in modules.items():
+        for name in imported(path):
+            target = tuple(name) if tuple(name) in modules else tuple(name[:-1])
+            # The import counts between the two siblings at which the paths part.
+            depth = len(os.path.commonprefix([module, target]))
+            if 0 < depth < min(len(module), len(target)):
+                imports.add_edge(".".join(module[: depth + 1]), ".".join(target[: depth + 1]))
+    assert imports.has_edge("allroads.engine.serving", "allroads.engine.sampling")
+    assert [each for each in networkx.strongly_connected_components(imports) if len(each) > 1] == []
+
+
+def test_no_two_public_classes_share_a_name():
+    names = Counter(
+        name
+        for path in PACKAGE.rglob("*.py")
+        for name in re.findall(r"(?m)^class ([A-Z]\w*)", path.read_text())
+    )
+    assert names["Router"] == 1
+    assert [name for name, count in names.items() if count > 1] == []
+
+
+def test_the_paths_in_the_developers_page_exist():
+    paths = re.findall(r"`((?:\w+/)+\w+\.py)`", (ROOT / "docs/development.md").read_text())
+    assert paths
+    assert [path for path in paths if not ((PACKAGE / path).exists() or (ROOT / path).exists())] == []
 
 
 def test_the_wheel_holds_every_file_and_finds_its_policies(tmp_path):
