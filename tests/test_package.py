@@ -1,5 +1,4 @@
 import ast
-import os
 import re
 import subprocess
 import sys
@@ -93,8 +92,8 @@ def test_no_two_files_or_folders_import_each_other():
         for name in imported(path):
             target = tuple(name) if tuple(name) in modules else tuple(name[:-1])
             # The import counts between the two siblings at which the paths part.
-            depth = len(os.path.commonprefix([module, target]))
-            if 0 < depth < min(len(module), len(target)):
+            depth = next((at for at, (a, b) in enumerate(zip(module, target, strict=False)) if a != b), 0)
+            if depth:
                 imports.add_edge(".".join(module[: depth + 1]), ".".join(target[: depth + 1]))
     assert imports.has_edge("allroads.engine.serving", "allroads.engine.sampling")
     assert [each for each in networkx.strongly_connected_components(imports) if len(each) > 1] == []
