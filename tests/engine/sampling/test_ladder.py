@@ -125,3 +125,14 @@ async def test_a_rungs_prose_is_a_better_fallback_than_a_cut_sample(upstream, en
     async with engine_with(TWO, **LADDER) as engine:
         reply = await engine.complete(BODY | {"messages": [{"role": "user", "content": "Write a poem."}]})
     assert (reply["choices"][0]["message"]["content"], reply["allroads"]["degraded"]) == (poem, True)
+
+
+async def test_the_served_rung_leads_the_replies_that_it_agrees_with(upstream, engine_with):
+    doubted(upstream, chain(2))
+    async with engine_with(TWO, **LADDER) as engine:
+        delivery = engine.open(BODY)
+        await delivery.whole()
+
+    outcome = delivery.outcome
+    sources = [outcome.sampler.samples[index].source for index in outcome.assessment.leader.samples]
+    assert sources == ["middle", "small"]

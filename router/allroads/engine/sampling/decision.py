@@ -177,8 +177,7 @@ async def climb_ladder(sampler: Sampler, escalation: Decision) -> Decision:
 def _led_by(index: int, votes: Assessment) -> Assessment:
     """Reorder an assessment so that the reply at this index leads it."""
     own, *rivals = sorted(votes.candidates, key=lambda each: index not in each.samples)
-    leader = replace(own, samples=tuple(sorted(own.samples, key=lambda index: index != index)))
-    # `differs_in` describes the vote's first two candidates, so it holds only if the new leader is one of
-    # them.
+    leader = replace(own, samples=tuple(sorted(own.samples, key=lambda other: other != index)))
+    # `differs_in` describes the vote's first two candidates, so it holds only if the leader is among them.
     differs_in = votes.differs_in if own in votes.candidates[:2] else None
     return replace(votes, candidates=(leader, *rivals), differs_in=differs_in)

@@ -46,7 +46,8 @@ def _entries(listed: object) -> list[Json]:
 
 def _logprob(token: Json) -> float | None:
     value = token.get("logprob")
-    return float(min(0, max(_FLOOR, value))) if isinstance(value, int | float) and value == value else None
+    is_number = isinstance(value, int) or (isinstance(value, float) and not math.isnan(value))
+    return float(min(0, max(_FLOOR, token["logprob"]))) if is_number else None
 
 
 # Each of these can make every sample the same.
@@ -180,9 +181,8 @@ class SampleFormat:
         self.client_body = without_signatures(signed)
         """The client's own request, for one choice and with no signatures."""
         body = signed if keeps_signatures else self.client_body
-        """The request with our prompt added, and with the client's own sampling parameters."""
         self.body = prompts.asking_for_steps(body, policy.prompt) if self._asks_for_steps else body
-        """With the client's own sampling parameters."""
+        """The request with our prompt added, and with the client's own sampling parameters."""
         kept = {key: value for key, value in self.body.items() if key not in _NOT_FOR_SAMPLES}
         self.sample_body = kept | {"temperature": policy.temperature}
 

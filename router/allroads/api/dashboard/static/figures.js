@@ -141,7 +141,7 @@ function savings(summary, { savings, isTrial }, routes) {
     ? ["Going live would save", "Going live would lose"]
     : ["Saved against always-large", "Lost against always-large"];
   let afterwards = trial ? "Audits, shadow" : "Audits";
-  if (routes.some(({ promised }) => promised)) afterwards = trial ? "Checks, shadow" : "Checks, studies";
+  if (routes.some(({ promised }) => promised)) afterwards = trial ? "Checks, shadow" : "Spot checks, training";
   const extra = summary.savings && -summary.savings.saved_usd;
   return tile(
     titles[Number(isLoss)],
