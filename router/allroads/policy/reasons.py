@@ -114,7 +114,7 @@ REASON_TEXTS: dict[ReasonCode, tuple[str, str]] = {
         "The route's promise is warming up or making up for worse replies, so the large model answered.",
     ),
     ReasonCode.PROMISE_CHECK: (
-        "sent up by the promise",
+        "a spot check by the promise",
         "The policy would have served a cheap reply, but the promise chose it at random for a check.",
     ),
     ReasonCode.PROMISE_CHOICES: (

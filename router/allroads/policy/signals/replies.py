@@ -99,7 +99,7 @@ def log_ratio(tokens: int, usual: float) -> float:
 
 
 # Most log-probabilities are very near 0, so the feature is their logarithm. This keeps it finite.
-_CERTAIN = 1e-4
+_LOGPROB_SMOOTHING = 1e-4
 
 
 class TokenLogprobs(Signal):
@@ -116,13 +116,13 @@ class TokenLogprobs(Signal):
         if not (found := drawn.logprobs):
             return {}
         return {
-            f"{part} logprob of {drawn.source}": -math.log(_CERTAIN + abs(value))
+            f"{part} logprob of {drawn.source}": -math.log(_LOGPROB_SMOOTHING + abs(value))
             for part, value in (("mean", found.mean), ("least", found.least))
         }
 
 
 # Keeps the log odds finite. It is tiny because some models' probabilities differ only far below 0.001.
-_MOST_SURE = 1e-9
+_P_TRUE_SMOOTHING = 1e-9
 
 
 class SelfCheckSignal(Signal):
@@ -137,11 +137,8 @@ class SelfCheckSignal(Signal):
     def of_call(self, drawn: SampleCall, usual_tokens: float | None) -> Features:
         if drawn.p_true is None:
             return {}
-        return {
-            self_check_feature(drawn.source): math.log(
-                (drawn.p_true + _MOST_SURE) / (1 - drawn.p_true + _CERTAIN)
-            )
-        }
+        odds = (drawn.p_true + _P_TRUE_SMOOTHING) / (1 - drawn.p_true + _P_TRUE_SMOOTHING)
+        return {self_check_feature(drawn.source): math.log(odds)}
 
 
 def self_check_feature(model: str) -> str:
