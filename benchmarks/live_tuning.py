@@ -18,11 +18,11 @@ from pathlib import Path
 import aiohttp
 from processes import running, serve_command
 
+from allroads.offline.demo.server import recorded_upstream
 from allroads.offline.recording.format import RecordedReply, RecordedRequest, pool_of, read_recording
 from allroads.offline.recording.marking import Marking
 from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.replay.engine import replay
-from allroads.offline.replay.http_upstream import recorded_upstream
 from allroads.offline.report.measure import Baselines, RequestResult, replay_results
 from allroads.offline.statistics import estimate, mean
 from allroads.policy.settings import load_policy

@@ -17,7 +17,7 @@ from allroads.confidence.request_view import RequestView
 from allroads.confidence.scoring.stepwise.chain_graphs import Consensus
 from allroads.confidence.scoring.stepwise.departure import StepFeatures, signs
 from allroads.confidence.settings import ScoringSettings
-from allroads.research.steps.dataset import LabelledChain, read_chains
+from allroads.research.steps import LabelledChain, read_chains
 
 # Its chains have two others at most and few values, so it informs the fit without leading it.
 SCIENCE_WEIGHT = 0.05

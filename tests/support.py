@@ -21,7 +21,7 @@ from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
 from allroads.api.app import create_app
-from allroads.api.protocol import HttpProtocol
+from allroads.api.server import HttpProtocol
 from allroads.config import load_config
 
 QUESTION = "A box holds 6 eggs. How many eggs are in 3 boxes?"

@@ -9,7 +9,7 @@ import pytest
 from allroads.api.middleware import Admission
 from allroads.config import load_config
 from allroads.errors import RequestError
-from allroads.models.limits.concurrency import ConcurrencyLimit
+from allroads.models.limits import ConcurrencyLimit
 from tests.support import chain, config_for, fail, user, wait_for
 
 KEYS = {"api_keys": ["one", "two"], "admin_key": "admin"}

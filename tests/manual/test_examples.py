@@ -15,7 +15,7 @@ from allroads.cli import main
 from allroads.config import Config, load_config
 from allroads.engine import Engine
 from allroads.offline.recording.format import parse_row
-from allroads.research.steps.dataset import LabelledChain
+from allroads.research.steps import LabelledChain
 from tests.manual.pages import FIGURES, ROOT, blocks
 from tests.support import Proxy, chain, config_for, free_port, proxy_in_thread, wait_for
 

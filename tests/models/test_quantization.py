@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from allroads.models.clients.quantization import use_8_bits
+from allroads.models.clients.local_generation import use_8_bits
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, torch.float16, torch.float32])

@@ -4,7 +4,7 @@ import pytest
 import allroads
 from allroads.confidence.scoring.matchers import LexicalMatcher
 from allroads.offline.recording.marking import Marking
-from allroads.research import baselines
+from allroads.research import ablations
 from allroads.research.ablations import RowScorer, ScoringMethods
 from tests.offline.support import parsed, reply, row
 
@@ -71,16 +71,16 @@ def test_the_judge_is_asked_only_on_request():
 
 
 def test_deg_and_ecc_single_out_the_odd_reply():
-    similarity = baselines.jaccard(["a b", "A b.", "a b", "c d"])
-    assert [baselines.degree(similarity, i) for i in (0, 3)] == [0.75, 0.25]
+    similarity = ablations.jaccard(["a b", "A b.", "a b", "c d"])
+    assert [ablations.degree(similarity, i) for i in (0, 3)] == [0.75, 0.25]
     # The embedding is each cluster's indicator, of unit length.
     distances = np.hypot(1 / 4 / 3**0.5, 1 / 4), np.hypot(3 / 4 / 3**0.5, 3 / 4)
-    assert [1 - baselines.eccentricity(similarity, i) for i in (0, 3)] == pytest.approx(distances)
+    assert [1 - ablations.eccentricity(similarity, i) for i in (0, 3)] == pytest.approx(distances)
 
 
 def test_luq_averages_over_steps_and_other_replies():
     chains = [("red fox", "blue hen"), ("red fox", "blue hen"), ("red fox",)]
-    assert baselines.Luq(chains, LexicalMatcher()).by_words(0) == 0.75
+    assert ablations.Luq(chains, LexicalMatcher()).by_words(0) == 0.75
 
 
 @pytest.mark.models

@@ -5,9 +5,14 @@ from typer.testing import CliRunner
 
 from allroads.cli import app
 from allroads.errors import InputError
-from allroads.research.steps import evaluate_steps, is_steps_file
-from allroads.research.steps.dataset import LabelledChain
-from allroads.research.steps.report import ScoredChain, accuracy_at, measure
+from allroads.research.steps import (
+    LabelledChain,
+    ScoredChain,
+    accuracy_at,
+    evaluate_steps,
+    is_steps_file,
+    measure,
+)
 from tests.confidence.scoring.stepwise.support import labelled, problem, recorded, write_lines
 
 

@@ -1,4 +1,4 @@
-"""The application: its routes, and what runs while it serves."""
+"""The application: its routes, its start and end, and the reloading of a changed config while it serves."""
 
 import asyncio
 import time
@@ -11,7 +11,9 @@ from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from allroads.api import dashboard, routes
+from allroads.api import routes
+from allroads.api.access import check_exposure
+from allroads.api.dashboard import endpoints as dashboard
 from allroads.api.dialects.base import ChatDialect
 from allroads.api.dialects.handler import answer
 from allroads.api.dialects.messages import MessagesDialect, count_tokens
@@ -19,10 +21,10 @@ from allroads.api.dialects.responses import ResponsesDialect
 from allroads.api.errors import error_response
 from allroads.api.metrics import Metrics
 from allroads.api.middleware import Endpoint, RequestMiddleware
-from allroads.api.reloading import watch_config
-from allroads.config import Config
+from allroads.config import Config, files_of, load_config
 from allroads.engine import Engine, Tracing, configured_store
-from allroads.errors import RequestError
+from allroads.errors import AllroadsError, InputError, RequestError
+from allroads.logs import log, log_to_stderr
 from allroads.schema import invalid_request
 
 _DIRECT_ROUTES: dict[str, Endpoint] = {
@@ -97,3 +99,57 @@ async def _no_such_route(request: Request, error: HTTPException) -> Response:
     return error_response(
         RequestError(error.status_code, f"There is no {request.method} {path[:200]}.{hint}"), request.scope
     )
+
+
+_POLL_SECONDS = 0.5
+
+
+async def watch_config(app: FastAPI, path: Path, host: str) -> None:
+    """Poll the files and apply changes. Notifications would miss how editors and Kubernetes replace files."""
+    files, applied, previous = await asyncio.to_thread(files_of, path), None, None
+    while True:
+        stamps = await asyncio.to_thread(_stamps, files)
+        # Reload only when two polls agree, so as not to read a file that is still being written.
+        if stamps == previous != applied:
+            await _reload(app, path, host)
+            files, applied = await asyncio.to_thread(files_of, path), stamps
+        previous = stamps
+        await asyncio.sleep(_POLL_SECONDS)
+
+
+def _stamps(files: list[Path]) -> list[tuple[int, int, int] | None]:
+    def stamp(file: Path) -> tuple[int, int, int] | None:
+        try:
+            status = file.stat()
+        except OSError:
+            return None
+        return status.st_ino, status.st_mtime_ns, status.st_size
+
+    return [stamp(file) for file in files]
+
+
+async def _reload(app: FastAPI, path: Path, host: str) -> None:
+    engine = app.state.engine
+    try:
+        config = await asyncio.to_thread(load_config, path)
+        if config != engine.config:
+            check_exposure(config, host)
+            _check_needs_no_restart(engine.config, config)
+            await engine.reload(config)
+            log_to_stderr(config.log.level)
+            log.info("reloaded the config")
+        app.state.config_problem = None
+    except Exception as error:  # noqa: BLE001 - whatever is wrong with the new config, the old one still serves
+        is_expected = isinstance(error, AllroadsError)
+        cause = error if is_expected else f"{type(error).__name__}, which the log shows"
+        app.state.config_problem = f"the changed config was refused, and the old one serves: {cause}"
+        log.error("kept the old config", problem=str(error), exc_info=None if is_expected else error)
+
+
+def _check_needs_no_restart(old: Config, new: Config) -> None:
+    if (old.state, old.log.retention_days, old.log.max_mb) != (
+        new.state,
+        new.log.retention_days,
+        new.log.max_mb,
+    ):
+        raise InputError("a change to state, log.retention_days or log.max_mb needs a restart")

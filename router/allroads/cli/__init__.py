@@ -12,7 +12,7 @@ from typing import Annotated
 import typer
 
 from allroads import __version__
-from allroads.cli import ask, configure, evaluate, export, record, score, serve, status, train, tune
+from allroads.cli import ask, configure, evaluate, record, score, serve, state, train, tune
 from allroads.cli.terminal import describe_error, printable
 from allroads.errors import AllroadsError, InputError
 from allroads.wire import replace_lone_surrogates
@@ -27,8 +27,8 @@ app.command()(score.score)
 app.command()(record.record)
 app.command("eval")(evaluate.evaluate)
 app.command()(tune.tune)
-app.command()(status.status)
-app.command()(export.export)
+app.command()(state.status)
+app.command()(state.export)
 app.command()(train.train)
 
 

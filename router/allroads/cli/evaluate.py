@@ -26,7 +26,7 @@ from allroads.files import user_path
 from allroads.schema import Json
 
 if TYPE_CHECKING:
-    from allroads.offline.evaluation.evaluate import EvalJob
+    from allroads.offline.evaluation import EvalJob
     from allroads.offline.report.page import Page
 
 _STEPS = "For a file of labelled steps"
@@ -106,7 +106,7 @@ def evaluate(
     max_usd: MaxUsdOption = None,
 ) -> None:
     """Compare the models and the policies on a recording, and recommend one."""
-    from allroads.offline.evaluation.evaluate import EvalJob
+    from allroads.offline.evaluation import EvalJob
     from allroads.research.steps import evaluate_steps, is_steps_file
 
     protected: dict[str, Iterable[Path | None]] = {
@@ -174,7 +174,7 @@ def evaluate(
 
 def _evaluate_recording(job: "EvalJob", plot: Path | None, *, yes: bool) -> tuple[Json, "Page"]:
     """Runs the evaluation and the paper's experiments, and joins their results. Writes the plot, if asked."""
-    from allroads.offline.evaluation.evaluate import Evaluation
+    from allroads.offline.evaluation import Evaluation
     from allroads.offline.report.eval_page import cost_plot, eval_page
     from allroads.offline.report.model import json_in_percent
     from allroads.research.paper_results import PaperExperiment

@@ -71,8 +71,7 @@ def tune(
 
     from allroads.offline.recording.format import read_recording
     from allroads.offline.recording.pricing import find_pricing
-    from allroads.offline.tuning.policy_file import is_tuned, to_yaml, untuned_keys
-    from allroads.offline.tuning.report import summarise, tuning_page
+    from allroads.offline.tuning.report import is_tuned, summarise, to_yaml, tuning_page, untuned_keys
     from allroads.offline.tuning.tune import PASSES, TuningJob, tune_policy
     from allroads.policy.settings import PolicySettings, load_policy
 

@@ -13,9 +13,8 @@ from pathlib import Path
 from typing import Any, Self, TypeVar
 
 from allroads.config import Config, load_config
-from allroads.embedded.requests import Messages, RequestBatch, Requests, RouterRequest
+from allroads.embedded.requests import Messages, RequestBatch, Requests, RouterRequest, class_in
 from allroads.embedded.runner import EngineRunner
-from allroads.embedded.structured_output import class_in
 from allroads.engine import Engine
 from allroads.errors import AllroadsError, RequestError
 from allroads.schema import Json

@@ -27,8 +27,7 @@ from allroads.errors import RequestError
 from allroads.models import Backend
 from allroads.models.backend import Purpose
 from allroads.models.clients.http import Connections
-from allroads.models.replies.embeddings import in_encoding
-from allroads.models.replies.parse import Completion
+from allroads.models.replies.parse import Completion, in_encoding
 from allroads.policy.protocol import Action
 from allroads.policy.reasons import Reason, ReasonCode
 from allroads.promise.status import PromiseStatus as PromiseStatus

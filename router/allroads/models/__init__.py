@@ -5,7 +5,7 @@ Start at `upstream.py`: an `Upstream` is one configured model. It is put togethe
 - `clients/` sends one call, over HTTP, through litellm or in this process. `backend.py` is its interface.
 - `compat/` adapts a request to a provider's quirks.
 - `replies/` checks and parses what comes back, and `errors.py` does the same for failures.
-- `limits/` has retries, the circuit breaker, the concurrency limit and estimates of a call's size.
+- `limits.py` has retries, the circuit breaker, the concurrency limit and estimates of a call's size.
 - `price_table.py` finds a model's price.
 """
 

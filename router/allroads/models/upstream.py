@@ -18,9 +18,7 @@ from allroads.models.clients.via_litellm import LiteLLMBackend
 from allroads.models.compat.known_quirks import KnownQuirks
 from allroads.models.compat.learned_quirks import LearnedQuirks
 from allroads.models.errors import UpstreamError, bad_reply_error, timeout_error
-from allroads.models.limits.concurrency import Client, ConcurrencyLimit
-from allroads.models.limits.retries import Breaker
-from allroads.models.limits.size_estimates import SizeEstimates
+from allroads.models.limits import Breaker, Client, ConcurrencyLimit, SizeEstimates
 from allroads.models.replies.parse import Chunk, Completion, parse_completion, parse_embeddings
 from allroads.models.replies.streams import StreamReader, with_late_filter_results
 from allroads.prices import Price

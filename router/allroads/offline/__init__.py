@@ -1,6 +1,6 @@
 """The work behind the commands that run on recorded traffic: `record`, `eval`, `tune` and `demo`.
 
-Each folder imports only from those above it:
+Each part imports only from those above it:
 
 - `recording`: the recording format, the readers of request logs, and `allroads record`. Start here.
 - `replay`: runs a policy on recorded replies in place of live models.

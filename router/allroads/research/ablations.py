@@ -1,21 +1,30 @@
-"""Scores the answers to one recorded request by every method, and with each setting varied."""
+"""Scores the answers to one recorded request by every method, and with each setting varied.
 
-from collections.abc import Callable, Iterator, Sequence
+The baselines are Deg and Ecc (Lin et al., 2023) and LUQ (Zhang et al., 2024), which give one reply's
+confidence among the others, from 0 to 1. The centralities are those that the paper's appendix compares with
+Katz, on the graph of Algorithm 1.
+"""
+
+import re
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property, partial
+from itertools import chain, islice
 from typing import Any, NamedTuple
+
+import networkx as nx
+import numpy as np
 
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.samples import Candidate, Sample
 from allroads.confidence.scoring import scorers
 from allroads.confidence.scoring.graph import ReasoningGraph
-from allroads.confidence.scoring.matchers import Judge, MatcherName
+from allroads.confidence.scoring.matchers import Judge, LexicalMatcher, MatcherName, encoders
+from allroads.confidence.scoring.scorers import cenconf, shares
 from allroads.confidence.settings import ScoringSettings
 from allroads.confidence.text.wrapping import split_thinking
 from allroads.offline.recording.format import RecordedReply, RecordedRequest, SelfReport
 from allroads.offline.recording.marking import Marking
 from allroads.offline.report.measure import MarkedScore
-from allroads.research import baselines
-from allroads.research.centralities import CENTRALITIES
 
 SAMPLE_COUNTS = (2, 3, 5, 10, 20)
 ALPHAS = (0.01, 0.1, 0.2, 0.5)
@@ -117,22 +126,22 @@ class RowScorer:
 
     def _consistency(self, sample: int) -> Iterator[tuple[str, float]]:
         for suffix, similarity in self._similarities.items():
-            yield f"deg{suffix}", baselines.degree(similarity, sample)
-            yield f"ecc{suffix}", baselines.eccentricity(similarity, sample)
+            yield f"deg{suffix}", degree(similarity, sample)
+            yield f"ecc{suffix}", eccentricity(similarity, sample)
         yield "luq", self._luq.by_words(sample)
         if "nli" in self._methods.matchers:
             yield "luq_nli", self._luq.by_entailment(sample)
 
     @cached_property
-    def _luq(self) -> baselines.Luq:
+    def _luq(self) -> "Luq":
         chains = [chain.steps or (chain.answer or "",) for chain in self._assessment.chains]
-        return baselines.Luq(chains, self._assessor.lexical)
+        return Luq(chains, self._assessor.lexical)
 
     @cached_property
     def _similarities(self) -> dict[str, Any]:
         texts = [f"{s.reasoning}\n{split_thinking(s.text)[1]}".strip() for s in self._samples]
-        by_model = {"_nli": baselines.entailment(texts)} if "nli" in self._methods.matchers else {}
-        return {"": baselines.jaccard(texts), **by_model}
+        by_model = {"_nli": entailment(texts)} if "nli" in self._methods.matchers else {}
+        return {"": jaccard(texts), **by_model}
 
     def _ablations(self, graph: ReasoningGraph) -> Iterator[tuple[str, str, MarkedScore]]:
         def scored_by(scorer: Callable[[ReasoningGraph], list[float]]) -> MarkedScore:
@@ -152,8 +161,8 @@ class RowScorer:
         yield "samples", str(len(self._samples)), default
         for alpha in ALPHAS:
             yield "alpha", str(alpha), scored_by(partial(scorers.cenconf, alpha=alpha))
-        for length, shares in zip(PATH_LENGTHS, scorers.pathconv_by_length(graph, PATH_LENGTHS), strict=True):
-            yield "path_length", str(length), scored_by(partial(_given, shares))
+        for length, found in zip(PATH_LENGTHS, scorers.pathconv_by_length(graph, PATH_LENGTHS), strict=True):
+            yield "path_length", str(length), scored_by(partial(_given, found))
         for name, centrality in CENTRALITIES.items():
             yield "centrality", name, scored_by(centrality)
         yield "matcher", "lexical", default
@@ -162,8 +171,8 @@ class RowScorer:
                 yield "matcher", matcher, assessed_by(self._assessor_with(matcher), self._samples)
 
 
-def _given(shares: list[float], _: ReasoningGraph) -> list[float]:
-    return shares
+def _given(found: list[float], _: ReasoningGraph) -> list[float]:
+    return found
 
 
 def _confidence(
@@ -173,3 +182,95 @@ def _confidence(
         return 0.0
     share = scorer(graph)[answer] if len(graph.answers) > 1 else 1.0
     return scorers.confidence_of(share, sum(len(each.samples) for each in graph.answers), drawn)
+
+
+# Lin et al. keep the eigenvectors below a threshold, and this is their default.
+_EIGENVALUE_LIMIT = 0.9
+
+
+def jaccard(texts: Sequence[str]) -> Any:
+    """The share of words that each two texts have in common."""
+    words = [set(re.findall(r"\w+", text.lower())) for text in texts]
+    similarity = np.eye(len(texts))
+    for i, ours in enumerate(words):
+        for j, theirs in enumerate(words[:i]):
+            shared = len(ours & theirs)
+            similarity[i, j] = similarity[j, i] = shared and shared / (len(ours) + len(theirs) - shared)
+    return similarity
+
+
+def entailment(texts: Sequence[str]) -> Any:
+    """The mean probability that one text of each two entails the other."""
+    one_way = np.reshape(encoders.entailment([(a, b) for a in texts for b in texts]), (len(texts), -1))
+    similarity = (one_way + one_way.T) / 2
+    np.fill_diagonal(similarity, 1)
+    return similarity
+
+
+def degree(similarity: Any, index: int) -> float:
+    """Deg: the reply's mean similarity to all replies."""
+    return float(similarity[index].mean())
+
+
+def eccentricity(similarity: Any, index: int) -> float:
+    """Ecc: one minus the reply's distance from the centre of the graph's spectral embedding."""
+    scale = similarity.sum(axis=1) ** -0.5
+    values, vectors = np.linalg.eigh(np.eye(len(similarity)) - similarity * np.outer(scale, scale))
+    embedding = vectors[:, values < _EIGENVALUE_LIMIT]
+    return max(0.0, 1 - float(np.linalg.norm(embedding[index] - embedding.mean(axis=0))))
+
+
+class Luq:
+    """LUQ: how well each step of a reply is supported by each other reply, on average."""
+
+    def __init__(self, chains: Sequence[Sequence[str]], lexical: LexicalMatcher) -> None:
+        self._chains = chains
+        self._terms = [[lexical.read(step).terms for step in chain] for chain in chains]
+        self._wholes: list[set[Hashable]] = [set().union(*steps) for steps in self._terms]
+
+    def by_words(self, index: int) -> float:
+        """A step's support is the share of its words and word pairs that the other reply has."""
+        others = self._wholes[:index] + self._wholes[index + 1 :]
+        return _mean(
+            [len(step & other) / len(step) for step in self._terms[index] if step for other in others]
+        )
+
+    def by_entailment(self, index: int) -> float:
+        others = [" ".join(chain) for i, chain in enumerate(self._chains) if i != index]
+        return _mean(encoders.entailment([(other, step) for step in self._chains[index] for other in others]))
+
+
+def _mean(support: Sequence[float]) -> float:
+    return sum(support) / len(support) if support else 0.0
+
+
+def _answers(graph: ReasoningGraph) -> list[str]:
+    return [f"a{index}" for index in range(len(graph.answers))]
+
+
+def closeness(graph: ReasoningGraph) -> list[float]:
+    network = graph.to_networkx()
+    return shares([nx.closeness_centrality(network, answer) for answer in _answers(graph)])
+
+
+def pagerank(graph: ReasoningGraph) -> list[float]:
+    ranks = nx.pagerank(graph.to_networkx(), tol=1e-9, max_iter=1000)
+    return shares([ranks[answer] for answer in _answers(graph)])
+
+
+def laplacian(graph: ReasoningGraph) -> list[float]:
+    """The Laplacian energy that is lost with an answer, with the edges' directions ignored."""
+    network, answers = graph.to_networkx().to_undirected(), _answers(graph)
+    # Only what lies within two edges bears on the loss, and networkx makes a dense matrix of all it is given.
+    near = network.subgraph(chain.from_iterable(islice(nx.bfs_layers(network, answers), 3))).copy()
+    lost = nx.laplacian_centrality(near, nodelist=answers)
+    return shares([lost[answer] for answer in answers])
+
+
+CENTRALITIES: dict[str, Callable[[ReasoningGraph], list[float]]] = {
+    "katz": cenconf,
+    "closeness": closeness,
+    "pagerank": pagerank,
+    "laplacian": laplacian,
+}
+"""Each gives the share of every answer, in the order of `graph.answers`."""

@@ -12,7 +12,7 @@ from typing import Any, get_args
 import numpy as np
 
 from allroads.offline import statistics
-from allroads.offline.evaluation.evaluate import Evaluation
+from allroads.offline.evaluation import Evaluation
 from allroads.offline.recording.format import FeedbackKind, SelfReport
 from allroads.offline.report.measure import MarkedScore, RequestResult, score_quality
 from allroads.offline.report.model import Performance, ScoreQuality

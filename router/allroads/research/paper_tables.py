@@ -2,9 +2,16 @@
 
 import math
 
-from allroads.offline.report.charts import Chart, ChartGroup, ChartMarker, short_label
 from allroads.offline.report.model import EvalReport, Performance, ScoreQuality
-from allroads.offline.report.page import Glossary, PagePart, with_interval
+from allroads.offline.report.page import (
+    Chart,
+    ChartGroup,
+    ChartMarker,
+    Glossary,
+    PagePart,
+    short_label,
+    with_interval,
+)
 from allroads.research.paper_results import PaperResults
 from allroads.tables import Table
 

@@ -2,7 +2,7 @@
 
 import pytest
 
-from allroads.api.dashboard import data
+from allroads.api.dashboard import endpoints
 from tests.support import chain
 
 KEYS = {"api_keys": ["client-secret"], "admin_key": "admin-secret"}
@@ -23,7 +23,7 @@ def every_data_route(proxy, decision_id="none", **options):
             bodies[route.path] if "POST" in route.methods else None,
             **options,
         )
-        for route in data.router.routes
+        for route in endpoints._data.routes
     ]
 
 

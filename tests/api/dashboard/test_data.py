@@ -5,7 +5,7 @@ import time
 
 import pytest
 
-from allroads.api.dashboard import data
+from allroads.api.dashboard import endpoints
 from allroads.api.dashboard.explanation import explain, thresholds
 from allroads.policy.settings import PolicySettings
 from allroads.state import StoreError
@@ -57,9 +57,11 @@ def test_opening_a_decision_asks_no_judge_and_leaves_the_event_loop(serve, upstr
     upstream.script("small", chain(18), chain(18), reworded).script("large", chain(18)).script("judge", "1")
     proxy = serve(THREE | {"matcher": "llm"}, route={"judge": "judge"}, models={"judge": {}}, log=TEXT)
     decision_id = proxy.chat().json["allroads"]["id"]
-    calls, loops, describe_replies = len(upstream.received), [], data.describe_replies
+    calls, loops, describe_replies = len(upstream.received), [], endpoints.describe_replies
     monkeypatch.setattr(
-        data, "describe_replies", lambda *a: loops.append(asyncio._get_running_loop()) or describe_replies(*a)
+        endpoints,
+        "describe_replies",
+        lambda *a: loops.append(asyncio._get_running_loop()) or describe_replies(*a),
     )
 
     reasoning = proxy.send(f"/dashboard/data/decisions/{decision_id}").json["detail"]

@@ -15,7 +15,7 @@ from scipy.sparse.csgraph import shortest_path
 from allroads.confidence.samples import Candidate
 from allroads.confidence.scoring import merging, scorers
 from allroads.confidence.scoring.graph import ReasoningGraph
-from allroads.research.centralities import CENTRALITIES
+from allroads.research.ablations import CENTRALITIES
 
 LETTERS = "abcdef"
 chains = st.lists(st.tuples(st.text(LETTERS, max_size=4), st.sampled_from("123")), min_size=1, max_size=4)

@@ -7,7 +7,7 @@ import pytest
 
 from allroads.config import load_config
 from allroads.errors import InputError, RequestError
-from allroads.models.limits.size_estimates import SizeEstimates
+from allroads.models.limits import SizeEstimates
 from allroads.policy.settings import PolicySettings
 from tests.engine.support import ADAPTIVE, BODY
 from tests.policy.test_tuned import POOL, tuned

@@ -7,7 +7,7 @@ import pytest
 from allroads import files
 from allroads.errors import InputError
 from allroads.offline.recording.logs.logged import SkipReason
-from allroads.offline.recording.rows import json_rows, read_rows, scanner
+from allroads.offline.recording.rows import TooLargeError, read_rows
 from tests.offline.recording.support import inputs, save
 from tests.support import user
 
@@ -96,8 +96,8 @@ def test_an_unreadable_file_is_refused_with_its_cause(tmp_path, name, data, mess
 
 @pytest.fixture
 def small_limits(monkeypatch):
-    monkeypatch.setattr(scanner, "MOST_ROW_CHARS", 20_000)
-    monkeypatch.setattr(scanner, "MOST_ROW_VALUES", 1000)
+    monkeypatch.setattr("allroads.offline.recording.rows.MOST_ROW_CHARS", 20_000)
+    monkeypatch.setattr("allroads.offline.recording.rows.MOST_ROW_VALUES", 1000)
     monkeypatch.setattr(files, "_MB", 997)
 
 
@@ -124,7 +124,7 @@ def test_a_row_over_the_limit_costs_only_itself_and_is_never_held(tmp_path, form
         assert tracemalloc.get_traced_memory()[1] < 600_000
     finally:
         tracemalloc.stop()
-    assert (ids(found), found.skipped.counts) == ([0, 1], {str(scanner.TooLargeError()): 1})
+    assert (ids(found), found.skipped.counts) == ([0, 1], {str(TooLargeError()): 1})
 
 
 @pytest.mark.parametrize(
@@ -174,7 +174,9 @@ def test_a_file_is_refused_where_no_row_can_be_found_after_a_large_one(tmp_path,
 def test_many_values_on_one_line_are_each_read_once(tmp_path, monkeypatch):
     (path := tmp_path / "log").write_text("".join(map(json.dumps, bodies(200))))
     parsed = []
-    monkeypatch.setattr(json_rows, "loads", lambda data: parsed.append(data) or json.loads(data))
+    monkeypatch.setattr(
+        "allroads.offline.recording.rows.loads", lambda data: parsed.append(data) or json.loads(data)
+    )
     assert (len(inputs(path).entries), len(parsed)) == (200, 1)
 
 

@@ -7,8 +7,7 @@ import yaml
 
 from allroads.errors import InputError
 from allroads.fitting import dataset
-from allroads.offline.tuning import holdout
-from allroads.offline.tuning.policy_file import to_yaml
+from allroads.offline.tuning.report import to_yaml
 from allroads.policy.settings import load_policy
 from tests.offline.support import run, write
 from tests.offline.tuning.support import recording
@@ -26,7 +25,7 @@ def tune(*more):
 def tuned_once(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(dataset, "_TARGET_ROWS", 100)
-    monkeypatch.setattr(holdout, "_MIN_REQUESTS", 20)
+    monkeypatch.setattr("allroads.offline.tuning.tune._MIN_REQUESTS_SERVED", 20)
     write(Path("r.jsonl"), recording(25, ("small",)))
     assert tune() == {}
 

@@ -13,8 +13,7 @@ from allroads.fitting.search import Target
 from allroads.offline.recording.marking import Marking
 from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.replay.engine import replay
-from allroads.offline.tuning.policy_file import to_yaml
-from allroads.offline.tuning.report import summarise
+from allroads.offline.tuning.report import summarise, to_yaml
 from allroads.offline.tuning.tune import TuningJob, tune_policy
 from allroads.policy.settings import PolicySettings
 from tests.offline.support import parsed, priced, reply, row, run, write

@@ -12,9 +12,8 @@ from allroads.fitting.search import Target
 from allroads.fitting.split import TrainingSplit
 from allroads.offline.recording.marking import Marking
 from allroads.offline.replay.engine import replay
-from allroads.offline.tuning.holdout import HeldOutResult, play_held_out
-from allroads.offline.tuning.policy_file import to_yaml
-from allroads.offline.tuning.report import summarise
+from allroads.offline.tuning.report import summarise, to_yaml
+from allroads.offline.tuning.tune import HeldOutResult, play_held_out
 from allroads.policy.settings import load_policy
 from tests.offline.support import parsed, reply, row, run, write
 from tests.offline.tuning.support import recording, tuned_on

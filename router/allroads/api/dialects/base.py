@@ -4,15 +4,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
 from typing import ClassVar
 
-from allroads.api.dialects.sse import data_event, named_events
 from allroads.engine import Caller
 from allroads.errors import RequestError
 from allroads.models.replies.events import EventReader, ReplyEvent
 from allroads.models.replies.parse import Completion
 from allroads.models.replies.streams import as_chunks
 from allroads.schema import Json
+from allroads.wire import dumps
 
 _DONE = b"data: [DONE]\n\n"
+
+
+def _data_event(data: Json) -> bytes:
+    return b"data: %b\n\n" % dumps(data)
 
 
 class Dialect(ABC):
@@ -49,10 +53,10 @@ class ChatDialect(Dialect):
         return reply
 
     def stream_chunk(self, chunk: Json) -> bytes:
-        return data_event(chunk)
+        return _data_event(chunk)
 
     def stream_end(self, error: RequestError | None) -> bytes:
-        return data_event(error.body) + _DONE if error else _DONE
+        return _data_event(error.body) + _DONE if error else _DONE
 
 
 class TranslatedDialect(Dialect):
@@ -86,7 +90,8 @@ class TranslatedDialect(Dialect):
         return self.encode(self.error_events(error) if error else self._translate_all(self._reader.finish()))
 
     def encode(self, events: Iterable[Json]) -> bytes:
-        return named_events(events)
+        """Server-sent events whose `event:` line repeats their `type`."""
+        return b"".join(b"event: %b\n%b" % (data["type"].encode(), _data_event(data)) for data in events)
 
     def _translate_all(self, events: Iterable[ReplyEvent]) -> list[Json]:
         return [translated for event in events for translated in self.translate(event)]

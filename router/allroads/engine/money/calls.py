@@ -21,7 +21,7 @@ from allroads.models import UpstreamError
 from allroads.models.backend import CURRENT_PURPOSE, PaidReply, Purpose
 from allroads.models.compat.learned_quirks import FixSearch
 from allroads.models.errors import CONTEXT_OVERFLOW
-from allroads.models.limits.retries import Retries
+from allroads.models.limits import Retries
 from allroads.models.replies.parse import Chunk, Completion, Event, joined
 from allroads.models.replies.streams import Assembler
 from allroads.models.replies.trimming import ReplyTrimmer

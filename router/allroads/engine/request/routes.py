@@ -13,8 +13,7 @@ from allroads.models.backend import Headers
 from allroads.models.clients.http import Connections
 from allroads.models.compat.known_quirks import KnownQuirks
 from allroads.models.compat.learned_quirks import LearnedQuirks
-from allroads.models.limits.concurrency import ConcurrencyLimit
-from allroads.models.limits.size_estimates import SizeEstimates
+from allroads.models.limits import ConcurrencyLimit, SizeEstimates
 from allroads.models.price_table import find_longest_replies, find_prices
 from allroads.models.upstream import Upstream, build_backend
 from allroads.policy import build_policy

@@ -24,7 +24,7 @@ from allroads.engine.serving.bypass import large_attempts
 from allroads.engine.serving.cascade import Cascade, CascadeWrapper
 from allroads.engine.serving.failover import Failover
 from allroads.models import UpstreamError
-from allroads.models.limits.size_estimates import SizeEstimates
+from allroads.models.limits import SizeEstimates
 from allroads.models.replies.parse import Event
 from allroads.policy.protocol import Action
 from allroads.policy.reasons import Reason, ReasonCode

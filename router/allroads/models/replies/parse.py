@@ -1,5 +1,8 @@
 """A model's replies and chunks, checked and parsed once. Each keeps its `raw` JSON, which a client gets."""
 
+import base64
+import re
+import struct
 import time
 import uuid
 from collections.abc import Sequence
@@ -7,7 +10,6 @@ from itertools import repeat
 from typing import TYPE_CHECKING, NamedTuple, Self
 
 from allroads.models.errors import INTERRUPTED, UpstreamError, bad_reply_error, error_from_response
-from allroads.models.replies.finish_reasons import FAILED, finish_reason_of
 from allroads.schema import Json
 from allroads.usage import Usage, checked_report, read_usage, rescaled_report
 from allroads.wire import dumps, estimate_tokens
@@ -265,3 +267,63 @@ def _check_and_fill_in(reply: Json, model: str, kind: str) -> Usage | None:
     if reply.get("system_fingerprint", "") is None:
         del reply["system_fingerprint"]
     return usage
+
+
+FAILED = "error"
+
+_STANDARD_REASONS = frozenset(("stop", "length", "tool_calls", "content_filter", "function_call"))
+_REASON_MEANINGS = (
+    (
+        "content_filter",
+        r"filter|safety|toxic|recitation|block|prohibit|guardrail|sensitive|refus|moderat|spii",
+    ),
+    ("length", r"length|max|limit|context|pause|compaction|continuation|truncat"),
+    (
+        FAILED,
+        r"error|abort|fail|cancel|interrupt|insufficient|resource|overload|time.?out|malformed|unexpected"
+        r"|too_many|missing",
+    ),
+    ("tool_calls", r"tool|function"),
+    ("stop", r"stop|^eo[stg]|^end|^complete|^finish(ed)?$|^done|^normal|^success"),
+)
+
+
+def finish_reason_of(choice: Json) -> str | None:
+    """A choice's finish reason: one of OpenAI's, `FAILED`, or None if the choice has not ended."""
+    if not (given := choice.get("finish_reason")) or (reason := str(given).lower()) in ("null", "none"):
+        return None
+    # OpenRouter and litellm report an unknown reason as "stop", and keep the original in another field.
+    fields = own if isinstance(own := choice.get("provider_specific_fields"), dict) else choice
+    if reason == "stop" and (native := fields.get("native_finish_reason")):
+        return _meaning(str(native).lower()) or reason
+    # An unknown reason becomes "length", so that the reply is not taken for a complete one.
+    return reason if reason in _STANDARD_REASONS else _meaning(reason) or "length"
+
+
+def _meaning(reason: str) -> str | None:
+    return next((meaning for meaning, words in _REASON_MEANINGS if re.search(words, reason[:100])), None)
+
+
+def in_encoding(reply: Json, encoding: str | None) -> Json:
+    """Convert each vector to `base64` or `float`. A reply in any other encoding is left as it is."""
+    if encoding not in (None, "float", "base64"):
+        return reply
+    convert = _as_base64 if encoding == "base64" else _as_floats
+    try:
+        return reply | {"data": [item | {"embedding": convert(item["embedding"])} for item in reply["data"]]}
+    except (KeyError, TypeError, ValueError, OverflowError, struct.error):
+        raise bad_reply_error("the reply has no well-formed embeddings") from None
+
+
+def _as_floats(vector: list[float] | str) -> list[float]:
+    if not isinstance(vector, str):
+        return vector
+    packed = base64.b64decode(vector, validate=True)
+    return list(struct.unpack(f"<{len(packed) // 4}f", packed))
+
+
+def _as_base64(vector: list[float] | str) -> str:
+    """Encode as OpenAI does: little-endian 32-bit floats."""
+    if isinstance(vector, str):
+        return vector
+    return base64.b64encode(struct.pack(f"<{len(vector)}f", *vector)).decode()

@@ -3,25 +3,23 @@
 from collections.abc import Sequence
 
 from allroads.offline.report.advice import AdviceView, application_table
-from allroads.offline.report.charts import (
+from allroads.offline.report.measure import best_mix_quality
+from allroads.offline.report.model import EvalReport, Performance, PromiseReplay
+from allroads.offline.report.page import (
     Chart,
     ChartGroup,
     ChartMarker,
     ChartPoint,
     LegendEntry,
-    axis_ticks,
-    short_label,
-)
-from allroads.offline.report.measure import best_mix_quality
-from allroads.offline.report.model import EvalReport, Performance, PromiseReplay
-from allroads.offline.report.page import (
     Notes,
     Page,
     PagePart,
+    axis_ticks,
     chart_to_svg,
     counted,
     paragraphs,
     performance_table,
+    short_label,
     with_interval,
 )
 from allroads.tables import Table

@@ -6,8 +6,7 @@ from typing import Literal
 from pydantic import Field
 
 from allroads.api.dialects.fields import Fields, constraints_in, kind_of, unsupported
-from allroads.api.dialects.messages.content import Blocks, CacheMarkable
-from allroads.api.dialects.messages.turns import Turn, messages_from
+from allroads.api.dialects.messages.turns import Blocks, CacheMarkable, Turn, messages_from
 from allroads.errors import RequestError
 from allroads.schema import Items, Json, validate_request
 from allroads.wire import dumps

@@ -1,15 +1,15 @@
-"""Validating a Responses request, and translating it into a chat request."""
+"""Validating a Responses request, and translating it and its input items into a chat request."""
 
 from typing import Annotated, Any, Literal
 
 import orjson
 from pydantic import BeforeValidator, Field
 
-from allroads.api.dialects.fields import Fields, constraints_in, unsupported
-from allroads.api.dialects.responses.items import messages_from
-from allroads.api.dialects.responses.tools import Toolbox
+from allroads.api.dialects.fields import Fields, constraints_in, kind_of, unsupported
+from allroads.api.dialects.responses.tools import SEARCH, Toolbox, chat_name, free_text_arguments
 from allroads.errors import RequestError
 from allroads.schema import Json, validate_request
+from allroads.wire import text_of
 
 _RESEND = "allroads stores no responses. Send the whole conversation in `input`."
 _NEEDS_STORAGE = {
@@ -29,7 +29,7 @@ class _Format(Fields):
     strict: bool | None = None
 
 
-class _Text(Fields):
+class _TextOptions(Fields):
     format: _Format = _Format()
     verbosity: str | None = None
 
@@ -55,7 +55,7 @@ class _Body(Fields):
     tools: list[Json] = Field(default_factory=list)
     tool_choice: Any = None
     parallel_tool_calls: bool | None = None
-    text: _Text = _Text()
+    text: _TextOptions = _TextOptions()
     reasoning: _Reasoning = _Reasoning()
     metadata: dict[str, str] = Field(default_factory=dict)
     user: str | None = None
@@ -130,3 +130,183 @@ def _response_format(form: _Format) -> Json | None:
         raise RequestError(400, "Invalid request: text.format.schema: is required", param="text.format")
     described = form.model_dump(by_alias=True, exclude_none=True, exclude={"type"})
     return {"type": "json_schema", "json_schema": described}
+
+
+_Parts = Annotated[
+    list[Json],
+    BeforeValidator(
+        lambda value: [{"type": "input_text", "text": value}] if isinstance(value, str) else value
+    ),
+]
+
+
+class _Message(Fields):
+    role: Literal["system", "developer", "user", "assistant"]
+    content: _Parts
+
+
+class _Call(Fields):
+    call_id: str
+    name: str
+    namespace: str | None = None
+    arguments: str = ""
+    input: str | None = None
+    extra_content: Json | None = None
+
+
+class _Search(Fields):
+    call_id: str
+    arguments: Any = None
+
+
+class _Result(Fields):
+    call_id: str
+    output: _Parts
+
+
+class _MoreTools(Fields):
+    call_id: str | None = None
+    tools: list[Json]
+
+
+class _Text(Fields):
+    text: str
+
+
+class _Refusal(Fields):
+    refusal: str
+
+
+class _Media(Fields):
+    image_url: str | None = None
+    detail: str | None = None
+    file_data: str | None = None
+    filename: str | None = None
+    input_audio: Json | None = None
+
+
+def messages_from(instructions: str | None, items: list[Json], toolbox: Toolbox) -> list[Json]:
+    """The chat messages for a request. Items that define more tools add them to `toolbox`."""
+    messages: list[Json] = [{"role": "system", "content": instructions}] if instructions else []
+    for index, item in enumerate(items):
+        messages += _messages_for(item, f"input[{index}]", toolbox)
+    if not messages:
+        raise RequestError(400, "Invalid request: input: is required", param="input")
+    return _merge_runs(_media_after_results(messages))
+
+
+def _messages_for(item: Json, place: str, toolbox: Toolbox) -> list[Json]:
+    kind = kind_of(item) or ("item_reference" if item.keys() <= {"id", "type"} and item else "message")
+    if kind == "message":
+        message = validate_request(_Message, item, place)
+        # Most open models' templates know no developer role.
+        role = "system" if message.role == "developer" else message.role
+        return [{"role": role, "content": _content(message.content, f"{place}.content")}]
+    if kind in ("function_call", "custom_tool_call"):
+        call = validate_request(_Call, item, place)
+        arguments = call.arguments if call.input is None else free_text_arguments(call.input)
+        return [
+            _call_message(call.call_id, chat_name(call.name, call.namespace), arguments, call.extra_content)
+        ]
+    if kind in ("function_call_output", "custom_tool_call_output"):
+        result = validate_request(_Result, item, place)
+        content = _content(result.output, f"{place}.output")
+        return [{"role": "tool", "tool_call_id": result.call_id, "content": content}]
+    if kind == "tool_search_call":
+        search = validate_request(_Search, item, place)
+        return [_call_message(search.call_id, SEARCH, orjson.dumps(search.arguments or {}).decode(), None)]
+    if kind in ("tool_search_output", "additional_tools"):
+        more = validate_request(_MoreTools, item, place)
+        toolbox.add(more.tools, f"{place}.tools")
+        found = f"Found, and now among your tools: {[tool.get('name') for tool in more.tools]}"
+        return [{"role": "tool", "tool_call_id": more.call_id, "content": found}] if more.call_id else []
+    if kind == "reasoning":
+        # The next turn may go to another model, and some servers refuse reasoning in a request.
+        return []
+    if kind == "item_reference":
+        raise unsupported(
+            place, "Item references are not supported: allroads stores no items. Send the item."
+        )
+    raise unsupported(place, f"Input items of type '{kind}' are not supported.")
+
+
+def _call_message(call_id: str, name: str, arguments: str, signature: Json | None) -> Json:
+    call: Json = {
+        "id": call_id,
+        "type": "function",
+        "function": {"name": name, "arguments": arguments or "{}"},
+    }
+    if signature:
+        call["extra_content"] = signature
+    return {"role": "assistant", "content": None, "tool_calls": [call]}
+
+
+def _content(parts: list[Json], within: str) -> str | list[Json]:
+    """A message's content: a plain string if the parts are only text, since every server accepts that."""
+    translated = [_part(part, f"{within}[{index}]") for index, part in enumerate(parts)]
+    return text_of(translated) if all(part["type"] == "text" for part in translated) else translated
+
+
+def _part(part: Json, place: str) -> Json:
+    kind = kind_of(part)
+    if kind in ("input_text", "output_text", "text"):
+        return {"type": "text", "text": validate_request(_Text, part, place).text}
+    if kind == "refusal":
+        return {"type": "text", "text": validate_request(_Refusal, part, place).refusal}
+    if kind not in ("input_image", "input_file", "input_audio"):
+        raise unsupported(place, f"Content of type '{kind}' is not supported.")
+    media = validate_request(_Media, part, place)
+    if media.image_url:
+        detail = {"detail": media.detail} if media.detail in ("low", "high") else {}
+        return {"type": "image_url", "image_url": {"url": media.image_url, **detail}}
+    if media.file_data:
+        return {
+            "type": "file",
+            "file": media.model_dump(include={"file_data", "filename"}, exclude_none=True),
+        }
+    if media.input_audio:
+        return {"type": "input_audio", "input_audio": media.input_audio}
+    raise unsupported(place, "allroads stores and fetches no files. Send `image_url` or `file_data`.")
+
+
+def _media_after_results(messages: list[Json]) -> list[Json]:
+    """A chat tool result holds only text, so images in results go in a user message after the last one."""
+    moved: list[Json] = []
+    media: list[Json] = []
+    for message, following in zip(messages, [*messages[1:], None], strict=True):
+        if message["role"] == "tool" and isinstance(parts := message["content"], list):
+            media += [part for part in parts if part["type"] != "text"]
+            message["content"] = text_of(parts) or "The result is in the next message."
+        moved.append(message)
+        if media and not (following and following["role"] == "tool"):
+            moved.append({"role": "user", "content": media})
+            media = []
+    return moved
+
+
+def _merge_runs(messages: list[Json]) -> list[Json]:
+    """Merge consecutive assistant messages, and consecutive system messages.
+
+    A turn's text and tool calls are separate items but one chat message, and many chat templates allow only
+    one system prompt.
+    """
+    runs: list[list[Json]] = []
+    for message in messages:
+        joins = message["role"] in ("system", "assistant") and not isinstance(message["content"], list)
+        last = runs[-1][-1] if runs else {}
+        if joins and last.get("role") == message["role"] and not isinstance(last["content"], list):
+            runs[-1].append(message)
+        else:
+            runs.append([message])
+    return [_merged(run) if len(run) > 1 else run[0] for run in runs]
+
+
+def _merged(run: list[Json]) -> Json:
+    text = "\n\n".join(message["content"] for message in run if message["content"])
+    calls = [call for message in run for call in message.get("tool_calls", ())]
+    role = run[0]["role"]
+    return (
+        {"role": role, "content": text or None, "tool_calls": calls}
+        if calls
+        else {"role": role, "content": text}
+    )

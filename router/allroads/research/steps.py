@@ -1,19 +1,87 @@
-"""Measures how well step scores find the labelled errors, and shows the result as tables or JSON."""
+"""Measures step scorers on chains whose first wrong step is labelled. Start at `evaluate_steps`.
 
+The scorers run with the code that the proxy uses. The result is shown as tables or JSON.
+"""
+
+import random
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass
-from typing import Any
+from pathlib import Path
+from statistics import mode
+from typing import Any, Literal, Self
 
 import numpy as np
 from numpy.typing import ArrayLike
+from pydantic import BaseModel, ConfigDict, Field, model_validator
 
-from allroads.offline import statistics
+from allroads.confidence.assessor import Assessor
+from allroads.confidence.compare import Comparison
+from allroads.confidence.request_view import RequestView
+from allroads.confidence.samples import Assessment, Sample
+from allroads.confidence.scoring.stepwise import StepScorer, StepScorerName, step_scorer
+from allroads.confidence.scoring.stepwise.chain_graphs import Consensus
+from allroads.confidence.scoring.stepwise.gibs import fingerprint, load_head
+from allroads.confidence.settings import ScoringSettings
+from allroads.errors import InputError, require_extra
+from allroads.files import parse_json, read_json_lines
+from allroads.offline import Track, statistics
+from allroads.offline.recording.format import Label
 from allroads.offline.report.page import Glossary, Page, with_interval
 from allroads.offline.statistics import Estimate
 from allroads.research.paper_tables import AUROC_MEANING, ECE_MEANING
-from allroads.research.steps.dataset import LabelledChain
-from allroads.schema import Json
+from allroads.schema import Json, Settings, validate
 from allroads.tables import Table
+
+
+class LabelledChain(BaseModel):
+    """One line of the file: a chain of reasoning steps with its label, and other replies to the question."""
+
+    model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
+
+    id: Label = None
+    question: str = Field(min_length=1)
+    gold: Label = None
+    steps: tuple[str, ...] = Field(min_length=1)
+    first_error: int | None = Field(ge=0)
+    """Counted from 0. None for a correct chain. The steps after it have no label."""
+    others: tuple[str, ...]
+
+    @model_validator(mode="after")
+    def _error_is_a_step(self) -> Self:
+        if self.first_error is not None and self.first_error >= len(self.steps):
+            raise ValueError(f"first_error counts from 0, so it should be below {len(self.steps)}")
+        return self
+
+    @property
+    def truths(self) -> list[bool]:
+        """Whether each labelled step is right."""
+        return [True] * len(self.steps) if self.first_error is None else [True] * self.first_error + [False]
+
+    def samples(self) -> list[Sample]:
+        """The labelled chain comes first."""
+        return [Sample(steps=self.steps), *map(Sample, self.others)]
+
+
+def is_steps_file(path: Path) -> bool:
+    """Whether the file holds labelled steps and not a recording, judging by its first line."""
+    for where, line in read_json_lines(path):
+        first = parse_json(line, where)
+        return (
+            isinstance(first, dict)
+            and "small" not in first
+            and not {"steps", "first_error"}.isdisjoint(first)
+        )
+    return False
+
+
+def read_chains(path: Path) -> list[LabelledChain]:
+    chains = [
+        validate(LabelledChain, parse_json(line, where), where) for where, line in read_json_lines(path)
+    ]
+    if not chains:
+        raise InputError(f"{path} holds no chains")
+    return chains
+
 
 COVERAGE = 0.8
 _RESAMPLES = 300
@@ -175,3 +243,82 @@ class StepReport:
 
 def _cell(figure: Estimate | float | None) -> str:
     return f"{100 * figure:.1f}" if isinstance(figure, float) else with_interval(figure)
+
+
+_ConsensusSource = Literal["leading", "correct", "all"]
+
+
+class _Choice(Settings):
+    step_scorer: StepScorerName = "nibs"
+    consensus: _ConsensusSource = "leading"
+
+
+def evaluate_steps(
+    path: Path,
+    *,
+    scorers: Sequence[str] = ("nibs",),
+    consensus: Sequence[str] = ("leading",),
+    weights: Sequence[Path] = (),
+    limit: int | None = None,
+    track: Track = lambda items, _: items,
+) -> StepReport:
+    """Measures each scorer on a file of labelled steps.
+
+    Each file in `weights` adds a GIBS scorer. If any is given, the shipped weights are not used.
+    """
+    require_extra("steps", "sklearn", "Evaluating a file of labelled steps")
+    names = [validate(_Choice, {"step_scorer": name}, "--step-scorer").step_scorer for name in scorers]
+    sources = [validate(_Choice, {"consensus": name}, "--consensus").consensus for name in consensus]
+    everything = read_chains(path)
+    if "correct" in sources and any(chain.gold is None for chain in everything):
+        raise InputError(f"--consensus correct needs a gold answer on every line of {path}")
+
+    heads: list[Path | None] = list(weights) or [None] * ("gibs" in names)
+    built: dict[str, StepScorer] = {name: step_scorer(name) for name in names if name != "gibs"}
+    built |= {f"gibs ({file})" if file else "gibs": step_scorer("gibs", file) for file in heads}
+    trained_on = {mark for file in heads for mark in load_head(file).description.questions}
+    chains = [chain for chain in everything if fingerprint(chain.question) not in trained_on]
+    if not chains:
+        raise InputError(f"GIBS was trained on every question in {path}. Test it on other questions.")
+    left_out = len(everything) - len(chains)
+    if limit and limit < len(chains):
+        chains = random.Random(0).sample(chains, limit)
+
+    results: dict[tuple[str, str | None], list[ScoredChain]] = {}
+    for chain in track(chains, "Scoring steps"):
+        assessment = Assessor(RequestView(chain.question), ScoringSettings()).assess(chain.samples())
+        for source in dict.fromkeys(sources):
+            reference = Consensus(chain.question, assessment, _members(source, chain, assessment))
+            for name, score in built.items():
+                found = score(reference, 0) if reference.peers(0) else (None, None)
+                results.setdefault((name, source), []).append(ScoredChain(chain, *found))
+    results |= {(name, None): scored for name, scored in _baselines(chains).items()}
+
+    wrong = sum(chain.first_error is not None for chain in chains)
+    methods = [StepMethod(name, source, measure(scored)) for (name, source), scored in results.items()]
+    return StepReport(wrong, len(chains) - wrong, left_out, methods)
+
+
+def _members(source: _ConsensusSource, chain: LabelledChain, assessment: Assessment) -> Sequence[int] | None:
+    """The chains that form the consensus. None stands for the default: those with the leading answer."""
+    if source == "leading":
+        return None
+    if source == "all":
+        return range(len(assessment.chains))
+    comparison = Comparison(RequestView(chain.question))
+    return [
+        index for index, sample in enumerate(chain.samples()) if comparison.is_right(sample, chain.gold or "")
+    ]
+
+
+def _baselines(chains: Sequence[LabelledChain]) -> dict[str, list[ScoredChain]]:
+    """Two scorers that never read the text. "position" suspects the step at which errors are most common."""
+    rng = random.Random(0)
+    usual = mode([chain.first_error for chain in chains if chain.first_error is not None] or [0])
+    sizes = [(chain, len(chain.steps)) for chain in chains]
+    return {
+        "position": [
+            ScoredChain(c, [1 - (i + 0.5) / n for i in range(n)], min(usual, n - 1)) for c, n in sizes
+        ],
+        "random": [ScoredChain(c, [rng.random() for _ in range(n)], rng.randrange(n)) for c, n in sizes],
+    }

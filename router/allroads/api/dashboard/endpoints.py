@@ -1,18 +1,22 @@
-"""The JSON routes behind the page. They are no public API, and change with the page."""
+"""The dashboard's routes: the page's static files, and the JSON that the page fetches.
+
+The files hold no data, so they need no key. The JSON is no public API, and changes with the page.
+"""
 
 import asyncio
 import hashlib
 import time
 from dataclasses import asdict
+from functools import cache
+from pathlib import Path
 from typing import Annotated
 
-from fastapi import Query, Request, Response
+from fastapi import APIRouter, Query, Request, Response
 from pydantic import Field, field_validator
 
 from allroads.api.access import engine_of, require_admin
 from allroads.api.dashboard.decision_view import describe_replies
 from allroads.api.dashboard.explanation import explain, thresholds
-from allroads.api.dashboard.page import HEADERS
 from allroads.api.routes import Feedback
 from allroads.api.transport import guarded_router, json_response, while_connected
 from allroads.confidence.settings import ScoringSettings
@@ -27,10 +31,46 @@ from allroads.state.decision_log.search import LogQuery
 from allroads.state.decision_log.tallies import period_start
 from allroads.wire import dumps
 
+# Not guessed from the system's table, which on Windows can call a script plain text.
+_TYPES = {
+    ".html": "text/html",
+    ".css": "text/css",
+    ".js": "text/javascript",
+    ".svg": "image/svg+xml",
+    ".woff2": "font/woff2",
+}
+_POLICY = (
+    "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self'; "
+    "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
+    "require-trusted-types-for 'script'"
+)
+HEADERS = {
+    "content-security-policy": _POLICY,
+    "x-content-type-options": "nosniff",
+    "referrer-policy": "same-origin",
+    "cross-origin-resource-policy": "same-origin",
+    "cache-control": "no-store",
+}
+
+
+async def _file(request: Request) -> Response:
+    name = request.path_params.get("name", "index.html")
+    if (content := (await asyncio.to_thread(_files)).get(name)) is None:
+        raise RequestError(404, "The dashboard has no such file.")
+    return Response(content, headers=HEADERS, media_type=_TYPES[Path(name).suffix])
+
+
+@cache
+def _files() -> dict[str, bytes]:
+    folder = Path(__file__).with_name("static")
+    files = (file for file in folder.rglob("*") if file.suffix in _TYPES)
+    return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
+
+
 PAGE_SIZE = 25
 _PREVIEW_CHARS = 200
 
-router = guarded_router(require_admin)
+_data = guarded_router(require_admin)
 
 
 class _Scope(Settings):
@@ -76,7 +116,7 @@ class _Question(Settings):
         return question
 
 
-@router.get("/overview")
+@_data.get("/overview")
 async def overview(request: Request, scope: Annotated[_Scope, Query()]) -> Response:
     """The totals, routes and promises. It answers while the store is down too, to report that problem."""
     engine = engine_of(request)
@@ -118,7 +158,7 @@ async def overview(request: Request, scope: Annotated[_Scope, Query()]) -> Respo
     )
 
 
-@router.get("/decisions")
+@_data.get("/decisions")
 async def decisions(request: Request, asked: Annotated[_Listing, Query()]) -> Response:
     """One page of the decision log, newest first."""
     search = LogQuery(**asked.model_dump(exclude={"hours", "before"}), since=asked.since)
@@ -133,7 +173,7 @@ async def decisions(request: Request, asked: Annotated[_Listing, Query()]) -> Re
     )
 
 
-@router.get("/decisions/{name}")
+@_data.get("/decisions/{name}")
 async def decision(request: Request, name: str, seen: str = "") -> Response:
     """One decision in full. That is slow to build, so it is skipped if the page has `seen` this version."""
     engine = engine_of(request)
@@ -142,14 +182,14 @@ async def decision(request: Request, name: str, seen: str = "") -> Response:
     return _response({"version": seen} if seen == _version(found) else await _decision_details(engine, found))
 
 
-@router.post("/feedback")
+@_data.post("/feedback")
 async def feedback(request: Request, given: Feedback) -> Response:
     caller = Caller(request.scope["request_id"])
     correct = await engine_of(request).feedback(caller, given.id, given.answer, given.correct)
     return _response({"correct": correct})
 
 
-@router.post("/ask")
+@_data.post("/ask")
 async def ask(request: Request, asked: _Question) -> Response:
     """Route a question from the playground, and return its decision in full."""
     engine = engine_of(request)
@@ -200,3 +240,9 @@ def _without_samples(record: Json, chars: int | None = None) -> Json:
 
 def _response(body: Json) -> Response:
     return json_response(body, headers=HEADERS)
+
+
+router = APIRouter(include_in_schema=False)
+router.add_route("/dashboard", _file)
+router.add_route("/dashboard/static/{name:path}", _file)
+router.include_router(_data, prefix="/dashboard/data")

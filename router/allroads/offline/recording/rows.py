@@ -1,0 +1,404 @@
+"""Splits a JSON or CSV file into rows, without ever holding the whole file. Start at `read_rows`.
+
+The code here only finds where each row ends, and leaves the parsing to the usual libraries. It has its own
+`Scanner` because a streaming parser cannot go on after a damaged row, or skip one that is too large.
+"""
+
+import contextlib
+import csv
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+
+from allroads.errors import InputError
+from allroads.files import parse_json, stream_text
+from allroads.offline.recording.logs.formats import format_of, unwrapped
+from allroads.offline.recording.logs.logged import SkipError
+from allroads.offline.recording.logs.questions import SheetQuestion, known_fields, names_question
+from allroads.wire import JSON_MARKS, MOST_VALUES, loads
+
+_JSON_START = re.compile(r"(?:\s*+(?:#|//|```)[^\n]*+)*+\s*+[{\[]")
+
+
+def read_rows(path: Path, advance: Callable[[int], None]) -> Iterator[tuple[str, object]]:
+    """Yields each row's place in the file, and the row. The content tells whether it is JSON or CSV.
+
+    A row that cannot be read is yielded as an exception, if the rows after it can still be found.
+    """
+    rest = stream_text(path, advance)
+    start = next(rest, "")
+    pieces = itertools.chain([start], rest)
+    # The format is detected on a prefix so short that no row in it can be over the size limit.
+    start = start[:MOST_ROW_VALUES]
+    if _JSON_START.match(start):
+        for where, value in read_json_rows(path, pieces):
+            yield from ((where, row) for row in unwrapped(value, where))
+    elif header := _log_header(path, start):
+        yield from _log_rows(path, pieces, *header)
+    else:
+        yield from sheet_rows(path, start, pieces)
+
+
+def _log_header(path: Path, start: str) -> tuple[list[str], str, int] | None:
+    """If the file is a log in CSV: its columns, its delimiter, and the line on which its rows begin."""
+    for number, line in enumerate(start.split("\n", HEADER_LINES)[:HEADER_LINES], start=1):
+        for delimiter in DELIMITERS:
+            for _, cells in read_csv_rows(path, iter([line]), delimiter):
+                names = [name.strip() for name in cells] if isinstance(cells, list) else []
+                if found := format_of(dict.fromkeys(names, "?")):
+                    return (names, delimiter, number + 1) if found.is_log else None
+    return None
+
+
+def _log_rows(
+    path: Path, pieces: Iterator[str], header: list[str], delimiter: str, first_line: int
+) -> Iterator[tuple[str, object]]:
+    for line, cells in read_csv_rows(path, pieces, delimiter, first_line):
+        where = f"{path}, line {line}"
+        if not isinstance(cells, list):
+            yield where, cells
+        elif any(map(str.strip, cells[len(header) :])):
+            yield where, InputError(f"{where}: more cells than columns")
+        elif [cell.strip() for cell in cells] != header:
+            yield where, {name: cell or None for name, cell in itertools.zip_longest(header, cells) if name}
+
+
+MOST_ROW_CHARS = 16_000_000
+# Half of the parser's limit, since a recording must hold the request and its replies in one line.
+MOST_ROW_VALUES = MOST_VALUES // 2
+_LINE_END = re.compile("\n")
+
+
+class TooLargeError(SkipError):
+    """A row is over the size limits, which bound the memory that parsing it would take."""
+
+    def __init__(self) -> None:
+        super().__init__(
+            f"a row of over {MOST_ROW_CHARS:,} characters, or {MOST_ROW_VALUES:,} separators and brackets"
+        )
+
+
+class Scanner:
+    """The unread part of a streamed text, which is `text` from the index `at`.
+
+    A parser looks at it, calls `read_more` until it holds a whole row, and then calls `take`.
+    """
+
+    def __init__(self, pieces: Iterator[str], delimiter: str = ",") -> None:
+        self.text, self.at, self.line = "", 0, 1
+        self._pieces = pieces
+        self._marks = {*JSON_MARKS, delimiter}
+
+    def _values(self, text: str) -> int:
+        """An upper bound on the values that parsing the text gives, even those in JSON inside strings."""
+        return sum(map(text.count, self._marks))
+
+    def check_size(self, row: str) -> None:
+        if len(row) > MOST_ROW_CHARS or (len(row) > MOST_ROW_VALUES and self._values(row) > MOST_ROW_VALUES):
+            raise TooLargeError
+
+    def read_more(self) -> bool:
+        """Extends the unread text, or raises `TooLargeError`. Returns False at the end of the text."""
+        parts = [waiting := self.text[self.at :]]
+        self.check_size(waiting)
+        size, values = len(waiting), self._values(waiting)
+        while piece := next(self._pieces, None):
+            parts.append(piece)
+            # Doubling keeps a long row from being parsed over and over.
+            if (size := size + len(piece)) > min(2 * len(waiting), MOST_ROW_CHARS):
+                break
+            if (values := values + self._values(piece)) > MOST_ROW_VALUES:
+                break
+        self.text, self.at = "".join(parts), 0
+        return len(parts) > 1
+
+    def take(self, length: int) -> str:
+        """Consumes and returns this many characters."""
+        taken = self.text[self.at : self.at + length]
+        self.at += len(taken)
+        self.line += taken.count("\n")
+        return taken
+
+    def peek_line(self, offset: int = 0) -> str:
+        """The text from `offset` characters ahead through the end of that line. Empty at the end."""
+        while (end := self.text.find("\n", self.at + offset)) < 0 and self.read_more():
+            pass
+        return self.text[self.at + offset : end + 1 or None]
+
+    def skip_past(self, marks: re.Pattern[str], is_last: Callable[[str], bool]) -> bool:
+        """Discards text through the first match of `marks` that `is_last` accepts. False if none does."""
+        while True:
+            end = self.at
+            for mark in marks.finditer(self.text, self.at):
+                end = mark.end()
+                if is_last(mark[0]):
+                    self.take(end - self.at)
+                    return True
+            # The last character may begin a mark of two, as a backslash does.
+            self.take(max(end, len(self.text) - 1) - self.at)
+            if not self.read_more():
+                self.take(1)
+                return False
+
+    def skip_line(self) -> None:
+        self.skip_past(_LINE_END, lambda _: True)
+
+
+_SPACE = re.compile(r"[\s,\ufeff]*")
+_COMMENT_STARTS = ("#", "/", "`")
+# An error this close to the end of the text may only mean that a word, number or escape was cut there.
+_LONGEST_TOKEN = 32
+_FIRST_WINDOW = 65_536
+_JSON_STRUCTURE = re.compile(r'\\.|["\[\]{}]')
+_DEPTH_CHANGE = {"[": 1, "{": 1, "]": -1, "}": -1}
+
+
+def read_json_rows(path: Path, pieces: Iterator[str]) -> Iterator[tuple[str, object]]:
+    """Yields each value's place in the file, and the value.
+
+    One that is too large is yielded as a `TooLargeError`, and a damaged JSON line as an `InputError`.
+    """
+    scanner, items, is_json_lines, line_tried = Scanner(pieces), None, False, 0
+    while start := _next_character(scanner):
+        where = f"{path}, line {scanner.line}"
+        if start in _COMMENT_STARTS:
+            scanner.skip_line()
+        elif items is not None and start == "]":
+            scanner.take(1)
+            items = None
+        elif items is not None:
+            where = f"{path}, item {(items := items + 1)}"
+            yield where, _value_or_skip(scanner, where)
+        elif start == "[" and not is_json_lines:
+            scanner.take(1)
+            items = 0
+        else:
+            # The quick way is tried only once on a line, or a line of many values would take quadratic time.
+            is_new_line, line_tried = scanner.line != line_tried, scanner.line
+            if is_new_line and (value := _whole_line(scanner)) is not None:
+                is_json_lines = True
+            else:
+                value = _multiline_value(scanner, where, is_json_lines)
+            yield where, value
+    if items is not None:
+        raise InputError(f"{path}: not valid JSON (the array is never closed, so the file may be cut short)")
+
+
+def _next_character(scanner: Scanner) -> str:
+    """Skips spaces and commas, and returns the next character. Empty at the end of the file."""
+    while True:
+        space = _SPACE.match(scanner.text, scanner.at)
+        scanner.take(len(space[0]) if space else 0)
+        if scanner.at < len(scanner.text) or not scanner.read_more():
+            return scanner.text[scanner.at : scanner.at + 1]
+
+
+def _whole_line(scanner: Scanner) -> object:
+    """Consumes and returns the value that fills the rest of the line. None if there is no such value."""
+    try:
+        scanner.check_size(line := scanner.peek_line())
+    except TooLargeError:
+        scanner.skip_line()
+        return TooLargeError()
+    with contextlib.suppress(ValueError):
+        if (value := loads(line.encode())) is not None:
+            scanner.take(len(line))
+            return value
+    return None
+
+
+def _multiline_value(scanner: Scanner, where: str, is_json_lines: bool) -> object:
+    """Reads a value that does not fill exactly one line. Among JSON Lines, a damaged one is skipped."""
+    if not is_json_lines:
+        return _value_or_skip(scanner, where)
+    first_line = scanner.line
+    try:
+        return _value(scanner, where)
+    except (InputError, TooLargeError) as error:
+        if scanner.line == first_line:
+            scanner.skip_line()
+        # The line alone is within the size limit. So if the value is not, it was cut short and ran on.
+        return error if isinstance(error, InputError) else InputError(f"{where}: not valid JSON (cut short)")
+
+
+def _value_or_skip(scanner: Scanner, where: str) -> object:
+    try:
+        return _value(scanner, where)
+    except TooLargeError:
+        if not scanner.skip_past(_JSON_STRUCTURE, _Nesting().ends_at):
+            raise InputError(f"{where}: not valid JSON (the value is never closed)") from None
+        return TooLargeError()
+
+
+def _value(scanner: Scanner, where: str) -> object:
+    length = _length_of_value(scanner, where)
+    scanner.check_size(scanner.text[scanner.at : scanner.at + length])
+    # Parsed a second time, since only this parser repairs unpaired surrogates.
+    return parse_json(scanner.take(length), where)
+
+
+def _length_of_value(scanner: Scanner, where: str) -> int:
+    """The length of the next value. Reads more of the file until the value is complete."""
+    window = _FIRST_WINDOW
+    while True:
+        # Only a window is parsed, since on every error the parser counts the lines of all its input.
+        text = scanner.text[scanner.at : scanner.at + window]
+        try:
+            return json.JSONDecoder().raw_decode(text)[1]
+        except json.JSONDecodeError as error:
+            cut = error.msg.startswith("Unterminated") or error.pos > len(text) - _LONGEST_TOKEN
+            if cut and scanner.at + window < len(scanner.text):
+                window *= 4
+                continue
+            fault = scanner.at + error.pos
+            line, column = scanner.line + error.lineno - 1, fault - scanner.text.rfind("\n", 0, fault)
+            if not (cut and scanner.read_more()):
+                problem = f"{error.msg.removesuffix(' at')} at line {line}, column {column}"
+                raise InputError(f"{where}: not valid JSON ({problem})") from None
+        except (RecursionError, ValueError):
+            raise InputError(f"{where}: not valid JSON (nested too deep, or a number too long)") from None
+
+
+class _Nesting:
+    """Finds the end of a value by its quotation marks and brackets, without parsing it."""
+
+    def __init__(self) -> None:
+        self._depth = 0
+        self._in_string = False
+
+    def ends_at(self, mark: str) -> bool:
+        if mark == '"':
+            self._in_string = not self._in_string
+        elif not self._in_string:
+            self._depth += _DEPTH_CHANGE.get(mark, 0)
+        return self._depth <= 0 and not self._in_string
+
+
+DELIMITERS = ",;\t|"
+HEADER_LINES = 20
+"""How far down a header is looked for."""
+_CSV_STRUCTURE = re.compile(r'\n|"')
+
+
+def read_csv_rows(
+    path: Path, pieces: Iterator[str], delimiter: str, first_line: int = 1
+) -> Iterator[tuple[int, list[str] | TooLargeError | InputError]]:
+    """Yields each row that is not blank as its line number, and its cells or why they cannot be read."""
+    csv.field_size_limit(max(csv.field_size_limit(), MOST_ROW_CHARS))
+    scanner = Scanner(pieces, delimiter)
+    for _ in range(first_line - 1):
+        scanner.skip_line()
+    while scanner.at < len(scanner.text) or scanner.read_more():
+        line, lines = scanner.line, _Lines(scanner)
+        try:
+            cells = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
+            scanner.check_size(scanner.text[scanner.at : scanner.at + lines.length])
+        # The csv module's own limit on a cell is the only fault that it finds.
+        except (TooLargeError, csv.Error):
+            quoting = _Quoting()
+            scanner.skip_past(_CSV_STRUCTURE, quoting.ends_at)
+            if quoting.is_open:
+                raise _never_closed(path, line) from None
+            yield line, TooLargeError()
+            continue
+        scanner.take(lines.length)
+        if lines.ran_out:
+            yield line, _never_closed(path, line)
+        elif any(map(str.strip, cells)) and not _is_fence(cells):
+            yield line, cells
+
+
+def _never_closed(path: Path, line: int) -> InputError:
+    return InputError(f"{path}, line {line}: a quotation mark is never closed")
+
+
+def _is_fence(cells: list[str]) -> bool:
+    """Whether it is the line that ends a table copied from Markdown."""
+    return len(cells) == 1 and cells[0].strip() == "```"
+
+
+class _Lines:
+    """Feeds the csv module the lines of one row, without consuming them from the scanner."""
+
+    def __init__(self, scanner: Scanner) -> None:
+        self.length, self.ran_out = 0, False
+        self._scanner = scanner
+
+    def __iter__(self) -> Iterator[str]:
+        while line := self._scanner.peek_line(self.length):
+            self.length += len(line)
+            yield line
+        self.ran_out = True
+
+
+class _Quoting:
+    """Finds the end of a row, which is the first end of a line outside quotation marks."""
+
+    def __init__(self) -> None:
+        self.is_open = False
+
+    def ends_at(self, mark: str) -> bool:
+        self.is_open ^= mark == '"'
+        return mark == "\n" and not self.is_open
+
+
+_DECIMAL_COMMA = re.compile(r"-?(\d+|\d{1,3}([.\s]\d{3})+),\d+")
+_EITHER_SEPARATOR = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
+# How many rows are read to detect the delimiter.
+_ROWS_TRIED = 1000
+
+
+def _first_rows(path: Path, start: str, delimiter: str) -> list[tuple[int, list[str]]]:
+    """The header and the first rows under it, with their line numbers. Empty if there is no header."""
+    first = itertools.islice(read_csv_rows(path, iter([start]), delimiter), _ROWS_TRIED)
+    rows = [(line, cells) for line, cells in first if isinstance(cells, list)]
+    headers = [i for i, (_, cells) in enumerate(rows[:HEADER_LINES]) if any(map(names_question, cells))]
+    # A title above the header can be the word "Questions" too, but it fills fewer cells.
+    return rows[max(headers, key=lambda i: sum(map(bool, rows[i][1]))) :] if headers else []
+
+
+def _overflows(cells: list[str], header: list[str]) -> bool:
+    return any(map(str.strip, cells[len(header) :]))
+
+
+def _delimiter_score(table: list[tuple[int, list[str]]]) -> tuple[int, int]:
+    """Highest for the right delimiter, which gives the most columns and the fewest rows that overflow."""
+    header = table[0][1]
+    return len(header), -sum(_overflows(cells, header) for _, cells in table)
+
+
+def _with_decimal_point(gold: str, where: str) -> str:
+    """Rewrites a decimal comma as a point. Locales that use one are those that save CSV with semicolons."""
+    if _EITHER_SEPARATOR.fullmatch(gold):
+        whole, decimal = re.sub("[.,]", "", gold), gold.replace(",", ".")
+        raise InputError(f"{where}: the answer {gold} can be read in two ways. Write {whole} or {decimal}0.")
+    return re.sub(r"[.\s]", "", gold).replace(",", ".") if _DECIMAL_COMMA.fullmatch(gold) else gold
+
+
+def sheet_rows(path: Path, start: str, pieces: Iterator[str]) -> Iterator[tuple[str, object]]:
+    """Yields each question with its place. `pieces` is the whole text, and `start` its beginning."""
+    if not start.strip():
+        return
+    tables = {delimiter: table for delimiter in DELIMITERS if (table := _first_rows(path, start, delimiter))}
+    if not tables:
+        raise InputError(
+            f"{path} has no column named 'question', and is no log that allroads reads. "
+            "Name the columns: question, gold"
+        )
+    delimiter = max(tables, key=lambda each: _delimiter_score(tables[each]))
+    first_line, header = tables[delimiter][0]
+    for line, cells in read_csv_rows(path, pieces, delimiter, first_line):
+        where = f"{path}, line {line}"
+        if not isinstance(cells, list):
+            yield where, cells
+            continue
+        if cells == header:
+            continue
+        if _overflows(cells, header):
+            raise InputError(f"{where}: more cells than columns. Quote text with '{delimiter}'.")
+        record = known_fields(zip(header, cells, strict=False), where)
+        if delimiter == ";" and isinstance(gold := record["gold"], str):
+            record["gold"] = _with_decimal_point(gold.strip(), where)
+        yield where, SheetQuestion(record)
