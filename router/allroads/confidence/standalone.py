@@ -69,14 +69,8 @@ class _GivenSample(_LenientSettings):
 
     @property
     def size(self) -> int:
-        texts = (
-            self.text,
-            self.reasoning,
-            self.answer or "",
-            *(self.steps or ()),
-            *map(str, self.tool_calls or ()),
-        )
-        return sum(map(len, texts))
+        parts = *(self.steps or ()), *map(str, self.tool_calls or ())
+        return sum(map(len, (self.text, self.reasoning, self.answer or "", *parts)))
 
     def sample(self) -> Sample:
         return Sample(self.text, self.reasoning, self.steps, self.answer, calls_in(self.tool_calls or ()))
@@ -108,11 +102,8 @@ def _as_mapping(sample: object) -> object:
     if "role" not in sample or "text" in sample:
         return sample
     thinking = sample.get("reasoning_content") or sample.get("reasoning") or ""
-    return {
-        "text": text_of(sample.get("content")),
-        "reasoning": thinking,
-        "tool_calls": sample.get("tool_calls"),
-    }
+    text = text_of(sample.get("content"))
+    return {"text": text, "reasoning": thinking, "tool_calls": sample.get("tool_calls")}
 
 
 def _counted(samples: object) -> object:

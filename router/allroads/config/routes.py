@@ -125,9 +125,8 @@ class RouteSettings(Settings):
     def _escalates_unless_told_not_to(cls, policy: PolicySettings, info: ValidationInfo) -> PolicySettings:
         if policy.tuned or "escalate" in policy.model_fields_set or not info.data.get("escalate_to"):
             return policy
-        return policy.model_copy(
-            update={"escalate": load_policy(str(ready_made()[DEFAULT_POLICY]), Path()).escalate}
-        )
+        default = load_policy(str(ready_made()[DEFAULT_POLICY]), Path())
+        return policy.model_copy(update={"escalate": default.escalate})
 
     @field_validator("overrides")
     @classmethod

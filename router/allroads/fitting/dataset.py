@@ -17,7 +17,7 @@ from allroads.policy.settings import OpenEnded
 from allroads.policy.signals import SIGNALS
 from allroads.policy.signals.base import Features, SignalInput
 from allroads.policy.signals.replies import LABEL_PREFIX, log_ratio, self_check_feature
-from allroads.policy.tuned.forecasts import chances, compute_features, measure_reply, standardise
+from allroads.policy.tuned.forecasts import chances, measure_reply, standardise
 from allroads.policy.tuned.settings import CallPricing, CheapModel, TrafficMeans
 from allroads.prices import Price, cost_of
 from allroads.usage import Usage
@@ -64,25 +64,18 @@ class Dataset:
         self.large = pricing_of(setup.large_price, [case.large.usage for case in cases])
         measures = [[self._measured(reply) for reply in case.replies] for case in cases]
         self.typical = self._typical(measures)
-        repeats = (
-            max(1, min(_TARGET_ROWS // len(cases), _MAX_REPEATS))
-            if max(self.replies_per_model.values()) > 1
-            else 1
-        )
+        can_shuffle = max(self.replies_per_model.values()) > 1
+        repeats = max(1, min(_TARGET_ROWS // len(cases), _MAX_REPEATS)) if can_shuffle else 1
         self.case_of_row = np.arange(len(cases) * repeats) // repeats
         """For each row, the index of its case."""
         self._fill_arrays(measures, repeats)
-        self.prompt_tokens = np.array([case.prompt_tokens for case in cases])[self.case_of_row]
+        rows = self.case_of_row
+        self.prompt_tokens = np.array([case.prompt_tokens for case in cases])[rows]
         lengths = [log_ratio(case.prompt_tokens, self.typical.prompt_tokens) for case in cases]
-        self._prompt_lengths = np.array(lengths)[self.case_of_row]
-        self._copied = {
-            m: np.array([m in case.copied for case in cases])[self.case_of_row]
-            for m in self.replies_per_model
-        }
-        self.large_quality = np.array([case.large.quality for case in cases])[self.case_of_row]
-        self.large_cost = np.array([self.cost(c.large.usage, setup.large_price) for c in cases])[
-            self.case_of_row
-        ]
+        self._prompt_lengths = np.array(lengths)[rows]
+        self._copied = {m: np.array([m in case.copied for case in cases])[rows] for m in self.models}
+        self.large_quality = np.array([case.large.quality for case in cases])[rows]
+        self.large_cost = np.array([self.cost(case.large.usage, setup.large_price) for case in cases])[rows]
 
     def cost(self, usage: Usage, price: Price) -> float:
         """The cost of a call, in typical large calls."""
@@ -98,18 +91,13 @@ class Dataset:
         self, sources: Sources, checked: Collection[str], priors: Features, rows: Array | slice
     ) -> SignalInput:
         """The signals' input for these rows after these calls. The models in `checked` self-check."""
-        columns, unasked = (
-            self.columns_of(sources),
-            {self_check_feature(model) for model in sources if model not in checked},
-        )
+        columns = self.columns_of(sources)
+        unasked = {self_check_feature(model) for model in sources if model not in checked}
         answers = self.answers[rows][:, columns].T
         return SignalInput(
             sources,
             {"prompt length": self._prompt_lengths[rows]} | {name: v[rows] for name, v in priors.items()},
-            [
-                {n: v[rows] for n, v in self._measures[column].items() if n not in unasked}
-                for column in columns
-            ],
+            [{n: v[rows] for n, v in self._measures[c].items() if n not in unasked} for c in columns],
             answered=list((answers >= 0).astype(float)),
             same=list(((answers[:, None] == answers) & (answers >= 0)).astype(float)),
             likeness=[[self._likeness[i, j, rows] for j in columns] for i in columns],
@@ -131,10 +119,8 @@ class Dataset:
     def are_open_ended(self, sources: Sources) -> Array:
         """For each row, `Assessment.open_ended` after these calls."""
         columns = self.columns_of(sources)
-        complete, open_ended = (
-            self._complete[:, columns].sum(axis=1),
-            self._open_ended[:, columns].sum(axis=1),
-        )
+        complete = self._complete[:, columns].sum(axis=1)
+        open_ended = self._open_ended[:, columns].sum(axis=1)
         return np.asarray((complete > 1) & (open_ended == complete))
 
     def are_copies(self, sources: Sources) -> Array:
@@ -190,9 +176,8 @@ class Dataset:
                         self._measures[column][name][row] = value
             columns, own = list(picks), list(picks.values())
             if own:
-                self._likeness[..., row][np.ix_(columns, columns)] = np.asarray(case.likeness)[
-                    np.ix_(own, own)
-                ]
+                likeness = np.asarray(case.likeness)[np.ix_(own, own)]
+                self._likeness[..., row][np.ix_(columns, columns)] = likeness
 
     def _store_reply(self, row: int, column: int, reply: CheapReply) -> None:
         place, price = (row, column), self.setup.prices[reply.drawn.source]
@@ -205,11 +190,8 @@ class Dataset:
     def _model(self, name: str) -> CheapModel:
         usages = [case.replies[turn].drawn.usage for case in self.cases for turn in case.replies_of(name)]
         tokens = max(1.0, round(fmean(usage.completion for usage in usages), 1))
-        return CheapModel(
-            **dict(pricing_of(self.setup.prices[name], usages)),
-            reply_tokens=tokens,
-            is_rung=name in self.setup.ladder,
-        )
+        pricing = pricing_of(self.setup.prices[name], usages)
+        return CheapModel(**dict(pricing), reply_tokens=tokens, is_rung=name in self.setup.ladder)
 
     def _measured(self, reply: CheapReply) -> Features:
         usual = model.reply_tokens if (model := self.models.get(reply.drawn.source)) else None
@@ -254,14 +236,9 @@ def pricing_of(price: Price, usages: Sequence[Usage]) -> CallPricing:
 
 
 def _rare_labels(measures: list[list[Features]]) -> set[str]:
-    counts = Counter(
-        name
-        for of_case in measures
-        for name in {n for each in of_case for n in each if n.startswith(LABEL_PREFIX)}
-    )
-    return {
-        name for name, count in counts.items() if count < max(_FEWEST_REQUESTS, _LEAST_SHARE * len(measures))
-    }
+    counts = Counter(name for of_case in measures for name in set().union(*of_case))
+    fewest = max(_FEWEST_REQUESTS, _LEAST_SHARE * len(measures))
+    return {name for name, count in counts.items() if name.startswith(LABEL_PREFIX) and count < fewest}
 
 
 @dataclass(frozen=True, slots=True)
@@ -274,26 +251,6 @@ class FeatureTable:
     answers: list[Features]
     """For each reply, the features of its answer."""
     quality: Array
-
-    @classmethod
-    def of(
-        cls,
-        dataset: Dataset,
-        sources: Sources,
-        checked: Collection[str],
-        signals: Collection[str],
-        priors: Features,
-        rows: Array,
-    ) -> "FeatureTable":
-        inputs = dataset.signal_input(sources, checked, priors, rows)
-        evidence = compute_features(inputs, signals, range(len(sources)))
-        return cls(
-            rows,
-            inputs,
-            evidence.request,
-            evidence.answers,
-            dataset.quality[rows][:, dataset.columns_of(sources)],
-        )
 
     def matrix(self, names: Sequence[str]) -> Array:
         """The named features, by row, reply and feature."""
@@ -317,12 +274,10 @@ class FeatureTable:
         found, rows = self.chances(matrix @ weights, rivalry), np.arange(len(self.rows))
         replies = found.argmax(axis=1)
         confidence = found[rows, replies]
-        features = np.where(
-            confidence[:, None] > 0, matrix[rows, replies], self.feature_matrix(self.request, names)
-        )
-        return BestReplies(
-            replies, confidence, features, self.quality[rows, replies] * (confidence > 0), found
-        )
+        of_request = self.feature_matrix(self.request, names)
+        features = np.where(confidence[:, None] > 0, matrix[rows, replies], of_request)
+        quality = self.quality[rows, replies] * (confidence > 0)
+        return BestReplies(replies, confidence, features, quality, found)
 
 
 @dataclass(frozen=True, slots=True)

@@ -44,9 +44,8 @@ def fit_policy(split: TrainingSplit, states: Sequence[Sources], checked: Collect
     tables = [split.table(each, checked, SIGNALS, rng.permutation(training_rows)[:size]) for each in states]
     count = split.counts.sum() / (size * len(states))
     signals, answer = _fit_answers(split, tables, _ANSWERS_A_REQUEST * count)
-    names = sorted(
-        {*_TOKEN_PRIOR_STDS, *(name for table in tables for each in table.answers for name in each)}
-    )
+    features = (name for table in tables for each in table.answers for name in each)
+    names = sorted({*_TOKEN_PRIOR_STDS, *features})
     weights = np.array([answer.get(name, 0.0) for name in names])
     bests = [table.best_replies(names, weights, split.rivalry) for table in tables]
     fitter = _SecondTryFitter(split, signals, names, tables, bests)
@@ -80,20 +79,15 @@ def _fit_answers(
 ) -> tuple[tuple[str, ...], Weights]:
     """Fit whether an answer is right. Drop the signals that lack evidence, and fit again without them."""
     varied = sorted({n for table in tables for each in table.answers for n, v in each.items() if np.any(v)})
-    signals = [
-        name
-        for name, signal in SIGNALS.items()
-        if any(n.startswith((*signal.weight_priors,)) for n in varied)
-    ]
+    prefixes = {name: tuple(signal.weight_priors) for name, signal in SIGNALS.items()}
+    signals = [signal for signal in SIGNALS if any(name.startswith(prefixes[signal]) for name in varied)]
     while True:
-        weight_priors = {
-            name: weight_prior for name in varied if (weight_prior := split.weight_prior(name, signals)).std
-        }
+        weight_priors = {name: prior for name in varied if (prior := split.weight_prior(name, signals)).std}
         names, (prior_stds, prior_means, _) = list(weight_priors), np.transpose(list(weight_priors.values()))
         posterior = fit_answers(tables, names, count, split.rivalry, prior_stds, prior_means)
         useless = []
         for signal in map(SIGNALS.__getitem__, signals):
-            own = np.flatnonzero([name.startswith((*signal.weight_priors,)) for name in names])
+            own = np.flatnonzero([name.startswith(prefixes[signal.name]) for name in names])
             if posterior.evidence_for(own, prior_stds, prior_means) < signal.min_evidence:
                 useless.append(signal.name)
         if not useless:
@@ -115,18 +109,14 @@ class _SecondTryFitter:
         self._dataset, self._names = split.dataset, np.array(names)
         self._prior_stds = np.array([split.weight_prior(name, signals).second_try_std for name in names])
         self.rows = np.concatenate([table.rows for table in tables])
-        self.answers = np.concatenate(
-            [
-                self._dataset.answers[
-                    table.rows, np.take(self._dataset.columns_of((*table.inputs.sources,)), best.replies)
-                ]
-                for table, best in zip(tables, bests, strict=True)
-            ]
-        )
-        self._features, self._confidence, self._before = (
-            np.concatenate([getattr(best, part) for best in bests])
-            for part in ("features", "confidence", "quality")
-        )
+        columns = [
+            np.take(split.dataset.columns_of(tuple(table.inputs.sources)), best.replies)
+            for table, best in zip(tables, bests, strict=True)
+        ]
+        self.answers = split.dataset.answers[self.rows, np.concatenate(columns)]
+        self._features = np.concatenate([best.features for best in bests])
+        self._confidence = np.concatenate([best.confidence for best in bests])
+        self._before = np.concatenate([best.quality for best in bests])
         unsampled = split.table((), (), signals, self.rows)
         self._unsampled = unsampled.feature_matrix(unsampled.request, names)
 
@@ -138,13 +128,11 @@ class _SecondTryFitter:
         none, truths = np.zeros_like(features), np.tile(quality[self.rows], 2)
         design = np.block([[features, features, none], [features, none, features]])
         sides = np.concatenate([counts * self._before, counts * (1 - self._before)])
-        shared, *own = fit_logistic(
-            design, truths, sides, np.outer([0.8, 0.4, 0.4], prior_stds).ravel()
-        ).reshape(3, -1)
+        design_stds = np.outer([0.8, 0.4, 0.4], prior_stds).ravel()
+        shared, *own = fit_logistic(design, truths, sides, design_stds).reshape(3, -1)
         keeps, fixes = shared + own
-        chances = self._confidence * expit(features @ keeps) + (1 - self._confidence) * expit(
-            features @ fixes
-        )
+        if_right, if_wrong = expit(features @ keeps), expit(features @ fixes)
+        chances = self._confidence * if_right + (1 - self._confidence) * if_wrong
         # Fit this to the chances above and not to the recorded quality. Otherwise noise could make escalating
         # look better before sampling than after.
         unsampled = fit_logistic(self._unsampled[:, used], chances, counts, np.full(len(names), 10.0))
@@ -172,9 +160,8 @@ class _SecondTryFitter:
         # A few runaway replies would raise the estimate of always-large, and the allowance with it.
         written = (usd / writing).clip(max=np.quantile(usd[counts > 0] / writing, _USUAL_REPLIES))
         prior_stds = np.array([_TOKEN_PRIOR_STDS[name] for name in self._names[used]])
-        return named_weights(
-            fit_linear(self._features[:, used], written, counts, prior_stds), self._names[used]
-        )
+        weights = fit_linear(self._features[:, used], written, counts, prior_stds)
+        return named_weights(weights, self._names[used])
 
 
 def fit_wave_effect(
@@ -191,9 +178,8 @@ def fit_wave_effect(
 
     def line(coefficients: Array) -> Weights:
         level, slope, *others = coefficients
-        return named_weights(
-            np.array([level - slope * prior_means, slope, *others]), ["bias", "confidence", *priors]
-        )
+        weights = np.array([level - slope * prior_means, slope, *others])
+        return named_weights(weights, ["bias", "confidence", *priors])
 
     doubt = np.maximum(1 - before, 1e-6)
     mends = fit_linear(basis, (after - overtaken) / doubt, counts * doubt, prior_stds)

@@ -80,9 +80,8 @@ class Target:
 
     def find_cost_weight(self, metrics_at: Callable[[float], PlanMetrics]) -> tuple[float, PlanMetrics]:
         """Bisect for the cost weight that just meets the target, or else the one that comes nearest."""
-        safe, wanted = (
-            (MAX_COST_WEIGHT, MIN_COST_WEIGHT) if self.limits_spending else (MIN_COST_WEIGHT, MAX_COST_WEIGHT)
-        )
+        ends = MIN_COST_WEIGHT, MAX_COST_WEIGHT
+        wanted, safe = ends if self.limits_spending else reversed(ends)
         if self.slack(result := metrics_at(wanted)) >= 0:
             return wanted, result
         result = metrics_at(safe)
@@ -151,12 +150,8 @@ class PlanSearch:
 
     def _run(self, plan: WavePlan, cost_weight: float, qualities: Qualities | None = None) -> PlanMetrics:
         qualities = qualities or self._qualities
-        return PlanMetrics.of(
-            self._simulator.run(plan, cost_weight, qualities),
-            qualities,
-            self._dataset,
-            self._simulator.split.is_training,
-        )
+        outcomes = self._simulator.run(plan, cost_weight, qualities)
+        return PlanMetrics.of(outcomes, qualities, self._dataset, self._simulator.split.is_training)
 
     def _objective(self, plan: WavePlan, cost_weight: float) -> float:
         return self._result(plan, cost_weight).objective(cost_weight)
@@ -210,10 +205,8 @@ class PlanSearch:
 
     def _single_as_good_as(self, cost_weight: float, cascade: PlanMetrics, target: Target) -> WavePlan | None:
         """A plan of one call that meets the target about as well as the cascade, if there is one."""
-        results = {
-            plan: self._result(plan, MAX_COST_WEIGHT)
-            for plan in map(_single_model_plan, self._dataset.replies_per_model)
-        }
+        singles = map(_single_model_plan, self._dataset.replies_per_model)
+        results = {plan: self._result(plan, MAX_COST_WEIGHT) for plan in singles}
         if target.limits_spending:
             fit = [
                 p for p, r in results.items() if target.slack(r) >= 0 and r.cost <= cascade.cost + _AS_GOOD
@@ -221,9 +214,8 @@ class PlanSearch:
             best = max(fit, key=lambda plan: results[plan].quality_gap, default=None)
             # If requests look alike, no cost weight spends the whole allowance. The pacer then spends the
             # rest at random, so credit the cascade with what that would buy.
-            reach = cascade.quality_gap + cost_weight * target.slack(cascade) * (
-                cost_weight > MIN_COST_WEIGHT
-            )
+            unspent = target.slack(cascade) if cost_weight > MIN_COST_WEIGHT else 0
+            reach = cascade.quality_gap + cost_weight * unspent
             return best if best and results[best].quality_gap >= reach - _AS_GOOD else None
         # A single model has no cost weight to adjust, so it must meet the target on the recorded qualities.
         recorded = Qualities.as_recorded(self._dataset)
@@ -233,14 +225,9 @@ class PlanSearch:
 
     def _trimmed(self, plan: WavePlan, cost_weight: float) -> WavePlan:
         """Drop the waves that are hardly ever drawn. The second stays, for when the first has no answer."""
-        waves_drawn = (
-            self._simulator.run(plan, cost_weight, self._qualities)
-            .waves_drawn[:, self._simulator.split.is_training]
-            .mean(axis=1)
-        )
-        waves = tuple(
-            ask for place, ask in enumerate(plan.waves) if place < 2 or waves_drawn[place] >= _RARELY
-        )
+        outcomes = self._simulator.run(plan, cost_weight, self._qualities)
+        drawn = outcomes.waves_drawn[:, self._simulator.split.is_training].mean(axis=1)
+        waves = tuple(ask for place, ask in enumerate(plan.waves) if place < 2 or drawn[place] >= _RARELY)
         return plan._replace(waves=waves, checked=tuple(m for m in plan.checked if m in chain(*waves)))
 
 
@@ -251,10 +238,8 @@ def _single_model_plan(model: str) -> WavePlan:
 def _random_states(dataset: Dataset) -> list[Sources]:
     """Random sets of calls of several sizes, to fit regressions that suit any plan."""
     rng, column_models = random.Random(0), dataset.column_models
-    chosen = (
-        tuple(sorted(rng.sample(column_models, min(size, len(column_models)))))
-        for size in _RANDOM_STATE_SIZES
-    )
+    sizes = (min(size, len(column_models)) for size in _RANDOM_STATE_SIZES)
+    chosen = (tuple(sorted(rng.sample(column_models, size))) for size in sizes)
     # Repeat the single calls where there are few models, or they would count for too little.
     alone = [(model,) for model in dataset.replies_per_model] * max(1, 3 // len(dataset.replies_per_model))
     return [*alone, *chosen]
@@ -280,9 +265,8 @@ def _other_waves(
     """The waves with one call added, removed or replaced, or with two calls swapped."""
 
     def changed(changes: dict[int, Sources]) -> tuple[Sources, ...]:
-        return tuple(
-            filter(None, (tuple(sorted(changes.get(place, ask))) for place, ask in enumerate(waves)))
-        )
+        asks = (changes.get(place, ask) for place, ask in enumerate(waves))
+        return tuple(tuple(sorted(ask)) for ask in asks if ask)
 
     for place, ask in enumerate(waves):
         yield from (changed({place: (*ask, model)}) for model in spare)
@@ -318,9 +302,8 @@ class FittedPlan:
     def of(cls, split: TrainingSplit, target: Target, max_waves: int) -> "FittedPlan":
         """Search for a plan and fit its regressions."""
         plan, is_single = PlanSearch(split).best_plan(target, max_waves)
-        return cls(
-            plan, is_single, PlanSimulator(split, fit_policy(split, plan.states(split.dataset), plan.checked))
-        )
+        fitted = fit_policy(split, plan.states(split.dataset), plan.checked)
+        return cls(plan, is_single, PlanSimulator(split, fitted))
 
     def run(self, cost_weight: float) -> SimulatedOutcomes:
         """Simulate every row, including those held out."""
@@ -329,10 +312,8 @@ class FittedPlan:
 
     def result(self, cost_weight: float) -> PlanMetrics:
         """The metrics on the training rows."""
-        dataset = self.simulator.dataset
-        return PlanMetrics.of(
-            self.run(cost_weight), Qualities.as_recorded(dataset), dataset, self.simulator.split.is_training
-        )
+        dataset, counted = self.simulator.dataset, self.simulator.split.is_training
+        return PlanMetrics.of(self.run(cost_weight), Qualities.as_recorded(dataset), dataset, counted)
 
     def tuning(self, target: Target | None) -> Tuning:
         """The policy that holds this target. With None, it sends everything to the large model."""
@@ -341,6 +322,5 @@ class FittedPlan:
         if self.is_single:
             return self.simulator.tuning(self.plan, MAX_COST_WEIGHT, None)
         cost_weight, _ = target.find_cost_weight(self.result)
-        return self.simulator.tuning(
-            self.plan, cost_weight, ServingTarget.model_validate({target.kind: target.value})
-        )
+        hold = ServingTarget.model_validate({target.kind: target.value})
+        return self.simulator.tuning(self.plan, cost_weight, hold)

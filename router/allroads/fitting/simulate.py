@@ -17,7 +17,7 @@ from allroads.policy.tuned.forecasts import (
     Choice,
     Forecast,
     action_values,
-    forecast_second_try,
+    forecast_second_tries,
     forecast_waves,
 )
 from allroads.policy.tuned.settings import PlannedWave, ServingTarget, Tuning, WaveEffect
@@ -106,8 +106,8 @@ class PlanSimulator:
         self.dataset = split.dataset
         self._fitted = fitted
         self._all = np.arange(len(split.is_training))
-        self._states: dict[tuple[Sources, Sources], SimulatedState] = {}
-        self._wave_effects: dict[tuple[Sources, Sources, Sources], WaveEffect] = {}
+        self._state = cache(self._compute_state)
+        self._wave_effect = cache(self._fit_wave_effect)
         self._waves = cache(self._waves_of)
 
     def decisions(self, plan: WavePlan, cost_weight: float) -> Iterator[SimulatedDecision]:
@@ -149,10 +149,7 @@ class PlanSimulator:
 
     def state(self, sources: Sources, checked: Sources) -> SimulatedState:
         """The estimates for every row after these calls."""
-        key = sources, tuple(model for model in checked if model in sources)
-        if key not in self._states:
-            self._states[key] = self._compute_state(*key)
-        return self._states[key]
+        return self._state(sources, tuple(model for model in checked if model in sources))
 
     def tuning(self, plan: WavePlan, cost_weight: float, hold: ServingTarget | None) -> Tuning:
         """The policy that does when serving what `run` does here."""
@@ -174,31 +171,16 @@ class PlanSimulator:
         leader, columns, confidence, chances = table.request, 0 * self._all, 0.0 * self._all, np.empty(0)
         if sources:
             second_tries = filter(None, (fitted.large, fitted.reflection))
-            names = [
-                *{
-                    *fitted.answer,
-                    *(n for each in second_tries for n in each.keeps | each.fixes | each.tokens),
-                }
-            ]
-            names.sort()
-            best = table.best_replies(
-                names, np.array([fitted.answer.get(n, 0.0) for n in names]), fitted.rivalry
-            )
-            leader, confidence, chances = (
-                dict(zip(names, best.features.T, strict=True)),
-                best.confidence,
-                best.chances,
-            )
+            used = (name for each in second_tries for name in each.keeps | each.fixes | each.tokens)
+            names = sorted({*fitted.answer, *used})
+            weights = np.array([fitted.answer.get(name, 0.0) for name in names])
+            best = table.best_replies(names, weights, fitted.rivalry)
+            leader = dict(zip(names, best.features.T, strict=True))
+            confidence, chances = best.confidence, best.chances
             columns = np.take(dataset.columns_of(sources), best.replies)
-        arguments = leader, confidence if sources else None, dataset.prompt_tokens, dataset.typical
-        reflection = (
-            forecast_second_try(fitted.reflection, *arguments)
-            if fitted.reflection and not fitted.climbs(sources)
-            else None
-        )
-        forecast = Forecast(
-            confidence, confidence > 0, 0, forecast_second_try(fitted.large, *arguments), reflection, {}
-        )
+        known = confidence if sources else None
+        large, reflection = forecast_second_tries(fitted, sources, leader, known, dataset.prompt_tokens)
+        forecast = Forecast(confidence, confidence > 0, 0, large, reflection, {})
         return SimulatedState(table.request, columns, chances, dataset.spent(sources, checked), forecast)
 
     def _choices(
@@ -230,16 +212,14 @@ class PlanSimulator:
             for number, ask in enumerate(plan.waves, 1)
         )
 
-    def _wave_effect(self, earlier: Sources, ask: Sources, checked: Sources) -> WaveEffect:
-        if (earlier, ask, checked) not in self._wave_effects:
-            sources = tuple(sorted(earlier + ask))
-            before, after = self.state(earlier, checked), self.state(sources, checked)
-            is_old_leader = before.best_column[:, None] == self.dataset.columns_of(sources)
-            overtaken = (after.chances * is_old_leader).sum(axis=1) * before.forecast.answered
-            wanted = (prior.POOL, *map(prior.of_rung, ask))
-            priors = {name: each for name, each in self.split.priors.values.items() if name in wanted}
-            counts = self.split.counts * (before.forecast.answered | (not earlier))
-            self._wave_effects[earlier, ask, checked] = fit_wave_effect(
-                before.forecast.confidence, after.forecast.confidence, overtaken, priors, counts
-            )
-        return self._wave_effects[earlier, ask, checked]
+    def _fit_wave_effect(self, earlier: Sources, ask: Sources, checked: Sources) -> WaveEffect:
+        sources = tuple(sorted(earlier + ask))
+        before, after = self.state(earlier, checked), self.state(sources, checked)
+        is_old_leader = before.best_column[:, None] == self.dataset.columns_of(sources)
+        overtaken = (after.chances * is_old_leader).sum(axis=1) * before.forecast.answered
+        wanted = (prior.POOL, *map(prior.of_rung, ask))
+        priors = {name: each for name, each in self.split.priors.values.items() if name in wanted}
+        counts = self.split.counts * (before.forecast.answered | (not earlier))
+        return fit_wave_effect(
+            before.forecast.confidence, after.forecast.confidence, overtaken, priors, counts
+        )

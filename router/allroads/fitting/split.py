@@ -19,7 +19,7 @@ from allroads.policy.signals import SIGNALS, prior
 from allroads.policy.signals.base import WeightPrior
 from allroads.policy.signals.prior import WordModel
 from allroads.policy.signals.replies import WORDING_PREFIX
-from allroads.policy.tuned.forecasts import VOTE_WEIGHT_PRIORS
+from allroads.policy.tuned.forecasts import VOTE_WEIGHT_PRIORS, compute_features
 from allroads.policy.tuned.settings import (
     CallPricing,
     Weights,
@@ -122,10 +122,8 @@ def _reflections(
     recorded = np.array([each is not None for each in attempts])
     if (known := recorded & is_training).sum() < _FEWEST_REFLECTIONS:
         return None
-    after, before = (
-        np.array([each.quality if each else 0 for each in attempts]),
-        np.array([*map(_quality_before, cases)]),
-    )
+    after = np.array([each.quality if each else 0 for each in attempts])
+    before = np.array([_quality_before(case) for case in cases])
     # A policy reflects on doubtful answers, so it may help there and still harm the others.
     doubted = np.array([len({reply.answer for reply in case.replies}) > 1 for case in cases])
     gains = [(after - before)[among] for among in (known, known & doubted)]
@@ -135,13 +133,10 @@ def _reflections(
     [(model, _)] = Counter(each.model for each in attempts if each).most_common(1)
     keeps, fixes = (after @ (known * side) / max((known * side).sum(), 1) for side in (before, 1 - before))
     answers = np.where(recorded, [case.reflected_on or 0 for case in cases], -2)
-    columns = (
-        each[dataset.case_of_row] for each in (answers, after, np.where(recorded, costs, costs[known].mean()))
-    )
+    costs, rows = np.where(recorded, costs, costs[known].mean()), dataset.case_of_row
     price = pricing_of(prices[model], [each.usage for each in attempts if each])
-    return float(gains[0].mean()), RecordedReflections(
-        kind, price, next(columns), next(columns), next(columns), keeps, fixes
-    )
+    found = RecordedReflections(kind, price, answers[rows], after[rows], costs[rows], keeps, fixes)
+    return float(gains[0].mean()), found
 
 
 def _quality_before(case: Case) -> float:
@@ -177,34 +172,25 @@ class TrainingSplit:
         is_training = cases[dataset.case_of_row]
         counts = is_training * len(cases) / len(is_training)
         priors, reflections = fit_priors(dataset, cases), helpful_reflections(dataset, cases)
-        return cls(
-            dataset,
-            is_training,
-            counts,
-            priors,
-            reflections,
-            _rivalry(dataset, is_training),
-            wording_weights,
-            start or {},
-        )
+        rivalry = _rivalry(dataset, is_training)
+        return cls(dataset, is_training, counts, priors, reflections, rivalry, wording_weights, start or {})
 
     def table(
         self, sources: Sources, checked: Collection[str], signals: Collection[str], rows: Array
     ) -> FeatureTable:
-        return FeatureTable.of(self.dataset, sources, checked, signals, self.priors.values, rows)
+        inputs = self.dataset.signal_input(sources, checked, self.priors.values, rows)
+        features = compute_features(inputs, signals, range(len(sources)))
+        quality = self.dataset.quality[rows][:, self.dataset.columns_of(sources)]
+        return FeatureTable(rows, inputs, features.request, features.answers, quality)
 
     def weight_prior(self, name: str, signals: Collection[str]) -> WeightPrior:
         """The prior for a feature. Its deviation is 0 unless the vote or one of `signals` owns it."""
         known = (VOTE_WEIGHT_PRIORS, *(SIGNALS[signal].weight_priors for signal in signals))
-        found = next(
-            (b for each in known for start, b in each.items() if name.startswith(start)), WeightPrior(0)
-        )
-        usual = (
-            self.wording_weights.get(name.removeprefix(WORDING_PREFIX), 0)
-            if name.startswith(WORDING_PREFIX)
-            else found.mean
-        )
-        return found._replace(mean=self.start.get(name, usual))
+        matching = (own for each in known for start, own in each.items() if name.startswith(start))
+        found = next(matching, WeightPrior(0))
+        if name.startswith(WORDING_PREFIX):
+            found = found._replace(mean=self.wording_weights.get(name.removeprefix(WORDING_PREFIX), 0))
+        return found._replace(mean=self.start.get(name, found.mean))
 
 
 def _rivalry(dataset: Dataset, is_training: Array) -> float:

@@ -79,8 +79,7 @@ async def sample_until_decided(
             return Conclusion(Verdict(Action.ACCEPT, Reason(ReasonCode.CUT_BY_CLIENT)), seen)
         move = policy.next(seen, history) if samples.may_draw_more else policy.conclude(seen, history)
     if seen.assessment.unfinished:
-        # The comparison timed out, so the disagreement may not be real, and the policy must not learn from
-        # it.
+        # The comparison timed out, so the disagreement may not be real. The policy must not learn from it.
         doubt = move.reason if move.action == Action.ACCEPT else Reason(ReasonCode.COMPARISON_UNFINISHED)
         return Conclusion(replace(move, reason=doubt), seen)
     return Conclusion(move, seen, (policy, history))

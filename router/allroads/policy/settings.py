@@ -97,11 +97,8 @@ class PolicySettings(ScoringSettings):
                 "a tuned policy decides for itself when to sample, escalate and reflect. "
                 "Remove `samples`, `escalate` and `reflect`, or else `tuned`."
             )
-        if (
-            self.tuned
-            and self.scorer != "fused"
-            and any(name.startswith(FUSED_PREFIX) for name in self.tuned.answer)
-        ):
+        uses_fused = self.tuned and any(name.startswith(FUSED_PREFIX) for name in self.tuned.answer)
+        if uses_fused and self.scorer != "fused":
             raise ValueError("this policy was tuned with `scorer: fused`, and cannot use another")
         return self
 
@@ -123,9 +120,8 @@ class PolicySettings(ScoringSettings):
         """How to reflect, should the policy decide to."""
         if self.tuned and self.tuned.reflection:
             # Tuning measured the reflections with none of them escalated, so none is escalated here.
-            return ReflectionSettings(
-                below=0, feedback=self.tuned.reflection.feedback, escalate_unsupported=False
-            )
+            feedback = self.tuned.reflection.feedback
+            return ReflectionSettings(below=0, feedback=feedback, escalate_unsupported=False)
         return self.reflect or ReflectionSettings(below=0)
 
 

@@ -11,7 +11,7 @@ from dataclasses import replace
 from allroads.confidence.samples import Assessment, Kind
 from allroads.policy.protocol import NO_ANSWER, Action, Draw, History, PolicyInput, Verdict, Window
 from allroads.policy.reasons import Reason, ReasonCode
-from allroads.policy.settings import PolicySettings, Threshold
+from allroads.policy.settings import PolicySettings
 from allroads.usage import Usage
 
 # A window with fewer values than this is padded with values spread evenly from 0 to 1.
@@ -103,18 +103,13 @@ class ThresholdPolicy:
     def _verdict(
         self, confidence: float, percentile: float, window: Window, *, is_unanimous: bool = False
     ) -> Verdict:
-        def is_ranked_by(rule: Threshold) -> bool:
-            return rule.unanimous or not is_unanimous
-
         for action, rule in (Action.ESCALATE, self._escalate), (Action.REFLECT, self._reflect):
             if rule is None:
                 continue
-            if rule.below is not None:
-                if confidence < rule.below:
-                    return Verdict(action, Reason(ReasonCode.BELOW, rule.below))
-            elif (
-                rule.lowest_percent and is_ranked_by(rule) and percentile < self._share_up_to(action, window)
-            ):
+            is_ranked = rule.lowest_percent and (rule.unanimous or not is_unanimous)
+            if rule.below is not None and confidence < rule.below:
+                return Verdict(action, Reason(ReasonCode.BELOW, rule.below))
+            if rule.below is None and is_ranked and percentile < self._share_up_to(action, window):
                 band = ReasonCode.NEXT if action == Action.REFLECT and self._escalate else ReasonCode.LOWEST
                 return Verdict(action, Reason(band, rule.lowest_percent))
         return Verdict(Action.ACCEPT, Reason(ReasonCode.UNANIMOUS if is_unanimous else ReasonCode.CONFIDENT))
@@ -147,11 +142,8 @@ class ThresholdPolicy:
         # Prose that has not agreed so far seldom will, and is expensive to sample. Go on only if more of it
         # could still take the confidence under a fixed threshold.
         is_fixed = any(rule and rule.below is not None for rule in (self._escalate, self._reflect))
-        if (
-            assessment.compared_as == Kind.PROSE
-            and not seen.vote_margin
-            and (action == Action.ESCALATE or not is_fixed)
-        ):
+        is_split_prose = assessment.compared_as == Kind.PROSE and not seen.vote_margin
+        if is_split_prose and (action == Action.ESCALATE or not is_fixed):
             return True
         if action != Action.ESCALATE and seen.vote_margin < _SAFE_MARGIN:
             return False
@@ -167,9 +159,8 @@ def _window(seen: PolicyInput, history: History) -> Window:
 def _confidence(assessment: Assessment) -> float:
     """The confidence to rank, rounded so that scores which differ only by floating-point error tie."""
     # Open-ended replies that all differ would always tie, so their support breaks the tie.
-    support = (
-        assessment.support[assessment.leader.samples[0]] if assessment.leader and assessment.open_ended else 0
-    )
+    leader = assessment.leader
+    support = assessment.support[leader.samples[0]] if leader and assessment.open_ended else 0
     return round(assessment.confidence + _TIE_BREAK * support, 9)
 
 

@@ -45,26 +45,22 @@ class Backlog:
 
     def add(self, record: DecisionRecord | AuditRecord) -> bool:
         """Queue a record, in place of any with the same id. Returns whether it kept its text."""
-        table: LogTable = "decisions" if isinstance(record, DecisionRecord) else "audits"
-        key = table, record.id
-        is_unlabelled = (
-            isinstance(record, DecisionRecord) and not record.audited and record.cheap_was_worse is None
-        )
+        if isinstance(record, DecisionRecord):
+            key: tuple[LogTable, str] = "decisions", record.id
+            client, action, overturn = record.client, record.action, None
+            is_unlabelled = not record.audited and record.cheap_was_worse is None
+        else:
+            key = "audits", record.id
+            client, action, overturn, is_unlabelled = None, None, record.overturn, False
         if key in self._records:
             self._take(key)
         room = TEXT_BYTES if is_unlabelled else TEXT_BYTES + BARE_BYTES // 2
-        data = _encoded(record)
+        data, is_shed = _encoded(record), False
         if data is None or len(data) > MAX_RECORD_BYTES or self.size + len(data) > room:
             whole, data = data, orjson.dumps(_without_text(record))
             is_shed = data != whole
-        else:
-            is_shed = False
         if is_shed:
             self._on_shed("text", record.route)
-        client, action = (
-            (record.client, record.action) if isinstance(record, DecisionRecord) else (None, None)
-        )
-        overturn = record.overturn if isinstance(record, AuditRecord) else None
         self._records[key] = LogRow(record.id, record.time, record.route, client, action, data, overturn)
         if is_unlabelled:
             self._unlabelled[key] = None
@@ -100,9 +96,9 @@ def _encoded(record: DecisionRecord | AuditRecord) -> bytes | None:
 
 
 def _without_text(record: DecisionRecord | AuditRecord) -> DecisionRecord | AuditRecord:
-    return (
-        replace(record, text=None) if isinstance(record, DecisionRecord) else replace(record, recording=None)
-    )
+    if isinstance(record, DecisionRecord):
+        return replace(record, text=None)
+    return replace(record, recording=None)
 
 
 class LocalState:
@@ -121,17 +117,9 @@ class LocalState:
         """The changes to write, if any. It is the same batch until `confirm`, as a write may fail."""
         if self._unconfirmed is None:
             records = self.backlog.take_batch()
-            windows = {
-                key: change for key, window in self.windows.items() if (change := window.take_change())
-            }
-            parts = (
-                records["decisions"],
-                records["audits"],
-                self.tallies.take(),
-                windows,
-                self.spend.take_changes(),
-                self.spend.take_holds(),
-            )
+            logged = records["decisions"], records["audits"], self.tallies.take()
+            windows = {key: change for key, own in self.windows.items() if (change := own.take_change())}
+            parts = *logged, windows, self.spend.take_changes(), self.spend.take_holds()
             if any(parts):
                 self._batches += 1
                 self._unconfirmed = WriteBatch(self._writer, self._batches, *parts)
@@ -147,8 +135,7 @@ class LocalState:
     def confirm(self, shared: SharedState) -> None:
         """Mark the last batch as written, and adopt the shared state that was read after it."""
         self._unconfirmed = None
-        self.spend.adopt(
-            shared.spend, [holds for writer, holds in shared.holds.items() if writer != self._writer]
-        )
+        others = [holds for writer, holds in shared.holds.items() if writer != self._writer]
+        self.spend.adopt(shared.spend, others)
         for key, state in shared.windows.items():
             self.windows[key].adopt(state)

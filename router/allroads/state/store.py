@@ -122,9 +122,8 @@ class Store:
         if audit:
             if (correct := overturning_feedback(later.agrees, later.worse, later.shadow)) is not None:
                 group = self._local.tallies.group_of(later).key
-                audit = replace(
-                    audit, overturn=FeedbackCorrection(correct, group, CLEARED if later.worse else CONDEMNED)
-                )
+                tally = CLEARED if later.worse else CONDEMNED
+                audit = replace(audit, overturn=FeedbackCorrection(correct, group, tally))
             self._queue(audit)
 
     async def flush(self) -> None:
@@ -147,7 +146,8 @@ class Store:
         self, route: str | None = None, since: float = 0, tag: str | None = None, policy_id: str | None = None
     ) -> Summary:
         """The totals from the Unix time `since`, which is rounded up by `tallies.period_start`."""
-        filters = _given(route=route, tag=tag, policy_id=policy_id)
+        given = {"route": route, "tag": tag, "policy_id": policy_id}
+        filters = {field: value for field, value in given.items() if value is not None}
         return await self._query(lambda database: summarise(database, filters, since))
 
     async def awaited_decision(self, decision_id: str) -> Json | None:
@@ -162,9 +162,8 @@ class Store:
 
     async def add_feedback(self, decision: Json, answer: str | None, correct: bool | None) -> None:
         """Store a client's feedback on a decision. It is durable on return."""
-        group = self._local.tallies.with_tag_limit(
-            TallyGroup(*(decision[field] for field in TallyGroup._fields))
-        )
+        group = TallyGroup(*(decision[field] for field in TallyGroup._fields))
+        group = self._local.tallies.with_tag_limit(group)
         feedback = FeedbackChange(decision["id"], decision["time"], group.key, answer or "", correct)
         await self._query(lambda database: database.add_feedback(feedback), after_sync=False)
 
@@ -284,7 +283,3 @@ class Store:
         if problem:
             self._limiter.fail_waiting(problem)
         self.problem = problem
-
-
-def _given(**filters: str | None) -> dict[str, str]:
-    return {field: value for field, value in filters.items() if value is not None}

@@ -140,9 +140,8 @@ class Choices:
         # Parsing every option is slow. An answer in words can only match an option's text, so it is spared
         # that.
         is_words = meaning.kind == "text" and len(meaning.shown) <= MAX_ANSWER_CHARS
-        if letter := self._by_text.get(text_key(text)) or (self._by_text if is_words else self._letters).get(
-            meaning.key
-        ):
+        letter = self._by_text.get(text_key(text))
+        if letter := letter or (self._by_text if is_words else self._letters).get(meaning.key):
             return choice(letter)
         if not meaning.quantity:
             return None
@@ -343,9 +342,8 @@ class Question:
 
     def offers(self, label: str) -> bool:
         """Return whether the system prompt has this word, as it has the labels of a classifier."""
-        return " " not in label and label.strip(".*").lower() in re.split(
-            r"[^\w-]+", self._instructions.lower()
-        )
+        word = label.strip(".*").lower()
+        return " " not in label and word in re.split(r"[^\w-]+", self._instructions.lower())
 
     def unscaled(self, text: str) -> str:
         """Drop "dozen" from an answer to "How many dozen?", so that "7 dozen" is 7 and not 84."""

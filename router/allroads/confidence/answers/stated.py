@@ -168,11 +168,8 @@ def stated_verdict(sentence: str, question: Question) -> Meaning | None:
     if judged := JUDGEMENT.match(text):
         return question.meaning("true" if bool(judged[1]) == bool(judged[2]) else "false")
     asked = {_stem(word) for word in _WORDS.findall(question.lowered)}
-    said = (
-        {_stem(word) for word in _WORDS.findall(REJECTION.sub("", text))}
-        - ANSWER_FILLER
-        - {"indeed", "number"}
-    )
+    stems = {_stem(word) for word in _WORDS.findall(REJECTION.sub("", text))}
+    said = stems - ANSWER_FILLER - {"indeed", "number"}
     if len(said) < 2 or not said <= asked or REJECTION.search(question.lowered) or " or " in question.lowered:
         return None
     # Words alone cannot tell "A is larger than B" from its reverse.
@@ -295,19 +292,12 @@ def corrected(found: FoundAnswer, question: Question) -> FoundAnswer:
     for sentence in reversed(sentences(tail[cue.start() :])[-3:]):
         said = list(_CORRECTED.finditer(sentence))
         new = read_statement(sentence[said[-1].end() :], question, declared=False) if said else None
-        if (
-            not new
-            and meaning.kind != "text"
-            and cue[0].lower() != "actually"
-            and _CONCLUDED.search(sentence)
-        ):
+        may_rework = meaning.kind != "text" and cue[0].lower() != "actually"
+        if not new and may_rework and _CONCLUDED.search(sentence):
             claim = CORRECTION.split(sentence)[-1]
             new = stated_label(claim, question) or stated_value(claim, question)
         # "Actually, it is lovely" does not correct "Paris".
-        if (
-            new
-            and new.kind == meaning.kind
-            and (new.kind != "text" or new.shown.islower() == meaning.shown.islower())
-        ):
+        is_same_case = new and new.shown.islower() == meaning.shown.islower()
+        if new and new.kind == meaning.kind and (new.kind != "text" or is_same_case):
             return FoundAnswer(new, tail[tail.rfind(sentence) + (said[-1].end() if said else 0) :])
     return found

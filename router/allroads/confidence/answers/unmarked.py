@@ -132,14 +132,8 @@ def _bare(text: str, question: Question) -> Meaning | None:
         return None
     meaning = question.meaning(text)
     if not meaning or meaning.kind != "text":
-        return (
-            None
-            if meaning
-            and meaning.kind == "choice"
-            and "," not in meaning.shown
-            and _goes_through_options(text)
-            else meaning
-        )
+        is_one_option = meaning and meaning.kind == "choice" and "," not in meaning.shown
+        return None if is_one_option and _goes_through_options(text) else meaning
     label = meaning.shown
     if len(label.split()) > _MAX_LABEL_WORDS or len(label) > (60 if label.isascii() or " " in label else 12):
         return None
@@ -198,17 +192,11 @@ def _fact(sentence: str, question: Question) -> Meaning | None:
         return None
     if question.wants_number or _ASKS_WHEN.search(question.lowered):
         return stated_value(sentence, question) or stated_name(sentence, question)
-    name = (
-        stated_name(sentence, question)
-        if question.wants_label or _ASKS_FACT.search(question.lowered)
-        else None
-    )
+    wants_name = question.wants_label or _ASKS_FACT.search(question.lowered)
+    name = stated_name(sentence, question) if wants_name else None
     is_plain = name and name.shown.islower() and len(sentence.split()) > 3 * _MAX_LABEL_WORDS
-    if (
-        name
-        and not is_plain
-        and (name.kind != "text" or not any(map(str.isdigit, name.shown)) or " " not in name.shown)
-    ):
+    has_figure = name and name.kind == "text" and " " in name.shown and any(map(str.isdigit, name.shown))
+    if name and not is_plain and not has_figure:
         return name
     if _CONCLUDES.match(sentence) or (question.numbers and "?" in question.lowered):
         return stated_value(sentence, question)

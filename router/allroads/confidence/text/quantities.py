@@ -126,10 +126,8 @@ def read_unit(text: str) -> tuple[Unit | None, str]:
     if unit and (per := _PER.match(text)):
         below, rest = _read_simple(text[per.end() :])
         if below:
-            symbol, dimension = (
-                f"{unit.symbol}/{singular(below.symbol)}",
-                f"{unit.dimension}/{below.dimension}",
-            )
+            symbol = f"{unit.symbol}/{singular(below.symbol)}"
+            dimension = f"{unit.dimension}/{below.dimension}"
             return Unit(symbol, dimension, unit.size / below.size), rest
     return unit, text
 
@@ -201,10 +199,9 @@ def read_quantity(text: str) -> tuple[Quantity, str] | None:
     if (short := _SHORT_SCALE.match(rest)) and (currency or short[1] == "k"):
         value, rest = value * _SHORT_SCALES[short[1].strip().lower()], rest[short.end() :]
     if currency:
-        unit, rest = read_unit((currency[2] or currency[3]) + rest) if _RATE.match(rest) else (None, rest)
-        return Quantity(
-            -value if currency[1] else value, unit or named_unit(currency[2] or currency[3])
-        ), rest
+        sign = currency[2] or currency[3]
+        unit, rest = read_unit(sign + rest) if _RATE.match(rest) else (None, rest)
+        return Quantity(-value if currency[1] else value, unit or named_unit(sign)), rest
     unit, rest = read_unit(rest)
     # "2 hours 30 minutes" is one amount.
     while unit and (more := read_number(rest.removeprefix(",").removeprefix(" and").lstrip())):

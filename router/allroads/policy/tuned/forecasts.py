@@ -242,10 +242,10 @@ def _pooled(inputs: SignalInput, measures: list[Features], index: int) -> Featur
     return {name: total / maximum(counts[name], 1) for name, total in totals.items()}
 
 
-def forecast_second_try(
-    second_try: SecondTry, leader: Features, confidence: Amount | None, prompt: Amount, typical: TrafficMeans
-) -> SecondTryForecast:
-    """Estimate the chance and the cost of escalating, or of reflecting.
+def forecast_second_tries(
+    tuning: Tuning, sources: Sequence[str], leader: Features, confidence: Amount | None, prompt: Amount
+) -> tuple[SecondTryForecast, SecondTryForecast | None]:
+    """Estimate the chance and the cost of escalating after these calls, and of reflecting if that is open.
 
     `leader` holds the features of the best answer, or of the request if there is none. `confidence` is None
     before any sample.
@@ -254,13 +254,17 @@ def forecast_second_try(
     def chance(weights: Weights) -> Amount:
         return 1 / (1 + math.e ** -bounded(weighted_sum(weights, leader)))
 
-    if confidence is None:
-        right = chance(second_try.unsampled)
-    else:
-        right = confidence * chance(second_try.keeps) + (1 - confidence) * chance(second_try.fixes)
-    reading, writing = second_try.rates(typical.prompt_tokens)
-    usd = reading * prompt + writing * maximum(1, weighted_sum(second_try.tokens, leader))
-    return SecondTryForecast(right, usd / typical.large_call_usd, second_try.follows)
+    def forecast(second_try: SecondTry) -> SecondTryForecast:
+        if confidence is None:
+            right = chance(second_try.unsampled)
+        else:
+            right = confidence * chance(second_try.keeps) + (1 - confidence) * chance(second_try.fixes)
+        reading, writing = second_try.rates(tuning.typical.prompt_tokens)
+        usd = reading * prompt + writing * maximum(1, weighted_sum(second_try.tokens, leader))
+        return SecondTryForecast(right, usd / tuning.typical.large_call_usd, second_try.follows)
+
+    reflection = forecast(tuning.reflection) if tuning.reflection and not tuning.climbs(sources) else None
+    return forecast(tuning.large), reflection
 
 
 def forecast_waves(
@@ -290,7 +294,6 @@ def forecast_waves(
                     LinearInConfidence(weighted_sum(part, request), part.get("confidence", 0.0))
                     for part in parts
                 )
-                found[before].append(
-                    WaveForecast(number, cost, mends, chance, spread, tuning.climbs(wave.ask))
-                )
+                climbs = tuning.climbs(wave.ask)
+                found[before].append(WaveForecast(number, cost, mends, chance, spread, climbs))
     return found

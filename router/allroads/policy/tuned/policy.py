@@ -15,7 +15,7 @@ from allroads.policy.tuned.forecasts import (
     action_values,
     chances,
     compute_features,
-    forecast_second_try,
+    forecast_second_tries,
     forecast_waves,
     measure_reply,
     standardise,
@@ -71,9 +71,8 @@ class TunedPolicy:
         right = forecast.large.right if is_escalated else forecast.confidence
         if verdict.action == Action.REFLECT and forecast.reflection:
             spent, right = spent + forecast.reflection.cost, forecast.reflection.right
-        self._pacer.record_request(
-            history, ExpectedRequest(spent, forecast.large.cost, is_escalated, forecast.large.right - right)
-        )
+        expected = ExpectedRequest(spent, forecast.large.cost, is_escalated, forecast.large.right - right)
+        self._pacer.record_request(history, expected)
 
     def settle(self, seen: PolicyInput, large: Usage, history: History) -> None:
         expected, tuning = self.forecast(seen, may_draw=False)[1].large.cost, self._tuning
@@ -85,35 +84,24 @@ class TunedPolicy:
         tuning, inputs, candidates = self._tuning, self._signal_input(seen), seen.assessment.candidates
         firsts = [candidate.samples[0] for candidate in candidates]
         computed = compute_features(inputs, tuning.signals, firsts)
-        for features, candidate in zip(computed.answers, candidates, strict=True):
+        scores = {}
+        for first, features, candidate in zip(firsts, computed.answers, candidates, strict=True):
             features |= {FUSED_PREFIX + name: value for name, value in candidate.features.items()}
-        scores = {
-            i: weighted_sum(tuning.answer, each) for i, each in zip(firsts, computed.answers, strict=True)
-        }
+            scores[first] = weighted_sum(tuning.answer, features)
         found = chances(inputs, scores, tuning.rivalry)
         order = sorted(range(len(found)), key=lambda index: -found[index])
         ranked = tuple(_shortest_first(candidates[index], found[index], seen) for index in order)
         assessment = replace(seen.assessment, candidates=ranked)
         leader = computed.answers[order[0]] if order else computed.request
-        arguments = (
-            leader,
-            assessment.confidence if seen.replies else None,
-            seen.prompt_tokens,
-            tuning.typical,
+        confidence = assessment.confidence if seen.replies else None
+        large, reflection = forecast_second_tries(
+            tuning, inputs.sources, leader, confidence, seen.prompt_tokens
         )
         waves = tuning.waves if may_draw else ()
-        return assessment, Forecast(
-            assessment.confidence,
-            answered=bool(order),
-            step=seen.step,
-            large=forecast_second_try(tuning.large, *arguments),
-            reflection=forecast_second_try(tuning.reflection, *arguments)
-            if tuning.reflection and not tuning.climbs(inputs.sources)
-            else None,
-            waves_after=forecast_waves(
-                tuning, waves, tuning.self_check, seen.step, computed.request, seen.prompt_tokens
-            ),
+        later = forecast_waves(
+            tuning, waves, tuning.self_check, seen.step, computed.request, seen.prompt_tokens
         )
+        return assessment, Forecast(assessment.confidence, bool(order), seen.step, large, reflection, later)
 
     def _decide(self, seen: PolicyInput, history: History, may_draw: bool) -> Draw | Verdict:
         assessment, forecast = self.forecast(seen, may_draw=may_draw)
@@ -123,9 +111,9 @@ class TunedPolicy:
             return self._draw(best)
         if best != Action.ESCALATE or assessment.candidates:
             return Verdict(Action(best), Reason(_REASONS[Action(best)]), assessment)
-        return (
-            NO_ANSWER if seen.replies else Verdict(Action.ESCALATE, Reason(ReasonCode.SAMPLES_NOT_WORTH_IT))
-        )
+        if seen.replies:
+            return NO_ANSWER
+        return Verdict(Action.ESCALATE, Reason(ReasonCode.SAMPLES_NOT_WORTH_IT))
 
     def _draw(self, wave: int) -> Draw:
         tuning, ask = self._tuning, self._tuning.waves[wave - 1].ask
@@ -145,9 +133,8 @@ class TunedPolicy:
             kind = assessment.chains[index].kind if index in groups else None
             read = assessment.measures[index] if assessment.measures else {}
             usual = model.reply_tokens if (model := tuning.models.get(source)) else None
-            measures.append(
-                standardise(measure_reply(drawn._replace(source=source), kind, read, usual), tuning.typical)
-            )
+            measured = measure_reply(drawn._replace(source=source), kind, read, usual)
+            measures.append(standardise(measured, tuning.typical))
         request = {name: prior.of(seen.prompt_buckets) for name, prior in tuning.priors.items()}
         return SignalInput(
             sources,

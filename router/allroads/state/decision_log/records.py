@@ -210,9 +210,8 @@ def upgraded(record: Json) -> Json:
     if record["worse"] is None and record["agrees"] is not None:
         record["worse"] = not record["agrees"]
     correct = (record.get("feedback") or {}).get("correct")
-    if correct is not None and correct == overturning_feedback(
-        record["agrees"], record["worse"], record["shadow"]
-    ):
+    overturning = overturning_feedback(record["agrees"], record["worse"], record["shadow"])
+    if correct is not None and correct == overturning:
         record["worse"] = not record["worse"]
     return record
 

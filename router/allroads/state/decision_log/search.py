@@ -42,9 +42,8 @@ class LogQuery:
         """The part of the query that a database can apply to unparsed records."""
         substrings = [[_as_stored({name: value})] for name, value in self._given("tag", "policy_id").items()]
         if self.flag:
-            substrings.append(
-                [_as_stored({name: value}) for name, value in FLAG_TESTS[self.flag].field_values]
-            )
+            flagged = FLAG_TESTS[self.flag].field_values
+            substrings.append([_as_stored({name: value}) for name, value in flagged])
         substrings += [[_as_stored(_longest_plain_part(term))] for term in self._terms]
         columns = self._given("route", "client", "action")
         return LogFilter(columns, [each for each in substrings if any(each)], self.since)

@@ -296,10 +296,8 @@ def _added(parts: Iterable[Sums]) -> Sums:
 
 
 def _counts(sums: Sums, prefix: str) -> Counts:
-    counts = {
-        name.removeprefix(prefix): round(count) for name, count in sums.items() if name.startswith(prefix)
-    }
-    return {name: count for name, count in counts.items() if count}
+    named = (name for name in sums if name.startswith(prefix))
+    return {name.removeprefix(prefix): count for name in named if (count := round(sums[name]))}
 
 
 def _savings(requests: float, cost: float, audits: float, large: float) -> Savings | None:
@@ -329,10 +327,8 @@ def _timeline(rows: Rows, seconds: int) -> tuple[int, list[tuple[int, Counts]]]:
     counted = [(key, count) for key, count in rows if key.name.startswith("action:")]
     if not counted:
         return seconds, []
-    first, last = (
-        min(key.start for key, _ in counted),
-        max(int(time.time()), *(key.start for key, _ in counted)),
-    )
+    starts = [key.start for key, _ in counted]
+    first, last = min(starts), max(int(time.time()), *starts)
     step = next((s for s in _STEPS if s >= seconds and last - first < s * _MAX_POINTS), _STEPS[-1])
     points: dict[int, Sums] = {start: Sums(float) for start in range(first // step * step, last + 1, step)}
     for key, count in counted:

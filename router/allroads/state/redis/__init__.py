@@ -147,13 +147,8 @@ class RedisDatabase(Database):
             tallies=[(k.seconds, k.start, f"{k.group}\t{k.name}", n) for k, n in batch.tallies.items()],
             overturns=[(row.id, row.overturn, buckets(row.time)) for row in batch.audits if row.overturn],
             windows={
-                key: {
-                    "seen_version": seen.version,
-                    "seen": seen.values.hex(),
-                    "added": added.hex(),
-                    "size": size,
-                }
-                for key, (seen, added, size) in batch.windows.items()
+                key: {"seen_version": version, "seen": seen.hex(), "added": added.hex(), "size": size}
+                for key, ((version, seen), added, size) in batch.windows.items()
             },
             spend=[
                 (_spend_key(period), 2 * (period.end - period.start), scope, *change)
@@ -176,9 +171,8 @@ class RedisDatabase(Database):
         }
         keys = {*versions, *window_versions}
         changed = [key for key in keys if int(versions.get(key, 0)) != window_versions.get(key)]
-        return SharedState(
-            self._windows(changed), spend, {w: Holds(*orjson.loads(own)) for w, own in holds.items()}
-        )
+        by_writer = {writer: Holds(*orjson.loads(own)) for writer, own in holds.items()}
+        return SharedState(self._windows(changed), spend, by_writer)
 
     def _windows(self, keys: list[str]) -> dict[str, WindowState]:
         if not keys:

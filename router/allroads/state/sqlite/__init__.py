@@ -9,8 +9,8 @@ import math
 import re
 import sqlite3
 import time
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager, contextmanager, suppress
 from importlib.resources import files
 from pathlib import Path
 from typing import Any
@@ -159,11 +159,12 @@ class SqliteDatabase(Database):
                 time.sleep(0.02)
         self._db.executescript(f"PRAGMA synchronous = FULL; PRAGMA journal_size_limit = {16 << 20}")
 
-    def _bring_up_to_date(self) -> None:
-        """Migrate the schema. Only writers call this, so `export` leaves an older proxy's file as it is."""
+    def _upgrading_transaction(self) -> AbstractContextManager[sqlite3.Connection]:
+        """Migrate the schema first. Only writers do, so `export` leaves an older proxy's file as it is."""
         if self._value("PRAGMA user_version") < VERSION:
             with self._transaction():
                 self._migrate()
+        return self._transaction()
 
     def _migrate(self) -> None:
         for version in range(self._value("PRAGMA user_version") + 1, VERSION + 1):
@@ -188,7 +189,7 @@ class SqliteDatabase(Database):
         rows = self._db.execute(query, arguments).fetchall()
         return rows[0][0] if rows else None
 
-    def _insert(self, table: LogTable, rows: list[tuple[object, ...]]) -> None:
+    def _insert(self, table: LogTable, rows: Sequence[tuple[object, ...]]) -> None:
         if rows:
             places = ",".join([f"({','.join('?' * len(rows[0]))})"] * len(rows))
             changed = "action = excluded.action, " * (table == "decisions") + "record = excluded.record"
@@ -212,14 +213,12 @@ class SqliteDatabase(Database):
         return WindowState(*row or ())
 
     def write(self, batch: WriteBatch) -> None:
-        self._bring_up_to_date()
-        with self._transaction() as db:
+        with self._upgrading_transaction() as db:
             if (self._value("SELECT batch FROM writers WHERE id = ?", batch.writer) or 0) >= batch.number:
                 return
             db.execute("REPLACE INTO writers VALUES (?, ?, ?)", [batch.writer, batch.number, time.time()])
-            self._insert(
-                "decisions", [(*row[:4], row.action or "", row.data.decode()) for row in batch.decisions]
-            )
+            decisions = [(*row[:4], row.action or "", row.data.decode()) for row in batch.decisions]
+            self._insert("decisions", decisions)
             self._insert("audits", [(row.id, row.time, row.data.decode()) for row in batch.audits])
             for row in batch.audits:
                 if row.overturn and self._feedback_correct(row.id) == row.overturn.correct:
@@ -228,9 +227,8 @@ class SqliteDatabase(Database):
                 pruning.rewind(db, min(row.time for row in batch.decisions))
             self._add_tallies(batch.tallies)
             for key, change in batch.windows.items():
-                db.execute(
-                    "REPLACE INTO windows VALUES (?, ?, ?)", [key, *change.applied_to(self._window(key))]
-                )
+                window = change.applied_to(self._window(key))
+                db.execute("REPLACE INTO windows VALUES (?, ?, ?)", [key, *window])
             for (period, scope), spent in batch.spend.items():
                 db.execute(_ADD_SPEND, {**period._asdict(), "scope": scope, **spent._asdict()})
             if holds := batch.holds:
@@ -244,9 +242,8 @@ class SqliteDatabase(Database):
         if self._value("SELECT 1 FROM sqlite_master WHERE name = 'holds'"):
             holds = self._value("SELECT json_group_object(writer, json_array(until, json(usd))) FROM holds")
         versions = orjson.loads(self._value("SELECT json_group_object(key, version) FROM windows"))
-        changed = [
-            key for key in {*versions, *window_versions} if versions.get(key) != window_versions.get(key)
-        ]
+        keys = {*versions, *window_versions}
+        changed = [key for key in keys if versions.get(key) != window_versions.get(key)]
         # JSON would round a total to 15 digits, and a lower total reads as a loss of data.
         totals = "SELECT json_group_object(scope, quote(usd)) FROM spend WHERE start = ? AND end = ?"
         return SharedState(
@@ -264,8 +261,7 @@ class SqliteDatabase(Database):
         return dict(self._db.execute(query).fetchall())
 
     def remember_limits(self, limits: Mapping[str, float], fallbacks: Mapping[str, float]) -> None:
-        self._bring_up_to_date()
-        with self._transaction() as db:
+        with self._upgrading_transaction() as db:
             for conflict, values in ("IGNORE", fallbacks), ("REPLACE", limits):
                 statement = f"INSERT OR {conflict} INTO tallies VALUES (0, 0, 'limits', ?, ?)"
                 db.executemany(statement, values.items())
@@ -293,22 +289,17 @@ class SqliteDatabase(Database):
     def search(
         self, log_filter: LogFilter, before: Position | None, limit: int
     ) -> tuple[list[Json], Position | None]:
-        within = " AND ".join(
-            ["(time, id) < (?, ?) AND time >= ?", *(f"{c} = ?" for c in log_filter.columns)]
-        )
+        conditions = ["(time, id) < (?, ?) AND time >= ?", *(f"{c} = ?" for c in log_filter.columns)]
+        within = " AND ".join(conditions)
         start, order = before or Position(math.inf), "ORDER BY time DESC, id DESC"
         query = f"SELECT time, id FROM decisions WHERE {within} {order} LIMIT 1 OFFSET {SEARCH_ROWS - 1}"
         ends = self._db.execute(query, [*start, log_filter.since, *log_filter.columns.values()]).fetchall()
         end = Position(*ends[0]) if ends else Position(log_filter.since)
         like = r"record LIKE ? ESCAPE '\'"
-        contains = (
-            " AND ".join(f"({' OR '.join([like] * len(each))})" for each in log_filter.substrings) or "true"
-        )
-        patterns = [
-            "%" + re.sub(r"[%_\\]", r"\\\g<0>", piece) + "%"
-            for each in log_filter.substrings
-            for piece in each
-        ]
+        alternatives = (f"({' OR '.join([like] * len(each))})" for each in log_filter.substrings)
+        contains = " AND ".join(alternatives) or "true"
+        pieces = (piece for each in log_filter.substrings for piece in each)
+        patterns = ["%" + re.sub(r"[%_\\]", r"\\\g<0>", piece) + "%" for piece in pieces]
         query = f"""SELECT json_group_array(json_array(record, answer, correct)) FROM (
             SELECT id, record FROM decisions WHERE {within} AND (time, id) >= (?, ?)
             AND ({contains} OR NOT instr(record, ?)) {order} LIMIT ?) LEFT JOIN feedback USING (id)"""
@@ -358,15 +349,12 @@ class SqliteDatabase(Database):
         return dict(self._db.execute(query, [owner, prefix, prefix + "\U0010ffff"]).fetchall())
 
     def write_documents(self, owner: str, documents: Mapping[str, bytes]) -> None:
-        self._bring_up_to_date()
-        with self._transaction() as db:
-            db.executemany(
-                _WRITE_DOCUMENT, [(owner, name, time.time(), data) for name, data in documents.items()]
-            )
+        with self._upgrading_transaction() as db:
+            rows = [(owner, name, time.time(), data) for name, data in documents.items()]
+            db.executemany(_WRITE_DOCUMENT, rows)
 
     def change_document(self, owner: str, name: str, change: Callable[[bytes | None], bytes]) -> bytes:
-        self._bring_up_to_date()
-        with self._transaction() as db:
+        with self._upgrading_transaction() as db:
             stored = self._value("SELECT data FROM documents WHERE owner = ? AND name = ?", owner, name)
             db.execute(_WRITE_DOCUMENT, [owner, name, time.time(), changed := change(stored)])
         return changed
@@ -377,9 +365,5 @@ def _is_read_only(error: Exception) -> bool:
 
 
 def _with_feedback(record: str, answer: str | None, correct: int | None) -> Json:
-    feedback = (
-        None
-        if answer is None
-        else {"answer": answer or None, "correct": None if correct is None else bool(correct)}
-    )
-    return {**orjson.loads(record), "feedback": feedback}
+    feedback = {"answer": answer or None, "correct": None if correct is None else bool(correct)}
+    return {**orjson.loads(record), "feedback": None if answer is None else feedback}

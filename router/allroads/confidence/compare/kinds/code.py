@@ -123,9 +123,8 @@ def _unfenced(text: str) -> tuple[list[FencedBlock], str]:
     pieces = [piece for piece in _MARKER.split(text) if piece.strip()]
     code = [piece for piece in pieces if _PYTHON.search(piece)]
     if code and (len(pieces) > 1 or _PYTHON.match(code[0].lstrip()) or _read_python(code[0])):
-        return [FencedBlock("python", piece.strip("\r\n")) for piece in code], "\n".join(
-            p for p in pieces if p not in code
-        )
+        remarks = "\n".join(piece for piece in pieces if piece not in code)
+        return [FencedBlock("python", piece.strip("\r\n")) for piece in code], remarks
     if _CALL_CHAIN.fullmatch(text):
         return [FencedBlock("python" if _read_python(text) else "js", text)], ""
     lines = sum(bool(line.strip()) for line in text.split("\n"))
@@ -136,7 +135,7 @@ def _unfenced(text: str) -> tuple[list[FencedBlock], str]:
     return [FencedBlock("c" if is_braced else "unknown", text)] * bool(is_braced or code), ""
 
 
-def _read_python(text: str) -> tuple[Structure, list[tuple[Hashable, str]]] | None:
+def _read_python(text: str) -> tuple[Structure, Parts] | None:
     """Normalise Python code. Return None if it does not parse, or has no statement."""
     text = textwrap.dedent(text)
     try:
@@ -234,9 +233,8 @@ class _PythonNormaliser:
         spend(_UNITS_PER_NODE)
         if isinstance(node, list):
             items = [self._normalise(item) for item in _without_docstrings(node)]
-            return f"[{','.join(normalised for normalised, _ in items)}]", hash(
-                tuple(shape for _, shape in items)
-            )
+            shapes = tuple(shape for _, shape in items)
+            return f"[{','.join(normalised for normalised, _ in items)}]", hash(shapes)
         if not isinstance(node, ast.AST):
             return (normalised := repr(node)), hash(normalised)
         if isinstance(node, ast.Name | ast.arg):
@@ -260,13 +258,13 @@ class _PythonNormaliser:
         return kind + inner, shape
 
 
-def _read_as_written(text: str) -> tuple[Structure, list[tuple[Hashable, str]]]:
+def _read_as_written(text: str) -> tuple[Structure, Parts]:
     """Read code with its comments, names and layout, for a request in which they count."""
     lines = tuple(line.rstrip() for line in text.splitlines())
     return Structure(lines, frozenset(lines)), [(line, line.strip()) for line in lines if line]
 
 
-def _read_tokens(text: str, language: str) -> tuple[Structure, list[tuple[Hashable, str]]] | None:
+def _read_tokens(text: str, language: str) -> tuple[Structure, Parts] | None:
     """Normalise code in a language other than Python. Return None if its brackets do not pair up."""
     names: dict[str, str] = {}
     if language in _BRACED:
@@ -275,7 +273,7 @@ def _read_tokens(text: str, language: str) -> tuple[Structure, list[tuple[Hashab
             return None
     else:
         lines = [_line_words(line, language in _HASH_COMMENTED) for line in text.splitlines()]
-    parts: list[tuple[Hashable, str]] = [(tuple(key), shown) for key, shown in lines if key]
+    parts: Parts = [(tuple(key), shown) for key, shown in lines if key]
     tokens = [token for key, _ in lines for token in key]
     return Structure(tuple(key for key, _ in parts), frozenset([*tokens, *pairwise(tokens)]), names), parts
 

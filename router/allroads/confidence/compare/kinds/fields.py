@@ -78,11 +78,8 @@ class FieldsComparer(Comparer[Fields]):
             return ""
         for name in a | b:
             ours, theirs = a.get(name), b.get(name)
-            if (
-                isinstance(ours, str)
-                and isinstance(theirs, str)
-                and self._values.are_same_answer(ours, theirs, name)
-            ):
+            are_texts = isinstance(ours, str) and isinstance(theirs, str)
+            if are_texts and self._values.are_same_answer(str(ours), str(theirs), name):
                 continue
             if (found := self._values.difference(ours, theirs, name, is_remark=len(a) > 1)) is not None:
                 return found
@@ -154,9 +151,8 @@ class FieldsComparer(Comparer[Fields]):
             if (is_asked and (labels[1:] or "\n" not in text[labels[0].end() :].strip())) or (
                 not labels[0].start() and all(map(_is_terse, _texts_after(labels, text)))
             ):
-                return _as_fields(names, map(_value, _texts_after(labels, text))), text[
-                    1 : labels[0].start() + 1
-                ]
+                values = map(_value, _texts_after(labels, text))
+                return _as_fields(names, values), text[1 : labels[0].start() + 1]
         return None
 
     def _is_asked_for(self, name: str) -> bool:

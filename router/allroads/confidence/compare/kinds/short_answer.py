@@ -123,12 +123,7 @@ def marked_value(
     counts_plural = bool(_PLURAL.match(after)) and not (quantity and quantity.unit)
     lead_in = before.rpartition("=")[0].partition("=")[0] if "=" in before else before
     return MarkedValue(
-        claims(lead_in).terms,
-        claims(f"it {after}").terms,
-        quantity,
-        rates,
-        subject,
-        counts_plural,
+        claims(lead_in).terms, claims(f"it {after}").terms, quantity, rates, subject, counts_plural
     )
 
 

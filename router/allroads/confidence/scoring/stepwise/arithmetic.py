@@ -81,9 +81,8 @@ def _is_wrong(before: str, after: str) -> bool:
     decimals = len(result[1].partition(".")[2])
     tolerance = max(0.999 * 10.0**-decimals, value * 0.002 if decimals else 0.0)
     scales = (1, 100) if "%" in expression else (1,)
-    return all(abs(value * scale - stated) > tolerance for scale in scales) and _stands_alone(
-        before, expression
-    )
+    is_off = all(abs(value * scale - stated) > tolerance for scale in scales)
+    return is_off and _stands_alone(before, expression)
 
 
 def _root(before: str, after: str) -> float | None:
