@@ -156,6 +156,8 @@ class PromisedCascade(CascadeWrapper):
         Returns None after an outage or a timeout, since the case would then say nothing about the request.
         """
         context, sampler, settings = follow_up.context, follow_up.sampler, self._route.policy_settings
+        if sampler.is_degraded:
+            return None
         models = [*rules.case_samples(sampler.pool, settings), *sampler.usable_ladder]
         await collect(sampler, models, self_check=settings.tuned.self_check if settings.tuned else ())
         if sampler.is_degraded or not (replies := sampler.arrived):

@@ -35,9 +35,10 @@ async def capture(
     if sampler.errors:
         raise sampler.errors[0]
     reflections = await _reflections(sampler, reflect)
-    checked = [*sampler.pool, *sampler.ladder] if self_check else ()
-    check_errors = await collect(sampler, sampler.usable_ladder, Purpose.LADDER, self_check=checked)
-    _raise_unless_too_long([*sampler.errors, *filter(is_outage, check_errors)])
+    await collect(sampler, sampler.usable_ladder, Purpose.LADDER)
+    _raise_unless_too_long(sampler.errors)
+    if self_check:
+        _raise_unless_too_long(filter(is_outage, await sampler.self_check([*sampler.pool, *sampler.ladder])))
     large = logged or (await ask_large(context, sampler)).recorded()
     cheap = [*sampler.arrived, *(reply for reply, _ in reflections.values())]
     *replies, large = await flag_broken(sampler, [*(each.recorded() for each in cheap), large])

@@ -10,7 +10,6 @@ from allroads.engine.sampling.replies import UNFINISHED, SampledReply
 from allroads.engine.sampling.sampler import Sampler
 from allroads.engine.serving.bypass import large_attempts
 from allroads.engine.serving.failover import Failover
-from allroads.models import UpstreamError
 from allroads.models.backend import Purpose
 from allroads.schema import Json
 
@@ -32,14 +31,12 @@ async def collect(
     *,
     logprobs: bool = True,
     self_check: Collection[str] = (),
-) -> list[UpstreamError]:
-    """Draw until the sampler has a reply for each entry of `models`, then run these models' self-checks.
-
-    Returns the errors of the self-checks. Those of the replies are in `sampler.errors`.
-    """
+) -> None:
+    """Draw until the sampler has a reply for each entry of `models`, then run these models' self-checks."""
     missing = Counter(models) - Counter(each.sample.source for each in sampler.arrived)
     await sampler.draw_all(list(missing.elements()), purpose, logprobs=logprobs)
-    return await sampler.self_check(self_check) if self_check else []
+    if self_check:
+        await sampler.self_check(self_check)
 
 
 async def ask_large(context: Context, sampler: Sampler) -> SampledReply:
