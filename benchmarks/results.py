@@ -16,6 +16,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import fmean
 
+import fusion_report
 from recorded import name_of, priced_recording, print_table, tune
 
 from allroads.offline.recording.marking import Marking
@@ -23,7 +24,6 @@ from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.replay.engine import replay
 from allroads.offline.report.measure import Baselines, oracle_results, replay_results
 from allroads.policy.settings import PolicySettings, load_policy
-from allroads.research import fused_training
 
 READY_MADE = "thrifty", "balanced", "careful"
 
@@ -107,15 +107,13 @@ def main() -> None:
     options = parser.parse_args()
     recordings = {name_of(path): priced_recording(path) for path in options.recordings}
     sets = {
-        name: [*fused_training.sample_sets(each.rows)]
-        for name, each in recordings.items()
-        if options.fit_base
+        name: [*fusion_report.sample_sets(each.rows)] for name, each in recordings.items() if options.fit_base
     }
     columns = []
     for name, recording in recordings.items():
         with tempfile.NamedTemporaryFile("w", suffix=".yaml") as base:
             if sets:
-                weights = fused_training.fit_recordings([own for other, own in sets.items() if other != name])
+                weights = fusion_report.fit_recordings([own for other, own in sets.items() if other != name])
                 print(json.dumps({"weights": weights.model_dump()}), file=base, flush=True)
             columns.append(dict(measure(recording, options.targets, ["--base", base.name] if sets else [])))
         print(name, columns[-1], file=sys.stderr, flush=True)

@@ -11,9 +11,9 @@ from allroads.confidence.samples import Sample
 from allroads.confidence.scoring.fused import FEATURES, FusedWeights, shipped_weights
 from allroads.confidence.settings import ScoringSettings
 from allroads.errors import InputError
-from allroads.research.fused_training import fit_weights
 from allroads.schema import validate
 from benchmarks import fusion_report
+from benchmarks.fusion_report import fit_weights
 
 QUESTION = "Of 16 eggs she uses 7. How many are left?\nA) 9\nB) 12\nC) None of these"
 SOUND = "She starts with 16 eggs. That leaves 16 - 7 = 9 eggs. The answer is A."
