@@ -63,12 +63,9 @@ def require_admin(request: Request) -> None:
         raise RequestError(403, problem, code="admin_key_not_set")
     require_operator(request)
     # Against cross-site requests: a form cannot send JSON, and a script would need CORS headers from us.
-    is_form = request.method == "POST" and not headers.get("content-type", "").lower().startswith(
-        "application/json"
-    )
-    if not server.admin_key and (
-        is_form or headers.get("sec-fetch-site", "none") not in ("same-origin", "none")
-    ):
+    is_json = headers.get("content-type", "").lower().startswith("application/json")
+    is_from_elsewhere = headers.get("sec-fetch-site", "none") not in ("same-origin", "none")
+    if not server.admin_key and (is_from_elsewhere or (request.method == "POST" and not is_json)):
         raise RequestError(403, "Only the dashboard's own page may ask for this.", code="cross_site")
 
 
@@ -104,11 +101,9 @@ def _tag(header: str | None) -> str | None:
 
 def _presented_key(headers: Mapping[str, str]) -> str:
     scheme, _, token = headers.get("authorization", "").partition(" ")
-    return (
-        token.strip()
-        if scheme.lower() == "bearer"
-        else headers.get("x-api-key") or headers.get("api-key", "")
-    )
+    if scheme.lower() == "bearer":
+        return token.strip()
+    return headers.get("x-api-key") or headers.get("api-key", "")
 
 
 def _matches(presented: str, key: Secret) -> bool:
@@ -121,9 +116,8 @@ def _refuse_other_sites(request: Request) -> None:
     scheme, _, site = headers.get("origin", "").partition("://")
     is_a_page = scheme in ("http", "https", "null")
     if is_a_page and site != headers.get("host"):
-        raise RequestError(
-            403, "Pages on other sites may not use a proxy that has no keys.", code="cross_site"
-        )
+        problem = "Pages on other sites may not use a proxy that has no keys."
+        raise RequestError(403, problem, code="cross_site")
     is_guarded = not server.allow_unauthenticated and is_loopback(request.scope["bound_to"])
     # Against DNS rebinding: a site that points its own name at our address is same-origin to a browser, and
     # only the Host header shows it. A name with no dot, such as a container's, cannot be a public site.

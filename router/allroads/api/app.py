@@ -5,6 +5,7 @@ import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from functools import partial
+from operator import attrgetter
 from pathlib import Path
 
 from fastapi import FastAPI, Request, Response
@@ -16,8 +17,8 @@ from allroads.api.access import check_exposure
 from allroads.api.dashboard import endpoints as dashboard
 from allroads.api.dialects.base import ChatDialect
 from allroads.api.dialects.handler import answer
-from allroads.api.dialects.messages import MessagesDialect, count_tokens
-from allroads.api.dialects.responses import ResponsesDialect
+from allroads.api.dialects.messages.dialect import MessagesDialect, count_tokens
+from allroads.api.dialects.responses.dialect import ResponsesDialect
 from allroads.api.errors import error_response
 from allroads.api.metrics import Metrics
 from allroads.api.middleware import Endpoint, RequestMiddleware
@@ -96,9 +97,8 @@ async def _no_such_route(request: Request, error: HTTPException) -> Response:
         hint = " allroads is running: chat is at POST /v1/chat/completions, and the dashboard at /dashboard."
     else:
         hint = "" if path.startswith("/v1/") else " A client's base_url should end in /v1."
-    return error_response(
-        RequestError(error.status_code, f"There is no {request.method} {path[:200]}.{hint}"), request.scope
-    )
+    problem = f"There is no {request.method} {path[:200]}.{hint}"
+    return error_response(RequestError(error.status_code, problem), request.scope)
 
 
 _POLL_SECONDS = 0.5
@@ -147,9 +147,6 @@ async def _reload(app: FastAPI, path: Path, host: str) -> None:
 
 
 def _check_needs_no_restart(old: Config, new: Config) -> None:
-    if (old.state, old.log.retention_days, old.log.max_mb) != (
-        new.state,
-        new.log.retention_days,
-        new.log.max_mb,
-    ):
+    read_at_start = attrgetter("state", "log.retention_days", "log.max_mb")
+    if read_at_start(old) != read_at_start(new):
         raise InputError("a change to state, log.retention_days or log.max_mb needs a restart")

@@ -52,10 +52,8 @@ def error_response(error: RequestError, scope: Scope) -> Response:
     if error.retry_after is not None:
         headers["retry-after"] = str(math.ceil(error.retry_after))
     # OpenAI's and Anthropic's SDKs would repeat the whole fan-out twice more, after our own retries.
-    if (isinstance(error, UpstreamError) and error.retry_after is None) or error.code in (
-        "insufficient_quota",
-        "loop_detected",
-    ):
+    was_retried = isinstance(error, UpstreamError) and error.retry_after is None
+    if was_retried or error.code in ("insufficient_quota", "loop_detected"):
         headers["x-should-retry"] = "false"
     return json_response(error_body(error, scope["path"], scope["request_id"]), error.status, headers)
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache
+from functools import cache, partial
 
 from prometheus_client import (
     CONTENT_TYPE_LATEST,
@@ -21,22 +21,11 @@ from allroads.engine.money.ledger import Call, CallStatus
 from allroads.promise import status as promise
 from allroads.state import DecisionRecord, RequestStatus
 
-_PATHS = frozenset(
-    [
-        f"/v1/{name}"
-        for name in (
-            "chat/completions",
-            "responses",
-            "messages",
-            "messages/count_tokens",
-            "embeddings",
-            "score",
-            "feedback",
-            "models",
-        )
-    ]
-    + ["/health", "/ready", "/metrics", "/dashboard"]
-)
+_PATHS = {
+    *("/v1/chat/completions", "/v1/responses", "/v1/messages", "/v1/messages/count_tokens"),
+    *("/v1/embeddings", "/v1/score", "/v1/feedback", "/v1/models"),
+    *("/health", "/ready", "/metrics", "/dashboard"),
+}
 _PREFIXES = ("/dashboard", "/v1/models")
 _SECONDS = (0.01, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 20, 40, 80, 160, 300)
 _TENTHS = tuple(tenth / 10 for tenth in range(1, 11))
@@ -140,17 +129,10 @@ class Metrics(Observer):
         self._shed = counter("log_shed", "Texts and records that the log could not keep.", "what")
         self._unpriced = counter("upstream_unpriced_calls", "Calls of unknown cost.", "model")
         self._copies = counter("identical_samples", "Requests whose samples were copies.", "model")
-        self._tasks = Gauge(
-            "allroads_tasks",
-            "Tasks on the event loop of the worker that was scraped.",
-            registry=registry,
-            multiprocess_mode="mostrecent",
-        )
-        self._store_up = Gauge(
-            "allroads_store_up",
-            "1 while the store takes writes, 0 while serving on local state.",
-            registry=registry,
-            multiprocess_mode="mostrecent",
+        gauge = partial(Gauge, registry=registry, multiprocess_mode="mostrecent")
+        self._tasks = gauge("allroads_tasks", "Tasks on the event loop of the worker that was scraped.")
+        self._store_up = gauge(
+            "allroads_store_up", "1 while the store takes writes, 0 while serving on local state."
         )
 
     def called(self, call: Call) -> None:

@@ -111,9 +111,8 @@ async def ready(request: Request) -> Json:
 @probes.api_route("/metrics", methods=_READ)
 async def metrics(request: Request) -> Response:
     require_operator(request)
-    request.app.state.metrics.store_health(engine_of(request).store.problem is None)
-    request.app.state.metrics.tasks(len(asyncio.all_tasks()))
-    body, content_type = await asyncio.to_thread(
-        request.app.state.metrics.render, engine_of(request).promises
-    )
+    engine, counted = engine_of(request), request.app.state.metrics
+    counted.store_health(engine.store.problem is None)
+    counted.tasks(len(asyncio.all_tasks()))
+    body, content_type = await asyncio.to_thread(counted.render, engine.promises)
     return Response(body, headers={"content-type": content_type})

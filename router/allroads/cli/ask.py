@@ -37,10 +37,8 @@ async def _answer(config: "Config", route: str | None, question: str) -> tuple["
     names = [*config.routes, *config.models]
     if route and route not in names:
         raise InputError(f"--route: there is no route '{route}'. {suggestion(route, names)}")
-    body = {
-        "model": route or config.main_route or names[0],
-        "messages": [{"role": "user", "content": question}],
-    }
+    messages = [{"role": "user", "content": question}]
+    body = {"model": route or config.main_route or names[0], "messages": messages}
     # Promises are turned off. A new one starts by using the large model, which would hide the policy.
     routes = {name: each.model_copy(update={"promise": None}) for name, each in config.routes.items()}
     async with Engine(

@@ -13,15 +13,6 @@ from allroads.cli.outputs import check_output, write_output
 from allroads.cli.terminal import printable
 from allroads.errors import AllroadsError, RequestError
 
-
-def init(config: ConfigOption = DEFAULT_CONFIG, force: ForceOption = False) -> None:
-    """Write a commented configuration to start from."""
-    check_output(config, "--config", replace=force)
-    write_output(config, [files("allroads.config").joinpath("starter.yaml").read_text("utf-8")])
-    option = "" if config == DEFAULT_CONFIG else f" --config {config}"
-    typer.echo(f"Wrote {config}. Name your models in it, then run `allroads check{option}`.")
-
-
 if TYPE_CHECKING:
     from allroads.config import Config
     from allroads.engine import Engine
@@ -29,6 +20,14 @@ if TYPE_CHECKING:
 _PROBE = "Invent a name for a ship, and say in one sentence what it carries."
 _PROBE_TOKENS = 32
 _PROBE_SECONDS = 60
+
+
+def init(config: ConfigOption = DEFAULT_CONFIG, force: ForceOption = False) -> None:
+    """Write a commented configuration to start from."""
+    check_output(config, "--config", replace=force)
+    write_output(config, [files("allroads.config").joinpath("starter.yaml").read_text("utf-8")])
+    option = "" if config == DEFAULT_CONFIG else f" --config {config}"
+    typer.echo(f"Wrote {config}. Name your models in it, then run `allroads check{option}`.")
 
 
 def check(
@@ -134,10 +133,8 @@ def _probe_scoring(config: "Config") -> Iterator[tuple[bool, str]]:
     from allroads.engine.sampling.scoring import prepare
 
     if config.routes and not warm_up():
-        yield (
-            False,
-            "the process that compares formulas does not start, so equal formulas would count as different",
-        )
+        problem = "the process that compares formulas does not start"
+        yield False, f"{problem}, so equal formulas would count as different"
     for name, route in config.routes.items():
         try:
             prepare(route.policy)

@@ -118,12 +118,8 @@ def evaluate(
     if html:
         check_output(html, "--html", replace=force or _is_earlier_report(html), protected=protected)
     if plot:
-        check_output(
-            plot,
-            "--plot",
-            replace=force or _is_earlier_report(plot),
-            protected=protected | {"HTML report": [html]},
-        )
+        protected["HTML report"] = [html]
+        check_output(plot, "--plot", replace=force or _is_earlier_report(plot), protected=protected)
     if str(recording) == "-" or recording.is_fifo():
         raise InputError("`eval` reads the recording twice, so it needs a file and not a pipe")
     if is_steps_file(recording):
@@ -196,10 +192,8 @@ def _evaluate_recording(job: "EvalJob", plot: Path | None, *, yes: bool) -> tupl
     if plot:
         write_output(plot, [cost_plot(report, paper.curve_points)])
     page = eval_page(report, paper.curve_points, paper_section(report, paper))
-    return report.to_json() | json_in_percent(paper) | {
-        "date": str(page.date),
-        "findings": page.findings,
-    }, page
+    from_page = {"date": str(page.date), "findings": page.findings}
+    return report.to_json() | json_in_percent(paper) | from_page, page
 
 
 def _is_earlier_report(path: Path) -> bool:

@@ -1,5 +1,6 @@
 """`allroads record`: puts requests to the configured models, and saves their replies."""
 
+import asyncio
 import contextlib
 import shlex
 import signal
@@ -11,9 +12,10 @@ import typer
 
 from allroads.cli.options import DEFAULT_CONFIG, ConfigOption, MaxUsdOption, YesOption, confirm_spending
 from allroads.cli.outputs import check_output, is_stream, write_output
-from allroads.cli.terminal import describe_error, printable
+from allroads.cli.terminal import byte_progress, describe_error, print_table, printable, progress
 from allroads.errors import AllroadsError, InputError
 from allroads.files import user_path
+from allroads.schema import validate
 
 if TYPE_CHECKING:
     from allroads.offline.recording.pending import PendingRequest
@@ -78,7 +80,6 @@ def record(
     dry_run: Annotated[bool, typer.Option("--dry-run", help="Only show the estimated cost.")] = False,
 ) -> None:
     """Record the models' replies to your requests, for `eval` and `tune`."""
-    from allroads.cli.terminal import byte_progress, print_table
     from allroads.config import load_config
     from allroads.models.price_table import find_prices
     from allroads.offline.recording.cost_estimate import estimate_table
@@ -86,7 +87,6 @@ def record(
     from allroads.offline.recording.inputs import read_inputs
     from allroads.offline.recording.pricing import name_of_route
     from allroads.offline.recording.recorder import Recorder
-    from allroads.schema import validate
 
     settings = load_config(config)
     route_name = name_of_route(settings, route)
@@ -177,9 +177,6 @@ def _output_lock(output: Path) -> Iterator[None]:
 
 def _run(recorder: "Recorder", concurrency: int, output: Path) -> None:
     """Runs the recorder with a progress bar. The first Ctrl-C lets the requests in progress finish."""
-    import asyncio
-
-    from allroads.cli.terminal import progress
 
     def interrupted(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from allroads.config import Config
 
 _QUESTION = "A box holds 12 eggs. How many eggs are in 3 boxes?"
+_PortOption = Annotated[int | None, typer.Option(min=0, max=65535, help="The port.", show_default="8000")]
 
 
 def serve(
@@ -24,7 +25,7 @@ def serve(
     host: Annotated[
         str | None, typer.Option(help="The address to listen on.", show_default="127.0.0.1")
     ] = None,
-    port: Annotated[int | None, typer.Option(min=0, max=65535, help="The port.", show_default="8000")] = None,
+    port: _PortOption = None,
     workers: Annotated[int, typer.Option(min=1, help="How many processes serve.")] = 1,
 ) -> None:
     """Run the proxy."""
@@ -41,10 +42,8 @@ def serve(
 
 def _announcement(config: "Config", address: str) -> str:
     """The proxy's address, and a request to try."""
-    body = {
-        "model": next(iter(config.routes or config.models)),
-        "messages": [{"role": "user", "content": _QUESTION}],
-    }
+    messages = [{"role": "user", "content": _QUESTION}]
+    body = {"model": next(iter(config.routes or config.models)), "messages": messages}
     key = ' -H "Authorization: Bearer $API_KEY"' if config.server.api_keys else ""
     return (
         f"allroads is serving {address}/v1, with a dashboard at {address}/dashboard. Try:\n\n"
@@ -53,14 +52,11 @@ def _announcement(config: "Config", address: str) -> str:
     )
 
 
-if TYPE_CHECKING:
-    from allroads.config import Config
-
 _CAVEAT = "The replies were recorded from two tiny models, and the prices are examples."
 
 
 def demo(
-    port: Annotated[int | None, typer.Option(min=0, max=65535, help="The port.", show_default="8000")] = None,
+    port: _PortOption = None,
     copy_to: Annotated[
         Path | None,
         typer.Option(metavar="FOLDER", help="Only copy the sample recording there, for `eval` and `tune`."),

@@ -1,5 +1,6 @@
 """`allroads status` and `allroads export`: read the promises, audits and decisions in a proxy's store."""
 
+import asyncio
 import json
 import re
 import time
@@ -15,6 +16,7 @@ import typer
 
 from allroads.cli.options import DEFAULT_CONFIG, ConfigOption, ForceOption, StateOption
 from allroads.cli.outputs import check_output, write_output
+from allroads.cli.terminal import print_text
 from allroads.errors import InputError
 from allroads.files import user_path
 from allroads.schema import Json
@@ -34,9 +36,6 @@ def status(
     check: Annotated[bool, typer.Option("--check", help="Exit with 1 if a promise is suspended.")] = False,
 ) -> None:
     """Show the state of each route's promise. Safe while the proxy runs, and needs no API keys."""
-    import asyncio
-
-    from allroads.cli.terminal import print_text
     from allroads.config import load_without_keys
     from allroads.promise.status import PromiseState
     from allroads.schema import suggestion
@@ -157,12 +156,14 @@ def export(
     if (path := sqlite_path(url)) and not path.exists():
         raise InputError(f"{path.absolute()} does not exist. Run this in the folder where `serve` runs.")
     if output:
-        protected: dict[str, Iterable[Path | None]] = {
-            "database": [path],
-            "config and its policies": [] if state else files_of(user_path(config)),
-        }
-        check_output(output, "--output", replace=force, protected=protected)
-    count = 0
+        configs = [] if state else files_of(user_path(config))
+        check_output(
+            output,
+            "--output",
+            replace=force,
+            protected={"database": [path], "config and its policies": configs},
+        )
+    count, of_audits = 0, kind is ExportFormat.RECORDING
 
     def counted(records: Iterable[Json]) -> Iterator[Json]:
         nonlocal count
@@ -172,15 +173,9 @@ def export(
 
     with closing(database_at(url)) as database, database.faults():
         database.connect()
-        records = (
-            database.scan("audits", start)
-            if kind is ExportFormat.RECORDING
-            else exports.decisions(database, start)
-        )
+        records = database.scan("audits", start) if of_audits else exports.decisions(database, start)
         records = records if route is None else exports.of_route(records, route)
-        records = counted(
-            exports.recording(records, _warn_of_missing_text) if kind is ExportFormat.RECORDING else records
-        )
+        records = counted(exports.recording(records, _warn_of_missing_text) if of_audits else records)
         lines = exports.csv_lines(records) if kind is ExportFormat.CSV else exports.json_lines(records)
         write_output(output or Path("-"), lines, private=True)
-    typer.echo(f"Exported {count} {'audits' if kind is ExportFormat.RECORDING else 'decisions'}.", err=True)
+    typer.echo(f"Exported {count} {'audits' if of_audits else 'decisions'}.", err=True)

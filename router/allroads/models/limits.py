@@ -180,10 +180,8 @@ class Breaker:
             if not may_be_the_request or len(streak.conversations) >= _MANY_CONVERSATIONS:
                 streak.conversations = None
         if streak.failures >= limits.breaker_failures:
-            streak.status, streak.next_probe = (
-                429 if error.status == 429 else 503,
-                now + limits.breaker_seconds,
-            )
+            streak.status = 429 if error.status == 429 else 503
+            streak.next_probe = now + limits.breaker_seconds
             streak.open_until = max(streak.next_probe, now + min(error.retry_after or 0, 60))
 
 
@@ -229,17 +227,15 @@ class SizeEstimates:
     def add(self, estimated_prompt: int, limit: int | None, reply: Completion, seconds: float) -> None:
         """Record a finished call. `limit` is the token limit that it was sent with."""
         usage, choices = reply.usage, len(reply.choices) or 1
-        self._longest_reply = max(self._longest_reply, usage.completion // choices)
+        written = usage.completion // choices
+        self._longest_reply = max(self._longest_reply, written)
         if not usage.estimated:
             # A provider that counts thinking beside the completion may not count it towards a limit either.
-            thinking_is_separate = usage.completion > reply.raw["usage"].get(
-                "completion_tokens", usage.completion
-            )
-            self._ignores_limits |= thinking_is_separate or bool(
-                limit and usage.completion // choices > limit + _LIMIT_SLACK
-            )
+            reported = reply.raw["usage"].get("completion_tokens", usage.completion)
+            thinking_is_separate = usage.completion > reported
+            self._ignores_limits |= thinking_is_separate or bool(limit and written > limit + _LIMIT_SLACK)
         self._seconds.append(seconds)
-        self._replies.append(usage.completion // choices)
+        self._replies.append(written)
         self._reasoning.append(usage.reasoning // choices)
         self._extra_prompt.append(max(0, usage.prompt - estimated_prompt))
 

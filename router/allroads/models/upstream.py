@@ -35,11 +35,9 @@ def build_backend(settings: ModelSettings, limits: LimitSettings, connections: C
     """The backend for a model's kind."""
     if settings.kind == "http":
         return HttpBackend(settings, int(limits.max_reply_mb * 1e6), connections)
-    return (
-        LocalBackend(settings)
-        if settings.kind == "local"
-        else LiteLLMBackend(settings, limits.timeout_seconds)
-    )
+    if settings.kind == "local":
+        return LocalBackend(settings)
+    return LiteLLMBackend(settings, limits.timeout_seconds)
 
 
 @dataclass(frozen=True, slots=True)
@@ -140,11 +138,8 @@ class Upstream:
             async with asyncio.timeout(seconds):
                 result = parse(await attempt, self.settings.model)
         except (UpstreamError, TimeoutError) as failure:
-            error = (
-                failure
-                if isinstance(failure, UpstreamError)
-                else timeout_error(f"no reply in {seconds:.3g} s")
-            )
+            late = f"no reply in {seconds:.3g} s"
+            error = failure if isinstance(failure, UpstreamError) else timeout_error(late)
             # The message is not logged, since it may quote the prompt.
             log.warning("call failed", model=self.name, status=error.status, code=error.code)
             raise error from None

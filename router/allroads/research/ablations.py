@@ -88,11 +88,9 @@ class RowScorer:
 
     def _graph(self, samples: Sequence[Sample], answers: Sequence[Candidate]) -> ReasoningGraph:
         """The reasoning graph. If all samples agree no score depends on it, so it is left empty."""
-        return (
-            self._assessor.graph(samples)
-            if len(answers) > 1
-            else ReasoningGraph("", (), (), (), tuple(answers))
-        )
+        if len(answers) > 1:
+            return self._assessor.graph(samples)
+        return ReasoningGraph("", (), (), (), tuple(answers))
 
     def _is_right(self, answer: Candidate | None) -> bool:
         return answer is not None and self._marking.right_sample(answer.samples[0])
@@ -113,10 +111,8 @@ class RowScorer:
         for name in ("vote", "cenconf", "pathconv", "pathweight"):
             yield name, _confidence(graph, len(voters), answer, scorers.SCORERS[name])
         fused = () if answer is None else self._assessor.assess(voters, scorer="fused").candidates
-        yield (
-            "fused",
-            next((c.confidence for c in fused if c.samples == graph.answers[answer or 0].samples), 0),
-        )
+        same = (c.confidence for c in fused if c.samples == graph.answers[answer or 0].samples)
+        yield "fused", next(same, 0)
         has_answer = self._assessment.chains[sample].answer is not None
         for kind in self._self_reports:
             if (stated := getattr(self._row.small[sample], kind) if has_answer else 0) is not None:

@@ -66,11 +66,8 @@ def is_steps_file(path: Path) -> bool:
     """Whether the file holds labelled steps and not a recording, judging by its first line."""
     for where, line in read_json_lines(path):
         first = parse_json(line, where)
-        return (
-            isinstance(first, dict)
-            and "small" not in first
-            and not {"steps", "first_error"}.isdisjoint(first)
-        )
+        keys = first.keys() if isinstance(first, dict) else set()
+        return "small" not in keys and bool(keys & {"steps", "first_error"})
     return False
 
 

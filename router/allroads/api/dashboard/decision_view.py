@@ -177,11 +177,8 @@ class _VotedAnswers:
 
     def _place(self, reading: AnyReading | None) -> int | None:
         for place in range(len(self._answers)):
-            if (
-                reading
-                and (own := self._first_of(place))
-                and self._comparison.difference(own, reading) is None
-            ):
+            own = reading and self._first_of(place)
+            if reading and own and self._comparison.difference(own, reading) is None:
                 return place
         return None
 

@@ -220,10 +220,8 @@ async def _decision_details(engine: Engine, record: Json) -> Json:
 
 def _version(record: Json) -> str:
     """A hash of the parts of a decision that change when an audit ends or feedback comes."""
-    parts = (
-        len(record["calls"]),
-        *(record[name] for name in ("reason", "agrees", "cheap_was_worse", "feedback")),
-    )
+    changing = "reason", "agrees", "cheap_was_worse", "feedback"
+    parts = len(record["calls"]), *(record[name] for name in changing)
     return hashlib.sha256(dumps(parts)).hexdigest()[:16]
 
 
@@ -231,11 +229,8 @@ def _without_samples(record: Json, chars: int | None = None) -> Json:
     text = record["text"]
     fields = {key: value for key, value in record.items() if key != "text"}
     flags = [flag for flag, test in FLAG_TESTS.items() if test.holds(record)]
-    return fields | {
-        "question": text and text["question"][:chars],
-        "flags": flags,
-        "is_cheap": is_cheap(record),
-    }
+    question = text and text["question"][:chars]
+    return fields | {"question": question, "flags": flags, "is_cheap": is_cheap(record)}
 
 
 def _response(body: Json) -> Response:

@@ -53,10 +53,8 @@ def _cut_off(decision: Json, reason: Reason) -> str | None:
 
 def _degradation(decision: Json) -> str | None:
     """Why the reply was degraded, unless another sentence says so."""
-    is_explained = _fell_back(decision) or decision["reason_code"] in (
-        ReasonCode.BUDGET_SPENT,
-        ReasonCode.BUDGET_NEARLY_SPENT,
-    )
+    budget_reasons = ReasonCode.BUDGET_SPENT, ReasonCode.BUDGET_NEARLY_SPENT
+    is_explained = _fell_back(decision) or decision["reason_code"] in budget_reasons
     if decision["degraded"] and decision["status"] == RequestStatus.OK and not is_explained:
         return (
             "It is degraded: a fault, the clock or a budget kept the policy from part of what it wanted, "
@@ -92,13 +90,9 @@ def _evidence(decision: Json, reason: Reason) -> str | None:
             ReasonCode.FIRST_TOKEN_DUE,
             ReasonCode.RELEASED_EARLY,
         )
-        return (
-            None
-            if is_unchecked
-            else "The one sample gave no answer."
-            if drawn == 1
-            else "No sample gave an answer."
-        )
+        if is_unchecked:
+            return None
+        return "The one sample gave no answer." if drawn == 1 else "No sample gave an answer."
     # Rounded, 0.599 would be called "0.60, which is below 0.6".
     is_near = reason.code == ReasonCode.BELOW and reason.value == round(confidence, 2)
     score = f"for a confidence of {confidence:{'g' if is_near else '.2f'}}"
@@ -113,11 +107,8 @@ def _evidence(decision: Json, reason: Reason) -> str | None:
 def _failure(decision: Json) -> str:
     if decision["status"] == RequestStatus.CANCELLED:
         return "The client hung up before it had the whole reply."
-    what = (
-        "The proxy refused the request"
-        if decision["status"] == RequestStatus.REFUSED
-        else "The request failed"
-    )
+    is_refused = decision["status"] == RequestStatus.REFUSED
+    what = "The proxy refused the request" if is_refused else "The request failed"
     message = decision["text"] and decision["text"]["error"]
     return f"{what} ({decision['error']})" + (f": {message}" if message else ".")
 

@@ -1,6 +1,6 @@
 """Helpers for validating Messages and Responses requests."""
 
-from pydantic import BaseModel, ConfigDict, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, model_validator
 
 from allroads.errors import RequestError
 from allroads.models.compat.constraints import may_constrain
@@ -17,6 +17,11 @@ class Fields(BaseModel):
     @classmethod
     def _without_nulls(cls, data: object) -> object:
         return {k: v for k, v in data.items() if v is not None} if isinstance(data, dict) else data
+
+
+def text_as_list(kind: str) -> BeforeValidator:
+    """Lets a plain string stand for a list of one text part, whose `type` is `kind`."""
+    return BeforeValidator(lambda value: [{"type": kind, "text": value}] if isinstance(value, str) else value)
 
 
 def constraints_in(body: Json, known: type[Fields]) -> Json:

@@ -48,9 +48,8 @@ class LocalModel:
             use_8_bits(model)
         self._prompt_cache = _PromptCache(model)
         ends = model.generation_config.eos_token_id
-        self._end_tokens = {self._tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])} - {
-            None
-        }
+        ends = ends if isinstance(ends, list) else [ends]
+        self._end_tokens = {self._tokenizer.eos_token_id, *ends} - {None}
 
     def generate(
         self, body: Json, cancelled: threading.Event, on_text: Callable[[str], object] | None

@@ -206,9 +206,8 @@ def _with_native_finish_reason(chunk: Json, reason: object) -> Json:
     """Add the provider's own finish reason, which litellm reports as "stop" if it does not know it."""
     for choice in chunk.get("choices", ()):
         if reason and choice.get("finish_reason"):
-            choice["provider_specific_fields"] = {"native_finish_reason": reason} | choice.get(
-                "provider_specific_fields", {}
-            )
+            fields = choice.get("provider_specific_fields", {})
+            choice["provider_specific_fields"] = {"native_finish_reason": reason} | fields
     return chunk
 
 

@@ -80,9 +80,9 @@ def strictest_privacy(params: Json, body: Json) -> Json:
     if isinstance(configured := params.get("provider"), dict) and "provider" in body:
         tightened = {key: value for key, value in body["provider"].items() if value == _PROVIDER_LIMITS[key]}
         merged["provider"] = configured | tightened
-    return merged | {
-        key: params[key] for key in ("prompt_cache_retention",) if params.get(key) == "in_memory"
-    }
+    if params.get("prompt_cache_retention") == "in_memory":
+        merged["prompt_cache_retention"] = "in_memory"
+    return merged
 
 
 def _refusal(field: str, why: str) -> RequestError:

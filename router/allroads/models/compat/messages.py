@@ -98,12 +98,8 @@ def with_reasoning(body: Json) -> Json:
     def filled(message: Json) -> Json:
         if message["role"] != "assistant" or message.get("reasoning_content") or message is prefill:
             return message
-        blocks = message.get("thinking_blocks")
-        thoughts = (
-            [each.get("thinking") for each in blocks if isinstance(each, dict)]
-            if isinstance(blocks, list)
-            else []
-        )
+        blocks = given if isinstance(given := message.get("thinking_blocks"), list) else []
+        thoughts = [each.get("thinking") for each in blocks if isinstance(each, dict)]
         own = "\n".join(text for text in (message.get("reasoning"), *thoughts) if isinstance(text, str))
         return _without(message, {"reasoning"}) | {"reasoning_content": own or " "}
 

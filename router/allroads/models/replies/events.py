@@ -137,11 +137,8 @@ class EventReader:
         reasoning = self._held_reasoning + text_of(delta.get("reasoning_content") or delta.get("reasoning"))
         self._held_reasoning = ""
         blocks = _objects(delta.get("thinking_blocks")) if self._with_thinking_blocks else []
-        if (
-            self._with_thinking_blocks
-            and "role" in delta
-            and not (blocks or has_text or "tool_calls" in delta)
-        ):
+        is_bare_opening = "role" in delta and not (blocks or has_text or "tool_calls" in delta)
+        if self._with_thinking_blocks and is_bare_opening:
             # A whole reply has its reasoning in the first chunk, and any blocks that repeat it in the second.
             self._held_reasoning = reasoning
         elif reasoning and not any(block.get("thinking") for block in blocks):

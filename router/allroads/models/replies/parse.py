@@ -79,11 +79,8 @@ class Completion(NamedTuple):
     def with_choices(self, choices: Sequence[Choice], report: Json | None = None) -> "Completion":
         """A copy with these choices, numbered from 0, and optionally another `usage` object."""
         choices = [choice._replace(raw={**choice.raw, "index": i}) for i, choice in enumerate(choices)]
-        raw = {
-            **self.raw,
-            "choices": [choice.raw for choice in choices],
-            "usage": report or self.raw["usage"],
-        }
+        listed = [choice.raw for choice in choices]
+        raw = {**self.raw, "choices": listed, "usage": report or self.raw["usage"]}
         usage = (read_usage(report) or self.usage)._replace(estimated=self.usage.estimated)
         return Completion(choices, usage, raw)
 

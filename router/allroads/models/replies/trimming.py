@@ -24,10 +24,8 @@ class ReplyTrimmer(NamedTuple):
             return None
         last, last_sent = asked["messages"][-1], sent["messages"][-1]
         is_reworded = any(last.get(key) != last_sent.get(key) for key in ("role", "prefix"))
-        prefill, stop = (
-            prefill_of(asked) if is_reworded else "",
-            () if "stop" in sent else asked.get("stop", ()),
-        )
+        prefill = prefill_of(asked) if is_reworded else ""
+        stop = () if "stop" in sent else asked.get("stop", ())
         stops = [each for each in ([stop] if isinstance(stop, str) else stop) if each]
         return cls(prefill, stops) if prefill or stops else None
 

@@ -47,9 +47,8 @@ class _RecordedReplies:
         }
 
     def complete(self, body: Json) -> Json:
-        if not (
-            replies := self._replies.get((body["model"], _normalised(RequestView(body).last_user_message)))
-        ):
+        question = _normalised(RequestView(body).last_user_message)
+        if not (replies := self._replies.get((body["model"], question))):
             raise RequestError(
                 400,
                 "This demo runs no model, and has recorded replies only to its own questions, such as "

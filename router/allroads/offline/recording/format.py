@@ -98,25 +98,16 @@ class RecordedReply(_Recorded):
 
     def sample(self) -> Sample:
         """The reply in the form that scoring takes."""
-        calls = calls_in(self.tool_calls)
-        fields = {
-            "reasoning": self.reasoning,
-            "tool_calls": calls,
-            "usable": self.usable,
-            "source": self.model,
-        }
-        return Sample.stored(self.canonical, text=self.text, **fields)
+        parts = {"text": self.text, "reasoning": self.reasoning, "tool_calls": calls_in(self.tool_calls)}
+        return Sample.stored(self.canonical, **parts, usable=self.usable, source=self.model)
 
     def choice(self) -> Json:
         """The reply as a chat completion holds it."""
         sample = self.sample()
         message: Json = {"content": sample.text, "reasoning": self.reasoning}
         if sample.tool_calls:
-            calls = (
-                {"id": "recorded", "type": "function", "function": call._asdict()}
-                for call in sample.tool_calls
-            )
-            message["tool_calls"] = list(calls)
+            functions = (call._asdict() for call in sample.tool_calls)
+            message["tool_calls"] = [{"id": "recorded", "type": "function", "function": f} for f in functions]
         # Every unusable reply is given as "length", because the engine would retry an "error".
         return {"message": message, "finish_reason": "stop" if self.usable else "length"}
 

@@ -38,11 +38,8 @@ class RowCounts:
         self.places: dict[str, str] = {}
 
     def add(self, reason: str, where: str) -> None:
-        reason = (
-            reason[:_MAX_REASON_CHARS]
-            if reason in self.counts or len(self.counts) < _MAX_REASONS
-            else "others"
-        )
+        has_room = reason in self.counts or len(self.counts) < _MAX_REASONS
+        reason = reason[:_MAX_REASON_CHARS] if has_room else "others"
         self.counts[reason] += 1
         self.places.setdefault(reason, where)
 

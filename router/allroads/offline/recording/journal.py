@@ -90,11 +90,8 @@ class AppendOnlyFile:
             # A full disk can leave half a line, which the next append must remove first.
             self._has_partial_line = True
             raise OSError(error.errno, error.strerror, str(self.path)) from None
-        self._separator, self._has_partial_line, self._intact_bytes = (
-            b"",
-            False,
-            self._intact_bytes + len(data),
-        )
+        self._separator, self._has_partial_line = b"", False
+        self._intact_bytes += len(data)
 
 
 class Journal:
@@ -190,10 +187,5 @@ def journaled_engine(
         model: JournaledBackend(build_backend(settings, own_config.limits, connections), model, journal, paid)
         for model, settings in models.items()
     }
-    return Engine(
-        own_config,
-        store=store_for_budgets(own_config),
-        backends=backends,
-        connections=connections,
-        max_usd=max_usd,
-    )
+    store = store_for_budgets(own_config)
+    return Engine(own_config, store=store, backends=backends, connections=connections, max_usd=max_usd)

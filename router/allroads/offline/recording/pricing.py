@@ -247,10 +247,8 @@ def find_pricing(
     except InputError as error:
         if config or route:
             raise
-        return Pricing(
-            None,
-            f"{path} gives no prices for this recording: {str(error).rstrip('.')}. {_HOW_TO_GIVE_PRICES}",
-        )
+        problem = str(error).rstrip(".")
+        return Pricing(None, f"{path} gives no prices for this recording: {problem}. {_HOW_TO_GIVE_PRICES}")
 
 
 def at_tuned_prices(rows: Sequence[RecordedRequest], policy: PolicySettings) -> PricedRecording | None:

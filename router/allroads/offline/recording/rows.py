@@ -59,7 +59,7 @@ def _log_rows(
         where = f"{path}, line {line}"
         if not isinstance(cells, list):
             yield where, cells
-        elif any(map(str.strip, cells[len(header) :])):
+        elif _overflows(cells, header):
             yield where, InputError(f"{where}: more cells than columns")
         elif [cell.strip() for cell in cells] != header:
             yield where, {name: cell or None for name, cell in itertools.zip_longest(header, cells) if name}

@@ -42,14 +42,8 @@ class LiveJudge(Backend):
         self._journal_path = source.with_name(f"{source.name}.judge") if can_save else None
         self._calls: set[asyncio.Task[Any]] = set()
         judge_only = RouteSettings(sample=(self._name,), policy=PolicySettings(), budget=route.budget)
-        self._engine = journaled_engine(
-            config,
-            self._route,
-            judge_only,
-            Journal(self._journal_path or Path(os.devnull)),
-            CallTotals(),
-            max_usd,
-        )
+        journal = Journal(self._journal_path or Path(os.devnull))
+        self._engine = journaled_engine(config, self._route, judge_only, journal, CallTotals(), max_usd)
 
     def __enter__(self) -> Self:
         self._loop = asyncio.new_event_loop()

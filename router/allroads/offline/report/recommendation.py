@@ -129,10 +129,8 @@ def recommend(
     kinds[-1] = "large"
     is_candidate = [policy.is_candidate for policy in policies] + [True] * len(baselines.alone)
     results = [*(policy.results for policy in policies), *baselines.alone.values()]
-    selection, graded = (
-        _Selection(results, is_candidate, baselines.graded, max_loss),
-        int(baselines.graded.sum()),
-    )
+    selection = _Selection(results, is_candidate, baselines.graded, max_loss)
+    graded = int(baselines.graded.sum())
     saving, loss = selection.saving_and_loss()
     # With no labels, no reply can be found better than the large model's, so no loss is below 0.
     is_labelled = evidence.requests[Basis.LABELS] or evidence.requests[Basis.GOLD]

@@ -96,16 +96,8 @@ def tune_policy(recording: PricedRecording, job: TuningJob, advance: Advance = l
     order = np.argsort(np.concatenate(held_out))
     played, first_pass = (np.concatenate(parts)[order] for parts in zip(*results, strict=True))
     kept = fits[FOLDS]
-    return TuningResult(
-        job,
-        recording,
-        evidence,
-        policy(kept),
-        kept.is_single and bool(serving_target),
-        dataset,
-        played,
-        first_pass,
-    )
+    is_single = kept.is_single and bool(serving_target)
+    return TuningResult(job, recording, evidence, policy(kept), is_single, dataset, played, first_pass)
 
 
 def _read_cases(
@@ -160,12 +152,8 @@ def _held_out_result(fits: list[FittedPlan], cost_weight: float) -> PlanMetrics:
     }
     dataset = fits[0].simulator.dataset
     all_rows = np.ones(len(dataset.case_of_row), dtype=bool)
-    return PlanMetrics.of(
-        SimulatedOutcomes(**columns, waves_drawn=np.empty(0)),
-        Qualities.as_recorded(dataset),
-        dataset,
-        all_rows,
-    )
+    outcomes = SimulatedOutcomes(**columns, waves_drawn=np.empty(0))
+    return PlanMetrics.of(outcomes, Qualities.as_recorded(dataset), dataset, all_rows)
 
 
 def _unreachable_message(target: Target, cheapest: PlanMetrics) -> str:

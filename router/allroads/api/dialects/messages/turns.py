@@ -4,17 +4,14 @@ import itertools
 from collections.abc import Iterator
 from typing import Annotated, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import Field
 
-from allroads.api.dialects.fields import Fields, kind_of, unsupported
+from allroads.api.dialects.fields import Fields, kind_of, text_as_list, unsupported
 from allroads.api.dialects.messages.signatures import decode_signatures
 from allroads.schema import Items, Json, validate_request
 from allroads.wire import dumps, text_of
 
-Blocks = Annotated[
-    Items[Json],
-    BeforeValidator(lambda value: [{"type": "text", "text": value}] if isinstance(value, str) else value),
-]
+Blocks = Annotated[Items[Json], text_as_list("text")]
 
 
 class CacheMarkable(Fields):
@@ -221,10 +218,8 @@ def _user_or_system_messages(role: str, blocks: _Placed) -> list[Json]:
         text = text_of(own) or ("The result is in the next message." if media else "The tool gave no output.")
         inner = (part["cache_control"] for part in own if part["type"] == "text" and "cache_control" in part)
         mark = {"cache_control": found} if (found := result.cache_control or next(inner, None)) else {}
-        fields = {
-            "tool_call_id": result.tool_use_id,
-            "content": f"Error: {text}" if result.is_error else text,
-        }
+        content = f"Error: {text}" if result.is_error else text
+        fields = {"tool_call_id": result.tool_use_id, "content": content}
         # The cache mark goes on the message, since Anthropic refuses a mark inside a result's content.
         results.append({"role": "tool", **fields, **({} if media else mark)})
         parts += with_cache_mark(media, mark)

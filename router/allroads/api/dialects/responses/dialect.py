@@ -89,12 +89,8 @@ class ResponsesDialect(TranslatedDialect):
             if item.status == "in_progress":
                 item.status = "incomplete"
         # OpenAI's SDKs raise on an event that has an `error` key. Codex reads `response.failed`.
-        yield {
-            "type": "error",
-            "code": error.code,
-            "message": error.message,
-            "param": error.param,
-        } | error.body
+        details = {"code": error.code, "message": error.message, "param": error.param}
+        yield {"type": "error", **details, **error.body}
         yield self._status_event("failed", "failed")
 
     def _opening(self) -> list[Json]:
@@ -150,11 +146,9 @@ class _TextItem:
 
     @property
     def item(self) -> Json:
-        own = (
-            {"type": "reasoning", "summary": []}
-            if self.kind == _REASONING
-            else {"type": "message", "role": "assistant"}
-        )
+        own: Json = {"type": "message", "role": "assistant"}
+        if self.kind == _REASONING:
+            own = {"type": "reasoning", "summary": []}
         return {"id": self._id, **own, "status": self.status, "content": [self._part]}
 
     def open(self) -> Iterator[Json]:

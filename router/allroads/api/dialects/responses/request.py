@@ -5,7 +5,7 @@ from typing import Annotated, Any, Literal
 import orjson
 from pydantic import BeforeValidator, Field
 
-from allroads.api.dialects.fields import Fields, constraints_in, kind_of, unsupported
+from allroads.api.dialects.fields import Fields, constraints_in, kind_of, text_as_list, unsupported
 from allroads.api.dialects.responses.tools import SEARCH, Toolbox, chat_name, free_text_arguments
 from allroads.errors import RequestError
 from allroads.schema import Json, validate_request
@@ -132,12 +132,7 @@ def _response_format(form: _Format) -> Json | None:
     return {"type": "json_schema", "json_schema": described}
 
 
-_Parts = Annotated[
-    list[Json],
-    BeforeValidator(
-        lambda value: [{"type": "input_text", "text": value}] if isinstance(value, str) else value
-    ),
-]
+_Parts = Annotated[list[Json], text_as_list("input_text")]
 
 
 class _Message(Fields):
@@ -231,11 +226,8 @@ def _messages_for(item: Json, place: str, toolbox: Toolbox) -> list[Json]:
 
 
 def _call_message(call_id: str, name: str, arguments: str, signature: Json | None) -> Json:
-    call: Json = {
-        "id": call_id,
-        "type": "function",
-        "function": {"name": name, "arguments": arguments or "{}"},
-    }
+    function = {"name": name, "arguments": arguments or "{}"}
+    call: Json = {"id": call_id, "type": "function", "function": function}
     if signature:
         call["extra_content"] = signature
     return {"role": "assistant", "content": None, "tool_calls": [call]}
@@ -260,10 +252,8 @@ def _part(part: Json, place: str) -> Json:
         detail = {"detail": media.detail} if media.detail in ("low", "high") else {}
         return {"type": "image_url", "image_url": {"url": media.image_url, **detail}}
     if media.file_data:
-        return {
-            "type": "file",
-            "file": media.model_dump(include={"file_data", "filename"}, exclude_none=True),
-        }
+        file = media.model_dump(include={"file_data", "filename"}, exclude_none=True)
+        return {"type": "file", "file": file}
     if media.input_audio:
         return {"type": "input_audio", "input_audio": media.input_audio}
     raise unsupported(place, "allroads stores and fetches no files. Send `image_url` or `file_data`.")
@@ -304,9 +294,5 @@ def _merge_runs(messages: list[Json]) -> list[Json]:
 def _merged(run: list[Json]) -> Json:
     text = "\n\n".join(message["content"] for message in run if message["content"])
     calls = [call for message in run for call in message.get("tool_calls", ())]
-    role = run[0]["role"]
-    return (
-        {"role": role, "content": text or None, "tool_calls": calls}
-        if calls
-        else {"role": role, "content": text}
-    )
+    message = {"role": run[0]["role"], "content": text}
+    return message | {"content": text or None, "tool_calls": calls} if calls else message

@@ -119,11 +119,8 @@ def _token_upper_bound(request: ChatRequest) -> int:
     """A generous count of prompt tokens: one for three Latin letters, and one for every other byte."""
     text = "".join(prompt_parts(request.body)).encode() + dumps(request.body.get("response_format"))
     others = len(text.translate(None, _LETTERS_AND_SPACE))
-    added = (
-        _TEMPLATE_TOKENS
-        + _MESSAGE_TOKENS * len(request.messages)
-        + _TOOLS_TOKENS * request.asked.offers_tools
-    )
+    for_tools = _TOOLS_TOKENS * request.asked.offers_tools
+    added = _TEMPLATE_TOKENS + _MESSAGE_TOKENS * len(request.messages) + for_tools
     return others + (len(text) - others) // 3 + added
 
 

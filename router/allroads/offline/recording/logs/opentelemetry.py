@@ -41,11 +41,8 @@ def read(row: Json, where: str) -> LoggedCall:
         raise SkipError("messages in OpenLLMetry's or OpenInference's attributes, not gen_ai.input.messages")
     if span.get("gen_ai.operation.name") not in ("chat", "generate_content"):
         raise SkipError(SkipReason.NOT_CHAT)
-    if "error.type" in span or status.get("code", status.get("status_code")) in (
-        2,
-        "ERROR",
-        "STATUS_CODE_ERROR",
-    ):
+    code = status.get("code", status.get("status_code"))
+    if "error.type" in span or code in (2, "ERROR", "STATUS_CODE_ERROR"):
         raise SkipError(SkipReason.FAILED)
     if not (turns := _listed(span, "gen_ai.input.messages")):
         raise SkipError(SkipReason.NO_CONTENT)
