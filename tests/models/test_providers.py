@@ -120,7 +120,7 @@ def test_litellm_fetches_no_file_of_its_own(upstream):
     script = f"""
 import asyncio, contextlib, sys
 from allroads.models import UpstreamError
-from allroads.models.clients.via_litellm import ProviderBackend
+from allroads.models.clients.via_litellm import LiteLLMBackend
 from allroads.config.models import ModelSettings
 
 def only_loopback(event, arguments):
@@ -131,7 +131,7 @@ def only_loopback(event, arguments):
 sys.addaudithook(only_loopback)
 
 async def ask(model):
-    backend = ProviderBackend(ModelSettings(model=model, api_key="ours"), 60)
+    backend = LiteLLMBackend(ModelSettings(model=model, api_key="ours"), 60)
     body = {{"messages": {user()!r}, "api_base": {upstream.url!r}, "reasoning_effort": "low"}}
     with contextlib.suppress(UpstreamError):
         await backend.complete(body, {{}})

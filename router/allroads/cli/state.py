@@ -157,12 +157,8 @@ def export(
         raise InputError(f"{path.absolute()} does not exist. Run this in the folder where `serve` runs.")
     if output:
         configs = [] if state else files_of(user_path(config))
-        check_output(
-            output,
-            "--output",
-            replace=force,
-            protected={"database": [path], "config and its policies": configs},
-        )
+        protected: dict[str, Iterable[Path | None]] = {"database": [path], "config and its policies": configs}
+        check_output(output, "--output", replace=force, protected=protected)
     count, of_audits = 0, kind is ExportFormat.RECORDING
 
     def counted(records: Iterable[Json]) -> Iterator[Json]:
