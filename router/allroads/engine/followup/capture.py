@@ -38,7 +38,8 @@ async def capture(
     await collect(sampler, sampler.usable_ladder, Purpose.LADDER)
     _raise_unless_too_long(sampler.errors)
     if self_check:
-        _raise_unless_too_long(filter(is_outage, await sampler.self_check([*sampler.pool, *sampler.ladder])))
+        errors = await sampler.self_check([*sampler.pool, *sampler.ladder])
+        _raise_unless_too_long(error for error in errors if is_outage(error))
     large = logged or (await ask_large(context, sampler)).recorded()
     cheap = [*sampler.arrived, *(reply for reply, _ in reflections.values())]
     *replies, large = await flag_broken(sampler, [*(each.recorded() for each in cheap), large])
