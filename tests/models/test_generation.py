@@ -51,7 +51,7 @@ def test_sharing_a_prompt_changes_no_reply(design, tokenizer, tmp_path, monkeypa
         # With one candidate a token, both rows of the batch are the greedy reply.
         body = {"messages": user(question), "n": 2, "top_k": 1, "max_tokens": 3}
         replies = generator.generate(body, threading.Event(), None)["choices"]
-        prompt = generator._encode(body)
+        prompt = generator._encode_prompt(body)
         plain = generator._model.generate(**prompt, do_sample=False, max_new_tokens=3)[0, -3:]
         expected = tokenizer.decode(plain, skip_special_tokens=True)
         assert [each["message"]["content"] for each in replies] == [expected] * 2

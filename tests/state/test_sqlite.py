@@ -78,7 +78,7 @@ async def test_a_full_disk_keeps_a_bounded_backlog_and_catches_up(started, path,
 
     def on_a_small_disk(database):
         # SQLite's own page limit fails a write just as a full disk does.
-        database._value(f"PRAGMA max_page_count = {pages['most']}")
+        database._query_value(f"PRAGMA max_page_count = {pages['most']}")
         return begin(database)
 
     store = await started(f"sqlite:///{path}")

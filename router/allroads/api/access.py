@@ -30,14 +30,14 @@ def caller_of(request: Request) -> Caller:
     if server.api_keys:
         presented = _presented_key(headers)
         # Every key is compared, so that the time taken does not tell which one matched.
-        matches = [known for known in server.api_keys if _matches(presented, known.key)]
+        matches = [known for known in server.api_keys if _key_matches(presented, known.key)]
         if not (matches or is_admin(server, headers)):
             problem = "Incorrect API key." if presented else "No API key. Send `Authorization: Bearer <key>`."
             raise RequestError(401, problem, code="invalid_api_key")
         key = matches[0] if matches else None
     else:
         _refuse_other_sites(request)
-    return Caller(request.scope["request_id"], key, headers, _tag(headers.get(TAG_HEADER)))
+    return Caller(request.scope["request_id"], key, headers, _decode_tag(headers.get(TAG_HEADER)))
 
 
 def require_operator(request: Request) -> None:
@@ -55,14 +55,14 @@ def require_operator(request: Request) -> None:
 def require_admin(request: Request) -> None:
     """Raise unless the caller may see the dashboard's data. With no keys set, only this machine may."""
     server, headers = engine_of(request).config.server, request.headers
-    is_local = _names_this_machine(headers) and bool(request.client and is_loopback(request.client.host))
+    is_local = _host_header_is_local(headers) and bool(request.client and is_loopback(request.client.host))
     if not (server.admin_key or server.api_keys or is_local):
         problem = (
             "With no key set, the dashboard answers only this machine, at localhost. Set server.admin_key."
         )
         raise RequestError(403, problem, code="admin_key_not_set")
     require_operator(request)
-    # Against cross-site requests: a form cannot send JSON, and a script would need CORS headers from us.
+    # These checks stop other sites: a form cannot send JSON, and a script would need our CORS headers.
     is_json = headers.get("content-type", "").lower().startswith("application/json")
     is_from_elsewhere = headers.get("sec-fetch-site", "none") not in ("same-origin", "none")
     if not server.admin_key and (is_from_elsewhere or (request.method == "POST" and not is_json)):
@@ -70,7 +70,7 @@ def require_admin(request: Request) -> None:
 
 
 def is_admin(server: ServerSettings, headers: Mapping[str, str]) -> bool:
-    return server.admin_key is not None and _matches(_presented_key(headers), server.admin_key)
+    return server.admin_key is not None and _key_matches(_presented_key(headers), server.admin_key)
 
 
 def check_exposure(config: Config, host: str) -> None:
@@ -90,10 +90,10 @@ def is_loopback(host: str) -> bool:
         return host.lower() == "localhost"
 
 
-def _tag(header: str | None) -> str | None:
+def _decode_tag(header: str | None) -> str | None:
     if header is None:
         return None
-    # The server reads headers as Latin-1, and curl and gateways send UTF-8.
+    # Starlette decodes headers as Latin-1, but curl and gateways send UTF-8, so decode it again.
     with suppress(UnicodeError):
         header = header.encode("latin-1").decode()
     return plain_tag(header)
@@ -106,7 +106,7 @@ def _presented_key(headers: Mapping[str, str]) -> str:
     return headers.get("x-api-key") or headers.get("api-key", "")
 
 
-def _matches(presented: str, key: Secret) -> bool:
+def _key_matches(presented: str, key: Secret) -> bool:
     return hmac.compare_digest(presented.encode(), key.get_secret_value().encode())
 
 
@@ -118,18 +118,18 @@ def _refuse_other_sites(request: Request) -> None:
     if is_a_page and site != headers.get("host"):
         problem = "Pages on other sites may not use a proxy that has no keys."
         raise RequestError(403, problem, code="cross_site")
-    is_guarded = not server.allow_unauthenticated and is_loopback(request.scope["bound_to"])
+    is_loopback_only = not server.allow_unauthenticated and is_loopback(request.scope["bound_to"])
     # Against DNS rebinding: a site that points its own name at our address is same-origin to a browser, and
     # only the Host header shows it. A name with no dot, such as a container's, cannot be a public site.
-    must_be_local = is_a_page or (is_guarded and "." in headers.get("host", ""))
-    if must_be_local and not _names_this_machine(headers):
+    must_be_local = is_a_page or (is_loopback_only and "." in headers.get("host", ""))
+    if must_be_local and not _host_header_is_local(headers):
         problem = (
             "With no keys, the proxy answers only at localhost or a loopback address. Set server.api_keys."
         )
         raise RequestError(403, problem, code="cross_site")
 
 
-def _names_this_machine(headers: Mapping[str, str]) -> bool:
+def _host_header_is_local(headers: Mapping[str, str]) -> bool:
     try:
         host = urlsplit(f"//{headers.get('host', '')}").hostname or ""
     except ValueError:

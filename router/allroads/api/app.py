@@ -54,12 +54,12 @@ def create_app(config: Config, *, source: Path | None = None, host: str = "127.0
     app = FastAPI(
         title="allroads",
         lifespan=lifespan,
-        # These pages load their scripts from another site.
+        # FastAPI's documentation pages are off, since they load their scripts from another site.
         docs_url=None,
         redoc_url=None,
         exception_handlers={
-            HTTPException: _no_such_route,
-            RequestValidationError: _invalid,
+            HTTPException: _unknown_route_response,
+            RequestValidationError: _invalid_request_response,
             Exception: _reraise,
         },
     )
@@ -69,7 +69,7 @@ def create_app(config: Config, *, source: Path | None = None, host: str = "127.0
     app.state.host = host
     app.state.started = int(time.time())
     app.state.config_problem = None
-    # The middleware calls these itself. FastAPI knows them only to answer a wrong method or a trailing slash.
+    # The middleware calls these endpoints. FastAPI only answers a wrong method or a trailing slash for them.
     for path, endpoint in _DIRECT_ROUTES.items():
         app.add_route(path, endpoint, ["POST"])
     for router in (routes.router, routes.probes, dashboard.router):
@@ -82,14 +82,14 @@ async def _reraise(request: Request, error: Exception) -> Response:
     raise error
 
 
-async def _invalid(request: Request, error: RequestValidationError) -> Response:
+async def _invalid_request_response(request: Request, error: RequestValidationError) -> Response:
     first = error.errors()[0]
-    # FastAPI starts each place with "body" or "query".
+    # Drop the "body" or "query" with which FastAPI starts the path of the invalid field.
     first["loc"] = first["loc"][1:]
     return error_response(invalid_request(first), request.scope)
 
 
-async def _no_such_route(request: Request, error: HTTPException) -> Response:
+async def _unknown_route_response(request: Request, error: HTTPException) -> Response:
     path = request.url.path
     if path.startswith("/v1/v1/messages"):
         hint = " An Anthropic client's base_url should not end in /v1."
@@ -108,24 +108,24 @@ async def watch_config(app: FastAPI, path: Path, host: str) -> None:
     """Poll the files and apply changes. Notifications would miss how editors and Kubernetes replace files."""
     files, applied, previous = await asyncio.to_thread(files_of, path), None, None
     while True:
-        stamps = await asyncio.to_thread(_stamps, files)
+        versions = await asyncio.to_thread(_file_versions, files)
         # Reload only when two polls agree, so as not to read a file that is still being written.
-        if stamps == previous != applied:
+        if versions == previous != applied:
             await _reload(app, path, host)
-            files, applied = await asyncio.to_thread(files_of, path), stamps
-        previous = stamps
+            files, applied = await asyncio.to_thread(files_of, path), versions
+        previous = versions
         await asyncio.sleep(_POLL_SECONDS)
 
 
-def _stamps(files: list[Path]) -> list[tuple[int, int, int] | None]:
-    def stamp(file: Path) -> tuple[int, int, int] | None:
+def _file_versions(files: list[Path]) -> list[tuple[int, int, int] | None]:
+    def version_of(file: Path) -> tuple[int, int, int] | None:
         try:
             status = file.stat()
         except OSError:
             return None
         return status.st_ino, status.st_mtime_ns, status.st_size
 
-    return [stamp(file) for file in files]
+    return [version_of(file) for file in files]
 
 
 async def _reload(app: FastAPI, path: Path, host: str) -> None:

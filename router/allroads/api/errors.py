@@ -38,7 +38,7 @@ def error_body(error: RequestError, path: str, request_id: str | None) -> Json:
 def anthropic_error(error: RequestError, request_id: str | None) -> Json:
     """The JSON for an error in Anthropic's format."""
     kind = _ANTHROPIC_TYPES.get(error.status, "api_error" if error.status >= 500 else "invalid_request_error")
-    # Anthropic's errors have no code, so its clients look for these words before they shorten a history.
+    # Anthropic's errors have no code, so its clients look for this prefix before they shorten a history.
     prefix = "prompt is too long: " if error.code == "context_length_exceeded" else ""
     details = {"type": kind, "message": prefix + error.message, "code": error.code, "param": error.param}
     return {"type": "error", "error": details, "request_id": request_id}
@@ -51,7 +51,7 @@ def error_response(error: RequestError, scope: Scope) -> Response:
         headers["connection"] = "close"
     if error.retry_after is not None:
         headers["retry-after"] = str(math.ceil(error.retry_after))
-    # OpenAI's and Anthropic's SDKs would repeat the whole fan-out twice more, after our own retries.
+    # Tell the SDKs not to retry what we have retried. They would draw all the samples twice more.
     was_retried = isinstance(error, UpstreamError) and error.retry_after is None
     if was_retried or error.code in ("insufficient_quota", "loop_detected"):
         headers["x-should-retry"] = "false"

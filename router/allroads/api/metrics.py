@@ -47,7 +47,7 @@ _PROMISE_GAUGES: dict[str, tuple[str, Callable[[promise.PromiseStatus], float | 
 }
 
 
-class _Promises(Collector):
+class _PromiseCollector(Collector):
     """Gauges for the promises. They are already totals over all replicas, so workers do not add them up."""
 
     def __init__(self, statuses: Sequence[promise.PromiseStatus]) -> None:
@@ -80,7 +80,7 @@ class Metrics(Observer):
     def __init__(self) -> None:
         self._registry = registry = CollectorRegistry()
 
-        # Looking a series up costs more than counting in it, hence the caches.
+        # These helpers cache `labels`, since looking up a series costs more than updating it.
         def counter(name: str, about: str, *labels: str) -> Callable[..., Counter]:
             return cache(Counter(f"allroads_{name}", about, labels, registry=registry).labels)
 
@@ -155,7 +155,7 @@ class Metrics(Observer):
             return
         self._latency(record.route).observe(record.latency_ms / 1000)
         if not record.shadow:
-            self._decided(record)
+            self._count_decision(record)
 
     def closed(self, record: DecisionRecord) -> None:
         route = record.route
@@ -173,7 +173,7 @@ class Metrics(Observer):
         if record.verdict:
             self._verdicts(route, record.verdict).inc()
         if record.shadow:
-            self._decided(record)
+            self._count_decision(record)
         if record.shadow_cost_usd is not None and record.large_cost_usd is not None:
             self._shadow_cost(route).inc(record.shadow_cost_usd)
             self._shadow_large_cost(route).inc(record.large_cost_usd)
@@ -184,7 +184,7 @@ class Metrics(Observer):
     def shed(self, what: str) -> None:
         self._shed(what).inc()
 
-    def _decided(self, record: DecisionRecord) -> None:
+    def _count_decision(self, record: DecisionRecord) -> None:
         self._decisions(record.route, record.action).inc()
         if record.samples:
             self._samples(record.route).inc(record.samples)
@@ -209,4 +209,4 @@ class Metrics(Observer):
         if "PROMETHEUS_MULTIPROC_DIR" in os.environ:
             registry = CollectorRegistry()
             MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
-        return generate_latest(registry) + generate_latest(_Promises(promises)), CONTENT_TYPE_LATEST
+        return generate_latest(registry) + generate_latest(_PromiseCollector(promises)), CONTENT_TYPE_LATEST

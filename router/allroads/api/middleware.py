@@ -22,11 +22,11 @@ Endpoint = Callable[[Request], Awaitable[Response]]
 
 _CLIENT_CLOSED = 499
 _MINUTE = 60
-# With several keys, one key's requests in flight are at most this many times the places that are left.
-_TIMES_THE_REST = 3
+# With several keys, a key is refused once it has more than this many requests in flight per free place.
+_IN_FLIGHT_PER_FREE_PLACE = 3
 
 
-async def _without_traceback(send: Send, message: Message) -> None:
+async def _send_without_traceback(send: Send, message: Message) -> None:
     """Report an expected error at start-up by its message alone."""
     if message["type"] == "lifespan.startup.failed" and isinstance(error := sys.exception(), AllroadsError):
         message["message"] = str(error)
@@ -48,10 +48,10 @@ class RequestMiddleware:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            await self._app(scope, receive, partial(_without_traceback, send))
+            await self._app(scope, receive, partial(_send_without_traceback, send))
             return
         status, request_id = None, new_request_id()
-        # The server starts each request's task from a clean context.
+        # The id need not be unbound, since uvicorn starts each request's task with a clean context.
         structlog.contextvars.bind_contextvars(request_id=request_id)
 
         async def send_with_id(message: Message) -> None:
@@ -66,7 +66,7 @@ class RequestMiddleware:
         admitted: list[ClientKey | None] = []
 
         def admit(config: Config, key: ClientKey | None) -> None:
-            """Count the request in. Only those with a body are, so probes still answer under overload."""
+            """Count the request as in flight. Probes have no body and skip this, so they always answer."""
             self._admission.enter(config, key)
             admitted.append(key)
 
@@ -100,7 +100,8 @@ class Admission:
         """Count a request in, or raise a 503 or a 429. Call `leave` when a counted request ends."""
         client, left = key.client if key else None, config.limits.max_requests - self._total
         if left <= 0 or (
-            len(config.server.api_keys) > 1 and self._in_flight[client] > _TIMES_THE_REST * (left - 1)
+            len(config.server.api_keys) > 1
+            and self._in_flight[client] > _IN_FLIGHT_PER_FREE_PLACE * (left - 1)
         ):
             problem = "Too many requests are in flight (limits.max_requests)."
             raise RequestError(503, problem, code="overloaded", retry_after=1)

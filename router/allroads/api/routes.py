@@ -16,7 +16,7 @@ from allroads.wire import dumps
 router = guarded_router(caller_of)
 probes = APIRouter(include_in_schema=False)
 """`/health`, `/ready` and `/metrics`, which take no client key."""
-_READ = ["GET", "HEAD"]
+_READ_METHODS = ["GET", "HEAD"]
 
 
 def _as_text(answer: object) -> object:
@@ -29,7 +29,7 @@ class Feedback(Settings):
     correct: StrictBool | None = None
 
     @model_validator(mode="after")
-    def _says_something(self) -> Self:
+    def _check_has_answer_or_correct(self) -> Self:
         if self.answer is None and self.correct is None:
             raise ValueError("give the true `answer`, or `correct` as true or false")
         return self
@@ -59,12 +59,12 @@ async def score(request: Request, asked: ScoreRequest) -> Json:
 
 @router.get("/v1/models")
 async def models(request: Request) -> Json:
-    return {"object": "list", "data": list(_listed(request).values())}
+    return {"object": "list", "data": list(_models_for_caller(request).values())}
 
 
 @router.get("/v1/models/{name:path}")
 async def model(request: Request, name: str) -> Json:
-    listed = _listed(request)
+    listed = _models_for_caller(request)
     if found := listed.get(name) or listed.get(engine_of(request).config.default_route or ""):
         return found | {"id": name}
     raise RequestError(404, f"The model '{name}' does not exist.", code="model_not_found", param="model")
@@ -75,7 +75,7 @@ async def embeddings(request: Request) -> Response:
     return json_response(await while_connected(request.receive, engine_of(request).embed(body, caller)))
 
 
-def _listed(request: Request) -> dict[str, Json]:
+def _models_for_caller(request: Request) -> dict[str, Json]:
     config, created, key = engine_of(request).config, request.app.state.started, request.state.caller.key
     return {
         name: {"id": name, "object": "model", "created": created, "owned_by": "allroads"}
@@ -84,12 +84,12 @@ def _listed(request: Request) -> dict[str, Json]:
     }
 
 
-@probes.api_route("/health", methods=_READ)
+@probes.api_route("/health", methods=_READ_METHODS)
 async def health() -> Json:
     return {"status": "ok"}
 
 
-@probes.api_route("/ready", methods=_READ)
+@probes.api_route("/ready", methods=_READ_METHODS)
 async def ready(request: Request) -> Json:
     """Report any problems, but always with a 200: a replica whose store is down can still serve."""
     engine = engine_of(request)
@@ -108,11 +108,11 @@ async def ready(request: Request) -> Json:
     return status | found
 
 
-@probes.api_route("/metrics", methods=_READ)
+@probes.api_route("/metrics", methods=_READ_METHODS)
 async def metrics(request: Request) -> Response:
     require_operator(request)
-    engine, counted = engine_of(request), request.app.state.metrics
-    counted.store_health(engine.store.problem is None)
-    counted.tasks(len(asyncio.all_tasks()))
-    body, content_type = await asyncio.to_thread(counted.render, engine.promises)
+    engine, server_metrics = engine_of(request), request.app.state.metrics
+    server_metrics.store_health(engine.store.problem is None)
+    server_metrics.tasks(len(asyncio.all_tasks()))
+    body, content_type = await asyncio.to_thread(server_metrics.render, engine.promises)
     return Response(body, headers={"content-type": content_type})

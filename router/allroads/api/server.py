@@ -25,10 +25,10 @@ from allroads.logs import discard_other_output, log_to_stderr
 from allroads.wire import dumps
 
 _CONFIG_VARIABLE, _HOST_VARIABLE = "_ALLROADS_WORKER_CONFIG", "_ALLROADS_WORKER_HOST"
-# Longer than a load balancer's usual sixty, so that it never reuses a connection that we are closing.
+# An idle connection outlasts a load balancer's usual 60 s, so that it never reuses one that we are closing.
 _IDLE_SECONDS = 75
-# Collect young objects seldom, since reference counting frees most of them: Python's defaults add about a
-# fifth to a routed request's CPU. Collect old ones soon after, or the cycles that failed calls leave pile up.
+# The garbage collector seldom checks young objects, since reference counting frees most of them and Python's
+# defaults add a fifth to a request's CPU. It checks old ones soon after, to free the cycles of failed calls.
 _COLLECTION_THRESHOLDS = (50_000, 1, 1)
 
 
@@ -52,7 +52,7 @@ def serve(
         "timeout_keep_alive": _IDLE_SECONDS,
         "timeout_graceful_shutdown": config.server.drain_seconds,
     }
-    # Bound first, so that a port in use is reported before minutes of loading models.
+    # The port is bound first, so that one in use is reported before minutes of loading models.
     with _bind(host, port) as listener:
         address = f"http://{f'[{host}]' if ':' in host else host}:{listener.getsockname()[1]}"
 
@@ -62,9 +62,11 @@ def serve(
             on_ready(config, address)
 
         if workers == 1:
-            _serve_here(uvicorn.Config(_application(config, path, host, announce), **options), listener)
+            _serve_in_this_process(
+                uvicorn.Config(_build_application(config, path, host, announce), **options), listener
+            )
             return
-        _check_state(config)
+        _check_store_opens(config)
         announce()
         with tempfile.TemporaryDirectory(prefix="allroads-metrics-") as folder:
             os.environ["PROMETHEUS_MULTIPROC_DIR"] = folder
@@ -74,24 +76,24 @@ def serve(
 def worker() -> ASGIApp:
     """Build the application in one of uvicorn's worker processes."""
     path = Path(os.environ[_CONFIG_VARIABLE])
-    return _application(load_config(path), path, os.environ[_HOST_VARIABLE])
+    return _build_application(load_config(path), path, os.environ[_HOST_VARIABLE])
 
 
-def _application(
+def _build_application(
     config: Config, path: Path, host: str, on_started: Callable[[], None] = lambda: None
 ) -> ASGIApp:
-    # Imported late, since prometheus-client reads its multi-process setting as it is imported.
+    # The app is imported late, since prometheus-client reads PROMETHEUS_MULTIPROC_DIR on import.
     from allroads.api.app import create_app
 
     log_to_stderr(config.log.level)
     app = create_app(config, source=path, host=host)
-    # Keeps the imported modules out of the full collections, which these thresholds make frequent.
+    # Freezing keeps the imported modules out of full garbage collections, which our thresholds make frequent.
     gc.freeze()
     gc.set_threshold(*_COLLECTION_THRESHOLDS)
 
     async def application(scope: Scope, receive: Receive, send: Send) -> None:
         async def send_lifespan(message: Message) -> None:
-            # Other output may quote a prompt. It is allowed until now, to show downloads and errors.
+            # Libraries' output may quote a prompt, so it is shown only during start-up, for downloads.
             if message["type"] == "lifespan.startup.complete":
                 on_started()
                 discard_other_output()
@@ -102,8 +104,8 @@ def _application(
     return application
 
 
-def _serve_here(config: uvicorn.Config, listener: socket.socket) -> None:
-    # After draining, uvicorn raises the signal again, which would cut off the end of the log.
+def _serve_in_this_process(config: uvicorn.Config, listener: socket.socket) -> None:
+    # These handlers do nothing. uvicorn raises the signal again after draining, which would cut off the log.
     for ending in (signal.SIGTERM, signal.SIGINT):
         signal.signal(ending, lambda *_: None)
     server = uvicorn.Server(config)
@@ -126,7 +128,7 @@ def _bind(host: str, port: int) -> socket.socket:
     return listener
 
 
-def _check_state(config: Config) -> None:
+def _check_store_opens(config: Config) -> None:
     """Open the store before the workers do. If they failed on it, uvicorn would restart them forever."""
 
     tracing = Tracing.from_environment(is_server=True)
@@ -148,7 +150,7 @@ def _allow_many_sockets() -> None:
         resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, wanted), hard))
 
 
-# More than this is written at once, so that a slow client still causes back-pressure.
+# Pending data above this size is flushed immediately, so that a slow client still causes back-pressure.
 _MOST_PENDING_BYTES = 65_536
 _MOST_HEAD_BYTES = 131_072
 _HEAD_TOO_LARGE = RequestError(431, f"The request's headers are larger than {_MOST_HEAD_BYTES >> 10} kB.")
@@ -226,7 +228,7 @@ class HttpProtocol(HttpToolsProtocol):
             head = b"HTTP/1.1 431 Too Large\r\ncontent-type: application/json\r\nconnection: close\r\n"
             body = dumps(error_body(_HEAD_TOO_LARGE, self.url.decode("latin-1"), None))
             self.transport.write(b"%bcontent-length: %d\r\n\r\n%b" % (head, len(body), body))
-            # Closing now would reset the connection before a client that is still sending reads this.
+            # Close only our side. A full close would reset a client that is still sending, and hide the 431.
             self.transport.write_eof()
 
     def on_headers_complete(self) -> None:

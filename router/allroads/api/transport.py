@@ -84,12 +84,12 @@ async def while_connected(receive: Receive, work: Awaitable[Result]) -> Result:
     working = asyncio.current_task()
     assert working
 
-    async def watch() -> None:
+    async def cancel_on_disconnect() -> None:
         while (await receive())["type"] != "http.disconnect":
             pass
         working.cancel()
 
-    watcher = asyncio.create_task(watch())
+    watcher = asyncio.create_task(cancel_on_disconnect())
     try:
         return await work
     except asyncio.CancelledError:
@@ -115,11 +115,11 @@ def guarded_router(admit: Callable[[Request], Caller | None]) -> APIRouter:
         def get_route_handler(self) -> Callable[[Request], Coroutine[Any, Any, Response]]:
             handler = super().get_route_handler()
 
-            async def guarded(request: Request) -> Response:
+            async def check_and_handle(request: Request) -> Response:
                 request.state.caller = admit(request)
                 return await handler(await _read_ahead(request) if request.method == "POST" else request)
 
-            return guarded
+            return check_and_handle
 
     return APIRouter(route_class=GuardedRoute)
 

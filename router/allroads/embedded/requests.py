@@ -42,7 +42,7 @@ class RouterRequest(NamedTuple):
         if arguments.get("stream") and not streams:
             raise RequestError(400, "For a streamed reply, call stream or astream.", param="stream")
         given = arguments | ({"stream": True} if streams else {})
-        caller = _caller(given.pop("extra_headers", None) or {})
+        caller = _caller_with_headers(given.pop("extra_headers", None) or {})
         if isinstance(given.get("messages"), str):
             given["messages"] = [{"role": "user", "content": given["messages"]}]
         if output_class := class_in(given):
@@ -51,7 +51,7 @@ class RouterRequest(NamedTuple):
             body = loads(json.dumps(given, default=partial(to_jsonable_python, exclude_none=True)).encode())
         except (PydanticSerializationError, ValueError, TypeError, RecursionError) as error:
             raise RequestError(400, f"The request is not JSON: {error}") from None
-        # A reply's message may be sent back as it came.
+        # Remove the `parsed` field that `with_parsed` adds, so that a reply's message can be sent back.
         for message in body["messages"] if isinstance(body.get("messages"), list) else ():
             if isinstance(message, dict):
                 message.pop("parsed", None)
@@ -78,8 +78,8 @@ class RequestBatch:
         self._results: dict[int, Json | RequestError] = {}
         for each in requests:
             try:
-                own = dict(each) if isinstance(each, Mapping) else {"messages": each}
-                self._requests.append(RouterRequest.of(shared | own))
+                arguments_of_one = dict(each) if isinstance(each, Mapping) else {"messages": each}
+                self._requests.append(RouterRequest.of(shared | arguments_of_one))
             except RequestError as error:
                 self._requests.append(error)
 
@@ -88,7 +88,7 @@ class RequestBatch:
             (place, each) for place, each in enumerate(self._requests) if isinstance(each, RouterRequest)
         )
 
-        async def work() -> None:
+        async def send_waiting() -> None:
             for place, request in waiting:
                 try:
                     self._results[place] = await request.send(engine)
@@ -97,7 +97,7 @@ class RequestBatch:
 
         async with asyncio.TaskGroup() as group:
             for _ in range(min(self._concurrency, len(self._requests))):
-                group.create_task(work())
+                group.create_task(send_waiting())
 
     def finish(self, cut_short: RequestError | None = None) -> list[Json | RequestError]:
         """Return the results. Requests that had not ended get the error `cut_short`."""
@@ -108,13 +108,13 @@ class RequestBatch:
             if isinstance(request, RouterRequest) and isinstance(result, dict):
                 try:
                     result = request.finish(result)
-                except Exception as error:  # noqa: BLE001 - as above
+                except Exception as error:  # noqa: BLE001 - one bad reply must not lose the others
                     result = _as_request_error(error)
             finished.append(result)
         return finished
 
 
-def _caller(headers: object) -> Caller:
+def _caller_with_headers(headers: object) -> Caller:
     if not (isinstance(headers, Mapping) and all(isinstance(x, str) for x in (*headers, *headers.values()))):
         raise RequestError(400, "extra_headers should map names to text.", param="extra_headers")
     named = {name.lower(): value for name, value in headers.items()}

@@ -42,13 +42,13 @@ class Router:
 
     def complete(self, messages: Messages, model: str | None = None, **parameters: Any) -> Json:
         """Answer one request. With a Pydantic class as `response_format`, each message also has `parsed`."""
-        request = self._request(messages, model, parameters)
-        return request.finish(self._wait(request.send))
+        request = self._build_request(messages, model, parameters)
+        return request.finish(self._run_blocking(request.send))
 
     async def acomplete(self, messages: Messages, model: str | None = None, **parameters: Any) -> Json:
         """The async form of `complete`."""
-        request = await self._arequest(messages, model, parameters)
-        return request.finish(await self._await(request.send))
+        request = await self._abuild_request(messages, model, parameters)
+        return request.finish(await self._run_async(request.send))
 
     def complete_many(
         self,
@@ -61,7 +61,7 @@ class Router:
         """Return each request's reply or error, in order. A request is messages, or a mapping with them."""
         batch = RequestBatch(requests, self._with_model(model, parameters), concurrency)
         try:
-            self._wait(batch.send)
+            self._run_blocking(batch.send)
         except RequestError as closed:
             return batch.finish(closed)
         return batch.finish()
@@ -79,23 +79,25 @@ class Router:
             RequestBatch, requests, self._with_model(model, parameters), concurrency
         )
         try:
-            await self._await(batch.send)
+            await self._run_async(batch.send)
         except RequestError as closed:
             return batch.finish(closed)
         return batch.finish()
 
     def savings(self, *, route: str | None = None, tag: str | None = None) -> Savings | None:
         """The saving against always-large, as on the dashboard. None until a priced request is routed."""
-        return self._wait(lambda engine: engine.store.summary(route, tag=tag)).savings
+        return self._run_blocking(lambda engine: engine.store.summary(route, tag=tag)).savings
 
     async def asavings(self, *, route: str | None = None, tag: str | None = None) -> Savings | None:
         """The async form of `savings`."""
-        return (await self._await(lambda engine: engine.store.summary(route, tag=tag))).savings
+        return (await self._run_async(lambda engine: engine.store.summary(route, tag=tag))).savings
 
     def stream(self, messages: Messages, model: str | None = None, **parameters: Any) -> Generator[Json]:
         """Yield the chunks of a reply. Closing the generator cancels the request."""
         chunks: queue.SimpleQueue[Json | None] = queue.SimpleQueue()
-        future = self._stream(self._request(messages, model, parameters, streams=True), chunks.put)
+        future = self._start_stream(
+            self._build_request(messages, model, parameters, streams=True), chunks.put
+        )
         try:
             yield from iter(chunks.get, None)
             future.result()
@@ -112,7 +114,9 @@ class Router:
             with contextlib.suppress(RuntimeError):  # The reader's loop has ended.
                 loop.call_soon_threadsafe(chunks.put_nowait, chunk)
 
-        future = self._stream(await self._arequest(messages, model, parameters, streams=True), deliver)
+        future = self._start_stream(
+            await self._abuild_request(messages, model, parameters, streams=True), deliver
+        )
         try:
             while (chunk := await chunks.get()) is not None:
                 yield chunk
@@ -145,30 +149,30 @@ class Router:
     def _with_model(self, model: str | None, parameters: Json) -> Json:
         return parameters | {"model": model or self._config.main_route}
 
-    def _request(
+    def _build_request(
         self, messages: Messages, model: str | None, parameters: Json, streams: bool = False
     ) -> RouterRequest:
         return RouterRequest.of(self._with_model(model, parameters) | {"messages": messages}, streams=streams)
 
-    async def _arequest(
+    async def _abuild_request(
         self, messages: Messages, model: str | None, parameters: Json, streams: bool = False
     ) -> RouterRequest:
-        build = partial(self._request, messages, model, parameters, streams)
+        build = partial(self._build_request, messages, model, parameters, streams)
         return await asyncio.to_thread(build) if class_in(parameters) else build()
 
-    def _wait(self, work: Callable[[Engine], Awaitable[Result]]) -> Result:
+    def _run_blocking(self, work: Callable[[Engine], Awaitable[Result]]) -> Result:
         future = self._submit(work)
         try:
             return future.result()
         finally:
-            # After Ctrl-C, this stops the calls in flight, so that they cost no more.
+            # After Ctrl-C, cancelling stops the calls in flight, so that they cost no more.
             future.cancel()
 
-    async def _await(self, work: Callable[[Engine], Awaitable[Result]]) -> Result:
+    async def _run_async(self, work: Callable[[Engine], Awaitable[Result]]) -> Result:
         return await asyncio.wrap_future(self._submit(work))
 
-    def _stream(self, request: RouterRequest, deliver: Callable[[Json | None], None]) -> Future[None]:
-        """Delivers each chunk, then None once the future is done."""
+    def _start_stream(self, request: RouterRequest, deliver: Callable[[Json | None], None]) -> Future[None]:
+        """Start the request. `deliver` gets each chunk, and then None once the future is done."""
 
         async def relay(engine: Engine) -> None:
             async with contextlib.aclosing(engine.open(request.body, request.caller).chunks()) as chunks:
@@ -186,7 +190,7 @@ class Router:
         with self._lock:
             if self._is_closed:
                 raise AllroadsError("This router is closed.")
-            # Started late, so that a router made before a server forks its workers runs in each of them.
+            # The engine starts on first use, so that a router made before a fork works in each process.
             if self._runner is None or not self._runner.is_usable:
                 if self._runner:
                     self._runner.stop()

@@ -28,10 +28,10 @@ class EngineRunner:
         self._requests: set[asyncio.Task[Any]] = set()
         self._has_failed = False
         self._thread: threading.Thread | None = None
-        # A clean context, or the engine's background work would keep the first caller's.
-        self._serving = self._loop.create_task(self._serve(config), context=contextvars.Context())
+        # The task gets a clean context, or the engine's background work would inherit the first caller's.
+        self._serving = self._loop.create_task(self._run_engine(config), context=contextvars.Context())
         if loop is None:
-            self._thread = threading.Thread(target=self._run, name="allroads", daemon=True)
+            self._thread = threading.Thread(target=self._run_loop, name="allroads", daemon=True)
             self._thread.start()
             _RUNNERS.add(self)
 
@@ -42,12 +42,12 @@ class EngineRunner:
         return self._process == os.getpid() and has_loop and not (self._has_failed or self._serving.done())
 
     def submit(self, work: Callable[[Engine], Awaitable[Result]]) -> Future[Result]:
-        return asyncio.run_coroutine_threadsafe(self._request(work), self._loop)
+        return asyncio.run_coroutine_threadsafe(self._run_work(work), self._loop)
 
     def stop(self) -> None:
         """Ask the engine to stop, without waiting. It is safe on any thread, and in a finalizer."""
         if self._process == os.getpid():
-            with contextlib.suppress(RuntimeError):  # Stopped already.
+            with contextlib.suppress(RuntimeError):  # The loop has already closed.
                 self._loop.call_soon_threadsafe(self._stopping.set)
 
     def close(self) -> None:
@@ -56,11 +56,11 @@ class EngineRunner:
         if self._thread:
             self._thread.join()
 
-    def _run(self) -> None:
+    def _run_loop(self) -> None:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(asyncio.wait([self._serving]))
 
-    async def _serve(self, config: Config) -> None:
+    async def _run_engine(self, config: Config) -> None:
         async with contextlib.AsyncExitStack() as stack:
             try:
                 tracing = await asyncio.to_thread(Tracing.from_environment, is_server=False)
@@ -70,7 +70,7 @@ class EngineRunner:
             except Exception as error:  # noqa: BLE001 - raised to each caller that waits for the engine
                 self._has_failed = True
                 self._engine.set_exception(error)
-                self._engine.exception()  # Or asyncio would log it as unseen if no caller is left.
+                self._engine.exception()  # Reading the error keeps asyncio from logging it as unretrieved.
             else:
                 self._engine.set_result(engine)
             await self._stopping.wait()
@@ -78,7 +78,7 @@ class EngineRunner:
                 request.cancel()
             await asyncio.gather(*self._requests, return_exceptions=True)
 
-    async def _request(self, work: Callable[[Engine], Awaitable[Result]]) -> Result:
+    async def _run_work(self, work: Callable[[Engine], Awaitable[Result]]) -> Result:
         task = asyncio.current_task()
         assert task
         self._requests.add(task)
@@ -98,5 +98,5 @@ def _close_all() -> None:
 
 
 _RUNNERS: weakref.WeakSet[EngineRunner] = weakref.WeakSet()
-# `atexit` is too late: by then thread pools take no work, and the store saves through one.
+# `atexit` would run too late: by then thread pools take no work, and the store needs one to save.
 threading._register_atexit(_close_all)  # type: ignore[attr-defined]

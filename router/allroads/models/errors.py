@@ -26,7 +26,7 @@ _OVERFLOW = re.compile(
     re.I,
 )
 _MODERATION = re.compile(r"moderat|flagged|content.?(policy|filter|management)|guardrail|safety|violat", re.I)
-# Stricter, for statuses other than 403: errors about parameters also use words like "safety" and "violates".
+# This is stricter than `_MODERATION`, since errors about parameters also say "safety" or "violates".
 _SURELY_MODERATION = re.compile(
     r"moderation|flagged|content.?(policy|filter|management|exists risk)"
     r"|(usage|responsible.?ai|cyber|bio).?polic|policy.violation"
@@ -78,18 +78,18 @@ def timeout_error(problem: str) -> UpstreamError:
 
 def error_from_response(status: int, body: object, headers: Mapping[str, str]) -> UpstreamError:
     """Read an error response in any provider's format. With HTTP 200, the body's `code` is the status."""
-    details = _details(body)
+    details = _error_object(body)
     code, param, message = details.get("code"), details.get("param"), _message_in(details) or f"HTTP {status}"
     came_with_200 = status == 200
     if came_with_200:
         status = code if isinstance(code, int) and 400 <= code < 600 else 502
     # OpenRouter wraps the error of the provider that it called.
     if isinstance(metadata := details.get("metadata"), dict) and metadata.get("raw"):
-        inner = _details(metadata["raw"])
+        inner = _error_object(metadata["raw"])
         message = f"{message}: {_message_in(inner) or metadata['raw']}"
         code, param = inner.get("code") or code, inner.get("param") or param
     message = message[:_MAX_MESSAGE]
-    code = _code(status, code, details.get("type"), message)
+    code = _error_code(status, code, details.get("type"), message)
     if status in _ACCOUNT_PROBLEMS and code != FILTERED and (error := _account_error(status, message, code)):
         return error
     # A 5xx or a 429 that mentions moderation means that the filter is down, not that it refused.
@@ -112,7 +112,7 @@ def error_from_response(status: int, body: object, headers: Mapping[str, str]) -
     )
 
 
-def _details(body: object) -> Json:
+def _error_object(body: object) -> Json:
     if isinstance(body, str) and body.lstrip().startswith(("{", "[")):
         with contextlib.suppress(ValueError):
             body = loads(body.encode())
@@ -128,17 +128,17 @@ def _message_in(details: Json) -> str:
     return str(details.get("message") or details.get("detail") or "")
 
 
-def _code(status: int, code: object, kind: object, message: str) -> str | None:
+def _error_code(status: int, code: object, kind: object, message: str) -> str | None:
     """The provider's error code or, if it has no useful one, the code that OpenAI's clients look for."""
-    # A code is logged, and some servers put a sentence there, which may quote the prompt.
-    own = code if isinstance(code, str) and _CODE.fullmatch(code) else None
-    if own and not own.isdigit() and own != "invalid_request_error":
-        return own
+    # Keep only a code that is one word. Codes are logged, and a sentence there may quote the prompt.
+    provider_code = code if isinstance(code, str) and _CODE.fullmatch(code) else None
+    if provider_code and not provider_code.isdigit() and provider_code != "invalid_request_error":
+        return provider_code
     if status in (400, 413, 422, 500) and _OVERFLOW.search(f"{message} {kind}"):
         return CONTEXT_OVERFLOW
     if status == 403 and _MODERATION.search(message):
         return FILTERED
-    return "insufficient_quota" if kind == "insufficient_quota" else own
+    return "insufficient_quota" if kind == "insufficient_quota" else provider_code
 
 
 def _account_error(status: int, message: str, code: str | None) -> UpstreamError | None:

@@ -58,7 +58,7 @@ class ConcurrencyLimit:
         self._held[client] -= 1
         while self._free and self._waiting:
             next_client = min(self._waiting, key=self._held.__getitem__)
-            # It is reinserted last, so that clients with equal shares take turns.
+            # The client is popped and reinserted last, so that clients with equal shares take turns.
             queue = self._waiting.pop(next_client)
             if not (turn := queue.popleft()).cancelled():
                 self.take_if_free(next_client)
@@ -72,10 +72,11 @@ Result = TypeVar("Result")
 _IS_TRANSIENT = retry_if_exception(lambda error: isinstance(error, UpstreamError) and error.transient)
 _THREE_ATTEMPTS = stop_after_attempt(3)
 _BACKOFF = wait_exponential(0.1) + wait_random(0, 0.1)
-# A longer Retry-After is passed on to the client, not waited out.
+# A Retry-After longer than this is passed on to the client, not waited out.
 _LONGEST_WAIT_SECONDS = 5
 _FAILING_AFTER = 2
-# An HTTP 500 may be caused by one conversation. Once this many fail in a row, the server is the cause.
+# An HTTP 500 may be caused by one conversation, so at first only the conversations that failed are paused.
+# Once this many have failed in a row, the server is taken to be the cause.
 _MANY_CONVERSATIONS = 5
 _MODEL_FAULTS = ("upstream_credentials", "insufficient_quota", "model_not_found")
 
@@ -96,13 +97,17 @@ class Retries:
         The first attempt is made without tenacity, which would add a tenth to a healthy request's CPU.
         """
 
-        def cannot_afford(state: RetryCallState) -> bool:
+        def is_out_of_retries_or_time(state: RetryCallState) -> bool:
             longest = min(_LONGEST_WAIT_SECONDS, deadline - time.monotonic())
             return self.left <= keep or state.upcoming_sleep > longest
 
-        stop = stop_any(_THREE_ATTEMPTS, cannot_afford)  # type: ignore[arg-type]
+        stop = stop_any(_THREE_ATTEMPTS, is_out_of_retries_or_time)  # type: ignore[arg-type]
         async for turn in AsyncRetrying(
-            retry=_IS_TRANSIENT, wait=_wait, stop=stop, before_sleep=self._take, reraise=True
+            retry=_IS_TRANSIENT,
+            wait=_seconds_before_retry,
+            stop=stop,
+            before_sleep=self._use_one_retry,
+            reraise=True,
         ):
             with turn:
                 if turn.retry_state.attempt_number == 1:
@@ -110,11 +115,11 @@ class Retries:
                 result = await attempt()
         return result
 
-    def _take(self, _: RetryCallState) -> None:
+    def _use_one_retry(self, _: RetryCallState) -> None:
         self.left -= 1
 
 
-def _wait(state: RetryCallState) -> float:
+def _seconds_before_retry(state: RetryCallState) -> float:
     error = state.outcome and state.outcome.exception()
     return max(_BACKOFF(state), getattr(error, "retry_after", None) or 0)
 
@@ -186,9 +191,9 @@ class Breaker:
 
 
 _WINDOW = 50
-# Assumed for a model whose own maximum is unknown. Few models can write more in one reply.
+# This many tokens is assumed for a model whose maximum is unknown. Few can write more in one reply.
 _LONGEST_REPLY = 131_072
-# Some servers write a token or two past a limit.
+# A reply may exceed its limit by this many tokens and still count as obeying it, as some servers overshoot.
 _LIMIT_SLACK = 16
 # A prompt that is longer by this many tokens hardly delays a reply.
 _PROMPT_SLACK = 1000
@@ -230,7 +235,7 @@ class SizeEstimates:
         written = usage.completion // choices
         self._longest_reply = max(self._longest_reply, written)
         if not usage.estimated:
-            # A provider that counts thinking beside the completion may not count it towards a limit either.
+            # A provider that bills thinking separately may not count it towards the token limit either.
             reported = reply.raw["usage"].get("completion_tokens", usage.completion)
             thinking_is_separate = usage.completion > reported
             self._ignores_limits |= thinking_is_separate or bool(limit and written > limit + _LIMIT_SLACK)
@@ -254,7 +259,8 @@ class SizeEstimates:
 
     def most_written(self, limit: int | None) -> int:
         """The most tokens that one choice can be billed for, thinking included."""
-        # Some servers ignore the limit or do not count thinking in it, so it is trusted only after a reply.
+        # Trust the limit only once a reply has been seen, and none has overrun
+        # it or billed thinking separately.
         if limit and self._replies and not self._ignores_limits:
             return limit
         return max(limit or 0, self._longest_reply)

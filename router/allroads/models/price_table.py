@@ -36,14 +36,14 @@ def find_prices(models: Mapping[str, ModelSettings]) -> dict[str, Price | None]:
     """Each model's price: from the config, else from the table, else None."""
     unpriced = any(model.price is None and model.kind != "local" for model in models.values())
     table = _read_table() if unpriced else {}
-    return {name: model.price or _listed(model, table) for name, model in models.items()}
+    return {name: model.price or _price_in_table(model, table) for name, model in models.items()}
 
 
 def find_longest_replies(models: Mapping[str, ModelSettings]) -> dict[str, int | None]:
     """The most tokens that each model can write, by its context and the table. None if neither says."""
     table = _read_table()
     bounds = {
-        name: (model.context_tokens, _entry(model, table).get("max_output_tokens"))
+        name: (model.context_tokens, _table_entry(model, table).get("max_output_tokens"))
         for name, model in models.items()
     }
     return {name: min(filter(None, known), default=None) for name, known in bounds.items()}
@@ -55,7 +55,7 @@ def _read_table() -> Json:
     return table
 
 
-def _entry(settings: ModelSettings, table: Json) -> Json:
+def _table_entry(settings: ModelSettings, table: Json) -> Json:
     name = settings.model
     if provider := _PROVIDER_OF_HOST.get(URL(settings.base_url or "").host or ""):
         name = f"{provider}/{name}"
@@ -68,21 +68,26 @@ def _entry(settings: ModelSettings, table: Json) -> Json:
     return entry
 
 
-def _listed(settings: ModelSettings, table: Json) -> Price | None:
-    entry = _entry(settings, table)
-    bands = {band["range"][0]: _rates(band) for band in entry.get("tiered_pricing", ()) if "range" in band}
-    base = {"output": 0} | _rates(entry) | bands.pop(0, {})
-    # The table has zeros for models that people host themselves, which are not free.
+def _price_in_table(settings: ModelSettings, table: Json) -> Price | None:
+    entry = _table_entry(settings, table)
+    bands = {
+        band["range"][0]: _rates_per_million(band)
+        for band in entry.get("tiered_pricing", ())
+        if "range" in band
+    }
+    base = {"output": 0} | _rates_per_million(entry) | bands.pop(0, {})
+    # A zero price counts as unknown: the table has zeros for self-hosted models, which are not free.
     if not base.get("input"):
         return None
     bands |= {
-        1000 * int(tier[2]): _rates(entry, tier[1]) for tier in filter(None, map(_TIER.fullmatch, entry))
+        1000 * int(tier[2]): _rates_per_million(entry, tier[1])
+        for tier in filter(None, map(_TIER.fullmatch, entry))
     }
     return Price.model_validate(
-        base | {"tiers": [base | own | {"above_tokens": n} for n, own in bands.items()]}
+        base | {"tiers": [base | rates | {"above_tokens": n} for n, rates in bands.items()]}
     )
 
 
-def _rates(entry: Json, suffix: str = "") -> dict[str, float]:
+def _rates_per_million(entry: Json, suffix: str = "") -> dict[str, float]:
     listed = {rate: entry.get(column + suffix) for rate, column in _COLUMNS.items()}
     return {rate: usd * 1e6 for rate, usd in listed.items() if usd is not None}

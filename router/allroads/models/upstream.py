@@ -27,7 +27,7 @@ from allroads.schema import Json
 Raw = TypeVar("Raw")
 Result = TypeVar("Result")
 
-# After its last token a stream has only its usage left to send, which is not worth a long wait.
+# After its last token, a stream gets only this long to send its usage, which is not worth a long wait.
 _USAGE_SECONDS = 2
 
 
@@ -100,7 +100,9 @@ class Upstream:
             )
             idle = _IdleTimeout(self._timeout_seconds)
             try:
-                while chunk := opening.pop(0) if opening else await self._next(chunks, reader, idle):
+                while (
+                    chunk := opening.pop(0) if opening else await self._read_next_chunk(chunks, reader, idle)
+                ):
                     if chunk.finishes and (unfinished := unfinished - chunk.finishes) <= 0:
                         idle.stop()
                         idle = _IdleTimeout(_USAGE_SECONDS)
@@ -154,7 +156,7 @@ class Upstream:
                 return opening
         raise bad_reply_error("the stream was empty")
 
-    async def _next(
+    async def _read_next_chunk(
         self, chunks: AsyncGenerator[Json], reader: StreamReader, idle: "_IdleTimeout"
     ) -> Chunk | None:
         try:
@@ -178,7 +180,7 @@ class _IdleTimeout:
         self._since = 0.0
         self._has_expired = False
         self._loop = asyncio.get_running_loop()
-        self._timer = self._loop.call_later(seconds, self._check)
+        self._timer = self._loop.call_later(seconds, self._expire_or_reschedule)
 
     def __enter__(self) -> None:
         self._waiting, self._since = asyncio.current_task(self._loop), time.monotonic()
@@ -191,9 +193,9 @@ class _IdleTimeout:
     def stop(self) -> None:
         self._timer.cancel()
 
-    def _check(self) -> None:
+    def _expire_or_reschedule(self) -> None:
         left = self._since + self._seconds - time.monotonic() if self._waiting else self._seconds
         if self._waiting and left <= 0:
             self._has_expired = self._waiting.cancel()
         else:
-            self._timer = self._loop.call_later(left, self._check)
+            self._timer = self._loop.call_later(left, self._expire_or_reschedule)

@@ -49,11 +49,11 @@ class DatabaseThread:
         self._thread = ThreadPoolExecutor(1, "allroads-store")
 
     async def run(self, work: Callable[[Database], Result]) -> Result:
-        def guarded() -> Result:
+        def run_translating_errors() -> Result:
             with self._database.faults():
                 return work(self._database)
 
-        return await asyncio.get_running_loop().run_in_executor(self._thread, guarded)
+        return await asyncio.get_running_loop().run_in_executor(self._thread, run_translating_errors)
 
     async def close(self) -> None:
         await self.run(lambda database: database.close())
@@ -83,7 +83,7 @@ class QueryLimiter:
                 raise StoreError(reason) from None
             raise
         except StoreError as error:
-            # Each of the other queries would wait as long, only to fail in the same way.
+            # Fail the other waiting queries now. Each would wait as long, only to fail in the same way.
             del self._waiting[timeout]
             self.fail_waiting(error.message)
             raise

@@ -23,7 +23,7 @@ TEXT_BYTES = 64 << 20
 BARE_BYTES = 32 << 20
 """Room beyond that for records without text. An audit may use half of it for its own text."""
 BATCH_BYTES = 1 << 20
-# SQLite takes 32,766 values in one statement.
+# A batch is written as one statement, in which SQLite allows at most 32,766 values.
 _BATCH_ROWS = 2000
 
 
@@ -53,7 +53,7 @@ class Backlog:
             key = "audits", record.id
             client, action, overturn, is_unlabelled = None, None, record.overturn, False
         if key in self._records:
-            self._take(key)
+            self._remove(key)
         room = TEXT_BYTES if is_unlabelled else TEXT_BYTES + BARE_BYTES // 2
         data, is_shed = _encoded(record), False
         if data is None or len(data) > MAX_RECORD_BYTES or self.size + len(data) > room:
@@ -66,7 +66,7 @@ class Backlog:
             self._unlabelled[key] = None
         self.size += len(data)
         while self.size > TEXT_BYTES + BARE_BYTES:
-            self._on_shed("record", self._take(next(iter(self._unlabelled or self._records))).route)
+            self._on_shed("record", self._remove(next(iter(self._unlabelled or self._records))).route)
         return not is_shed
 
     def take_batch(self) -> dict[LogTable, list[LogRow]]:
@@ -75,12 +75,12 @@ class Backlog:
         left_over = self.size - BATCH_BYTES
         for _ in range(min(len(self._records), _BATCH_ROWS)):
             key = next(iter(self._records))
-            batch[key[0]].append(self._take(key))
+            batch[key[0]].append(self._remove(key))
             if self.size <= left_over:
                 break
         return batch
 
-    def _take(self, key: tuple[LogTable, str]) -> LogRow:
+    def _remove(self, key: tuple[LogTable, str]) -> LogRow:
         row = self._records.pop(key)
         self._unlabelled.pop(key, None)
         self.size -= len(row.data)
@@ -118,7 +118,9 @@ class LocalState:
         if self._unconfirmed is None:
             records = self.backlog.take_batch()
             logged = records["decisions"], records["audits"], self.tallies.take()
-            windows = {key: change for key, own in self.windows.items() if (change := own.take_change())}
+            windows = {
+                key: change for key, window in self.windows.items() if (change := window.take_change())
+            }
             parts = *logged, windows, self.spend.take_changes(), self.spend.take_holds()
             if any(parts):
                 self._batches += 1

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 Period = Literal["hour", "day"]
 SECONDS: dict[Period, int] = {"hour": 3600, "day": 86400}
-# A process that has been silent for longer is taken to have died, and its holds lapse.
+# A process announces its holds every 3 s. After 10 s of silence it is taken for dead, and its holds lapse.
 _HEARTBEAT_SECONDS, _SILENT_SECONDS = 3, 10
 
 
@@ -125,7 +125,7 @@ class Spend:
         for key, usd in earlier.items():
             if key[0] in periods and usd > shared.get(key, 0.0):
                 self._seen[key] = usd
-                # An empty change carries the total back to a store that has lost it.
+                # Queue a change of 0, which carries our total back to a store that has lost it.
                 self._unsent[key] += 0
 
 

@@ -74,7 +74,7 @@ class Store:
         self._batch_is_full = asyncio.Event()
         self._is_in_memory = is_in_memory(url)
         self._writer = DatabaseThread(database_at(url))
-        # A slow query must not hold up the log.
+        # Queries get their own thread and connection where possible, so that a slow one cannot delay writes.
         self._reader = self._writer if self._is_in_memory else DatabaseThread(database_at(url))
         self._syncing = asyncio.Lock()
         self._has_read = False
@@ -90,7 +90,7 @@ class Store:
         except UnusableStoreError:
             raise
         except StoreError as error:
-            self._report(str(error))
+            self._set_problem(str(error))
         else:
             await self._sync()
         self._background = asyncio.create_task(self._keep_in_sync())
@@ -101,7 +101,7 @@ class Store:
             self._background.cancel()
             await asyncio.wait([self._background])
             self._background, self.spend.has_budgets = None, False
-            await self._save()
+            await self._flush_before_stopping()
         await self._reader.close()
         await self._writer.close()
         self._pruner.report(is_last=True)
@@ -129,7 +129,8 @@ class Store:
     async def flush(self) -> None:
         """Send what was written so far, and read what others wrote. A failure sets `problem`."""
         await self._sync()
-        # The first batch may have been an old one, sent again; a backlog takes several more.
+        # Sync at least once more: the first batch may have been an old one resent,
+        # and a backlog takes several.
         while self.problem is None and await self._sync():
             pass
 
@@ -187,10 +188,10 @@ class Store:
         return await self._writer.run(work)
 
     def _queue(self, record: DecisionRecord | AuditRecord) -> bool:
-        is_whole = self._local.backlog.add(record)
+        kept_text = self._local.backlog.add(record)
         if self._local.backlog.size > BATCH_BYTES and self.problem is None:
             self._batch_is_full.set()
-        return is_whole
+        return kept_text
 
     def _count_shed(self, what: Shed, route: str) -> None:
         self._shed[what] += 1
@@ -205,7 +206,7 @@ class Store:
                     raise StoreError(self.problem)
             return await self._reader.run(work)
 
-    async def _save(self) -> None:
+    async def _flush_before_stopping(self) -> None:
         deadline = time.monotonic() + _LAST_TRIES_SECONDS
         await self.flush()
         while self.problem and self._local.unsaved_records() and time.monotonic() < deadline:
@@ -225,7 +226,7 @@ class Store:
                         async with asyncio.timeout(SYNC_SECONDS):
                             await self._batch_is_full.wait()
             except Exception as error:  # noqa: BLE001 - if this task ended, the log would stop in silence
-                self._report(f"the store failed: {type(error).__name__}")
+                self._set_problem(f"the store failed: {type(error).__name__}")
                 await asyncio.sleep(SYNC_SECONDS)
 
     async def _sync(self) -> bool:
@@ -235,10 +236,10 @@ class Store:
             try:
                 more = await self._exchange()
             except StoreError as error:
-                self._report(str(error))
+                self._set_problem(str(error))
                 self._local.tallies.forget(time.time() - _LONGEST_COUNTED_OUTAGE_SECONDS)
             else:
-                self._report(None)
+                self._set_problem(None)
             await self._prune_if_due()
             return more and self.problem is None
 
@@ -262,7 +263,7 @@ class Store:
     async def _prune_if_due(self) -> None:
         if time.monotonic() >= self._next_prune:
             self._next_prune = time.monotonic() + _PRUNE_SECONDS
-            # The next exchange reports a database that cannot be written.
+            # An error is ignored here, since the next exchange reports a database that cannot be written.
             with suppress(StoreError):
                 if await self._writer.run(self._prune):
                     self._next_prune = 0
@@ -270,7 +271,7 @@ class Store:
     def _prune(self, database: Database) -> bool:
         return self._pruner.prune(database, self._limits.current(database))
 
-    def _report(self, problem: str | None) -> None:
+    def _set_problem(self, problem: str | None) -> None:
         if problem and not self.problem:
             log.warning("serving on local state", problem=problem)
         elif self.problem and not problem:

@@ -2,10 +2,13 @@
 
 To add a figure, follow the way that one gets from the store to the page:
 
-1. `state/decision_log/tallies.py` adds each logged request to named counters.
-2. `state/decision_log/summary.py` turns the counters into a field of `Totals` or `Summary`.
-3. `overview` in `endpoints.py` sends the whole summary, so it needs no change.
-4. `static/figures.js` draws the headline and the tiles, `static/splits.js` the table by route, tag and
+1. If the fact is not logged yet, add a field to `DecisionRecord` in `state/decision_log/records.py`, and
+   fill it in `engine/reporting.py`.
+2. `_counts` in `state/decision_log/tallies.py` adds each logged request to named counters. It returns early
+   for an unanswered request. Old buckets are not recounted, so they read 0 for a new counter.
+3. `state/decision_log/summary.py` turns the counters into a field of `Totals` or `Summary`.
+4. `overview` in `endpoints.py` sends the whole summary, so it needs no change.
+5. `static/figures.js` draws the headline and the tiles, `static/splits.js` the table by route, tag and
    policy, and `static/charts.js` the charts.
 
 A single decision is described by `explanation.py` (in words) and `decision_view.py` (its replies and graph),

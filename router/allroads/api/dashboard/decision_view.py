@@ -32,16 +32,16 @@ def describe_replies(record: Json, settings: ScoringSettings) -> Json:
     This can take seconds, so call it on a thread. It calls no model, not even the route's judge.
     """
     text = record["text"]
-    assessor = _assessor(text, settings)
-    samples = [*map(_sample, text["samples"])]
-    # Not scored again: a tuned policy, a judge or an older config may have given these confidences.
+    assessor = _build_assessor(text, settings)
+    samples = [*map(_parse_sample, text["samples"])]
+    # The stored confidences are used, since a tuned policy, a judge or an old config may have given them.
     answers = [
         Candidate(each["answer"], each["confidence"], tuple(each["samples"])) for each in text["answers"]
     ]
     voted_answers = _VotedAnswers(assessor.comparison, samples, answers)
     reflection = text.get("reflection")
-    second = reflection and reflection["reply"] and _sample(reflection["reply"])
-    served, large = _served(record), _large(record)
+    second = reflection and reflection["reply"] and _parse_sample(reflection["reply"])
+    served, large = _served_reply(record), _large_model_reply(record)
     large_view = large and voted_answers.describe(large)
     truth = (record["feedback"] or {}).get("answer")
     true_place = voted_answers.place_of_truth(truth) if truth else None
@@ -143,7 +143,7 @@ class _VotedAnswers:
             "tool_calls": [f"{name}({arguments})" for name, arguments in sample.tool_calls],
             "kind": reading and reading.kind,
             "answer": reading.answer if reading and reading.kind == Kind.SHORT_ANSWER else None,
-            "place": self._place(reading) if index is None else next(voted, None),
+            "place": self._place_agreeing_with(reading) if index is None else next(voted, None),
         }
 
     def place_of_truth(self, truth: str) -> int | None:
@@ -154,13 +154,13 @@ class _VotedAnswers:
 
     def differences(self, others: dict[str, Sample | None]) -> list[Json]:
         """How the leading answer differs from the next few, and from any of `others` that matches none."""
-        if not (self._answers and (leading := self._first_of(0))):
+        if not (self._answers and (leading := self._reading_at(0))):
             return []
         rivals: dict[int | str, AnyReading | None] = {
-            place: self._first_of(place) for place in range(1, min(len(self._answers), _MOST_RIVALS + 1))
+            place: self._reading_at(place) for place in range(1, min(len(self._answers), _MOST_RIVALS + 1))
         }
         for name, sample in others.items():
-            if sample and self._place(reading := self._comparison.read(sample)) is None:
+            if sample and self._place_agreeing_with(reading := self._comparison.read(sample)) is None:
                 rivals[name] = reading
         return [
             {
@@ -172,18 +172,18 @@ class _VotedAnswers:
             if rival and not STRUCTURED.isdisjoint((leading.kind, rival.kind))
         ]
 
-    def _first_of(self, place: int) -> AnyReading | None:
+    def _reading_at(self, place: int) -> AnyReading | None:
         return self._comparison.read(self._samples[self._answers[place].samples[0]])
 
-    def _place(self, reading: AnyReading | None) -> int | None:
+    def _place_agreeing_with(self, reading: AnyReading | None) -> int | None:
         for place in range(len(self._answers)):
-            own = reading and self._first_of(place)
-            if reading and own and self._comparison.difference(own, reading) is None:
+            voted = reading and self._reading_at(place)
+            if reading and voted and self._comparison.difference(voted, reading) is None:
                 return place
         return None
 
 
-def _assessor(text: Json, settings: ScoringSettings) -> Assessor:
+def _build_assessor(text: Json, settings: ScoringSettings) -> Assessor:
     """An assessor that reads answers with the settings that the route had at the time."""
     stored = text.get("grading") or {}
     changes = {name: stored[name] for name in ("answer_pattern", "json_fields") if name in stored}
@@ -191,7 +191,7 @@ def _assessor(text: Json, settings: ScoringSettings) -> Assessor:
     return Assessor(RequestView(text.get("request") or text["question"]), settings.model_copy(update=changes))
 
 
-def _served(record: Json) -> Sample | None:
+def _served_reply(record: Json) -> Sample | None:
     text = record["text"]
     if text["reply"] is None:
         return None
@@ -204,21 +204,21 @@ def _served(record: Json) -> Sample | None:
     )
 
 
-def _large(record: Json) -> Sample | None:
+def _large_model_reply(record: Json) -> Sample | None:
     if audit := record["text"].get("audit_reply"):
-        return _sample(audit)
+        return _parse_sample(audit)
     is_from_large = record["shadow"] or (record["action"] == Action.ESCALATE and not is_cheap(record))
-    return _served(record) if is_from_large and record["status"] == RequestStatus.OK else None
+    return _served_reply(record) if is_from_large and record["status"] == RequestStatus.OK else None
 
 
-def _sample(stored: Json) -> Sample:
+def _parse_sample(stored: Json) -> Sample:
     sample = Sample.stored(**stored)
     return sample if sample.steps is None else replace(sample, steps=tuple(sample.steps))
 
 
 STRUCTURED = frozenset((Kind.SQL, Kind.CODE, Kind.JSON, Kind.FIELDS, Kind.TOOL_CALL))
 _CONTEXT_LINES = 4
-# Matching takes quadratic time at best.
+# A diff is limited to this many lines and words, since `SequenceMatcher` can take quadratic time or more.
 _MOST_LINES, _MOST_WORDS = 1500, 500
 _LEAST_LIKENESS = 0.4
 _WORD = re.compile(r"\w+|\n|[^\S\n]+|.")
@@ -234,36 +234,36 @@ Line = tuple[str, list[str]]
 
 def difference(a: AnyReading, b: AnyReading) -> Json:
     """The lines of the diff, and whether the replies were cut to fit."""
-    old, new = _laid_out(a).splitlines(), _laid_out(b).splitlines()
+    old, new = _text_for_diff(a).splitlines(), _text_for_diff(b).splitlines()
     return {
-        "lines": list(_lines(old[:_MOST_LINES], new[:_MOST_LINES])),
+        "lines": list(_diff_lines(old[:_MOST_LINES], new[:_MOST_LINES])),
         "is_cut": max(len(old), len(new)) > _MOST_LINES,
     }
 
 
-def _laid_out(reading: AnyReading) -> str:
+def _text_for_diff(reading: AnyReading) -> str:
     """The reply's text with one field or SQL clause on each line."""
     text = reading.answer
     if reading.kind == Kind.TOOL_CALL and (calls := stated_calls(text)):
-        return "\n".join(f"{name}({_indented(arguments)})" for name, arguments in calls)
+        return "\n".join(f"{name}({_indented_json(arguments)})" for name, arguments in calls)
     if reading.kind in (Kind.JSON, Kind.FIELDS):
-        return _indented(text)
+        return _indented_json(text)
     if reading.kind == Kind.SQL and "\n" not in text:
         return _CLAUSE.sub(lambda found: found[1] or f"\n{found[2] or ''}", text)
     return text
 
 
-def _indented(text: str) -> str:
+def _indented_json(text: str) -> str:
     try:
         return json.dumps(json.loads(text), indent=2, ensure_ascii=False).encode(errors="replace").decode()
     except (ValueError, RecursionError):
         return text
 
 
-def _lines(old: Sequence[str], new: Sequence[str]) -> Iterator[Line]:
+def _diff_lines(old: Sequence[str], new: Sequence[str]) -> Iterator[Line]:
     for change, a, a_end, b, b_end in SequenceMatcher(None, old, new).get_opcodes():
         if change != "equal":
-            yield from _changed(old[a:a_end], new[b:b_end])
+            yield from _diff_changed_lines(old[a:a_end], new[b:b_end])
             continue
         same: list[Line] = [(" ", [line]) for line in old[a:a_end]]
         if (hidden := len(same) - 2 * _CONTEXT_LINES) > _CONTEXT_LINES:
@@ -271,21 +271,21 @@ def _lines(old: Sequence[str], new: Sequence[str]) -> Iterator[Line]:
         yield from same
 
 
-def _changed(old: Sequence[str], new: Sequence[str]) -> Iterator[Line]:
+def _diff_changed_lines(old: Sequence[str], new: Sequence[str]) -> Iterator[Line]:
     words = [_WORD.findall("\n".join(lines)) for lines in (old, new)]
     kept: list[set[int]] = [set(range(len(each))) for each in words]
     if max(map(len, words)) <= _MOST_WORDS:
         matcher = SequenceMatcher(None, words[0], words[1], autojunk=False)
-        # Between unlike texts, marking the words would mark nearly all.
+        # Changed words are highlighted only in similar texts. In others, nearly every word would be.
         if matcher.ratio() >= _LEAST_LIKENESS:
             blocks = matcher.get_matching_blocks()
             kept = [{block[side] + step for block in blocks for step in range(block.size)} for side in (0, 1)]
-    for sign, lines, own, same in zip("-+", (old, new), words, kept, strict=True):
+    for sign, lines, side_words, same in zip("-+", (old, new), words, kept, strict=True):
         if lines:
-            yield from ((sign, parts) for parts in _marked(own, same))
+            yield from ((sign, parts) for parts in _split_at_changes(side_words, same))
 
 
-def _marked(words: Sequence[str], same: set[int]) -> Iterator[list[str]]:
+def _split_at_changes(words: Sequence[str], same: set[int]) -> Iterator[list[str]]:
     parts: list[list[str]] = [[]]
     for index, word in enumerate([*words, "\n"]):
         if word == "\n":

@@ -31,21 +31,21 @@ from allroads.state.decision_log.search import LogQuery
 from allroads.state.decision_log.tallies import period_start
 from allroads.wire import dumps
 
-# Not guessed from the system's table, which on Windows can call a script plain text.
-_TYPES = {
+# The types are listed here because `mimetypes` on Windows can report a script as plain text.
+_MEDIA_TYPES = {
     ".html": "text/html",
     ".css": "text/css",
     ".js": "text/javascript",
     ".svg": "image/svg+xml",
     ".woff2": "font/woff2",
 }
-_POLICY = (
+_CONTENT_SECURITY_POLICY = (
     "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; font-src 'self'; "
     "connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
     "require-trusted-types-for 'script'"
 )
 HEADERS = {
-    "content-security-policy": _POLICY,
+    "content-security-policy": _CONTENT_SECURITY_POLICY,
     "x-content-type-options": "nosniff",
     "referrer-policy": "same-origin",
     "cross-origin-resource-policy": "same-origin",
@@ -53,17 +53,17 @@ HEADERS = {
 }
 
 
-async def _file(request: Request) -> Response:
+async def _serve_static_file(request: Request) -> Response:
     name = request.path_params.get("name", "index.html")
-    if (content := (await asyncio.to_thread(_files)).get(name)) is None:
+    if (content := (await asyncio.to_thread(_read_static_files)).get(name)) is None:
         raise RequestError(404, "The dashboard has no such file.")
-    return Response(content, headers=HEADERS, media_type=_TYPES[Path(name).suffix])
+    return Response(content, headers=HEADERS, media_type=_MEDIA_TYPES[Path(name).suffix])
 
 
 @cache
-def _files() -> dict[str, bytes]:
+def _read_static_files() -> dict[str, bytes]:
     folder = Path(__file__).with_name("static")
-    files = (file for file in folder.rglob("*") if file.suffix in _TYPES)
+    files = (file for file in folder.rglob("*") if file.suffix in _MEDIA_TYPES)
     return {file.relative_to(folder).as_posix(): file.read_bytes() for file in files}
 
 
@@ -87,7 +87,7 @@ class _Scope(Settings):
         return period_start(max(0, time.time() - self.hours * 3600)) if self.hours else 0
 
 
-class _Listing(_Scope):
+class _DecisionSearch(_Scope):
     """A search of the decision log."""
 
     action: Action | None = None
@@ -110,7 +110,7 @@ class _Question(Settings):
 
     @field_validator("question")
     @classmethod
-    def _says_something(cls, question: str) -> str:
+    def _check_not_blank(cls, question: str) -> str:
         if not question.strip():
             raise ValueError("it is blank")
         return question
@@ -146,7 +146,7 @@ async def overview(request: Request, scope: Annotated[_Scope, Query()]) -> Respo
         "paused_models": ", ".join(engine.paused_models),
         "failing_models": ", ".join(engine.failing_models),
     }
-    return _response(
+    return _data_response(
         {
             "summary": summary,
             "routes": routes,
@@ -159,15 +159,15 @@ async def overview(request: Request, scope: Annotated[_Scope, Query()]) -> Respo
 
 
 @_data.get("/decisions")
-async def decisions(request: Request, asked: Annotated[_Listing, Query()]) -> Response:
+async def decisions(request: Request, asked: Annotated[_DecisionSearch, Query()]) -> Response:
     """One page of the decision log, newest first."""
     search = LogQuery(**asked.model_dump(exclude={"hours", "before"}), since=asked.since)
     found, rest = await engine_of(request).store.search(search, PAGE_SIZE, asked.position)
-    return _response(
+    return _data_response(
         {
-            "decisions": [_without_samples(row, _PREVIEW_CHARS) for row in found],
+            "decisions": [_list_entry(row, _PREVIEW_CHARS) for row in found],
             "older": rest and f"{rest.time!r}_{rest.id}",
-            # The search ran out of time before it had filled the page.
+            # This is set only if the search ran out of time before it had filled the page.
             "searched_to": rest.time if rest and len(found) < PAGE_SIZE else None,
         }
     )
@@ -179,14 +179,16 @@ async def decision(request: Request, name: str, seen: str = "") -> Response:
     engine = engine_of(request)
     if (found := await engine.store.decision(name)) is None:
         raise RequestError(404, "No decision has this id. It is not logged yet, or no longer kept.")
-    return _response({"version": seen} if seen == _version(found) else await _decision_details(engine, found))
+    return _data_response(
+        {"version": seen} if seen == _decision_version(found) else await _decision_details(engine, found)
+    )
 
 
 @_data.post("/feedback")
 async def feedback(request: Request, given: Feedback) -> Response:
     caller = Caller(request.scope["request_id"])
     correct = await engine_of(request).feedback(caller, given.id, given.answer, given.correct)
-    return _response({"correct": correct})
+    return _data_response({"correct": correct})
 
 
 @_data.post("/ask")
@@ -197,10 +199,12 @@ async def ask(request: Request, asked: _Question) -> Response:
     delivery = engine.open(body, Caller(request.scope["request_id"]), shadow=False)
     await while_connected(request.receive, delivery.whole())
     assert delivery.outcome.record
-    # Built here and not read from the log, since text may not be stored and the store may be down.
+    # The record is not read from the log, since text may not be stored and the store may be down.
     logged = asdict(delivery.outcome.record) | {"feedback": None}
     text = reporting.text_of(delivery.context, delivery.outcome)
-    return _response(await _decision_details(engine, logged | {"text": text}) | {"version": _version(logged)})
+    return _data_response(
+        await _decision_details(engine, logged | {"text": text}) | {"version": _decision_version(logged)}
+    )
 
 
 async def _decision_details(engine: Engine, record: Json) -> Json:
@@ -210,22 +214,22 @@ async def _decision_details(engine: Engine, record: Json) -> Json:
         detail = await asyncio.to_thread(
             describe_replies, record, route.policy if route else ScoringSettings()
         )
-    return _without_samples(record) | {
-        "version": _version(record),
+    return _list_entry(record) | {
+        "version": _decision_version(record),
         "why": explain(record),
         "detail": detail,
         "stores_text": engine.config.log.text,
     }
 
 
-def _version(record: Json) -> str:
+def _decision_version(record: Json) -> str:
     """A hash of the parts of a decision that change when an audit ends or feedback comes."""
     changing = "reason", "agrees", "cheap_was_worse", "feedback"
     parts = len(record["calls"]), *(record[name] for name in changing)
     return hashlib.sha256(dumps(parts)).hexdigest()[:16]
 
 
-def _without_samples(record: Json, chars: int | None = None) -> Json:
+def _list_entry(record: Json, chars: int | None = None) -> Json:
     text = record["text"]
     fields = {key: value for key, value in record.items() if key != "text"}
     flags = [flag for flag, test in FLAG_TESTS.items() if test.holds(record)]
@@ -233,11 +237,11 @@ def _without_samples(record: Json, chars: int | None = None) -> Json:
     return fields | {"question": question, "flags": flags, "is_cheap": is_cheap(record)}
 
 
-def _response(body: Json) -> Response:
+def _data_response(body: Json) -> Response:
     return json_response(body, headers=HEADERS)
 
 
 router = APIRouter(include_in_schema=False)
-router.add_route("/dashboard", _file)
-router.add_route("/dashboard/static/{name:path}", _file)
+router.add_route("/dashboard", _serve_static_file)
+router.add_route("/dashboard/static/{name:path}", _serve_static_file)
 router.include_router(_data, prefix="/dashboard/data")

@@ -23,12 +23,12 @@ def thresholds(policy: PolicySettings, window: Window) -> list[Json]:
     return found
 
 
-_WOULD = {
+_WOULD_HAVE = {
     Action.ACCEPT: "served the small model's reply",
     Action.REFLECT: "asked for a review",
     Action.ESCALATE: "escalated",
 }
-_FOUND = {
+_CHECK_FINDINGS = {
     True: "The check found the cheap reply worse, and the promise was charged for it.",
     False: "The check found the cheap reply no worse.",
     None: "The check has failed or not yet ended, and so far counts as worse.",
@@ -40,18 +40,26 @@ def explain(decision: Json) -> str:
     reason = None
     if code := decision["reason_code"]:
         reason = Reason(ReasonCode(code), decision["reason_value"])
-    parts = (_evidence(decision, reason), reason.sentence, _cut_off(decision, reason)) if reason else ()
-    ending = _outcome(decision) if decision["status"] == RequestStatus.OK else _failure(decision)
-    return " ".join(filter(None, (*parts, ending, _degradation(decision), _promise_check(decision))))
+    parts = (
+        (_describe_evidence(decision, reason), reason.sentence, _describe_cut_off(decision, reason))
+        if reason
+        else ()
+    )
+    ending = (
+        _describe_outcome(decision) if decision["status"] == RequestStatus.OK else _describe_failure(decision)
+    )
+    return " ".join(
+        filter(None, (*parts, ending, _describe_degradation(decision), _describe_promise_check(decision)))
+    )
 
 
-def _cut_off(decision: Json, reason: Reason) -> str | None:
+def _describe_cut_off(decision: Json, reason: Reason) -> str | None:
     if reason.code in (ReasonCode.LOWEST, ReasonCode.NEXT) and (at := decision.get("cut_off")) is not None:
         return f"The cut-off was then {at:.2f}."
     return None
 
 
-def _degradation(decision: Json) -> str | None:
+def _describe_degradation(decision: Json) -> str | None:
     """Why the reply was degraded, unless another sentence says so."""
     budget_reasons = ReasonCode.BUDGET_SPENT, ReasonCode.BUDGET_NEARLY_SPENT
     is_explained = _fell_back(decision) or decision["reason_code"] in budget_reasons
@@ -63,7 +71,7 @@ def _degradation(decision: Json) -> str | None:
     return None
 
 
-def _promise_check(decision: Json) -> str | None:
+def _describe_promise_check(decision: Json) -> str | None:
     """What a promise did with a cheap reply that the policy had accepted."""
     if (chance := decision.get("chance_up")) is None:
         return None
@@ -71,12 +79,11 @@ def _promise_check(decision: Json) -> str | None:
         return f"The promise gave it a {chance:.0%} chance of being escalated for a check, and it was not."
     if chance == 1:
         return "It was certain to be escalated, so the promise made no check."
-    return (
-        f"Its chance of being escalated for a check was {chance:.0%}. {_FOUND[decision['cheap_was_worse']]}"
-    )
+    finding = _CHECK_FINDINGS[decision["cheap_was_worse"]]
+    return f"Its chance of being escalated for a check was {chance:.0%}. {finding}"
 
 
-def _evidence(decision: Json, reason: Reason) -> str | None:
+def _describe_evidence(decision: Json, reason: Reason) -> str | None:
     drawn, confidence = decision["samples"], decision["confidence"]
     if (rungs := decision["rungs"]) and confidence is not None:
         replies = f"{decision['votes'][0]} of {drawn + rungs} replies ({rungs} from the ladder)"
@@ -93,7 +100,7 @@ def _evidence(decision: Json, reason: Reason) -> str | None:
         if is_unchecked:
             return None
         return "The one sample gave no answer." if drawn == 1 else "No sample gave an answer."
-    # Rounded, 0.599 would be called "0.60, which is below 0.6".
+    # Near the threshold, show more digits. Otherwise 0.599 would be called "0.60, which is below 0.6".
     is_near = reason.code == ReasonCode.BELOW and reason.value == round(confidence, 2)
     score = f"for a confidence of {confidence:{'g' if is_near else '.2f'}}"
     if drawn == 1:
@@ -104,7 +111,7 @@ def _evidence(decision: Json, reason: Reason) -> str | None:
     return f"{votes} of {drawn} samples gave the leading answer, {score}.{field}"
 
 
-def _failure(decision: Json) -> str:
+def _describe_failure(decision: Json) -> str:
     if decision["status"] == RequestStatus.CANCELLED:
         return "The client hung up before it had the whole reply."
     is_refused = decision["status"] == RequestStatus.REFUSED
@@ -122,10 +129,10 @@ def _fell_back(decision: Json) -> bool:
     return bool(decision["action"] == Action.REFLECT and decision["degraded"] and not has_second_reply)
 
 
-def _outcome(decision: Json) -> str:
+def _describe_outcome(decision: Json) -> str:
     action, model = decision["action"], f"“{decision['served_by']}”"
     if decision["shadow"] and action != Action.BYPASS:
-        return f"The policy would have {_WOULD[action]}; in shadow mode, {model} answered."
+        return f"The policy would have {_WOULD_HAVE[action]}; in shadow mode, {model} answered."
     if action == Action.ESCALATE and _fell_back(decision):
         return f"The large model failed, so the best reply of {model} was served."
     if action == Action.ACCEPT and decision["reason_code"] == ReasonCode.NO_ANSWER:

@@ -38,7 +38,7 @@ async def answer(dialect_for: Callable[[Json, Caller], Dialect], request: Reques
         delivery = engine.open(dialect.chat_body, caller)
         if delivery.context.request.stream:
             return EventStream(
-                _stream(delivery, dialect),
+                _encoded_chunks(delivery, dialect),
                 lambda: _report_headers(delivery),
                 dialect.stream_end,
                 engine.config.server.keep_alive_seconds,
@@ -50,7 +50,7 @@ async def answer(dialect_for: Callable[[Json, Caller], Dialect], request: Reques
     return json_response(dialect.whole(reply), headers=_report_headers(delivery))
 
 
-async def _stream(delivery: Delivery, dialect: Dialect) -> AsyncGenerator[bytes]:
+async def _encoded_chunks(delivery: Delivery, dialect: Dialect) -> AsyncGenerator[bytes]:
     try:
         async with aclosing(delivery.chunks(dialect.check)) as chunks:
             async for chunk in chunks:
@@ -74,20 +74,20 @@ def _report_headers(delivery: Delivery) -> dict[str, str]:
     headers |= {
         name: str(report[key]).lower() for key, name in _IN_HEADERS.items() if report[key] is not None
     }
-    headers["x-allroads-served-by"] = _quoted(report["served_by"])
-    # Not the report's reason, which can quote a field name from the replies.
-    headers["x-allroads-reason"] = _quoted(decision.reason.phrase)
+    headers["x-allroads-served-by"] = _as_header_value(report["served_by"])
+    # The reason in `report` is not used, since it can quote a field name from the replies.
+    headers["x-allroads-reason"] = _as_header_value(decision.reason.phrase)
     if report["answer"] is not None and delivery.context.routing.config.server.answer_header:
         headers["x-allroads-answer"] = quote(report["answer"][:_HEADER_CHARS].strip(), _HEADER_SAFE)
     return headers
 
 
 @lru_cache(256)
-def _quoted(text: str) -> str:
+def _as_header_value(text: str) -> str:
     return quote(text[:_HEADER_CHARS].strip(), _HEADER_SAFE + "%")
 
 
-# One newline: some clients take a comment that ends in a blank line for an empty event.
+# The keep-alive ends in only one newline, since some clients read a blank line as an empty event.
 _KEEP_ALIVE = b": keep-alive\n"
 _HEADERS = {
     "content-type": "text/event-stream; charset=utf-8",
@@ -119,9 +119,9 @@ class EventStream(Response):
         self._last_write = time.monotonic()
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        failure, keep_alive = None, asyncio.create_task(self._keep_alive(send))
+        failure, keep_alive = None, asyncio.create_task(self._send_keep_alives(send))
         try:
-            await while_connected(receive, self._relay(send))
+            await while_connected(receive, self._send_events(send))
         except Exception as error:
             if isinstance(error, ClientDisconnect) or not self._has_begun:
                 raise
@@ -130,12 +130,12 @@ class EventStream(Response):
             keep_alive.cancel()
         await self._write(send, self._ending(failure), is_last=True)
 
-    async def _relay(self, send: Send) -> None:
+    async def _send_events(self, send: Send) -> None:
         async with aclosing(self._events) as events:
             async for data in events:
                 await self._write(send, data)
 
-    async def _keep_alive(self, send: Send) -> None:
+    async def _send_keep_alives(self, send: Send) -> None:
         while True:
             quiet = time.monotonic() - self._last_write
             if quiet >= self._keep_alive_seconds:

@@ -1,4 +1,4 @@
-"""Any OpenAI-compatible server, through a lean client: a fan-out multiplies the CPU of each call."""
+"""The backend for any OpenAI-compatible server. It uses plain aiohttp, to keep the CPU of each sample low."""
 
 import asyncio
 import contextlib
@@ -18,7 +18,7 @@ from allroads.wire import dumps, loads
 
 _CONNECT_SECONDS = 10
 _EOF_SECONDS = 0.05
-# Below uvicorn's five seconds, so that vLLM never closes a connection just as we reuse it.
+# We drop an idle connection before vLLM's uvicorn does (5 s), so that we never reuse one as it closes.
 _IDLE_SECONDS = 4
 
 
@@ -61,40 +61,43 @@ class HttpBackend(Backend):
         try:
             async with await self._post(self._chat_url, {**body, "stream": True}, headers) as response:
                 if response.status != 200 or response.content_type == "application/json":
-                    for chunk in as_chunks(parse_completion(await self._read(response), self._model).raw):
+                    for chunk in as_chunks(
+                        parse_completion(await self._read_reply(response), self._model).raw
+                    ):
                         yield chunk
                     return
                 finished = False
-                async for data in self._events(response):
+                async for data in self._read_events(response):
                     if data == b"[DONE]":
                         # Only a connection that was read to its end can be used again.
                         if not response.content.is_eof():
                             with contextlib.suppress(TimeoutError):
                                 await asyncio.wait_for(response.content.wait_eof(), _EOF_SECONDS)
                         return
-                    chunk = _parse(data)
-                    finished = finished or _finishes(chunk)
+                    chunk = _parse_object(data)
+                    finished = finished or _has_finish_reason(chunk)
                     yield chunk
                 if not finished:
                     raise bad_reply_error("the stream broke off")
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise _unreachable(error) from None
+            raise _connection_error(error) from None
 
     async def _fetch(self, url: URL, body: Json, headers: Headers) -> Json:
         try:
             async with await self._post(url, body, headers) as response:
-                return await self._read(response)
+                return await self._read_reply(response)
         except (aiohttp.ClientError, TimeoutError) as error:
-            raise _unreachable(error) from None
+            raise _connection_error(error) from None
 
     async def _post(self, url: URL, body: Json, headers: Headers) -> aiohttp.ClientResponse:
         data = aiohttp.BytesPayload(dumps({**body, "model": self._model}), content_type="application/json")
-        # A redirect would carry the prompt to an address that the config never named.
+        # Redirects are not followed, since one would carry the prompt to an address that
+        # is not in the config.
         return await self._connections.session.post(
             url, data=data, headers={**headers, **self._headers}, proxy=self._proxy, allow_redirects=False
         )
 
-    async def _read(self, response: aiohttp.ClientResponse) -> Json:
+    async def _read_reply(self, response: aiohttp.ClientResponse) -> Json:
         """Read a whole JSON reply, or raise the error that the response holds."""
         size, pieces = 0, []
         while piece := await response.content.readany():
@@ -103,7 +106,7 @@ class HttpBackend(Backend):
             self._check_size(size)
         data = b"".join(pieces)
         if response.status == 200:
-            return _parse(data)
+            return _parse_object(data)
         try:
             details = loads(data)
         except ValueError:
@@ -112,7 +115,7 @@ class HttpBackend(Backend):
                 details = "there is nothing at this address. Does base_url end in /v1?"
         raise error_from_response(response.status, details, response.headers)
 
-    async def _events(self, response: aiohttp.ClientResponse) -> AsyncGenerator[bytes]:
+    async def _read_events(self, response: aiohttp.ClientResponse) -> AsyncGenerator[bytes]:
         """The data of each server-sent event."""
         size, unfinished, data = 0, bytearray(), list[bytes]()
         while piece := await response.content.readany():
@@ -144,14 +147,14 @@ class HttpBackend(Backend):
 
 
 def _proxy_for(url: URL) -> str | None:
-    """HTTPS_PROXY and its kin, read once: aiohttp's own `trust_env` would read files on every call."""
+    """The proxy that HTTPS_PROXY or the like names. aiohttp's `trust_env` would read files on every call."""
     from urllib.request import getproxies, proxy_bypass
 
     is_local = url.host in {"localhost", "127.0.0.1", "::1"}
     return None if is_local or proxy_bypass(url.host or "") else getproxies().get(url.scheme)
 
 
-def _parse(data: bytes) -> Json:
+def _parse_object(data: bytes) -> Json:
     try:
         reply = loads(data)
     except ValueError:
@@ -161,7 +164,7 @@ def _parse(data: bytes) -> Json:
     return reply
 
 
-def _finishes(chunk: Json) -> bool:
+def _has_finish_reason(chunk: Json) -> bool:
     choices = chunk.get("choices")
     for choice in choices if isinstance(choices, list) else ():
         if isinstance(choice, dict) and choice.get("finish_reason"):
@@ -169,7 +172,7 @@ def _finishes(chunk: Json) -> bool:
     return False
 
 
-def _unreachable(error: Exception) -> UpstreamError:
+def _connection_error(error: Exception) -> UpstreamError:
     if isinstance(error, aiohttp.ClientConnectorError | TimeoutError):
         problem = f"cannot connect ({type(getattr(error, 'os_error', error)).__name__})"
         return UpstreamError(502, problem, code="upstream_unreachable", transient=True)

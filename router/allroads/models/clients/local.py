@@ -18,7 +18,7 @@ from allroads.schema import Json
 if TYPE_CHECKING:
     from allroads.models.clients.local_generation import LocalModel
 
-# One thread for all models: each batch already uses every core, and torch's seed is global.
+# All models share one thread, since each batch already uses every core and torch's seed is global.
 _THREAD = ThreadPoolExecutor(1, thread_name_prefix="allroads-generate")
 
 
@@ -32,7 +32,7 @@ class LocalBackend(Backend):
         self._model: LocalModel | None = None
 
     async def warm(self) -> None:
-        await asyncio.get_running_loop().run_in_executor(_THREAD, self._load)
+        await asyncio.get_running_loop().run_in_executor(_THREAD, self._load_model_once)
 
     async def complete(self, body: Json, headers: Headers) -> Json:
         return await self._generate(body, None)
@@ -61,14 +61,14 @@ class LocalBackend(Backend):
         cancelled = threading.Event()
         try:
             return await asyncio.get_running_loop().run_in_executor(
-                _THREAD, lambda: self._load().generate(body, cancelled, on_text)
+                _THREAD, lambda: self._load_model_once().generate(body, cancelled, on_text)
             )
         except InputError as error:
             raise UpstreamError(502, str(error)) from None
         finally:
             cancelled.set()
 
-    def _load(self) -> "LocalModel":
+    def _load_model_once(self) -> "LocalModel":
         if self._model is None:
             log.info("loading model", model=self._name)
             # By default torch's threads spin while they wait, which halves its speed on a shared core.

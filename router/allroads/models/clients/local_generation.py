@@ -27,7 +27,7 @@ from allroads.usage import Usage
 from allroads.wire import text_of
 
 _DEFAULT_MAX_TOKENS = 512
-# Below this, dividing the logits overflows.
+# Below this temperature, decoding is greedy, since dividing the logits by it would overflow.
 _GREEDY_BELOW = 1e-3
 
 
@@ -55,17 +55,18 @@ class LocalModel:
         self, body: Json, cancelled: threading.Event, on_text: Callable[[str], object] | None
     ) -> Json:
         """Return the chat completion for a request. `on_text` gets each piece of text as it is written."""
-        prompt = self._encode(body)
+        prompt = self._encode_prompt(body)
         prompt_tokens = prompt["input_ids"].shape[1]
         limit = self._token_limit(body, prompt_tokens)
         count, temperature = body.get("n", 1), body.get("temperature", 1.0)
         stops = [body["stop"]] if isinstance(body.get("stop"), str) else body.get("stop", [])
         sampled = temperature >= _GREEDY_BELOW
         rows = [
-            _Row(self._tokenizer, self._end_tokens, stops, on_text) for _ in range(count if sampled else 1)
+            _GrowingReply(self._tokenizer, self._end_tokens, stops, on_text)
+            for _ in range(count if sampled else 1)
         ]
 
-        def advance(tokens: Any, scores: Any, **_: Any) -> Any:
+        def add_tokens_and_check_end(tokens: Any, scores: Any, **_: Any) -> Any:
             ended = [row.add(token) for row, token in zip(rows, tokens[:, -1].tolist(), strict=True)]
             return torch.tensor(ended, device=tokens.device) | cancelled.is_set()
 
@@ -79,12 +80,12 @@ class LocalModel:
             self._model.generate(
                 **prompt,
                 **(sampling if sampled else {}),
-                cache=self._prompt_cache.read(prompt["input_ids"], len(rows)),
+                cache=self._prompt_cache.prefill(prompt["input_ids"], len(rows)),
                 do_sample=sampled,
                 num_return_sequences=len(rows),
                 max_new_tokens=limit,
                 repetition_penalty=float(body.get("repetition_penalty", 1.0)),
-                stopping_criteria=[advance],
+                stopping_criteria=[add_tokens_and_check_end],
                 pad_token_id=min(self._end_tokens),
             )
         except (ValueError, RuntimeError) as error:
@@ -93,7 +94,7 @@ class LocalModel:
         choices = [{"index": index, **rows[index % len(rows)].finish()} for index in range(count)]
         return new_completion(self._name, choices, Usage(prompt_tokens, sum(len(r.tokens) for r in rows)))
 
-    def _encode(self, body: Json) -> Any:
+    def _encode_prompt(self, body: Json) -> Any:
         if body.get("tools") or body.get("functions"):
             raise UpstreamError(400, "in-process models cannot call tools", param="tools")
         messages = [
@@ -132,16 +133,16 @@ class _PromptCache:
         self._model = model
         self._tokens: list[int] = []
         self._cache = DynamicCache(config=model.config)
-        # A sliding window or a recurrent state cannot be wound back.
+        # The cache is reused only if it can be cut back, which a sliding window or a recurrent state cannot.
         self._can_rewind = all(type(layer) is DynamicLayer for layer in self._cache.layers)
 
-    def read(self, prompt: Any, rows: int) -> Any:
+    def prefill(self, prompt: Any, rows: int) -> Any:
         """Return a cache of all but the prompt's last token, repeated for each row."""
         if not self._can_rewind:
             return None
         tokens = prompt[0, :-1].tolist()
         shared = sum(1 for _ in takewhile(bool, map(operator.eq, tokens, self._tokens)))
-        # The kept cache is empty until this ends, since an error would leave it half written.
+        # `self._cache` stays empty until the prompt is processed, since an error would leave it half written.
         cache, self._cache, self._tokens = self._cache, DynamicCache(config=self._model.config), []
         if surplus := cache.get_seq_length() - shared:
             cache.crop(-surplus)
@@ -154,7 +155,7 @@ class _PromptCache:
         return batch
 
 
-class _Row:
+class _GrowingReply:
     """One reply of a batch, as it grows."""
 
     def __init__(
@@ -166,7 +167,7 @@ class _Row:
         self._stops = [stop for stop in stops if stop]
         self._on_text = on_text
         self._text = ""
-        self._shown = 0
+        self._emitted_chars = 0
         self._ended = False
 
     def add(self, token: int) -> bool:
@@ -177,25 +178,25 @@ class _Row:
             cut = min((text.index(stop) for stop in self._stops if stop in text), default=None)
             self._text, self._ended = text[:cut], cut is not None or token in self._end_tokens
             # Hold back half a character, and whatever may turn out to start a stop sequence.
-            self._show(len(self._text.rstrip("\ufffd")) - max(map(len, self._stops), default=0))
+            self._emit_text_up_to(len(self._text.rstrip("\ufffd")) - max(map(len, self._stops), default=0))
         return self._ended
 
     def finish(self) -> Json:
-        self._show(len(self._text))
+        self._emit_text_up_to(len(self._text))
         message = {"role": "assistant", "content": self._text}
         return {"message": message, "finish_reason": "stop" if self._ended else "length"}
 
-    def _show(self, end: int) -> None:
-        if self._on_text and end > self._shown:
-            self._on_text(self._text[self._shown : end])
-            self._shown = end
+    def _emit_text_up_to(self, end: int) -> None:
+        if self._on_text and end > self._emitted_chars:
+            self._on_text(self._text[self._emitted_chars : end])
+            self._emitted_chars = end
 
 
-# The kernel reads a row of weights in whole vectors.
-_VECTOR = 32
-# Above this many tokens at once, it pays to turn the weights into floats.
+# torch's 8-bit kernel reads this many weights at a time, so a layer's width must be a multiple of it.
+_VECTOR_WIDTH = 32
+# With more tokens than this at once, converting the weights to floats is faster than the 8-bit kernel.
 _FEW_TOKENS = 12
-# This many rows of floats fit in the processor's cache.
+# Weights are converted to floats this many rows at a time, which fit in the processor's cache.
 _BLOCK_ROWS = 256
 _MADV_PAGEOUT = 21
 
@@ -203,19 +204,21 @@ _MADV_PAGEOUT = 21
 def use_8_bits(model: Any) -> None:
     """Make a model's linear layers compute with 8-bit copies of their weights."""
     for layer in model.modules():
-        if type(layer) is torch.nn.Linear and layer.in_features % _VECTOR == 0:
-            layer.forward = _Linear(layer.weight.detach(), layer.bias)
+        if type(layer) is torch.nn.Linear and layer.in_features % _VECTOR_WIDTH == 0:
+            layer.forward = _Int8Linear(layer.weight.detach(), layer.bias)
             _page_out(layer.weight)
 
 
-class _Linear:
+class _Int8Linear:
     """A linear layer with 8-bit weights and a scale for each row. Activations keep their 16 bits."""
 
     def __init__(self, weight: Any, bias: Any) -> None:
         self._bias = bias
         self._weight = torch.empty(weight.shape, dtype=torch.int8)
         self._scales = torch.empty(len(weight), dtype=torch.bfloat16)
-        for rows, rounded, scales in zip(*map(_blocks, (weight, self._weight, self._scales)), strict=True):
+        for rows, rounded, scales in zip(
+            *map(_split_into_blocks, (weight, self._weight, self._scales)), strict=True
+        ):
             floats = rows.to(torch.float32, copy=True)
             scales.copy_((floats.abs().amax(1) / 127).clamp_(min=1e-12))
             rounded.copy_(floats.div_(scales.float()[:, None]).round_().clamp_(-127, 127))
@@ -226,13 +229,13 @@ class _Linear:
             result = torch._weight_int8pack_mm(tokens.bfloat16().contiguous(), self._weight, self._scales)
         else:
             tokens, floats = tokens.float(), torch.empty(_BLOCK_ROWS, tokens.shape[1])
-            parts = [tokens @ floats[: len(rows)].copy_(rows).T for rows in _blocks(self._weight)]
+            parts = [tokens @ floats[: len(rows)].copy_(rows).T for rows in _split_into_blocks(self._weight)]
             result = torch.cat(parts, 1) * self._scales
         result = result if self._bias is None else result + self._bias
         return result.to(values.dtype).reshape(*values.shape[:-1], -1)
 
 
-def _blocks(rows: Any) -> Any:
+def _split_into_blocks(rows: Any) -> Any:
     return rows.split(_BLOCK_ROWS)
 
 

@@ -42,8 +42,8 @@ _NEVER_DROPPED: dict[str, tuple[object, ...]] = {
     "top_logprobs": (0,),
     "web_search_options": (),
 }
-# Without these, litellm downloads tables and tokenizers, some on the event loop, and reads `.env`. Older
-# releases lack the first setting, and need the others.
+# These variables stop litellm from reading `.env` and from downloading tables and tokenizers, some on the
+# event loop. Older releases lack LITELLM_OFFLINE_MODE, and need the other three.
 _OFFLINE = {
     "LITELLM_OFFLINE_MODE": "true",
     "LITELLM_LOCAL_MODEL_COST_MAP": "true",
@@ -60,7 +60,7 @@ def _import_litellm() -> Any:
 
     litellm.suppress_debug_info = True
     litellm.disable_hf_tokenizer_download = True
-    # No setting keeps it from fetching a `huggingface/` model's config.json, for a size that we do not use.
+    # No setting stops litellm from fetching a `huggingface/` model's config.json, so the lookup is replaced.
     litellm.utils._get_max_position_embeddings = lambda model_name: None
     return litellm
 
@@ -88,13 +88,13 @@ def _translated_errors() -> Iterator[None]:
         translated = error_from_response(
             status if isinstance(status, int) else 502, _original_error(error), headers
         )
-        translated.may_be_billed = _broke_off(error)
+        translated.may_be_billed = _was_reply_lost(error)
         raise translated from None
 
 
 def _original_error(error: BaseException) -> object:
     """The provider's own error body, found among the causes of litellm's error or quoted in its message."""
-    # Some of its messages end in a traceback.
+    # Some of litellm's messages end in a traceback, which is cut off.
     message = str(getattr(error, "message", error)).partition("\nTraceback")[0]
     received: object = message
     with contextlib.suppress(ValueError):
@@ -108,7 +108,7 @@ def _original_error(error: BaseException) -> object:
     return received
 
 
-def _broke_off(error: BaseException | None) -> bool:
+def _was_reply_lost(error: BaseException | None) -> bool:
     """Whether the call was sent and its reply lost, which only the causes of litellm's error show."""
     import httpx
 
@@ -144,7 +144,7 @@ class LiteLLMBackend(Backend):
         if supported := self._litellm.get_supported_openai_params(model, provider):
             self._unsupported = frozenset(_NEVER_DROPPED).difference(supported)
 
-    async def _arguments(self, body: Json, headers: Headers) -> Json:
+    async def _build_arguments(self, body: Json, headers: Headers) -> Json:
         """The keyword arguments for litellm. Raises if it would drop a parameter that matters."""
         if self._litellm is None:
             try:
@@ -166,7 +166,7 @@ class LiteLLMBackend(Backend):
             return False
         if name != "service_tier" or name in self._unsupported:
             return name in self._unsupported
-        # A provider that has tiers may still lack this one.
+        # A provider may lack just this service tier. If so, litellm builds the same parameters without it.
         model, provider, *_ = self._litellm.get_llm_provider(self._model)
         mapped = functools.partial(
             self._litellm.get_optional_params, model=model, custom_llm_provider=provider, drop_params=True
@@ -175,14 +175,14 @@ class LiteLLMBackend(Backend):
             return bool(mapped(service_tier=body[name]) == mapped())
 
     async def complete(self, body: Json, headers: Headers) -> Json:
-        arguments = await self._arguments(body, headers)
+        arguments = await self._build_arguments(body, headers)
         with _translated_errors(), redaction.including_spawned_work():
             return _as_json(await self._litellm.acompletion(**arguments))
 
     async def embed(self, body: Json, headers: Headers) -> Json:
-        arguments = await self._arguments(body, headers)
+        arguments = await self._build_arguments(body, headers)
         if arguments.get("encoding_format") in ("float", "base64"):
-            # Not every provider takes it, and the engine converts what comes.
+            # Not every provider takes `encoding_format`, and the engine converts the vectors anyway.
             del arguments["encoding_format"]
         if "dimensions" in arguments:
             # Have litellm refuse `dimensions` where it would drop it and return vectors of another length.
@@ -191,7 +191,7 @@ class LiteLLMBackend(Backend):
             return _as_json(await self._litellm.aembedding(**arguments))
 
     async def stream(self, body: Json, headers: Headers) -> AsyncGenerator[Json]:
-        arguments = await self._arguments(body, headers)
+        arguments = await self._build_arguments(body, headers)
         with _translated_errors():
             with redaction.including_spawned_work():
                 chunks = await self._litellm.acompletion(**arguments, stream=True)
@@ -223,7 +223,7 @@ async def _refuse_private_addresses(body: Json) -> None:
     """
     contents = (message.get("content") for message in body.get("messages", ()))
     parts = (part for content in contents if isinstance(content, list) for part in content)
-    hosts = {host for part in parts if part.get("type") != "text" for host in _hosts(part)}
+    hosts = {host for part in parts if part.get("type") != "text" for host in _url_hosts_in(part)}
     if len(hosts) > _MOST_HOSTS:
         raise UpstreamError(
             400, f"images and files may come from at most {_MOST_HOSTS} hosts", param="messages"
@@ -234,10 +234,10 @@ async def _refuse_private_addresses(body: Json) -> None:
             raise UpstreamError(400, problem, code="invalid_image_url", param="messages")
 
 
-def _hosts(value: object) -> Iterator[str]:
+def _url_hosts_in(value: object) -> Iterator[str]:
     if isinstance(value, dict | list):
         for item in value.values() if isinstance(value, dict) else value:
-            yield from _hosts(item)
+            yield from _url_hosts_in(item)
     elif isinstance(value, str) and value.lstrip()[:8].lower().startswith(("http://", "https://", "file:")):
         try:
             yield urlsplit(value.strip()).hostname or ""
@@ -249,6 +249,6 @@ async def _is_private(host: str) -> bool:
     try:
         found = await asyncio.get_running_loop().getaddrinfo(host, None)
     except (OSError, UnicodeError):
-        # What has no address here cannot be fetched from here, though the provider may know it.
+        # litellm cannot fetch from a host that does not resolve here, though the provider may be able to.
         return False
     return not all(ipaddress.ip_address(address[4][0]).is_global for address in found)

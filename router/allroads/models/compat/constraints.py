@@ -54,24 +54,28 @@ def refuse_unknown(body: Json, known: frozenset[str]) -> None:
     """
     for name in body.keys() - known:
         if body[name] and may_constrain(name):
-            raise _refusal(name[:100], "allroads does not pass it on. Set it in the model's `params`")
+            raise _unsupported_error(
+                name[:100], "allroads does not pass it on. Set it in the model's `params`"
+            )
     for name in (body.get("provider") or {}).keys() - _PROVIDER_LIMITS.keys():
-        raise _refusal(f"provider.{name[:100]}", "a client may not choose where a call goes")
+        raise _unsupported_error(f"provider.{name[:100]}", "a client may not choose where a call goes")
     if "chat_template" in (body.get("chat_template_kwargs") or ()):
-        raise _refusal("chat_template_kwargs.chat_template", "a client may not replace the template")
+        raise _unsupported_error(
+            "chat_template_kwargs.chat_template", "a client may not replace the template"
+        )
 
 
 def refuse_unless_taken(body: Json, name: str, model: ModelSettings) -> None:
     """Raise a 400 if one of the request's constraints would not reach this model."""
     if model.kind == "local":
-        # The privacy fields hold anyway, since nothing leaves the process.
+        # A local model loses only the output fields. Privacy is kept, since nothing leaves the process.
         lost = OUTPUT
     elif model.kind == "litellm" and not model.model.startswith(_PASS_EXTRA_FIELDS):
         lost = UNKNOWN_TO_LITELLM
     else:
         lost = frozenset()
     for field in sorted(body.keys() & (lost | CONSTRAINTS.intersection(model.drop_params))):
-        raise _refusal(field, f"it would not reach the model '{name}'")
+        raise _unsupported_error(field, f"it would not reach the model '{name}'")
 
 
 def strictest_privacy(params: Json, body: Json) -> Json:
@@ -85,7 +89,7 @@ def strictest_privacy(params: Json, body: Json) -> Json:
     return merged
 
 
-def _refusal(field: str, why: str) -> RequestError:
+def _unsupported_error(field: str, why: str) -> RequestError:
     return RequestError(
         400, f"`{field}` cannot be honoured: {why}.", code="unsupported_parameter", param=field
     )

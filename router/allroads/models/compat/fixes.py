@@ -19,8 +19,8 @@ DROPPABLE = (
     "frequency_penalty", "repetition_penalty", "reasoning_effort", "verbosity", "prediction",
     "prompt_cache_key", "safety_identifier", "user", "parallel_tool_calls",
 )  # fmt: skip
-# These parameters are dropped only with such a value. Any other is the client's mistake or a constraint on
-# the reply, so the client gets the refusal.
+# Each of these parameters may be dropped only if its value passes the test. Any other value is the client's
+# mistake or a constraint on the reply, so the client gets the refusal.
 _DROPPABLE_VALUES: dict[str, Callable[[object], bool]] = {
     "temperature": lambda value: isinstance(value, int | float) and value <= 2,
     "presence_penalty": lambda value: isinstance(value, int | float) and abs(value) <= 2,
@@ -28,7 +28,7 @@ _DROPPABLE_VALUES: dict[str, Callable[[object], bool]] = {
     "reasoning_effort": lambda value: value in ("none", "minimal", "low", "medium", "high", "xhigh", "max"),
     "parallel_tool_calls": bool,
 }
-# Some models refuse a parameter only in a call that also has one of these.
+# Some models refuse a parameter only in a call that also has one of these other parameters.
 _INTERACTING = frozenset(("tools", "response_format", "thinking", "temperature", "top_p", "logprobs"))
 _UNSUPPORTED = re.compile(
     r"unsupported|not support|n't support|deprecated|unknown|unrecogni[sz]ed|not permitted", re.I
@@ -46,7 +46,7 @@ class Fix(NamedTuple):
     trigger: Callable[[Json], Hashable] = lambda _: None
     """Extracts what was refused. Once the fix has worked, it is applied to calls with an equal trigger."""
     adds_fields: bool = False
-    """Such a fix is tried only by itself, since the server may refuse what it adds."""
+    """If so, it is not tried in one go with the other fixes, since the server may refuse what it adds."""
     is_reusable: bool = True
     only_if_matched: bool = False
     """Never try it after an error that does not point to it."""
@@ -55,7 +55,7 @@ class Fix(NamedTuple):
         return bool(re.search(self.error_pattern, f"{error.param} {error.message}", re.I))
 
 
-def _cache_marks(body: Json) -> Hashable:
+def _cache_mark_settings(body: Json) -> Hashable:
     return dumps([(each["cache_control"], each.get("text") == "") for each in messages.cache_marks(body)])
 
 
@@ -65,7 +65,7 @@ def _kinds_of_reasoning(body: Json) -> Hashable:
     )
 
 
-def _first_signature(body: Json) -> Hashable:
+def _first_signature_hash(body: Json) -> Hashable:
     return hash(dumps(next(messages.fields_in(body, messages.SIGNATURE_FIELDS), None)))
 
 
@@ -74,7 +74,7 @@ def _prefill_settings(body: Json) -> Hashable:
 
 
 _CALL_ID = r"(call|tool.?use).{0,20}\bids?\b|(call|use)_id"
-# They are tried in this order, so those that lose the least information come first.
+# The fixes are tried in this order, so those that lose the least information come first.
 MESSAGE_FIXES = (
     Fix(messages.without_reply_fields, r"refusal|annotations|parsed|\bindex\b|function_call|audio"),
     Fix(messages.with_plain_call_ids, _CALL_ID),
@@ -83,11 +83,11 @@ MESSAGE_FIXES = (
     Fix(messages.with_signed_calls, "signature", adds_fields=True),
     Fix(messages.with_reasoning, "reasoning(?!.effort)", adds_fields=True),
     Fix(messages.without_reasoning, "reasoning(?!.effort)", _kinds_of_reasoning),
-    Fix(messages.without_cache_marks, "cache", _cache_marks),
+    Fix(messages.without_cache_marks, "cache", _cache_mark_settings),
     Fix(
         messages.without_signature_fields,
         "|".join(["signature", *messages.SIGNATURE_FIELDS]),
-        _first_signature,
+        _first_signature_hash,
         only_if_matched=True,
     ),
     Fix(messages.without_thinking_mid_tool_loop, "redacted_thinking|thinking block"),
@@ -114,9 +114,9 @@ def parameter_fixes(body: Json, error: UpstreamError) -> Iterator[tuple[str, Fix
     any_value = bool(_UNSUPPORTED.search(text)) and "value" not in text.lower()
     for name in DROPPABLE:
         if name in body and _DROPPABLE_VALUES.get(name, lambda _: True)(body[name]):
-            yield name, _dropping(name, any_value)
+            yield name, _fix_by_dropping(name, any_value)
     if not _ABOUT_SIZE.search(text):
-        yield from ((name, _renaming(name, any_value)) for name in TOKEN_LIMITS if name in body)
+        yield from ((name, _fix_by_renaming(name, any_value)) for name in TOKEN_LIMITS if name in body)
 
 
 def token_limit_fixes(body: Json, error: UpstreamError) -> Iterator[Fix]:
@@ -129,9 +129,9 @@ def token_limit_fixes(body: Json, error: UpstreamError) -> Iterator[Fix]:
         if error.code == CONTEXT_OVERFLOW or re.search("input|prompt", error.message):
             # The room left in the context depends on the prompt, so this limit is not reused.
             if (half := (most or body[name]) // 2) >= _SHORTEST_LIMIT:
-                yield _lowering(name, half)._replace(is_reusable=False)
+                yield _fix_by_lowering(name, half)._replace(is_reusable=False)
         elif most:
-            yield _lowering(name, most)
+            yield _fix_by_lowering(name, most)
 
 
 def setting_of(name: str, body: Json) -> Hashable:
@@ -149,17 +149,17 @@ def _interacting_settings(body: Json) -> Hashable:
 
 
 @cache
-def _dropping(name: str, any_value: bool) -> Fix:
+def _fix_by_dropping(name: str, any_value: bool) -> Fix:
     def drop(body: Json) -> Json:
         return {key: value for key, value in body.items() if key != name} if name in body else body
 
     trigger = _interacting_settings if any_value else partial(setting_of, name)
-    # Every stream has `stream_options`, so dropping it blindly would repeat every refused stream.
+    # Every stream has `stream_options`, so it is dropped only if the error names it.
     return Fix(drop, _name_pattern(name), trigger, only_if_matched=name == "stream_options")
 
 
 @cache
-def _renaming(name: str, any_value: bool) -> Fix:
+def _fix_by_renaming(name: str, any_value: bool) -> Fix:
     other = next(each for each in TOKEN_LIMITS if each != name)
 
     def rename(body: Json) -> Json:
@@ -169,7 +169,7 @@ def _renaming(name: str, any_value: bool) -> Fix:
 
 
 @lru_cache(64)
-def _lowering(name: str, most: int) -> Fix:
+def _fix_by_lowering(name: str, most: int) -> Fix:
     pattern = r"max.?(new.?|output.?|completion.?)?tokens|(in|for) the (completion|output)|output tokens"
     return Fix(lambda body: body | {name: most} if body.get(name, 0) > most else body, pattern)
 

@@ -1,7 +1,7 @@
 """Quirks that are known in advance: the table of providers, and what a model's config says.
 
 To add a quirk, add a row to `PROVIDER_QUIRKS` or extend one. If the messages need a new rewrite, write it in
-`messages.py`. `tests/models/test_pairs.py` needs an example model for each row.
+`messages.py`. Each row needs a fake provider of the same name in `tests/models/strict.py`.
 """
 
 import re
@@ -48,7 +48,7 @@ PROVIDER_QUIRKS = {
     "claude 4.6 and later": ProviderQuirks(
         r"claude-([a-z]+-(4[-.][6-9]|[5-9])\b|fable|mythos)", (messages.with_prefill_as_request,)
     ),
-    # Only over HTTP, since litellm adds the signatures itself.
+    # This row matches only calls with a `base_url`, since litellm adds the signatures itself.
     "gemini 3 and later": ProviderQuirks(r"^http.*[ /]gemini-[3-9]", (messages.with_signed_calls,)),
     "deepseek": ProviderQuirks(
         r"//api\.deepseek\.com/|^/ deepseek/| deepseek-(chat|reasoner)",

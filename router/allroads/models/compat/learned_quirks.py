@@ -107,7 +107,7 @@ class LearnedQuirks:
             has_one_value=True,
         )
         self._quirks: dict[_Quirk, set[int] | None] = {}
-        """Each with the conversations that it applies to, or None for all."""
+        """For each quirk, the conversations that it applies to, or None for all."""
         self._accepted_settings: set[Hashable] = set()
 
     def apply(self, body: Json, original: Json) -> Json:
@@ -192,13 +192,13 @@ class FixSearch:
         except UpstreamError as error:
             refusal = error
         else:
-            self._succeeded(version)
+            self._note_success(version)
             return result
         finally:
             self._in_flight -= 1
             if self._has_succeeded or not self._in_flight:
                 self._first_attempts_settled.set()
-        if not any(self._trials(_Trial(version), refusal)):
+        if not any(self._trials_to_try(_Trial(version), refusal)):
             raise refusal
         await self._first_attempts_settled.wait()
         async with self._searching:
@@ -206,13 +206,17 @@ class FixSearch:
                 # If another sample succeeded with the same body, the body was not the cause.
                 if self._has_succeeded or self._has_given_up:
                     raise refusal
-                return await self._search(refusal, attempt_with_seed)
+                return await self._search_for_fix(refusal, attempt_with_seed)
         return await attempt_with_seed(self._best)
 
-    async def _search(self, refusal: UpstreamError, attempt: Callable[[Json], Awaitable[Result]]) -> Result:
+    async def _search_for_fix(
+        self, refusal: UpstreamError, attempt: Callable[[Json], Awaitable[Result]]
+    ) -> Result:
         refused, tried = _Trial(self._best), [self._best]
         while len(tried) <= _MOST_TRIALS:
-            trial = next((each for each in self._trials(refused, refusal) if each.body not in tried), None)
+            trial = next(
+                (each for each in self._trials_to_try(refused, refusal) if each.body not in tried), None
+            )
             if trial is None:
                 break
             tried.append(trial.body)
@@ -221,19 +225,19 @@ class FixSearch:
             except UpstreamError as error:
                 if not _may_be_refusal(error):
                     raise
-                # A server reports one problem at a time, so a new error means that this fix is to be kept.
+                # A server reports one problem at a time. After a different error, keep the fix and go on.
                 last_fix = trial.quirk[-1][0]
                 if error.message != refusal.message and not last_fix.matches(error) and not trial.is_blind:
                     refused, refusal = trial, error
             else:
-                self._succeeded(trial.body)
+                self._note_success(trial.body)
                 self._learned.remember(trial, self._original)
                 log.info("adapted to a refusal", model=self._learned.model)
                 return result
         self._has_given_up = True
         raise refusal
 
-    def _trials(self, refused: _Trial, error: UpstreamError) -> Iterator[_Trial]:
+    def _trials_to_try(self, refused: _Trial, error: UpstreamError) -> Iterator[_Trial]:
         """What to try next: first the fixes that the error points to, then the others."""
         body = refused.body
         if not _may_be_refusal(error) or "messages" not in body:
@@ -252,7 +256,7 @@ class FixSearch:
             blind = [fix for fix in (*fixes.MESSAGE_FIXES, *suspects) if not fix.only_if_matched]
             yield from _singly_then_together(refused, blind, is_blind=True)
 
-    def _succeeded(self, version: Json) -> None:
+    def _note_success(self, version: Json) -> None:
         if not self._has_succeeded:
             self._best, self._has_succeeded = version, True
             self._learned.note_accepted(version)

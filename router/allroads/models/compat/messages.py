@@ -45,7 +45,7 @@ def prefill_of(body: Json) -> str:
 def fields_in(body: Json, names: frozenset[str]) -> Iterator[tuple[str, object]]:
     """The name and value of each of these fields in the messages and their tool calls."""
     for message in body["messages"]:
-        for part in (message, *_calls(message)):
+        for part in (message, *_tool_calls(message)):
             yield from ((name, value) for name, value in part.items() if name in names)
 
 
@@ -53,14 +53,20 @@ def cache_marks(body: Json) -> Iterator[Json]:
     """The tools, messages, content parts and tool calls that have a `cache_control` field."""
     yield from (tool for tool in body.get("tools", ()) if "cache_control" in tool)
     for message in body["messages"]:
-        yield from (each for each in (message, *_parts(message), *_calls(message)) if "cache_control" in each)
+        yield from (
+            each
+            for each in (message, *_content_parts(message), *_tool_calls(message))
+            if "cache_control" in each
+        )
 
 
 def without_cache_marks(body: Json) -> Json:
     if not any(cache_marks(body)):
         return body
     tools = (
-        {"tools": [_without(tool, {"cache_control"}) for tool in body["tools"]]} if "tools" in body else {}
+        {"tools": [_without_keys(tool, {"cache_control"}) for tool in body["tools"]]}
+        if "tools" in body
+        else {}
     )
     return _without_fields(body, frozenset(["cache_control"])) | tools
 
@@ -76,11 +82,11 @@ def without_signature_fields(body: Json) -> Json:
 def without_reply_fields(body: Json) -> Json:
     """Remove empty fields, and those that belong in a reply but not in a request."""
 
-    def plain(message: Json) -> Json:
+    def without_empty_fields(message: Json) -> Json:
         kept = {key: value for key, value in message.items() if key == "content" or value not in (None, [])}
-        if calls := _calls(message):
+        if calls := _tool_calls(message):
             kept["tool_calls"] = [
-                call | {"function": _without(call["function"], _REPLY_FIELDS)}
+                call | {"function": _without_keys(call["function"], _REPLY_FIELDS)}
                 if isinstance(call.get("function"), dict)
                 else call
                 for call in calls
@@ -89,41 +95,45 @@ def without_reply_fields(body: Json) -> Json:
             kept["content"] = message["refusal"]
         return kept
 
-    return _without_fields(_each(body, plain), _REPLY_FIELDS)
+    return _without_fields(_map_messages(body, without_empty_fields), _REPLY_FIELDS)
 
 
 def with_reasoning(body: Json) -> Json:
     """Give every assistant turn the `reasoning_content` that DeepSeek requires, or a space if it has none."""
 
-    def filled(message: Json) -> Json:
+    def with_reasoning_content(message: Json) -> Json:
         if message["role"] != "assistant" or message.get("reasoning_content") or message is prefill:
             return message
         blocks = given if isinstance(given := message.get("thinking_blocks"), list) else []
         thoughts = [each.get("thinking") for each in blocks if isinstance(each, dict)]
-        own = "\n".join(text for text in (message.get("reasoning"), *thoughts) if isinstance(text, str))
-        return _without(message, {"reasoning"}) | {"reasoning_content": own or " "}
+        reasoning = "\n".join(text for text in (message.get("reasoning"), *thoughts) if isinstance(text, str))
+        return _without_keys(message, {"reasoning"}) | {"reasoning_content": reasoning or " "}
 
     prefill = body["messages"][-1] if prefill_of(body) else None
-    return _each(body, filled)
+    return _map_messages(body, with_reasoning_content)
 
 
 def with_signed_calls(body: Json) -> Json:
     """Give unsigned tool calls the placeholder thought signature that Gemini requires."""
 
-    def signed(message: Json) -> Json:
+    def with_signature(message: Json) -> Json:
         # Gemini signs only the first of several parallel calls.
-        if not (calls := _calls(message)) or "thought_signature" in str(calls[0].get("extra_content")):
+        if not (calls := _tool_calls(message)) or "thought_signature" in str(calls[0].get("extra_content")):
             return message
         return message | {"tool_calls": [call | {"extra_content": _NO_SIGNATURE} for call in calls]}
 
-    return _each(body, signed)
+    return _map_messages(body, with_signature)
 
 
 def without_thinking_mid_tool_loop(body: Json) -> Json:
     """Turn thinking off in a tool loop that began without it, since Claude cannot start to think midway."""
     last: Json = next((each for each in reversed(body["messages"]) if each["role"] == "assistant"), {})
     asked = body.keys() & {"thinking", "reasoning_effort"}
-    return _without(body, asked) if asked and _calls(last) and not last.get("thinking_blocks") else body
+    return (
+        _without_keys(body, asked)
+        if asked and _tool_calls(last) and not last.get("thinking_blocks")
+        else body
+    )
 
 
 def with_plain_call_ids(body: Json) -> Json:
@@ -148,34 +158,40 @@ def _with_call_ids(body: Json, form: str) -> Json:
         awaited.setdefault(old, []).append(new)
         return new
 
-    def renamed(message: Json) -> Json:
-        if calls := _calls(message):
+    def with_new_ids(message: Json) -> Json:
+        if calls := _tool_calls(message):
             awaited.clear()
             return message | {"tool_calls": [call | {"id": new_id(str(call.get("id")))} for call in calls]}
         if ids := awaited.get(str(message.get("tool_call_id"))):
             return message | {"tool_call_id": ids.pop(0)}
         return message
 
-    return _each(body, renamed)
+    return _map_messages(body, with_new_ids)
 
 
 def without_developer_role(body: Json) -> Json:
-    return _each(body, lambda each: each | {"role": "system"} if each["role"] == "developer" else each)
+    return _map_messages(
+        body, lambda each: each | {"role": "system"} if each["role"] == "developer" else each
+    )
 
 
 def with_one_system_turn(body: Json) -> Json:
     """Merge all system messages into one at the start. As user messages they would lose their authority."""
-    instructions, turns = _split(body["messages"])
-    return _with(body, [_joined(instructions) | {"role": "system"}, *turns]) if instructions else body
+    instructions, turns = _split_off_instructions(body["messages"])
+    return (
+        _with_messages(body, [_merge_messages(instructions) | {"role": "system"}, *turns])
+        if instructions
+        else body
+    )
 
 
 def without_system_turns(body: Json) -> Json:
     """Move the system messages into the first user message."""
-    instructions, turns = _split(body["messages"])
+    instructions, turns = _split_off_instructions(body["messages"])
     if not instructions:
         return body
     opening = [turns.pop(0)] if turns and turns[0]["role"] == "user" else []
-    return _with(body, [_joined([*instructions, *opening]) | {"role": "user"}, *turns])
+    return _with_messages(body, [_merge_messages([*instructions, *opening]) | {"role": "user"}, *turns])
 
 
 def with_alternating_turns(body: Json) -> Json:
@@ -188,24 +204,24 @@ def with_alternating_turns(body: Json) -> Json:
         elif role == "assistant" and all(turn["role"] in INSTRUCTING for turn in turns):
             turns.append({"role": "user", "content": "Begin."})
         run = list(group)
-        turns += [_joined(run)] if role in ("user", "assistant") else run
-    return _with(body, turns)
+        turns += [_merge_messages(run)] if role in ("user", "assistant") else run
+    return _with_messages(body, turns)
 
 
 def with_string_content(body: Json) -> Json:
     """Replace each list of text parts with one string."""
 
-    def flat(message: Json) -> Json:
-        is_text = all(part.get("type") == "text" for part in _parts(message))
+    def with_text_joined(message: Json) -> Json:
+        is_text = all(part.get("type") == "text" for part in _content_parts(message))
         return message | {"content": text_of(message.get("content"))} if is_text else message
 
-    return _each(body, flat)
+    return _map_messages(body, with_text_joined)
 
 
 def with_marked_prefill(body: Json) -> Json:
     """Mark a final assistant message with `prefix`, as Mistral requires."""
     *earlier, last = body["messages"]
-    return _with(body, [*earlier, last | {"prefix": True}]) if prefill_of(body) else body
+    return _with_messages(body, [*earlier, last | {"prefix": True}]) if prefill_of(body) else body
 
 
 def with_prefill_as_request(body: Json) -> Json:
@@ -213,23 +229,25 @@ def with_prefill_as_request(body: Json) -> Json:
     if not prefill_of(body):
         return body
     *earlier, last = body["messages"]
-    return _with(body, [*earlier, _without(last, {"prefix"}), {"role": "user", "content": _CONTINUE}])
+    return _with_messages(
+        body, [*earlier, _without_keys(last, {"prefix"}), {"role": "user", "content": _CONTINUE}]
+    )
 
 
-def _calls(message: Json) -> list[Json]:
+def _tool_calls(message: Json) -> list[Json]:
     return message.get("tool_calls") or []
 
 
-def _parts(message: Json) -> list[Json]:
+def _content_parts(message: Json) -> list[Json]:
     return content if isinstance(content := message.get("content"), list) else []
 
 
-def _split(messages: list[Json]) -> tuple[list[Json], list[Json]]:
+def _split_off_instructions(messages: list[Json]) -> tuple[list[Json], list[Json]]:
     instructions = [message for message in messages if message["role"] in INSTRUCTING]
     return instructions, [message for message in messages if message["role"] not in INSTRUCTING]
 
 
-def _joined(run: list[Json]) -> Json:
+def _merge_messages(run: list[Json]) -> Json:
     if len(run) == 1:
         return run[0]
     joined = {key: value for message in run for key, value in message.items()}
@@ -239,26 +257,28 @@ def _joined(run: list[Json]) -> Json:
     else:
         lists = ([{"type": "text", "text": each}] if isinstance(each, str) else each for each in contents)
         joined["content"] = [part for parts in lists for part in parts]
-    calls = [call for message in run for call in _calls(message)]
+    calls = [call for message in run for call in _tool_calls(message)]
     return joined | {"tool_calls": calls} if calls else joined
 
 
-def _without(part: Json, names: set[str] | frozenset[str]) -> Json:
+def _without_keys(part: Json, names: set[str] | frozenset[str]) -> Json:
     return part if names.isdisjoint(part) else {key: value for key, value in part.items() if key not in names}
 
 
 def _without_fields(body: Json, names: frozenset[str]) -> Json:
-    def plain(message: Json) -> Json:
-        inner = {"content": _parts(message), "tool_calls": _calls(message)}
-        cleaned = {key: [_without(each, names) for each in own] for key, own in inner.items() if own}
-        return _without(message, names) | cleaned
+    def stripped(message: Json) -> Json:
+        inner = {"content": _content_parts(message), "tool_calls": _tool_calls(message)}
+        cleaned = {
+            key: [_without_keys(each, names) for each in items] for key, items in inner.items() if items
+        }
+        return _without_keys(message, names) | cleaned
 
-    return _each(body, plain)
-
-
-def _each(body: Json, change: Callable[[Json], Json]) -> Json:
-    return _with(body, [change(message) for message in body["messages"]])
+    return _map_messages(body, stripped)
 
 
-def _with(body: Json, messages: list[Json]) -> Json:
+def _map_messages(body: Json, change: Callable[[Json], Json]) -> Json:
+    return _with_messages(body, [change(message) for message in body["messages"]])
+
+
+def _with_messages(body: Json, messages: list[Json]) -> Json:
     return body if messages == body["messages"] else body | {"messages": messages}

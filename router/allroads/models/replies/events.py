@@ -119,27 +119,27 @@ class EventReader:
             self._finished = self._finished._replace(stop_sequence=stop_sequence)
         delta = choice["delta"]
         text, refusal = text_of(delta.get("content")), text_of(delta.get("refusal"))
-        yield from self._thinking(delta, has_text=bool(text or refusal))
+        yield from self._read_thinking(delta, has_text=bool(text or refusal))
         if text:
             yield TextDelta(text, choice.get("logprobs"))
         if refusal:
             yield RefusalDelta(refusal)
         for part in delta.get("tool_calls", ()):
-            yield from self._tool_call(part)
+            yield from self._read_tool_call(part)
 
     def finish(self) -> Iterator[ReplyEvent]:
-        yield from self._thinking({}, has_text=False)
-        yield from self._start_call()
+        yield from self._read_thinking({}, has_text=False)
+        yield from self._start_pending_call()
         yield self._finished
 
-    def _thinking(self, delta: Json, *, has_text: bool) -> Iterator[ReplyEvent]:
-        yield from map(ReasoningDetailDelta, _objects(delta.get("reasoning_details")))
+    def _read_thinking(self, delta: Json, *, has_text: bool) -> Iterator[ReplyEvent]:
+        yield from map(ReasoningDetailDelta, _dicts_in(delta.get("reasoning_details")))
         reasoning = self._held_reasoning + text_of(delta.get("reasoning_content") or delta.get("reasoning"))
         self._held_reasoning = ""
-        blocks = _objects(delta.get("thinking_blocks")) if self._with_thinking_blocks else []
+        blocks = _dicts_in(delta.get("thinking_blocks")) if self._with_thinking_blocks else []
         is_bare_opening = "role" in delta and not (blocks or has_text or "tool_calls" in delta)
         if self._with_thinking_blocks and is_bare_opening:
-            # A whole reply has its reasoning in the first chunk, and any blocks that repeat it in the second.
+            # Hold the reasoning for one chunk, since `as_chunks` puts the blocks that repeat it in the next.
             self._held_reasoning = reasoning
         elif reasoning and not any(block.get("thinking") for block in blocks):
             yield ReasoningDelta(reasoning)
@@ -149,20 +149,20 @@ class EventReader:
             else:
                 yield ThinkingBlockDelta(text_of(block.get("thinking")), text_of(block.get("signature")))
 
-    def _tool_call(self, part: Json) -> Iterator[ReplyEvent]:
+    def _read_tool_call(self, part: Json) -> Iterator[ReplyEvent]:
         if (call := self._calls.get(part["index"])) is None:
-            yield from self._start_call()
+            yield from self._start_pending_call()
             call = self._calls[part["index"]] = self._unstarted = ToolCallBuilder(part)
         if arguments := call.add(part):
             if call is self._unstarted:
-                yield from self._start_call()
+                yield from self._start_pending_call()
             yield ArgumentsDelta(call, arguments)
 
-    def _start_call(self) -> Iterator[ReplyEvent]:
+    def _start_pending_call(self) -> Iterator[ReplyEvent]:
         if call := self._unstarted:
             self._unstarted = None
             yield ToolCallStarted(call)
 
 
-def _objects(listed: object) -> list[Json]:
+def _dicts_in(listed: object) -> list[Json]:
     return [entry for entry in listed if isinstance(entry, dict)] if isinstance(listed, list) else []

@@ -144,7 +144,7 @@ def parse_completion(reply: Json, model: str) -> Completion:
         raise _with_usage(bad_reply_error("the reply has no choices"), usage)
     for choice in reply["choices"]:
         message = choice.get("message")
-        if not isinstance(message, dict) or not _are_objects(message.get("tool_calls") or []):
+        if not isinstance(message, dict) or not _is_list_of_dicts(message.get("tool_calls") or []):
             raise _with_usage(bad_reply_error("the reply has no well-formed message"), usage)
         message["role"] = message.get("role") or "assistant"
         if not isinstance(message.setdefault("content", None), str | None):
@@ -182,7 +182,7 @@ def parse_chunk(chunk: Json, model: str) -> Chunk:
 
 def _normalise_delta(delta: Json) -> bool:
     """Normalise a delta in place, and return whether it holds more than a role."""
-    if not _are_objects(delta.get("tool_calls") or []):
+    if not _is_list_of_dicts(delta.get("tool_calls") or []):
         raise bad_reply_error("the stream has a malformed delta")
     for key in ("role", "tool_calls", "function_call"):
         if key in delta and not delta[key]:
@@ -227,7 +227,7 @@ def _text_in(part: object) -> str:
     return part if isinstance(part, str) else ""
 
 
-def _are_objects(items: object) -> bool:
+def _is_list_of_dicts(items: object) -> bool:
     return isinstance(items, list) and all(map(isinstance, items, repeat(dict)))
 
 
@@ -236,7 +236,7 @@ def _with_usage(error: UpstreamError, usage: Usage | None) -> UpstreamError:
     return error
 
 
-def _interruption(choice: Json) -> UpstreamError:
+def _interruption_error(choice: Json) -> UpstreamError:
     why = f"the model stopped with an error ({choice.get('finish_reason')})"
     error = error_from_response(200, choice.get("error") or {"message": why, "code": INTERRUPTED}, {})
     error.may_be_billed = True
@@ -250,11 +250,11 @@ def _check_and_fill_in(reply: Json, model: str, kind: str) -> Usage | None:
         reply["usage"] = checked_report(reported)
     if reply.get("error") or reply.get("object") == "error":
         raise _with_usage(error_from_response(200, reply, {}), usage)
-    if not _are_objects(reply.get("choices")):
+    if not _is_list_of_dicts(reply.get("choices")):
         raise _with_usage(bad_reply_error("the reply has no choices"), usage)
     for index, choice in enumerate(reply["choices"]):
         if (reason := finish_reason_of(choice)) == FAILED or choice.get("error"):
-            raise _with_usage(_interruption(choice), usage)
+            raise _with_usage(_interruption_error(choice), usage)
         choice["finish_reason"] = reason
         if not isinstance(choice.get("index"), int):
             choice["index"] = index
@@ -290,14 +290,14 @@ def finish_reason_of(choice: Json) -> str | None:
     if not (given := choice.get("finish_reason")) or (reason := str(given).lower()) in ("null", "none"):
         return None
     # OpenRouter and litellm report an unknown reason as "stop", and keep the original in another field.
-    fields = own if isinstance(own := choice.get("provider_specific_fields"), dict) else choice
+    fields = extra if isinstance(extra := choice.get("provider_specific_fields"), dict) else choice
     if reason == "stop" and (native := fields.get("native_finish_reason")):
-        return _meaning(str(native).lower()) or reason
+        return _standard_reason_for(str(native).lower()) or reason
     # An unknown reason becomes "length", so that the reply is not taken for a complete one.
-    return reason if reason in _STANDARD_REASONS else _meaning(reason) or "length"
+    return reason if reason in _STANDARD_REASONS else _standard_reason_for(reason) or "length"
 
 
-def _meaning(reason: str) -> str | None:
+def _standard_reason_for(reason: str) -> str | None:
     return next((meaning for meaning, words in _REASON_MEANINGS if re.search(words, reason[:100])), None)
 
 

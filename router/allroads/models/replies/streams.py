@@ -16,7 +16,7 @@ from allroads.models.replies.parse import (
 from allroads.schema import Json
 
 _TEXT_KEYS = frozenset(("content", "refusal", *THINKING_KEYS))
-# vLLM and SGLang add which stop sequence was met.
+# vLLM reports the stop sequence that was met in `stop_reason`, and SGLang in `matched_stop`.
 _ENDING_KEYS = ("finish_reason", "stop_reason", "matched_stop")
 
 
@@ -150,7 +150,7 @@ class Assembler:
             self._choices[choice["index"]].add(choice)
 
     def completion(self) -> Completion:
-        choices = [self._choices[index].whole(index) for index in sorted(self._choices)]
+        choices = [self._choices[index].build_choice(index) for index in sorted(self._choices)]
         raw = {**self._head, "choices": [choice.raw for choice in choices], "usage": self._report}
         return Completion(choices, self._usage, raw, was_streamed=True)
 
@@ -187,9 +187,9 @@ class _ChoiceBuilder:
             self._calls[part["index"]] = ToolCallBuilder(part)
         self._calls[part["index"]].add(part)
 
-    def whole(self, index: int) -> Choice:
+    def build_choice(self, index: int) -> Choice:
         message = {"role": "assistant", "content": None, **self._others, **self._lists} | {
-            key: "".join(own) for key, own in self._texts.items()
+            key: "".join(pieces) for key, pieces in self._texts.items()
         }
         if self._calls:
             message["tool_calls"] = [call.to_json() for call in self._calls.values()]

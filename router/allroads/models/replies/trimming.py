@@ -31,7 +31,7 @@ class ReplyTrimmer(NamedTuple):
 
     async def events(self, events: AsyncGenerator[Event]) -> AsyncGenerator[Event]:
         """Yield a call's events, trimmed. A stream is still read to its end, to get its usage."""
-        texts: defaultdict[int, _ChoiceText] = defaultdict(lambda: _ChoiceText(self))
+        texts: defaultdict[int, _ChoiceTrimmer] = defaultdict(lambda: _ChoiceTrimmer(self))
         head: Json = {}
         async with aclosing(events):
             async for event in events:
@@ -41,27 +41,27 @@ class ReplyTrimmer(NamedTuple):
                     head = event.raw
                     yield event
                 else:
-                    # Some streams end with no finish reason.
+                    # Send any text that is still held back, as it is when a stream has no finish reason.
                     for index, text in texts.items():
                         if rest := text.release("", is_last=True):
                             part = {"index": index, "delta": {"content": rest}, "finish_reason": None}
                             yield Chunk(head | {"choices": [part]}, None, True, 0)
-                    choices = [self._whole(choice) for choice in event.choices]
+                    choices = [self._trim_whole_choice(choice) for choice in event.choices]
                     yield event._replace(
                         choices=choices, raw=event.raw | {"choices": [c.raw for c in choices]}
                     )
 
-    def _whole(self, choice: Choice) -> Choice:
+    def _trim_whole_choice(self, choice: Choice) -> Choice:
         raw = choice.raw | {"message": dict(choice.raw["message"])}
-        _ChoiceText(self).trim(raw, "message")
+        _ChoiceTrimmer(self).trim(raw, "message")
         return Choice.of(raw)
 
 
-class _ChoiceText:
+class _ChoiceTrimmer:
     """Trims the text of one choice as its pieces arrive."""
 
-    def __init__(self, trim: ReplyTrimmer) -> None:
-        self._prefill, self._stops = trim
+    def __init__(self, trimmer: ReplyTrimmer) -> None:
+        self._prefill, self._stops = trimmer
         self._held = ""
         self._stop_found = ""
 

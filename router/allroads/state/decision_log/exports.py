@@ -21,13 +21,13 @@ _FIELDS = [field.name for field in dataclasses.fields(DecisionRecord) if field.n
 _FIRST_ADDED = _FIELDS.index("status")
 _COLUMNS = [*_FIELDS[:_FIRST_ADDED], *_TEXT_COLUMNS, "feedback", "correct", *_FIELDS[_FIRST_ADDED:]]
 
-# What a spreadsheet would run as a formula, or turn into a date, a number or a truth value.
+# Matches text that a spreadsheet would run as a formula, or turn into a date, a number or a truth value.
 _INTERPRETED = re.compile(
     r"""(?ix) \s* (?: [=+\-@＝＋－＠'] | (?: true | false | [\d\s.,:/%$€£()e+\-]* \d (?:\s*[ap]m)? [\s.%)]*
     | (?:\d+[\s\-/])? (?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec) [a-z]* [\s\-/,\d]* ) \s* $ )"""
 )
 _PLAIN_INTEGER = re.compile(r"0|[1-9][0-9]{0,10}")
-_LOOKED_AT = 64
+_CHARS_CHECKED = 64
 
 
 def decisions(database: Database, since: float) -> Iterator[Json]:
@@ -90,17 +90,17 @@ def _with_feedback(audit: Json) -> Json:
     return row
 
 
-def _cell(value: object) -> object:
+def _escaped_cell(value: object) -> object:
     """Put an apostrophe before text that a spreadsheet would interpret."""
     if not isinstance(value, str) or _PLAIN_INTEGER.fullmatch(value):
         return value
     text = value.replace("\0", "\ufffd")
-    return f"'{text}" if _INTERPRETED.match(text.lstrip()[:_LOOKED_AT]) else text
+    return f"'{text}" if _INTERPRETED.match(text.lstrip()[:_CHARS_CHECKED]) else text
 
 
 def _csv_line(cells: Iterable[object]) -> str:
     line = io.StringIO()
-    # Quoted, so that a spreadsheet which splits at semicolons or tabs finds no new cell inside a text.
+    # All text is quoted, so that a spreadsheet which splits at semicolons or tabs keeps it in one cell.
     csv.writer(line, quoting=csv.QUOTE_NONNUMERIC).writerow(cells)
     return line.getvalue()
 
@@ -111,7 +111,7 @@ def csv_lines(decisions: Iterable[Json]) -> Iterator[str]:
     for decision in decisions:
         text, feedback = decision["text"] or {}, decision["feedback"] or {}
         values = text | decision | {"feedback": feedback.get("answer"), "correct": feedback.get("correct")}
-        cells = {column: _cell(values.get(column)) for column in _COLUMNS}
+        cells = {column: _escaped_cell(values.get(column)) for column in _COLUMNS}
         cells["time"] = datetime.fromtimestamp(decision["time"], UTC).isoformat(timespec="milliseconds")
         cells["votes"] = str(decision["votes"])
         yield _csv_line(cells.values())

@@ -30,7 +30,7 @@ class RequestStatus(StrEnum):
     """By the proxy: a bad request, a limit or a budget."""
 
 
-# No slots: orjson encodes a dataclass with slots far more slowly.
+# This class has no slots, since orjson encodes a dataclass with slots far more slowly.
 @dataclass(kw_only=True)
 class DecisionRecord:
     """What is logged about one request. The dashboard, `/metrics` and the export are all made from these."""
@@ -131,7 +131,8 @@ def overturning_feedback(agrees: bool | None, worse: bool | None, shadow: bool) 
     if agrees is not False:
         return None
     if shadow:
-        # In shadow mode, feedback is about the large model's reply. If that was wrong, ours was no worse.
+        # In shadow mode, feedback rates the large model's reply. If that was wrong, the
+        # cheap one was no worse.
         return False if worse else None
     return worse
 
@@ -218,7 +219,7 @@ def upgraded(record: Json) -> Json:
 
 def _from_version_1(record: Json, audit: Json | None) -> Json:
     """Fill in the audit's fields, the reason code and the saving, none of which format 1 had."""
-    record = _DEFAULTS | record | _reason_of(record["reason"])
+    record = _DEFAULTS | record | _parse_reason(record["reason"])
     if audit:
         record |= {"audited": True, "agrees": audit["agrees"], "audit_cost_usd": audit["cost_usd"]}
     if record["shadow"]:
@@ -237,7 +238,7 @@ def upgraded_sums(sums: defaultdict[str, float]) -> float:
     return sums["audits"] / max(sums["routed"], 1)
 
 
-def _reason_of(phrase: str) -> Json:
+def _parse_reason(phrase: str) -> Json:
     for code, (template, _) in REASON_TEXTS.items():
         pattern = re.escape(template).replace(r"\{\}", "(.+)")
         if match := re.fullmatch(f"(?:open-ended, )?{pattern}", phrase):

@@ -14,11 +14,11 @@ from allroads.state.database import Database, Deleted, LogFilter, PruneAction, P
 from allroads.state.decision_log.tallies import expired_buckets
 
 DEFAULT_DAYS = 30
-# A limit that no config set is stored with this prefix, so that one which a config did set always wins.
+# A limit that allroads chose itself is stored with this prefix, so that one from a config always wins.
 _ADOPTED = "adopted:"
 _NAMES = "retention_days", "max_mb"
 _REPORT_SECONDS = 60
-# Small enough not to hold up the log's writes, or Redis's other clients.
+# A pruning batch is kept small, so that it does not hold up the log's writes or Redis's other clients.
 _BATCH_ROWS, _BATCH_BYTES = 2000, 8 << 20
 
 _TEXT = PruneStep("text", unlabelled=PruneAction.DROP_TEXT, labelled=PruneAction.KEEP)
@@ -47,7 +47,7 @@ class StoredLimits:
 
     def __init__(self, retention_days: float | None, max_mb: float | None) -> None:
         given = {"retention_days": retention_days, "max_mb": max_mb}
-        self._set = {name: value for name, value in given.items() if value is not None}
+        self._configured = {name: value for name, value in given.items() if value is not None}
         self._seen: dict[str, float] = {}
 
     def register(self, database: Database) -> None:
@@ -61,11 +61,11 @@ class StoredLimits:
         adopted = defaults
         if database.search(LogFilter({}), None, 1)[0]:
             # An earlier release wrote these records, under limits that we cannot know. Keep them all.
-            adopted = LogLimits(math.inf, max(defaults.max_mb, _twice_the_size(database)))
+            adopted = LogLimits(math.inf, max(defaults.max_mb, _twice_the_size_mb(database)))
         fallbacks = {_ADOPTED + name: getattr(adopted, name) for name in _NAMES}
-        database.remember_limits(self._set, fallbacks)
-        self._seen = fallbacks | database.limits() | self._set
-        limits = self._in_force()
+        database.remember_limits(self._configured, fallbacks)
+        self._seen = fallbacks | database.limits() | self._configured
+        limits = self._limits_in_force()
         if any(getattr(limits, name) != getattr(defaults, name) for name in limits.unset):
             log.warning(
                 "the store has records beyond the default limits, and keeps them",
@@ -78,25 +78,27 @@ class StoredLimits:
         """The limits, with any that other processes have set. Writes back any that the database lost."""
         self.register(database)
         stored = database.limits()
-        if lost := {name: value for name, value in (self._seen | self._set).items() if name not in stored}:
+        if lost := {
+            name: value for name, value in (self._seen | self._configured).items() if name not in stored
+        }:
             database.remember_limits({}, lost)
         self._seen |= stored
-        return self._in_force()
+        return self._limits_in_force()
 
-    def _in_force(self) -> LogLimits:
-        known = self._seen | self._set
+    def _limits_in_force(self) -> LogLimits:
+        known = self._seen | self._configured
         days, mb = (known.get(name, known[_ADOPTED + name]) for name in _NAMES)
         return LogLimits(days, mb, tuple(name for name in _NAMES if name not in known))
 
 
 def _make_room_for_labels(database: Database) -> None:
     """Double the default size limit of a store that labels have filled, so that it keeps new decisions."""
-    max_mb = _twice_the_size(database)
+    max_mb = _twice_the_size_mb(database)
     database.remember_limits({_ADOPTED + "max_mb": max_mb}, {})
     log.warning("labels fill the log, so its limit was raised", max_mb=max_mb, advice="set log.max_mb")
 
 
-def _twice_the_size(database: Database) -> int:
+def _twice_the_size_mb(database: Database) -> int:
     return math.ceil(2 * database.size() / 2**20)
 
 
@@ -104,7 +106,7 @@ class Pruner:
     """Deletes what is over the limits, and logs how much that was. `prune` blocks on the database."""
 
     def __init__(self) -> None:
-        # Both by a limit's name and value.
+        # Both dicts are keyed by a limit's name and value, such as ("max_mb", 256).
         self._unreported: dict[tuple[str, float], Counter[str]] = defaultdict(Counter)
         self._next_report: dict[tuple[str, float], float] = {}
 
@@ -128,7 +130,7 @@ class Pruner:
         oldest = max(0, time.time() - limits.retention_days * 86400)
         step = _ALL_BUT_LABELS if "retention_days" in limits.unset else _EVERYTHING
         deleted = database.prune(PruneBatch(step, _BATCH_ROWS, _BATCH_BYTES, until_time=oldest))
-        self._count("retention_days", limits.retention_days, deleted)
+        self._count_deleted("retention_days", limits.retention_days, deleted)
         database.expire_totals(expired_buckets(oldest))
         return deleted.has_more
 
@@ -141,12 +143,12 @@ class Pruner:
                 _make_room_for_labels(database)
                 break
             deleted = database.prune(PruneBatch(step, _BATCH_ROWS, _BATCH_BYTES, until_size=max_size))
-            self._count("max_mb", limits.max_mb, deleted)
+            self._count_deleted("max_mb", limits.max_mb, deleted)
             if deleted.has_more:
                 return True
         return False
 
-    def _count(self, name: str, limit: float, deleted: Deleted) -> None:
+    def _count_deleted(self, name: str, limit: float, deleted: Deleted) -> None:
         counts = deleted._asdict()
         del counts["has_more"]
         if any(counts.values()):

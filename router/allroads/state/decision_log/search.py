@@ -40,23 +40,25 @@ class LogQuery:
     @property
     def rough_filter(self) -> LogFilter:
         """The part of the query that a database can apply to unparsed records."""
-        substrings = [[_as_stored({name: value})] for name, value in self._given("tag", "policy_id").items()]
+        substrings = [
+            [_as_stored({name: value})] for name, value in self._given_fields("tag", "policy_id").items()
+        ]
         if self.flag:
             flagged = FLAG_TESTS[self.flag].field_values
             substrings.append([_as_stored({name: value}) for name, value in flagged])
-        substrings += [[_as_stored(_longest_plain_part(term))] for term in self._terms]
-        columns = self._given("route", "client", "action")
+        substrings += [[_as_stored(_longest_matchable_part(term))] for term in self._terms]
+        columns = self._given_fields("route", "client", "action")
         return LogFilter(columns, [each for each in substrings if any(each)], self.since)
 
     def matches(self, decision: Json) -> bool:
-        if any(decision[name] != value for name, value in self._given("tag", "policy_id").items()):
+        if any(decision[name] != value for name, value in self._given_fields("tag", "policy_id").items()):
             return False
         if self.flag and not FLAG_TESTS[self.flag].holds(decision):
             return False
-        text = "\n".join(filter(None, _texts(decision))).lower() if self._terms else ""
+        text = "\n".join(filter(None, _searchable_texts(decision))).lower() if self._terms else ""
         return all(term in text for term in self._terms)
 
-    def _given(self, *names: str) -> dict[str, str]:
+    def _given_fields(self, *names: str) -> dict[str, str]:
         return {name: value for name in names if (value := getattr(self, name)) is not None}
 
 
@@ -76,7 +78,7 @@ def find(database: Database, search: LogQuery, limit: int, before: Position | No
     log_filter, deadline = search.rough_filter, time.monotonic() + SEARCH_SECONDS
     found: list[Json] = []
     while True:
-        # One more than is wanted tells whether there is a next page.
+        # Ask for one extra record, to learn whether there is a next page.
         records, before = database.search(log_filter, before, limit + 1)
         found += filter(search.matches, (upgraded(with_audit(database, each)) for each in records))
         if len(found) > limit:
@@ -86,7 +88,7 @@ def find(database: Database, search: LogQuery, limit: int, before: Position | No
             return SearchPage(found, before)
 
 
-def _texts(decision: Json) -> Iterator[str | None]:
+def _searchable_texts(decision: Json) -> Iterator[str | None]:
     yield from (decision[name] for name in _NAMES)
     text = decision["text"] or {}
     yield from (text.get(name) for name in ("question", "reply", "error"))
@@ -94,10 +96,10 @@ def _texts(decision: Json) -> Iterator[str | None]:
     yield from (sample["text"] for sample in text.get("samples", ()))
 
 
-def _longest_plain_part(term: str) -> str:
+def _longest_matchable_part(term: str) -> str:
     """The longest part that a database can match in any letter case, which it does only for ASCII."""
     runs = groupby(term, lambda char: char != "\0" and (char.isascii() or char == char.upper()))
-    return max(("".join(run) for is_plain, run in runs if is_plain), key=len, default="")
+    return max(("".join(run) for is_matchable, run in runs if is_matchable), key=len, default="")
 
 
 def _as_stored(value: object) -> str:

@@ -73,14 +73,14 @@ def wilson(share: float, size: float, count: int) -> Proportion:
 def agreement(strata: Sequence[tuple[float, Sums]]) -> Agreement:
     not_open = round(sum(sums["routed"] for chance, sums in strata if not chance))
     were_open = round(sum(sums["routed"] for chance, sums in strata if chance))
-    weighted = _weighted(strata)
+    weighted = _weighted_strata(strata)
     covered = round(sum(weight * sums["compared"] for weight, sums in weighted))
-    share = _share(weighted, lambda sums: sums["agreed"]) if covered else None
+    share = _weighted_share(weighted, lambda sums: sums["agreed"]) if covered else None
     return Agreement(share, covered, max(0, were_open - covered), not_open)
 
 
 def worse(strata: Sequence[tuple[float, Sums]]) -> WorseShare | None:
-    if not (weighted := _weighted(strata)):
+    if not (weighted := _weighted_strata(strata)):
         return None
 
     def total(name: str) -> int:
@@ -92,7 +92,7 @@ def worse(strata: Sequence[tuple[float, Sums]]) -> WorseShare | None:
 
     graded = sum(total(f"verdict:{verdict}") for verdict in ("worse", "not_worse", "failed"))
     return WorseShare(
-        _share(weighted, count),
+        _weighted_share(weighted, count),
         "grader" if graded else "agreement",
         total("compared") - total("agreed"),
         graded,
@@ -101,7 +101,7 @@ def worse(strata: Sequence[tuple[float, Sums]]) -> WorseShare | None:
     )
 
 
-def _weighted(strata: Sequence[tuple[float, Sums]]) -> list[tuple[float, Sums]]:
+def _weighted_strata(strata: Sequence[tuple[float, Sums]]) -> list[tuple[float, Sums]]:
     """Each stratum that has comparisons, with the number of requests that one of its audits stands for."""
     return [
         (1 if chance == 1 else max(sums["routed"] / sums["audits"], 1), sums)
@@ -110,7 +110,7 @@ def _weighted(strata: Sequence[tuple[float, Sums]]) -> list[tuple[float, Sums]]:
     ]
 
 
-def _share(weighted: Sequence[tuple[float, Sums]], count: Callable[[Sums], float]) -> Proportion:
+def _weighted_share(weighted: Sequence[tuple[float, Sums]], count: Callable[[Sums], float]) -> Proportion:
     covered = sum(weight * sums["compared"] for weight, sums in weighted)
     share = sum(weight * count(sums) for weight, sums in weighted) / covered
     effective_size = covered**2 / sum(weight**2 * sums["compared"] for weight, sums in weighted)
@@ -119,7 +119,7 @@ def _share(weighted: Sequence[tuple[float, Sums]], count: Callable[[Sums], float
 
 _STEPS = (MINUTE, 5 * MINUTE, 15 * MINUTE, HOUR, 6 * HOUR, 24 * HOUR)
 _MAX_POINTS = 120
-# A period is read from the shortest buckets of which it spans no more than this many seconds.
+# Key: a bucket length. Value: the longest span of traffic, in seconds, that is read at that length.
 _LONGEST_READ = {MINUTE: 7 * HOUR, HOUR: 120 * HOUR}
 
 SPLITS = ("route", "tag", "policy_id")
@@ -204,43 +204,47 @@ class Summary(Totals):
 def summarise(database: Database, filters: Mapping[str, str], since: float) -> Summary:
     """Summarise the requests from `since` on. `filters` maps fields of `SPLITS` to the values wanted."""
     since = period_start(since)
-    seconds, everything = _read(database, since)
+    seconds, everything = _read_tallies(database, since)
     known = {key: TallyGroup.parse(key) for key in {key.group for key, _ in everything}}
     chosen = {key for key, group in known.items() if all(getattr(group, f) == v for f, v in filters.items())}
     rows = [(key, amount) for key, amount in everything if key.group in chosen]
-    groups = _by_group(rows)
+    groups = _sums_by_group(rows)
     step, timeline = _timeline(rows, seconds)
-    sums = _added(own for _, own in groups)
+    sums = _add_up(group_sums for _, group_sums in groups)
     return Summary(
         **vars(_totals(groups)),
         since=since,
         choices={f: sorted({getattr(group, f) for group in known.values()} - {None, ""}) for f in SPLITS},
-        splits={field: _split(groups, field) for field in SPLITS},
+        splits={field: _totals_by_field(groups, field) for field in SPLITS},
         step_seconds=step,
         timeline=timeline,
-        confidence=[_counts(sums, f"confidence:{index}:") for index in range(CONFIDENCE_BINS)],
+        confidence=[_counts_with_prefix(sums, f"confidence:{index}:") for index in range(CONFIDENCE_BINS)],
     )
 
 
-def _split(groups: list[tuple[TallyGroup, Sums]], field: str) -> dict[str, Totals]:
+def _totals_by_field(groups: list[tuple[TallyGroup, Sums]], field: str) -> dict[str, Totals]:
     parts: dict[str, list[tuple[TallyGroup, Sums]]] = defaultdict(list)
     for group, sums in groups:
         parts[getattr(group, field) or ""].append((group, sums))
-    return {value: totals for value, own in parts.items() if (totals := _totals(own)).requests}
+    return {value: totals for value, group_sums in parts.items() if (totals := _totals(group_sums)).requests}
 
 
 def _totals(groups: list[tuple[TallyGroup, Sums]]) -> Totals:
-    sums = _added(own for _, own in groups)
-    actions, unanswered, graded = _counts(sums, "action:"), _counts(sums, "status:"), round(sums["graded"])
+    sums = _add_up(group_sums for _, group_sums in groups)
+    actions, unanswered, graded = (
+        _counts_with_prefix(sums, "action:"),
+        _counts_with_prefix(sums, "status:"),
+        round(sums["graded"]),
+    )
     answered = sum(actions.values())
-    live = _strata([(group, own) for group, own in groups if not group.shadow])
+    live = _strata([(group, group_sums) for group, group_sums in groups if not group.shadow])
     return Totals(
         routes=sorted({group.route for group, _ in groups if group.route}),
         requests=answered + sum(unanswered.values()),
         actions=actions,
         unanswered=unanswered,
-        errors=_counts(sums, "error:"),
-        shed=_counts(sums, "shed:"),
+        errors=_counts_with_prefix(sums, "error:"),
+        shed=_counts_with_prefix(sums, "shed:"),
         degraded=round(sums["degraded"]),
         unchecked=round(sums["unchecked"]),
         mean_samples=sums["samples"] / sums["routed"] if sums["routed"] else None,
@@ -252,12 +256,12 @@ def _totals(groups: list[tuple[TallyGroup, Sums]]) -> Totals:
         left_out=round(sums["left_out"]),
         agreement=agreement(live),
         worse=worse(live),
-        trial=_shadow_totals([(group, own) for group, own in groups if group.shadow]),
+        trial=_shadow_totals([(group, group_sums) for group, group_sums in groups if group.shadow]),
         accuracy=wilson(sums["correct"] / graded, graded, graded) if graded else None,
     )
 
 
-def _read(database: Database, since: int) -> tuple[int, Rows]:
+def _read_tallies(database: Database, since: int) -> tuple[int, Rows]:
     """The period's tallies, and the bucket length they were read at: the longer the traffic, the coarser."""
     lengths = list(BUCKET_LIFETIMES)
     for place, seconds in enumerate(lengths):
@@ -274,7 +278,7 @@ def _read(database: Database, since: int) -> tuple[int, Rows]:
     return seconds, rows
 
 
-def _by_group(rows: Rows) -> list[tuple[TallyGroup, Sums]]:
+def _sums_by_group(rows: Rows) -> list[tuple[TallyGroup, Sums]]:
     by_key: dict[str, Sums] = defaultdict(lambda: Sums(float))
     for key, amount in rows:
         by_key[key.group][key.name] += amount
@@ -287,7 +291,7 @@ def _by_group(rows: Rows) -> list[tuple[TallyGroup, Sums]]:
     return groups
 
 
-def _added(parts: Iterable[Sums]) -> Sums:
+def _add_up(parts: Iterable[Sums]) -> Sums:
     total = Sums(float)
     for sums in parts:
         for name, amount in sums.items():
@@ -295,7 +299,7 @@ def _added(parts: Iterable[Sums]) -> Sums:
     return total
 
 
-def _counts(sums: Sums, prefix: str) -> Counts:
+def _counts_with_prefix(sums: Sums, prefix: str) -> Counts:
     named = (name for name in sums if name.startswith(prefix))
     return {name.removeprefix(prefix): count for name in named if (count := round(sums[name]))}
 
@@ -311,11 +315,11 @@ def _strata(groups: list[tuple[TallyGroup, Sums]]) -> list[tuple[float, Sums]]:
     strata: dict[tuple[str, float], list[Sums]] = defaultdict(list)
     for group, sums in groups:
         strata[group.route, group.audit_chance or 0].append(sums)
-    return [(chance, _added(parts)) for (_, chance), parts in strata.items()]
+    return [(chance, _add_up(parts)) for (_, chance), parts in strata.items()]
 
 
 def _shadow_totals(groups: list[tuple[TallyGroup, Sums]]) -> ShadowTotals | None:
-    sums = _added(own for _, own in groups)
+    sums = _add_up(group_sums for _, group_sums in groups)
     if not sums["routed"]:
         return None
     savings = _savings(sums["tried"], sums["tried_cost"], 0, sums["tried_large_cost"])
@@ -333,4 +337,4 @@ def _timeline(rows: Rows, seconds: int) -> tuple[int, list[tuple[int, Counts]]]:
     points: dict[int, Sums] = {start: Sums(float) for start in range(first // step * step, last + 1, step)}
     for key, count in counted:
         points[key.start // step * step][key.name] += count
-    return step, [(start, _counts(sums, "action:")) for start, sums in points.items()]
+    return step, [(start, _counts_with_prefix(sums, "action:")) for start, sums in points.items()]

@@ -63,7 +63,7 @@ def _counts(record: DecisionRecord) -> Iterator[tuple[str, float]]:
         yield from (("routed", 1), ("samples", record.samples))
         yield from ((flag, FLAG_TESTS[flag].holds(vars(record))) for flag in (Flag.DEGRADED, Flag.UNCHECKED))
     if record.confidence is not None:
-        # Rounded, so that a vote of 3 in 10 lands in one bin however it was computed.
+        # The product is rounded first, so that float error cannot move a vote of 3 in 10 to another bin.
         index = max(0, min(int(round(record.confidence * CONFIDENCE_BINS, 9)), CONFIDENCE_BINS - 1))
         yield f"confidence:{index}:{record.action}", 1
     if record.audited:
@@ -72,7 +72,7 @@ def _counts(record: DecisionRecord) -> Iterator[tuple[str, float]]:
         yield f"verdict:{record.verdict}", 1
 
 
-def _money(record: DecisionRecord) -> Iterator[tuple[str, float]]:
+def _cost_amounts(record: DecisionRecord) -> Iterator[tuple[str, float]]:
     cost, audit_cost = record.cost_usd or 0, record.audit_cost_usd or 0
     yield "estimated_cost", record.estimated_usd
     if record.saved_usd is None:
@@ -101,7 +101,7 @@ class PendingTallies:
         """Add a decision to the sums, or with a `sign` of -1 take it out again."""
         group = self.group_of(record)
         sums = self._minutes[int(record.time) // MINUTE * MINUTE, group]
-        for name, amount in (*_counts(record), *_money(record)):
+        for name, amount in (*_counts(record), *_cost_amounts(record)):
             if amount:
                 sums[name] += sign * amount
 

@@ -54,23 +54,23 @@ _BAD_URL = (
 )
 
 
-def _stamp(moment: float) -> str:
+def _sortable_time(moment: float) -> str:
     return f"{moment:017.6f}"
 
 
-def _entry(record: Json) -> str:
+def _index_entry(record: Json) -> str:
     """A record's entry in the index: its time, by which entries sort, and the fields to filter by."""
     fields = {field: record.get(field) for field in ("id", "route", "client", "action")}
-    return _stamp(record["time"]) + orjson.dumps(fields).decode()
+    return _sortable_time(record["time"]) + orjson.dumps(fields).decode()
 
 
-def _position(entry: str) -> Position:
+def _position_of_entry(entry: str) -> Position:
     middle = entry.index("{")
     return Position(float(entry[:middle]), orjson.loads(entry[middle:])["id"])
 
 
-def _indexed(row: LogRow) -> tuple[str, str, str]:
-    return row.id, _entry(row._asdict()), row.data.decode()
+def _id_entry_and_data(row: LogRow) -> tuple[str, str, str]:
+    return row.id, _index_entry(row._asdict()), row.data.decode()
 
 
 def _spend_key(period: BudgetPeriod) -> str:
@@ -81,7 +81,7 @@ def _documents_key(owner: str) -> str:
     return f"allroads:documents:{owner}"
 
 
-def _parsed(data: str | None) -> Any:
+def _parse_if_present(data: str | None) -> Any:
     return data and orjson.loads(data)
 
 
@@ -101,7 +101,7 @@ class RedisDatabase(Database):
                 socket_connect_timeout=_TIMEOUT_SECONDS,
                 retry=Retry(NoBackoff(), 0),
             )
-            # Refuses unknown options, without connecting.
+            # Making a connection object raises on unknown options in the URL. It does not connect yet.
             self._client.connection_pool.make_connection()
         except (ValueError, TypeError, redis.RedisError):
             # The library's message may quote part of the password.
@@ -123,27 +123,27 @@ class RedisDatabase(Database):
             return None
         return str(error).replace(self._password, "***") if self._password else str(error)
 
-    def _run(self, script: str, **job: object) -> Any:
+    def _run_script(self, script: str, **job: object) -> Any:
         try:
             return self._client.eval(_SCRIPTS[script], 0, orjson.dumps(job))
         except redis.ReadOnlyError:
-            # After a failover the name points at the new primary, which only a new connection reaches.
+            # Drop the connections: after a failover, only a new one reaches the new primary.
             self._client.connection_pool.disconnect(inuse_connections=False)
             raise
 
     def write(self, batch: WriteBatch) -> None:
         self.connect()
-        self._run(
+        self._run_script(
             "write",
             version=VERSION,
             writer=batch.writer,
             number=batch.number,
             writer_seconds=WRITER_SECONDS,
             records={
-                "decisions": [_indexed(row) for row in batch.decisions],
-                "audits": [_indexed(row) for row in batch.audits],
+                "decisions": [_id_entry_and_data(row) for row in batch.decisions],
+                "audits": [_id_entry_and_data(row) for row in batch.audits],
             },
-            earliest=min((_stamp(row.time) for row in batch.decisions), default=None),
+            earliest=min((_sortable_time(row.time) for row in batch.decisions), default=None),
             tallies=[(k.seconds, k.start, f"{k.group}\t{k.name}", n) for k, n in batch.tallies.items()],
             overturns=[(row.id, row.overturn, buckets(row.time)) for row in batch.audits if row.overturn],
             windows={
@@ -171,10 +171,10 @@ class RedisDatabase(Database):
         }
         keys = {*versions, *window_versions}
         changed = [key for key in keys if int(versions.get(key, 0)) != window_versions.get(key)]
-        by_writer = {writer: Holds(*orjson.loads(own)) for writer, own in holds.items()}
-        return SharedState(self._windows(changed), spend, by_writer)
+        by_writer = {writer: Holds(*orjson.loads(stored)) for writer, stored in holds.items()}
+        return SharedState(self._read_windows(changed), spend, by_writer)
 
-    def _windows(self, keys: list[str]) -> dict[str, WindowState]:
+    def _read_windows(self, keys: list[str]) -> dict[str, WindowState]:
         if not keys:
             return {}
         both = self._client.pipeline().hmget("allroads:window-versions", keys).hmget("allroads:windows", keys)
@@ -188,8 +188,8 @@ class RedisDatabase(Database):
 
     def remember_limits(self, limits: Mapping[str, float], fallbacks: Mapping[str, float]) -> None:
         self.connect()
-        # As text, since JSON has no infinity.
-        self._run(
+        # The limits are sent as text, since one may be infinite and JSON has no infinity.
+        self._run_script(
             "limits",
             limits={name: str(value) for name, value in limits.items()},
             fallbacks={name: str(value) for name, value in fallbacks.items()},
@@ -200,11 +200,11 @@ class RedisDatabase(Database):
 
     def prune(self, batch: PruneBatch) -> Deleted:
         self.connect()
-        *counts, has_more = self._run("prune", **asdict(batch) | {"step": batch.step._asdict()})
+        *counts, has_more = self._run_script("prune", **asdict(batch) | {"step": batch.step._asdict()})
         return Deleted._make((*counts, bool(has_more)))
 
     def expire_totals(self, starts: Mapping[int, float]) -> None:
-        # Spend has keys that expire by themselves.
+        # Only tallies are deleted here, since Redis expires the spend keys by itself.
         for seconds, before in starts.items():
             index = f"allroads:tallies:{seconds}"
             if expired := self._client.zrangebyscore(index, "-inf", f"({before}"):
@@ -215,17 +215,19 @@ class RedisDatabase(Database):
         reads = self._client.pipeline(transaction=False)
         for name in "decisions", "audits", "feedback":
             reads.hget(f"allroads:{name}", decision_id)
-        decision, audit, feedback = map(_parsed, reads.execute())
+        decision, audit, feedback = map(_parse_if_present, reads.execute())
         return {**decision, "audit": audit, "feedback": feedback} if decision else None
 
     def search(
         self, log_filter: LogFilter, before: Position | None, limit: int
     ) -> tuple[list[Json], Position | None]:
-        last, *found = self._run(
+        last, *found = self._run_script(
             "search",
-            # Just before that record's entry, which starts with its time and id.
-            start=f"({_stamp(before.time)}{orjson.dumps({'id': before.id})[:-1].decode()}" if before else "+",
-            stop=f"[{_stamp(log_filter.since)}",
+            # Start just below the index entry of `before`. An entry begins with its time and id.
+            start=f"({_sortable_time(before.time)}{orjson.dumps({'id': before.id})[:-1].decode()}"
+            if before
+            else "+",
+            stop=f"[{_sortable_time(log_filter.since)}",
             # Quotes within a value are escaped, so one field cannot pass for another.
             columns=[
                 orjson.dumps({field: value})[1:-1].decode() for field, value in log_filter.columns.items()
@@ -236,24 +238,26 @@ class RedisDatabase(Database):
             most_rows=SEARCH_ROWS if log_filter.columns or log_filter.substrings else limit,
             most_bytes=_SEARCH_BYTES,
         )
-        records = [{**orjson.loads(record), "feedback": _parsed(feedback)} for record, feedback in found]
-        return records, _position(last) if last else None
+        records = [
+            {**orjson.loads(record), "feedback": _parse_if_present(feedback)} for record, feedback in found
+        ]
+        return records, _position_of_entry(last) if last else None
 
     def scan(self, table: LogTable, since: float) -> Iterator[Json]:
-        index, position = f"allroads:index:{table}", f"[{_stamp(max(since, 0))}"
+        index, position = f"allroads:index:{table}", f"[{_sortable_time(max(since, 0))}"
         for newest in self._client.zrange(index, -1, -1):
             while entries := self._client.zrangebylex(index, position, f"[{newest}", 0, _SCAN_PAGE):
-                ids = [_position(entry).id for entry in entries]
+                ids = [_position_of_entry(entry).id for entry in entries]
                 both = self._client.pipeline().hmget(f"allroads:{table}", ids).hmget("allroads:feedback", ids)
                 for record, feedback in zip(*both.execute(), strict=True):
                     if record:
-                        yield {**orjson.loads(record), "feedback": _parsed(feedback)}
+                        yield {**orjson.loads(record), "feedback": _parse_if_present(feedback)}
                 position = f"({entries[-1]}"
 
     def add_feedback(self, feedback: FeedbackChange) -> None:
         self.connect()
         data = orjson.dumps({"answer": feedback.answer or None, "correct": feedback.correct}).decode()
-        self._run(
+        self._run_script(
             "feedback", id=feedback.id, group=feedback.group, feedback=data, buckets=buckets(feedback.time)
         )
 
@@ -266,7 +270,7 @@ class RedisDatabase(Database):
     def write_documents(self, owner: str, documents: Mapping[str, bytes]) -> None:
         self.connect()
         key = _documents_key(owner)
-        # Earlier releases gave the key an expiry.
+        # `persist` removes the expiry that earlier releases gave the key.
         self._client.pipeline().hset(key, mapping=documents).persist(key).execute()
 
     def change_document(self, owner: str, name: str, change: Callable[[bytes | None], bytes]) -> bytes:
@@ -280,7 +284,7 @@ class RedisDatabase(Database):
             pipeline.hset(key, name, changed).persist(key)
             return changed
 
-        # It is tried again if another replica got in first.
+        # redis-py runs `attempt` again if another replica changes the key first.
         return bytes(self._client.transaction(attempt, key, value_from_callable=True))
 
     def tallies(self, seconds: int, since: float, until: float) -> list[tuple[TallyKey, float]]:

@@ -46,7 +46,7 @@ from allroads.state.windows import WindowState
 _APPLICATION_ID = int.from_bytes(b"alrd")
 _LOCK_SECONDS = 2
 _PAGE_ROWS = 200
-# Few, since each size of batch compiles to a large statement of its own.
+# Few statements are cached, since each size of batch compiles to a large statement of its own.
 _CACHED_STATEMENTS = 16
 _READ_ONLY = sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN
 
@@ -74,7 +74,7 @@ class SqliteDatabase(Database):
         return self._connection or self._open()
 
     def connect(self) -> None:
-        self.refuse_newer(self._value("PRAGMA user_version"))
+        self.refuse_newer(self._query_value("PRAGMA user_version"))
 
     def close(self) -> None:
         if self._connection:
@@ -86,20 +86,20 @@ class SqliteDatabase(Database):
             return error.strerror
         return str(error) if isinstance(error, sqlite3.Error) else None
 
-    def _not_ours(self, what: str) -> UnusableStoreError:
+    def _unusable_file_error(self, what: str) -> UnusableStoreError:
         return UnusableStoreError(
             f"{self.name} is {what}. It was left alone: move it, or set `state` to another file."
         )
 
     def _create_file(self, path: Path) -> None:
         if path.is_dir():
-            raise self._not_ours("a folder")
+            raise self._unusable_file_error("a folder")
         path.parent.mkdir(parents=True, exist_ok=True)
         with suppress(FileExistsError):
             path.touch(0o600, exist_ok=False)
         # SQLite takes a file of one byte for an empty one, and would write over it.
         if path.stat().st_size == 1:
-            raise self._not_ours("not a SQLite database")
+            raise self._unusable_file_error("not a SQLite database")
 
     def _open(self) -> sqlite3.Connection:
         if self._path:
@@ -116,7 +116,7 @@ class SqliteDatabase(Database):
             self.close()
             kinds = {sqlite3.SQLITE_NOTADB: "not a SQLite database", sqlite3.SQLITE_CORRUPT: "damaged"}
             if what := kinds.get(getattr(error, "sqlite_errorcode", 0)):
-                raise self._not_ours(what) from None
+                raise self._unusable_file_error(what) from None
             if self._path and _is_read_only(error):
                 return self._open_to_read(self._path)
             raise
@@ -128,7 +128,7 @@ class SqliteDatabase(Database):
         options = "mode=ro&vfs=unix-none" if has_log else "immutable=1"
         self._connection = sqlite3.connect(f"{path.as_uri()}?{options}", isolation_level=None, uri=True)
         try:
-            self._value("PRAGMA locking_mode = EXCLUSIVE")
+            self._query_value("PRAGMA locking_mode = EXCLUSIVE")
             self._check_or_create_schema()
         except Exception:
             self.close()
@@ -137,21 +137,21 @@ class SqliteDatabase(Database):
 
     def _check_or_create_schema(self) -> None:
         self.connect()
-        if self._value("PRAGMA application_id") != _APPLICATION_ID:
+        if self._query_value("PRAGMA application_id") != _APPLICATION_ID:
             with self._transaction() as db:
-                if not self._value("SELECT count(*) FROM sqlite_master"):
+                if not self._query_value("SELECT count(*) FROM sqlite_master"):
                     db.execute(f"PRAGMA application_id = {_APPLICATION_ID}")
                     self._migrate()
-                elif self._value("PRAGMA application_id") != _APPLICATION_ID:
-                    raise self._not_ours("another program's database")
+                elif self._query_value("PRAGMA application_id") != _APPLICATION_ID:
+                    raise self._unusable_file_error("another program's database")
 
     def _set_up(self) -> None:
         self._check_or_create_schema()
-        # Workers that start together contend for this switch, and SQLite does not wait for its lock.
+        # Retry the switch to WAL: workers that start together contend for it, and SQLite does not wait.
         deadline = time.monotonic() + _LOCK_SECONDS
         while True:
             try:
-                self._value("PRAGMA journal_mode = WAL")
+                self._query_value("PRAGMA journal_mode = WAL")
                 break
             except sqlite3.OperationalError as error:
                 if error.sqlite_errorcode != sqlite3.SQLITE_BUSY or time.monotonic() > deadline:
@@ -161,13 +161,13 @@ class SqliteDatabase(Database):
 
     def _upgrading_transaction(self) -> AbstractContextManager[sqlite3.Connection]:
         """Migrate the schema first. Only writers do, so `export` leaves an older proxy's file as it is."""
-        if self._value("PRAGMA user_version") < VERSION:
+        if self._query_value("PRAGMA user_version") < VERSION:
             with self._transaction():
                 self._migrate()
         return self._transaction()
 
     def _migrate(self) -> None:
-        for version in range(self._value("PRAGMA user_version") + 1, VERSION + 1):
+        for version in range(self._query_value("PRAGMA user_version") + 1, VERSION + 1):
             for statement in files(__name__).joinpath(f"migrations/{version}.sql").read_text().split(";"):
                 self._db.execute(statement)
             self._db.execute(f"PRAGMA user_version = {version}")
@@ -181,11 +181,11 @@ class SqliteDatabase(Database):
                 yield db
         except sqlite3.Error as error:
             if _is_read_only(error):
-                # This connection would stay read-only after the file became writable.
+                # Close the connection, since it would stay read-only even after the file became writable.
                 self.close()
             raise
 
-    def _value(self, query: str, *arguments: object) -> Any:
+    def _query_value(self, query: str, *arguments: object) -> Any:
         rows = self._db.execute(query, arguments).fetchall()
         return rows[0][0] if rows else None
 
@@ -199,35 +199,37 @@ class SqliteDatabase(Database):
     def _add_tallies(self, tallies: Tallies) -> None:
         self._db.execute(_ADD_TALLIES, [orjson.dumps([(*key, n) for key, n in tallies.items()]).decode()])
 
-    def _count(self, moment: float, group: str, changes: Mapping[str, float]) -> None:
+    def _add_to_buckets(self, moment: float, group: str, changes: Mapping[str, float]) -> None:
         self._add_tallies(
             {TallyKey(*bucket, group, name): n for bucket in buckets(moment) for name, n in changes.items()}
         )
 
-    def _feedback_correct(self, decision_id: str) -> int | None:
-        correct: int | None = self._value("SELECT correct FROM feedback WHERE id = ?", decision_id)
+    def _stored_correct_flag(self, decision_id: str) -> int | None:
+        correct: int | None = self._query_value("SELECT correct FROM feedback WHERE id = ?", decision_id)
         return correct
 
-    def _window(self, key: str) -> WindowState:
+    def _read_window(self, key: str) -> WindowState:
         row = self._db.execute("SELECT version, packed FROM windows WHERE key = ?", [key]).fetchone()
         return WindowState(*row or ())
 
     def write(self, batch: WriteBatch) -> None:
         with self._upgrading_transaction() as db:
-            if (self._value("SELECT batch FROM writers WHERE id = ?", batch.writer) or 0) >= batch.number:
+            if (
+                self._query_value("SELECT batch FROM writers WHERE id = ?", batch.writer) or 0
+            ) >= batch.number:
                 return
             db.execute("REPLACE INTO writers VALUES (?, ?, ?)", [batch.writer, batch.number, time.time()])
             decisions = [(*row[:4], row.action or "", row.data.decode()) for row in batch.decisions]
             self._insert("decisions", decisions)
             self._insert("audits", [(row.id, row.time, row.data.decode()) for row in batch.audits])
             for row in batch.audits:
-                if row.overturn and self._feedback_correct(row.id) == row.overturn.correct:
-                    self._count(row.time, row.overturn.group, {row.overturn.name: 1})
+                if row.overturn and self._stored_correct_flag(row.id) == row.overturn.correct:
+                    self._add_to_buckets(row.time, row.overturn.group, {row.overturn.name: 1})
             if batch.decisions:
                 pruning.rewind(db, min(row.time for row in batch.decisions))
             self._add_tallies(batch.tallies)
             for key, change in batch.windows.items():
-                window = change.applied_to(self._window(key))
+                window = change.applied_to(self._read_window(key))
                 db.execute("REPLACE INTO windows VALUES (?, ?, ?)", [key, *window])
             for (period, scope), spent in batch.spend.items():
                 db.execute(_ADD_SPEND, {**period._asdict(), "scope": scope, **spent._asdict()})
@@ -238,22 +240,24 @@ class SqliteDatabase(Database):
 
     def read(self, window_versions: Mapping[str, int]) -> SharedState:
         holds = "{}"
-        # A read-only file cannot be migrated, and may not have the table.
-        if self._value("SELECT 1 FROM sqlite_master WHERE name = 'holds'"):
-            holds = self._value("SELECT json_group_object(writer, json_array(until, json(usd))) FROM holds")
-        versions = orjson.loads(self._value("SELECT json_group_object(key, version) FROM windows"))
+        # A read-only file cannot be migrated, and may have no `holds` table.
+        if self._query_value("SELECT 1 FROM sqlite_master WHERE name = 'holds'"):
+            holds = self._query_value(
+                "SELECT json_group_object(writer, json_array(until, json(usd))) FROM holds"
+            )
+        versions = orjson.loads(self._query_value("SELECT json_group_object(key, version) FROM windows"))
         keys = {*versions, *window_versions}
         changed = [key for key in keys if versions.get(key) != window_versions.get(key)]
-        # JSON would round a total to 15 digits, and a lower total reads as a loss of data.
+        # `quote` keeps every digit. JSON would round a total to 15, and a lower total looks like lost data.
         totals = "SELECT json_group_object(scope, quote(usd)) FROM spend WHERE start = ? AND end = ?"
         return SharedState(
-            {key: self._window(key) for key in changed},
+            {key: self._read_window(key) for key in changed},
             {
                 (period, scope): float(usd)
                 for period in current_periods()
-                for scope, usd in orjson.loads(self._value(totals, *period)).items()
+                for scope, usd in orjson.loads(self._query_value(totals, *period)).items()
             },
-            {writer: Holds(*own) for writer, own in orjson.loads(holds).items()},
+            {writer: Holds(*fields) for writer, fields in orjson.loads(holds).items()},
         )
 
     def limits(self) -> dict[str, float]:
@@ -304,46 +308,46 @@ class SqliteDatabase(Database):
             SELECT id, record FROM decisions WHERE {within} AND (time, id) >= (?, ?)
             AND ({contains} OR NOT instr(record, ?)) {order} LIMIT ?) LEFT JOIN feedback USING (id)"""
         values = *start, end.time, *log_filter.columns.values(), *end, *patterns, CURRENT_FORMAT_FIELD, limit
-        found = [_with_feedback(*row) for row in orjson.loads(self._value(query, *values))]
+        found = [_with_feedback(*row) for row in orjson.loads(self._query_value(query, *values))]
         found.sort(key=lambda record: (record["time"], record["id"]), reverse=True)
         if len(found) == limit:
             return found, Position(found[-1]["time"], found[-1]["id"])
         return found, end if ends else None
 
     def scan(self, table: LogTable, since: float) -> Iterator[Json]:
-        # In pages: one long read would keep the write-ahead log from being emptied.
+        # Records are read in pages, since one long read would keep the write-ahead log from being emptied.
         query = f"""SELECT records.time, id, record, answer, correct FROM {table} AS records
             LEFT JOIN feedback USING (id) WHERE (records.time, id) > (?, ?) AND records.time <= ?
             ORDER BY records.time, id LIMIT {_PAGE_ROWS}"""
-        position, until = (since, ""), self._value(f"SELECT max(time) FROM {table}")
+        position, until = (since, ""), self._query_value(f"SELECT max(time) FROM {table}")
         while rows := self._db.execute(query, [*position, until]).fetchall():
             yield from (_with_feedback(*row[2:]) for row in rows)
             position = rows[-1][:2]
 
     def add_feedback(self, feedback: FeedbackChange) -> None:
         with self._transaction() as db:
-            earlier = self._feedback_correct(feedback.id)
+            earlier = self._stored_correct_flag(feedback.id)
             db.execute("REPLACE INTO feedback VALUES (:id, :time, :answer, :correct)", feedback._asdict())
             changes = {
                 "graded": (feedback.correct is not None) - (earlier is not None),
                 "correct": bool(feedback.correct) - bool(earlier),
             }
-            self._count(feedback.time, feedback.group, changes)
+            self._add_to_buckets(feedback.time, feedback.group, changes)
             query = "SELECT json_extract(record, '$.overturn') FROM audits WHERE id = ?"
-            if stored := self._value(query, feedback.id):
+            if stored := self._query_value(query, feedback.id):
                 overturn = FeedbackCorrection(**orjson.loads(stored))
                 change = (feedback.correct == overturn.correct) - (earlier == overturn.correct)
-                self._count(feedback.time, overturn.group, {overturn.name: change})
+                self._add_to_buckets(feedback.time, overturn.group, {overturn.name: change})
 
     def tallies(self, seconds: int, since: float, until: float) -> list[tuple[TallyKey, float]]:
         query = """SELECT json_group_array(json_array(start, route, name, amount)) FROM tallies
             WHERE seconds = ? AND start >= ? AND start < ?"""
-        rows = orjson.loads(self._value(query, seconds, since, until))
+        rows = orjson.loads(self._query_value(query, seconds, since, until))
         return [(TallyKey(seconds, start, route, name), amount) for start, route, name, amount in rows]
 
     def documents(self, owner: str, prefix: str) -> dict[str, bytes]:
-        # An older store that is only being read has no such table.
-        if not self._value("SELECT 1 FROM sqlite_master WHERE name = 'documents'"):
+        # An older store that is only being read is not migrated, and has no `documents` table.
+        if not self._query_value("SELECT 1 FROM sqlite_master WHERE name = 'documents'"):
             return {}
         query = "SELECT name, data FROM documents WHERE owner = ? AND name >= ? AND name < ?"
         return dict(self._db.execute(query, [owner, prefix, prefix + "\U0010ffff"]).fetchall())
@@ -355,7 +359,7 @@ class SqliteDatabase(Database):
 
     def change_document(self, owner: str, name: str, change: Callable[[bytes | None], bytes]) -> bytes:
         with self._upgrading_transaction() as db:
-            stored = self._value("SELECT data FROM documents WHERE owner = ? AND name = ?", owner, name)
+            stored = self._query_value("SELECT data FROM documents WHERE owner = ? AND name = ?", owner, name)
             db.execute(_WRITE_DOCUMENT, [owner, name, time.time(), changed := change(stored)])
         return changed
 

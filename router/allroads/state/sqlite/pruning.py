@@ -40,13 +40,16 @@ def prune(db: sqlite3.Connection, batch: PruneBatch) -> Deleted:
     [(start,)] = db.execute(mark, [step.name]).fetchall()
     if start > batch.until_time:
         return Deleted()
-    goes, loses_text = _where(step, PruneAction.DELETE), _where(step, PruneAction.DROP_TEXT)
+    is_deleted, loses_text = (
+        _condition_for(step, PruneAction.DELETE),
+        _condition_for(step, PruneAction.DROP_TEXT),
+    )
     text_bytes = f"{_TEXT_BYTES} + {_AUDIT_BYTES}"
-    gain = f"CASE WHEN {goes} THEN {_RECORD_BYTES} WHEN {loses_text} THEN {text_bytes} ELSE 0 END"
+    gain = f"CASE WHEN {is_deleted} THEN {_RECORD_BYTES} WHEN {loses_text} THEN {text_bytes} ELSE 0 END"
     end, is_full = _batch_end(db, "decisions", gain, start, batch, wanted)
     in_batch = "FROM decisions WHERE time BETWEEN ? AND ?"
-    decisions = db.execute(f"DELETE {in_batch} AND {goes}", [start, end]).rowcount
-    # An update would leave each row on its page, and so free no room.
+    decisions = db.execute(f"DELETE {in_batch} AND {is_deleted}", [start, end]).rowcount
+    # Rows are replaced, since an UPDATE would leave each on its page and so free no room.
     without_text = f"""REPLACE INTO decisions
         SELECT id, time, route, client, action, json_set(record, '$.text', NULL)
         {in_batch} AND {loses_text} AND json_type(record, '$.text') != 'null'"""
@@ -61,10 +64,10 @@ def prune(db: sqlite3.Connection, batch: PruneBatch) -> Deleted:
     return Deleted(texts, decisions, has_more=is_full)
 
 
-def _where(step: PruneStep, action: PruneAction) -> str:
+def _condition_for(step: PruneStep, action: PruneAction) -> str:
     """The SQL condition for the decisions to which the step does this."""
     kinds = (step.unlabelled, _IS_UNLABELLED), (step.labelled, f"NOT ({_IS_UNLABELLED})")
-    return f"({' OR '.join(condition for own, condition in kinds if own is action) or 'false'})"
+    return f"({' OR '.join(condition for planned, condition in kinds if planned is action) or 'false'})"
 
 
 def _delete_oldest(db: sqlite3.Connection, batch: PruneBatch, wanted: float) -> Deleted:
@@ -88,7 +91,7 @@ def _batch_end(
 
     Rows are taken from `start` until they free `wanted` bytes. `gain` is the SQL for what one row frees.
     """
-    # Recursive, so that it reads no row beyond the last that it needs.
+    # The query is recursive so that it reads no row beyond the last that it needs.
     query = f"""WITH RECURSIVE walk (at, name, taken, bytes) AS (
             SELECT :start, '', 0, 0
             UNION ALL

@@ -72,7 +72,7 @@ class MessagesDialect(TranslatedDialect):
     def check(self, reply: Completion) -> None:
         for part in reply.first.raw["message"].get("tool_calls", ()):
             (call := ToolCallBuilder(part)).add(part)
-            _input_of(call, reply.first.finish_reason)
+            _parse_tool_input(call, reply.first.finish_reason)
 
     def result(self) -> Json:
         return self._message
@@ -85,8 +85,13 @@ class MessagesDialect(TranslatedDialect):
         match event:
             case events.ReplyStarted(model):
                 self._message["model"] = model
-                # The counts are known only at the end, where clients take them from `message_delta`.
-                empty: Json = {"content": [], "stop_reason": None, "stop_sequence": None, "usage": _usage({})}
+                # Token counts are 0 here. Clients take the real ones from `message_delta` at the end.
+                empty: Json = {
+                    "content": [],
+                    "stop_reason": None,
+                    "stop_sequence": None,
+                    "usage": _anthropic_usage({}),
+                }
                 yield {"type": "message_start", "message": self._message | empty}
             case events.ReasoningDetailDelta(piece):
                 add_detail(self._unsent_details, piece)
@@ -94,75 +99,79 @@ class MessagesDialect(TranslatedDialect):
                 self._calls.append(call)
             case events.ArgumentsDelta(call, text):
                 if call is self._calls[0]:
-                    yield from self._live_arguments(call, text)
+                    yield from self._write_live_arguments(call, text)
             case events.ReplyFinished():
-                yield from self._remaining_blocks(event.reason)
-                yield from self._ending(event)
+                yield from self._write_remaining_blocks(event.reason)
+                yield from self._write_ending(event)
             case _ if self._content.open_kind == "tool_use":
                 self._postponed.append(event)
             case _:
-                yield from self._text_or_thinking(event)
+                yield from self._write_text_or_thinking(event)
 
-    def _text_or_thinking(self, event: events.ReplyEvent) -> Iterator[Json]:
+    def _write_text_or_thinking(self, event: events.ReplyEvent) -> Iterator[Json]:
         match event:
             case events.TextDelta(text) | events.RefusalDelta(text):
                 if self._content.open_kind != "text":
                     yield from self._content.start("text", text="")
                 yield from self._content.add("text", text)
             case events.ReasoningDelta(text) if self.shows_thinking:
-                yield from self._thinking(text, "")
+                yield from self._write_thinking(text, "")
             case events.ThinkingBlockDelta(text, signature) if text or signature:
-                yield from self._thinking(text, signature)
+                yield from self._write_thinking(text, signature)
             case events.RedactedThinking(data):
                 yield from self._content.start("redacted_thinking", data=data)
 
-    def _thinking(self, text: str, signature: str) -> Iterator[Json]:
+    def _write_thinking(self, text: str, signature: str) -> Iterator[Json]:
         content = self._content
         if content.open_kind != "thinking":
             yield from content.start("thinking", thinking="", signature="")
         # Some servers send the whole text again with its signature.
-        if not (signature and text == content.written("thinking")):
+        if not (signature and text == content.text_so_far("thinking")):
             yield from content.add("thinking", text)
         if signature:
             yield from content.add("signature", signature)
             yield from content.stop()
 
-    def _live_arguments(self, call: ToolCallBuilder, text: str) -> Iterator[Json]:
+    def _write_live_arguments(self, call: ToolCallBuilder, text: str) -> Iterator[Json]:
         if self._content.open_kind == "tool_use":
             yield from self._content.add("partial_json", text)
         elif text.strip():
             yield from self._open_call(call)
 
     def _open_call(self, call: ToolCallBuilder) -> Iterator[Json]:
-        yield from self._new_signatures(call)
+        yield from self._write_new_signatures(call)
         yield from self._content.start("tool_use", id=call.id, name=call.name, input={})
-        # The SDK parses what it has after every delta, and white space alone is not JSON.
+        # Leading white space is stripped, since Anthropic's SDK parses each delta and would fail on it.
         yield from self._content.add("partial_json", call.arguments.lstrip())
 
-    def _new_signatures(self, call: ToolCallBuilder) -> Iterator[Json]:
+    def _write_new_signatures(self, call: ToolCallBuilder) -> Iterator[Json]:
         """Write a block with the signatures that have not been sent yet, if there are any."""
         of_call = {}
-        if isinstance(own := call.extra_content, dict) and own and own != self._sent_signatures.get(call):
-            of_call[call.id] = self._sent_signatures[call] = own
+        if (
+            isinstance(signature := call.extra_content, dict)
+            and signature
+            and signature != self._sent_signatures.get(call)
+        ):
+            of_call[call.id] = self._sent_signatures[call] = signature
         if of_call or any(detail.get("signature") or detail.get("data") for detail in self._unsent_details):
             signatures = Signatures(extra_content=of_call, reasoning_details=self._unsent_details)
             self._unsent_details = []
             yield from self._content.start("redacted_thinking", data=encode_signatures(signatures))
 
-    def _remaining_blocks(self, finish_reason: str) -> Iterator[Json]:
+    def _write_remaining_blocks(self, finish_reason: str) -> Iterator[Json]:
         for call in self._calls:
             if self._content.open_kind != "tool_use":
                 yield from self._open_call(call)
-            yield from self._content.stop(input=_input_of(call, finish_reason))
+            yield from self._content.stop(input=_parse_tool_input(call, finish_reason))
         # Some servers put a line break between calls, which is not worth a text block.
         if not all(isinstance(each, events.TextDelta) and each.text.isspace() for each in self._postponed):
             for event in self._postponed:
-                yield from self._text_or_thinking(event)
+                yield from self._write_text_or_thinking(event)
         for call in self._calls:
-            yield from self._new_signatures(call)
+            yield from self._write_new_signatures(call)
         yield from self._content.stop()
 
-    def _ending(self, finished: events.ReplyFinished) -> Iterator[Json]:
+    def _write_ending(self, finished: events.ReplyFinished) -> Iterator[Json]:
         sequence = None
         if self._has_refused or finished.reason in _CUT_SHORT:
             reason = _CUT_SHORT.get(finished.reason, "refusal")
@@ -173,7 +182,7 @@ class MessagesDialect(TranslatedDialect):
         else:
             reason = "end_turn"
         stop = {"stop_reason": reason, "stop_sequence": sequence}
-        totals: Json = {"usage": _usage(finished.usage or {})}
+        totals: Json = {"usage": _anthropic_usage(finished.usage or {})}
         if self._request.manages_context:
             totals["context_management"] = {"applied_edits": []}
         if finished.report:
@@ -191,7 +200,7 @@ class _ContentBlocks:
         self.open_kind: str | None = None
         self._pieces: dict[str, list[str]] = {}
 
-    def written(self, field: str) -> str:
+    def text_so_far(self, field: str) -> str:
         """What the open block has been given so far."""
         return "".join(self._pieces.get(field, ()))
 
@@ -199,25 +208,25 @@ class _ContentBlocks:
         yield from self.stop()
         self.open_kind = kind
         self.blocks.append({"type": kind, **fields})
-        yield self._event("start", content_block={"type": kind, **fields})
+        yield self._block_event("start", content_block={"type": kind, **fields})
 
     def add(self, field: str, piece: str) -> Iterator[Json]:
         if piece:
             self._pieces.setdefault(field, []).append(piece)
-            yield self._event("delta", delta={"type": _DELTAS[field], field: piece})
+            yield self._block_event("delta", delta={"type": _DELTAS[field], field: piece})
 
     def stop(self, **final: object) -> Iterator[Json]:
         if self.open_kind:
             block = self.blocks[-1]
-            block |= {field: self.written(field) for field in self._pieces if field in block} | final
+            block |= {field: self.text_so_far(field) for field in self._pieces if field in block} | final
             self.open_kind, self._pieces = None, {}
-            yield self._event("stop")
+            yield self._block_event("stop")
 
-    def _event(self, moment: str, **fields: object) -> Json:
+    def _block_event(self, moment: str, **fields: object) -> Json:
         return {"type": f"content_block_{moment}", "index": len(self.blocks) - 1, **fields}
 
 
-def _input_of(call: ToolCallBuilder, finish_reason: str) -> Json:
+def _parse_tool_input(call: ToolCallBuilder, finish_reason: str) -> Json:
     """Parse a call's arguments. Chat allows any text there, but a `tool_use` block needs an object."""
     text = call.arguments.lstrip().encode() or b"{}"
     with contextlib.suppress(ValueError):
@@ -227,7 +236,7 @@ def _input_of(call: ToolCallBuilder, finish_reason: str) -> Json:
     raise bad_reply_error(f"The model called '{call.name[:100]}' with arguments that are not a JSON object.")
 
 
-def _usage(reported: Json) -> Json:
+def _anthropic_usage(reported: Json) -> Json:
     """Anthropic's `input_tokens` leaves out what was read from the cache or written to it."""
     usage = read_usage(reported) or Usage()
     return {

@@ -28,7 +28,7 @@ class _ToolChoice(Fields):
 
 
 def _tool_parameters(tools: list[Json], choice: _ToolChoice | None) -> Json:
-    functions = [_function(tool, f"tools.{index}") for index, tool in enumerate(tools)]
+    functions = [_as_chat_function(tool, f"tools.{index}") for index, tool in enumerate(tools)]
     if choice is None or (not tools and choice.type in ("auto", "none")):
         return {"tools": functions}
     if not tools or (choice.type == "tool" and all(tool["name"] != choice.name for tool in tools)):
@@ -42,7 +42,7 @@ def _tool_parameters(tools: list[Json], choice: _ToolChoice | None) -> Json:
     }
 
 
-def _function(entry: Json, place: str) -> Json:
+def _as_chat_function(entry: Json, place: str) -> Json:
     if (kind := kind_of(entry)) not in ("", "custom"):
         problem = (
             f"Tools of type '{kind}' are not supported: only Anthropic runs or defines them. "
@@ -72,7 +72,8 @@ _REFUSED = {
     "fallbacks": "the route chooses the models. List them in its `escalate_to`.",
 }
 _SAME_IN_CHAT = ("model", "max_tokens", "temperature", "top_p", "top_k", "stream", "allroads")
-# The budgets that litellm gives these efforts, so that a model thinks no longer than the client allowed.
+# The least thinking budget, in tokens, for each effort. litellm gives these efforts such budgets, so
+# the model thinks no longer than the client allowed.
 _LEAST_BUDGETS = {"high": 4096, "medium": 2048, "low": 0}
 _LONGEST_USER = 64
 
@@ -88,7 +89,7 @@ class _Format(Fields):
     json_schema: Json = Field(alias="schema")
 
 
-class _Output(Fields):
+class _OutputConfig(Fields):
     effort: str | None = None
     format: _Format | None = None
     task_budget: Json | None = None
@@ -115,7 +116,7 @@ class _Body(Fields):
     tools: Items[Json] = Field(default_factory=list)
     tool_choice: _ToolChoice | None = None
     thinking: _Thinking | None = None
-    output_config: _Output = _Output()
+    output_config: _OutputConfig = _OutputConfig()
     output_format: _Format | None = None
     metadata: _Metadata = _Metadata()
     cache_control: Json | None = None
@@ -144,8 +145,8 @@ class MessagesRequest:
             "stream_options": {"include_usage": True},
             "stop": asked.stop_sequences,
             "response_format": _response_format(asked.output_config.format or asked.output_format),
-            "reasoning_effort": _effort(asked.thinking, asked.output_config.effort),
-            "user": _user(asked.metadata.user_id),
+            "reasoning_effort": _reasoning_effort(asked.thinking, asked.output_config.effort),
+            "user": _shortened_user_id(asked.metadata.user_id),
             "service_tier": "default" if asked.service_tier == "standard_only" else None,
         }
 
@@ -168,7 +169,7 @@ def _refuse_what_only_anthropic_does(body: Json, asked: _Body) -> None:
             raise unsupported("context_management", problem)
 
 
-def _effort(thinking: _Thinking | None, effort: str | None) -> str | None:
+def _reasoning_effort(thinking: _Thinking | None, effort: str | None) -> str | None:
     """The `reasoning_effort` for a request's thinking settings, kept to the levels that all models know."""
     if thinking and thinking.type == "disabled":
         return None
@@ -180,12 +181,12 @@ def _effort(thinking: _Thinking | None, effort: str | None) -> str | None:
 
 
 def _response_format(form: _Format | None) -> Json | None:
-    # Not `strict`, under which OpenAI refuses the optional fields that Anthropic allows.
+    # The schema is not marked `strict`: OpenAI would then refuse optional fields, which Anthropic allows.
     described = form and {"name": "response", "schema": form.json_schema}
     return {"type": "json_schema", "json_schema": described} if described else None
 
 
-def _user(user_id: str | None) -> str | None:
+def _shortened_user_id(user_id: str | None) -> str | None:
     """Hash an id that is longer than some providers allow, as Claude Code's is."""
     if user_id and len(user_id) > _LONGEST_USER:
         return hashlib.sha256(user_id.encode()).hexdigest()

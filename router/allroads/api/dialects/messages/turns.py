@@ -40,22 +40,22 @@ class _Citations(Fields):
     enabled: bool = False
 
 
-class _Quotable(CacheMarkable):
+class _CitableBlock(CacheMarkable):
     title: str = ""
     citations: _Citations = _Citations()
 
 
-class _Document(_Quotable):
+class _Document(_CitableBlock):
     source: Json
     context: str = ""
 
 
-class _SearchResult(_Quotable):
+class _SearchResult(_CitableBlock):
     source: str
     content: Blocks
 
 
-class _Inline(Fields):
+class _InlineSource(Fields):
     data: str
     media_type: str
 
@@ -64,11 +64,11 @@ class _Inline(Fields):
         return f"data:{self.media_type};base64,{self.data}"
 
 
-class _Linked(Fields):
+class _UrlSource(Fields):
     url: str
 
 
-class _Nested(Fields):
+class _BlocksSource(Fields):
     content: Blocks
 
 
@@ -82,11 +82,11 @@ def parts_of_block(block: Json, place: str) -> list[Json]:
     kind = kind_of(block)
     if kind == "text":
         text = validate_request(_Text, block, place)
-        return with_cache_mark(_texts(text.text), text.mark)
+        return with_cache_mark(_text_parts(text.text), text.mark)
     if kind == "tool_reference":
-        # Deferred tools are offered from the start, so the model already has this one.
+        # allroads offers even deferred tools from the start, so the model already has the tool named.
         found = validate_request(_ToolReference, block, place)
-        return with_cache_mark(_texts(f"The tool {found.tool_name} is among your tools."), found.mark)
+        return with_cache_mark(_text_parts(f"The tool {found.tool_name} is among your tools."), found.mark)
     if kind == "image":
         image = validate_request(_Image, block, place)
         url = _image_url(image.source, f"{place}.source")
@@ -94,7 +94,7 @@ def parts_of_block(block: Json, place: str) -> list[Json]:
     if kind == "document":
         document = validate_request(_Document, block, place)
         return _document_parts(
-            document, document.context, _contents(document.source, f"{place}.source"), place
+            document, document.context, _source_parts(document.source, f"{place}.source"), place
         )
     if kind == "search_result":
         result = validate_request(_SearchResult, block, place)
@@ -112,38 +112,38 @@ def as_content(parts: list[Json]) -> str | list[Json]:
     return text_of(parts) if all(part.keys() == {"type", "text"} for part in parts) else parts
 
 
-def _texts(*texts: str) -> list[Json]:
+def _text_parts(*texts: str) -> list[Json]:
     return [{"type": "text", "text": text} for text in texts if text]
 
 
-def _document_parts(block: _Quotable, about: str, parts: list[Json], place: str) -> list[Json]:
+def _document_parts(block: _CitableBlock, about: str, parts: list[Json], place: str) -> list[Json]:
     if block.citations.enabled:
         raise unsupported(f"{place}.citations", "`citations` are not supported: only Anthropic makes them.")
-    return with_cache_mark([*_texts(block.title, about), *parts], block.mark)
+    return with_cache_mark([*_text_parts(block.title, about), *parts], block.mark)
 
 
 def _image_url(source: Json, place: str) -> str:
     if (kind := kind_of(source)) not in ("base64", "url"):
         raise unsupported(place, f"Image sources of type '{kind}' are not supported. Send 'base64' or 'url'.")
     if kind == "url":
-        return validate_request(_Linked, source, place).url
-    return validate_request(_Inline, source, place).url
+        return validate_request(_UrlSource, source, place).url
+    return validate_request(_InlineSource, source, place).url
 
 
-def _contents(source: Json, place: str) -> list[Json]:
+def _source_parts(source: Json, place: str) -> list[Json]:
     kind = kind_of(source)
     if kind == "base64":
-        data = validate_request(_Inline, source, place).url
+        data = validate_request(_InlineSource, source, place).url
         return [{"type": "file", "file": {"filename": "document.pdf", "file_data": data}}]
     if kind == "text":
-        return _texts(validate_request(_Inline, source, place).data)
+        return _text_parts(validate_request(_InlineSource, source, place).data)
     if kind == "content":
-        return parts_of(validate_request(_Nested, source, place).content, f"{place}.content")
+        return parts_of(validate_request(_BlocksSource, source, place).content, f"{place}.content")
     problem = f"Document sources of type '{kind}' are not supported: allroads stores and fetches no files."
     raise unsupported(place, f"{problem} Send 'base64' or 'text'.")
 
 
-_Placed = list[tuple[str, Json]]
+_BlocksWithPaths = list[tuple[str, Json]]
 """Content blocks, each with its path in the request, for error messages."""
 
 
@@ -161,17 +161,17 @@ class _Thinking(Fields):
     signature: str = ""
 
 
-class _Redacted(Fields):
+class _RedactedThinking(Fields):
     data: str
 
 
-class _Call(CacheMarkable):
+class _ToolUse(CacheMarkable):
     id: str
     name: str
     input: Json
 
 
-class _Result(CacheMarkable):
+class _ToolResult(CacheMarkable):
     tool_use_id: str
     content: Blocks = Field(default_factory=list)
     is_error: bool = False
@@ -181,7 +181,7 @@ def messages_from(system: list[Json], turns: list[Turn], cache_control: Json | N
     """The chat messages for a request. Its top-level `cache_control` becomes a mark on the last block."""
     instructions = parts_of(system, "system")
     messages: list[Json] = [{"role": "system", "content": as_content(instructions)}] if instructions else []
-    runs = list(_runs(turns))
+    runs = list(_runs_by_role(turns))
     if cache_control and runs and (last := runs[-1][1]):
         place, block = last[-1]
         last[-1] = place, block | {"cache_control": block.get("cache_control") or cache_control}
@@ -192,7 +192,7 @@ def messages_from(system: list[Json], turns: list[Turn], cache_control: Json | N
     return messages
 
 
-def _runs(turns: list[Turn]) -> Iterator[tuple[str, _Placed]]:
+def _runs_by_role(turns: list[Turn]) -> Iterator[tuple[str, _BlocksWithPaths]]:
     """Each run of consecutive turns with one role, as that role and their blocks."""
     last_user = max((index for index, turn in enumerate(turns) if turn.role == "user"), default=0)
     for index, turn in enumerate(turns):
@@ -204,7 +204,7 @@ def _runs(turns: list[Turn]) -> Iterator[tuple[str, _Placed]]:
         yield role, [(f"messages.{i}.content.{j}", b) for i, turn in run for j, b in enumerate(turn.content)]
 
 
-def _user_or_system_messages(role: str, blocks: _Placed) -> list[Json]:
+def _user_or_system_messages(role: str, blocks: _BlocksWithPaths) -> list[Json]:
     """A chat tool result holds only text, so images in results go in a user message after the last one."""
     results: list[Json] = []
     parts: list[Json] = []
@@ -212,11 +212,17 @@ def _user_or_system_messages(role: str, blocks: _Placed) -> list[Json]:
         if role != "user" or kind_of(block) != "tool_result":
             parts += parts_of_block(block, place)
             continue
-        result = validate_request(_Result, block, place)
-        own = parts_of(result.content, f"{place}.content")
-        media = [part for part in own if part["type"] != "text"]
-        text = text_of(own) or ("The result is in the next message." if media else "The tool gave no output.")
-        inner = (part["cache_control"] for part in own if part["type"] == "text" and "cache_control" in part)
+        result = validate_request(_ToolResult, block, place)
+        result_parts = parts_of(result.content, f"{place}.content")
+        media = [part for part in result_parts if part["type"] != "text"]
+        text = text_of(result_parts) or (
+            "The result is in the next message." if media else "The tool gave no output."
+        )
+        inner = (
+            part["cache_control"]
+            for part in result_parts
+            if part["type"] == "text" and "cache_control" in part
+        )
         mark = {"cache_control": found} if (found := result.cache_control or next(inner, None)) else {}
         content = f"Error: {text}" if result.is_error else text
         fields = {"tool_call_id": result.tool_use_id, "content": content}
@@ -226,7 +232,7 @@ def _user_or_system_messages(role: str, blocks: _Placed) -> list[Json]:
     return results if results and not parts else [*results, {"role": role, "content": as_content(parts)}]
 
 
-def _assistant_message(blocks: _Placed) -> Json:
+def _assistant_message(blocks: _BlocksWithPaths) -> Json:
     parts: list[Json] = []
     calls: list[Json] = []
     signed: list[Json] = []
@@ -236,7 +242,7 @@ def _assistant_message(blocks: _Placed) -> Json:
     for place, block in blocks:
         kind = kind_of(block)
         if kind == "tool_use":
-            call = validate_request(_Call, block, place)
+            call = validate_request(_ToolUse, block, place)
             function = {"name": call.name, "arguments": dumps(call.input).decode()}
             calls.append({"id": call.id, "type": "function", "function": function, **call.mark})
         elif kind == "thinking":
@@ -246,7 +252,7 @@ def _assistant_message(blocks: _Placed) -> Json:
             else:
                 unsigned.append(thought.thinking)
         elif kind == "redacted_thinking":
-            data = validate_request(_Redacted, block, place).data
+            data = validate_request(_RedactedThinking, block, place).data
             if signatures := decode_signatures(data, place):
                 details += signatures.reasoning_details
                 call_signatures |= signatures.extra_content
@@ -264,4 +270,4 @@ def _assistant_message(blocks: _Placed) -> Json:
         "reasoning_details": details,
     }
     content = None if calls and not parts else as_content(parts)
-    return {"role": "assistant", "content": content, **{key: own for key, own in others.items() if own}}
+    return {"role": "assistant", "content": content, **{k: v for k, v in others.items() if v}}

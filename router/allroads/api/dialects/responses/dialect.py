@@ -58,7 +58,7 @@ class ResponsesDialect(TranslatedDialect):
         match event:
             case events.ReplyStarted(model):
                 self._response["model"] = model
-                yield from self._opening()
+                yield from self._opening_events()
             case events.TextDelta(text, logprobs):
                 yield from self._add_text(_TEXT, text, _logprobs(logprobs))
             case events.ReasoningDelta(text):
@@ -69,34 +69,35 @@ class ResponsesDialect(TranslatedDialect):
                 yield from self._close_text()
                 item = self._calls[call] = _CallItem(call, self._toolbox.find(call.name), len(self._items))
                 self._items.append(item)
-                yield item.opening()
+                yield item.opening_event()
             case events.ArgumentsDelta(call, text):
                 yield from self._calls[call].add(text)
             case events.ReplyFinished():
-                yield from self._ending(event)
+                yield from self._write_ending(event)
 
     def error_events(self, error: RequestError) -> Iterator[Json]:
         if "status" not in self._response:
-            yield from self._opening()
+            yield from self._opening_events()
         code = "invalid_prompt" if error.status < 500 else "server_error"
         code = "rate_limit_exceeded" if error.status == 429 else code
         self._response["error"] = {
-            # Codex compacts its history after the first of these codes, and stops retrying after the second.
+            # Codex needs these two codes: it compacts its history on the first, and stops on the second.
             "code": error.code if error.code in ("context_length_exceeded", "insufficient_quota") else code,
             "message": error.message,
         }
         for item in self._items:
             if item.status == "in_progress":
                 item.status = "incomplete"
-        # OpenAI's SDKs raise on an event that has an `error` key. Codex reads `response.failed`.
+        # Two events are sent: OpenAI's SDKs raise on one with an `error`
+        # key, and Codex reads `response.failed`.
         details = {"code": error.code, "message": error.message, "param": error.param}
         yield {"type": "error", **details, **error.body}
         yield self._status_event("failed", "failed")
 
-    def _opening(self) -> list[Json]:
+    def _opening_events(self) -> list[Json]:
         return [self._status_event(name, "in_progress") for name in ("created", "in_progress")]
 
-    def _ending(self, finished: events.ReplyFinished) -> Iterator[Json]:
+    def _write_ending(self, finished: events.ReplyFinished) -> Iterator[Json]:
         why_cut = _INCOMPLETE.get(finished.reason)
         status = "incomplete" if why_cut else "completed"
         if not (why_cut or self._items):
@@ -111,7 +112,7 @@ class ResponsesDialect(TranslatedDialect):
         if finished.report:
             self._response["allroads"] = finished.report
         if finished.usage:
-            self._response["usage"] = _usage(finished.usage)
+            self._response["usage"] = _responses_usage(finished.usage)
         yield self._status_event(status, status)
 
     def _add_text(self, kind: str, text: str, logprobs: list[Json]) -> Iterator[Json]:
@@ -146,26 +147,26 @@ class _TextItem:
 
     @property
     def item(self) -> Json:
-        own: Json = {"type": "message", "role": "assistant"}
+        type_fields: Json = {"type": "message", "role": "assistant"}
         if self.kind == _REASONING:
-            own = {"type": "reasoning", "summary": []}
-        return {"id": self._id, **own, "status": self.status, "content": [self._part]}
+            type_fields = {"type": "reasoning", "summary": []}
+        return {"id": self._id, **type_fields, "status": self.status, "content": [self._part]}
 
     def open(self) -> Iterator[Json]:
         yield _item_event("added", self._index, self.item | {"content": []})
-        yield self._event("content_part.added", part=self._part)
+        yield self._stream_event("content_part.added", part=self._part)
 
     def add(self, piece: str, logprobs: list[Json]) -> Iterator[Json]:
         self._pieces.append(piece)
         self._logprobs += logprobs
-        yield self._event(f"{self.kind}.delta", delta=piece, **self._logprobs_field(logprobs))
+        yield self._stream_event(f"{self.kind}.delta", delta=piece, **self._logprobs_field(logprobs))
 
     def close(self, status: str) -> Iterator[Json]:
         self.status, part = status, self._part
-        yield self._event(
+        yield self._stream_event(
             f"{self.kind}.done", **{self._key: part[self._key]}, **self._logprobs_field(self._logprobs)
         )
-        yield self._event("content_part.done", part=part)
+        yield self._stream_event("content_part.done", part=part)
         yield _item_event("done", self._index, self.item)
 
     @property
@@ -176,7 +177,7 @@ class _TextItem:
     def _logprobs_field(self, logprobs: list[Json]) -> Json:
         return {"logprobs": list(logprobs)} if self.kind == _TEXT else {}
 
-    def _event(self, name: str, /, **fields: object) -> Json:
+    def _stream_event(self, name: str, /, **fields: object) -> Json:
         place = {"item_id": self._id, "output_index": self._index, "content_index": 0}
         return {"type": f"response.{name}", **place, **fields}
 
@@ -193,15 +194,15 @@ class _CallItem:
 
     @property
     def item(self) -> Json:
-        # Clients parse the arguments, and some servers send none for a function that takes none.
-        return self._with_arguments(self._call.arguments or ("{}" if self.status == "completed" else ""))
+        # A finished call with no arguments gets "{}", since clients parse them as JSON.
+        return self._item_with_arguments(self._call.arguments or ("{}" if self.status == "completed" else ""))
 
-    def opening(self) -> Json:
-        return _item_event("added", self._index, self._with_arguments(""))
+    def opening_event(self) -> Json:
+        return _item_event("added", self._index, self._item_with_arguments(""))
 
     def add(self, piece: str) -> Iterator[Json]:
         if self._tool.kind == "function":
-            yield self._event("function_call_arguments.delta", delta=piece)
+            yield self._stream_event("function_call_arguments.delta", delta=piece)
 
     def close(self, status: str) -> Iterator[Json]:
         if not self._call.arguments and status == "completed":
@@ -209,17 +210,19 @@ class _CallItem:
         self.status = status
         item = self.item
         if item["type"] == "function_call":
-            yield self._event("function_call_arguments.done", name=item["name"], arguments=item["arguments"])
+            yield self._stream_event(
+                "function_call_arguments.done", name=item["name"], arguments=item["arguments"]
+            )
         elif item["type"] == "custom_tool_call":
-            yield self._event("custom_tool_call_input.delta", delta=item["input"])
-            yield self._event("custom_tool_call_input.done", input=item["input"])
+            yield self._stream_event("custom_tool_call_input.delta", delta=item["input"])
+            yield self._stream_event("custom_tool_call_input.done", input=item["input"])
         yield _item_event("done", self._index, item)
 
-    def _with_arguments(self, arguments: str) -> Json:
+    def _item_with_arguments(self, arguments: str) -> Json:
         item = {"id": self._id, "call_id": self._call.id, **self._tool.item(arguments), "status": self.status}
         return item | {"extra_content": self._call.extra_content} if self._call.extra_content else item
 
-    def _event(self, name: str, /, **fields: object) -> Json:
+    def _stream_event(self, name: str, /, **fields: object) -> Json:
         return {"type": f"response.{name}", "item_id": self._id, "output_index": self._index, **fields}
 
 
@@ -227,19 +230,20 @@ def _item_event(moment: str, index: int, item: Json) -> Json:
     return {"type": f"response.output_item.{moment}", "output_index": index, "item": item}
 
 
-def _usage(usage: Json) -> Json:
-    def detail(group: str, name: str) -> int:
+def _responses_usage(usage: Json) -> Json:
+    def token_count(group: str, name: str) -> int:
         count = details.get(name) if isinstance(details := usage.get(group), dict) else None
         return count if isinstance(count, int) else 0
 
     return {
         "input_tokens": usage["prompt_tokens"],
         "input_tokens_details": {
-            name: detail("prompt_tokens_details", name) for name in ("cached_tokens", "cache_write_tokens")
+            name: token_count("prompt_tokens_details", name)
+            for name in ("cached_tokens", "cache_write_tokens")
         },
         "output_tokens": usage["completion_tokens"],
         "output_tokens_details": {
-            "reasoning_tokens": detail("completion_tokens_details", "reasoning_tokens")
+            "reasoning_tokens": token_count("completion_tokens_details", "reasoning_tokens")
         },
         **{name: usage[name] for name in ("total_tokens", "cost") if name in usage},
     }
@@ -248,9 +252,9 @@ def _usage(usage: Json) -> Json:
 def _logprobs(logprobs: object) -> list[Json]:
     """A chat choice's log-probabilities in this API's form, where `bytes` may not be null."""
 
-    def tokens(entries: object) -> list[Json]:
+    def with_bytes(entries: object) -> list[Json]:
         listed = entries if isinstance(entries, list) else []
         return [entry | {"bytes": entry.get("bytes") or []} for entry in listed if isinstance(entry, dict)]
 
-    chosen = tokens(logprobs.get("content")) if isinstance(logprobs, dict) else []
-    return [token | {"top_logprobs": tokens(token.get("top_logprobs"))} for token in chosen]
+    chosen = with_bytes(logprobs.get("content")) if isinstance(logprobs, dict) else []
+    return [token | {"top_logprobs": with_bytes(token.get("top_logprobs"))} for token in chosen]

@@ -87,7 +87,7 @@ class ResponsesRequest:
             "messages": messages,
             "stream": asked.stream,
             "stream_options": {"include_usage": True},
-            # Most servers know this name. For the others, `models/compat` renames it.
+            # Most servers accept `max_tokens`. For the others, `models/compat` renames it.
             "max_tokens": asked.max_output_tokens,
             "response_format": _response_format(asked.text.format),
             "verbosity": asked.text.verbosity,
@@ -140,7 +140,7 @@ class _Message(Fields):
     content: _Parts
 
 
-class _Call(Fields):
+class _ToolCall(Fields):
     call_id: str
     name: str
     namespace: str | None = None
@@ -149,12 +149,12 @@ class _Call(Fields):
     extra_content: Json | None = None
 
 
-class _Search(Fields):
+class _ToolSearchCall(Fields):
     call_id: str
     arguments: Any = None
 
 
-class _Result(Fields):
+class _ToolOutput(Fields):
     call_id: str
     output: _Parts
 
@@ -184,31 +184,31 @@ def messages_from(instructions: str | None, items: list[Json], toolbox: Toolbox)
     """The chat messages for a request. Items that define more tools add them to `toolbox`."""
     messages: list[Json] = [{"role": "system", "content": instructions}] if instructions else []
     for index, item in enumerate(items):
-        messages += _messages_for(item, f"input[{index}]", toolbox)
+        messages += _messages_for_item(item, f"input[{index}]", toolbox)
     if not messages:
         raise RequestError(400, "Invalid request: input: is required", param="input")
-    return _merge_runs(_media_after_results(messages))
+    return _merge_runs(_with_media_after_results(messages))
 
 
-def _messages_for(item: Json, place: str, toolbox: Toolbox) -> list[Json]:
+def _messages_for_item(item: Json, place: str, toolbox: Toolbox) -> list[Json]:
     kind = kind_of(item) or ("item_reference" if item.keys() <= {"id", "type"} and item else "message")
     if kind == "message":
         message = validate_request(_Message, item, place)
-        # Most open models' templates know no developer role.
+        # "developer" becomes "system", since most open models' chat templates have no developer role.
         role = "system" if message.role == "developer" else message.role
-        return [{"role": role, "content": _content(message.content, f"{place}.content")}]
+        return [{"role": role, "content": _chat_content(message.content, f"{place}.content")}]
     if kind in ("function_call", "custom_tool_call"):
-        call = validate_request(_Call, item, place)
+        call = validate_request(_ToolCall, item, place)
         arguments = call.arguments if call.input is None else free_text_arguments(call.input)
         return [
             _call_message(call.call_id, chat_name(call.name, call.namespace), arguments, call.extra_content)
         ]
     if kind in ("function_call_output", "custom_tool_call_output"):
-        result = validate_request(_Result, item, place)
-        content = _content(result.output, f"{place}.output")
+        result = validate_request(_ToolOutput, item, place)
+        content = _chat_content(result.output, f"{place}.output")
         return [{"role": "tool", "tool_call_id": result.call_id, "content": content}]
     if kind == "tool_search_call":
-        search = validate_request(_Search, item, place)
+        search = validate_request(_ToolSearchCall, item, place)
         return [_call_message(search.call_id, SEARCH, orjson.dumps(search.arguments or {}).decode(), None)]
     if kind in ("tool_search_output", "additional_tools"):
         more = validate_request(_MoreTools, item, place)
@@ -216,7 +216,7 @@ def _messages_for(item: Json, place: str, toolbox: Toolbox) -> list[Json]:
         found = f"Found, and now among your tools: {[tool.get('name') for tool in more.tools]}"
         return [{"role": "tool", "tool_call_id": more.call_id, "content": found}] if more.call_id else []
     if kind == "reasoning":
-        # The next turn may go to another model, and some servers refuse reasoning in a request.
+        # Reasoning is dropped: this turn may go to another model, and some servers refuse it in a request.
         return []
     if kind == "item_reference":
         raise unsupported(
@@ -233,13 +233,13 @@ def _call_message(call_id: str, name: str, arguments: str, signature: Json | Non
     return {"role": "assistant", "content": None, "tool_calls": [call]}
 
 
-def _content(parts: list[Json], within: str) -> str | list[Json]:
+def _chat_content(parts: list[Json], within: str) -> str | list[Json]:
     """A message's content: a plain string if the parts are only text, since every server accepts that."""
-    translated = [_part(part, f"{within}[{index}]") for index, part in enumerate(parts)]
+    translated = [_chat_part(part, f"{within}[{index}]") for index, part in enumerate(parts)]
     return text_of(translated) if all(part["type"] == "text" for part in translated) else translated
 
 
-def _part(part: Json, place: str) -> Json:
+def _chat_part(part: Json, place: str) -> Json:
     kind = kind_of(part)
     if kind in ("input_text", "output_text", "text"):
         return {"type": "text", "text": validate_request(_Text, part, place).text}
@@ -259,7 +259,7 @@ def _part(part: Json, place: str) -> Json:
     raise unsupported(place, "allroads stores and fetches no files. Send `image_url` or `file_data`.")
 
 
-def _media_after_results(messages: list[Json]) -> list[Json]:
+def _with_media_after_results(messages: list[Json]) -> list[Json]:
     """A chat tool result holds only text, so images in results go in a user message after the last one."""
     moved: list[Json] = []
     media: list[Json] = []
@@ -288,10 +288,10 @@ def _merge_runs(messages: list[Json]) -> list[Json]:
             runs[-1].append(message)
         else:
             runs.append([message])
-    return [_merged(run) if len(run) > 1 else run[0] for run in runs]
+    return [_merge_messages(run) if len(run) > 1 else run[0] for run in runs]
 
 
-def _merged(run: list[Json]) -> Json:
+def _merge_messages(run: list[Json]) -> Json:
     text = "\n\n".join(message["content"] for message in run if message["content"])
     calls = [call for message in run for call in message.get("tool_calls", ())]
     message = {"role": run[0]["role"], "content": text}

@@ -21,7 +21,7 @@ class _Grammar(Fields):
     definition: str = ""
 
 
-class _Definition(Fields):
+class _ToolDefinition(Fields):
     name: str = Field(min_length=1)
     description: str | None = None
     parameters: Json | None = None
@@ -34,14 +34,14 @@ class _Namespace(Fields):
     tools: list[Json]
 
 
-class _Named(Fields):
+class _ToolName(Fields):
     name: str
     namespace: str | None = None
 
 
-class _Allowed(Fields):
+class _AllowedTools(Fields):
     mode: Literal["auto", "required"] = "auto"
-    tools: list[_Named]
+    tools: list[_ToolName]
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,11 +55,15 @@ class Tool:
     def item(self, arguments: str) -> Json:
         """The fields of an output item that calls this tool."""
         if self.kind == SEARCH:
-            return {"type": "tool_search_call", "execution": "client", "arguments": _as_object(arguments)}
+            return {
+                "type": "tool_search_call",
+                "execution": "client",
+                "arguments": _parse_object_or_empty(arguments),
+            }
         named = {"name": self.name, **({"namespace": self.namespace} if self.namespace else {})}
         if self.kind == "function":
             return {"type": "function_call", **named, "arguments": arguments}
-        text = _as_object(arguments).get("input")
+        text = _parse_object_or_empty(arguments).get("input")
         return {"type": "custom_tool_call", **named, "input": text if isinstance(text, str) else arguments}
 
 
@@ -94,10 +98,12 @@ class Toolbox:
                 group = validate_request(_Namespace, definition, place)
                 self.add(group.tools, f"{place}.tools", group.name)
             elif kind in ("function", "custom"):
-                self._offer(kind, validate_request(_Definition, definition, place), namespace)
+                self._add_as_function(kind, validate_request(_ToolDefinition, definition, place), namespace)
             elif kind == SEARCH and definition.get("execution") == "client":
-                self._offer(kind, validate_request(_Definition, definition | {"name": SEARCH}, place), None)
-            # Codex adds this search of OpenAI's cache to every request, so it is ignored and not refused.
+                self._add_as_function(
+                    kind, validate_request(_ToolDefinition, definition | {"name": SEARCH}, place), None
+                )
+            # Codex adds an offline `web_search` tool to every request, so that one is ignored, not refused.
             elif not (kind == "web_search" and definition.get("external_web_access") is False):
                 raise unsupported(
                     place,
@@ -113,11 +119,11 @@ class Toolbox:
         """The chat request's `tools`, `tool_choice` and `parallel_tool_calls`."""
         functions, kind = self._functions, kind_of(choice) if isinstance(choice, dict) else None
         if kind in ("function", "custom"):
-            name = self._offered(validate_request(_Named, choice, "tool_choice"))
+            name = self._checked_function_name(validate_request(_ToolName, choice, "tool_choice"))
             choice = {"type": "function", "function": {"name": name}}
         elif kind == "allowed_tools":
-            allowed = validate_request(_Allowed, choice, "tool_choice")
-            functions = {name: functions[name] for name in map(self._offered, allowed.tools)}
+            allowed = validate_request(_AllowedTools, choice, "tool_choice")
+            functions = {name: functions[name] for name in map(self._checked_function_name, allowed.tools)}
             choice = allowed.mode
         elif choice not in (None, "auto", "none", "required"):
             raise unsupported("tool_choice", "`tool_choice` should be auto, none, required or a tool's name.")
@@ -128,12 +134,12 @@ class Toolbox:
         tools = [{"type": "function", "function": function} for function in functions.values()]
         return {"tools": tools, "tool_choice": choice, "parallel_tool_calls": parallel}
 
-    def _offered(self, chosen: _Named) -> str:
+    def _checked_function_name(self, chosen: _ToolName) -> str:
         if (name := chat_name(chosen.name, chosen.namespace)) not in self._functions:
             raise unsupported("tool_choice", f"`tool_choice` names '{name[:80]}', which is not in `tools`.")
         return name
 
-    def _offer(self, kind: str, definition: _Definition, namespace: str | None) -> None:
+    def _add_as_function(self, kind: str, definition: _ToolDefinition, namespace: str | None) -> None:
         name = chat_name(definition.name, namespace)
         function = {**definition.model_dump(exclude_none=True, exclude={"format"}), "name": name}
         if kind == "custom":
@@ -146,7 +152,7 @@ class Toolbox:
         self._tools[name], self._functions[name] = Tool(kind, definition.name, namespace), function
 
 
-def _as_object(arguments: str) -> Json:
+def _parse_object_or_empty(arguments: str) -> Json:
     try:
         value = loads(arguments.encode())
     except ValueError:
