@@ -16,8 +16,8 @@ WORKER = """
 import sys
 from allroads.api.metrics import Metrics
 metrics = Metrics()
-metrics.request("/health", 200)
-metrics.store_health(sys.argv[1] == "up")
+metrics.count_request("/health", 200)
+metrics.set_store_health(sys.argv[1] == "up")
 sys.stdout.buffer.write(metrics.render()[0])
 """
 
@@ -55,8 +55,8 @@ def test_counts_stay_in_their_instance_and_unknown_costs_are_not_zero():
 def test_clients_cannot_add_series():
     metrics = Metrics()
     for number in range(100):
-        metrics.request(f"/scan/{number}", 404)
-        metrics.request(f"/dashboard/data/decisions/{number}", 200)
+        metrics.count_request(f"/scan/{number}", 404)
+        metrics.count_request(f"/dashboard/data/decisions/{number}", 200)
     counted = {key: n for key, n in series(metrics.render()[0]).items() if key[0] == "http_requests_total"}
     assert counted == {
         ("http_requests_total", "other", "404"): 100,

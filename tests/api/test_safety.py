@@ -235,7 +235,7 @@ def test_any_json_from_an_upstream_is_read_or_refused(choice):
             assert list(as_chunks(parse_completion(json.loads(json.dumps(reply)), "m").raw))
         with contextlib.suppress(RequestError):
             (assembler := Assembler()).add(StreamReader("m").read(reply))
-            assert assembler.completion().counted(1).usage.prompt == 1
+            assert assembler.build_completion().with_usage_estimate(1).usage.prompt == 1
 
 
 @pytest.mark.parametrize("path", ["/", "/v1"])

@@ -25,14 +25,14 @@ _ANTHROPIC_TYPES = {
 }
 
 
-def is_anthropic(path: str) -> bool:
+def is_anthropic_path(path: str) -> bool:
     """Whether a path is the Messages API's, even if a wrong base_url has put something before it."""
     return "/v1/messages" in path
 
 
 def error_body(error: RequestError, path: str, request_id: str | None) -> Json:
     """The JSON for an error, in the format of the API at `path`."""
-    return anthropic_error(error, request_id) if is_anthropic(path) else error.body
+    return anthropic_error(error, request_id) if is_anthropic_path(path) else error.body
 
 
 def anthropic_error(error: RequestError, request_id: str | None) -> Json:

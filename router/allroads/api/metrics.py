@@ -193,14 +193,14 @@ class Metrics(Observer):
         if record.confidence is not None:
             self._confidence(record.route).observe(record.confidence)
 
-    def request(self, path: str, status: int) -> None:
+    def count_request(self, path: str, status: int) -> None:
         path = next((prefix for prefix in _PREFIXES if path.startswith(f"{prefix}/")), path)
         self._requests(path if path in _PATHS else "other", status).inc()
 
-    def store_health(self, ok: bool) -> None:
+    def set_store_health(self, ok: bool) -> None:
         self._store_up.set(ok)
 
-    def tasks(self, count: int) -> None:
+    def set_task_count(self, count: int) -> None:
         self._tasks.set(count)
 
     def render(self, promises: Sequence[promise.PromiseStatus] = ()) -> tuple[bytes, str]:

@@ -11,7 +11,7 @@ from fastapi import FastAPI, Request, Response
 from starlette.requests import ClientDisconnect
 from starlette.types import Message, Receive, Scope, Send
 
-from allroads.api.errors import as_request_error, error_response, is_anthropic
+from allroads.api.errors import as_request_error, error_response, is_anthropic_path
 from allroads.config import Config
 from allroads.config.server import ClientKey
 from allroads.engine.request.parse import new_request_id
@@ -59,7 +59,7 @@ class RequestMiddleware:
             if message["type"] == "http.response.start":
                 status = message["status"]
                 message["headers"] = [*message["headers"], (b"x-request-id", request_id.encode())]
-                if is_anthropic(scope["path"]):
+                if is_anthropic_path(scope["path"]):
                     message["headers"].append((b"request-id", request_id.encode()))
             await send(message)
 
@@ -85,7 +85,7 @@ class RequestMiddleware:
         finally:
             for key in admitted:
                 self._admission.leave(key)
-            self._metrics.request(scope["path"], status or _CLIENT_CLOSED)
+            self._metrics.count_request(scope["path"], status or _CLIENT_CLOSED)
 
 
 class Admission:

@@ -112,7 +112,7 @@ async def ready(request: Request) -> Json:
 async def metrics(request: Request) -> Response:
     require_operator(request)
     engine, server_metrics = engine_of(request), request.app.state.metrics
-    server_metrics.store_health(engine.store.problem is None)
-    server_metrics.tasks(len(asyncio.all_tasks()))
+    server_metrics.set_store_health(engine.store.problem is None)
+    server_metrics.set_task_count(len(asyncio.all_tasks()))
     body, content_type = await asyncio.to_thread(server_metrics.render, engine.promises)
     return Response(body, headers={"content-type": content_type})

@@ -27,7 +27,7 @@ from allroads.errors import RequestError
 from allroads.models import Backend
 from allroads.models.backend import Purpose
 from allroads.models.clients.http import Connections
-from allroads.models.replies.parse import Completion, in_encoding
+from allroads.models.replies.parse import Completion, convert_embeddings
 from allroads.policy.protocol import Action
 from allroads.policy.reasons import Reason, ReasonCode
 from allroads.promise.status import PromiseStatus as PromiseStatus
@@ -195,7 +195,9 @@ class Engine:
             spec = CallSpec(model, asked.model_dump(exclude_none=True), Purpose.EMBED, calls.deadline)
             reply = await calls.complete(spec)
             # On a thread, because a large batch has millions of numbers.
-            return await self._services.threads.run(lambda: in_encoding(reply.raw, asked.encoding_format))
+            return await self._services.threads.run(
+                lambda: convert_embeddings(reply.raw, asked.encoding_format)
+            )
 
     async def score(self, request: ScoreRequest, caller: Caller) -> Json:
         """Score the client's own samples. Only `matcher: llm` costs money and is logged."""

@@ -253,7 +253,7 @@ class SizeEstimates:
         return Usage(prompt, choices * reply, choices * reasoning, estimated=True)
 
     @property
-    def most_unseen(self) -> int:
+    def most_extra_prompt_tokens(self) -> int:
         """The most tokens by which a recent prompt exceeded our estimate of it."""
         return max(self._extra_prompt, default=0)
 

@@ -118,7 +118,7 @@ class Upstream:
         for chunk in with_late_filter_results(ending):
             yield chunk
 
-    def named(self, error: UpstreamError) -> UpstreamError:
+    def error_for_client(self, error: UpstreamError) -> UpstreamError:
         """Prepare an error for the client: add the model's name, and mask our secrets."""
         message = error.message.removeprefix(f"model '{self.name}': ")
         for secret in (self.settings.api_key, *self.settings.headers.values()):

@@ -223,12 +223,12 @@ class Quote(NamedTuple):
             most_tokens(dumps(body[k]).decode()) for k in ("response_format", "prediction") if k in body
         )
         media = (model.settings.context_tokens or _MEDIA_TOKENS) if count_media(body["messages"]) else 0
-        longest_prompt = _PROMPT_MARGIN * prompt + sizes.most_unseen + media
+        longest_prompt = _PROMPT_MARGIN * prompt + sizes.most_extra_prompt_tokens + media
         per_token = cost_of(Usage(longest_prompt, choices), price) - cost_of(Usage(longest_prompt), price)
         return cls(
             cost_of(sizes.usual(prompt, limit, choices, guess=1), price),
             _highest_prompt_cost(longest_prompt, price) + per_token * sizes.most_written(limit),
-            _highest_prompt_cost(prompt + sizes.most_unseen, price),
+            _highest_prompt_cost(prompt + sizes.most_extra_prompt_tokens, price),
             per_token,
             limit or sizes.most_written(None),
         )

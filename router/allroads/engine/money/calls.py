@@ -22,7 +22,7 @@ from allroads.models.backend import CURRENT_PURPOSE, PaidReply, Purpose
 from allroads.models.compat.learned_quirks import FixSearch
 from allroads.models.errors import CONTEXT_OVERFLOW
 from allroads.models.limits import Retries
-from allroads.models.replies.parse import Chunk, Completion, Event, joined
+from allroads.models.replies.parse import Chunk, Completion, Event, join_replies
 from allroads.models.replies.streams import Assembler
 from allroads.models.replies.trimming import ReplyTrimmer
 from allroads.models.upstream import Upstream
@@ -87,7 +87,7 @@ class Calls:
                 async for event in rest:
                     yield event
         except UpstreamError as error:
-            raise spec.model.named(error) from None
+            raise spec.model.error_for_client(error) from None
         finally:
             if rest:
                 await rest.aclose()
@@ -118,7 +118,7 @@ class Calls:
                 tasks = [group.create_task(self.complete(spec._replace(body=body | seed))) for seed in seeds]
         except ExceptionGroup as failures:
             raise failures.exceptions[0] from None
-        reply = joined([*replies, *(task.result() for task in tasks)])
+        reply = join_replies([*replies, *(task.result() for task in tasks)])
         yield reply.with_choices(reply.choices[:count])
 
     async def _with_retries(self, spec: CallSpec) -> _Opened:
@@ -137,7 +137,7 @@ class Calls:
         except UpstreamError as error:
             if error.retry_after:
                 retries.asked_to_wait[name] = time.monotonic() + error.retry_after, error
-            raise spec.model.named(error) from None
+            raise spec.model.error_for_client(error) from None
 
     def _with_logprobs(self, spec: CallSpec) -> Awaitable[_Opened]:
         """Ask for the log-probabilities that we want, unless the model refuses them."""
@@ -219,7 +219,7 @@ class Calls:
                 async for chunk in chunks:
                     attempt.add_chunk(chunk, thinking_counts=self._sees_thinking)
                     yield chunk
-            reply = attempt.succeeded((attempt.streamed or Assembler()).completion())
+            reply = attempt.succeeded((attempt.streamed or Assembler()).build_completion())
         yield reply
 
     async def _admit(self, spec: CallSpec, body: Json) -> "_Attempt":
@@ -270,7 +270,7 @@ class _Attempt:
     def add_chunk(self, chunk: Chunk, *, thinking_counts: bool) -> None:
         if self.streamed is None:
             self.streamed, self._first_chunk_at = Assembler(), time.monotonic()
-        if self._first_token_seconds is None and (thinking_counts or chunk.answers):
+        if self._first_token_seconds is None and (thinking_counts or chunk.has_answer):
             self._first_token_seconds = seconds = time.monotonic() - self._started
             self._spec.model.sizes.add_first_token(self._prompt, seconds, thinking_counts=thinking_counts)
         self.streamed.add(chunk)
@@ -279,7 +279,7 @@ class _Attempt:
         """Enter a reply, and return it with an estimate of its usage if the server reported none."""
         model, is_paid = self._spec.model, isinstance(reply.raw, PaidReply)
         if reply.usage.estimated:
-            reply = reply.counted(estimate_prompt(self._body))
+            reply = reply.with_usage_estimate(estimate_prompt(self._body))
         model.breaker.succeeded(self._client)
         # A self-check's one-word reply says nothing about how long the model's replies usually are.
         if self._spec.purpose != Purpose.CHECK:
@@ -308,7 +308,7 @@ class _Attempt:
         usual = spec.model.sizes.usual(self._prompt, limit, body.get("n", 1), guess=guess)
         if self.streamed:
             # A provider stops generating when its stream is closed, but bills any hidden thinking so far.
-            reply = self.streamed.completion().counted(usual.prompt)
+            reply = self.streamed.build_completion().with_usage_estimate(usual.prompt)
             is_shown = not reply.usage.estimated or any(choice.reasoning for choice in reply.choices)
             hidden = 0 if is_shown else usual.reasoning
             return reply.usage._replace(completion=reply.usage.completion + hidden)

@@ -75,7 +75,7 @@ class Failover:
             self.context.caller.sees_thinking,
         )
         return self.was_refused or any(
-            sees_thinking or isinstance(event, Completion) or event.answers for event in events
+            sees_thinking or isinstance(event, Completion) or event.has_answer for event in events
         )
 
     @property
@@ -121,7 +121,7 @@ class Failover:
                                 self.errors.append(bad_reply_error(f"model '{name}': the reply is empty"))
                                 break
                             self.reply = event
-                        elif held is not None and not event.answers:
+                        elif held is not None and not event.has_answer:
                             if _is_thinking(event):
                                 self.model, has_begun = name, True
                                 yield event

@@ -11,7 +11,7 @@ from allroads.engine.sampling.replies import UNFINISHED
 from allroads.engine.sampling.scoring import RequestScorer
 from allroads.engine.serving.failover import most_useful_error
 from allroads.models.errors import bad_reply_error
-from allroads.models.replies.parse import Completion, joined
+from allroads.models.replies.parse import Completion, join_replies
 from allroads.policy.reasons import ReasonCode
 from allroads.policy.settings import PolicySettings
 
@@ -42,7 +42,7 @@ async def serve_sample(outcome: Outcome) -> Completion:
     outcome.served_samples = await sampler.choices(best, decision.assessment)
     outcome.served_by = best.sample.source
     replies = [sample.reply for sample in outcome.served_samples if sample.reply]
-    return replies[0] if len(replies) == 1 else joined(replies)
+    return replies[0] if len(replies) == 1 else join_replies(replies)
 
 
 async def inspect_reply(context: Context, outcome: Outcome) -> None:

@@ -103,7 +103,10 @@ MESSAGE_FIXES = (
         _prefill_settings,
     ),
     Fix(messages.with_string_content, r"content.{0,40}\bstr(ing)?\b|expected a string|concatenate"),
-    Fix(messages.without_system_turns, r"(system|developer) (role|instruction)s? (is |are )?not (supp|enab)"),
+    Fix(
+        messages.with_system_in_user_turn,
+        r"(system|developer) (role|instruction)s? (is |are )?not (supp|enab)",
+    ),
 )
 
 

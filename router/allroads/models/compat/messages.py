@@ -185,7 +185,7 @@ def with_one_system_turn(body: Json) -> Json:
     )
 
 
-def without_system_turns(body: Json) -> Json:
+def with_system_in_user_turn(body: Json) -> Json:
     """Move the system messages into the first user message."""
     instructions, turns = _split_off_instructions(body["messages"])
     if not instructions:

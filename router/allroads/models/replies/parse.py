@@ -69,7 +69,7 @@ class Completion(NamedTuple):
     def first(self) -> Choice:
         return self.choices[0]
 
-    def counted(self, prompt_tokens: int) -> "Completion":
+    def with_usage_estimate(self, prompt_tokens: int) -> "Completion":
         """The reply with an estimate of its usage, if the server reported none."""
         if not self.usage.estimated:
             return self
@@ -106,7 +106,7 @@ class Chunk(NamedTuple):
     """How many choices it ends."""
 
     @property
-    def answers(self) -> bool:
+    def has_answer(self) -> bool:
         """Whether it holds more than thinking and white space."""
         return any(says_something(choice["delta"]) for choice in self.raw["choices"])
 
@@ -116,7 +116,7 @@ Event = Chunk | Completion
 UNCOUNTED = Usage(estimated=True)
 
 
-def joined(replies: Sequence[Completion]) -> Completion:
+def join_replies(replies: Sequence[Completion]) -> Completion:
     """Join several replies into one, whose usage counts the prompt once, as OpenAI's does."""
     choices = [choice for reply in replies for choice in reply.choices]
     return replies[0].with_choices(choices, rescaled_report([reply.raw["usage"] for reply in replies]))
@@ -301,7 +301,7 @@ def _standard_reason_for(reason: str) -> str | None:
     return next((meaning for meaning, words in _REASON_MEANINGS if re.search(words, reason[:100])), None)
 
 
-def in_encoding(reply: Json, encoding: str | None) -> Json:
+def convert_embeddings(reply: Json, encoding: str | None) -> Json:
     """Convert each vector to `base64` or `float`. A reply in any other encoding is left as it is."""
     if encoding not in (None, "float", "base64"):
         return reply

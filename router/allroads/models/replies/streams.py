@@ -51,7 +51,7 @@ class StreamReader:
         chunk = parse_chunk(raw, self._model)
         for choice in raw["choices"]:
             for part in choice["delta"].get("tool_calls", ()):
-                self._calls[choice["index"]].number(part)
+                self._calls[choice["index"]].assign_index(part)
             if choice["finish_reason"] == "stop" and choice["index"] in self._calls:
                 choice["finish_reason"] = "tool_calls"
         return chunk
@@ -66,7 +66,7 @@ class _CallIndexes:
         self._by_index: dict[int | None, int] = {}
         self._with_arguments: set[int] = set()
 
-    def number(self, part: Json) -> None:
+    def assign_index(self, part: Json) -> None:
         """Decide which call a delta belongs to, and set its `index` in place."""
         function = part["function"] if isinstance(part.get("function"), dict) else {}
         given = part["index"] if isinstance(part.get("index"), int) else None
@@ -149,7 +149,7 @@ class Assembler:
         for choice in chunk.raw["choices"]:
             self._choices[choice["index"]].add(choice)
 
-    def completion(self) -> Completion:
+    def build_completion(self) -> Completion:
         choices = [self._choices[index].build_choice(index) for index in sorted(self._choices)]
         raw = {**self._head, "choices": [choice.raw for choice in choices], "usage": self._report}
         return Completion(choices, self._usage, raw, was_streamed=True)

@@ -149,7 +149,7 @@ class JournaledBackend(Backend):
             parsed = parse_completion(await self._backend.complete(body, headers), self._model)
             # A blocking write on purpose: at an await, a cancellation could lose the paid reply.
             self._journal.add(self._model, body, reply := parsed.raw)
-            usage = parsed.counted(estimate_prompt(body)).usage
+            usage = parsed.with_usage_estimate(estimate_prompt(body)).usage
             self._paid.add(self._model, usage.prompt, usage.completion)
         return reply
 
