@@ -18,7 +18,7 @@ from pathlib import Path
 import aiohttp
 from processes import running, serve_command
 
-from allroads.offline.demo.server import recorded_upstream
+from allroads.offline.demo.server import serve_recorded_replies
 from allroads.offline.recording.format import RecordedReply, RecordedRequest, pool_of, read_recording
 from allroads.offline.recording.marking import Marking
 from allroads.offline.recording.pricing import PricedRecording
@@ -124,7 +124,7 @@ def main(options: argparse.Namespace) -> None:
         traffic = [row for fold in folds if fold is not unseen for row in fold]
         with (
             tempfile.TemporaryDirectory() as name,
-            recorded_upstream([*map(with_one_large_reply, traffic)]) as upstream,
+            serve_recorded_replies([*map(with_one_large_reply, traffic)]) as upstream,
         ):
             labelled = Path(name, "gold.jsonl")
             labelled.write_text("".join(row.to_line() for row in traffic))

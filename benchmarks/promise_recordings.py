@@ -18,7 +18,7 @@ from recorded import name_of, priced_recording, print_table
 
 from allroads.config.routes import DEFAULT_POLICY, Promise
 from allroads.offline.report.model import PromiseReplay
-from allroads.offline.tuning.promise_cases import RecordedCase, read_recorded
+from allroads.offline.tuning.promise_cases import RecordedCase, read_recorded_case
 from allroads.offline.tuning.promise_replay import PromiseSimulation
 from allroads.policy.settings import load_policy
 
@@ -59,7 +59,7 @@ def main() -> None:
     tables: dict[str, list[list[str]]] = {}
     for path in options.recordings:
         recording = priced_recording(path)
-        requests = [read_recorded(row, settings) for row in recording.rows]
+        requests = [read_recorded_case(row, settings) for row in recording.rows]
         graded = [*map(perfectly_graded, requests)]
         cheap = [recording.prices[name] for name in recording.ladder or recording.prices]
         cheapest = min(cheap, key=lambda price: price.input + price.output)

@@ -32,14 +32,14 @@ app.command()(state.export)
 app.command()(train.train)
 
 
-def _print_version(asked: bool) -> None:
-    if asked:
+def _print_version(is_requested: bool) -> None:
+    if is_requested:
         typer.echo(f"allroads {__version__}")
         raise typer.Exit
 
 
 @app.callback()
-def _about(
+def _global_options(
     _version: Annotated[
         bool,
         typer.Option("--version", callback=_print_version, is_eager=True, help="Show the version and exit."),
@@ -59,7 +59,7 @@ def _check_arguments() -> None:
 
 def main() -> None:
     """Runs the command. An expected error is printed as one message, with exit status 1."""
-    # Models write characters that a terminal's encoding may lack.
+    # Without this, printing a model's reply could fail on a character that the terminal's encoding lacks.
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")
     try:
@@ -72,6 +72,6 @@ def main() -> None:
     try:
         sys.stdout.flush()
     except OSError:
-        # Otherwise Python would flush again as it exits, and print the same error as a traceback.
+        # Discard the unwritten output, or Python would flush it again at exit and print a traceback.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
     sys.exit(1)

@@ -25,11 +25,11 @@ def ask(
     """Ask one question, with no server, and show the answer, the confidence and the decision."""
     from allroads.config import load_config
 
-    delivery, reply = asyncio.run(_answer(load_config(config), route, question))
-    typer.echo(json.dumps(reply, indent=2) if as_json else printable(_summary(delivery)))
+    delivery, reply = asyncio.run(_ask_route(load_config(config), route, question))
+    typer.echo(json.dumps(reply, indent=2) if as_json else printable(_format_answer(delivery)))
 
 
-async def _answer(config: "Config", route: str | None, question: str) -> tuple["Delivery", Json]:
+async def _ask_route(config: "Config", route: str | None, question: str) -> tuple["Delivery", Json]:
     from allroads.engine import Engine, store_for_budgets
     from allroads.schema import suggestion
     from allroads.wire import loads
@@ -39,7 +39,7 @@ async def _answer(config: "Config", route: str | None, question: str) -> tuple["
         raise InputError(f"--route: there is no route '{route}'. {suggestion(route, names)}")
     messages = [{"role": "user", "content": question}]
     body = {"model": route or config.main_route or names[0], "messages": messages}
-    # Promises are turned off. A new one starts by using the large model, which would hide the policy.
+    # Promises are turned off: a new promise starts on the large model, so the policy would not be seen.
     routes = {name: each.model_copy(update={"promise": None}) for name, each in config.routes.items()}
     async with Engine(
         config.model_copy(update={"routes": routes}), store=store_for_budgets(config)
@@ -48,7 +48,7 @@ async def _answer(config: "Config", route: str | None, question: str) -> tuple["
         return delivery, await delivery.whole()
 
 
-def _summary(delivery: "Delivery") -> str:
+def _format_answer(delivery: "Delivery") -> str:
     report, reply, votes = delivery.report, delivery.outcome.reply, delivery.outcome.assessment.candidates
     assert report and reply
     confidence, cost = report["confidence"], report["cost_usd"]

@@ -37,11 +37,11 @@ def check(
     """Validate the configuration, and test each model with a short call."""
     from allroads.config import load_config
 
-    if not asyncio.run(_check(load_config(config), str(config), offline)):
+    if not asyncio.run(_run_checks(load_config(config), str(config), offline)):
         raise typer.Exit(1)
 
 
-async def _check(config: "Config", name: str, offline: bool) -> bool:
+async def _run_checks(config: "Config", name: str, offline: bool) -> bool:
     """Prints one line for each test, and returns whether all passed."""
     from allroads.engine import Engine
     from allroads.models.clients.via_litellm import check_provider
@@ -54,7 +54,7 @@ async def _check(config: "Config", name: str, offline: bool) -> bool:
         if offline:
             return True
         results = await asyncio.gather(
-            *(_probe(engine, model) for model in config.models), _probe_state(config)
+            *(_probe_model(engine, model) for model in config.models), _probe_state(config)
         )
         answering = {name for name, (passed, _) in zip(config.models, results, strict=False) if passed}
         graders = answering.intersection(route.grader for route in config.routes.values())
@@ -65,7 +65,7 @@ async def _check(config: "Config", name: str, offline: bool) -> bool:
     return all(passed for passed, _ in results)
 
 
-async def _probe(engine: "Engine", name: str) -> tuple[bool, str]:
+async def _probe_model(engine: "Engine", name: str) -> tuple[bool, str]:
     """Calls a model, and returns whether it passed and the line to print.
 
     A model that is sampled is called three times, to see that its samples differ.

@@ -29,8 +29,8 @@ if TYPE_CHECKING:
     from allroads.offline.evaluation import EvalJob
     from allroads.offline.report.page import Page
 
-_STEPS = "For a file of labelled steps"
-_MAX_LOSS = "2"
+_STEPS_PANEL = "For a file of labelled steps"
+_DEFAULT_MAX_LOSS = "2"
 _PLOT_START = '<svg data-generator="allroads eval"'
 _REPORT_TITLE = "· allroads eval</title>"
 
@@ -49,7 +49,7 @@ def evaluate(
         typer.Option(
             metavar="POINTS",
             help="The most quality, in points out of 100, that the recommendation may lose.",
-            show_default=_MAX_LOSS,
+            show_default=_DEFAULT_MAX_LOSS,
         ),
     ] = None,
     promise: Annotated[
@@ -85,7 +85,7 @@ def evaluate(
             help="The scorer to measure: nibs (ours), nibs-cosine-* or nibs-nli-* (the paper's), or gibs. "
             "Repeatable.",
             show_default="nibs",
-            rich_help_panel=_STEPS,
+            rich_help_panel=_STEPS_PANEL,
         ),
     ] = None,
     consensus: Annotated[
@@ -94,12 +94,12 @@ def evaluate(
             metavar="leading|correct|all",
             help="Which other chains a chain is compared with. Repeatable.",
             show_default="leading",
-            rich_help_panel=_STEPS,
+            rich_help_panel=_STEPS_PANEL,
         ),
     ] = None,
     step_weights: Annotated[
         list[Path] | None,
-        typer.Option(help="GIBS weights from `allroads train`. Repeatable.", rich_help_panel=_STEPS),
+        typer.Option(help="GIBS weights from `allroads train`. Repeatable.", rich_help_panel=_STEPS_PANEL),
     ] = None,
     force: ForceOption = False,
     yes: YesOption = False,
@@ -150,13 +150,13 @@ def evaluate(
         job = EvalJob(
             recording,
             policies=policy or [],
-            promise_percents=[_promise_percent(text) for text in promise or ()],
+            promise_percents=[_parse_promise_percent(text) for text in promise or ()],
             matchers=matcher or [],
             config=config,
             route=route,
             price_ratio=price_ratio,
             limit=limit,
-            max_loss=_loss_points(max_loss or _MAX_LOSS) / 100,
+            max_loss=_parse_max_loss(max_loss or _DEFAULT_MAX_LOSS) / 100,
             max_usd=max_usd,
         )
         data, page = _evaluate_recording(job, plot, yes=yes)
@@ -179,13 +179,13 @@ def _evaluate_recording(job: "EvalJob", plot: Path | None, *, yes: bool) -> tupl
     evaluation = Evaluation(job)
     if evaluation.judge:
         confirm_spending(f"the llm matcher calls {evaluation.judge.settings.model}", yes=yes)
-    # Scoring makes much garbage, and without this each collection would walk the whole recording again.
+    # Scoring triggers many garbage collections. Freezing keeps each from walking the loaded recording.
     gc.freeze()
     promises = evaluation.simulate_promises(track)
     steps = len(evaluation.recording.rows) * (1 + len(evaluation.policies))
     with progress("Evaluating", steps) as advance, evaluation.judge or contextlib.nullcontext():
         experiment = PaperExperiment(evaluation, advance)
-        # The same goes for the parsed replies, which are kept from here on.
+        # Freeze again, so that garbage collections also skip the replies that were just parsed.
         gc.freeze()
         report = evaluation.report(promises, advance)
         paper = experiment.results()
@@ -208,13 +208,13 @@ def _refuse_options(kind: str, **options: object) -> None:
         raise InputError(f"{given[0]} does not apply to {kind}")
 
 
-def _loss_points(text: str) -> float:
+def _parse_max_loss(text: str) -> float:
     if not 0 <= (points := parse_number(text)) <= 100:
         raise InputError(f"--max-loss is a number of points from 0 to 100, such as 2 (got {text})")
     return points
 
 
-def _promise_percent(text: str) -> float:
+def _parse_promise_percent(text: str) -> float:
     if not 0 < (percent := parse_number(text)) < 100:
         raise InputError(f"--promise is a percentage above 0 and under 100, such as 5 (got {text})")
     return percent

@@ -13,7 +13,7 @@ DEFAULT_CONFIG = Path("config.yaml")
 ConfigOption = Annotated[
     Path, typer.Option("--config", "-c", envvar="ALLROADS_CONFIG", help="The configuration file.")
 ]
-_PRICES = "Roles and prices"
+_PRICES_PANEL = "Roles and prices"
 PricesOption = Annotated[
     Path | None,
     typer.Option(
@@ -21,13 +21,16 @@ PricesOption = Annotated[
         "-c",
         help="The config whose route gives the models' roles and prices. Its API keys need not be set.",
         show_default="ALLROADS_CONFIG or config.yaml, if it fits the recording",
-        rich_help_panel=_PRICES,
+        rich_help_panel=_PRICES_PANEL,
     ),
 ]
 RouteOption = Annotated[
     str | None,
     typer.Option(
-        "--route", help="One of the config's routes.", show_default="its default", rich_help_panel=_PRICES
+        "--route",
+        help="One of the config's routes.",
+        show_default="its default",
+        rich_help_panel=_PRICES_PANEL,
     ),
 ]
 PriceRatioOption = Annotated[
@@ -35,7 +38,7 @@ PriceRatioOption = Annotated[
     typer.Option(
         "--price-ratio",
         help="In place of a config's prices: the large model's price for a token, over the small one's.",
-        rich_help_panel=_PRICES,
+        rich_help_panel=_PRICES_PANEL,
     ),
 ]
 StateOption = Annotated[
@@ -52,7 +55,7 @@ def parse_number(text: str) -> float:
         return math.nan
 
 
-def _finite(usd: float | None) -> float | None:
+def _require_finite(usd: float | None) -> float | None:
     if usd is not None and not math.isfinite(usd):
         raise typer.BadParameter("should be a number of dollars, such as 5")
     return usd
@@ -64,7 +67,9 @@ YesOption = Annotated[
 MaxUsdOption = Annotated[
     float | None,
     typer.Option(
-        min=0, callback=_finite, help="The most that this run may spend. The config's budgets apply too."
+        min=0,
+        callback=_require_finite,
+        help="The most that this run may spend. The config's budgets apply too.",
     ),
 ]
 

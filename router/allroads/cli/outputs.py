@@ -99,12 +99,12 @@ def _write_content(file: IO[bytes], path: Path, content: Content) -> None:
     with (
         gzip.GzipFile("", "wb", fileobj=file) if path.suffix == ".gz" else contextlib.nullcontext(file) as to
     ):
-        # Always escaped, since a pipe's or a file's content may reach a terminal too.
+        # Control characters are escaped even for a file or pipe, which may be shown on a terminal later.
         to.writelines(escape_controls(piece).encode() for piece in content)
 
 
 def _write_stream(path: Path, content: Content) -> None:
-    # A reader such as `head` may stop early.
+    # A broken pipe is not an error here, since a reader such as `head` may stop early.
     with tempfile.TemporaryFile() as draft, contextlib.suppress(BrokenPipeError):
         _write_content(draft, path, content)
         draft.seek(0)
@@ -125,7 +125,7 @@ def _replace_file(path: Path, content: Content, mode: int) -> None:
             file.flush()
             os.fsync(file.fileno())
         if old:
-            # The proxy may read the file as another user than the one who writes it.
+            # Keep the old file's owner, group and mode, since the proxy may read it as another user.
             for owner in ((-1, old.st_gid), (old.st_uid, -1)) if hasattr(os, "chown") else ():
                 with contextlib.suppress(OSError):
                     os.chown(draft, *owner)

@@ -112,7 +112,7 @@ def record(
         raise InputError(
             f"--output should name a file, since `record` resumes from it, and {output} does not"
         )
-    # The recorder refuses any file but a recording, which it only adds to.
+    # No --force is needed: the recorder refuses a file that is not a recording, and keeps a recording's rows.
     check_output(output, "--output", replace=True, protected={"config": [user_path(config)]})
     size = sum(file.stat().st_size for file in files) if all(map(Path.is_file, files)) else None
     with byte_progress("Reading", size) as advance:
@@ -126,14 +126,14 @@ def record(
         if recorder.waiting:
             print_table(estimate_table(recorder.waiting, chosen, setup, prices))
         if recorder.waiting or dry_run:
-            # Said before anything is paid for, since adding a grader takes a new recording.
+            # This is printed before anything is paid for, since adding a grader later means recording again.
             typer.echo(printable(_grading_note(requests, chosen.grader)))
         if dry_run:
             return
         if recorder.waiting:
             confirm_spending("recording calls your models", yes=yes)
             in_process = any(model.kind == "local" for model in models.values())
-            _run(recorder, concurrency or (1 if in_process else 4), output)
+            _run_recorder(recorder, concurrency or (1 if in_process else 4), output)
             print_table(recorder.paid.table("Paid in this run", prices))
         recorder.finish(lambda lines: write_output(output, lines, private=True))
     _report_unfinished(recorder, len(requests), output)
@@ -175,15 +175,15 @@ def _output_lock(output: Path) -> Iterator[None]:
         raise InputError(f"another `allroads record` is writing {output}") from None
 
 
-def _run(recorder: "Recorder", concurrency: int, output: Path) -> None:
+def _run_recorder(recorder: "Recorder", concurrency: int, output: Path) -> None:
     """Runs the recorder with a progress bar. The first Ctrl-C lets the requests in progress finish."""
 
-    def interrupted(*_: object) -> None:
+    def on_interrupt(*_: object) -> None:
         signal.signal(signal.SIGINT, signal.SIG_DFL)
         recorder.stop()
         typer.echo("Finishing the requests that have begun. Press Ctrl-C again to stop at once.", err=True)
 
-    previous_handler = signal.signal(signal.SIGINT, interrupted)
+    previous_handler = signal.signal(signal.SIGINT, on_interrupt)
     try:
         with progress("Recording", len(recorder.waiting)) as advance:
             asyncio.run(recorder.run(concurrency, advance))

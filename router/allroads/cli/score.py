@@ -66,14 +66,14 @@ def score(
     failed, lines = False, list(read_json_lines(file))
     if not lines:
         typer.echo(f"warning: {file} is empty", err=True)
-    with _judge(config, file, max_usd, yes=yes) if config else contextlib.nullcontext() as ask:
+    with _open_judge(config, file, max_usd, yes=yes) if config else contextlib.nullcontext() as ask:
         for where, line in lines:
             try:
                 request = validate(ScoreRequest, parse_json(line, where), where).model_copy(update=chosen)
                 if request.matcher == "llm" and ask is None:
                     raise InputError(f"{where}: the llm matcher {_NEEDS_CONFIG}")
             except InputError as error:
-                # The bad line keeps its place, so that results still line up with the input.
+                # A bad line gets an error as its result, so that the results still line up with the input.
                 failed, result = True, {"error": str(error)}
                 typer.echo(printable(f"error: {error}"), err=True)
             else:
@@ -84,7 +84,7 @@ def score(
 
 
 @contextlib.contextmanager
-def _judge(
+def _open_judge(
     config: Path, file: Path, max_usd: float | None, *, yes: bool
 ) -> Iterator[Callable[[list[str]], list[str]]]:
     """Yields the config's judge, which asks for consent before its first call. Then prints the calls made."""
@@ -93,12 +93,12 @@ def _judge(
     calls = 0
     with LiveJudge(config, None, file, max_usd) as judge:
 
-        def counted(prompts: list[str]) -> list[str]:
+        def ask_and_count(prompts: list[str]) -> list[str]:
             nonlocal calls
-            # Asked at the first call, since a file may turn out to need no judge.
+            # Consent is asked only at the first call, since a file may turn out to need no judge.
             confirm_spending(f"the llm matcher calls {judge.settings.model}", yes=yes or calls > 0)
             calls += len(prompts)
             return judge(prompts)
 
-        yield counted
+        yield ask_and_count
     typer.echo(f"Calls to the judge, {judge.settings.model}: {calls:,}", err=True)

@@ -34,13 +34,13 @@ def serve(
     try:
         from allroads.api import server
     finally:
-        # Keeps later collections from walking everything that was imported.
+        # Freezing keeps later garbage collections from walking everything that was imported.
         gc.freeze()
         gc.enable()
-    server.serve(config, host, port, workers, lambda *ready: typer.echo(_announcement(*ready)))
+    server.serve(config, host, port, workers, lambda *ready: typer.echo(_startup_message(*ready)))
 
 
-def _announcement(config: "Config", address: str) -> str:
+def _startup_message(config: "Config", address: str) -> str:
     """The proxy's address, and a request to try."""
     messages = [{"role": "user", "content": _QUESTION}]
     body = {"model": next(iter(config.routes or config.models)), "messages": messages}
@@ -94,7 +94,7 @@ def _serve_demo(port: int | None) -> None:
     from allroads.offline.recording.format import read_recording
 
     def announce(config: "Config", address: str) -> None:
-        typer.echo(_announcement(config, address))
+        typer.echo(_startup_message(config, address))
         typer.echo(
             "It answers only the sample's questions. For `eval` and `tune`: allroads demo --copy-to sample"
         )

@@ -46,7 +46,9 @@ def status(
     names = list(settings.routes) if route is None else [route]
     promised = [name for name in names if settings.routes[name].promise]
     others = [name for name in names if name not in promised]
-    found = asyncio.run(_read(settings, promised, state or settings.state)) if promised else []
+    found = (
+        asyncio.run(_read_promise_statuses(settings, promised, state or settings.state)) if promised else []
+    )
     if as_json:
         data = {"version": VERSION, "promises": [*map(asdict, found)], "routes_without_promise": others}
         typer.echo(json.dumps(data, indent=2))
@@ -69,7 +71,7 @@ def status(
         raise typer.Exit(1)
 
 
-async def _read(config: "Config", routes: list[str], url: str) -> "list[PromiseStatus]":
+async def _read_promise_statuses(config: "Config", routes: list[str], url: str) -> "list[PromiseStatus]":
     from allroads.promise.plan import promise_id
     from allroads.promise.sync import stored_status
     from allroads.state import Store
@@ -77,7 +79,7 @@ async def _read(config: "Config", routes: list[str], url: str) -> "list[PromiseS
 
     if is_in_memory(url):
         raise InputError("this state is in the proxy's own memory. Read its /metrics or its dashboard.")
-    # Opening an empty file would make a database of it.
+    # A missing or empty file is refused, since opening it would create a new database there.
     if (path := sqlite_path(url)) and not (path.exists() and path.stat().st_size):
         raise InputError(
             f"there is no store at {path.absolute()}. Run this in the folder where `serve` runs."
@@ -93,7 +95,7 @@ async def _read(config: "Config", routes: list[str], url: str) -> "list[PromiseS
         await store.close()
 
 
-_UNITS = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
+_SECONDS_PER_UNIT = {"m": 60, "h": 3600, "d": 86400, "w": 7 * 86400}
 
 
 class ExportFormat(StrEnum):
@@ -104,12 +106,12 @@ class ExportFormat(StrEnum):
     CSV = "csv"
 
 
-def _start_time(since: str | None) -> float:
+def _parse_since(since: str | None) -> float:
     """The Unix time that --since names, as an age or a date."""
     if since is None:
         return 0
     if age := re.fullmatch(r"(\d+(?:\.\d+)?) ?([mhdw])", since.strip().lower()):
-        return time.time() - float(age[1]) * _UNITS[age[2]]
+        return time.time() - float(age[1]) * _SECONDS_PER_UNIT[age[2]]
     try:
         moment = datetime.fromisoformat(since.strip())
     except ValueError:
@@ -149,7 +151,7 @@ def export(
     from allroads.state.connection import database_at, sqlite_path
     from allroads.state.decision_log import exports
 
-    url, start = state or load_config(config).state, _start_time(since)
+    url, start = state or load_config(config).state, _parse_since(since)
     kind = kind or (
         ExportFormat.CSV if output and ".csv" in map(str.lower, output.suffixes) else ExportFormat.RECORDING
     )
@@ -159,9 +161,9 @@ def export(
         configs = [] if state else files_of(user_path(config))
         protected: dict[str, Iterable[Path | None]] = {"database": [path], "config and its policies": configs}
         check_output(output, "--output", replace=force, protected=protected)
-    count, of_audits = 0, kind is ExportFormat.RECORDING
+    count, is_recording = 0, kind is ExportFormat.RECORDING
 
-    def counted(records: Iterable[Json]) -> Iterator[Json]:
+    def count_records(records: Iterable[Json]) -> Iterator[Json]:
         nonlocal count
         for record in records:
             count += 1
@@ -169,9 +171,11 @@ def export(
 
     with closing(database_at(url)) as database, database.faults():
         database.connect()
-        records = database.scan("audits", start) if of_audits else exports.decisions(database, start)
+        records = database.scan("audits", start) if is_recording else exports.decisions(database, start)
         records = records if route is None else exports.of_route(records, route)
-        records = counted(exports.recording(records, _warn_of_missing_text) if of_audits else records)
+        records = count_records(
+            exports.recording(records, _warn_of_missing_text) if is_recording else records
+        )
         lines = exports.csv_lines(records) if kind is ExportFormat.CSV else exports.json_lines(records)
         write_output(output or Path("-"), lines, private=True)
-    typer.echo(f"Exported {count} {'audits' if of_audits else 'decisions'}.", err=True)
+    typer.echo(f"Exported {count} {'audits' if is_recording else 'decisions'}.", err=True)

@@ -76,7 +76,7 @@ def print_page(page: "Page") -> None:
     """Prints the parts of a report, except for its charts."""
     from allroads.offline.report.page import AdvicePanel, Glossary, Notes
 
-    def section(title: str, lines: Iterable[str]) -> None:
+    def print_section(title: str, lines: Iterable[str]) -> None:
         print_text("")
         print_text(title, "bold")
         for line in lines:
@@ -86,35 +86,37 @@ def print_page(page: "Page") -> None:
     for part in page.parts:
         match part:
             case AdvicePanel():
-                section(f"{part.title}: {part.headline}", map(": ".join, part.points.items()))
+                print_section(f"{part.title}: {part.headline}", map(": ".join, part.points.items()))
                 print_table(part.comparison)
             case Table():
                 print_table(part)
             case Notes():
-                section(part.title, part.paragraphs)
+                print_section(part.title, part.paragraphs)
             case Glossary():
-                section(part.title, [part.introduction, *map(": ".join, part.terms.items())])
+                print_section(part.title, [part.introduction, *map(": ".join, part.terms.items())])
     # The recommendation is repeated, since by now it has scrolled out of view.
     if isinstance(first := page.parts[0], AdvicePanel):
-        section(f"{first.title}: {first.headline}", ["The reasons and the comparison are at the top."])
+        print_section(f"{first.title}: {first.headline}", ["The reasons and the comparison are at the top."])
 
 
 @contextlib.contextmanager
 def progress(task: str, total: int) -> Iterator[Callable[[], None]]:
     """Shows a progress bar, and yields a function that advances it by one."""
-    with _bar(task, total, bars.MofNCompleteColumn()) as advance:
+    with _progress_bar(task, total, bars.MofNCompleteColumn()) as advance:
         yield lambda: advance(1)
 
 
 def byte_progress(task: str, total: int | None) -> contextlib.AbstractContextManager[Callable[[int], None]]:
     """Shows a progress bar, and yields a function that advances it by a number of bytes."""
-    return _bar(task, total, bars.DownloadColumn())
+    return _progress_bar(task, total, bars.DownloadColumn())
 
 
 @contextlib.contextmanager
-def _bar(task: str, total: int | None, count: bars.ProgressColumn) -> Iterator[Callable[[int], None]]:
+def _progress_bar(
+    task: str, total: int | None, count: bars.ProgressColumn
+) -> Iterator[Callable[[int], None]]:
     """Shows a bar on a terminal. Elsewhere, it prints a line of progress now and then."""
-    # Silences the engine's log of each failed call, since the commands summarise failures themselves.
+    # The null handler keeps the engine from logging each failed call: the commands summarise failures.
     engine_log = logging.getLogger("allroads")
     engine_log.addHandler(_QUIET)
     console, logged = Console(stderr=True), time.monotonic()

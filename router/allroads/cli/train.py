@@ -45,7 +45,7 @@ def train(
         raise InputError("--without leaves nothing to train. Keep at least one part.")
     check_output(output, "--output", replace=force, protected={"recording": recordings})
     gibs.require_gibs()
-    # Imports torch, so it must follow the check that torch is installed.
+    # This module imports torch, so it must come after `require_gibs` has checked that torch is installed.
     from allroads.research import gibs_training
 
     rows = [row for path in recordings for row in read_recording(path)]

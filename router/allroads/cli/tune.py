@@ -19,7 +19,7 @@ from allroads.policy.tuned.settings import MAX_WAVES
 if TYPE_CHECKING:
     from allroads.fitting.search import Target
 
-_TARGET = "Target (give one)"
+_TARGET_PANEL = "Target (give one)"
 
 
 def tune(
@@ -33,7 +33,7 @@ def tune(
         typer.Option(
             metavar="SHARE",
             help="The most to spend, as a share of always calling the large model: 0.3 or 30%.",
-            rich_help_panel=_TARGET,
+            rich_help_panel=_TARGET_PANEL,
         ),
     ] = None,
     max_accuracy_loss: Annotated[
@@ -41,12 +41,14 @@ def tune(
         typer.Option(
             metavar="POINTS",
             help="The most quality to lose against the large model, in points out of 100.",
-            rich_help_panel=_TARGET,
+            rich_help_panel=_TARGET_PANEL,
         ),
     ] = None,
     escalate_percent: Annotated[
         str | None,
-        typer.Option(metavar="PERCENT", help="The share of requests to escalate.", rich_help_panel=_TARGET),
+        typer.Option(
+            metavar="PERCENT", help="The share of requests to escalate.", rich_help_panel=_TARGET_PANEL
+        ),
     ] = None,
     config: PricesOption = None,
     route: RouteOption = None,
@@ -75,7 +77,7 @@ def tune(
     from allroads.offline.tuning.tune import PASSES, TuningJob, tune_policy
     from allroads.policy.settings import PolicySettings, load_policy
 
-    target = _target(
+    target = _parse_target(
         max_cost=max_cost, max_accuracy_loss=max_accuracy_loss, escalate_percent=escalate_percent
     )
     rows = read_recording(recording)
@@ -98,10 +100,10 @@ def tune(
             raise InputError(f"{error}\nFix {output}, or give --force to replace it.") from None
         in_file = {}
     kept = {key: value for key, value in in_file.items() if key not in given.model_fields_set}
-    # The recording was made by the route's policy, so its way of asking and comparing carries over.
+    # A first tuning with no --base keeps the route's prompt and comparison settings, as the recording did.
     from_route = untuned_keys(pricing.route.policy) if pricing.route and not (base or is_retuning) else {}
     settings = given.model_copy(update=from_route | kept)
-    # Tuning makes much garbage, and without this each collection would walk the whole recording again.
+    # Tuning triggers many garbage collections. Freezing keeps each from walking the loaded recording.
     gc.freeze()
     # The matrices are small, so more threads would only wait for each other.
     with threadpool_limits(1), progress("Tuning", PASSES * len(pricing.recording.rows)) as advance:
@@ -124,7 +126,7 @@ def tune(
     print_text(f"\n{serving}")
 
 
-def _target(**options: str | None) -> "Target":
+def _parse_target(**options: str | None) -> "Target":
     """Reads the one target option that must be given."""
     from allroads.fitting.search import Target
 

@@ -39,7 +39,7 @@ from allroads.offline.report.model import (
     ReplacedSetting,
 )
 from allroads.offline.report.recommendation import PolicyResults, recommend
-from allroads.offline.tuning.promise_cases import grading_terms, read_recorded
+from allroads.offline.tuning.promise_cases import grader_price_and_notes, read_recorded_case
 from allroads.offline.tuning.promise_replay import PromiseSimulation
 from allroads.policy.settings import PolicySettings, SampleRange, load_policy, ready_made
 from allroads.schema import validate
@@ -65,7 +65,7 @@ class AdaptedPolicy:
 
 
 def _ready_made_policies() -> dict[str, PolicySettings]:
-    """By name, with the default first and the paper's last."""
+    """The ready-made policies by name, with the default first and the paper's last."""
     paths = ready_made()
     names = sorted(paths, key=lambda name: (name != DEFAULT_POLICY, name.startswith("paper-")))
     return {name: load_policy(str(paths[name]), Path()) for name in names}
@@ -91,7 +91,7 @@ def adapt(
 ) -> AdaptedPolicy:
     """Replaces the settings that cannot be replayed: prompt, temperature, matcher and number of samples."""
     changes: dict[str, object] = {}
-    replaced = list(_prompt_and_temperature(policy, recording))
+    replaced = list(_replaced_prompt_and_temperature(policy, recording))
     if any(each.key == "prompt" for each in replaced):
         # The models never saw the policy's instruction, so it must not be priced or expected in the replies.
         changes["prompt"] = "as_is"
@@ -105,7 +105,9 @@ def adapt(
     return AdaptedPolicy(name, policy.model_copy(update=changes), judge, replaced)
 
 
-def _prompt_and_temperature(policy: PolicySettings, recording: PricedRecording) -> Iterator[ReplacedSetting]:
+def _replaced_prompt_and_temperature(
+    policy: PolicySettings, recording: PricedRecording
+) -> Iterator[ReplacedSetting]:
     setups = [row.setup for row in recording.rows]
     if (prompts := {setup.prompt if setup else "as_is" for setup in setups}) != {policy.prompt}:
         yield ReplacedSetting("prompt", policy.prompt, " or ".join(sorted(prompts)))
@@ -129,7 +131,7 @@ class EvalJob:
     price_ratio: float | None
     limit: int | None
     max_loss: float
-    """A share, not points."""
+    """The most quality that the recommended option may lose, as a share from 0 to 1."""
     max_usd: float | None
 
 
@@ -150,7 +152,7 @@ class Evaluation:
         self._pricing = self._find_pricing(rows, named)
         route = self._pricing.route
         policies = named or default_policies(route.policy if route else None)
-        self.comparing = next(iter(policies.values()))
+        self.comparison_settings = next(iter(policies.values()))
         """The first policy, whose settings say how replies are compared when they are graded."""
         # A judge's calls cost money, so it is never taken from a config that was only found by default.
         self.judge = None
@@ -160,7 +162,7 @@ class Evaluation:
         self._notes = list(_route_notes(route)) if route else []
         if self._prices_from is None:
             self._notes.append(f"Costs are unknown. {self._pricing.reason}")
-        self.policies = list(self._replayable(policies))
+        self.policies = list(self._replayable_policies(policies))
         for settings in (*extra_scoring, *(policy.settings for policy in self.policies)):
             prepare(settings)
         self._runs: dict[str, list[ReplayResult]] = {}
@@ -173,7 +175,7 @@ class Evaluation:
         try:
             return find_pricing(rows, job.config, job.route, job.price_ratio)
         except InputError as error:
-            # The config may have been given only for its judge.
+            # --config may have been given only to name a judge. In that case, missing prices are no error.
             if job.price_ratio is not None or not self._needs_judge(named):
                 raise
             return Pricing(None, f"--config gives no prices: {error}")
@@ -189,8 +191,8 @@ class Evaluation:
                 return name, priced
         return None, PricedRecording.unpriced(rows)
 
-    def _replayable(self, policies: dict[str, PolicySettings]) -> Iterator[AdaptedPolicy]:
-        """Leaves out a policy that cannot be replayed, with a note. If the user named it, it raises."""
+    def _replayable_policies(self, policies: dict[str, PolicySettings]) -> Iterator[AdaptedPolicy]:
+        """Adapts each policy. One that cannot be replayed gets a note, or raises if the user named it."""
         for name, settings in policies.items():
             judge = self.judge if self._needs_judge({name: settings}) else None
             policy = adapt(name, settings, self.recording, judge)
@@ -205,8 +207,8 @@ class Evaluation:
 
     @cached_property
     def markings(self) -> list[Marking]:
-        """For each request, what gives the quality of its replies."""
-        markings = [Marking(row, self.comparing) for row in self.recording.rows]
+        """For each request, the `Marking` that grades its replies."""
+        markings = [Marking(row, self.comparison_settings) for row in self.recording.rows]
         if not any(marking.can_grade for marking in markings):
             raise InputError(
                 "nothing can be graded: there are no labels or gold answers, and the large model's replies "
@@ -235,9 +237,9 @@ class Evaluation:
         recording, pricing = self.recording, self._pricing
         if not recording.is_priced:
             raise InputError(f"a promise weighs cost against risk, so it needs prices. {pricing.reason}")
-        policy = pricing.route.policy if pricing.route else self.comparing
-        grader_price, assumptions = grading_terms(recording, pricing)
-        requests = [read_recorded(row, policy) for row in track(recording.rows, "Reading")]
+        policy = pricing.route.policy if pricing.route else self.comparison_settings
+        grader_price, assumptions = grader_price_and_notes(recording, pricing)
+        requests = [read_recorded_case(row, policy) for row in track(recording.rows, "Reading")]
         simulation = PromiseSimulation(requests, recording, policy, grader_price)
         results = [simulation.replay(promise) for promise in track(promises, "Replaying promises")]
         self._notes += assumptions
@@ -254,7 +256,7 @@ class Evaluation:
             served = np.asarray(replay_results(run, self.markings))
             missed = np.array([each.ran_out or bool(each.lacking) for each in run])
             results.append(PolicyResults(policy.name, served, missed, policy.is_faithful))
-            predictions.append(self._prediction(policy, results[-1]))
+            predictions.append(self._build_prediction(policy, results[-1]))
         evidence = LabelSources(self.markings)
         alone = {model: baselines.performance(each) for model, each in baselines.alone.items()}
         return EvalReport(
@@ -279,7 +281,7 @@ class Evaluation:
                 "oracle": baselines.performance(oracle_results(recording, self.markings)),
             },
             alone=alone,
-            tags=list(self._applications(results)),
+            tags=list(self._application_reports(results)),
             promises=promises,
         )
 
@@ -291,7 +293,7 @@ class Evaluation:
             if each.confidence is not None and marking.can_grade
         ]
 
-    def _prediction(self, policy: AdaptedPolicy, results: PolicyResults) -> PolicyPrediction:
+    def _build_prediction(self, policy: AdaptedPolicy, results: PolicyResults) -> PolicyPrediction:
         run, settings = self._runs[policy.name], policy.settings
         compared = self.baselines.compare(results.results)
         served_by = Counter(
@@ -323,7 +325,7 @@ class Evaluation:
             return None
         return sum(each.small_tokens for each in run) / saved
 
-    def _applications(self, results: Sequence[PolicyResults]) -> Iterator[ApplicationReport]:
+    def _application_reports(self, results: Sequence[PolicyResults]) -> Iterator[ApplicationReport]:
         """A report for each tag, the most common first. There is none if no request has a tag."""
         by_tag: dict[str | None, list[int]] = defaultdict(list)
         for index, row in enumerate(self.recording.rows):
@@ -349,13 +351,13 @@ def _random_subset(rows: list[RecordedRequest], limit: int | None) -> list[Recor
     return [rows[index] for index in sorted(random.Random(0).sample(range(len(rows)), limit))]
 
 
-# Shorter replies can be identical by chance.
+# Identical samples count as copies only from this length, since shorter ones can match by chance.
 _COPY_CHARS = 200
-# A fault of the recording is mentioned if it affects more than this share.
+# Copied samples or cut replies get a note in the report only if their share is above this.
 _NOTABLE_SHARE = 0.1
 
 
-def _holds_copies(row: RecordedRequest) -> bool:
+def _samples_are_copies(row: RecordedRequest) -> bool:
     first, *others = (reply.reasoning + reply.text for reply in row.small)
     return len(first) >= _COPY_CHARS and set(others) == {first}
 
@@ -363,7 +365,7 @@ def _holds_copies(row: RecordedRequest) -> bool:
 def _recording_notes(rows: Sequence[RecordedRequest], measured_alone: Collection[str]) -> list[str]:
     """Notes on faults of the recording: copied samples, cut replies, and models with missing replies."""
     notes = []
-    if (copies := sum(map(_holds_copies, rows)) / len(rows)) > _NOTABLE_SHARE:
+    if (copies := sum(map(_samples_are_copies, rows)) / len(rows)) > _NOTABLE_SHARE:
         notes.append(
             f"On {copies:.0%} of the requests all samples are copies, so their agreement means nothing. "
             "`allroads check` finds a cache or a fixed seed."

@@ -26,12 +26,12 @@ class Estimate:
 
 def auroc(truths: ArrayLike, scores: ArrayLike) -> Any:
     """The chance that a right answer outscores a wrong one, ties counting half. NaN without both kinds."""
-    # scikit-learn's takes one resample at a time. Here scores are ranked once, and each resample only counts.
+    # Not sklearn's `roc_auc_score`: `estimate` ranks once and scores many resamples together.
     right, values = np.asarray(truths, dtype=bool), np.asarray(scores, dtype=float)
-    return _auroc_of_ranks(right, _ranks(values))
+    return _auroc_of_ranks(right, _dense_ranks(values))
 
 
-def _ranks(scores: Any) -> Any:
+def _dense_ranks(scores: Any) -> Any:
     return np.unique(scores, return_inverse=True)[1].reshape(scores.shape)
 
 
@@ -50,20 +50,20 @@ def brier(truths: ArrayLike, scores: ArrayLike) -> Any:
     return np.square(np.subtract(scores, truths, dtype=float)).mean(axis=-1)
 
 
-def _bins(scores: ArrayLike) -> Any:
-    # Rounded, so that a vote of 3 in 10 lands in one bin however it was computed.
+def _bin_indexes(scores: ArrayLike) -> Any:
+    # Rounding keeps floating-point error from moving a score such as 0.3 into the next bin.
     return np.clip(np.ceil(np.round(np.multiply(scores, BINS), 9)) - 1, 0, BINS - 1).astype(np.int8)
 
 
 def ece(truths: ArrayLike, scores: ArrayLike) -> Any:
     """Expected calibration error over ten bins of equal width."""
-    gaps, bins = np.subtract(scores, truths, dtype=float), _bins(scores)
+    gaps, bins = np.subtract(scores, truths, dtype=float), _bin_indexes(scores)
     return sum(np.abs((gaps * (bins == index)).mean(axis=-1)) for index in range(BINS))
 
 
 def reliability(truths: ArrayLike, scores: ArrayLike) -> list[tuple[float, float, int]]:
     """Mean score, accuracy and count of each bin that is not empty."""
-    right, values, bins = np.asarray(truths), np.asarray(scores), _bins(scores)
+    right, values, bins = np.asarray(truths), np.asarray(scores), _bin_indexes(scores)
     members = (bins == index for index in np.unique(bins))
     return [(float(values[m].mean()), float(right[m].mean()), int(m.sum())) for m in members]
 
@@ -85,10 +85,10 @@ def estimate(metric: Callable[..., Any], *columns: ArrayLike, resamples: int = R
     if size == 0 or np.isnan(value := float(metric(*data))):
         return None
     if metric is auroc:
-        metric, data = _auroc_of_ranks, [data[0], _ranks(data[1])]
+        metric, data = _auroc_of_ranks, [data[0], _dense_ranks(data[1])]
     rng = np.random.default_rng(0)
     batches = (rng.integers(size, size=(50, size)) for _ in range(0, resamples, 50))
     values = np.concatenate([metric(*(column[rows] for column in data)) for rows in batches])
-    # scipy's bootstrap gives no interval once a resample lacks a class, which is common in small recordings.
+    # Resamples on which the metric is NaN are ignored. scipy's `bootstrap` would give no interval at all.
     low, high = np.nanpercentile(values, [2.5, 97.5])
     return Estimate(value, float(low), float(high))

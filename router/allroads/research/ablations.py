@@ -35,7 +35,7 @@ class ScoringMethods(NamedTuple):
     """The options of an experiment: the slow matchers to add, and the judge for the llm matcher."""
 
     matchers: Sequence[MatcherName] = ()
-    comparing: ScoringSettings = ScoringSettings()
+    comparison_settings: ScoringSettings = ScoringSettings()
     """The settings by which replies are compared."""
     judge: Judge | None = None
 
@@ -70,23 +70,23 @@ class RowScorer:
 
     def marks(self) -> Iterator[tuple[str, str, MarkedScore]]:
         """Yields each score with its table (a protocol or an ablation) and its row in that table."""
-        graph = self._graph(self._samples, self._assessment.candidates)
+        graph = self._build_graph(self._samples, self._assessment.candidates)
         sample, answer = (self._leader.samples[0], 0) if self._leader else (0, None)
-        served = self._scores(sample, self._samples, graph, answer)
+        served = self._scores_by_method(sample, self._samples, graph, answer)
         yield from (
             ("served", method, MarkedScore(self._is_right(self._leader), score)) for method, score in served
         )
         if len(self._samples) > 1:
-            yield from (("separate", method, mark) for method, mark in self._separate())
-            yield from self._ablations(graph)
+            yield from (("separate", method, mark) for method, mark in self._separate_protocol_scores())
+            yield from self._ablation_scores(graph)
 
     def _assessor_with(self, matcher: MatcherName) -> Assessor:
-        settings = self._methods.comparing.by_vote().model_copy(
+        settings = self._methods.comparison_settings.by_vote().model_copy(
             update={"scorer": "pathweight", "matcher": matcher}
         )
         return Assessor(self._row.asked, settings, self._methods.judge, comparison=self._marking.comparison)
 
-    def _graph(self, samples: Sequence[Sample], answers: Sequence[Candidate]) -> ReasoningGraph:
+    def _build_graph(self, samples: Sequence[Sample], answers: Sequence[Candidate]) -> ReasoningGraph:
         """The reasoning graph. If all samples agree no score depends on it, so it is left empty."""
         if len(answers) > 1:
             return self._assessor.graph(samples)
@@ -95,21 +95,21 @@ class RowScorer:
     def _is_right(self, answer: Candidate | None) -> bool:
         return answer is not None and self._marking.right_sample(answer.samples[0])
 
-    def _separate(self) -> Iterator[tuple[str, MarkedScore]]:
+    def _separate_protocol_scores(self) -> Iterator[tuple[str, MarkedScore]]:
         others = self._samples[1:]
         own = next((answer for answer in self._assessment.candidates if 0 in answer.samples), None)
-        graph = self._graph(others, self._assessor.assess(others, scorer="vote").candidates)
+        graph = self._build_graph(others, self._assessor.assess(others, scorer="vote").candidates)
         # An answer that no other sample gives has confidence 0, as in the paper.
         matching = (i for i, rival in enumerate(graph.answers) if own and rival.samples[0] + 1 in own.samples)
-        for method, score in self._scores(0, others, graph, next(matching, None)):
+        for method, score in self._scores_by_method(0, others, graph, next(matching, None)):
             yield method, MarkedScore(self._is_right(own), score)
 
-    def _scores(
+    def _scores_by_method(
         self, sample: int, voters: Sequence[Sample], graph: ReasoningGraph, answer: int | None
     ) -> Iterator[tuple[str, float]]:
         """Each method's score for the reply `sample`, whose answer is `answer` in the `voters`' graph."""
         for name in ("vote", "cenconf", "pathconv", "pathweight"):
-            yield name, _confidence(graph, len(voters), answer, scorers.SCORERS[name])
+            yield name, _answer_confidence(graph, len(voters), answer, scorers.SCORERS[name])
         fused = () if answer is None else self._assessor.assess(voters, scorer="fused").candidates
         same = (c.confidence for c in fused if c.samples == graph.answers[answer or 0].samples)
         yield "fused", next(same, 0)
@@ -118,9 +118,9 @@ class RowScorer:
             if (stated := getattr(self._row.small[sample], kind) if has_answer else 0) is not None:
                 yield kind, stated
         if len(self._samples) > 1:
-            yield from ((name, score * has_answer) for name, score in self._consistency(sample))
+            yield from ((name, score * has_answer) for name, score in self._consistency_scores(sample))
 
-    def _consistency(self, sample: int) -> Iterator[tuple[str, float]]:
+    def _consistency_scores(self, sample: int) -> Iterator[tuple[str, float]]:
         for suffix, similarity in self._similarities.items():
             yield f"deg{suffix}", degree(similarity, sample)
             yield f"ecc{suffix}", eccentricity(similarity, sample)
@@ -139,11 +139,11 @@ class RowScorer:
         by_model = {"_nli": entailment(texts)} if "nli" in self._methods.matchers else {}
         return {"": jaccard(texts), **by_model}
 
-    def _ablations(self, graph: ReasoningGraph) -> Iterator[tuple[str, str, MarkedScore]]:
+    def _ablation_scores(self, graph: ReasoningGraph) -> Iterator[tuple[str, str, MarkedScore]]:
         def scored_by(scorer: Callable[[ReasoningGraph], list[float]]) -> MarkedScore:
             answer = 0 if self._leader else None
             return MarkedScore(
-                self._is_right(self._leader), _confidence(graph, len(self._samples), answer, scorer)
+                self._is_right(self._leader), _answer_confidence(graph, len(self._samples), answer, scorer)
             )
 
         def assessed_by(assessor: Assessor, samples: Sequence[Sample]) -> MarkedScore:
@@ -158,7 +158,7 @@ class RowScorer:
         for alpha in ALPHAS:
             yield "alpha", str(alpha), scored_by(partial(scorers.cenconf, alpha=alpha))
         for length, found in zip(PATH_LENGTHS, scorers.pathconv_by_length(graph, PATH_LENGTHS), strict=True):
-            yield "path_length", str(length), scored_by(partial(_given, found))
+            yield "path_length", str(length), scored_by(partial(_precomputed_shares, found))
         for name, centrality in CENTRALITIES.items():
             yield "centrality", name, scored_by(centrality)
         yield "matcher", "lexical", default
@@ -167,11 +167,11 @@ class RowScorer:
                 yield "matcher", matcher, assessed_by(self._assessor_with(matcher), self._samples)
 
 
-def _given(found: list[float], _: ReasoningGraph) -> list[float]:
+def _precomputed_shares(found: list[float], _: ReasoningGraph) -> list[float]:
     return found
 
 
-def _confidence(
+def _answer_confidence(
     graph: ReasoningGraph, drawn: int, answer: int | None, scorer: Callable[[ReasoningGraph], list[float]]
 ) -> float:
     if answer is None:
@@ -180,7 +180,7 @@ def _confidence(
     return scorers.confidence_of(share, sum(len(each.samples) for each in graph.answers), drawn)
 
 
-# Lin et al. keep the eigenvectors below a threshold, and this is their default.
+# Ecc keeps the eigenvectors whose eigenvalue is below this, which is the default of Lin et al.
 _EIGENVALUE_LIMIT = 0.9
 
 
@@ -240,24 +240,24 @@ def _mean(support: Sequence[float]) -> float:
     return sum(support) / len(support) if support else 0.0
 
 
-def _answers(graph: ReasoningGraph) -> list[str]:
+def _answer_nodes(graph: ReasoningGraph) -> list[str]:
     return [f"a{index}" for index in range(len(graph.answers))]
 
 
 def closeness(graph: ReasoningGraph) -> list[float]:
     network = graph.to_networkx()
-    return shares([nx.closeness_centrality(network, answer) for answer in _answers(graph)])
+    return shares([nx.closeness_centrality(network, answer) for answer in _answer_nodes(graph)])
 
 
 def pagerank(graph: ReasoningGraph) -> list[float]:
     ranks = nx.pagerank(graph.to_networkx(), tol=1e-9, max_iter=1000)
-    return shares([ranks[answer] for answer in _answers(graph)])
+    return shares([ranks[answer] for answer in _answer_nodes(graph)])
 
 
 def laplacian(graph: ReasoningGraph) -> list[float]:
     """The Laplacian energy that is lost with an answer, with the edges' directions ignored."""
-    network, answers = graph.to_networkx().to_undirected(), _answers(graph)
-    # Only what lies within two edges bears on the loss, and networkx makes a dense matrix of all it is given.
+    network, answers = graph.to_networkx().to_undirected(), _answer_nodes(graph)
+    # Only nodes within two edges of an answer matter. The rest is cut, as networkx builds a dense matrix.
     near = network.subgraph(chain.from_iterable(islice(nx.bfs_layers(network, answers), 3))).copy()
     lost = nx.laplacian_centrality(near, nodelist=answers)
     return shares([lost[answer] for answer in answers])

@@ -24,14 +24,16 @@ SEARCH_BUDGET = 2000
 _SAME_WORDING = 0.4
 
 
-def _compatible(a: ChainStep, b: ChainStep) -> bool:
+def _steps_can_match(a: ChainStep, b: ChainStep) -> bool:
     """Whether `b` has the result of `a`, or says much the same where `a` finds no value."""
     if a.found:
         return a.found <= b.values
     return a.values <= b.values and overlap(a.words, b.words) >= _SAME_WORDING
 
 
-def _kept_edges(graph: ChainGraph, other: ChainGraph, matching: Sequence[int | None], step: int) -> int:
+def _count_shared_edges(
+    graph: ChainGraph, other: ChainGraph, matching: Sequence[int | None], step: int
+) -> int:
     twin = matching[step]
     return 0 if twin is None else sum(matching[source] in other[twin].uses for source in graph[step].uses)
 
@@ -43,7 +45,7 @@ def common_subgraph(
 
     Branch and bound, best choice first. When the budget runs out, the best matching so far is returned.
     """
-    choices = [[j for j, twin in enumerate(other) if _compatible(node, twin)] for node in graph]
+    choices = [[j for j, twin in enumerate(other) if _steps_can_match(node, twin)] for node in graph]
     gains = [1 + len(node.uses) if twins else 0 for node, twins in zip(graph, choices, strict=True)]
     best: tuple[int | None, ...] = ()
     best_size = -1
@@ -58,7 +60,7 @@ def common_subgraph(
             best, best_size = matching, size
             continue
         longer = [(*matching, twin) for twin in reversed(choices[step]) if twin not in matching]
-        sized = [(size + 1 + _kept_edges(graph, other, option, step), option) for option in longer]
+        sized = [(size + 1 + _count_shared_edges(graph, other, option, step), option) for option in longer]
         stack += [(size, (*matching, None)), *sorted(sized, key=lambda pair: pair[0])]
     return best
 
@@ -70,7 +72,7 @@ def consensus_mask(graph: ChainGraph, references: Sequence[ChainGraph]) -> list[
         matching = common_subgraph(graph, other)
         shares.append(
             [
-                ((matching[step] is not None) + _kept_edges(graph, other, matching, step))
+                ((matching[step] is not None) + _count_shared_edges(graph, other, matching, step))
                 / (1 + len(node.uses))
                 for step, node in enumerate(graph)
             ]
@@ -118,7 +120,7 @@ def train(
     examples: Sequence[Example], *, encoder: str, without: tuple[Part, ...], seed: int, track: Track
 ) -> tuple[Head, list[float]]:
     """Trains the network. Returns it, and the mean loss of each epoch."""
-    # By length, so that a batch is not padded out to one long step.
+    # Texts are sorted by length, so that a batch of short ones is not padded out to one long one.
     texts = {text for example in examples for text in head.texts(example.consensus.graphs[example.sample])}
     ordered = sorted(texts, key=lambda text: (len(text), text))
     embedded: dict[str, torch.Tensor] = {}

@@ -78,7 +78,7 @@ class PaperExperiment:
         self._marks: dict[str, dict[str, list[MarkedScore]]] = defaultdict(lambda: defaultdict(list))
         self._after_sampling: list[RequestResult] = []
         self._confidences: list[float] = []
-        methods = ScoringMethods(evaluation.matchers, evaluation.comparing, evaluation.judge)
+        methods = ScoringMethods(evaluation.matchers, evaluation.comparison_settings, evaluation.judge)
         replies = [reply for row in recording.rows for reply in row.small]
         reported = [
             kind for kind in get_args(SelfReport) if any(getattr(r, kind) is not None for r in replies)
@@ -111,7 +111,7 @@ class PaperExperiment:
                 for name, marks in charted.items()
                 if marks
             },
-            interventions=self._interventions(),
+            interventions=self._measure_interventions(),
             ablations={section: found for section, found in qualities.items() if section not in _PROTOCOLS},
         )
 
@@ -126,7 +126,7 @@ class PaperExperiment:
         cost, quality = baselines.cost_and_quality(self._with_second_call(percent, baselines.large))
         return CurvePoint(cost if self._evaluation.recording.is_priced else None, quality)
 
-    def _reflections(self, kind: FeedbackKind) -> list[RequestResult]:
+    def _reflection_results(self, kind: FeedbackKind) -> list[RequestResult]:
         """The results of reflecting. As in service, one with no answer is paid for and changes nothing."""
         recording, results = self._evaluation.recording, []
         for row, marking, before in zip(
@@ -137,10 +137,10 @@ class PaperExperiment:
             results.append(RequestResult(quality, recording.usd(row, reply) if reply else 0))
         return results
 
-    def _interventions(self) -> dict[str, Intervention]:
+    def _measure_interventions(self) -> dict[str, Intervention]:
         rows, baselines = self._evaluation.recording.rows, self._evaluation.baselines
         kinds = [kind for kind in get_args(FeedbackKind) if any(kind in row.reflections for row in rows)]
-        second_calls: dict[str, Any] = {f"reflect_{kind}": self._reflections(kind) for kind in kinds}
+        second_calls: dict[str, Any] = {f"reflect_{kind}": self._reflection_results(kind) for kind in kinds}
         found, base = {}, baselines.performance(self._after_sampling)
         for name, second in (second_calls | {"escalate": baselines.large}).items():
             by_percent = {

@@ -47,7 +47,7 @@ class LabelledChain(BaseModel):
     others: tuple[str, ...]
 
     @model_validator(mode="after")
-    def _error_is_a_step(self) -> Self:
+    def _check_first_error_in_range(self) -> Self:
         if self.first_error is not None and self.first_error >= len(self.steps):
             raise ValueError(f"first_error counts from 0, so it should be below {len(self.steps)}")
         return self
@@ -121,7 +121,7 @@ class StepMetrics:
     auroc_all_chains: float | None
     ece_all_chains: float | None
     first_error: Estimate | None
-    """Of all wrong chains: one with no score is a miss."""
+    """The share of wrong chains whose first error it named. A chain with no score is a miss."""
     false_alarms: Estimate | None
 
 
@@ -132,7 +132,7 @@ def accuracy_at(coverage: float, truths: ArrayLike, scores: ArrayLike) -> float:
     return float(np.average(np.asarray(truths), weights=kept[level]))
 
 
-def _steps(results: Sequence[ScoredChain]) -> tuple[Any, Any]:
+def _truths_and_scores(results: Sequence[ScoredChain]) -> tuple[Any, Any]:
     """Truths and scores of the steps up to and including each first error."""
     pairs = [pair for r in results for pair in zip(r.chain.truths, r.confidences or (), strict=False)]
     return np.array([truth for truth, _ in pairs], dtype=bool), np.array([score for _, score in pairs])
@@ -143,26 +143,28 @@ def _auroc(results: Sequence[ScoredChain]) -> Estimate | None:
     by_question: dict[str, list[ScoredChain]] = {}
     for result in results:
         by_question.setdefault(result.chain.question, []).append(result)
-    groups = [_steps(group) for group in by_question.values()]
+    groups = [_truths_and_scores(group) for group in by_question.values()]
 
-    def of(chosen: Any) -> Any:
+    def auroc_of_questions(chosen: Any) -> Any:
         truths, scores = zip(*(groups[int(index)] for index in chosen), strict=True)
         return statistics.auroc(np.concatenate(truths), np.concatenate(scores))
 
     return statistics.estimate(
-        lambda rows: np.apply_along_axis(of, -1, rows), range(len(groups)), resamples=_RESAMPLES
+        lambda rows: np.apply_along_axis(auroc_of_questions, -1, rows),
+        range(len(groups)),
+        resamples=_RESAMPLES,
     )
 
 
 def measure(results: Sequence[ScoredChain]) -> StepMetrics:
     """The metrics of one scorer's results."""
-    # Slow to import, and a recording's report has no use for it.
+    # sklearn is imported late: it is slow to load, and `eval` on a recording does not need it.
     from sklearn.metrics import average_precision_score
 
     wrong = [result for result in results if result.chain.first_error is not None]
     correct = [result for result in results if result.chain.first_error is None]
-    truths, scores = _steps(wrong)
-    all_truths, all_scores = _steps(results)
+    truths, scores = _truths_and_scores(wrong)
+    all_truths, all_scores = _truths_and_scores(results)
     some, both_kinds = len(truths) > 0, len(set(all_truths)) == 2
     return StepMetrics(
         scored=sum(result.confidences is not None for result in results) / len(results),
@@ -235,17 +237,19 @@ class StepReport:
         ]
 
     def _rows(self, *names: str) -> list[list[str]]:
-        return [[m.label, *(_cell(getattr(m.figures, name)) for name in names)] for m in self.methods]
+        return [
+            [m.label, *(_format_figure(getattr(m.figures, name)) for name in names)] for m in self.methods
+        ]
 
 
-def _cell(figure: Estimate | float | None) -> str:
+def _format_figure(figure: Estimate | float | None) -> str:
     return f"{100 * figure:.1f}" if isinstance(figure, float) else with_interval(figure)
 
 
 _ConsensusSource = Literal["leading", "correct", "all"]
 
 
-class _Choice(Settings):
+class _StepOptions(Settings):
     step_scorer: StepScorerName = "nibs"
     consensus: _ConsensusSource = "leading"
 
@@ -264,8 +268,8 @@ def evaluate_steps(
     Each file in `weights` adds a GIBS scorer. If any is given, the shipped weights are not used.
     """
     require_extra("steps", "sklearn", "Evaluating a file of labelled steps")
-    names = [validate(_Choice, {"step_scorer": name}, "--step-scorer").step_scorer for name in scorers]
-    sources = [validate(_Choice, {"consensus": name}, "--consensus").consensus for name in consensus]
+    names = [validate(_StepOptions, {"step_scorer": name}, "--step-scorer").step_scorer for name in scorers]
+    sources = [validate(_StepOptions, {"consensus": name}, "--consensus").consensus for name in consensus]
     everything = read_chains(path)
     if "correct" in sources and any(chain.gold is None for chain in everything):
         raise InputError(f"--consensus correct needs a gold answer on every line of {path}")
@@ -285,18 +289,20 @@ def evaluate_steps(
     for chain in track(chains, "Scoring steps"):
         assessment = Assessor(RequestView(chain.question), ScoringSettings()).assess(chain.samples())
         for source in dict.fromkeys(sources):
-            reference = Consensus(chain.question, assessment, _members(source, chain, assessment))
+            reference = Consensus(chain.question, assessment, _consensus_members(source, chain, assessment))
             for name, score in built.items():
                 found = score(reference, 0) if reference.peers(0) else (None, None)
                 results.setdefault((name, source), []).append(ScoredChain(chain, *found))
-    results |= {(name, None): scored for name, scored in _baselines(chains).items()}
+    results |= {(name, None): scored for name, scored in _score_by_baselines(chains).items()}
 
     wrong = sum(chain.first_error is not None for chain in chains)
     methods = [StepMethod(name, source, measure(scored)) for (name, source), scored in results.items()]
     return StepReport(wrong, len(chains) - wrong, left_out, methods)
 
 
-def _members(source: _ConsensusSource, chain: LabelledChain, assessment: Assessment) -> Sequence[int] | None:
+def _consensus_members(
+    source: _ConsensusSource, chain: LabelledChain, assessment: Assessment
+) -> Sequence[int] | None:
     """The chains that form the consensus. None stands for the default: those with the leading answer."""
     if source == "leading":
         return None
@@ -308,7 +314,7 @@ def _members(source: _ConsensusSource, chain: LabelledChain, assessment: Assessm
     ]
 
 
-def _baselines(chains: Sequence[LabelledChain]) -> dict[str, list[ScoredChain]]:
+def _score_by_baselines(chains: Sequence[LabelledChain]) -> dict[str, list[ScoredChain]]:
     """Two scorers that never read the text. "position" suspects the step at which errors are most common."""
     rng = random.Random(0)
     usual = mode([chain.first_error for chain in chains if chain.first_error is not None] or [0])

@@ -7,7 +7,7 @@ from allroads.engine import promise
 from allroads.offline.recording.format import RecordedRequest
 from allroads.offline.recording.marking import Marking
 from allroads.offline.tuning.cases import read_case
-from allroads.offline.tuning.promise_cases import read_recorded
+from allroads.offline.tuning.promise_cases import read_recorded_case
 from allroads.policy.protocol import Draw
 from allroads.policy.settings import PolicySettings
 from allroads.promise import rules
@@ -88,4 +88,4 @@ async def test_every_consumer_gives_a_pair_the_same_mark(
     marking, (case, _) = Marking(row), read_case(row, PolicySettings())
     assert (marking.mark(row.small[0]), marking.can_grade) == (mark, mark != Mark.UNKNOWN)
     assert marking.quality(row.small[0]) == case.replies[0].quality == (mark == Mark.SAME)
-    assert read_recorded(row, PolicySettings()).marks == (mark,)
+    assert read_recorded_case(row, PolicySettings()).marks == (mark,)

@@ -6,7 +6,7 @@ from allroads.config import load_config
 from allroads.engine.request.parse import estimate_prompt
 from allroads.offline.evaluation import AdaptedPolicy, _policy_notes
 from allroads.offline.recording.pricing import PricedRecording
-from allroads.offline.replay.engine import _tokens_with, replay
+from allroads.offline.replay.engine import _make_up_tokens, replay
 from allroads.policy.protocol import Draw
 from allroads.policy.settings import PolicySettings
 from allroads.policy.signals.base import Logprobs
@@ -69,7 +69,7 @@ def test_what_was_not_recorded_is_named_and_not_made_up(drawing):
 @given(st.lists(st.floats(-100, 0), min_size=1, max_size=50))
 def test_any_replys_log_probabilities_can_be_replayed(values):
     recorded = Logprobs(round(sum(values) / len(values), 6), round(min(values), 6))
-    again = [min(0, token["logprob"]) for token in _tokens_with(recorded)]
+    again = [min(0, token["logprob"]) for token in _make_up_tokens(recorded)]
     assert (sum(again) / len(again), min(again)) == pytest.approx((recorded.mean, recorded.least), abs=1e-6)
 
 

@@ -8,7 +8,7 @@ from allroads.config.routes import Promise
 from allroads.errors import InputError
 from allroads.offline.recording.pricing import PricedRecording
 from allroads.offline.tuning import promise_replay
-from allroads.offline.tuning.promise_cases import read_recorded
+from allroads.offline.tuning.promise_cases import read_recorded_case
 from allroads.offline.tuning.promise_replay import PromiseSimulation
 from allroads.policy.settings import PolicySettings
 from allroads.prices import Price
@@ -26,7 +26,7 @@ def short_streams(monkeypatch, tmp_path):
 
 def replayed(rows, percent=10, grader=None):
     priced_recording, settings = PricedRecording.by_ratio(parsed(rows), 20), PolicySettings()
-    requests = [read_recorded(each, settings) for each in priced_recording.rows]
+    requests = [read_recorded_case(each, settings) for each in priced_recording.rows]
     return PromiseSimulation(requests, priced_recording, settings, grader).replay(
         Promise(max_worse_percent=percent)
     )
@@ -35,10 +35,10 @@ def replayed(rows, percent=10, grader=None):
 def test_labels_and_gold_give_the_truth_and_teach_nothing():
     small = [reply(18, quality=0.75), reply(17, verdict="not_worse"), reply(16, verdict="failed"), reply(17)]
     [recorded] = parsed([row([*small, reply(18)], large=17, gold=18)])
-    read = read_recorded(recorded, PolicySettings(samples={"max": 8}))
+    read = read_recorded_case(recorded, PolicySettings(samples={"max": 8}))
     assert (read.marks, read.truths) == (("worse", "same", "worse", "same"), (0.75, 0, 0, 0, 0))
     assert read.training_case(None).large.quality == 1
-    assert read_recorded(parsed([row([18], gold=None)])[0], PolicySettings()).truths is None
+    assert read_recorded_case(parsed([row([18], gold=None)])[0], PolicySettings()).truths is None
 
 
 def test_the_warm_up_and_the_checks_are_paid_for():

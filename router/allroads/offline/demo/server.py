@@ -29,7 +29,7 @@ from allroads.offline.recording.format import RecordedRequest
 from allroads.schema import Json
 
 
-def _normalised(question: str) -> str:
+def _normalise_question(question: str) -> str:
     return " ".join(question.casefold().split()).rstrip("?.")
 
 
@@ -39,7 +39,7 @@ class _RecordedReplies:
     def __init__(self, rows: Sequence[RecordedRequest]) -> None:
         self._example = rows[0].question
         self._replies = {
-            (model, _normalised(row.question)): cycle(
+            (model, _normalise_question(row.question)): cycle(
                 [reply for reply in row.replies if reply.model == model]
             )
             for row in rows
@@ -47,7 +47,7 @@ class _RecordedReplies:
         }
 
     def complete(self, body: Json) -> Json:
-        question = _normalised(RequestView(body).last_user_message)
+        question = _normalise_question(RequestView(body).last_user_message)
         if not (replies := self._replies.get((body["model"], question))):
             raise RequestError(
                 400,
@@ -60,7 +60,7 @@ class _RecordedReplies:
         ).raw
 
 
-class _Handler(BaseHTTPRequestHandler):
+class _ChatHandler(BaseHTTPRequestHandler):
     def __init__(self, models: _RecordedReplies, *connection: Any) -> None:
         self._models = models
         super().__init__(*connection)
@@ -91,9 +91,9 @@ class _Handler(BaseHTTPRequestHandler):
 
 
 @contextmanager
-def recorded_upstream(rows: Sequence[RecordedRequest]) -> Iterator[str]:
+def serve_recorded_replies(rows: Sequence[RecordedRequest]) -> Iterator[str]:
     """Runs the server on a free port, and yields its `base_url`."""
-    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_Handler, _RecordedReplies(rows))) as server:
+    with ThreadingHTTPServer(("127.0.0.1", 0), partial(_ChatHandler, _RecordedReplies(rows))) as server:
         threading.Thread(target=server.serve_forever, daemon=True).start()
         try:
             yield f"http://127.0.0.1:{server.server_port}/v1"
@@ -104,14 +104,17 @@ def recorded_upstream(rows: Sequence[RecordedRequest]) -> Iterator[str]:
 @contextmanager
 def demo_config(rows: Sequence[RecordedRequest]) -> Iterator[Path]:
     """Yields the path of a temporary config, whose models are served for as long as the block runs."""
-    with tempfile.TemporaryDirectory(prefix="allroads-demo-") as folder, recorded_upstream(rows) as base_url:
+    with (
+        tempfile.TemporaryDirectory(prefix="allroads-demo-") as folder,
+        serve_recorded_replies(rows) as base_url,
+    ):
         path = Path(folder, "config.yaml")
-        path.write_text(yaml.safe_dump(_settings(base_url, Path(folder, "demo.db"))), "utf-8")
+        path.write_text(yaml.safe_dump(_demo_settings(base_url, Path(folder, "demo.db"))), "utf-8")
         asyncio.run(_fill_store(load_config(path), rows))
         yield path
 
 
-def _settings(base_url: str, database: Path) -> Json:
+def _demo_settings(base_url: str, database: Path) -> Json:
     settings: Json = yaml.safe_load(CONFIG.read_text("utf-8"))
     for name, model in settings["models"].items():
         model.update(model=name, base_url=base_url)

@@ -4,5 +4,5 @@ To read one, start at `format`. `pricing` gives its models roles and prices, and
 
 `record` goes through these in order: `rows` splits a file into rows, `logs` reads each in its format, and
 `inputs` collects the `pending` requests. `cost_estimate` prices them, and `recorder` asks the models, saving
-each paid reply in a `journal`. To add a log format, see `logs.formats`.
+each paid reply in a `journal`. To add a log format, see `logs`.
 """

@@ -45,17 +45,17 @@ class CallTotals:
         costs = {model: self._cost(model, prices[model]) for model in +self.calls}
         counters = self.calls, self.prompt_tokens, self.completion_tokens
         rows = [
-            [model, *(f"{c[model]:,}" for c in counters), _dollars(cost)] for model, cost in costs.items()
+            [model, *(f"{c[model]:,}" for c in counters), _format_cost(cost)] for model, cost in costs.items()
         ]
         unknown = [model for model, cost in costs.items() if cost is None]
         total = None if unknown else sum(filter(None, costs.values()))
-        rows.append(["Total", *(f"{counter.total():,}" for counter in counters), _dollars(total)])
+        rows.append(["Total", *(f"{counter.total():,}" for counter in counters), _format_cost(total)])
         if unknown:
             note += f" No price is known for {', '.join(unknown)}: set `price` in the config."
         return Table(title, ["Model", "Calls", "Prompt tokens", "Reply tokens", "Cost"], rows, note.strip())
 
 
-def _dollars(cost: float | None) -> str:
+def _format_cost(cost: float | None) -> str:
     if cost is None:
         return "unknown"
     return "under $0.01" if 0 < cost < 0.01 else f"${cost:,.2f}"

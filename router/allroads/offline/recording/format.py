@@ -43,7 +43,7 @@ _NUMERIC_FIELDS = {
 }
 
 
-def with_numbers(body: Json) -> Json:
+def with_parsed_numbers(body: Json) -> Json:
     """A chat body from a file, with numeric fields such as "0.7" converted to numbers."""
     return {name: as_number(value) if name in _NUMERIC_FIELDS else value for name, value in body.items()}
 
@@ -58,12 +58,12 @@ def _as_label(value: object) -> object:
 Label = Annotated[str | None, BeforeValidator(_as_label)]
 
 
-class _Recorded(BaseModel):
+class _RecordingModel(BaseModel):
     # Unknown keys are ignored, so that users can keep notes of their own in a row.
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
 
-class RecordedReply(_Recorded):
+class RecordedReply(_RecordingModel):
     """One reply of one model, with its token counts and whatever is known of its quality."""
 
     model: Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
@@ -77,7 +77,7 @@ class RecordedReply(_Recorded):
     prompt_tokens: _TokenCount | None = None
     completion_tokens: _TokenCount | None = None
     cached_tokens: _TokenCount = 0
-    """These and `cache_write_tokens` are included in `prompt_tokens`."""
+    """Prompt tokens read from a cache. Like `cache_write_tokens`, they are included in `prompt_tokens`."""
     cache_write_tokens: _TokenCount = 0
     quality: _Probability | None = None
     """The user's own label, from 0 to 1."""
@@ -113,7 +113,7 @@ class RecordedReply(_Recorded):
 
     def usage(self, estimated_prompt: int) -> Usage:
         """The recorded token counts. Missing ones are estimated, at four characters a token."""
-        # Some servers report zeros for what they do not count.
+        # A count of 0 is treated as missing, since some servers report 0 for what they do not count.
         prompt = self.prompt_tokens or estimated_prompt
         calls = "".join(name + arguments for name, arguments in calls_in(self.tool_calls))
         written = self.completion_tokens or estimate_tokens(self.reasoning + self.text + calls)
@@ -123,7 +123,7 @@ class RecordedReply(_Recorded):
         )
 
 
-class RecordingSetup(_Recorded):
+class RecordingSetup(_RecordingModel):
     """The settings with which `record` asked the models."""
 
     models: dict[str, str]
@@ -138,7 +138,7 @@ class RecordingSetup(_Recorded):
     grader: str | None = None
 
 
-class RecordedRequest(_Recorded):
+class RecordedRequest(_RecordingModel):
     """One line of a recording: a request, and the replies of the small, middle and large models."""
 
     version: int = Field(VERSION, ge=1)
@@ -168,9 +168,9 @@ class RecordedRequest(_Recorded):
 
     @field_validator("request")
     @classmethod
-    def _is_a_chat_body(cls, request: Json) -> Json:
+    def _validate_chat_body(cls, request: Json) -> Json:
         try:
-            return ChatRequest(with_numbers(request)).body
+            return ChatRequest(with_parsed_numbers(request)).body
         except RequestError as error:
             raise ValueError(error.message.removeprefix("Invalid request: ")) from None
 
@@ -211,7 +211,7 @@ def parse_row(line: str, where: str) -> RecordedRequest:
     return validate(RecordedRequest, data, where)
 
 
-def journal_of(recording: Path) -> Path:
+def journal_path(recording: Path) -> Path:
     """Where `record` keeps the calls that it has paid for, until it is done."""
     return Path(f"{recording}.calls")
 
@@ -221,7 +221,7 @@ def read_recording(path: Path) -> list[RecordedRequest]:
     try:
         rows = [parse_row(line, where) for where, line in read_json_lines(path)]
     except InputError as error:
-        if journal_of(path).exists():
+        if journal_path(path).exists():
             raise InputError(f"{error}\nThe recording is unfinished: run `allroads record` again.") from None
         raise
     if not rows:

@@ -14,7 +14,13 @@ from allroads.errors import InputError, RequestError
 from allroads.models.compat.constraints import refuse_unless_taken
 from allroads.offline.recording.logs import batch
 from allroads.offline.recording.logs.checks import ReplyReuse, check_request
-from allroads.offline.recording.logs.formats import BATCH, BATCH_RESULTS, LogFormat, format_of, unknown_shape
+from allroads.offline.recording.logs.formats import (
+    BATCH,
+    BATCH_RESULTS,
+    LogFormat,
+    format_of,
+    unknown_format_error,
+)
 from allroads.offline.recording.logs.logged import LoggedCall, SkipError, SkipReason
 from allroads.offline.recording.pending import PendingRequest, RequestSample
 from allroads.offline.recording.rows import read_rows
@@ -22,9 +28,9 @@ from allroads.policy.reasons import Reason
 from allroads.schema import Json, validate
 
 LOG_LIMIT = 1000
-# A reason may quote a field name from the log, so their number and length are limited.
+# A reason for skipping may quote a field name from the log, so reasons are limited in number and length.
 _MAX_REASONS, _MAX_REASON_CHARS = 40, 160
-# What Python raises where a row has a list for an object, or lacks a key that its format requires.
+# Readers raise these errors on a malformed row, such as one with a list for an object or a missing key.
 _MALFORMED = (TypeError, AttributeError, LookupError, ValueError, OverflowError)
 
 _Rows = Iterator[tuple[str, object]]
@@ -64,7 +70,7 @@ class RequestsToRecord:
     unsent: RowCounts = field(default_factory=RowCounts)
 
     def lines(self) -> list[str]:
-        """That account, as lines to print."""
+        """What was read and what was left out, as lines to print."""
         lines = [*self.files, *self.skipped.lines("Skipped"), *self.notes.lines("Note on")]
         if fields := ", ".join(f"{name} ({count:,})" for name, count in self.unsent.counts.most_common()):
             lines.append(f"Fields that are not sent, and in how many rows: {fields}.")
@@ -90,7 +96,7 @@ def read_inputs(
     With no `limit`, all questions are taken, and a log is sampled.
     """
     reader, results = _InputReader(config, route, limit), []
-    files = [_open(path, advance) for path in paths]
+    files = [_open_and_detect_format(path, advance) for path in paths]
     reader.has_batch_results = any(found is BATCH_RESULTS for _, found, _ in files)
     for path, found, rows in files:
         if found is BATCH_RESULTS:
@@ -107,7 +113,7 @@ def read_inputs(
     return inputs
 
 
-def _open(path: Path, advance: Callable[[int], None]) -> tuple[Path, LogFormat, _Rows]:
+def _open_and_detect_format(path: Path, advance: Callable[[int], None]) -> tuple[Path, LogFormat, _Rows]:
     """Opens a file, and detects its format from the first row that is not too large."""
     rows, first_rows = read_rows(path, advance), []
     for where, row in rows:
@@ -115,7 +121,7 @@ def _open(path: Path, advance: Callable[[int], None]) -> tuple[Path, LogFormat, 
         if found := format_of(row):
             return path, found, itertools.chain(first_rows, rows)
         if not isinstance(row, SkipError):
-            raise row if isinstance(row, InputError) else unknown_shape(row, where)
+            raise row if isinstance(row, InputError) else unknown_format_error(row, where)
     raise InputError(
         f"{first_rows[0][0]}: {first_rows[0][1]}" if first_rows else f"{path} holds no questions or requests"
     )
@@ -132,7 +138,7 @@ class _InputReader:
         self.sample = RequestSample(limit or LOG_LIMIT)
         self.has_batch_results = False
         self._has_limit = limit is not None
-        self._large = ReplyReuse(config, route.escalate_to[0])
+        self._reply_reuse = ReplyReuse(config, route.escalate_to[0])
         self._models = {name: config.models[name] for name in (*route.sample, route.escalate_to[0])}
         self._batch: dict[str, tuple[str, Json] | None] = {}
         """For each `custom_id`: the request's key, and its `model` and `n`. None if the id is not unique."""
@@ -142,7 +148,7 @@ class _InputReader:
         for where, row in rows:
             count += 1
             try:
-                self._add(row, where, file_format)
+                self._add_row(row, where, file_format)
             except SkipError as reason:
                 self.inputs.skipped.add(str(reason), where)
             except InputError:
@@ -151,19 +157,19 @@ class _InputReader:
                 if not file_format.is_log:
                     raise InputError(f"{where}: {SkipReason.DAMAGED}") from None
                 self.inputs.skipped.add(SkipReason.DAMAGED, where)
-        self._note_file(path, file_format, count)
+        self._note_file_read(path, file_format, count)
 
-    def _note_file(self, path: Path, file_format: LogFormat, count: int) -> None:
+    def _note_file_read(self, path: Path, file_format: LogFormat, count: int) -> None:
         self.inputs.files.append(f"Read {path} as {file_format.name}: {count:,} row{'s' * (count != 1)}.")
 
-    def _add(self, row: object, where: str, file_format: LogFormat) -> None:
+    def _add_row(self, row: object, where: str, file_format: LogFormat) -> None:
         if isinstance(row, SkipError):
             raise row
         if not (found := format_of(row)) or not isinstance(row, dict):
             if file_format.is_log:
                 raise SkipError(SkipReason.DAMAGED if isinstance(row, InputError) else SkipReason.UNKNOWN)
-            raise row if isinstance(row, InputError) else unknown_shape(row, where)
-        # Bodies for embeddings and the Responses API have an `input`, as questions may.
+            raise row if isinstance(row, InputError) else unknown_format_error(row, where)
+        # In a log, a row that looks like a question by its `input` is an embeddings or Responses API body.
         if file_format.is_log and not found.is_log and "question" not in row:
             raise SkipError(SkipReason.NOT_CHAT)
         awaits_result = found is BATCH and self.has_batch_results
@@ -171,23 +177,23 @@ class _InputReader:
             awaits_result = (custom_id := str(row["custom_id"])) not in self._batch
             self._batch[custom_id] = None
         logged = found.read(row, where)
-        body, unsent = self._request(logged) if found.is_log else (logged.body, logged.unsent)
+        body, unsent = self._checked_body(logged) if found.is_log else (logged.body, logged.unsent)
         entry = validate(PendingRequest, {"request": body, **logged.labels}, where)
-        self._keep(entry, logged, where, file_format)
+        self._offer_to_sample(entry, logged, where, file_format)
         if awaits_result:
             self._batch[custom_id] = entry.key, {name: logged.body.get(name) for name in ("model", "n")}
         self.inputs.usable += 1
         notes = list(logged.notes)
         if body["messages"][-1]["role"] == "assistant":
             notes.append("ends with an assistant message, which is sent")
-        if logged.reply and (other := self._large.other_author(logged)):
-            notes.append(f"the logged reply is from {other}, so '{self._large.name}' is asked")
+        if logged.reply and (other := self._reply_reuse.other_author(logged)):
+            notes.append(f"the logged reply is from {other}, so '{self._reply_reuse.name}' is asked")
         for note in notes:
             self.inputs.notes.add(note, where)
         for name in unsent:
             self.inputs.unsent.add(name, where)
 
-    def _request(self, logged: LoggedCall) -> tuple[Json, Sequence[str]]:
+    def _checked_body(self, logged: LoggedCall) -> tuple[Json, Sequence[str]]:
         request, unsent = check_request(logged)
         self._check_models_accept(request)
         return request.body, unsent
@@ -202,7 +208,9 @@ class _InputReader:
             except RequestError as error:
                 raise SkipError(f"its `{error.param}` would not reach '{name}'") from None
 
-    def _keep(self, entry: PendingRequest, logged: LoggedCall, where: str, file_format: LogFormat) -> None:
+    def _offer_to_sample(
+        self, entry: PendingRequest, logged: LoggedCall, where: str, file_format: LogFormat
+    ) -> None:
         """Offers a request to the sample. A repeat can only add a gold answer or a logged reply."""
         if earlier := self.sample.entries.get(entry.key):
             if earlier.gold != entry.gold and (not file_format.is_log or (earlier.gold and entry.gold)):
@@ -211,14 +219,14 @@ class _InputReader:
                 self.sample.entries[entry.key] = earlier.model_copy(update={"gold": entry.gold})
         elif not self.sample.offer(entry, is_exempt=not (file_format.is_log or self._has_limit)):
             return
-        self._reuse(entry.key, logged)
+        self._reuse_logged_reply(entry.key, logged)
 
-    def _reuse(self, key: str, logged: LoggedCall) -> None:
+    def _reuse_logged_reply(self, key: str, logged: LoggedCall) -> None:
         """Stores the logged reply as the large model's, if it qualifies and none is stored yet."""
         if logged.reply and not (entry := self.sample.entries[key]).large:
-            # A reply that cannot be read is bought again.
+            # If the logged reply is malformed, none is stored, and the large model is asked again.
             with contextlib.suppress(*_MALFORMED):
-                large = self._large.reply_in(logged, entry.request)
+                large = self._reply_reuse.reply_in(logged, entry.request)
                 self.sample.entries[key] = entry.model_copy(update={"large": large})
 
     def join_results(self, results: Sequence[tuple[Path, _Rows]]) -> None:
@@ -240,8 +248,8 @@ class _InputReader:
                     failed[asked[0]] = where
                 else:
                     answered.add(asked[0])
-                    self._reuse(asked[0], LoggedCall(asked[1], reply=reply))
-            self._note_file(path, BATCH_RESULTS, count)
+                    self._reuse_logged_reply(asked[0], LoggedCall(asked[1], reply=reply))
+            self._note_file_read(path, BATCH_RESULTS, count)
         for key, where in failed.items():
             if key not in answered:
                 del self.sample.entries[key]

@@ -40,26 +40,28 @@ class AppendOnlyFile:
         self.path = path
         self._is_gzip = path.suffix == ".gz"
         data = path.read_bytes() if path.exists() else b""
-        content, self._intact_bytes = self._unpack(data) if self._is_gzip else self._whole_lines(data)
+        content, self._intact_bytes = (
+            self._decompress_members(data) if self._is_gzip else self._drop_partial_line(data)
+        )
         self._separator = b"\n" if content and not content.endswith(b"\n") else b""
         self._has_partial_line = self._intact_bytes < len(data)
-        # Read only as UTF-8, since that is how new lines are appended.
+        # The content must be UTF-8, since new lines are appended in UTF-8.
         self.lines = list(json_lines(path, decode(content, path)))
         """The lines that the file had when it was opened, without a half-written last one."""
 
     @staticmethod
-    def _whole_lines(data: bytes) -> tuple[bytes, int]:
+    def _drop_partial_line(data: bytes) -> tuple[bytes, int]:
         """The content without a half-written last line, and its length."""
         last = data.rpartition(b"\n")[2]
         try:
             loads(last)
         except ValueError:
-            # Dropped only if it looks like the start of a line that we wrote. Anything else is the user's.
+            # An invalid last line is dropped only if it starts like ours. Any other may be the user's text.
             if last.startswith(_LINE_START[: len(last)]):
                 data = data[: len(data) - len(last)]
         return data, len(data)
 
-    def _unpack(self, data: bytes) -> tuple[bytes, int]:
+    def _decompress_members(self, data: bytes) -> tuple[bytes, int]:
         """The content of the complete gzip members, and their compressed length."""
         members, rest, room = [], data, unpacked_limit(data)
         while rest:
@@ -110,23 +112,23 @@ class Journal:
 
     def take(self, model: str, body: Json) -> Json | None:
         """An earlier run's reply to this call. Each is given once: equal calls are separate samples."""
-        # Version 1 drew the same samples, but without their log-probabilities.
+        # Journals of version 1 hold the same calls, but made without the `logprobs` field.
         in_version_1 = {key: value for key, value in body.items() if key != "logprobs"}
-        for is_version_1, asked in (False, body), (False, _without_limit(body)), (True, in_version_1):
+        for is_version_1, asked in (False, body), (False, _without_token_limit(body)), (True, in_version_1):
             if replies := self._unused.get((is_version_1, _call_key(model, asked))):
                 return PaidReply(replies.popleft())
         return None
 
     def add(self, model: str, body: Json, reply: Json) -> None:
-        # A budget's token limit differs from run to run, and matters only to a reply that reached it.
+        # A budget sets another token limit in each run, so the limit is hashed only if it cut the reply.
         if all(choice["finish_reason"] != "length" for choice in reply["choices"]):
-            body = _without_limit(body)
+            body = _without_token_limit(body)
         self._file.append(
             json.dumps({"version": VERSION, "call": _call_key(model, body), "reply": reply}) + "\n"
         )
 
 
-def _without_limit(body: Json) -> Json:
+def _without_token_limit(body: Json) -> Json:
     return {key: value for key, value in body.items() if key not in TOKEN_LIMITS}
 
 
@@ -145,9 +147,9 @@ class JournaledBackend(Backend):
 
     async def complete(self, body: Json, headers: Headers) -> Json:
         if (reply := self._journal.take(self._model, body)) is None:
-            # Parsed before it is saved, since an error that came with HTTP 200 must not be reused.
+            # The reply is parsed before it is saved, so that an error sent with HTTP 200 is never reused.
             parsed = parse_completion(await self._backend.complete(body, headers), self._model)
-            # A blocking write on purpose: at an await, a cancellation could lose the paid reply.
+            # This write blocks on purpose: at an await, a cancellation could lose the paid reply.
             self._journal.add(self._model, body, reply := parsed.raw)
             usage = parsed.with_usage_estimate(estimate_prompt(body)).usage
             self._paid.add(self._model, usage.prompt, usage.completion)

@@ -52,17 +52,19 @@ class Marking:
         self.is_graded = any(reply.verdict for reply in self._replies)
         """Whether a grader was asked."""
         self.grader_failed = any(reply.verdict == "failed" for reply in self._replies)
-        self.can_grade = row.gold is not None or row.large[0].quality is not None or self._has_reference()
+        self.can_grade = (
+            row.gold is not None or row.large[0].quality is not None or self._large_reply_is_comparable()
+        )
         """False if there is no label, gold answer or answer from the large model. Reports leave it out."""
 
     @property
     def basis(self) -> Basis:
         """The weakest evidence that any reply's quality rests on."""
-        return max((self._quality(reply)[1] for reply in self._replies), key=list(Basis).index)
+        return max((self._quality_and_basis(reply)[1] for reply in self._replies), key=list(Basis).index)
 
     def quality(self, reply: RecordedReply) -> float:
         """How good a reply is, from 0 to 1."""
-        return self._quality(reply)[0] if self.can_grade else 0.0
+        return self._quality_and_basis(reply)[0] if self.can_grade else 0.0
 
     def right(self, reply: RecordedReply) -> bool:
         return self.quality(reply) >= 0.5
@@ -77,12 +79,12 @@ class Marking:
         """Whether a reply is worse than the large model's, leaving labels and gold answers aside."""
         return mark_of(self.reference.compare(reply.sample()), reply.verdict)
 
-    def _has_reference(self) -> bool:
+    def _large_reply_is_comparable(self) -> bool:
         large = self._row.large[0]
         return self.has_answer(large) or (self.is_graded and large.usable)
 
-    def _quality(self, reply: RecordedReply) -> tuple[float, Basis]:
-        # Keyed by id, which is cheaper than hashing. Keeping the reply stops its id from being reused.
+    def _quality_and_basis(self, reply: RecordedReply) -> tuple[float, Basis]:
+        # The key is `id(reply)`, which is cheaper than a hash. Storing the reply keeps its id from reuse.
         if id(reply) not in self._qualities:
             self._qualities[id(reply)] = reply, self._find_quality(reply)
         return self._qualities[id(reply)][1]
@@ -92,12 +94,12 @@ class Marking:
         if reply.quality is not None:
             return reply.quality, Basis.LABELS
         is_right = None if row.gold is None else self.comparison.is_right(sample, row.gold)
-        # A gold answer can seldom settle whether prose is right. A grader's verdict is then used, if there is
-        # one.
+        # `is_right` is None where the gold answer cannot decide, as for prose. Such a reply counts as wrong,
+        # unless the request has a grader's verdicts to go by.
         if is_right is not None or (row.gold is not None and not self.is_graded):
             return float(bool(is_right)), Basis.GOLD
         for other in self._replies:
-            if other.quality is not None and self._agree(sample, other):
+            if other.quality is not None and self._answers_agree(sample, other):
                 return other.quality, Basis.LABELS
         # Unless it has a label, the large model's reply counts as right.
         large_quality = 1.0 if (label := row.large[0].quality) is None else label
@@ -105,7 +107,7 @@ class Marking:
         passes = reply is row.large[0] or self.mark(reply).passes
         return large_quality * passes, Basis.GRADER if has_grader else Basis.AGREEMENT
 
-    def _agree(self, sample: Sample, other: RecordedReply) -> bool:
+    def _answers_agree(self, sample: Sample, other: RecordedReply) -> bool:
         ours, theirs = self.comparison.read(sample), self.comparison.read(other.sample())
         return bool(ours and theirs and self.comparison.difference(ours, theirs) is None)
 
@@ -144,21 +146,23 @@ class LabelSources:
         }
 
     def sentences(self) -> list[str]:
-        """Describe the evidence, and its limits, for a report."""
-        parts = [f"{_BASIS_WORDS[b]} for {_requests(self.requests[b])}" for b in Basis if self.requests[b]]
+        """Describes the evidence, and its limits, for a report."""
+        parts = [
+            f"{_BASIS_WORDS[b]} for {_requests_text(self.requests[b])}" for b in Basis if self.requests[b]
+        ]
         failed = f" On {self.grader_failed:,} a verdict failed, which counts as worse."
-        graded = f"A grader was asked about {_requests(self.graded)}.{failed * bool(self.grader_failed)}"
+        graded = f"A grader was asked about {_requests_text(self.graded)}.{failed * bool(self.grader_failed)}"
         said = {
             f"Quality rests on {'; '.join(parts) or 'nothing'}. {graded}": True,
             "By agreement alone, every difference from the large model counts as an error, so a reply that "
             "is as good in other words counts as wrong. Give the route a `grader`, or label the replies.": (
                 self.requests[Basis.AGREEMENT]
             ),
-            f"For {_requests(self.unmarked)} there is no label, no gold answer and no answer from the large "
-            "model, so quality is unknown there.": self.unmarked,
+            f"For {_requests_text(self.unmarked)} there is no label, no gold answer and no answer from the "
+            "large model, so quality is unknown there.": self.unmarked,
         }
         return [sentence for sentence, applies in said.items() if applies]
 
 
-def _requests(count: int) -> str:
+def _requests_text(count: int) -> str:
     return f"{count:,} request{'s' * (count != 1)}"

@@ -17,7 +17,7 @@ def _first_tag(tags: object) -> object:
     return next(iter(tags), None) if isinstance(tags, list) else tags
 
 
-def key_of(request: Json) -> str:
+def request_key(request: Json) -> str:
     """A hash that is equal for equal requests."""
     return hashlib.sha256(json.dumps(request, sort_keys=True).encode()).hexdigest()
 
@@ -37,7 +37,7 @@ class PendingRequest(BaseModel):
 
     @cached_property
     def key(self) -> str:
-        return key_of(self.request)
+        return request_key(self.request)
 
     @property
     def question(self) -> str:
@@ -79,7 +79,7 @@ class RequestSample:
         self.entries[entry.key] = entry
         if is_exempt:
             return True
-        # Ranks by the end of the hash, so as not to bias the ids and seeds, which come from its start.
+        # Requests are ranked by the end of their hash, so as not to bias ids and seeds, which use its start.
         heapq.heappush(self._highest_first, (-int(entry.key[-16:], 16), entry.key))
         if len(self._highest_first) > self._limit:
             del self.entries[heapq.heappop(self._highest_first)[1]]

@@ -29,7 +29,7 @@ class PricedRecording:
 
     rows: Sequence[RecordedRequest]
     prices: Mapping[str, Price]
-    """Of each small and middle model."""
+    """The price of each small and middle model."""
     large_price: Price
     ratio: float | None = None
     """The price ratio, if the prices were made from one. They are then not real dollars."""
@@ -172,17 +172,19 @@ def _in_route_roles(
     # A grader's verdicts are void if the route's large model is not the one that they compared with.
     void_verdict = {} if names.get(row.large[0].model) == route.escalate_to[0] else {"verdict": None}
 
-    def of(replies: Sequence[RecordedReply], models: Sequence[str]) -> tuple[RecordedReply, ...]:
+    def replies_by(replies: Sequence[RecordedReply], models: Sequence[str]) -> tuple[RecordedReply, ...]:
         own = (reply for reply in replies if names.get(reply.model) in models)
         return tuple(reply.model_copy(update={"model": names[reply.model], **void_verdict}) for reply in own)
 
-    # One model can be both sampled and escalated to.
-    large = of(row.large, route.escalate_to[:1]) or of(row.replies, route.escalate_to[:1])
-    small = of(row.small, route.sample) + of(row.middle, route.sample) or of(row.large, route.sample)
+    # A reply recorded in one role can fill another, as when a model is both sampled and escalated to.
+    large = replies_by(row.large, route.escalate_to[:1]) or replies_by(row.replies, route.escalate_to[:1])
+    small = replies_by(row.small, route.sample) + replies_by(row.middle, route.sample) or replies_by(
+        row.large, route.sample
+    )
     reflections = {
-        kind: own[0] for kind, reply in row.reflections.items() if (own := of([reply], route.sample))
+        kind: own[0] for kind, reply in row.reflections.items() if (own := replies_by([reply], route.sample))
     }
-    roles = {"small": small, "middle": of(row.replies, route.ladder), "large": large}
+    roles = {"small": small, "middle": replies_by(row.replies, route.ladder), "large": large}
     setup = row.setup.model_copy(update={"grader": None}) if row.setup and void_verdict else row.setup
     renamed = row.model_copy(update={**roles, "reflections": reflections, "setup": setup})
     return renamed if small and large else None
@@ -238,7 +240,7 @@ def find_pricing(
     if not (named or route or path.exists()):
         return Pricing(None, f"No prices were given. {_HOW_TO_GIVE_PRICES}")
     try:
-        settings = load_without_keys(path, ["state"], _not_for_pricing)
+        settings = load_without_keys(path, ["state"], _keys_unused_by_pricing)
         chosen = settings.routes[name_of_route(settings, route)]
         grader = settings.models[chosen.grader] if chosen.grader else None
         return Pricing(
@@ -258,12 +260,12 @@ def at_tuned_prices(rows: Sequence[RecordedRequest], policy: PolicySettings) -> 
     prices = {name: model.price for name, model in tuning.models.items()}
     pool = pool_of(rows)
     if len(prices) == len(pool) == 1:
-        # With one small model on each side, their names need not match.
+        # If the policy and the recording each have one small model, the two names need not match.
         prices = dict(zip(pool, prices.values(), strict=True))
     return PricedRecording.by_prices(rows, prices, tuning.large.price)
 
 
-def _not_for_pricing(model: Json) -> list[str]:
+def _keys_unused_by_pricing(model: Json) -> list[str]:
     """The keys of a model's settings that pricing can ignore, so that their variables need not be set."""
     # With no explicit price, `base_url` is needed to tell which provider's price list applies.
     return ["params", "base_url"] if model.get("price") else ["params"]

@@ -21,16 +21,16 @@ from allroads.offline.recording.format import (
     RecordedReply,
     RecordedRequest,
     RecordingSetup,
-    journal_of,
+    journal_path,
     parse_row,
 )
 from allroads.offline.recording.journal import AppendOnlyFile, Journal, journaled_engine
-from allroads.offline.recording.pending import PendingRequest, key_of
+from allroads.offline.recording.pending import PendingRequest, request_key
 from allroads.schema import Json
 
 # This many failures in a row suggest a wrong key or an outage, so the run stops.
 _MAX_FAILURES_IN_A_ROW = 5
-# These statuses mean that one request is at fault, so they do not count towards that limit.
+# These HTTP statuses blame one request, so they do not count towards `_MAX_FAILURES_IN_A_ROW`.
 _BAD_REQUEST_STATUSES = {400, 413, 422}
 _CONFIDENCE_QUESTION = "How likely is the proposed answer to be correct? Reply with one number from 0 to 100."
 
@@ -54,19 +54,24 @@ class Recorder:
         self._setup = setup
         self._entries = entries
         self._file = AppendOnlyFile(output)
-        self._journal_path = journal_of(output)
+        self._journal_path = journal_path(output)
         self._engine = journaled_engine(
-            config, route_name, _for_recording(self._route), Journal(self._journal_path), self.paid, max_usd
+            config,
+            route_name,
+            _route_for_recording(self._route),
+            Journal(self._journal_path),
+            self.paid,
+            max_usd,
         )
         self._failures_in_a_row = 0
         self._stopping = False
         self._rows: list[tuple[str, Json]] = [
-            (key_of(self._check_resumable(line, where).request), json.loads(line))
+            (request_key(self._parse_resumable_row(line, where).request), json.loads(line))
             for where, line in self._file.lines
         ]
         self._recorded = {key for key, _ in self._rows}
 
-    def _check_resumable(self, line: str, where: str) -> RecordedRequest:
+    def _parse_resumable_row(self, line: str, where: str) -> RecordedRequest:
         try:
             row = parse_row(line, where)
         except InputError as error:
@@ -94,14 +99,14 @@ class Recorder:
         """Records the waiting requests, `concurrency` at a time. Calls `advance` after each."""
         queue = iter(self.waiting)
 
-        async def work() -> None:
+        async def record_from_queue() -> None:
             while not self._stopping and (entry := next(queue, None)):
-                await self._record(engine, entry)
+                await self._record_request(engine, entry)
                 advance()
 
         async with self._engine as engine:
             await engine.warm()
-            await asyncio.gather(*(work() for _ in range(concurrency)))
+            await asyncio.gather(*(record_from_queue() for _ in range(concurrency)))
 
     def finish(self, write: Callable[[Iterable[str]], None]) -> None:
         """Has `write` rewrite the recording in the order of the input, with the input's latest labels."""
@@ -112,9 +117,9 @@ class Recorder:
         if not self.waiting:
             self._journal_path.unlink(missing_ok=True)
 
-    async def _record(self, engine: Engine, entry: PendingRequest) -> None:
+    async def _record_request(self, engine: Engine, entry: PendingRequest) -> None:
         try:
-            line = (await self._ask(engine, entry)).to_line()
+            line = (await self._ask_models(engine, entry)).to_line()
         except RequestError as error:
             self.failures.append((entry, error))
             self._failures_in_a_row += error.status not in _BAD_REQUEST_STATUSES
@@ -127,7 +132,7 @@ class Recorder:
             self._recorded.add(entry.key)
             self._failures_in_a_row = 0
 
-    async def _ask(self, engine: Engine, entry: PendingRequest) -> RecordedRequest:
+    async def _ask_models(self, engine: Engine, entry: PendingRequest) -> RecordedRequest:
         setup = self._setup
         body = {"seed": entry.seed, **entry.request, "model": self._route_name}
         if setup.max_tokens:
@@ -157,7 +162,7 @@ class Recorder:
             reply["verbalised"] = await _ask_verbalised(engine, self._route_name, dict(asked.body), sample)
 
 
-def _for_recording(route: RouteSettings) -> RouteSettings:
+def _route_for_recording(route: RouteSettings) -> RouteSettings:
     """The route reduced to its models, policy and budget, and to one large model."""
     return RouteSettings(
         sample=route.sample,

@@ -16,7 +16,7 @@ from allroads.errors import InputError
 from allroads.files import parse_json, stream_text
 from allroads.offline.recording.logs.formats import format_of, unwrapped
 from allroads.offline.recording.logs.logged import SkipError
-from allroads.offline.recording.logs.questions import SheetQuestion, known_fields, names_question
+from allroads.offline.recording.logs.questions import SheetQuestion, is_question_key, known_fields
 from allroads.wire import JSON_MARKS, MOST_VALUES, loads
 
 _JSON_START = re.compile(r"(?:\s*+(?:#|//|```)[^\n]*+)*+\s*+[{\[]")
@@ -35,13 +35,13 @@ def read_rows(path: Path, advance: Callable[[int], None]) -> Iterator[tuple[str,
     if _JSON_START.match(start):
         for where, value in read_json_rows(path, pieces):
             yield from ((where, row) for row in unwrapped(value, where))
-    elif header := _log_header(path, start):
-        yield from _log_rows(path, pieces, *header)
+    elif header := _find_log_header(path, start):
+        yield from _read_csv_log(path, pieces, *header)
     else:
-        yield from sheet_rows(path, start, pieces)
+        yield from read_question_sheet(path, start, pieces)
 
 
-def _log_header(path: Path, start: str) -> tuple[list[str], str, int] | None:
+def _find_log_header(path: Path, start: str) -> tuple[list[str], str, int] | None:
     """If the file is a log in CSV: its columns, its delimiter, and the line on which its rows begin."""
     for number, line in enumerate(start.split("\n", HEADER_LINES)[:HEADER_LINES], start=1):
         for delimiter in DELIMITERS:
@@ -52,21 +52,21 @@ def _log_header(path: Path, start: str) -> tuple[list[str], str, int] | None:
     return None
 
 
-def _log_rows(
+def _read_csv_log(
     path: Path, pieces: Iterator[str], header: list[str], delimiter: str, first_line: int
 ) -> Iterator[tuple[str, object]]:
     for line, cells in read_csv_rows(path, pieces, delimiter, first_line):
         where = f"{path}, line {line}"
         if not isinstance(cells, list):
             yield where, cells
-        elif _overflows(cells, header):
+        elif _has_extra_cells(cells, header):
             yield where, InputError(f"{where}: more cells than columns")
         elif [cell.strip() for cell in cells] != header:
             yield where, {name: cell or None for name, cell in itertools.zip_longest(header, cells) if name}
 
 
 MOST_ROW_CHARS = 16_000_000
-# Half of the parser's limit, since a recording must hold the request and its replies in one line.
+# A row may hold half as many values as the JSON parser allows, since its replies will join it on one line.
 MOST_ROW_VALUES = MOST_VALUES // 2
 _LINE_END = re.compile("\n")
 
@@ -91,25 +91,27 @@ class Scanner:
         self._pieces = pieces
         self._marks = {*JSON_MARKS, delimiter}
 
-    def _values(self, text: str) -> int:
+    def _max_value_count(self, text: str) -> int:
         """An upper bound on the values that parsing the text gives, even those in JSON inside strings."""
         return sum(map(text.count, self._marks))
 
     def check_size(self, row: str) -> None:
-        if len(row) > MOST_ROW_CHARS or (len(row) > MOST_ROW_VALUES and self._values(row) > MOST_ROW_VALUES):
+        if len(row) > MOST_ROW_CHARS or (
+            len(row) > MOST_ROW_VALUES and self._max_value_count(row) > MOST_ROW_VALUES
+        ):
             raise TooLargeError
 
     def read_more(self) -> bool:
         """Extends the unread text, or raises `TooLargeError`. Returns False at the end of the text."""
         parts = [waiting := self.text[self.at :]]
         self.check_size(waiting)
-        size, values = len(waiting), self._values(waiting)
+        size, values = len(waiting), self._max_value_count(waiting)
         while piece := next(self._pieces, None):
             parts.append(piece)
-            # Doubling keeps a long row from being parsed over and over.
+            # Stop once the unread text has doubled. Smaller steps would parse a long row over and over.
             if (size := size + len(piece)) > min(2 * len(waiting), MOST_ROW_CHARS):
                 break
-            if (values := values + self._values(piece)) > MOST_ROW_VALUES:
+            if (values := values + self._max_value_count(piece)) > MOST_ROW_VALUES:
                 break
         self.text, self.at = "".join(parts), 0
         return len(parts) > 1
@@ -136,7 +138,7 @@ class Scanner:
                 if is_last(mark[0]):
                     self.take(end - self.at)
                     return True
-            # The last character may begin a mark of two, as a backslash does.
+            # The last character is kept, since it may start a two-character mark such as an escaped quote.
             self.take(max(end, len(self.text) - 1) - self.at)
             if not self.read_more():
                 self.take(1)
@@ -148,7 +150,7 @@ class Scanner:
 
 _SPACE = re.compile(r"[\s,\ufeff]*")
 _COMMENT_STARTS = ("#", "/", "`")
-# An error this close to the end of the text may only mean that a word, number or escape was cut there.
+# A JSON error within this many characters of the text's end may only mean that a token was cut there.
 _LONGEST_TOKEN = 32
 _FIRST_WINDOW = 65_536
 _JSON_STRUCTURE = re.compile(r'\\.|["\[\]{}]')
@@ -170,17 +172,17 @@ def read_json_rows(path: Path, pieces: Iterator[str]) -> Iterator[tuple[str, obj
             items = None
         elif items is not None:
             where = f"{path}, item {(items := items + 1)}"
-            yield where, _value_or_skip(scanner, where)
+            yield where, _take_or_skip_value(scanner, where)
         elif start == "[" and not is_json_lines:
             scanner.take(1)
             items = 0
         else:
-            # The quick way is tried only once on a line, or a line of many values would take quadratic time.
+            # A line is parsed whole only once, or a line with many values would take quadratic time.
             is_new_line, line_tried = scanner.line != line_tried, scanner.line
-            if is_new_line and (value := _whole_line(scanner)) is not None:
+            if is_new_line and (value := _take_line_value(scanner)) is not None:
                 is_json_lines = True
             else:
-                value = _multiline_value(scanner, where, is_json_lines)
+                value = _take_multiline_value(scanner, where, is_json_lines)
             yield where, value
     if items is not None:
         raise InputError(f"{path}: not valid JSON (the array is never closed, so the file may be cut short)")
@@ -195,7 +197,7 @@ def _next_character(scanner: Scanner) -> str:
             return scanner.text[scanner.at : scanner.at + 1]
 
 
-def _whole_line(scanner: Scanner) -> object:
+def _take_line_value(scanner: Scanner) -> object:
     """Consumes and returns the value that fills the rest of the line. None if there is no such value."""
     try:
         scanner.check_size(line := scanner.peek_line())
@@ -209,33 +211,33 @@ def _whole_line(scanner: Scanner) -> object:
     return None
 
 
-def _multiline_value(scanner: Scanner, where: str, is_json_lines: bool) -> object:
+def _take_multiline_value(scanner: Scanner, where: str, is_json_lines: bool) -> object:
     """Reads a value that does not fill exactly one line. Among JSON Lines, a damaged one is skipped."""
     if not is_json_lines:
-        return _value_or_skip(scanner, where)
+        return _take_or_skip_value(scanner, where)
     first_line = scanner.line
     try:
-        return _value(scanner, where)
+        return _take_value(scanner, where)
     except (InputError, TooLargeError) as error:
         if scanner.line == first_line:
             scanner.skip_line()
-        # The line alone is within the size limit. So if the value is not, it was cut short and ran on.
+        # Its first line was within the size limit, so a value that is too large was cut and ran on.
         return error if isinstance(error, InputError) else InputError(f"{where}: not valid JSON (cut short)")
 
 
-def _value_or_skip(scanner: Scanner, where: str) -> object:
+def _take_or_skip_value(scanner: Scanner, where: str) -> object:
     try:
-        return _value(scanner, where)
+        return _take_value(scanner, where)
     except TooLargeError:
-        if not scanner.skip_past(_JSON_STRUCTURE, _Nesting().ends_at):
+        if not scanner.skip_past(_JSON_STRUCTURE, _JsonEndFinder().ends_at):
             raise InputError(f"{where}: not valid JSON (the value is never closed)") from None
         return TooLargeError()
 
 
-def _value(scanner: Scanner, where: str) -> object:
+def _take_value(scanner: Scanner, where: str) -> object:
     length = _length_of_value(scanner, where)
     scanner.check_size(scanner.text[scanner.at : scanner.at + length])
-    # Parsed a second time, since only this parser repairs unpaired surrogates.
+    # `_length_of_value` has parsed the value already, but only `parse_json` repairs unpaired surrogates.
     return parse_json(scanner.take(length), where)
 
 
@@ -261,7 +263,7 @@ def _length_of_value(scanner: Scanner, where: str) -> int:
             raise InputError(f"{where}: not valid JSON (nested too deep, or a number too long)") from None
 
 
-class _Nesting:
+class _JsonEndFinder:
     """Finds the end of a value by its quotation marks and brackets, without parsing it."""
 
     def __init__(self) -> None:
@@ -291,35 +293,35 @@ def read_csv_rows(
     for _ in range(first_line - 1):
         scanner.skip_line()
     while scanner.at < len(scanner.text) or scanner.read_more():
-        line, lines = scanner.line, _Lines(scanner)
+        line, lines = scanner.line, _PeekedLines(scanner)
         try:
             cells = next(csv.reader(lines, delimiter=delimiter, skipinitialspace=True))
             scanner.check_size(scanner.text[scanner.at : scanner.at + lines.length])
-        # The csv module's own limit on a cell is the only fault that it finds.
+        # The csv module raises `csv.Error` here only for a cell that is over its size limit.
         except (TooLargeError, csv.Error):
-            quoting = _Quoting()
+            quoting = _CsvRowEndFinder()
             scanner.skip_past(_CSV_STRUCTURE, quoting.ends_at)
             if quoting.is_open:
-                raise _never_closed(path, line) from None
+                raise _unclosed_quote_error(path, line) from None
             yield line, TooLargeError()
             continue
         scanner.take(lines.length)
         if lines.ran_out:
-            yield line, _never_closed(path, line)
-        elif any(map(str.strip, cells)) and not _is_fence(cells):
+            yield line, _unclosed_quote_error(path, line)
+        elif any(map(str.strip, cells)) and not _is_code_fence(cells):
             yield line, cells
 
 
-def _never_closed(path: Path, line: int) -> InputError:
+def _unclosed_quote_error(path: Path, line: int) -> InputError:
     return InputError(f"{path}, line {line}: a quotation mark is never closed")
 
 
-def _is_fence(cells: list[str]) -> bool:
+def _is_code_fence(cells: list[str]) -> bool:
     """Whether it is the line that ends a table copied from Markdown."""
     return len(cells) == 1 and cells[0].strip() == "```"
 
 
-class _Lines:
+class _PeekedLines:
     """Feeds the csv module the lines of one row, without consuming them from the scanner."""
 
     def __init__(self, scanner: Scanner) -> None:
@@ -333,7 +335,7 @@ class _Lines:
         self.ran_out = True
 
 
-class _Quoting:
+class _CsvRowEndFinder:
     """Finds the end of a row, which is the first end of a line outside quotation marks."""
 
     def __init__(self) -> None:
@@ -346,7 +348,7 @@ class _Quoting:
 
 _DECIMAL_COMMA = re.compile(r"-?(\d+|\d{1,3}([.\s]\d{3})+),\d+")
 _EITHER_SEPARATOR = re.compile(r"-?[1-9]\d{0,2}[.,]\d{3}")
-# How many rows are read to detect the delimiter.
+# This many rows are read to detect the delimiter.
 _ROWS_TRIED = 1000
 
 
@@ -354,19 +356,19 @@ def _first_rows(path: Path, start: str, delimiter: str) -> list[tuple[int, list[
     """The header and the first rows under it, with their line numbers. Empty if there is no header."""
     first = itertools.islice(read_csv_rows(path, iter([start]), delimiter), _ROWS_TRIED)
     rows = [(line, cells) for line, cells in first if isinstance(cells, list)]
-    headers = [i for i, (_, cells) in enumerate(rows[:HEADER_LINES]) if any(map(names_question, cells))]
-    # A title above the header can be the word "Questions" too, but it fills fewer cells.
+    headers = [i for i, (_, cells) in enumerate(rows[:HEADER_LINES]) if any(map(is_question_key, cells))]
+    # The candidate with the most filled cells is the header: a title above it may say "Questions" too.
     return rows[max(headers, key=lambda i: sum(map(bool, rows[i][1]))) :] if headers else []
 
 
-def _overflows(cells: list[str], header: list[str]) -> bool:
+def _has_extra_cells(cells: list[str], header: list[str]) -> bool:
     return any(map(str.strip, cells[len(header) :]))
 
 
 def _delimiter_score(table: list[tuple[int, list[str]]]) -> tuple[int, int]:
     """Highest for the right delimiter, which gives the most columns and the fewest rows that overflow."""
     header = table[0][1]
-    return len(header), -sum(_overflows(cells, header) for _, cells in table)
+    return len(header), -sum(_has_extra_cells(cells, header) for _, cells in table)
 
 
 def _with_decimal_point(gold: str, where: str) -> str:
@@ -377,7 +379,7 @@ def _with_decimal_point(gold: str, where: str) -> str:
     return re.sub(r"[.\s]", "", gold).replace(",", ".") if _DECIMAL_COMMA.fullmatch(gold) else gold
 
 
-def sheet_rows(path: Path, start: str, pieces: Iterator[str]) -> Iterator[tuple[str, object]]:
+def read_question_sheet(path: Path, start: str, pieces: Iterator[str]) -> Iterator[tuple[str, object]]:
     """Yields each question with its place. `pieces` is the whole text, and `start` its beginning."""
     if not start.strip():
         return
@@ -396,7 +398,7 @@ def sheet_rows(path: Path, start: str, pieces: Iterator[str]) -> Iterator[tuple[
             continue
         if cells == header:
             continue
-        if _overflows(cells, header):
+        if _has_extra_cells(cells, header):
             raise InputError(f"{where}: more cells than columns. Quote text with '{delimiter}'.")
         record = known_fields(zip(header, cells, strict=False), where)
         if delimiter == ";" and isinstance(gold := record["gold"], str):

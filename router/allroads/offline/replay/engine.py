@@ -32,7 +32,7 @@ from allroads.usage import Usage
 from allroads.wire import text_of
 
 _MAX_TOKENS = 100_000
-# A mean is recorded to six decimal places, so one recorded as 0 may really be this low.
+# A mean log-probability is recorded to six decimal places, so one recorded as 0 may really be this low.
 _ROUNDED_TO_ZERO = -4e-7
 
 
@@ -54,24 +54,24 @@ class ReplayBackend(Backend):
 
     async def complete(self, body: Json, headers: Headers) -> Json:
         if (purpose := CURRENT_PURPOSE.get()) == Purpose.CHECK:
-            return self._self_check(body)
+            return self._answer_self_check(body)
         waiting = self._reflections if purpose == Purpose.REFLECT else self._replies
         if not waiting:
-            self._refuse()
+            self._refuse_call()
         reply = waiting.popleft()
         choice = reply.choice()
         if body.get("logprobs"):
-            choice["logprobs"] = reply.logprobs and {"content": _tokens_with(reply.logprobs)}
+            choice["logprobs"] = reply.logprobs and {"content": _make_up_tokens(reply.logprobs)}
             self.lacked_logprobs |= not reply.logprobs
         completion = new_completion(self._model, [choice], reply.usage(estimate_prompt(body)))
         self.given[completion["id"]] = reply
         return completion
 
-    def _self_check(self, body: Json) -> Json:
+    def _answer_self_check(self, body: Json) -> Json:
         """A one-token reply in which "True" has the recorded probability."""
-        checks = (reply.p_true for reply in self.given.values() if _is_about(body, reply))
+        checks = (reply.p_true for reply in self.given.values() if _asks_about(body, reply))
         if (p_true := next((each for each in checks if each is not None), None)) is None:
-            self._refuse()
+            self._refuse_call()
         chances = sorted(((p_true, "True"), (1 - p_true, "False")), reverse=True)
         top = [{"token": word, "logprob": math.log(chance)} for chance, word in chances if chance]
         choice = {
@@ -81,19 +81,19 @@ class ReplayBackend(Backend):
         }
         return new_completion(self._model, [choice], Usage(estimate_prompt(body), 1))
 
-    def _refuse(self) -> NoReturn:
+    def _refuse_call(self) -> NoReturn:
         self.refused.add(CURRENT_PURPOSE.get())
         raise UpstreamError(400, "the recording holds no reply to this call")
 
 
-def _is_about(check: Json, reply: RecordedReply) -> bool:
+def _asks_about(check: Json, reply: RecordedReply) -> bool:
     """Whether the body of a self-check call asks about this reply."""
     sample = reply.sample()
     said = prompts.with_calls(sample.text, sample.tool_calls)
     return f" reply>\n{said}\n</" in text_of(check["messages"][-1]["content"])
 
 
-def _tokens_with(recorded: Logprobs) -> list[Json]:
+def _make_up_tokens(recorded: Logprobs) -> list[Json]:
     """Makes up a list of tokens that has the recorded lowest and mean log-probability.
 
     It is as short as it can be, given that no token's log-probability is above 0.
@@ -104,10 +104,10 @@ def _tokens_with(recorded: Logprobs) -> list[Json]:
     return [{"token": "", "logprob": recorded.least}, *[{"token": "", "logprob": other}] * (count - 1)]
 
 
-# The address is never used. Images are allowed, since a model with a recorded reply did take the request.
+# A replayed model's `base_url` is never called. It may take images, since it did answer the recorded request.
 _MODEL_SETTINGS = {"base_url": "http://replay.invalid", "images": True}
 _FREE = Price(input=0, output=0)
-# A recording holds one choice for each call, and no log-probabilities of single tokens.
+# These request fields are dropped: a recording has one choice a call, and no per-token log-probabilities.
 _NOT_REPLAYED = ("n", "logprobs", "top_logprobs")
 _LACKING = {
     Purpose.LADDER: "a reply of",
@@ -126,7 +126,7 @@ class ReplayResult:
     """The reply with the leading answer before any reflection or escalation."""
     confidence: float | None
     usd: float
-    """Of every call, at the recording's prices."""
+    """The cost of all its calls, at the recording's prices."""
     calls: int
     samples: int
     climbed: bool
@@ -136,7 +136,7 @@ class ReplayResult:
     unchecked: bool
     """Whether a cheap reply was served with no check."""
     small_tokens: int
-    """Of all calls but the large model's."""
+    """The tokens of all calls but the large model's."""
     large_tokens: int
     ran_out: bool
     """Whether it asked for more samples than were recorded."""
@@ -148,7 +148,7 @@ class ReplayResult:
         return self.reply.model if self.reply else None
 
 
-def _ladder(recording: PricedRecording, policy: PolicySettings) -> tuple[str, ...]:
+def _middle_models(recording: PricedRecording, policy: PolicySettings) -> tuple[str, ...]:
     """The replay's middle models. A tuned policy may name one that was not recorded, whose calls fail."""
     return (*recording.ladder, *recording.unrecorded_middle_models) if policy.tuned else recording.ladder
 
@@ -166,9 +166,9 @@ class _ReplaySetup:
     """The config and backends of an engine whose models are all recorded, except for a live judge."""
 
     def __init__(self, recording: PricedRecording, policy: PolicySettings, judge: LiveJudge | None) -> None:
-        rows, pool, ladder = recording.rows, pool_of(recording.rows), _ladder(recording, policy)
+        rows, pool, ladder = recording.rows, pool_of(recording.rows), _middle_models(recording, policy)
         large = rows[0].large[0].model
-        # Made-up names start with this. It is longer than any recorded name, so they cannot clash with one.
+        # Names made up here start with this prefix. It is longer than any recorded name, so none can clash.
         self._prefix = "/".join([*pool, *ladder, large, ""])
         self._large = f"{self._prefix}large" if large in (*pool, *ladder) else large
         prices = {name: recording.prices.get(name, _FREE) for name in (*pool, *ladder)}
@@ -184,13 +184,13 @@ class _ReplaySetup:
             self.live[f"{self._prefix}judge"] = judge
             models[f"{self._prefix}judge"] = _priced_judge(judge.settings, recording)
             route["judge"] = f"{self._prefix}judge"
-        # If no request has replies of several small models, they are no pool, and each gets its own route.
+        # If each request was sampled from only one small model, each of those models gets its own route.
         self._route_per_model = not policy.tuned and all(len(pool_of([row])) == 1 for row in rows)
         pools = [(name,) for name in pool] if self._route_per_model else [pool]
-        routes = {self._route_of(each[0]): route | {"sample": each} for each in pools}
+        routes = {self._route_name(each[0]): route | {"sample": each} for each in pools}
         self.config = Config.model_validate({"models": models, "routes": routes})
 
-    def _route_of(self, small_model: str) -> str:
+    def _route_name(self, small_model: str) -> str:
         return f"{self._prefix}route/{small_model if self._route_per_model else ''}"
 
     async def serve(self, engine: Engine, row: RecordedRequest) -> ReplayResult:
@@ -199,13 +199,13 @@ class _ReplaySetup:
             cheap = (reply for reply in (*row.small, *row.middle) if reply.model == name)
             backend.load(row.large if name == self._large else cheap, reflection)
         body = {key: value for key, value in row.request.items() if key not in _NOT_REPLAYED}
-        delivery = engine.open(body | {"model": self._route_of(row.small[0].model)})
+        delivery = engine.open(body | {"model": self._route_name(row.small[0].model)})
         # A request that fails serves nothing, and its calls are still paid for.
         with contextlib.suppress(RequestError):
             await delivery.whole()
-        return self._result(delivery)
+        return self._build_result(delivery)
 
-    def _result(self, delivery: Delivery) -> ReplayResult:
+    def _build_result(self, delivery: Delivery) -> ReplayResult:
         outcome, ledger = delivery.outcome, delivery.context.calls.ledger
         decision, leader = outcome.decision, None
         calls = [call for call in ledger.calls if call.outcome == CallStatus.OK]
@@ -231,10 +231,10 @@ class _ReplaySetup:
             small_tokens=sum(count for is_large, count in tokens if not is_large),
             large_tokens=sum(count for is_large, count in tokens if is_large),
             ran_out=any(backend.refused - _LACKING.keys() for backend in self.backends.values()),
-            lacking=frozenset(self._lacking()),
+            lacking=frozenset(self._describe_unrecorded()),
         )
 
-    def _lacking(self) -> Iterator[str]:
+    def _describe_unrecorded(self) -> Iterator[str]:
         for name, backend in self.backends.items():
             yield from (f"{_LACKING[purpose]} {name}" for purpose in backend.refused & _LACKING.keys())
             if backend.lacked_logprobs:
@@ -246,7 +246,7 @@ def check_replayable(
 ) -> None:
     """Raises `InputError` if the policy needs models, reflections or a price that the recording lacks."""
     try:
-        build_policy(policy, pool_of(recording.rows), _ladder(recording, policy))
+        build_policy(policy, pool_of(recording.rows), _middle_models(recording, policy))
     except ValueError as error:
         raise InputError(
             " ".join([f"the policy {name} does not fit this recording: {error}", *recording.notes])

@@ -66,8 +66,8 @@ class LiveJudge(Backend):
         return [call.result().first.content for call in calls]
 
     async def complete(self, body: Json, headers: Headers) -> Json:
-        # A reply from the journal is marked as already paid for. Copying drops the mark, because the replay
-        # must count what the policy would pay in service.
+        # The journal returns a `PaidReply`, which costs nothing. It is copied to a plain dict, because the
+        # replay must count what the policy would pay in service.
         return dict((await asyncio.wrap_future(self._submit(self._call(body)))).raw)
 
     def _submit(self, work: Coroutine[Any, Any, Result]) -> Future[Result]:
@@ -80,7 +80,7 @@ class LiveJudge(Backend):
         try:
             return await call
         except BudgetError as error:
-            # The matcher would ignore an upstream error and go on without the judge. This stops it.
+            # Raised as another type, since the matcher would ignore a `BudgetError` and go on unjudged.
             resume = f" The judge's replies are kept in {self._journal_path}: run the same command to go on."
             raise AllroadsError(error.message + (resume if self._journal_path else "")) from None
 

@@ -7,7 +7,7 @@ from allroads.offline.report.page import AdvicePanel, OptionTable, counted, para
 from allroads.offline.report.recommendation import could_qualify, is_within
 
 _FIGURE_COLUMNS = ("Saving %", "Loss, points")
-# Nobody would record more requests than this, so a higher estimate is not shown.
+# Advice to record more requests gives no number above this, since nobody would record so many.
 _MAX_REQUESTS_SUGGESTED = 50_000
 
 
@@ -112,7 +112,7 @@ class AdviceView:
                 self.name(each),
                 with_interval(each.saving) if each.saving else "unknown",
                 with_interval(each.loss),
-                self._verdict_on(each),
+                self._verdict_text(each),
             ]
             for each in options
         ]
@@ -125,7 +125,7 @@ class AdviceView:
         chosen = options.index(advice.choice) if advice.choice and advice.verdict != "too_few" else None
         return OptionTable("Models and policies", ["Option", *_FIGURE_COLUMNS, "Verdict"], rows, note, chosen)
 
-    def _verdict_on(self, option: ServingOption) -> str:
+    def _verdict_text(self, option: ServingOption) -> str:
         advice, saving, loss = self._advice, option.saving, option.loss
         if option is advice.choice and advice.verdict != "keep":
             return "Best guess" if advice.verdict == "too_few" else "Recommended"

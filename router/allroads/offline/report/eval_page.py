@@ -51,7 +51,7 @@ def eval_page(report: EvalReport, curve: Sequence[ChartPoint], appendix: Sequenc
         *appendix,
     ]
     findings = [" ".join([overall.headline, *overall.points.values()]), *promises]
-    return Page(report.recording, parts, _description(report), findings)
+    return Page(report.recording, parts, _describe_setup(report), findings)
 
 
 def cost_plot(report: EvalReport, curve: Sequence[ChartPoint]) -> str:
@@ -60,7 +60,7 @@ def cost_plot(report: EvalReport, curve: Sequence[ChartPoint]) -> str:
     return chart_to_svg(group.charts[0], f"{report.evidence.sentences()[0]} {group.note}")
 
 
-def _description(report: EvalReport) -> str:
+def _describe_setup(report: EvalReport) -> str:
     ladder = f"ladder {', '.join(report.middle_models)}; " if report.middle_models else ""
     prices = f"Prices from {report.prices_from}" if report.prices_from else "No prices"
     if report.price_ratio:

@@ -85,12 +85,12 @@ class Baselines:
 
     def cost_and_quality(self, results: ArrayLike) -> tuple[float, float]:
         """Cost as a share of the large model's, and mean quality. Quick, since it computes no intervals."""
-        quality, usd = _columns(results)
+        quality, usd = _quality_and_usd_columns(results)
         return float(ratio(usd, self.large[:, 1])), float(ratio(quality, self.graded))
 
     def performance(self, results: ArrayLike) -> Performance:
         """Quality and cost, with their intervals."""
-        (quality, usd), large_usd = _columns(results), self.large[:, 1]
+        (quality, usd), large_usd = _quality_and_usd_columns(results), self.large[:, 1]
         return Performance(
             accuracy=estimate(ratio, quality, self.graded),
             cost=estimate(ratio, usd, large_usd) if large_usd.any() else None,
@@ -98,7 +98,7 @@ class Baselines:
         )
 
     def usd_per_1000(self, results: ArrayLike) -> float | None:
-        return 1000 * float(_columns(results)[1].mean()) if self.is_in_dollars else None
+        return 1000 * float(_quality_and_usd_columns(results)[1].mean()) if self.is_in_dollars else None
 
     def compare(self, results: ArrayLike) -> PolicyPerformance:
         """A policy's performance, with what it saves and gains against the single models."""
@@ -140,10 +140,12 @@ class Baselines:
             return ratio((qualities[..., 0] - best)[..., None], graded)
 
         strategies = (results, *(self.alone[model] for model in models))
-        return estimate(gain, self.graded, *(column for each in strategies for column in _columns(each)))
+        return estimate(
+            gain, self.graded, *(column for each in strategies for column in _quality_and_usd_columns(each))
+        )
 
 
-def _columns(results: ArrayLike) -> Any:
+def _quality_and_usd_columns(results: ArrayLike) -> Any:
     return np.asarray(results, dtype=float).T
 
 
@@ -173,7 +175,7 @@ def _each_model_alone(
     def first_reply(model: str, row: RecordedRequest) -> RecordedReply:
         return next((reply for reply in (*row.small, *row.middle) if reply.model == model), row.large[0])
 
-    def serving(choose: Callable[[RecordedRequest], RecordedReply]) -> list[RequestResult]:
+    def results_of_serving(choose: Callable[[RecordedRequest], RecordedReply]) -> list[RequestResult]:
         return [
             RequestResult(marking.quality(reply), recording.usd(row, reply))
             for row, marking, reply in zip(rows, markings, map(choose, rows), strict=True)
@@ -182,10 +184,10 @@ def _each_model_alone(
     rows, pool, answered = recording.rows, pool_of(recording.rows), requests_answered(recording.rows)
     models = dict.fromkeys([*pool, *(reply.model for row in rows for reply in row.middle)])
     covered = [model for model in models if answered[model] >= _MIN_COVERAGE * len(rows)]
-    alone = {model: serving(partial(first_reply, model)) for model in covered}
+    alone = {model: results_of_serving(partial(first_reply, model)) for model in covered}
     if alone.keys().isdisjoint(pool):
-        alone = {" or ".join(pool): serving(lambda row: row.small[0]), **alone}
-    return with_large_model(alone, rows[0].large[0].model, serving(lambda row: row.large[0]))
+        alone = {" or ".join(pool): results_of_serving(lambda row: row.small[0]), **alone}
+    return with_large_model(alone, rows[0].large[0].model, results_of_serving(lambda row: row.large[0]))
 
 
 def with_large_model(

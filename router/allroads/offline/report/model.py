@@ -46,7 +46,7 @@ class PolicyPerformance(Performance):
     best_mix: BestMix | None
     gain_over_best_mix: Estimate | None
     gain_over_coin_toss: Estimate | None
-    """The same gain, over a mix of only the best small model and the large one."""
+    """The gain over a mix of only the best small model and the large one."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -89,7 +89,7 @@ class PolicyPrediction(PolicyPerformance):
     unchecked: float
     served_by: dict[str, float]
     confidence: ScoreQuality
-    """Of the confidence that the proxy reports for the small models' answer."""
+    """How well the confidence that the proxy reports predicts that the small models' answer is right."""
 
     @property
     def label(self) -> str:
@@ -105,7 +105,7 @@ class ServingOption:
     kind: OptionKind
     saving: Estimate | None
     loss: Estimate | None
-    """Of mean quality. Negative for a gain."""
+    """The mean quality that it loses. Negative for a gain."""
     worse: float
     """The share of requests on which its reply is worse than the large model's."""
     better: float

@@ -177,7 +177,7 @@ def paragraphs(template: str, **values: object) -> list[str]:
 
 @cache
 def _prose_template(name: str) -> jinja2.Template:
-    # Breaks are marked before rendering, since a line that holds only a tag comes out blank too.
+    # Paragraph breaks are marked before rendering, since a line with only a Jinja tag renders blank too.
     source = _LOADER.get_source(_PROSE, name)[0]
     return _PROSE.from_string(source.replace("\n\n", _PARAGRAPH_BREAK))
 
@@ -195,12 +195,12 @@ def counted(number: int, noun: str = "request") -> str:
     return f"{number:,} {noun}{'' if number == 1 else 's'}"
 
 
-def _points(share: float) -> str:
+def _format_points(share: float) -> str:
     number = f"{100 * share:z.1f}".removesuffix(".0")
     return "1 point" if number == "1" else f"{number} points"
 
 
-def _percent(share: float) -> str:
+def _format_percent(share: float) -> str:
     """In whole percent, except that a share just under 1 is not rounded up to 100%."""
     return f"{share:.1%}" if 0.99 < share < 1 else f"{share:z.0%}"
 
@@ -230,8 +230,8 @@ _MARKUP.filters["around_code"] = re.compile(r"`([a-z_ -]+)`").split
 _PARAGRAPH_BREAK = "\0"
 _PROSE = jinja2.Environment(undefined=jinja2.StrictUndefined)
 _PROSE.filters |= {
-    "points": _points,
-    "percent": _percent,
+    "points": _format_points,
+    "percent": _format_percent,
     "counted": counted,
     "dollars": dollars,
     "with_interval": with_interval,

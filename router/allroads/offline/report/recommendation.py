@@ -25,9 +25,9 @@ from allroads.offline.statistics import Estimate
 _MIN_REQUESTS = 30
 # A choice whose loss could exceed the limit by more than this is reported as only a guess.
 _MAX_EXCESS_LOSS = 0.05
-# An option is not ruled out while the margin of error of its loss is wider than this.
+# Keeping the large model is not advised while another option may qualify with a margin of error above this.
 _MAX_MARGIN = 0.1
-# A policy is no candidate if it asked for unrecorded replies on a larger share of the requests.
+# A policy cannot be recommended if it asked for unrecorded replies on more than this share of requests.
 _MAX_MISSING_SHARE = 0.05
 _RANDOM_SPLITS = 50
 _ROUNDING = 1e-9
@@ -74,7 +74,7 @@ class _Intervals(NamedTuple):
         return Estimate(value, max(lowest, value - margin), min(1.0, value + margin))
 
 
-class _Selection:
+class _OptionChooser:
     """The rule that picks an option, on all requests or a part of them. The large model comes last."""
 
     def __init__(
@@ -84,7 +84,7 @@ class _Selection:
         self.lost, self._saved = qualities[-1] - qualities, usd[-1] - usd
         self._large_usd, self._graded, self._limit = usd[-1], graded, limit + _ROUNDING
         self._is_candidate = np.array(is_candidate)
-        # Bonferroni's correction. The large model is not counted, since the others are compared with it.
+        # Bonferroni's correction widens the 95% intervals to hold for all candidates but the large model.
         self._z = NormalDist().inv_cdf(1 - 0.025 / max(1, sum(is_candidate) - 1))
 
     def saving_and_loss(self, requests: Any = slice(None)) -> tuple[_Intervals, _Intervals]:
@@ -105,7 +105,7 @@ class _Selection:
                 return int(np.where(qualifies, saving.value, -np.inf).argmax())
         return len(saves) - 1
 
-    def held_out(self) -> HeldOutChoice:
+    def measure_held_out(self) -> HeldOutChoice:
         rng, size = np.random.default_rng(0), len(self._graded)
         saved = lost = 0.0
         for _ in range(_RANDOM_SPLITS):
@@ -129,9 +129,9 @@ def recommend(
     kinds[-1] = "large"
     is_candidate = [policy.is_candidate for policy in policies] + [True] * len(baselines.alone)
     results = [*(policy.results for policy in policies), *baselines.alone.values()]
-    selection = _Selection(results, is_candidate, baselines.graded, max_loss)
+    chooser = _OptionChooser(results, is_candidate, baselines.graded, max_loss)
     graded = int(baselines.graded.sum())
-    saving, loss = selection.saving_and_loss()
+    saving, loss = chooser.saving_and_loss()
     # With no labels, no reply can be found better than the large model's, so no loss is below 0.
     is_labelled = evidence.requests[Basis.LABELS] or evidence.requests[Basis.GOLD]
     options = [
@@ -140,24 +140,24 @@ def recommend(
             kinds[index],
             saving.estimate(index),
             loss.estimate(index, lowest=-1 if is_labelled else 0),
-            worse=float((selection.lost[index] > 0).sum() / max(1, graded)),
-            better=float((selection.lost[index] < 0).sum() / max(1, graded)),
+            worse=float((chooser.lost[index] > 0).sum() / max(1, graded)),
+            better=float((chooser.lost[index] < 0).sum() / max(1, graded)),
             is_candidate=is_candidate[index],
         )
         for index, name in enumerate(names)
     ]
-    choice = options[selection.choose(saving, loss)]
+    choice = options[chooser.choose(saving, loss)]
     is_inconclusive = choice.kind == "large" and any(
         could_qualify(option, max_loss) and margin > _MAX_MARGIN
         for option, margin in zip(options, loss.margin, strict=True)
     )
     can_choose = graded >= _MIN_REQUESTS and choice.saving is not None and not is_inconclusive
     return Recommendation(
-        verdict=_verdict(choice, max_loss, can_choose=can_choose),
+        verdict=_choose_verdict(choice, max_loss, can_choose=can_choose),
         choice=choice if can_choose else None,
         max_loss=max_loss,
         options=options,
-        held_out=selection.held_out() if can_choose else None,
+        held_out=chooser.measure_held_out() if can_choose else None,
         requests=len(baselines.graded),
         rests_on={basis.value: evidence.requests[basis] for basis in Basis},
         large_usd_per_1000=baselines.usd_per_1000(baselines.large),
@@ -174,7 +174,7 @@ def could_qualify(option: ServingOption, limit: float) -> bool:
     return bool(option.is_candidate and saving and loss and saving.high > 0 and is_within(limit, loss.low))
 
 
-def _verdict(choice: ServingOption, limit: float, *, can_choose: bool) -> RecommendationVerdict:
+def _choose_verdict(choice: ServingOption, limit: float, *, can_choose: bool) -> RecommendationVerdict:
     if choice.saving is None:
         return "no_prices"
     if not (can_choose and choice.loss and is_within(limit + _MAX_EXCESS_LOSS, choice.loss.high)):

@@ -15,7 +15,7 @@ from allroads.usage import Usage
 
 
 def read_case(row: RecordedRequest, settings: PolicySettings) -> tuple[Case, Marking]:
-    """Read and mark a request's replies. The case's qualities are valid only if `Marking.can_grade`."""
+    """Reads and grades a request's replies. The case's qualities are valid only if `Marking.can_grade`."""
     asked, replies = row.asked, (*row.small, *row.middle)
     lone_prose = settings.open_ended == "check"
     assessor = SignalAssessor(asked, settings.by_vote(), signals=SIGNALS, lone_prose=lone_prose)
@@ -26,7 +26,7 @@ def read_case(row: RecordedRequest, settings: PolicySettings) -> tuple[Case, Mar
     checks = {(r.model, answers.get(i)): r.p_true for i, r in enumerate(replies) if r.p_true is not None}
     request = ChatRequest(row.request) if checks else None
 
-    def drawn(index: int, reply: RecordedReply) -> SampleCall:
+    def build_call(index: int, reply: RecordedReply) -> SampleCall:
         call = SampleCall(reply.model, row.usage(reply), reply.logprobs)
         key = reply.model, answers.get(index)
         if not (request and assessment.chains[index].complete and key in checks):
@@ -34,11 +34,11 @@ def read_case(row: RecordedRequest, settings: PolicySettings) -> tuple[Case, Mar
         check = Usage(estimate_prompt(self_check.asking(request, reply.sample())), 1)
         return call._replace(p_true=checks[key] if reply.p_true is None else reply.p_true, check_usage=check)
 
-    def reflection(reply: RecordedReply) -> Attempt:
+    def build_reflection(reply: RecordedReply) -> Attempt:
         # The prompt of a reflection includes the first reply.
         return Attempt(reply.model, marking.quality(reply), reply.usage(row.tokens(row.small[0])))
 
-    calls = [drawn(index, reply) for index, reply in enumerate(replies)]
+    calls = [build_call(index, reply) for index, reply in enumerate(replies)]
     votes = Counter(answers[index] for index in range(len(row.small)) if index in answers)
     case = Case(
         calls[0].usage.prompt,
@@ -48,7 +48,7 @@ def read_case(row: RecordedRequest, settings: PolicySettings) -> tuple[Case, Mar
         ),
         assessment.likeness,
         Attempt(row.large[0].model, marking.quality(row.large[0]), row.usage(row.large[0])),
-        {kind: reflection(reply) for kind, reply in row.reflections.items()},
+        {kind: build_reflection(reply) for kind, reply in row.reflections.items()},
         reflected_on=max(votes, key=votes.__getitem__, default=None),
         copied=assessment.copied,
     )

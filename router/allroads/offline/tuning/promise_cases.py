@@ -58,24 +58,26 @@ class RecordedCase:
         return replace(self.case, replies=replies, large=large, grading_usd=grading_usd)
 
 
-def read_recorded(row: RecordedRequest, settings: PolicySettings) -> RecordedCase:
-    row = _as_collected(row, settings)
+def read_recorded_case(row: RecordedRequest, settings: PolicySettings) -> RecordedCase:
+    row = _keep_collected_replies(row, settings)
     case, marking = read_case(row, settings)
     cheap, large = (*row.small, *row.middle), row.large[0]
     is_known = marking.can_grade and marking.basis in (Basis.LABELS, Basis.GOLD)
-    prompt = estimate_prompt(comparing(ChatRequest(row.request), _quoted(large), ""))
+    prompt = estimate_prompt(comparing(ChatRequest(row.request), _text_for_grader(large), ""))
     return RecordedCase(
         case,
         is_comparable=marking.reference.is_readable,
         relations=tuple(marking.reference.compare(reply.sample()) for reply in cheap),
         verdicts=tuple(reply.verdict for reply in cheap),
-        grading=tuple(Usage(prompt + estimate_tokens(_quoted(reply)), GRADING_TOKENS) for reply in cheap),
+        grading=tuple(
+            Usage(prompt + estimate_tokens(_text_for_grader(reply)), GRADING_TOKENS) for reply in cheap
+        ),
         truths=tuple(map(marking.quality, (*cheap, large))) if is_known else None,
     )
 
 
-def grading_terms(recording: PricedRecording, pricing: Pricing) -> tuple[Price | None, list[str]]:
-    """Return the grader's price (None if there is no grader), and any caveats for the report."""
+def grader_price_and_notes(recording: PricedRecording, pricing: Pricing) -> tuple[Price | None, list[str]]:
+    """Returns the grader's price (None if there is no grader), and any caveats for the report."""
     has_verdicts = any(reply.verdict for row in recording.rows for reply in row.replies)
     if not (has_verdicts or pricing.grader):
         return None, []
@@ -88,11 +90,11 @@ def grading_terms(recording: PricedRecording, pricing: Pricing) -> tuple[Price |
     return price or recording.large_price, [note for note, applies in notes.items() if applies]
 
 
-def _as_collected(row: RecordedRequest, settings: PolicySettings) -> RecordedRequest:
-    """Keep only the replies and self-checks that a live promise collects for a training case."""
+def _keep_collected_replies(row: RecordedRequest, settings: PolicySettings) -> RecordedRequest:
+    """Keeps only the replies and self-checks that a live promise collects for a training case."""
     roles = {
-        "small": _first(row.small, case_samples(pool_of([row]), settings)),
-        "middle": _first(row.middle, {reply.model for reply in row.middle}),
+        "small": _first_replies(row.small, case_samples(pool_of([row]), settings)),
+        "middle": _first_replies(row.middle, {reply.model for reply in row.middle}),
     }
     if not (settings.tuned and settings.tuned.self_check):
         unchecked = {"p_true": None}
@@ -100,8 +102,8 @@ def _as_collected(row: RecordedRequest, settings: PolicySettings) -> RecordedReq
     return row.model_copy(update={**roles, "large": row.large[:1], "reflections": {}})
 
 
-def _first(replies: Sequence[RecordedReply], models: Iterable[str]) -> tuple[RecordedReply, ...]:
-    """Take the first recorded reply for each entry of `models`."""
+def _first_replies(replies: Sequence[RecordedReply], models: Iterable[str]) -> tuple[RecordedReply, ...]:
+    """The earliest replies of each model: as many as the times that it is listed in `models`."""
     wanted, kept = Counter(models), []
     for reply in replies:
         wanted[reply.model] -= 1
@@ -109,6 +111,6 @@ def _first(replies: Sequence[RecordedReply], models: Iterable[str]) -> tuple[Rec
     return tuple(kept)
 
 
-def _quoted(reply: RecordedReply) -> str:
+def _text_for_grader(reply: RecordedReply) -> str:
     sample = reply.sample()
     return prompts.with_calls(sample.text, sample.tool_calls)

@@ -36,13 +36,13 @@ from allroads.state import Store
 _REQUESTS = 5000
 """The length of each stream, after its warm-up."""
 _MIN_REQUESTS = 40
-# The warm-up grows as the promise shrinks, and at this one it is already 50,000 requests.
+# A smaller promise needs a longer warm-up. At this percentage it already takes 50,000 requests.
 _MIN_PERCENT = 0.1
-# The cost weight's factor is rounded to this many steps, so that a repeated request's decision can be reused.
+# `cost_weight_factor` is rounded to multiples of 1/20, so that a repeated request can reuse its decision.
 _FACTOR_STEPS = 20
 
 
-class _Decided(NamedTuple):
+class _PolicyOutcome(NamedTuple):
     """What the policy did with a request."""
 
     accepted: int | None = None
@@ -51,7 +51,7 @@ class _Decided(NamedTuple):
     usd: float = 0
 
 
-class _Answered(NamedTuple):
+class _ServedRequest(NamedTuple):
     """Which reply a request got, and what it cost in all."""
 
     request: RecordedCase
@@ -89,40 +89,40 @@ class PromiseSimulation:
             raise InputError("no small model answers even half of the requests. Record one pool at a time.")
 
     def replay(self, promise: Promise) -> PromiseReplay:
-        """Replay a promise. If it saves nothing, replay larger ones to find the smallest that does."""
+        """Replays a promise. If it saves nothing, replays larger ones to find the smallest that saves."""
         percent, confidence = promise.max_worse_percent, promise.confidence
         if percent < _MIN_PERCENT:
             raise InputError(f"a promise under {_MIN_PERCENT}% warms up for too long to be replayed")
-        found, plans = self._run(percent, confidence)
+        found, plans = self._simulate(percent, confidence)
         if not found.saves_nothing:
             return found
         hints = [percent if plan.saves else plan.would_save_at for plan in plans]
         least = min(filter(None, hints), default=100)
         others = (other for other in OTHER_PERCENTS if percent < other >= least)
-        saving = (other for other in others if not self._run(other, confidence)[0].saves_nothing)
+        saving = (other for other in others if not self._simulate(other, confidence)[0].saves_nothing)
         return replace(found, would_save_at_percent=next(saving, None))
 
-    def usd(self, call: SampleCall) -> float:
+    def call_usd(self, call: SampleCall) -> float:
         price = self.recording.prices[call.source]
         return cost_of(call.usage, price) + cost_of(call.check_usage, price)
 
     def large_usd(self, request: RecordedCase) -> float:
         return cost_of(request.case.large.usage, self.recording.large_price)
 
-    def _run(self, percent: float, confidence: float) -> tuple[PromiseReplay, list[PromisePlan]]:
+    def _simulate(self, percent: float, confidence: float) -> tuple[PromiseReplay, list[PromisePlan]]:
         if (percent, confidence) not in self._runs:
             promise = Promise(max_worse_percent=percent, confidence=confidence)
-            plans = [self._fit(percent, cases) for cases in self._cases]
+            plans = [self._fit_plan(percent, cases) for cases in self._cases]
             streams = [
-                asyncio.run(_Replica(self, promise, plan, unseen, seed).serve())
+                asyncio.run(_SimulatedProxy(self, promise, plan, unseen, seed).serve())
                 for seed, (plan, unseen) in enumerate(zip(plans, reversed(self._halves), strict=True))
             ]
             warm_up = [each for stream in streams for each in stream[:-_REQUESTS]]
             after = [each for stream in streams for each in stream[-_REQUESTS:]]
-            self._runs[percent, confidence] = self._figures(promise, warm_up, after), plans
+            self._runs[percent, confidence] = self._summarise(promise, warm_up, after), plans
         return self._runs[percent, confidence]
 
-    def _fit(self, percent: float, cases: list[Case]) -> PromisePlan:
+    def _fit_plan(self, percent: float, cases: list[Case]) -> PromisePlan:
         recording, tuned = self.recording, self.settings.tuned
         return fit_plan(
             FitInput(
@@ -137,8 +137,10 @@ class PromiseSimulation:
             )
         )
 
-    def _figures(self, promise: Promise, warm_up: list[_Answered], after: list[_Answered]) -> PromiseReplay:
-        def cost(part: list[_Answered]) -> float:
+    def _summarise(
+        self, promise: Promise, warm_up: list[_ServedRequest], after: list[_ServedRequest]
+    ) -> PromiseReplay:
+        def cost_percent(part: list[_ServedRequest]) -> float:
             return 100 * sum(each.usd for each in part) / sum(self.large_usd(each.request) for each in part)
 
         worse = [not request.marks[served].passes for request, served, _ in after if served is not None]
@@ -149,20 +151,20 @@ class PromiseSimulation:
             max_worse_percent=promise.max_worse_percent,
             confidence_percent=100 * promise.confidence,
             warm_up_requests=len(warm_up) // 2,
-            warm_up_cost_percent=cost(warm_up),
+            warm_up_cost_percent=cost_percent(warm_up),
             requests=_REQUESTS,
-            cost_percent=cost(after),
+            cost_percent=cost_percent(after),
             cheap_percent=100 * len(worse) / len(after),
             worse_percent=100 * sum(worse) / len(after),
             quality_percent=100 * fmean(ours for ours, _ in known) if known else None,
             large_quality_percent=100 * fmean(theirs for _, theirs in known) if known else None,
-            saves_nothing=cost(after) >= 100,
+            saves_nothing=cost_percent(after) >= 100,
             would_save_at_percent=None,
             worse_rests_on="grader" if self._is_graded else "agreement",
         )
 
 
-class _Replica:
+class _SimulatedProxy:
     """A lone replica that serves recorded requests by the live rules, and whose spot checks end at once."""
 
     def __init__(
@@ -181,7 +183,7 @@ class _Replica:
         self._pool = pool_of(simulation.recording.rows)
         self._policy = TunedPolicy(plan.tuning, self._pool, simulation.recording.ladder)
         self._history, self._random = Store().history("promise"), random.Random(seed)
-        self._decided: dict[tuple[int, float], _Decided] = {}
+        self._decided: dict[tuple[int, float], _PolicyOutcome] = {}
 
     @property
     def _is_warm(self) -> bool:
@@ -194,22 +196,22 @@ class _Replica:
             self._credit
         )
 
-    async def serve(self) -> list[_Answered]:
-        """Serve the warm-up, and then `_REQUESTS` more."""
-        indexes = self._indexes()
+    async def serve(self) -> list[_ServedRequest]:
+        """Serves the warm-up, and then `_REQUESTS` more."""
+        indexes = self._endless_shuffled_indexes()
         warm_up = []
         while not self._is_warm:
-            warm_up.append(await self._answer(next(indexes)))
-        return warm_up + [await self._answer(next(indexes)) for _ in range(_REQUESTS)]
+            warm_up.append(await self._serve_request(next(indexes)))
+        return warm_up + [await self._serve_request(next(indexes)) for _ in range(_REQUESTS)]
 
-    def _indexes(self) -> Iterator[int]:
+    def _endless_shuffled_indexes(self) -> Iterator[int]:
         while True:
             yield from self._random.sample(range(len(self._requests)), len(self._requests))
 
-    async def _answer(self, index: int) -> _Answered:
+    async def _serve_request(self, index: int) -> _ServedRequest:
         credit, request, simulation = self._credit, self._requests[index], self._simulation
         promise = rules.RequestPromise(credit, self._plan, self._random.random())
-        served, drawn, usd = await self._decide(index) if self._is_warm else _Decided()
+        served, drawn, usd = await self._decide(index) if self._is_warm else _PolicyOutcome()
         checked = None
         if served is not None and promise.draw_spot_check():
             if promise.awaits_mark:
@@ -223,33 +225,31 @@ class _Replica:
         promise.answered(cheaply=served is not None)
         self._account.settle(credit.report(), 0)
         credit.confirm(self._account)
-        return _Answered(request, served, usd)
+        return _ServedRequest(request, served, usd)
 
-    async def _decide(self, index: int) -> _Decided:
+    async def _decide(self, index: int) -> _PolicyOutcome:
         factor = round(self._credit.cost_weight_factor * _FACTOR_STEPS) / _FACTOR_STEPS
         if (index, factor) not in self._decided:
             case, policy = self._requests[index].case, self._policy.with_cost_weight_times(factor)
             open_ended = self._simulation.settings.open_ended
             concluded, best, _ = await play_case(case, self._pool, policy, open_ended, self._history)
-            self._decided[index, factor] = _Decided(
+            self._decided[index, factor] = _PolicyOutcome(
                 best if concluded.verdict.action == Action.ACCEPT else None,
                 frozenset(case.reply_indexes(concluded.seen.sources)),
-                sum(self._simulation.usd(call) for call in concluded.seen.replies if call.usage.prompt),
+                sum(self._simulation.call_usd(call) for call in concluded.seen.replies if call.usage.prompt),
             )
         return self._decided[index, factor]
 
     def _collect_case(
         self, request: RecordedCase, drawn: frozenset[int | None], checked: int | None
     ) -> float:
-        """Count a training case, and return the cost of its other replies, its grading and any second large
-        call.
-        """
+        """Counts a training case. Returns the extra cost: undrawn replies, grading, any second large call."""
         simulation, replies = self._simulation, list(enumerate(request.case.replies))
         self._credit.count(Count.CASES if request.is_comparable else Count.CASES_FAILED)
-        usd = sum(simulation.usd(reply.drawn) for index, reply in replies if index not in drawn)
+        usd = sum(simulation.call_usd(reply.drawn) for index, reply in replies if index not in drawn)
         usd += request.grading_usd((index for index, _ in replies if index != checked), simulation.grader)
         if self._random.random() < rules.ASK_TWICE_SHARE:
-            # The second reply is not in the recording, so assume that it needs the grader.
+            # The large model is asked twice. Its second reply is not recorded, so assume that it is graded.
             usd += simulation.large_usd(request)
             usd += cost_of(request.grading[0], simulation.grader) if simulation.grader else 0
         self._credit.count(Count.CASES_USD, usd)

@@ -33,7 +33,7 @@ def summarise(result: TuningResult) -> TuningReport:
     tuning, evidence = result.policy.tuned, result.evidence
     assert tuning
     held_out, first_pass = HeldOutResult(*result.held_out.T), HeldOutResult(*result.first_pass.T)
-    baselines = _baselines(result.dataset, is_in_dollars=result.recording.is_in_dollars)
+    baselines = _build_baselines(result.dataset, is_in_dollars=result.recording.is_in_dollars)
     usd = held_out.cost * result.dataset.typical.large_call_usd
     policy = baselines.compare(np.column_stack([held_out.quality, usd]))
     alone = {model: baselines.performance(each) for model, each in baselines.alone.items()}
@@ -65,10 +65,10 @@ def summarise(result: TuningResult) -> TuningReport:
         ece=float(statistics.ece(truths, scores)) if answered.any() else None,
         findings=[],
     )
-    return replace(report, findings=_findings(report, result, tuning))
+    return replace(report, findings=_write_findings(report, result, tuning))
 
 
-def _baselines(dataset: Dataset, *, is_in_dollars: bool) -> Baselines:
+def _build_baselines(dataset: Dataset, *, is_in_dollars: bool) -> Baselines:
     """Each model alone on the tuning cases. The large model takes the few to which a model has no reply."""
     cases, setup = dataset.cases, dataset.setup
     large = [
@@ -90,7 +90,7 @@ def _baselines(dataset: Dataset, *, is_in_dollars: bool) -> Baselines:
     return Baselines(models, [True] * len(cases), middle_models=setup.ladder, is_in_dollars=is_in_dollars)
 
 
-def _findings(report: TuningReport, result: TuningResult, tuning: Tuning) -> list[str]:
+def _write_findings(report: TuningReport, result: TuningResult, tuning: Tuning) -> list[str]:
     target = result.job.target
     return paragraphs(
         "tuning.txt",
@@ -108,7 +108,7 @@ def _findings(report: TuningReport, result: TuningResult, tuning: Tuning) -> lis
 
 
 def _describe_wave(wave: PlannedWave) -> str:
-    """As in "small ×2 and other"."""
+    """Describes a wave's calls, as in "small ×2 and other"."""
     counts = ((model, len(list(calls))) for model, calls in groupby(wave.ask))
     return " and ".join(model if count == 1 else f"{model} ×{count}" for model, count in counts)
 
@@ -147,7 +147,7 @@ _COMMENTS = {
 }
 
 
-class _Dumper(yaml.SafeDumper):
+class _InlineListDumper(yaml.SafeDumper):
     """Writes a list of plain values on one line."""
 
     def represent_list(self, data: Iterable[object]) -> yaml.SequenceNode:
@@ -155,7 +155,7 @@ class _Dumper(yaml.SafeDumper):
         return self.represent_sequence("tag:yaml.org,2002:seq", data, flow_style=on_one_line)
 
 
-_Dumper.add_representer(list, _Dumper.represent_list)
+_InlineListDumper.add_representer(list, _InlineListDumper.represent_list)
 
 
 def is_tuned(path: Path) -> bool:
@@ -181,17 +181,19 @@ def to_yaml(policy: PolicySettings, heading: Sequence[str], folder: Path = Path(
     tuned = data.pop("tuned")
     for wave in tuned["waves"]:
         wave["after"] = {int(step): outlook for step, outlook in wave["after"].items()}
-    parts = [*map(_comment, heading), _dump(data) if data else "", "tuned:\n"]
+    parts = [*map(_as_yaml_comment, heading), _dump_yaml(data) if data else "", "tuned:\n"]
     for key, value in tuned.items():
-        parts.append(textwrap.indent(_comment(_COMMENTS.get(key, "")) + _dump({key: value}), "  "))
+        parts.append(
+            textwrap.indent(_as_yaml_comment(_COMMENTS.get(key, "")) + _dump_yaml({key: value}), "  ")
+        )
     return "".join(parts)
 
 
-def _dump(data: object) -> str:
-    return yaml.dump(data, Dumper=_Dumper, sort_keys=False, width=1000)
+def _dump_yaml(data: object) -> str:
+    return yaml.dump(data, Dumper=_InlineListDumper, sort_keys=False, width=1000)
 
 
-def _comment(text: str) -> str:
-    # A heading holds names from the recording, which must not be able to end the comment.
+def _as_yaml_comment(text: str) -> str:
+    # Control characters are replaced, so that a name from the recording cannot break out of the comment.
     printable = "".join(character if character.isprintable() else " " for character in text)
     return "".join(f"# {line}\n" for line in textwrap.wrap(printable, _WIDTH, break_on_hyphens=False))

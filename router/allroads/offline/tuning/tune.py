@@ -62,7 +62,7 @@ class TuningResult:
     held_out: Array
     """For each case, a `HeldOutResult` row from a policy that was tuned without it."""
     first_pass: Array
-    """The same from the first pass alone, since a confidence must be paired with its own outcome."""
+    """Like `held_out`, but from the first pass only, so that each confidence is paired with its outcome."""
 
 
 def tune_policy(recording: PricedRecording, job: TuningJob, advance: Advance = lambda: None) -> TuningResult:
@@ -74,7 +74,7 @@ def tune_policy(recording: PricedRecording, job: TuningJob, advance: Advance = l
     fused_weights = (job.base.weights or shipped_weights()).coefficients
     folds = np.random.default_rng(0).permutation(len(cases)) % FOLDS
     held_out, fits = [np.flatnonzero(folds == fold) for fold in range(FOLDS + 1)], []
-    # One fit for each fold. The extra, last one holds nothing out, and becomes the policy that is written.
+    # There is one fit for each fold, and a last one on all cases, which becomes the policy that is written.
     for fold, indices in enumerate(held_out):
         fits.append(
             FittedPlan.of(TrainingSplit.of(dataset, folds != fold, fused_weights), job.target, job.max_waves)
@@ -83,21 +83,23 @@ def tune_policy(recording: PricedRecording, job: TuningJob, advance: Advance = l
             advance()
     serving_target = _serving_target(job.target, fits)
 
-    def policy(fit: FittedPlan) -> PolicySettings:
+    def settings_with_plan(fit: FittedPlan) -> PolicySettings:
         threshold_keys = {"samples": SampleRange(), "escalate": None, "reflect": None, "weights": None}
-        # The policy ranks the answers itself, and its PathWeight signal always matches steps lexically.
+        # A tuned policy ranks answers itself and matches steps lexically, so both settings are reset.
         scoring = {"scorer": "vote", "matcher": PolicySettings().matcher}
         return job.base.model_copy(update={**threshold_keys, **scoring, "tuned": fit.tuning(serving_target)})
 
     results = [
-        play_held_out(fit.simulator.split, policy(fit), indices.tolist(), advance)
+        play_held_out(fit.simulator.split, settings_with_plan(fit), indices.tolist(), advance)
         for fit, indices in zip(fits[:FOLDS], held_out, strict=False)
     ]
     order = np.argsort(np.concatenate(held_out))
     played, first_pass = (np.concatenate(parts)[order] for parts in zip(*results, strict=True))
     kept = fits[FOLDS]
     is_single = kept.is_single and bool(serving_target)
-    return TuningResult(job, recording, evidence, policy(kept), is_single, dataset, played, first_pass)
+    return TuningResult(
+        job, recording, evidence, settings_with_plan(kept), is_single, dataset, played, first_pass
+    )
 
 
 def _read_cases(
@@ -136,13 +138,13 @@ def _serving_target(target: Target, fits: list[FittedPlan]) -> Target | None:
         return target
     # In service only the policy's own estimate of its loss is known, and that is optimistic. So the target
     # becomes the estimate that the policy made when its real loss on held-out requests met the limit.
-    _, result = target.find_cost_weight(partial(_held_out_result, fits[:FOLDS]))
+    _, result = target.find_cost_weight(partial(_held_out_metrics, fits[:FOLDS]))
     if not fits[FOLDS].is_single and (target.slack(result) < 0 or result.cost > _NO_SAVING):
         return None
     return Target("expected_loss", round(100 * result.expected_loss, 2))
 
 
-def _held_out_result(fits: list[FittedPlan], cost_weight: float) -> PlanMetrics:
+def _held_out_metrics(fits: list[FittedPlan], cost_weight: float) -> PlanMetrics:
     """The metrics of all requests, each taken from the fit that did not train on it."""
     runs = [(fit.run(cost_weight), ~fit.simulator.split.is_training) for fit in fits]
     parts = ("quality", "cost", "escalated", "expected_loss")
@@ -178,7 +180,7 @@ class HeldOutResult(NamedTuple):
 
     quality: float
     cost: float
-    """In typical large calls."""
+    """The cost, as a multiple of a typical call to the large model."""
     escalated: float
     reflected: float
     samples: float
@@ -187,7 +189,7 @@ class HeldOutResult(NamedTuple):
     confidence: float
     """NaN where the samples gave no answer."""
     leader_quality: float
-    """Of the small models' answer, before any reflection or escalation."""
+    """The quality of the small models' answer, before any reflection or escalation."""
 
 
 def play_held_out(
@@ -210,7 +212,7 @@ def play_held_out(
                 played.conclusion.learn()
                 if played.conclusion.verdict.action == Action.ESCALATE:
                     played.conclusion.settle(case.large.usage)
-                results.append(_result(split, index, played))
+                results.append(_measure_decision(split, index, played))
                 if results is passes[0]:
                     advance()
 
@@ -218,7 +220,7 @@ def play_held_out(
     return np.mean(passes, axis=0), np.array(passes[0])
 
 
-def _result(split: TrainingSplit, index: int, played: PlayedCase) -> HeldOutResult:
+def _measure_decision(split: TrainingSplit, index: int, played: PlayedCase) -> HeldOutResult:
     """The quality and cost of carrying out the policy's decision on the case with this index."""
     dataset, (conclusion, best, waves) = split.dataset, played
     case, row = dataset.cases[index], int(np.searchsorted(dataset.case_of_row, index))

@@ -12,7 +12,7 @@ def recognises(row: Json) -> bool:
         return True
     # Some data sets have both a question and a worked conversation. Those rows are read as questions.
     return "messages" in row and not any(
-        isinstance(value, str) and questions.names_question(name) for name, value in row.items()
+        isinstance(value, str) and questions.is_question_key(name) for name, value in row.items()
     )
 
 

@@ -9,7 +9,7 @@ from allroads.engine.request.parse import ChatRequest, prompt_parts, token_limit
 from allroads.errors import RequestError
 from allroads.models import UpstreamError
 from allroads.models.replies.parse import parse_completion
-from allroads.offline.recording.format import with_numbers
+from allroads.offline.recording.format import with_parsed_numbers
 from allroads.offline.recording.logs.logged import (
     LoggedCall,
     SkipError,
@@ -36,7 +36,7 @@ _OMISSION_MARKERS = {
 }
 # These fields say where and how a call was sent, and are no part of what was asked.
 _TRANSPORT = {"model", "stream", "stream_options"}
-# Not sent: the recording's calls are not made for the end user, and each takes one reply.
+# These fields are not sent: the calls are not made for the logged end user, and each asks for one reply.
 _WITHHELD = {"user", "safety_identifier", "prompt_cache_key", "n"}
 _PARTS = {"text", "refusal", "image_url", "input_audio", "file", "video_url"}
 _LETTERS_AND_SPACE = f"{string.ascii_letters} ".encode()
@@ -54,25 +54,27 @@ def check_request(logged: LoggedCall) -> tuple[ChatRequest, list[str]]:
 
     Raises `SkipError` if the request is incomplete or invalid.
     """
-    given = {name: value for name, value in with_numbers(logged.fields).items() if name not in _TRANSPORT}
+    given = {
+        name: value for name, value in with_parsed_numbers(logged.fields).items() if name not in _TRANSPORT
+    }
     body = {name: value for name, value in given.items() if name not in _WITHHELD}
     if reason := _omission_in(body.get("messages")):
         raise SkipError(reason)
-    body["messages"] = _messages(body)
+    body["messages"] = _normalised_messages(body)
     try:
         request = ChatRequest(body)
     except RequestError as error:
         raise SkipError(_omission_in(body) or f"allroads would refuse its `{error.param}`") from None
     if reason := _omission_in({name: value for name, value in request.body.items() if name != "messages"}):
         raise SkipError(reason)
-    if not _is_chat_completions(request.body):
+    if not _has_chat_completions_shape(request.body):
         raise SkipError(SkipReason.OTHER_SHAPE)
     _check_complete(request, logged)
     dropped = given.keys() - request.body.keys() - {"system"} - ({"n"} if given.get("n") == 1 else set())
     return request, sorted(name for name in dropped if given[name] not in (None, "", [], {}))
 
 
-def _messages(body: Json) -> list[Json]:
+def _normalised_messages(body: Json) -> list[Json]:
     if "messages" not in body:
         raise SkipError(SkipReason.NOT_CHAT)
     if not (turns := body["messages"]):
@@ -80,7 +82,7 @@ def _messages(body: Json) -> list[Json]:
     if not isinstance(turns, list):
         raise SkipError(SkipReason.DAMAGED)
     system = [{"role": "system", "content": body["system"]}] if body.get("system") else []
-    # SDKs write out every field that was not set, and strict servers refuse those.
+    # Empty fields are dropped: SDKs log every field that was not set, and strict servers refuse those.
     return system + [
         {name: value for name, value in turn.items() if value not in (None, []) or name == "content"}
         | {"role": turn["role"].strip().lower()}
@@ -88,7 +90,7 @@ def _messages(body: Json) -> list[Json]:
     ]
 
 
-def _is_chat_completions(body: Json) -> bool:
+def _has_chat_completions_shape(body: Json) -> bool:
     turns = body["messages"]
     parts = (part for turn in turns if isinstance(turn.get("content"), list) for part in turn["content"])
     calls = [call for turn in turns for call in turn.get("tool_calls", ())]
@@ -103,7 +105,7 @@ def _is_chat_completions(body: Json) -> bool:
 def _check_complete(request: ChatRequest, logged: LoggedCall) -> None:
     """Skips a request whose reply shows that the model was given more than was logged."""
     replies = [object_in(choice.get("message")) for choice in logged.reply.get("choices") or ()]
-    # Earlier tool calls prove nothing in a complete log, since a request need not offer the tools again.
+    # A request may omit the tools that earlier turns called, so those calls count only in a partial log.
     turns = [*replies, *(request.messages if logged.may_be_partial else ())]
     if not request.asked.offers_tools and any(
         each.get("tool_calls") or each.get("function_call") for each in turns
@@ -124,7 +126,7 @@ def _token_upper_bound(request: ChatRequest) -> int:
     return others + (len(text) - others) // 3 + added
 
 
-# Four digits count as a date only for OpenAI's models. In deepseek-r1-0528 they name another model.
+# A suffix such as -0613 counts as a date only for OpenAI's models: deepseek-r1-0528 is a model of its own.
 _DATE_SUFFIX = re.compile(r"[-@]20\d\d-?\d\d-?\d\d$|(?:(?<=^gpt-4)|(?<=-turbo))-[01]\d{3}$")
 _COMPLETE_ENDINGS = (None, "stop", "tool_calls", "function_call")
 # A model's other `params`, such as a region or an API version, do not change what it writes.
@@ -135,7 +137,7 @@ _PARAMS_THAT_CHANGE_REPLIES = {
 }
 
 
-def _bare_name(model: object) -> str:
+def _name_without_provider(model: object) -> str:
     """A model's name without its provider."""
     return str(model or "").rpartition("/")[2].strip().lower()
 
@@ -146,11 +148,11 @@ class ReplyReuse:
     def __init__(self, config: Config, name: str) -> None:
         settings = config.models[name]
         self.name = name
-        self._model = _bare_name(settings.model)
+        self._model = _name_without_provider(settings.model)
         params = with_extra_body(settings.params)
         self._params = {name: params[name] for name in params.keys() & _PARAMS_THAT_CHANGE_REPLIES}
-        self._others = {_bare_name(each.model) for each in config.models.values()} - {self._model}
-        self._routes = set(map(_bare_name, config.routes))
+        self._others = {_name_without_provider(each.model) for each in config.models.values()} - {self._model}
+        self._routes = set(map(_name_without_provider, config.routes))
         self._is_behind_gateway = bool(settings.base_url) or settings.model.startswith("litellm_proxy/")
 
     def reply_in(self, logged: LoggedCall, request: Json) -> Json | None:
@@ -159,7 +161,7 @@ class ReplyReuse:
             return None
         if any(name not in request and logged.fields.get(name) != own for name, own in self._params.items()):
             return None
-        # With several choices, the token counts would cover them all.
+        # Only a reply with one choice is reused, since the token counts cover all choices together.
         if not isinstance(choices, list) or len(choices) != 1 or as_number(logged.body.get("n") or 1) != 1:
             return None
         stated = choices[0].get("finish_reason")
@@ -191,8 +193,8 @@ class ReplyReuse:
 
     def other_author(self, logged: LoggedCall) -> str | None:
         """Names what wrote the reply, for a message. None if the large model did."""
-        asked, alias = _bare_name(logged.body.get("model")), _bare_name(logged.alias)
-        author = _bare_name(logged.reply.get("model")) or asked
+        asked, alias = _name_without_provider(logged.body.get("model")), _name_without_provider(logged.alias)
+        author = _name_without_provider(logged.reply.get("model")) or asked
         if "allroads" in logged.reply or self._routes & {author, asked, alias}:
             return "allroads"
         undated = _DATE_SUFFIX.sub("", author)

@@ -23,7 +23,7 @@ class LogFormat(NamedTuple):
     """False for a file that a person wrote, which is not sampled and may have no bad rows."""
 
 
-def _refusing(why: str) -> Callable[[Json, str], LoggedCall]:
+def _refusing_reader(why: str) -> Callable[[Json, str], LoggedCall]:
     """A reader for a format that is recognised only to explain why it cannot be used."""
 
     def refuse(row: Json, where: str) -> LoggedCall:
@@ -36,7 +36,7 @@ def _is_stored_completion(row: Json) -> bool:
     return row.get("object") == "chat.completion" and "messages" not in row
 
 
-def _is_trace(row: Json) -> bool:
+def _is_langfuse_trace(row: Json) -> bool:
     return {"input", "output", "timestamp"} <= row.keys() and bool(row.keys() & {"sessionId", "session_id"})
 
 
@@ -44,10 +44,10 @@ BATCH = LogFormat("OpenAI Batch requests", batch.recognises, batch.read)
 BATCH_RESULTS = LogFormat(
     "OpenAI Batch results",
     batch.is_result,
-    _refusing("a Batch result among requests. Give results in a file of their own."),
+    _refusing_reader("a Batch result among requests. Give results in a file of their own."),
 )
 QUESTIONS = LogFormat("questions", questions.recognises, questions.read, is_log=False)
-# The logs and exports of other tools. Add a new format here.
+# These are the formats of other tools' logs and exports. Add a new format here.
 LOG_FORMATS = (
     LogFormat("a LiteLLM log", litellm.recognises, litellm.read),
     LogFormat("a Langfuse export", langfuse.recognises, langfuse.read),
@@ -63,15 +63,15 @@ _ALL_FORMATS = (
     LogFormat(
         "stored completions",
         _is_stored_completion,
-        _refusing(
+        _refusing_reader(
             "OpenAI's stored completions hold no messages. Fetch each one's from "
             "/chat/completions/{id}/messages, and save chat bodies."
         ),
     ),
     LogFormat(
         "Langfuse traces",
-        _is_trace,
-        _refusing("Langfuse's traces do not hold the calls to models. Export observations."),
+        _is_langfuse_trace,
+        _refusing_reader("Langfuse's traces do not hold the calls to models. Export observations."),
     ),
     LogFormat("chat bodies", chat.recognises, chat.read),
     QUESTIONS,
@@ -85,7 +85,7 @@ def format_of(row: object) -> LogFormat | None:
     )
 
 
-def unknown_shape(row: object, where: str) -> InputError:
+def unknown_format_error(row: object, where: str) -> InputError:
     """The error for a row of no known format."""
     if not isinstance(row, dict):
         return InputError(f'{where}: should be an object, such as {{"question": "…", "gold": "18"}}')

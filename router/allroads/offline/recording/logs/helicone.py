@@ -5,8 +5,8 @@ from allroads.offline.recording.logs.logged import (
     SkipError,
     SkipReason,
     decoded,
+    first_usage,
     object_in,
-    usage_in,
 )
 from allroads.schema import Json
 
@@ -26,5 +26,5 @@ def read(row: Json, where: str) -> LoggedCall:
     if not isinstance(body, dict):
         raise SkipError(SkipReason.DAMAGED)
     if reply := object_in(row.get("response_body")):
-        reply = reply | {"usage": usage_in(reply.get("usage"), row)}
+        reply = reply | {"usage": first_usage(reply.get("usage"), row)}
     return LoggedCall(body, {"id": row.get("request_id")}, reply)

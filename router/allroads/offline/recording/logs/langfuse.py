@@ -4,15 +4,15 @@ from allroads.offline.recording.logs.logged import (
     LoggedCall,
     SkipError,
     SkipReason,
-    completion,
+    build_completion,
+    build_usage,
     decoded,
     object_in,
-    usage_report,
 )
 from allroads.schema import Json
 from allroads.usage import read_count
 
-# What the OpenAI wrapper writes for a parameter that was not given.
+# Langfuse's OpenAI wrapper logs these values for parameters that were not given.
 _DEFAULTS = {"temperature": 1, "top_p": 1, "frequency_penalty": 0, "presence_penalty": 0}
 _UNSET = {"inf", "infinity", "none"}
 
@@ -31,27 +31,27 @@ def read(row: Json, where: str) -> LoggedCall:
         raise SkipError(SkipReason.NOT_CHAT)
     if row.get("level") == "ERROR":
         raise SkipError(SkipReason.FAILED)
-    body = _parameters(row) | _conversation(decoded(row["input"]))
+    body = _read_parameters(row) | _read_conversation(decoded(row["input"]))
     if not (body.get("tools") or body.get("functions")):
-        body["tools"] = [_tool(*each) for each in object_in(row.get("tooldefinitions")).items()]
+        body["tools"] = [_build_tool(*each) for each in object_in(row.get("tooldefinitions")).items()]
     if form := object_in(row.get("metadata")).get("response_format") or body.get("response_format"):
-        body["response_format"] = _response_format(object_in(form))
-    message = _message(row["output"])
+        body["response_format"] = _build_response_format(object_in(form))
+    message = _read_reply_message(row["output"])
     if decoded(row.get("toolcalls")) and not message.get("tool_calls"):
-        # This column is not in OpenAI's shape, so a placeholder records only that there were calls.
+        # The `toolCalls` column is not in OpenAI's shape, so a placeholder shows only that there were calls.
         message["tool_calls"] = [{}]
     tag = decoded(row.get("tags") or row.get("tracetags")) or row.get("tracename") or row.get("name")
     lacks_choice = bool(body.get("tools")) and "tool_choice" not in body
     return LoggedCall(
         body,
         {"id": row.get("id"), "tag": tag},
-        completion(row.get("providedmodelname") or row.get("model"), message, None, _usage(row)),
+        build_completion(row.get("providedmodelname") or row.get("model"), message, None, _read_usage(row)),
         may_be_partial=True,
         notes=["any tool_choice was not logged, so the models may choose"] * lacks_choice,
     )
 
 
-def _parameters(row: Json) -> Json:
+def _read_parameters(row: Json) -> Json:
     given = object_in(row.get("modelparameters"))
     read = {name: decoded(value) for name, value in given.items() if str(value).lower() not in _UNSET}
     if isinstance(given.get("stop"), str) and not isinstance(read.get("stop"), list):
@@ -59,7 +59,7 @@ def _parameters(row: Json) -> Json:
     return {name: value for name, value in read.items() if value != _DEFAULTS.get(name)}
 
 
-def _conversation(logged: object) -> Json:
+def _read_conversation(logged: object) -> Json:
     if not logged:
         raise SkipError(SkipReason.NO_CONTENT)
     body = dict(logged) if isinstance(logged, dict) else {"messages": logged}
@@ -69,34 +69,34 @@ def _conversation(logged: object) -> Json:
         return body
     if not isinstance(turns, list) or not all(isinstance(turn, dict) and "role" in turn for turn in turns):
         raise SkipError(SkipReason.OTHER_SHAPE)
-    body["messages"] = [_flattened(turn) for turn in turns if not _is_definition(turn)]
-    if tools := [object_in(turn["content"]) for turn in turns if _is_definition(turn)]:
+    body["messages"] = [_with_top_level_tool_calls(turn) for turn in turns if not _is_tool_definition(turn)]
+    if tools := [object_in(turn["content"]) for turn in turns if _is_tool_definition(turn)]:
         body["tools"] = tools
     return body
 
 
-def _is_definition(turn: Json) -> bool:
+def _is_tool_definition(turn: Json) -> bool:
     """Whether a message is really a tool definition, which LangChain's handler appends to the messages."""
     if turn["role"] != "tool" or turn.get("tool_call_id"):
         return False
     return bool(object_in(turn.get("content")).keys() & {"function", "input_schema"})
 
 
-def _flattened(turn: Json) -> Json:
+def _with_top_level_tool_calls(turn: Json) -> Json:
     """The message with its tool calls moved out of LangChain's `additional_kwargs`."""
     own = object_in(turn.get("additional_kwargs"))
     calls = {name: own[name] for name in ("tool_calls", "function_call") if own.get(name)}
     return {name: value for name, value in turn.items() if name != "additional_kwargs"} | calls
 
 
-def _tool(name: str, definition: object) -> Json:
+def _build_tool(name: str, definition: object) -> Json:
     function = {key: value for key, value in object_in(definition).items() if value}
     if "parameters" in function:
         function["parameters"] = object_in(function["parameters"])
     return {"type": "function", "function": {"name": name, **function}}
 
 
-def _response_format(form: Json) -> Json:
+def _build_response_format(form: Json) -> Json:
     if form.get("type") in ("text", "json_object", "json_schema"):
         return form
     if "properties" not in form:
@@ -105,24 +105,31 @@ def _response_format(form: Json) -> Json:
     return {"type": "json_schema", "json_schema": {"name": "reply", "schema": form}}
 
 
-def _message(output: object) -> Json:
+def _read_reply_message(output: object) -> Json:
     """The reply as a message. Empty for other JSON, which could be a reply or a framework's wrapper."""
     if isinstance(read := decoded(output), dict | list):
-        return _flattened(read) if isinstance(read, dict) and read.get("role") == "assistant" else {}
+        return (
+            _with_top_level_tool_calls(read)
+            if isinstance(read, dict) and read.get("role") == "assistant"
+            else {}
+        )
     return {"content": read if isinstance(read, str | None) else str(output).strip('"')}
 
 
-def _usage(row: Json) -> Json:
+def _read_usage(row: Json) -> Json:
     details = object_in(row.get("usagedetails"))
     if "prompt_tokens" in details:
         return details
     counts = {name: read_count(count) for name, count in details.items()}
 
-    def total(*words: str) -> int:
+    def sum_counts_named(*words: str) -> int:
         return sum(count for name, count in counts.items() if any(word in name for word in words))
 
-    # Langfuse takes cached and reasoning tokens out of `input` and `output`. Not every client does.
-    prompt, written = total("input"), total("output")
+    # Langfuse lists cached and reasoning tokens apart from `input` and `output`, so they are added back. If
+    # that exceeds the logged total, the client had already included them.
+    prompt, written = sum_counts_named("input"), sum_counts_named("output")
     if prompt + written > (counts.get("total") or prompt + written):
         prompt, written = counts.get("input", 0), counts.get("output", 0)
-    return usage_report(prompt, written, total("cached", "cache_read"), total("cache_creation"))
+    return build_usage(
+        prompt, written, sum_counts_named("cached", "cache_read"), sum_counts_named("cache_creation")
+    )

@@ -5,8 +5,8 @@ from allroads.offline.recording.logs.logged import (
     SkipError,
     SkipReason,
     decoded,
+    first_usage,
     object_in,
-    usage_in,
 )
 from allroads.schema import Json
 
@@ -19,7 +19,7 @@ def recognises(row: Json) -> bool:
 
 def read(row: Json, where: str) -> LoggedCall:
     metadata = object_in(row.get("metadata"))
-    # Checked first, since the spend row of a rejected call has no call type.
+    # Failure is checked before `call_type`, since the spend log's row for a rejected call has no call type.
     if "failure" in (row.get("status"), metadata.get("status")):
         raise SkipError(SkipReason.FAILED)
     if row["call_type"] not in ("completion", "acompletion"):
@@ -36,20 +36,20 @@ def read(row: Json, where: str) -> LoggedCall:
     return LoggedCall(
         body,
         {"id": row.get("id") or row.get("request_id"), "tag": tags},
-        _reply(row, metadata),
+        _read_reply(row, metadata),
         alias=row.get("model_group"),
         may_be_partial=is_bare,
         notes=["one message alone, which is all that `latest_turn` storage keeps of a request"] * is_bare,
     )
 
 
-def _reply(row: Json, metadata: Json) -> Json:
-    # A cached reply may belong to a similar request, and one from allroads may be a small model's.
+def _read_reply(row: Json, metadata: Json) -> Json:
+    # These are not reused: a cached reply may be to another request, and allroads' may be a small model's.
     if str(row.get("cache_hit")).lower() in ("true", "t") or row.get("custom_llm_provider") == "allroads":
         return {}
     response = object_in(row.get("response"))
-    # The response names the model by its alias, and the row by its real name.
+    # The response names the model by its alias, so the real name is taken from the row.
     return response | {
         "model": row.get("model"),
-        "usage": usage_in(response.get("usage"), metadata.get("usage_object"), row),
+        "usage": first_usage(response.get("usage"), metadata.get("usage_object"), row),
     }

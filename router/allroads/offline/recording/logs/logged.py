@@ -82,17 +82,17 @@ def object_in(value: object) -> Json:
     return found if isinstance(found := decoded(value), dict) else {}
 
 
-def completion(model: object, message: Json, finish_reason: object, usage: Json) -> Json:
+def build_completion(model: object, message: Json, finish_reason: object, usage: Json) -> Json:
     """A chat completion with one choice, built from the parts that a log has."""
     return {"model": model, "choices": [{"message": message, "finish_reason": finish_reason}], "usage": usage}
 
 
-def usage_in(*places: object) -> Json | None:
+def first_usage(*places: object) -> Json | None:
     """The first of these that holds token counts: a usage object, or a row with such columns."""
     return next(filter(read_usage, map(object_in, places)), None)
 
 
-def usage_report(prompt: object, written: object, cached: object, cache_written: object) -> Json:
+def build_usage(prompt: object, written: object, cached: object, cache_written: object) -> Json:
     """Token counts in the shape of OpenAI's `usage`."""
     details = {"cached_tokens": cached, "cache_write_tokens": cache_written}
     return {"prompt_tokens": prompt, "completion_tokens": written, "prompt_tokens_details": details}

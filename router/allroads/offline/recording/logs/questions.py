@@ -11,7 +11,7 @@ from allroads.offline.recording.logs.logged import LoggedCall, labels_of
 from allroads.schema import Json, validate
 
 _QUESTION_NAMES = {"question", "questions", "prompt", "problem", "instruction", "input"}
-# In order of preference, where a file has several.
+# For each field, the column names that can hold it. If a file has several, the first listed here wins.
 _LABEL_NAMES = {
     "gold": (
         "gold",
@@ -39,7 +39,7 @@ class SheetQuestion(Json):
     """A row of a sheet, whose columns have been matched to their meanings."""
 
 
-class _Texts(BaseModel):
+class _QuestionAndSystemPrompt(BaseModel):
     question: Label = None
     system: Label = None
 
@@ -48,7 +48,7 @@ def _normalised_name(name: str) -> str:
     return re.sub(r"[\W_]", "", name).lower()
 
 
-def names_question(name: str) -> bool:
+def is_question_key(name: str) -> bool:
     """Whether a column or key has one of the usual names for a question."""
     return _normalised_name(name) in _QUESTION_NAMES
 
@@ -62,7 +62,7 @@ def known_fields(cells: Iterable[tuple[str, object]], where: str) -> Json:
     given: dict[str, tuple[str, object]] = {}
     asked: tuple[str, object] | None = None
     for name, value in cells:
-        if not names_question(name):
+        if not is_question_key(name):
             given[_normalised_name(name)] = name, value
         elif _is_filled(value):
             if asked and asked[1] != value:
@@ -81,13 +81,13 @@ def known_fields(cells: Iterable[tuple[str, object]], where: str) -> Json:
 
 def recognises(row: Json) -> bool:
     return "question" in row or any(
-        isinstance(value, str | int | float | None) and names_question(name) for name, value in row.items()
+        isinstance(value, str | int | float | None) and is_question_key(name) for name, value in row.items()
     )
 
 
 def read(row: Json, where: str) -> LoggedCall:
     fields: Json = row if isinstance(row, SheetQuestion) else known_fields(row.items(), where)
-    texts = validate(_Texts, fields, where)
+    texts = validate(_QuestionAndSystemPrompt, fields, where)
     if not texts.question:
         raise InputError(f"{where}: the question is missing")
     if _CONVERSATION.match(texts.question):
