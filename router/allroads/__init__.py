@@ -19,7 +19,7 @@ redaction.install()
 
 
 def __getattr__(name: str) -> "type[Router]":
-    # Late, so that a program which only scores does not load the engine.
+    # `Router` is imported on first use, so that a program which only scores does not load the engine.
     if name == "Router":
         from allroads.embedded.router import Router
 

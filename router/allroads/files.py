@@ -27,16 +27,18 @@ _WITHOUT_BRACES, _BRACES = "$\ufdd0\\1\ufdd1", str.maketrans("\ufdd0\ufdd1", "{}
 _LAYOUT_SPACES = re.compile(r"(?:^|(?<=[:,-]))[ \xa0]+", re.MULTILINE)
 _HINTS = {"'\\t'": ". Indent with spaces, not tabs.", "'`'": ". Remove the ``` lines of Markdown."}
 _DECIMAL = re.compile(r"[-+]?(0|[1-9][\d_]*)")
-# Quoted text in a parser's message, which may be an API key. One character or a <token> is safe to show.
+# This matches quoted text in a parser's message, which may be an API key. It skips a single character or a
+# <token>, which are safe to show.
 _QUOTED = re.compile(r""" (?!'(?:<[a-z ]+>|\\?.)')['"].*['"]""")
 # splitlines() would also split at characters such as U+2028, which JSON strings may hold.
 _LINE = re.compile(r"([^\r\n]*)(?:\r\n?|\n|$)")
 
 _MB = 2**20
-# About 100,000 recorded questions, and 20,000 client keys.
+# These size limits allow a text file of about 100,000 recorded questions, and a YAML file of
+# 20,000 client keys.
 _MOST_TEXT_MB, _MOST_YAML_MB = 512, 4
 _GZIP, _PARQUET = b"\x1f\x8b", b"PAR1\x15"
-# Far above the ratio of a recording, which is about ten.
+# A gzip file may unpack to this many times its size. A real recording unpacks to about ten times.
 _MOST_COMPRESSION_RATIO = 100
 _DEEPEST_YAML = 100
 _NODE_BYTES = 8
@@ -49,7 +51,7 @@ def user_path(typed: str | Path) -> Path:
         return path.expanduser()
     except (RuntimeError, ValueError):
         if len(path.parts) == 1 and path.name != "~":
-            # A file whose name merely starts with a tilde.
+            # The path is taken as a file whose name merely starts with a tilde.
             return path
         raise InputError(
             f"{typed}: no home folder is known for {path.parts[0]}. Give the full path."
@@ -67,19 +69,19 @@ def refuse_bomb(path: Path, packed: bytes | bytearray) -> NoReturn:
     raise InputError(f"{path} unpacks to over {megabytes} MB, the limit for a gzip file of its size")
 
 
-def _open(path: Path) -> contextlib.AbstractContextManager[BinaryIO]:
+def _open_file_or_stdin(path: Path) -> contextlib.AbstractContextManager[BinaryIO]:
     return contextlib.nullcontext(sys.stdin.buffer) if str(path) == "-" else path.open("rb")
 
 
 @contextlib.contextmanager
-def _reading(path: Path) -> Iterator[None]:
+def _read_errors_as_input_errors(path: Path) -> Iterator[None]:
     try:
         yield
     except (OSError, EOFError, zlib.error) as error:
         raise InputError(f"cannot read {path}: {getattr(error, 'strerror', None) or error}") from None
 
 
-def _encoding(start: bytes | bytearray) -> str:
+def _detect_encoding(start: bytes | bytearray) -> str:
     return "utf-16" if start.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)) else "utf-8-sig"
 
 
@@ -88,7 +90,7 @@ def _read_bytes(path: Path, most_mb: int) -> bytes | bytearray:
     too_large = InputError(f"{path} is over {most_mb} MB, the limit for such a file")
     if path.is_file() and path.stat().st_size > most:
         raise too_large
-    with _open(path) as file:
+    with _open_file_or_stdin(path) as file:
         while piece := file.read(_MB):
             data += piece
             if len(data) > most:
@@ -107,13 +109,13 @@ def _read_bytes(path: Path, most_mb: int) -> bytes | bytearray:
 
 def read_text(path: Path, most_mb: int = _MOST_TEXT_MB) -> str:
     """Read a file in UTF-8, or UTF-16 with a byte order mark. `-` is standard input; `.gz` is unpacked."""
-    with _reading(path):
+    with _read_errors_as_input_errors(path):
         data = _read_bytes(path, most_mb)
-    return decode(data, path, _encoding(data))
+    return decode(data, path, _detect_encoding(data))
 
 
 def _stream_bytes(path: Path, advance: Callable[[int], None]) -> Iterator[bytes]:
-    with _reading(path), _open(path) as file:
+    with _read_errors_as_input_errors(path), _open_file_or_stdin(path) as file:
         source, done = gzip.GzipFile(fileobj=file) if path.suffix == ".gz" else file, 0
         while piece := source.read(_MB):
             at = file.tell() if file.seekable() else done + len(piece)
@@ -133,13 +135,15 @@ def stream_text(path: Path, advance: Callable[[int], None]) -> Iterator[str]:
         raise InputError(f"{path} is a Parquet file, which allroads does not read. Export JSON Lines or CSV.")
     if start.startswith(_GZIP):
         raise InputError(f"{path} is packed with gzip. Unpack it, or end its name in .gz.")
-    decoder = io.IncrementalNewlineDecoder(codecs.getincrementaldecoder(_encoding(start))(), translate=True)
+    decoder = io.IncrementalNewlineDecoder(
+        codecs.getincrementaldecoder(_detect_encoding(start))(), translate=True
+    )
     for piece in itertools.chain([start], pieces, [b""]):
         try:
             text = decoder.decode(piece, final=not piece)
         except UnicodeDecodeError as error:
-            raise _not_utf8(path, error, line) from None
-        # UTF-16 without its mark can pass for UTF-8, and the CSV parser would not object.
+            raise _not_utf8_error(path, error, line) from None
+        # UTF-16 with no byte order mark can decode as UTF-8 full of NULs, which the CSV parser would accept.
         if (nul := text.find("\0")) >= 0:
             line += text.count("\n", 0, nul)
             raise InputError(f"{path}, line {line}: a NUL character, which no text holds. {SAVE_AS_UTF8}")
@@ -148,7 +152,7 @@ def stream_text(path: Path, advance: Callable[[int], None]) -> Iterator[str]:
             yield text
 
 
-def _not_utf8(path: Path, error: UnicodeDecodeError, first_line: int = 1) -> InputError:
+def _not_utf8_error(path: Path, error: UnicodeDecodeError, first_line: int = 1) -> InputError:
     before = error.object[: error.start].decode(error.encoding, "replace")
     line = first_line + len(re.findall(r"\r\n?|\n", before))
     return InputError(f"{path}, line {line}: not UTF-8 text. {SAVE_AS_UTF8}")
@@ -159,7 +163,7 @@ def decode(data: bytes | bytearray, path: Path, encoding: str = "utf-8-sig") -> 
     try:
         return data.decode(encoding)
     except UnicodeDecodeError as error:
-        raise _not_utf8(path, error) from None
+        raise _not_utf8_error(path, error) from None
 
 
 class _Loader(yaml.SafeLoader):
@@ -173,11 +177,11 @@ class _Loader(yaml.SafeLoader):
         return self.construct_yaml_int(node) if _DECIMAL.fullmatch(text) else text
 
     def construct_document(self, node: yaml.Node) -> Any:
-        _inspect(node)
+        _refuse_unsafe_yaml(node)
         return super().construct_document(node)
 
 
-def _inspect(root: yaml.Node) -> None:
+def _refuse_unsafe_yaml(root: yaml.Node) -> None:
     """Refuse repeated keys, deep nesting, and aliases that expand to too much: a few can make gigabytes."""
     room, waiting = _MOST_YAML_MB * _MB, [(root, 0, False)]
     while waiting:
@@ -190,13 +194,13 @@ def _inspect(root: yaml.Node) -> None:
         if isinstance(node, yaml.SequenceNode):
             waiting += [(item, depth + 1, secret) for item in node.value]
         elif isinstance(node, yaml.MappingNode):
-            _refuse_repeats(node, secret)
+            _refuse_repeated_keys(node, secret)
             for key, value in node.value:
                 hidden = secret or (isinstance(key, yaml.ScalarNode) and key.value in SECRET_KEYS)
                 waiting += [(key, depth + 1, secret), (value, depth + 1, hidden)]
 
 
-def _refuse_repeats(node: yaml.MappingNode, secret: bool) -> None:
+def _refuse_repeated_keys(node: yaml.MappingNode, secret: bool) -> None:
     first_seen: dict[str, int] = {}
     for key, _ in node.value:
         if not isinstance(key, yaml.ScalarNode):
@@ -240,10 +244,10 @@ def json_lines(path: Path, text: str) -> Iterator[tuple[str, str]]:
 
 def read_json_lines(path: Path) -> Iterator[tuple[str, str]]:
     """Read a file into `json_lines`, and refuse a line with too many values to parse safely."""
-    return map(_within_limit, json_lines(path, read_text(path)))
+    return map(_require_few_enough_values, json_lines(path, read_text(path)))
 
 
-def _within_limit(placed: tuple[str, str]) -> tuple[str, str]:
+def _require_few_enough_values(placed: tuple[str, str]) -> tuple[str, str]:
     where, line = placed
     if has_too_many_values(line.encode()):
         raise InputError(f"{where}: more than {MOST_VALUES:,} commas and brackets, the limit for a line")

@@ -63,11 +63,13 @@ class Provider(litellm.CustomLLM):  # type: ignore[misc]
 
     def completion(self, model: str, messages: list[Json], **call: Any) -> Any:
         with _as_litellm_errors(model):
-            return _response(self._blocking.complete(messages, model, **_parameters(call)))
+            return _as_litellm_response(self._blocking.complete(messages, model, **_chat_parameters(call)))
 
     async def acompletion(self, model: str, messages: list[Json], **call: Any) -> Any:
         with _as_litellm_errors(model):
-            return _response(await self._awaited.acomplete(messages, model, **_parameters(call)))
+            return _as_litellm_response(
+                await self._awaited.acomplete(messages, model, **_chat_parameters(call))
+            )
 
     def streaming(self, model: str, messages: list[Json], **call: Any) -> Generator[Any]:
         with _as_litellm_errors(model):
@@ -95,16 +97,16 @@ def __getattr__(name: str) -> Provider:
     return handler
 
 
-def _parameters(call: Json) -> Json:
+def _chat_parameters(call: Json) -> Json:
     """A LiteLLM call's chat parameters. Unknown ones may stay, since the engine drops them."""
     given = call["optional_params"]
     extra = given.get("extra_body")
     merged = {**extra, **given} if isinstance(extra, dict) else given
     kept = {key: value for key, value in merged.items() if key not in ("self", "model", "messages", "stream")}
-    return kept | {"extra_headers": _headers(call)}
+    return kept | {"extra_headers": _headers_to_forward(call)}
 
 
-def _headers(call: Json) -> dict[str, str]:
+def _headers_to_forward(call: Json) -> dict[str, str]:
     """The tag and trace headers, from the gateway or else its client. The others may hold its keys."""
     received = (call["litellm_params"].get("proxy_server_request") or {}).get("headers") or {}
     named = {
@@ -114,18 +116,19 @@ def _headers(call: Json) -> dict[str, str]:
 
 
 def _stream_parameters(call: Json) -> Json:
-    parameters = _parameters(call)
+    parameters = _chat_parameters(call)
     if (parameters.get("n") or 1) != 1:
         raise RequestError(400, "LiteLLM streams only one choice from a custom provider.", param="n")
-    # LiteLLM bills by the usage, and shows it only to a client that asked.
+    # Always ask for the usage: LiteLLM bills by it, and shows it only to a client that asked.
     return parameters | {"stream_options": {"include_usage": True}}
 
 
-def _response(reply: Json) -> Any:
+def _as_litellm_response(reply: Json) -> Any:
     for choice in reply["choices"]:
         _rename_reasoning(choice["message"])
     response = litellm.ModelResponse(**reply)
-    # Older releases read `usage.cost` from a stream alone, and would bill nothing here.
+    # Older LiteLLM releases read `usage.cost` only from a stream, so a whole reply also gives its cost
+    # in this header.
     if (cost := reply["usage"].get("cost")) is not None:
         response._hidden_params["additional_headers"] = {"llm_provider-x-litellm-response-cost": cost}
     return response
@@ -174,6 +177,7 @@ def _as_litellm_errors(model: str) -> Iterator[None]:
             if kind
             else litellm.APIError(status_code=error.status, **details)
         )
-        # The gateway sends `headers` to its client. Its router reads the other to decide when to retry.
+        # The gateway sends `headers` to its client. LiteLLM's router reads `litellm_response_headers` to
+        # decide when to retry.
         raised.headers = raised.litellm_response_headers = headers
         raise raised from None

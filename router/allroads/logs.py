@@ -30,21 +30,21 @@ _own_stderr: TextIO | None = None
 """A private copy of standard error, after `discard_other_output` has closed it to everyone else."""
 
 
-def _line(event: EventDict) -> str:
+def _format_line(event: EventDict) -> str:
     event["timestamp"] = datetime.fromtimestamp(event["timestamp"], UTC)
     return orjson.dumps(event, default=repr, option=orjson.OPT_UTC_Z).decode()
 
 
-def _write() -> None:
+def _write_backlog() -> None:
     with contextlib.suppress(OSError, IndexError):
-        lines = "".join([f"{_line(_backlog.popleft())}\n" for _ in range(len(_backlog))])
+        lines = "".join([f"{_format_line(_backlog.popleft())}\n" for _ in range(len(_backlog))])
         (_own_stderr or sys.stderr).write(lines)
 
 
 def _keep_writing() -> None:
     while True:
         time.sleep(_WRITE_SECONDS)
-        _write()
+        _write_backlog()
 
 
 _writer = threading.Thread(target=_keep_writing, name="allroads-log", daemon=True)
@@ -58,7 +58,7 @@ def log_to_stderr(level: str) -> None:
     _logger.setLevel(level.upper())
     if not _writer.is_alive():
         _writer.start()
-        atexit.register(_write)
+        atexit.register(_write_backlog)
 
 
 def discard_other_output() -> None:
@@ -70,7 +70,7 @@ def discard_other_output() -> None:
     """
     global _own_stderr
     _own_stderr = os.fdopen(os.dup(2), "w", buffering=1, encoding="utf-8")
-    # A crash still shows its stack, which holds no values.
+    # A crash still prints its stack, which holds no values of variables and so no prompt text.
     faulthandler.enable(_own_stderr)
     with contextlib.suppress(OSError):
         sys.stdout.flush()
@@ -123,7 +123,7 @@ class _Sink:
             if _writer.ident:
                 _backlog.append(event)
             else:
-                _logger.log(level, _line(event))
+                _logger.log(level, _format_line(event))
 
     debug = info = warning = error = msg
 

@@ -35,13 +35,13 @@ def is_secret(place: Sequence[object]) -> bool:
 def name_place(place: Sequence[object]) -> str:
     """A path of keys as `a.b.c`. Below a secret key, any part that the user chose is shown as `…`."""
     shown = (
-        part if not is_secret(place[:index]) or _is_ours(place[index - 1], part) else "…"
+        part if not is_secret(place[:index]) or _is_safe_to_show(place[index - 1], part) else "…"
         for index, part in enumerate(place)
     )
     return ".".join(map(str, shown))
 
 
-def _is_ours(parent: object, part: object) -> bool:
+def _is_safe_to_show(parent: object, part: object) -> bool:
     if isinstance(part, int):
         return parent == "api_keys"
     return part in {"key", "name", "budget", "usd", "per", "when_spent"}
@@ -55,7 +55,7 @@ class _QuotingError(ValueError):
         self.discreet = discreet
 
 
-def _unknown_key(key: object, previous: object, known: Iterable[str]) -> _QuotingError:
+def _unknown_key_error(key: object, previous: object, known: Iterable[str]) -> _QuotingError:
     hint, after = suggestion(key, known), f" after '{previous}'" if previous else ""
     discreet = f"unknown key{after} {_NOT_SHOWN}. {hint}"
     # After a wrong indent or a stray comma, YAML may read part of a secret as the next key.
@@ -96,13 +96,13 @@ Names = Annotated[tuple[str, ...], Field(fail_fast=True), BeforeValidator(_as_li
 """One name or a list of them."""
 
 
-def _choices(annotation: object) -> Iterator[str]:
+def _literal_values(annotation: object) -> Iterator[str]:
     """The values of every `Literal` in a type annotation."""
     for argument in get_args(annotation):
         if get_origin(annotation) is Literal:
             yield str(argument)
         else:
-            yield from _choices(argument)
+            yield from _literal_values(argument)
 
 
 class Settings(BaseModel):
@@ -112,19 +112,19 @@ class Settings(BaseModel):
 
     @model_validator(mode="before")
     @classmethod
-    def _read_as_typed(cls, data: object) -> object:
+    def _check_keys_and_normalise_choices(cls, data: object) -> object:
         if not isinstance(data, Mapping):
             return data
         fields = {field.alias or name: field for name, field in cls.model_fields.items()}
         read, previous = {}, None
         for key, value in data.items():
             if key not in fields:
-                raise _unknown_key(key, previous, fields)
+                raise _unknown_key_error(key, previous, fields)
             previous = key
             # YAML reads a key whose lines are all commented out as null.
             if value is None and type(None) not in get_args(fields[key].annotation):
                 continue
-            choices = list(_choices(fields[key].annotation))
+            choices = list(_literal_values(fields[key].annotation))
             if choices and isinstance(value, str):
                 spelled = {choice.replace("-", "_"): choice for choice in choices}
                 choice = spelled.get(value.strip().lower().replace("-", "_").replace(" ", "_"))
@@ -136,7 +136,7 @@ class Settings(BaseModel):
         return read
 
 
-def _describe(error: ErrorDetails) -> str:
+def _describe_error(error: ErrorDetails) -> str:
     place, secret = name_place(error["loc"]), is_secret(error["loc"])
     message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
     if secret and isinstance(cause := error.get("ctx", {}).get("error"), _QuotingError):
@@ -159,7 +159,7 @@ def validate(model: type[Model], data: object, where: str, context: object = Non
     try:
         return model.model_validate(data, context=context)
     except ValidationError as error:
-        raise InputError("\n".join(f"{where}: {_describe(e)}" for e in error.errors()[:10])) from None
+        raise InputError("\n".join(f"{where}: {_describe_error(e)}" for e in error.errors()[:10])) from None
 
 
 def validate_request(model: type[Model], body: object, within: str = "") -> Model:
@@ -175,4 +175,4 @@ def validate_request(model: type[Model], body: object, within: str = "") -> Mode
 def invalid_request(error: ErrorDetails) -> RequestError:
     """The 400 for one of pydantic's errors."""
     param = str(error["loc"][0]) if error["loc"] else None
-    return RequestError(400, f"Invalid request: {_describe(error)}", param=param)
+    return RequestError(400, f"Invalid request: {_describe_error(error)}", param=param)

@@ -43,24 +43,31 @@ def read_usage(reported: object) -> Usage | None:
     """Read a provider's `usage` object. None if it counted nothing, as on servers that always send zeros."""
     if not isinstance(reported, dict) or "prompt_tokens" not in reported:
         return None
-    prompt = _count(reported, "prompt_tokens")
-    if not _count(reported, "completion_tokens", "total_tokens"):
+    prompt = _first_count(reported, "prompt_tokens")
+    if not _first_count(reported, "completion_tokens", "total_tokens"):
         return None
-    read, written = _part(reported, "prompt_tokens_details"), _part(reported, "completion_tokens_details")
-    cached = _count(read, "cached_tokens") or _count(
+    read, written = (
+        _nested_object(reported, "prompt_tokens_details"),
+        _nested_object(reported, "completion_tokens_details"),
+    )
+    cached = _first_count(read, "cached_tokens") or _first_count(
         reported, "cache_read_input_tokens", "prompt_cache_hit_tokens"
     )
-    cache_written = _count(read, "cache_write_tokens", "cache_creation_tokens") or _count(
+    cache_written = _first_count(read, "cache_write_tokens", "cache_creation_tokens") or _first_count(
         reported, "cache_creation_input_tokens"
     )
     # Anthropic's own count of the prompt leaves the cache out.
     if cached + cache_written > prompt:
         prompt += cached + cache_written
-    stated = _count(reported, "completion_tokens")
-    reasoning = _count(written, "reasoning_tokens") or _count(reported, "reasoning_tokens")
+    stated = _first_count(reported, "completion_tokens")
+    reasoning = _first_count(written, "reasoning_tokens") or _first_count(reported, "reasoning_tokens")
     # xAI and Gemini leave reasoning out of the completion count, and include it only in the total.
-    completion = max(stated + reasoning * (reasoning > stated), _count(reported, "total_tokens") - prompt)
-    for_an_hour = _count(_part(read, "cache_creation_token_details"), "ephemeral_1h_input_tokens")
+    completion = max(
+        stated + reasoning * (reasoning > stated), _first_count(reported, "total_tokens") - prompt
+    )
+    for_an_hour = _first_count(
+        _nested_object(read, "cache_creation_token_details"), "ephemeral_1h_input_tokens"
+    )
     reasoning = max(reasoning, completion - stated)
     return Usage(prompt, completion, reasoning, cached, cache_written, min(for_an_hour, cache_written))
 
@@ -76,28 +83,28 @@ def rescaled_report(reports: Sequence[Json], share: float = 1) -> Json:
     It is used to present several calls as one, and to split one call among its choices.
     """
 
-    def output(parts: Sequence[Json], name: str) -> int:
-        return round(share * sum(_count(part, name) for part in parts))
+    def scaled_sum(parts: Sequence[Json], name: str) -> int:
+        return round(share * sum(_first_count(part, name) for part in parts))
 
     usage = {key: value for key, value in reports[0].items() if key.startswith(("prompt_", "cache_"))}
-    usage["completion_tokens"] = output(reports, "completion_tokens")
+    usage["completion_tokens"] = scaled_sum(reports, "completion_tokens")
     unlisted = sum(
         each["total_tokens"] - each["prompt_tokens"] - each["completion_tokens"] for each in reports
     )
     usage["total_tokens"] = usage["prompt_tokens"] + usage["completion_tokens"] + round(share * unlisted)
-    details = [_part(report, "completion_tokens_details") for report in reports]
+    details = [_nested_object(report, "completion_tokens_details") for report in reports]
     if names := [name for part in details for name in part]:
-        usage["completion_tokens_details"] = {name: output(details, name) for name in names}
+        usage["completion_tokens_details"] = {name: scaled_sum(details, name) for name in names}
     return usage
 
 
 def checked_report(reported: Json) -> Json:
     """A provider's report with the three counts that clients require, and every count as an integer."""
-    prompt, completion = _count(reported, "prompt_tokens"), _count(reported, "completion_tokens")
+    prompt, completion = _first_count(reported, "prompt_tokens"), _first_count(reported, "completion_tokens")
     return {key: _with_integers(key, value) for key, value in reported.items() if value is not None} | {
         "prompt_tokens": prompt,
         "completion_tokens": completion,
-        "total_tokens": _count(reported, "total_tokens") or prompt + completion,
+        "total_tokens": _first_count(reported, "total_tokens") or prompt + completion,
     }
 
 
@@ -107,7 +114,7 @@ def _with_integers(name: str, value: object) -> object:
     return as_number(value) if name.endswith("_tokens") else value
 
 
-def _part(report: Json, name: str) -> Json:
+def _nested_object(report: Json, name: str) -> Json:
     return part if isinstance(part := report.get(name), dict) else {}
 
 
@@ -116,7 +123,7 @@ def read_count(value: object) -> int:
     return count if type(count := as_number(value)) is int and 0 < count < MOST_TOKENS else 0
 
 
-def _count(report: Json, *names: str) -> int:
+def _first_count(report: Json, *names: str) -> int:
     for name in names:
         if count := read_count(report.get(name)):
             return count

@@ -30,21 +30,22 @@ _KINDS = {
     b"0": b"0123456789",
     b"a": range(ord("a"), ord("z") + 1),
     b"A": range(ord("A"), ord("Z") + 1),
-    b"l": range(0xC3, 0xC7),  # Accented letters, which stand for a language whose words are split finer
+    b"l": range(0xC3, 0xC7),  # Accented letters, a sign of a language whose words take more tokens
     b"2": [0xC2, *range(0xC7, 0xD0), *range(0xD4, 0xE0), 0xE2],  # Greek, Hebrew, Arabic, punctuation
     b"c": range(0xD0, 0xD4),  # Cyrillic
     b"3": [0xE0, *range(0xE3, 0xF0)],  # Indic scripts, Thai, Chinese, Japanese, Korean
     b"4": [0xE1, *range(0xF0, 0xF5)],  # Rarer scripts and emoji, which are spelled out byte by byte
 }
 _KIND_OF_BYTE = b"".join(next((k for k, own in _KINDS.items() if byte in own), b" ") for byte in range(256))
-# What each class costs beyond a quarter of a token, with cl100k, o200k and DeepSeek's tokeniser.
-# "aA", a small letter before a capital, is common only in encoded data such as base64.
+# Key: a class of `_KINDS`. Value: the tokens that one such character takes beyond the usual quarter, with
+# cl100k, o200k and DeepSeek's tokeniser. "aA", a small letter before a capital, is common only in encoded
+# data such as base64.
 _MORE_TOKENS = {b"0": 0.5, b"aA": 2.5, b"l": 3, b"2": 1, b"c": 0.4, b"3": 1.25, b"4": 2.75}
 
 
 def loads(data: bytes) -> Any:
     """Parse JSON, or raise `ValueError`. Lone surrogates are replaced, so the result can be encoded."""
-    # JavaScript clients and token streams cut emoji in half.
+    # Lone surrogates occur because JavaScript clients and token streams cut emoji in half.
     if _SURROGATE.search(data):
         data = _LONE_SURROGATE.sub(rb"\\ufffd", data.replace(rb"\\", rb"\u005c"))
     try:

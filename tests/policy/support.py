@@ -66,5 +66,5 @@ class Route:
             move = self.policy.next(seen, self.history)
         self.policy.learn(seen, move, self.history)
         if move.action == "escalate":
-            self.policy.settle(seen, Usage(prompt, large - prompt), self.history)
+            self.policy.report_large_usage(seen, Usage(prompt, large - prompt), self.history)
         return Played(move, waves)

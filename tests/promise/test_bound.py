@@ -35,7 +35,7 @@ class BlindToPending(LocalCredit):
 
 
 def exchange(replica, account, now=0):
-    account.settle(replica.report(), now)
+    account.apply_report(replica.report(), now)
     replica.confirm(account)
 
 
@@ -120,7 +120,7 @@ def test_a_statement_whose_answer_was_lost_counts_once():
     account = warm(replica, requests=1100)
     before = account.balance
     replica.answered(cheaply=False)
-    account.settle(replica.report(), 0)
+    account.apply_report(replica.report(), 0)
     exchange(replica, account)
     assert (account.balance, replica.held) == pytest.approx((before + 0.05,) * 2)
     assert account.counts[Count.REQUESTS] == 1101

@@ -112,12 +112,12 @@ async def _probe_model(engine: "Engine", name: str) -> tuple[bool, str]:
 
 async def _probe_grader(engine: "Engine", name: str) -> tuple[bool, str]:
     """Tests that a grader prefers a right answer to a wrong one."""
-    from allroads.engine.followup.mark import comparing, read_verdict
+    from allroads.engine.followup.mark import build_grader_body, read_verdict
     from allroads.engine.request.parse import ChatRequest
 
     request = ChatRequest({"messages": [{"role": "user", "content": "How many days are in two weeks?"}]})
     try:
-        reply = await engine.call(name, comparing(request, "Twelve.", "Fourteen."))
+        reply = await engine.call(name, build_grader_body(request, "Twelve.", "Fourteen."))
     except AllroadsError as error:
         return False, str(error)
     if (better := read_verdict(reply.first)) is None:

@@ -44,13 +44,13 @@ class Config(Settings):
 
     @field_validator("state")
     @classmethod
-    def _known_store(cls, url: str) -> str:
+    def _require_known_store(cls, url: str) -> str:
         if not url.startswith(("sqlite:///", "redis://", "rediss://")):
             raise ValueError("should be a URL such as sqlite:///allroads.db or redis://127.0.0.1:6379")
         return url
 
     @model_validator(mode="after")
-    def _names_resolve(self) -> Self:
+    def _require_known_names(self) -> Self:
         for name, route in self.routes.items():
             if name in self.models:
                 raise ValueError(f"'{name}' names both a model and a route. Rename one of them.")
@@ -76,7 +76,8 @@ class Config(Settings):
 
 
 _VARIABLE = re.compile(r"\$\{(\w+)(?::-([^}]*))?\}")
-# A name of any other form may be an API key that was pasted between the braces, so it is not shown.
+# This matches the usual form of a variable's name. Under a secret key, any other name may be an API key
+# pasted between the braces, so errors do not show it.
 _USUAL_NAME = re.compile(r"[A-Z]+|[A-Z\d]*_[A-Z\d_]*")
 
 

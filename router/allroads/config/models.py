@@ -14,14 +14,14 @@ LOCAL_PREFIX = "local/"
 _OLLAMA_PORT, _OLLAMA_CONTEXT_TOKENS = 11434, 4096
 
 
-def _fit_for_a_header(secret: SecretStr) -> SecretStr:
+def _require_valid_header_value(secret: SecretStr) -> SecretStr:
     value = secret.get_secret_value().strip()
     if not (value.isascii() and value.isprintable()):
         raise ValueError("holds a line break or a character outside ASCII")
     return SecretStr(value)
 
 
-def _header_name(name: str) -> str:
+def _require_valid_header_name(name: str) -> str:
     if not re.fullmatch(r"[\w!#$%&'*+.^`|~-]+", name, re.ASCII):
         raise ValueError("is not a header's name, such as X-Team")
     return name
@@ -30,13 +30,13 @@ def _header_name(name: str) -> str:
 def _as_json(params: Json) -> Json:
     """Convert to plain JSON. YAML allows more, such as the numeric keys with which `logit_bias` is typed."""
     try:
-        plain: Json = json.loads(json.dumps(params, allow_nan=False))
+        converted: Json = json.loads(json.dumps(params, allow_nan=False))
     except (TypeError, ValueError):
         raise ValueError("should hold only text, numbers, true, false, lists and mappings") from None
-    return plain
+    return converted
 
 
-Secret = Annotated[SecretStr, AfterValidator(_fit_for_a_header)]
+Secret = Annotated[SecretStr, AfterValidator(_require_valid_header_value)]
 
 
 class ModelSettings(Settings):
@@ -52,7 +52,9 @@ class ModelSettings(Settings):
     context_tokens: int | None = Field(None, ge=1, validate_default=True)
     native_n: bool = False
 
-    headers: dict[Annotated[str, AfterValidator(_header_name)], Secret] = Field(default_factory=dict)
+    headers: dict[Annotated[str, AfterValidator(_require_valid_header_name)], Secret] = Field(
+        default_factory=dict
+    )
     params: Annotated[Json, AfterValidator(_as_json)] = Field(default_factory=dict)
     """Sent with every call, unless the call sets them."""
     drop_params: Names = ()
@@ -64,7 +66,7 @@ class ModelSettings(Settings):
 
     @field_validator("base_url")
     @classmethod
-    def _as_api_root(cls, typed: str | None) -> str | None:
+    def _normalise_base_url(cls, typed: str | None) -> str | None:
         if typed is None:
             return None
         url = URL(typed.strip())
@@ -76,7 +78,7 @@ class ModelSettings(Settings):
 
     @field_validator("context_tokens")
     @classmethod
-    def _least_for_ollama(cls, tokens: int | None, info: ValidationInfo) -> int | None:
+    def _default_context_for_ollama(cls, tokens: int | None, info: ValidationInfo) -> int | None:
         """Assume Ollama's smallest default context, since it cuts a longer prompt and reports no error."""
         url, model = info.data.get("base_url"), info.data.get("model", "")
         is_ollama = URL(url).port == _OLLAMA_PORT if url else model.startswith(("ollama/", "ollama_chat/"))

@@ -11,7 +11,8 @@ from allroads.schema import Names, Percent, Settings, Share, suggestion
 
 DEFAULT_POLICY = "balanced"
 
-# "### Task:" alone would also match Open WebUI's prompt for answering from documents, a real request.
+# The prefixes are longer than "### Task:", which also starts Open WebUI's prompt for answering from
+# documents. That is a real request, and must not be bypassed.
 _BYPASS_PRESETS = {
     "open-webui": {
         "name": "open-webui",
@@ -47,7 +48,7 @@ class BypassRule(Settings):
     min_prompt_tokens: int | None = Field(None, ge=1)
 
     @model_validator(mode="after")
-    def _has_a_condition(self) -> Self:
+    def _require_a_condition(self) -> Self:
         conditions = (*self.starts_with, *self.contains, self.header, self.min_prompt_tokens)
         if not any(conditions) and self.has_tools is None:
             raise ValueError(
@@ -56,7 +57,7 @@ class BypassRule(Settings):
         return self
 
 
-def _preset(rule: object) -> object:
+def _expand_preset(rule: object) -> object:
     if not isinstance(rule, str):
         return rule
     name = rule.strip().lower().replace("_", "-").replace(" ", "-")
@@ -82,7 +83,7 @@ class Promise(Settings):
     confidence: Share = 0.95
 
     @model_validator(mode="after")
-    def _can_be_kept(self) -> Self:
+    def _require_values_in_range(self) -> Self:
         if not 0 < self.max_worse_percent < 100:
             raise ValueError("max_worse_percent should be above 0 and under 100, such as 5")
         if not 0.5 <= self.confidence < 1:
@@ -107,7 +108,7 @@ class RouteSettings(Settings):
     """The model that compares steps for `matcher: llm`; by default the first one sampled."""
     policy: PolicySettings = Field(DEFAULT_POLICY, validate_default=True)
     promise: Promise | None = None
-    bypass: tuple[Annotated[BypassRule, BeforeValidator(_preset)], ...] = ()
+    bypass: tuple[Annotated[BypassRule, BeforeValidator(_expand_preset)], ...] = ()
     overrides: OverrideLimits = Field(OverrideLimits(), validate_default=True)
     budget: Budget | None = None
     audit_percent: Percent = 0
@@ -117,12 +118,12 @@ class RouteSettings(Settings):
 
     @field_validator("policy", mode="before")
     @classmethod
-    def _from_file(cls, policy: object, info: ValidationInfo) -> object:
+    def _load_named_policy(cls, policy: object, info: ValidationInfo) -> object:
         return load_policy(policy, info.context or Path()) if isinstance(policy, str) else policy
 
     @field_validator("policy")
     @classmethod
-    def _escalates_unless_told_not_to(cls, policy: PolicySettings, info: ValidationInfo) -> PolicySettings:
+    def _add_default_escalation(cls, policy: PolicySettings, info: ValidationInfo) -> PolicySettings:
         if policy.tuned or "escalate" in policy.model_fields_set or not info.data.get("escalate_to"):
             return policy
         default = load_policy(str(ready_made()[DEFAULT_POLICY]), Path())
@@ -130,17 +131,19 @@ class RouteSettings(Settings):
 
     @field_validator("overrides")
     @classmethod
-    def _off_under_a_promise(cls, limits: OverrideLimits, info: ValidationInfo) -> OverrideLimits:
+    def _disallow_by_default_under_promise(
+        cls, limits: OverrideLimits, info: ValidationInfo
+    ) -> OverrideLimits:
         is_off = info.data.get("promise") and "allow" not in limits.model_fields_set
         return limits.model_copy(update={"allow": False}) if is_off else limits
 
     @field_validator("bypass", mode="before")
     @classmethod
-    def _one_or_many(cls, rules: object) -> object:
+    def _accept_a_single_rule(cls, rules: object) -> object:
         return [rules] if isinstance(rules, str | dict) else rules
 
     @model_validator(mode="after")
-    def _can_escalate(self) -> Self:
+    def _require_large_model_if_needed(self) -> Self:
         needs = {
             "its policy escalates": self.policy.escalates,
             "it has audit_percent": self.audit_percent,
@@ -160,7 +163,7 @@ class RouteSettings(Settings):
         return self
 
     @model_validator(mode="after")
-    def _one_role_each(self) -> Self:
+    def _refuse_repeated_ladder_models(self) -> Self:
         for index, name in enumerate(self.ladder):
             if name in (*self.sample, *self.escalate_to[:1], *self.ladder[:index]):
                 raise ValueError(

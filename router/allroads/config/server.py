@@ -31,7 +31,7 @@ class ClientKey(Settings):
         return self.name or "key-" + hashlib.sha256(self.key.get_secret_value().encode()).hexdigest()[:8]
 
 
-def _as_key(entry: object) -> object:
+def _expand_bare_key(entry: object) -> object:
     return entry if isinstance(entry, dict | ClientKey) else {"key": entry}
 
 
@@ -40,7 +40,7 @@ class ServerSettings(Settings):
 
     host: str = "127.0.0.1"
     port: int = Field(8000, ge=0, le=65535)
-    api_keys: tuple[Annotated[ClientKey, BeforeValidator(_as_key)], ...] = ()
+    api_keys: tuple[Annotated[ClientKey, BeforeValidator(_expand_bare_key)], ...] = ()
     admin_key: Secret | None = Field(None, min_length=1)
     allow_unauthenticated: bool = False
     budget: Budget | None = None
@@ -59,12 +59,12 @@ class ServerSettings(Settings):
 
     @field_validator("api_keys", mode="before")
     @classmethod
-    def _one_or_many(cls, keys: object) -> object:
+    def _accept_a_single_key(cls, keys: object) -> object:
         return [keys] if isinstance(keys, str | int | dict) else keys
 
     @field_validator("forward_headers")
     @classmethod
-    def _no_credentials(cls, headers: tuple[str, ...]) -> tuple[str, ...]:
+    def _refuse_credential_headers(cls, headers: tuple[str, ...]) -> tuple[str, ...]:
         names = tuple(header.lower() for header in headers)
         if refused := _CREDENTIAL_HEADERS.intersection(names):
             raise ValueError(f"'{min(refused)}' is never forwarded. Give the model an api_key or headers.")

@@ -27,7 +27,7 @@ class FollowUp:
 
     @cached_property
     def served_large(self) -> SampledReply | None:
-        """The client's reply, unless that was a sample."""
+        """The reply that the client got from the large model. None if it got a cheap reply or none."""
         outcome = self.outcome
         if outcome.served_samples or not (outcome.reply and outcome.served_by):
             return None
@@ -50,7 +50,7 @@ def start_follow_up(
         on_final(record)
 
     async def run() -> None:
-        follow_up, span = FollowUp(context, outcome, baseline), current_span().follow_up(logged)
+        follow_up, span = FollowUp(context, outcome, baseline), current_span().start_follow_up(logged)
         try:
             for step in steps:
                 await step(follow_up)
@@ -58,7 +58,7 @@ def start_follow_up(
             final = follow_up.record
             reporting.add_follow_up_cost(final, follow_up.context.calls.ledger)
             services.store.amend(logged, final, follow_up.audit if final.audited else None)
-            span.recorded(final)
+            span.end_with_record(final)
             finish(final)
 
     if steps and services.background.has_room():

@@ -12,7 +12,8 @@ from allroads.logs import log
 
 Result = TypeVar("Result")
 
-# Far more than there are cores, because a thread may be waiting for the judge model or the symbolic worker.
+# There are far more threads than cores, because one may be waiting for the judge model or
+# the symbolic worker.
 _SCORING_THREADS = 32
 
 
@@ -29,9 +30,9 @@ class Background:
     def start(self, work: Coroutine[Any, Any, None]) -> None:
         task = asyncio.create_task(work)
         self._tasks.add(task)
-        task.add_done_callback(self._finished)
+        task.add_done_callback(self._on_task_done)
 
-    def _finished(self, task: asyncio.Task[None]) -> None:
+    def _on_task_done(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
             log.error("background work failed", exc_info=error)

@@ -14,7 +14,8 @@ from allroads.prices import cost_of
 from allroads.state import RequestStatus
 from allroads.usage import Usage
 
-# A correction that raises the saving is damped, as if this many other audits had found no error.
+# A correction that would raise the reported saving is weakened, as if this many more audits had found our
+# token estimates to be exact.
 _PRIOR_AUDITS = 3
 
 
@@ -35,19 +36,21 @@ class BaselineCost:
             not (outcome.status == RequestStatus.OK and outcome.reply and outcome.served_by)
             or outcome.fell_back
         ):
-            # The client got nothing, or the large model gave nothing, so whatever was spent is a loss.
-            return 0.0 if route and context.routing.models[self._large].price else None
+            # The client got no reply, or the large model failed. Using only the large model would have cost
+            # nothing then, so all that was spent counts as a loss.
+            return 0.0 if route and context.routing.models[self._large_model].price else None
         if not outcome.is_routed or outcome.is_shadow:
             was_large = not route or outcome.served_by in route.settings.escalate_to
-            price = context.routing.models[outcome.served_by if was_large else self._large].price
+            price = context.routing.models[outcome.served_by if was_large else self._large_model].price
             return cost_of(outcome.reply.usage, price) if price else None
         if not outcome.served_samples:
-            return self._priced(outcome.served_by, outcome.reply.usage)
-        if context.routing.models[self._large].price is None:
+            return self._cost_on_model(outcome.served_by, outcome.reply.usage)
+        if context.routing.models[self._large_model].price is None:
             return None
         prompt, reply = self._served_tokens
-        return self._priced(
-            self._large, Usage(self._corrected("prompt", prompt), self._corrected("reply", reply))
+        return self._cost_on_model(
+            self._large_model,
+            Usage(self._corrected_tokens("prompt", prompt), self._corrected_tokens("reply", reply)),
         )
 
     def measure(self, large: SampledReply) -> float | None:
@@ -56,27 +59,29 @@ class BaselineCost:
         usage = large.reply.usage._replace(
             completion=large.reply.usage.completion * self._context.request.choices
         )
-        if large.sample.source != self._large:
-            # A fallback model's price and length say nothing about the large model's.
+        if large.sample.source != self._large_model:
+            # A fallback model answered, and its price and reply length say nothing about the large model's.
             return self.estimate
-        self._correct(self._served_tokens, usage)
-        return self._priced(self._large, usage)
+        self._record_token_counts(self._served_tokens, usage)
+        return self._cost_on_model(self._large_model, usage)
 
     def learn(self, sample_format: SampleFormat, cheap: SampledReply, large: SampledReply) -> None:
         """Correct later estimates from a request that has both a cheap reply and the large model's."""
-        if cheap.reply and large.reply and large.sample.source == self._large:
-            self._correct(
+        if cheap.reply and large.reply and large.sample.source == self._large_model:
+            self._record_token_counts(
                 (sample_format.client_prompt_tokens(cheap.reply.usage.prompt), cheap.served_tokens),
                 large.reply.usage,
             )
 
-    def _correct(self, estimates: tuple[int, int], usage: Usage) -> None:
+    def _record_token_counts(self, estimates: tuple[int, int], usage: Usage) -> None:
         for part, estimated, measured in zip(("prompt", "reply"), estimates, usage, strict=False):
-            for window, tokens in zip(self._windows(part), (estimated, measured), strict=True):
+            for window, tokens in zip(
+                self._estimated_and_measured_windows(part), (estimated, measured), strict=True
+            ):
                 window.add(tokens)
 
     @property
-    def _large(self) -> str:
+    def _large_model(self) -> str:
         assert self._context.route
         return self._context.route.settings.escalate_to[0]
 
@@ -91,7 +96,8 @@ class BaselineCost:
         sampler = self._outcome.sampler
         assert sampler
         prompt = min(
-            # A middle model's prompt has no instruction of ours to subtract.
+            # A middle model is sent the client's prompt alone. A sample's prompt may also hold our request
+            # for steps, which is subtracted.
             e.reply.usage.prompt
             if e.sample.source in sampler.ladder
             else sampler.format.client_prompt_tokens(e.reply.usage.prompt)
@@ -103,13 +109,16 @@ class BaselineCost:
     @cached_property
     def _cached_share(self) -> float:
         """The share of the prompt that the large model's provider would have had in its cache."""
-        ours = self._context.services.prompt_cache.repeated_share(self._large, self._context.request.body)
-        # Take the lowest, because later samples can hit a cache that the first one has just filled.
+        ours = self._context.services.prompt_cache.repeated_share(
+            self._large_model, self._context.request.body
+        )
+        # Of the samples' cached shares the lowest is used, because a later sample can hit a cache that the
+        # first one has just filled.
         return max(
             ours, min((usage.cached / max(usage.prompt, 1) for usage in self._sample_usages), default=0)
         )
 
-    def _priced(self, model: str, usage: Usage) -> float | None:
+    def _cost_on_model(self, model: str, usage: Usage) -> float | None:
         if (price := self._context.routing.models[model].price) is None:
             return None
         if price.cached_input is not None:
@@ -118,16 +127,16 @@ class BaselineCost:
                 usage = usage._replace(cached=cached, cache_written=0, cache_written_1h=0)
         return cost_of(usage, price)
 
-    def _corrected(self, part: str, tokens: int) -> int:
+    def _corrected_tokens(self, part: str, tokens: int) -> int:
         """Scale an estimate by the ratio of the large model's real token counts to earlier estimates."""
-        estimated, measured = self._windows(part)
+        estimated, measured = self._estimated_and_measured_windows(part)
         if not (tokens and len(estimated) and (usual := estimated.mean())):
             return tokens
         ratio = measured.mean() / usual
         damped = 1 + (ratio - 1) * len(estimated) / (len(estimated) + _PRIOR_AUDITS)
         return round(tokens * min(ratio, damped))
 
-    def _windows(self, part: str) -> tuple[Window, Window]:
-        name = f"{self._context.routing.models[self._large].settings.model} {part}"
+    def _estimated_and_measured_windows(self, part: str) -> tuple[Window, Window]:
+        name = f"{self._context.routing.models[self._large_model].settings.model} {part}"
         history = self._context.history
         return history.window(f"{name} estimated"), history.window(f"{name} measured")

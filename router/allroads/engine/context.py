@@ -9,7 +9,11 @@ from allroads.engine.money.budgets import Budgets, Cap, ReservationLocks, caps_f
 from allroads.engine.money.calls import Calls
 from allroads.engine.money.ledger import Call, Ledger
 from allroads.engine.money.prompt_cache import PromptCache
-from allroads.engine.request.overrides import overridden, refuse_costlier_options, refuse_too_many_choices
+from allroads.engine.request.overrides import (
+    apply_overrides,
+    refuse_costlier_options,
+    refuse_too_many_choices,
+)
 from allroads.engine.request.parse import Caller, ChatRequest
 from allroads.engine.request.routes import Route, Routing
 from allroads.engine.request.thought_signatures import Signers
@@ -86,6 +90,7 @@ class Context:
     route: Route | None
     """None for a request that names a model."""
     is_shadow: bool
+    """Whether the route is in shadow mode. Unlike `Outcome.is_shadow`, it holds whatever caused a bypass."""
     wants_steps: bool
     """Whether the client asked for a confidence for each reasoning step."""
     calls: Calls
@@ -97,7 +102,9 @@ class Context:
         caller.check_may_use((target := routing.find(request.model)).name)
         if isinstance(target, Route):
             refuse_costlier_options(target, request, caller)
-            route, wants_steps = overridden(target, request.options) if request.options else (target, False)
+            route, wants_steps = (
+                apply_overrides(target, request.options) if request.options else (target, False)
+            )
             refuse_too_many_choices(target, request.choices, routing.config.limits)
             refuse_slow_patterns(request.asked)
         if not CONSTRAINTS.isdisjoint(request.body):
@@ -120,9 +127,9 @@ class Context:
         """Make a sampler for the request's route. It starts with the replies of `after`, if that is given."""
         assert self.route
         route, services = self.route, self.services
-        is_own_loop = services.signers.is_own_loop(self.request.messages, route.settings.sample)
+        is_signed = services.signers.is_loop_signed_by(self.request.messages, route.settings.sample)
         return Sampler(
-            self.request, route, self.calls, services.threads, keeps_signatures=is_own_loop, after=after
+            self.request, route, self.calls, services.threads, keeps_signatures=is_signed, after=after
         )
 
     def start_span(self) -> Span:

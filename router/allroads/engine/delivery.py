@@ -20,7 +20,7 @@ class ChunkShaper:
     def __init__(self, choices: int) -> None:
         self._expected = choices
         self._begun: set[int] = set()
-        self._calling: set[int] = set()
+        self._with_tool_calls: set[int] = set()
         self._finished: set[int] = set()
         self._head: Json = {}
         self._finishing: Json | None = None
@@ -39,11 +39,10 @@ class ChunkShaper:
                 self._begun.add(index)
                 delta.setdefault("role", "assistant")
             else:
-                # SDKs concatenate the strings of all deltas, so a repeated role would become
-                # "assistantassistant".
+                # SDKs join the strings of all deltas, so a second role would give "assistantassistant".
                 delta.pop("role", None)
             if "tool_calls" in delta:
-                self._calling.add(index)
+                self._with_tool_calls.add(index)
             if choice["finish_reason"]:
                 self._finished.add(index)
         if len(self._finished) >= max(self._expected, len(self._begun)):
@@ -51,16 +50,20 @@ class ChunkShaper:
             return None
         return chunk
 
-    def finishing(self) -> Json:
+    def finishing_chunk(self) -> Json:
         """Return the chunk that ends the stream."""
         # Some servers end properly but never give a finish reason.
         unfinished: list[Json] = [
-            {"index": index, "delta": {}, "finish_reason": "tool_calls" if index in self._calling else "stop"}
+            {
+                "index": index,
+                "delta": {},
+                "finish_reason": "tool_calls" if index in self._with_tool_calls else "stop",
+            }
             for index in sorted(self._begun - self._finished)
         ]
         return self._finishing or {**self._head, "choices": unfinished}
 
-    def of_usage(self, usage: Json) -> Json:
+    def usage_chunk(self, usage: Json) -> Json:
         return {**self._head, "choices": [], "usage": usage}
 
 
@@ -96,7 +99,7 @@ class Delivery:
         async for _ in pipeline.run(self.context, self.outcome, validate):
             pass
         assert self.outcome.reply
-        return self._with_report({**self.outcome.reply.raw, "usage": self._usage()})
+        return self._with_report({**self.outcome.reply.raw, "usage": self._usage_for_client()})
 
     async def chunks(self, validate: pipeline.ReplyValidator | None = None) -> AsyncGenerator[Json]:
         shaper = ChunkShaper(self.context.request.choices)
@@ -108,11 +111,11 @@ class Delivery:
                 elif not event.was_streamed:
                     for shaped in filter(None, map(shaper.shape, as_chunks(event.raw))):
                         yield shaped
-        yield self._with_report(shaper.finishing())
+        yield self._with_report(shaper.finishing_chunk())
         if self.context.request.wants_usage:
-            yield shaper.of_usage(self._usage())
+            yield shaper.usage_chunk(self._usage_for_client())
 
-    def _usage(self) -> Json:
+    def _usage_for_client(self) -> Json:
         assert self.outcome.reply
         server, ledger = self.context.routing.config.server, self.context.calls.ledger
         usage: Json = ledger.usage.to_json() if server.usage == "total" else self.outcome.reply.raw["usage"]

@@ -128,12 +128,12 @@ class Engine:
 
     async def warm(self) -> None:
         """Load what the first request would otherwise wait for, and raise if something is missing."""
-        await _warm(self._routing)
+        await _warm_models_and_scorers(self._routing)
 
     async def reload(self, config: Config) -> None:
         """Serve new requests by `config`. If it raises, nothing has changed."""
         routing = await asyncio.to_thread(Routing, config, self._backends, self._connections, self._routing)
-        await _warm(routing)
+        await _warm_models_and_scorers(routing)
         await self._start_promises(routing)
         self._use_routing(routing)
 
@@ -154,7 +154,7 @@ class Engine:
         outcome = Outcome()
         outcome.end_with(error)
         name = self._routing.name_of(model)
-        self._log(caller, name, None, outcome, self._start_span(caller, name, "refuse"))
+        self._log_request(caller, name, None, outcome, self._start_span(caller, name, "refuse"))
 
     async def complete(self, body: Json, caller: Caller | None = None) -> Json:
         """Answer a chat request with one whole reply."""
@@ -191,10 +191,10 @@ class Engine:
         except RequestError as error:
             self.turn_away(caller, error)
             raise
-        with self._logged(caller, model.name, None, ReasonCode.EMBEDDINGS) as calls:
+        with self._budgeted_and_logged(caller, model.name, None, ReasonCode.EMBEDDINGS) as calls:
             spec = CallSpec(model, asked.model_dump(exclude_none=True), Purpose.EMBED, calls.deadline)
             reply = await calls.complete(spec)
-            # On a thread, because a large batch has millions of numbers.
+            # The embeddings are encoded on a thread, because a large batch has millions of numbers.
             return await self._services.threads.run(
                 lambda: convert_embeddings(reply.raw, asked.encoding_format)
             )
@@ -206,7 +206,7 @@ class Engine:
             return await threads.run(lambda: score_request(request))
         caller.check_may_use(route.name)
         model = self._routing.models[route.settings.judge_model]
-        with self._logged(caller, model.name, route, ReasonCode.SCORING) as calls:
+        with self._budgeted_and_logged(caller, model.name, route, ReasonCode.SCORING) as calls:
             judge = JudgeModel(model, calls, calls.deadline, SpendPriority.REPLY, {})
             return await judge.assist(threads, lambda: score_request(request, judge))
 
@@ -241,7 +241,9 @@ class Engine:
         self.store.spend.has_budgets = routing.has_budgets
 
     @contextmanager
-    def _logged(self, caller: Caller, model: str, route: Route | None, why: ReasonCode) -> Iterator[Calls]:
+    def _budgeted_and_logged(
+        self, caller: Caller, model: str, route: Route | None, why: ReasonCode
+    ) -> Iterator[Calls]:
         """Apply budgets to a request that is not a chat but costs money, and log it."""
         outcome, calls = Outcome(decision=Decision(Action.BYPASS, Reason(why)), served_by=model), None
         span = self._start_span(caller, model, "embeddings" if why == ReasonCode.EMBEDDINGS else "judge")
@@ -253,23 +255,25 @@ class Engine:
             outcome.end_with(error)
             raise
         finally:
-            self._log(caller, model, calls, outcome, span)
+            self._log_request(caller, model, calls, outcome, span)
 
     def _start_span(self, caller: Caller, name: str, operation: str) -> Span:
         return self._services.tracing.request(caller, name, {}, self.config.server.forward_headers, operation)
 
-    def _log(self, caller: Caller, name: str, calls: Calls | None, outcome: Outcome, span: Span) -> None:
+    def _log_request(
+        self, caller: Caller, name: str, calls: Calls | None, outcome: Outcome, span: Span
+    ) -> None:
         record = reporting.new_record(caller, name, calls, outcome)
         self._services.observer.closed(reporting.log_record(self._services, record))
-        span.recorded(record, error=outcome.error)
+        span.end_with_record(record, error=outcome.error)
 
 
-async def _warm(routing: Routing) -> None:
+async def _warm_models_and_scorers(routing: Routing) -> None:
     sampled = {
         name for route in routing.routes.values() for name in (*route.settings.sample, *route.settings.ladder)
     }
     for name, model in routing.models.items():
-        # A large in-process model takes gigabytes, so it waits until it is needed.
+        # An in-process model that is not sampled is loaded only when first needed, as it may take gigabytes.
         if name in sampled or model.settings.kind != "local":
             await model.backend.warm()
     for route in routing.routes.values():

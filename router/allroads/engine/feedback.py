@@ -15,7 +15,7 @@ def how_to_grade(context: Context, served: Choice) -> Json:
 
     It is logged with the text, as the route may change before feedback comes.
     """
-    return _comparing_settings(context.route.policy_settings if context.route else None) | {
+    return _comparison_settings(context.route.policy_settings if context.route else None) | {
         "tool_calls": served.tool_calls,
         "is_whole": served.finish_reason not in UNFINISHED,
     }
@@ -26,14 +26,14 @@ def grade(text: Json, truth: str, settings: PolicySettings | None) -> bool | Non
 
     The route's current `settings` are used for a record of format 1, which did not store its own.
     """
-    how = text.get("grading") or _comparing_settings(settings)
+    how = text.get("grading") or _comparison_settings(settings)
     calls = calls_in(how.get("tool_calls") or ())
     sample = Sample("" if calls else text["reply"], tool_calls=calls, usable=how.get("is_whole", True))
     asked = RequestView(text.get("request") or text["question"])
     return Comparison(asked, how["answer_pattern"], how["json_fields"]).is_right(sample, truth)
 
 
-def _comparing_settings(settings: PolicySettings | None) -> Json:
+def _comparison_settings(settings: PolicySettings | None) -> Json:
     return {
         "answer_pattern": settings and settings.answer_pattern,
         "json_fields": settings.json_fields if settings else (),

@@ -41,13 +41,12 @@ class Outcome:
 
     @property
     def is_shadow(self) -> bool:
+        """Whether shadow mode is the only reason for a bypass. `Context.is_shadow` holds for others too."""
         return self.decision is not None and self.decision.reason.code == ReasonCode.SHADOW
 
     @property
     def is_routed(self) -> bool:
-        """Whether the request was the policy's to decide, as it is in shadow mode but not in any other
-        bypass.
-        """
+        """Whether the request went through the cascade, or would have but for shadow mode."""
         return self.sampler is not None or self.is_shadow
 
     @property

@@ -35,16 +35,19 @@ async def run(
     flight, and each of them is in the ledger before the request is recorded.
     """
     span = context.start_span()
+    # Each wrapper applies only if the route has its setting. `with_promise` may also replace the route's
+    # policy with the one that the promise has fitted.
     cascade = with_promise(with_first_token_deadline(Cascade(context)))
     try:
         # A spent budget refuses the request here, unless it still allows one small call.
         context.budgets.require(SpendPriority.LAST_RESORT)
 
         async with aclosing(cascade):
-            # Bypass: a named model, a rule, shadow mode, or a request that the small models cannot take.
+            # The cascade is bypassed for a named model, a signed tool loop, a bypass rule, shadow mode, or a
+            # request that the small models cannot take.
             outcome.decision = find_bypass(context)
 
-            # Sample and decide.
+            # Any other request is sampled, and decided by the policy.
             if outcome.decision is None:
                 outcome.sampler = context.new_sampler()
                 outcome.decision = await cascade.decide(outcome.sampler)
@@ -54,11 +57,13 @@ async def run(
                 async for event in events:
                     yield event
             if outcome.reply:
-                outcome.decision.settle(outcome.reply)
+                outcome.decision.report_large_usage(outcome.reply)
             else:
                 outcome.reply = await serve_sample(outcome)
             await inspect_reply(context, outcome)
             if outcome.served_samples:
+                # The last event is always the whole reply. If its chunks have already been streamed,
+                # `was_streamed` stops it from being sent twice.
                 yield outcome.reply._replace(was_streamed=outcome.was_streamed_early)
 
         if validate:
@@ -69,15 +74,16 @@ async def run(
         outcome.end_with(error)
         raise
     finally:
-        # Record, whether the request was answered, failed, was refused or was abandoned by its client.
-        _record(context, outcome, cascade)
-        span.recorded(outcome.record, outcome.reply, outcome.error)
+        # The request is logged whether it was answered, failed, was refused or was abandoned by its client.
+        _log_and_follow_up(context, outcome, cascade)
+        span.end_with_record(outcome.record, outcome.reply, outcome.error)
 
 
-def _record(context: Context, outcome: Outcome, cascade: Cascade) -> None:
+def _log_and_follow_up(context: Context, outcome: Outcome, cascade: Cascade) -> None:
     """Log the request. Only then start any follow-up work, which may be dropped under load."""
     baseline = BaselineCost(context, outcome)
     record = reporting.chat_record(context, outcome, baseline.estimate)
-    steps = [*cascade.ended(outcome, record), *audit.choose(context, outcome, record)]
+    # Both calls also add fields to `record`, so they must come before it is logged.
+    steps = [*cascade.before_logging(outcome, record), *audit.choose(context, outcome, record)]
     outcome.record = reporting.log_record(context.services, record)
-    start_follow_up(context, outcome, baseline, steps, cascade.closed)
+    start_follow_up(context, outcome, baseline, steps, cascade.on_final_record)

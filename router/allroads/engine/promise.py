@@ -33,7 +33,7 @@ from allroads.promise.account import Count
 from allroads.promise.sync import PromiseSync
 from allroads.state import DecisionRecord, RequestStatus
 
-# Not the shared generator, which a host program may seed.
+# Spot checks are drawn from this and not from the `random` module, which a host program may seed.
 _coins = random.SystemRandom()
 
 
@@ -80,25 +80,26 @@ class PromisedCascade(CascadeWrapper):
             learned_from=None,
         )
 
-    def ended(self, outcome: Outcome, record: DecisionRecord) -> Sequence[FollowUpStep]:
-        steps, promise = super().ended(outcome, record), self._promise
+    def before_logging(self, outcome: Outcome, record: DecisionRecord) -> Sequence[FollowUpStep]:
+        steps, promise = super().before_logging(outcome, record), self._promise
+        # `chance_up` is the stored name for the chance of a spot check.
         record.chance_up = promise.spot_check and round(promise.spot_check.chance, 4)
         if outcome.decision and outcome.decision.reason.code == ReasonCode.RULE:
             self._is_covered = False
         if not self._is_covered:
             self._credit.count(Count.UNCOVERED)
         elif outcome.served_by and self._was_cheap(outcome):
-            # Even if its stream broke off, because the client has seen part of it.
+            # A cheap reply counts even if its stream broke off, because the client has seen part of it.
             promise.answered(cheaply=True)
         elif outcome.status == RequestStatus.OK:
             promise.answered(cheaply=False)
             if outcome.is_routed and (promise.awaits_mark or self._is_training_case):
-                return [*steps, self._follow_up]
+                return [*steps, self._mark_and_collect_case]
         return steps
 
-    def closed(self, record: DecisionRecord) -> None:
-        super().closed(record)
-        # A spot check that never got its mark is charged.
+    def on_final_record(self, record: DecisionRecord) -> None:
+        super().on_final_record(record)
+        # If a spot check is still waiting for its mark, it is charged as if the cheap reply were worse.
         self._promise.resolve(Mark.UNKNOWN)
         if self._is_covered and record.saved_usd is not None and record.large_cost_usd is not None:
             self._credit.count(Count.ALWAYS_LARGE_USD, record.large_cost_usd)
@@ -106,7 +107,10 @@ class PromisedCascade(CascadeWrapper):
 
     @property
     def _may_escalate(self) -> bool:
-        """A budget outranks the promise: near its cap, cheap replies are served and charged as worse."""
+        """Whether the promise covers the request, and the budgets allow an optional large call.
+
+        Near a cap, cheap replies are served and charged as worse.
+        """
         return self._is_covered and self.context.budgets.allows(SpendPriority.OPTIONAL)
 
     def _may_be_served(self, cheap: SampledReply) -> bool:
@@ -126,7 +130,7 @@ class PromisedCascade(CascadeWrapper):
         fallbacks = {*settings.escalate_to[1:]} - {*settings.sample, *settings.ladder}
         return bool(outcome.served_samples) or outcome.served_by not in (settings.escalate_to[0], *fallbacks)
 
-    async def _follow_up(self, follow_up: FollowUp) -> None:
+    async def _mark_and_collect_case(self, follow_up: FollowUp) -> None:
         """After the large model has answered: mark the spot check, and collect a training case."""
         context, sampler, large = follow_up.context, follow_up.sampler, follow_up.served_large
         assert large and follow_up.outcome.decision
@@ -144,7 +148,8 @@ class PromisedCascade(CascadeWrapper):
             else:
                 self._credit.count(Count.CASES_FAILED)
             self._credit.count(Count.CASES_USD, (context.calls.ledger.cost_usd or 0) - usd_before)
-        # Otherwise the reported saving would assume that both models write replies of the same length.
+        # Compare the two replies' token counts, or the reported saving would assume that the small and the
+        # large model write replies of the same length.
         if cheap := cheap or next((each for each in sampler.replies if each.sample.usable), None):
             follow_up.baseline.learn(sampler.format, cheap, large)
 
@@ -168,19 +173,22 @@ class PromisedCascade(CascadeWrapper):
             return None
         marks = marks | dict(zip(others, found, strict=True))
         qualities = [float(marks[each].mark.passes) for each in replies]
-        case = await context.services.threads.run(lambda: self._case(replies, qualities, large))
+        case = await context.services.threads.run(lambda: self._build_case(replies, qualities, large))
         costs = [call.cost_usd or 0 for call in context.calls.ledger.calls if call.purpose == Purpose.GRADE]
         graded_share = min(sum(each.verdict is not None for each in marks.values()) / len(replies), 1)
         return replace(case, grading_usd=sum(costs) / max(len(costs), 1) * graded_share)
 
-    def _case(self, replies: Sequence[SampledReply], qualities: Sequence[float], large: SampledReply) -> Case:
+    def _build_case(
+        self, replies: Sequence[SampledReply], qualities: Sequence[float], large: SampledReply
+    ) -> Case:
         """Reduce marked replies to the numbers that a fit needs, with no text. It blocks."""
         asked, settings = self.context.request.asked, self._route.policy_settings
         assert large.reply
         lone_prose = settings.open_ended == "check"
         assessor = SignalAssessor(asked, settings.by_vote(), signals=SIGNALS, lone_prose=lone_prose)
         assessment = assessor.assess([each.sample for each in replies])
-        # A model's replies share a self-check. Each carries its cost, since any may be the first one drawn.
+        # A model's replies may share one self-check. Each is given that check's cost, since any of them may
+        # be the first one drawn.
         calls = [each.call for each in replies]
         checks = {call.source: call.check_usage for call in calls if call.check_usage.prompt}
         calls = [call._replace(check_usage=checks.get(call.source, call.check_usage)) for call in calls]

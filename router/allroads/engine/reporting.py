@@ -74,14 +74,16 @@ def chat_record(context: Context, outcome: Outcome, baseline_usd: float | None) 
     record.policy_id = context.route.policy_id if context.route else None
     record.large_cost_usd, record.shadow = baseline_usd, outcome.is_shadow
     if outcome.is_routed:
+        # Any chance other than None marks the request as routed, in the metrics and the summaries.
+        # `audit.choose` sets the real one if the request can be audited.
         record.audit_chance = 0.0
         _set_saving(record)
     if context.routing.config.log.text:
-        record.text = text_of(context, outcome)
+        record.text = text_to_log(context, outcome)
     return record
 
 
-def text_of(context: Context, outcome: Outcome) -> Json:
+def text_to_log(context: Context, outcome: Outcome) -> Json:
     """Collect the prompts and replies that are logged under `log.text`."""
     served, request = outcome.reply and outcome.reply.first, context.request.asked.to_json()
     return {

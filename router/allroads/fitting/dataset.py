@@ -28,7 +28,8 @@ Array = NDArray[Any]
 _TARGET_ROWS = 1200
 _MAX_REPEATS = 10
 _MOST_SAMPLES = 16
-# A label gets a feature of its own only if this many requests, and this share of them, have it.
+# A short answer, such as "yes", gets a feature of its own only if it occurs in at least `_FEWEST_REQUESTS`
+# requests and in `_LEAST_SHARE` of all of them.
 _FEWEST_REQUESTS = 10
 _LEAST_SHARE = 0.08
 _NEARLY_ALL = 0.8
@@ -60,10 +61,10 @@ class Dataset:
         self.replies_per_model = count_replies(cases)
         self.column_models: Sources = tuple(sorted(self.replies_per_model.elements()))
         """The model of each column."""
-        self.models = {model: self._model(model) for model in self.replies_per_model}
+        self.models = {model: self._describe_model(model) for model in self.replies_per_model}
         self.large = pricing_of(setup.large_price, [case.large.usage for case in cases])
-        measures = [[self._measured(reply) for reply in case.replies] for case in cases]
-        self.typical = self._typical(measures)
+        measures = [[self._reply_features(reply) for reply in case.replies] for case in cases]
+        self.typical = self._compute_traffic_means(measures)
         can_shuffle = max(self.replies_per_model.values()) > 1
         repeats = max(1, min(_TARGET_ROWS // len(cases), _MAX_REPEATS)) if can_shuffle else 1
         self.case_of_row = np.arange(len(cases) * repeats) // repeats
@@ -128,7 +129,7 @@ class Dataset:
         return np.asarray(self._copied[sources[0]] & (len(sources) > 1 and len(set(sources)) == 1))
 
     @property
-    def can_check(self) -> Sources:
+    def self_checked_models(self) -> Sources:
         """The models whose self-checks were recorded."""
         first = {model: self.column_models.index(model) for model in self.replies_per_model}
         return tuple(
@@ -187,17 +188,17 @@ class Dataset:
         self._complete[place], self._open_ended[place] = reply.kind is not None, reply.kind in OPEN_ENDED
         self._were_checked[place] = reply.drawn.p_true is not None
 
-    def _model(self, name: str) -> CheapModel:
+    def _describe_model(self, name: str) -> CheapModel:
         usages = [case.replies[turn].drawn.usage for case in self.cases for turn in case.replies_of(name)]
         tokens = max(1.0, round(fmean(usage.completion for usage in usages), 1))
         pricing = pricing_of(self.setup.prices[name], usages)
         return CheapModel(**dict(pricing), reply_tokens=tokens, is_rung=name in self.setup.ladder)
 
-    def _measured(self, reply: CheapReply) -> Features:
+    def _reply_features(self, reply: CheapReply) -> Features:
         usual = model.reply_tokens if (model := self.models.get(reply.drawn.source)) else None
         return measure_reply(reply.drawn, None if reply.answer is None else reply.kind, reply.measures, usual)
 
-    def _typical(self, measures: list[list[Features]]) -> TrafficMeans:
+    def _compute_traffic_means(self, measures: list[list[Features]]) -> TrafficMeans:
         cases, values = self.cases, defaultdict(list)
         for found in (each for of_case in measures for each in of_case):
             for name in found:

@@ -24,7 +24,7 @@ from allroads.policy.tuned.settings import (
 
 # Subsets of one request's replies are not independent. Together they count as this many observations.
 _ANSWERS_A_REQUEST = 2.0
-# More rows than this, over all tables, only take longer.
+# The fit uses at most this many rows over all its tables. More would only take longer.
 _MOST_ROWS = 30_000
 _USUAL_REPLIES = 0.995
 _TOKEN_PRIOR_STDS = {
@@ -43,7 +43,7 @@ def fit_policy(split: TrainingSplit, states: Sequence[Sources], checked: Collect
     size = min(len(training_rows), _MOST_ROWS // len(states))
     tables = [split.table(each, checked, SIGNALS, rng.permutation(training_rows)[:size]) for each in states]
     count = split.counts.sum() / (size * len(states))
-    signals, answer = _fit_answers(split, tables, _ANSWERS_A_REQUEST * count)
+    signals, answer = _choose_signals_and_fit(split, tables, _ANSWERS_A_REQUEST * count)
     features = (name for table in tables for each in table.answers for name in each)
     names = sorted({*_TOKEN_PRIOR_STDS, *features})
     weights = np.array([answer.get(name, 0.0) for name in names])
@@ -74,7 +74,7 @@ def fit_policy(split: TrainingSplit, states: Sequence[Sources], checked: Collect
     )
 
 
-def _fit_answers(
+def _choose_signals_and_fit(
     split: TrainingSplit, tables: Sequence[FeatureTable], count: float
 ) -> tuple[tuple[str, ...], Weights]:
     """Fit whether an answer is right. Drop the signals that lack evidence, and fit again without them."""
@@ -133,31 +133,32 @@ class _SecondTryFitter:
         keeps, fixes = shared + own
         if_right, if_wrong = expit(features @ keeps), expit(features @ fixes)
         chances = self._confidence * if_right + (1 - self._confidence) * if_wrong
-        # Fit this to the chances above and not to the recorded quality. Otherwise noise could make escalating
-        # look better before sampling than after.
+        # `unsampled` is fitted to the chances above and not to the recorded quality. Otherwise noise could
+        # make escalating look better before sampling than after.
         unsampled = fit_logistic(self._unsampled[:, used], chances, counts, np.full(len(names), 10.0))
-        # Regress within each case, where only the choice of samples moves the confidence.
-        moved, followed = (self._about_own_mean(values) for values in (self._confidence, chances))
+        # `follows` is regressed within each case, where only the choice of samples moves the confidence.
+        moved, followed = (self._minus_case_mean(values) for values in (self._confidence, chances))
         return SecondTry(
             **dict(pricing),
             unsampled=named_weights(unsampled, names),
             keeps=named_weights(keeps, names),
             fixes=named_weights(fixes, names),
             follows=round(float(fit_linear(moved[:, None], followed, counts, np.array([10.0]))[0]), 3),
-            tokens=self._tokens(pricing, cost, counts),
+            tokens=self._fit_token_weights(pricing, cost, counts),
         )
 
-    def _about_own_mean(self, values: Array) -> Array:
+    def _minus_case_mean(self, values: Array) -> Array:
         requests = self._dataset.case_of_row[self.rows]
         return np.asarray(values - (np.bincount(requests, values) / np.bincount(requests).clip(1))[requests])
 
-    def _tokens(self, pricing: CallPricing, cost: Array, counts: Array) -> Weights:
+    def _fit_token_weights(self, pricing: CallPricing, cost: Array, counts: Array) -> Weights:
         dataset, used = self._dataset, np.isin(self._names, list(_TOKEN_PRIOR_STDS))
         reading, writing = pricing.rates(dataset.typical.prompt_tokens)
         if not (writing and counts.any()):
             return {}
         usd = (cost * dataset.typical.large_call_usd - reading * dataset.prompt_tokens)[self.rows]
-        # A few runaway replies would raise the estimate of always-large, and the allowance with it.
+        # The longest replies are capped. A few runaway ones would raise the estimated cost of using only the
+        # large model, and with it a cost target's allowance.
         written = (usd / writing).clip(max=np.quantile(usd[counts > 0] / writing, _USUAL_REPLIES))
         prior_stds = np.array([_TOKEN_PRIOR_STDS[name] for name in self._names[used]])
         weights = fit_linear(self._features[:, used], written, counts, prior_stds)
@@ -172,13 +173,13 @@ def fit_wave_effect(
     `overtaken` is the earlier best answer's chance after the wave. New evidence leaves an answer's chance the
     same on average, so only a change of leader counts as a gain. Any other drift is an error of the fit.
     """
-    prior_means = float(counts @ before / (counts.sum() or 1))
-    basis = np.column_stack([np.ones_like(before), before - prior_means, *priors.values()])
+    mean_before = float(counts @ before / (counts.sum() or 1))
+    basis = np.column_stack([np.ones_like(before), before - mean_before, *priors.values()])
     prior_stds = np.array([100.0, 10.0, *(1.0 for _ in priors)])
 
-    def line(coefficients: Array) -> Weights:
+    def as_named_weights(coefficients: Array) -> Weights:
         level, slope, *others = coefficients
-        weights = np.array([level - slope * prior_means, slope, *others])
+        weights = np.array([level - slope * mean_before, slope, *others])
         return named_weights(weights, ["bias", "confidence", *priors])
 
     doubt = np.maximum(1 - before, 1e-6)
@@ -187,7 +188,11 @@ def fit_wave_effect(
     rises = shift > 0
     up, down = (fit_linear(basis, shift, counts * side, prior_stds) for side in (rises, ~rises))
     chance = fit_linear(basis, rises, counts, prior_stds)
-    return WaveEffect(mends=line(mends), chance_of_rise=line(chance), spread=line(up - down))
+    return WaveEffect(
+        mends=as_named_weights(mends),
+        chance_of_rise=as_named_weights(chance),
+        spread=as_named_weights(up - down),
+    )
 
 
 def named_weights(weights: Array, names: Sequence[str] | Array) -> Weights:

@@ -15,8 +15,8 @@ from allroads.fitting.dataset import Array, FeatureTable
 _NEWTON_STEPS = 25
 _LONGEST_STEP = 2.0
 _CONVERGED = 0.02
-# On a hard request all replies are wrong, which hides what tells one reply from another. So the fit also
-# learns which of two rival answers is right, and gives that this relative weight.
+# On a hard request all replies are wrong, which hides the features that tell a right reply from a wrong one.
+# So the fit also learns which of two rival answers is right, and gives those pairs this relative weight.
 _CONTRASTS = 0.75
 
 Derivatives = tuple[Array, Array]
@@ -52,7 +52,7 @@ def fit_answers(
         gradients, curvatures = zip(*(part(weights) for part in parts), strict=True)
         return np.sum(gradients, axis=0), np.sum(curvatures, axis=0)
 
-    return _maximise(derivatives, prior_stds, prior_means)
+    return _maximise_posterior(derivatives, prior_stds, prior_means)
 
 
 def _answer_derivatives(
@@ -62,8 +62,10 @@ def _answer_derivatives(
     same: Array = np.moveaxis(np.array(table.inputs.same), -1, 0)
     shares = np.array(table.inputs.answered).T / np.maximum(same.sum(axis=2), 1)
     rivals = (1 - same) * shares[:, None, :]
-    counts = count * _discounted(shares)
-    pairs = _discounted((rivals * shares[:, :, None]).reshape(len(matrix), -1) / 2).reshape(rivals.shape)
+    counts = count * _discount_correlated(shares)
+    pairs = _discount_correlated((rivals * shares[:, :, None]).reshape(len(matrix), -1) / 2).reshape(
+        rivals.shape
+    )
     wins = 2 * _CONTRASTS * count * pairs * quality[:, :, None] * (1 - quality[:, None, :])
     rows, winners, losers = np.nonzero(wins)
     contrasts = matrix[rows, winners] - matrix[rows, losers]
@@ -83,7 +85,7 @@ def _answer_derivatives(
     return derivatives
 
 
-def _discounted(counts: Array) -> Array:
+def _discount_correlated(counts: Array) -> Array:
     """Scale down each row's sample weights: its n answers are correlated, so they count as the root of n."""
     return np.asarray(counts / np.sqrt(np.maximum(counts.sum(axis=1, keepdims=True), 1)))
 
@@ -97,7 +99,7 @@ def fit_logistic(
     def derivatives(weights: Array) -> Derivatives:
         return _logistic_derivatives(features, expit(features @ weights), truths, counts)
 
-    return _maximise(derivatives, prior_stds, prior_means).weights
+    return _maximise_posterior(derivatives, prior_stds, prior_means).weights
 
 
 def fit_linear(features: Array, values: Array, counts: Array, prior_stds: Array) -> Array:
@@ -111,7 +113,7 @@ def _logistic_derivatives(features: Array, chances: Array, truths: Array | int, 
     return features.T @ (counts * (truths - chances)), curvature
 
 
-def _maximise(
+def _maximise_posterior(
     derivatives: Callable[[Array], Derivatives], prior_stds: Array, prior_means: Array | float
 ) -> Posterior:
     """Find the most probable weights by Newton's method."""

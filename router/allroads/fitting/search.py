@@ -95,16 +95,16 @@ class Target:
 
 
 _ROUNDS = 2
-# A change of plan must bring this much quality, net of its cost. Smaller gains are mostly luck.
+# A change of plan must gain at least this much quality, net of its cost. Smaller gains are mostly luck.
 _LEAST_GAIN = 0.005
 # A single model is simpler to run, so it is preferred even if it is this much worse or more expensive.
 _AS_GOOD = 0.002
-# The weight of the recorded quality in `_smoothed_qualities`.
+# `_smoothed_qualities` gives the recorded quality this weight, and the estimated quality the rest.
 _RECORDED_SHARE = 0.5
 _RARELY = 0.01
 _SHORTLIST = 2
 _MOST_SAMPLES_AT_FIRST = 5
-# Models are first ranked alone at this cost weight, before the target's is known.
+# Each model is first ranked by itself at this cost weight, before the weight that meets the target is known.
 _INITIAL_COST_WEIGHT = 0.5
 _RANDOM_STATE_SIZES = (2, 2, 3, 3, 4, 5, 2, 10) * 2
 
@@ -114,9 +114,11 @@ class PlanSearch:
 
     def __init__(self, split: TrainingSplit) -> None:
         self._dataset = dataset = split.dataset
-        self._simulator = PlanSimulator(split, fit_policy(split, _random_states(dataset), dataset.can_check))
+        self._simulator = PlanSimulator(
+            split, fit_policy(split, _random_call_sets(dataset), dataset.self_checked_models)
+        )
         self._qualities = _smoothed_qualities(self._simulator)
-        self._result = cache(self._run)
+        self._result = cache(self._simulate)
         self._ranked = sorted(
             dataset.replies_per_model,
             key=lambda model: -self._objective(_single_model_plan(model), _INITIAL_COST_WEIGHT),
@@ -131,12 +133,12 @@ class PlanSearch:
                 found[plan] = target.find_cost_weight(partial(self._result, plan))
             return found[plan][0]
 
-        # Alternate between the cost weight at which the plan meets the target, and the best plan at that
-        # weight.
+        # Alternate two steps: find the cost weight at which the plan meets the target, and then the best plan
+        # at that cost weight.
         starts = list(dict.fromkeys(self._initial_plans(max_waves)))
         plan = max(starts, key=partial(self._objective, cost_weight=median_low(map(cost_weight_of, starts))))
         for _ in range(_ROUNDS):
-            plan = self._improved(plan, cost_weight_of(plan), max_waves)
+            plan = self._improve_plan(plan, cost_weight_of(plan), max_waves)
         cost_weight = cost_weight_of(plan)
         if meeting := [plan for plan, (_, result) in found.items() if target.slack(result) >= 0]:
             plan = max(
@@ -146,9 +148,11 @@ class PlanSearch:
             plan = max(found, key=lambda each: target.slack(found[each][1]))
         if single := self._single_as_good_as(*found[plan], target):
             return single, True
-        return self._trimmed(plan, found[plan][0]), False
+        return self._without_rare_waves(plan, found[plan][0]), False
 
-    def _run(self, plan: WavePlan, cost_weight: float, qualities: Qualities | None = None) -> PlanMetrics:
+    def _simulate(
+        self, plan: WavePlan, cost_weight: float, qualities: Qualities | None = None
+    ) -> PlanMetrics:
         qualities = qualities or self._qualities
         outcomes = self._simulator.run(plan, cost_weight, qualities)
         return PlanMetrics.of(outcomes, qualities, self._dataset, self._simulator.split.is_training)
@@ -177,27 +181,28 @@ class PlanSearch:
         if rest := tuple(sorted(chain(*samples[room - 1 : _MOST_SAMPLES_AT_FIRST]))):
             yield WavePlan((*samples[: room - 1], rest, *rungs))
 
-    def _improved(self, plan: WavePlan, cost_weight: float, max_waves: int) -> WavePlan:
+    def _improve_plan(self, plan: WavePlan, cost_weight: float, max_waves: int) -> WavePlan:
         """Move to the best neighbouring plan until none gains enough."""
         objective = partial(self._objective, cost_weight=cost_weight)
         while (
-            objective(best := max(self._variants(plan, max_waves), key=objective, default=plan))
+            objective(best := max(self._neighbouring_plans(plan, max_waves), key=objective, default=plan))
             >= objective(plan) + _LEAST_GAIN
         ):
             plan = best
         return plan
 
-    def _variants(self, plan: WavePlan, max_waves: int) -> Iterator[WavePlan]:
+    def _neighbouring_plans(self, plan: WavePlan, max_waves: int) -> Iterator[WavePlan]:
         """The plans that differ from this one by one change."""
         dataset, asked = self._dataset, Counter(chain(*plan.waves))
         left = [model for model in self._ranked if (dataset.replies_per_model - asked)[model]]
         rungs = [model for model in left if model in dataset.setup.ladder]
-        # Only the best few, so that a large pool takes no longer to search.
+        # Of the unused small models only the best few are tried, so that a large pool takes no
+        # longer to search.
         spare = [model for model in left if model not in rungs][:_SHORTLIST] + rungs
-        for waves in _other_waves(plan.waves, spare, may_add=len(plan.waves) < max_waves):
+        for waves in _neighbouring_waves(plan.waves, spare, may_add=len(plan.waves) < max_waves):
             if waves:
                 yield plan._replace(waves=waves)
-        for model in dataset.can_check:
+        for model in dataset.self_checked_models:
             if model in asked:
                 yield plan._replace(checked=tuple(sorted({model}.symmetric_difference(plan.checked))))
         if any(model in dataset.setup.ladder for model in chain(*plan.waves[1:])):
@@ -219,11 +224,11 @@ class PlanSearch:
             return best if best and results[best].quality_gap >= reach - _AS_GOOD else None
         # A single model has no cost weight to adjust, so it must meet the target on the recorded qualities.
         recorded = Qualities.as_recorded(self._dataset)
-        fit = [plan for plan in results if target.slack(self._run(plan, MAX_COST_WEIGHT, recorded)) >= 0]
+        fit = [plan for plan in results if target.slack(self._simulate(plan, MAX_COST_WEIGHT, recorded)) >= 0]
         best = min(fit, key=lambda plan: results[plan].cost, default=None)
         return best if best and results[best].cost <= cascade.cost + _AS_GOOD else None
 
-    def _trimmed(self, plan: WavePlan, cost_weight: float) -> WavePlan:
+    def _without_rare_waves(self, plan: WavePlan, cost_weight: float) -> WavePlan:
         """Drop the waves that are hardly ever drawn. The second stays, for when the first has no answer."""
         outcomes = self._simulator.run(plan, cost_weight, self._qualities)
         drawn = outcomes.waves_drawn[:, self._simulator.split.is_training].mean(axis=1)
@@ -235,12 +240,12 @@ def _single_model_plan(model: str) -> WavePlan:
     return WavePlan(((model,),))
 
 
-def _random_states(dataset: Dataset) -> list[Sources]:
+def _random_call_sets(dataset: Dataset) -> list[Sources]:
     """Random sets of calls of several sizes, to fit regressions that suit any plan."""
     rng, column_models = random.Random(0), dataset.column_models
     sizes = (min(size, len(column_models)) for size in _RANDOM_STATE_SIZES)
     chosen = (tuple(sorted(rng.sample(column_models, size))) for size in sizes)
-    # Repeat the single calls where there are few models, or they would count for too little.
+    # With few models, the sets of one call are repeated, or they would count for too little in the fit.
     alone = [(model,) for model in dataset.replies_per_model] * max(1, 3 // len(dataset.replies_per_model))
     return [*alone, *chosen]
 
@@ -252,39 +257,41 @@ def _smoothed_qualities(simulator: PlanSimulator) -> Qualities:
     would pick the plan that suits their own errors.
     """
     dataset = simulator.dataset
-    state = simulator.state(dataset.column_models, dataset.can_check)
+    state = simulator.state(dataset.column_models, dataset.self_checked_models)
     return Qualities(
         _RECORDED_SHARE * dataset.quality + (1 - _RECORDED_SHARE) * state.chances,
         _RECORDED_SHARE * dataset.large_quality + (1 - _RECORDED_SHARE) * state.forecast.large.right,
     )
 
 
-def _other_waves(
+def _neighbouring_waves(
     waves: tuple[Sources, ...], spare: list[str], *, may_add: bool
 ) -> Iterator[tuple[Sources, ...]]:
     """The waves with one call added, removed or replaced, or with two calls swapped."""
 
-    def changed(changes: dict[int, Sources]) -> tuple[Sources, ...]:
+    def with_changes(changes: dict[int, Sources]) -> tuple[Sources, ...]:
         asks = (changes.get(place, ask) for place, ask in enumerate(waves))
         return tuple(tuple(sorted(ask)) for ask in asks if ask)
 
     for place, ask in enumerate(waves):
-        yield from (changed({place: (*ask, model)}) for model in spare)
+        yield from (with_changes({place: (*ask, model)}) for model in spare)
         for model in dict.fromkeys(ask):
-            rest = _without(ask, model)
-            yield changed({place: rest})
-            yield from (changed({place: (*rest, other)}) for other in spare if other != model)
+            rest = _without_one_call(ask, model)
+            yield with_changes({place: rest})
+            yield from (with_changes({place: (*rest, other)}) for other in spare if other != model)
             for later in range(place + 1, len(waves)):
                 for other in dict.fromkeys(waves[later]):
                     if other != model:
-                        yield changed({place: (*rest, other), later: (*_without(waves[later], other), model)})
+                        yield with_changes(
+                            {place: (*rest, other), later: (*_without_one_call(waves[later], other), model)}
+                        )
     if may_add:
         yield from (
             (*waves[:place], (model,), *waves[place:]) for place in range(len(waves) + 1) for model in spare
         )
 
 
-def _without(ask: Sources, model: str) -> Sources:
+def _without_one_call(ask: Sources, model: str) -> Sources:
     index = ask.index(model)
     return ask[:index] + ask[index + 1 :]
 

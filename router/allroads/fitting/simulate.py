@@ -108,14 +108,14 @@ class PlanSimulator:
         self._all = np.arange(len(split.is_training))
         self._state = cache(self._compute_state)
         self._wave_effect = cache(self._fit_wave_effect)
-        self._waves = cache(self._waves_of)
+        self._waves = cache(self._build_planned_waves)
 
     def decisions(self, plan: WavePlan, cost_weight: float) -> Iterator[SimulatedDecision]:
         """Follow the plan from its start, and yield each choice with the rows that make it."""
         waiting: list[tuple[Sources, int, Array]] = [((), 0, np.ones(len(self._all), dtype=bool))]
         while waiting:
             sources, step, here = waiting.pop()
-            for choice, taken in self._choices(plan, sources, step, cost_weight).items():
+            for choice, taken in self._rows_by_choice(plan, sources, step, cost_weight).items():
                 if (rows := here & taken).any():
                     yield SimulatedDecision(sources, choice, rows)
                     if isinstance(choice, int):
@@ -154,7 +154,7 @@ class PlanSimulator:
     def tuning(self, plan: WavePlan, cost_weight: float, hold: ServingTarget | None) -> Tuning:
         """The policy that does when serving what `run` does here."""
         asked = plan.asked_by(len(plan.waves))
-        unused = {prior.of_rung(model) for model in self.dataset.setup.ladder if model not in asked}
+        unused = {prior.ladder_feature(model) for model in self.dataset.setup.ladder if model not in asked}
         return self._fitted.model_copy(
             update={
                 "price": float(f"{cost_weight:.4g}"),
@@ -183,7 +183,7 @@ class PlanSimulator:
         forecast = Forecast(confidence, confidence > 0, 0, large, reflection, {})
         return SimulatedState(table.request, columns, chances, dataset.spent(sources, checked), forecast)
 
-    def _choices(
+    def _rows_by_choice(
         self, plan: WavePlan, sources: Sources, step: int, cost_weight: float
     ) -> dict[Choice, Array]:
         """For each choice, the rows that would make it after these calls."""
@@ -200,7 +200,7 @@ class PlanSimulator:
             best = np.where(dataset.are_open_ended(sources), list(values).index(rule), best)
         return {choice: best == number for number, choice in enumerate(values)}
 
-    def _waves_of(self, plan: WavePlan) -> tuple[PlannedWave, ...]:
+    def _build_planned_waves(self, plan: WavePlan) -> tuple[PlannedWave, ...]:
         return tuple(
             PlannedWave(
                 ask=ask,
@@ -217,7 +217,7 @@ class PlanSimulator:
         before, after = self.state(earlier, checked), self.state(sources, checked)
         is_old_leader = before.best_column[:, None] == self.dataset.columns_of(sources)
         overtaken = (after.chances * is_old_leader).sum(axis=1) * before.forecast.answered
-        wanted = (prior.POOL, *map(prior.of_rung, ask))
+        wanted = (prior.POOL, *map(prior.ladder_feature, ask))
         priors = {name: each for name, each in self.split.priors.values.items() if name in wanted}
         counts = self.split.counts * (before.forecast.answered | (not earlier))
         return fit_wave_effect(

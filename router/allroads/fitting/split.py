@@ -26,7 +26,7 @@ from allroads.policy.tuned.settings import (
 )
 
 _RIDGE = 3.0
-# Turns a difference in quality into about the log odds that it stands for.
+# Multiplying a difference in quality by this gives about the matching difference in log odds.
 _LOG_ODDS = 5
 # A word model is kept if its leave-one-out predictions correlate with quality by this many standard errors.
 _WORDS_CONVINCING = 2.0
@@ -47,7 +47,7 @@ def fit_priors(dataset: Dataset, is_training: Array) -> FittedPriors:
         row[list(case.prompt_buckets)] = 1 / math.sqrt(len(case.prompt_buckets) or 1)
     usual = words[is_training].mean(axis=0)
     known = words[is_training] - usual
-    solver = _solver(known)
+    solver = _ridge_solver(known)
     leverage = (known * solver.T).sum(axis=1) + 1 / len(known)
     found = FittedPriors({}, {})
     for name, quality in _word_model_targets(dataset).items():
@@ -63,7 +63,7 @@ def fit_priors(dataset: Dataset, is_training: Array) -> FittedPriors:
     return found
 
 
-def _solver(words: Array) -> Array:
+def _ridge_solver(words: Array) -> Array:
     """The matrix that maps targets to ridge weights, by the primal or the dual form, whichever is smaller."""
     if len(words) < prior.BUCKETS:
         return np.asarray(np.linalg.solve(words @ words.T + _RIDGE * np.eye(len(words)), words).T)
@@ -74,7 +74,7 @@ def _word_model_targets(dataset: Dataset) -> dict[str, Array]:
     """The quality in each case that each word model is to predict."""
     firsts = np.unique(dataset.case_of_row, return_index=True)[1]
     names = np.array(
-        [prior.of_rung(m) if m in dataset.setup.ladder else prior.POOL for m in dataset.column_models]
+        [prior.ladder_feature(m) if m in dataset.setup.ladder else prior.POOL for m in dataset.column_models]
     )
     cheap = {str(name): dataset.quality[firsts][:, names == name].mean(axis=1) for name in np.unique(names)}
     return cheap | {prior.LARGE: dataset.large_quality[firsts]}
@@ -110,11 +110,11 @@ class RecordedReflections:
 def helpful_reflections(dataset: Dataset, is_training: Array) -> RecordedReflections | None:
     """The reflections whose kind of feedback helps most, or None if the training cases show no help."""
     kinds: tuple[Literal["plain", "step"], ...] = ("plain", "step")
-    found = [each for kind in kinds if (each := _reflections(dataset, is_training, kind))]
+    found = [each for kind in kinds if (each := _gain_and_reflections(dataset, is_training, kind))]
     return max(found, key=lambda each: each[0])[1] if found else None
 
 
-def _reflections(
+def _gain_and_reflections(
     dataset: Dataset, is_training: Array, kind: Literal["plain", "step"]
 ) -> tuple[float, RecordedReflections] | None:
     cases, prices = dataset.cases, dataset.setup.prices
@@ -123,8 +123,9 @@ def _reflections(
     if (known := recorded & is_training).sum() < _FEWEST_REFLECTIONS:
         return None
     after = np.array([each.quality if each else 0 for each in attempts])
-    before = np.array([_quality_before(case) for case in cases])
-    # A policy reflects on doubtful answers, so it may help there and still harm the others.
+    before = np.array([_quality_before_reflection(case) for case in cases])
+    # The gain is also tested on the cases whose samples disagree. A policy reflects only on doubtful answers,
+    # so reflection is of use if it helps there, even if it harms the others.
     doubted = np.array([len({reply.answer for reply in case.replies}) > 1 for case in cases])
     gains = [(after - before)[among] for among in (known, known & doubted)]
     if not any(gain.sum() > _REFLECTION_CONVINCING * math.sqrt(np.square(gain).sum()) for gain in gains):
@@ -139,7 +140,7 @@ def _reflections(
     return float(gains[0].mean()), found
 
 
-def _quality_before(case: Case) -> float:
+def _quality_before_reflection(case: Case) -> float:
     return next((reply.quality for reply in case.replies if reply.answer == case.reflected_on), 0.0)
 
 
@@ -172,7 +173,7 @@ class TrainingSplit:
         is_training = cases[dataset.case_of_row]
         counts = is_training * len(cases) / len(is_training)
         priors, reflections = fit_priors(dataset, cases), helpful_reflections(dataset, cases)
-        rivalry = _rivalry(dataset, is_training)
+        rivalry = _estimate_rivalry(dataset, is_training)
         return cls(dataset, is_training, counts, priors, reflections, rivalry, wording_weights, start or {})
 
     def table(
@@ -193,7 +194,7 @@ class TrainingSplit:
         return found._replace(mean=self.start.get(name, found.mean))
 
 
-def _rivalry(dataset: Dataset, is_training: Array) -> float:
+def _estimate_rivalry(dataset: Dataset, is_training: Array) -> float:
     """How much less often two answers that differ are both right than they would be by chance."""
     answers, quality, totals = dataset.answers[is_training].T, dataset.quality[is_training].T, np.zeros(4)
     for i, j in combinations(range(len(answers)), 2):

@@ -51,10 +51,10 @@ class Conclusion:
         if self.by:
             self.by[0].learn(self.seen, self.verdict, self.by[1])
 
-    def settle(self, large: Usage) -> None:
+    def report_large_usage(self, large: Usage) -> None:
         """Record the tokens that the large model used for this request."""
         if self.by:
-            self.by[0].settle(self.seen, large, self.by[1])
+            self.by[0].report_large_usage(self.seen, large, self.by[1])
 
 
 async def sample_until_decided(
@@ -67,7 +67,7 @@ async def sample_until_decided(
     seen = await samples.score()
     move = policy.next(seen, history)
     while isinstance(move, Draw):
-        await _draw_from_any(samples, move)
+        await _draw_with_fallback(samples, move)
         seen = replace(await samples.score(), step=move.step)
         if samples.all_failed:
             return Conclusion(Verdict(Action.ESCALATE, Reason(ReasonCode.SAMPLES_FAILED)), seen)
@@ -85,7 +85,7 @@ async def sample_until_decided(
     return Conclusion(move, seen, (policy, history))
 
 
-async def _draw_from_any(samples: Samples, wanted: Draw) -> None:
+async def _draw_with_fallback(samples: Samples, wanted: Draw) -> None:
     """Draw a wave. If every call so far has failed, try the pool's other models in the same wave."""
     await samples.draw(wanted)
     untried = [name for name in dict.fromkeys(samples.pool) if name not in wanted.sources]

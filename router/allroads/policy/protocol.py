@@ -105,7 +105,7 @@ class History(Protocol):
 class Policy(Protocol):
     """Decides on requests. One instance serves concurrent requests, so it holds no request state.
 
-    `next` and `conclude` only read the history. `learn` and `settle` write to it.
+    `next` and `conclude` only read the history. `learn` and `report_large_usage` write to it.
     """
 
     def next(self, seen: PolicyInput, history: History) -> Draw | Verdict:
@@ -117,5 +117,5 @@ class Policy(Protocol):
     def learn(self, seen: PolicyInput, verdict: Verdict, history: History) -> None:
         """Record in the history a verdict that is being acted on."""
 
-    def settle(self, seen: PolicyInput, large: Usage, history: History) -> None:
+    def report_large_usage(self, seen: PolicyInput, large: Usage, history: History) -> None:
         """Record the tokens that the large model really used, after a verdict to escalate."""

@@ -29,7 +29,7 @@ class SampleRange(Settings):
     max: int | None = Field(None, ge=1, le=MAX_SAMPLES)
 
     @model_validator(mode="after")
-    def _in_order(self) -> Self:
+    def _require_min_not_above_max(self) -> Self:
         if self.min and self.max and self.min > self.max:
             raise ValueError(f"min ({self.min}) is above max ({self.max})")
         return self
@@ -49,7 +49,7 @@ class Threshold(Settings):
     """Whether requests whose samples all agree are ranked too, so that `lowest_percent` is always met."""
 
     @model_validator(mode="after")
-    def _exactly_one(self) -> Self:
+    def _require_one_kind_of_threshold(self) -> Self:
         if (self.lowest_percent is None) == (self.below is None):
             raise ValueError("give either lowest_percent (such as 15) or below (such as 0.5)")
         if self.unanimous and self.below is not None:
@@ -81,7 +81,7 @@ class PolicySettings(ScoringSettings):
 
     @model_validator(mode="before")
     @classmethod
-    def _as_tuned_files_stored_it(cls, data: object) -> object:
+    def _convert_old_open_ended_value(cls, data: object) -> object:
         if isinstance(data, dict) and data.get("open_ended") == "consensus":
             if not data.get("tuned"):
                 raise ValueError(
@@ -91,7 +91,7 @@ class PolicySettings(ScoringSettings):
         return data
 
     @model_validator(mode="after")
-    def _tuned_or_by_hand(self) -> Self:
+    def _refuse_conflicts_with_tuned(self) -> Self:
         if self.tuned and (self.escalate or self.reflect or self.samples != SampleRange()):
             raise ValueError(
                 "a tuned policy decides for itself when to sample, escalate and reflect. "
@@ -111,7 +111,8 @@ class PolicySettings(ScoringSettings):
         """Make the assessor for one request. For a tuned policy, it also measures that policy's signals."""
         if not (tuning := self.tuned):
             return Assessor(asked, self, judge)
-        # A tuned policy chooses the reply itself, and was fitted with every sample counted.
+        # `pick: first` becomes `vote`, as a tuned policy chooses the reply itself and was fitted with
+        # every sample counted.
         scoring = self.model_copy(update={"pick": "vote"}) if self.pick == "first" else self
         return SignalAssessor(asked, scoring, judge, signals=tuning.signals, lone_prose=tuning.lone_prose)
 
@@ -137,16 +138,16 @@ def ready_made() -> dict[str, Path]:
 
 def load_policy(name_or_path: str, relative_to: Path) -> PolicySettings:
     """Read a policy file, whose path starts from the folder `relative_to`, or a ready-made policy."""
-    path = _locate(name_or_path.strip(), relative_to)
+    path = _find_policy_file(name_or_path.strip(), relative_to)
     data = read_yaml(path)
     if data is None:
         raise InputError(f"{path} is empty. A policy needs at least one key, such as `escalate`.")
     return validate(PolicySettings, data, str(path), context=path.parent)
 
 
-def _locate(name_or_path: str, folder: Path) -> Path:
+def _find_policy_file(name_or_path: str, folder: Path) -> Path:
     path = folder / user_path(name_or_path)
-    # pathlib would raise on a name that is too long for a file.
+    # `Path.is_file` would raise on a name that is too long for a file.
     if os.path.isfile(path):  # noqa: PTH113
         return path
     known = ready_made()

@@ -49,7 +49,7 @@ def cut_off(window: Window, share: float, place_among_equals: float = 0.5) -> fl
     return round(high, 4)
 
 
-# Sampling stops when the remaining samples would leave the action as it is with this probability.
+# Sampling stops once the chance is at least this that the remaining samples would not change the action.
 _SURE_ENOUGH = 0.8
 # Unless the request is to be escalated, the leading answer must also be this many votes ahead.
 _SAFE_MARGIN = 2
@@ -69,38 +69,39 @@ class ThresholdPolicy:
 
     def next(self, seen: PolicyInput, history: History) -> Draw | Verdict:
         if not (drawn := len(seen.sources)):
-            return self._draw(0, self._least)
-        if drawn >= self._most or self._is_settled(seen, _window(seen, history)):
+            return self._next_wave(0, self._least)
+        if drawn >= self._most or self._can_stop_sampling(seen, _confidence_window(seen, history)):
             return self.conclude(seen, history)
-        # Draw the fewest that could make a safe margin, but let waves grow, so that a large `max` takes few.
+        # Draw the fewest samples that could give a safe margin, but at least half as many as so far, so that
+        # a large `max` takes few waves.
         wanted = _SAFE_MARGIN - seen.vote_margin if seen.assessment.leader else 1
-        return self._draw(drawn, max(1, wanted, drawn // 2))
+        return self._next_wave(drawn, max(1, wanted, drawn // 2))
 
     def conclude(self, seen: PolicyInput, history: History) -> Verdict:
-        window, confidence = _window(seen, history), _confidence(seen.assessment)
+        window, confidence = _confidence_window(seen, history), _confidence_to_rank(seen.assessment)
         if seen.assessment.leader is None:
             return NO_ANSWER
         if not (seen.unanimous or self._escalate or self._reflect):
             return Verdict(Action.ACCEPT, Reason(ReasonCode.NO_THRESHOLD))
         is_ranked = not seen.unanimous or self._ranks_unanimous
         percentile = rank(window, confidence, self._break_tie()) if is_ranked else math.inf
-        verdict = self._verdict(confidence, percentile, window, is_unanimous=seen.unanimous)
+        verdict = self._apply_thresholds(confidence, percentile, window, is_unanimous=seen.unanimous)
         if verdict.reason.code not in (ReasonCode.LOWEST, ReasonCode.NEXT):
             return verdict
         share = self._share_up_to(verdict.action, window)
         return replace(verdict, cut_off=cut_off(window, share, place_among_equals=0))
 
     def learn(self, seen: PolicyInput, verdict: Verdict, history: History) -> None:
-        _window(seen, history).add(_confidence(seen.assessment))
+        _confidence_window(seen, history).add(_confidence_to_rank(seen.assessment))
 
-    def settle(self, seen: PolicyInput, large: Usage, history: History) -> None:
+    def report_large_usage(self, seen: PolicyInput, large: Usage, history: History) -> None:
         """Thresholds take no account of cost."""
 
-    def _draw(self, drawn: int, count: int) -> Draw:
+    def _next_wave(self, drawn: int, count: int) -> Draw:
         turns = range(drawn, min(drawn + count, self._most))
         return Draw(tuple(self._pool[turn % len(self._pool)] for turn in turns))
 
-    def _verdict(
+    def _apply_thresholds(
         self, confidence: float, percentile: float, window: Window, *, is_unanimous: bool = False
     ) -> Verdict:
         for action, rule in (Action.ESCALATE, self._escalate), (Action.REFLECT, self._reflect):
@@ -125,7 +126,7 @@ class ThresholdPolicy:
             share += (self._reflect.lowest_percent or 0) / 100
         return share
 
-    def _is_settled(self, seen: PolicyInput, window: Window) -> bool:
+    def _can_stop_sampling(self, seen: PolicyInput, window: Window) -> bool:
         """Whether sampling can stop before the maximum."""
         assessment, drawn = seen.assessment, len(seen.sources)
         if assessment.leader is None:
@@ -133,11 +134,11 @@ class ThresholdPolicy:
             return not any(chain.complete for chain in assessment.chains)
 
         def action_at(confidence: float) -> Action:
-            return self._verdict(confidence, rank(window, confidence), window).action
+            return self._apply_thresholds(confidence, rank(window, confidence), window).action
 
         if seen.unanimous:
             return True
-        confidence, remaining = _confidence(assessment), self._most - drawn
+        confidence, remaining = _confidence_to_rank(assessment), self._most - drawn
         action = action_at(confidence)
         # Prose that has not agreed so far seldom will, and is expensive to sample. Go on only if more of it
         # could still take the confidence under a fixed threshold.
@@ -151,14 +152,15 @@ class ThresholdPolicy:
         return sum(chance for final, chance in outcomes if action_at(final) == action) >= _SURE_ENOUGH
 
 
-def _window(seen: PolicyInput, history: History) -> Window:
+def _confidence_window(seen: PolicyInput, history: History) -> Window:
     """The recent confidences to rank against. Open-ended replies agree less often, so they have their own."""
     return (history.part("open-ended") if seen.assessment.open_ended else history).window("confidence")
 
 
-def _confidence(assessment: Assessment) -> float:
+def _confidence_to_rank(assessment: Assessment) -> float:
     """The confidence to rank, rounded so that scores which differ only by floating-point error tie."""
-    # Open-ended replies that all differ would always tie, so their support breaks the tie.
+    # Requests whose open-ended replies all differ would get equal confidences, so a tiny multiple of the
+    # leader's support separates them.
     leader = assessment.leader
     support = assessment.support[leader.samples[0]] if leader and assessment.open_ended else 0
     return round(assessment.confidence + _TIE_BREAK * support, 9)

@@ -12,13 +12,13 @@ from allroads.promise import bound
 
 # Credit beyond this is discarded, so that a good month cannot pay for a bad day.
 _MAX_CREDIT = 80.0
-# A replica holds no more than it can use, because what it holds is lost if it crashes.
+# A replica holds at most this much credit, because what it holds is lost if it crashes.
 _MAX_HELD = 40.0
 _MIN_CREDIT_PER_REPLICA = 1.5 * bound.charge(bound.FLOOR)
 HEARTBEAT_SECONDS = 5
 _OFFLINE_SECONDS = 3 * HEARTBEAT_SECONDS
 _FORGOTTEN_SECONDS = 7 * 86400
-# The recent figures give a request half its weight after this many more.
+# In the `recent` counts, a request's weight halves with every this many later requests.
 _HALF_LIFE = 2000
 _ROUNDING = 1e-6
 
@@ -106,7 +106,7 @@ class Account:
         debt = -bound.starting_debt(confidence)
         return cls(now, debt, debt, debt)
 
-    def settle(self, report: ReplicaReport, now: float) -> None:
+    def apply_report(self, report: ReplicaReport, now: float) -> None:
         """Apply a replica's report, and grant it credit up to its share."""
         if (replica := self.seats.get(report.replica)) and replica.number >= report.number:
             return
@@ -134,9 +134,9 @@ class Account:
         self.share = min(max(self.balance, 0) / max(len(live), 1), _MAX_HELD)
         replica.grant = max(0.0, min(self.share - replica.held, self.pool)) * replica.is_present
         replica.held, self.pool = replica.held + replica.grant, self.pool - replica.grant
-        self._count(counts)
+        self._add_counts(counts)
 
-    def _count(self, counts: Mapping[str, float]) -> None:
+    def _add_counts(self, counts: Mapping[str, float]) -> None:
         decay = 0.5 ** (counts.get(Count.REQUESTS, 0) / _HALF_LIFE)
         for name in {*self.counts, *counts}:
             self.counts[name] = self.counts.get(name, 0) + counts.get(name, 0)

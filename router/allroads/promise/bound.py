@@ -14,7 +14,8 @@ import math
 
 FLOOR = 0.1
 """The lowest chance of a spot check."""
-# λ, which must keep e^λ under 1 / (1 − FLOOR). A larger one shortens the warm-up, and charges more.
+# This is the λ of the module docstring. e^λ must stay under 1 / (1 − FLOOR). A larger λ shortens the warm-up,
+# but raises the charges.
 _RATE = 0.06
 
 

@@ -53,9 +53,7 @@ class LocalCredit:
 
     @property
     def cost_weight_factor(self) -> float:
-        """Scales down the policy's regard for cost as the balance falls, so it escalates its riskiest
-        replies.
-        """
+        """The factor for the policy's cost weight. It falls with the balance, so that more is escalated."""
         return max(_MIN_COST_WEIGHT_FACTOR, min((self.held + self._elsewhere) / _LOW_BALANCE, 1))
 
     @property

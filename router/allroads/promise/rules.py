@@ -15,12 +15,13 @@ KEPT_CASES = 500
 ASK_TWICE_SHARE = 0.15
 """For this share of the training cases the large model is asked again, to see how often it varies."""
 
-# After the first fit, this share of the spot checks become training cases, up to this share of all requests.
+# After the first fit, `_CASE_SHARE` of the spot checks become training cases, but no more than
+# `_MAX_CASE_SHARE` of all requests.
 _CASE_SHARE, _MAX_CASE_SHARE = 0.4, 0.1
 # Training cases may cost this share of what sending every request to the large model would.
 _CASE_BUDGET = 0.03
 _MAX_CASE_SAMPLES = 4
-# If more cheap replies than this must be spot-checked, sampling costs more than it can save.
+# If the chance of a spot check must be higher than this, sampling costs more than it can save.
 _MAX_USEFUL_CHECK_CHANCE = 0.9
 
 
@@ -34,7 +35,8 @@ class RequestPromise:
     def __init__(self, credit: LocalCredit, plan: PromisePlan | None, coin: float) -> None:
         """`coin` is a random number from 0 to 1, which must have no influence on the cheap reply."""
         self.spot_check: SpotCheck | None = None
-        # The same coin selects spot checks, so a training case always has the large model's reply.
+        # `coin` also selects spot checks, and their chance is never lower, so the large model answers
+        # every training case.
         self.is_training_case = coin < case_chance(credit, plan)
         self.awaits_mark = False
         """Whether a spot check has taken a deposit that `resolve` has yet to settle."""

@@ -12,7 +12,7 @@ from allroads.promise.plan import PromisePlan
 
 # A low balance counts as used up, rather than still growing, once it is this far below its peak.
 _FALL = 2.0
-# After this many more requests, the cost of the warm-up no longer weighs on the recent figures.
+# This many requests after the warm-up, its cost no longer affects the `recent` counts.
 _FADED_REQUESTS = 8000
 
 
@@ -60,7 +60,7 @@ def status_of(
     counts, recent = (
         {name: each.get(name, 0.0) for name in Count} for each in (account.counts, account.recent)
     )
-    state = PromiseState.SUSPENDED if is_overdrawn else _state(account)
+    state = PromiseState.SUSPENDED if is_overdrawn else _state_of_account(account)
     is_waiting = state in (PromiseState.WARMING_UP, PromiseState.SUSPENDED)
     whole = (name for name in Count if name != Count.WORSE_SERVED and not name.endswith("_usd"))
     status = PromiseStatus(
@@ -72,21 +72,21 @@ def status_of(
         bound_percent=None if state == PromiseState.SUSPENDED else promise.max_worse_percent,
         estimated_worse_percent=_percent(counts[Count.WORSE_SERVED], counts[Count.REQUESTS]),
         recent_worse_percent=_percent(recent[Count.WORSE_SERVED], recent[Count.REQUESTS]),
-        saving_percent=_percent(_saved(counts), counts[Count.ALWAYS_LARGE_USD]),
-        recent_saving_percent=_percent(_saved(recent), recent[Count.ALWAYS_LARGE_USD]),
-        saved_usd=round(_saved(counts), 9),
+        saving_percent=_percent(_saved_usd(counts), counts[Count.ALWAYS_LARGE_USD]),
+        recent_saving_percent=_percent(_saved_usd(recent), recent[Count.ALWAYS_LARGE_USD]),
+        saved_usd=round(_saved_usd(counts), 9),
         large_differs_percent=_percent(counts[Count.WORSE_THAN_ITSELF], counts[Count.ASKED_TWICE]),
-        saves_nothing=bool(plan and not plan.saves) or _is_losing(promise, counts, recent),
+        saves_nothing=bool(plan and not plan.saves) or _is_losing_money(promise, counts, recent),
         would_save_at_percent=plan.would_save_at if plan else None,
         balance=round(account.balance, 3),
         since=account.since,
         counts={name.value: math.ceil(counts[name]) for name in whole},
         summary=[],
     )
-    return replace(status, summary=_sentences(status))
+    return replace(status, summary=_summary_sentences(status))
 
 
-def _state(account: Account) -> PromiseState:
+def _state_of_account(account: Account) -> PromiseState:
     if account.is_suspended:
         return PromiseState.SUSPENDED
     if account.peak <= 0:
@@ -97,13 +97,13 @@ def _state(account: Account) -> PromiseState:
     return PromiseState.TIGHTENING if is_spent or is_charged else PromiseState.HOLDING
 
 
-def _is_losing(promise: Promise, counts: dict[Count, float], recent: dict[Count, float]) -> bool:
+def _is_losing_money(promise: Promise, counts: dict[Count, float], recent: dict[Count, float]) -> bool:
     """Whether the route costs more than the large model, long after its warm-up."""
     warm_up = bound.starting_debt(promise.confidence) / promise.max_worse_share
-    return counts[Count.REQUESTS] > 2 * warm_up + _FADED_REQUESTS and _saved(recent) <= 0
+    return counts[Count.REQUESTS] > 2 * warm_up + _FADED_REQUESTS and _saved_usd(recent) <= 0
 
 
-def _saved(counts: dict[Count, float]) -> float:
+def _saved_usd(counts: dict[Count, float]) -> float:
     return counts[Count.ALWAYS_LARGE_USD] - counts[Count.SPENT_USD]
 
 
@@ -129,7 +129,7 @@ def _state_sentence(status: PromiseStatus) -> str:
     }[status.state]
 
 
-def _sentences(status: PromiseStatus) -> list[str]:
+def _summary_sentences(status: PromiseStatus) -> list[str]:
     counts, sentences = status.counts, [_state_sentence(status)]
     if counts[Count.PAST_BALANCE] and status.state != PromiseState.SUSPENDED:
         sentences.append(

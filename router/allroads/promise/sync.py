@@ -70,7 +70,7 @@ class PromiseSync:
 
     async def start(self) -> None:
         with _logging_failure("be read"):
-            await self._exchange()
+            await self._exchange_with_store()
             await self._read_plan()
         self._tasks = [asyncio.create_task(work) for work in (self._keep_in_sync(), self._keep_fitted())]
 
@@ -80,9 +80,9 @@ class PromiseSync:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
         with _logging_failure("be saved"):
-            # The first report may be an unconfirmed earlier one, sent again.
-            if not (await self._exchange(is_leaving=True)).is_leaving:
-                await self._exchange(is_leaving=True)
+            # The first exchange may only resend an earlier, unconfirmed report. A second then sends the last.
+            if not (await self._exchange_with_store(is_leaving=True)).is_leaving:
+                await self._exchange_with_store(is_leaving=True)
 
     async def _keep_in_sync(self) -> None:
         last_exchange = time.monotonic()
@@ -90,15 +90,18 @@ class PromiseSync:
             await asyncio.sleep(SYNC_SECONDS)
             if self.credit.has_changes or time.monotonic() > last_exchange + HEARTBEAT_SECONDS:
                 with _logging_failure("be saved"):
-                    await self._exchange()
+                    await self._exchange_with_store()
                 last_exchange = time.monotonic()
 
-    async def _exchange(self, *, is_leaving: bool = False) -> ReplicaReport:
+    async def _exchange_with_store(self, *, is_leaving: bool = False) -> ReplicaReport:
         """Send this replica's report and its new training cases, and read the account back."""
         report = self.credit.report(is_leaving=is_leaving)
-        stored = await self._store.change_document(self._key, _ACCOUNT, partial(self._settled, report))
+        stored = await self._store.change_document(
+            self._key, _ACCOUNT, partial(self._account_after_report, report)
+        )
         self.credit.confirm(_accounts.validate_json(stored))
-        # Each new case overwrites the oldest. Losing one in an outage does no harm.
+        # Once `KEPT_CASES` are stored, each new case overwrites the oldest. Losing one in an outage
+        # does no harm.
         fresh = [
             self._unsent.popleft()
             for _ in range(min(int(report.counts.get(Count.CASES, 0)), len(self._unsent)))
@@ -109,10 +112,10 @@ class PromiseSync:
             await self._store.write_documents(self._key, documents)
         return report
 
-    def _settled(self, report: ReplicaReport, stored: bytes | None) -> bytes:
+    def _account_after_report(self, report: ReplicaReport, stored: bytes | None) -> bytes:
         now = time.time()
         account = _accounts.validate_json(stored) if stored else Account.opened(self._promise.confidence, now)
-        account.settle(report, now)
+        account.apply_report(report, now)
         return _accounts.dump_json(account)
 
     async def _keep_fitted(self) -> None:
@@ -131,17 +134,17 @@ class PromiseSync:
         """Try to become the one replica that fits the next plan. If that one fails, its claim expires."""
         claim = f"{self.plan.cases if self.plan else 0} {time.time()} {id(self)}".encode()
 
-        def claimed(stored: bytes | None) -> bytes:
+        def claim_unless_taken(stored: bytes | None) -> bytes:
             after, since, _ = (stored or b"- 0 -").split()
             is_taken = after == claim.split()[0] and time.time() < float(since) + _FIT_SECONDS
             return stored if stored and is_taken else claim
 
-        return await self._store.change_document(self._key, _FITTER, claimed) == claim
+        return await self._store.change_document(self._key, _FITTER, claim_unless_taken) == claim
 
     async def _refit(self) -> None:
         total_cases, stored = self.total_cases, await self._store.documents(self._key, _CASE)
 
-        def fit_input() -> bytes:
+        def build_fit_input() -> bytes:
             route, settings = self.route, self.route.policy
             return (
                 FitInput(
@@ -167,7 +170,7 @@ class PromiseSync:
         )
         try:
             async with asyncio.timeout(_FIT_SECONDS):
-                fitted, _ = await process.communicate(await asyncio.to_thread(fit_input))
+                fitted, _ = await process.communicate(await asyncio.to_thread(build_fit_input))
         finally:
             if process.returncode is None:
                 process.kill()

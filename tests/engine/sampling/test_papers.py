@@ -151,7 +151,9 @@ def test_unanimous_requests_fill_only_a_share_that_ranks_them(action, other):
 def test_the_examples_surround_a_message_of_parts_and_leave_earlier_turns_alone():
     parts = [{"type": "image_url", "image_url": {"url": "data:,"}}]
     earlier = [{"role": "system", "content": "Be brief."}]
-    *kept, last = prompts.asking_for_steps({"messages": [*earlier, *user(parts)]}, "three_shot")["messages"]
+    *kept, last = prompts.with_request_for_steps({"messages": [*earlier, *user(parts)]}, "three_shot")[
+        "messages"
+    ]
     assert (kept, last["content"][1:-1]) == (earlier, parts)
     assert (
         prompts.added_tokens("as_is")

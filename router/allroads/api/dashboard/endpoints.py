@@ -201,7 +201,7 @@ async def ask(request: Request, asked: _Question) -> Response:
     assert delivery.outcome.record
     # The record is not read from the log, since text may not be stored and the store may be down.
     logged = asdict(delivery.outcome.record) | {"feedback": None}
-    text = reporting.text_of(delivery.context, delivery.outcome)
+    text = reporting.text_to_log(delivery.context, delivery.outcome)
     return _data_response(
         await _decision_details(engine, logged | {"text": text}) | {"version": _decision_version(logged)}
     )

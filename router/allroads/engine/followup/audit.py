@@ -56,7 +56,8 @@ async def _audit(follow_up: FollowUp, *, with_all_samples: bool) -> None:
     is_recorded = with_all_samples and context.routing.config.log.text
     is_unchecked = decision.assessment.open_ended and sampler.route.policy_settings.open_ended != "check"
     if with_all_samples and not is_unchecked:
-        # With the signals that the policy asked for, so that it can be tuned on the recording.
+        # The remaining replies are drawn with the log-probabilities and self-checks that the policy uses, so
+        # that it can be tuned on the recording.
         models = [*all_samples(sampler.route), *(sampler.usable_ladder if is_recorded else ())]
         checked = sampler.self_checked_models if is_recorded else ()
         await collect(sampler, models, logprobs=sampler.wants_logprobs, self_check=checked)
@@ -65,7 +66,7 @@ async def _audit(follow_up: FollowUp, *, with_all_samples: bool) -> None:
     except UpstreamError:
         return
 
-    # An escalation's reply is the large model's own, so it agrees by definition.
+    # If the policy escalated, its reply is the large model's own, and so agrees by definition.
     is_escalation = decision.action == Action.ESCALATE and follow_up.served_large
     ours = large if is_escalation else decision.best or _NO_REPLY
     cheap = [ours, *(each for each in sampler.arrived if is_recorded and each is not ours)]
@@ -96,13 +97,14 @@ async def _run_shadow_policy(follow_up: FollowUp) -> Decision | None:
     decision = await (deadline or cascade).decide(sampler)
     if sampler.hit_budget or decision.reason.code in _FORCED_BY_BUDGET:
         return None
-    decision.settle(served.reply)
+    decision.report_large_usage(served.reply)
     reporting.set_decision(record, decision, sampler)
     if record.text:
         record.text = record.text | reporting.samples_text(decision, sampler)
     cost = context.calls.ledger.cost_usd
     if cost is not None and decision.action == Action.ESCALATE:
-        # Once the route is live, the large model is seldom called and may have nothing in its prompt cache.
+        # The escalation is priced with no cached tokens. Once the route is live, the large model is seldom
+        # called and may have nothing in its prompt cache.
         price, usage = context.routing.models[served.served_by].price, served.reply.usage._replace(cached=0)
         cost = cost + cost_of(usage, price) if price else None
     record.shadow_cost_usd = cost + deadline.wasted_usd if deadline and cost is not None else cost
@@ -143,7 +145,8 @@ async def _add_recording(
     places: dict[SampledReply, tuple[str, int | str]] = {
         each: (role, index) for role, own in roles.items() for index, each in enumerate(own)
     }
-    # The only reply that is not among the sampler's is a reflection.
+    # If the policy's reply is not among the samples, the middle models' or the large model's, it
+    # is a reflection.
     if cheap[0] in recorded and cheap[0] not in places:
         kind = route.policy_settings.reflection.feedback
         row["reflections"], places[cheap[0]] = {kind: recorded[cheap[0]]}, ("reflections", kind)

@@ -4,7 +4,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from allroads.engine.context import Context
-from allroads.engine.followup.collect import all_samples, ask_large, collect, flag_broken, sample_of
+from allroads.engine.followup.collect import (
+    all_samples,
+    ask_large,
+    collect,
+    flag_broken,
+    sample_from_recording,
+)
 from allroads.engine.followup.mark import mark
 from allroads.engine.sampling.replies import SampledReply
 from allroads.engine.sampling.sampler import Sampler, is_outage
@@ -34,7 +40,7 @@ async def capture(
     await collect(sampler, all_samples(sampler.route, count), Purpose.SAMPLE)
     if sampler.errors:
         raise sampler.errors[0]
-    reflections = await _reflections(sampler, reflect)
+    reflections = await _collect_reflections(sampler, reflect)
     await collect(sampler, sampler.usable_ladder, Purpose.LADDER)
     _raise_unless_too_long(sampler.errors)
     if self_check:
@@ -45,7 +51,7 @@ async def capture(
     *replies, large = await flag_broken(sampler, [*(each.recorded() for each in cheap), large])
     # Only the grader's verdicts are recorded. `eval` and `tune` compare the replies themselves.
     if sampler.route.settings.grader:
-        marked = await mark(context, sampler, sample_of(large), [each.sample for each in cheap])
+        marked = await mark(context, sampler, sample_from_recording(large), [each.sample for each in cheap])
         _raise_unless_too_long(each.error for each in marked)
         replies = [each.added_to(reply, has_grader=True) for each, reply in zip(marked, replies, strict=True)]
     first_turns = replies[: len(replies) - len(reflections)]
@@ -58,14 +64,17 @@ async def capture(
     )
 
 
-async def _reflections(sampler: Sampler, kinds: Sequence[str]) -> dict[str, tuple[SampledReply, str | None]]:
+async def _collect_reflections(
+    sampler: Sampler, kinds: Sequence[str]
+) -> dict[str, tuple[SampledReply, str | None]]:
     """For each kind of feedback, the small model's second try at the leading sample, and the feedback."""
     reflections, by_feedback = {}, dict[str | None, SampledReply]()
     if kinds and (assessment := await sampler.scoring.assess(sampler.samples)).leader:
         served = assessment.leader.samples[0]
         for kind in kinds:
             feedback = await sampler.scoring.feedback(assessment, served) if kind == "step" else None
-            # If no step is suspect, both kinds have the same prompt, and one call serves for both.
+            # If no step is suspect, `step` and `plain` feedback give the same prompt, so one call
+            # does for both.
             if feedback not in by_feedback:
                 by_feedback[feedback] = await sampler.reflect(sampler.replies[served], feedback)
             reflections[kind] = by_feedback[feedback], feedback

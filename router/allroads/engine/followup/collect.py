@@ -55,7 +55,7 @@ async def ask_large(context: Context, sampler: Sampler) -> SampledReply:
 
 async def flag_broken(sampler: Sampler, recorded: Sequence[Json]) -> list[Json]:
     """Give the finish reason `error` to recorded replies that ended normally but cannot be served."""
-    samples = [*map(sample_of, recorded)]
+    samples = [*map(sample_from_recording, recorded)]
     assessment = await sampler.scoring.by_vote(samples)
     return [
         reply
@@ -65,7 +65,7 @@ async def flag_broken(sampler: Sampler, recorded: Sequence[Json]) -> list[Json]:
     ]
 
 
-def sample_of(recorded: Json) -> Sample:
+def sample_from_recording(recorded: Json) -> Sample:
     return Sample(
         recorded.get("text") or "",
         recorded.get("reasoning") or "",

@@ -61,7 +61,7 @@ async def mark(
     """Compare each cheap reply with the large model's. Any grader is asked once for each answer in doubt."""
     grader = sampler.route.settings.grader
 
-    def compare() -> tuple[list[Relation], list[list[int]]]:
+    def compare_and_group() -> tuple[list[Relation], list[list[int]]]:
         reference = Reference(large, context.request.asked, sampler.route.policy_settings)
         relations, comparison = [*map(reference.compare, cheap)], reference.comparison
         in_doubt = [
@@ -70,10 +70,13 @@ async def mark(
         ]
         return relations, comparison.groups(in_doubt)
 
-    relations, groups = await sampler.scoring.in_time(compare) or ([Relation.NOT_COMPARED] * len(cheap), [])
+    relations, groups = await sampler.scoring.in_time(compare_and_group) or (
+        [Relation.NOT_COMPARED] * len(cheap),
+        [],
+    )
     marked = [MarkedReply(relation) for relation in relations]
 
-    async def grade(indexes: Sequence[int]) -> None:
+    async def grade_group(indexes: Sequence[int]) -> None:
         assert grader
         error = None
         try:
@@ -85,7 +88,7 @@ async def mark(
 
     async with asyncio.TaskGroup() as tasks:
         for indexes in groups:
-            tasks.create_task(grade(indexes))
+            tasks.create_task(grade_group(indexes))
     return marked
 
 
@@ -97,20 +100,24 @@ async def _ask_grader(context: Context, grader: str, large: Sample, cheap: Sampl
     ours, theirs = (prompts.with_calls(split_thinking(s.text)[1], s.tool_calls) for s in (cheap, large))
     # The order is random, because graders favour one position. The same seed gives the same order.
     seed = request.body.get("seed", random.getrandbits(62))
-    is_first = hashlib.blake2b(dumps([str(seed), ours])).digest()[0] % 2
-    body = comparing(request, ours, theirs) if is_first else comparing(request, theirs, ours)
+    is_cheap_first = hashlib.blake2b(dumps([str(seed), ours])).digest()[0] % 2
+    body = (
+        build_grader_body(request, ours, theirs)
+        if is_cheap_first
+        else build_grader_body(request, theirs, ours)
+    )
     reply = await calls.complete(CallSpec(model, body, Purpose.GRADE, calls.deadline, SpendPriority.OPTIONAL))
     if (better := read_verdict(reply.first)) is None:
         return "failed"
-    return "worse" if better == ("b" if is_first else "a") else "not_worse"
+    return "worse" if better == ("b" if is_cheap_first else "a") else "not_worse"
 
 
-def comparing(request: ChatRequest, a: str, b: str) -> Json:
+def build_grader_body(request: ChatRequest, a: str, b: str) -> Json:
     """Build the grader's call.
 
     It has no token limit, which a reasoning model could use up before its verdict.
     """
-    return prompts.judging(request, {"reply A": a, "reply B": b}, _TASK)
+    return prompts.build_judging_body(request, {"reply A": a, "reply B": b}, _TASK)
 
 
 def read_verdict(said: Choice) -> str | None:

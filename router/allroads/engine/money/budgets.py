@@ -22,7 +22,7 @@ from allroads.state.spend import RunSpend, Spend, current_period
 from allroads.usage import Usage
 from allroads.wire import dumps, most_tokens
 
-# Optional calls stop at this share of a cap.
+# Optional calls are refused once this share of a cap has been spent.
 _OPTIONAL_SHARE = 0.9
 _POLL_SECONDS = 0.01
 _ROUNDING_USD = 1e-9
@@ -61,7 +61,7 @@ class Cap(NamedTuple):
         return self.budget.usd - self.spend.total(self.scope, self.budget.per)
 
     @property
-    def share(self) -> float:
+    def share_per_process(self) -> float:
         """The most that one call may reserve. It is a share, since other processes may be reserving too."""
         return self.left / self.spend.processes
 
@@ -134,11 +134,11 @@ class Budgets:
         self._locks = locks
 
     def allows(self, priority: SpendPriority) -> bool:
-        return not self.caps or all(cap.allows(priority, 0) for cap in self._binding(priority))
+        return not self.caps or all(cap.allows(priority, 0) for cap in self._enforced_caps(priority))
 
     def require(self, priority: SpendPriority, usd: float = 0) -> None:
         """Raise `BudgetError` unless every cap allows this much at this priority."""
-        for cap in self._binding(priority) if self.caps else ():
+        for cap in self._enforced_caps(priority) if self.caps else ():
             if not cap.allows(priority, usd):
                 raise cap.refusal()
 
@@ -147,19 +147,20 @@ class Budgets:
 
         If calls in flight have reserved that money, it waits: most of it is released when they end.
         """
-        binding = self._binding(priority)
+        enforced = self._enforced_caps(priority)
 
-        def available() -> float | None:
+        def amount_to_reserve() -> float | None:
             self.require(priority, usual)
-            usd = min(most, max(usual, min((cap.share for cap in binding), default=math.inf)))
-            return usd if all(cap.has_room(usd) for cap in binding) else None
+            usd = min(most, max(usual, min((cap.share_per_process for cap in enforced), default=math.inf)))
+            return usd if all(cap.has_room(usd) for cap in enforced) else None
 
-        lock, usd = self._locks[tuple(cap.scope for cap in binding)], available()
+        lock, usd = self._locks[tuple(cap.scope for cap in enforced)], amount_to_reserve()
         if usd is None or lock.locked():
             try:
                 async with asyncio.timeout(deadline - time.monotonic()), lock:
-                    # It polls, because other processes and the start of a new period also make room.
-                    while (usd := available()) is None:  # noqa: ASYNC110
+                    # Poll rather than wait for a release, because other processes and the start of a new
+                    # period also free up money.
+                    while (usd := amount_to_reserve()) is None:  # noqa: ASYNC110
                         await asyncio.sleep(_POLL_SECONDS)
             except TimeoutError:
                 problem = "What is left of the budget is reserved for calls in flight."
@@ -178,9 +179,9 @@ class Budgets:
 
     def tightest(self, priority: SpendPriority) -> Cap:
         """The cap with the least left, among those that apply at this priority."""
-        return min(self._binding(priority), key=lambda cap: cap.share)
+        return min(self._enforced_caps(priority), key=lambda cap: cap.share_per_process)
 
-    def _binding(self, priority: SpendPriority) -> list[Cap]:
+    def _enforced_caps(self, priority: SpendPriority) -> list[Cap]:
         return [
             cap
             for cap in self.caps
@@ -191,11 +192,13 @@ class Budgets:
         ]
 
 
-# A tokeniser may count this many times our estimate, above all on code.
+# A model's tokeniser may count up to this many times as many prompt tokens as we estimate, above all in code.
 _PROMPT_MARGIN = 2
-# An image or a file is not measured here, and may fill a context.
+# We cannot count the tokens of images or files, so a prompt with any is assumed to fill the whole context.
+# This is the size of a context that is not configured.
 _MEDIA_TOKENS = 200_000
-# Servers count tokens differently, so a reply that is cut this near to a limit is taken to be cut by it.
+# A cut-off reply that reached this share of a token limit is taken to be cut by that limit, since servers
+# count tokens differently.
 _NEAR_THE_LIMIT = 0.9
 
 
@@ -214,7 +217,7 @@ class Quote(NamedTuple):
     def of(cls, model: Upstream, price: Price, body: Json, prompt: int) -> Self:
         """Price a call. `body` is as the model will get it, and `prompt` is our estimate of its tokens."""
         sizes, choices = model.sizes, body.get("n", 1)
-        # If the body has two limits, a server may obey either.
+        # If the body has both `max_tokens` and `max_completion_tokens`, a server may obey either.
         limit = max((body[name] for name in TOKEN_LIMITS if isinstance(body.get(name), int)), default=None)
         if "messages" not in body:
             usd = cost_of(Usage(prompt), price)
@@ -241,7 +244,7 @@ class Quote(NamedTuple):
         return tokens if tokens < self.reply_tokens else None
 
 
-def with_limit(body: Json, limit: int) -> Json:
+def with_token_limit(body: Json, limit: int) -> Json:
     """Lower the token limit, under whichever names the body has for it."""
     lowered = {name: min(body[name], limit) for name in TOKEN_LIMITS if name in body}
     return body | (lowered or {"max_tokens": limit})

@@ -12,9 +12,15 @@ from contextlib import AsyncExitStack, aclosing
 from functools import partial
 from typing import NamedTuple, Self
 
-from allroads.engine.money.budgets import BudgetError, Quote, SpendPriority, is_cut_at, with_limit
+from allroads.engine.money.budgets import BudgetError, Quote, SpendPriority, is_cut_at, with_token_limit
 from allroads.engine.money.ledger import Call, CallStatus, Ledger
-from allroads.engine.request.parse import Caller, estimate_prompt, most_in_prompt, token_limit, within_context
+from allroads.engine.request.parse import (
+    Caller,
+    estimate_prompt,
+    high_estimate_of_prompt,
+    token_limit,
+    with_limit_inside_context,
+)
 from allroads.engine.request.routes import Routing
 from allroads.engine.tracing import current_span
 from allroads.models import UpstreamError
@@ -30,7 +36,7 @@ from allroads.prices import Price, cost_of
 from allroads.schema import Json
 from allroads.usage import Usage
 
-_REPLY_IF_UNKNOWN = 128
+_REPLY_TOKENS_IF_UNKNOWN = 128
 _BEFORE_THE_LARGE_MODEL = (Purpose.SAMPLE, Purpose.LADDER, Purpose.CHECK, Purpose.JUDGE, Purpose.REFLECT)
 
 _Opened = tuple[Event, AsyncGenerator[Event] | None]
@@ -145,7 +151,7 @@ class Calls:
             return self._within_budgets(spec)
         without = partial(self._within_budgets, spec._replace(logprobs=None))
         if spec.body.get("logprobs"):
-            # The client asked for them too, so they cannot be left out.
+            # The client asked for log-probabilities too, so the call is sent as it is and never without them.
             return without()
         with_them = partial(self._within_budgets, spec._replace(body=spec.body | spec.logprobs))
         return spec.model.learned_quirks.logprobs.send(with_them, without)
@@ -153,10 +159,10 @@ class Calls:
     def _within_budgets(self, spec: CallSpec) -> Awaitable[_Opened]:
         """Reserve the call's cost, if any budget applies."""
         if self.ledger.budgets.caps and spec.model.price:
-            return _open(self._reserved(spec, spec.model.price))
+            return _read_first_event(self._events_under_reservation(spec, spec.model.price))
         return self._with_fixes(spec)
 
-    async def _reserved(self, spec: CallSpec, price: Price) -> AsyncGenerator[Event]:
+    async def _events_under_reservation(self, spec: CallSpec, price: Price) -> AsyncGenerator[Event]:
         """Reserve the most that the call can cost. Where less is left, limit the reply to what that buys."""
         model, budgets = spec.model, self.ledger.budgets
         priority = SpendPriority.OPTIONAL if self._are_optional else spec.priority
@@ -165,7 +171,7 @@ class Calls:
             usd = await budgets.reserve(quote.usual, quote.most, priority, spec.deadline)
             reservation.callback(budgets.release, usd)
             if limit := quote.limit_within(usd):
-                spec = spec._replace(body=with_limit(spec.body, limit))
+                spec = spec._replace(body=with_token_limit(spec.body, limit))
             event, rest = await self._with_fixes(spec, has_own_limit=bool(limit))
             if rest:
                 reservation.push_async_callback(rest.aclose)
@@ -183,14 +189,15 @@ class Calls:
         model = spec.model
         body = spec.body | {"stream_options": {"include_usage": True}} if spec.streams else spec.body
         if window := model.settings.context_tokens:
-            body = within_context(body, self._prompt_tokens(body), window)
+            body = with_limit_inside_context(body, self._prompt_tokens(body), window)
         key = model.name, id(body.get("messages"))
         if not ((search := self._fix_searches.get(key)) and search.is_for(body)):
             search = self._fix_searches[key] = FixSearch(
                 model.learned_quirks,
                 body,
                 model.adapt(body),
-                # If the model refuses the call, first suspect the log-probabilities that we added.
+                # While it is unknown whether the model accepts the log-probabilities that we added, they are
+                # the likeliest cause of a refusal, so no other fix is guessed at.
                 may_be_blind=not spec.logprobs or bool(model.learned_quirks.logprobs.is_accepted),
                 may_shorten=has_own_limit or spec.purpose != Purpose.BYPASS,
             )
@@ -202,27 +209,29 @@ class Calls:
         if not (spec.streams or trimmer):
             return await self._send_whole(spec, body), None
         events = self._send_events(spec, body)
-        return await _open(trimmer.events(events) if trimmer else events)
+        return await _read_first_event(trimmer.events(events) if trimmer else events)
 
     async def _send_whole(self, spec: CallSpec, body: Json) -> Completion:
         send = spec.model.embed if spec.purpose == Purpose.EMBED else spec.model.complete
-        with await self._admit(spec, body) as attempt:
-            return attempt.succeeded(await send(body, attempt.span.carried_in(self._headers), spec.deadline))
+        with await self._start_attempt(spec, body) as attempt:
+            return attempt.record_success(
+                await send(body, attempt.span.with_trace_headers(self._headers), spec.deadline)
+            )
 
     async def _send_events(self, spec: CallSpec, body: Json) -> AsyncGenerator[Event]:
         if not spec.streams:
             yield await self._send_whole(spec, body)
             return
-        with await self._admit(spec, body) as attempt:
-            headers = attempt.span.carried_in(self._headers)
+        with await self._start_attempt(spec, body) as attempt:
+            headers = attempt.span.with_trace_headers(self._headers)
             async with aclosing(spec.model.stream(body, headers, spec.deadline)) as chunks:
                 async for chunk in chunks:
                     attempt.add_chunk(chunk, thinking_counts=self._sees_thinking)
                     yield chunk
-            reply = attempt.succeeded((attempt.streamed or Assembler()).build_completion())
+            reply = attempt.record_success((attempt.streamed or Assembler()).build_completion())
         yield reply
 
-    async def _admit(self, spec: CallSpec, body: Json) -> "_Attempt":
+    async def _start_attempt(self, spec: CallSpec, body: Json) -> "_Attempt":
         """Refuse a call that cannot succeed, or wait for one of the model's concurrency slots."""
         model, prompt = spec.model, self._prompt_tokens(body)
         window = model.settings.context_tokens
@@ -237,8 +246,8 @@ class Calls:
     def _prompt_tokens(self, body: Json) -> int:
         """A high estimate of a prompt's tokens. It is cached, as samples share their messages."""
         if id(prompt := body.get("messages") or body) not in self._measured:
-            # Keeping the prompt stops its id from being reused.
-            self._measured[id(prompt)] = prompt, most_in_prompt(body)
+            # The entry holds the prompt object, so that Python cannot give its id to another one.
+            self._measured[id(prompt)] = prompt, high_estimate_of_prompt(body)
         return self._measured[id(prompt)][1]
 
 
@@ -249,7 +258,7 @@ class _Attempt:
     """
 
     def __init__(self, spec: CallSpec, body: Json, prompt: int, ledger: Ledger, client: str | None) -> None:
-        self.span = current_span().attempt(spec.model, spec.purpose, body, spec.streams)
+        self.span = current_span().start_attempt(spec.model, spec.purpose, body, spec.streams)
         self.streamed: Assembler | None = None
         self._spec, self._body, self._prompt, self._ledger, self._client = spec, body, prompt, ledger, client
         self._started = time.monotonic()
@@ -263,7 +272,7 @@ class _Attempt:
     def __exit__(self, kind: object, error: BaseException | None, traceback: object) -> None:
         try:
             if error is not None:
-                self._failed(error)
+                self._record_failure(error)
         finally:
             self._spec.model.slots.release(self._client)
 
@@ -275,7 +284,7 @@ class _Attempt:
             self._spec.model.sizes.add_first_token(self._prompt, seconds, thinking_counts=thinking_counts)
         self.streamed.add(chunk)
 
-    def succeeded(self, reply: Completion) -> Completion:
+    def record_success(self, reply: Completion) -> Completion:
         """Enter a reply, and return it with an estimate of its usage if the server reported none."""
         model, is_paid = self._spec.model, isinstance(reply.raw, PaidReply)
         if reply.usage.estimated:
@@ -285,25 +294,26 @@ class _Attempt:
         if self._spec.purpose != Purpose.CHECK:
             seconds = (self._first_chunk_at or time.monotonic()) - self._started
             model.sizes.add(self._prompt, token_limit(self._body), reply, seconds)
-        self._enter(CallStatus.OK, Usage() if is_paid else reply.usage, reply)
+        self._enter_in_ledger(CallStatus.OK, Usage() if is_paid else reply.usage, reply)
         return reply
 
-    def _failed(self, error: BaseException) -> None:
+    def _record_failure(self, error: BaseException) -> None:
         model = self._spec.model
         if isinstance(error, UpstreamError) and not (
             self._spec.logprobs and model.learned_quirks.logprobs.may_be_cause(error)
         ):
             model.breaker.failed(self._client, self._body, error, model.limits)
         status = CallStatus.ERROR if isinstance(error, Exception) else CallStatus.CANCELLED
-        self._enter(status, self._billed_without_reply(error), error)
+        self._enter_in_ledger(status, self._billed_without_reply(error), error)
 
     def _billed_without_reply(self, error: BaseException) -> Usage:
         """Estimate what a provider may bill for a call that failed or was cancelled."""
         if isinstance(error, UpstreamError) and error.usage:
             return error.usage
         spec, body = self._spec, self._body
-        # A model whose calls never finish has no measured reply size, so use the other models' replies.
-        guess = max([_REPLY_IF_UNKNOWN, *(call.usage.completion for call in self._ledger.calls)])
+        # `guess` is the reply length to assume if this model has never finished a call. It comes from the
+        # request's other calls.
+        guess = max([_REPLY_TOKENS_IF_UNKNOWN, *(call.usage.completion for call in self._ledger.calls)])
         limit = 1 if spec.purpose == Purpose.EMBED else token_limit(body)
         usual = spec.model.sizes.usual(self._prompt, limit, body.get("n", 1), guess=guess)
         if self.streamed:
@@ -314,18 +324,19 @@ class _Attempt:
             return reply.usage._replace(completion=reply.usage.completion + hidden)
         if isinstance(error, UpstreamError):
             return usual if error.may_be_billed else Usage()
-        # A provider may finish a reply that nobody waits for, unless it is a stream.
+        # The call was cancelled. A provider may still finish and bill a whole reply, but of a stream it bills
+        # only the prompt and any thinking.
         return usual._replace(completion=usual.reasoning) if spec.streams else usual
 
-    def _enter(self, status: CallStatus, usage: Usage, result: Completion | BaseException) -> None:
+    def _enter_in_ledger(self, status: CallStatus, usage: Usage, result: Completion | BaseException) -> None:
         model, seconds = self._spec.model, time.monotonic() - self._started
         is_free = not (usage.prompt or usage.completion)
         cost = cost_of(usage, model.price) if model.price else (0.0 if is_free else None)
         self._ledger.enter(
             Call(model.name, self._spec.purpose, status, usage, cost, seconds, self._first_token_seconds)
         )
-        self.span.called(result, status, usage, cost, self._first_chunk_at)
+        self.span.end_call(result, status, usage, cost, self._first_chunk_at)
 
 
-async def _open(events: AsyncGenerator[Event]) -> _Opened:
+async def _read_first_event(events: AsyncGenerator[Event]) -> _Opened:
     return await anext(events), events

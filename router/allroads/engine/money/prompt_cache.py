@@ -26,20 +26,21 @@ class PromptCache:
         parts = prompt_parts(body)
         text, prefix, start, repeated = "".join(parts), hash(model), 0, 0
         while start < len(text):
-            end = start + _block(start)
+            end = start + _block_length(start)
             prefix = hash((prefix, text[start:end]))
             if prefix in self._prefixes:
-                repeated = end + _block(end)
+                repeated = end + _block_length(end)
                 self._prefixes.move_to_end(prefix)
             self._prefixes[prefix], start = None, end
         while len(self._prefixes) > _REMEMBERED_BLOCKS:
             self._prefixes.popitem(last=False)
-        # The conversation's earlier turns have been sent before, though perhaps through another process.
+        # Everything before the last assistant turn was sent in an earlier request, perhaps through another
+        # process, so it counts as cached too.
         messages = body["messages"]
         new_turns = next((i for i, m in enumerate(reversed(messages)) if m["role"] == "assistant"), None)
         earlier = 0 if new_turns is None else sum(map(len, parts[: -new_turns - 1]))
         return min(1, max(repeated, earlier) / max(len(text), 1))
 
 
-def _block(start: int) -> int:
+def _block_length(start: int) -> int:
     return max(_SHORTEST_BLOCK, start // _BLOCKS_TO_DOUBLE)

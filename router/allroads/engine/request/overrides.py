@@ -16,10 +16,10 @@ from allroads.policy import build_policy
 from allroads.policy.settings import OpenEnded, PromptName, ReflectionSettings, SampleRange, Threshold
 from allroads.schema import Json, Names, Settings, validate_request
 
-_DECIDING = {"samples", "escalate", "reflect", "scorer"}
+_KEYS_THAT_REBUILD_POLICY = {"samples", "escalate", "reflect", "scorer"}
 
 
-class _Counts(Settings):
+class _SampleCounts(Settings):
     """The sample counts that a request asks for. Counts over the route's limit are lowered, not refused."""
 
     min: PositiveInt | None = None
@@ -27,7 +27,7 @@ class _Counts(Settings):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _one_or_both(cls, counts: object, handler: Callable[[object], Self]) -> Self:
+    def _accept_a_single_number(cls, counts: object, handler: Callable[[object], Self]) -> Self:
         return handler(counts if isinstance(counts, dict) else {"min": counts, "max": counts})
 
     def clamped(self, most: int) -> SampleRange:
@@ -40,7 +40,7 @@ class Overrides(Settings):
 
     steps: bool = False
     step_scorer: StepScorerName | None = None
-    samples: _Counts | None = None
+    samples: _SampleCounts | None = None
     escalate: Threshold | None = None
     """Null switches escalation off, as for `reflect`."""
     reflect: ReflectionSettings | None = None
@@ -74,7 +74,9 @@ def refuse_costlier_options(route: Route, request: ChatRequest, caller: Caller) 
     if not (caller.key and (barred := [name for name in models if not caller.key.may_use(name)])):
         return
     asked = validate_request(Overrides, request.options, "allroads")
-    costlier = [f"allroads.{key}" for key in asked.policy_changes if not _only_saves(route, asked, key)]
+    costlier = [
+        f"allroads.{key}" for key in asked.policy_changes if not _cannot_raise_cost(route, asked, key)
+    ]
     if request.choices > 1:
         costlier.append("n")
     if costlier:
@@ -84,12 +86,12 @@ def refuse_costlier_options(route: Route, request: ChatRequest, caller: Caller) 
         raise RequestError(403, problem, code="override_not_allowed", param=costlier[0].partition(".")[0])
 
 
-def _only_saves(route: Route, asked: Overrides, key: str) -> bool:
+def _cannot_raise_cost(route: Route, asked: Overrides, key: str) -> bool:
     """Whether an override is certain to cost no more than the route's own policy."""
     settings, value = route.policy_settings, getattr(asked, key)
-    if key in _DECIDING and (settings.tuned or route.settings.promise):
+    if key in _KEYS_THAT_REBUILD_POLICY and (settings.tuned or route.settings.promise):
         return False
-    if isinstance(value, _Counts):
+    if isinstance(value, _SampleCounts):
         least, most = settings.samples.bounds(pool := len(route.settings.sample))
         own_least, own_most = value.clamped(route.settings.overrides.max_samples or most).bounds(pool)
         return own_least <= least and own_most <= most
@@ -100,7 +102,7 @@ def _only_saves(route: Route, asked: Overrides, key: str) -> bool:
     return value in (None, getattr(settings, key)) or (key, value) == ("open_ended", "accept")
 
 
-def overridden(route: Route, options: Json) -> tuple[Route, bool]:
+def apply_overrides(route: Route, options: Json) -> tuple[Route, bool]:
     """Apply a request's overrides to its route. Also returns whether the request wants step scores."""
     limits, settings = route.settings.overrides, route.policy_settings
     asked = validate_request(Overrides, options, "allroads")
@@ -127,7 +129,7 @@ def overridden(route: Route, options: Json) -> tuple[Route, bool]:
     is_bounded = limits.max_below < 1 or limits.max_lowest_percent < 100
     if changes.get("open_ended") == "escalate" and is_bounded and settings.open_ended != "escalate":
         changes["open_ended"] = "check"
-    if changes.keys() & _DECIDING and settings.tuned:
+    if changes.keys() & _KEYS_THAT_REBUILD_POLICY and settings.tuned:
         if "escalate" not in changes:
             problem = f"The route '{route.name}' has a tuned policy. To replace it, give `escalate` too."
             raise RequestError(400, problem, param="allroads")
@@ -136,7 +138,7 @@ def overridden(route: Route, options: Json) -> tuple[Route, bool]:
         settings = settings.model_copy(update=changes)
         policy = (
             build_policy(settings, route.settings.sample, route.settings.ladder)
-            if changes.keys() & _DECIDING
+            if changes.keys() & _KEYS_THAT_REBUILD_POLICY
             else route.policy
         )
         route = replace(route, policy_settings=settings, policy=policy)

@@ -25,7 +25,8 @@ _IMAGE_TOKENS = 800
 TAG_HEADER = "x-allroads-tag"
 _TAG_CHARS = 100
 _TURN_TOKENS = 4
-# Few replies come near a generous token limit, so at most this much context is required for one.
+# A model can take a request if its context has room for the prompt and up to this many tokens of reply. Few
+# replies come near a generous token limit.
 _ROOM_FOR_A_REPLY = 1024
 
 
@@ -175,7 +176,7 @@ class ChatRequest:
     @cached_property
     def most_prompt_tokens(self) -> int:
         """A high estimate of the prompt's tokens."""
-        return most_in_prompt(self.body) + self.images * _IMAGE_TOKENS
+        return high_estimate_of_prompt(self.body) + self.images * _IMAGE_TOKENS
 
     def obstacle_for(self, model: ModelSettings) -> ReasonCode | None:
         """Why this model cannot take the request, if it cannot."""
@@ -214,7 +215,7 @@ def estimate_prompt(body: Json) -> int:
     return estimate_tokens("".join(prompt_parts(body)) if "messages" in body else str(body["input"]))
 
 
-def most_in_prompt(body: Json) -> int:
+def high_estimate_of_prompt(body: Json) -> int:
     """A high estimate of the tokens that `estimate_prompt` counts."""
     if "messages" not in body:
         return most_tokens(str(body["input"]))
@@ -222,7 +223,7 @@ def most_in_prompt(body: Json) -> int:
     return most_tokens("".join([*prompt_parts(body), *thoughts])) + _TURN_TOKENS * (len(body["messages"]) - 1)
 
 
-def within_context(body: Json, prompt: int, window: int) -> Json:
+def with_limit_inside_context(body: Json, prompt: int, window: int) -> Json:
     """Lower a token limit that does not fit in the context with the prompt, which some servers refuse."""
     # Leave a margin, because a chat template adds tokens and `prompt` is only an estimate.
     room = max(window - prompt - prompt // 4 - 256, (window - prompt) // 2, 1)

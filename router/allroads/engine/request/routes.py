@@ -60,12 +60,15 @@ class Routing:
             old = previous.models.get(name) if previous else None
             backend = backends.get(name) or build_backend(settings, config.limits, connections)
             if old and old.settings == settings:
-                # What was loaded or learned stays, and calls in flight still count against the limit.
+                # The model's settings are unchanged, so keep what was learned about it, its loaded weights if
+                # it is local, and its count of calls in flight.
                 backend = old.backend if settings.kind == "local" else backend
                 self.models[name] = replace(old, backend=backend, limits=config.limits)
             else:
-                has_slots = old and old.settings.max_concurrency == settings.max_concurrency
-                slots = old.slots if old and has_slots else ConcurrencyLimit(settings.max_concurrency)
+                has_same_concurrency = old and old.settings.max_concurrency == settings.max_concurrency
+                slots = (
+                    old.slots if old and has_same_concurrency else ConcurrencyLimit(settings.max_concurrency)
+                )
                 self.models[name] = Upstream(
                     name,
                     settings,
@@ -83,7 +86,7 @@ class Routing:
                 route,
                 route.policy,
                 build_policy(route.policy, route.sample, route.ladder),
-                _id_of(route.policy),
+                _policy_id(route.policy),
                 promise_id=promise_id(config, name) if route.promise else None,
             )
             for name, route in config.routes.items()
@@ -163,15 +166,13 @@ class Routing:
         }
 
     def _require_prices(self, capped: dict[str, list[str]]) -> None:
-        """Refuse a model with no price, which would count as free and so break a budget or a promise's
-        saving.
-        """
+        """Refuse a model with no price. It would count as free, and break a budget or a promise's saving."""
         for place, names in capped.items():
             for name in names:
                 if self.models[name].price is None:
                     raise InputError(f"{place}: the price of '{name}' is unknown. Set models.{name}.price.")
 
 
-def _id_of(policy: PolicySettings) -> str:
+def _policy_id(policy: PolicySettings) -> str:
     # Defaults are left out, so that a release which adds a setting changes no id.
     return hashlib.sha256(policy.model_dump_json(exclude_defaults=True).encode()).hexdigest()[:12]

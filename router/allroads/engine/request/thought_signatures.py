@@ -7,7 +7,7 @@ from allroads.models.compat.messages import INSTRUCTING, SIGNATURE_FIELDS
 from allroads.models.replies.parse import Choice
 from allroads.schema import Json
 
-# litellm also hides Gemini's signature in the call's id, after this mark.
+# litellm appends Gemini's signature to a tool call's id, after this separator.
 _ID_MARK = "__thought__"
 _REMEMBERED = 10_000
 
@@ -32,37 +32,37 @@ def _signatures_in(value: object) -> Iterator[str]:
     elif isinstance(value, dict):
         if value.get("type") in ("redacted_thinking", "reasoning.encrypted"):
             yield str(value.get("data"))
-        for key, own in value.items():
-            if own and ("signature" in key or "encrypted" in key):
-                yield from map(str, own if isinstance(own, list) else [own])
+        for key, inner in value.items():
+            if inner and ("signature" in key or "encrypted" in key):
+                yield from map(str, inner if isinstance(inner, list) else [inner])
             else:
-                yield from _signatures_in(own)
+                yield from _signatures_in(inner)
 
 
 def without_signatures(body: Json) -> Json:
     """Remove every signature from a request, so that any model accepts it."""
     if not any(is_signed(message) for message in body["messages"] if message["role"] == "assistant"):
         return body
-    return {**body, "messages": [_unsigned(message) for message in body["messages"]]}
+    return {**body, "messages": [_strip_signatures(message) for message in body["messages"]]}
 
 
-def _unsigned(part: Json) -> Json:
-    plain = {key: value for key, value in part.items() if key not in SIGNATURE_FIELDS}
+def _strip_signatures(part: Json) -> Json:
+    stripped = {key: value for key, value in part.items() if key not in SIGNATURE_FIELDS}
     for key in ("id", "tool_call_id"):
-        if isinstance(plain.get(key), str):
-            plain[key] = plain[key].partition(_ID_MARK)[0]
-    if "role" in plain and plain.get("tool_calls"):
-        plain["tool_calls"] = [_unsigned(call) for call in plain["tool_calls"]]
-    return plain
+        if isinstance(stripped.get(key), str):
+            stripped[key] = stripped[key].partition(_ID_MARK)[0]
+    if "role" in stripped and stripped.get("tool_calls"):
+        stripped["tool_calls"] = [_strip_signatures(call) for call in stripped["tool_calls"]]
+    return stripped
 
 
-def open_loop(messages: list[Json]) -> Json | None:
+def unfinished_signed_call(messages: list[Json]) -> Json | None:
     """If the conversation ends with the results of signed tool calls, return the message with those calls."""
     roles = (message["role"] for message in reversed(messages) if message["role"] not in INSTRUCTING)
     if next(roles, None) != "tool":
         return None
-    caller = next((message for message in reversed(messages) if message["role"] == "assistant"), None)
-    return caller if caller and caller.get("tool_calls") and is_signed(caller) else None
+    last_turn = next((message for message in reversed(messages) if message["role"] == "assistant"), None)
+    return last_turn if last_turn and last_turn.get("tool_calls") and is_signed(last_turn) else None
 
 
 class Signers:
@@ -81,19 +81,21 @@ class Signers:
         while len(self._by_hash) > _REMEMBERED:
             self._by_hash.popitem(last=False)
 
-    def of(self, message: Json) -> str | None:
+    def signer_of(self, message: Json) -> str | None:
         """The model that signed a message, if this process knows."""
         return next(filter(None, map(self._by_hash.get, map(hash, _signatures(message)))), None)
 
-    def for_signer(self, body: Json, model: str) -> Json:
+    def without_foreign_signatures(self, body: Json, model: str) -> Json:
         """Remove the signatures of other models from a request, as after a loop that was escalated midway."""
         messages, is_foreign = [], False
         for message in body["messages"]:
             if message["role"] == "assistant":
-                is_foreign = bool(message.get("tool_calls")) and self.of(message) not in (None, model)
-            messages.append(_unsigned(message) if is_foreign else message)
+                is_foreign = bool(message.get("tool_calls")) and self.signer_of(message) not in (None, model)
+            messages.append(_strip_signatures(message) if is_foreign else message)
         return body | {"messages": messages}
 
-    def is_own_loop(self, messages: list[Json], models: Sequence[str]) -> bool:
+    def is_loop_signed_by(self, messages: list[Json], models: Sequence[str]) -> bool:
         """Whether the conversation is in a signed loop, and each of these models is its signer."""
-        return (signed := open_loop(messages)) is not None and set(models) == {self.of(signed)}
+        return (signed := unfinished_signed_call(messages)) is not None and set(models) == {
+            self.signer_of(signed)
+        }

@@ -76,17 +76,17 @@ class Decision:
         return differs_in if differs_in and self.compared_as else None
 
     @property
-    def has_no_reply(self) -> bool:
+    def drew_nothing_servable(self) -> bool:
         """Whether samples were drawn and none of them can be served."""
         if self.reason.code == ReasonCode.SAMPLES_FAILED:
             return True
         is_broken = self.best and (self.best.is_blank or not self.best.sample.usable)
         return bool((self.assessment.unfit or is_broken) and not self.assessment.leader)
 
-    def settle(self, large: Completion) -> None:
+    def report_large_usage(self, large: Completion) -> None:
         """Report to the policy how many tokens the escalation that it chose really took."""
         if self.learned_from and self.action == Action.ESCALATE:
-            self.learned_from.settle(
+            self.learned_from.report_large_usage(
                 large.usage._replace(completion=large.usage.completion // len(large.choices))
             )
 
@@ -127,11 +127,11 @@ async def reflect(sampler: Sampler, decision: Decision) -> Decision:
     decision = replace(decision, reflection=reflection._replace(reply=second.sample))
     together = await sampler.scoring.by_vote([*sampler.samples, second.sample])
     reflected, position = together.chains[-1], len(together.chains) - 1
-    is_whole = reflected.answer is not None
+    has_answer = reflected.answer is not None
     is_supported = any(position in each.samples[1:] for each in together.candidates)
     if settings.escalate_unsupported and route.settings.escalate_to and not is_supported:
         return replace(decision, action=Action.ESCALATE, reason=Reason(ReasonCode.UNSUPPORTED_REFLECTION))
-    return replace(decision, best=second) if is_whole else replace(decision, degraded=True)
+    return replace(decision, best=second) if has_answer else replace(decision, degraded=True)
 
 
 async def climb_ladder(sampler: Sampler, escalation: Decision) -> Decision:
@@ -140,7 +140,7 @@ async def climb_ladder(sampler: Sampler, escalation: Decision) -> Decision:
     If none does, the escalation stands, with the last middle model's reply to fall back on.
     """
     if escalation.reason.code == ReasonCode.OPEN_ENDED:
-        # With `open_ended: escalate`, agreement between such replies is not trusted.
+        # With `open_ended: escalate`, agreement between open-ended replies is not trusted.
         return escalation
     ladder, votes = sampler.usable_ladder, escalation.assessment
     for model in ladder:
@@ -149,35 +149,37 @@ async def climb_ladder(sampler: Sampler, escalation: Decision) -> Decision:
             break
         await sampler.draw(Draw((model,)))
         if (error := sampler.replies[-1].error) and error.is_moderation:
-            # Leave it to the large model to refuse or to answer.
+            # A middle model refused on moderation grounds, so the large model is left to refuse or answer.
             break
         if not sampler.replies[-1].reply:
             continue
         votes, index = await sampler.scoring.by_vote(sampler.samples), len(sampler.replies) - 1
-        if not (own := next((each for each in votes.candidates if index in each.samples), None)):
+        if not (its_candidate := next((each for each in votes.candidates if index in each.samples), None)):
             # Prose that agrees with nothing is not a candidate, but it is better than samples with no answer.
             if votes.chains[index].complete and not escalation.assessment.leader:
                 escalation = replace(escalation, best=sampler.replies[index])
             continue
-        if len(own.samples) > 1:
+        if len(its_candidate.samples) > 1:
             return replace(
                 escalation,
                 action=Action.ACCEPT,
                 reason=Reason(ReasonCode.RUNG_AGREES),
-                assessment=_led_by(index, votes),
+                assessment=_with_leader(index, votes),
                 best=sampler.replies[index],
             )
-        # The confidence that is reported stays the one that the thresholds saw.
-        candidates = (*escalation.assessment.candidates, own)
+        # The new answer is added last, so that the reported confidence stays the one that the policy judged.
+        candidates = (*escalation.assessment.candidates, its_candidate)
         assessment = replace(escalation.assessment, chains=votes.chains, candidates=candidates)
         escalation = replace(escalation, assessment=assessment, best=sampler.replies[index])
     return escalation
 
 
-def _led_by(index: int, votes: Assessment) -> Assessment:
+def _with_leader(index: int, votes: Assessment) -> Assessment:
     """Reorder an assessment so that the reply at this index leads it."""
-    own, *rivals = sorted(votes.candidates, key=lambda each: index not in each.samples)
-    leader = replace(own, samples=tuple(sorted(own.samples, key=lambda other: other != index)))
+    its_candidate, *rivals = sorted(votes.candidates, key=lambda each: index not in each.samples)
+    leader = replace(
+        its_candidate, samples=tuple(sorted(its_candidate.samples, key=lambda other: other != index))
+    )
     # `differs_in` describes the vote's first two candidates, so it holds only if the leader is among them.
-    differs_in = votes.differs_in if own in votes.candidates[:2] else None
+    differs_in = votes.differs_in if its_candidate in votes.candidates[:2] else None
     return replace(votes, candidates=(leader, *rivals), differs_in=differs_in)

@@ -20,7 +20,7 @@ class ReadAhead:
         self.error: Exception | None = None
         self.has_ended = False
         self._changed = asyncio.Event()
-        self._task = asyncio.create_task(self._read(events))
+        self._task = asyncio.create_task(self._buffer_events(events))
 
     async def events(self) -> AsyncGenerator[Event]:
         """Yield every event from the first one on. Closing this generator leaves the call running."""
@@ -38,19 +38,19 @@ class ReadAhead:
         if self._task.cancel():
             await asyncio.wait([self._task])
 
-    async def _read(self, events: AsyncGenerator[Event]) -> None:
+    async def _buffer_events(self, events: AsyncGenerator[Event]) -> None:
         try:
             async with aclosing(events):
                 async for event in events:
                     self.buffered.append(event)
-                    self._notify()
+                    self._wake_readers()
         except Exception as error:  # noqa: BLE001 - `events` raises it
             self.error = error
         finally:
             self.has_ended = True
-            self._notify()
+            self._wake_readers()
 
-    def _notify(self) -> None:
+    def _wake_readers(self) -> None:
         self._changed.set()
         self._changed.clear()
 

@@ -19,43 +19,45 @@ from allroads.usage import Usage
 from allroads.wire import estimate_tokens
 
 # For a very unlikely token, servers write -9999 or -Infinity, which would dominate a mean.
-_FLOOR = -100.0
+_LOWEST_LOGPROB = -100.0
 
 
 def tokens_of(choice: Choice) -> list[Json]:
     """The reply's tokens with their log-probabilities. Empty if the server sent none that can be read."""
     given = choice.raw.get("logprobs")
-    return _entries(given.get("content") if isinstance(given, dict) else None)
+    return _dicts_in(given.get("content") if isinstance(given, dict) else None)
 
 
 def alternatives_to(token: Json) -> list[tuple[str, float]]:
     """The likeliest tokens at a token's position, each with its probability."""
-    options = ((each, _logprob(each)) for each in _entries(token.get("top_logprobs")))
+    options = ((each, _clamped_logprob(each)) for each in _dicts_in(token.get("top_logprobs")))
     return [(str(each.get("token")), math.exp(value)) for each, value in options if value is not None]
 
 
-def measure(choice: Choice) -> Logprobs | None:
+def summarise_logprobs(choice: Choice) -> Logprobs | None:
     """Summarise a reply's log-probabilities."""
-    values = [value for value in map(_logprob, tokens_of(choice)) if value is not None]
+    values = [value for value in map(_clamped_logprob, tokens_of(choice)) if value is not None]
     return Logprobs(round(fmean(values), 6), round(min(values), 6)) if values else None
 
 
-def _entries(listed: object) -> list[Json]:
+def _dicts_in(listed: object) -> list[Json]:
     return [each for each in listed if isinstance(each, dict)] if isinstance(listed, list) else []
 
 
-def _logprob(token: Json) -> float | None:
+def _clamped_logprob(token: Json) -> float | None:
     value = token.get("logprob")
     is_number = isinstance(value, int) or (isinstance(value, float) and not math.isnan(value))
-    return float(min(0, max(_FLOOR, token["logprob"]))) if is_number else None
+    return float(min(0, max(_LOWEST_LOGPROB, token["logprob"]))) if is_number else None
 
 
-# Each of these can make every sample the same.
+# The client's values for these parameters are not sent with samples, as each could make all samples the same.
 _NOT_FOR_SAMPLES = ("seed", "temperature", "top_p", "top_k", "min_p")
 UNFINISHED = ("length", "content_filter")
-# Servers count tokens differently, so a cut this near to the client's limit is taken to be caused by it.
+# A cut-off reply that ends within this many tokens of the client's limit is taken to be cut by that limit,
+# since servers count tokens differently.
 _LIMIT_SLACK_TOKENS = 256
-# Recognises code, SQL or data that was cut off. That no longer parses, so no comparer would recognise it.
+# This matches code, SQL or data that was cut off. Such text no longer parses, so no comparer
+# would recognise it.
 _FOR_A_PROGRAM = re.compile(
     r"```|~~~|\A[\[{<]|\" ?:|[{;]$|\b(?:SELECT|INSERT|UPDATE|DELETE|CREATE|ALTER|WITH)\s|\Aselect\s"
     r"|^(?:def|class|import|from|function|const|let|var|func|fn|public|package|#include)\s|^#!|^\w+ ?="
@@ -181,7 +183,7 @@ class SampleFormat:
         self.client_body = without_signatures(signed)
         """The client's own request, for one choice and with no signatures."""
         body = signed if keeps_signatures else self.client_body
-        self.body = prompts.asking_for_steps(body, policy.prompt) if self._asks_for_steps else body
+        self.body = prompts.with_request_for_steps(body, policy.prompt) if self._asks_for_steps else body
         """The request with our prompt added, and with the client's own sampling parameters."""
         kept = {key: value for key, value in self.body.items() if key not in _NOT_FOR_SAMPLES}
         self.sample_body = kept | {"temperature": policy.temperature}
@@ -197,7 +199,7 @@ class SampleFormat:
         """Read a reply with one choice. Unless `is_sample`, the model was asked without our prompt."""
         choice, measured = reply.first, None
         if choice.raw.get("logprobs"):
-            measured = measure(choice)
+            measured = summarise_logprobs(choice)
             if not self.request.body.get("logprobs"):
                 reply = reply.with_choices([choice._replace(raw=choice.raw | {"logprobs": None})])
                 choice = reply.first
@@ -207,13 +209,13 @@ class SampleFormat:
             steps, asked_for = prompts.split_steps_from_reply(visible)
             if steps or asked_for != text:
                 reasoning, text = "\n\n".join(filter(None, (reasoning, thinking, steps))), asked_for
-            reply = reply.with_choices([self._as_asked(choice, asked_for, reasoning)])
+            reply = reply.with_choices([self._as_client_asked(choice, asked_for, reasoning)])
         calls = calls_in(choice.tool_calls) if choice.tool_calls else ()
         usable = choice.finish_reason not in UNFINISHED
         sample = Sample(text, reasoning, tool_calls=calls, usable=usable, source=source)
         return SampledReply(sample, reply, choice, logprobs=measured)
 
-    def _as_asked(self, choice: Choice, content: str, reasoning: str) -> Choice:
+    def _as_client_asked(self, choice: Choice, content: str, reasoning: str) -> Choice:
         """Move the steps out of the reply, and apply the client's stops and token limit to what is left."""
         stops, finish_reason = self.request.body.get("stop", ()), choice.finish_reason
         for stop in filter(None, [stops] if isinstance(stops, str) else stops):

@@ -139,19 +139,18 @@ class Sampler:
             early_stream=None if self.replies else self.early_stream,
         )
         try:
-            await self._add(wave, sources)
+            await self._draw_and_add(wave, sources)
         except asyncio.CancelledError:
             self._late += [source for source in sources if source not in self.ladder]
             raise
-        # Being slow says nothing about the answer, so late samples are forgotten and the policy may draw
-        # others.
+        # Being slow says nothing about the answer, so late samples are dropped and the policy may draw more.
         late = [each for each in self.replies if isinstance(each.error, LateError)]
         if late and self._late_waves < _MAX_LATE_WAVES:
             self._late_waves += 1
             self._late += [each.sample.source for each in late]
             self.replies = [each for each in self.replies if not isinstance(each.error, LateError)]
         if wanted.self_check:
-            # A self-check is one token, so it gets no longer than a whole reply would.
+            # A self-check's reply is one word, so it is allowed no more time than a whole sample would be.
             slowest = max((call.seconds for call in self._calls.ledger.calls), default=0)
             seconds = WaveTiming(0, slowest).time_limit(self._calls.limits.straggler_seconds)
             await self.self_check(wanted.self_check, min(seconds, self._deadline - time.monotonic()))
@@ -166,7 +165,7 @@ class Sampler:
     ) -> None:
         """Draw replies that the policy did not ask for. Each is waited for until the request's deadline."""
         deadline = self._calls.deadline
-        await self._add(
+        await self._draw_and_add(
             Wave(self._calls, self.format, self._seed, deadline, None, purpose, priority, logprobs), sources
         )
 
@@ -260,7 +259,7 @@ class Sampler:
     async def reflect(self, first: SampledReply, feedback: str | None) -> SampledReply:
         """Ask a model to review its own reply and answer again."""
         source, body = first.sample.source, self.format.body
-        body = prompts.reflecting(body, first.written, feedback, self.format.prompt)
+        body = prompts.build_reflection_body(body, first.written, feedback, self.format.prompt)
         spec = CallSpec(
             self._calls.models[source],
             body,
@@ -275,8 +274,8 @@ class Sampler:
             self._assessed = samples, await self.scoring.assess(samples)
         return self._assessed[1]
 
-    async def _add(self, wave: Wave, sources: Sequence[str]) -> None:
-        with current_span().wave(wave.purpose, sources):
+    async def _draw_and_add(self, wave: Wave, sources: Sequence[str]) -> None:
+        with current_span().start_wave(wave.purpose, sources):
             pooled = [source for source in sources if source not in self.ladder]
             if len(pooled) == len(sources):
                 self.replies += await wave.draw(sources, self.drawn)

@@ -80,7 +80,8 @@ class JudgeModel:
         try:
             return (await self._calls.complete(self._spec._replace(body=body))).first.content
         except UpstreamError:
-            # The steps are then matched by their words, which can change a score but never lose an answer.
+            # With no reply from the judge, steps are matched by their words. That can change a score, but
+            # never loses an answer.
             return ""
 
 
@@ -121,32 +122,34 @@ class RequestScorer:
 
     async def by_vote(self, samples: Sequence[Sample]) -> Assessment:
         """Group replies by answer, and score them by a plain vote."""
-        return await self.in_time(lambda: self._plain().assess(samples)) or _unread(samples)
+        return await self.in_time(lambda: self._new_vote_assessor().assess(samples)) or _timed_out_assessment(
+            samples
+        )
 
     async def feedback(self, assessment: Assessment, sample: int) -> str | None:
         """Write the feedback that names a sample's most suspect step, for a reflection."""
         scorer, weights = self._settings.step_scorer, self._settings.step_weights
-        return await self._by_step(
+        return await self._run_step_scoring(
             lambda: stepwise.feedback(self._question, assessment, sample, scorer, weights=weights)
         )
 
     async def step_scores(self, assessment: Assessment) -> Json:
         """Score each reasoning step, for a client that asked for that."""
 
-        def unscored() -> Json:
+        def steps_without_scores() -> Json:
             steps = [
                 [{"text": text, "confidence": None} for text in chain.steps] for chain in assessment.chains
             ]
             return {"steps": steps, "suspect_steps": [None] * len(steps)}
 
-        scores = await self._by_step(lambda: step_scores(self._question, assessment, self._settings))
-        return scores or await self._threads.run(unscored)
+        scores = await self._run_step_scoring(lambda: step_scores(self._question, assessment, self._settings))
+        return scores or await self._threads.run(steps_without_scores)
 
-    def _plain(self) -> Assessor:
+    def _new_vote_assessor(self) -> Assessor:
         """Make a new assessor, since a thread that ran out of time may still be using the old one."""
         return Assessor(self._asked, self._settings.by_vote())
 
-    async def _by_step(self, work: Callable[[], Result]) -> Result | None:
+    async def _run_step_scoring(self, work: Callable[[], Result]) -> Result | None:
         """Run step scoring. Past its limits, return None rather than fail a request that has an answer."""
         try:
             return await self.in_time(work)
@@ -156,11 +159,11 @@ class RequestScorer:
 
     async def in_time(self, work: Callable[[], Result], judge: JudgeModel | None = None) -> Result | None:
         """Run `work` off the event loop. Returns None if it takes longer than `limits.scoring_seconds`."""
-        with current_span().scoring() as span:
-            span.scored(result := await self._run(work, judge))
+        with current_span().start_scoring() as span:
+            span.set_scoring_result(result := await self._run_with_timeout(work, judge))
             return result
 
-    async def _run(self, work: Callable[[], Result], judge: JudgeModel | None) -> Result | None:
+    async def _run_with_timeout(self, work: Callable[[], Result], judge: JudgeModel | None) -> Result | None:
         if not (judge or self._threads.are_needed):
             return work()
         try:
@@ -173,7 +176,7 @@ class RequestScorer:
             return None
 
 
-def _unread(samples: Sequence[Sample]) -> Assessment:
+def _timed_out_assessment(samples: Sequence[Sample]) -> Assessment:
     """The assessment of samples that there was no time to read."""
     return Assessment(
         tuple(Chain((), None, None) for _ in samples), (), unfinished=True, unfit=tuple(range(len(samples)))

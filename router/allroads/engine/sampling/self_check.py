@@ -36,7 +36,7 @@ async def check(
     errors = []
 
     async def ask(first: SampledReply, found: SelfCheckResult) -> None:
-        body = asking(request, first.sample)
+        body = build_self_check_body(request, first.sample)
         model = calls.models[first.sample.source]
         try:
             reply = await calls.complete(
@@ -50,7 +50,7 @@ async def check(
             found.p_true, first.check_usage = read_p_true(reply), reply.usage
 
     async with asyncio.TaskGroup() as group:
-        for indexes in _by_answer([each.sample for each in replies], assessment):
+        for indexes in _group_by_answer([each.sample for each in replies], assessment):
             for model in dict.fromkeys(models):
                 own = [replies[index] for index in indexes if replies[index].sample.source == model]
                 found = next((each.check for each in own if each.check), None)
@@ -61,7 +61,7 @@ async def check(
     return errors
 
 
-def _by_answer(samples: Sequence[Sample], assessment: Assessment) -> list[list[int]]:
+def _group_by_answer(samples: Sequence[Sample], assessment: Assessment) -> list[list[int]]:
     """Group the indexes of the complete replies by answer.
 
     Prose that is no candidate is grouped by its text.
@@ -74,18 +74,20 @@ def _by_answer(samples: Sequence[Sample], assessment: Assessment) -> list[list[i
     return list(groups.values())
 
 
-def asking(request: ChatRequest, sample: Sample) -> Json:
+def build_self_check_body(request: ChatRequest, sample: Sample) -> Json:
     """Build the body of a self-check."""
     said = prompts.with_calls(sample.text, sample.tool_calls)
-    return prompts.judging(request, {"reply": said}, _TASK) | {"max_tokens": _REPLY_TOKENS}
+    return prompts.build_judging_body(request, {"reply": said}, _TASK) | {"max_tokens": _REPLY_TOKENS}
 
 
 def read_p_true(completion: Completion) -> float | None:
     """Read the probability of "True" against "False". Without log-probabilities it is 1 or 0."""
     for token in tokens_of(completion.first):
-        if _word(str(token.get("token"))) in {"true", "false"}:
+        if _bare_word(str(token.get("token"))) in {"true", "false"}:
             options = alternatives_to(token)
-            true, false = (sum(p for text, p in options if _word(text) == word) for word in ("true", "false"))
+            true, false = (
+                sum(p for text, p in options if _bare_word(text) == word) for word in ("true", "false")
+            )
             if true + false:
                 return true / (true + false)
     # A reasoning model that restates the task, "True or False", has not answered it.
@@ -93,5 +95,5 @@ def read_p_true(completion: Completion) -> float | None:
     return float("true" in said) if len(said) == 1 else None
 
 
-def _word(token: str) -> str:
+def _bare_word(token: str) -> str:
     return token.strip(" \n*\"'.▁Ġ").lower()

@@ -100,8 +100,9 @@ class Wave:
             replies.update(zip(turns, read, strict=False))
             limit_stragglers()
 
-        # A model may return fewer choices than asked for. This is kept out of `ask`, because a closure that
-        # calls itself is a reference cycle, and would keep the request in memory.
+        # A model may return fewer choices than asked for, so this asks for each missing one. `ask`
+        # does not do so itself: a closure that calls itself is a reference cycle, and would keep the
+        # request in memory.
         async def ask_for_all(source: str, turns: list[int]) -> None:
             await ask(source, turns)
             for turn in turns:
@@ -114,7 +115,8 @@ class Wave:
                 left = started + seconds - time.monotonic()
                 timeout.reschedule(asyncio.get_running_loop().time() + left)
 
-        # A call for each turn, or one for all the turns of a model with native `n`.
+        # Each batch is one call. A model with native `n` gets all its turns in one batch, except for a turn
+        # that is streamed early. Every other turn is a batch of its own.
         batches: dict[tuple[str, int | None], list[int]] = {}
         for turn, source in enumerate(sources, first_turn):
             is_alone = not models[source].has_native_n or (self.early_stream and turn == first_turn)

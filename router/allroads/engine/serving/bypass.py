@@ -4,7 +4,7 @@ from allroads.config.routes import BypassRule
 from allroads.engine.context import Context
 from allroads.engine.request.parse import Caller, ChatRequest
 from allroads.engine.request.routes import Route
-from allroads.engine.request.thought_signatures import open_loop, without_signatures
+from allroads.engine.request.thought_signatures import unfinished_signed_call, without_signatures
 from allroads.engine.sampling.decision import Attempts, Decision
 from allroads.errors import RequestError
 from allroads.policy.protocol import Action
@@ -17,7 +17,11 @@ def find_bypass(context: Context) -> Decision | None:
     """Return the decision for a request that skips the cascade, or None if the policy is to decide it."""
     if (route := context.route) is None:
         return Decision(Action.BYPASS, _NAMES_MODEL, [(context.name, context.request.body)])
-    found = _by_signature(context, route) or _by_rule(context, route) or _by_obstacle(context, route)
+    found = (
+        _bypass_for_signed_loop(context, route)
+        or _bypass_for_rule(context, route)
+        or _bypass_for_obstacle(context, route)
+    )
     if context.is_shadow and not (found and found[0].code == ReasonCode.SIGNED_LOOP):
         # In shadow mode clients get the large model's reply, whatever a live route would do.
         found = found[0] if found else Reason(ReasonCode.SHADOW), large_attempts(context, route)
@@ -32,39 +36,40 @@ def large_attempts(context: Context, route: Route) -> Attempts:
     return [(name, body) for name in able or names]
 
 
-def _by_signature(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
+def _bypass_for_signed_loop(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
     """Keep a tool loop with the model that signed its last turn, since no other accepts the signature."""
     messages, signers = context.request.messages, context.services.signers
-    if not (signed := open_loop(messages)):
+    if not (signed := unfinished_signed_call(messages)):
         return None
-    if signers.is_own_loop(messages, route.settings.sample) and not (
-        context.is_shadow or _by_rule(context, route) or _by_obstacle(context, route)
+    if signers.is_loop_signed_by(messages, route.settings.sample) and not (
+        context.is_shadow or _bypass_for_rule(context, route) or _bypass_for_obstacle(context, route)
     ):
-        # The sampled model signed it, so the request can go through the cascade as usual.
+        # The only sampled model signed the last turn, so the request can go through the cascade as usual.
         return None
-    signer = signers.of(signed)
+    signer = signers.signer_of(signed)
     if signer not in context.routing.models:
-        # Another replica served the last turn. Guess the large model, since those that sign mostly are.
+        # The signer is unknown here, as when another replica served the last turn. Guess the large model,
+        # since most models that sign are large.
         signer = (route.settings.escalate_to or route.settings.sample)[0]
         if (key := context.caller.key) and not (key.may_use(signer) or context.is_shadow):
             # A client can forge a signature, so it must not reach a model that the key may not use.
             return None
-    own = signers.for_signer(context.request.body, str(signer))
-    return Reason(ReasonCode.SIGNED_LOOP), [(str(signer), own), *large_attempts(context, route)]
+    body_for_signer = signers.without_foreign_signatures(context.request.body, str(signer))
+    return Reason(ReasonCode.SIGNED_LOOP), [(str(signer), body_for_signer), *large_attempts(context, route)]
 
 
-def _by_rule(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
+def _bypass_for_rule(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
     """Apply the first of the route's bypass rules that matches."""
     request = context.request
     for rule in route.settings.bypass:
-        if _matches(rule, request, context.caller):
+        if _rule_matches(rule, request, context.caller):
             name = rule.to or route.settings.sample[0]
             if rule.to or not request.obstacle_for(context.routing.models[name].settings):
                 return Reason(ReasonCode.RULE, rule.name), [(name, without_signatures(request.body))]
     return None
 
 
-def _by_obstacle(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
+def _bypass_for_obstacle(context: Context, route: Route) -> tuple[Reason, Attempts] | None:
     """Skip sampling if a small model cannot take the request, because of its media, tools or length."""
 
     def obstacle(name: str) -> ReasonCode | None:
@@ -80,7 +85,7 @@ def _by_obstacle(context: Context, route: Route) -> tuple[Reason, Attempts] | No
     return Reason(why), sorted(attempts, key=lambda attempt: obstacle(attempt[0]) is not None)
 
 
-def _matches(rule: BypassRule, request: ChatRequest, caller: Caller) -> bool:
+def _rule_matches(rule: BypassRule, request: ChatRequest, caller: Caller) -> bool:
     question = request.question
     return (
         (not rule.starts_with or question.lstrip().startswith(rule.starts_with))

@@ -46,13 +46,14 @@ class Cascade:
             log.warning("samples are identical, so their agreement means nothing", model=model)
             context.services.observer.copies(model)
 
-        # A budget near its cap pays for nothing more, unless there is no sample to serve.
+        # Near its cap, a budget pays for no escalation or reflection, unless no sample can be served.
         if decision.action != Action.ACCEPT and not (
-            decision.has_no_reply or context.budgets.allows(SpendPriority.OPTIONAL)
+            decision.drew_nothing_servable or context.budgets.allows(SpendPriority.OPTIONAL)
         ):
             return forced_by_budget(ReasonCode.BUDGET_NEARLY_SPENT, decision)
 
-        # Overrides, outages and timeouts say nothing about normal traffic, so they move no thresholds.
+        # Requests with overrides, outages or timeouts are not normal traffic, so the policy does not
+        # learn from them.
         if route.uses_own_policy and not sampler.is_degraded:
             conclusion.learn()
             decision.learned_from = conclusion
@@ -80,11 +81,11 @@ class Cascade:
     async def aclose(self) -> None:
         """Cancel any call that is still running."""
 
-    def ended(self, outcome: Outcome, record: DecisionRecord) -> Sequence[FollowUpStep]:
+    def before_logging(self, outcome: Outcome, record: DecisionRecord) -> Sequence[FollowUpStep]:
         """Add to the record before it is logged, and return any work to do in the background."""
         return ()
 
-    def closed(self, record: DecisionRecord) -> None:
+    def on_final_record(self, record: DecisionRecord) -> None:
         """Take note of the final record, once any background work has ended or been dropped."""
 
 
@@ -104,8 +105,8 @@ class CascadeWrapper(Cascade):
     async def aclose(self) -> None:
         await self._inner.aclose()
 
-    def ended(self, outcome: Outcome, record: DecisionRecord) -> Sequence[FollowUpStep]:
-        return self._inner.ended(outcome, record)
+    def before_logging(self, outcome: Outcome, record: DecisionRecord) -> Sequence[FollowUpStep]:
+        return self._inner.before_logging(outcome, record)
 
-    def closed(self, record: DecisionRecord) -> None:
-        self._inner.closed(record)
+    def on_final_record(self, record: DecisionRecord) -> None:
+        self._inner.on_final_record(record)

@@ -19,9 +19,9 @@ from allroads.models.replies.parse import THINKING_KEYS, Chunk, Completion, Even
 from allroads.policy.protocol import Action
 from allroads.schema import Json
 
-# The share of the remaining time that a model must leave for the next one. The last model leaves a share for
-# a sample to fall back on, if none has been drawn.
-_FOR_THE_NEXT, _FOR_A_SAMPLE = 0.5, 0.25
+# Each model must leave the first of these shares of the remaining time for the next model. The last model
+# leaves the second for a sample to fall back on, if none has been drawn.
+_TIME_SHARE_FOR_NEXT_MODEL, _TIME_SHARE_FOR_A_SAMPLE = 0.5, 0.25
 
 
 @dataclass(slots=True)
@@ -45,26 +45,31 @@ class Failover:
 
     @classmethod
     def of(cls, context: Context, decision: Decision) -> "Failover":
-        """Prepare the calls that a bypass or an escalation asks for."""
+        """Prepare the calls of a bypass or an escalation.
+
+        Any other decision has no attempts, so nothing is called for it.
+        """
         if decision.action != Action.ESCALATE:
             return cls(context, decision.attempts, Purpose.BYPASS, streams=context.request.stream)
-        has_no_samples = decision.has_no_reply
+        nothing_servable = decision.drew_nothing_servable
         return cls(
             context,
             decision.attempts,
             Purpose.ESCALATE,
-            SpendPriority.REPLY if has_no_samples else SpendPriority.OPTIONAL,
+            SpendPriority.REPLY if nothing_servable else SpendPriority.OPTIONAL,
             context.request.stream,
-            # An empty reply can be deliberate, but not to a question that the samples could answer.
+            # An empty reply can be deliberate, so it counts as a failure only if a sample had an answer.
             rejects_blank=decision.assessment.leader is not None,
-            time_share_kept=0 if decision.best or has_no_samples else _FOR_A_SAMPLE,
+            time_share_kept=0 if decision.best or nothing_servable else _TIME_SHARE_FOR_A_SAMPLE,
         )
 
     @classmethod
     def early(cls, context: Context, attempts: Attempts) -> "Failover":
         """Start an escalation now, in case it is needed. The caller must close it."""
-        call = cls(context, attempts, Purpose.ESCALATE, SpendPriority.OPTIONAL, True, True, _FOR_A_SAMPLE)
-        call._read_ahead = ReadAhead(call._in_turn())
+        call = cls(
+            context, attempts, Purpose.ESCALATE, SpendPriority.OPTIONAL, True, True, _TIME_SHARE_FOR_A_SAMPLE
+        )
+        call._read_ahead = ReadAhead(call._try_each_model())
         return call
 
     @property
@@ -94,7 +99,7 @@ class Failover:
 
         It raises a moderation refusal, and a failure after a stream has begun, since neither may fail over.
         """
-        return self._read_ahead.events() if self._read_ahead else self._in_turn()
+        return self._read_ahead.events() if self._read_ahead else self._try_each_model()
 
     async def relay(self, outcome: Outcome) -> AsyncGenerator[Event]:
         """Yield the events for a client, and note in `outcome` which model answered, or why none did."""
@@ -108,13 +113,15 @@ class Failover:
         if self._read_ahead:
             await self._read_ahead.close()
 
-    async def _in_turn(self) -> AsyncGenerator[Event]:
+    async def _try_each_model(self) -> AsyncGenerator[Event]:
         for turn, (name, body) in enumerate(self.attempts, 1):
             # Chunks with no content are held back until it is known that the reply is not empty.
             held: list[Event] | None = [] if self.rejects_blank else None
             has_begun = False
             try:
-                async with aclosing(self._ask(name, body, is_last=turn == len(self.attempts))) as events:
+                async with aclosing(
+                    self._call_model(name, body, is_last=turn == len(self.attempts))
+                ) as events:
                     async for event in events:
                         if isinstance(event, Completion):
                             if self.rejects_blank and all(choice.is_blank for choice in event.choices):
@@ -140,14 +147,15 @@ class Failover:
             if self.reply:
                 return
 
-    def _ask(self, name: str, body: Json, *, is_last: bool) -> AsyncGenerator[Event]:
+    def _call_model(self, name: str, body: Json, *, is_last: bool) -> AsyncGenerator[Event]:
         context, calls, priority = self.context, self.context.calls, self.priority
-        kept = self.time_share_kept if is_last else _FOR_THE_NEXT
+        kept = self.time_share_kept if is_last else _TIME_SHARE_FOR_NEXT_MODEL
         deadline = calls.deadline - kept * (calls.deadline - time.monotonic())
         if context.route and self.purpose == Purpose.BYPASS and name in context.route.settings.sample:
             priority = SpendPriority.LAST_RESORT
         spec = CallSpec(context.routing.models[name], body, self.purpose, deadline, priority, self.streams)
-        # Only a route makes up for a model without `n`. A request that names a model is passed on as it is.
+        # For a route, separate calls stand in for `n` if the model lacks it. A request that names a model is
+        # passed on as it is.
         if context.route and body.get("n", 1) > 1:
             return calls.all_choices(spec._replace(streams=False))
         return calls.events(spec)

@@ -36,7 +36,7 @@ from allroads.usage import Usage
 # The samples always get this long before the large model is called, however slow that model is to start.
 _HEAD_START_SECONDS = 0.1
 _POLL_SECONDS = 0.02
-# How much of the start of a streamed sample the policy is shown.
+# The policy judges a streamed sample by this many of its first characters.
 _OPENING_CHARS = 400
 
 
@@ -71,10 +71,10 @@ class FirstTokenDeadline(CascadeWrapper):
         context, route = self.context, sampler.route
         if _allows_unchecked_stream(context, route):
             sampler.early_stream = self._early_stream = EarlyStream()
-        # A client can switch escalation off.
+        # The large model is not called early if the request's overrides have switched escalation off.
         if route.uses_own_policy or route.policy_settings.escalates:
             self._large_attempts = large_attempts(context, route)
-        wait = self._plan_large_call() - time.monotonic()
+        wait = self._time_to_call_large() - time.monotonic()
         deciding = asyncio.create_task(super().decide(sampler))
         try:
             await asyncio.wait([deciding], timeout=wait)
@@ -111,7 +111,8 @@ class FirstTokenDeadline(CascadeWrapper):
         async with aclosing(events):
             async for event in events:
                 yield event
-        # After a spot check the client already has its reply, and should not wait long for the cheap one.
+        # If the large model has answered, as in a spot check, the client has its reply and should not wait
+        # long for the cheap stream to end.
         timeout = self.context.routing.config.limits.straggler_seconds if outcome.reply else None
         if outcome.sampler:
             await self._finish_early_stream(outcome.sampler, decision, timeout)
@@ -125,7 +126,7 @@ class FirstTokenDeadline(CascadeWrapper):
                 await self._early_stream.close()
         await super().aclose()
 
-    def _plan_large_call(self) -> float:
+    def _time_to_call_large(self) -> float:
         """Return the latest time at which to call the large model and still have a token when it is due."""
         context = self.context
         if self._large_attempts:
@@ -182,7 +183,8 @@ class FirstTokenDeadline(CascadeWrapper):
 
     async def _acceptable_opening(self, sampler: Sampler) -> Sample | None:
         """Return the start of the early stream, if the policy would serve it unchecked."""
-        # If a whole wave has arrived and the policy is still undecided, it has doubts.
+        # If a whole wave has arrived and the policy has not decided, the samples are doubtful, so none
+        # is streamed unchecked.
         if not self._early_stream or sampler.replies:
             return None
         opening = Sample(self._early_stream.text[:_OPENING_CHARS], source=self._early_stream.source)
@@ -238,7 +240,7 @@ def _allows_unchecked_stream(context: Context, route: Route) -> bool:
 
 
 async def _accepts_opening(context: Context, opening: Sample) -> bool:
-    # A new sampler, because the cascade's may be scoring on another thread.
+    # Use a new sampler, because the cascade's own may be scoring on another thread.
     sampler = context.new_sampler()
     assessment, route = await sampler.scoring.assess([opening]), sampler.route
     if (kind := assessment.chains[0].kind) not in OPEN_ENDED:

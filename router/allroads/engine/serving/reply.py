@@ -25,7 +25,8 @@ async def serve_sample(outcome: Outcome) -> Completion:
         raise most_useful_error(errors)
     # The policy or a budget may have skipped sampling altogether.
     best = decision.best or await sampler.last_resort()
-    # A doubtful sample must not be served where another model refused the request on moderation grounds.
+    # The large models failed and a small model refused the request on moderation grounds, so return that
+    # refusal rather than a doubtful sample.
     if errors and (refusal := next((error for error in sampler.errors if error.is_moderation), None)):
         raise refusal
     if best is None or (errors and best.is_blank):

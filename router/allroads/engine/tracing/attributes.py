@@ -19,7 +19,7 @@ from allroads.usage import Usage
 from allroads.wire import dumps, text_of
 
 _NUMBERS = ("temperature", "top_p", "top_k", "frequency_penalty", "presence_penalty", "seed")
-# Where the conventions' name for a provider is not litellm's.
+# Key: litellm's name for a provider. Value: its name in the GenAI conventions, if that differs.
 _PROVIDERS = {
     "azure": "azure.ai.openai",
     "azure_ai": "azure.ai.inference",
@@ -45,7 +45,7 @@ def of_request(operation: str, provider: str, model: str, body: Json) -> Json:
         "gen_ai.request.model": model or None,
         "gen_ai.request.stream": body.get("stream") or None,
         "gen_ai.output.type": "json" if form in ("json_object", "json_schema") else None,
-        # A larger number cannot be exported.
+        # OpenTelemetry cannot export a number that does not fit in 64 bits.
         **{
             f"gen_ai.request.{k}": v
             for k, v in numbers.items()
@@ -57,7 +57,7 @@ def of_request(operation: str, provider: str, model: str, body: Json) -> Json:
 def of_attempt(model: Upstream, purpose: Purpose, body: Json) -> Json:
     settings, address = model.settings, URL(model.settings.base_url or "")
     operation = "embeddings" if purpose == Purpose.EMBED else "chat"
-    return of_request(operation, _provider(settings), settings.model, body) | {
+    return of_request(operation, _provider_name(settings), settings.model, body) | {
         "server.address": address.host,
         "server.port": address.port,
         "allroads.model": model.name,
@@ -93,11 +93,13 @@ def of_assessment(assessment: Assessment) -> Json:
 
 
 def of_record(record: DecisionRecord) -> Json:
-    return _of_decision(record) | _ours(record, "client", "tag", "status", "served_by", "cost_usd")
+    return _of_decision(record) | _record_attributes(
+        record, "client", "tag", "status", "served_by", "cost_usd"
+    )
 
 
 def of_follow_up(record: DecisionRecord) -> Json:
-    return _of_decision(record) | _ours(record, "agrees", "worse", "audit_cost_usd")
+    return _of_decision(record) | _record_attributes(record, "agrees", "worse", "audit_cost_usd")
 
 
 def of_error(kind: str, code: str | None) -> Json:
@@ -105,32 +107,37 @@ def of_error(kind: str, code: str | None) -> Json:
 
 
 def of_request_text(body: Json) -> Json:
-    tools = [{"type": tool.get("type"), **_function(tool)} for tool in body.get("tools", ())]
+    tools = [{"type": tool.get("type"), **_function_field(tool)} for tool in body.get("tools", ())]
     return {
-        "gen_ai.input.messages": _encoded([_message(message) for message in body.get("messages", ())]),
-        "gen_ai.tool.definitions": _encoded(tools),
+        "gen_ai.input.messages": _json_or_none(
+            [_as_genai_message(message) for message in body.get("messages", ())]
+        ),
+        "gen_ai.tool.definitions": _json_or_none(tools),
     }
 
 
 def of_reply_text(reply: Completion) -> Json:
     messages = [
-        _message({"role": "assistant"} | choice.raw["message"]) | {"finish_reason": choice.finish_reason}
+        _as_genai_message({"role": "assistant"} | choice.raw["message"])
+        | {"finish_reason": choice.finish_reason}
         for choice in reply.choices
     ]
-    return {"gen_ai.output.messages": _encoded(messages)}
+    return {"gen_ai.output.messages": _json_or_none(messages)}
 
 
 def _of_decision(record: DecisionRecord) -> Json:
-    return _ours(record, "id", "action", "reason_code", "confidence", "compared_as", "samples", "degraded")
+    return _record_attributes(
+        record, "id", "action", "reason_code", "confidence", "compared_as", "samples", "degraded"
+    )
 
 
-def _ours(record: DecisionRecord, *fields: str) -> Json:
+def _record_attributes(record: DecisionRecord, *fields: str) -> Json:
     """Copy fields of a record, under the names that they have in the decision log."""
     values = {f"allroads.{field}": getattr(record, field) for field in fields}
     return {name: str(value) if isinstance(value, str) else value for name, value in values.items()}
 
 
-def _provider(settings: ModelSettings) -> str:
+def _provider_name(settings: ModelSettings) -> str:
     """The provider's name. For a `base_url` the conventions ask for the name of the API that it speaks."""
     prefix, slash, _ = settings.model.partition("/")
     if settings.kind == "http":
@@ -138,25 +145,25 @@ def _provider(settings: ModelSettings) -> str:
     return _PROVIDERS.get(prefix, prefix) if slash else "litellm"
 
 
-def _encoded(items: list[Json]) -> str | None:
+def _json_or_none(items: list[Json]) -> str | None:
     return dumps(items).decode() if items else None
 
 
-def _function(owner: Json) -> Json:
+def _function_field(owner: Json) -> Json:
     return given if isinstance(given := owner.get("function"), dict) else {}
 
 
-def _message(message: Json) -> Json:
-    return {"role": message["role"], "parts": list(_parts(message))}
+def _as_genai_message(message: Json) -> Json:
+    return {"role": message["role"], "parts": list(_as_genai_parts(message))}
 
 
-def _parts(message: Json) -> Iterator[Json]:
+def _as_genai_parts(message: Json) -> Iterator[Json]:
     content = message.get("content") or []
     if message["role"] == "tool":
         yield {"type": "tool_call_response", "id": message.get("tool_call_id"), "response": text_of(content)}
         return
     for part in [{"type": "text", "text": content}] if isinstance(content, str) else content:
-        # Media are named but left out, because one image can exceed a collector's size limit.
+        # Only a media part's type is exported, because one image can exceed a collector's size limit.
         yield {"type": part.get("type")} | ({"content": part["text"]} if "text" in part else {})
     for call in message.get("tool_calls") or ():
-        yield {**_function(call), "type": "tool_call", "id": call.get("id")}
+        yield {**_function_field(call), "type": "tool_call", "id": call.get("id")}

@@ -15,29 +15,29 @@ from allroads.usage import Usage
 class Span:
     """A span that ignores everything. `spans.py` has the subclass that is exported."""
 
-    def wave(self, purpose: Purpose, sources: Sequence[str]) -> "Span":
+    def start_wave(self, purpose: Purpose, sources: Sequence[str]) -> "Span":
         """Start a child span for a wave of samples. Use it in a `with` block."""
         return self
 
-    def scoring(self) -> "Span":
+    def start_scoring(self) -> "Span":
         """Start a child span for scoring. Use it in a `with` block."""
         return self
 
-    def scored(self, result: object) -> None:
+    def set_scoring_result(self, result: object) -> None:
         """Note the result of scoring, which is None if the time ran out."""
 
-    def attempt(self, model: Upstream, purpose: Purpose, body: Json, streams: bool) -> "Span":
-        """Start a child span for one upstream call, which `called` ends.
+    def start_attempt(self, model: Upstream, purpose: Purpose, body: Json, streams: bool) -> "Span":
+        """Start a child span for one upstream call, which `end_call` ends.
 
         It never becomes the current span, because a stream's consumer runs while it is open.
         """
         return self
 
-    def carried_in(self, headers: Headers) -> Headers:
+    def with_trace_headers(self, headers: Headers) -> Headers:
         """Add the headers that make an upstream's spans children of this one."""
         return headers
 
-    def called(
+    def end_call(
         self,
         result: Completion | BaseException,
         status: str,
@@ -46,11 +46,11 @@ class Span:
         first_token: float | None,
     ) -> None: ...
 
-    def follow_up(self, record: DecisionRecord) -> "Span":
+    def start_follow_up(self, record: DecisionRecord) -> "Span":
         """Start a separate trace for an audit, so that the request's own ends when its client has a reply."""
         return self
 
-    def recorded(
+    def end_with_record(
         self,
         record: DecisionRecord | None,
         reply: Completion | None = None,
@@ -65,6 +65,7 @@ class Span:
 
 
 NO_SPAN = Span()
-# OpenTelemetry's own context must be exited in the task that entered it, which a generator cannot ensure.
+# We track the current span ourselves. OpenTelemetry's context must be exited in the task that entered it,
+# which an async generator cannot ensure.
 CURRENT: ContextVar[Span] = ContextVar("span", default=NO_SPAN)
 current_span = CURRENT.get

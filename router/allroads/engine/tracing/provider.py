@@ -21,19 +21,20 @@ class Tracing:
 
     def __init__(self) -> None:
         self._is_allowed = self._is_server = False
-        self._own: Any = None
+        self._own_provider: Any = None
         self._in_use: tuple[object, Any] = None, None
 
     @classmethod
     def from_environment(cls, *, is_server: bool) -> Self:
         """Set up tracing by the `OTEL_*` variables. It blocks, and raises if an exporter is not installed."""
         tracing = cls()
-        if _setting("OTEL_SDK_DISABLED") != "true":
+        if _first_set_variable("OTEL_SDK_DISABLED") != "true":
             tracing._is_server = is_server
-            if not _hosts_provider() and (exporters := _exporter_names()):
-                tracing._own = _own_provider(exporters)
-            # A program may set its provider at any time. A server's is set before it starts.
-            tracing._is_allowed = not is_server or bool(tracing._own or _hosts_provider())
+            if not _host_program_provider() and (exporters := _exporter_names()):
+                tracing._own_provider = _build_provider(exporters)
+            # A program that embeds allroads may set its provider later, so tracing stays allowed there. A
+            # server's provider is known by now.
+            tracing._is_allowed = not is_server or bool(tracing._own_provider or _host_program_provider())
         return tracing
 
     def request(
@@ -46,11 +47,11 @@ class Tracing:
         *,
         streams: bool = False,
     ) -> Span:
-        """Start a request's span, which is current until `recorded`.
+        """Start a request's span, which is current until `end_with_record`.
 
         Only `forwarded` headers carry it upstream.
         """
-        if not (self._is_allowed and (provider := _hosts_provider() or self._own)):
+        if not (self._is_allowed and (provider := _host_program_provider() or self._own_provider)):
             return NO_SPAN
         if self._in_use[0] is not provider:
             from allroads.engine.tracing.spans import Tracer
@@ -61,16 +62,16 @@ class Tracing:
 
     async def close(self) -> None:
         """Export the remaining spans, unless the provider belongs to the host program."""
-        if self._own:
-            await asyncio.to_thread(self._own.shutdown)
+        if self._own_provider:
+            await asyncio.to_thread(self._own_provider.shutdown)
 
 
-def _setting(*names: str) -> str:
+def _first_set_variable(*names: str) -> str:
     return next(filter(None, (os.environ.get(name, "").strip().lower() for name in names)), "")
 
 
-def _hosts_provider() -> Any:
-    # A program that has set a provider has already imported this module.
+def _host_program_provider() -> Any:
+    # If `opentelemetry.trace` has not been imported, the program cannot have set a provider.
     if trace := sys.modules.get("opentelemetry.trace"):
         provider = trace.get_tracer_provider()
         if not isinstance(provider, trace.ProxyTracerProvider | trace.NoOpTracerProvider):
@@ -80,23 +81,26 @@ def _hosts_provider() -> Any:
 
 def _exporter_names() -> list[str]:
     """The entry-point names of the exporters that the variables ask for."""
-    if not _setting(*_SWITCHES):
+    if not _first_set_variable(*_SWITCHES):
         return []
-    names = {name.strip() for name in (_setting("OTEL_TRACES_EXPORTER") or "otlp").split(",")} - {"none", ""}
+    names = {name.strip() for name in (_first_set_variable("OTEL_TRACES_EXPORTER") or "otlp").split(",")} - {
+        "none",
+        "",
+    }
     if "otlp" in names:
-        protocol = _setting("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
+        protocol = _first_set_variable("OTEL_EXPORTER_OTLP_TRACES_PROTOCOL", "OTEL_EXPORTER_OTLP_PROTOCOL")
         if not (exporter := _OTLP_EXPORTERS.get(protocol or "http/protobuf")):
             raise InputError(
                 f"OTEL_EXPORTER_OTLP_PROTOCOL should be http/protobuf or grpc, not '{protocol}'."
             )
-        endpoint = _setting(*_SWITCHES[1:])
+        endpoint = _first_set_variable(*_SWITCHES[1:])
         if protocol != "grpc" and endpoint and not endpoint.startswith(("http://", "https://")):
             raise InputError("OTEL_EXPORTER_OTLP_ENDPOINT should be a URL such as http://127.0.0.1:4318")
         names = names - {"otlp"} | {exporter}
     return sorted(names)
 
 
-def _own_provider(exporters: list[str]) -> Any:
+def _build_provider(exporters: list[str]) -> Any:
     """Build a tracer provider. It is never made the global one, which is for the host program to set."""
     installed = entry_points(group="opentelemetry_traces_exporter")
     for name in set(exporters) - installed.names:
@@ -106,7 +110,7 @@ def _own_provider(exporters: list[str]) -> Any:
             remedy = "For gRPC, run: pip install opentelemetry-exporter-otlp-proto-grpc"
         else:
             remedy = f"No installed exporter is named '{name}'"
-        switch = next(filter(_setting, _SWITCHES))
+        switch = next(filter(_first_set_variable, _SWITCHES))
         raise MissingExtraError(
             f"{switch} asks for traces. {remedy}. For none, set OTEL_TRACES_EXPORTER=none."
         )
@@ -120,7 +124,8 @@ def _own_provider(exporters: list[str]) -> Any:
         resource = resource.merge(Resource({"service.name": "allroads"}))
     provider = TracerProvider(resource=resource, shutdown_on_exit=False)
     for name in exporters:
-        # A copy of standard output, since the server discards what is written to the original.
+        # The console exporter gets a copy of standard output, because `serve` later points the original at
+        # the null device.
         options = {"out": os.fdopen(os.dup(1), "w", encoding="utf-8")} if name == "console" else {}
         provider.add_span_processor(BatchSpanProcessor(installed[name].load()(**options)))
     return provider

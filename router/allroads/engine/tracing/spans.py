@@ -58,35 +58,37 @@ class _ExportedSpan(Span):
         links: Sequence[Link] = (),
     ) -> None:
         self._tracer, self._forwarded = tracer, forwarded
-        self._span = tracer.otel.start_span(name, parent, kind, _given(fields), links)
+        self._span = tracer.otel.start_span(name, parent, kind, _without_nones(fields), links)
         self._context = trace.set_span_in_context(self._span, parent)
         self._started = time.monotonic()
         self._outer = NO_SPAN
         self._is_follow_up = bool(links)
 
-    def wave(self, purpose: Purpose, sources: Sequence[str]) -> Span:
-        return self._child("wave", {"allroads.purpose": purpose.value, "allroads.models": tuple(sources)})
+    def start_wave(self, purpose: Purpose, sources: Sequence[str]) -> Span:
+        return self._start_child(
+            "wave", {"allroads.purpose": purpose.value, "allroads.models": tuple(sources)}
+        )
 
-    def scoring(self) -> Span:
-        return self._child("score", {})
+    def start_scoring(self) -> Span:
+        return self._start_child("score", {})
 
-    def scored(self, result: object) -> None:
+    def set_scoring_result(self, result: object) -> None:
         if result is None:
-            self._fail("timeout")
+            self._set_failed("timeout")
         elif isinstance(result, Assessment):
-            self._set(attributes.of_assessment(result))
+            self._set_attributes(attributes.of_assessment(result))
 
-    def attempt(self, model: Upstream, purpose: Purpose, body: Json, streams: bool) -> Span:
+    def start_attempt(self, model: Upstream, purpose: Purpose, body: Json, streams: bool) -> Span:
         fields = attributes.of_attempt(model, purpose, body | {"stream": streams})
         kind = SpanKind.INTERNAL if model.settings.kind == "local" else SpanKind.CLIENT
-        return self._child(f"{fields['gen_ai.operation.name']} {model.settings.model}", fields, kind)
+        return self._start_child(f"{fields['gen_ai.operation.name']} {model.settings.model}", fields, kind)
 
-    def carried_in(self, headers: Headers) -> Headers:
+    def with_trace_headers(self, headers: Headers) -> Headers:
         ours: dict[str, str] = {}
         propagate.inject(ours, self._context)
         return {**headers, **{name: value for name, value in ours.items() if name in self._forwarded}}
 
-    def called(
+    def end_call(
         self,
         result: Completion | BaseException,
         status: str,
@@ -94,32 +96,37 @@ class _ExportedSpan(Span):
         usd: float | None,
         first_token: float | None,
     ) -> None:
-        self._set(attributes.of_call(status, usage, usd, first_token and first_token - self._started))
+        self._set_attributes(
+            attributes.of_call(status, usage, usd, first_token and first_token - self._started)
+        )
         if isinstance(result, Completion):
             self._set_reply(result)
         else:
-            self._fail_with(result)
+            self._set_failed_by(result)
         self._span.end()
 
-    def follow_up(self, record: DecisionRecord) -> Span:
-        # If the trace sampler dropped the request's trace, this drops the follow-up's too.
+    def start_follow_up(self, record: DecisionRecord) -> Span:
+        # The follow-up gets a trace of its own. But if the request's trace is not being exported, the
+        # follow-up stays in it, so that it is not exported either.
         parent = Context() if self._span.get_span_context().trace_flags.sampled else self._context
         name, links = "shadow" if record.shadow else "audit", [Link(self._span.get_span_context())]
         return _ExportedSpan(self._tracer, self._forwarded, parent, name, {}, links=links).__enter__()
 
-    def recorded(
+    def end_with_record(
         self,
         record: DecisionRecord | None,
         reply: Completion | None = None,
         error: tuple[str, str] | None = None,
     ) -> None:
         if record:
-            self._set(attributes.of_follow_up(record) if self._is_follow_up else attributes.of_record(record))
+            self._set_attributes(
+                attributes.of_follow_up(record) if self._is_follow_up else attributes.of_record(record)
+            )
         if reply:
             self._set_reply(reply)
         if error:
             status, _, code = error[0].partition(" ")
-            self._fail(status, code, error[1])
+            self._set_failed(status, code, error[1])
         self.__exit__(None, None, None)
 
     def __enter__(self) -> Self:
@@ -131,33 +138,33 @@ class _ExportedSpan(Span):
         if CURRENT.get() is self:
             CURRENT.set(self._outer)
         if error:
-            self._fail_with(error)
+            self._set_failed_by(error)
         self._span.end()
 
-    def _child(self, name: str, fields: Json, kind: SpanKind = SpanKind.INTERNAL) -> Span:
+    def _start_child(self, name: str, fields: Json, kind: SpanKind = SpanKind.INTERNAL) -> Span:
         return _ExportedSpan(self._tracer, self._forwarded, self._context, name, fields, kind)
 
-    def _set(self, fields: Json) -> None:
-        self._span.set_attributes(_given(fields))
+    def _set_attributes(self, fields: Json) -> None:
+        self._span.set_attributes(_without_nones(fields))
 
     def _set_reply(self, reply: Completion) -> None:
-        self._set(attributes.of_reply(reply))
+        self._set_attributes(attributes.of_reply(reply))
         if self._tracer.keeps_text:
-            self._set(attributes.of_reply_text(reply))
+            self._set_attributes(attributes.of_reply_text(reply))
 
-    def _fail_with(self, error: BaseException) -> None:
+    def _set_failed_by(self, error: BaseException) -> None:
         """Mark the span as failed, unless the error is only a cancellation."""
         if isinstance(error, RequestError):
             # The message is left out, because it may still contain a model's API key.
-            self._fail(str(error.status), error.code)
+            self._set_failed(str(error.status), error.code)
         elif isinstance(error, Exception):
-            self._fail(type(error).__name__)
+            self._set_failed(type(error).__name__)
 
-    def _fail(self, kind: str, code: str | None = None, message: str | None = None) -> None:
-        self._set(attributes.of_error(kind, code))
-        # A message can quote the prompt.
+    def _set_failed(self, kind: str, code: str | None = None, message: str | None = None) -> None:
+        self._set_attributes(attributes.of_error(kind, code))
+        # An error message can quote the prompt, so it is exported only if text capture is on.
         self._span.set_status(StatusCode.ERROR, message if self._tracer.keeps_text else None)
 
 
-def _given(fields: Json) -> Json:
+def _without_nones(fields: Json) -> Json:
     return {name: value for name, value in fields.items() if value is not None}

@@ -31,7 +31,7 @@ def read_case(row: RecordedRequest, settings: PolicySettings) -> tuple[Case, Mar
         key = reply.model, answers.get(index)
         if not (request and assessment.chains[index].complete and key in checks):
             return call
-        check = Usage(estimate_prompt(self_check.asking(request, reply.sample())), 1)
+        check = Usage(estimate_prompt(self_check.build_self_check_body(request, reply.sample())), 1)
         return call._replace(p_true=checks[key] if reply.p_true is None else reply.p_true, check_usage=check)
 
     def build_reflection(reply: RecordedReply) -> Attempt:

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from allroads.confidence.worse import GraderVerdict, Mark, Relation, mark_of
-from allroads.engine.followup.mark import comparing
+from allroads.engine.followup.mark import build_grader_body
 from allroads.engine.request.parse import ChatRequest, estimate_prompt
 from allroads.engine.sampling import prompts
 from allroads.fitting.cases import Case
@@ -63,7 +63,7 @@ def read_recorded_case(row: RecordedRequest, settings: PolicySettings) -> Record
     case, marking = read_case(row, settings)
     cheap, large = (*row.small, *row.middle), row.large[0]
     is_known = marking.can_grade and marking.basis in (Basis.LABELS, Basis.GOLD)
-    prompt = estimate_prompt(comparing(ChatRequest(row.request), _text_for_grader(large), ""))
+    prompt = estimate_prompt(build_grader_body(ChatRequest(row.request), _text_for_grader(large), ""))
     return RecordedCase(
         case,
         is_comparable=marking.reference.is_readable,

@@ -223,7 +223,7 @@ class _SimulatedProxy:
             usd += simulation.large_usd(request) + case_usd
         credit.count(Count.ALWAYS_LARGE_USD, simulation.large_usd(request))
         promise.answered(cheaply=served is not None)
-        self._account.settle(credit.report(), 0)
+        self._account.apply_report(credit.report(), 0)
         credit.confirm(self._account)
         return _ServedRequest(request, served, usd)
 

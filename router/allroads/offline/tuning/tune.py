@@ -211,7 +211,7 @@ def play_held_out(
                 played = await play_case(case, pool, policy, settings.open_ended, history)
                 played.conclusion.learn()
                 if played.conclusion.verdict.action == Action.ESCALATE:
-                    played.conclusion.settle(case.large.usage)
+                    played.conclusion.report_large_usage(case.large.usage)
                 results.append(_measure_decision(split, index, played))
                 if results is passes[0]:
                     advance()

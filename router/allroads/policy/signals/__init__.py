@@ -4,6 +4,9 @@ To add one, subclass `Signal` (base.py), usually in replies.py, and list it in `
 only place to register it. `allroads tune` and promises then measure it, and keep it where the data shows that
 it helps. docs/tuning.md lists the signals for users.
 
+A feature whose name matches no prefix in the signal's `weight_priors` is ignored. A signal's `reader` gets a
+chain with no steps, may see thinking in `sample.text`, and is not called for a reply with no answer.
+
 `SignalAssessor` measures the signals that need the replies' text, while the replies are scored.
 
 Policy files store weights by feature name, so changing what a feature means needs a new format version.
@@ -85,6 +88,6 @@ class SignalAssessor(Assessor):
         if not self._wants_graph or pathweight_is_the_vote(groups):
             return found
         chains = self.anonymous_chains(samples, (index for group in groups for index in group))
-        # Computed now, on the scoring thread, because the policy reads it on the event loop.
+        # The values are computed now, on the scoring thread, because the policy reads them on the event loop.
         values = pathweight_over_vote(chains, groups)
         return replace(found, anonymous_chains=chains, pathweight_over_vote=lambda: values)

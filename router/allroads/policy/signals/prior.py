@@ -19,7 +19,7 @@ BUCKETS = 1024
 UNIT = 1000
 POOL, LARGE = "prior", "prior for the large model"
 
-# A script with no spaces is read a character at a time.
+# In scripts with no spaces, such as Thai, Japanese and Chinese, each character counts as a word.
 _WORD = re.compile(r"[\u0e00-\u0eff\u3040-\u30ff\u3400-\u9fff]|[^\W_]+")
 _HEAD_CHARS, _TAIL_CHARS = 500, 1500
 
@@ -29,7 +29,8 @@ class PromptPrior(Signal):
 
     name = "prior"
     weight_priors: ClassVar = {LARGE: WeightPrior(0, 0, 0.6), POOL: WeightPrior(0.6, 0.5, 0.2)}
-    # Never dropped here: each word model has already passed a test of its own, in `fit_priors`.
+    # Fitting never drops this signal for lack of evidence, as `fit_priors` has already tested
+    # each word model.
     min_evidence = -math.inf
 
 
@@ -44,7 +45,7 @@ class WordModel(Settings):
         return self.bias + sum(self.weights[each] for each in buckets) / UNIT / math.sqrt(len(buckets) or 1)
 
 
-def of_rung(model: str) -> str:
+def ladder_feature(model: str) -> str:
     """The name of the feature for a model on the ladder."""
     return f"prior of {model}"
 

@@ -70,8 +70,8 @@ def _words(text: str) -> list[str]:
     return _WORD.findall(clip(text, _MOST_CHARS).lower())
 
 
-# Log ratios of lengths are capped here, since the training data has too few beyond it.
-_FURTHEST = 1.5
+# Log ratios of lengths are capped at plus or minus this, since training data has too few beyond it.
+_MAX_LOG_RATIO = 1.5
 
 
 class Length(Signal):
@@ -95,10 +95,11 @@ class Length(Signal):
 
 def log_ratio(tokens: int, usual: float) -> float:
     """The capped logarithm of a length over the usual length."""
-    return max(-_FURTHEST, min(math.log(max(tokens, 1) / usual), _FURTHEST))
+    return max(-_MAX_LOG_RATIO, min(math.log(max(tokens, 1) / usual), _MAX_LOG_RATIO))
 
 
-# Most log-probabilities are very near 0, so the feature is their logarithm. This keeps it finite.
+# Most log-probabilities are very near 0, so the feature is the logarithm of their size. Adding this
+# keeps that finite.
 _LOGPROB_SMOOTHING = 1e-4
 
 
@@ -121,7 +122,8 @@ class TokenLogprobs(Signal):
         }
 
 
-# Keeps the log odds finite. It is tiny because some models' probabilities differ only far below 0.001.
+# Adding this keeps the log odds finite. It is tiny, as some models give probabilities that differ only
+# far below 0.001.
 _P_TRUE_SMOOTHING = 1e-9
 
 
@@ -130,7 +132,8 @@ class SelfCheckSignal(Signal):
 
     name = "self-check"
     weight_priors: ClassVar = {"self-check": WeightPrior(1, 0.5, 0.1)}
-    # Never dropped here: the plan search weighs each self-check against its cost.
+    # Fitting never drops this signal for lack of evidence, as the plan search weighs each self-check
+    # against its cost.
     min_evidence = -math.inf
     is_standardised = True
 
@@ -150,7 +153,8 @@ class PathWeight(Signal):
 
     name = "pathweight"
     weight_priors: ClassVar = {name: WeightPrior(1.5, 0, 0.2)}
-    # Graphs cost CPU on every request whose samples disagree, so the evidence must be strong: 20 to 1.
+    # Graphs cost CPU on every request whose samples disagree, so this signal is kept only if the evidence for
+    # it is 20 to 1.
     min_evidence = math.log(20)
 
     def among_others(self, inputs: SignalInput, index: int) -> Features:
@@ -159,7 +163,7 @@ class PathWeight(Signal):
 
 
 # Likeness varies over only about a third of its range, so it is scaled up.
-_SCALE = 3
+_LIKENESS_SCALE = 3
 
 
 class Support(Signal):
@@ -177,7 +181,7 @@ class Support(Signal):
         if (count := len(inputs.likeness)) < 2:
             return {}
         total = sum(sum(row) for row in inputs.likeness) - sum(inputs.answered)
-        return {"consensus": _SCALE * (total / (count * (count - 1)) - inputs.usual_likeness)}
+        return {"consensus": _LIKENESS_SCALE * (total / (count * (count - 1)) - inputs.usual_likeness)}
 
     def among_others(self, inputs: SignalInput, index: int) -> Features:
         if (count := len(inputs.likeness)) < 2:
@@ -187,7 +191,7 @@ class Support(Signal):
             is_rival = inputs.answered[other] - inputs.same[index][other]
             received += is_rival * (inputs.likeness[index][other] - inputs.usual_likeness)
             given += is_rival * (inputs.likeness[other][index] - inputs.usual_likeness)
-        scale = _SCALE / (count - 1)
+        scale = _LIKENESS_SCALE / (count - 1)
         return {"support received": scale * received, "support given": scale * given}
 
 

@@ -57,7 +57,7 @@ class WaveForecast(NamedTuple):
     mends: LinearInConfidence
     chance_of_rise: LinearInConfidence
     spread: LinearInConfidence
-    climbs: bool = False
+    asks_ladder: bool = False
     """Whether it asks a model on the ladder, which rules out reflection."""
 
 
@@ -79,7 +79,8 @@ class Forecast:
 
 def action_values(forecast: Forecast, cost_weight: Amount) -> dict[Choice, Amount]:
     """The value of each choice. The policy takes the highest, and the first of equals."""
-    # With no answer there is nothing to accept or reflect on. This rules them out without a branch.
+    # With no answer there is nothing to accept or reflect on. A huge penalty rules both out, since an `if`
+    # would not work on arrays.
     penalty = (1 - forecast.answered) * 1e9
     escalating = forecast.large.right - cost_weight * forecast.large.cost
     second_tries = [(escalating, forecast.large.follows)]
@@ -89,7 +90,8 @@ def action_values(forecast: Forecast, cost_weight: Amount) -> dict[Choice, Amoun
         second_tries.append((reflecting, reflection.follows))
         choices["reflect"] = reflecting - penalty
     for wave in forecast.waves_after.get(forecast.step, ()):
-        # The wave effects were not fitted to samples with no answer. After those, try another wave first.
+        # If the samples so far have no answer, the penalty makes another wave beat escalating, because the
+        # waves' effects were not fitted to that case.
         choices["escalate"] = escalating - penalty * (forecast.step > 0)
         choices[wave.number] = _value_of_drawing(
             wave, forecast.confidence, second_tries, forecast.waves_after, cost_weight
@@ -107,7 +109,7 @@ def _value_of_drawing(
     """The expected value of drawing a wave, and then doing what is best."""
     mean = confidence + (1 - confidence) * wave.mends.at(confidence)
     chance, spread = wave.chance_of_rise.at(confidence), wave.spread.at(confidence)
-    total, second_tries = -cost_weight * wave.cost, second_tries[:1] if wave.climbs else second_tries
+    total, second_tries = -cost_weight * wave.cost, second_tries[:1] if wave.asks_ladder else second_tries
     for likelihood, shift in ((chance, (1 - chance) * spread), (1 - chance, -chance * spread)):
         shifted = [(value + follows * shift, follows) for value, follows in second_tries]
         best = reduce(maximum, (value for value, _ in shifted), mean + shift)
@@ -158,11 +160,11 @@ def measure_reply(
 def standardise(measures: Features, typical: TrafficMeans) -> Features:
     """Scale the features that have a stored mean and deviation, and cap the outliers."""
 
-    def standard(value: float, mean: float, deviation: float) -> Amount:
+    def z_score(value: float, mean: float, deviation: float) -> Amount:
         return clamp(-_FURTHEST_DEVIATIONS, (value - mean) / deviation, _FURTHEST_DEVIATIONS)
 
     scales = typical.scales
-    return {name: standard(v, *scales[name]) if name in scales else v for name, v in measures.items()}
+    return {name: z_score(v, *scales[name]) if name in scales else v for name, v in measures.items()}
 
 
 def compute_features(inputs: SignalInput, signals: Collection[str], replies: Iterable[int]) -> FeatureSet:
@@ -171,14 +173,20 @@ def compute_features(inputs: SignalInput, signals: Collection[str], replies: Ite
     request = {"bias": 1.0, **inputs.request}
     if drawn:
         request |= {"samples": inputs.math_module.log(drawn), "unanswered": 1 - sum(inputs.answered) / drawn}
-    # Length is always computed, because the cost estimates use it even where the signal was dropped.
+    # The length signal is always computed, because the cost estimates use it even if fitting dropped it.
     for signal in {SIGNALS["length"], *used}:
         request |= signal.of_request(inputs)
     measures = [dict(each) for each in inputs.measures]
     for index, own in enumerate(measures):
         for signal in used:
             own |= signal.among_others(inputs, index)
-    return FeatureSet(request, [request | _votes(inputs, i) | _pooled(inputs, measures, i) for i in replies])
+    return FeatureSet(
+        request,
+        [
+            request | _vote_features(inputs, i) | _mean_features_of_answer(inputs, measures, i)
+            for i in replies
+        ],
+    )
 
 
 def chances(inputs: SignalInput, scores: Mapping[int, Amount], rivalry: float) -> list[Amount]:
@@ -203,7 +211,7 @@ def bounded(log_odds: Amount) -> Amount:
     return clamp(-_SUREST_LOG_ODDS, log_odds, _SUREST_LOG_ODDS)
 
 
-def _votes(inputs: SignalInput, index: int) -> Features:
+def _vote_features(inputs: SignalInput, index: int) -> Features:
     """The features of the vote, for the answer of the reply at `index`."""
     math_module, drawn = inputs.math_module, len(inputs.sources)
     votes = maximum(sum(inputs.same[index]), 1)
@@ -220,10 +228,12 @@ def _votes(inputs: SignalInput, index: int) -> Features:
         features[f"from {source}"] = agreeing / math_module.sqrt(votes)
         features[f"against {source}"] = (sum(inputs.answered[turn] for turn in turns) - agreeing) / len(turns)
         # A ladder model's prior counts only for the answer that this model gives.
-        if (name := prior.of_rung(source)) in inputs.request:
+        if (name := prior.ladder_feature(source)) in inputs.request:
             features[name] = inputs.request[name] * gives[source]
     features |= {
-        name: 0.0 for name in inputs.request if name.startswith(prior.of_rung("")) and name not in features
+        name: 0.0
+        for name in inputs.request
+        if name.startswith(prior.ladder_feature("")) and name not in features
     }
     # Models of one family make the same mistakes, so their agreement says less.
     for first, second in combinations(gives, 2):
@@ -231,7 +241,7 @@ def _votes(inputs: SignalInput, index: int) -> Features:
     return features
 
 
-def _pooled(inputs: SignalInput, measures: list[Features], index: int) -> Features:
+def _mean_features_of_answer(inputs: SignalInput, measures: list[Features], index: int) -> Features:
     """Each feature's mean over the replies that give the same answer as the one at `index`."""
     totals: Features = {}
     counts: Features = {}
@@ -263,7 +273,9 @@ def forecast_second_tries(
         usd = reading * prompt + writing * maximum(1, weighted_sum(second_try.tokens, leader))
         return SecondTryForecast(right, usd / tuning.typical.large_call_usd, second_try.follows)
 
-    reflection = forecast(tuning.reflection) if tuning.reflection and not tuning.climbs(sources) else None
+    reflection = (
+        forecast(tuning.reflection) if tuning.reflection and not tuning.asks_ladder(sources) else None
+    )
     return forecast(tuning.large), reflection
 
 
@@ -279,14 +291,14 @@ def forecast_waves(
     # If the replies so far were long, the next ones will probably be somewhat long too.
     stretch = math.e ** (request.get("reply length", 0.0) / 2)
 
-    def usd(source: str) -> Amount:
+    def call_usd(source: str) -> Amount:
         (reading, writing), reply = tuning.rates[source], tuning.models[source].reply_tokens * stretch
         checking = reading * (prompt + reply + tuning.typical.check_tokens) + writing
         return reading * prompt + writing * reply + (source in checked) * checking
 
     found = defaultdict(list)
     for number, wave in enumerate(waves[step:], step + 1):
-        cost = sum(map(usd, wave.ask)) / tuning.typical.large_call_usd
+        cost = sum(map(call_usd, wave.ask)) / tuning.typical.large_call_usd
         for before, effect in wave.after.items():
             if before >= step:
                 parts = effect.mends, effect.chance_of_rise, effect.spread
@@ -294,6 +306,6 @@ def forecast_waves(
                     LinearInConfidence(weighted_sum(part, request), part.get("confidence", 0.0))
                     for part in parts
                 )
-                climbs = tuning.climbs(wave.ask)
-                found[before].append(WaveForecast(number, cost, mends, chance, spread, climbs))
+                asks_ladder = tuning.asks_ladder(wave.ask)
+                found[before].append(WaveForecast(number, cost, mends, chance, spread, asks_ladder))
     return found

@@ -12,21 +12,22 @@ from typing import NamedTuple
 from allroads.policy.protocol import History, Window
 from allroads.policy.tuned.settings import MAX_COST_WEIGHT, MIN_COST_WEIGHT, ServingTarget, Tuning
 
-# On a new route, this much debt, in large calls, moves the weight by a factor of e. With more requests in the
-# window it takes more, by `_GROWTH` times their square root.
+# On a new route, a credit of `_STIFFNESS` large calls moves the cost weight by a factor of e. The amount
+# needed grows by `_GROWTH` times the square root of the number of recent requests.
 _STIFFNESS = 3.0
 _GROWTH = 0.4
-# Debt moves it this many times as fast as credit does.
+# Debt moves the cost weight this many times as fast as credit does.
 _URGENCY = 2.5
-# Credit moves the weight at most this factor from the tuned one.
+# Credit can move the cost weight at most this factor away from the tuned one.
 _MOST_LENIENT = 4.0
-# A cost target is an upper limit, so hold back this many large calls, and this share of the allowance.
+# A cost target is an upper limit, so the pacer leaves unspent the cost of `_RESERVE` large calls, and the
+# share `_MARGIN` of the allowance.
 _RESERVE = 0.7
 _MARGIN = 0.02
-# In the mean of recent strictness, the tuned weight counts as this many requests.
+# The mean of recent strictness is pulled towards 0, the tuned cost weight, as if by this many requests.
 _PRIOR_REQUESTS = 30
-# The same for the tuned estimate of a large call's cost. Evidence that calls cost more counts very slowly: it
-# would raise the allowance, and escalated calls may be long only because they are hard.
+# The tuned estimate of a large call's cost counts as this many calls. It counts as far more when calls look
+# dearer, since that would raise the allowance, and escalated calls may be long only because they are hard.
 _PRIOR_CALLS_IF_CHEAPER = 15
 _PRIOR_CALLS_IF_DEARER = 800
 
@@ -56,18 +57,18 @@ class Pacer:
 
     def cost_weight(self, history: History) -> float:
         """The cost weight to use now."""
-        return _bounded(self._tuned_weight * math.exp(self._direction * self._strictness(history)))
+        return _clamp_cost_weight(self._tuned_weight * math.exp(self._direction * self._strictness(history)))
 
     def record_request(self, history: History, entry: ExpectedRequest) -> None:
         """Add a request to the totals. Called at the verdict, so that large calls under way are counted."""
         if self._hold is None:
             return
         strictness = self._strictness(history)
-        used, is_training = self._use(self._hold, entry)
+        used, allowed = self._used_and_allowed(self._hold, entry)
         # Stop saving credit once the policy is as lenient as it gets, or it would be spent in a burst later.
-        if strictness <= -math.log(_MOST_LENIENT) and used < is_training:
+        if strictness <= -math.log(_MOST_LENIENT) and used < allowed:
             return
-        values = {"excess": used - is_training, "strictness": strictness}
+        values = {"excess": used - allowed, "strictness": strictness}
         if self._hold.max_cost is not None:
             values |= {"large": entry.large, "escalated": float(entry.escalated)}
         for name, value in values.items():
@@ -78,7 +79,7 @@ class Pacer:
         if self._hold and self._hold.max_cost is not None:
             self._window(history, "surprise").add(actual - expected)
 
-    def _use(self, hold: ServingTarget, entry: ExpectedRequest) -> tuple[float, float]:
+    def _used_and_allowed(self, hold: ServingTarget, entry: ExpectedRequest) -> tuple[float, float]:
         """What a request takes and what it is allowed, in large calls."""
         if hold.expected_loss is not None:
             return entry.loss / self._tuned_weight, hold.expected_loss / 100 / self._tuned_weight
@@ -93,22 +94,20 @@ class Pacer:
             return 0.0
         debt = requests * excess.mean()
         if self._hold.max_cost is not None:
-            debt = self._corrected(debt, requests, self._hold.max_cost, history) + _RESERVE
+            debt = self._corrected_debt(debt, requests, self._hold.max_cost, history) + _RESERVE
         # Start from the recent strictness, so that a lasting change in traffic leaves no lasting debt.
         usual = _shrunk_mean(self._window(history, "strictness"), _PRIOR_REQUESTS)
         stiffness = _STIFFNESS + _GROWTH * math.sqrt(requests)
         strictness = usual + debt / stiffness * (_URGENCY if debt > 0 else 1)
         return max(-math.log(_MOST_LENIENT), min(strictness, math.log(MAX_COST_WEIGHT / MIN_COST_WEIGHT)))
 
-    def _corrected(self, debt: float, requests: int, share: float, history: History) -> float:
-        """The debt, corrected for errors in the estimated cost of large calls, in units of a recent large
-        call.
-        """
+    def _corrected_debt(self, debt: float, requests: int, share: float, history: History) -> float:
+        """The debt in recent large calls, corrected for errors in the estimated cost of those calls."""
         errors, escalated = self._window(history, "surprise"), self._window(history, "escalated").mean()
         error = errors.mean()
         shrunk_error = _shrunk_mean(errors, _PRIOR_CALLS_IF_DEARER if error > 0 else _PRIOR_CALLS_IF_CHEAPER)
-        # The error lies in the reply's length, so it is added to each call and does not scale with the
-        # prompt.
+        # A cost estimate errs in the reply's length, so the error is added per call, whatever
+        # the prompt's size.
         debt += requests * ((1 - share) * escalated * error - share * (1 - escalated) * shrunk_error)
         return debt / (self._window(history, "large").mean() or 1)
 
@@ -116,7 +115,7 @@ class Pacer:
         return history.window(f"{self._prefix} {name}")
 
 
-def _bounded(weight: float) -> float:
+def _clamp_cost_weight(weight: float) -> float:
     return max(MIN_COST_WEIGHT, min(weight, MAX_COST_WEIGHT))
 
 

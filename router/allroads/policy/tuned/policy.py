@@ -44,9 +44,9 @@ class TunedPolicy:
 
     def with_cost_weight_times(self, share: float) -> "TunedPolicy":
         """A copy whose cost weight is multiplied by `share`. Below 1, it is readier to spend."""
-        cautious = copy.copy(self)
-        cautious._weight_factor = share
-        return cautious
+        scaled = copy.copy(self)
+        scaled._weight_factor = share
+        return scaled
 
     def next(self, seen: PolicyInput, history: History) -> Draw | Verdict:
         return self._decide(seen, history, may_draw=True)
@@ -66,7 +66,7 @@ class TunedPolicy:
         return verdict.action == Action.ACCEPT
 
     def learn(self, seen: PolicyInput, verdict: Verdict, history: History) -> None:
-        forecast, spent = self.forecast(seen, may_draw=False)[1], self._spent(seen)
+        forecast, spent = self.forecast(seen, may_draw=False)[1], self._cost_so_far(seen)
         is_escalated = verdict.action == Action.ESCALATE
         right = forecast.large.right if is_escalated else forecast.confidence
         if verdict.action == Action.REFLECT and forecast.reflection:
@@ -74,14 +74,14 @@ class TunedPolicy:
         expected = ExpectedRequest(spent, forecast.large.cost, is_escalated, forecast.large.right - right)
         self._pacer.record_request(history, expected)
 
-    def settle(self, seen: PolicyInput, large: Usage, history: History) -> None:
+    def report_large_usage(self, seen: PolicyInput, large: Usage, history: History) -> None:
         expected, tuning = self.forecast(seen, may_draw=False)[1].large.cost, self._tuning
         actual = cost_of(large, tuning.large.price) / tuning.typical.large_call_usd
         self._pacer.record_large_cost(history, expected, actual)
 
     def forecast(self, seen: PolicyInput, *, may_draw: bool) -> tuple[Assessment, Forecast]:
         """The assessment, ranked by the policy's own confidences, and the estimates for each action."""
-        tuning, inputs, candidates = self._tuning, self._signal_input(seen), seen.assessment.candidates
+        tuning, inputs, candidates = self._tuning, self._build_signal_input(seen), seen.assessment.candidates
         firsts = [candidate.samples[0] for candidate in candidates]
         computed = compute_features(inputs, tuning.signals, firsts)
         scores = {}
@@ -108,14 +108,14 @@ class TunedPolicy:
         choices = action_values(forecast, self._weight_factor * self._pacer.cost_weight(history))
         best = max(choices, key=choices.__getitem__)
         if isinstance(best, int):
-            return self._draw(best)
+            return self._draw_for_wave(best)
         if best != Action.ESCALATE or assessment.candidates:
             return Verdict(Action(best), Reason(_REASONS[Action(best)]), assessment)
         if seen.replies:
             return NO_ANSWER
         return Verdict(Action.ESCALATE, Reason(ReasonCode.SAMPLES_NOT_WORTH_IT))
 
-    def _draw(self, wave: int) -> Draw:
+    def _draw_for_wave(self, wave: int) -> Draw:
         tuning, ask = self._tuning, self._tuning.waves[wave - 1].ask
         return Draw(
             tuple(self._in_route[source] for source in ask),
@@ -124,7 +124,7 @@ class TunedPolicy:
             self_check=[self._in_route[source] for source in tuning.self_check if source in ask],
         )
 
-    def _signal_input(self, seen: PolicyInput) -> SignalInput:
+    def _build_signal_input(self, seen: PolicyInput) -> SignalInput:
         tuning, assessment = self._tuning, seen.assessment
         groups = {i: place for place, each in enumerate(assessment.candidates) for i in each.samples}
         indexes, measures = range(len(seen.replies)), []
@@ -147,7 +147,7 @@ class TunedPolicy:
             pathweight_over_vote=assessment.pathweight_over_vote,
         )
 
-    def _spent(self, seen: PolicyInput) -> float:
+    def _cost_so_far(self, seen: PolicyInput) -> float:
         """The cost so far, in typical large calls. A model that was not recorded is priced as the first."""
         models, usd = self._tuning.models, 0.0
         for drawn in seen.replies:
@@ -159,10 +159,12 @@ class TunedPolicy:
 def _shortest_first(candidate: Candidate, confidence: float, seen: PolicyInput) -> Candidate:
     """Put the shortest of an answer's replies first. It is the one served, and it rambles least."""
 
-    def size(index: int) -> tuple[int, int]:
+    def reply_length(index: int) -> tuple[int, int]:
         return len(seen.assessment.chains[index].answer or ""), seen.replies[index].usage.completion
 
-    return replace(candidate, confidence=confidence, samples=tuple(sorted(candidate.samples, key=size)))
+    return replace(
+        candidate, confidence=confidence, samples=tuple(sorted(candidate.samples, key=reply_length))
+    )
 
 
 def _match_names(tuning: Tuning, pool: Sequence[str], ladder: Sequence[str]) -> dict[str, str]:

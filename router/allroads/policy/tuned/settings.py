@@ -120,7 +120,7 @@ class ServingTarget(Settings):
     """Points of quality lost against the large model, by the policy's own estimates."""
 
     @model_validator(mode="after")
-    def _exactly_one(self) -> Self:
+    def _require_one_target(self) -> Self:
         if [self.max_cost, self.escalate_percent, self.expected_loss].count(None) != 2:
             raise ValueError("give one of max_cost (such as 0.3), escalate_percent and expected_loss")
         return self
@@ -151,7 +151,7 @@ class Tuning(Settings):
 
     @model_validator(mode="before")
     @classmethod
-    def _in_this_format(cls, data: object) -> object:
+    def _convert_to_current_format(cls, data: object) -> object:
         if not isinstance(data, Mapping):
             return data
         refuse_newer("this policy", data.get("version"), VERSION)
@@ -159,13 +159,13 @@ class Tuning(Settings):
 
     @field_validator("signals")
     @classmethod
-    def _known(cls, signals: tuple[str, ...]) -> tuple[str, ...]:
+    def _require_known_signals(cls, signals: tuple[str, ...]) -> tuple[str, ...]:
         if unknown := [name for name in signals if name not in SIGNALS]:
             raise ValueError(f"unknown signal '{unknown[0]}'. {suggestion(unknown[0], SIGNALS)}")
         return signals
 
     @model_validator(mode="after")
-    def _waves_fit(self) -> Self:
+    def _require_consistent_waves(self) -> Self:
         if unknown := set(self.asked) - set(self.models):
             raise ValueError(f"a wave asks '{min(unknown)}', which is not under models")
         for number, wave in enumerate(self.waves, 1):
@@ -178,7 +178,7 @@ class Tuning(Settings):
         """The model of every call in the plan."""
         return tuple(source for wave in self.waves for source in wave.ask)
 
-    def climbs(self, sources: Iterable[str]) -> bool:
+    def asks_ladder(self, sources: Iterable[str]) -> bool:
         """Whether any of these models is on the ladder. No reflection follows one, as none is recorded."""
         return any(self.models[source].is_rung for source in sources if source in self.models)
 
@@ -194,22 +194,26 @@ _NEARLY_SURE = 1e-9
 def _from_version_1(old: Mapping[str, Any]) -> Json:
     """Convert the `tuned` key of a file from format 1 to format 2."""
     try:
-        return _upgraded(dict(old))
+        return _convert_version_1_keys(dict(old))
     except KeyError as missing:
         raise ValueError(f"the key {missing} of format version 1 is missing") from None
     except (TypeError, ValueError, AttributeError):
         raise ValueError("a value does not fit format version 1. Run `allroads tune` again.") from None
 
 
-def _upgraded(old: Json) -> Json:
-    # A small model's token cost 1 and the large model's the ratio, whether read or written.
+def _convert_version_1_keys(old: Json) -> Json:
+    # Format 1 priced a small model's token at 1 and the large model's at `price_ratio`, for input
+    # and output alike.
     ratio, typical = float(old.pop("price_ratio")), old["typical"]
     small = {"input": 1, "output": 1}
     new = {
         "version": 2,
         "signals": ["length", "form"],
         "waves": [
-            {"ask": wave["ask"], "after": {before: {k: _line(*v) for k, v in wave["outlook"].items()}}}
+            {
+                "ask": wave["ask"],
+                "after": {before: {k: _line_through(*v) for k, v in wave["outlook"].items()}},
+            }
             for before, wave in enumerate(old["waves"])
         ],
         "models": {name: {"price": small, "reply_tokens": size} for name, size in typical["replies"].items()},
@@ -218,13 +222,13 @@ def _upgraded(old: Json) -> Json:
             "large_call_usd": typical["large_call"] * ratio / 1e6,
         },
         "answer": _with_hashed_labels(old["answer"]),
-        "large": _second_try(old["large"], {"input": ratio, "output": ratio}),
-        "reflection": old.get("reflection") and _second_try(old["reflection"], small),
+        "large": _convert_second_try(old["large"], {"input": ratio, "output": ratio}),
+        "reflection": old.get("reflection") and _convert_second_try(old["reflection"], small),
     }
     return old | new
 
 
-def _line(at_0: float, at_1: float) -> Json:
+def _line_through(at_0: float, at_1: float) -> Json:
     return {"bias": at_0, "confidence": at_1 - at_0}
 
 
@@ -235,7 +239,7 @@ def _with_hashed_labels(old: Json) -> Json:
     }
 
 
-def _second_try(old: Json, price: Json) -> Json:
+def _convert_second_try(old: Json, price: Json) -> Json:
     new: Json = old | {key: _with_hashed_labels(old[key]) for key in ("keeps", "fixes", "tokens")}
     accuracy = min(max(new.pop("accuracy"), _NEARLY_SURE), 1 - _NEARLY_SURE)
     return new | {"price": price, "unsampled": {"bias": math.log(accuracy / (1 - accuracy))}}
