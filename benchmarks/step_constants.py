@@ -15,7 +15,7 @@ from scipy.optimize import minimize
 from allroads.confidence.assessor import Assessor
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.scoring.stepwise.chain_graphs import Consensus
-from allroads.confidence.scoring.stepwise.departure import StepFeatures, signs
+from allroads.confidence.scoring.stepwise.departure import StepFeatures, step_features
 from allroads.confidence.settings import ScoringSettings
 from allroads.research.steps import LabelledChain, read_chains
 
@@ -34,7 +34,7 @@ def fit(chains: list[tuple[LabelledChain, float]]) -> StepFeatures:
         assessment = Assessor(RequestView(chain.question), ScoringSettings()).assess(chain.samples())
         consensus = Consensus(chain.question, assessment)
         if consensus.peers(0):
-            blocks.append(np.array(signs(consensus, 0), dtype=float))
+            blocks.append(np.array(step_features(consensus, 0), dtype=float))
             chosen += [index == chain.first_error for index in range(len(chain.steps))]
             importance.append(weight)
     seen, weights = np.vstack(blocks), np.array(importance)

@@ -168,5 +168,5 @@ def test_the_limit_stops_code_that_catches_every_exception():
 
 def test_unique_items_are_checked_without_comparing_every_pair():
     items = [{"n": n} for n in range(20_000)]
-    assert schemas.fits(items, {"uniqueItems": True})
-    assert not schemas.fits([*items, {"n": 7}], {"uniqueItems": True})
+    assert schemas.fits_schema(items, {"uniqueItems": True})
+    assert not schemas.fits_schema([*items, {"n": 7}], {"uniqueItems": True})

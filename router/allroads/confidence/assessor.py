@@ -87,13 +87,15 @@ class Assessor:
         groups = self.comparison.groups(readings)
         support = cache(partial(self.comparison.support, readings, groups))
         kinds = [each.kind if each else None for each in readings]
-        answers = _answers(readings, groups if self._keeps_lone_prose else without_lone_prose(groups, kinds))
+        answers = _unscored_candidates(
+            readings, groups if self._keeps_lone_prose else without_lone_prose(groups, kinds)
+        )
         score = self._score_without_first if answers and self._settings.pick == "first" else self._score
         scored = score(samples, answers, scorer or self._settings.scorer)
-        candidates = self._ranked(scored, readings, support)
+        candidates = self._rank_answers(scored, readings, support)
         answer_of = {index: answer.answer for answer in answers for index in answer.samples}
         chains = tuple(
-            Chain(partial(self._steps, sample), answer_of.get(index), reading.kind if reading else None)
+            Chain(partial(self._all_steps, sample), answer_of.get(index), reading.kind if reading else None)
             for index, (sample, reading) in enumerate(zip(samples, readings, strict=True))
         )
         rivals = [reading for answer in candidates[:2] if (reading := readings[answer.samples[0]])]
@@ -115,7 +117,7 @@ class Assessor:
         answers = sorted(
             (Candidate(each.answer, 0.0, each.samples) for each in ranked), key=lambda a: a.samples
         )
-        return self._graph(samples, answers).with_answers(ranked)
+        return self._cached_graph(samples, answers).with_answers(ranked)
 
     def anonymous_chains(
         self, samples: Sequence[Sample], answered: Iterable[int]
@@ -127,7 +129,7 @@ class Assessor:
             assert reading
             chain = self._graph_chain(samples[index], reading, reading.answer)
             if chain.parts:
-                # The wording of a part depends on which sample came first, and its key does not.
+                # Identify each part by its key, since its wording depends on which sample arrived first.
                 keys = (self._part_ids.setdefault(key, str(len(self._part_ids))) for key, _ in reading.parts)
                 chain = replace(chain, parts=join_excess_steps(list(keys)))
             chains[index] = chain
@@ -136,17 +138,17 @@ class Assessor:
 
     def wording(self, sample: Sample, answer: str) -> dict[str, float]:
         """The fused scorer's features of one chain, such as doubt and repetition."""
-        return self._features.chain(self._working(sample), answer)
+        return self._features.chain_features(self._working_steps(sample), answer)
 
-    def _working(self, sample: Sample) -> tuple[str, ...]:
+    def _working_steps(self, sample: Sample) -> tuple[str, ...]:
         if (steps := self._workings.get(sample)) is None:
-            steps = self._workings[sample] = _working(sample, self.comparison.read(sample))
+            steps = self._workings[sample] = _split_working(sample, self.comparison.read(sample))
         return steps
 
-    def _steps(self, sample: Sample) -> tuple[str, ...]:
-        return self._working(sample) + self._parts(sample)
+    def _all_steps(self, sample: Sample) -> tuple[str, ...]:
+        return self._working_steps(sample) + self._structured_parts(sample)
 
-    def _parts(self, sample: Sample) -> tuple[str, ...]:
+    def _structured_parts(self, sample: Sample) -> tuple[str, ...]:
         """The parts of a structured answer. Equal parts get one wording, so that the graph merges them."""
         reading = self.comparison.read(sample) if sample.steps is None else None
         if not (reading and reading.parts):
@@ -155,16 +157,16 @@ class Assessor:
         return join_excess_steps(worded)
 
     def _graph_chain(self, sample: Sample, reading: AnyReading, answer: str) -> GraphChain:
-        working = self._working(sample)
+        working = self._working_steps(sample)
         return GraphChain(
             working,
-            self._parts(sample) if reading.parts else (),
+            self._structured_parts(sample) if reading.parts else (),
             is_given=sample.steps is not None,
             is_prose=reading.kind == Kind.PROSE,
             states_answer=bool(working) and answer.casefold() in working[-1].casefold(),
         )
 
-    def _graph(self, samples: Sequence[Sample], answers: Sequence[Candidate]) -> ReasoningGraph:
+    def _cached_graph(self, samples: Sequence[Sample], answers: Sequence[Candidate]) -> ReasoningGraph:
         # The last graph is kept because reports score the same samples in several ways, one after another.
         if self._last_graph is None or self._last_graph[0] != (samples, answers):
             named = {index: answer.answer for answer in answers for index in answer.samples}
@@ -193,19 +195,21 @@ class Assessor:
         self, samples: Sequence[Sample], answers: Sequence[Candidate], scorer: ScorerName
     ) -> list[Candidate]:
         if scorer == "fused":
-            graph = self._graph(samples, answers)
-            described = self._features.describe(graph, [self._working(sample) for sample in samples])
+            graph = self._cached_graph(samples, answers)
+            described = self._features.answer_features(
+                graph, [self._working_steps(sample) for sample in samples]
+            )
             chances = (self._settings.weights or shipped_weights()).chances(described)
             return [
                 Candidate(answer.answer, rounded(chance), answer.samples, features)
                 for answer, chance, features in zip(answers, chances, described, strict=True)
             ]
         votes = [len(answer.samples) for answer in answers]
-        # No graph is built where its result is certain. With one answer, that is the paper's early exit.
+        # Skip the graph where the score must equal the vote, as with one answer (the paper's early exit).
         by_vote = scorer == "vote" or len(answers) < 2
         if scorer == "pathweight":
             by_vote = pathweight_is_the_vote([answer.samples for answer in answers])
-        found = shares(votes) if by_vote else SCORERS[scorer](self._graph(samples, answers))
+        found = shares(votes) if by_vote else SCORERS[scorer](self._cached_graph(samples, answers))
         return [
             replace(answer, confidence=confidence_of(share, sum(votes), len(samples)))
             for answer, share in zip(answers, found, strict=True)
@@ -221,20 +225,20 @@ class Assessor:
             for answer in answers
         ]
         others, given = [*samples[:first], *samples[first + 1 :]], [each for each in theirs if each.samples]
-        # If no other sample gives the answer, every scorer gives it 0, so no graph is needed.
+        # If no other sample gives the first reply's answer, any scorer gives it 0, so use the cheap vote.
         scored = iter(self._score(others, given, scorer if theirs[0].samples else "vote"))
         return [
             replace(next(scored), samples=answer.samples) if shared.samples else answer
             for answer, shared in zip(answers, theirs, strict=True)
         ]
 
-    def _ranked(
+    def _rank_answers(
         self,
         answers: Sequence[Candidate],
         readings: Sequence[AnyReading | None],
         support: Callable[[], Sequence[float]],
     ) -> tuple[Candidate, ...]:
-        # Among long replies with equal votes, prefer the one that the others support most.
+        # Support from the other replies breaks ties in the vote. It is skipped if all answers are short.
         are_long = any((r := readings[each.samples[0]]) and r.kind != Kind.SHORT_ANSWER for each in answers)
         supports = support() if are_long else [0.0] * len(readings)
 
@@ -247,7 +251,9 @@ class Assessor:
         return tuple(sorted(answers, key=sort_key, reverse=True))
 
 
-def _answers(readings: Sequence[AnyReading | None], groups: Sequence[Sequence[int]]) -> list[Candidate]:
+def _unscored_candidates(
+    readings: Sequence[AnyReading | None], groups: Sequence[Sequence[int]]
+) -> list[Candidate]:
     """The distinct answers in order of first appearance, not yet scored."""
     members = ([reading for index in group if (reading := readings[index])] for group in groups)
     # The shortest spelling names the answer: "18" rather than "$18.00".
@@ -259,7 +265,7 @@ def _answers(readings: Sequence[AnyReading | None], groups: Sequence[Sequence[in
     return [Candidate((counts[r.answer] > 1 and r.in_full) or r.answer, 0.0, group) for r, group in named]
 
 
-def _working(sample: Sample, reading: AnyReading | None) -> tuple[str, ...]:
+def _split_working(sample: Sample, reading: AnyReading | None) -> tuple[str, ...]:
     """The steps of a sample's reasoning. If the reply is only an answer, they come from its thinking."""
     if sample.steps is not None:
         return sample.steps

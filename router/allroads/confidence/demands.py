@@ -176,8 +176,8 @@ class Demands:
     @cached_property
     def citations(self) -> bool:
         """Whether the reply is to cite its sources."""
-        # Every request with two agreeing replies gets here, and plain words are quicker to look for.
-        is_possible = any(map(self.names, ("cit", "source", "document", "passage")))
+        # This runs for most requests, so test for substrings first, which is quicker than the pattern.
+        is_possible = any(map(self.contains, ("cit", "source", "document", "passage")))
         return is_possible and self._mentions(_CITATIONS)
 
     @cached_property
@@ -187,7 +187,7 @@ class Demands:
         is_worded = len(words) > _FEW_WORDS or not "".join(words).isascii()
         return is_worded and not self._mentions(_ENGLISH)
 
-    def names(self, word: str) -> bool:
+    def contains(self, word: str) -> bool:
         """Return whether the request contains this text anywhere."""
         return word in self._text
 

@@ -38,7 +38,9 @@ class RequestView:
     @cached_property
     def question(self) -> Question:
         """What the user is asking for, read from the latest turns and the system prompt."""
-        return Question.of(self._texts_of("user"), "\n".join(self._texts_of("system", "developer")))
+        return Question.from_turns(
+            self._texts_of_roles("user"), "\n".join(self._texts_of_roles("system", "developer"))
+        )
 
     @cached_property
     def last_user_message(self) -> str:
@@ -55,11 +57,11 @@ class RequestView:
     @cached_property
     def tools(self) -> dict[str, Json]:
         """The JSON Schema of each tool's arguments, by the tool's name."""
-        return {tool["name"]: _object(tool.get("parameters")) for tool in self._offered}
+        return {tool["name"]: _dict_or_empty(tool.get("parameters")) for tool in self._offered_functions}
 
     @cached_property
     def tool_descriptions(self) -> dict[str, str]:
-        return {tool["name"]: str(tool.get("description") or "") for tool in self._offered}
+        return {tool["name"]: str(tool.get("description") or "") for tool in self._offered_functions}
 
     @property
     def offers_tools(self) -> bool:
@@ -67,12 +69,14 @@ class RequestView:
 
     @property
     def wants_json(self) -> bool:
-        return _object(self.body.get("response_format")).get("type") in ("json_object", "json_schema")
+        return _dict_or_empty(self.body.get("response_format")).get("type") in ("json_object", "json_schema")
 
     @property
     def schema(self) -> Json:
         """The JSON Schema from `response_format`, or an empty one."""
-        return _object(_object(_object(self.body.get("response_format")).get("json_schema")).get("schema"))
+        return _dict_or_empty(
+            _dict_or_empty(_dict_or_empty(self.body.get("response_format")).get("json_schema")).get("schema")
+        )
 
     def to_json(self) -> Json:
         """Return enough of the request to compare replies later: shortened messages, tools and format."""
@@ -82,23 +86,23 @@ class RequestView:
         return {"messages": texts} | {key: self.body[key] for key in _FORMAT_KEYS if key in self.body}
 
     @property
-    def _offered(self) -> list[Json]:
+    def _offered_functions(self) -> list[Json]:
         offered = [*map(function_of, self.body.get("tools") or ()), *(self.body.get("functions") or ())]
         return [*filter(_is_named, offered)]
 
-    def _texts_of(self, *roles: str) -> list[str]:
+    def _texts_of_roles(self, *roles: str) -> list[str]:
         return [text_of(each.get("content")) for each in self.body["messages"] if each["role"] in roles]
 
 
 def function_of(tool: object) -> Json:
     """Return the object with the `name` inside a tool, a call or a `tool_choice`. Empty if there is none."""
-    inner = _object(tool).get("function") or _object(tool).get("custom")
-    return _object(inner) if _is_named(inner) else {}
+    inner = _dict_or_empty(tool).get("function") or _dict_or_empty(tool).get("custom")
+    return _dict_or_empty(inner) if _is_named(inner) else {}
 
 
 def _is_named(tool: object) -> bool:
-    return isinstance(_object(tool).get("name"), str)
+    return isinstance(_dict_or_empty(tool).get("name"), str)
 
 
-def _object(value: object) -> Json:
+def _dict_or_empty(value: object) -> Json:
     return value if isinstance(value, dict) else {}

@@ -25,6 +25,7 @@ class Kind(StrEnum):
 
 
 OPEN_ENDED = (Kind.SQL, Kind.CODE, Kind.PROSE)
+"""The kinds that have no short answer, so that two right replies often disagree."""
 
 
 def without_lone_prose(groups: Iterable[Sequence[int]], kinds: Sequence[Kind | None]) -> list[Sequence[int]]:

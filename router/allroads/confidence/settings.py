@@ -41,12 +41,12 @@ class ScoringSettings(Settings):
 
     @field_validator("step_weights")
     @classmethod
-    def _from_its_files_folder(cls, path: Path | None, info: ValidationInfo) -> Path | None:
+    def _resolve_relative_path(cls, path: Path | None, info: ValidationInfo) -> Path | None:
         return path and Path(info.context or "") / user_path(path)
 
     @field_validator("answer_pattern")
     @classmethod
-    def _compiles(cls, pattern: str | None) -> str | None:
+    def _check_pattern_compiles(cls, pattern: str | None) -> str | None:
         if pattern is not None:
             compile_pattern(pattern)
         return pattern

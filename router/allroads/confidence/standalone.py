@@ -32,7 +32,7 @@ class _LenientSettings(Settings):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _without_foreign_keys(cls, data: object, handler: Any) -> Any:
+    def _drop_unknown_keys(cls, data: object, handler: Any) -> Any:
         if isinstance(data, Mapping):
             known = list(cls.model_fields)
             data = {
@@ -50,7 +50,7 @@ def _is_misspelt(key: str, value: object, names: set[str]) -> bool:
     return bool(difflib.get_close_matches(key.lower(), names, cutoff=0.88))
 
 
-def _as_text(value: object) -> object:
+def _bool_as_text(value: object) -> object:
     return str(value).lower() if isinstance(value, bool) else value
 
 
@@ -58,11 +58,11 @@ class _GivenSample(_LenientSettings):
     text: _Text = ""
     reasoning: _Text = ""
     steps: tuple[_Text, ...] | None = Field(None, max_length=MAX_STEPS)
-    answer: Annotated[_Text | None, BeforeValidator(_as_text)] = None
+    answer: Annotated[_Text | None, BeforeValidator(_bool_as_text)] = None
     tool_calls: tuple[Json, ...] | None = None
 
     @model_validator(mode="after")
-    def _has_content(self) -> Self:
+    def _require_content(self) -> Self:
         if not self.model_fields_set:
             raise ValueError('should have "text", "steps" or "answer", unless it is an assistant message')
         return self
@@ -93,7 +93,7 @@ class _Chat(BaseModel):
     response_format: Json | None = None
 
 
-def _as_mapping(sample: object) -> object:
+def _sample_as_mapping(sample: object) -> object:
     """Accept a sample as a text, an assistant message, or an object with the fields of `_GivenSample`."""
     if not isinstance(sample, str | Mapping):
         raise ValueError('should be a text, or an object such as {"steps": [...], "answer": "..."}')
@@ -106,7 +106,7 @@ def _as_mapping(sample: object) -> object:
     return {"text": text, "reasoning": thinking, "tool_calls": sample.get("tool_calls")}
 
 
-def _counted(samples: object) -> object:
+def _check_sample_count(samples: object) -> object:
     if isinstance(samples, list | tuple) and not 1 <= len(samples) <= MAX_SAMPLES:
         raise ValueError(f"should hold from 1 to {MAX_SAMPLES:,} samples (got {len(samples):,})")
     return samples
@@ -130,7 +130,8 @@ class ScoreRequest(ScoreOptions):
     question: _Text | None = None
     request: _Chat | None = None
     samples: Annotated[
-        tuple[Annotated[_GivenSample, BeforeValidator(_as_mapping)], ...], BeforeValidator(_counted)
+        tuple[Annotated[_GivenSample, BeforeValidator(_sample_as_mapping)], ...],
+        BeforeValidator(_check_sample_count),
     ]
     id: int | _Text | None = None
     """Copied to the result."""
@@ -142,7 +143,7 @@ class ScoreRequest(ScoreOptions):
         )
 
     @model_validator(mode="after")
-    def _within_limits(self) -> Self:
+    def _check_input_and_limits(self) -> Self:
         if (self.question is None) == (self.request is None):
             raise ValueError('give either "question" (a text) or "request" (a chat body)')
         if (steps := sum(len(sample.steps or ()) for sample in self.samples)) > MAX_STEPS:

@@ -443,9 +443,11 @@ def test_prose_may_speak_of_a_tool():
 
 
 def test_a_schema_cannot_make_us_fetch(upstream):
-    assert schemas.fits(1, {"$ref": f"{upstream.url}/schema"})
+    assert schemas.fits_schema(1, {"$ref": f"{upstream.url}/schema"})
     assert not upstream.received
-    assert not schemas.fits("b", {"$schema": "http://json-schema.org/draft-07/schema#", "pattern": "^a"})
+    assert not schemas.fits_schema(
+        "b", {"$schema": "http://json-schema.org/draft-07/schema#", "pattern": "^a"}
+    )
 
 
 def test_a_check_that_ran_out_of_time_is_unknown(monkeypatch):

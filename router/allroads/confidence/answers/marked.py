@@ -12,16 +12,16 @@ from allroads.confidence.answers.stated import (
     CORRECTION,
     MAX_LINE_CHARS,
     FoundAnswer,
-    corrected,
     read_statement,
+    with_later_correction,
 )
-from allroads.confidence.text.markup import braced
+from allroads.confidence.text.markup import text_in_braces
 from allroads.confidence.text.sentences import sentence_ends, sentences
 
 _MAX_MARKS = 12
 
-# The English marks, each under the text that it starts with. A pattern that starts with fixed text is found
-# much faster than one that starts with alternatives. The name of the group that matches is the kind of mark.
+# Key: the fixed text that the pattern starts with, which makes its search much faster. In a match, the name
+# of the group that matched (`lastgroup`) is the kind of mark.
 _ENGLISH = {
     "answer": re.compile(
         r"answer(?:(?P<tag>>)|(?P<call>\((?=[\"']|[a-j]\)))|(?P<last>(?=[.!]|\Z))"
@@ -61,23 +61,26 @@ def find_marked(text: str, question: Question) -> FoundAnswer | None:
     """Return the last marked answer, or a later correction of it."""
     lowered = text.replace("İ", "I").lower()
     english = [pattern for literal, pattern in _ENGLISH.items() if literal in lowered]
-    found = _last(_marks(lowered, english), text, lowered, question)
-    return found or _last(_marks(lowered, [_OTHER]), text, lowered, question)
+    found = _answer_of_last_mark(_marks_from_last(lowered, english), text, lowered, question)
+    return found or _answer_of_last_mark(_marks_from_last(lowered, [_OTHER]), text, lowered, question)
 
 
-def _last(marks: Iterator[re.Match[str]], text: str, lowered: str, question: Question) -> FoundAnswer | None:
+def _answer_of_last_mark(
+    marks: Iterator[re.Match[str]], text: str, lowered: str, question: Question
+) -> FoundAnswer | None:
     """Return the answer of the last usable mark.
 
     Free text after an informal mark counts only as a fallback.
     """
-    loose: tuple[FoundAnswer, int] | None = None
+    fallback: tuple[FoundAnswer, int] | None = None
     for mark in marks:
         if not (meaning := _read_mark(text, lowered, mark, question)):
             continue
-        found = FoundAnswer(meaning, _said(text, mark))
-        if meaning.kind != "text" or _declares(lowered, mark):
-            # "Answer: 18. The answer is positive" remarks on the answer, unless it corrects it.
-            if loose and CORRECTION.search(text, mark.end(), loose[1]):
+        found = FoundAnswer(meaning, _text_from_mark(text, mark))
+        if meaning.kind != "text" or _is_deliberate_mark(lowered, mark):
+            # A later informal mark, as in "Answer: 18. The answer is positive", is only a remark. It replaces
+            # this answer only if a word of correction stands between the two.
+            if fallback and CORRECTION.search(text, mark.end(), fallback[1]):
                 break
             earlier = (
                 _read_mark(text, lowered, before, question)
@@ -85,13 +88,15 @@ def _last(marks: Iterator[re.Match[str]], text: str, lowered: str, question: Que
                 if (before.lastgroup == mark.lastgroup or question.asks_several)
                 and not _RETHINKS.search(text, before.end(), mark.end())
             )
-            return corrected(FoundAnswer(meaning, found.said, tuple(filter(None, earlier))), question)
+            return with_later_correction(
+                FoundAnswer(meaning, found.said, tuple(filter(None, earlier))), question
+            )
         if not question.wants_prose:
-            loose = loose or (found, mark.end())
-    return loose and corrected(loose[0], question)
+            fallback = fallback or (found, mark.end())
+    return fallback and with_later_correction(fallback[0], question)
 
 
-def _said(text: str, mark: re.Match[str]) -> str:
+def _text_from_mark(text: str, mark: re.Match[str]) -> str:
     """Return the text from the mark on.
 
     For a box or "… is the answer", it starts with the mark's sentence.
@@ -102,13 +107,13 @@ def _said(text: str, mark: re.Match[str]) -> str:
     return opening[max(sentence_ends(opening), default=0) :] + text[mark.start() :]
 
 
-def _marks(lowered: str, patterns: Iterable[re.Pattern[str]]) -> Iterator[re.Match[str]]:
+def _marks_from_last(lowered: str, patterns: Iterable[re.Pattern[str]]) -> Iterator[re.Match[str]]:
     """Return the last few marks, from last to first."""
     marks = [mark for pattern in patterns for mark in pattern.finditer(lowered)]
     return iter(sorted(marks, key=re.Match.start, reverse=True)[:_MAX_MARKS])
 
 
-def _declares(lowered: str, mark: re.Match[str]) -> bool:
+def _is_deliberate_mark(lowered: str, mark: re.Match[str]) -> bool:
     """Return whether a mark is a deliberate format such as "Answer:", and not words that prose has too."""
     formal = mark.lastgroup is not None and mark.lastgroup != "weak"
     return formal or lowered.endswith("final ", 0, mark.start())
@@ -126,7 +131,7 @@ def _read_mark(text: str, lowered: str, mark: re.Match[str], question: Question)
     if kind == "call":
         return question.meaning(rest.partition("\n")[0].rpartition(")")[0])
     if kind == "last":
-        return _read_before(text[max(start - MAX_ANSWER_CHARS // 4, 0) : start], question)
+        return _read_answer_before_mark(text[max(start - MAX_ANSWER_CHARS // 4, 0) : start], question)
     if _DENIED.search(before) and not _ASSERTED.search(before):
         return None
     if "would" in mark[0] and _SUPPOSED.search(lowered, max(start - MAX_ANSWER_CHARS // 2, 0), start):
@@ -143,25 +148,25 @@ def _read_mark(text: str, lowered: str, mark: re.Match[str], question: Question)
     display = _DISPLAY.match(rest)
     line = (display[1] or display[2]) if display else rest.partition("\n")[0]
     if kind == "weak":
-        # A "Result:" may belong to one step, and a "Solution:" may open the working.
+        # "Result:" may label one step and "Solution:" the whole working, so free text there is no answer.
         meaning = question.meaning(line)
         kinds = ("choice", "verdict") if "\n" in rest.strip() else ("choice", "verdict", "number", "date")
         return meaning if meaning and meaning.kind in kinds else None
     if below and len(text) - start > MAX_ANSWER_CHARS / 2 and "final" not in before:
-        # Under a heading, a whole explanation may follow.
+        # The text under an "Answer" heading may be a whole explanation, so accept only a value from it.
         meaning = question.meaning(line)
         return meaning if meaning and meaning.kind != "text" and not line.startswith("1. ") else None
-    return read_statement(line, question, declared=_declares(lowered, mark))
+    return read_statement(line, question, declared=_is_deliberate_mark(lowered, mark))
 
 
 def _read_box(text: str, start: int, question: Question) -> Meaning | None:
     if text[start] != "{":
         return question.meaning(re.split(r"[\s$\\]", text[start : start + 40])[0])
-    inside = braced(text, start, MAX_ANSWER_CHARS) or ""
+    inside = text_in_braces(text, start, MAX_ANSWER_CHARS) or ""
     return question.meaning(f"${inside}$" if inside.endswith("!") else inside)
 
 
-def _read_before(text: str, question: Question) -> Meaning | None:
+def _read_answer_before_mark(text: str, question: Question) -> Meaning | None:
     """Read an answer that comes before its mark, as in "So 18 is the answer"."""
     said = _NAMED_LAST.fullmatch(sentences(text)[-1])
     meaning = question.meaning(said[1]) if said else None

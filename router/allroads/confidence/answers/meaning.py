@@ -9,8 +9,8 @@ from typing import Literal
 
 from allroads.confidence.text.dates import read_date
 from allroads.confidence.text.formulas import IncalculableError, read_formula
-from allroads.confidence.text.markup import plain
-from allroads.confidence.text.numbers import in_figures
+from allroads.confidence.text.markup import strip_formatting
+from allroads.confidence.text.numbers import number_words_to_figures
 from allroads.confidence.text.quantities import Quantity, whole_quantity
 
 MAX_ANSWER_CHARS = 400
@@ -47,7 +47,7 @@ _WORD = re.compile(
 _MATHEMATICAL = re.compile(
     r"[\\^√π∞=<>≤≥≠±∪|]|\d[a-z]|[\d)]!|[\w)] ?[-+*/×·÷] ?[\w(-]|[\w)]\(|^-[a-z(]|\bpi\b"
 )
-# Not subtractions or divisions: the range "10-12", the telephone number "555-1234", and a number whose
+# These only look like arithmetic: the range "10-12", the telephone number "555-1234", and a number whose
 # exponent was too large to parse.
 _NOT_ARITHMETIC = re.compile(r"\d+(?:-\d+)+|\d+(?:/\d+){2,}|-?[\d.]+[eE][-+]?\d+")
 _MEASURED = re.compile(r"(.*?[\d)}π])(°| m(?:\^.{1,3})?| [a-zA-Z]{2}[a-z /]*(?:\^.{1,3})?)")
@@ -96,7 +96,7 @@ def trim(text: str) -> str:
         inside = text[1:-1]
         if len(text) < 3 or _PAIRS.get(text[0]) != text[-1] or text[0] in inside or text[-1] in inside:
             break
-        # In accounts, ($500) is a loss.
+        # Keep the brackets of a tuple such as (1, 2), and of ($500), which in accounting means a loss.
         if text[0] in "([{" and ("," in inside or inside[0] in "$€£¥₹"):
             break
         text = inside
@@ -115,9 +115,9 @@ def read_meaning(answer: str, *, day_first: bool = False) -> Meaning | None:
         text = " ".join(answer.split())
         if len(text) > MAX_ANSWER_CHARS:
             return Meaning("text", text, text)
-    # The "!" of "18!" is an exclamation mark, unless it stands inside LaTeX.
+    # Inside LaTeX, "18!" is a factorial. Write it as "(18)!", or `trim` would drop the "!".
     answer = re.sub(r"(?<!\d)(\d+)!(?=[$}]| ?\\\))", r"(\1)!", answer) if "!" in answer else answer
-    meaning = _read(trim(plain(answer)), day_first)
+    meaning = _parse_plain_text(trim(strip_formatting(answer)), day_first)
     # The underscores of `__init__` were removed as Markdown, but are part of the name.
     written = answer.strip(" `*\"'").rstrip(".`*\"'")
     is_dunder = meaning and meaning.kind == "text" and re.fullmatch(r"_+[a-z]+_+", written)
@@ -129,9 +129,9 @@ def is_identifier(text: str) -> bool:
     return " " not in text and bool(_IDENTIFIER.search(text))
 
 
-def _read(text: str, day_first: bool, nested: bool = False) -> Meaning | None:
+def _parse_plain_text(text: str, day_first: bool, nested: bool = False) -> Meaning | None:
     if text.isdecimal():
-        return of_quantity(Quantity(Fraction(int(text))))
+        return meaning_of_quantity(Quantity(Fraction(int(text))))
     if not text.strip("_.?*#-\"'`$ {}[]()\\…"):
         return None
     if verdict := _VERDICTS.get(lowered := text.lower()):
@@ -143,19 +143,19 @@ def _read(text: str, day_first: bool, nested: bool = False) -> Meaning | None:
     if any(map(str.isdigit, lowered)) and (moment := read_date(core, day_first=day_first)):
         return Meaning("date", moment, ("date", moment))
     if quantity := whole_quantity(core):
-        return of_quantity(quantity)
+        return meaning_of_quantity(quantity)
     if "," in core and not core.startswith(("(", "[", "{", "\\{")):
         core = _THOUSANDS.sub(lambda number: number[0].replace(",", ""), core)
     if not nested and (listed := _read_list(core, day_first)):
         return listed
-    if ("=" in core or "≈" in core) and (result := _read_result(core, day_first)):
+    if ("=" in core or "≈" in core) and (result := _read_equation_result(core, day_first)):
         return result
     if _MATHEMATICAL.search(core) and (formula := _read_measured_formula(core)):
         return formula
     return Meaning("text", text, text_key(text))
 
 
-def of_quantity(quantity: Quantity) -> Meaning:
+def meaning_of_quantity(quantity: Quantity) -> Meaning:
     """Return the meaning of an answer that is this quantity."""
     shown, unit = str(quantity), quantity.unit.symbol if quantity.unit else ""
     latex = "" if unit == "%" else rf"\frac{{{quantity.value.numerator}}}{{{quantity.value.denominator}}}"
@@ -167,8 +167,8 @@ def text_key(text: str) -> str:
     # In very short texts and in identifiers, case counts: Co is cobalt and CO is carbon monoxide.
     if len(text) < 3 or is_identifier(text):
         return text
-    is_name, text = not text.islower(), in_figures(text).casefold()
-    # People leave the accents off a name, but "año" and "ano" are two words.
+    is_name, text = not text.islower(), number_words_to_figures(text).casefold()
+    # Drop accents only from names, where people often omit them. "año" and "ano" are different words.
     if is_name and not text.isascii():
         text = _ACCENT.sub("", unicodedata.normalize("NFD", text))
     text = _PUNCTUATION.sub(lambda mark: " " if mark[0] in "-," else "", text.replace(" & ", " and "))
@@ -176,7 +176,7 @@ def text_key(text: str) -> str:
     return _ARTICLE.sub("", " ".join(text.split()))
 
 
-def _read_result(text: str, day_first: bool) -> Meaning | None:
+def _read_equation_result(text: str, day_first: bool) -> Meaning | None:
     """Parse the right side of "x = 5" or "35/7 = 5". An equation such as "2x + y = 1" has no result."""
     if re.search(r"[<>≤≥]|!=|(?:[,.;:] |\b(?:because|since|and|so|as|if|when|which|where)\b).*=", text):
         return None
@@ -191,7 +191,7 @@ def _read_result(text: str, day_first: bool) -> Meaning | None:
         r"(?<![a-zA-Z\\])[a-wyzA-Z](?![a-z])|(?<![a-z])x(?! [\d$])", left
     ):
         return None
-    result = _read(trim(right), day_first)
+    result = _parse_plain_text(trim(right), day_first)
     return result if result and result.kind != "text" else None
 
 
@@ -208,7 +208,7 @@ def _read_measured_formula(text: str) -> Meaning | None:
     if not one or not one.unit:
         return formula
     if formula.quantity:
-        return of_quantity(replace(one, value=formula.quantity.value))
+        return meaning_of_quantity(replace(one, value=formula.quantity.value))
     return replace(formula, shown=text, key=(formula.key, one.unit), unit=one.unit.symbol)
 
 
@@ -220,8 +220,8 @@ def _read_formula(text: str) -> Meaning:
     if not formula:
         return Meaning("formula", text, ("formula", re.sub(r"[ \\]", "", text)), latex=text)
     if isinstance(formula.value, Fraction):
-        number = of_quantity(Quantity(formula.value))
-        # 2^100 is best shown as it is.
+        number = meaning_of_quantity(Quantity(formula.value))
+        # Show a formula such as 2^100 as it was written, if its value is much longer.
         return number if len(number.shown) <= len(text) + 20 else replace(number, shown=text)
     return Meaning("formula", text, ("formula", formula.latex), None, formula.value, formula.latex)
 
@@ -231,10 +231,10 @@ def _read_list(text: str, day_first: bool) -> Meaning | None:
     brackets = ""
     if text.startswith("\\{") and text.endswith("\\}"):
         text = f"{{{text[2:-2]}}}"
-    parts = _split(text)
+    parts = _split_items(text)
     if len(parts) == 1 and text.startswith(tuple("([{")) and text.endswith(tuple(")]}")):
-        brackets, parts = text[0] + text[-1], _split(text[1:-1])
-    # Between conditions, "and" and "or" mean different things.
+        brackets, parts = text[0] + text[-1], _split_items(text[1:-1])
+    # Inequalities are not read as a list, since "x < 1 and x > 0" differs from "x < 1 or x > 0".
     if len(parts) < 2 or re.search("[<>≤≥≠]", text):
         return None
     names = [
@@ -242,12 +242,12 @@ def _read_list(text: str, day_first: bool) -> Meaning | None:
     ]
     if any("=" in part and not name for part, name in zip(parts, names, strict=True)):
         return None
-    items = [_read(trim(part), day_first, nested=True) for part in parts]
+    items = [_parse_plain_text(trim(part), day_first, nested=True) for part in parts]
     known = tuple(item for item in items if item and (item.kind != "text" or len(item.shown) == 1))
     if len(known) < len(parts):
         return None
     first, second = known[0].quantity, known[-1].quantity
-    # "0.12 or 12%" says one thing twice.
+    # "0.12 or 12%" is one value written in two ways, and not a list.
     if len(known) == 2 and " or " in text and first and second and first.matches(second, percent_asked=False):
         return known[0]
     names = [
@@ -261,7 +261,7 @@ def _read_list(text: str, day_first: bool) -> Meaning | None:
     return Meaning("list", shown, key, latex=text if brackets else "", items=known, brackets=brackets)
 
 
-def _split(text: str) -> list[str]:
+def _split_items(text: str) -> list[str]:
     """Split a text at each comma, "and" and "or" that is outside brackets."""
     parts, depth, start = [], 0, 0
     for mark in _COMMA.finditer(text):

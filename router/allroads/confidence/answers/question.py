@@ -19,7 +19,7 @@ from allroads.confidence.answers.meaning import (
 )
 from allroads.confidence.demands import Demands
 from allroads.confidence.text.dates import puts_day_first
-from allroads.confidence.text.markup import plain
+from allroads.confidence.text.markup import strip_formatting
 from allroads.confidence.text.numbers import numbers_in
 from allroads.confidence.text.quantities import Unit, read_unit
 
@@ -52,7 +52,7 @@ _MENTION = re.compile(
 )
 
 
-def choice(letters: str) -> Meaning:
+def choice_meaning(letters: str) -> Meaning:
     """Return the meaning of an answer that picks the options with these letters."""
     shown = ", ".join(sorted(set(letters.upper())))
     return Meaning("choice", shown, shown.lower())
@@ -100,49 +100,52 @@ class Choices:
         return {letter: meaning for letter, meaning in read.items() if meaning}
 
     @cached_property
-    def _by_text(self) -> dict[Hashable, str]:
-        return {text_key(trim(plain(text))): letter for letter, text in self.options.items()}
+    def _letter_by_text(self) -> dict[Hashable, str]:
+        return {text_key(trim(strip_formatting(text))): letter for letter, text in self.options.items()}
 
     @cached_property
-    def _letters(self) -> dict[Hashable, str]:
+    def _letter_by_key(self) -> dict[Hashable, str]:
         """Each option's letter, by the key of its text and by that of its meaning if that is unique."""
         counts = Counter(meaning.key for meaning in self.meanings.values())
         by_meaning = {each.key: letter for letter, each in self.meanings.items() if counts[each.key] == 1}
-        return by_meaning | self._by_text
+        return by_meaning | self._letter_by_text
 
-    def by_letter(self, text: str) -> Meaning | None:
+    def match_by_letter(self, text: str) -> Meaning | None:
         """Return the options whose letters start a plain text: "(B)", "B. Paris" or "A and C"."""
         found = _LETTER.match(text)
         if not found:
             return None
         letters, end = found[1] or found[2] or found[3], found.end()
         if end == len(text):
-            return choice(letters) if not found[3] or letters.upper() in self.options else None
+            return choice_meaning(letters) if not found[3] or letters.upper() in self.options else None
         # An option's own text may start like a letter: "A, B and C", "B cells", "I and II".
-        if found[2] and (own := self._by_text.get(text_key(trim(text)))):
-            return choice(own)
+        if found[2] and (own := self._letter_by_text.get(text_key(trim(text)))):
+            return choice_meaning(own)
         while another := _ANOTHER.match(text, end):
             letters, end = letters + another[1], another.end()
         if _REJECTED.match(text, end):
             return None
         if _AFTER_LETTER.match(text, end):
             initial = found[2] and text[end : end + 2] == ". " and not self.options and found.start(2) == 0
-            return None if initial and re.match(r"[A-Z]\.|[a-z]", text[end + 2 :]) else choice(letters)
+            return (
+                None if initial and re.match(r"[A-Z]\.|[a-z]", text[end + 2 :]) else choice_meaning(letters)
+            )
         if letters.upper() not in self.options:
-            return choice(letters) if found[1] and letters.isupper() and text[end] == " " else None
-        repeats = text_key(text[end:]).startswith(text_key(trim(plain(self.options[letters.upper()]))))
-        return choice(letters) if found[1] or repeats or letters not in "AI" else None
+            return choice_meaning(letters) if found[1] and letters.isupper() and text[end] == " " else None
+        repeats = text_key(text[end:]).startswith(
+            text_key(trim(strip_formatting(self.options[letters.upper()])))
+        )
+        return choice_meaning(letters) if found[1] or repeats or letters not in "AI" else None
 
-    def by_content(self, text: str, meaning: Meaning) -> Meaning | None:
+    def match_by_content(self, text: str, meaning: Meaning) -> Meaning | None:
         """Return the option that says the same as this answer, if exactly one does."""
         if not self.options:
             return None
-        # Parsing every option is slow. An answer in words can only match an option's text, so it is spared
-        # that.
+        # Parsing every option is slow, so an answer in words is looked up only by the options' texts.
         is_words = meaning.kind == "text" and len(meaning.shown) <= MAX_ANSWER_CHARS
-        letter = self._by_text.get(text_key(text))
-        if letter := letter or (self._by_text if is_words else self._letters).get(meaning.key):
-            return choice(letter)
+        letter = self._letter_by_text.get(text_key(text))
+        if letter := letter or (self._letter_by_text if is_words else self._letter_by_key).get(meaning.key):
+            return choice_meaning(letter)
         if not meaning.quantity:
             return None
         matching = [
@@ -150,18 +153,18 @@ class Choices:
             for letter, option in self.meanings.items()
             if option.quantity and option.quantity.matches(meaning.quantity, percent_asked=True)
         ]
-        return choice(matching[0]) if len(matching) == 1 else None
+        return choice_meaning(matching[0]) if len(matching) == 1 else None
 
-    def mentioned(self, sentence: str) -> Meaning | None:
+    def option_named_in(self, sentence: str) -> Meaning | None:
         """Return the one option that a plain sentence names, by its letter or else by its text."""
         letters = {found[found.lastindex or 0] for found in _MENTION.finditer(sentence)} & self.options.keys()
         if not letters:
             words = f" {text_key(sentence)} "
-            texts = (each.key for each in self.meanings.values() if each.key in self._letters)
+            texts = (each.key for each in self.meanings.values() if each.key in self._letter_by_key)
             named = {key for key in texts if isinstance(key, str) and f" {key} " in words}
             longest = [key for key in named if len(key) > 1 and sum(key in other for other in named) == 1]
-            letters = {self._letters[key] for key in longest}
-        return choice(letters.pop()) if len(letters) == 1 else None
+            letters = {self._letter_by_key[key] for key in longest}
+        return choice_meaning(letters.pop()) if len(letters) == 1 else None
 
 
 _EDGE_CHARS = 3000
@@ -197,14 +200,14 @@ _WRITTEN = re.compile(
     r"(?:function|program|script|code|class|query|essay|poem|story|haiku|email|letter|article|post|song"
     r"|paragraph|problem|quiz|riddle|joke|dialogue)s?\b(?<!the letter)(?<!the problem)"
 )
-# These two are separate patterns, since a search is several times faster if it knows the first character.
+# The next two patterns are not joined, since a search is faster if few characters can start a match.
 _YES_NO_QUESTION = re.compile(
     r"[.?!:,\n] ?(?:is|are|was|were|do|does|did|can|could|will|would|has|have|must)(?:n't)? "
     r"(?!you\b)[^.?\n]{1,300}(?:\?|$)"
 )
 _YES_OR_NO = re.compile(r"yes(?<!\wyes)(?: or |/)no\b|true(?<!\wtrue)(?: or |/)false\b|est-ce que|吗")
 _ASKS = re.compile(r"\b(?:what|which|who|where|when|why|how)\b[^?]{8,300}\?")
-# Questions whose answer is digits to be kept as written: version 3.10 is not 3.1, and PIN 0042 is not 42.
+# The answer to such a question is kept as written: version 3.10 is not 3.1, and PIN 0042 is not 42.
 _IDENTIFIER = re.compile(
     r"\b(?:what|which)\b[^?.]{0,30}\b(?:version|release|code|pin|zip|id|blood pressure)\b"
 )
@@ -231,7 +234,7 @@ class Question:
         self._meanings: dict[str, Meaning | None] = {}
 
     @classmethod
-    def of(cls, turns: Sequence[str], instructions: str) -> "Question":
+    def from_turns(cls, turns: Sequence[str], instructions: str) -> "Question":
         """Build the question from the user's turns, starting at the last one that asks for something.
 
         A follow-up such as "Continue" asks for nothing by itself, so the turns before it are included.
@@ -340,35 +343,39 @@ class Question:
         """The labels, if one of them is the whole answer that is asked for."""
         return self.labels if self.wants_label or {"true", "yes"} & {*self.labels} else []
 
-    def offers(self, label: str) -> bool:
+    def instructions_have_word(self, label: str) -> bool:
         """Return whether the system prompt has this word, as it has the labels of a classifier."""
         word = label.strip(".*").lower()
         return " " not in label and word in re.split(r"[^\w-]+", self._instructions.lower())
 
-    def unscaled(self, text: str) -> str:
+    def without_asked_dozens(self, text: str) -> str:
         """Drop "dozen" from an answer to "How many dozen?", so that "7 dozen" is 7 and not 84."""
         return re.sub(r" dozens?\b", "", text) if " dozen" in text and "many dozen" in self.lowered else text
 
     def meaning(self, answer: str) -> Meaning | None:
         """Parse a short answer to this question. An answer that matches an option becomes that option."""
         if answer not in self._meanings:
-            self._meanings[answer] = self._read(answer)
+            self._meanings[answer] = self._parse_answer(answer)
         return self._meanings[answer]
 
     @cached_property
     def _wants_identifier(self) -> bool:
         return bool(_IDENTIFIER.search(self.lowered))
 
-    def _read(self, answer: str) -> Meaning | None:
+    def _parse_answer(self, answer: str) -> Meaning | None:
         # In "Q: How many? A: 18", the "A:" stands for "answer" and is no option.
         if answer.startswith("A: ") and self.wants_number and not self.choices.options:
             answer = answer[3:]
-        text = trim(plain(answer[:MAX_ANSWER_CHARS]))
-        if len(answer) <= MAX_ANSWER_CHARS and (lettered := self.choices.by_letter(without_hedge(text))):
+        text = trim(strip_formatting(answer[:MAX_ANSWER_CHARS]))
+        if len(answer) <= MAX_ANSWER_CHARS and (
+            lettered := self.choices.match_by_letter(without_hedge(text))
+        ):
             return lettered
-        code = text if len(answer) <= _MAX_CODE_CHARS else trim(plain(answer[:_MAX_CODE_CHARS]))
+        code = text if len(answer) <= _MAX_CODE_CHARS else trim(strip_formatting(answer[:_MAX_CODE_CHARS]))
         if _DIGIT_CODE.fullmatch(code) and self._wants_identifier:
             return Meaning("text", code, code)
         numeric_date = answer.count("/") > 1 or answer.count("-") > 1
-        meaning = read_meaning(self.unscaled(answer), day_first=numeric_date and puts_day_first(self.text))
-        return meaning and (self.choices.by_content(text, meaning) or meaning)
+        meaning = read_meaning(
+            self.without_asked_dozens(answer), day_first=numeric_date and puts_day_first(self.text)
+        )
+        return meaning and (self.choices.match_by_content(text, meaning) or meaning)

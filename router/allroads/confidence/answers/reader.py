@@ -7,7 +7,7 @@ from typing import Any
 from allroads.confidence.answers.marked import find_marked
 from allroads.confidence.answers.meaning import Meaning
 from allroads.confidence.answers.question import Question
-from allroads.confidence.answers.stated import FoundAnswer, corrected, read_statement
+from allroads.confidence.answers.stated import FoundAnswer, read_statement, with_later_correction
 from allroads.confidence.answers.symbolic import MIN_SECONDS, WORKER
 from allroads.confidence.answers.unmarked import find_unmarked
 from allroads.confidence.text.formulas import far_apart
@@ -28,11 +28,12 @@ _SHORT_FIELD_CHARS = 40
 
 def find_answer(text: str, question: Question) -> FoundAnswer | None:
     """Find the final answer in a reply, from which thinking and code have been removed."""
-    # A model may go on to invent the next question, but it may also begin by repeating this one.
+    # Split at each "Question:" label and use the first part that has an answer. A model may repeat the
+    # question before it answers, or invent another one afterwards.
     parts = _NEXT_QUESTION.split(text, _MAX_PARTS)
     for part in parts:
         fields = json_fields(part)
-        found = _in_field(fields["answer"], part, question) if "answer" in fields else None
+        found = _find_in_answer_field(fields["answer"], part, question) if "answer" in fields else None
         if found := found or find_marked(part, question):
             return found
         if "answer" not in fields and (
@@ -42,7 +43,7 @@ def find_answer(text: str, question: Question) -> FoundAnswer | None:
     return None
 
 
-def _in_field(field: str, text: str, question: Question) -> FoundAnswer | None:
+def _find_in_answer_field(field: str, text: str, question: Question) -> FoundAnswer | None:
     """Find the answer in the "answer" field of a JSON reply, or a correction of it after the JSON."""
     is_worked = len(field) > _SHORT_FIELD_CHARS and len(sentences(field)) > 1
     found = (find_marked(field, question) or find_unmarked(field, question)) if is_worked else None
@@ -56,7 +57,7 @@ def _in_field(field: str, text: str, question: Question) -> FoundAnswer | None:
     later = find_marked(after, question)
     if later and later.meaning.kind == found.meaning.kind:
         return later
-    return corrected(found._replace(said=f"{found.said}\n{after[1:]}"), question)
+    return with_later_correction(found._replace(said=f"{found.said}\n{after[1:]}"), question)
 
 
 def compile_pattern(pattern: str) -> Any:
@@ -98,9 +99,9 @@ class AnswerReader:
         for index, meaning in enumerate(answers):
             spellings.setdefault(meaning.key, (meaning, []))[1].append(index)
         groups: list[tuple[list[Meaning], list[int]]] = []
-        # A bare 5 fits both "5 m" and "5 km" but must not join them, so the most precise answers go first.
-        for meaning, indexes in sorted(spellings.values(), key=_precedence):
-            fitting = [group for group in groups if self._fits(meaning, group[0])]
+        # Answers with a unit are grouped first, so that a bare 5 cannot link "5 m" with "5 km".
+        for meaning, indexes in sorted(spellings.values(), key=_grouping_order):
+            fitting = [group for group in groups if self._may_join_group(meaning, group[0])]
             if fitting:
                 members, joined = max(fitting, key=lambda group: len(group[1]))
                 members.append(meaning)
@@ -109,12 +110,13 @@ class AnswerReader:
                 groups.append(([meaning], indexes))
         return sorted(sorted(indexes) for _, indexes in groups)
 
-    def _fits(self, meaning: Meaning, members: list[Meaning]) -> bool:
+    def _may_join_group(self, meaning: Meaning, members: list[Meaning]) -> bool:
         """Return whether an answer may join a group with these members."""
         if not meaning.quantity or not all(member.quantity for member in members):
             numbers = [member for member in members if member.quantity and meaning.quantity]
             return all(self.same(meaning, member) for member in (members[0], *numbers))
-        # With "10%" a group can hold 10 or 0.1, but never both.
+        # "10%" matches both 10 and 0.1, but those two must not share a group. So an answer must match every
+        # member that, like itself, has a unit or has none.
         peers = [member for member in members if bool(member.unit) == bool(meaning.unit)]
         if peers:
             return all(self.same(meaning, peer) for peer in peers)
@@ -166,7 +168,7 @@ class AnswerReader:
         return self._verdicts.get((a, b), False)
 
 
-def _precedence(spelling: tuple[Meaning, list[int]]) -> tuple[bool, int, str]:
+def _grouping_order(spelling: tuple[Meaning, list[int]]) -> tuple[bool, int, str]:
     """Sort answers with a unit first, and then the more frequent ones."""
     meaning, indexes = spelling
     return not meaning.unit, -len(indexes), meaning.shown

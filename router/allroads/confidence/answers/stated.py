@@ -11,8 +11,8 @@ from allroads.confidence.answers.meaning import MAX_ANSWER_CHARS, Meaning, trim
 from allroads.confidence.answers.question import Question
 from allroads.confidence.text.dates import mentioned_dates
 from allroads.confidence.text.lexicon import ANSWER_FILLER, REJECTION
-from allroads.confidence.text.markup import plain
-from allroads.confidence.text.numbers import in_figures, numbers_in
+from allroads.confidence.text.markup import strip_formatting
+from allroads.confidence.text.numbers import number_words_to_figures, numbers_in
 from allroads.confidence.text.quantities import Quantity, read_quantity
 from allroads.confidence.text.sentences import sentence_ends, sentences
 
@@ -50,7 +50,7 @@ _WORDS = re.compile(r"[^\s,;:]+")
 _MAX_NAME_WORDS = 4
 
 
-def claim_of(text: str) -> str:
+def main_claim(text: str) -> str:
     """Cut off the reason or remark that follows the main claim of a plain sentence."""
     opening = _OPENING_CLAUSE.match(text)
     reason = _REASON.search(text, opening.end() if opening else 0)
@@ -64,20 +64,20 @@ def stated_value(sentence: str, question: Question) -> Meaning | None:
     for bold in _BOLD.findall(sentence)[-1:]:
         if (meaning := question.meaning(bold)) and meaning.kind in ("number", "date", "formula"):
             return meaning
-    text = question.unscaled(plain(sentence))
+    text = question.without_asked_dozens(strip_formatting(sentence))
     # In "She had 9, so she has 4 left because 9 - 5 = 4", the part after "so" and before "because" counts.
     outcome = _THEN.split(text)[-1]
     before_reason = _BECAUSE.split(outcome, 1)[0]
-    claim = before_reason if "=" in before_reason else claim_of(outcome)
+    claim = before_reason if "=" in before_reason else main_claim(outcome)
     if REJECTION.search(claim) and "=" not in claim and not REJECTION.search(question.lowered):
         return None
     for part in dict.fromkeys((claim, outcome, text)):
-        if value := _value(part, question):
+        if value := _result_in(part, question):
             return value
     return None
 
 
-def _value(text: str, question: Question) -> Meaning | None:
+def _result_in(text: str, question: Question) -> Meaning | None:
     for moment in reversed(mentioned_dates(text)):
         if moment.lower() not in question.lowered and (meaning := question.meaning(moment)):
             return meaning
@@ -85,7 +85,9 @@ def _value(text: str, question: Question) -> Meaning | None:
     ending = question.meaning(result if equals else _COPULA.split(text)[-1])
     if ending and ending.kind != "text":
         return ending
-    found = _quantities(result.strip()) or _quantities(in_figures(_PRONOUN.sub("", result)).strip())
+    found = _possible_results(result.strip()) or _possible_results(
+        number_words_to_figures(_PRONOUN.sub("", result)).strip()
+    )
     if not found:
         return None
     if equals and not found[0][0].strip("≈ "):
@@ -102,7 +104,7 @@ def _value(text: str, question: Question) -> Meaning | None:
     return question.meaning(str(found[index][1]))
 
 
-def _quantities(text: str) -> list[tuple[str, Quantity]]:
+def _possible_results(text: str) -> list[tuple[str, Quantity]]:
     """Return each quantity that may be a result, with the text before it."""
     found = []
     position = 0
@@ -117,12 +119,12 @@ def _quantities(text: str) -> list[tuple[str, Quantity]]:
 
 def stated_label(sentence: str, question: Question) -> Meaning | None:
     """Return the one option or label from the question that a sentence chooses."""
-    text = plain(sentence[:MAX_ANSWER_CHARS])
+    text = strip_formatting(sentence[:MAX_ANSWER_CHARS])
     if question.choices.options:
         denied = REJECTION.search(text.rpartition(" but ")[2])
         asks_for_denial = re.search(r"\b(?:not|except|false|incorrect)\b", question.lowered)
-        return None if denied and not asks_for_denial else question.choices.mentioned(text)
-    text = claim_of(text)
+        return None if denied and not asks_for_denial else question.choices.option_named_in(text)
+    text = main_claim(text)
     named = [label for label in question.labels if re.search(rf"\b{re.escape(label)}\b", text.lower())]
     named = [label for label in named if not any(label != other and f" {label}" in other for other in named)]
     if len(named) != 1 or named[0] in ANSWER_FILLER or named[0] in ("no", "not"):
@@ -132,7 +134,7 @@ def stated_label(sentence: str, question: Question) -> Meaning | None:
 
 def stated_name(sentence: str, question: Question) -> Meaning | None:
     """Return the name that a sentence adds to the question's words: "The capital of France is Paris"."""
-    text = claim_of(plain(sentence[:MAX_ANSWER_CHARS])).rstrip(".!")
+    text = main_claim(strip_formatting(sentence[:MAX_ANSWER_CHARS])).rstrip(".!")
     asked = {_stem(word) for word in _WORDS.findall(question.lowered)} - ANSWER_FILLER
     if REJECTION.search(text):
         return None
@@ -149,8 +151,8 @@ def _new_words(clause: str, asked: set[str]) -> str:
     new = [index for index, stem in enumerate(stems) if stem not in asked and stem not in ANSWER_FILLER]
     if not new or (asked.isdisjoint(stems) and stems[0] not in ("it", "that")):
         return ""
-    # A verb before "by" or "in" is usually the question's verb in another form: "wrote" becomes "was written
-    # by".
+    # Drop a new word before "by" or "in". It is usually the question's verb in another form, as when "Who
+    # wrote it?" is answered with "It was written by Ann".
     if len(new) > 1 and stems[new[0] + 1] in ("by", "in", "on", "at") and words[new[0]][0].islower():
         del new[0]
     first, last = new[0], new[-1]
@@ -164,7 +166,7 @@ def _new_words(clause: str, asked: set[str]) -> str:
 
 def stated_verdict(sentence: str, question: Question) -> Meaning | None:
     """Return yes or no for a sentence that only affirms or denies the question: "So 15 is not prime"."""
-    text = claim_of(plain(sentence[:MAX_ANSWER_CHARS]))
+    text = main_claim(strip_formatting(sentence[:MAX_ANSWER_CHARS]))
     if judged := JUDGEMENT.match(text):
         return question.meaning("true" if bool(judged[1]) == bool(judged[2]) else "false")
     asked = {_stem(word) for word in _WORDS.findall(question.lowered)}
@@ -172,7 +174,7 @@ def stated_verdict(sentence: str, question: Question) -> Meaning | None:
     said = stems - ANSWER_FILLER - {"indeed", "number"}
     if len(said) < 2 or not said <= asked or REJECTION.search(question.lowered) or " or " in question.lowered:
         return None
-    # Words alone cannot tell "A is larger than B" from its reverse.
+    # Give up on a comparison, since "A is larger than B" has the same words as its reverse.
     return None if " than " in text else question.meaning("no" if REJECTION.search(text) else "yes")
 
 
@@ -241,11 +243,11 @@ def read_statement(line: str, question: Question, *, declared: bool = True) -> M
     ends = sentence_ends(line[:MAX_LINE_CHARS])
     sentence = line[: ends[0]] if ends else line
     if len(sentence) > MAX_ANSWER_CHARS and " " not in sentence and sentence.isascii():
-        # A very long number is kept whole or not at all, since its last digit counts.
+        # A very long number is never shortened, since two answers may differ only in their last digit.
         return question.meaning(trim(sentence)) if len(sentence) < MAX_LINE_CHARS / 2 else None
     if sentence.endswith("?"):
         return None
-    text = trim(plain(sentence[:MAX_ANSWER_CHARS]))
+    text = trim(strip_formatting(sentence[:MAX_ANSWER_CHARS]))
     cuts = [aside.start() for aside in _ASIDE.finditer(text)][:3]
     for cut in cuts if len(sentence) > MAX_ANSWER_CHARS else (len(text), *cuts):
         if (meaning := question.meaning(text[:cut])) and meaning.kind != "text":
@@ -255,10 +257,12 @@ def read_statement(line: str, question: Question, *, declared: bool = True) -> M
         return instead if instead and instead.kind != "text" else None
     if len(sentence) > MAX_ANSWER_CHARS or _PLACEHOLDER.match(sentence):
         return None
-    return _within(sentence, text, question, declared) or _as_text(claim_of(text), question, declared)
+    return _answer_within_sentence(sentence, text, question, declared) or _whole_text_as_answer(
+        main_claim(text), question, declared
+    )
 
 
-def _within(sentence: str, text: str, question: Question, declared: bool) -> Meaning | None:
+def _answer_within_sentence(sentence: str, text: str, question: Question, declared: bool) -> Meaning | None:
     """Pick the answer out of a full sentence."""
     if len(text.split()) < 3:
         return None
@@ -270,7 +274,7 @@ def _within(sentence: str, text: str, question: Question, declared: bool) -> Mea
     return stated_name(sentence, question) if is_clause else None
 
 
-def _as_text(text: str, question: Question, declared: bool) -> Meaning | None:
+def _whole_text_as_answer(text: str, question: Question, declared: bool) -> Meaning | None:
     """Take the whole text as the answer, unless it is too long or reads like a remark or a placeholder."""
     words = len(text.split())
     limit = _MAX_DECLARED_WORDS if declared else _MAX_TITLE_WORDS if text[:1].isupper() else _MAX_TEXT_WORDS
@@ -283,7 +287,7 @@ def _as_text(text: str, question: Question, declared: bool) -> Meaning | None:
     return question.meaning(text)
 
 
-def corrected(found: FoundAnswer, question: Question) -> FoundAnswer:
+def with_later_correction(found: FoundAnswer, question: Question) -> FoundAnswer:
     """Return the answer, or the correction that follows it, as in "Wait, that's wrong. It should be 14"."""
     meaning, tail = found.meaning, found.said[-4 * MAX_ANSWER_CHARS :]
     cue = CORRECTION.search(tail) if len(tail) > 12 else None
@@ -296,7 +300,7 @@ def corrected(found: FoundAnswer, question: Question) -> FoundAnswer:
         if not new and may_rework and _CONCLUDED.search(sentence):
             claim = CORRECTION.split(sentence)[-1]
             new = stated_label(claim, question) or stated_value(claim, question)
-        # "Actually, it is lovely" does not correct "Paris".
+        # A text is corrected only by one in the same case: "Actually, it is lovely" leaves "Paris" alone.
         is_same_case = new and new.shown.islower() == meaning.shown.islower()
         if new and new.kind == meaning.kind and (new.kind != "text" or is_same_case):
             return FoundAnswer(new, tail[tail.rfind(sentence) + (said[-1].end() if said else 0) :])

@@ -19,11 +19,12 @@ from allroads.confidence.work_limit import stop_if_abandoned
 _START_SECONDS = 30.0
 _RETRY_SECONDS = 60.0
 MIN_SECONDS = 0.02
-# Each waiting comparison blocks a scoring thread, and requests with no formulas need those threads too.
+# At most this many comparisons may use or wait for the worker. Each blocks a scoring thread, which
+# other requests need too.
 _MAX_WAITING = 12
 _VERDICTS = {b"equal": True, b"apart": False}
 _SCRIPT = Path(__file__).with_name("symbolic_worker.py")
-# The worker reads model text, so it is given none of the proxy's keys.
+# The worker inherits only these variables. It parses untrusted text, so it must not see any API key.
 _INHERITED = ("PATH", "HOME", "PYTHONPATH", "PYTHONHOME", "PYTHONUSERBASE", "LD_LIBRARY_PATH", "SYSTEMROOT")
 
 
@@ -42,15 +43,15 @@ class _Process:
         )
         self.lines: SimpleQueue[bytes] = SimpleQueue()
         self.ready = False
-        threading.Thread(target=self._listen, args=[self.popen.stdout], daemon=True).start()
+        threading.Thread(target=self._queue_output_lines, args=[self.popen.stdout], daemon=True).start()
 
-    def _listen(self, output: IO[bytes]) -> None:
+    def _queue_output_lines(self, output: IO[bytes]) -> None:
         with output:
             for line in output:
                 self.lines.put(line.strip())
         self.lines.put(b"")
 
-    def reply(self, seconds: float) -> bytes:
+    def read_line(self, seconds: float) -> bytes:
         """Return the next line, or an empty one if the process has died or is late."""
         try:
             return self.lines.get(timeout=seconds)
@@ -63,7 +64,7 @@ class _Process:
             self.popen.stdin.write(json.dumps(request).encode() + b"\n")
         except (OSError, ValueError):
             return b""
-        return self.reply(seconds)
+        return self.read_line(seconds)
 
     def kill(self) -> None:
         assert self.popen.stdin
@@ -93,7 +94,7 @@ class SymbolicWorker:
             if not self._process and time.monotonic() >= self._retry_at:
                 try:
                     process = self._process = _Process(self._command)
-                    process.ready = process.reply(_START_SECONDS) == b"ready"
+                    process.ready = process.read_line(_START_SECONDS) == b"ready"
                 except OSError:
                     process = None
                 if not process or not process.ready:
@@ -114,7 +115,7 @@ class SymbolicWorker:
                 if not self.start() or not (process := self._process):
                     return None, 0
                 started = time.monotonic()
-                # The worker is told to give up a little earlier, which spares a restart.
+                # The worker gets a shorter time limit than ours, so that it can give up without being killed.
                 if not (reply := process.ask([a, b, seconds * 0.8], seconds)):
                     self.stop()
                 return _VERDICTS.get(reply), time.monotonic() - started

@@ -15,7 +15,7 @@ from functools import lru_cache
 from typing import Any, NoReturn
 
 import sympy
-import sympy.physics.units  # Parses text of its own when first imported, which main() forbids.
+import sympy.physics.units  # Importing this parses text, so it must happen before main() forbids that.
 from latex2sympy2_extended.latex2sympy2 import ConversionConfig, latex2sympy
 from math_verify import verify
 
@@ -39,15 +39,15 @@ class _OutOfTime(BaseException):
     """Raised by the alarm. It is not an `Exception`, since math-verify catches those."""
 
 
-def _refuse(*_: object, **__: object) -> NoReturn:
+def _refuse_to_run_code(*_: object, **__: object) -> NoReturn:
     raise ValueError("text is never run as code")
 
 
-def _integer(digits: str, *_: object, **__: object) -> Any:
+def _parse_integer(digits: str, *_: object, **__: object) -> Any:
     return sympy.Integer(int(digits))
 
 
-def _out_of_time(*_: object) -> NoReturn:
+def _raise_out_of_time(*_: object) -> NoReturn:
     raise _OutOfTime
 
 
@@ -57,7 +57,7 @@ def _parse(latex: str) -> Any:
         latex = latex.replace(symbol, command)
     latex = re.sub(r"√ ?(\d+|\w)", r"\\sqrt{\1}", latex)
     latex = re.sub(r"(?<![\\a-z])(?=(?:log|ln|sin|cos|tan)(?![a-z]))", r"\\", latex)
-    # math-verify rounds decimals to six places, and leaves fractions exact.
+    # Write decimals as fractions, since math-verify rounds decimals to six places but keeps fractions exact.
     latex = _DECIMAL.sub(
         lambda number: rf"(\frac{{{int(number[1] + number[2])}}}{{{10 ** len(number[2])}}})", latex
     )
@@ -67,10 +67,10 @@ def _parse(latex: str) -> Any:
     return parsed.xreplace({symbol: sympy.I for symbol in parsed.free_symbols if str(symbol) == "i"})
 
 
-def _differ(a: Any, b: Any) -> bool:
+def _differ_in_value(a: Any, b: Any) -> bool:
     """Return whether two formulas differ in value, even by less than math-verify's tolerance."""
     if isinstance(a, sympy.MatrixBase) and isinstance(b, sympy.MatrixBase):
-        return any(map(_differ, a, b))
+        return any(map(_differ_in_value, a, b))
     if isinstance(a, sympy.Expr) and isinstance(b, sympy.Expr):
         if a == b:
             return False
@@ -103,18 +103,18 @@ def _sensitive_constants(formula: Any) -> set[str]:
 def equal(first: str, second: str) -> bool:
     """Return whether two LaTeX formulas are equal, in both directions of math-verify's comparison."""
     a, b = _parse(first), _parse(second)
-    # math-verify would take "2x + y = 1" for 1, in one direction only.
-    mixed = isinstance(a, sympy.Set) != isinstance(b, sympy.Set)
-    if (isinstance(a, sympy.Expr) != isinstance(b, sympy.Expr)) and not mixed:
+    # An equation never equals an expression, though math-verify may take "2x + y = 1" to equal 1.
+    only_one_is_a_set = isinstance(a, sympy.Set) != isinstance(b, sympy.Set)
+    if (isinstance(a, sympy.Expr) != isinstance(b, sympy.Expr)) and not only_one_is_a_set:
         return False
-    return not _differ(a, b) and all(
+    return not _differ_in_value(a, b) and all(
         verify(gold, target, allow_set_relation_comp=True, timeout_seconds=None)
         for gold, target in ((a, b), (b, a))
     )
 
 
-def _answer(first: str, second: str, seconds: float) -> str:
-    # If the parent dies while a calculation hangs, nobody is left to kill this process but itself.
+def _compare_within(first: str, second: str, seconds: float) -> str:
+    # Exit if the calculation hangs, in case the parent process has died and cannot kill this one.
     faulthandler.dump_traceback_later(seconds + 2, exit=True)
     try:
         _set_alarm(seconds)
@@ -132,26 +132,26 @@ def _answer(first: str, second: str, seconds: float) -> str:
 
 def _set_alarm(seconds: float) -> None:
     if sys.platform != "win32":
-        signal.signal(signal.SIGALRM, _out_of_time)
+        signal.signal(signal.SIGALRM, _raise_out_of_time)
         signal.setitimer(signal.ITIMER_REAL, seconds)
 
 
 def main() -> None:
     logging.disable()
     replies, sys.stdout = sys.stdout, sys.stderr
-    # sympy runs any string that reaches it as Python. The LaTeX parser needs that for whole numbers alone.
-    sympy.parsing.sympy_parser.parse_expr = _integer
-    sympy.parsing.sympy_parser.eval_expr = _refuse
+    # sympy evaluates strings as Python code. Allow it only whole numbers, which the LaTeX parser needs.
+    sympy.parsing.sympy_parser.parse_expr = _parse_integer
+    sympy.parsing.sympy_parser.eval_expr = _refuse_to_run_code
     if sys.platform != "win32":
         import resource
 
         with contextlib.suppress(ValueError, OSError):
             resource.setrlimit(resource.RLIMIT_AS, (_MEMORY_BYTES, _MEMORY_BYTES))
-    if not all(_answer(first, second, 20) == "equal" for first, second in _WARM_UP):
+    if not all(_compare_within(first, second, 20) == "equal" for first, second in _WARM_UP):
         sys.exit("math-verify fails on formulas that are known to be equal")
     print("ready", file=replies, flush=True)
     for line in sys.stdin:
-        print(_answer(*json.loads(line)), file=replies, flush=True)
+        print(_compare_within(*json.loads(line)), file=replies, flush=True)
 
 
 if __name__ == "__main__":

@@ -59,7 +59,7 @@ _ASKS_WHEN = re.compile(r"\b(?:when (?:did|was|is|will|does)|what (?:is the |was
 
 def find_unmarked(text: str, question: Question) -> FoundAnswer | None:
     """Return a reply's answer, with the part of the reply that is not working."""
-    if not (meaning := _find(text, question)):
+    if not (meaning := _find_meaning(text, question)):
         return None
     result = numbers_in(meaning.shown)
     # The text before the result counts as working only if it has a calculation, or if the result is a number
@@ -77,22 +77,22 @@ def find_unmarked(text: str, question: Question) -> FoundAnswer | None:
     return FoundAnswer(meaning, text, is_marked=False)
 
 
-def _find(text: str, question: Question) -> Meaning | None:
+def _find_meaning(text: str, question: Question) -> Meaning | None:
     """Try in turn a reply that is only an answer, an answer on its first or last line, and a conclusion."""
-    if not text or (question.wants_prose and not question.offers(text)):
+    if not text or (question.wants_prose and not question.instructions_have_word(text)):
         return None
     if len(_NUMBERED_CHOICE.findall(text)) > 1:
         return None
-    if bare := _bare(text, question):
+    if bare := _read_bare_answer(text, question):
         return bare
     opening = sentences(text[:_EDGE_CHARS])
     closing = [part for part in sentences(text[-_EDGE_CHARS:]) if not _SIGN_OFF.match(part)]
     if not opening or not closing or question.asks_several:
         return None
     first, last = opening[0], _LIST_ITEM.sub("", closing[-1])
-    if leading := _leading(text, first, question):
+    if leading := _read_first_or_last_line(text, first, question):
         return leading
-    if _UNFINISHED.search(last[-8:]) or (len(text) > MAX_ANSWER_CHARS and _is_cut(text)):
+    if _UNFINISHED.search(last[-8:]) or (len(text) > MAX_ANSWER_CHARS and _is_cut_off(text)):
         return None
     if question.choices.options or question.labels:
         label = stated_label(last, question)
@@ -106,12 +106,12 @@ def _find(text: str, question: Question) -> Meaning | None:
     if question.is_word_problem or (
         worked and (question.wants_number or question.numbers or _CONCLUDES.match(last))
     ):
-        value = _conclusion(last, closing, question)
+        value = _read_conclusion(last, closing, question)
         return value if value and (value.kind == "choice" or not question.choices.options) else None
     if question.choices.options:
         return None
     if len(opening) <= _MAX_FACT_SENTENCES and len(text) <= MAX_ANSWER_CHARS / 2 and not question.has_sources:
-        return _fact(last if _CONCLUDES.match(last) else first, question)
+        return _read_fact(last if _CONCLUDES.match(last) else first, question)
     return stated_value(last, question) if question.wants_number and _CONCLUDES.match(last) else None
 
 
@@ -120,13 +120,13 @@ def _goes_through_options(text: str) -> bool:
     return len(set(_OPTION_LABEL.findall(text))) > 1
 
 
-def _is_cut(text: str) -> bool:
+def _is_cut_off(text: str) -> bool:
     """Return whether a long reply stops in the middle of a line of prose."""
     line = text.rpartition("\n")[2]
     return len(line) > 60 and not line.endswith(tuple(".!。$])*")) and not _RESULT_AT_END.search(line[-40:])
 
 
-def _bare(text: str, question: Question) -> Meaning | None:
+def _read_bare_answer(text: str, question: Question) -> Meaning | None:
     """Read a reply that is nothing but an answer."""
     if "\n" in text or len(text) > MAX_ANSWER_CHARS or text.endswith(("?", ":")):
         return None
@@ -146,7 +146,7 @@ def _bare(text: str, question: Question) -> Meaning | None:
     return meaning
 
 
-def _leading(text: str, first: str, question: Question) -> Meaning | None:
+def _read_first_or_last_line(text: str, first: str, question: Question) -> Meaning | None:
     """Read an answer that comes first, or alone on the last line, and that the rest explains."""
     lines = text.splitlines()
     offered = question.choices.options or question.labels or question.wants_verdict or question.wants_number
@@ -165,7 +165,7 @@ def _leading(text: str, first: str, question: Question) -> Meaning | None:
     meaning = question.meaning(word[1]) if word else None
     if meaning and word and (meaning.kind == "verdict" or word[1].lower() in question.labels):
         brief = len(text) <= MAX_ANSWER_CHARS and not re.search(r"\byou\b", question.lowered)
-        # To "how many?" or "which?", an opening "Yes," only starts the sentence, as it does in a review.
+        # If the question is "how many?" or "which?", an opening "Yes," is not the answer.
         asks_for_more = (
             question.wants_number or question.choices.options or _ASKS_FACT.search(question.lowered)
         )
@@ -173,7 +173,7 @@ def _leading(text: str, first: str, question: Question) -> Meaning | None:
     return None
 
 
-def _conclusion(last: str, closing: list[str], question: Question) -> Meaning | None:
+def _read_conclusion(last: str, closing: list[str], question: Question) -> Meaning | None:
     """Read the result of some working, from the last sentence or from a conclusion just before it."""
     if value := stated_value(last, question):
         only_repeats = numbers_in(last) <= question.numbers and not _CONCLUDES.match(last) and "=" not in last
@@ -186,7 +186,7 @@ def _conclusion(last: str, closing: list[str], question: Question) -> Meaning | 
     return None
 
 
-def _fact(sentence: str, question: Question) -> Meaning | None:
+def _read_fact(sentence: str, question: Question) -> Meaning | None:
     """Read the answer in the main sentence of a short reply."""
     if _CHAT.match(sentence) and not re.match(r"I (?:think|believe)", sentence):
         return None

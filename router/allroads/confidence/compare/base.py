@@ -29,10 +29,10 @@ class ParsedReply:
     def __init__(self, text: str, calls: tuple[ToolCall, ...] = ()) -> None:
         self.text = text
         self.calls = calls
-        self.blocks, self.outside = _cut(text) if "```" in text else ([], text.strip())
+        self.blocks, self.outside = _split_off_code(text) if "```" in text else ([], text.strip())
 
 
-def _cut(text: str) -> tuple[list[FencedBlock], str]:
+def _split_off_code(text: str) -> tuple[list[FencedBlock], str]:
     """Split a text into its blocks of code and the rest. A fenced block of plain text joins the rest."""
     blocks, outside, position = [], [], 0
     while opening := _FENCE.search(text, position):

@@ -12,9 +12,9 @@ from allroads.confidence.compare.base import (
     ParsedReply,
 )
 from allroads.confidence.compare.claims.agreement import contradict
-from allroads.confidence.compare.claims.terms import Claims, citations
+from allroads.confidence.compare.claims.terms import Claims, cited_sources
 from allroads.confidence.compare.kinds import Comparers
-from allroads.confidence.compare.kinds.values import canonical_json, is_answer
+from allroads.confidence.compare.kinds.values import canonical_json, is_answer_field
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind, Sample, stated_calls
 from allroads.confidence.text.wrapping import split_thinking
@@ -55,12 +55,12 @@ class Comparison:
         """Read a reply. Return None if it is cut off, empty, looping, or unusable for its client."""
         if not sample.usable:
             return None
-        key = _content(sample)
+        key = _cache_key(sample)
         if key not in self._readings:
             stop_if_abandoned()
             try:
-                with WorkLimit(_length(sample)):
-                    self._readings[key] = self._read(sample)
+                with WorkLimit(_text_length(sample)):
+                    self._readings[key] = self._read_uncached(sample)
             except (BrokenReplyError, RecursionError, TimeoutError) as fault:
                 self._readings[key], self._faults[key] = None, type(fault)
         self._timeouts += self._faults.get(key) in (TimeoutError, WorkLimitError)
@@ -68,7 +68,7 @@ class Comparison:
 
     def is_unfit(self, sample: Sample) -> bool:
         """Return whether a sample that was read failed the request's tools or `response_format`."""
-        return self._faults.get(_content(sample)) in (FormError, TimeoutError)
+        return self._faults.get(_cache_key(sample)) in (FormError, TimeoutError)
 
     def difference(self, a: AnyReading, b: AnyReading) -> str | None:
         """Return None if they agree. Otherwise return the name of a field that differs, or ""."""
@@ -79,7 +79,7 @@ class Comparison:
         if (a, b) not in self._past_limit:
             try:
                 with WorkLimit(a.length + b.length):
-                    unfinished, found = self.unfinished, self._difference(a, b)
+                    unfinished, found = self.unfinished, self._find_difference(a, b)
             except (RecursionError, WorkLimitError):
                 self._past_limit |= {(a, b), (b, a)}
             else:
@@ -100,7 +100,7 @@ class Comparison:
                 first = 0 if kind == Kind.PROSE else len(groups)
                 distinct = dict.fromkeys(own[place] for place in shortlist)
                 for reading in sorted(distinct, key=lambda r: (-counts[r], -len(r.in_full), r.in_full)):
-                    self._join(reading, groups, first)
+                    self._add_to_group(reading, groups, first)
         place_of = {reading: place for place, group in enumerate(groups) for reading in group}
         members: list[list[int]] = [[] for _ in groups]
         for index, each in enumerate(readings):
@@ -118,7 +118,11 @@ class Comparison:
             for index in group:
                 own = readings[index]
                 assert own
-                partly = len(others) * fmean([self._similarity(own, peer) for peer in peers]) if peers else 0
+                partly = (
+                    len(others) * fmean([self._cached_similarity(own, peer) for peer in peers])
+                    if peers
+                    else 0
+                )
                 agreement = (len(group) - 1 + _MAX_PARTIAL_SUPPORT * partly) / (len(readings) - 1)
                 grounding = self._comparers.by_kind[own.kind].grounding(own.value)
                 share = 0 if grounding is None else _GROUNDING_SHARE
@@ -131,7 +135,7 @@ class Comparison:
         read = [(i, place, self.read(samples[i])) for place, group in enumerate(groups) for i in group]
         for (i, ours, a), (j, theirs, b) in product(read, repeat=2):
             assert a and b
-            found[i][j] = 1.0 if ours == theirs else self._similarity(a, b)
+            found[i][j] = 1.0 if ours == theirs else self._cached_similarity(a, b)
         return found
 
     def is_right(self, sample: Sample, truth: str) -> bool | None:
@@ -140,7 +144,7 @@ class Comparison:
         verdict = (own := self.read(sample)) is not None and self._matches_truth(own, truth.strip())
         return None if not verdict and self.unfinished > unfinished else verdict
 
-    def _join(self, reading: AnyReading, groups: list[list[AnyReading]], first: int) -> None:
+    def _add_to_group(self, reading: AnyReading, groups: list[list[AnyReading]], first: int) -> None:
         """Add a reading to the first group from index `first` on that it agrees with, or to a new group.
 
         It must agree with every member, so that a vague reply never links two replies that differ.
@@ -152,9 +156,9 @@ class Comparison:
                 return
         groups.append([reading])
 
-    def _read(self, sample: Sample) -> AnyReading | None:
+    def _read_uncached(self, sample: Sample) -> AnyReading | None:
         if given := (sample.answer or "").strip():
-            return self._short.given(given, sample.text)
+            return self._short.read_given(given, sample.text)
         text, prefill = split_thinking(sample.text)[1] or "\n".join(sample.steps or ()), self._request.prefill
         if text and prefill and not text.startswith(prefill.strip()):
             text = split_thinking(prefill + sample.text)[1]
@@ -164,7 +168,7 @@ class Comparison:
             else None
         )
 
-    def _difference(self, a: AnyReading, b: AnyReading) -> str | None:
+    def _find_difference(self, a: AnyReading, b: AnyReading) -> str | None:
         if Kind.PROSE in (a.kind, b.kind) and {a.kind, b.kind} <= _TEXT_KINDS:
             found = self._prose.difference(self._claims(a), self._claims(b))
             if found is None and self._prose.wording.differs(a.working, b.working, is_answer=False):
@@ -180,16 +184,16 @@ class Comparison:
             a.set_aside, b.set_aside
         ):
             return True
-        # Text that is labelled as working may differ freely. Other text may be meant for the reader.
+        # Beside a short answer, any text may be meant for the reader. In other kinds, only the remarks are.
         beside = (a.set_aside, b.set_aside) if a.kind == Kind.SHORT_ANSWER else (a.remarks, b.remarks)
-        if contradictions.add_different_remarks(*beside, a.answer):
+        if contradictions.have_different_remarks(*beside, a.answer):
             return True
         if not self._request.question.demands.citations:
             return False
-        ours, theirs = (citations(f"{each.answer}\n{each.working}") for each in (a, b))
+        ours, theirs = (cited_sources(f"{each.answer}\n{each.working}") for each in (a, b))
         return bool(ours - theirs and theirs - ours)
 
-    def _similarity(self, a: AnyReading, b: AnyReading) -> float:
+    def _cached_similarity(self, a: AnyReading, b: AnyReading) -> float:
         if (a, b) not in self._similarities:
             try:
                 with WorkLimit(a.length + b.length):
@@ -207,7 +211,7 @@ class Comparison:
                 if {a.kind, b.kind} <= _TEXT_KINDS
                 else 0
             )
-        # Where tools are on offer, replies that call none agree on that much.
+        # If the request offers tools, two replies that call none are at least half alike.
         return (1 + alike) / 2 if self._request.tools and Kind.TOOL_CALL not in (a.kind, b.kind) else alike
 
     def _claims(self, reading: AnyReading) -> Claims:
@@ -233,21 +237,21 @@ class Comparison:
         if own.kind in (Kind.JSON, Kind.FIELDS) and not (true and true.kind == own.kind):
             # A bare truth such as `spam` refers to the only field, or to the one called `answer`.
             fields = own.value if isinstance(own.value, dict) else {"": own.value}
-            named = [value for name, value in fields.items() if len(fields) == 1 or is_answer(name)]
+            named = [value for name, value in fields.items() if len(fields) == 1 or is_answer_field(name)]
             if not named or truth.startswith("{"):
                 return None
-            own = self._short.given(named[0] if isinstance(named[0], str) else canonical_json(named[0]))
-        # The truth may be a worked solution, or be marked as the replies are.
-        truths = [self._short.given(truth), *([true] if true and true.kind == Kind.SHORT_ANSWER else [])]
+            own = self._short.read_given(named[0] if isinstance(named[0], str) else canonical_json(named[0]))
+        # Try the truth as a bare answer, and also as a worked solution whose final answer was extracted.
+        truths = [self._short.read_given(truth), *([true] if true and true.kind == Kind.SHORT_ANSWER else [])]
         return own.kind == Kind.SHORT_ANSWER and any(
             self._short.matches_truth(own.value, each.value) for each in truths
         )
 
 
-def _length(sample: Sample) -> int:
+def _text_length(sample: Sample) -> int:
     calls = (text for call in sample.tool_calls for text in call)
     return sum(map(len, (sample.text, sample.answer or "", *(sample.steps or ()), *calls)))
 
 
-def _content(sample: Sample) -> object:
+def _cache_key(sample: Sample) -> object:
     return sample.text, sample.tool_calls, sample.steps, sample.answer

@@ -22,7 +22,7 @@ _ONE_AT_A_TIME = threading.Lock()
 _deadline = ContextVar[float]("deadline")
 
 
-def fits(value: Any, schema: Json) -> bool:
+def fits_schema(value: Any, schema: Json) -> bool:
     """Return whether a value is valid. Everything is valid under a malformed or remote schema.
 
     Raises `TimeoutError` if validation takes too long.
@@ -31,13 +31,13 @@ def fits(value: Any, schema: Json) -> bool:
         return True
     from referencing import Registry
 
-    validator = _validator()
+    validator = _validator_class()
     try:
         with _ONE_AT_A_TIME:
             stop_if_abandoned()
             _deadline.set(time.thread_time() + _SECONDS)
-            # An empty registry, or a `$ref` would have us fetch a URL of the client's choosing.
-            return bool(validator(_bounded(schema), registry=Registry()).is_valid(value))
+            # The registry is empty so that a `$ref` cannot make us fetch a URL of the client's choosing.
+            return bool(validator(_without_untimed_keywords(schema), registry=Registry()).is_valid(value))
     except TimeoutError:
         raise
     except Exception:  # noqa: BLE001 - a malformed schema fails in whatever way its keyword happens to
@@ -52,12 +52,12 @@ def refuse_slow_patterns(request: RequestView) -> None:
             waiting += part
         elif isinstance(part, dict):
             waiting += part.values()
-            if isinstance(pattern := part.get("pattern"), str) and _repeats(pattern) > _MOST_REPEATS:
+            if isinstance(pattern := part.get("pattern"), str) and _expanded_length(pattern) > _MOST_REPEATS:
                 problem = f"A schema's `pattern` repeats more than {_MOST_REPEATS:,} times in all."
                 raise RequestError(400, problem, param="response_format" if request.schema else "tools")
 
 
-def _repeats(pattern: str) -> int:
+def _expanded_length(pattern: str) -> int:
     """Estimate a pattern's length once its minimum repeat counts are expanded, as compiling it does."""
     sizes, last = [0], 0
     for piece in _PIECE.finditer(pattern) if len(pattern) <= _MOST_REPEATS and "{" in pattern else ():
@@ -75,25 +75,25 @@ def _repeats(pattern: str) -> int:
 
 
 @functools.cache
-def _validator() -> Any:
+def _validator_class() -> Any:
     """Build a validator class whose every keyword checks the deadline."""
     import regex
     from jsonschema import Draft202012Validator, ValidationError, validators
 
     def pattern(validator: Any, expression: str, value: Any, schema: Json) -> Iterator[ValidationError]:
-        if _repeats(expression) > _MOST_REPEATS:
+        if _expanded_length(expression) > _MOST_REPEATS:
             raise TimeoutError
         if isinstance(value, str) and not regex.search(expression, value, timeout=_SECONDS):
             yield ValidationError("does not match the pattern")
 
     def unique_items(validator: Any, is_on: bool, value: Any, schema: Json) -> Iterator[ValidationError]:
-        # jsonschema's own compares every pair of objects, in one step that no time limit interrupts.
+        # jsonschema's own check compares every pair of items, in one step that no time limit can interrupt.
         if is_on and isinstance(value, list):
             spelled = {json.dumps(item, sort_keys=True) for item in value}
             if len(spelled) < len(value):
                 yield ValidationError("has an item twice")
 
-    def timed(check: Callable[..., Any]) -> Callable[..., Any]:
+    def with_deadline(check: Callable[..., Any]) -> Callable[..., Any]:
         def run(*arguments: Any) -> Any:
             if time.thread_time() > _deadline.get():
                 raise TimeoutError
@@ -102,18 +102,21 @@ def _validator() -> Any:
         return run
 
     checks = {**Draft202012Validator.VALIDATORS, "pattern": pattern, "uniqueItems": unique_items}
-    return validators.extend(Draft202012Validator, {name: timed(check) for name, check in checks.items()})  # type: ignore[no-untyped-call]
+    return validators.extend(
+        Draft202012Validator, {name: with_deadline(check) for name, check in checks.items()}
+    )  # type: ignore[no-untyped-call]
 
 
-def _bounded(schema: Any) -> Any:
+def _without_untimed_keywords(schema: Any) -> Any:
     """Remove or reorder the keywords through which jsonschema could escape the time limit."""
     if isinstance(schema, list):
-        return [_bounded(item) for item in schema]
+        return [_without_untimed_keywords(item) for item in schema]
     if not isinstance(schema, dict):
         return schema
     skipped = {"$schema"} if isinstance(schema.get("$schema"), str) else set()
     if "patternProperties" in schema:
         skipped |= {"patternProperties", "additionalProperties", "unevaluatedProperties"}
-    # These walk the schema again, untimed, which is safe only after the other keywords have done so in time.
+    # Put the "unevaluated…" keywords last. They walk the schema again with no time limit, which is safe only
+    # once the other keywords have finished in time.
     keys = sorted(schema.keys() - skipped, key=lambda key: (key.startswith("unevaluated"), key))
-    return {key: _bounded(schema[key]) for key in keys}
+    return {key: _without_untimed_keywords(schema[key]) for key in keys}

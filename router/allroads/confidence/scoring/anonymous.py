@@ -28,7 +28,7 @@ def anonymise(
     part_ids: dict[Hashable, str] = {}
     found: dict[int, AnonymousChain] = {}
     for order, (index, chain) in enumerate(chains.items()):
-        plain = [step for step in dict.fromkeys(chain.working) if tests.adds_no_number(step)]
+        without_new_number = [step for step in dict.fromkeys(chain.working) if tests.adds_no_number(step)]
         found[index] = AnonymousChain(
             order,
             replace(
@@ -36,8 +36,8 @@ def anonymise(
                 working=tuple(ids[step] for step in chain.working),
                 parts=tuple(part_ids.setdefault(part, f"p{len(part_ids)}") for part in chain.parts),
             ),
-            adds_no_number=tuple(ids[step] for step in plain),
-            repeats_question=tuple(ids[step] for step in plain if tests.repeats_question(step)),
+            adds_no_number=tuple(ids[step] for step in without_new_number),
+            repeats_question=tuple(ids[step] for step in without_new_number if tests.repeats_question(step)),
             matches=tuple(
                 (earlier.order, round(similarity, 6), ids[first], ids[second])
                 for other, earlier in found.items()

@@ -70,7 +70,7 @@ class ReasoningGraph:
                 merged.append(places)
         lengths = list(map(len, chains))
         for answer in answers:
-            # Answer steps merge by answer and never by text: two different tool calls share most words.
+            # Closing steps merge by answer and never by text, since different tool calls share most words.
             is_shared = len(answer.samples) > 1
             if closing := [s for s in answer.samples if not chains[s] or (is_shared and s in auto_split)]:
                 merged.append(tuple((sample, len(chains[sample])) for sample in closing))
@@ -127,7 +127,7 @@ class ReasoningGraph:
             )
             answers.append({"id": f"a{index}", **answer.to_json()})
         edges: dict[tuple[str, str], list[int]] = {}
-        for sample, walk in sorted(self._walks()):
+        for sample, walk in sorted(self._node_ids_by_sample()):
             for edge in pairwise(walk):
                 edges.setdefault(edge, []).append(sample)
         return {
@@ -167,7 +167,7 @@ class ReasoningGraph:
         lines += [f"  {edge['source']} -> {edge['target']};" for edge in data["edges"]]
         return "\n".join([*lines, "}"]) + "\n"
 
-    def _walks(self) -> Iterator[tuple[int, list[str]]]:
+    def _node_ids_by_sample(self) -> Iterator[tuple[int, list[str]]]:
         for index, answer in enumerate(self.answers):
             for sample in answer.samples:
                 yield sample, ["q", *(f"s{node}" for node in self.routes[sample]), f"a{index}"]
@@ -196,21 +196,23 @@ def build_graph(
         [chain.working + chain.parts for chain in chains],
         _without_rival_conclusions(matches, chains, answers),
         answers,
-        _filler_test([chains[index].working for index in auto_split if not chains[index].is_prose], tests),
+        _build_filler_test(
+            [chains[index].working for index in auto_split if not chains[index].is_prose], tests
+        ),
         auto_split,
     )
 
 
-def _filler_test(chains: Sequence[Sequence[str]], tests: StepTests) -> Callable[[str], bool]:
+def _build_filler_test(chains: Sequence[Sequence[str]], tests: StepTests) -> Callable[[str], bool]:
     """Return a test for steps that right and wrong chains take alike, so that sharing one is no evidence.
 
     If at least half of the chains calculate something, these are all the steps with no new number, such as a
     plan. Otherwise they are those of them that only repeat the question.
     """
     steps = set[str]().union(*chains)
-    calculate = 2 * sum(not all(map(tests.adds_no_number, chain)) for chain in chains) >= len(chains)
+    are_calculating = 2 * sum(not all(map(tests.adds_no_number, chain)) for chain in chains) >= len(chains)
     return lambda step: (
-        step in steps and tests.adds_no_number(step) and (calculate or tests.repeats_question(step))
+        step in steps and tests.adds_no_number(step) and (are_calculating or tests.repeats_question(step))
     )
 
 

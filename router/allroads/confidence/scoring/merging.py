@@ -14,13 +14,13 @@ Place = tuple[int, int]
 """The index of a sample, and of a step in it."""
 
 WORK_PER_STEP = 200
-"""The limit on merges tried plus nodes visited. Past it, steps stay apart. Real chains need far less."""
+"""The limit, per step, on merges tried plus nodes visited. Past it, steps stay apart."""
 
 
 def merge_steps(chains: Sequence[Sequence[str]], matches: Iterable[Match]) -> list[tuple[Place, ...]]:
     """Return the steps of each node, with the nodes in topological order."""
     merger = _Merger(chains)
-    # Steps with one text usually end in one node. If a merge is refused, the text has several.
+    # For each text, this holds one step of each node that has the text. A refused merge adds another.
     by_text: dict[str, list[int]] = {}
     for step, text in enumerate([text for chain in chains for text in chain]):
         if (earlier := by_text.get(text)) is None:
@@ -50,7 +50,7 @@ class _Merger:
         self._steps = [[step] for step in self._node_of]
         self._ranks = [position for _, position in self._places]
         self._chain_bits = [1 << index for index, _ in self._places]
-        # A chain ends where the next step has rank 0.
+        # Each step leads to the next one, unless that has rank 0 and so starts another chain.
         self._next = [{step} if rank else set() for step, rank in enumerate([*self._ranks[1:], 0], 1)]
 
     def merge(self, a: int, b: int) -> bool:

@@ -45,7 +45,7 @@ def vote(graph: ReasoningGraph) -> list[float]:
     return shares([len(answer.samples) for answer in graph.answers])
 
 
-def _log_sum(logs: Collection[float]) -> float:
+def _log_sum_exp(logs: Collection[float]) -> float:
     top = max(logs)
     return top if len(logs) == 1 else top + math.log(sum(math.exp(log - top) for log in logs))
 
@@ -60,10 +60,10 @@ def log_path_weights(graph: ReasoningGraph, power: float = 1.0) -> list[float]:
         else:
             # -1 stands for the question.
             sources = {routes[sample][step - 1] if step else -1 for sample, step in places}
-            arriving = _log_sum([logs[source] if source >= 0 else 0.0 for source in sources])
+            arriving = _log_sum_exp([logs[source] if source >= 0 else 0.0 for source in sources])
             logs.append(arriving + power * math.log(len(places)))
     ends = ({graph.routes[sample][-1] for sample in answer.samples} for answer in graph.answers)
-    return [_log_sum([logs[node] for node in nodes]) for nodes in ends]
+    return [_log_sum_exp([logs[node] for node in nodes]) for nodes in ends]
 
 
 def pathweight(graph: ReasoningGraph, power: float = 1.0) -> list[float]:
@@ -86,7 +86,7 @@ def pathweight_is_the_vote(groups: Sequence[Sequence[int]]) -> bool:
     return len(groups) < 2 or sum(map(len, groups)) == 2
 
 
-def _into_answers(graph: ReasoningGraph, at_step: Callable[[Place], float]) -> list[float]:
+def _sum_over_last_steps(graph: ReasoningGraph, at_step: Callable[[Place], float]) -> list[float]:
     return [sum(at_step((s, len(graph.routes[s]) - 1)) for s in answer.samples) for answer in graph.answers]
 
 
@@ -102,7 +102,7 @@ def _count_paths(graph: ReasoningGraph) -> list[float]:
         detours = sum(math.perm(others, visited) for visited in range(min(others, 10) + 1))
         for place, direct in zip(places, entering, strict=True):
             paths[place] = min(direct + (total - direct) * detours, MAX_EXACT_PATHS + 1)
-    return _into_answers(graph, paths.__getitem__)
+    return _sum_over_last_steps(graph, paths.__getitem__)
 
 
 def pathconv_by_length(graph: ReasoningGraph, lengths: Sequence[int]) -> list[list[float]]:
@@ -116,7 +116,7 @@ def pathconv_by_length(graph: ReasoningGraph, lengths: Sequence[int]) -> list[li
         return [vote(graph) for _ in lengths]
     import numpy as np
 
-    # Vertices are the answers, then the steps node by node, so a step's inter-edges are a range of numbers.
+    # Number the answers first and then the steps node by node, so that a node's steps are consecutive.
     answers = len(graph.answers)
     vertex = {place: number for number, place in enumerate(chain.from_iterable(graph.nodes), answers)}
     ends = {sample: index for index, answer in enumerate(graph.answers) for sample in answer.samples}
@@ -127,11 +127,11 @@ def pathconv_by_length(graph: ReasoningGraph, lengths: Sequence[int]) -> list[li
     at = rng.choice([vertex[sample, 0] for sample in sorted(ends)], WALKS)
     edges = np.ones(WALKS, dtype=int)
     while (walking := at >= answers).any():
-        # A step that draws itself takes its own intra-edge. Any other draw crosses an inter-edge first.
+        # Each walk draws a step of its current node, crosses to it if it is another, and moves on from there.
         drawn = firsts[at] + (rng.random(WALKS) * sizes[at]).astype(int)
         edges += walking * (1 + (drawn != at))
         at = onward[drawn]
-    # The algorithm notices an arrival on the turn after the move, so L allows L - 1 edges.
+    # The paper's algorithm sees an arrival one turn after the move, so a length L allows L - 1 edges.
     reached = (np.bincount(at, GAMMA**edges * (edges < length), answers) for length in lengths)
     return [shares(weights.tolist()) if weights.any() else vote(graph) for weights in reached]
 
@@ -141,11 +141,11 @@ def pathconv(graph: ReasoningGraph) -> list[float]:
     counts = _count_paths(graph)
     if sum(counts) <= MAX_EXACT_PATHS:
         return shares(counts)
-    # Just enough for every walk to finish: the paper's 12 for its chains of five steps.
+    # This length lets every walk finish. For chains of five steps it is 12, as in the paper.
     return pathconv_by_length(graph, [2 * max(map(len, graph.routes)) + 2])[0]
 
 
-def _katz(graph: ReasoningGraph, alpha: float) -> list[float]:
+def _katz_centralities(graph: ReasoningGraph, alpha: float) -> list[float]:
     """Solve x = 1 + alpha * (the sum of x over the edges in) at every vertex, and give x at the answers.
 
     The only cycles lie within nodes, which are cliques, so each node has a closed form and one pass is exact.
@@ -156,7 +156,7 @@ def _katz(graph: ReasoningGraph, alpha: float) -> list[float]:
         total = sum(inflows) / (1 - alpha * (len(places) - 1))
         for place, inflow in zip(places, inflows, strict=True):
             sent[place] = alpha * (inflow + alpha * total) / (1 + alpha)
-    return [1 + inflow for inflow in _into_answers(graph, sent.__getitem__)]
+    return [1 + inflow for inflow in _sum_over_last_steps(graph, sent.__getitem__)]
 
 
 def valid_alpha(graph: ReasoningGraph, alpha: float) -> float:
@@ -167,7 +167,7 @@ def valid_alpha(graph: ReasoningGraph, alpha: float) -> float:
 
 def cenconf(graph: ReasoningGraph, alpha: float = ALPHA) -> list[float]:
     """CenConf: each answer's share of Katz centrality, with beta 1."""
-    return shares(_katz(graph, valid_alpha(graph, alpha)))
+    return shares(_katz_centralities(graph, valid_alpha(graph, alpha)))
 
 
 SCORERS: dict[str, Callable[[ReasoningGraph], list[float]]] = {

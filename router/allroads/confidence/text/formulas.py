@@ -47,7 +47,7 @@ def read_formula(text: str) -> Formula | None:
         return None
     parser = _Parser(tokens)
     try:
-        formula = parser.sum()
+        formula = parser.parse_sum()
     except (OverflowError, ZeroDivisionError) as error:
         raise IncalculableError from error
     except ValueError:
@@ -63,38 +63,38 @@ def far_apart(a: Fraction | complex, b: Fraction | complex) -> bool:
         return True
 
 
-def _bits(value: Fraction) -> int:
+def _bit_length(value: Fraction) -> int:
     return max(value.numerator.bit_length(), value.denominator.bit_length())
 
 
-def _bounded(value: Fraction | complex) -> Fraction | complex:
-    if isinstance(value, Fraction) and _bits(value) > _MAX_BITS:
+def _check_size(value: Fraction | complex) -> Fraction | complex:
+    if isinstance(value, Fraction) and _bit_length(value) > _MAX_BITS:
         raise OverflowError
     return value
 
 
-def _raised(base: Fraction | complex, exponent: Fraction | complex) -> Fraction | complex:
+def _power(base: Fraction | complex, exponent: Fraction | complex) -> Fraction | complex:
     if isinstance(base, Fraction) and isinstance(exponent, Fraction):
-        if (_bits(base) - 1) * abs(exponent) > _MAX_BITS:
+        if (_bit_length(base) - 1) * abs(exponent) > _MAX_BITS:
             raise OverflowError
         if exponent.denominator == 1:
-            return _bounded(base**exponent.numerator)
+            return _check_size(base**exponent.numerator)
         if exponent.denominator == 2 and base >= 0:
             root = Fraction(math.isqrt(base.numerator), math.isqrt(base.denominator))
             if root * root == base:
-                return _bounded(root**exponent.numerator)
+                return _check_size(root**exponent.numerator)
         if base < 0 and exponent.denominator % 2:
             raise ValueError("an odd root of a negative number has two readings")
     return complex(base) ** complex(exponent)
 
 
-def _bare(latex: str) -> str:
+def _without_outer_brackets(latex: str) -> str:
     """Remove outer brackets that braces make redundant, so that more formulas get the same LaTeX."""
     return latex[1:-1] if re.fullmatch(r"\([^()]*\)", latex) else latex
 
 
-def _over(above: str, below: str) -> str:
-    return rf"\frac{{{_bare(above)}}}{{{_bare(below)}}}"
+def _latex_fraction(above: str, below: str) -> str:
+    return rf"\frac{{{_without_outer_brackets(above)}}}{{{_without_outer_brackets(below)}}}"
 
 
 class _Parser:
@@ -104,72 +104,76 @@ class _Parser:
     """
 
     def __init__(self, tokens: list[str]) -> None:
-        # A stack, with an empty token at the bottom that marks the end.
+        # The tokens form a stack, with an empty token at the bottom that marks the end.
         self._tokens = ["", *reversed(tokens)]
 
     def peek(self) -> str:
         return self._tokens[-1]
 
-    def _take(self, *expected: str) -> str:
+    def _take_if(self, *expected: str) -> str:
         return self._tokens.pop() if self._tokens[-1] in expected else ""
 
-    def sum(self) -> Formula:
-        value, latex = self._product()
-        while sign := self._take("+", "-"):
-            term = self._product()
-            value = _bounded(value + term.value if sign == "+" else value - term.value)
+    def parse_sum(self) -> Formula:
+        value, latex = self._parse_product()
+        while sign := self._take_if("+", "-"):
+            term = self._parse_product()
+            value = _check_size(value + term.value if sign == "+" else value - term.value)
             latex += sign + term.latex
         return Formula(value, latex)
 
-    def _product(self) -> Formula:
-        value, latex = self._signed()
+    def _parse_product(self) -> Formula:
+        value, latex = self._parse_factor()
         while (token := self.peek()) and token not in "+-)]}":
-            operator = self._take(*_TIMES, *_DIVIDED)
+            operator = self._take_if(*_TIMES, *_DIVIDED)
             if not operator and token[-1].isdigit():
                 raise ValueError("a number with no operator before it")
-            factor = self._signed()
+            factor = self._parse_factor()
             if operator in _DIVIDED:
-                value, latex = _bounded(value / factor.value), _over(latex, factor.latex)
+                value, latex = _check_size(value / factor.value), _latex_fraction(latex, factor.latex)
             else:
-                value, latex = _bounded(value * factor.value), rf"{latex}\cdot {factor.latex}"
+                value, latex = _check_size(value * factor.value), rf"{latex}\cdot {factor.latex}"
         return Formula(value, latex)
 
-    def _signed(self) -> Formula:
-        if self._take("-"):
-            value, latex = self._signed()
+    def _parse_factor(self) -> Formula:
+        if self._take_if("-"):
+            value, latex = self._parse_factor()
             return Formula(-value, f"(-{latex})")
-        self._take("+")
-        value, latex = self._atom()
-        if self._take("!"):
+        self._take_if("+")
+        value, latex = self._parse_atom()
+        if self._take_if("!"):
             if not isinstance(value, Fraction) or value.denominator != 1 or self.peek() == "!":
                 raise ValueError("not a plain factorial")
             if value > _MAX_FACTORIAL:
                 raise OverflowError
             value, latex = Fraction(math.factorial(int(value))), f"({latex}!)"
-        if self._take("^"):
-            exponent = self._signed()
-            return Formula(_raised(value, exponent.value), f"{latex}^{{{_bare(exponent.latex)}}}")
+        if self._take_if("^"):
+            exponent = self._parse_factor()
+            return Formula(
+                _power(value, exponent.value), f"{latex}^{{{_without_outer_brackets(exponent.latex)}}}"
+            )
         return Formula(value, latex)
 
-    def _atom(self) -> Formula:
+    def _parse_atom(self) -> Formula:
         token = self._tokens.pop() if self._tokens[-1] else " "
         if token[-1] in "0123456789":
             return Formula(Fraction(int(token) if token.isdigit() else token), token)
         if token in _CLOSERS:
-            value, latex = self.sum()
-            if not self._take(_CLOSERS[token]):
+            value, latex = self.parse_sum()
+            if not self._take_if(_CLOSERS[token]):
                 raise ValueError("an unclosed bracket")
             return Formula(value, latex if latex.isdigit() else f"({latex})")
         if token == "frac":
-            above, below = self._atom(), self._atom()
-            return Formula(_bounded(above.value / below.value), _over(above.latex, below.latex))
+            above, below = self._parse_atom(), self._parse_atom()
+            return Formula(_check_size(above.value / below.value), _latex_fraction(above.latex, below.latex))
         if token in ("sqrt", "√"):
-            degree = self._atom() if self.peek() == "[" else Formula(Fraction(2), "2")
-            value, latex = self._atom()
-            return Formula(_raised(value, 1 / degree.value), rf"\sqrt[{degree.latex}]{{{_bare(latex)}}}")
+            degree = self._parse_atom() if self.peek() == "[" else Formula(Fraction(2), "2")
+            value, latex = self._parse_atom()
+            return Formula(
+                _power(value, 1 / degree.value), rf"\sqrt[{degree.latex}]{{{_without_outer_brackets(latex)}}}"
+            )
         if token in _FUNCTIONS:
             bracketed = self.peek() in _CLOSERS
-            value, latex = self._atom()
+            value, latex = self._parse_atom()
             if not bracketed and self.peek() not in "+-)]}":
                 raise ValueError("where the argument ends is unclear")
             return Formula(_FUNCTIONS[token](complex(value)), rf"(\{token}({latex}))")

@@ -3,17 +3,17 @@
 import re
 
 
-def _classes(text: str) -> dict[str, str]:
+def _map_to_first_of_group(text: str) -> dict[str, str]:
     """Map each word to the first word of its group. Groups are separated by commas."""
     return {word: group.split()[0] for group in text.split(",") for word in group.split()}
 
 
-def _words(text: str) -> frozenset[str]:
+def _word_set(text: str) -> frozenset[str]:
     return frozenset(text.split())
 
 
 _CLAUSE_NEGATIONS = ("not", "never", "neither")
-NEGATIONS = _words(
+NEGATIONS = _word_set(
     """no none nor nobody nothing without neq ≠ ¬ nicht kein keine keinen nie pas non jamais aucun nunca
     ningún não niet geen не нет ни 不 没 沒 无 無 非 नहीं 않다 않습니다 아니다 아닙니다"""
 ).union(_CLAUSE_NEGATIONS)
@@ -23,7 +23,7 @@ REJECTION = re.compile(
 )
 """Finds a sentence that rules a value out. Other negations do not: "5 eggs with no cracks" still states 5."""
 
-_OPPOSITES = _classes(
+_OPPOSITES = _map_to_first_of_group(
     """safe unsafe dangerous harmful, valid invalid, eligible ineligible, available unavailable, open closed,
     possible impossible, legal illegal, reversible irreversible, allowed forbidden prohibited banned,
     enabled disabled, included excluded, required optional, approved rejected denied"""
@@ -33,28 +33,32 @@ DENIALS = dict.fromkeys(NEGATIONS | {"avoid", "unable"}, "") | {
 }
 """Words that deny something. Each maps to the word that it denies ("unsafe" to "safe"), or else to ""."""
 
-SEQUENCE_WORDS = _words("then first second third next finally lastly afterwards step dann puis luego затем")
+SEQUENCE_WORDS = _word_set(
+    "then first second third next finally lastly afterwards step dann puis luego затем"
+)
 """Words which show that a text describes steps, whose order then counts."""
 
-# Filler words carry no content. Each reader adds those that do not matter for its own purpose.
-_FILLER = _words("a an the is are be of it this that so therefore thus hence")
-CLAIM_FILLER = _FILLER | _words(
+# Filler words carry no content. `CLAIM_FILLER`, `ANSWER_FILLER` and `STEP_FILLER` each extend this list.
+_FILLER = _word_set("a an the is are be of it this that so therefore thus hence")
+CLAIM_FILLER = _FILLER | _word_set(
     """am been being 's its these those there here as also just please and which who whom whose they them
     their do does having get gets getting got then indeed actually currently simply really itself yourself
     well about approximately around roughly exactly located situated called named known according based answer
     kindly"""
 )
 """Ignored when the claims of two texts are compared. Tense, person and prepositions do count there."""
-ANSWER_FILLER = _FILLER | _words(
+ANSWER_FILLER = _FILLER | _word_set(
     """was were been in on at by to for from as its it's he she they his her their has have had does did do
     called named known located well sure actually i think believe would will city el la le les de du es est
     ist die der das von"""
 )
 """Never the answer itself, when a name is picked out of a sentence."""
-STEP_FILLER = _FILLER | _words("was were then now next first finally we can to since text")
+STEP_FILLER = _FILLER | _word_set("was were then now next first finally we can to since text")
 """Ignored when the wording of two reasoning steps is compared. "text" is the LaTeX command."""
 
-ROLES = _classes("in on at during inside, to into onto, from, by, for, with via through, than, per")
+ROLES = _map_to_first_of_group(
+    "in on at during inside, to into onto, from, by, for, with via through, than, per"
+)
 """Prepositions, grouped by meaning. They are not terms themselves, but "to Berlin" is not "from Berlin"."""
 
 CONTRASTS = {
@@ -64,13 +68,13 @@ CONTRASTS = {
         "party": "i we me us my our, you your",
         "gender": "he him his, she her hers",
     }.items()
-    for word, side in _classes(sides).items()
+    for word, side in _map_to_first_of_group(sides).items()
 }
 """Words of tense, person and gender, each with its (contrast, side). They make a difference only if one reply
 has one side of a contrast and the other reply has another.
 """
 
-QUALIFIERS = _classes(
+QUALIFIERS = _map_to_first_of_group(
     """only solely exclusively, except excepting, unless, if provided assuming, but however although though,
     or either, before prior earlier, after later afterwards, until till, since, within, over above upwards,
     under below, more greater, less fewer, most, least, all every everything everyone, some, any anytime
@@ -92,7 +96,7 @@ QUALIFIERS = _classes(
 )
 """Words that limit or reverse a claim, grouped by meaning. One that only one reply has is a difference."""
 
-SYNONYMS = _classes(
+SYNONYMS = _map_to_first_of_group(
     """keep kept retain retained retains, buy bought purchase purchased, send sent, ship shipped dispatched,
     shop store, big large, begin began begun start starts started, end ends ended finish finishes finished,
     choose chose select pick, click tap press, help assist, use using utilize, show shows display displays,
@@ -105,7 +109,7 @@ SYNONYMS = _classes(
 )
 """Ordinary words that mean the same, each mapped to the first of its group."""
 
-MAY_BE_ADDED = _words(
+MAY_BE_ADDED = _word_set(
     "issue process provide offer confirm note go come make take look seem appear mean use now today"
 )
 """Words that add so little that one reply may have them, if the other has nothing in their place."""

@@ -35,7 +35,7 @@ _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _NEEDS_WORK = re.compile(r"[\\$*_`<{~]")
 
 
-def plain_characters(text: str) -> str:
+def normalise_characters(text: str) -> str:
     """Replace the digits, signs and spaces of every script with ASCII: "x²" becomes "x^{2}"."""
     if text.isascii():
         return text
@@ -44,9 +44,9 @@ def plain_characters(text: str) -> str:
     return _FOREIGN_DIGIT.sub(lambda digit: str(int(digit[0])), text)
 
 
-def plain(text: str) -> str:
+def strip_formatting(text: str) -> str:
     """Remove the formatting from a short text. LaTeX that carries meaning, such as a fraction, stays."""
-    text = plain_characters(text)
+    text = normalise_characters(text)
     if _NEEDS_WORK.search(text):
         if "\\" in text:
             text = _plain_latex(text)
@@ -69,7 +69,7 @@ def _plain_latex(text: str) -> str:
     return _SHORT_FRACTION.sub(r"\\frac{\1\2}{\3\4}", text)
 
 
-def braced(text: str, start: int, limit: int) -> str | None:
+def text_in_braces(text: str, start: int, limit: int) -> str | None:
     """Return the text inside the brace that opens at `start`, or None unless it closes within `limit`."""
     depth = 0
     for brace in _BRACE.finditer(text, start, start + limit):

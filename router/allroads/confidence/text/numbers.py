@@ -2,7 +2,7 @@
 
 - `numbers_in` is the quick reader: it lists the numbers that a text mentions.
 - `read_number` is the thorough one: it parses one number with its sign, fraction, exponent and scale.
-- `in_figures` and `foreign_figures` prepare text for either, by turning number words into figures.
+- `number_words_to_figures` and `foreign_number_to_figures` prepare text for either.
 """
 
 import re
@@ -12,7 +12,7 @@ from functools import lru_cache
 
 from text_to_num import alpha2digit
 
-from allroads.confidence.text.markup import plain_characters
+from allroads.confidence.text.markup import normalise_characters
 
 SCALES = {
     "dozen": 12, "hundred": 100, "thousand": 10**3, "lakh": 10**5, "million": 10**6, "crore": 10**7,
@@ -31,7 +31,7 @@ _ANY_NUMBER = re.compile(
     r"|h(?:alf|undred)|dozen|illion|quarter"
 )
 _ONE_OF_A_SCALE = re.compile(r"\ba (?=dozen|hundred|thousand|[mb]illion)", re.IGNORECASE)
-# In "3 million", the library would read "million" as a number of its own.
+# A scale word after a figure is kept from `alpha2digit`, which would turn "3 million" into two numbers.
 _SCALED = re.compile(r"(?<=\d )(hundred|thousand|[mb]illion|trillion)", re.IGNORECASE)
 _LANGUAGES = ("es", "fr", "de", "pt", "it")
 _LONGEST_WORD = 200
@@ -48,11 +48,11 @@ DIGITS = re.compile(r"\d\d*(?:[.,]\d+)*")
 """A run of digits, with any separators inside it."""
 _NEGATIVE = re.compile(r"[-−](?<![\w)\]}%][-−])(?<![\d)] [-−])\$?(\.?\d[\d,.]*)")
 _RESULT = re.compile(r"=[ \\$(]{0,5}([-−]?)\$?(\.?\d[\d,.]*+)(?! ?[-+*/×÷^])")
-# This starts with a single set of characters, which a search finds several times faster than alternatives.
+# This pattern starts with one set of characters, which a search finds several times faster than alternatives.
 _VALUE = re.compile(r"[0-9.](?:(?<!\.)[0-9]*(?:,[0-9]{3}(?![0-9]))*(?:\.[0-9]+)?|(?<![\w.)]\.)[0-9]+)")
 
-# Ways to group thousands, each with an optional decimal part. "1.234" and "1,234" are ambiguous, and are read
-# the English way.
+# The next three patterns are ways to group thousands, each with an optional decimal part. "1.234" and "1,234"
+# are ambiguous, and are read the English way.
 _ENGLISH = r"[1-9]\d{0,2}(?:(?:,\d{3})+|(?:,\d\d)+,\d{3})(?:\.\d+)?"
 _CONTINENTAL = r"[1-9]\d{0,2}(?:(?:\.\d{3})+,\d+|(?:\.\d{3}){2,})|\d+,\d+"
 _SPACED = r"[1-9]\d{0,2}(?:[ '_]\d{3})+(?:[.,]\d+)?(?!/)"
@@ -68,17 +68,17 @@ _SCALE = re.compile(rf" ?((?i:{'|'.join(sorted(SCALES, key=len, reverse=True))})
 _ORDINAL = re.compile(r"(?:st|nd|rd|th)\b")
 
 
-def in_figures(text: str) -> str:
+def number_words_to_figures(text: str) -> str:
     """Write a text's English number words in figures: "two and a half dozen" becomes "2 and 1/2 dozen"."""
     if not _ANY_NUMBER.search(text.lower()):
         return text
-    text = _FRACTION.sub(_fraction, _ONE_OF_A_SCALE.sub("one ", text))
+    text = _FRACTION.sub(_fraction_in_figures, _ONE_OF_A_SCALE.sub("one ", text))
     parts = _SCALED.split(text)
     parts[::2] = (alpha2digit(part, "en", 0) for part in parts[::2])
     return "".join(parts)
 
 
-def foreign_figures(text: str) -> str:
+def foreign_number_to_figures(text: str) -> str:
     """Write the number that opens a short text in figures, if it is a word of another language."""
     if chinese := _CHINESE.match(text):
         total = digit = 0
@@ -88,19 +88,19 @@ def foreign_figures(text: str) -> str:
             else:
                 digit = digit * 10 + _CHINESE_DIGITS[character]
         return f"{total + digit}{text[chinese.end() :]}"
-    # Shorter words, such as "un", are articles too.
+    # Skip words of under three letters, since one such as "un" may be an article.
     if not 3 <= len(word := text.partition(" ")[0].lower()) <= _LONGEST_WORD or word in _ALSO_ENGLISH:
         return text
-    return str(alpha2digit(text, language, 0)) if (language := _counts_in(word)) else text
+    return str(alpha2digit(text, language, 0)) if (language := _language_of_number_word(word)) else text
 
 
 @lru_cache(maxsize=4096)
-def _counts_in(word: str) -> str | None:
+def _language_of_number_word(word: str) -> str | None:
     """Return the language in which a word is a number, if there is one."""
     return next((each for each in _LANGUAGES if alpha2digit(word, each, 0).isdigit()), None)
 
 
-def _fraction(said: re.Match[str]) -> str:
+def _fraction_in_figures(said: re.Match[str]) -> str:
     above = "1" if said[1] in (None, "a", "A") else alpha2digit(said[1], "en", 0)
     return f"{above}/{_DIVISORS[(said[2] or 'half').lower()]}" if above.isdigit() else said[0]
 
@@ -108,10 +108,10 @@ def _fraction(said: re.Match[str]) -> str:
 def numbers_in(text: str) -> frozenset[str]:
     """Return the numbers in a text, without signs and in their shortest form: "1,200.0" gives "1200"."""
     if not text.isascii():
-        text = plain_characters(text)
+        text = normalise_characters(text)
     if "\\" in text or "{,}" in text:
         text = text.replace("{,}", ",").replace(",\\!", ",")
-    return frozenset([found if found.isdigit() else _shortest(found) for found in _VALUE.findall(text)])
+    return frozenset([found if found.isdigit() else _shortest_form(found) for found in _VALUE.findall(text)])
 
 
 def negative_numbers_in(text: str) -> frozenset[str]:
@@ -120,13 +120,13 @@ def negative_numbers_in(text: str) -> frozenset[str]:
     return numbers_in(" ".join(signed)) if signed else frozenset()
 
 
-def result_of(text: str) -> tuple[str, frozenset[str]] | None:
+def last_equation_result(text: str) -> tuple[str, frozenset[str]] | None:
     """Return the sign and number after a step's last "=". They differ in "10 - 3 = 7" and "10 - 7 = 3"."""
     found = _RESULT.findall(text) if "=" in text else ()
     return (found[-1][0].replace("−", "-"), numbers_in(found[-1][1])) if found else None
 
 
-def _shortest(number: str) -> str:
+def _shortest_form(number: str) -> str:
     whole, _, decimals = number.replace(",", "").partition(".")
     decimals = decimals.rstrip("0")
     return f"{whole or 0}.{decimals}" if decimals else whole or "0"
@@ -146,7 +146,7 @@ def read_number(text: str) -> tuple[Fraction, str] | None:
 
 def _read_figures(text: str) -> tuple[Fraction, str] | None:
     if fraction := _LATEX_FRACTION.match(text):
-        return _ratio(fraction[1], fraction[2]), text[fraction.end() :]
+        return _parse_ratio(fraction[1], fraction[2]), text[fraction.end() :]
     if repeating := _REPEATING.match(text):
         whole, fixed, cycle = repeating.groups()
         nines = (10 ** len(cycle) - 1) * 10 ** len(fixed)
@@ -154,15 +154,15 @@ def _read_figures(text: str) -> tuple[Fraction, str] | None:
     digits = _DECIMAL.match(text)
     if not digits:
         return None
-    value, end = _decimal(digits), digits.end()
+    value, end = _parse_decimal(digits), digits.end()
     if end == len(text):
         return value, ""
     if value.denominator == 1 and (mixed := _MIXED.match(text, end)):
-        part = _ratio(mixed[1] or mixed[3], mixed[2] or mixed[4])
+        part = _parse_ratio(mixed[1] or mixed[3], mixed[2] or mixed[4])
         if 0 < part < 1:
             value, end = value + part, mixed.end()
     elif (divisor := _DIVISOR.match(text, end)) and (below := _DECIMAL.match(text, divisor.end())):
-        value, end = value / _decimal(below), below.end()
+        value, end = value / _parse_decimal(below), below.end()
     elif exponent := _EXPONENT.match(text, end):
         power = int(exponent[exponent.lastindex or 0])
         if abs(power) > MAX_EXPONENT:
@@ -175,7 +175,7 @@ def _read_figures(text: str) -> tuple[Fraction, str] | None:
     return value, text[end:]
 
 
-def _decimal(digits: re.Match[str]) -> Fraction:
+def _parse_decimal(digits: re.Match[str]) -> Fraction:
     text = digits[0]
     if digits["other"]:
         if "," in text or text.count(".") > 1:
@@ -185,7 +185,7 @@ def _decimal(digits: re.Match[str]) -> Fraction:
     return Fraction(int(whole + decimals), 10 ** len(decimals)) if decimals else Fraction(int(whole))
 
 
-def _ratio(above: str, below: str) -> Fraction:
+def _parse_ratio(above: str, below: str) -> Fraction:
     parts = [read_number(above), read_number(below)]
     top, bottom = [part[0] for part in parts if part and not part[1]]
     return top / bottom
@@ -196,7 +196,7 @@ def format_number(value: Fraction) -> str:
     top, bottom = value.numerator, value.denominator
     if bottom == 1 and abs(top) < 10**21:
         return str(top)
-    # The decimal would never end unless the denominator divides a power of ten.
+    # Write a fraction if the decimal would never end, as when the denominator divides no power of ten.
     if pow(10, bottom.bit_length(), bottom):
         return f"{top}/{bottom}"
     exact = Context(prec=top.bit_length() + bottom.bit_length())

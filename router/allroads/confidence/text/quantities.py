@@ -5,7 +5,13 @@ from dataclasses import dataclass
 from fractions import Fraction
 from typing import NamedTuple
 
-from allroads.confidence.text.numbers import SCALES, foreign_figures, format_number, in_figures, read_number
+from allroads.confidence.text.numbers import (
+    SCALES,
+    foreign_number_to_figures,
+    format_number,
+    number_words_to_figures,
+    read_number,
+)
 
 
 class Unit(NamedTuple):
@@ -16,8 +22,8 @@ class Unit(NamedTuple):
     size: Fraction
 
 
-# For each dimension, its units separated by semicolons: first the size, then the names. The first name is the
-# one that is shown, and an underscore stands for a space.
+# Key: a dimension. Value: its units, separated by semicolons, each as a size and then its names. The first
+# name is the one that is shown, and an underscore stands for a space.
 _TABLE = {
     "ratio": "1/100 % percent pct per_cent por_ciento pour_cent prozent; 1/1000 ‰",
     "points": "1 pp percentage_point",
@@ -71,7 +77,7 @@ _TABLE = {
 }
 
 
-def _units() -> dict[str, Unit]:
+def _build_units_by_name() -> dict[str, Unit]:
     units: dict[str, Unit] = {}
     for dimension, entries in _TABLE.items():
         for entry in entries.split(";"):
@@ -81,7 +87,7 @@ def _units() -> dict[str, Unit]:
     return units
 
 
-_UNITS = _units()
+_UNITS = _build_units_by_name()
 _NAME = re.compile(
     r"[ -]?(?:(square|sq\.?|cubic) )?(°(?: ?[CF]\b)?|[%‰$€£¥₹₽¢]|[^\W\d_]+)(?:[ -]([a-zA-Z]+))?"
 )
@@ -101,7 +107,7 @@ _NOT_COUNTED = frozenset(
     "because since but if mod not isn't".split()
 )
 _COUNTED = re.compile(r"(?:[ -][^\W\d_π][^\W\d_]|[\u2e80-\ud7af]| a )(?:[^\W\d_]|[ '/.-])*")
-# The rest of a unit that is not in the table, as in "kg·m/s" or "J K^{-1}".
+# This matches the rest of a compound unit that is not in `_TABLE`, as in "kg·m/s" or "J K^{-1}".
 _COMPOUND = re.compile(r"(?=.*[·*/^])(?:[·*/ ]\(?[A-Za-z°]{1,3}(?:\^\{?-?\d\}?)?\)?){1,4}")
 _MAX_COUNTED_WORDS = 8
 
@@ -122,9 +128,9 @@ def named_unit(name: str) -> Unit | None:
 
 def read_unit(text: str) -> tuple[Unit | None, str]:
     """Parse the unit that starts a text, such as "km per hour". Return it with the rest of the text."""
-    unit, text = _read_simple(text)
+    unit, text = _read_simple_unit(text)
     if unit and (per := _PER.match(text)):
-        below, rest = _read_simple(text[per.end() :])
+        below, rest = _read_simple_unit(text[per.end() :])
         if below:
             symbol = f"{unit.symbol}/{singular(below.symbol)}"
             dimension = f"{unit.dimension}/{below.dimension}"
@@ -132,7 +138,7 @@ def read_unit(text: str) -> tuple[Unit | None, str]:
     return unit, text
 
 
-def _read_simple(text: str) -> tuple[Unit | None, str]:
+def _read_simple_unit(text: str) -> tuple[Unit | None, str]:
     name = _NAME.match(text)
     if not name:
         return None, text
@@ -174,7 +180,7 @@ class Quantity:
             )
         measured, bare = (self, other) if self.unit else (other, self)
         if measured.unit and measured.unit.dimension == "ratio":
-            # Where the question speaks of percent, a bare 0.25 may be a quarter of one percent.
+            # A bare 0.25 matches 25%, unless the question speaks of percent, where it may mean 0.25%.
             if measured.value * measured.unit.size == bare.value and not percent_asked:
                 return True
             return self.value == other.value and (percent_asked or abs(self.value) > 1)
@@ -203,7 +209,7 @@ def read_quantity(text: str) -> tuple[Quantity, str] | None:
         unit, rest = read_unit(sign + rest) if _RATE.match(rest) else (None, rest)
         return Quantity(-value if currency[1] else value, unit or named_unit(sign)), rest
     unit, rest = read_unit(rest)
-    # "2 hours 30 minutes" is one amount.
+    # Add any amounts in smaller units that follow, since "2 hours 30 minutes" is one quantity.
     while unit and (more := read_number(rest.removeprefix(",").removeprefix(" and").lstrip())):
         smaller, after = read_unit(more[1])
         if not smaller or smaller.dimension != unit.dimension or smaller.size >= unit.size or more[0] < 0:
@@ -216,8 +222,12 @@ def read_quantity(text: str) -> tuple[Quantity, str] | None:
 
 
 def opening_quantity(text: str) -> tuple[Quantity, str] | None:
-    """Do what `read_quantity` does, but also for a number in words."""
-    return read_quantity(text) or read_quantity(in_figures(text)) or read_quantity(foreign_figures(text))
+    """Parse the quantity, in figures or in words, that starts a text. Return it with the rest."""
+    return (
+        read_quantity(text)
+        or read_quantity(number_words_to_figures(text))
+        or read_quantity(foreign_number_to_figures(text))
+    )
 
 
 def whole_quantity(text: str) -> Quantity | None:
@@ -234,7 +244,7 @@ def whole_quantity(text: str) -> Quantity | None:
     words = rest.lower().replace(".", "").split()
     if not _COUNTED.fullmatch(rest) or len(words) > _MAX_COUNTED_WORDS or not _NOT_COUNTED.isdisjoint(words):
         return None
-    # "One Direction" and "7 Up" are names.
+    # A number word before a capitalised word is a name, such as "One Direction".
     if not quantity.unit and text[0].isalpha() and rest.istitle():
         return None
     return quantity

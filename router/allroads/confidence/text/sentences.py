@@ -5,7 +5,7 @@ import re
 # The pattern starts with a set of characters and looks behind only afterwards, which is several times faster.
 _END = re.compile(
     r"""[.!?。！？।\n] (?:
-        (?<![.!?])  # A line break, or the full stop of a script that puts no space after it.
+        (?<![.!?])  # This is a line break, or the full stop of a script that puts no space after it.
       | (?=[*"”')$]{0,3}\s)
         (?<!\b(?:Mr|Ms|Dr|St|vs)\.) (?<!Mrs\.) (?<!approx\.) (?<!\b[ei]\.[ge]\.) (?<![A-Z]\.[A-Z]\.) (?<!\\!)
         (?:

@@ -27,18 +27,18 @@ _PLAIN_START = re.compile(r"(?!Ste|Sch|Pas|Eta|Tho|Rea|Sol|Exp)[A-Z][a-z ]")
 _INLINE_ITEM = re.compile(
     r"([.!?:;] ++)(?=[*S\d])((?:\*\*)?(?:Step (\d{1,2})[:.]|(\d{1,2})[.)]) ?(?=[^\W\d]|\*\*))"
 )
-# The group matches the stars of a power such as `2**10`, which stay.
+# This matches bold markers. Its group captures the stars of a power such as `2**10`, which must stay.
 _BOLD = re.compile(r"\*\*(?<![\w)]\*\*)(?! )|((?<=[\w)])\*\*(?=[\w(]|-\d)| \*\* )|\*\*")
 _BULLET = re.compile(r"[-*•+–] +")
 _FORMULA_STARTS = ("\\[", "$$", "\\begin{", "=", "```")
 _BLOCK_START = re.compile(r"\\\[|\$\$|\\begin\{\w{1,20}\*?\}|```")
 _BLOCK_ENDS = {"\\[": "\\]", "$$": "$$", "```": "```"}
 _MAX_BLOCK_CHARS = 2000
-# Not the end of a step: a factorial, or an abbreviation that is common in working.
+# The "!" of a factorial does not end a step, and nor does the full stop of these abbreviations.
 _NO_STEP_END = re.compile(r"(?:[\d)]!|\b(?:Eq|cf|Fig|Prof)\.)[*\"”')$]*$")
 _LABEL = re.compile(r"(?:thought|reasoning|solution|explanation): *", re.IGNORECASE)
-# A step with no reasoning in it, such as "Let's think step by step" or the statement of the answer. The
-# answer gets a node of its own in the graph.
+# This matches a step with no reasoning, such as "Let's think step by step" or the statement of the answer.
+# The answer gets a node of its own in the graph.
 _EMPTY = re.compile(
     r"(?:(?:therefore|thus|so|hence|action)[,:]? )?(?:the )?(?:(?:final|correct|best) )?answer"
     r"(?: is\b| ?[:：(]|$)(?:(?! because | since )[^=]){0,60}"
@@ -59,9 +59,9 @@ def split_steps(reply: str, reasoning: str = "") -> tuple[str, ...]:
         visible = (
             visible[: max(visible.rfind("{", 0, visible.rfind("answer")), 0)].rstrip().removesuffix("```json")
         )
-    steps = _split(visible)
+    steps = _split_into_steps(visible)
     if len(steps) < 2 and (reasoning or thinking):
-        steps = _split(reasoning or thinking) + steps
+        steps = _split_into_steps(reasoning or thinking) + steps
     return join_excess_steps(steps)
 
 
@@ -78,19 +78,19 @@ def clip(text: str, limit: int = MAX_CHARS) -> str:
     return text if len(text) <= limit else f"{text[: limit // 2]}\n{text[-limit // 2 :]}"
 
 
-def _split(text: str) -> list[str]:
-    text = _one_line_blocks(_unfold_items(clip(text)))
-    steps = _Splitter().split(text.split("\n" if "\n" in text else "\r"))
+def _split_into_steps(text: str) -> list[str]:
+    text = _with_blocks_on_one_line(_with_one_item_per_line(clip(text)))
+    steps = _StepSplitter().split(text.split("\n" if "\n" in text else "\r"))
     if "**" in text:
         steps = [_BOLD.sub(lambda stars: stars[1] or "", step) if "**" in step else step for step in steps]
-    return [step for step in map(str.strip, steps) if not _is_empty(step)]
+    return [step for step in map(str.strip, steps) if not _has_no_reasoning(step)]
 
 
-def _is_empty(text: str) -> bool:
+def _has_no_reasoning(text: str) -> bool:
     return len(text) <= 120 and _EMPTY.fullmatch(text.replace("**", "")) is not None
 
 
-def _unfold_items(text: str) -> str:
+def _with_one_item_per_line(text: str) -> str:
     """Give each item of "1. This. 2. That." its own line, provided that they count up from 1."""
     if "2. " not in text and "2) " not in text and "Step 2" not in text:
         return text
@@ -105,7 +105,7 @@ def _unfold_items(text: str) -> str:
     return "\n".join(text[start:end] for start, end in zip([0, *starts], [*starts, None], strict=True))
 
 
-def _one_line_blocks(text: str) -> str:
+def _with_blocks_on_one_line(text: str) -> str:
     """Put each displayed formula and block of code on one line."""
     if "\\" not in text and "$$" not in text and "```" not in text:
         return text
@@ -120,7 +120,7 @@ def _one_line_blocks(text: str) -> str:
     return "".join(parts) + text[done:]
 
 
-class _Splitter:
+class _StepSplitter:
     """Turns lines into steps, keeping track of the numbered item that the next line may belong to."""
 
     def __init__(self) -> None:
@@ -136,11 +136,11 @@ class _Splitter:
             if self._item is None and _PLAIN_START.match(line):
                 self._add_sentences(line)
             elif line:
-                self._read(line, len(raw) - len(raw.lstrip()), after_blank)
+                self._read_line(line, len(raw) - len(raw.lstrip()), after_blank)
             after_blank = not line
         return self._steps
 
-    def _read(self, line: str, indent: int, after_blank: bool) -> None:
+    def _read_line(self, line: str, indent: int, after_blank: bool) -> None:
         item = _ITEM.match(line)
         if item and not self._is_nested(item, indent):
             self._drop_lead_in()
@@ -159,7 +159,7 @@ class _Splitter:
         return bool(self._item["named"] or self._item["heading"]) or indent > self._item_indent + 1
 
     def _continues_item(self, line: str, indent: int, after_blank: bool) -> bool:
-        if self._item is None or line[0] == "#" or _is_empty(line):
+        if self._item is None or line[0] == "#" or _has_no_reasoning(line):
             return False
         if indent > self._item_indent or line.startswith(_FORMULA_STARTS) or _BULLET.match(line):
             return True
@@ -183,12 +183,12 @@ class _Splitter:
             self._add_sentences(line)
 
     def _add_sentences(self, line: str) -> None:
-        sentences = _sentences(line)
+        sentences = _split_sentences(line)
         last = self._steps[-1] if self._steps else ""
         is_introduced = last.endswith((":", ":**", "：", ",", "=")) or (
             line.startswith(_FORMULA_STARTS) and not last.endswith(("\\]", "$$"))
         )
-        if last and is_introduced and not _is_empty(sentences[0]):
+        if last and is_introduced and not _has_no_reasoning(sentences[0]):
             self._steps[-1] += " " + sentences.pop(0)
         self._steps += sentences
 
@@ -204,15 +204,15 @@ def _bullet_width(line: str) -> int:
     return bullet.end() if bullet else 0
 
 
-def _sentences(line: str) -> list[str]:
+def _split_sentences(line: str) -> list[str]:
     """Split a line where a sentence ends and a new one clearly begins."""
     sentences, start = [], 0
     for end in sentence_ends(line, weak=True):
         following = line[end : end + 20].lstrip()
         if not following or following[0].islower() or _NO_STEP_END.search(line, max(end - 7, 0), end):
             continue
-        # A formula that stays open for this long is a stray bracket.
-        if end - start < 400 and "\\" in (sentence := line[start:end]) and _in_formula(sentence):
+        # Do not split inside a formula, unless it has been open so long that its bracket must be a stray one.
+        if end - start < 400 and "\\" in (sentence := line[start:end]) and _ends_inside_formula(sentence):
             continue
         sentences.append(line[start:end].lstrip())
         start = end
@@ -220,5 +220,5 @@ def _sentences(line: str) -> list[str]:
     return sentences
 
 
-def _in_formula(text: str) -> bool:
+def _ends_inside_formula(text: str) -> bool:
     return text.rfind("\\(") > text.rfind("\\)") or text.rfind("\\[") > text.rfind("\\]")

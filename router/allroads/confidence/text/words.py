@@ -23,15 +23,15 @@ _LONGEST_CACHED_WORD = 40
 _STEMMER = Stemmer("english", 0)
 
 
-def _keeping(kept: Container[str]) -> bytes:
+def _build_table_keeping(kept: Container[str]) -> bytes:
     """Build a table for `bytes.translate` that lowers the case and turns other characters into spaces."""
     return bytes(ord(each.lower() if each in kept else " ") for each in map(chr, range(256)))
 
 
 # For ASCII text, translating and splitting is several times faster than a regular expression.
-_LETTERS = _keeping(string.ascii_letters)
-_ALPHANUMERICS = _keeping(string.ascii_letters + string.digits)
-_STEP_CHARACTERS = _keeping({*map(chr, range(128))} - {*string.punctuation} | {*"+<>"})
+_LETTERS = _build_table_keeping(string.ascii_letters)
+_ALPHANUMERICS = _build_table_keeping(string.ascii_letters + string.digits)
+_STEP_CHARACTERS = _build_table_keeping({*map(chr, range(128))} - {*string.punctuation} | {*"+<>"})
 
 
 class TermKind(IntEnum):
@@ -45,7 +45,7 @@ class TermKind(IntEnum):
     NEGATION = 4
 
 
-def with_not_apart(text: str) -> str:
+def expand_negations(text: str) -> str:
     """Write "isn't" as "is not", "can't" and "cannot" as "can not", and "won't" as "will not"."""
     if "'" not in text and "’" not in text and "nnot" not in text:
         return text
@@ -57,7 +57,7 @@ def words(text: str) -> list[str]:
 
     In scripts without spaces, each character is a word.
     """
-    text = with_not_apart(text.lower())
+    text = expand_negations(text.lower())
     if text.isascii():
         return text.encode().translate(_STEP_CHARACTERS).decode().split()
     # A Japanese verb is negated by its ending, which is replaced here by a character for "not".
@@ -83,7 +83,7 @@ def stem(word: str) -> str:
 
 def term_of(word: str) -> tuple[str, TermKind]:
     """Return the key and the kind of a word in lower case."""
-    return _term_of(word) if len(word) < _LONGEST_CACHED_WORD else (word, TermKind.WORD)
+    return _cached_term_of(word) if len(word) < _LONGEST_CACHED_WORD else (word, TermKind.WORD)
 
 
 def stems(text: str) -> set[str]:
@@ -92,11 +92,11 @@ def stems(text: str) -> set[str]:
         found = text.encode().translate(_ALPHANUMERICS).decode().split()
     else:
         found = ALPHANUMERIC_WORD.findall(text.lower())
-    return {_term_of(word)[0] for word in set(found) if len(word) < _LONGEST_CACHED_WORD}
+    return {_cached_term_of(word)[0] for word in set(found) if len(word) < _LONGEST_CACHED_WORD}
 
 
 @lru_cache(maxsize=20_000)
-def _term_of(word: str) -> tuple[str, TermKind]:
+def _cached_term_of(word: str) -> tuple[str, TermKind]:
     if word in lexicon.NEGATIONS:
         return "not", TermKind.NEGATION
     if qualifier := lexicon.QUALIFIERS.get(word):

@@ -2,7 +2,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from allroads.confidence.scoring.stepwise.arithmetic import check
+from allroads.confidence.scoring.stepwise.arithmetic import check_arithmetic
 
 
 @pytest.mark.parametrize(
@@ -19,7 +19,7 @@ from allroads.confidence.scoring.stepwise.arithmetic import check
     ],
 )
 def test_a_wrong_sum_is_caught(step):
-    assert check(step) == (True, None)
+    assert check_arithmetic(step) == (True, None)
 
 
 @pytest.mark.parametrize(
@@ -47,7 +47,7 @@ def test_a_wrong_sum_is_caught(step):
     ],
 )
 def test_a_right_or_doubtful_sum_passes(step):
-    assert not check(step)[0]
+    assert not check_arithmetic(step)[0]
 
 
 @pytest.mark.parametrize(
@@ -62,21 +62,21 @@ def test_a_right_or_doubtful_sum_passes(step):
     ],
 )
 def test_a_linear_equation_is_solved(step, root):
-    assert check(step) == (False, root and pytest.approx(root))
+    assert check_arithmetic(step) == (False, root and pytest.approx(root))
 
 
 @given(st.integers(1, 9999), st.sampled_from("+-*"), st.integers(1, 9999))
 def test_only_the_true_result_passes(a, operator, b):
     result = {"+": a + b, "-": a - b, "*": a * b}[operator]
-    assert not check(f"We get {a} {operator} {b} = {result}.")[0]
-    assert check(f"We get {a} {operator} {b} = {result + 1}.")[0]
+    assert not check_arithmetic(f"We get {a} {operator} {b} = {result}.")[0]
+    assert check_arithmetic(f"We get {a} {operator} {b} = {result + 1}.")[0]
 
 
 @given(st.text("0123456789.,+-*/()%= xy$\0²٣", max_size=40))
 def test_any_text_gets_a_verdict(text):
-    assert isinstance(check(text)[0], bool)
+    assert isinstance(check_arithmetic(text)[0], bool)
 
 
 def test_deep_brackets_and_huge_numbers_pass():
-    assert check("(" * 490 + "1+1" + ")" * 490 + "=2") == (False, None)
-    assert check(f"{'9' * 400} * x = 1") == (False, None)
+    assert check_arithmetic("(" * 490 + "1+1" + ")" * 490 + "=2") == (False, None)
+    assert check_arithmetic(f"{'9' * 400} * x = 1") == (False, None)

@@ -37,8 +37,8 @@ def agree(a: Claims, b: Claims, strictness: Strictness, asked: Container[str] = 
         and only_b
         and not any(b.kinds[key] == TermKind.NUMBER for key in a.counts.keys() - only_a if key not in asked)
     ):
-        # Unless they share a new number, the words that differ may be the answer, even if they come from the
-        # question.
+        # Each text has terms that the other lacks, and they share no number beyond the question's. The
+        # differing terms may then be the answer, even if they come from the question.
         is_alike = False
     else:
         new_a, new_b = ({key for key in only if key not in asked} for only in (only_a, only_b))
@@ -54,23 +54,26 @@ def contradict(a: Claims, b: Claims, asked: Container[str] = ()) -> bool:
     """Return whether two texts differ in a way that rewording does not explain."""
     lone = [(own, key) for own, other in ((a, b), (b, a)) for key in own.counts.keys() - other.counts.keys()]
     return (
-        oppose(a, b)
+        make_opposite_claims(a, b)
         or any(own.kinds[key] == TermKind.QUALIFIER and key not in asked for own, key in lone)
         or any(b.names.get(key, name) != name for key, name in a.names.items())
-        or _take_other_sides(a, b)
-        or bool(_places(a, a.counts - b.counts) & _places(b, b.counts - a.counts))
+        or _differ_in_tense_or_person(a, b)
+        or bool(
+            _neighbours_of_extra_terms(a, a.counts - b.counts)
+            & _neighbours_of_extra_terms(b, b.counts - a.counts)
+        )
         or _differ_in_roles(a, b)
-        or _are_swapped(a, b)
+        or _have_swapped_terms(a, b)
     )
 
 
-def oppose(a: Claims, b: Claims) -> bool:
+def make_opposite_claims(a: Claims, b: Claims) -> bool:
     """Return whether each has a number, name or qualifier of its own, or only one denies something."""
     ours, theirs = ({own.kinds[key] for key in own.counts - other.counts} for own, other in ((a, b), (b, a)))
-    return bool(ours & theirs - {TermKind.WORD}) or _denied(a, b) != _denied(b, a)
+    return bool(ours & theirs - {TermKind.WORD}) or _negated_clauses(a, b) != _negated_clauses(b, a)
 
 
-def in_one_order(a: Claims, b: Claims) -> bool:
+def have_same_order(a: Claims, b: Claims) -> bool:
     """Return whether the terms that both have come in the same order."""
     ours, theirs = ([term.key for term in x.terms if term.key in y.counts] for x, y in ((a, b), (b, a)))
     return [*dict.fromkeys(ours)] == [*dict.fromkeys(theirs)]
@@ -82,7 +85,7 @@ def overlap(a: Claims, b: Claims) -> float:
     return shared and shared / (len(a.counts) + len(b.counts) - shared)
 
 
-def _take_other_sides(a: Claims, b: Claims) -> bool:
+def _differ_in_tense_or_person(a: Claims, b: Claims) -> bool:
     """Return whether tense or person differ: "has shipped" or "will ship", "we owe" or "you owe"."""
     ours, theirs = (
         {contrast for contrast, _ in x.sides.keys() - y.sides.keys()} for x, y in ((a, b), (b, a))
@@ -91,7 +94,7 @@ def _take_other_sides(a: Claims, b: Claims) -> bool:
     return bool(ours & theirs) or (len(first) > 1 and first == second[::-1])
 
 
-def _denied(own: Claims, other: Claims) -> list[list[str]]:
+def _negated_clauses(own: Claims, other: Claims) -> list[list[str]]:
     """List, for each negated clause, the terms in it that both texts have."""
     if "not" not in own.counts:
         return []
@@ -102,7 +105,7 @@ def _denied(own: Claims, other: Claims) -> list[list[str]]:
     return sorted(sorted(keys) for keys in clauses.values() if "not" in keys)
 
 
-def _places(claims: Claims, more: Counter[str]) -> set[tuple[str, str]]:
+def _neighbours_of_extra_terms(claims: Claims, more: Counter[str]) -> set[tuple[str, str]]:
     """Return the keys on either side of each run of the terms in `more`.
 
     If both texts have a run of their own between the same two keys, one has replaced the other.
@@ -126,7 +129,7 @@ def _differ_in_roles(a: Claims, b: Claims) -> bool:
     return bool({key for key, _ in ours - theirs} & {key for key, _ in theirs - ours})
 
 
-def _are_swapped(a: Claims, b: Claims) -> bool:
+def _have_swapped_terms(a: Claims, b: Claims) -> bool:
     """Return whether two terms have changed places, as in "gold is heavier than lead", or two steps have.
 
     A phrase may move freely, and so may a clause that only states a fact.

@@ -23,7 +23,14 @@ from allroads.confidence.text import lexicon
 from allroads.confidence.text.numbers import DIGITS, numbers_in
 from allroads.confidence.text.sentences import sentences
 from allroads.confidence.text.steps import clip
-from allroads.confidence.text.words import LETTER_WORD, TermKind, letter_words, stems, term_of, with_not_apart
+from allroads.confidence.text.words import (
+    LETTER_WORD,
+    TermKind,
+    expand_negations,
+    letter_words,
+    stems,
+    term_of,
+)
 from allroads.confidence.work_limit import spend
 
 _CLAUSE_END = re.compile(r"[,;:](?= )|\(|\)| (?:but|while|whereas|although|and|because|since|so|which) ")
@@ -54,7 +61,7 @@ _DENIALS = frozenset(lexicon.DENIALS)
 _FIXED_KEYS = (
     dict.fromkeys([*lexicon.CLAIM_FILLER, *lexicon.ROLES, *lexicon.CONTRASTS], "")
     | dict.fromkeys(("is", "are", "was", "were", "s"), COPULA)
-    # Of a denial such as "unsafe", what is left is the word that it denies.
+    # A denial maps to the key of the word that it denies: "unsafe" to that of "safe", and "not" to "".
     | {word: denied and term_of(denied)[0] for word, denied in lexicon.DENIALS.items()}
 )
 _MAX_SENTENCES = 200
@@ -76,7 +83,7 @@ class _Clause(NamedTuple):
     """Its sentence plans or describes the work, or is hypothetical, and so claims little."""
 
 
-class _Keys(dict[str, str]):
+class _WordKeys(dict[str, str]):
     """Maps a word in lower case to the key by which it is compared, or to "" if it does not count."""
 
     def __missing__(self, word: str) -> str:
@@ -92,17 +99,17 @@ class _ClauseReader:
     """Splits sentences into clauses. Samples repeat each other, so it remembers each sentence and word."""
 
     def __init__(self) -> None:
-        self.key_of = _Keys(_FIXED_KEYS).__getitem__
+        self.key_of = _WordKeys(_FIXED_KEYS).__getitem__
         self._clauses: dict[str, list[_Clause]] = {}
 
     def clauses_of(self, sentence: str) -> list[_Clause]:
         """Return the clauses of a sentence. A calculation, a courtesy or a word or two has none."""
         if sentence not in self._clauses:
             is_calculation = "=" in sentence or "\\" in sentence or _OPERATION.search(sentence)
-            self._clauses[sentence] = [] if is_calculation else self._read(sentence)
+            self._clauses[sentence] = [] if is_calculation else self._split_into_clauses(sentence)
         return self._clauses[sentence]
 
-    def _read(self, sentence: str) -> list[_Clause]:
+    def _split_into_clauses(self, sentence: str) -> list[_Clause]:
         lowered = sentence.lower()
         split = _words_and_numbers if DIGITS.search(sentence) else letter_words
         all_words = split(lowered)
@@ -111,7 +118,7 @@ class _ClauseReader:
         is_advice = _gives_advice(lowered)
         is_tentative = not is_advice and bool(_PLAN.match(lowered) or not _HYPOTHETICAL.isdisjoint(all_words))
         found = []
-        for clause in _CLAUSE_END.split(with_not_apart(sentence)):
+        for clause in _CLAUSE_END.split(expand_negations(sentence)):
             written = split(clause)
             words = tuple(filter(None, map(self.key_of, written)))
             if terms := frozenset(words) - {COPULA}:
@@ -120,7 +127,7 @@ class _ClauseReader:
         return found
 
 
-class _Text:
+class _SplitText:
     """A text as sentences, each of which is split into clauses only when they are needed."""
 
     def __init__(self, text: str, reader: _ClauseReader, *, has_options: bool) -> None:
@@ -128,7 +135,7 @@ class _Text:
         """Each sentence, with its lower case."""
         self.clauses_of, self.key_of = reader.clauses_of, reader.key_of
         self._keys: dict[str, set[str]] = {}
-        # A reply to a multiple-choice question discusses the wrong options too, however short it is.
+        # A reply to a multiple-choice question never counts as short, since it discusses wrong options too.
         self._is_short = len(self.sentences) <= _BRIEF_SENTENCES and not has_options
 
     @cached_property
@@ -146,7 +153,7 @@ class _Text:
         """The clauses that flatly deny something, each with its sentence and its terms other than numbers."""
         return [
             (each, clause, {term for term in clause.terms if not term[0].isdigit()})
-            for each, words in self._words.items()
+            for each, words in self._words_by_sentence.items()
             if not _DENIALS.isdisjoint(words) and _HYPOTHETICAL.isdisjoint(words)
             for clause in self.clauses_of(each)
             if clause.is_denied and len(clause.terms) > 1 and not (clause.is_tentative or clause.is_advice)
@@ -155,7 +162,7 @@ class _Text:
     @cached_property
     def vocabulary(self) -> set[str]:
         """Every term other than a number that its clauses can hold, found without reading the clauses."""
-        return set(map(self.key_of, chain.from_iterable(self._words.values())))
+        return set(map(self.key_of, chain.from_iterable(self._words_by_sentence.values())))
 
     def clauses(self, *, besides: Container[str] = ()) -> list[_Clause]:
         """Return the clauses of all its sentences, except for the sentences in `besides`."""
@@ -173,7 +180,7 @@ class _Text:
             for found in self.clauses_of(each)
         ]
 
-    def is_brief_beside(self, other: "_Text") -> bool:
+    def is_brief_beside(self, other: "_SplitText") -> bool:
         """Return whether it is short, or has only one sentence that the other text lacks."""
         if self._is_short:
             return True
@@ -181,12 +188,12 @@ class _Text:
 
     def _keys_in(self, sentence: str) -> set[str]:
         if sentence not in self._keys:
-            self._keys[sentence] = set(map(self.key_of, self._words[sentence]))
+            self._keys[sentence] = set(map(self.key_of, self._words_by_sentence[sentence]))
         return self._keys[sentence]
 
     @cached_property
-    def _words(self) -> dict[str, list[str]]:
-        return {each: letter_words(with_not_apart(each)) for each in self.sentences}
+    def _words_by_sentence(self) -> dict[str, list[str]]:
+        return {each: letter_words(expand_negations(each)) for each in self.sentences}
 
 
 class ContradictionFinder:
@@ -194,74 +201,84 @@ class ContradictionFinder:
 
     def __init__(self, question: Question) -> None:
         self._question = question
-        self._texts: dict[str, _Text] = {}
+        self._texts: dict[str, _SplitText] = {}
         self._reader = _ClauseReader()
 
     def contradict(self, a: str, b: str) -> bool:
         """Return whether one text denies what the other affirms, or puts something else in its place."""
         if a == b or not (a and b):
             return False
-        first, second = self._read(a), self._read(b)
+        first, second = self._split_text(a), self._split_text(b)
         spend(len(first.sentences) + len(second.sentences))
         check = self._any_clause_conflicts if _are_brief(first, second) else self._argument_conflicts
         return check(first, second) or check(second, first)
 
-    def add_different_remarks(self, a: str, b: str, answer: str) -> bool:
+    def have_different_remarks(self, a: str, b: str, answer: str) -> bool:
         """Return whether each of two brief texts tells the reader something of its own that is not working.
 
         No rule can tell whether such remarks are compatible: "Avoid alcohol" and "Wine is fine" are not.
         """
-        if a == b or not (a and b) or not _are_brief(first := self._read(a), second := self._read(b)):
+        if (
+            a == b
+            or not (a and b)
+            or not _are_brief(first := self._split_text(a), second := self._split_text(b))
+        ):
             return False
         # Text that was asked for as working, or is labelled so, is not addressed to the reader.
-        if self._question.demands.working or self._is_labelled(a) or self._is_labelled(b):
+        if (
+            self._question.demands.working
+            or self._is_labelled_as_working(a)
+            or self._is_labelled_as_working(b)
+        ):
             return False
-        asked = self._asked | stems(answer)
-        ours, theirs = _remarks(first, asked), _remarks(second, asked)
+        asked = self._question_terms | stems(answer)
+        ours, theirs = _remarks_to_reader(first, asked), _remarks_to_reader(second, asked)
         return bool(ours - theirs and theirs - ours)
 
     @staticmethod
-    def _is_labelled(text: str) -> bool:
+    def _is_labelled_as_working(text: str) -> bool:
         return ":" in text and bool(_WORKING_LABEL.search(text))
 
-    def _read(self, text: str) -> _Text:
+    def _split_text(self, text: str) -> _SplitText:
         if text not in self._texts:
             has_options = bool(self._question.choices.options)
-            self._texts[text] = _Text(text, self._reader, has_options=has_options)
+            self._texts[text] = _SplitText(text, self._reader, has_options=has_options)
         return self._texts[text]
 
-    def _any_clause_conflicts(self, own: _Text, other: _Text) -> bool:
+    def _any_clause_conflicts(self, own: _SplitText, other: _SplitText) -> bool:
         if not (ours := own.clauses(besides=other.sentences)):
             return False
         theirs = other.clauses(besides=own.sentences)
-        return any(self._conflict(a, b, own, other, is_meant=True) for a in ours for b in theirs)
+        return any(self._clauses_conflict(a, b, own, other, is_firm_claim=True) for a in ours for b in theirs)
 
-    def _argument_conflicts(self, own: _Text, other: _Text) -> bool:
+    def _argument_conflicts(self, own: _SplitText, other: _SplitText) -> bool:
         """Return whether the other text goes against any advice or flat denial in a long text."""
         for sentence, ours in own.advice:
             for theirs in other.clauses(besides=own.sentences) if sentence not in other.sentences else ():
-                is_meant = theirs.is_advice or len(other.sentences) <= _BRIEF_SENTENCES
-                if self._conflict(ours, theirs, own, other, is_meant=is_meant):
+                is_firm_claim = theirs.is_advice or len(other.sentences) <= _BRIEF_SENTENCES
+                if self._clauses_conflict(ours, theirs, own, other, is_firm_claim=is_firm_claim):
                     return True
         for sentence, ours, terms in own.denials:
             # Only a clause with the very same terms conflicts with a denial, and few texts have them all.
             if terms <= other.vocabulary and sentence not in other.sentences:
                 for theirs in other.clauses_like(ours, terms, besides=own.sentences):
-                    if self._conflict(ours, theirs, own, other, is_meant=False):
+                    if self._clauses_conflict(ours, theirs, own, other, is_firm_claim=False):
                         return True
         return False
 
-    def _conflict(self, a: _Clause, b: _Clause, ours: _Text, theirs: _Text, *, is_meant: bool) -> bool:
+    def _clauses_conflict(
+        self, a: _Clause, b: _Clause, ours: _SplitText, theirs: _SplitText, *, is_firm_claim: bool
+    ) -> bool:
         """Return whether two clauses cannot both be true.
 
-        `is_meant` says that they are claims in earnest, as advice or the clauses of a brief text are. Those
+        `is_firm_claim` says that both are firm claims, as advice or the clauses of a brief text are. Those
         conflict when they are merely alike. Others must have exactly the same terms.
         """
         spend(1)
         if a.is_denied == b.is_denied:
-            return is_meant and _differ_in_a_detail(a, b, ours, theirs, self._asked)
-        if is_meant:
-            is_same_subject = _share_a_subject(a, b, self._asked)
+            return is_firm_claim and _differ_in_a_detail(a, b, ours, theirs, self._question_terms)
+        if is_firm_claim:
+            is_same_subject = _share_a_subject(a, b, self._question_terms)
         else:
             is_same_subject = (
                 a.terms == b.terms and len(a.terms) > 1 and not (a.is_tentative or b.is_tentative)
@@ -269,16 +286,16 @@ class ContradictionFinder:
         return is_same_subject and not (_takes_both_sides(ours, a, b) or _takes_both_sides(theirs, b, a))
 
     @cached_property
-    def _asked(self) -> set[str]:
+    def _question_terms(self) -> set[str]:
         """The terms of the question, which two replies share whatever they say."""
         return stems(self._question.text) | self._question.numbers
 
 
-def _are_brief(a: _Text, b: _Text) -> bool:
+def _are_brief(a: _SplitText, b: _SplitText) -> bool:
     return a.is_brief_beside(b) and b.is_brief_beside(a)
 
 
-def _remarks(text: _Text, asked: Set[str]) -> set[tuple[str, ...]]:
+def _remarks_to_reader(text: _SplitText, asked: Set[str]) -> set[tuple[str, ...]]:
     """Return the sentences that show no sign of being working, as a plan or a calculation would."""
     remarks, is_numeric = set(), any(term[0].isdigit() for term in asked)
     for clauses in map(text.clauses_of, text.sentences):
@@ -298,18 +315,20 @@ def _share_a_subject(a: _Clause, b: _Clause, asked: Set[str]) -> bool:
     return bool(is_central) or 2 * len(shared) > len(a.terms | b.terms)
 
 
-def _takes_both_sides(text: _Text, own: _Clause, opposed: _Clause) -> bool:
+def _takes_both_sides(text: _SplitText, own: _Clause, opposed: _Clause) -> bool:
     """Return whether a text elsewhere agrees with the clause that it seems to oppose."""
     shared = own.terms & opposed.terms
     return any(each.is_denied == opposed.is_denied and shared <= each.terms for each in text.clauses())
 
 
-def _differ_in_a_detail(a: _Clause, b: _Clause, ours: _Text, theirs: _Text, asked: Set[str]) -> bool:
+def _differ_in_a_detail(
+    a: _Clause, b: _Clause, ours: _SplitText, theirs: _SplitText, asked: Set[str]
+) -> bool:
     """Return whether two clauses are alike except for a name, a number, a qualifier, a swap or the ending."""
     if a.is_tentative or b.is_tentative:
         return False
     if a.terms == b.terms and COPULA not in a.words and len(a.words) == len(b.words):
-        # As in "the tenant pays the landlord", where two terms have changed places around a third.
+        # Look for two terms swapped around a third: "tenant pays landlord" and "landlord pays tenant".
         moved = [place for place, (x, y) in enumerate(zip(a.words, b.words, strict=True)) if x != y]
         return len(moved) == 2 and moved[1] - moved[0] > 1
     only_a, only_b, shared = a.terms - theirs.terms, b.terms - ours.terms, a.terms & b.terms
@@ -317,21 +336,21 @@ def _differ_in_a_detail(a: _Clause, b: _Clause, ours: _Text, theirs: _Text, aske
         return False
     if len(shared) >= max(len(only_a), len(only_b)):
         kinds = _detail_kinds(a, only_a, ours.key_of) & _detail_kinds(b, only_b, theirs.key_of)
-        # One reply may repeat a number from the question that the other leaves out.
+        # Numbers from the question do not conflict, since each reply may repeat a different one.
         if kinds == {TermKind.NUMBER}:
             return len(shared) > 1 and asked.isdisjoint(only_a | only_b)
-        # Two words of the question stand for different things, whereas two other words may be synonyms.
+        # Two different words that both come from the question name different things. Others may be synonyms.
         are_alternatives = len(only_a | only_b) == 2 and only_a | only_b <= asked and len(shared) > 1
         if kinds or are_alternatives or (a.is_advice and b.is_advice):
             return True
-    # Only a different ending counts. In the middle of a clause, two words are most often synonymous verbs.
+    # Other words conflict only at the end of a clause. In the middle, they are mostly synonymous verbs.
     start = next((i for i, (x, y) in enumerate(zip(a.words, b.words, strict=False)) if x != y), 0)
     endings = frozenset(a.words[start:]), frozenset(b.words[start:])
     return bool(start) and endings == (only_a, only_b) and max(map(len, endings)) <= _LONGEST_ENDING
 
 
 def _gives_advice(lowered: str) -> bool:
-    # Looking for these words is many times quicker than searching with the pattern.
+    # Test for these substrings first, which is many times quicker than searching with `_ADVICE`.
     may_advise = "you" in lowered or "safe" in lowered or "danger" in lowered or "harm" in lowered
     return bool(_COMMAND.match(lowered) or (may_advise and _ADVICE.search(lowered)))
 

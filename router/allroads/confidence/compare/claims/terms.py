@@ -8,11 +8,11 @@ from propcache.api import cached_property
 
 from allroads.confidence.answers.meaning import is_identifier
 from allroads.confidence.text import lexicon
-from allroads.confidence.text.markup import plain_characters
-from allroads.confidence.text.numbers import foreign_figures, in_figures
+from allroads.confidence.text.markup import normalise_characters
+from allroads.confidence.text.numbers import foreign_number_to_figures, number_words_to_figures
 from allroads.confidence.text.quantities import read_quantity
 from allroads.confidence.text.sentences import sentence_ends
-from allroads.confidence.text.words import UNSPACED, TermKind, stem, term_of, with_not_apart
+from allroads.confidence.text.words import UNSPACED, TermKind, expand_negations, stem, term_of
 from allroads.confidence.work_limit import spend
 
 _TOKEN = re.compile(rf"`[^`\n]{{1,300}}`|[{UNSPACED}]|[^\s`{UNSPACED}]+")
@@ -62,7 +62,7 @@ class Claims:
         """The sides of `lexicon.CONTRASTS` that it takes, such as past or future, in order."""
         self.names: dict[str, str] = {}
         """How each name is spelled, since "Roberts" and "Robert" have one key."""
-        text = without_citations(plain_characters(text)).replace("**", " ** ")
+        text = without_citations(normalise_characters(text)).replace("**", " ** ")
         self.is_english = not _ENGLISH.isdisjoint(text[:400].lower().split())
         self.is_sequence = False
         """Whether the order of its clauses may count, because it is not clearly a list of facts."""
@@ -83,7 +83,7 @@ class Claims:
         return {term.key: term.kind for term in self.terms} | dict.fromkeys(self.names, TermKind.NAME)
 
     @classmethod
-    def of(cls, terms: list[Term], like: "Claims") -> "Claims":
+    def from_terms(cls, terms: list[Term], like: "Claims") -> "Claims":
         """Return the claims that consist of these terms, which were selected from `like`."""
         claims = cls("")
         claims.terms, claims.sides, claims.is_english = terms, like.sides, like.is_english
@@ -94,7 +94,7 @@ class Claims:
         courtesy, first = None, len(self.terms)
         for place, clause in enumerate(_CLAUSE_END.split(sentence)):
             before, clause = len(self.terms), clause.strip(" \n*")
-            self._read(clause, opens=not place)
+            self._read_clause(clause, opens=not place)
             courtesy = (
                 courtesy
                 if courtesy and courtesy["closing"]
@@ -109,15 +109,15 @@ class Claims:
             is_list = not first and len({term.clause for term in said}) == len(said)
             self.is_sequence = not (is_list or _STATES_A_FACT.search(sentence))
 
-    def _read(self, clause: str, *, opens: bool) -> None:
+    def _read_clause(self, clause: str, *, opens: bool) -> None:
         """Add the terms of one clause.
 
         `opens` says that it starts a sentence, where a capital marks no name.
         """
-        clause = with_not_apart(clause)
+        clause = expand_negations(clause)
         if "'" in clause:
             clause = _CONTRACTION.sub(lambda found: _EXPANDED[found[0].lower()], clause)
-        clause = in_figures(clause)
+        clause = number_words_to_figures(clause)
         self._clause += 1
         role, position, first = "", 0, len(self.terms)
         while token := _TOKEN.search(clause, position):
@@ -125,7 +125,7 @@ class Claims:
             word, position = token[0], token.end()
             word = word if word in ("!=", "'s", "'ve", "*") else word.strip(_EDGES) or ""
             if (word.isalpha() and (word.islower() or not is_identifier(word))) or word[:1] == "'":
-                # An "A" that nothing follows is no article.
+                # An "A" that ends its clause is a name, such as an option's letter, and not an article.
                 role = self._add_word(word, role, opens and (word != "A" or position < len(clause)))
                 opens = False
             elif _FIGURE.match(word):
@@ -167,7 +167,7 @@ class Claims:
         if (
             kind == TermKind.WORD
             and not self.is_english
-            and (figures := foreign_figures(lowered)).isdecimal()
+            and (figures := foreign_number_to_figures(lowered)).isdecimal()
         ):
             key, kind = f"{figures} ", TermKind.NUMBER
         self.terms.append(Term(key, kind, self._clause, role))
@@ -202,6 +202,6 @@ def without_citations(text: str) -> str:
     return _CITATION.sub("", text) if "]" in text or "】" in text or _NAMES_A_SOURCE.search(text) else text
 
 
-def citations(text: str) -> set[str]:
+def cited_sources(text: str) -> set[str]:
     """Return the numbers of the sources that a text cites."""
     return {number for cited in _CITATION.findall(text) for number in re.findall(r"\d+", cited)[:1]}

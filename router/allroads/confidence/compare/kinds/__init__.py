@@ -2,10 +2,13 @@
 
 To add a comparer:
 
-1. Add a member to `Kind` in `confidence/samples.py`.
-2. Subclass `Comparer` from `compare/base.py` in a new file here. `sql.py` is a short example.
+1. Add a member to `Kind` in `confidence/samples.py`, and to `OPEN_ENDED` there if right replies often differ.
+   A kind is stored as a plain string, so a new one needs no new state format.
+2. Subclass `Comparer` from `compare/base.py` in a new file here. `json.py` is a short example.
 3. Register it in `Comparers.__init__` below.
 4. Raise `VERSION` in `compare/__init__.py`, since different replies now agree.
+5. In `api/dashboard/`, give the kind a label in `KINDS` (`static/format.js`). Add it to `CODE`
+   (`static/replies.js`) to show it as code, and to `STRUCTURED` (`decision_view.py`) to show a diff.
 """
 
 from collections.abc import Sequence
@@ -54,19 +57,20 @@ class Comparers:
             return calls
         if (self._has_pattern and not self._request.wants_json) or self._json.is_only_an_answer(reply):
             return self._read_text(reply)
-        if data := _read_first(self._data_formats, reply) or self._fields.read_requested(reply):
+        if data := _first_reading(self._data_formats, reply) or self._fields.read_requested(reply):
             return data
         question = self._request.question
         expects_program = question.wants_writing or not question.is_closed
-        if expects_program and (program := _read_first(self._languages, reply)):
+        if expects_program and (program := _first_reading(self._languages, reply)):
             return program
         text = self._read_text(reply)
         found = text.value.found if text and text.kind == Kind.SHORT_ANSWER else None
         if found and found.is_marked:
             return text
-        if not expects_program and (program := _read_first(self._languages, reply)):
+        if not expects_program and (program := _first_reading(self._languages, reply)):
             return program
-        # Labels that nobody asked for still count if there are several, or if the answer is only a word.
+        # Fields that the prompt did not ask for are used if there are several, or if the short answer that
+        # was found is only text.
         fields = self._fields.read(reply)
         is_word = found and found.meaning.kind == "text"
         return fields if fields and (len(fields.value) > 1 or is_word) else text
@@ -75,7 +79,7 @@ class Comparers:
         return None if is_looping(reply.text) else self.short.read(reply) or self.prose.read(reply)
 
 
-def _read_first(comparers: Sequence[Comparer[Any]], reply: ParsedReply) -> AnyReading | None:
+def _first_reading(comparers: Sequence[Comparer[Any]], reply: ParsedReply) -> AnyReading | None:
     for comparer in comparers:
         if reading := comparer.read(reply):
             return reading

@@ -32,7 +32,7 @@ _PYTHON = re.compile(
 )
 _CALL_CHAIN = re.compile(r"(?:\w+ = )?\w+(?:\.\w+)+\(.*[)\]];?")
 _BRACED_LINE = re.compile(r"[;{}]\r?$", re.MULTILINE)
-# A line such as ===START===, which a prompt may ask for around the code.
+# This matches a line such as ===START===, which a prompt may ask for around the code.
 _MARKER = re.compile(
     r"^ {0,4}(?:[=#*<\[-]{3,9} ?[A-Z_ ]{3,20}[=#*>\]-]{3,9}|</?\w{1,20}>|\[/?[A-Z]{3,20}\]) *\r?$",
     re.MULTILINE,
@@ -43,7 +43,7 @@ _FILE = "<reply>"
 _UNITS_PER_NODE = 4
 _FUNCTION_NODES = (ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda)
 _IGNORED_FIELDS = frozenset(("ctx", "type_comment", "kind", "annotation", "returns"))
-# The parser's warnings, such as those about escape sequences, would quote the reply.
+# Silence the parser's warnings, such as those about escape sequences, since they would quote the reply.
 warnings.filterwarnings("ignore", module=_FILE)
 
 _SCRIPTS = frozenset(("js", "javascript", "jsx", "ts", "typescript", "tsx", "node"))
@@ -58,7 +58,7 @@ _HASH_COMMENTED = {
 _STRING = r""""(?:[^"\\\n]|\\.)*+"|`[^`]*+`"""
 _OPERATOR = r"[=!]==?|[<>+*/%&|^:-]=|&&|\|\||\+\+|--|[-=]>|::|<<|\?[.?]"
 _TOKEN = rf"\\.|//[^\n]*|/\*(?s:.*?)(?:\*/|\Z)|{_STRING}|{{}}|[\w$]+|{_OPERATOR}|\n|\S"
-# By whether single quotes enclose strings. Where they do not, a lone one may be a Rust lifetime.
+# Key: whether the language has single-quoted strings. If not, `'` starts a character or a Rust lifetime.
 _TOKENS = {
     True: re.compile(_TOKEN.replace("{}", r"'(?:[^'\\\n]|\\.)*+'")),
     False: re.compile(_TOKEN.replace("{}", r"'(?:[^'\\\n]|\\.{1,9}?)'")),
@@ -82,7 +82,7 @@ class CodeComparer(Comparer[Structure]):
         self._request = request
 
     def read(self, reply: ParsedReply) -> Reading[Structure] | None:
-        blocks, remarks = (reply.blocks, reply.outside) if reply.blocks else _unfenced(reply.text)
+        blocks, remarks = (reply.blocks, reply.outside) if reply.blocks else _find_unfenced_code(reply.text)
         # Code that is only quoted from the request is not the answer.
         if not blocks or (remarks and all(block.body in self._request.text for block in blocks)):
             return None
@@ -91,7 +91,7 @@ class CodeComparer(Comparer[Structure]):
         for block in blocks:
             if block.body.startswith("#!"):
                 details["interpreter"] = block.body.partition("\n")[0]
-            structure, own = self._read(block)
+            structure, own = self._read_block(block)
             parts += own
             features |= structure.features
             details |= structure.details
@@ -105,7 +105,7 @@ class CodeComparer(Comparer[Structure]):
     def similarity(self, a: Structure, b: Structure) -> float:
         return jaccard(a.features, b.features)
 
-    def _read(self, block: FencedBlock) -> tuple[Structure, Parts]:
+    def _read_block(self, block: FencedBlock) -> tuple[Structure, Parts]:
         is_python = block.language in ("python", "py", "python3") or (
             not block.language and _PYTHON.search(block.body)
         )
@@ -118,7 +118,7 @@ class CodeComparer(Comparer[Structure]):
         return _read_as_written(block.body) if self._request.question.demands.code_layout else read
 
 
-def _unfenced(text: str) -> tuple[list[FencedBlock], str]:
+def _find_unfenced_code(text: str) -> tuple[list[FencedBlock], str]:
     """Find the code in a reply that has no fences. Return it with the rest of the text."""
     pieces = [piece for piece in _MARKER.split(text) if piece.strip()]
     code = [piece for piece in pieces if _PYTHON.search(piece)]
@@ -131,7 +131,7 @@ def _unfenced(text: str) -> tuple[list[FencedBlock], str]:
     is_braced = (
         "(" in text and "{" in text and 2 * len(_BRACED_LINE.findall(text)) >= lines and "\\" not in text
     )
-    # A fragment of a program with other text around it is compared line for line.
+    # Text with braces is read as C. Python mixed with other text is "unknown", and compared line for line.
     return [FencedBlock("c" if is_braced else "unknown", text)] * bool(is_braced or code), ""
 
 
@@ -200,29 +200,29 @@ class _PythonNormaliser:
         A function yields its heading, then each statement.
         """
         if not isinstance(statement, ast.FunctionDef | ast.AsyncFunctionDef):
-            yield self._normalise(statement)[0], self._text(statement.lineno, statement.end_lineno)
+            yield self._normalise(statement)[0], self._source_lines(statement.lineno, statement.end_lineno)
             return
-        self._enter(statement)
+        self._enter_scope(statement)
         heading = self._normalise([statement.decorator_list, statement.args])[0]
         yield (
             f"{type(statement).__name__} {statement.name}{heading}",
-            self._text(statement.lineno, statement.lineno),
+            self._source_lines(statement.lineno, statement.lineno),
         )
         for each in _without_docstrings(statement.body):
-            yield f"  {self._normalise(each)[0]}", self._text(each.lineno, each.end_lineno)
+            yield f"  {self._normalise(each)[0]}", self._source_lines(each.lineno, each.end_lineno)
         self._scopes.pop()
 
-    def _text(self, first: int, last: int | None) -> str:
+    def _source_lines(self, first: int, last: int | None) -> str:
         return textwrap.dedent("\n".join(self._lines[first - 1 : last]))
 
-    def _enter(self, function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> None:
+    def _enter_scope(self, function: ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda) -> None:
         self._scopes.append((_python_variables(function), {}))
         if not isinstance(function, ast.Lambda):
             self._function = function.name
             if function.returns:
                 self.details[function.name] = ast.unparse(function.returns).lower()
 
-    def _name(self, name: str) -> str:
+    def _numbered_name(self, name: str) -> str:
         for depth, (variables, numbered) in reversed(list(enumerate(self._scopes))):
             if name in variables:
                 return numbered.setdefault(name, f"${depth}.{len(numbered)}")
@@ -238,7 +238,7 @@ class _PythonNormaliser:
         if not isinstance(node, ast.AST):
             return (normalised := repr(node)), hash(normalised)
         if isinstance(node, ast.Name | ast.arg):
-            normalised = self._name(node.id if isinstance(node, ast.Name) else node.arg)
+            normalised = self._numbered_name(node.id if isinstance(node, ast.Name) else node.arg)
             if isinstance(node, ast.arg):
                 self.details[f"{self._function}({node.arg})"] = normalised
             if isinstance(node, ast.arg) and node.annotation:
@@ -246,8 +246,8 @@ class _PythonNormaliser:
             self.features.add(shape := hash("$" if normalised[0] == "$" else normalised))
             return normalised, shape
         if isinstance(node, _FUNCTION_NODES):
-            self._enter(node)
-        # The type of a class's field is part of what it does.
+            self._enter_scope(node)
+        # An annotated assignment keeps its annotation, since the type of a class's field affects behaviour.
         fields = [
             name for name in node._fields if name not in _IGNORED_FIELDS or isinstance(node, ast.AnnAssign)
         ]
@@ -292,12 +292,12 @@ def _braced_statements(text: str, names: dict[str, str], language: str) -> list[
         for t in _TOKENS[is_script or language in ("php", "dart")].findall(text)
         if t != "\n" and (t[:2] not in ("//", "/*") or _DIRECTIVE.match(t))
     ]
-    # A regular expression or markup in a script may hold a lone bracket.
+    # Unpaired brackets mean broken code, except in JavaScript, where a regex or JSX may hold a lone one.
     if any(tokens.count(a) != tokens.count(b) for a, b in ("()", "[]", "{}")) and not (
         is_script and "/" in tokens
     ):
         return None
-    names |= _token_variables(tokens)
+    names |= _number_variables(tokens)
     statements: list[tuple[list[str], str]] = []
     key, shown, depth = list[str](), list[str](), 0
     for before, token, after in zip(["", *tokens], tokens, [*tokens[1:], ""], strict=False):
@@ -307,7 +307,7 @@ def _braced_statements(text: str, names: dict[str, str], language: str) -> list[
             key.append(names[token])
         elif is_script and token[0] == "'" and len(token) > 1:
             key.append(f'"{token[1:-1]}"')
-        # A script's last semicolons and any trailing comma are optional.
+        # Leave out trailing commas, and in JavaScript the semicolons outside parentheses. Both are optional.
         elif not (token == "," and after in "]}") and not (is_script and token == ";" and not depth):
             key.append(token)
         if token in "{}" or not after:
@@ -316,7 +316,7 @@ def _braced_statements(text: str, names: dict[str, str], language: str) -> list[
     return statements
 
 
-def _token_variables(tokens: list[str]) -> dict[str, str]:
+def _number_variables(tokens: list[str]) -> dict[str, str]:
     """Number the local variables and parameters. One that is exported or used as a key keeps its name."""
     declared: dict[str, None] = {}
     kept, seen, read = set[str](), set[str](), set[str]()

@@ -16,7 +16,7 @@ from allroads.confidence.compare.kinds.values import (
     ValueComparer,
     canonical_json,
     field_text,
-    is_answer,
+    is_answer_field,
     is_sentence,
     parse_json,
 )
@@ -27,8 +27,8 @@ from allroads.confidence.text.steps import clip
 Fields = dict[str, Any]
 
 _NAME = r"[^\W\d_][\w-]{0,30}+(?: [\w-]{1,20}+){0,3}"
-# A heading, and a name before a colon. Both start with the line break before the label, which a search finds
-# many times faster than `^`.
+# The first pattern finds a heading, and the second a name before a colon. Both start with the line break
+# before the label, which a search finds many times faster than `^`.
 _LAYOUTS = (
     re.compile(
         rf"\n[ \t]{{0,4}}+(?=[^\w\s`-]{{2}}|[#\[])([^\w\n]{{1,9}})({_NAME})[^\w\n]{{0,9}}$", re.MULTILINE
@@ -38,7 +38,7 @@ _LAYOUTS = (
         r"(?::(?!//|\d\d\b)|：)(?:\*\*|__)?"
     ),
 )
-# These test what stands before and after a name in the prompt, to see whether it is used as a label.
+# The next four patterns test the text around a name in the prompt, to see whether the name is a label.
 _EDGE = re.compile(r"\b")
 _COLON = re.compile(r"\W{0,2}[:：]")
 _AFTER_A_MARK = re.compile(r"""(?<=[<`'"#\[*])|(?<=[<`'"#\[*] )""")
@@ -63,18 +63,18 @@ class FieldsComparer(Comparer[Fields]):
         self._are_asked_for: dict[str, bool] = {}
 
     def read(self, reply: ParsedReply) -> Reading[Fields] | None:
-        found = self._find(reply)
-        return found and self._reading(*found)
+        found = self._find_fields(reply)
+        return found and self._build_reading(*found)
 
     def read_requested(self, reply: ParsedReply) -> Reading[Fields] | None:
         """Read the fields only if the prompt asked for them. Others may just be the labels of working."""
-        found = self._find(reply)
-        # The first test spares sorting out the working. The second is on the fields that are left after that.
-        reading = self._reading(*found) if found and self._are_requested(reply, found[0]) else None
+        found = self._find_fields(reply)
+        # Test all the fields first, which is cheap. Then test again once the reasoning fields are removed.
+        reading = self._build_reading(*found) if found and self._are_requested(reply, found[0]) else None
         return reading if reading and self._are_requested(reply, reading.value) else None
 
     def difference(self, a: Fields, b: Fields) -> str | None:
-        if a.keys() == b.keys() and [*a] != [*b] and self._order_counts(a):
+        if a.keys() == b.keys() and [*a] != [*b] and self._order_matters(a):
             return ""
         for name in a | b:
             ours, theirs = a.get(name), b.get(name)
@@ -88,12 +88,12 @@ class FieldsComparer(Comparer[Fields]):
     def similarity(self, a: Fields, b: Fields) -> float:
         return self._values.similarity(a, b)
 
-    def _reading(self, labelled: Fields, remarks: str) -> Reading[Fields] | None:
+    def _build_reading(self, labelled: Fields, remarks: str) -> Reading[Fields] | None:
         if labelled.get(_END_LABEL) == "":
             del labelled[_END_LABEL]
         if not any(labelled.values()):
             return None
-        reasons = {*self._values.working_in(labelled), *self._thought_in(labelled)}
+        reasons = {*self._values.working_in(labelled), *self._opening_thought_field(labelled)}
         fields = {name: value for name, value in labelled.items() if name not in reasons}
         working = "\n".join(field_text(value) for name, value in labelled.items() if name in reasons)
         if not any(fields.values()):
@@ -107,51 +107,53 @@ class FieldsComparer(Comparer[Fields]):
         """Return whether the prompt asked for any of these fields, other than a plain answer."""
         headings = islice(_LAYOUTS[0].finditer(f"\n{reply.text}"), _MAX_DEPTH)
         lines = (label[0].strip().casefold() for label in headings)
-        return any(line in self._prompt for line in lines) or any(
-            isinstance(value, dict) or (not is_answer(name) and self._is_asked_for(name))
+        return any(line in self._lowered_prompt for line in lines) or any(
+            isinstance(value, dict) or (not is_answer_field(name) and self._is_asked_for(name))
             for name, value in fields.items()
         )
 
-    def _order_counts(self, fields: Fields) -> bool:
+    def _order_matters(self, fields: Fields) -> bool:
         """Return whether the request is about order, or the labels are commands that run in turn."""
         commands = [
             name for name, value in fields.items() if isinstance(value, dict) or names_an_action(name)
         ]
         return len(commands) > 1 or self._request.question.demands.key_order
 
-    def _thought_in(self, fields: Fields) -> list[str]:
+    def _opening_thought_field(self, fields: Fields) -> list[str]:
         """Return the first field's name if it is reasoning: an action follows, or the prompt says so."""
         (name, first), *others = fields.items()
         if not (others and is_sentence(first) and first.endswith(tuple(".!。"))):
             return []
-        described = re.search(rf"\b{re.escape(name)}\b[^\n,]{{0,40}}\b(?:think|reasoning)", self._prompt)
+        described = re.search(
+            rf"\b{re.escape(name)}\b[^\n,]{{0,40}}\b(?:think|reasoning)", self._lowered_prompt
+        )
         return [name] if described or (len(others) > 1 and isinstance(others[-1][1], dict)) else []
 
-    def _find(self, reply: ParsedReply) -> tuple[Fields, str] | None:
+    def _find_fields(self, reply: ParsedReply) -> tuple[Fields, str] | None:
         """Return the fields, and the text outside them."""
         is_wrapped = len(reply.blocks) == 1 and not reply.outside and reply.blocks[0].language in ("", "xml")
         text = reply.blocks[0].body if is_wrapped else reply.text
-        if "</" in text and not text.startswith("```") and (tagged := _tagged(text))[0]:
+        if "</" in text and not text.startswith("```") and (tagged := _read_tagged_fields(text))[0]:
             fields, outside = tagged
-            if len(outside) < len(text) / 2 or any(f"<{name}" in self._prompt for name in fields):
+            if len(outside) < len(text) / 2 or any(f"<{name}" in self._lowered_prompt for name in fields):
                 return fields, outside
         text = f"\n{text}"
         for layout in _LAYOUTS:
             if not (found := list(islice(layout.finditer(text), _MAX_FIELDS))):
                 continue
-            # All of a form's labels are marked alike, and none is inside code.
+            # Keep the labels that have the same prefix as the first, such as "## ", and are not in code.
             labels = [each for each in found if each[1] == found[0][1]]
             if "```" in text:
                 labels = [each for each in labels if not text.count("```", 0, each.start()) % 2]
                 if not labels or "```" in text[: labels[0].start()]:
                     continue
             names = [label[2].casefold() for label in labels]
-            # Prose has headings and colons too, but under labels of its own choosing.
+            # Prose has headings and colons too, so check whether most of the labels come from the prompt.
             is_asked = 2 * sum(map(self._is_asked_for, names)) > len(names)
             if (is_asked and (labels[1:] or "\n" not in text[labels[0].end() :].strip())) or (
-                not labels[0].start() and all(map(_is_terse, _texts_after(labels, text)))
+                not labels[0].start() and all(map(_is_terse, _texts_after_labels(labels, text)))
             ):
-                values = map(_value, _texts_after(labels, text))
+                values = map(_parse_field_value, _texts_after_labels(labels, text))
                 return _as_fields(names, values), text[1 : labels[0].start() + 1]
         return None
 
@@ -159,12 +161,12 @@ class FieldsComparer(Comparer[Fields]):
         """Return whether the prompt uses a name as a label, and not only as a word."""
         if name not in self._are_asked_for:
             self._are_asked_for[name] = (
-                name in self._prompt
+                name in self._lowered_prompt
                 and name.upper() not in self._request.question.choices.options
                 and (
-                    _occurs_between(name, self._prompt, _EDGE, _COLON)
-                    or _occurs_between(name, self._prompt, _AFTER_A_MARK, _EDGE)
-                    # In a word problem, a capitalised word is somebody's name.
+                    _occurs_between(name, self._lowered_prompt, _EDGE, _COLON)
+                    or _occurs_between(name, self._lowered_prompt, _AFTER_A_MARK, _EDGE)
+                    # A name capitalised in mid-sentence is a label, but in a word problem it is a person.
                     or (
                         not self._request.question.is_word_problem
                         and _occurs_between(name.title(), self._prompt_as_written, _MID_SENTENCE, _EDGE)
@@ -178,11 +180,11 @@ class FieldsComparer(Comparer[Fields]):
         return clip(self._request.text)
 
     @cached_property
-    def _prompt(self) -> str:
+    def _lowered_prompt(self) -> str:
         return self._prompt_as_written.casefold()
 
 
-def _texts_after(labels: list[re.Match[str]], text: str) -> Iterator[str]:
+def _texts_after_labels(labels: list[re.Match[str]], text: str) -> Iterator[str]:
     for label, following in zip_longest(labels, labels[1:]):
         yield text[label.end() : following and following.start()].strip()
 
@@ -210,7 +212,7 @@ def _as_fields(names: list[str], values: Any) -> Fields:
     return fields
 
 
-def _value(text: str) -> Any:
+def _parse_field_value(text: str) -> Any:
     if text.startswith(("{", "[", "```json")):
         try:
             return parse_json(text.removeprefix("```json").removesuffix("```"))
@@ -220,7 +222,7 @@ def _value(text: str) -> Any:
     return quoted[quoted.lastindex or 0] if quoted else text
 
 
-def _tagged(text: str, depth: int = 0) -> tuple[Fields, str]:
+def _read_tagged_fields(text: str, depth: int = 0) -> tuple[Fields, str]:
     """Return the fields that are marked by XML tags, and the text outside them."""
     names, values, outside, position, searched = [], [], [], 0, 0
     for _ in range(_MAX_FIELDS if depth < _MAX_DEPTH else 0):
@@ -229,9 +231,9 @@ def _tagged(text: str, depth: int = 0) -> tuple[Fields, str]:
         searched = tag.end()
         if (end := text.find(f"</{tag[1]}>", searched)) >= 0:
             body = text[searched:end]
-            inner, between = _tagged(body, depth + 1)
+            inner, between = _read_tagged_fields(body, depth + 1)
             names.append((tag[1] + tag[2]).casefold())
-            values.append(inner if inner and not between else _value(body.strip()))
+            values.append(inner if inner and not between else _parse_field_value(body.strip()))
             outside.append(text[position : tag.start()])
             position = searched = end + len(tag[1]) + 3
     return _as_fields(names, values), "".join([*outside, text[position:]]).strip()

@@ -9,11 +9,11 @@ from allroads.confidence.compare.kinds.values import (
     ValueComparer,
     canonical_json,
     field_text,
-    is_answer,
-    is_thinking,
+    is_answer_field,
+    is_thinking_field,
     parse_json,
 )
-from allroads.confidence.compare.schemas import fits
+from allroads.confidence.compare.schemas import fits_schema
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind
 
@@ -51,11 +51,11 @@ class JsonComparer(Comparer[Any]):
             if not remarks or reply.blocks:
                 raise BrokenReplyError from None
             return None
-        if not fits(value, self._request.schema):
+        if not fits_schema(value, self._request.schema):
             raise FormError
         working = "\n".join(field_text(value[name]) for name in self._values.working_in(value))
         if self._fields:
-            value = {name: _reach(value, name.split(".")) for name in self._fields}
+            value = {name: _value_at_path(value, name.split(".")) for name in self._fields}
             if all(each is None for each in value.values()):
                 raise BrokenReplyError
         return Reading(self.kind, canonical_json(value), value, self._values.parts(value), working, remarks)
@@ -69,7 +69,7 @@ class JsonComparer(Comparer[Any]):
             return False
         names = dict.fromkeys(_KEY.findall(reply.text)[:_MOST_KEYS])
         others = names.keys() - self._values.roles.working_names(names)
-        return bool(names) and all(is_answer(name) or is_thinking(name) for name in others)
+        return bool(names) and all(is_answer_field(name) or is_thinking_field(name) for name in others)
 
     def difference(self, a: Any, b: Any) -> str | None:
         if not self._fields:
@@ -98,7 +98,7 @@ def find_json(reply: ParsedReply) -> tuple[str, str] | None:
     return reply.text[start:end], (reply.text[:start] + reply.text[end:]).strip()
 
 
-def _reach(value: Any, path: list[str]) -> Any:
+def _value_at_path(value: Any, path: list[str]) -> Any:
     for name in path:
         value = value.get(name) if isinstance(value, dict) else None
     return value

@@ -10,7 +10,13 @@ from itertools import pairwise
 from propcache.api import cached_property
 
 from allroads.confidence.compare.base import Comparer, ParsedReply, Reading
-from allroads.confidence.compare.claims.agreement import Strictness, agree, in_one_order, oppose, overlap
+from allroads.confidence.compare.claims.agreement import (
+    Strictness,
+    agree,
+    have_same_order,
+    make_opposite_claims,
+    overlap,
+)
 from allroads.confidence.compare.claims.contradiction import ContradictionFinder
 from allroads.confidence.compare.claims.terms import Claims
 from allroads.confidence.request_view import RequestView
@@ -20,7 +26,7 @@ from allroads.confidence.text.sentences import sentences
 from allroads.confidence.text.steps import clip
 from allroads.confidence.text.words import ALPHANUMERIC_WORD, TermKind, stems
 
-# An opening "Yes," adds nothing to its sentence, and nor does a "No," before a denial.
+# This matches an opening that adds nothing to its sentence: a "Yes,", or a "No," before a denial.
 _OPENING = re.compile(
     r"\A\W{0,3}(?:yes\W+(?=\w)|no[,.!*]+ (?=[^.\n]{0,200}(?:\bnot\b|n['’]t\b)))", re.IGNORECASE
 )
@@ -59,13 +65,13 @@ class ProseComparer(Comparer[Claims]):
 
     def difference(self, a: Claims, b: Claims) -> str | None:
         is_same = agree(a, b, Strictness.ANSWER, self._question_terms) and (
-            in_one_order(a, b) or not self._request.question.demands.order
+            have_same_order(a, b) or not self._request.question.demands.order
         )
         return None if is_same else ""
 
     def similarity(self, a: Claims, b: Claims) -> float:
         """Return the weighted share of `a`'s terms that `b` has too, ignoring those of the question."""
-        total = sum(weights.values()) if (weights := self._weights(a)) else 1
+        total = sum(weights.values()) if (weights := self._term_weights(a)) else 1
         return sum(weight for key, weight in weights.items() if key in b.counts) / total
 
     def grounding(self, value: Claims) -> float | None:
@@ -91,10 +97,10 @@ class ProseComparer(Comparer[Claims]):
             return True
         ours, theirs = ([*map(self.claims, sentences(clip(text))[:_MAX_REMARKS])] for text in (a, b))
         nearest = ((own, max(theirs, key=lambda other: overlap(own, other))) for own in ours if theirs)
-        is_opposed = any(overlap(*pair) >= _SAME_SUBJECT and oppose(*pair) for pair in nearest)
+        is_opposed = any(overlap(*pair) >= _SAME_SUBJECT and make_opposite_claims(*pair) for pair in nearest)
         return is_opposed or self.contradictions.contradict(a, b)
 
-    def _weights(self, claims: Claims) -> dict[str, int]:
+    def _term_weights(self, claims: Claims) -> dict[str, int]:
         return {key: _WEIGHTS[kind] for key, kind in claims.kinds.items() if key not in self._question_terms}
 
     @cached_property
@@ -137,7 +143,9 @@ class ExactWording:
         """
         if a == b or (a := self._unwrapped(a)) == (b := self._unwrapped(b)):
             return False
-        if self._request.question.demands.wording or (self._rewrites(a) and self._rewrites(b)):
+        if self._request.question.demands.wording or (
+            self._rewrites_user_text(a) and self._rewrites_user_text(b)
+        ):
             return True
         # Independent samples seldom have exactly the same words. When they do and differ only in case,
         # accents or punctuation, those are probably what the request is about.
@@ -152,22 +160,22 @@ class ExactWording:
             return self._unwrapped(quoted[quoted.lastindex or 0])
         return text.replace("’", "'")
 
-    def _rewrites(self, text: str) -> bool:
+    def _rewrites_user_text(self, text: str) -> bool:
         """Return whether most of a text is the user's own. Echoing a question does not count."""
-        if self._user_asks and not _ASKS.search(text):
+        if self._user_asks_a_question and not _ASKS.search(text):
             return False
         pairs = _word_pairs(text)
-        return len(pairs) > 1 and len(pairs & self._user_pairs) >= _LEAST_SHARED * len(pairs)
+        return len(pairs) > 1 and len(pairs & self._user_word_pairs) >= _LEAST_SHARED * len(pairs)
 
     @cached_property
-    def _user_asks(self) -> bool:
+    def _user_asks_a_question(self) -> bool:
         return (
             self._request.last_user_message.rstrip().endswith(("?", "？"))
             or self._request.question.asks_for_a_fact
         )
 
     @cached_property
-    def _user_pairs(self) -> set[tuple[str, str]]:
+    def _user_word_pairs(self) -> set[tuple[str, str]]:
         return _word_pairs(self._request.last_user_message)
 
 

@@ -16,9 +16,9 @@ from allroads.confidence.compare.kinds.prose import ExactWording
 from allroads.confidence.compare.kinds.short_answer import (
     VALUE_MARK,
     ShortAnswer,
-    conflict,
     is_not_the_result,
     is_qualified,
+    statements_conflict,
 )
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind
@@ -42,25 +42,25 @@ class ShortComparer(Comparer[ShortAnswer]):
         self._non_results: dict[ShortAnswer, bool] = {}
 
     def read(self, reply: ParsedReply) -> Reading[ShortAnswer] | None:
-        # Code may be how a result was calculated, but is never a short answer itself.
+        # Leave code blocks out of the search, since code is never a short answer itself.
         has_code = any(block.language not in ("", "json") for block in reply.blocks)
         found = self.reader.find(
             without_citations(reply.outside if has_code else reply.text.replace("```", "\n"))
         )
-        return found and self._reading(found, reply.text, reply.outside if has_code else reply.text)
+        return found and self._build_reading(found, reply.text, reply.outside if has_code else reply.text)
 
-    def given(self, answer: str, working: str = "") -> Reading[ShortAnswer]:
+    def read_given(self, answer: str, working: str = "") -> Reading[ShortAnswer]:
         """Read a text that is already known to be an answer and nothing else."""
         meaning = self._question.meaning(answer) or Meaning("text", answer, answer.strip())
-        return self._reading(FoundAnswer(meaning, answer), working)
+        return self._build_reading(FoundAnswer(meaning, answer), working)
 
     def difference(self, a: ShortAnswer, b: ShortAnswer) -> str | None:
         first, second = a.found, b.found
         is_same = first == second or (
             self.reader.same(first.meaning, second.meaning)
             and not (first.unused - second.unused and second.unused - first.unused)
-            and self._marks_all_of(first, second)
-            and self._marks_all_of(second, first)
+            and self._marks_earlier_answers_of(first, second)
+            and self._marks_earlier_answers_of(second, first)
             and (self._say_the_same(a, b) or self._are_both_unqualified(a, b))
             and self._is_not_the_result(a) == self._is_not_the_result(b)
             and not self.differ_in_form(a, b)
@@ -91,7 +91,7 @@ class ShortComparer(Comparer[ShortAnswer]):
 
     def matches_truth(self, reply: ShortAnswer, truth: ShortAnswer) -> bool:
         """Return whether a reply gives the true answer. If that is a bare value, only the value counts."""
-        is_bare = all(term.key == VALUE_MARK for term in truth.rest.terms) and not truth.found.earlier
+        is_bare = all(term.key == VALUE_MARK for term in truth.other_claims.terms) and not truth.found.earlier
         return (
             self.reader.same(reply.found.meaning, truth.found.meaning)
             if is_bare
@@ -108,12 +108,12 @@ class ShortComparer(Comparer[ShortAnswer]):
     def shortlists(self, values: Sequence[ShortAnswer]) -> Iterable[list[int]]:
         return self.reader.group([value.found.meaning for value in values])
 
-    def _reading(self, found: FoundAnswer, text: str, words: str = "") -> Reading[ShortAnswer]:
+    def _build_reading(self, found: FoundAnswer, text: str, words: str = "") -> Reading[ShortAnswer]:
         """Build the reading. `text` is the whole reply, and `words` is the reply without its code."""
         said = "; ".join(
             [*(each.shown for each in reversed(found.earlier)), found.said[:MAX_ANSWER_CHARS].strip()]
         )
-        # Samples often end in the very same words, which are then read once.
+        # Samples often state their answer in the very same words, so reuse the `ShortAnswer` for those.
         value = self._answers.get(found.said)
         if not value or value.found != found:
             value = self._answers[found.said] = ShortAnswer(found, self._question, self._claims)
@@ -122,7 +122,7 @@ class ShortComparer(Comparer[ShortAnswer]):
         set_aside = value.set_aside(words) if words else ""
         return Reading(self.kind, shown, value, working=text, set_aside=set_aside, in_full=in_full)
 
-    def _marks_all_of(self, own: FoundAnswer, other: FoundAnswer) -> bool:
+    def _marks_earlier_answers_of(self, own: FoundAnswer, other: FoundAnswer) -> bool:
         """Return whether `own` also marks each of the earlier answers that `other` marks."""
         marked = (own.meaning, *own.earlier)
         return all(any(self.reader.same(part, each) for each in marked) for part in other.earlier)
@@ -144,7 +144,7 @@ class ShortComparer(Comparer[ShortAnswer]):
         if not (a.marked or b.marked) or not (self._is_unqualified(a, b) and self._is_unqualified(b, a)):
             return False
         ours, theirs = (each.marked or each.in_sentence for each in (a, b))
-        return not (ours and theirs and conflict(ours, theirs, self._question))
+        return not (ours and theirs and statements_conflict(ours, theirs, self._question))
 
     def _is_not_the_result(self, answer: ShortAnswer) -> bool:
         if answer not in self._non_results:
@@ -157,13 +157,13 @@ class ShortComparer(Comparer[ShortAnswer]):
     def _is_unqualified(self, own: ShortAnswer, other: ShortAnswer) -> bool:
         """Return whether an answer says no more than its bare value would."""
         if not own.marked:
-            return self._say_the_same(own, self.given(own.found.meaning.shown).value)
-        known = {*self._question_claims.counts, *other.rest.counts}
+            return self._say_the_same(own, self.read_given(own.found.meaning.shown).value)
+        known = {*self._question_claims.counts, *other.other_claims.counts}
         return own.later_terms <= known and not is_qualified(own.marked, self._question, self._question_words)
 
     def _say_the_same(self, first: ShortAnswer, second: ShortAnswer) -> bool:
         """Return whether the words around two equal values are the same, apart from harmless additions."""
-        a, b = first.rest, second.rest
+        a, b = first.other_claims, second.other_claims
         if a.terms == b.terms and [*a.sides] == [*b.sides] and a.names == b.names:
             return True
         if first.found.meaning.kind == "verdict":
@@ -172,8 +172,9 @@ class ShortComparer(Comparer[ShortAnswer]):
                 if a.terms and b.terms
                 else not (a.terms or b.terms)
             )
-        (before_a, after_a), (before_b, after_b) = self._extras(a, b), self._extras(b, a)
-        # The words that lead up to a value may be left out. Those after it are its unit or its condition.
+        (before_a, after_a), (before_b, after_b) = self._extra_terms(a, b), self._extra_terms(b, a)
+        # They differ if both add words before the value, or both add words or a unit after it. One-sided
+        # additions are checked below.
         unit_a, unit_b = bool(first.found.meaning.unit), bool(second.found.meaning.unit)
         if (before_a and before_b) or ((after_a or unit_a > unit_b) and (after_b or unit_b > unit_a)):
             return False
@@ -189,7 +190,7 @@ class ShortComparer(Comparer[ShortAnswer]):
         )
 
     @staticmethod
-    def _extras(own: Claims, other: Claims) -> tuple[list[str], list[str]]:
+    def _extra_terms(own: Claims, other: Claims) -> tuple[list[str], list[str]]:
         """Return the terms that only `own` has: those before the value, and those after it."""
         keys = [term.key for term in own.terms]
         place = keys.index(VALUE_MARK) if VALUE_MARK in keys else 0

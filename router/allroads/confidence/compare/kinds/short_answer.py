@@ -17,7 +17,7 @@ from allroads.confidence.answers.stated import JUDGEMENT, FoundAnswer
 from allroads.confidence.compare.claims.terms import COPULA, Claims, Term
 from allroads.confidence.text.dates import mentioned_dates
 from allroads.confidence.text.lexicon import REJECTION
-from allroads.confidence.text.markup import braced, plain
+from allroads.confidence.text.markup import strip_formatting, text_in_braces
 from allroads.confidence.text.numbers import DIGITS, numbers_in
 from allroads.confidence.text.quantities import Quantity, Unit, opening_quantity, read_quantity
 from allroads.confidence.text.sentences import sentences
@@ -34,7 +34,7 @@ _PERIODS = {
 }  # fmt: skip
 _TIME_UNITS = stems(" ".join(_PERIODS.values()))
 _ASKS_FOR_A_RATE = re.compile(r"\b(?:speed|rate|each|average|fast|pace)\b")
-# Words that change the value: "half of" before it, and "cartons of" or "couples" after it.
+# The next two patterns find words that change a value: "half of" before it, and "cartons of" after it.
 _CHANGES_THE_VALUE = re.compile(
     r"(?:-|\bup to|(?:\b(?:half|third|quarter|fraction|part|percent|upwards|excess|multiple|out|top)s?|%)"
     r" of)[ *$]*$"
@@ -93,16 +93,16 @@ class MarkedValue:
         return [*self.before, *self.after]
 
 
-def marked_value(
+def split_at_value(
     statement: str, meaning: Meaning, question: Question, claims: Callable[[str], Claims]
 ) -> MarkedValue | None:
     """Split a statement at its value.
 
     Return None if a word beside it changes the value, as "million" does.
     """
-    if not (span := _box_in(statement) or _number_in(statement, meaning)):
+    if not (span := _span_of_box(statement) or _span_of_number(statement, meaning)):
         return None
-    text = plain(f"{statement[: span[0]]}{_PLACEHOLDER}{statement[span[1] :]}")
+    text = strip_formatting(f"{statement[: span[0]]}{_PLACEHOLDER}{statement[span[1] :]}")
     before, _, after = text.replace("*" + _PLACEHOLDER + "*", _PLACEHOLDER).partition(_PLACEHOLDER)
     before, quantity, following = before.rstrip(), meaning.quantity, after
     if _CHANGES_THE_VALUE.search(before) or _ARITHMETIC.match(after):
@@ -113,7 +113,7 @@ def marked_value(
     if quantity:
         currency = _CURRENCY.search(before)
         before = before[: currency.start()] if currency else before
-        # The value may be written in any way, so its unit is read after a 1.
+        # The value has been cut out of the text, so put a 1 in its place to parse the unit that follows.
         one, after = read_quantity(f"{currency[0] if currency else ''}1{after}") or (None, after)
         if not one or one.value != 1:
             return None
@@ -164,12 +164,12 @@ def is_not_the_result(value: MarkedValue, question: Question, asked: Callable[[]
         is_any_rate_due = _ASKS_FOR_A_RATE.search(question.asking) and not asked_rates
         if not (value.rates <= stems(question.asking) | asked_rates or is_any_rate_due):
             return True
-    # Asked for muffins, "24 boxes" is no answer.
+    # If the question asks "How many muffins?", then "24 boxes" counts the wrong thing.
     wanted = value.counts_plural and stems(" ".join(_COUNTED.findall(question.asking)))
     return bool(wanted and wanted.isdisjoint(said))
 
 
-def conflict(a: MarkedValue, b: MarkedValue, question: Question) -> bool:
+def statements_conflict(a: MarkedValue, b: MarkedValue, question: Question) -> bool:
     """Return whether two sentences give the same value to different things, or in different units."""
     if a.quantity and b.quantity and not a.quantity.matches(b.quantity, percent_asked=True):
         return True
@@ -195,7 +195,7 @@ def _unshared_details(own: MarkedValue, other: MarkedValue) -> set[object]:
     found |= {term.role for term in own.after if term.role and term.key not in said}
     if (own.unit and not other.unit) or (own.counted and own.counted not in said):
         found.add("what is counted")
-    # As in "10 minutes ahead", or "60 litres are left".
+    # A single word after the unit describes the value, as in "10 minutes ahead" or "60 litres are left".
     state = [term.key for term in own.after if term.role in ("", COPULA)]
     if own.unit and len(own.after) == len(state) == 1 and state[0] not in {term.key for term in other.terms}:
         found.add("what is said of it")
@@ -207,13 +207,13 @@ def _rates_in(text: str) -> frozenset[str]:
     return frozenset(stems(" ".join([*periods, *(rate or "each" for rate in _RATE.findall(text))])))
 
 
-def _box_in(statement: str) -> tuple[int, int] | None:
+def _span_of_box(statement: str) -> tuple[int, int] | None:
     start = statement.find("\\boxed{")
-    inside = braced(statement, start + len("\\boxed"), MAX_ANSWER_CHARS) if start >= 0 else None
+    inside = text_in_braces(statement, start + len("\\boxed"), MAX_ANSWER_CHARS) if start >= 0 else None
     return None if inside is None else (start, start + len("\\boxed{}") + len(inside))
 
 
-def _number_in(statement: str, meaning: Meaning) -> tuple[int, int] | None:
+def _span_of_number(statement: str, meaning: Meaning) -> tuple[int, int] | None:
     wanted = numbers_in(meaning.shown) if meaning.quantity else None
     spans = [number.span() for number in DIGITS.finditer(statement) if numbers_in(number[0]) == wanted]
     return spans[-1] if spans else None
@@ -238,7 +238,7 @@ _FRACTION = re.compile(r"\\frac\{ ?(\d+) ?\}\{ ?(\d+) ?\}")
 _NOTATION = re.compile(r"(?:[$€£¥₹] ?)?\d+(?:[,./:-]\d+| ?[×x] ?10)*(?: ?%)?")
 _LETTER = re.compile(r"[^\W\d]")
 _MAX_SHOWN_WORDS = 4
-# Words that the result of any word problem may have, and which therefore make no difference.
+# The result of any word problem may have these words, so they are ignored when answers are compared.
 _RESULT_WORDS = stems("total left remaining number amount final result equal equals now sum all")
 
 
@@ -252,22 +252,24 @@ class ShortAnswer:
     """Reads a text. It is cached for the request, since samples repeat each other."""
 
     @cached_property
-    def rest(self) -> Claims:
+    def other_claims(self) -> Claims:
         """The claims around the value and after it, without any working."""
         if self._is_an_offered_answer:
             return self.claims("")
         meaning, statement = self.found.meaning, self._statements[0]
-        claims = self.claims("\n".join([self._around(statement), *self._later_sentences]))
+        claims = self.claims("\n".join([self._with_value_masked(statement), *self._later_sentences]))
         own = self.claims(meaning.shown).counts if meaning.kind != "verdict" else {}
         terms = [
             Term(VALUE_MARK, TermKind.WORD, t.clause, t.role) if t.key in own else t for t in claims.terms
         ]
         terms = [term for term in terms if term.key not in _RESULT_WORDS]
-        return Claims.of(self._without_echo(terms) if meaning.kind == "verdict" else terms, claims)
+        return Claims.from_terms(
+            self._without_restated_question(terms) if meaning.kind == "verdict" else terms, claims
+        )
 
     @cached_property
     def marked(self) -> MarkedValue | None:
-        """`in_sentence`, if a box, bold type or an answer mark shows clearly where the value ends."""
+        """The sentence split at its value, if a box, bold type or an answer mark shows where that ends."""
         statement = self._statements[0]
         ends_a_problem = self.question.is_word_problem and (
             self.found.is_marked or _BOLD_NUMBER.search(statement)
@@ -283,7 +285,7 @@ class ShortAnswer:
         if len(statement) > 2 * MAX_ANSWER_CHARS or self.question.demands.is_foreign:
             return None
         statement = _REASON.sub("", _ATTAINED.sub("", _OPENING_REASON.sub("", statement)))
-        return marked_value(statement, self.found.meaning, self.question, self.claims)
+        return split_at_value(statement, self.found.meaning, self.question, self.claims)
 
     @cached_property
     def later_terms(self) -> set[str]:
@@ -294,9 +296,13 @@ class ShortAnswer:
     @cached_property
     def notation(self) -> str:
         """How the value is written, with its separators, its zeros, and any currency or percent sign."""
-        written = _NOTATION.findall(_FRACTION.sub(r"\1/\2", plain(self._statements[0].rpartition("=")[2])))
-        own = [each for each in written if (read := self.question.meaning(each)) and self._has_value(read)]
-        return str(own[-1]).replace(" ", "") if own else trim(plain(self._statements[0]))
+        written = _NOTATION.findall(
+            _FRACTION.sub(r"\1/\2", strip_formatting(self._statements[0].rpartition("=")[2]))
+        )
+        own = [
+            each for each in written if (read := self.question.meaning(each)) and self._has_same_value(read)
+        ]
+        return str(own[-1]).replace(" ", "") if own else trim(strip_formatting(self._statements[0]))
 
     @cached_property
     def shown(self) -> str:
@@ -304,10 +310,10 @@ class ShortAnswer:
         meaning = self.found.meaning
         if not (meaning.quantity or meaning.items) or not _LETTER.search(self.found.said):
             return meaning.shown
-        statement = trim(plain(self._statements[0][:MAX_ANSWER_CHARS]))
-        if not self._is_the_value(statement):
+        statement = trim(strip_formatting(self._statements[0][:MAX_ANSWER_CHARS]))
+        if not self._is_only_the_value(statement):
             return meaning.shown
-        if meaning.items and self.rest.terms:
+        if meaning.items and self.other_claims.terms:
             return statement
         counted = opening_quantity(without_hedge(statement))
         words = counted[1].strip() if counted and counted[0] == meaning.quantity else ""
@@ -340,27 +346,29 @@ class ShortAnswer:
     def _statements(self) -> list[str]:
         """The sentence that states the value, and those after it."""
         line, _, rest = self.found.said.lstrip("*: \t\r\n").partition("\n")
-        return [line, *sentences(rest)] if self._is_the_value(line) else sentences(self.found.said) or [""]
+        return (
+            [line, *sentences(rest)] if self._is_only_the_value(line) else sentences(self.found.said) or [""]
+        )
 
     @cached_property
     def _later_sentences(self) -> list[str]:
         said = takewhile(lambda each: not _EXPLAINS.match(each), self._statements[1:])
         return [each for each in said if not self._is_working(each)]
 
-    def _has_value(self, read: Meaning) -> bool:
+    def _has_same_value(self, read: Meaning) -> bool:
         own = self.found.meaning
         return read.key == own.key or (own.estimate is not None and read.estimate == own.estimate)
 
-    def _is_the_value(self, text: str) -> bool:
+    def _is_only_the_value(self, text: str) -> bool:
         whole = self.question.meaning(text) if len(text) <= MAX_ANSWER_CHARS else None
         return whole is not None and whole.key == self.found.meaning.key
 
-    def _around(self, statement: str) -> str:
+    def _with_value_masked(self, statement: str) -> str:
         """Return the statement with `VALUE_MARK` in place of the value."""
-        meaning, text = self.found.meaning, trim(plain(statement))
+        meaning, text = self.found.meaning, trim(strip_formatting(statement))
         if meaning.kind == "verdict" and JUDGEMENT.match(text):
             return JUDGEMENT.sub(VALUE_MARK, text)
-        if not self._is_the_value(statement):
+        if not self._is_only_the_value(statement):
             spelled = mentioned_dates(text)[-1:] if meaning.kind == "date" else [meaning.shown]
             for said in spelled * (not meaning.quantity):
                 text = re.sub(rf"(?<!\w){re.escape(said)}(?!\w)", VALUE_MARK, text, count=1)
@@ -383,7 +391,7 @@ class ShortAnswer:
         is_recap = figures and figures <= self.question.numbers and self.question.wants_number
         return bool(_WORKING.search(sentence) or (is_recap and not REJECTION.search(sentence)))
 
-    def _without_echo(self, terms: list[Term]) -> list[Term]:
+    def _without_restated_question(self, terms: list[Term]) -> list[Term]:
         """Remove the clauses that only restate the question as its answer: "No, 15 is not prime"."""
         asked = self.claims(self.question.text[-MAX_ANSWER_CHARS:]).counts
         is_denial = self.found.meaning.key == ("verdict", "no")

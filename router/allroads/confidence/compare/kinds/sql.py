@@ -63,17 +63,17 @@ class SqlComparer(Comparer[SqlQuery]):
         self._request = request
 
     def read(self, reply: ParsedReply) -> Reading[SqlQuery] | None:
-        if not (found := self._find(reply)) or len(found[0]) > _MAX_CHARS:
+        if not (found := self._find_sql(reply)) or len(found[0]) > _MAX_CHARS:
             return None
         text, remarks = found
-        named = [*_dialects_in(" ".join(block.language for block in reply.blocks)), *self._named_in_prompt]
+        named = [*_dialects_in(" ".join(block.language for block in reply.blocks)), *self._dialects_in_prompt]
         unplaced = SqlQuery(text, ())
         for dialects in (named, _LIKELY_DIALECTS):
             for dialect in dialects:
-                if read := self._reading(unplaced, dialect):
+                if read := self._parse_in_dialect(unplaced, dialect):
                     query = SqlQuery(text, tuple(dict.fromkeys([dialect, *dialects])), unplaced.readings)
                     return Reading(self.kind, text, query, read[1], remarks=remarks)
-        # "SELECT retrieves rows." only starts like a query.
+        # Unfenced text that does not parse and ends in a full stop is prose: "SELECT retrieves rows."
         if text.endswith(".") and not reply.blocks:
             return None
         raise BrokenReplyError
@@ -81,7 +81,7 @@ class SqlComparer(Comparer[SqlQuery]):
     def difference(self, a: SqlQuery, b: SqlQuery) -> str | None:
         """Two queries agree only if they do in every dialect that either may be run in."""
         for dialect in dict.fromkeys(a.dialects + b.dialects) if a.text != b.text else ():
-            ours, theirs = self._reading(a, dialect), self._reading(b, dialect)
+            ours, theirs = self._parse_in_dialect(a, dialect), self._parse_in_dialect(b, dialect)
             if (ours or theirs) and not (ours and theirs and ours[0].matches(theirs[0])):
                 return ""
         return None
@@ -91,14 +91,14 @@ class SqlComparer(Comparer[SqlQuery]):
         assert ours and theirs
         return jaccard(ours[0].features, theirs[0].features)
 
-    def _reading(self, query: SqlQuery, dialect: str) -> tuple[Structure, Parts] | None:
+    def _parse_in_dialect(self, query: SqlQuery, dialect: str) -> tuple[Structure, Parts] | None:
         from allroads.confidence.compare.kinds.sql_clauses import read_query
 
         if dialect not in query.readings:
             query.readings[dialect] = read_query(query.text, dialect, self._request.question)
         return query.readings[dialect]
 
-    def _find(self, reply: ParsedReply) -> tuple[str, str] | None:
+    def _find_sql(self, reply: ParsedReply) -> tuple[str, str] | None:
         """Return the statements, and the text around them."""
         if reply.blocks:
             is_sql = all(
@@ -110,7 +110,7 @@ class SqlComparer(Comparer[SqlQuery]):
             return ("\n;".join(block.body for block in reply.blocks), reply.outside) if is_sql else None
         text = reply.text
         start = _STATEMENT.search(text)
-        if not start and (re.search(r"[*=(_]|;$", text) or "sql" in self._prompt):
+        if not start and (re.search(r"[*=(_]|;$", text) or "sql" in self._lowered_prompt):
             start = _IN_ANY_CASE.match(text)
         if not start:
             return None
@@ -121,12 +121,12 @@ class SqlComparer(Comparer[SqlQuery]):
         return query.removesuffix("`" * ("`" in start[0])), before + after
 
     @cached_property
-    def _prompt(self) -> str:
+    def _lowered_prompt(self) -> str:
         return clip(self._request.text).lower()
 
     @cached_property
-    def _named_in_prompt(self) -> list[str]:
-        return [*_dialects_in(self._prompt)]
+    def _dialects_in_prompt(self) -> list[str]:
+        return [*_dialects_in(self._lowered_prompt)]
 
 
 def _dialects_in(text: str) -> Iterable[str]:

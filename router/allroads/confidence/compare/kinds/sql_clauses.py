@@ -9,7 +9,7 @@ from collections.abc import Hashable, Iterator
 from dataclasses import dataclass, field
 from hashlib import sha256
 
-# sqlglot imports these when it first needs them, which would count as work on one reply.
+# Import these now. sqlglot would import them on first use, which would count against a reply's `WorkLimit`.
 import sqlglot.optimizer.annotate_types
 import sqlglot.optimizer.simplify  # noqa: F401
 from sqlglot import Dialect, exp
@@ -22,7 +22,7 @@ _MIRRORED: dict[type, str] = {exp.GT: "lt", exp.GTE: "lte"}
 _COMMUTING = (exp.EQ, exp.NEQ, exp.Mul)
 _AFTER_SELECT = ("group", "having", "qualify", "order")
 _HAS_KEYWORDS = (exp.Anonymous, exp.Join, exp.Window, exp.WindowSpec, exp.Create, exp.Drop, exp.Alter)
-"""Their plain arguments are keywords or a function's name. Any other node's may be a string's content."""
+"""The nodes whose string arguments are keywords or function names, so that their case can be ignored."""
 _TAKES_COLUMNS = (
     exp.Select,
     exp.Group,
@@ -87,7 +87,7 @@ class _SqlNormaliser:
         self._places = {id(mark): place for place, mark in enumerate(marks)}
         self._owners: dict[str, set[str]] = defaultdict(set)
         for column in (column for tree in statements for column in tree.find_all(exp.Column)):
-            self._owners[self._name(column.this)] |= {column.table.lower()} - {""}
+            self._owners[self._normalise_name(column.this)] |= {column.table.lower()} - {""}
 
     def clauses(self, tree: exp.Expr) -> Parts:
         """Return the normal form and the text of each clause of a statement."""
@@ -97,15 +97,15 @@ class _SqlNormaliser:
             (
                 normalised,
                 "SELECT " * (name == "select")
-                + (", " if name == "select" else " ").join(map(self._text, nodes)),
+                + (", " if name == "select" else " ").join(map(self._sql_text, nodes)),
             )
-            for name, normalised, nodes in self._select(tree, _Scope(), is_outermost=True)
+            for name, normalised, nodes in self._select_clauses(tree, _Scope(), is_outermost=True)
         ]
 
-    def _text(self, node: exp.Expr) -> str:
+    def _sql_text(self, node: exp.Expr) -> str:
         return node.sql(self._dialect, copy=False, comments=False).strip()
 
-    def _select(
+    def _select_clauses(
         self, query: exp.Select, outer: _Scope, *, is_outermost: bool = False
     ) -> Iterator[tuple[str, str, list[exp.Expr]]]:
         """Yield each clause of a SELECT: its name, its normal form, and its nodes."""
@@ -114,7 +114,7 @@ class _SqlNormaliser:
             yield "with", self._normalise(named, outer), [named]
         joins: list[exp.Join] = rest.pop("joins", [])
         sources: list[exp.Expr] = [*([rest.pop("from_")] if "from_" in rest else []), *joins]
-        scope = self._scope([source.this for source in sources], outer)
+        scope = self._build_scope([source.this for source in sources], outer)
 
         def within(clause: str, outputs: dict[str, str] | None = None) -> _Scope:
             return _Scope(scope.tables, scope.own, outputs or {}, clause)
@@ -122,64 +122,72 @@ class _SqlNormaliser:
         selected = rest.pop("expressions", [])
         values = [self._normalise(each.unalias(), within("select")) for each in selected]
         outputs = {
-            self._name(each.args["alias"]): value
+            self._normalise_name(each.args["alias"]): value
             for each, value in zip(selected, values, strict=True)
             if isinstance(each, exp.Alias)
         }
         (self.details if is_outermost else self._derived).update(outputs)
         columns = [
             f"{value} as {each.alias}"
-            if isinstance(query.parent, exp.Create) or (is_outermost and self._is_name_asked_for(each))
+            if isinstance(query.parent, exp.Create) or (is_outermost and self._is_alias_asked_for(each))
             else value
             for each, value in zip(selected, values, strict=True)
         ]
         # Only the outermost columns are sorted, since a subquery's may be matched by position.
         if is_outermost and not self._question.demands.column_order:
-            # The columns that the question names may be meant in its order, so they keep theirs.
-            named = [v for each, v in zip(selected, values, strict=True) if self._is_named(each.unalias())]
+            # The question may list columns in the order that it wants, so those also keep their order.
+            named = [
+                v
+                for each, v in zip(selected, values, strict=True)
+                if self._is_named_in_question(each.unalias())
+            ]
             columns = [*sorted(columns), "in order", *named]
         yield "select", f"select({', '.join(columns)})", selected
 
         where = rest.pop("where", None)
         conditions = [where.this] if where else []
-        if all(_is_inner(join) for join in joins):
+        if all(_is_inner_join(join) for join in joins):
             tables = sorted(scope.own)
             conditions += [join.args["on"] for join in joins if join.args.get("on")]
         else:
             tables = [*scope.own[:1], *(self._normalise(join, within("from")) for join in joins)]
         self.features.update(("from", table) for table in tables)
-        terms = sorted(term for each in conditions for term in self._terms(each, exp.And, within("where")))
+        terms = sorted(
+            term for each in conditions for term in self._normalise_operands(each, exp.And, within("where"))
+        )
         if sources:
             yield "from", f"from({', '.join(tables)})", sources
         if terms:
             yield "where", f"where({', '.join(terms)})", [where] if where else conditions
         outputs |= {str(place): value for place, value in enumerate(values, 1)}
         for name, value in sorted(rest.items()):
-            normalised = self._argument(value, within(name, outputs if name in _AFTER_SELECT else None))
+            normalised = self._normalise_argument(
+                value, within(name, outputs if name in _AFTER_SELECT else None)
+            )
             yield name, f"{name}({normalised})", [value] if isinstance(value, exp.Expr) else []
 
-    def _is_named(self, value: exp.Expr) -> bool:
+    def _is_named_in_question(self, value: exp.Expr) -> bool:
         """Whether it is a column whose name stands in the sentence that asks."""
         return isinstance(value, exp.Column) and value.name.lower() in self._asking
 
-    def _is_name_asked_for(self, column: exp.Expr) -> bool:
+    def _is_alias_asked_for(self, column: exp.Expr) -> bool:
         """Whether the request is about the alias of a selected value, which then is part of the result."""
         if not column.alias or column.alias == column.unalias().output_name:
             return False
         return self._question.demands.column_names or self._question.demands.quotes(column.alias)
 
-    def _scope(self, sources: list[exp.Expr], outer: _Scope) -> _Scope:
+    def _build_scope(self, sources: list[exp.Expr], outer: _Scope) -> _Scope:
         tables, own = dict(outer.tables), list[str]()
         for source in sources:
             name = self._normalise(source, _Scope(tables))
-            # A table that is joined to itself, or to its own use outside, gets a prime for each repeat.
+            # A table that occurs again, in a self-join or in a subquery, gets a `'` added for each repeat.
             while name in own or name in outer.tables.values():
                 name += "'"
             tables[source.alias_or_name.lower()] = name
             own.append(name)
         return _Scope(tables, tuple(own))
 
-    def _terms(self, node: exp.Expr, joined_by: type[exp.Expr], scope: _Scope) -> list[str]:
+    def _normalise_operands(self, node: exp.Expr, joined_by: type[exp.Expr], scope: _Scope) -> list[str]:
         """Normalise the operands of a chain of ANDs or of ORs."""
         terms, waiting = [], [node]
         while waiting:
@@ -207,7 +215,7 @@ class _SqlNormaliser:
     def _normal_form(self, node: exp.Expr, scope: _Scope) -> str:
         match node:
             case exp.Column():
-                return self._column(node, scope)
+                return self._normalise_column(node, scope)
             case exp.Literal():
                 is_place = scope.outputs and isinstance(node.parent, exp.Group | exp.Ordered)
                 return (
@@ -220,7 +228,7 @@ class _SqlNormaliser:
             case exp.JSONPath():
                 return node.sql()
             case exp.Identifier():
-                return self._name(node)
+                return self._normalise_name(node)
             case exp.Var():
                 return node.name.lower()
             case exp.Paren() | exp.Subquery() if not any(
@@ -228,23 +236,23 @@ class _SqlNormaliser:
             ):
                 return self._normalise(node.this, scope)
             case exp.Select():
-                return f"({' '.join(normalised for _, normalised, _ in self._select(node, scope))})"
+                return f"({' '.join(normalised for _, normalised, _ in self._select_clauses(node, scope))})"
             case exp.CTE():
                 self._with[node.alias.lower()] = name = f"with {len(self._with)}"
                 return f"{name}{node.alias_column_names}{self._normalise(node.this, scope)}"
             case exp.Table() if not node.db and node.name.lower() in self._with:
                 return self._with[node.name.lower()]
-            case exp.Table() if self._dialect in _CASE_SENSITIVE_TABLES and self._question.demands.names(
+            case exp.Table() if self._dialect in _CASE_SENSITIVE_TABLES and self._question.demands.contains(
                 self._dialect
             ):
                 self.details[f"spelling of {node.name.lower()}"] = node.name
             case exp.And() | exp.Or():
-                return f"{node.key}({', '.join(sorted(self._terms(node, type(node), scope)))})"
+                return f"{node.key}({', '.join(sorted(self._normalise_operands(node, type(node), scope)))})"
             case exp.Count() if isinstance(node.this, exp.Star | exp.Literal):
                 return "count(*)"
             case exp.Update() | exp.Delete() if node.this:
-                scope = self._scope([node.this], scope)
-        # In `SET a = b` the sides mean different things.
+                scope = self._build_scope([node.this], scope)
+        # Put the two sides of an operator in a fixed order, but not those of an assignment in `SET a = b`.
         if type(node) in (*_MIRRORED, exp.LT, exp.LTE, *_COMMUTING) and node.arg_key != "expressions":
             sides = [self._normalise(node.this, scope), self._normalise(node.expression, scope)]
             sides = (
@@ -254,27 +262,31 @@ class _SqlNormaliser:
             )
             return f"{_MIRRORED.get(type(node), node.key)}({', '.join(sides)})"
         arguments = {
-            name: value for name, value in node.args.items() if value and not _is_redundant(node, name)
+            name: value
+            for name, value in node.args.items()
+            if value and not _is_redundant_argument(node, name)
         }
-        # What a `WITH` names must be known before it is used.
+        # Normalise the `WITH` clause first, since the other clauses use the names that it defines.
         names = sorted(arguments, key=lambda name: (name != "with_", name))
         if isinstance(node, _HAS_KEYWORDS):
             arguments |= {name: value.lower() for name, value in arguments.items() if isinstance(value, str)}
-        # MySQL makes an update's assignments in turn, so that a later one sees an earlier one's value.
-        is_set = isinstance(node, exp.In | exp.ColumnDef) or (
+        # The order of an UPDATE's assignments counts if one reads a column, since MySQL makes them in turn.
+        is_unordered = isinstance(node, exp.In | exp.ColumnDef) or (
             isinstance(node, exp.Update) and not _reads_a_column(node)
         )
-        is_set |= isinstance(node, exp.Group) and not node.args.get("rollup")
-        normalised = (f"{name} {self._argument(arguments[name], scope, is_set)}" for name in names)
+        is_unordered |= isinstance(node, exp.Group) and not node.args.get("rollup")
+        normalised = (
+            f"{name} {self._normalise_argument(arguments[name], scope, is_unordered)}" for name in names
+        )
         return f"{node.key}({', '.join(normalised)})"
 
-    def _argument(self, value: object, scope: _Scope, is_set: bool = False) -> str:
+    def _normalise_argument(self, value: object, scope: _Scope, is_unordered: bool = False) -> str:
         if isinstance(value, list):
-            items = [self._argument(item, scope) for item in value]
-            return f"[{', '.join(sorted(items) if is_set else items)}]"
+            items = [self._normalise_argument(item, scope) for item in value]
+            return f"[{', '.join(sorted(items) if is_unordered else items)}]"
         return self._normalise(value, scope) if isinstance(value, exp.Expr) else repr(value)
 
-    def _name(self, identifier: exp.Expr) -> str:
+    def _normalise_name(self, identifier: exp.Expr) -> str:
         """Return a name in lower case, unless it is quoted in a way that makes its case count."""
         name = identifier.name
         if not identifier.args.get("quoted"):
@@ -285,8 +297,8 @@ class _SqlNormaliser:
         )
         return name.lower() if name == as_unquoted or ignores_case else f'"{name}"'
 
-    def _column(self, column: exp.Column, scope: _Scope) -> str:
-        name, table = self._name(column.this), column.table.lower()
+    def _normalise_column(self, column: exp.Column, scope: _Scope) -> str:
+        name, table = self._normalise_name(column.this), column.table.lower()
         if self._may_be_string(column):
             return repr(column.name)
         if not table and name in scope.outputs and not column.find_ancestor(exp.AggFunc):
@@ -317,7 +329,7 @@ class _SqlNormaliser:
         return not (is_tested or isinstance(node.parent, _TAKES_COLUMNS))
 
 
-def _is_inner(join: exp.Join) -> bool:
+def _is_inner_join(join: exp.Join) -> bool:
     return not (join.side or join.method or join.args.get("using")) and join.kind in ("", "INNER", "CROSS")
 
 
@@ -325,7 +337,7 @@ def _reads_a_column(update: exp.Update) -> bool:
     return any(each.expression and each.expression.find(exp.Column) for each in update.expressions)
 
 
-def _is_redundant(node: exp.Expr, name: str) -> bool:
+def _is_redundant_argument(node: exp.Expr, name: str) -> bool:
     if isinstance(node, exp.Join):
         return name == "kind" and node.kind in ("INNER", "OUTER")
     return name == "alias" and isinstance(node, exp.Table)

@@ -12,13 +12,13 @@ from propcache.api import cached_property
 
 from allroads.confidence.compare.base import Comparer, FormError, ParsedReply, Reading
 from allroads.confidence.compare.kinds.values import ValueComparer, canonical_json, fold_case, parse_json
-from allroads.confidence.compare.schemas import fits
+from allroads.confidence.compare.schemas import fits_schema
 from allroads.confidence.request_view import RequestView, function_of
 from allroads.confidence.samples import Kind, ToolCall
 from allroads.confidence.text.steps import clip
 
 _CALL_MARK = re.compile(r"<\|?/?(?:tool|function)[_▁ ]?call|\[TOOL_CALLS\]|<\|python_tag\|>", re.IGNORECASE)
-# A name as the value of a key or an attribute, as a tag, or before its arguments.
+# This finds what may be a tool's name in text: after a key such as "name":, as a tag, or before arguments.
 _NAME_IN_A_CALL = re.compile(
     r"""(?:(?:name|tool|function|action)["']? ?[:=>] ?["']?|<)(?=([\w.-]{1,80}))"""
     r"""|(?<![\w.-])([\w.-]{1,80}+)(?=\(|\s?\{)""",
@@ -49,7 +49,7 @@ class ToolComparer(Comparer[list[ParsedCall]]):
             if is_required or (allowed and self._is_call_in_text(reply.text)):
                 raise FormError
             return None
-        calls = self._in_canonical_order([*map(self._read, reply.calls)])
+        calls = self._in_canonical_order([*map(self._parse_call, reply.calls)])
         is_too_many = len(calls) > 1 and self._request.body.get("parallel_tool_calls") is False
         if is_too_many or (self._request.offers_tools and any(call.name not in allowed for call in calls)):
             raise FormError
@@ -69,7 +69,7 @@ class ToolComparer(Comparer[list[ParsedCall]]):
     def similarity(self, a: list[ParsedCall], b: list[ParsedCall]) -> float:
         return self._values.similarity(*([{call.name: call.arguments} for call in each] for each in (a, b)))
 
-    def _read(self, call: ToolCall) -> ParsedCall:
+    def _parse_call(self, call: ToolCall) -> ParsedCall:
         try:
             arguments = parse_json(call.arguments)
         except ValueError:
@@ -77,10 +77,10 @@ class ToolComparer(Comparer[list[ParsedCall]]):
         if not call.name or not isinstance(arguments, dict):
             raise FormError
         schema = self._request.tools.get(call.name, {})
-        # Models write null for an argument that they leave out, which breaks no client.
+        # Models write null for an optional argument that they leave out, so do not validate those nulls.
         required = schema["required"] if isinstance(schema.get("required"), list) else ()
         given = {name: value for name, value in arguments.items() if value is not None or name in required}
-        if not fits(given, schema):
+        if not fits_schema(given, schema):
             raise FormError
         return ParsedCall(call.name, arguments)
 
@@ -114,7 +114,7 @@ class ToolComparer(Comparer[list[ParsedCall]]):
     def _without_defaults(self, call: ParsedCall) -> ParsedCall:
         """Drop the arguments that the schema shows to mean the same as leaving them out."""
         properties = self._request.tools.get(call.name, {}).get("properties")
-        if not isinstance(properties, dict) or updates(call.name):
+        if not isinstance(properties, dict) or updates_a_record(call.name):
             return call
 
         schemas = {name: each for name, each in properties.items() if isinstance(each, dict)}
@@ -184,7 +184,7 @@ def names_an_action(name: str) -> bool:
     return not _CHANGES.isdisjoint(_name_words(name))
 
 
-def updates(name: str) -> bool:
+def updates_a_record(name: str) -> bool:
     """Return whether a tool changes part of a record, so that an omitted argument keeps its old value."""
     return not _UPDATES.isdisjoint(_name_words(name))
 

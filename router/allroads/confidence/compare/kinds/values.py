@@ -48,14 +48,14 @@ _MISSING = object()
 def parse_json(text: str) -> Any:
     """Parse strict JSON, with 5.0 read as 5. Raises `ValueError`."""
 
-    def number(written: str) -> float:
+    def parse_number(written: str) -> float:
         return int(value) if (value := float(written)).is_integer() else value
 
-    def refuse(constant: str) -> None:
+    def refuse_constant(constant: str) -> None:
         raise ValueError(f"{constant} is not JSON")
 
     try:
-        return json.loads(text, parse_float=number, parse_constant=refuse)
+        return json.loads(text, parse_float=parse_number, parse_constant=refuse_constant)
     except RecursionError:
         raise ValueError("nested too deeply") from None
 
@@ -112,15 +112,15 @@ class ValueComparer:
         """
         spend(_UNITS_PER_VALUE)
         if isinstance(a, dict) and isinstance(b, dict):
-            return self._of_objects(a, b, path)
+            return self._object_difference(a, b, path)
         if isinstance(a, list) and isinstance(b, list):
-            return self._of_lists(a, b, path)
+            return self._list_difference(a, b, path)
         if type(a) is type(b) and a == b:
             return None
         name = path.rpartition(".")[2].lower()
         if (
             not self._are_arguments
-            and is_answer(name)
+            and is_answer_field(name)
             and all(isinstance(v, str | int | float) for v in (a, b))
         ):
             is_same = self.are_same_answer(*(v if isinstance(v, str) else canonical_json(v) for v in (a, b)))
@@ -134,7 +134,7 @@ class ValueComparer:
             return a == b
         if self._are_same_name(a, b, name):
             return True
-        ours, theirs = self._short.given(a).value, self._short.given(b).value
+        ours, theirs = self._short.read_given(a).value, self._short.read_given(b).value
         if self._short.difference(ours, theirs) is None:
             return True
         return not self._short.differ_in_form(ours, theirs) and self._are_same_text(a, b, "", is_remark=False)
@@ -143,15 +143,15 @@ class ValueComparer:
         """Return the share of fields and values that both have."""
         return jaccard(frozenset(self._leaves(a)), frozenset(self._leaves(b)))
 
-    def _of_objects(self, a: dict[str, Any], b: dict[str, Any], path: str) -> str | None:
+    def _object_difference(self, a: dict[str, Any], b: dict[str, Any], path: str) -> str | None:
         ours, theirs = set(self.working_in(a)), set(self.working_in(b))
-        # A field is working only if neither reply uses it for anything else.
+        # A field counts as the model's working only if it is that in every reply that has the field.
         working = (ours & theirs) | (ours - b.keys()) | (theirs - a.keys())
         is_judged = not self._are_arguments and not path and has_judgement(a)
         if (
             is_judged
             and not self._demands.probability
-            and _are_close(a.get("confidence"), b.get("confidence"))
+            and _are_close_confidences(a.get("confidence"), b.get("confidence"))
         ):
             working.add("confidence")
         has_exact = any(not is_sentence(a[name]) for name in a.keys() - working)
@@ -169,17 +169,17 @@ class ValueComparer:
         is_ordered = not self._are_arguments and self._demands.key_order
         return path if is_ordered and in_order[0] != in_order[1] else None
 
-    def _of_lists(self, a: list[Any], b: list[Any], path: str) -> str | None:
+    def _list_difference(self, a: list[Any], b: list[Any], path: str) -> str | None:
         if len(a) != len(b):
             return path
         if _SETS.search(path.rpartition(".")[2].lower()) and not self._demands.order:
-            return None if self._pair_up(a, b, path) else path
+            return None if self._match_in_any_order(a, b, path) else path
         in_place = (self.difference(ours, theirs, path) for ours, theirs in zip(a, b, strict=True))
         return next((each for each in in_place if each is not None), None)
 
-    def _pair_up(self, a: list[Any], b: list[Any], path: str) -> bool:
+    def _match_in_any_order(self, a: list[Any], b: list[Any], path: str) -> bool:
         """Return whether each item of one list has an equal item in the other, in any order."""
-        # After sorting, equal items are found at the first try, and only reworded ones need a search.
+        # Sort both lists, so that equal items meet at the first try and only reworded ones need a search.
         waiting = sorted(b, key=canonical_json, reverse=True)
         for ours in sorted(a, key=canonical_json):
             places = reversed(range(len(waiting)))
@@ -207,8 +207,8 @@ class ValueComparer:
         if self._are_arguments or _VERBATIM.search(name) or _SYMBOLS.search(a) or _SYMBOLS.search(b):
             return a.strip("\n") == b.strip("\n")
         if not (is_sentence(a) and is_sentence(b)):
-            # A single word may be a name that a program looks up.
-            return _as_name(a) == _as_name(b) if " " in a.strip() else a.strip() == b.strip()
+            # A single word must match exactly, since a program may look it up. Two words may vary in case.
+            return _normalise_name(a) == _normalise_name(b) if " " in a.strip() else a.strip() == b.strip()
         ours, theirs = self._prose.claims(a), self._prose.claims(b)
         if not all(text[:1].isupper() and not text.istitle() for text in (a, b)):
             return bool(ours.terms) and agree(ours, theirs, Strictness.EXACT)
@@ -233,13 +233,13 @@ class ValueComparer:
             yield from ((path, word) for word in text.split()) if len(text) > _LONG_TEXT else [(path, text)]
 
 
-def _are_close(a: Any, b: Any) -> bool:
+def _are_close_confidences(a: Any, b: Any) -> bool:
     """Return whether two confidences that a model states are near enough for the difference to be ignored."""
     are_shares = all(isinstance(each, int | float) and 0 <= each <= 100 for each in (a, b))
     return are_shares and bool(abs(a - b) <= _CLOSE_CONFIDENCE * max(a, b, 1))
 
 
-def _as_name(text: str) -> str:
+def _normalise_name(text: str) -> str:
     text = " ".join(text.split())
     return text.casefold().rstrip(".") if _NAME.fullmatch(text) and not is_identifier(text) else text
 
@@ -284,12 +284,14 @@ class FieldRoles:
         itself the result.
         """
         question = self._request.question
-        if all(is_thinking(name) or _IDENTIFIER.fullmatch(name) for name in fields):
+        if all(is_thinking_field(name) or _IDENTIFIER.fullmatch(name) for name in fields):
             return []
-        is_answered, is_judged = any(map(is_answer, fields)), has_judgement(fields)
+        is_answered, is_judged = any(map(is_answer_field, fields)), has_judgement(fields)
         acts = any(map(_ACTION.fullmatch, fields))
         thinking = [
-            name for name in fields if is_thinking(name) or (_THOUGHT.fullmatch(name) and (is_judged or acts))
+            name
+            for name in fields
+            if is_thinking_field(name) or (_THOUGHT.fullmatch(name) and (is_judged or acts))
         ]
         if question.demands.explanation or question.demands.is_foreign:
             # Unless another field holds the explanation that was asked for, the thinking is that explanation.
@@ -313,24 +315,26 @@ class FieldRoles:
 
     def is_asked_for(self, name: str) -> bool:
         """Return whether the prompt or the schema mentions a field, as "summarise" does `summary`."""
-        return name.lower().removesuffix("y").removesuffix("ption") in self._prompt
+        return name.lower().removesuffix("y").removesuffix("ption") in self._prompt_and_schema
 
     @cached_property
-    def _prompt(self) -> str:
+    def _prompt_and_schema(self) -> str:
         return f"{clip(self._request.text)} {self._request.schema}".lower()
 
 
-def is_answer(name: str) -> bool:
+def is_answer_field(name: str) -> bool:
     return bool(_ANSWER.fullmatch(name))
 
 
-def is_thinking(name: str) -> bool:
+def is_thinking_field(name: str) -> bool:
     return bool(_THINKING.fullmatch(name))
 
 
 def has_judgement(fields: dict[str, Any]) -> bool:
     """Return whether any field holds the model's own verdict, such as a label or a score."""
-    return any(is_answer(name) or _LABEL.fullmatch(name) or _JUDGEMENT.fullmatch(name) for name in fields)
+    return any(
+        is_answer_field(name) or _LABEL.fullmatch(name) or _JUDGEMENT.fullmatch(name) for name in fields
+    )
 
 
 def field_text(value: Any) -> str:

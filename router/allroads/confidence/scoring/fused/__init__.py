@@ -21,7 +21,7 @@ from allroads.confidence.samples import Candidate
 from allroads.confidence.scoring.graph import ReasoningGraph
 from allroads.confidence.scoring.matchers.lexical import LexicalMatcher
 from allroads.confidence.scoring.scorers import pathweight
-from allroads.confidence.scoring.stepwise.arithmetic import check
+from allroads.confidence.scoring.stepwise.arithmetic import check_arithmetic
 from allroads.confidence.text.steps import clip
 from allroads.confidence.text.words import content_words
 from allroads.errors import refuse_newer
@@ -58,14 +58,14 @@ class FusedWeights(Settings):
 
     @model_validator(mode="wrap")
     @classmethod
-    def _not_newer(cls, data: object, handler: ModelWrapValidatorHandler[Self]) -> Self:
+    def _refuse_newer_version(cls, data: object, handler: ModelWrapValidatorHandler[Self]) -> Self:
         if isinstance(data, Mapping):
             refuse_newer("this set of weights", data.get("version"), VERSION)
         return handler(data)
 
     @field_validator("coefficients")
     @classmethod
-    def _known(cls, coefficients: dict[str, float]) -> dict[str, float]:
+    def _refuse_unknown_features(cls, coefficients: dict[str, float]) -> dict[str, float]:
         for name in coefficients:
             if name not in FEATURES:
                 raise ValueError(f"unknown feature '{name}'. {suggestion(name, FEATURES)}")
@@ -129,40 +129,40 @@ class FeatureReader:
         self._lexical = lexical
         self._chains: dict[tuple[tuple[str, ...], str], Features] = {}
 
-    def describe(self, graph: ReasoningGraph, written: Sequence[tuple[str, ...]]) -> list[Features]:
+    def answer_features(self, graph: ReasoningGraph, written: Sequence[tuple[str, ...]]) -> list[Features]:
         """The features of each of `graph.answers`. `written` holds the steps of each sample."""
         drawn = len(graph.routes)
         answered = sum(len(answer.samples) for answer in graph.answers)
         return [
             {
-                **_votes(answer, drawn),
+                **_vote_features(answer, drawn),
                 "pathweight": share * answered / drawn,
                 "step_consensus": _step_consensus(graph, answer),
-                **self._wording(written, answer),
+                **self._mean_wording_features(written, answer),
             }
             for answer, share in zip(graph.answers, pathweight(graph, _TEMPERING), strict=True)
         ]
 
-    def chain(self, steps: tuple[str, ...], answer: str) -> Features:
+    def chain_features(self, steps: tuple[str, ...], answer: str) -> Features:
         """The features of one chain's wording. An option's letter is replaced by that option's text."""
         said = self._options.get(answer, answer)
         if (steps, said) not in self._chains:
-            self._chains[steps, said] = self._read(steps, said)
+            self._chains[steps, said] = self._measure_wording(steps, said)
         return self._chains[steps, said]
 
     @cached_property
     def _options(self) -> dict[str, str]:
         return read_options(clip(self._question))
 
-    def _wording(self, written: Sequence[tuple[str, ...]], answer: Candidate) -> Features:
+    def _mean_wording_features(self, written: Sequence[tuple[str, ...]], answer: Candidate) -> Features:
         """The mean over the chains that give this answer."""
-        chains = [self.chain(written[sample], answer.answer) for sample in answer.samples]
+        chains = [self.chain_features(written[sample], answer.answer) for sample in answer.samples]
         return {name: sum(chain[name] for chain in chains) / len(chains) for name in chains[0]}
 
-    def _read(self, steps: tuple[str, ...], said: str) -> Features:
+    def _measure_wording(self, steps: tuple[str, ...], said: str) -> Features:
         wordings, stated = [self._lexical.read(step) for step in steps], self._lexical.read(said)
         size, closing = sum(map(len, steps)) + _NEGLIGIBLE_CHARS, wordings[-_CLOSING_STEPS:]
-        # Only the ending: some models weigh every option aloud, and are no less often right for it.
+        # Look for doubt only in the last steps, since some models question every option on the way.
         ending = " ".join(steps[-_CLOSING_STEPS:]).lower()
         words = content_words([word for wording in wordings for word in wording.words])
         triples = list(zip(words, words[1:], words[2:], strict=False))
@@ -172,8 +172,8 @@ class FeatureReader:
             "length": max(-1, min(math.log(size / _TYPICAL_CHARS), 1)) if steps else 0,
             "doubt": min(sum(any(phrase in ending for phrase in kind) for kind in _DOUBTS), 2),
             "repetition": 1 - len(set(triples)) / len(triples) if triples else 0,
-            "miscalculation": any(check(step)[0] for step in steps),
-            # A chain that works out 7.2 and then picks the option 9.5 has guessed.
+            "miscalculation": any(check_arithmetic(step)[0] for step in steps),
+            # This is -1 if the last steps lack the answer's numbers, as when 7.2 leads to the option 9.5.
             "numbers_reached": (1 if stated.facts.numbers <= numbers else -1)
             * bool(stated.facts.numbers and steps),
             "words_reached": len(named & {word for step in closing for word in step.words})
@@ -182,14 +182,14 @@ class FeatureReader:
         }
 
 
-def _votes(answer: Candidate, drawn: int) -> Features:
+def _vote_features(answer: Candidate, drawn: int) -> Features:
     votes, scale = len(answer.samples), min(1, _MOST_VOTERS / drawn)
     agreement = 1 - 1 / votes
     return {
         "vote_odds": math.log((votes * scale + 0.5) / ((drawn - votes) * scale + 0.5)),
         "agreement": agreement,
         "single": float(drawn == 1),
-        # Two samples often pick one option by chance, and seldom one number.
+        # Agreement on a number is stronger evidence, since two samples often pick one option by chance.
         "numeric_agreement": agreement if _DIGIT.search(answer.answer) else 0.0,
     }
 

@@ -26,16 +26,16 @@ class ExactMatcher:
         first: dict[str, str] = {}
         pairs = (
             (1.0, first.setdefault(" ".join(text.casefold().split()).rstrip("."), text), text)
-            for text in distinct(chains)
+            for text in distinct_steps(chains)
         )
         return [pair for pair in pairs if pair[1] != pair[2]]
 
 
-def distinct(chains: Sequence[Sequence[str]]) -> list[str]:
+def distinct_steps(chains: Sequence[Sequence[str]]) -> list[str]:
     return list(dict.fromkeys(text for chain in chains for text in chain))
 
 
-def owners(chains: Sequence[Sequence[str]]) -> dict[str, set[int]]:
+def chains_by_step(chains: Sequence[Sequence[str]]) -> dict[str, set[int]]:
     """Each distinct text, and the chains that hold it."""
     found: dict[str, set[int]] = {}
     for index, chain in enumerate(chains):
@@ -44,6 +44,6 @@ def owners(chains: Sequence[Sequence[str]]) -> dict[str, set[int]]:
     return found
 
 
-def comparable(owned: dict[str, set[int]], a: str, b: str) -> bool:
+def are_in_different_chains(owned: dict[str, set[int]], a: str, b: str) -> bool:
     """Whether two steps occur in different chains. Steps of one chain never merge."""
     return len(owned[a] | owned[b]) > 1

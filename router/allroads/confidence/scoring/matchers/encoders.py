@@ -23,7 +23,7 @@ _MOST_CHARS = 2000
 
 
 @functools.cache
-def _load(kind: str, name: str) -> Any:
+def _load_model(kind: str, name: str) -> Any:
     require_extra("semantic", "sentence_transformers", "Comparing steps by embedding or NLI")
     import sentence_transformers
 
@@ -33,7 +33,7 @@ def _load(kind: str, name: str) -> Any:
         raise AllroadsError(f"cannot load the model {name}: {error}") from error
 
 
-def _in_batches(run: Callable[[list[Any]], Any], inputs: list[Any]) -> list[Any]:
+def _run_in_batches(run: Callable[[list[Any]], Any], inputs: list[Any]) -> list[Any]:
     """Run a model one batch at a time, so that a long job lets other threads in and can be abandoned."""
     rows: list[Any] = []
     for start in range(0, len(inputs), _BATCH):
@@ -48,20 +48,20 @@ def embed(texts: Sequence[str], model: str = EMBEDDING_MODEL) -> "NDArray[np.flo
     import numpy as np
 
     def encode(batch: list[str]) -> Any:
-        encoder = _load("SentenceTransformer", model)
+        encoder = _load_model("SentenceTransformer", model)
         return encoder.encode(batch, normalize_embeddings=True, show_progress_bar=False)
 
-    return np.array(_in_batches(encode, [text[:_MOST_CHARS] for text in texts]), np.float32)
+    return np.array(_run_in_batches(encode, [text[:_MOST_CHARS] for text in texts]), np.float32)
 
 
 def entailment(pairs: Sequence[tuple[str, str]], model: str = NLI_MODEL) -> list[float]:
     """For each pair, the probability that the first text entails the second."""
 
     def predict(batch: list[tuple[str, str]]) -> list[float]:
-        encoder = _load("CrossEncoder", model)
+        encoder = _load_model("CrossEncoder", model)
         column = encoder.model.config.label2id["entailment"]
         return [
             float(row[column]) for row in encoder.predict(batch, apply_softmax=True, show_progress_bar=False)
         ]
 
-    return _in_batches(predict, [(first[:_MOST_CHARS], second[:_MOST_CHARS]) for first, second in pairs])
+    return _run_in_batches(predict, [(first[:_MOST_CHARS], second[:_MOST_CHARS]) for first, second in pairs])

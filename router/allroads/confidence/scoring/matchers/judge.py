@@ -6,7 +6,13 @@ import re
 from collections.abc import Sequence
 from itertools import combinations
 
-from allroads.confidence.scoring.matchers.base import ExactMatcher, Judge, Match, comparable, owners
+from allroads.confidence.scoring.matchers.base import (
+    ExactMatcher,
+    Judge,
+    Match,
+    are_in_different_chains,
+    chains_by_step,
+)
 from allroads.confidence.scoring.matchers.lexical import LexicalMatcher, StepWords
 from allroads.confidence.text.steps import clip
 from allroads.confidence.text.wrapping import split_thinking
@@ -50,8 +56,8 @@ class JudgeMatcher:
         self._seen: set[str] = set()
 
     def matches(self, chains: Sequence[Sequence[str]]) -> list[Match]:
-        owned = owners(chains)
-        self._ask(self._shortlist(owned))
+        owned = chains_by_step(chains)
+        self._ask_judge(self._shortlist(owned))
         found = ExactMatcher().matches(chains)
         for overlap, a, b in self._lexical.matches(chains):
             if self._verdicts.get((min(a, b), max(a, b))) is None:
@@ -68,21 +74,21 @@ class JudgeMatcher:
             (a.overlap(b), a.text, b.text)
             for a, b in combinations(steps, 2)
             if not (a.text in seen and b.text in seen)
-            and comparable(owned, a.text, b.text)
-            and _compatible(a, b)
+            and are_in_different_chains(owned, a.text, b.text)
+            and _have_compatible_numbers(a, b)
         )
         pairs = [(a, b) for _, a, b in heapq.nlargest(PAIRS_A_CALL * CALLS_A_WAVE, ranked)]
         seen.update(owned)
         return pairs
 
-    def _ask(self, pairs: list[_Pair]) -> None:
+    def _ask_judge(self, pairs: list[_Pair]) -> None:
         batches = [pairs[start : start + PAIRS_A_CALL] for start in range(0, len(pairs), PAIRS_A_CALL)]
-        replies = self._judge([self._prompt(batch) for batch in batches]) if batches else []
+        replies = self._judge([self._build_prompt(batch) for batch in batches]) if batches else []
         for batch, reply in zip(batches, replies, strict=False):
             verdicts = _read_verdicts(reply)
             self._verdicts.update((pair, verdicts.get(number)) for number, pair in enumerate(batch, 1))
 
-    def _prompt(self, batch: list[_Pair]) -> str:
+    def _build_prompt(self, batch: list[_Pair]) -> str:
         pairs = "\n\n".join(
             f"Pair {number}\nA: {_quote(a, _STEP_CHARS)}\nB: {_quote(b, _STEP_CHARS)}"
             for number, (a, b) in enumerate(batch, 1)
@@ -90,7 +96,7 @@ class JudgeMatcher:
         return _PROMPT.format(count=len(batch), question=_quote(self._question, _QUESTION_CHARS), pairs=pairs)
 
 
-def _compatible(a: StepWords, b: StepWords) -> bool:
+def _have_compatible_numbers(a: StepWords, b: StepWords) -> bool:
     """Whether one step's numbers include the other's, so that "16 - 7 = 9" may match "9 are left"."""
     return a.facts.numbers <= b.facts.numbers or b.facts.numbers <= a.facts.numbers
 

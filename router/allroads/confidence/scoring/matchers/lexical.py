@@ -11,9 +11,14 @@ from itertools import chain, cycle, pairwise
 from operator import itemgetter
 from typing import NamedTuple
 
-from allroads.confidence.scoring.matchers.base import MAX_MATCHES, Match, distinct
+from allroads.confidence.scoring.matchers.base import MAX_MATCHES, Match, distinct_steps
 from allroads.confidence.text.lexicon import NEGATIONS
-from allroads.confidence.text.numbers import NUMBER_WORDS, negative_numbers_in, numbers_in, result_of
+from allroads.confidence.text.numbers import (
+    NUMBER_WORDS,
+    last_equation_result,
+    negative_numbers_in,
+    numbers_in,
+)
 from allroads.confidence.text.words import content_words, words
 from allroads.confidence.work_limit import stop_if_abandoned
 
@@ -23,7 +28,7 @@ impossible, relevant, irrelevant, positive, negative, odd, > greater larger bigg
 fewer lower, increase increases increased, decrease decreases decreased, maximum, minimum"""
 _VERDICTS = {word: group.split()[0] for group in _VERDICT_WORDS.split(",") for word in group.split()}
 _FACT_WORDS = frozenset((*NEGATIONS, *_VERDICTS, *NUMBER_WORDS))
-# Each pattern starts with a set of characters and looks behind afterwards, which is several times faster.
+# The next two patterns match a letter first and look behind afterwards, which is several times faster.
 _OPTION = re.compile(r"[A-J](?![\w'’])(?:(?<= \(.)(?=\))|(?<= [B-H])|(?<=[a-z] A))")
 _NAME = re.compile(r"[A-Z](?<=[a-z,] [A-Z])[a-z]+")
 _DIGIT = re.compile("[0-9]")
@@ -105,8 +110,8 @@ class StepWords:
 
     def is_rival_of(self, other: "StepWords") -> bool:
         """Whether two steps with equal facts still reach different results, or name different things."""
-        result, names = self._details or self._read_details()
-        other_result, other_names = other._details or other._read_details()
+        result, names = self._details or self._read_result_and_names()
+        other_result, other_names = other._details or other._read_result_and_names()
         if result and other_result and result != other_result:
             return True
         return (
@@ -115,12 +120,12 @@ class StepWords:
             and any(name not in self.text for name in other_names)
         )
 
-    def _read_details(self) -> tuple[object, list[str]]:
-        self._details = result_of(self.text), names_in(self.text)
+    def _read_result_and_names(self) -> tuple[object, list[str]]:
+        self._details = last_equation_result(self.text), names_in(self.text)
         return self._details
 
 
-class _Bucket:
+class _SameFactsBucket:
     """The steps that have the same facts. Each one's terms are bits of an integer, for fast comparison."""
 
     __slots__ = ("_bits", "_first", "_steps")
@@ -134,8 +139,8 @@ class _Bucket:
         # Most buckets never get a second step, so nothing is prepared until one does.
         if not self._steps:
             self._bits: dict[Hashable, int] = defaultdict(cycle(_BITS).__next__)
-            self._steps.append(self._encode(self._first))
-        ours, size, _ = entry = self._encode(step)
+            self._steps.append(self._encode_as_bits(self._first))
+        ours, size, _ = entry = self._encode_as_bits(step)
         found = [
             (overlap, other)
             for theirs, other_size, other in self._steps[-_WINDOW:]
@@ -156,7 +161,7 @@ class _Bucket:
             if overlap >= THRESHOLD and not step.is_rival_of(other)
         ]
 
-    def _encode(self, step: StepWords) -> tuple[int, int, StepWords]:
+    def _encode_as_bits(self, step: StepWords) -> tuple[int, int, StepWords]:
         mask, bits, previous = 0, self._bits, None
         for word in content_words(step.words):
             mask |= bits[word]
@@ -171,7 +176,7 @@ class LexicalMatcher:
 
     def __init__(self) -> None:
         self._steps: dict[str, StepWords] = {}
-        self._buckets: dict[StepFacts, _Bucket] = {}
+        self._buckets: dict[StepFacts, _SameFactsBucket] = {}
         self._matches: dict[str, list[Match]] = {}
         self._between: dict[tuple[tuple[str, ...], tuple[str, ...]], list[Match]] = {}
 
@@ -186,7 +191,7 @@ class LexicalMatcher:
         return first.overlap(second) if first.facts == second.facts and not first.is_rival_of(second) else 0.0
 
     def matches(self, chains: Sequence[Sequence[str]]) -> list[Match]:
-        texts = distinct(chains)
+        texts = distinct_steps(chains)
         for text in texts:
             if text not in self._matches:
                 stop_if_abandoned()
@@ -194,7 +199,7 @@ class LexicalMatcher:
                 if bucket := self._buckets.get(step.facts):
                     self._matches[text] = bucket.add(step)
                 else:
-                    self._matches[text], self._buckets[step.facts] = [], _Bucket(step)
+                    self._matches[text], self._buckets[step.facts] = [], _SameFactsBucket(step)
         present = set(texts)
         return [match for text in texts for match in self._matches[text] if match[1] in present]
 

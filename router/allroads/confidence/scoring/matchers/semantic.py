@@ -8,7 +8,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from allroads.confidence.scoring.matchers import encoders
-from allroads.confidence.scoring.matchers.base import MAX_MATCHES, Match, comparable, owners
+from allroads.confidence.scoring.matchers.base import (
+    MAX_MATCHES,
+    Match,
+    are_in_different_chains,
+    chains_by_step,
+)
 from allroads.confidence.scoring.matchers.lexical import LexicalMatcher, StepFacts
 
 COSINE = 0.85
@@ -30,7 +35,7 @@ class EmbeddingMatcher:
     def matches(self, chains: Sequence[Sequence[str]]) -> list[Match]:
         import numpy as np
 
-        owned = owners(chains)
+        owned = chains_by_step(chains)
         by_facts: dict[StepFacts, list[str]] = defaultdict(list)
         for text in list(owned)[:_MAX_EMBEDDED]:
             by_facts[self._lexical.read(text).facts].append(text)
@@ -42,7 +47,9 @@ class EmbeddingMatcher:
             vectors = np.stack([self._vectors[text] for text in texts])
             for index, cosines in enumerate(np.tril(vectors @ vectors.T, -1)):
                 for other in np.argsort(-cosines, kind="stable")[:MAX_MATCHES]:
-                    if cosines[other] >= self._threshold and comparable(owned, texts[other], texts[index]):
+                    if cosines[other] >= self._threshold and are_in_different_chains(
+                        owned, texts[other], texts[index]
+                    ):
                         found.append((float(cosines[other]), texts[other], texts[index]))
         read = self._lexical.read
         return [match for match in found if not read(match[1]).is_rival_of(read(match[2]))]

@@ -38,31 +38,31 @@ Similarity = Callable[[Texts, list[Texts]], list[list[list[float]]]]
 
 
 @functools.lru_cache(maxsize=64)
-def _vectors(steps: Texts) -> Any:
+def _embed_steps(steps: Texts) -> Any:
     return encoders.embed(steps)
 
 
-def cosine(steps: Texts, peers: list[Texts]) -> list[list[list[float]]]:
-    return [(_vectors(steps) @ _vectors(peer).T).clip(0, 1).tolist() for peer in peers]
+def cosine_similarities(steps: Texts, peers: list[Texts]) -> list[list[list[float]]]:
+    return [(_embed_steps(steps) @ _embed_steps(peer).T).clip(0, 1).tolist() for peer in peers]
 
 
 @functools.lru_cache(maxsize=64)
-def _entailed(steps: Texts, peer: Texts) -> list[list[float]]:
+def _entailment_matrix(steps: Texts, peer: Texts) -> list[list[float]]:
     flat = encoders.entailment([(premise, step) for step in steps for premise in peer])
     return [flat[start : start + len(peer)] for start in range(0, len(flat), len(peer))]
 
 
-def entailment(steps: Texts, peers: list[Texts]) -> list[list[list[float]]]:
+def entailment_similarities(steps: Texts, peers: list[Texts]) -> list[list[list[float]]]:
     pairs = len(steps) * sum(map(len, peers))
     if pairs > MAX_NLI_PAIRS:
         raise InputError(
             f"scoring one of these chains by NLI takes {pairs:,} pairs of steps, and the limit is "
             f"{MAX_NLI_PAIRS:,}. Use fewer samples, or the step scorer nibs."
         )
-    return [_entailed(steps, peer) for peer in peers]
+    return [_entailment_matrix(steps, peer) for peer in peers]
 
 
-def confidences(
+def nibs_confidences(
     similarity: Similarity, aggregate: Callable[[Iterable[float]], float], consensus: Consensus, sample: int
 ) -> list[float]:
     """The paper's NIBS score of each step of a sample."""
@@ -99,14 +99,14 @@ def step_scorer(name: str = "nibs", weights: Path | None = None) -> StepScorer:
 
         return partial(_with_suspect, load_head(weights).confidences)
     _, measure, aggregate = name.split("-")
-    compare = cosine if measure == "cosine" else entailment
-    return partial(_with_suspect, partial(confidences, compare, max if aggregate == "max" else fmean))
+    compare = cosine_similarities if measure == "cosine" else entailment_similarities
+    return partial(_with_suspect, partial(nibs_confidences, compare, max if aggregate == "max" else fmean))
 
 
 def _with_suspect(
     confidences: Callable[[Consensus, int], list[float]], consensus: Consensus, sample: int
 ) -> tuple[list[float], int | None]:
-    """Add a suspect step to scores that have no level which means "wrong".
+    """Add a suspect step to scores that have no fixed threshold for "wrong".
 
     Only a chain whose answer differs from its peers' has a suspect. It is the first step in the lowest
     quarter of the chain's range of scores, since later steps inherit an error and often score lower still.
@@ -157,11 +157,11 @@ def feedback(
     # A chain seldom departs from those that share its answer, so also compare it with the strongest rivals.
     references = [leading, *(Consensus(question, assessment, rival.samples) for rival in rivals[:1])]
     for consensus in references:
-        if (suspect := _suspect(score, consensus, sample)) is not None:
-            return _about_step(consensus, sample, suspect)
+        if (suspect := _suspect_step(score, consensus, sample)) is not None:
+            return _feedback_on_step(consensus, sample, suspect)
     for index, node in enumerate(graph):
         if node.miscalculates:
-            return _about_step(leading, sample, index)
+            return _feedback_on_step(leading, sample, index)
     if not rivals:
         return None
     answers = ", ".join(_quote(rival.answer) for rival in rivals[:_QUOTES])
@@ -175,17 +175,17 @@ def step_named_in(prompt: str) -> int | None:
     return int(found[1]) - 1 if (found := _NAMES_A_STEP.search(prompt)) else None
 
 
-def _suspect(score: StepScorer, consensus: Consensus, sample: int) -> int | None:
+def _suspect_step(score: StepScorer, consensus: Consensus, sample: int) -> int | None:
     return score(consensus, sample)[1] if consensus.graphs[sample] and consensus.peers(sample) else None
 
 
-def _about_step(consensus: Consensus, sample: int, index: int) -> str:
+def _feedback_on_step(consensus: Consensus, sample: int, index: int) -> str:
     node = consensus.graphs[sample][index]
     lines = [f"Step {index + 1} of your reasoning is the most likely to be wrong: {_quote(node.statement)}"]
     if node.miscalculates:
         lines.append("Its arithmetic does not seem to hold.")
 
-    counterparts = [_counterpart(consensus, sample, index, peer) for peer in consensus.peers(sample)]
+    counterparts = [_counterpart_step(consensus, sample, index, peer) for peer in consensus.peers(sample)]
     found = [other for other in counterparts if (other.words, other.values) != (node.words, node.values)]
     wording = {other.result: other.statement for other in reversed(found)}
     for result, count in Counter(other.result for other in found).most_common(_QUOTES):
@@ -197,7 +197,7 @@ def _about_step(consensus: Consensus, sample: int, index: int) -> str:
     return "\n".join(lines)
 
 
-def _counterpart(consensus: Consensus, sample: int, index: int, peer: int) -> ChainStep:
+def _counterpart_step(consensus: Consensus, sample: int, index: int, peer: int) -> ChainStep:
     """The peer's step with the most similar inputs and words, preferring one with another result."""
     own, theirs = consensus.graphs[sample], consensus.graphs[peer]
     node = own[index]

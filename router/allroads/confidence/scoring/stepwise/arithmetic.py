@@ -14,7 +14,7 @@ _RESPELLED = re.compile(
     r"\\(?:times|cdot|div|\$)|[×·÷−–$€£]|,(?<=\d,)(?=\d{3}\b)|x(?<=[\w)%] x)(?= [$(]{0,2}\d)"
 )
 
-# Words that make the written sum only a part of the calculation, or change the scale of a number.
+# These words show that the written sum is only part of the calculation, or they change a number's scale.
 _OPERATION = (
     r"(?:times|plus|minus|mod|modulo|remainder|twice|half|base|dozen|hundred|thousand|[mb]illion|cents|"
     r"percent|squared|cubed|log|ln|sin|cos|tan|sqrt|root|[ap]m)\b"
@@ -33,20 +33,20 @@ _PERCENTAGE = re.compile(r"([\d.]+)%")
 _TOKEN = re.compile(r"\d*\.?\d+%?|\S")
 
 
-def check(step: str) -> tuple[bool, float | None]:
-    """Whether the step miscalculates, as in "20 + 8 = 38", and the root of its linear equation."""
+def check_arithmetic(step: str) -> tuple[bool, float | None]:
+    """Return whether a step miscalculates, as "20 + 8 = 38" does, and the root of any linear equation."""
     if "=" not in step:
         return False, None
-    text = _UNIT.sub(r"\1", _RESPELLED.sub(_respell, step[:_LONGEST_STEP]))
+    text = _UNIT.sub(r"\1", _RESPELLED.sub(_ascii_operator, step[:_LONGEST_STEP]))
     sides = text.split("=")
-    if any(_is_wrong(before, after) for before, after in pairwise(sides)):
+    if any(_is_miscalculated(before, after) for before, after in pairwise(sides)):
         return True, None
     if len(sides) == 2 and len(set(_LETTER.findall(text))) == 1:
-        return False, _root(*_LETTER.sub(_UNKNOWN, text).split("="))
+        return False, _solve_linear_equation(*_LETTER.sub(_UNKNOWN, text).split("="))
     return False, None
 
 
-def _respell(match: re.Match[str]) -> str:
+def _ascii_operator(match: re.Match[str]) -> str:
     return "*" if match[0] == "x" else _SPELLINGS.get(match[0], "")
 
 
@@ -66,18 +66,18 @@ def _stands_alone(text: str, expression: str) -> bool:
     )
 
 
-def _is_wrong(before: str, after: str) -> bool:
+def _is_miscalculated(before: str, after: str) -> bool:
     if not (result := _RESULT.match(after)):
         return False
     expression = _closing_expression(before)
     tokens = _TOKEN.findall(expression)
-    # A lone number is a change of units, and a leading sign is usually the rest of a longer sum.
+    # Skip a lone number, which is a change of units, and a leading minus, which continues a longer sum.
     if len(tokens) < 3 or tokens[0] == "-" or (value := _evaluate(tokens)) is None:
         return False
     value, stated = abs(value), float(result[1])
     if value == stated:
         return False
-    # Results get rounded or cut either way, and percentages are written on either scale.
+    # Allow for a result that was rounded up or down, and for a percentage written as 25 or as 0.25.
     decimals = len(result[1].partition(".")[2])
     tolerance = max(0.999 * 10.0**-decimals, value * 0.002 if decimals else 0.0)
     scales = (1, 100) if "%" in expression else (1,)
@@ -85,7 +85,7 @@ def _is_wrong(before: str, after: str) -> bool:
     return is_off and _stands_alone(before, expression)
 
 
-def _root(before: str, after: str) -> float | None:
+def _solve_linear_equation(before: str, after: str) -> float | None:
     rest = after.lstrip(_SYMBOLS)
     left = _closing_expression(before)
     if rest[:1] in {"^", "\\"} or not _stands_alone(before, left):

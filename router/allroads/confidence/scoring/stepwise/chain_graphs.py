@@ -11,7 +11,7 @@ from itertools import chain
 from typing import NamedTuple
 
 from allroads.confidence.samples import Assessment
-from allroads.confidence.scoring.stepwise.arithmetic import check
+from allroads.confidence.scoring.stepwise.arithmetic import check_arithmetic
 from allroads.confidence.text.numbers import numbers_in
 
 GRAPH_PROMPT = """\
@@ -95,16 +95,16 @@ def reasoning_graph(steps: Sequence[str], given: frozenset[str]) -> ChainGraph:
     numbered: dict[int, int] = {}
     for index, step in enumerate(steps):
         label = _LABEL.match(step)
-        operation, fields = _fields(step[label.end() :] if label else step)
+        operation, fields = _split_fields(step[label.end() :] if label else step)
         body, named, declared = operation, fields.get("use", ""), fields.get("res", "")
         if "tep" in body:
             body, named = _REFERENCE.sub("", body), " ".join([named, *_REFERENCE.findall(body)])
 
-        miscalculates, root = check(body)
-        operands, computed = _values(body, declared, root)
+        miscalculates, root = check_arithmetic(body)
+        operands, computed = _operands_and_results(body, declared, root)
         held = operands | computed
         new = (held - given).difference(sources)
-        # Splitting may have dropped the labels, and then a step's number is its place.
+        # Splitting may have dropped labels such as "Step 2". Step n is then taken to be the nth step.
         places = [numbered.get(n, n - 1) for n in map(int, _STEP_NUMBER.findall(named))] if named else []
         uses = {place for place in places if 0 <= place < index}
         if not uses and "use" not in fields:
@@ -121,7 +121,7 @@ def reasoning_graph(steps: Sequence[str], given: frozenset[str]) -> ChainGraph:
     return tuple(nodes)
 
 
-def _fields(step: str) -> tuple[str, dict[str, str]]:
+def _split_fields(step: str) -> tuple[str, dict[str, str]]:
     """The operation, and the structured fields by their first three letters."""
     if "|" not in step:
         return step.strip(), {}
@@ -130,7 +130,9 @@ def _fields(step: str) -> tuple[str, dict[str, str]]:
     return operation.strip(), {name[:3].lower(): text.strip() for name, text in pairs}
 
 
-def _values(body: str, declared: str, root: float | None) -> tuple[frozenset[str], frozenset[str]]:
+def _operands_and_results(
+    body: str, declared: str, root: float | None
+) -> tuple[frozenset[str], frozenset[str]]:
     """The values that a step starts from or mentions, and those that it computes."""
     before, equals, after = body.rpartition("=")
     if root is not None:

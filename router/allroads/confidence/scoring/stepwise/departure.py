@@ -18,7 +18,7 @@ from allroads.confidence.scoring.stepwise.chain_graphs import Consensus
 class StepFeatures(NamedTuple):
     """The features of one step. Its odds are the exponential of their weighted sum."""
 
-    # The same for every step of a chain.
+    # The first five features are the same for every step of a chain.
     constant: float
     dissents: float
     """The chain's answer is not the consensus's."""
@@ -50,7 +50,7 @@ class StepFeatures(NamedTuple):
     """It is the last step and calculates nothing."""
 
 
-# Fitted by benchmarks/step_constants.py.
+# These weights were fitted by benchmarks/step_constants.py.
 WEIGHTS = StepFeatures(
     constant=-0.2,
     dissents=1.27,
@@ -70,7 +70,7 @@ WEIGHTS = StepFeatures(
 )
 
 
-def signs(consensus: Consensus, sample: int) -> list[StepFeatures]:
+def step_features(consensus: Consensus, sample: int) -> list[StepFeatures]:
     """The features of each step of a sample."""
     graph, held = consensus.graphs[sample], consensus.values[sample]
     peers = len(consensus.peers(sample))
@@ -123,7 +123,7 @@ def score(
     consensus: Consensus, sample: int, weights: StepFeatures = WEIGHTS
 ) -> tuple[list[float], int | None]:
     """The confidence of each step, and the suspect."""
-    graph, features = consensus.graphs[sample], signs(consensus, sample)
+    graph, features = consensus.graphs[sample], step_features(consensus, sample)
     # A step that the peers take word for word is not suspect, unless its arithmetic is wrong.
     odds = [
         math.exp(sum(map(mul, step, weights)))
@@ -134,7 +134,7 @@ def score(
     confidences = [1 - here / (1 + rest) for here, rest in zip(odds, from_here, strict=True)]
 
     if consensus.dissents(sample):
-        # Its answer differs from its peers', so some step must be the first to differ.
+        # The chain's answer differs from its peers', so some step must be the first to go wrong.
         suspect = odds.index(max(odds)) if any(odds) else len(graph) - 1
     else:
         # Other wording or another route is no error. Suspect only a wrong sum, or a value that no peer has
@@ -148,7 +148,7 @@ def score(
     if suspect < 0:
         return confidences, None
 
-    # After the suspect, lower each step's confidence by how few peers have the values that it uses.
+    # Lower the confidence of each step after the suspect, by up to half if no peer has its values.
     for index in range(suspect + 1, len(graph)):
         carried = consensus.support(sample, graph[index].values - consensus.given)
         confidences[index] *= (1 + carried) / 2

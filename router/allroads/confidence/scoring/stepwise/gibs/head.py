@@ -155,7 +155,7 @@ class Head:
         return scores
 
     def to_bytes(self) -> bytes:
-        # One metadata key, since several are written in an order that changes from run to run.
+        # Use a single metadata key, since safetensors writes several in an order that varies between runs.
         return safetensors.torch.save(self.model.state_dict(), {_KEY: self.description.model_dump_json()})
 
 
