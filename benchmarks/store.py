@@ -63,8 +63,8 @@ async def fill(store: Store, total: int) -> tuple[float, float]:
             store.log(decision)
             store.history(decision.route).window("confidence").add(decision.confidence or 0)
             store.spend.add(decision.route, 0.0001)
-            metrics.ended(decision)
-            metrics.closed(decision)
+            metrics.on_request_end(decision)
+            metrics.on_final_record(decision)
         logged = time.process_time()
         await store.flush()
         in_request += logged - began

@@ -15,7 +15,7 @@ from typing import Any, BinaryIO, NoReturn
 import yaml
 
 from allroads.errors import InputError
-from allroads.schema import SECRET_KEYS, is_word
+from allroads.schema import SECRET_KEYS, looks_like_setting_name
 from allroads.wire import MOST_VALUES, has_too_many_values, loads, replace_lone_surrogates
 
 SAVE_AS_UTF8 = 'Save the file as UTF-8, or a spreadsheet as "CSV UTF-8".'
@@ -206,7 +206,7 @@ def _refuse_repeated_keys(node: yaml.MappingNode, secret: bool) -> None:
         if not isinstance(key, yaml.ScalarNode):
             continue
         if key.value in first_seen:
-            name = f"the key '{key.value}'" if is_word(key.value) and not secret else "a key"
+            name = f"the key '{key.value}'" if looks_like_setting_name(key.value) and not secret else "a key"
             note = f"{name} is repeated (first on line {first_seen[key.value]}). Keep one."
             raise yaml.MarkedYAMLError(problem_mark=key.start_mark, note=note)
         first_seen[key.value] = key.start_mark.line + 1

@@ -22,7 +22,7 @@ SECRET_KEYS = frozenset({"api_key", "api_keys", "admin_key", "headers"})
 _NOT_SHOWN = "(not shown, as it may be a secret)"
 
 
-def is_word(key: object) -> bool:
+def looks_like_setting_name(key: object) -> bool:
     """Whether a misplaced key looks like the name of a setting, and not like a secret."""
     return bool(re.fullmatch(r"[A-Za-z_]{1,30}", str(key)))
 
@@ -32,7 +32,7 @@ def is_secret(place: Sequence[object]) -> bool:
     return not SECRET_KEYS.isdisjoint(place)
 
 
-def name_place(place: Sequence[object]) -> str:
+def format_key_path(place: Sequence[object]) -> str:
     """A path of keys as `a.b.c`. Below a secret key, any part that the user chose is shown as `…`."""
     shown = (
         part if not is_secret(place[:index]) or _is_safe_to_show(place[index - 1], part) else "…"
@@ -60,7 +60,7 @@ def _unknown_key_error(key: object, previous: object, known: Iterable[str]) -> _
     discreet = f"unknown key{after} {_NOT_SHOWN}. {hint}"
     # After a wrong indent or a stray comma, YAML may read part of a secret as the next key.
     misspelt = re.sub("[- ]", "_", str(key)) in known
-    if misspelt or (is_word(key) and previous not in SECRET_KEYS):
+    if misspelt or (looks_like_setting_name(key) and previous not in SECRET_KEYS):
         return _QuotingError(f"unknown key '{key}'. {hint}", discreet)
     return _QuotingError(discreet, discreet)
 
@@ -137,7 +137,7 @@ class Settings(BaseModel):
 
 
 def _describe_error(error: ErrorDetails) -> str:
-    place, secret = name_place(error["loc"]), is_secret(error["loc"])
+    place, secret = format_key_path(error["loc"]), is_secret(error["loc"])
     message = error["msg"].removeprefix("Value error, ").replace("Input should", "should")
     if secret and isinstance(cause := error.get("ctx", {}).get("error"), _QuotingError):
         message = cause.discreet

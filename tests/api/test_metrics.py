@@ -32,10 +32,10 @@ def series(page):
 def test_counts_stay_in_their_instance_and_unknown_costs_are_not_zero():
     metrics, other = Metrics(), Metrics()
     for record in audited("a", agrees=None), decision("b", action="escalate", cost_usd=None, degraded=True):
-        metrics.ended(record)
-        metrics.closed(record)
-    metrics.called(Call("large", "escalate", "ok", Usage(10, 20), None, 1.5))
-    metrics.copies("small")
+        metrics.on_request_end(record)
+        metrics.on_final_record(record)
+    metrics.on_call_end(Call("large", "escalate", "ok", Usage(10, 20), None, 1.5))
+    metrics.on_identical_samples("small")
     found = series(metrics.render()[0])
     expected = {
         ("decisions_total", "escalate", "auto"): 1,

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 from allroads import InputError
-from allroads.config import files_of, load_config
+from allroads.config import config_and_policy_files, load_config
 from allroads.models.price_table import find_prices
 
 ROOT = Path(__file__).parents[2]
@@ -136,7 +136,7 @@ def test_a_policy_is_a_name_or_a_path_beside_the_config(load, tmp_path):
 @pytest.mark.parametrize("policy", ["~nobody-at-all/x.yaml", '"a\\0"'])
 def test_a_config_with_an_impossible_path_can_still_be_followed(tmp_path, policy):
     (path := tmp_path / "config.yaml").write_text(f"routes: {{auto: {{policy: {policy}}}}}")
-    assert files_of(path) == [path]
+    assert config_and_policy_files(path) == [path]
 
 
 def test_step_weights_are_found_beside_the_file_that_names_them(load, tmp_path):

@@ -22,10 +22,10 @@ class Log(Observer):
     def __init__(self):
         self.decisions, self.final = [], asyncio.Queue()
 
-    def ended(self, record):
+    def on_request_end(self, record):
         self.decisions.append(record)
 
-    def closed(self, record):
+    def on_final_record(self, record):
         self.final.put_nowait(record)
 
 

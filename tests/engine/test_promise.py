@@ -81,7 +81,7 @@ class Served:
     async def warm(self):
         """Earn the credit of 170 requests, without making them."""
         for _ in range(170):
-            self.sync.credit.answered(cheaply=False)
+            self.sync.credit.record_answer(cheaply=False)
         await self.status(lambda status: status.counts["requests"] >= 170)
 
 

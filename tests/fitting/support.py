@@ -48,4 +48,4 @@ def simulator_for(recording, plan, training_cases, ladder=(), open_ended="check"
     setup = PricesAndRoles(recording.prices, recording.large_price, ladder, open_ended)
     dataset = Dataset(cases_of(recording, open_ended=open_ended), setup)
     split = TrainingSplit.of(dataset, np.arange(len(dataset.cases)) < training_cases, {})
-    return PlanSimulator(split, fit_policy(split, plan.states(dataset), plan.checked))
+    return PlanSimulator(split, fit_policy(split, plan.reachable_call_sets(dataset), plan.checked))

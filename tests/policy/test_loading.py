@@ -3,15 +3,21 @@ from pathlib import Path
 import pytest
 
 from allroads.errors import InputError
-from allroads.policy.settings import load_policy, ready_made
+from allroads.policy.settings import load_policy, ready_made_policies
 from tests.policy.support import Route
 
 
 def test_the_ready_made_policies():
-    assert set(ready_made()) == {"balanced", "careful", "paper-cascade", "paper-reflection", "thrifty"}
+    assert set(ready_made_policies()) == {
+        "balanced",
+        "careful",
+        "paper-cascade",
+        "paper-reflection",
+        "thrifty",
+    }
 
 
-@pytest.mark.parametrize("name", ready_made())
+@pytest.mark.parametrize("name", ready_made_policies())
 @pytest.mark.parametrize("pool", [("small",), ("x", "y"), tuple("stuvwxyz")])
 def test_each_works_with_any_pool(name, pool):
     route = Route(load_policy(name, Path()), pool)

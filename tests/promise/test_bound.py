@@ -42,7 +42,7 @@ def exchange(replica, account, now=0):
 def simulate(traffic, seed, kind=LocalCredit, has_debt=True, longest_delay=600):
     """Whether worse replies ever passed the promised share, and the share that was served cheaply."""
     rng, replicas = random.Random(seed), [kind(SHARE), kind(SHARE)]
-    account = Account.opened(CONFIDENCE if has_debt else 0, 0)
+    account = Account.new(CONFIDENCE if has_debt else 0, 0)
     pending, worse_served, cheap, is_broken = [], 0, 0, False
     for turn in range(1, REQUESTS + 1):
         while pending and pending[0][0] <= turn:
@@ -56,7 +56,7 @@ def simulate(traffic, seed, kind=LocalCredit, has_debt=True, longest_delay=600):
             )
         else:
             cheap, worse_served = cheap + 1, worse_served + worse
-        replica.answered(cheaply=not check.is_selected)
+        replica.record_answer(cheaply=not check.is_selected)
         if rng.random() < 0.1:
             exchange(replica, account)
         is_broken |= worse_served > SHARE * turn
@@ -90,9 +90,9 @@ def test_the_charge_makes_a_fair_game_and_credit_buys_the_chance_that_it_covers(
 
 
 def warm(*replicas, requests=2000):
-    account = Account.opened(0.95, 0)
+    account = Account.new(0.95, 0)
     for _ in range(requests):
-        replicas[0].answered(cheaply=False)
+        replicas[0].record_answer(cheaply=False)
     for replica in replicas * 3:
         exchange(replica, account)
     return account
@@ -102,7 +102,7 @@ def test_nothing_cheap_is_served_until_the_debt_is_paid():
     replica = LocalCredit(0.05)
     account = warm(replica, requests=998)
     assert replica.draw_spot_check(bound.FLOOR, 0.999999).is_selected
-    replica.answered(cheaply=False)
+    replica.record_answer(cheaply=False)
     exchange(replica, account)
     assert not replica.draw_spot_check(bound.FLOOR, 0.999999).is_selected
 
@@ -119,7 +119,7 @@ def test_a_statement_whose_answer_was_lost_counts_once():
     replica = LocalCredit(0.05)
     account = warm(replica, requests=1100)
     before = account.balance
-    replica.answered(cheaply=False)
+    replica.record_answer(cheaply=False)
     account.apply_report(replica.report(), 0)
     exchange(replica, account)
     assert (account.balance, replica.held) == pytest.approx((before + 0.05,) * 2)
@@ -133,7 +133,7 @@ def test_a_replica_cut_off_from_the_store_spends_what_it_holds_and_not_what_it_e
     for _ in range(3000):
         if (check := replica.draw_spot_check(bound.FLOOR, rng.random())).is_selected:
             replica.resolve(check, Mark.WORSE)
-        replica.answered(cheaply=not check.is_selected)
+        replica.record_answer(cheaply=not check.is_selected)
         served.append(not check.is_selected)
     assert any(served[:20])
     assert not any(served[500:])
@@ -145,7 +145,7 @@ def test_forced_replies_that_each_replica_could_cover_alone_suspend_it_together(
     for replica, forced in zip(replicas, (75, 30), strict=True):
         assert not account.is_suspended
         for _ in range(forced):
-            replica.answered(cheaply=True, is_forced=True)
+            replica.record_answer(cheaply=True, is_forced=True)
         exchange(replica, account)
     assert account.is_suspended
     assert account.counts[Count.PAST_BALANCE] == pytest.approx(75 + 30 - 80 - 75 * 0.05)

@@ -13,7 +13,7 @@ from allroads.config import Config
 from allroads.config.models import Secret
 from allroads.config.server import ClientKey, ServerSettings
 from allroads.engine import Caller, Engine
-from allroads.engine.request.parse import TAG_HEADER, plain_tag
+from allroads.engine.request.parse import TAG_HEADER, sanitise_tag
 from allroads.errors import InputError, RequestError
 
 
@@ -96,7 +96,7 @@ def _decode_tag(header: str | None) -> str | None:
     # Starlette decodes headers as Latin-1, but curl and gateways send UTF-8, so decode it again.
     with suppress(UnicodeError):
         header = header.encode("latin-1").decode()
-    return plain_tag(header)
+    return sanitise_tag(header)
 
 
 def _presented_key(headers: Mapping[str, str]) -> str:

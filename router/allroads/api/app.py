@@ -22,7 +22,7 @@ from allroads.api.dialects.responses.dialect import ResponsesDialect
 from allroads.api.errors import error_response
 from allroads.api.metrics import Metrics
 from allroads.api.middleware import Endpoint, RequestMiddleware
-from allroads.config import Config, files_of, load_config
+from allroads.config import Config, config_and_policy_files, load_config
 from allroads.engine import Engine, Tracing, configured_store
 from allroads.errors import AllroadsError, InputError, RequestError
 from allroads.logs import log, log_to_stderr
@@ -106,13 +106,13 @@ _POLL_SECONDS = 0.5
 
 async def watch_config(app: FastAPI, path: Path, host: str) -> None:
     """Poll the files and apply changes. Notifications would miss how editors and Kubernetes replace files."""
-    files, applied, previous = await asyncio.to_thread(files_of, path), None, None
+    files, applied, previous = await asyncio.to_thread(config_and_policy_files, path), None, None
     while True:
         versions = await asyncio.to_thread(_file_versions, files)
         # Reload only when two polls agree, so as not to read a file that is still being written.
         if versions == previous != applied:
             await _reload(app, path, host)
-            files, applied = await asyncio.to_thread(files_of, path), versions
+            files, applied = await asyncio.to_thread(config_and_policy_files, path), versions
         previous = versions
         await asyncio.sleep(_POLL_SECONDS)
 

@@ -135,7 +135,7 @@ class Metrics(Observer):
             "allroads_store_up", "1 while the store takes writes, 0 while serving on local state."
         )
 
-    def called(self, call: Call) -> None:
+    def on_call_end(self, call: Call) -> None:
         model, usage = call.model, call.usage
         self._calls(model, call.purpose, call.outcome).inc()
         self._tokens(model, "prompt").inc(usage.prompt)
@@ -149,7 +149,7 @@ class Metrics(Observer):
         if usage.estimated:
             self._estimated(model).inc(call.cost_usd)
 
-    def ended(self, record: DecisionRecord) -> None:
+    def on_request_end(self, record: DecisionRecord) -> None:
         if record.status != RequestStatus.OK:
             self._unanswered(record.route, record.status).inc()
             return
@@ -157,7 +157,7 @@ class Metrics(Observer):
         if not record.shadow:
             self._count_decision(record)
 
-    def closed(self, record: DecisionRecord) -> None:
+    def on_final_record(self, record: DecisionRecord) -> None:
         route = record.route
         if record.saved_usd is not None:
             self._cost(route).inc(record.cost_usd or 0)
@@ -178,10 +178,10 @@ class Metrics(Observer):
             self._shadow_cost(route).inc(record.shadow_cost_usd)
             self._shadow_large_cost(route).inc(record.large_cost_usd)
 
-    def copies(self, model: str) -> None:
+    def on_identical_samples(self, model: str) -> None:
         self._copies(model).inc()
 
-    def shed(self, what: str) -> None:
+    def on_shed(self, what: str) -> None:
         self._shed(what).inc()
 
     def _count_decision(self, record: DecisionRecord) -> None:

@@ -29,7 +29,7 @@ async def read_request(request: Request, read: Callable[[Json, Caller], Result])
         return caller, read(body, caller)
     except (RequestError, ClientDisconnect) as error:
         is_gone = isinstance(error, ClientDisconnect)
-        engine_of(request).turn_away(
+        engine_of(request).log_unrouted_request(
             caller, asyncio.CancelledError() if is_gone else error, body.get("model")
         )
         raise

@@ -147,7 +147,7 @@ def export(
     force: ForceOption = False,
 ) -> None:
     """Export the audits as a recording to tune on, or the decision log. Safe while the proxy runs."""
-    from allroads.config import files_of, load_config
+    from allroads.config import config_and_policy_files, load_config
     from allroads.state.connection import database_at, sqlite_path
     from allroads.state.decision_log import exports
 
@@ -158,7 +158,7 @@ def export(
     if (path := sqlite_path(url)) and not path.exists():
         raise InputError(f"{path.absolute()} does not exist. Run this in the folder where `serve` runs.")
     if output:
-        configs = [] if state else files_of(user_path(config))
+        configs = [] if state else config_and_policy_files(user_path(config))
         protected: dict[str, Iterable[Path | None]] = {"database": [path], "config and its policies": configs}
         check_output(output, "--output", replace=force, protected=protected)
     count, is_recording = 0, kind is ExportFormat.RECORDING

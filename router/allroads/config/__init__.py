@@ -18,7 +18,7 @@ from allroads.config.server import LimitSettings, LogSettings, ServerSettings
 from allroads.errors import InputError
 from allroads.files import read_yaml, user_path
 from allroads.policy import build_policy
-from allroads.schema import Json, Settings, is_secret, name_place, suggestion, validate
+from allroads.schema import Json, Settings, format_key_path, is_secret, suggestion, validate
 
 
 class Config(Settings):
@@ -84,14 +84,14 @@ _USUAL_NAME = re.compile(r"[A-Z]+|[A-Z\d]*_[A-Z\d_]*")
 def load_config(source: str | Path | Json) -> Config:
     """Read a YAML file, or the same keys as a mapping. A file's policy paths start from its own folder."""
     if isinstance(source, Mapping):
-        return validate(Config, expand(source, "config"), "config")
+        return validate(Config, expand_variables(source, "config"), "config")
     path = user_path(source)
     if not path.exists():
         raise InputError(f"{path} does not exist. `allroads init` writes one; --config names another.")
     data = read_yaml(path)
     if data is None:
         raise InputError(f"{path} is empty. `allroads init` writes a config to start from.")
-    return validate(Config, expand(data, str(path)), str(path), context=path.parent)
+    return validate(Config, expand_variables(data, str(path)), str(path), context=path.parent)
 
 
 def load_without_keys(
@@ -118,15 +118,15 @@ def load_without_keys(
         else model
         for name, model in models.items()
     }
-    return validate(Config, expand(kept, str(path)), str(path), context=path.parent)
+    return validate(Config, expand_variables(kept, str(path)), str(path), context=path.parent)
 
 
-def expand(value: object, source: str, place: tuple[str, ...] = ()) -> object:
+def expand_variables(value: object, source: str, place: tuple[str, ...] = ()) -> object:
     """Fill in `${VARIABLES}` throughout parsed data. Doing so after parsing means no value can add keys."""
     if isinstance(value, Mapping):
-        return {key: expand(item, source, (*place, str(key))) for key, item in value.items()}
+        return {key: expand_variables(item, source, (*place, str(key))) for key, item in value.items()}
     if isinstance(value, list):
-        return [expand(item, source, place) for item in value]
+        return [expand_variables(item, source, place) for item in value]
     if not isinstance(value, str):
         return value
 
@@ -135,7 +135,7 @@ def expand(value: object, source: str, place: tuple[str, ...] = ()) -> object:
         found = os.environ.get(name) or default
         if found is not None:
             return str(found)
-        where = f"{source}: {name_place(place)}"
+        where = f"{source}: {format_key_path(place)}"
         if name in os.environ:
             raise InputError(f"{where}: the environment variable {name} is empty. Give it a value.")
         if is_secret(place) and not _USUAL_NAME.fullmatch(name):
@@ -147,13 +147,13 @@ def expand(value: object, source: str, place: tuple[str, ...] = ()) -> object:
     return _VARIABLE.sub(lookup, value)
 
 
-def files_of(path: Path) -> list[Path]:
+def config_and_policy_files(path: Path) -> list[Path]:
     """The config file and the policy files that it names, so that no command writes over them.
 
     The config need not be valid.
     """
     try:
-        routes = expand(read_yaml(path)["routes"], "")
+        routes = expand_variables(read_yaml(path)["routes"], "")
         policies = [route.get("policy") for route in routes.values()]  # type: ignore[attr-defined]
         names = [name.strip() for name in policies if isinstance(name, str) and "\0" not in name]
         return [path, *(path.parent / user_path(name) for name in names)]

@@ -5,7 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
-from allroads.policy.settings import MAX_SAMPLES, PolicySettings, load_policy, ready_made
+from allroads.policy.settings import MAX_SAMPLES, PolicySettings, load_policy, ready_made_policies
 from allroads.prices import Dollars
 from allroads.schema import Names, Percent, Settings, Share, suggestion
 
@@ -126,7 +126,7 @@ class RouteSettings(Settings):
     def _add_default_escalation(cls, policy: PolicySettings, info: ValidationInfo) -> PolicySettings:
         if policy.tuned or "escalate" in policy.model_fields_set or not info.data.get("escalate_to"):
             return policy
-        default = load_policy(str(ready_made()[DEFAULT_POLICY]), Path())
+        default = load_policy(str(ready_made_policies()[DEFAULT_POLICY]), Path())
         return policy.model_copy(update={"escalate": default.escalate})
 
     @field_validator("overrides")

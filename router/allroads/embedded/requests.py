@@ -17,7 +17,7 @@ from allroads.confidence.compare.base import ParsedReply
 from allroads.confidence.compare.kinds.json import find_json
 from allroads.confidence.text.wrapping import split_thinking
 from allroads.engine import Caller, Engine
-from allroads.engine.request.parse import TAG_HEADER, plain_tag
+from allroads.engine.request.parse import TAG_HEADER, sanitise_tag
 from allroads.errors import InputError, RequestError
 from allroads.schema import Json
 from allroads.wire import loads
@@ -118,7 +118,7 @@ def _caller_with_headers(headers: object) -> Caller:
     if not (isinstance(headers, Mapping) and all(isinstance(x, str) for x in (*headers, *headers.values()))):
         raise RequestError(400, "extra_headers should map names to text.", param="extra_headers")
     named = {name.lower(): value for name, value in headers.items()}
-    return Caller(headers=named, tag=plain_tag(named.get(TAG_HEADER, "")))
+    return Caller(headers=named, tag=sanitise_tag(named.get(TAG_HEADER, "")))
 
 
 def _as_request_error(error: Exception) -> RequestError:

@@ -46,7 +46,7 @@ def start_follow_up(
     assert logged
 
     def finish(record: DecisionRecord) -> None:
-        services.observer.closed(record)
+        services.observer.on_final_record(record)
         on_final(record)
 
     async def run() -> None:

@@ -53,7 +53,7 @@ class BaselineCost:
             Usage(self._corrected_tokens("prompt", prompt), self._corrected_tokens("reply", reply)),
         )
 
-    def measure(self, large: SampledReply) -> float | None:
+    def measure_from_audit(self, large: SampledReply) -> float | None:
         """Return the true cost, from an audit's reply, and use it to correct later estimates."""
         assert large.reply
         usage = large.reply.usage._replace(
@@ -65,7 +65,9 @@ class BaselineCost:
         self._record_token_counts(self._served_tokens, usage)
         return self._cost_on_model(self._large_model, usage)
 
-    def learn(self, sample_format: SampleFormat, cheap: SampledReply, large: SampledReply) -> None:
+    def learn_token_counts(
+        self, sample_format: SampleFormat, cheap: SampledReply, large: SampledReply
+    ) -> None:
         """Correct later estimates from a request that has both a cheap reply and the large model's."""
         if cheap.reply and large.reply and large.sample.source == self._large_model:
             self._record_token_counts(

@@ -29,19 +29,19 @@ from allroads.state import DecisionRecord, Store
 class Observer:
     """Receives the engine's events, for metrics. This one ignores them. A subclass must not block."""
 
-    def called(self, call: Call) -> None:
+    def on_call_end(self, call: Call) -> None:
         """An upstream call has ended."""
 
-    def ended(self, record: DecisionRecord) -> None:
+    def on_request_end(self, record: DecisionRecord) -> None:
         """The client has its reply or its error, or has gone."""
 
-    def closed(self, record: DecisionRecord) -> None:
+    def on_final_record(self, record: DecisionRecord) -> None:
         """The record is final, because any audit has ended too. Called once for each request."""
 
-    def copies(self, model: str) -> None:
+    def on_identical_samples(self, model: str) -> None:
         """Samples that should have differed were identical."""
 
-    def shed(self, what: str) -> None:
+    def on_shed(self, what: str) -> None:
         """The log was too full to keep a request's `text`, or its whole `record`."""
 
 
@@ -61,7 +61,7 @@ class Services:
     prompt_cache: PromptCache = field(default_factory=PromptCache)
     reservation_locks: ReservationLocks = field(default_factory=ReservationLocks)
 
-    def calls(
+    def new_calls(
         self,
         routing: Routing,
         caller: Caller,
@@ -74,7 +74,9 @@ class Services:
         caps = [*caps_for(routing.config, target, caller, self.store.spend), *self.run_caps]
         budgets = Budgets(self.reservation_locks, caps, is_shadow)
         has_large_model = isinstance(target, Route) and bool(target.settings.escalate_to)
-        return Calls(routing, caller, Ledger(budgets, self.observer.called), has_large_model, are_optional)
+        return Calls(
+            routing, caller, Ledger(budgets, self.observer.on_call_end), has_large_model, are_optional
+        )
 
 
 @dataclass(slots=True)
@@ -112,7 +114,7 @@ class Context:
             for name in called:
                 refuse_unless_taken(request.body, name, routing.models[name].settings)
         is_shadow = shadow and route is not None and route.settings.shadow
-        calls = services.calls(routing, caller, route or target.name, is_shadow=is_shadow)
+        calls = services.new_calls(routing, caller, route or target.name, is_shadow=is_shadow)
         return cls(services, routing, request, caller, target.name, route, is_shadow, wants_steps, calls)
 
     @property
@@ -141,5 +143,5 @@ class Context:
     def for_follow_up(self) -> "Context":
         """Copy the context for work after the reply, which has its own deadline and ledger."""
         return replace(
-            self, calls=self.services.calls(self.routing, self.caller, self.route, are_optional=True)
+            self, calls=self.services.new_calls(self.routing, self.caller, self.route, are_optional=True)
         )

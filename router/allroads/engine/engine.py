@@ -76,7 +76,7 @@ class Engine:
     ) -> None:
         """`inline` scores on the event loop, for offline runs. `max_usd` caps all that the engine spends."""
         self.store, observer = store or Store(), observer or Observer()
-        self.store.on_shed = observer.shed
+        self.store.on_shed = observer.on_shed
         self._backends, self._connections = backends or {}, connections or Connections()
         background, threads = Background(config.limits.max_requests), Threads(are_needed=not inline)
         caps = () if max_usd is None else (Cap.of_run(max_usd),)
@@ -146,14 +146,14 @@ class Engine:
         try:
             return Delivery(Context.of(self._services, self._routing, body, caller, shadow))
         except RequestError as error:
-            self.turn_away(caller, error, body.get("model"))
+            self.log_unrouted_request(caller, error, body.get("model"))
             raise
 
-    def turn_away(self, caller: Caller, error: BaseException, model: object = None) -> None:
+    def log_unrouted_request(self, caller: Caller, error: BaseException, model: object = None) -> None:
         """Log a request that ended before it could be routed."""
         outcome = Outcome()
         outcome.end_with(error)
-        name = self._routing.name_of(model)
+        name = self._routing.name_to_log(model)
         self._log_request(caller, name, None, outcome, self._start_span(caller, name, "refuse"))
 
     async def complete(self, body: Json, caller: Caller | None = None) -> Json:
@@ -162,7 +162,7 @@ class Engine:
 
     async def call(self, model: str, body: Json, route: str = "") -> Completion:
         """Call one model directly, under the budget of `route`. It is for commands, and is not logged."""
-        calls = self._services.calls(self._routing, Caller(), self._routing.routes.get(route))
+        calls = self._services.new_calls(self._routing, Caller(), self._routing.routes.get(route))
         return await calls.complete(
             CallSpec(self._routing.model(model), body, Purpose.BYPASS, calls.deadline)
         )
@@ -189,7 +189,7 @@ class Engine:
             model = self._routing.model(asked.model)
             caller.check_may_use(model.name)
         except RequestError as error:
-            self.turn_away(caller, error)
+            self.log_unrouted_request(caller, error)
             raise
         with self._budgeted_and_logged(caller, model.name, None, ReasonCode.EMBEDDINGS) as calls:
             spec = CallSpec(model, asked.model_dump(exclude_none=True), Purpose.EMBED, calls.deadline)
@@ -208,7 +208,7 @@ class Engine:
         model = self._routing.models[route.settings.judge_model]
         with self._budgeted_and_logged(caller, model.name, route, ReasonCode.SCORING) as calls:
             judge = JudgeModel(model, calls, calls.deadline, SpendPriority.REPLY, {})
-            return await judge.assist(threads, lambda: score_request(request, judge))
+            return await judge.run_on_thread(threads, lambda: score_request(request, judge))
 
     async def feedback(
         self, caller: Caller, id_: str, answer: str | None, correct: bool | None
@@ -248,7 +248,7 @@ class Engine:
         outcome, calls = Outcome(decision=Decision(Action.BYPASS, Reason(why)), served_by=model), None
         span = self._start_span(caller, model, "embeddings" if why == ReasonCode.EMBEDDINGS else "judge")
         try:
-            calls = self._services.calls(self._routing, caller, route or model)
+            calls = self._services.new_calls(self._routing, caller, route or model)
             calls.ledger.budgets.require(SpendPriority.REPLY)
             yield calls
         except BaseException as error:
@@ -264,7 +264,7 @@ class Engine:
         self, caller: Caller, name: str, calls: Calls | None, outcome: Outcome, span: Span
     ) -> None:
         record = reporting.new_record(caller, name, calls, outcome)
-        self._services.observer.closed(reporting.log_record(self._services, record))
+        self._services.observer.on_final_record(reporting.log_record(self._services, record))
         span.end_with_record(record, error=outcome.error)
 
 

@@ -27,7 +27,7 @@ from allroads.models.backend import Purpose
 from allroads.policy.protocol import Action
 from allroads.policy.reasons import Reason, ReasonCode
 from allroads.policy.signals import SIGNALS, SignalAssessor
-from allroads.policy.signals.prior import buckets_of
+from allroads.policy.signals.prior import hash_prompt_words
 from allroads.promise import rules
 from allroads.promise.account import Count
 from allroads.promise.sync import PromiseSync
@@ -90,9 +90,9 @@ class PromisedCascade(CascadeWrapper):
             self._credit.count(Count.UNCOVERED)
         elif outcome.served_by and self._was_cheap(outcome):
             # A cheap reply counts even if its stream broke off, because the client has seen part of it.
-            promise.answered(cheaply=True)
+            promise.record_answer(cheaply=True)
         elif outcome.status == RequestStatus.OK:
-            promise.answered(cheaply=False)
+            promise.record_answer(cheaply=False)
             if outcome.is_routed and (promise.awaits_mark or self._is_training_case):
                 return [*steps, self._mark_and_collect_case]
         return steps
@@ -151,7 +151,7 @@ class PromisedCascade(CascadeWrapper):
         # Compare the two replies' token counts, or the reported saving would assume that the small and the
         # large model write replies of the same length.
         if cheap := cheap or next((each for each in sampler.replies if each.sample.usable), None):
-            follow_up.baseline.learn(sampler.format, cheap, large)
+            follow_up.baseline.learn_token_counts(sampler.format, cheap, large)
 
     async def _collect_case(
         self, follow_up: FollowUp, large: SampledReply, marks: dict[SampledReply, MarkedReply]
@@ -163,7 +163,7 @@ class PromisedCascade(CascadeWrapper):
         context, sampler, settings = follow_up.context, follow_up.sampler, self._route.policy_settings
         if sampler.is_degraded:
             return None
-        models = [*rules.case_samples(sampler.pool, settings), *sampler.usable_ladder]
+        models = [*rules.case_sample_models(sampler.pool, settings), *sampler.usable_ladder]
         await collect(sampler, models, self_check=settings.tuned.self_check if settings.tuned else ())
         if sampler.is_degraded or not (replies := sampler.arrived):
             return None
@@ -194,7 +194,7 @@ class PromisedCascade(CascadeWrapper):
         calls = [call._replace(check_usage=checks.get(call.source, call.check_usage)) for call in calls]
         return Case(
             calls[0].usage.prompt,
-            buckets_of(asked),
+            hash_prompt_words(asked),
             cheap_replies(assessment, calls, qualities, lone_prose=lone_prose),
             assessment.likeness,
             Attempt(large.sample.source, 1.0, large.reply.usage),

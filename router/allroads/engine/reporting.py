@@ -100,7 +100,7 @@ def text_to_log(context: Context, outcome: Outcome) -> Json:
 
 def log_record(services: Services, record: DecisionRecord) -> DecisionRecord:
     """Log a request. Returns the record as it is stored, which may be without its text."""
-    services.observer.ended(record)
+    services.observer.on_request_end(record)
     log.info(
         "decided",
         route=record.route,

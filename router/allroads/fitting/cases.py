@@ -80,7 +80,7 @@ class Case:
                 groups.setdefault(reply.answer, []).append(position)
         return pathweight_over_vote([reply.chain if reply else None for reply in replies], [*groups.values()])
 
-    def seen(self, sources: Sources, checked: Collection[str] = ()) -> PolicyInput:
+    def policy_input_after(self, sources: Sources, checked: Collection[str] = ()) -> PolicyInput:
         """What a policy would be shown after these calls, with self-checks by the models in `checked`."""
         picks, calls, paid = self.reply_indexes(sources), [], set()
         replies = [

@@ -107,7 +107,7 @@ class Dataset:
             pathweight_over_vote=cache(lambda: list(self._pathweight_over_vote(sources)[rows].T)),
         )
 
-    def spent(self, sources: Sources, checked: Collection[str]) -> Array:
+    def cost_of_calls(self, sources: Sources, checked: Collection[str]) -> Array:
         """For each row, the cost of these calls. Replies with one model and answer share one self-check."""
         columns = self.columns_of(sources)
         total = self._costs[:, columns].sum(axis=1)

@@ -173,7 +173,7 @@ class PlanSearch:
         samples = [ask for ask in turns if ask[0] not in ladder]
         rungs = sorted(
             ((m,) for m in replies_per_model if m in ladder),
-            key=lambda ask: self._dataset.spent(ask, ()).sum(),
+            key=lambda ask: self._dataset.cost_of_calls(ask, ()).sum(),
         )
         rungs = rungs[: max_waves - 1]
         room = max_waves - len(rungs)
@@ -309,7 +309,7 @@ class FittedPlan:
     def of(cls, split: TrainingSplit, target: Target, max_waves: int) -> "FittedPlan":
         """Search for a plan and fit its regressions."""
         plan, is_single = PlanSearch(split).best_plan(target, max_waves)
-        fitted = fit_policy(split, plan.states(split.dataset), plan.checked)
+        fitted = fit_policy(split, plan.reachable_call_sets(split.dataset), plan.checked)
         return cls(plan, is_single, PlanSimulator(split, fitted))
 
     def run(self, cost_weight: float) -> SimulatedOutcomes:

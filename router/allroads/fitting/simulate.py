@@ -33,7 +33,7 @@ class WavePlan(NamedTuple):
     skips: bool = False
     """Whether a wave with a ladder model may be drawn without the waves before it."""
 
-    def asked_by(self, step: int) -> Sources:
+    def calls_up_to(self, step: int) -> Sources:
         """The calls of the first `step` waves, sorted."""
         return tuple(sorted(source for wave in self.waves[:step] for source in wave))
 
@@ -42,7 +42,7 @@ class WavePlan(NamedTuple):
         may_skip = self.skips and any(source in dataset.setup.ladder for source in self.waves[number - 1])
         return range(0 if may_skip else number - 1, number)
 
-    def states(self, dataset: Dataset) -> list[Sources]:
+    def reachable_call_sets(self, dataset: Dataset) -> list[Sources]:
         """Every set of calls that a request can have made at some point."""
         reached: list[list[Sources]] = [[()]]
         for number, ask in enumerate(self.waves, 1):
@@ -153,7 +153,7 @@ class PlanSimulator:
 
     def tuning(self, plan: WavePlan, cost_weight: float, hold: ServingTarget | None) -> Tuning:
         """The policy that does when serving what `run` does here."""
-        asked = plan.asked_by(len(plan.waves))
+        asked = plan.calls_up_to(len(plan.waves))
         unused = {prior.ladder_feature(model) for model in self.dataset.setup.ladder if model not in asked}
         return self._fitted.model_copy(
             update={
@@ -181,7 +181,9 @@ class PlanSimulator:
         known = confidence if sources else None
         large, reflection = forecast_second_tries(fitted, sources, leader, known, dataset.prompt_tokens)
         forecast = Forecast(confidence, confidence > 0, 0, large, reflection, {})
-        return SimulatedState(table.request, columns, chances, dataset.spent(sources, checked), forecast)
+        return SimulatedState(
+            table.request, columns, chances, dataset.cost_of_calls(sources, checked), forecast
+        )
 
     def _rows_by_choice(
         self, plan: WavePlan, sources: Sources, step: int, cost_weight: float
@@ -205,7 +207,7 @@ class PlanSimulator:
             PlannedWave(
                 ask=ask,
                 after={
-                    step: self._wave_effect(plan.asked_by(step), ask, plan.checked)
+                    step: self._wave_effect(plan.calls_up_to(step), ask, plan.checked)
                     for step in plan.previous_steps(number, self.dataset)
                 },
             )

@@ -41,7 +41,7 @@ from allroads.offline.report.model import (
 from allroads.offline.report.recommendation import PolicyResults, recommend
 from allroads.offline.tuning.promise_cases import grader_price_and_notes, read_recorded_case
 from allroads.offline.tuning.promise_replay import PromiseSimulation
-from allroads.policy.settings import PolicySettings, SampleRange, load_policy, ready_made
+from allroads.policy.settings import PolicySettings, SampleRange, load_policy, ready_made_policies
 from allroads.schema import validate
 
 
@@ -66,7 +66,7 @@ class AdaptedPolicy:
 
 def _ready_made_policies() -> dict[str, PolicySettings]:
     """The ready-made policies by name, with the default first and the paper's last."""
-    paths = ready_made()
+    paths = ready_made_policies()
     names = sorted(paths, key=lambda name: (name != DEFAULT_POLICY, name.startswith("paper-")))
     return {name: load_policy(str(paths[name]), Path()) for name in names}
 

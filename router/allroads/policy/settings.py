@@ -129,7 +129,7 @@ class PolicySettings(ScoringSettings):
 _PACKAGE = Path(__file__).resolve().parent.parent
 
 
-def ready_made() -> dict[str, Path]:
+def ready_made_policies() -> dict[str, Path]:
     """The policies that come with allroads: inside the package once installed, beside it in a checkout."""
     installed = _PACKAGE / "policies"
     folder = installed if installed.is_dir() else _PACKAGE.parent.parent / "policies"
@@ -150,7 +150,7 @@ def _find_policy_file(name_or_path: str, folder: Path) -> Path:
     # `Path.is_file` would raise on a name that is too long for a file.
     if os.path.isfile(path):  # noqa: PTH113
         return path
-    known = ready_made()
+    known = ready_made_policies()
     name = name_or_path.lower().replace("_", "-").removesuffix(".yaml")
     if name in known:
         return known[name]

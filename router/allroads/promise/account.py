@@ -102,7 +102,7 @@ class Account:
     recent: dict[str, float] = field(default_factory=dict)
 
     @classmethod
-    def opened(cls, confidence: float, now: float) -> "Account":
+    def new(cls, confidence: float, now: float) -> "Account":
         debt = -bound.starting_debt(confidence)
         return cls(now, debt, debt, debt)
 

@@ -83,7 +83,7 @@ class LocalCredit:
             # For each such reply that is checked, this many like it are expected to be served.
             self.count(Count.WORSE_SERVED, (1 - check.chance) / check.chance)
 
-    def answered(self, *, cheaply: bool, is_forced: bool = False) -> None:
+    def record_answer(self, *, cheaply: bool, is_forced: bool = False) -> None:
         """Earn one request's credit. A cheap reply that a budget or an outage forced is charged as worse."""
         self.count(Count.REQUESTS)
         self.count(Count.CHEAP, cheaply)

@@ -28,8 +28,8 @@ _MAX_USEFUL_CHECK_CHANCE = 0.9
 class RequestPromise:
     """One request's dealings with a promise. It makes no calls and never waits.
 
-    Call `draw_spot_check` if the policy accepts a cheap reply, `answered` when the client has a reply, and
-    `resolve` once a spot check has its mark.
+    Call `draw_spot_check` if the policy accepts a cheap reply, `record_answer` when the client has a reply,
+    and `resolve` once a spot check has its mark.
     """
 
     def __init__(self, credit: LocalCredit, plan: PromisePlan | None, coin: float) -> None:
@@ -56,10 +56,10 @@ class RequestPromise:
             self._credit.resolve(self.spot_check, mark)
             self.awaits_mark = False
 
-    def answered(self, *, cheaply: bool) -> None:
+    def record_answer(self, *, cheaply: bool) -> None:
         """Earn this request's credit. A cheap reply that the coin did not let through is charged."""
         was_let_through = self.spot_check is not None and not self.spot_check.is_selected
-        self._credit.answered(cheaply=cheaply, is_forced=cheaply and not was_let_through)
+        self._credit.record_answer(cheaply=cheaply, is_forced=cheaply and not was_let_through)
 
 
 def can_serve_cheaply(credit: LocalCredit) -> bool:
@@ -85,7 +85,7 @@ def case_chance(credit: LocalCredit, plan: PromisePlan | None) -> float:
     return min(chance, _CASE_BUDGET * large_call_usd / case_usd) if case_usd else chance
 
 
-def case_samples(pool: Sequence[str], settings: PolicySettings) -> tuple[str, ...]:
+def case_sample_models(pool: Sequence[str], settings: PolicySettings) -> tuple[str, ...]:
     """The model for each sample of a training case: the members of the pool, in turn."""
     count = max(len(pool), 2, min(settings.samples.bounds(len(pool))[1], _MAX_CASE_SAMPLES))
     return tuple(pool[turn % len(pool)] for turn in range(count))

@@ -65,7 +65,7 @@ class PromiseSync:
         return settings, policy.with_cost_weight_times(self.credit.cost_weight_factor)
 
     def status(self, route: str) -> PromiseStatus:
-        account = self.credit.account or Account.opened(self._promise.confidence, time.time())
+        account = self.credit.account or Account.new(self._promise.confidence, time.time())
         return status_of(route, self._promise, account, self.plan, is_overdrawn=self.credit.is_overdrawn)
 
     async def start(self) -> None:
@@ -114,7 +114,7 @@ class PromiseSync:
 
     def _account_after_report(self, report: ReplicaReport, stored: bytes | None) -> bytes:
         now = time.time()
-        account = _accounts.validate_json(stored) if stored else Account.opened(self._promise.confidence, now)
+        account = _accounts.validate_json(stored) if stored else Account.new(self._promise.confidence, now)
         account.apply_report(report, now)
         return _accounts.dump_json(account)
 
@@ -215,7 +215,7 @@ def _logging_failure(task: str) -> Iterator[None]:
 async def stored_status(store: Store, key: str, route: str, promise: Promise) -> PromiseStatus:
     """Read a promise's status from the store, for a process that serves no requests."""
     stored = (await store.documents(key, _ACCOUNT)).get(_ACCOUNT)
-    account = _accounts.validate_json(stored) if stored else Account.opened(promise.confidence, time.time())
+    account = _accounts.validate_json(stored) if stored else Account.new(promise.confidence, time.time())
     return status_of(route, promise, account, await _stored_plan(store, key))
 
 

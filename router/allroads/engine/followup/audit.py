@@ -14,7 +14,7 @@ from allroads.confidence.worse import Mark, Relation
 from allroads.engine import reporting
 from allroads.engine.after_reply import FollowUp
 from allroads.engine.context import Context
-from allroads.engine.followup.collect import all_samples, ask_large, collect, flag_broken
+from allroads.engine.followup.collect import ask_large, collect, flag_broken, recording_sample_models
 from allroads.engine.followup.mark import MarkedReply, mark
 from allroads.engine.money.budgets import SpendPriority
 from allroads.engine.outcome import Outcome
@@ -58,7 +58,7 @@ async def _audit(follow_up: FollowUp, *, with_all_samples: bool) -> None:
     if with_all_samples and not is_unchecked:
         # The remaining replies are drawn with the log-probabilities and self-checks that the policy uses, so
         # that it can be tuned on the recording.
-        models = [*all_samples(sampler.route), *(sampler.usable_ladder if is_recorded else ())]
+        models = [*recording_sample_models(sampler.route), *(sampler.usable_ladder if is_recorded else ())]
         checked = sampler.self_checked_models if is_recorded else ()
         await collect(sampler, models, logprobs=sampler.wants_logprobs, self_check=checked)
     try:
@@ -78,7 +78,7 @@ async def _audit(follow_up: FollowUp, *, with_all_samples: bool) -> None:
     record.worse, record.verdict = found.mark.is_worse, found.verdict
     if not follow_up.served_large:
         # What the large model really cost replaces our estimate, and corrects later ones.
-        record.large_cost_usd = follow_up.baseline.measure(large)
+        record.large_cost_usd = follow_up.baseline.measure_from_audit(large)
         if record.text:
             record.text = record.text | {"audit_reply": reporting.stored_sample(large.sample)}
 
@@ -129,9 +129,9 @@ async def _add_recording(
         return
     marks = dict(zip(cheap, marked, strict=True)) | {large: MarkedReply(Relation.AGREES)}
     replies = [each for each in marks if each.reply]
-    flagged = await flag_broken(sampler, [each.recorded() for each in replies])
+    flagged = await flag_broken(sampler, [each.to_recording() for each in replies])
     recorded = {
-        each: marks[each].added_to(fields, has_grader=bool(route.settings.grader))
+        each: marks[each].add_verdict_to(fields, has_grader=bool(route.settings.grader))
         for each, fields in zip(replies, flagged, strict=True)
     }
     row: Json = {
@@ -159,7 +159,7 @@ def _recording_setup(context: Context, route: Route) -> Json:
     names = filter(None, (*settings.sample, *settings.ladder, settings.escalate_to[0], settings.grader))
     return {
         "models": {name: context.routing.models[name].settings.model for name in names},
-        "samples": len(all_samples(route)),
+        "samples": len(recording_sample_models(route)),
         "prompt": route.policy_settings.prompt,
         "temperature": route.policy_settings.temperature,
         "ladder": settings.ladder,

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 from allroads.engine.context import Context
 from allroads.engine.followup.collect import (
-    all_samples,
     ask_large,
     collect,
     flag_broken,
+    recording_sample_models,
     sample_from_recording,
 )
 from allroads.engine.followup.mark import mark
@@ -37,7 +37,7 @@ async def capture(
     `logged` is the large model's reply, if the user's logs already hold it.
     """
     sampler = context.new_sampler()
-    await collect(sampler, all_samples(sampler.route, count), Purpose.SAMPLE)
+    await collect(sampler, recording_sample_models(sampler.route, count), Purpose.SAMPLE)
     if sampler.errors:
         raise sampler.errors[0]
     reflections = await _collect_reflections(sampler, reflect)
@@ -46,14 +46,16 @@ async def capture(
     if self_check:
         errors = await sampler.self_check([*sampler.pool, *sampler.ladder])
         _raise_unless_too_long(error for error in errors if is_outage(error))
-    large = logged or (await ask_large(context, sampler)).recorded()
+    large = logged or (await ask_large(context, sampler)).to_recording()
     cheap = [*sampler.arrived, *(reply for reply, _ in reflections.values())]
-    *replies, large = await flag_broken(sampler, [*(each.recorded() for each in cheap), large])
+    *replies, large = await flag_broken(sampler, [*(each.to_recording() for each in cheap), large])
     # Only the grader's verdicts are recorded. `eval` and `tune` compare the replies themselves.
     if sampler.route.settings.grader:
         marked = await mark(context, sampler, sample_from_recording(large), [each.sample for each in cheap])
         _raise_unless_too_long(each.error for each in marked)
-        replies = [each.added_to(reply, has_grader=True) for each, reply in zip(marked, replies, strict=True)]
+        replies = [
+            each.add_verdict_to(reply, has_grader=True) for each, reply in zip(marked, replies, strict=True)
+        ]
     first_turns = replies[: len(replies) - len(reflections)]
     second_turns = zip(reflections.items(), replies[len(first_turns) :], strict=True)
     return Captured(

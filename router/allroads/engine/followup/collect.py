@@ -14,7 +14,7 @@ from allroads.models.backend import Purpose
 from allroads.schema import Json
 
 
-def all_samples(route: Route, count: int | None = None) -> tuple[str, ...]:
+def recording_sample_models(route: Route, count: int | None = None) -> tuple[str, ...]:
     """The model for each sample of a recording: the members of the pool, in turn.
 
     By default that is the policy's maximum, but at least two and one of each member, so tuning has a choice.

@@ -49,7 +49,7 @@ class MarkedReply(NamedTuple):
     def mark(self) -> Mark:
         return mark_of(self.relation, self.verdict)
 
-    def added_to(self, recorded: Json, *, has_grader: bool) -> Json:
+    def add_verdict_to(self, recorded: Json, *, has_grader: bool) -> Json:
         """Add the verdict to a recorded reply. A broken one gets `worse` without the grader being asked."""
         verdict = "worse" if has_grader and self.relation == Relation.BROKEN else self.verdict
         return recorded | {"verdict": verdict} if verdict else recorded
@@ -70,7 +70,7 @@ async def mark(
         ]
         return relations, comparison.groups(in_doubt)
 
-    relations, groups = await sampler.scoring.in_time(compare_and_group) or (
+    relations, groups = await sampler.scoring.run_within_time_limit(compare_and_group) or (
         [Relation.NOT_COMPARED] * len(cheap),
         [],
     )
@@ -97,7 +97,9 @@ async def _ask_grader(context: Context, grader: str, large: Sample, cheap: Sampl
     if request.images and not model.settings.images:
         return "failed"
     # Thinking is left out: it is no part of the answer, and would reveal which model wrote the reply.
-    ours, theirs = (prompts.with_calls(split_thinking(s.text)[1], s.tool_calls) for s in (cheap, large))
+    ours, theirs = (
+        prompts.text_with_tool_calls(split_thinking(s.text)[1], s.tool_calls) for s in (cheap, large)
+    )
     # The order is random, because graders favour one position. The same seed gives the same order.
     seed = request.body.get("seed", random.getrandbits(62))
     is_cheap_first = hashlib.blake2b(dumps([str(seed), ours])).digest()[0] % 2

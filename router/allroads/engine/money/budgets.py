@@ -177,7 +177,7 @@ class Budgets:
         for cap in self.caps:
             cap.spend.add(cap.scope, usd)
 
-    def tightest(self, priority: SpendPriority) -> Cap:
+    def tightest_cap(self, priority: SpendPriority) -> Cap:
         """The cap with the least left, among those that apply at this priority."""
         return min(self._enforced_caps(priority), key=lambda cap: cap.share_per_process)
 

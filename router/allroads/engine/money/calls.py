@@ -181,7 +181,7 @@ class Calls:
         assert isinstance(event, Completion)
         if limit and is_cut_at(event, limit):
             # Our own limit cut this reply, so it must not be served, compared or recorded as a whole one.
-            raise budgets.tightest(priority).refusal()
+            raise budgets.tightest_cap(priority).refusal()
         yield event
 
     def _with_fixes(self, spec: CallSpec, *, has_own_limit: bool = False) -> Awaitable[_Opened]:

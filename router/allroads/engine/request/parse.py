@@ -99,7 +99,7 @@ def new_request_id() -> str:
     return f"{time.time_ns() // 10**6:012x}{secrets.token_hex(10)}"
 
 
-def plain_tag(text: str) -> str | None:
+def sanitise_tag(text: str) -> str | None:
     """Make a client's tag safe to log: short, and with only printable characters."""
     return "".join(filter(str.isprintable, text[:_TAG_CHARS])).strip() or None
 

@@ -121,7 +121,7 @@ class Routing:
         problem = f"'{name}' is not one of the configured models: {', '.join(self.models)}."
         raise RequestError(404, problem, code="model_not_found", param="model")
 
-    def name_of(self, asked: object) -> str:
+    def name_to_log(self, asked: object) -> str:
         """The name to log for a request's `model`. It is never one that a client has made up."""
         if not isinstance(asked, str):
             return ""

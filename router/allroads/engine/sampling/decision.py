@@ -6,7 +6,7 @@ from typing import NamedTuple
 
 from allroads.confidence.samples import OPEN_ENDED, Assessment, Chain, Kind, Sample
 from allroads.engine.money.budgets import BudgetError
-from allroads.engine.sampling.prompts import review_request
+from allroads.engine.sampling.prompts import reflection_instruction
 from allroads.engine.sampling.replies import SampledReply
 from allroads.engine.sampling.sampler import NOTHING, Sampler
 from allroads.models import UpstreamError
@@ -115,7 +115,7 @@ async def reflect(sampler: Sampler, decision: Decision) -> Decision:
         return replace(decision, action=Action.ESCALATE)
     served = assessment.leader.samples[0]
     feedback = await sampler.scoring.feedback(assessment, served) if settings.feedback == "step" else None
-    reflection = ReflectionResult(served, review_request(feedback, sampler.format.prompt))
+    reflection = ReflectionResult(served, reflection_instruction(feedback, sampler.format.prompt))
     try:
         second = await sampler.reflect(decision.best, feedback)
     except BudgetError:

@@ -22,7 +22,7 @@ from allroads.wire import estimate_tokens
 _LOWEST_LOGPROB = -100.0
 
 
-def tokens_of(choice: Choice) -> list[Json]:
+def tokens_with_logprobs(choice: Choice) -> list[Json]:
     """The reply's tokens with their log-probabilities. Empty if the server sent none that can be read."""
     given = choice.raw.get("logprobs")
     return _dicts_in(given.get("content") if isinstance(given, dict) else None)
@@ -36,7 +36,7 @@ def alternatives_to(token: Json) -> list[tuple[str, float]]:
 
 def summarise_logprobs(choice: Choice) -> Logprobs | None:
     """Summarise a reply's log-probabilities."""
-    values = [value for value in map(_clamped_logprob, tokens_of(choice)) if value is not None]
+    values = [value for value in map(_clamped_logprob, tokens_with_logprobs(choice)) if value is not None]
     return Logprobs(round(fmean(values), 6), round(min(values), 6)) if values else None
 
 
@@ -131,7 +131,7 @@ class SampledReply:
         )
 
     @property
-    def written(self) -> str:
+    def text_to_quote(self) -> str:
         """The reply as text, to be quoted as a turn of a conversation."""
         if self.original and self.original.tool_calls:
             calls = "; ".join(f"{name}({arguments})" for name, arguments in self.sample.tool_calls)
@@ -151,7 +151,7 @@ class SampledReply:
             return tokens
         return min(math.ceil(tokens * len(served) / len(written)), estimate_tokens(served))
 
-    def recorded(self) -> Json:
+    def to_recording(self) -> Json:
         """The reply in a recording's format."""
         assert self.reply
         sample, usage = self.sample, self.reply.usage

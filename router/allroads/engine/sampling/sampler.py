@@ -22,7 +22,7 @@ from allroads.models import UpstreamError
 from allroads.models.backend import Purpose
 from allroads.models.replies.parse import Completion
 from allroads.policy.protocol import Draw, PolicyInput
-from allroads.policy.signals.prior import buckets_of
+from allroads.policy.signals.prior import hash_prompt_words
 
 NOTHING = Assessment((), ())
 """The assessment of no samples."""
@@ -64,7 +64,9 @@ class Sampler:
         self._late_waves = 0
         self._seed = request.body.get("seed", random.getrandbits(62))
         self._timing = WaveTiming()
-        self._prompt_buckets = buckets_of(request.asked) if settings.tuned and settings.tuned.priors else ()
+        self._prompt_buckets = (
+            hash_prompt_words(request.asked) if settings.tuned and settings.tuned.priors else ()
+        )
         self._assessed: tuple[list[Sample], Assessment] = [], NOTHING
         share = _SMALL_MODELS_SHARE if route.settings.escalate_to else 1
         self._deadline = calls.started + share * (calls.deadline - calls.started)
@@ -245,9 +247,9 @@ class Sampler:
             await self.draw_all([best.sample.source] * missing, Purpose.SAMPLE)
         ranked = [index for candidate in assessment.candidates for index in candidate.samples]
         others = (self.replies[index] for index in dict.fromkeys([*ranked, *range(len(self.replies))]))
-        return ([best, *await self.well_formed([*filter(is_servable, others)])] * count)[:count]
+        return ([best, *await self.keep_well_formed([*filter(is_servable, others)])] * count)[:count]
 
-    async def well_formed(self, replies: Sequence[SampledReply]) -> list[SampledReply]:
+    async def keep_well_formed(self, replies: Sequence[SampledReply]) -> list[SampledReply]:
         """Keep the replies that follow the request's tools and `response_format`, and have no cut call."""
         asked = self._request.asked
         if not (asked.offers_tools or asked.wants_json):
@@ -259,7 +261,7 @@ class Sampler:
     async def reflect(self, first: SampledReply, feedback: str | None) -> SampledReply:
         """Ask a model to review its own reply and answer again."""
         source, body = first.sample.source, self.format.body
-        body = prompts.build_reflection_body(body, first.written, feedback, self.format.prompt)
+        body = prompts.build_reflection_body(body, first.text_to_quote, feedback, self.format.prompt)
         spec = CallSpec(
             self._calls.models[source],
             body,

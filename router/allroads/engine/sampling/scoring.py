@@ -57,7 +57,7 @@ class JudgeModel:
     def __call__(self, prompts: list[str]) -> list[str]:
         return asyncio.run_coroutine_threadsafe(self._ask_all(prompts), self._loop).result()
 
-    async def assist(self, threads: Threads, work: Callable[[], Result]) -> Result:
+    async def run_on_thread(self, threads: Threads, work: Callable[[], Result]) -> Result:
         """Run `work` on a thread.
 
         Its calls to the judge end with it, so that all are in the ledger in time.
@@ -115,16 +115,18 @@ class RequestScorer:
     async def assess(self, samples: Sequence[Sample]) -> Assessment:
         """Score samples with the policy's scorer."""
         if not self.ran_out_of_time:
-            if assessment := await self.in_time(lambda: self._assessor.assess(samples), self._judge):
+            if assessment := await self.run_within_time_limit(
+                lambda: self._assessor.assess(samples), self._judge
+            ):
                 return assessment
             self.ran_out_of_time = True
         return await self.by_vote(samples)
 
     async def by_vote(self, samples: Sequence[Sample]) -> Assessment:
         """Group replies by answer, and score them by a plain vote."""
-        return await self.in_time(lambda: self._new_vote_assessor().assess(samples)) or _timed_out_assessment(
-            samples
-        )
+        return await self.run_within_time_limit(
+            lambda: self._new_vote_assessor().assess(samples)
+        ) or _timed_out_assessment(samples)
 
     async def feedback(self, assessment: Assessment, sample: int) -> str | None:
         """Write the feedback that names a sample's most suspect step, for a reflection."""
@@ -152,12 +154,14 @@ class RequestScorer:
     async def _run_step_scoring(self, work: Callable[[], Result]) -> Result | None:
         """Run step scoring. Past its limits, return None rather than fail a request that has an answer."""
         try:
-            return await self.in_time(work)
+            return await self.run_within_time_limit(work)
         except InputError as error:
             log.warning("steps were not scored", problem=str(error))
             return None
 
-    async def in_time(self, work: Callable[[], Result], judge: JudgeModel | None = None) -> Result | None:
+    async def run_within_time_limit(
+        self, work: Callable[[], Result], judge: JudgeModel | None = None
+    ) -> Result | None:
         """Run `work` off the event loop. Returns None if it takes longer than `limits.scoring_seconds`."""
         with current_span().start_scoring() as span:
             span.set_scoring_result(result := await self._run_with_timeout(work, judge))
@@ -170,7 +174,7 @@ class RequestScorer:
             async with asyncio.timeout(
                 self._seconds + (max(0, judge.deadline - time.monotonic()) if judge else 0)
             ):
-                return await (judge.assist(self._threads, work) if judge else self._threads.run(work))
+                return await (judge.run_on_thread(self._threads, work) if judge else self._threads.run(work))
         except TimeoutError:
             log.warning("scoring ran out of time", seconds=self._seconds)
             return None

@@ -13,7 +13,7 @@ from allroads.engine.sampling.replies import (
     SampledReply,
     SelfCheckResult,
     alternatives_to,
-    tokens_of,
+    tokens_with_logprobs,
 )
 from allroads.models import UpstreamError
 from allroads.models.backend import Purpose
@@ -76,13 +76,13 @@ def _group_by_answer(samples: Sequence[Sample], assessment: Assessment) -> list[
 
 def build_self_check_body(request: ChatRequest, sample: Sample) -> Json:
     """Build the body of a self-check."""
-    said = prompts.with_calls(sample.text, sample.tool_calls)
+    said = prompts.text_with_tool_calls(sample.text, sample.tool_calls)
     return prompts.build_judging_body(request, {"reply": said}, _TASK) | {"max_tokens": _REPLY_TOKENS}
 
 
 def read_p_true(completion: Completion) -> float | None:
     """Read the probability of "True" against "False". Without log-probabilities it is 1 or 0."""
-    for token in tokens_of(completion.first):
+    for token in tokens_with_logprobs(completion.first):
         if _bare_word(str(token.get("token"))) in {"true", "false"}:
             options = alternatives_to(token)
             true, false = (

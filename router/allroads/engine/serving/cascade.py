@@ -44,7 +44,7 @@ class Cascade:
         decision = Decision.of(conclusion, sampler)
         for model in decision.assessment.copied:
             log.warning("samples are identical, so their agreement means nothing", model=model)
-            context.services.observer.copies(model)
+            context.services.observer.on_identical_samples(model)
 
         # Near its cap, a budget pays for no escalation or reflection, unless no sample can be served.
         if decision.action != Action.ACCEPT and not (

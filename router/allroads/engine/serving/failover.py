@@ -64,7 +64,7 @@ class Failover:
         )
 
     @classmethod
-    def early(cls, context: Context, attempts: Attempts) -> "Failover":
+    def start_early(cls, context: Context, attempts: Attempts) -> "Failover":
         """Start an escalation now, in case it is needed. The caller must close it."""
         call = cls(
             context, attempts, Purpose.ESCALATE, SpendPriority.OPTIONAL, True, True, _TIME_SHARE_FOR_A_SAMPLE

@@ -141,7 +141,7 @@ class FirstTokenDeadline(CascadeWrapper):
         return self.context.routing.models[self._large_attempts[0][0]].sizes
 
     def _start_large_call(self) -> None:
-        self._large_call = self._large_call or Failover.early(self.context, self._large_attempts)
+        self._large_call = self._large_call or Failover.start_early(self.context, self._large_attempts)
 
     def _large_has_begun(self) -> bool:
         return bool((call := self._large_call) and call.has_output and not call.has_failed)

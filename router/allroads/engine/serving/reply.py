@@ -31,7 +31,7 @@ async def serve_sample(outcome: Outcome) -> Completion:
         raise refusal
     if best is None or (errors and best.is_blank):
         raise most_useful_error([*errors, *sampler.errors])
-    if not (decision.assessment.leader or await sampler.well_formed([best])):
+    if not (decision.assessment.leader or await sampler.keep_well_formed([best])):
         problem = "No model's reply keeps to the request's tools or response_format."
         cause = "" if best.sample.usable else " It was cut off by the token limit or a filter."
         raise most_useful_error([*errors, bad_reply_error(problem + cause)])

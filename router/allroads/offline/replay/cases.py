@@ -52,7 +52,7 @@ class _CaseSamples:
         self._checked.update(wanted.self_check)
 
     async def score(self) -> PolicyInput:
-        return self._case.seen(self._asked, self._checked)
+        return self._case.policy_input_after(self._asked, self._checked)
 
     async def are_cut_by_client(self, assessment: Assessment) -> bool:
         return False

@@ -89,7 +89,7 @@ class ReplayBackend(Backend):
 def _asks_about(check: Json, reply: RecordedReply) -> bool:
     """Whether the body of a self-check call asks about this reply."""
     sample = reply.sample()
-    said = prompts.with_calls(sample.text, sample.tool_calls)
+    said = prompts.text_with_tool_calls(sample.text, sample.tool_calls)
     return f" reply>\n{said}\n</" in text_of(check["messages"][-1]["content"])
 
 

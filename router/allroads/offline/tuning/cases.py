@@ -10,7 +10,7 @@ from allroads.offline.recording.marking import Marking
 from allroads.policy.settings import PolicySettings
 from allroads.policy.signals import SIGNALS, SignalAssessor
 from allroads.policy.signals.base import SampleCall
-from allroads.policy.signals.prior import buckets_of
+from allroads.policy.signals.prior import hash_prompt_words
 from allroads.usage import Usage
 
 
@@ -42,7 +42,7 @@ def read_case(row: RecordedRequest, settings: PolicySettings) -> tuple[Case, Mar
     votes = Counter(answers[index] for index in range(len(row.small)) if index in answers)
     case = Case(
         calls[0].usage.prompt,
-        buckets_of(asked),
+        hash_prompt_words(asked),
         cheap_replies(
             assessment, calls, [marking.quality(reply) for reply in replies], lone_prose=lone_prose
         ),

@@ -17,7 +17,7 @@ from allroads.offline.recording.pricing import PricedRecording, Pricing
 from allroads.offline.tuning.cases import read_case
 from allroads.policy.settings import PolicySettings
 from allroads.prices import Price, cost_of
-from allroads.promise.rules import case_samples
+from allroads.promise.rules import case_sample_models
 from allroads.usage import Usage
 from allroads.wire import estimate_tokens
 
@@ -93,7 +93,7 @@ def grader_price_and_notes(recording: PricedRecording, pricing: Pricing) -> tupl
 def _keep_collected_replies(row: RecordedRequest, settings: PolicySettings) -> RecordedRequest:
     """Keeps only the replies and self-checks that a live promise collects for a training case."""
     roles = {
-        "small": _first_replies(row.small, case_samples(pool_of([row]), settings)),
+        "small": _first_replies(row.small, case_sample_models(pool_of([row]), settings)),
         "middle": _first_replies(row.middle, {reply.model for reply in row.middle}),
     }
     if not (settings.tuned and settings.tuned.self_check):
@@ -113,4 +113,4 @@ def _first_replies(replies: Sequence[RecordedReply], models: Iterable[str]) -> t
 
 def _text_for_grader(reply: RecordedReply) -> str:
     sample = reply.sample()
-    return prompts.with_calls(sample.text, sample.tool_calls)
+    return prompts.text_with_tool_calls(sample.text, sample.tool_calls)

@@ -178,7 +178,7 @@ class _SimulatedProxy:
         self._simulation, self._plan, self._requests = simulation, plan, requests
         self._credit, self._account = (
             LocalCredit(promise.max_worse_share),
-            Account.opened(promise.confidence, 0),
+            Account.new(promise.confidence, 0),
         )
         self._pool = pool_of(simulation.recording.rows)
         self._policy = TunedPolicy(plan.tuning, self._pool, simulation.recording.ladder)
@@ -222,7 +222,7 @@ class _SimulatedProxy:
             case_usd = self._collect_case(request, drawn, checked) if promise.is_training_case else 0
             usd += simulation.large_usd(request) + case_usd
         credit.count(Count.ALWAYS_LARGE_USD, simulation.large_usd(request))
-        promise.answered(cheaply=served is not None)
+        promise.record_answer(cheaply=served is not None)
         self._account.apply_report(credit.report(), 0)
         credit.confirm(self._account)
         return _ServedRequest(request, served, usd)

@@ -41,7 +41,7 @@ class WordModel(Settings):
     weights: tuple[int, ...] = Field(min_length=BUCKETS, max_length=BUCKETS)
     """For each bucket, in thousandths."""
 
-    def of(self, buckets: Sequence[int]) -> float:
+    def predict(self, buckets: Sequence[int]) -> float:
         return self.bias + sum(self.weights[each] for each in buckets) / UNIT / math.sqrt(len(buckets) or 1)
 
 
@@ -50,7 +50,7 @@ def ladder_feature(model: str) -> str:
     return f"prior of {model}"
 
 
-def buckets_of(asked: RequestView) -> tuple[int, ...]:
+def hash_prompt_words(asked: RequestView) -> tuple[int, ...]:
     """Hash the user's last message, and the start of the prompt, which tells applications apart."""
     last = asked.last_user_message
     text = f"{asked.text[:_HEAD_CHARS]} {last[:_HEAD_CHARS]} {last[-_TAIL_CHARS:]}"

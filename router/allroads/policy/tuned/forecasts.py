@@ -194,7 +194,9 @@ def chances(inputs: SignalInput, scores: Mapping[int, Amount], rivalry: float) -
 
     Rival answers lower it. Replies that give the same answer count as one rival.
     """
-    odds = {i: inputs.answered[i] * inputs.math_module.exp(bounded(score)) for i, score in scores.items()}
+    odds = {
+        i: inputs.answered[i] * inputs.math_module.exp(cap_log_odds(score)) for i, score in scores.items()
+    }
     shares = {i: own / maximum(sum(inputs.same[i][j] for j in odds), 1) for i, own in odds.items()}
     return [
         own / (1 + own + rivalry * sum((1 - inputs.same[i][j]) * share for j, share in shares.items()))
@@ -206,7 +208,7 @@ def weighted_sum(weights: Weights, features: Features) -> Amount:
     return sum(weight * features[name] for name, weight in weights.items() if name in features)
 
 
-def bounded(log_odds: Amount) -> Amount:
+def cap_log_odds(log_odds: Amount) -> Amount:
     """Cap log odds, so that their exponential cannot overflow."""
     return clamp(-_SUREST_LOG_ODDS, log_odds, _SUREST_LOG_ODDS)
 
@@ -262,7 +264,7 @@ def forecast_second_tries(
     """
 
     def chance(weights: Weights) -> Amount:
-        return 1 / (1 + math.e ** -bounded(weighted_sum(weights, leader)))
+        return 1 / (1 + math.e ** -cap_log_odds(weighted_sum(weights, leader)))
 
     def forecast(second_try: SecondTry) -> SecondTryForecast:
         if confidence is None:

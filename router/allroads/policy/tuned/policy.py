@@ -135,7 +135,7 @@ class TunedPolicy:
             usual = model.reply_tokens if (model := tuning.models.get(source)) else None
             measured = measure_reply(drawn._replace(source=source), kind, read, usual)
             measures.append(standardise(measured, tuning.typical))
-        request = {name: prior.of(seen.prompt_buckets) for name, prior in tuning.priors.items()}
+        request = {name: prior.predict(seen.prompt_buckets) for name, prior in tuning.priors.items()}
         return SignalInput(
             sources,
             request | {"prompt length": log_ratio(seen.prompt_tokens, tuning.typical.prompt_tokens)},

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from allroads.errors import InputError
 from allroads.offline.recording.logs import batch, chat, helicone, langfuse, litellm, opentelemetry, questions
 from allroads.offline.recording.logs.logged import LoggedCall
-from allroads.schema import Json, is_word
+from allroads.schema import Json, looks_like_setting_name
 
 _KEYS_SHOWN = 8
 
@@ -89,7 +89,7 @@ def unknown_format_error(row: object, where: str) -> InputError:
     """The error for a row of no known format."""
     if not isinstance(row, dict):
         return InputError(f'{where}: should be an object, such as {{"question": "…", "gold": "18"}}')
-    keys = ", ".join([*filter(is_word, row)][:_KEYS_SHOWN])
+    keys = ", ".join([*filter(looks_like_setting_name, row)][:_KEYS_SHOWN])
     return InputError(
         f"{where}: a row with the keys [{keys}] has no `question` or `messages`, and is in none of the other "
         f"formats that can be read: {', '.join(each.name for each in LOG_FORMATS)}"
