@@ -125,6 +125,8 @@ def test_the_wheel_holds_every_file_and_finds_its_policies(tmp_path):
 
     sources = [path for path in PACKAGE.rglob("*") if path.is_file() and "__pycache__" not in path.parts]
     assert {path.relative_to(PACKAGE.parent).as_posix() for path in sources} <= names
-    script = "from allroads.policy.settings import ready_made; print(ready_made()['balanced'])"
+    script = (
+        "from allroads.policy.settings import ready_made_policies; print(ready_made_policies()['balanced'])"
+    )
     found = subprocess.check_output([sys.executable, "-c", script], cwd=tmp_path, text=True)
     assert Path(found.strip()) == (tmp_path / "allroads/policies/balanced.yaml").resolve()
