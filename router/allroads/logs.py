@@ -117,7 +117,7 @@ def _tracebacks(error: BaseException, seen: set[int]) -> list[str]:
 class _Sink:
     """Passes each event to the writer thread, or before `log_to_stderr` to the standard `allroads` logger."""
 
-    def msg(self, event: EventDict) -> None:
+    def emit(self, event: EventDict) -> None:
         if _logger.isEnabledFor(level := _LEVELS[event["level"].upper()]):
             event["timestamp"] = time.time()
             if _writer.ident:
@@ -125,7 +125,7 @@ class _Sink:
             else:
                 _logger.log(level, _format_line(event))
 
-    debug = info = warning = error = msg
+    debug = info = warning = error = emit
 
 
 log: structlog.typing.FilteringBoundLogger = structlog.wrap_logger(

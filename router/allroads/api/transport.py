@@ -22,7 +22,10 @@ _SLOWEST_BYTES_A_SECOND = 50_000
 
 
 async def read_request(request: Request, read: Callable[[Json, Caller], Result]) -> tuple[Caller, Result]:
-    """Identify the caller, read the body and parse it with `read`. A request that fails here is logged."""
+    """Identify the caller, read the body and parse it with `read`.
+
+    A request that fails here is logged, unless its key is wrong: strangers must not be able to fill the log.
+    """
     caller, body = caller_of(request), {}
     try:
         body = await _read_json(request, caller)

@@ -53,7 +53,7 @@ class Relation(Enum):
 
 
 def mark_of(relation: Relation, verdict: GraderVerdict | None = None) -> Mark:
-    """Decide whether a reply is worse. A grader that was asked and gave no verdict clears nothing."""
+    """Rate a reply against the large model's. If the grader was asked and failed, it counts as worse."""
     if relation == Relation.AGREES:
         return Mark.SAME
     if relation.needs_grader and verdict:

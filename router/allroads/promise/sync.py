@@ -100,13 +100,13 @@ class PromiseSync:
             self._key, _ACCOUNT, partial(self._account_after_report, report)
         )
         self.credit.confirm(_accounts.validate_json(stored))
-        # Once `KEPT_CASES` are stored, each new case overwrites the oldest. Losing one in an outage
-        # does no harm.
+        # Cases leave the queue before the write, so a failed write loses them, which does no harm.
         fresh = [
             self._unsent.popleft()
             for _ in range(min(int(report.counts.get(Count.CASES, 0)), len(self._unsent)))
         ]
         if fresh:
+            # Once `KEPT_CASES` are stored, each new case overwrites the oldest.
             numbered = enumerate(fresh, self.total_cases - len(fresh))
             documents = {f"{_CASE}{number % KEPT_CASES}": _cases.dump_json(case) for number, case in numbered}
             await self._store.write_documents(self._key, documents)

@@ -156,8 +156,8 @@ def test_the_examples_surround_a_message_of_parts_and_leave_earlier_turns_alone(
     ]
     assert (kept, last["content"][1:-1]) == (earlier, parts)
     assert (
-        prompts.added_tokens("as_is")
+        prompts.tokens_added_by("as_is")
         == 0
-        < prompts.added_tokens("steps")
-        < prompts.added_tokens("three_shot")
+        < prompts.tokens_added_by("steps")
+        < prompts.tokens_added_by("three_shot")
     )

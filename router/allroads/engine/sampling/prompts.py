@@ -75,9 +75,9 @@ def can_ask_for_steps(request: ChatRequest) -> bool:
     )
 
 
-def added_tokens(prompt: str) -> int:
+def tokens_added_by(prompt_style: str) -> int:
     """Estimate the tokens that this prompt adds to a request."""
-    return estimate_tokens("".join(_TEXT_AROUND_REQUEST[prompt]))
+    return estimate_tokens("".join(_TEXT_AROUND_REQUEST[prompt_style]))
 
 
 def with_request_for_steps(body: Json, prompt: str) -> Json:

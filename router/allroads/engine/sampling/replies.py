@@ -192,7 +192,7 @@ class SampleFormat:
         """Estimate a sample's prompt tokens without our instruction, by the higher of two low estimates."""
         if not self._asks_for_steps:
             return prompt_tokens
-        own, added = self.request.prompt_tokens, prompts.added_tokens(self.prompt)
+        own, added = self.request.prompt_tokens, prompts.tokens_added_by(self.prompt)
         return max(prompt_tokens - 2 * added, prompt_tokens * own // (own + added + 1))
 
     def read(self, source: str, reply: Completion, *, is_sample: bool = True) -> SampledReply:

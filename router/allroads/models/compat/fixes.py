@@ -130,7 +130,7 @@ def token_limit_fixes(body: Json, error: UpstreamError) -> Iterator[Fix]:
         stated = (int(number) for number in re.findall(r"\b\d{3,9}\b", error.message.replace(",", "")))
         most = max((each for each in stated if _SHORTEST_LIMIT <= each < body[name]), default=0)
         if error.code == CONTEXT_OVERFLOW or re.search("input|prompt", error.message):
-            # The room left in the context depends on the prompt, so this limit is not reused.
+            # The room left in the context depends on this prompt, so halve the limit for this call only.
             if (half := (most or body[name]) // 2) >= _SHORTEST_LIMIT:
                 yield _fix_by_lowering(name, half)._replace(is_reusable=False)
         elif most:

@@ -7,7 +7,7 @@ from itertools import cycle, islice
 
 from allroads.config.routes import RouteSettings
 from allroads.engine.request.parse import ChatRequest
-from allroads.engine.sampling.prompts import added_tokens
+from allroads.engine.sampling.prompts import tokens_added_by
 from allroads.offline.recording.format import RecordingSetup
 from allroads.offline.recording.pending import PendingRequest
 from allroads.prices import Price, cost_of
@@ -94,7 +94,7 @@ def _add_calls(
     reply = min(expected, setup.max_tokens or expected, request.token_limit or expected)
     second_prompt = prompt + reply + _INSTRUCTION_TOKENS
     for model in islice(cycle(route.sample), setup.samples):
-        totals.add(model, prompt + added_tokens(setup.prompt), reply)
+        totals.add(model, prompt + tokens_added_by(setup.prompt), reply)
         totals.add(model, second_prompt, SELF_REPORT_TOKENS, len(setup.self_reports))
     totals.add(route.sample[0], second_prompt, reply, len(setup.reflect))
     for model in setup.ladder:

@@ -4,8 +4,10 @@ To add one, subclass `Signal` (base.py), usually in replies.py, and list it in `
 only place to register it. `allroads tune` and promises then measure it, and keep it where the data shows that
 it helps. docs/tuning.md lists the signals for users.
 
-A feature whose name matches no prefix in the signal's `weight_priors` is ignored. A signal's `reader` gets a
-chain with no steps, may see thinking in `sample.text`, and is not called for a reply with no answer.
+A feature whose name matches no prefix in the signal's `weight_priors` is ignored, and no two signals may
+share a prefix. For a feature of about 0 to 1 with no expected sign, `WeightPrior(0.5)` is a fair start. A
+signal's `reader` gets a chain with no steps, and `split_thinking` takes any thinking out of `sample.text`. It
+is not called for a reply with no answer, such as one that is cut off.
 
 `SignalAssessor` measures the signals that need the replies' text, while the replies are scored.
 

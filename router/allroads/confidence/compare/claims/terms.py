@@ -69,7 +69,7 @@ class Claims:
         self._clause = 0
         start = 0
         for end in [*sentence_ends(text), len(text)]:
-            self._read_sentence(text[start:end])
+            self._add_sentence_terms(text[start:end])
             start = end
 
     @cached_property
@@ -90,7 +90,8 @@ class Claims:
         claims.names = {key: name for key, name in like.names.items() if key in claims.counts}
         return claims
 
-    def _read_sentence(self, sentence: str) -> None:
+    def _add_sentence_terms(self, sentence: str) -> None:
+        """Add the terms of a sentence, without its courtesies, and note whether it lists steps."""
         courtesy, first = None, len(self.terms)
         for place, clause in enumerate(_CLAUSE_END.split(sentence)):
             before, clause = len(self.terms), clause.strip(" \n*")

@@ -1,14 +1,16 @@
 """One comparer for each kind of reply, and the choice between them.
 
-To add a comparer:
+To add a comparer (tagged and labelled text is already read by `fields.py`, which may only need extending):
 
 1. Add a member to `Kind` in `confidence/samples.py`, and to `OPEN_ENDED` there if right replies often differ.
    A kind is stored as a plain string, so a new one needs no new state format.
 2. Subclass `Comparer` from `compare/base.py` in a new file here. `json.py` is a short example.
 3. Register it in `Comparers.__init__` below.
-4. Raise `VERSION` in `compare/__init__.py`, since different replies now agree.
+4. Raise `VERSION` in `compare/__init__.py`, since different replies now agree. Promises then start anew.
+   If its replies have fields, also list the kind in `Comparison._matches_truth`, for bare gold answers.
 5. In `api/dashboard/`, give the kind a label in `KINDS` (`static/format.js`). Add it to `CODE`
-   (`static/replies.js`) to show it as code, and to `STRUCTURED` (`decision_view.py`) to show a diff.
+   (`static/replies.js`) to show it as code, and to `STRUCTURED` (`decision_view.py`) to show a diff, whose
+   lines `_text_for_diff` there lays out.
 """
 
 from collections.abc import Sequence

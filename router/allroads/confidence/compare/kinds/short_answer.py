@@ -175,9 +175,9 @@ def statements_conflict(a: MarkedValue, b: MarkedValue, question: Question) -> b
         return True
     if a.rates and b.rates and a.rates != b.rates:
         return True
-    if not question.numbers or question.has_sources or " or " in question.asking:
-        # Only the result of a word problem may be worded freely. Elsewhere, different words may be different
-        # claims.
+    is_word_problem = question.numbers and not question.has_sources and " or " not in question.asking
+    if not is_word_problem:
+        # Different words may be different claims, so sentences conflict if each has a term the other lacks.
         ours, theirs = ({term.key for term in each.terms} - _HARMLESS for each in (a, b))
         if ours - theirs and theirs - ours:
             return True

@@ -294,7 +294,8 @@ class FieldRoles:
             if is_thinking_field(name) or (_THOUGHT.fullmatch(name) and (is_judged or acts))
         ]
         if question.demands.explanation or question.demands.is_foreign:
-            # Unless another field holds the explanation that was asked for, the thinking is that explanation.
+            # An explanation was asked for, or may have been if the request is not in English. So the thinking
+            # is compared as content, unless another field holds a sentence or the answer.
             is_explained = any(_holds_a_sentence(fields[name]) for name in fields.keys() - thinking)
             return thinking if is_explained or is_answered else []
         is_solved = is_answered and bool(question.wants_number or question.choices.options)

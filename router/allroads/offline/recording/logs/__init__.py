@@ -2,8 +2,9 @@
 
 To add a format, write a module with `recognises(row)` and `read(row, where)`; `helicone` is a short example.
 List it in `formats.LOG_FORMATS`, where the first format that recognises a row wins. If the file wraps its
-rows in a new kind of envelope, also make `formats.unwrapped()` take them out.
+rows in a new kind of envelope, also make `formats.unwrapped()` take them out. `recognises` must test only
+the keys, since for a CSV file it is given the header with no values.
 
-`logged` has what a reader returns and the helpers that readers share. `checks` then validates the result in
-the same way for every format.
+`logged` has what a reader returns and the helpers that readers share. `checks` then validates the result. If
+the gateway marks text that it cut or redacted, add its marker to `_OMISSION_MARKERS` there.
 """
