@@ -73,7 +73,7 @@ $(BIN)/pip:
 
 .venv/test-installed: pyproject.toml constraints.txt | $(BIN)/pip
 	@echo "Installing allroads and its test tools into .venv. The first time, this takes a few minutes."
-	$(PIP) --editable '.[local,semantic,steps,redis,otel,dev]'
+	$(PIP) --editable '.[local,semantic,steps,redis,postgres,otel,dev]'
 	@$(BIN)/python -m compileall -q router
 	@touch $@ .venv/run-installed .venv/demo-installed .venv/hub-installed
 

@@ -1,0 +1,41 @@
+"""What `DatabaseCheck` needs from a database. Start at `sqlite_database.py` for the simpler of the two."""
+
+from collections.abc import Collection
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Protocol
+
+from allroads.errors import AllroadsError
+
+if TYPE_CHECKING:
+    from collections.abc import Iterator
+
+    from allroads.checks.sql.sandbox import Row
+
+
+class UnavailableError(AllroadsError):
+    """The database cannot be reached or read. The message holds no password and no rows."""
+
+
+class CompileError(Exception):
+    """A query does not compile. No row has been read by then, so the message cannot quote one."""
+
+
+class NotRunError(Exception):
+    """A query was not allowed, hit a limit or failed as it ran. There is no message, as it might quote rows."""
+
+
+class Connection(Protocol):
+    """A read-only connection, used on one thread."""
+
+    def definitions(self, names: Collection[str]) -> str:
+        """Return CREATE statements for the tables and views with these lower-case names, and perhaps more."""
+
+    def rows(self, sql: str, limit: int) -> "Iterator[Row]":
+        """Run a query, and yield up to `limit` rows. A long value may be replaced by its hash."""
+
+
+class Database(Protocol):
+    dialect: str
+
+    def connect(self) -> AbstractContextManager[Connection]:
+        """Open a connection, which is closed on leaving the context. Raises `UnavailableError`."""

@@ -1,0 +1,108 @@
+"""Parses and writes SQL with sqlglot, with limits on the work and without its log messages."""
+
+import logging
+from collections import Counter
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, nullcontext
+from contextvars import ContextVar
+from math import prod
+
+# sqlglot imports these when it first needs them, which would count as work on one reply.
+import sqlglot.optimizer.annotate_types
+import sqlglot.optimizer.simplify  # noqa: F401
+from sqlglot import Dialect, ErrorLevel, exp
+
+from allroads.confidence.work_limit import WorkLimit, count_calls, stop_if_abandoned
+
+MAX_QUERY_CHARS = 12_000
+_MAX_EXPANDED_NODES = 1_000_000
+_MAX_DEPTH = 60
+_LIKELY_DIALECTS = ("sqlite", "postgres", "mysql", "tsql")
+
+# sqlglot's warnings quote the query.
+_is_quiet: ContextVar[bool] = ContextVar("sqlglot_is_quiet", default=False)
+logging.getLogger("sqlglot").addFilter(lambda _: not _is_quiet.get())
+
+
+@contextmanager
+def _limited(characters: int) -> Iterator[None]:
+    with WorkLimit(characters), count_calls():
+        yield
+
+
+@contextmanager
+def _quiet() -> Iterator[None]:
+    token = _is_quiet.set(True)
+    try:
+        yield
+    finally:
+        _is_quiet.reset(token)
+
+
+def parse(text: str, dialect: str) -> list[exp.Expr]:
+    """Return the statements of a text, or none if it does not parse. With no dialect, try the usual ones."""
+    for name in [dialect] if dialect else _LIKELY_DIALECTS:
+        stop_if_abandoned()
+        grammar = Dialect.get_or_raise(name)
+        try:
+            with _quiet(), _limited(len(text)):
+                trees = grammar.parse(text) if len(text) <= MAX_QUERY_CHARS else []
+        except Exception:  # noqa: BLE001 - on a function with too few arguments, sqlglot fails in many ways
+            continue
+        return [tree for tree in trees if tree and not isinstance(tree, exp.Semicolon)]
+    return []
+
+
+def to_sqlite(tree: exp.Expr, *, is_known: bool = False) -> str | None:
+    """Write a statement for SQLite, or return None if that cannot be done. This changes the tree.
+
+    `is_known` says that much the same tree was written before, so the work need not be counted, which is slow.
+    """
+    for name in tree.find_all(exp.Identifier):
+        # SQLite reads an unknown name as a string if it is in double quotes, but not in backticks.
+        if name.quoted:
+            name.args.update(this="`{}`".format(name.name.replace("`", "``")), quoted=False)
+    grammar = Dialect.get_or_raise("sqlite")
+    try:
+        with _quiet(), nullcontext() if is_known else _limited(0):
+            return grammar.generate(tree, copy=False, comments=False, unsupported_level=ErrorLevel.RAISE)
+    except Exception:  # noqa: BLE001 - as in `parse`
+        return None
+
+
+def is_too_complex(tree: exp.Expr) -> bool:
+    """Return whether compiling a statement could take too much memory.
+
+    SQLite copies a subquery or an expression into each place that names it, so a short query can grow
+    exponentially, before the limit on steps applies.
+    """
+    nodes = [*tree.walk()]
+    uses: dict[int, Counter[str]] = {}
+    aliases = {node.alias.lower() for node in nodes if isinstance(node, exp.Alias | exp.CTE)}
+    aliases |= {c.name.lower() for node in nodes if isinstance(node, exp.TableAlias) for c in node.columns}
+    for node in nodes:
+        if isinstance(node, exp.Column | exp.Table) and node.name.lower() in aliases:
+            uses.setdefault(id(node.parent_select), Counter())[node.key] += 1
+    copies = prod(count for counts in uses.values() for count in counts.values())
+    return copies * len(nodes) > _MAX_EXPANDED_NODES or any(node.depth > _MAX_DEPTH for node in nodes)
+
+
+def is_read_only(tree: exp.Expr) -> bool:
+    """Return whether a statement is a query with no part that writes or locks."""
+    return isinstance(tree, exp.Query) and not tree.find(exp.DML, exp.DDL, exp.Into, exp.Lock, exp.Command)
+
+
+def table_names(tree: exp.Expr) -> set[str]:
+    """Return the lower-case names of the tables and views that a statement uses, without its own CTEs."""
+    return names(tree.find_all(exp.Table)) - {cte.alias.lower() for cte in tree.find_all(exp.CTE)} - {""}
+
+
+def names(nodes: Iterable[exp.Expr]) -> set[str]:
+    return {node.name.lower() for node in nodes}
+
+
+def aliases(tree: exp.Expr) -> set[str]:
+    """Return the lower-case names that a statement itself gives to columns and tables."""
+    tables = [*tree.find_all(exp.TableAlias)]
+    columns = {alias.alias.lower() for alias in tree.find_all(exp.Alias)}
+    return columns | names(tables) | names(column for table in tables for column in table.columns)
