@@ -99,7 +99,9 @@ async def test_queries_that_give_other_rows_disagree(query, first, second):
     ("query", "first", "second"),
     [
         ("SELECT id FROM sales ORDER BY id {}", "LIMIT 100", "LIMIT 1000"),
-        ("SELECT id FROM sales ORDER BY id {}", "LIMIT 100", ""),
+        ("SELECT count(*) FROM sales {}", "LIMIT 100", ""),
+        ("SELECT sum(items) OVER (ORDER BY id ROWS {} PRECEDING) FROM sales", "30", "60"),
+        ("SELECT items FROM sales ORDER BY id, total {} LIMIT 3", "", "DESC"),
         ("SELECT count(*) FROM (SELECT id FROM sales ORDER BY {} LIMIT 500) WHERE id > 3", "total", "items"),
         ("SELECT customer_id FROM sales GROUP BY 1 HAVING count(*) {}", "< 500", "<= 500"),
         ("SELECT customer_id FROM sales GROUP BY 1 HAVING count(*) > 500 {}", "", "AND sum(total) > 0"),
@@ -125,7 +127,7 @@ async def test_row_order_and_column_names_count_only_where_they_are_asked_for():
     assert await agree(plain, by_name)
     assert await agree(plain, by_name, ask="Sort them.") is False
     assert await agree(by_age, f"{by_age}, name", ask="List customers by age, then name.") is False
-    assert await agree(by_age, "SELECT name FROM customers c ORDER BY c.age + 0", ask="Sort them.")
+    assert await agree(by_age, "SELECT name FROM customers c ORDER BY c.age ASC", ask="Sort them.")
     counts = "SELECT count(*) AS n FROM sales", "SELECT count(id) AS k FROM sales"
     assert await agree(*counts)
     assert await agree(*counts, ask="Call the column n.") is False

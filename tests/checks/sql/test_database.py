@@ -13,7 +13,8 @@ from allroads.errors import AllroadsError, InputError
 TABLES = """
 CREATE TABLE people (id INTEGER PRIMARY KEY, name TEXT NOT NULL, age INTEGER, born DATE);
 INSERT INTO people VALUES
-    (1, 'Secret Ann', 30, '1990-01-05'), (2, 'Secret Bo', 41, '1980-02-05'), (3, 'Secret Cy', 52, '1970-03-05');
+    (1, 'Secret Ann', 30, '1990-01-05'), (2, 'Secret Bo', 41, '1980-02-05'),
+    (3, 'Secret Cy', 52, '1970-03-05');
 CREATE VIEW older AS SELECT id, name FROM people WHERE age > 35;
 """
 # Ways to reach a function that is not allowed, without naming it in a call.
@@ -180,8 +181,8 @@ async def test_a_superuser_runs_nothing_but_plain_queries(postgres, postgres_url
         "pg_advisory_lock(1)", "query_to_xml('SELECT 1', true, true, '')", "repeat('x', 900000000)",
         "trap(people)", "people.trap", "initcap(id)", "id ^ id", "name::regclass",
         r"E'\'', pg_sleep(1), '\''", "$$'$$, pg_sleep(1), $$'$$", "1 /* /* */ ' */, pg_sleep(1), ''",
-        "(SELECT max(id) FROM locking)", "(SELECT max(id) FROM indirect)", "(SELECT g.pg_sleep FROM abs(1) g)",
-        "(SELECT max(rolpassword) FROM pg_authid)",
+        "(SELECT max(id) FROM locking)", "(SELECT max(id) FROM indirect)",
+        "(SELECT g.pg_sleep FROM abs(1) g)", "(SELECT max(rolpassword) FROM pg_authid)",
     ]  # fmt: skip
     others = [*WRITES, "COPY people TO STDOUT", "SET transaction_read_only = off", "DO 'BEGIN END'"]
     results = await run(postgres_url, *others)

@@ -1,15 +1,11 @@
-"""What `DatabaseCheck` needs from a database. Start at `sqlite_database.py` for the simpler of the two."""
+"""What `DatabaseCheck` needs from a database."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from contextlib import AbstractContextManager
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
+from allroads.checks.sql.sandbox import Row
 from allroads.errors import AllroadsError
-
-if TYPE_CHECKING:
-    from collections.abc import Iterator
-
-    from allroads.checks.sql.sandbox import Row
 
 
 class UnavailableError(AllroadsError):
@@ -21,7 +17,7 @@ class CompileError(Exception):
 
 
 class NotRunError(Exception):
-    """A query was not allowed, hit a limit or failed as it ran. There is no message, as it might quote rows."""
+    """A query was not allowed, hit a limit or failed as it ran. It has no message, which might quote rows."""
 
 
 class Connection(Protocol):
@@ -30,7 +26,7 @@ class Connection(Protocol):
     def definitions(self, names: Collection[str]) -> str:
         """Return CREATE statements for the tables and views with these lower-case names, and perhaps more."""
 
-    def rows(self, sql: str, limit: int) -> "Iterator[Row]":
+    def rows(self, sql: str, limit: int) -> Iterator[Row]:
         """Run a query, and yield up to `limit` rows. A long value may be replaced by its hash."""
 
 

@@ -47,12 +47,12 @@ class DatabaseCheck:
         return DatabaseRequestCheck(self, request)
 
     async def probe(self) -> None:
-        def try_a_query() -> None:
+        def read_catalog() -> None:
             with self._database.connect() as connection:
                 connection.definitions(["allroads"])
             self._retry_at = 0.0
 
-        await self.in_thread(try_a_query, queries=1)
+        await self.in_thread(read_catalog, queries=1)
 
     async def aclose(self) -> None:
         await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
@@ -67,7 +67,7 @@ class DatabaseCheck:
 
     @contextmanager
     def connect(self) -> Iterator[Connection]:
-        """Open a connection. After a failure, fail at once for a few seconds, so that requests do not wait."""
+        """Open a connection. After a failure, fail at once for a few seconds, so that nobody waits."""
         if time.monotonic() < self._retry_at:
             raise UnavailableError("The sql check's database is down.")
         try:

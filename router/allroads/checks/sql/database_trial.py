@@ -18,7 +18,7 @@ from allroads.checks.base import CheckResult, CheckStatus
 from allroads.checks.sql.blame import PLACEHOLDER, is_fault_of_query, is_surely_no_table
 from allroads.checks.sql.connection import CompileError, Connection, NotRunError
 from allroads.checks.sql.mutants import mutants
-from allroads.checks.sql.parsing import is_read_only, is_too_complex, parse, table_names
+from allroads.checks.sql.parsing import is_read_only, is_too_complex, parse, table_names, unknown_on_error
 from allroads.checks.sql.query import PASSED, UNKNOWN, compile_reply
 from allroads.checks.sql.replies import SqlReply, named_dialects
 from allroads.checks.sql.results import ResultRules, comparable, fingerprints, is_trivial
@@ -30,7 +30,7 @@ from allroads.confidence.work_limit import stop_if_abandoned
 
 _MIN_TELLING_ROWS = 3
 # Casts to other types can run the user's functions, or look up names.
-_PLAIN_TYPES = (
+_PLAIN_TYPES: tuple[exp.DType | str, ...] = (
     *exp.DataType.NUMERIC_TYPES, *exp.DataType.TEXT_TYPES, *exp.DataType.TEMPORAL_TYPES,
     "boolean", "interval", "uuid", "json", "jsonb", "array", "blob",
 )  # fmt: skip
@@ -73,16 +73,17 @@ class DatabaseTrial:
             outcomes = {reply: self._outcomes[reply] for reply in replies}
             found = self._fingerprints(outcomes)
             return {
-                reply: each.result and replace(each.result, fingerprint=each.digest and found.get(reply.text))
+                reply: replace(PASSED, fingerprint=found.get(reply.text)) if each.digest else each.result
                 for reply, each in outcomes.items()
             }
 
     def _query_in(self, reply: SqlReply) -> exp.Expr | None:
         """Return a reply's query if it may be sent to the database. Otherwise record its outcome."""
         if self._is_for_this_dialect and reply.dialect in ("", self._dialect):
-            trees = parse(reply.text, self._dialect)
-            if len(trees) == 1 and _is_plain_query(trees[0]):
-                return trees[0]
+            with unknown_on_error():
+                trees = parse(reply.text, self._dialect)
+                if len(trees) == 1 and _is_plain_query(trees[0]):
+                    return trees[0]
             self._outcomes[reply] = _Outcome(UNKNOWN)
         else:
             self._outcomes[reply] = _Outcome(None)
@@ -92,8 +93,9 @@ class DatabaseTrial:
         self._names.update(*map(table_names, trees.values()))
         self._schema = replace(read_schema(connection.definitions(self._names)), dialect=self._dialect)
         for reply, tree in trees.items():
+            outcome = self._outcome(reply.text, tree, connection)
             stop_if_abandoned()
-            self._outcomes[reply] = self._outcome(reply.text, tree, connection)
+            self._outcomes[reply] = outcome
 
     def _outcome(self, sql: str, tree: exp.Expr, connection: Connection) -> _Outcome:
         names, described = table_names(tree), self._described

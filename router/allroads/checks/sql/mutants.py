@@ -17,6 +17,11 @@ _OTHER_BOUNDARY: dict[type, type[exp.Expr]] = {
     exp.LT: exp.LTE,
     exp.LTE: exp.LT,
 }
+_OTHER_RANKING: dict[type, type[exp.Expr]] = {
+    exp.Rank: exp.DenseRank,
+    exp.DenseRank: exp.Rank,
+    exp.RowNumber: exp.Rank,
+}
 _ONLY_STRUCTURE = (exp.AggFunc, exp.Connector, exp.Case, exp.If, exp.Exists)
 
 
@@ -26,7 +31,7 @@ class Mutant(NamedTuple):
     node: exp.Expr
     replacement: exp.Expr
     part: Hashable
-    """The condition or expression that it tests, in a form that is equal for the same part of another query."""
+    """The condition or expression that it tests, in a form that can be compared between queries."""
     is_essential: bool = False
     """True if other parts of the query may be unreached too, when this change makes no difference."""
 
@@ -40,6 +45,7 @@ class Mutant(NamedTuple):
 
 def mutants(tree: exp.Expr) -> Iterator[Mutant]:
     """Yield the changes to each condition, constant and function of a query."""
+    forms: dict[int, Hashable] = {}
     for node in tree.walk():
         if isinstance(node, COMPARISONS):
             if any(isinstance(each, exp.Literal | exp.Neg) for each in node.iter_expressions()):
@@ -49,7 +55,16 @@ def mutants(tree: exp.Expr) -> Iterator[Mutant]:
                     node, other(this=node.this.copy(), expression=node.expression.copy()), _form(node)
                 )
         elif isinstance(node, exp.Literal):
-            yield from _changed_constants(node, tree)
+            owner = node.find_ancestor(*COMPARISONS) or node.parent
+            if id(owner) not in forms:
+                forms[id(owner)] = _form(owner)
+            yield from _changed_constants(node, tree, forms[id(owner)])
+        elif ranking := _OTHER_RANKING.get(type(node)):
+            yield Mutant(node, ranking(), _form(node))
+        elif isinstance(node, exp.Ordered) and node.index:
+            # A later sort key is reached only by a tie.
+            reverse = exp.Ordered(this=node.this.copy(), desc=not node.args.get("desc"))
+            yield Mutant(node, reverse, _form(node))
         elif isinstance(node, exp.Func) and not isinstance(node, _ONLY_STRUCTURE):
             if argument := next((each for each in node.iter_expressions() if each.find(exp.Column)), None):
                 yield Mutant(node, argument, _form(node))
@@ -69,13 +84,12 @@ def _fixed_conditions(condition: exp.Expr, tree: exp.Expr) -> Iterator[Mutant]:
         yield Mutant(condition, exp.false(), _form(condition), is_essential=True)
 
 
-def _changed_constants(literal: exp.Literal, tree: exp.Expr) -> Iterator[Mutant]:
+def _changed_constants(literal: exp.Literal, tree: exp.Expr, part: Hashable) -> Iterator[Mutant]:
     parent = literal.parent
     assert parent
     is_position = isinstance(parent, exp.Ordered | exp.Group | exp.Count | exp.DataTypeParam)
     if is_position or (isinstance(parent, exp.Select) and isinstance(parent.parent, exp.Exists)):
         return
-    part = _form(literal.find_ancestor(*COMPARISONS) or parent)
     if literal.is_string:
         yield Mutant(literal, exp.Literal.string(f"~{literal.name}"), part)
         return

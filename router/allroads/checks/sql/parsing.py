@@ -3,7 +3,7 @@
 import logging
 from collections import Counter
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager, nullcontext
+from contextlib import contextmanager, nullcontext, suppress
 from contextvars import ContextVar
 from math import prod
 
@@ -16,6 +16,7 @@ from allroads.confidence.work_limit import WorkLimit, count_calls, stop_if_aband
 
 MAX_QUERY_CHARS = 12_000
 _MAX_EXPANDED_NODES = 1_000_000
+_MAX_NODES = 1500
 _MAX_DEPTH = 60
 _LIKELY_DIALECTS = ("sqlite", "postgres", "mysql", "tsql")
 
@@ -39,6 +40,14 @@ def _quiet() -> Iterator[None]:
         _is_quiet.reset(token)
 
 
+@contextmanager
+def unknown_on_error() -> Iterator[None]:
+    """Skip the rest of a block that fails, since sqlglot's trees of odd SQL break code in many ways."""
+    with suppress(Exception):
+        yield
+    stop_if_abandoned()
+
+
 def parse(text: str, dialect: str) -> list[exp.Expr]:
     """Return the statements of a text, or none if it does not parse. With no dialect, try the usual ones."""
     for name in [dialect] if dialect else _LIKELY_DIALECTS:
@@ -56,7 +65,7 @@ def parse(text: str, dialect: str) -> list[exp.Expr]:
 def to_sqlite(tree: exp.Expr, *, is_known: bool = False) -> str | None:
     """Write a statement for SQLite, or return None if that cannot be done. This changes the tree.
 
-    `is_known` says that much the same tree was written before, so the work need not be counted, which is slow.
+    `is_known` says that much the same tree was written before, which saves counting the work.
     """
     for name in tree.find_all(exp.Identifier):
         # SQLite reads an unknown name as a string if it is in double quotes, but not in backticks.
@@ -77,14 +86,16 @@ def is_too_complex(tree: exp.Expr) -> bool:
     exponentially, before the limit on steps applies.
     """
     nodes = [*tree.walk()]
+    if len(nodes) > _MAX_NODES or any(node.depth > _MAX_DEPTH for node in nodes):
+        return True
     uses: dict[int, Counter[str]] = {}
-    aliases = {node.alias.lower() for node in nodes if isinstance(node, exp.Alias | exp.CTE)}
-    aliases |= {c.name.lower() for node in nodes if isinstance(node, exp.TableAlias) for c in node.columns}
+    own = {node.alias.lower() for node in nodes if isinstance(node, exp.Alias | exp.CTE)}
+    own |= names(column for node in nodes if isinstance(node, exp.TableAlias) for column in node.columns)
     for node in nodes:
-        if isinstance(node, exp.Column | exp.Table) and node.name.lower() in aliases:
+        if isinstance(node, exp.Column | exp.Table) and node.name.lower() in own:
             uses.setdefault(id(node.parent_select), Counter())[node.key] += 1
     copies = prod(count for counts in uses.values() for count in counts.values())
-    return copies * len(nodes) > _MAX_EXPANDED_NODES or any(node.depth > _MAX_DEPTH for node in nodes)
+    return copies * len(nodes) > _MAX_EXPANDED_NODES
 
 
 def is_read_only(tree: exp.Expr) -> bool:
@@ -94,7 +105,9 @@ def is_read_only(tree: exp.Expr) -> bool:
 
 def table_names(tree: exp.Expr) -> set[str]:
     """Return the lower-case names of the tables and views that a statement uses, without its own CTEs."""
-    return names(tree.find_all(exp.Table)) - {cte.alias.lower() for cte in tree.find_all(exp.CTE)} - {""}
+    nodes = [*tree.find_all(exp.Table, exp.CTE)]
+    ctes = {node.alias.lower() for node in nodes if isinstance(node, exp.CTE)}
+    return names(node for node in nodes if isinstance(node, exp.Table)) - ctes - {""}
 
 
 def names(nodes: Iterable[exp.Expr]) -> set[str]:

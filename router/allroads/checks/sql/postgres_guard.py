@@ -1,8 +1,8 @@
 """Decides from its text whether a query may be sent to PostgreSQL.
 
 A read-only transaction is not enough: it still lets a function read files, take locks, end other sessions or
-write over a second connection. So a query may call only the functions listed here. Calls are found in the text
-itself, and any syntax in which sqlglot and PostgreSQL might disagree on where a string ends is refused.
+write over a second connection. So a query may call only the functions listed here. Calls are found in the
+text itself, and any syntax that leaves doubt about where a string or a comment ends is refused.
 """
 
 import re
@@ -14,15 +14,15 @@ _FUNCTION_NAMES = """
     date_trunc dense_rank div every exp extract first_value floor initcap json_agg json_build_object jsonb_agg
     jsonb_array_length jsonb_build_object jsonb_typeof lag last_value lead left length ln log lower ltrim
     make_date max min mod mode now nth_value ntile percent_rank percentile_cont percentile_disc position power
-    rank reverse right round row_number rtrim sign split_part sqrt starts_with stddev stddev_pop stddev_samp
-    string_agg strpos substr substring sum to_char to_date to_number to_timestamp trim trunc upper var_pop
-    var_samp variance width_bucket replace
+    rank replace reverse right round row_number rtrim sign split_part sqrt starts_with stddev stddev_pop
+    stddev_samp string_agg strpos substr substring sum to_char to_date to_number to_timestamp trim trunc
+    upper var_pop var_samp variance width_bucket
 """
 _KEYWORDS_BEFORE_BRACKETS = """
     all and any array as between by case cast char coalesce cube decimal distinct else except exists filter
-    from greatest group grouping having ilike in intersect join lateral least like limit materialized not nullif
-    numeric offset on or over rollup row select sets some then timestamp union using values varchar varying when
-    where
+    from greatest group grouping having ilike in intersect join lateral least like limit materialized not
+    nullif numeric offset on or over rollup row select sets some then timestamp union using values varchar
+    varying when where
 """
 _MAY_BE_CALLED = frozenset((_FUNCTION_NAMES + _KEYWORDS_BEFORE_BRACKETS).split())
 _STRING_OR_COMMENT = re.compile(r"""("[^"]*")|'[^']*'|--[^\n\r]*|/\*(?:[^*/]|\*(?!/)|/(?!\*))*+\*/""")

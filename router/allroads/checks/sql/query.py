@@ -17,6 +17,7 @@ from allroads.checks.sql.parsing import (
     parse,
     table_names,
     to_sqlite,
+    unknown_on_error,
 )
 from allroads.checks.sql.replies import SqlReply
 from allroads.checks.sql.sandbox import Sandbox, syntax_error
@@ -58,7 +59,7 @@ class Query:
         """Write the query, or a changed copy of its `tree`, with what SQL leaves open decided one way.
 
         Ties are broken by the result columns, so that the order of rows does not depend on the plan. If
-        `alternate`, they are broken in reverse, and in an unknown dialect NULL is sorted as the largest value.
+        `alternate`, they are broken in reverse, and in an unknown dialect NULL sorts as the largest value.
         """
         tree = tree or self.tree.copy()
         if not self.dialect and not re.search(r"(?i)\bnulls\s", self.text):
@@ -72,11 +73,20 @@ class Query:
                         this=exp.Literal.number(place), desc=alternate, nulls_first=not alternate
                     )
                     order.append("expressions", term)
+        # Queries that differ only in letter case then share one run.
+        for name in tree.find_all(exp.Identifier):
+            name.args["this"] = name.name.lower() if name.name.isascii() else name.name
         return to_sqlite(tree, is_known=True)
 
 
 def compile_reply(reply: SqlReply, schema: Schema) -> tuple[CheckResult, Query | None]:
     """Return whether a reply's SQL compiles, and the query if it can also be run and compared."""
+    with unknown_on_error():
+        return _compile_text(reply, schema)
+    return UNKNOWN, None
+
+
+def _compile_text(reply: SqlReply, schema: Schema) -> tuple[CheckResult, Query | None]:
     is_other_dialect = reply.dialect and schema.dialect and reply.dialect != schema.dialect
     if is_other_dialect or len(reply.text) > MAX_QUERY_CHARS:
         return UNKNOWN, None

@@ -1,4 +1,4 @@
-"""Finds the SQL in replies, and hands it to a thread. Nothing here parses, so it can run on the event loop."""
+"""Finds the SQL in replies, and hands it to a thread. Nothing here parses, so it suits the event loop."""
 
 import asyncio
 import contextvars

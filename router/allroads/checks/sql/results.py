@@ -13,7 +13,8 @@ from allroads.confidence.text.steps import clip
 
 _IMPLIES_ORDER = re.compile(
     r"\b(?:(?:in|de)creasing|asc\b|desc\b|a ?(?:-|to) ?z|over time|timeline|trend|leaderboard|reverse"
-    r"|(?:list|show|display)\w*\b[^.?\n]{0,60}(?<!ed )\bby\b|(?:start|begin)\w* (?:with|from) the|\w+est last)"
+    r"|(?:list|show|display)\w*\b[^.?\n]{0,60}(?<!ed )\bby\b|(?:start|begin)\w* (?:with|from) the"
+    r"|\w+est last)"
 )
 _ABOUT_DUPLICATES = re.compile(r"\b(?:distinct|different|unique|duplicat|same|share|repeat|once|common)")
 _SIGNIFICANT_DIGITS = 12
@@ -25,6 +26,7 @@ class ResultRules:
     def __init__(self, prose: str) -> None:
         text = clip(prose).lower()
         self._demands = Demands(text.strip())
+        self._identifiers = {word for word in re.findall(r"\w+", text) if "_" in word}
         self._order = self._demands.order or bool(_IMPLIES_ORDER.search(text))
         self.is_about_duplicates = bool(_ABOUT_DUPLICATES.search(text)) or self._demands.is_foreign
 
@@ -34,10 +36,10 @@ class ResultRules:
         return bool(query.args.get("order") and (self._order or query.args.get("limit")))
 
     def names_that_count(self, columns: Sequence[str], tree: exp.Expr) -> tuple[str, ...]:
-        """Return the names of a query's result columns, with "" for each that the request does not ask for."""
-        given = {alias.alias for alias in tree.find_all(exp.Alias)}
-        asked = {name for name in given if self._demands.quotes(name)}
-        return tuple(name.lower() * (self._demands.column_names or name in asked) for name in columns)
+        """Return the names of a query's result columns, with "" for each that is not asked for."""
+        given = {alias.alias.lower() for alias in tree.find_all(exp.Alias)}
+        asked = {name for name in given if self._demands.quotes(name) or name in self._identifiers}
+        return tuple(n if self._demands.column_names or n in asked else "" for n in map(str.lower, columns))
 
 
 def comparable(rows: Iterable[Row], *, ordered: bool) -> Hashable:

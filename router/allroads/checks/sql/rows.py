@@ -2,6 +2,7 @@
 
 import re
 from datetime import datetime, timedelta
+from itertools import islice
 from random import Random
 from typing import NamedTuple
 
@@ -26,6 +27,8 @@ _SHAPES = [
     _Shape(7, 4, 0.6, 0.2), _Shape(8, 8, 0.4, 0.25), _Shape(2, 1, 0.7, 0), _Shape(10, 5, 0.85, 0),
     _Shape(3, 3, 0.4, 0), _Shape(9, 2, 0.2, 0.1), _Shape(10, 10, 0.7, 0.1), _Shape(8, 4, 0.1, 0),
 ]  # fmt: skip
+_MISS_RATE = 0.4
+"""How often any other value is one that nearly meets a condition."""
 _WORDS = ["Ash", "birch", "Cedar Row", "dune", "ELM", "Fir ", "glen-2", "Holly", "ivy Lane", "Juniper", "Oak"]
 _NAME_COLUMN = re.compile(r"(?<!first)(?<!last)(?<!first_)(?<!last_)(?<!\bf)(?<!\bl)name$|title$")
 
@@ -33,8 +36,9 @@ _NAME_COLUMN = re.compile(r"(?<!first)(?<!last)(?<!first_)(?<!last_)(?<!\bf)(?<!
 def make_databases(seeds: Seeds, schema: Schema, *, repeat_names: bool) -> list[dict[str, TableRows]]:
     """Return the rows of each table, for each database.
 
-    A schema that says NOT NULL or UNIQUE anywhere is taken at its word. One that never does has left them out,
-    so its foreign keys are never NULL and its names do not repeat, unless the request or a query expects that.
+    A schema that says NOT NULL or UNIQUE anywhere is taken at its word. One that never does has left them
+    out, so its foreign keys are never NULL and its names do not repeat, unless the request or a query expects
+    them to.
     """
     is_strict = any(
         table.unique or any(column.not_null for column in table.columns.values())
@@ -117,14 +121,15 @@ class _Database:
     def _repeating(self, domain: Domain, count: int) -> list[Value]:
         hits, others = self._pool(domain)
         draw, rate = self._random.random, self._shape.hit_rate if hits else 0
-        pools = [hits if draw() < rate else others for _ in range(count)]
+        misses = sorted(domain.misses - domain.hits, key=repr) or others
+        pools = [hits if draw() < rate else misses if draw() < _MISS_RATE else others for _ in range(count)]
         return [pool[int(draw() * len(pool))] for pool in pools]
 
     def _distinct(self, domain: Domain, count: int) -> list[Value]:
         hits, others = self._pool(domain)
         seeds = [value for value in (*hits, *others) if self._random.random() < 0.85]
         spares = [self._any_value(domain.type) for _ in range(2 * count if len(seeds) < 2 * count else 0)]
-        values: list[Value] = [*dict.fromkeys(seeds + spares)][:count]
+        values: list[Value] = [*islice(dict.fromkeys(seeds + spares), count)]
         self._random.shuffle(values)
         return values
 

@@ -62,7 +62,7 @@ class Sandbox:
         self.ticks = 0
         """The work done so far, in thousands of SQLite's steps."""
         self._last_tick = 0
-        self._settings = (False, False)
+        self._like_minds_case = False
         self._connection = connection = sqlite3.connect(":memory:", isolation_level=None)
         try:
             connection.execute("PRAGMA temp_store = MEMORY")
@@ -94,13 +94,12 @@ class Sandbox:
         """Return the names of a query's result columns. Raises `sqlite3.Error` if it cannot be run."""
         return [column[0] for column in self._execute(sql).description]
 
-    def run(self, sql: str, *, backwards: bool = False, like_minds_case: bool = False) -> list[Row] | None:
-        """Return a query's rows, or None on an error or at a limit. `backwards` scans tables in reverse."""
+    def run(self, sql: str, *, like_minds_case: bool = False) -> list[Row] | None:
+        """Return a query's rows, or None on an error or at a limit."""
         stop_if_abandoned()
-        if self._settings != (backwards, like_minds_case):
-            self._settings = (backwards, like_minds_case)
+        if self._like_minds_case != like_minds_case:
+            self._like_minds_case = like_minds_case
             self._connection.set_authorizer(None)
-            self._connection.execute(f"PRAGMA reverse_unordered_selects = {backwards}")
             self._connection.execute(f"PRAGMA case_sensitive_like = {like_minds_case}")
             self._connection.set_authorizer(allow_reading)
         try:

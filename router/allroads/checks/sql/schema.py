@@ -5,9 +5,12 @@ from dataclasses import dataclass, field
 from enum import Enum
 from typing import NamedTuple
 
+MAX_KEYS = 32
+"""How many unique keys, and how many foreign keys, of one table the made-up rows keep to."""
+
 
 class ColumnType(Enum):
-    """The kinds of value that are told apart. Each has the type that gives it the right affinity in SQLite."""
+    """The kinds of value that are told apart. Each has a type with the right affinity in SQLite."""
 
     INTEGER = "INTEGER"
     REAL = "REAL"
@@ -69,7 +72,8 @@ class Table:
     @property
     def keys(self) -> list[tuple[str, ...]]:
         """Each set of columns that no two rows share."""
-        return [key for key in (self.primary_key, *self.unique) if key and set(key) <= self.columns.keys()]
+        keys = (self.primary_key, *self.unique[:MAX_KEYS])
+        return [key for key in keys if key and set(key) <= self.columns.keys()]
 
 
 @dataclass(slots=True)

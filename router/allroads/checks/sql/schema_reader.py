@@ -67,7 +67,7 @@ _LINE = _pattern(
     rf"(?:^|\|)[-*# \t]{{0,8}}(?:table )?(?P<path>{_PATH})\**+ ?: (?P<line>[^\n|,]{{1,80}},[^\n|]{{1,5000}})"
 )
 _LISTED_COLUMN = _pattern(rf"{_NAME}(?:[\s:(]++(?P<rest>(?s:.+)))?")
-_NOT_A_TABLE = _pattern(r"\b(?:into|references|on|key|using|select|by|where|and|in|values|over)\s*$")
+_NOT_A_TABLE = _pattern(r"\b(?:into|references|on|key|using|select|by|where|in|values|over)\s*$")
 _STARTS_A_LIST = _pattern(r"(?:\n[-*#`\d. \t]*(?:table:? )?|(?:tables|schema):\s*)\Z")
 _RELATION = _pattern(r"\b(\w{1,128}+)\.(\w{1,128}+) ?(?:=|->|→|references) ?(\w++)\.(\w++)")
 

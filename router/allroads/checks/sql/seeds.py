@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from sqlglot import exp
 
 from allroads.checks.sql.parsing import names, table_names
-from allroads.checks.sql.schema import ColumnType, ForeignKey, Schema, Table
+from allroads.checks.sql.schema import MAX_KEYS, ColumnType, ForeignKey, Schema, Table
 from allroads.checks.sql.translation import COMPARISONS, ISO_DATE
 
 Constant = int | float | str
@@ -61,7 +61,7 @@ class Seeds:
         self._make_domains(trees)
 
     def _usable_keys(self, table: Table) -> Iterable[ForeignKey]:
-        for key in table.foreign_keys:
+        for key in table.foreign_keys[:MAX_KEYS]:
             if (parent := self.tables.get(key.parent)) and set(key.columns) <= table.columns.keys():
                 targets = key.parent_columns or parent.primary_key
                 if len(targets) == len(key.columns) and set(targets) <= parent.columns.keys():
@@ -100,7 +100,7 @@ class Seeds:
     def _compare(self, condition: exp.Expr, left: exp.Expr, right: exp.Expr) -> None:
         for side, other in ((left, right), (right, left)):
             if (value := _constant(other)) is not None:
-                side = self._aliases.get(side.name.lower(), side) if not self._resolve(side) else side
+                side = side if self._resolve(side) else self._aliases.get(side.name.lower(), side)
                 if side.find(exp.Count, exp.Window):
                     self._count_to(value)
                 else:
@@ -149,8 +149,9 @@ class Seeds:
                     self.domains[name, column] = Domain(self._type((name, column)))
         for a, b in self._links:
             kept, merged = self.domains[a], self.domains[b]
-            if kept.type is merged.type or {kept.type, merged.type} <= {*_NUMERIC, ColumnType.TEXT}:
-                kept.type = kept.type if kept.type is merged.type else ColumnType.INTEGER
+            types = {kept.type, merged.type}
+            if kept is not merged and (len(types) == 1 or types <= {*_NUMERIC, ColumnType.TEXT}):
+                kept.type = kept.type if len(types) == 1 else ColumnType.INTEGER
                 self.domains = {c: kept if each is merged else each for c, each in self.domains.items()}
         for column_id, constants in self._constants.items():
             for condition, value in constants:
@@ -162,12 +163,14 @@ class Seeds:
         if declared not in (ColumnType.TEXT, ColumnType.UNKNOWN):
             return declared
         values = [value for _, value in self._constants.get(column, ())]
-        if any(ISO_DATE.fullmatch(str(value)) for value in values) or _DATE_NAME.search(column[1]):
+        is_unused = not values and column not in self._numeric
+        is_date = _DATE_NAME.search(column[1]) and (is_unused or any(_time_span(str(v)) for v in values))
+        if is_date or any(ISO_DATE.fullmatch(str(value)) for value in values):
             return ColumnType.TIMESTAMP
         if any(isinstance(value, str) for value in values):
             return ColumnType.TEXT
         is_text = declared is ColumnType.TEXT or _TEXT_NAME.search(column[1])
-        if is_text and not values and column not in self._numeric:
+        if is_text and is_unused:
             return ColumnType.TEXT
         return ColumnType.INTEGER if is_text or column[1].endswith("id") else ColumnType.REAL
 
@@ -232,6 +235,8 @@ def _time_span(text: str) -> tuple[datetime, datetime] | None:
     with suppress(ValueError):
         if re.fullmatch(r"[12]\d{3}", text):
             return datetime(int(text), 1, 1), datetime(int(text), 12, 31)
+        if re.fullmatch(r"0?[1-9]|1[0-2]", text):
+            text = f"2022-{int(text):02}"
         if re.fullmatch(r"[12]\d{3}-\d\d", text):
             return datetime.fromisoformat(f"{text}-01"), datetime.fromisoformat(f"{text}-28")
         if ISO_DATE.fullmatch(text) and text[0] in "12":

@@ -1,12 +1,12 @@
 """Runs the queries of one request on made-up databases, and finds which of them agree."""
 
-import sqlite3
 from collections import defaultdict
 from collections.abc import Hashable, Sequence
-from contextlib import ExitStack, closing, suppress
+from contextlib import ExitStack, closing
 from dataclasses import dataclass
 
 from allroads.checks.sql.mutants import Mutant, mutants
+from allroads.checks.sql.parsing import unknown_on_error
 from allroads.checks.sql.query import Query
 from allroads.checks.sql.results import ResultRules, comparable, fingerprints, is_trivial
 from allroads.checks.sql.rows import make_databases
@@ -15,8 +15,13 @@ from allroads.checks.sql.schema import Schema
 from allroads.checks.sql.seeds import Seeds
 
 _MIN_TELLING_DATABASES = 3
+_ALSO_REVERSED = (1, 7, 10)
+"""The databases that are also built with their rows in reverse order."""
+_MAX_FILLED_COLUMNS = 400
 _MAX_TICKS = 10_000
 """The work for all queries together, in thousands of SQLite's steps."""
+_MAX_RESULT_CHARS = 10_000_000
+"""The size of all results together."""
 _MAX_MUTATED_NODES = 50_000
 """The size of all mutants together, since each must be copied and written out."""
 _LIKE_MAY_IGNORE_CASE = ("", "mysql", "tsql")
@@ -32,7 +37,7 @@ class Counterexample:
 
 
 class Trial:
-    """The results of some queries on databases that were made up for them. Queries are named by their text."""
+    """The results of some queries on databases that were made up for them. Queries go by their text."""
 
     def __init__(self, queries: Sequence[Query], schema: Schema, rules: ResultRules) -> None:
         """Run the queries, which blocks."""
@@ -43,15 +48,21 @@ class Trial:
         self._rows: dict[str, list[list[Row]]] = {}
         self._results: dict[str, tuple[Hashable, ...]] = {}
         self._sql: dict[tuple[Query, bool], str | None] = {}
-        self._mutated_nodes = 0
-        seeds = Seeds([query.tree for query in sorted(queries, key=lambda query: query.text)], schema)
-        self._databases = make_databases(seeds, schema, repeat_names=rules.is_about_duplicates)
-        # Rows that SQLite cannot hold, such as too many values at once, leave no fingerprints.
-        with ExitStack() as stack, suppress(sqlite3.Error):
-            self._sandboxes = [
-                stack.enter_context(closing(Sandbox(seeds.tables.values(), rows))) for rows in self._databases
-            ]
+        self._mutated_nodes = self._characters = 0
+        self._runs: dict[tuple[str, Sandbox], list[Row] | None] = {}
+        with unknown_on_error(), ExitStack() as stack:
+            seeds = Seeds([query.tree for query in sorted(queries, key=lambda query: query.text)], schema)
+            if len(seeds.domains) > _MAX_FILLED_COLUMNS:
+                return
+
+            def opened(rows: dict[str, TableRows]) -> Sandbox:
+                return stack.enter_context(closing(Sandbox(seeds.tables.values(), rows)))
+
+            self._databases = make_databases(seeds, schema, repeat_names=rules.is_about_duplicates)
+            self._sandboxes = [*map(opened, self._databases)]
+            self._reversed = {number: opened(_reversed(self._databases[number])) for number in _ALSO_REVERSED}
             self._compare(queries)
+        self._runs.clear()
 
     def counterexample(self, first: str, second: str) -> Counterexample | None:
         """Return the smallest database on which two queries differ. None if they were not seen to."""
@@ -97,7 +108,7 @@ class Trial:
         """Return False if a result depends on the order in which rows are stored, as a bare LIMIT does."""
         return all(
             self._is_same(query, self._run(self._written(query, number), number, backwards=True), number)
-            for number in range(len(self._sandboxes))
+            for number in self._reversed
         )
 
     def _untested_parts(self, query: Query, changes: list[Mutant], shared: set[Hashable]) -> Hashable | None:
@@ -135,17 +146,26 @@ class Trial:
         return result == self._results[query.text][number]
 
     def _written(self, query: Query, number: int) -> str | None:
-        """Return a query's SQL for a database. Every second one decides what SQL leaves open the other way."""
+        """Return a query's SQL for a database. Every second one settles ties and NULL the other way."""
         alternate = bool(number % 2) and (not self._dialect or "order" in query.text.lower())
         if (query, alternate) not in self._sql:
             self._sql[query, alternate] = query.sql(alternate=alternate)
         return self._sql[query, alternate]
 
     def _run(self, sql: str | None, number: int, *, backwards: bool = False) -> list[Row] | None:
-        if not sql or sum(sandbox.ticks for sandbox in self._sandboxes) > _MAX_TICKS:
+        ticks = sum(sandbox.ticks for sandbox in self._sandboxes)
+        if not sql or ticks > _MAX_TICKS or self._characters > _MAX_RESULT_CHARS:
             return None
         minds_case = bool(number % 2) if self._dialect in _LIKE_MAY_IGNORE_CASE else self._dialect != "sqlite"
-        return self._sandboxes[number].run(sql, backwards=backwards, like_minds_case=minds_case)
+        sandbox = self._reversed[number] if backwards else self._sandboxes[number]
+        if (sql, sandbox) not in self._runs:
+            rows = self._runs[sql, sandbox] = sandbox.run(sql, like_minds_case=minds_case)
+            self._characters += len(repr(rows))
+        return self._runs[sql, sandbox]
+
+
+def _reversed(tables: dict[str, TableRows]) -> dict[str, TableRows]:
+    return {name: {column: values[::-1] for column, values in rows.items()} for name, rows in tables.items()}
 
 
 def _size(example: Counterexample) -> int:
