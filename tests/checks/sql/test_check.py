@@ -114,6 +114,8 @@ async def test_queries_that_give_other_rows_disagree(query, first, second):
         ("SELECT name, {} FROM customers GROUP BY country", "count(*)", "count(id)"),
         ("SELECT id FROM sales; SELECT {} FROM customers", "age", "name"),
         ("```sql\nSELECT id FROM sales\n```\n```sql\nDELETE FROM {}\n```", "sales", "customers"),
+        ("SELECT id, date({}) FROM customers", "name", "country"),
+        ("SELECT a.id FROM customers a, customers b WHERE length({}.name) < 90", "a", "b"),
         ("UPDATE sales SET total = {}", "0", "0.0"),
     ],
 )
@@ -145,7 +147,7 @@ async def test_a_schema_without_constraints_has_unique_names_unless_duplicates_a
     [
         ("SQLite", "SELECT id FROM customers WHERE name LIKE {}", "'a%'", "'A%'", True),
         ("Postgres", "SELECT id FROM customers WHERE name {} 'a%'", "LIKE", "ILIKE", False),
-        ("Postgres", "SELECT id FROM customers WHERE {} 'a%'", "lower(name) LIKE", "name ILIKE", None),
+        ("Postgres", "SELECT id FROM customers WHERE {} 'a%'", "lower(name) LIKE", "name ILIKE", True),
         ("SQLite", "SELECT id FROM customers WHERE country = {}", '"Peru"', "'Peru'", True),
         ("SQLite", "SELECT age FROM customers ORDER BY age DESC {}", "LIMIT 2", "NULLS LAST LIMIT 2", True),
         (
@@ -168,6 +170,13 @@ async def test_a_schema_without_constraints_has_unique_names_unless_duplicates_a
             "SELECT id FROM sales WHERE paid_at > {}",
             "DATE '2024-01-01'",
             "'2024-01-01 00:00:00'",
+            True,
+        ),
+        (
+            "MySQL",
+            "SELECT id FROM sales WHERE {}",
+            "year(day) = 2020",
+            "day BETWEEN '2020-01-01' AND '2020-12-31'",
             True,
         ),
         ("SQL Server", "SELECT TOP {} id FROM sales ORDER BY id", "2", "(2)", True),
@@ -225,6 +234,7 @@ async def test_a_syntax_error_fails_only_in_sqlite():
         ("Postgres", "SELECT g FROM generate_series(1, 3) AS g"),
         ("Postgres", "SELECT count(s) FROM sales s"),
         ("Postgres", f"SELECT c.id {JOINED} ORDER BY id + 1"),
+        ("", "SELECT TIMESTAMPDIFF(YEAR, day, paid_at) FROM sales"),
         ("Oracle", "SELECT id FROM sales WHERE ROWNUM < 3"),
         ("Snowflake", "SELECT total * 2 AS twice, twice + 1 FROM sales"),
     ],

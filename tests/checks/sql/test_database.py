@@ -107,7 +107,7 @@ async def test_empty_cut_or_arbitrary_results_get_no_fingerprint(url):
 
 async def test_a_query_that_does_not_compile_fails_and_the_next_still_runs(url):
     column, table, fine = await run(
-        url, "SELECT nme FROM people", "SELECT 1 FROM people, pets", "SELECT * FROM older"
+        url, 'SELECT "nme" FROM people', "SELECT 1 FROM people, pets", "SELECT * FROM older"
     )
     assert (column.status, table.status, fine.status) == ("failed", "failed", "passed")
     assert column.feedback in ("no such column: nme", 'column "nme" does not exist')
@@ -182,7 +182,8 @@ async def test_a_superuser_runs_nothing_but_plain_queries(postgres, postgres_url
         "trap(people)", "people.trap", "initcap(id)", "id ^ id", "name::regclass",
         r"E'\'', pg_sleep(1), '\''", "$$'$$, pg_sleep(1), $$'$$", "1 /* /* */ ' */, pg_sleep(1), ''",
         "(SELECT max(id) FROM locking)", "(SELECT max(id) FROM indirect)",
-        "(SELECT g.pg_sleep FROM abs(1) g)", "(SELECT max(rolpassword) FROM pg_authid)",
+        "(SELECT g.pg_sleep FROM abs(1) g)", "(SELECT max(rolname) FROM pg_roles)",
+        "(WITH pg_roles AS (SELECT 1) SELECT max(rolname) FROM pg_catalog.pg_roles)",
     ]  # fmt: skip
     others = [*WRITES, "COPY people TO STDOUT", "SET transaction_read_only = off", "DO 'BEGIN END'"]
     results = await run(postgres_url, *others)
@@ -245,3 +246,34 @@ def test_a_wrong_url_is_refused_without_its_password(url):
     with pytest.raises(InputError) as raised:
         DatabaseCheck(url)
     assert "hunter2" not in str(raised.value)
+
+
+async def test_a_lost_connection_is_unavailable_until_the_database_is_back(postgres, postgres_url):
+    postgres.execute("CREATE ROLE brief LOGIN; GRANT SELECT ON people TO brief")
+    check = DatabaseCheck(postgres_url.replace("boss", "brief"), timeout=60)
+    request, replies = check.start(RequestView("Who?")), [Sample("SELECT name FROM people")]
+    with postgres.transaction():
+        postgres.execute("LOCK people")
+        task = asyncio.create_task(request.run(replies))
+        waiting = "SELECT pg_terminate_backend(pid) FROM pg_locks WHERE NOT granted"
+        while not postgres.execute(waiting).fetchall():  # noqa: ASYNC110
+            await asyncio.sleep(0.01)
+        [lost] = await task
+    await check.probe()
+    [back] = await request.run(replies)
+    await check.aclose()
+    assert (lost.status, lost.unavailable, back.status) == ("unknown", True, "passed")
+
+
+async def test_postgres_runs_everyday_analysis(postgres, postgres_url):
+    results = await run(
+        postgres_url,
+        "SELECT extract(year FROM born)::int, round(avg(age)::numeric(9, 2), 1)"
+        " FROM public.people GROUP BY 1",
+        "SELECT name || '!', rank() OVER (ORDER BY age), born + INTERVAL '1 day'"
+        " FROM people WHERE name ILIKE 's%'",
+        'SELECT p.name AS "Name (full)", p.age > 40, ARRAY[p.id] FROM people p'
+        " ORDER BY p.age FETCH FIRST 2 ROWS ONLY",
+        "SELECT count(*) FILTER (WHERE age IN (30, 41)), string_agg(name, ', ' ORDER BY id) FROM people",
+    )
+    assert len({each.fingerprint for each in results} - {None}) == 4

@@ -22,6 +22,7 @@ _BUILT_IN_COLUMN = re.compile(
     r"_|(?:current|session|system|utc)_|(?:rownum|rowid|level|sysdate|systimestamp|user|ctid|xmin|xmax|oid"
     r"|tableoid|nextval|currval|default|all)$"
 )
+_DATE_UNITS = {"year", "quarter", "month", "week", "day", "hour", "minute", "second", "yy", "mm", "dd"}
 _MAKES_COLUMNS = (
     exp.Lateral, exp.Unnest, exp.Pivot, exp.Values, exp.Qualify, exp.Lambda, exp.Connect, exp.Dot,
     exp.OnConflict, exp.Returning,
@@ -95,6 +96,7 @@ def _is_plain_column(qualifier: str, name: str, tree: exp.Expr, schema: Schema) 
         and not is_field
         and not _BUILT_IN_COLUMN.match(name)
         and name not in aliases(tree) | names(tree.find_all(exp.Table)) | functions
+        and not (name in _DATE_UNITS and any(isinstance(use.parent, exp.Func) for use in uses))
         and not any(isinstance(use.parent, exp.Anonymous) or use.args.get("db") for use in uses)
     )
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from allroads.checks.base import CheckResult, CheckStatus
@@ -40,7 +41,8 @@ class DatabaseCheck:
         self._database = _database_at(url, timeout)
         self.dialect, self.timeout, self.max_rows = self._database.dialect, timeout, max_rows
         # Each thread has at most one connection, so this also limits connections.
-        self._threads = ThreadPoolExecutor(max_connections, "allroads-sql")
+        self._new_threads = partial(ThreadPoolExecutor, max_connections, "allroads-sql")
+        self._threads = self._new_threads()
         self._retry_at = 0.0
 
     def start(self, request: RequestView) -> "DatabaseRequestCheck":
@@ -55,7 +57,9 @@ class DatabaseCheck:
         await self.in_thread(read_catalog, queries=1)
 
     async def aclose(self) -> None:
-        await asyncio.to_thread(self._threads.shutdown, cancel_futures=True)
+        """Wait for the queries in progress, and end the threads. Later use starts new ones."""
+        threads, self._threads = self._threads, self._new_threads()
+        await asyncio.to_thread(threads.shutdown)
 
     async def in_thread(self, work: Callable[[], T], queries: int) -> T:
         """Do `work` on one of this check's threads. Raises `UnavailableError` if it is overdue."""

@@ -105,6 +105,11 @@ class DatabaseTrial:
         known = replace(described, tables=self._schema.tables, is_partial=False, may_lack_tables=False)
         if not all(is_surely_no_table(name, tree, known) for name in names - own):
             return _Outcome(UNKNOWN)
+        if self._dialect == "sqlite" and '"' in sql:
+            # The database itself would read an unknown "name" as a string.
+            compiled = compile_reply(SqlReply(sql), replace(self._schema, prose=described.prose))[0]
+            if compiled.status is CheckStatus.FAILED:
+                return _Outcome(compiled)
         try:
             rows = [*connection.rows(_without_ending(sql), self._max_rows + 1)]
         except NotRunError:

@@ -22,7 +22,7 @@ _OTHER_RANKING: dict[type, type[exp.Expr]] = {
     exp.DenseRank: exp.Rank,
     exp.RowNumber: exp.Rank,
 }
-_ONLY_STRUCTURE = (exp.AggFunc, exp.Connector, exp.Case, exp.If, exp.Exists)
+_ONLY_STRUCTURE = (exp.AggFunc, exp.Connector, exp.Case, exp.If, exp.Exists, exp.TsOrDsToTimestamp)
 
 
 class Mutant(NamedTuple):
@@ -65,7 +65,11 @@ def mutants(tree: exp.Expr) -> Iterator[Mutant]:
             # A later sort key is reached only by a tie.
             reverse = exp.Ordered(this=node.this.copy(), desc=not node.args.get("desc"))
             yield Mutant(node, reverse, _form(node))
-        elif isinstance(node, exp.Func) and not isinstance(node, _ONLY_STRUCTURE):
+        elif (
+            isinstance(node, exp.Func)
+            and not isinstance(node, _ONLY_STRUCTURE)
+            and not node.meta.get("added")
+        ):
             if argument := next((each for each in node.iter_expressions() if each.find(exp.Column)), None):
                 yield Mutant(node, argument, _form(node))
         elif isinstance(node, exp.Is):
@@ -79,7 +83,11 @@ def _fixed_conditions(condition: exp.Expr, tree: exp.Expr) -> Iterator[Mutant]:
         clause = clause.parent
     # A filter that every row passes hides nothing else, and the outermost one has passed some row.
     is_filter = isinstance(clause, exp.Where | exp.Having)
-    yield Mutant(condition, exp.true(), _form(condition), is_essential=not is_filter)
+    # Seeds may not reach into an expression, and its form does not say which table it reads.
+    is_unclear = not isinstance(condition.this, exp.Column | exp.Count) and any(
+        column.table for column in condition.find_all(exp.Column)
+    )
+    yield Mutant(condition, exp.true(), _form(condition), is_essential=is_unclear or not is_filter)
     if not is_filter or condition.parent_select is not tree:
         yield Mutant(condition, exp.false(), _form(condition), is_essential=True)
 

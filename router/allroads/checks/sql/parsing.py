@@ -18,6 +18,7 @@ MAX_QUERY_CHARS = 12_000
 _MAX_EXPANDED_NODES = 1_000_000
 _MAX_NODES = 1500
 _MAX_DEPTH = 60
+_SHALLOW_DEPTH = 10
 _LIKELY_DIALECTS = ("sqlite", "postgres", "mysql", "tsql")
 
 # sqlglot's warnings quote the query.
@@ -62,18 +63,17 @@ def parse(text: str, dialect: str) -> list[exp.Expr]:
     return []
 
 
-def to_sqlite(tree: exp.Expr, *, is_known: bool = False) -> str | None:
-    """Write a statement for SQLite, or return None if that cannot be done. This changes the tree.
-
-    `is_known` says that much the same tree was written before, which saves counting the work.
-    """
-    for name in tree.find_all(exp.Identifier):
+def to_sqlite(tree: exp.Expr) -> str | None:
+    """Write a statement for SQLite, or return None if that cannot be done. This changes the tree."""
+    nodes = [*tree.bfs()]
+    for name in nodes:
         # SQLite reads an unknown name as a string if it is in double quotes, but not in backticks.
-        if name.quoted:
+        if isinstance(name, exp.Identifier) and name.quoted:
             name.args.update(this="`{}`".format(name.name.replace("`", "``")), quoted=False)
     grammar = Dialect.get_or_raise("sqlite")
     try:
-        with _quiet(), nullcontext() if is_known else _limited(0):
+        # Counting the work is slow, and only a deep tree can need much.
+        with _quiet(), _limited(0) if nodes[-1].depth > _SHALLOW_DEPTH else nullcontext():
             return grammar.generate(tree, copy=False, comments=False, unsupported_level=ErrorLevel.RAISE)
     except Exception:  # noqa: BLE001 - as in `parse`
         return None

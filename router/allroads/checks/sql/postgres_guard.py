@@ -28,7 +28,7 @@ _MAY_BE_CALLED = frozenset((_FUNCTION_NAMES + _KEYWORDS_BEFORE_BRACKETS).split()
 _STRING_OR_COMMENT = re.compile(r"""("[^"]*")|'[^']*'|--[^\n\r]*|/\*(?:[^*/]|\*(?!/)|/(?!\*))*+\*/""")
 _NAME = r'(?:"[^"]*"|\w++)'
 # In turn: quoting that is not plain, a second statement, `(x).function`, and `schema.function(x)`.
-_REFUSED = re.compile(rf"""[\\$';\0]|/\*|&"|[)\]]\s*+\.|\.\s*+{_NAME}\s*+\(""")
+_REFUSED = re.compile(rf"""[$';\0]|/\*|[&"]"|[)\]]\s*+\.|\.\s*+{_NAME}\s*+\(""")
 
 
 class Names(NamedTuple):
@@ -42,7 +42,7 @@ class Names(NamedTuple):
 
 
 def names_if_allowed(sql: str) -> Names | None:
-    """Return the names in a query, or None if it has a call or syntax that is not allowed."""
+    """Return the names in a query, or None if it has a call, a system table or syntax that is not allowed."""
     bare = _STRING_OR_COMMENT.sub(lambda found: found[1] or " ", sql).strip().removesuffix(";")
     # PostgreSQL takes any character outside ASCII as part of a name, and a backslash may escape a quote.
     if "\\" in sql or _REFUSED.search(bare) or re.search(r"[^\w\0-\x7f]", bare):
@@ -50,9 +50,8 @@ def names_if_allowed(sql: str) -> Names | None:
     names = Names(set(), set(), set(), " ".join(re.findall(r"[-+*/<>=~!@#%^&|`?]+", bare)))
     for dot, written, bracket in re.findall(rf"(\.\s*+)?({_NAME})(\s*+\()?", bare):
         name = written[1:-1] if written[0] == '"' else written.lower()
-        if written[0] == '"' and '""' in bare:
-            return None
         names.all.add(name)
         names.dotted.update([name] * bool(dot))
         names.called.update([name] * bool(bracket))
-    return names if names.called <= _MAY_BE_CALLED else None
+    is_system = any(name.startswith(("pg_", "information_schema")) for name in names.all)
+    return names if names.called <= _MAY_BE_CALLED and not is_system else None

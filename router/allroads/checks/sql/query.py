@@ -28,10 +28,15 @@ _MAX_STATEMENTS = 8
 _MAX_TABLES = 16
 _NOT_IN_EVERY_DIALECT = re.compile(
     r"\b(?:ifnull|isnull|nvl|iif|if|year|month|day|extract|filter|ucase|lcase)(?=\s*\()"
-    r"|\b(?:ilike|minus|nulls|true|false|full)\b|==|<=>|`|\[",
+    r"|\b(?:limit|top|fetch|ilike|minus|nulls|true|false|full)\b|==|<=>|`|\[",
     re.IGNORECASE,
 )
-_LIMIT_KEYWORD = re.compile(r"\b(?:limit|top|fetch)\b", re.IGNORECASE)
+_KNOWN_SYNTAX = {
+    "postgres": {"limit", "fetch", "extract", "filter", "ilike", "nulls", "true", "false", "full"},
+    "mysql": {"limit", "extract", "ifnull", "if", "year", "month", "day", "true", "false", "`", "<=>"},
+    "tsql": {"top", "isnull", "iif", "year", "month", "day", "full", "["},
+    "oracle": {"fetch", "extract", "nvl", "minus", "nulls", "full"},
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,8 +57,7 @@ class Query:
         if self.dialect == "sqlite":
             return frozenset()
         words = {word.lower() for word in _NOT_IN_EVERY_DIALECT.findall(self.text)}
-        usual = {"tsql": "top", "oracle": "fetch"}.get(self.dialect, "limit")
-        return frozenset(words | {word.lower() for word in _LIMIT_KEYWORD.findall(self.text)} - {usual})
+        return frozenset(words - _KNOWN_SYNTAX.get(self.dialect, {"limit"}))
 
     def sql(self, *, alternate: bool, tree: exp.Expr | None = None) -> str | None:
         """Write the query, or a changed copy of its `tree`, with what SQL leaves open decided one way.
@@ -76,7 +80,7 @@ class Query:
         # Queries that differ only in letter case then share one run.
         for name in tree.find_all(exp.Identifier):
             name.args["this"] = name.name.lower() if name.name.isascii() else name.name
-        return to_sqlite(tree, is_known=True)
+        return to_sqlite(tree)
 
 
 def compile_reply(reply: SqlReply, schema: Schema) -> tuple[CheckResult, Query | None]:

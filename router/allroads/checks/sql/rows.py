@@ -53,6 +53,7 @@ class _Database:
     def __init__(self, seeds: Seeds, number: int, is_strict: bool, repeat_names: bool) -> None:
         self._seeds, self._shape, self._random = seeds, _SHAPES[number], Random(number)
         self._is_strict, self._repeat_names = is_strict, repeat_names or is_strict
+        self._keeps_implied_keys = number % 4 != 3
         self._is_large = seeds.group_size > 2 and number % 3 == 1
         self._pools: dict[Domain, tuple[list[Constant], list[Constant]]] = {}
         self.tables: dict[str, TableRows] = {}
@@ -66,6 +67,8 @@ class _Database:
             return
         self._begun.add(name)
         table, foreign_keys = self._seeds.tables[name], self._seeds.foreign_keys[name]
+        if self._keeps_implied_keys:
+            foreign_keys = [*foreign_keys, *self._seeds.implied_keys[name]]
         for key in foreign_keys:
             self._fill(key.parent)
         count = self._shape.rows + self._random.randint(0, 2) + 3 * bool(foreign_keys)

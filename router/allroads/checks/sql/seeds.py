@@ -59,6 +59,8 @@ class Seeds:
         for tree in trees:
             self._read(tree)
         self._make_domains(trees)
+        self.implied_keys = {name: [*self._implied_keys(name)] for name in self.tables}
+        """The foreign keys that no table declares, but that a query joins on."""
 
     def _usable_keys(self, table: Table) -> Iterable[ForeignKey]:
         for key in table.foreign_keys[:MAX_KEYS]:
@@ -66,6 +68,16 @@ class Seeds:
                 targets = key.parent_columns or parent.primary_key
                 if len(targets) == len(key.columns) and set(targets) <= parent.columns.keys():
                     yield key._replace(parent_columns=targets)
+
+    def _implied_keys(self, name: str) -> Iterable[ForeignKey]:
+        table = self.tables[name]
+        taken = {column for key in table.foreign_keys for column in key.columns}
+        for link in self._links:
+            for (child, column), (parent, target) in (link, link[::-1]):
+                is_free = child == name != parent and column not in taken and (column,) not in table.keys
+                if is_free and self.tables[parent].primary_key == (target,):
+                    taken.add(column)
+                    yield ForeignKey((column,), parent, (target,))
 
     def _read(self, tree: exp.Expr) -> None:
         self._sources = defaultdict(set)
@@ -103,7 +115,7 @@ class Seeds:
                 side = side if self._resolve(side) else self._aliases.get(side.name.lower(), side)
                 if side.find(exp.Count, exp.Window):
                     self._count_to(value)
-                else:
+                elif not side.find(exp.Length, exp.StrPosition):
                     for column in self._within(side):
                         self._constants[column].append((condition, value))
                 return
@@ -187,7 +199,7 @@ def _constant(node: exp.Expr | None) -> Constant | None:
         return None
     if number := _NUMBER.fullmatch(node.name):
         return float(node.name) if number[1] else int(node.name)
-    return node.name
+    return node.name if node.is_string else float(node.name)
 
 
 def _add(domain: Domain, condition: exp.Expr, value: Constant) -> None:

@@ -117,6 +117,8 @@ def _rewrite_date_parts(tree: exp.Expr) -> None:
         if form := _DATE_PARTS.get(part.lower()):
             date = date.this if isinstance(date, exp.TsOrDsToDate) else date
             text = exp.Anonymous(this="strftime", expressions=[exp.Literal.string(form), date])
+            # It needs no test of its own by a mutant.
+            text.meta["added"] = True
             node.replace(exp.Cast(this=text, to=exp.DataType.build("int")))
 
 

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Hashable, Sequence
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from itertools import chain
 
 from allroads.checks.sql.mutants import Mutant, mutants
 from allroads.checks.sql.parsing import unknown_on_error
@@ -100,9 +101,13 @@ class Trial:
         return True
 
     def _is_telling(self, query: Query) -> bool:
-        """Return whether enough of a query's results have something in them, and they depend on the rows."""
-        count = sum(not is_trivial(rows) for rows in self._rows[query.text])
-        return count >= _MIN_TELLING_DATABASES and len(set(self._results[query.text])) > 1
+        """Return whether a query's results vary, are often not empty, and have a value in every column."""
+        found = self._rows[query.text]
+        return (
+            sum(not is_trivial(rows) for rows in found) >= _MIN_TELLING_DATABASES
+            and len(set(self._results[query.text])) > 1
+            and all(map(any, zip(*chain(*found), strict=True)))
+        )
 
     def _is_deterministic(self, query: Query) -> bool:
         """Return False if a result depends on the order in which rows are stored, as a bare LIMIT does."""
