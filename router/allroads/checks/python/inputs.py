@@ -1,0 +1,205 @@
+"""Chooses the inputs on which programs are compared.
+
+They are variations of the calls that the request shows, or else of values that fit the type hints. A relation
+that holds in every call shown, such as one argument being another's length, is kept, so that the inputs stay
+within what the request allows. The choice depends only on the request and the set of programs.
+"""
+
+import re
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import permutations
+from random import Random
+from typing import Any
+
+from allroads.checks.python.program import Entry, Program, Signature
+from allroads.checks.python.syntax import NOT_LITERAL, literal
+from allroads.checks.python.task import Call, Task
+from allroads.checks.python.values import Domain, Scope, samples_of
+
+_CALLS = 48
+_EDGE_CALLS = 6
+_SEQUENCES = 24
+_SEQUENCE_LENGTH = 10
+_MAX_CALL_CHARS = 600
+_MAX_CONSTANT = 100_000
+
+Arguments = tuple[Any, ...]
+
+
+@dataclass(frozen=True, slots=True)
+class Input:
+    """The arguments of one call. For a class, also the calls of methods that follow."""
+
+    arguments: str
+    methods: tuple[str, ...] = ()
+    is_shown: bool = False
+    """The request itself shows this call."""
+
+    def case(self, entry: Entry) -> str:
+        """Return the body of a function that makes the call in the sandbox."""
+        if not entry.methods:
+            return f" return _check_call({entry.expression}, {self.arguments})"
+        calls = ", ".join(f"lambda it: it.{each}" for each in self.methods)
+        return f" return _check_methods({entry.expression}({self.arguments}), [{calls}])"
+
+    def wording(self, entry: Entry) -> str:
+        return "; .".join([f"{entry.expression}({self.arguments})", *self.methods])
+
+
+def inputs_for(entry: str, programs: Sequence[Program], task: Task) -> list[Input]:
+    """Return inputs for a function or a class, which all of these programs define."""
+    entries = [each.entries[entry] for each in programs]
+    shown = max((each.shown_calls(entry, task) for each in programs), key=len)
+    random, scope = Random(0), _scope(programs, task)
+    tried = [call for program in programs for call in program.calls]
+    names = {entry.name for entry in entries}
+    seeds = _seeds(shown, [each for each in tried if each.name in names], [e.signature for e in entries], task)
+    given = {each.arguments for each in shown}
+    calls = _variations(seeds, scope, random, _CALLS)
+    methods = sorted({name for entry in entries for name, _ in entry.methods})
+    if not methods:
+        calls += _variations(seeds, replace(scope, edges=True), random, _EDGE_CALLS, only_edges=True)
+        return [Input(each, is_shown=each in given) for each in dict.fromkeys(calls)]
+    choices = []
+    for method in methods:
+        signatures = [each for entry in entries for name, each in entry.methods if name == method]
+        own = [[call for call in source if call.name == method] for source in (task.calls, tried)]
+        # Few distinct arguments, so that one call often finds what another has stored.
+        variations = _variations(_seeds(own[0], own[1], signatures, task), scope, random, 6)
+        choices += [[f"{method}({each})" for each in variations]] if variations else []
+    return [
+        Input(random.choice(calls[:8]), tuple(map(random.choice, random.choices(choices, k=_SEQUENCE_LENGTH))))
+        for _ in range(_SEQUENCES if calls and choices else 0)
+    ]
+
+
+def _scope(programs: Sequence[Program], task: Task) -> Scope:
+    constants = [each for program in programs for each in program.constants]
+    constants += [int(word) for word in task.words if word.isdecimal() and len(word) < 6]
+    return Scope(
+        negatives=task.says(r"(?<!non-)(?<!non )negative"),
+        edges=task.says(r"(?<!non-)(?<!non )empty|non-?negative|zero"),
+        keeps_sorted=task.says("sorted|ascending|increasing|binary search"),
+        keeps_distinct=task.says("distinct|unique|permutation"),
+        numbers=sorted({each for each in constants if type(each) is int and 2 < each <= _MAX_CONSTANT}),
+        strings=sorted({each for each in constants if isinstance(each, str) and 0 < len(each) <= 12}),
+    )
+
+
+def _seeds(shown: list[Call], tried: list[Call], signatures: list[Signature], task: Task) -> list[Call]:
+    """Return the calls to start from: the request's, or else those from hints and the replies' own usage."""
+    seeds = shown or [*tried, *(call for each in signatures for call in _from_hints(each))]
+    seeds = [each for each in seeds if len(each.arguments) <= _MAX_CALL_CHARS and "..." not in repr(each.args)]
+    options = {
+        name: literal(default)
+        for each in signatures
+        for name, default in zip(each.names[::-1], each.defaults[::-1], strict=False)
+        if name in task.words and seeds and name not in (*seeds[0].keywords, *each.names[: len(seeds[0].args)])
+    }
+    for name, default in options.items():
+        if default is not NOT_LITERAL and isinstance(default, int | float | str):
+            seeds.append(Call(seeds[0].name, (*seeds[0].args, default), (*seeds[0].keywords, name)))
+    return list({each.arguments: each for each in seeds}.values())[:24]
+
+
+def _from_hints(signature: Signature) -> Iterator[Call]:
+    columns = [samples_of(hint) for hint in signature.hints[: signature.required]]
+    for row in range(max(map(len, columns), default=1) if all(columns) else 0):
+        yield Call("", tuple(column[(row + place) % len(column)] for place, column in enumerate(columns)))
+
+
+def _variations(seeds: list[Call], scope: Scope, random: Random, count: int, only_edges: bool = False) -> list[str]:
+    """Return the arguments of the seeds and of up to `count` variations, as source code."""
+    found = dict.fromkeys(each.arguments for each in seeds)
+    shapes: dict[object, list[Call]] = {}
+    for seed in seeds:
+        shapes.setdefault((len(seed.args), seed.keywords), []).append(seed)
+    for calls in shapes.values():
+        rows = [call.args for call in calls]
+        domains = [Domain(column, scope, random) for column in zip(*rows, strict=True)]
+        relations, wanted = _relations(rows), len(found) + count // len(shapes)
+        for row in _edges(rows[0]) if only_edges else _varied(rows, domains, random, 6 * count):
+            row = _with_lengths(row, relations.lengths)
+            arguments = replace(calls[0], args=row).arguments
+            if arguments not in found and len(arguments) <= _MAX_CALL_CHARS and relations.hold(row):
+                found[arguments] = None
+                rows.append(row)
+            if len(found) >= wanted:
+                break
+    return [each for each in found if not re.search(r"\b(?:inf|nan)\b", each)]
+
+
+def _varied(rows: list[Arguments], domains: list[Domain], random: Random, attempts: int) -> Iterator[Arguments]:
+    """Yield rows with some arguments changed. Rows that are added to the list meanwhile are varied too."""
+    seeds = list(rows)
+    for _ in range(attempts if domains else 0):
+        row = random.choice(seeds if random.random() < 0.5 else rows)
+        place = random.randrange(len(row))
+        yield tuple(
+            domain.vary(value) if index == place or random.random() < 0.3 else value
+            for index, (domain, value) in enumerate(zip(domains, row, strict=True))
+        )
+
+
+def _edges(row: Arguments) -> Iterator[Arguments]:
+    """Yield the row with each argument in turn at its smallest."""
+    for place, value in enumerate(row):
+        if isinstance(value, list | tuple | str):
+            yield (*row[:place], value[:1], *row[place + 1 :])
+        elif type(value) is int:
+            yield (*row[:place], 1, *row[place + 1 :])
+
+
+@dataclass(frozen=True, slots=True)
+class _Relations:
+    """What is true of the arguments of every call shown."""
+
+    lengths: list[tuple[int, int]]
+    """Pairs of positions, where the first argument is the length of the second."""
+    conditions: list[Callable[[Arguments], bool]]
+
+    def hold(self, row: Arguments) -> bool:
+        return all(condition(row) for condition in self.conditions)
+
+
+def _is_sized(value: object) -> bool:
+    return isinstance(value, list | tuple | str)
+
+
+def _is_length(a: Any, b: Any) -> bool:
+    return type(a) is int and _is_sized(b) and a == len(b)
+
+
+def _is_index(a: Any, b: Any) -> bool:
+    return type(a) is int and _is_sized(b) and 0 <= a <= len(b)
+
+
+def _have_one_length(a: Any, b: Any) -> bool:
+    return _is_sized(a) and _is_sized(b) and len(a) == len(b)
+
+
+def _is_grid(value: Any) -> bool:
+    return isinstance(value, list | tuple) and all(
+        isinstance(row, list | tuple) and len(row) == len(value[0]) for row in value
+    )
+
+
+def _relations(rows: list[Arguments]) -> _Relations:
+    places = range(min(len(rows[0]), 8))
+    pairs = list(permutations(places, 2))
+    candidates: list[Callable[[Arguments], bool]] = [
+        *(_between(test, a, b) for test in (_is_index, _have_one_length) for a, b in pairs),
+        *(_between(lambda value, _: _is_grid(value), a, a) for a in places),
+    ]
+    lengths = [(a, b) for a, b in pairs if all(_is_length(row[a], row[b]) for row in rows)]
+    return _Relations(lengths, [each for each in candidates if all(map(each, rows))])
+
+
+def _between(test: Callable[[Any, Any], bool], a: int, b: int) -> Callable[[Arguments], bool]:
+    return lambda row: test(row[a], row[b])
+
+
+def _with_lengths(row: Arguments, lengths: list[tuple[int, int]]) -> Arguments:
+    sizes = {a: len(row[b]) for a, b in lengths}
+    return tuple(sizes.get(place, value) for place, value in enumerate(row))

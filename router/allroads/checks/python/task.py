@@ -1,0 +1,163 @@
+"""Reads what a request gives a program to go on: examples, sample calls, and code that it may rely on."""
+
+import ast
+import re
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import islice
+from typing import Any
+
+from allroads.checks.python.assertions import Example, examples_in, is_test
+from allroads.checks.python.informal import stated_in
+from allroads.checks.python.syntax import (
+    BUILTINS,
+    NOT_LITERAL,
+    Definition,
+    Function,
+    is_stub,
+    literal,
+    names_bound,
+    split_code,
+    walk,
+)
+from allroads.confidence.request_view import RequestView
+from allroads.wire import text_of
+
+_MAX_CHARS = 30_000
+_MAX_EXAMPLES = 40
+_SIGNATURE = re.compile(r"^[ \t]*(def (\w+) ?\(.{0,400}\).{0,100}:)[ \t]*$", re.MULTILINE)
+_COMPLAINT = re.compile(
+    r"\b(?:bugs?|buggy|fix|wrong\w*|incorrect\w*|currently|broken|unexpected\w*|why|I get|I got|actual)\b",
+    re.IGNORECASE,
+)
+_RETRY = re.compile(r"\b(?:again|fix|wrong|incorrect|fail\w*|pass|bug|error|faster)\b", re.IGNORECASE)
+_CHANGE = re.compile(
+    r"\b(?:now|instead|chang\w+|actually|also|should|rather|meant?|want|add|no longer|make it|my)\b",
+    re.IGNORECASE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """A call of a function or a method with literal arguments."""
+
+    name: str
+    args: tuple[Any, ...]
+    keywords: tuple[str, ...] = ()
+    """The names of the last arguments, where they are passed by name."""
+
+    @property
+    def arguments(self) -> str:
+        """The arguments as source code."""
+        names = [""] * (len(self.args) - len(self.keywords)) + [f"{name}=" for name in self.keywords]
+        return ", ".join(f"{name}{value!r}" for name, value in zip(names, self.args, strict=True))
+
+
+class Task:
+    """The request, as far as it concerns running a program."""
+
+    def __init__(self, request: RequestView) -> None:
+        self.examples: list[Example] = []
+        self.calls: list[Call] = []
+        """Every call that the request shows, whether or not its result is to be trusted."""
+        self.code: dict[str, ast.stmt] = {}
+        """The latest import, definition or assignment of each name."""
+        messages = _latest_messages(request)
+        self.text = "\n".join(text for _, text in messages)
+        self.words = frozenset(re.findall(r"\w+", self.text))
+        self.signatures = {found[2]: found[1] for found in _SIGNATURE.finditer(self.text)}
+        self._names = frozenset(re.findall(r"(?:`|\b(?:def|class|named|called) )(\w+)", self.text))
+        self._names |= frozenset(re.findall(r"\b(\w+)\(", self.text))
+        self.compares_layout = request.question.demands.code_layout
+        first_binding = _first_binding(messages)
+        for index, (role, text) in enumerate(messages):
+            examples = self._read(text)
+            if index >= first_binding and role not in ("assistant", "tool"):
+                self.examples += examples
+        self.examples = list(dict.fromkeys(self.examples))[-_MAX_EXAMPLES:]
+
+    @property
+    def finished(self) -> set[str]:
+        """The functions that the request itself implements."""
+        return {name for name, each in self.code.items() if isinstance(each, Function) and not is_stub(each)}
+
+    def names(self, name: str) -> bool:
+        """Return whether the request uses this as the name of a function or a class."""
+        return name in self._names
+
+    def says(self, pattern: str) -> bool:
+        return bool(re.search(rf"\b(?:{pattern})", self.text, re.IGNORECASE))
+
+    def _read(self, text: str) -> list[Example]:
+        statements, prose = split_code(text)
+        for statement in statements:
+            is_code = isinstance(statement, ast.Import | ast.ImportFrom | ast.Assign)
+            if is_code or (isinstance(statement, Definition) and not is_test(statement)):
+                self.code |= dict.fromkeys(sorted(names_bound([statement])), statement)
+        examples = list(islice(examples_in(statements), _MAX_EXAMPLES))
+        docstrings = [ast.get_docstring(each) or "" for each in walk(statements) if isinstance(each, Definition)]
+        # Beside a finished function or a complaint, "f(2) returns 5" may be the very thing to put right.
+        may_be_report = bool(self.finished or _COMPLAINT.search(prose))
+        for source, is_trusted in ((prose, not may_be_report), ("\n\n".join(docstrings), True)):
+            for stated in islice(stated_in(source), _MAX_EXAMPLES):
+                statements.append(stated.call)
+                if stated.example and (is_trusted or stated.is_wish):
+                    examples.append(stated.example)
+        self.calls += calls_in([each for each in statements if not isinstance(each, Definition) or is_test(each)])
+        return examples
+
+
+def calls_in(statements: Sequence[ast.stmt]) -> Iterator[Call]:
+    """Yield the calls whose arguments are literals, or variables that were set to literals."""
+    variables: dict[str, Any] = {}
+    for statement in statements:
+        if isinstance(statement, Definition):
+            yield from _parametrized_calls(statement)
+            yield from calls_in(statement.body)
+            continue
+        for node in ast.walk(statement):
+            match node:
+                case ast.Assign([ast.Name(name)], value):
+                    variables[name] = literal(value)
+                case ast.Call(ast.Name(name) | ast.Attribute(attr=name), args, keywords):
+                    given = [*args, *(each.value for each in keywords)]
+                    values = [variables.get(e.id, NOT_LITERAL) if isinstance(e, ast.Name) else literal(e) for e in given]
+                    is_ours = name not in BUILTINS or isinstance(node.func, ast.Attribute)
+                    if is_ours and NOT_LITERAL not in values and all(each.arg for each in keywords):
+                        yield Call(name, tuple(values), tuple(each.arg or "" for each in keywords))
+
+
+def _parametrized_calls(test: Definition) -> Iterator[Call]:
+    match test.decorator_list:
+        case [ast.Call(ast.Attribute(attr="parametrize"), [ast.Constant(str(names)), ast.List(rows)])]:
+            targets = re.findall(r"\w+", names)
+            for row in rows[:_MAX_EXAMPLES]:
+                values = row.elts if isinstance(row, ast.Tuple) and len(targets) > 1 else [row]
+                pairs = zip(targets, values, strict=False)
+                yield from calls_in([*(ast.Assign([ast.Name(n)], value) for n, value in pairs), *test.body])
+
+
+def _latest_messages(request: RequestView) -> list[tuple[str, str]]:
+    """Return the role and the text of as many of the last messages as fit the limit on size."""
+    messages: list[tuple[str, str]] = []
+    room = _MAX_CHARS
+    for message in reversed(request.body["messages"]):
+        if room <= 0:
+            break
+        text = text_of(message.get("content"))[-room:].replace("\r\n", "\n")
+        messages.append((message["role"], text))
+        room -= len(text) + 100
+    return messages[::-1]
+
+
+def _first_binding(messages: list[tuple[str, str]]) -> int:
+    """Return the index of the first message whose examples still hold.
+
+    Once there has been a reply, a new turn may change the task, unless it only asks for another try.
+    """
+    first = 0
+    for index, (role, text) in enumerate(messages[1:], 1):
+        follows_reply = role == "user" and any(earlier == "assistant" for earlier, _ in messages[:index])
+        if follows_reply and (_CHANGE.search(text) or not _RETRY.search(text)):
+            first = index
+    return first

@@ -1,0 +1,76 @@
+"""Runs a program on the request's examples. It fails one only where that is surely its own fault."""
+
+import textwrap
+from dataclasses import dataclass
+
+from allroads.checks.base import CheckStatus
+from allroads.checks.python.assertions import Example
+from allroads.checks.python.gaps import is_programs_error
+from allroads.checks.python.informal import UNNAMED
+from allroads.checks.python.program import Program
+from allroads.checks.python.sandbox import Outcome, Sandbox
+from allroads.checks.python.task import Task
+
+_STEPS = 200_000
+_EXCUSES = frozenset(("example", "order", "steps"))
+"""The notes of an `Outcome` with which a wrong result may not be the program's fault."""
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    """How a program did on one example."""
+
+    status: CheckStatus
+    did: str = ""
+    """Such as "gives 5" or "raises IndexError: list index out of range"."""
+
+
+def run_examples(program: Program, task: Task, sandbox: Sandbox) -> dict[Example, Verdict]:
+    """Return a verdict on each example that is about this program, and needs nothing else."""
+    own = program.defined | program.aliases.keys()
+    known = own | program.available | {"math"}
+    examples = [each for each in task.examples if each.needs <= known and each.needs & own]
+    if not examples:
+        return {}
+    aliases = [f"{alias} = {program.entries[name].expression}" for alias, name in program.aliases.items()]
+    cases = [
+        textwrap.indent("\n".join([*aliases, *["import math"] * ("math" in each.needs), each.code]), " ")
+        for each in examples
+    ]
+    outcomes = sandbox.run(program.instrumented.source, cases, _STEPS)
+    if not outcomes:
+        return dict.fromkeys(examples, Verdict(CheckStatus.UNKNOWN))
+    load, *outcomes = outcomes
+    is_loaded = is_faithful(program, load, task)
+    return {
+        example: _judge(program, example, outcome, task) if is_loaded else Verdict(CheckStatus.UNKNOWN)
+        for example, outcome in zip(examples, outcomes, strict=True)
+    }
+
+
+def is_faithful(program: Program, outcome: Outcome, task: Task) -> bool:
+    """Return whether CPython would have done the same."""
+
+    def may_exist(name: str) -> bool:
+        return "*" in program.available or name in task.words
+
+    errors = [*outcome.caught, *filter(None, [outcome.error])]
+    is_real = all(is_programs_error(*each, program.defined, may_exist) for each in errors if each not in outcome.raised)
+    return program.is_faithful and is_real and "gap" not in outcome.notes
+
+
+def _judge(program: Program, example: Example, outcome: Outcome, task: Task) -> Verdict:
+    if not is_faithful(program, outcome, task) or "steps" in outcome.notes:
+        return Verdict(CheckStatus.UNKNOWN)
+    if not outcome.error:
+        return Verdict(CheckStatus.PASSED, f"gives {outcome.value}")
+    kind, message = outcome.error
+    # A function under another name than the request's may be meant for something else.
+    is_guess = any(program.aliases.get(name) == "" for name in example.needs - {UNNAMED})
+    may_be_misread = example.is_informal and (
+        kind in ("TypeError", "AttributeError") or task.says(r"any (?:order|valid|one|of)\b|random")
+    )
+    if is_guess or may_be_misread or not program.is_complete or _EXCUSES.intersection(outcome.notes):
+        return Verdict(CheckStatus.UNKNOWN)
+    did = f"gives {outcome.value}" if (kind, message) == ("AssertionError", "") else f"raises {kind}: {message}"
+    return Verdict(CheckStatus.FAILED, f"prints {outcome.printed!r} and {did}" if outcome.printed else did)
