@@ -27,6 +27,7 @@ _UNITTEST = {
     "assertIsInstance": "isinstance({}, {})",
 }  # fmt: skip
 _MAX_SETUP = 30
+_MAX_ROWS = 40
 
 
 @dataclass(frozen=True, slots=True)
@@ -48,7 +49,9 @@ def examples_in(statements: Sequence[ast.stmt], setup: Sequence[ast.stmt] = ()) 
     earlier = list(setup)
     for statement in statements:
         if isinstance(statement, ast.ClassDef):
-            set_up = [each for each in statement.body if getattr(each, "name", "") in ("setUp", "setup_method")]
+            set_up = [
+                each for each in statement.body if getattr(each, "name", "") in ("setUp", "setup_method")
+            ]
             body = [line for each in set_up if isinstance(each, Function) for line in each.body]
             yield from examples_in(statement.body, [*earlier, *body])
         elif isinstance(statement, Function) and is_test(statement):
@@ -65,7 +68,7 @@ def examples_in(statements: Sequence[ast.stmt], setup: Sequence[ast.stmt] = ()) 
 def is_test(node: Definition) -> bool:
     return node.name.lower().startswith(("test", "check")) and any(
         isinstance(each, ast.Assert) or getattr(each, "attr", "").startswith(("assert", "raises"))
-        for each in ast.walk(node)
+        for each in walk([node])
     )
 
 
@@ -82,7 +85,9 @@ def example_of(statement: ast.stmt, earlier: Sequence[ast.stmt] = (), text: str 
     if not translator.assertions:
         return None
     code = [_Translator(asserts=False).visit(each) for each in before] + own
-    needs = {name for name in names_read(code) - names_bound(code) - BUILTINS if not name.startswith("_check_")}
+    needs = {
+        name for name in names_read(code) - names_bound(code) - BUILTINS if not name.startswith("_sandbox_")
+    }
     needs -= {each.arg for each in walk(code) if isinstance(each, ast.arg)}
     return Example(f"{setup}\n{text or source}".strip(), unparse(code), frozenset(needs), bool(text))
 
@@ -90,7 +95,7 @@ def example_of(statement: ast.stmt, earlier: Sequence[ast.stmt] = (), text: str 
 def raises(code: str, error: str) -> str:
     """Return statements that fail unless the code raises this error."""
     body = textwrap.indent(code, " ")
-    return f"try:\n{body}\nexcept {error}:\n pass\nelse:\n assert False"
+    return f"try:\n{body}\nexcept {error}:\n pass\nelse:\n assert _sandbox_no_error()"
 
 
 def _needed_by(statement: ast.stmt, earlier: Sequence[ast.stmt]) -> list[ast.stmt]:
@@ -115,7 +120,7 @@ def _parameter_sets(test: Function) -> list[list[ast.stmt]]:
         case [ast.Call(ast.Attribute(attr="parametrize"), [names, ast.List(rows) | ast.Tuple(rows)])]:
             given = literal(names)
             target = ", ".join(map(str, given)) if isinstance(given, list | tuple) else given
-            return [parse(f"{target} = {ast.unparse(row)}") or [] for row in rows]
+            return [parse(f"{target} = {ast.unparse(row)}") or [] for row in rows[:_MAX_ROWS]]
     return []
 
 
@@ -141,7 +146,7 @@ class _Translator(ast.NodeTransformer):
             case ast.Call(ast.Attribute(attr="approx") | ast.Name("approx"), [expected], options):
                 # A tolerance that is too wide only lets a program pass.
                 arguments[1:] = [expected, *(_tolerance(expected, each) for each in options[:1])]
-        return ast.Call(ast.Name("_check_equal", ast.Load()), arguments, [])
+        return ast.Call(ast.Name("_sandbox_equal", ast.Load()), arguments, [])
 
     def visit_Attribute(self, node: ast.Attribute) -> ast.AST:
         if getattr(node.value, "id", "") == "self":
@@ -151,7 +156,9 @@ class _Translator(ast.NodeTransformer):
     def visit_Expr(self, node: ast.Expr) -> ast.AST:
         match node.value:
             case ast.Call(ast.Attribute(attr=method), args, options) if method.startswith("assert"):
-                plain = parse(_unittest_as_plain(method, [f"({ast.unparse(each)})" for each in args], options))
+                plain = parse(
+                    _unittest_as_plain(method, [f"({ast.unparse(each)})" for each in args], options)
+                )
                 return self.visit(plain[0]) if plain else ast.Pass()
         return self.generic_visit(node)
 
@@ -168,7 +175,7 @@ class _Translator(ast.NodeTransformer):
 def _tolerance(expected: ast.expr, option: ast.keyword) -> ast.expr:
     if option.arg == "abs":
         return option.value
-    numbers = [getattr(each, "value", None) for each in ast.walk(expected)]
+    numbers = [getattr(each, "value", None) for each in walk([expected])]
     size = max((abs(each) for each in numbers if isinstance(each, int | float)), default=1e9)
     return ast.BinOp(option.value, ast.Mult(), ast.Constant(size))
 
@@ -178,7 +185,7 @@ def _unittest_as_plain(method: str, args: list[str], options: list[ast.keyword])
     given = {each.arg: ast.unparse(each.value) for each in options}
     if method == "assertAlmostEqual" and len(args) > 1:
         places = args[2] if len(args) > 2 else given.get("places", 7)
-        return f"assert _check_equal({args[0]}, {args[1]}, {given.get('delta', f'10 ** -{places}')})"
+        return f"assert _sandbox_equal({args[0]}, {args[1]}, {given.get('delta', f'10 ** -{places}')})"
     if method == "assertRaises" and len(args) > 1 and not options:
         return raises(f"{args[1]}({', '.join(args[2:])})", args[0])
     template = _UNITTEST.get(method, "")
@@ -193,7 +200,7 @@ class _NoteActual(ast.NodeTransformer):
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         name = ast.unparse(node.func)
-        if name in BUILTINS or name.startswith(("_check_", "math.")):
+        if name in BUILTINS or name.startswith(("_sandbox_", "math.")):
             node.args = [self.visit(each) for each in node.args]
             return node
         return self.visit_Name(node)
@@ -202,4 +209,4 @@ class _NoteActual(ast.NodeTransformer):
         if self._is_done or isinstance(getattr(node, "ctx", None), ast.Store):
             return node
         self._is_done = True
-        return ast.Call(ast.Name("_check_note", ast.Load()), [node], [])
+        return ast.Call(ast.Name("_sandbox_note", ast.Load()), [node], [])

@@ -10,11 +10,10 @@ from allroads.checks.python.sandbox import Outcome, Sandbox
 from allroads.checks.python.task import Task
 from allroads.checks.python.verdicts import is_faithful
 
-_STEPS = 2_000
+_STEPS = 3_000
 _MIN_INPUTS = 8
 _MAX_ERROR_SHARE = 0.25
 """A program that stops on more of the inputs which another one handles is taken to be at fault itself."""
-_SPECIFIES_ERRORS = r"rais(?:e|es|ing)\b|throws?\b|exception|(?-i:[A-Z]\w+Error)"
 
 Key = tuple[str, Input]
 """The name of an entry, and an input to it."""
@@ -40,29 +39,32 @@ class Behaviour:
 
     script: str
     calls: dict[Key, str]
+    """The part of each outcome that is compared."""
+    outcomes: dict[Key, Outcome]
 
     @property
     def fingerprint(self) -> str:
         return hashlib.sha256(ascii((self.script, self.calls)).encode()).hexdigest()[:32]
 
 
-def run_inputs(program: Program, keys: list[Key], task: Task, sandbox: Sandbox) -> Run | None:
-    """Run a program on its inputs. Return None if it does not load, or passes a limit."""
-    cases = [f" return _check_show([{', '.join(program.variables)}])"]
-    cases += [given.case(program.entries[name]) for name, given in keys]
+def run_inputs(program: Program, keys: Sequence[Key], task: Task, sandbox: Sandbox) -> Run | None:
+    """Run a program on its inputs. Return None if it does not load, passes a limit or changes a global."""
+    state = f" return repr([{', '.join(program.variables)}])"
+    cases = [f" return _sandbox_show([{', '.join(program.results)}])", state]
+    cases += [*(given.case(program.entries[name]) for name, given in keys), state]
     if not (results := sandbox.run(program.instrumented.source, cases, _STEPS)):
         return None
 
     def is_known(outcome: Outcome) -> bool:
         return is_faithful(program, outcome, task) and not {"steps", "opaque"}.intersection(outcome.notes)
 
-    load, variables, *rest = results
-    if not is_known(load) or not is_known(variables):
+    load, variables, before, *rest, after = results
+    if not is_known(load) or not is_known(variables) or before != after:
         return None
     # Where the request specifies a function, a reply's own tries of it are no part of the answer.
-    is_specified = bool(task.signatures or any(program.shown_calls(name, task) for name in program.entries))
+    is_specified = any(name in task.signatures or program.shown_calls(name, task) for name in program.entries)
     is_usage = program.only_shows_usage and is_specified and not task.says(r"print(?!\()|script")
-    script = "" if is_usage else f"prints {load.printed!r} and sets {variables.value}"
+    script = "prints '' and sets []" if is_usage else f"prints {load.printed!r} and sets {variables.value}"
     outcomes = dict(zip(keys, rest, strict=True))
     unknown = frozenset(key for key, outcome in outcomes.items() if not is_known(outcome))
     return Run(program, script, () if is_usage else load.reached, outcomes, unknown)
@@ -70,14 +72,14 @@ def run_inputs(program: Program, keys: list[Key], task: Task, sandbox: Sandbox) 
 
 def behaviours(runs: list[Run], task: Task) -> list[Behaviour | None]:
     """Return each program's behaviour, or None where too little of it was seen."""
-    specifies_errors = task.says(_SPECIFIES_ERRORS)
+    specifies_errors = task.specifies_errors
     ignored = _ignored_inputs(runs, specifies_errors)
     found: list[Behaviour | None] = []
     for run in runs:
         outcomes = {key: each for key, each in run.outcomes.items() if key not in ignored}
         is_seen = run.unknown <= ignored and _is_exercised(run, outcomes)
         calls = {key: _summary(each, specifies_errors) for key, each in outcomes.items()}
-        found.append(Behaviour(run.script, calls) if is_seen else None)
+        found.append(Behaviour(run.script, calls, outcomes) if is_seen else None)
     return found
 
 
@@ -86,7 +88,9 @@ def _ignored_inputs(runs: list[Run], specifies_errors: bool) -> set[Key]:
     handled = {key for run in runs for key, each in run.outcomes.items() if not each.error}
     ignored: set[Key] = set()
     for run in runs:
-        stops = {key for key, each in run.outcomes.items() if each.error and not (specifies_errors and each.raised)}
+        stops = {
+            key for key, each in run.outcomes.items() if each.error and not (specifies_errors and each.raised)
+        }
         stops |= run.unknown
         if len(stops & handled) <= _MAX_ERROR_SHARE * len(run.outcomes):
             ignored |= {key for key in stops if not key[1].is_shown or key in run.unknown}

@@ -130,8 +130,10 @@ class PythonRequestCheck:
         try:
             with self._lock:
                 self._trial = self._trial or Trial(self._request, sandbox)
-                results = self._trial.results(list(texts.values()), [texts[e] for e in large if e in texts], stop)
+                results = self._trial.results(
+                    list(texts.values()), [texts[e] for e in large if e in texts], stop
+                )
         # Python's own tools for source code raise these on deep nesting and huge numbers.
-        except (RecursionError, ValueError, OverflowError, SystemError):
+        except (RecursionError, ValueError, OverflowError, MemoryError, SystemError):
             return dict.fromkeys(samples, CheckResult(CheckStatus.UNKNOWN))
         return {each: results.get(text) for each, text in texts.items()}

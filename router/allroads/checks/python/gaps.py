@@ -5,26 +5,35 @@ So an error counts against a program only where CPython would surely raise it to
 """
 
 import ast
+import operator
 import re
 from collections.abc import Callable, Sequence
+from typing import Any
 
 from allroads.checks.python.syntax import BUILTINS, Function, names_bound, walk
 
 _ABOUT_VALUES = frozenset(
     ("AssertionError", "IndexError", "KeyError", "StopIteration", "UnboundLocalError", "ZeroDivisionError")
 )
-_NAMES_A_GAP = re.compile(r"monty|not (?:yet )?(?:supported|implemented)|unsupported|format", re.IGNORECASE)
-_TYPES: dict[str, type] = {
-    each.__name__: each for each in (int, float, bool, str, list, tuple, dict, set, type(None))
+_NAMES_A_GAP = re.compile(
+    r"monty|not (?:yet )?(?:supported|implemented)|unsupported|spec|directive", re.IGNORECASE
+)
+_SAMPLES: dict[str, object] = {
+    type(each).__name__: each for each in (1, 1.0, True, "", [], (), {}, {1}, None)
 }
+_OPERATORS: dict[str, Callable[[Any, Any], object]] = {
+    "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "//": operator.floordiv,
+    "**": operator.pow, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
+}  # fmt: skip
+_OPERATION = re.compile(
+    r"(?:unsupported operand type\(s\) for |')([-+*/<>=]+)[^']*'?[^']*? '(\w+)' and '(\w+)'"
+)
 _NO_ATTRIBUTE = re.compile(r"'(\w+)' object has no attribute '(\w+)'")
 _NO_NAME = re.compile(r"name '(\w+)' is not defined")
 _SURE_TYPE_ERROR = re.compile(
     r".*'NoneType'.*|'(?:int|float|bool)' object is not (?:iterable|subscriptable|callable)"
     r"|object of type '(?:int|float|bool)' has no len\(\)|.*unhashable type: '(?:list|dict|set)'.*"
     r"|'(?:str|tuple)' object does not support item assignment|can only concatenate .*"
-    r"|.* (?:\+|-|between instances of):? (?:'(?:int|float)' and '(?:str|list|tuple)'"
-    r"|'(?:str|list|tuple)' and '(?:int|float)')"
 )
 _WRONG_ARGUMENTS = re.compile(r"(\w+)\(\) (?:missing \d+ required|takes .* positional argument)")
 
@@ -42,22 +51,33 @@ def is_programs_error(kind: str, message: str, defined: set[str], may_exist: Cal
     `defined` holds the program's names, and `may_exist` says whether a name may be defined out of sight.
     """
     if kind == "NameError" and (found := _NO_NAME.match(message)):
-        return found[1] not in BUILTINS and not may_exist(found[1])
+        return found[1] not in BUILTINS | defined and found[1][0] != "_" and not may_exist(found[1])
     if kind == "AttributeError" and (found := _NO_ATTRIBUTE.match(message)):
-        return found[1] in _TYPES and not hasattr(_TYPES[found[1]], found[2])
+        return found[1] in _SAMPLES and not hasattr(_SAMPLES[found[1]], found[2])
+    if kind == "TypeError" and (found := _OPERATION.match(message)):
+        return _cpython_refuses(*found.groups())
     if kind == "TypeError":
         found = _WRONG_ARGUMENTS.match(message)
         return found[1] in defined if found else bool(_SURE_TYPE_ERROR.fullmatch(message))
     return kind in _ABOUT_VALUES or (kind == "ValueError" and not _NAMES_A_GAP.search(message))
 
 
+def _cpython_refuses(symbol: str, left: str, right: str) -> bool:
+    """Return whether the operator fails here too, on our own sample values of these two types."""
+    try:
+        _OPERATORS[symbol](_SAMPLES[left], _SAMPLES[right])
+    except (KeyError, TypeError) as error:
+        return isinstance(error, TypeError)
+    return False
+
+
 def may_differ_silently(statements: Sequence[ast.stmt]) -> bool:
     """Return whether the sandbox may give other results than CPython for this code, with no error."""
-    if names_bound(statements) & _USED_BY_HARNESS:
+    if any(name in _USED_BY_HARNESS or name.startswith("_sandbox_") for name in names_bound(statements)):
         return True
     for node in walk(statements):
         match node:
-            case ast.Name(name) if name.startswith("_check_"):
+            case ast.Name(name) if name.startswith("_sandbox_"):
                 return True
             case ast.Call(ast.Name(name)) if name in _UNFAITHFUL:
                 return True

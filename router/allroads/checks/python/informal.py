@@ -12,6 +12,7 @@ UNNAMED = "the_function"
 """Stands for the function in an example that does not name it."""
 
 _MAX_CHARS = 600
+_MAX_CALLS = 200
 _DOCTEST = re.compile(
     r"^[ \t]*>>> (.*(?:\n[ \t]*\.\.\. .*)*)((?:\n(?![ \t]*(?:>>>|$|```|\"\"\"|''')).*)*)", re.MULTILINE
 )
@@ -76,7 +77,7 @@ def _doctests(text: str) -> Iterator[Stated]:
             code = raises(ast.unparse(call), errors[-1])
         elif isinstance(call, ast.Expr) and shown and "..." not in shown:
             # Prose often follows the value with no empty line between.
-            code = _comparison(ast.unparse(call), _value_at(shown, 0) or shown)
+            code = _comparison(ast.unparse(_without_print(call.value)), _value_at(shown, 0) or shown)
         elif not shown and isinstance(call, ast.Assert | ast.Expr):
             is_claim = isinstance(getattr(call, "value", None), ast.Compare)
             code = f"assert {source}" if is_claim else source
@@ -84,9 +85,18 @@ def _doctests(text: str) -> Iterator[Stated]:
         earlier += statements
 
 
+def _without_print(node: ast.expr) -> ast.expr:
+    match node:
+        case ast.Call(ast.Name("print"), [value], []):
+            return value
+    return node
+
+
 def _calls(text: str) -> Iterator[Stated]:
     position = 0
-    while found := _CALL.search(text, position):
+    for _ in range(_MAX_CALLS):
+        if not (found := _CALL.search(text, position)):
+            return
         position = found.end()
         end = _closing(text, found.end() - 1)
         source = _as_python(text[found.start() : end])
@@ -131,7 +141,7 @@ def _comparison(call: str, shown: str) -> str:
     expected = repr(shown) if literal(parse_expression(source)) is NOT_LITERAL else source
     decimals = max(map(len, re.findall(r"\d\.(\d+)", shown)), default=0)
     tolerance = 0.51 * 10**-decimals if decimals > 1 else 0.0
-    return f"assert _check_matches({call}, ({expected}), {shown!r}, {tolerance})"
+    return f"assert _sandbox_matches({call}, ({expected}), {shown!r}, {tolerance})"
 
 
 def _value_at(text: str, start: int) -> str:
@@ -146,7 +156,9 @@ def _value_at(text: str, start: int) -> str:
 def _closing(text: str, start: int) -> int:
     """Return the position after the bracket that closes the one at `start`, or 0."""
     depth = 0
-    for token in _BRACKET.finditer(text, start, start + _MAX_CHARS) if text[start : start + 1] in "([{" else ():
+    for token in (
+        _BRACKET.finditer(text, start, start + _MAX_CHARS) if text[start : start + 1] in "([{" else ()
+    ):
         depth += (token[0] in "([{") - (token[0] in ")]}")
         if not depth:
             return token.end()

@@ -13,23 +13,23 @@ from random import Random
 from typing import Any
 
 from allroads.checks.python.program import Entry, Program, Signature
-from allroads.checks.python.syntax import NOT_LITERAL, literal
+from allroads.checks.python.syntax import literal
 from allroads.checks.python.task import Call, Task
-from allroads.checks.python.values import Domain, Scope, samples_of
+from allroads.checks.python.values import Chooser, Domain, Scope, samples_of
 
 _CALLS = 48
-_EDGE_CALLS = 6
+_WIDE_CALLS = 120
+_EDGE_CALLS = 8
 _SEQUENCES = 24
 _SEQUENCE_LENGTH = 10
 _MAX_CALL_CHARS = 600
-_MAX_CONSTANT = 100_000
 
 Arguments = tuple[Any, ...]
 
 
 @dataclass(frozen=True, slots=True)
 class Input:
-    """The arguments of one call. For a class, also the calls of methods that follow."""
+    """The arguments of one call. For a class, also the calls of methods that follow, and the attributes to read."""
 
     arguments: str
     methods: tuple[str, ...] = ()
@@ -39,24 +39,29 @@ class Input:
     def case(self, entry: Entry) -> str:
         """Return the body of a function that makes the call in the sandbox."""
         if not entry.methods:
-            return f" return _check_call({entry.expression}, {self.arguments})"
+            return f" return _sandbox_call({entry.expression}, {self.arguments})"
         calls = ", ".join(f"lambda it: it.{each}" for each in self.methods)
-        return f" return _check_methods({entry.expression}({self.arguments}), [{calls}])"
+        return f" return _sandbox_methods({entry.expression}({self.arguments}), [{calls}])"
 
     def wording(self, entry: Entry) -> str:
         return "; .".join([f"{entry.expression}({self.arguments})", *self.methods])
 
 
-def inputs_for(entry: str, programs: Sequence[Program], task: Task) -> list[Input]:
-    """Return inputs for a function or a class, which all of these programs define."""
+def inputs_for(entry: str, programs: Sequence[Program], task: Task, is_wide: bool) -> list[Input]:
+    """Return inputs for a function or a class that all of these programs define. Wide ones stray further."""
     entries = [each.entries[entry] for each in programs]
     shown = max((each.shown_calls(entry, task) for each in programs), key=len)
-    random, scope = Random(0), _scope(programs, task)
+    random, scope = Chooser(0), _scope(programs, task)
     tried = [call for program in programs for call in program.calls]
     names = {entry.name for entry in entries}
-    seeds = _seeds(shown, [each for each in tried if each.name in names], [e.signature for e in entries], task)
+    seeds = _seeds(
+        shown, [each for each in tried if each.name in names], [e.signature for e in entries], task
+    )
     given = {each.arguments for each in shown}
     calls = _variations(seeds, scope, random, _CALLS)
+    if is_wide:
+        scope = replace(scope, is_wide=True, keeps_distinct=False)
+        calls += _variations(seeds, scope, random, _WIDE_CALLS)
     methods = sorted({name for entry in entries for name, _ in entry.methods})
     if not methods:
         calls += _variations(seeds, replace(scope, edges=True), random, _EDGE_CALLS, only_edges=True)
@@ -68,8 +73,12 @@ def inputs_for(entry: str, programs: Sequence[Program], task: Task) -> list[Inpu
         # Few distinct arguments, so that one call often finds what another has stored.
         variations = _variations(_seeds(own[0], own[1], signatures, task), scope, random, 6)
         choices += [[f"{method}({each})" for each in variations]] if variations else []
+    attributes = sorted({name for each in entries for name in each.attributes if task.names(name)})
     return [
-        Input(random.choice(calls[:8]), tuple(map(random.choice, random.choices(choices, k=_SEQUENCE_LENGTH))))
+        Input(
+            random.choice(calls[:8]),
+            (*map(random.choice, random.choices(choices, k=_SEQUENCE_LENGTH)), *attributes),
+        )
         for _ in range(_SEQUENCES if calls and choices else 0)
     ]
 
@@ -77,12 +86,17 @@ def inputs_for(entry: str, programs: Sequence[Program], task: Task) -> list[Inpu
 def _scope(programs: Sequence[Program], task: Task) -> Scope:
     constants = [each for program in programs for each in program.constants]
     constants += [int(word) for word in task.words if word.isdecimal() and len(word) < 6]
+    boundaries = [each for program in programs for each in program.boundaries]
+    # A large constant that is no boundary, such as a modulus, would only make programs run long.
+    numbers = [each for each in constants if type(each) is int and 2 < each <= 100]
+    numbers += [each for each in boundaries if type(each) in (int, float) and 0 < each < 1e15]
     return Scope(
-        negatives=task.says(r"(?<!non-)(?<!non )negative"),
-        edges=task.says(r"(?<!non-)(?<!non )empty|non-?negative|zero"),
+        negatives=task.specifies_errors or task.says(r"(?<!non-)(?<!non )negative"),
+        edges=task.specifies_errors or task.says(r"(?<!non-)(?<!non )empty|non-?negative|zero"),
         keeps_sorted=task.says("sorted|ascending|increasing|binary search"),
         keeps_distinct=task.says("distinct|unique|permutation"),
-        numbers=sorted({each for each in constants if type(each) is int and 2 < each <= _MAX_CONSTANT}),
+        keeps_lengths=task.says(r"(?:same|equal)[- ](?:length|size)|element[- ]?wise|corresponding"),
+        numbers=sorted(set(numbers)),
         strings=sorted({each for each in constants if isinstance(each, str) and 0 < len(each) <= 12}),
     )
 
@@ -90,26 +104,40 @@ def _scope(programs: Sequence[Program], task: Task) -> Scope:
 def _seeds(shown: list[Call], tried: list[Call], signatures: list[Signature], task: Task) -> list[Call]:
     """Return the calls to start from: the request's, or else those from hints and the replies' own usage."""
     seeds = shown or [*tried, *(call for each in signatures for call in _from_hints(each))]
-    seeds = [each for each in seeds if len(each.arguments) <= _MAX_CALL_CHARS and "..." not in repr(each.args)]
-    options = {
-        name: literal(default)
-        for each in signatures
-        for name, default in zip(each.names[::-1], each.defaults[::-1], strict=False)
-        if name in task.words and seeds and name not in (*seeds[0].keywords, *each.names[: len(seeds[0].args)])
-    }
-    for name, default in options.items():
-        if default is not NOT_LITERAL and isinstance(default, int | float | str):
-            seeds.append(Call(seeds[0].name, (*seeds[0].args, default), (*seeds[0].keywords, name)))
+    seeds = [
+        each for each in seeds if len(each.arguments) <= _MAX_CALL_CHARS and "..." not in repr(each.args)
+    ]
+    if seeds:
+        first, required = seeds[0], max(len(each.hints) for each in signatures)
+        # Leaving optional arguments out tries their defaults.
+        if all(each.defaults for each in signatures) and not first.keywords:
+            seeds.insert(1, Call(first.name, first.args[:required]))
+        for name, default in _untried_options(seeds, signatures, task).items():
+            if not isinstance(default, int | float | str):
+                return []
+            seeds.insert(1, Call(first.name, (*first.args, default), (*first.keywords, name)))
     return list({each.arguments: each for each in seeds}.values())[:24]
 
 
+def _untried_options(seeds: list[Call], signatures: list[Signature], task: Task) -> dict[str, Any]:
+    """Return the default of each optional parameter that the request names, and no call gives."""
+    return {
+        name: literal(default)
+        for each in signatures
+        for name, default in each.defaults
+        if name in task.words and not any(name in (*c.keywords, *each.names[: len(c.args)]) for c in seeds)
+    }
+
+
 def _from_hints(signature: Signature) -> Iterator[Call]:
-    columns = [samples_of(hint) for hint in signature.hints[: signature.required]]
+    columns = [samples_of(hint) for hint in signature.hints]
     for row in range(max(map(len, columns), default=1) if all(columns) else 0):
         yield Call("", tuple(column[(row + place) % len(column)] for place, column in enumerate(columns)))
 
 
-def _variations(seeds: list[Call], scope: Scope, random: Random, count: int, only_edges: bool = False) -> list[str]:
+def _variations(
+    seeds: list[Call], scope: Scope, random: Random, count: int, only_edges: bool = False
+) -> list[str]:
     """Return the arguments of the seeds and of up to `count` variations, as source code."""
     found = dict.fromkeys(each.arguments for each in seeds)
     shapes: dict[object, list[Call]] = {}
@@ -118,8 +146,8 @@ def _variations(seeds: list[Call], scope: Scope, random: Random, count: int, onl
     for calls in shapes.values():
         rows = [call.args for call in calls]
         domains = [Domain(column, scope, random) for column in zip(*rows, strict=True)]
-        relations, wanted = _relations(rows), len(found) + count // len(shapes)
-        for row in _edges(rows[0]) if only_edges else _varied(rows, domains, random, 6 * count):
+        relations, wanted = _relations(rows, scope), len(found) + count // len(shapes)
+        for row in _edges(rows[0]) if only_edges else _varied(rows, domains, random, 2 * count):
             row = _with_lengths(row, relations.lengths)
             arguments = replace(calls[0], args=row).arguments
             if arguments not in found and len(arguments) <= _MAX_CALL_CHARS and relations.hold(row):
@@ -130,12 +158,14 @@ def _variations(seeds: list[Call], scope: Scope, random: Random, count: int, onl
     return [each for each in found if not re.search(r"\b(?:inf|nan)\b", each)]
 
 
-def _varied(rows: list[Arguments], domains: list[Domain], random: Random, attempts: int) -> Iterator[Arguments]:
+def _varied(
+    rows: list[Arguments], domains: list[Domain], random: Random, attempts: int
+) -> Iterator[Arguments]:
     """Yield rows with some arguments changed. Rows that are added to the list meanwhile are varied too."""
     seeds = list(rows)
     for _ in range(attempts if domains else 0):
         row = random.choice(seeds if random.random() < 0.5 else rows)
-        place = random.randrange(len(row))
+        place = random.randint(0, len(row) - 1)
         yield tuple(
             domain.vary(value) if index == place or random.random() < 0.3 else value
             for index, (domain, value) in enumerate(zip(domains, row, strict=True))
@@ -185,11 +215,14 @@ def _is_grid(value: Any) -> bool:
     )
 
 
-def _relations(rows: list[Arguments]) -> _Relations:
+def _relations(rows: list[Arguments], scope: Scope) -> _Relations:
     places = range(min(len(rows[0]), 8))
     pairs = list(permutations(places, 2))
+    # One or two calls may have arguments of one length by chance.
+    is_telling = len(rows) > 2 or scope.keeps_lengths or any(type(each) is int for each in rows[0])
+    tests = (_is_index, _have_one_length) if is_telling else (_is_index,)
     candidates: list[Callable[[Arguments], bool]] = [
-        *(_between(test, a, b) for test in (_is_index, _have_one_length) for a, b in pairs),
+        *(_between(test, a, b) for test in tests for a, b in pairs),
         *(_between(lambda value, _: _is_grid(value), a, a) for a in places),
     ]
     lengths = [(a, b) for a, b in pairs if all(_is_length(row[a], row[b]) for row in rows)]

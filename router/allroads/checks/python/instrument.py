@@ -1,6 +1,6 @@
 """Rewrites a program for the sandbox: it counts steps, records branches, and behaves more like CPython.
 
-The functions whose names start with `_check_` are in `harness.py.txt`.
+The functions whose names start with `_sandbox_` are in `harness.py.txt`.
 """
 
 import ast
@@ -9,7 +9,14 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
-from allroads.checks.python.syntax import Function, is_bare_constant, parse_expression, unparse, walk
+from allroads.checks.python.syntax import (
+    Definition,
+    Function,
+    is_bare_constant,
+    parse_expression,
+    unparse,
+    walk,
+)
 
 _READS_ALL = frozenset(("sum", "list", "tuple", "set", "sorted", "min", "max", "join", "dict", "Counter"))
 """These use up a generator at once, so it need not be lazy."""
@@ -37,9 +44,14 @@ def instrument(context: Sequence[ast.stmt], statements: Sequence[ast.stmt]) -> I
     rewriter = _Rewriter(uses_sets)
     rewritten = [rewriter.visit(each) for each in context]
     rewriter.functions.clear()
-    rewriter.branches.clear()
-    rewritten += [rewriter.visit(each) for each in statements]
-    return Instrumented(unparse(rewritten), frozenset(rewriter.functions), frozenset(rewriter.branches))
+    branches = set()
+    for statement in statements:
+        rewriter.branches.clear()
+        rewritten.append(rewriter.visit(statement))
+        # Outside a definition there is no input, so a branch that does not run never will.
+        if isinstance(statement, Definition):
+            branches |= rewriter.branches
+    return Instrumented(unparse(rewritten), frozenset(rewriter.functions), frozenset(branches))
 
 
 class _Rewriter(ast.NodeTransformer):
@@ -53,10 +65,10 @@ class _Rewriter(ast.NodeTransformer):
         self._places += 1
         if kind is not None:
             kind.add(self._places)
-        return _call("_check_step", ast.Constant(self._places))
+        return _call("_sandbox_step", ast.Constant(self._places))
 
     def _unordered(self, node: ast.expr) -> ast.expr:
-        return _call("_check_unordered", node) if self._uses_sets else node
+        return _call("_sandbox_unordered", node) if self._uses_sets else node
 
     def visit_Constant(self, node: ast.Constant) -> ast.AST:
         return node
@@ -76,14 +88,15 @@ class _Rewriter(ast.NodeTransformer):
         return node
 
     def visit_If(self, node: ast.If) -> ast.AST:
-        blocks = [(block, _is_guard(block)) for block in (node.body, node.orelse) if block]
+        is_special = any(_is_special_value(each) for each in walk([node.test]))
+        blocks = [(block, _is_guard(block, is_special)) for block in (node.body, node.orelse) if block]
         self.generic_visit(node)
         for block, is_guard in blocks:
             block.insert(0, ast.Expr(self._step(None if is_guard else self.branches)))
         return node
 
     def visit_match_case(self, node: ast.match_case) -> ast.AST:
-        kind = None if _is_guard(node.body) else self.branches
+        kind = None if _is_guard(node.body, is_special=True) else self.branches
         self.generic_visit(node)
         node.body.insert(0, ast.Expr(self._step(kind)))
         return node
@@ -103,6 +116,12 @@ class _Rewriter(ast.NodeTransformer):
         node.ifs.insert(0, self._step())
         return node
 
+    def visit_Assign(self, node: ast.Assign) -> ast.AST:
+        self.generic_visit(node)
+        if isinstance(node.targets[0], ast.Tuple | ast.List):
+            node.value = self._unordered(node.value)
+        return node
+
     def visit_Starred(self, node: ast.Starred) -> ast.AST:
         self.generic_visit(node)
         if isinstance(node.ctx, ast.Load):
@@ -112,15 +131,15 @@ class _Rewriter(ast.NodeTransformer):
     def visit_ExceptHandler(self, node: ast.ExceptHandler) -> ast.AST:
         """Record what is caught, since it may be something that the sandbox lacks."""
         self.generic_visit(node)
-        node.type, node.name = node.type or ast.Name("BaseException"), node.name or "_check_error"
-        node.body.insert(0, ast.Expr(_call("_check_caught", ast.Name(node.name))))
+        node.type, node.name = node.type or ast.Name("BaseException"), node.name or "_sandbox_error"
+        node.body.insert(0, ast.Expr(_call("_sandbox_caught", ast.Name(node.name))))
         return node
 
     def visit_Raise(self, node: ast.Raise) -> ast.AST:
         self.generic_visit(node)
         # An error that is only passed on may be the sandbox's.
         if isinstance(node.exc, ast.Call) or getattr(node.exc, "id", "").endswith(("Error", "Exception")):
-            node.exc = node.exc and _call("_check_raised", node.exc)
+            node.exc = node.exc and _call("_sandbox_raised", node.exc)
         return node
 
     def visit_Delete(self, node: ast.Delete) -> ast.AST:
@@ -135,19 +154,19 @@ class _Rewriter(ast.NodeTransformer):
 
     def visit_ImportFrom(self, node: ast.ImportFrom) -> ast.AST:
         """Import all of `typing`, as the sandbox lacks some of its names and evaluates no annotation."""
-        if node.module == "typing":
+        if node.module == "typing" and node.col_offset == 0:
             node.names = [ast.alias("*")]
         return node
 
     def visit_GeneratorExp(self, node: ast.GeneratorExp) -> ast.AST:
         """Make it lazy. The sandbox builds a list, so `any` and `next` would not stop early."""
         self.generic_visit(node)
-        if any(isinstance(each, ast.NamedExpr) for each in ast.walk(node)):
+        if any(isinstance(each, ast.NamedExpr) for each in walk([node])):
             return node
         first, *others = node.generators
-        item = ast.comprehension(first.target, ast.List([ast.Name("_check_item")]), first.ifs, 0)
-        items = _lambda("_check_item", ast.ListComp(node.elt, [item, *others]))
-        return _call("_check_itertools.chain.from_iterable", _call("map", items, first.iter))
+        item = ast.comprehension(first.target, ast.List([ast.Name("_sandbox_item")]), first.ifs, 0)
+        items = _lambda("_sandbox_item", ast.ListComp(node.elt, [item, *others]))
+        return _call("_sandbox_itertools.chain.from_iterable", _call("map", items, first.iter))
 
     def visit_Call(self, node: ast.Call) -> ast.AST:
         name = getattr(node.func, "id", None) or getattr(node.func, "attr", "")
@@ -160,30 +179,41 @@ class _Rewriter(ast.NodeTransformer):
         for key in keys:
             key.value = _as_function(key.value)
         if name in _KEEPS_ORDER or keys:
-            node.args = [each if isinstance(each, ast.Starred) else self._unordered(each) for each in node.args]
+            node.args = [
+                each if isinstance(each, ast.Starred) else self._unordered(each) for each in node.args
+            ]
+        if name == "pop" and self._uses_sets and isinstance(node.func, ast.Attribute):
+            node.func.value = _call("_sandbox_popped", node.func.value)
         if name == "sub" and len(node.args) > 1:
             _spell_out_groups(node.args[ast.unparse(node.func) == "re.sub"])
         return node
 
 
-def _is_guard(block: list[ast.stmt]) -> bool:
-    """Return whether a branch only raises, moves on, or returns something that it does not compute."""
+def _is_guard(block: list[ast.stmt], is_special: bool) -> bool:
+    """Return whether a branch only turns away bad input, as `if not items: return None` does.
+
+    `is_special` says that its condition singles out some value, which makes a result there part of the task.
+    """
     match block:
         case [ast.Raise() | ast.Continue() | ast.Break() | ast.Pass() | ast.If()]:
             return True
-        case [ast.Return(value)]:
+        case [ast.Return(value)] if not is_special:
             return value is None or not any(
                 isinstance(each, ast.BinOp) or (isinstance(each, ast.Call) and len(each.args) > 1)
-                for each in ast.walk(value)
+                for each in walk([value])
             )
     return False
+
+
+def _is_special_value(node: ast.AST) -> bool:
+    return isinstance(node, ast.Constant) and node.value not in (None, "", 0, 1, 2)
 
 
 def _as_function(node: ast.expr) -> ast.expr:
     """Wrap `counts.get` or `str.lower` in a lambda. The sandbox can call a method, but not pass it."""
     if not isinstance(node, ast.Attribute):
         return node
-    item = ast.Name("_check_value")
+    item = ast.Name("_sandbox_value")
     if getattr(node.value, "id", "") == "str":
         return _lambda(item.id, ast.Call(ast.Attribute(item, node.attr), [], []))
     return _lambda(item.id, ast.Call(node, [item], []))

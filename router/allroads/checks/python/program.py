@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from allroads.checks.python.gaps import may_differ_silently
+from allroads.checks.python.informal import UNNAMED
 from allroads.checks.python.instrument import instrument
 from allroads.checks.python.syntax import (
     BUILTINS,
@@ -21,7 +22,6 @@ from allroads.checks.python.syntax import (
     walk,
 )
 from allroads.checks.python.task import Call, Task, calls_in
-from allroads.checks.python.informal import UNNAMED
 from allroads.confidence.compare.base import FencedBlock, ParsedReply
 from allroads.confidence.compare.kinds.code import _MARKER, _PYTHON, _unfenced
 
@@ -31,7 +31,9 @@ _IMPURE = frozenset(
      "stdin", "stdout", "argv")
 )  # fmt: skip
 _OMISSION = re.compile(
-    r"#.{0,60}?(?:\.\.\.|…|\b(?:rest of|unchanged|as before|existing code|your code|todo)\b)", re.IGNORECASE
+    r"# ?(?:\.\.\.|…|.{0,60}?\b(?:rest of (?:the |your )?(?:code|class|func|file)|unchanged|as before"
+    r"|(?:existing|your) code|todo))",
+    re.IGNORECASE,
 )
 
 
@@ -40,17 +42,23 @@ class Signature:
     """The parameters of a function, without `self`."""
 
     names: tuple[str, ...] = ()
+    """All of them, with those that may be passed by position first."""
     hints: tuple[ast.expr | None, ...] = ()
-    defaults: tuple[ast.expr, ...] = ()
+    """The hint of each required positional one."""
+    defaults: tuple[tuple[str, ast.expr], ...] = ()
 
     @classmethod
     def of(cls, function: Function | ast.Lambda, skip: int = 0) -> "Signature":
-        args = [*function.args.posonlyargs, *function.args.args][skip:]
-        return cls(tuple(a.arg for a in args), tuple(a.annotation for a in args), tuple(function.args.defaults))
-
-    @property
-    def required(self) -> int:
-        return len(self.names) - len(self.defaults)
+        given = function.args
+        positional = [*given.posonlyargs, *given.args][skip:]
+        required = len(positional) - len(given.defaults)
+        others = [*given.kwonlyargs, *filter(None, (given.vararg, given.kwarg))]
+        defaults = zip([*positional[required:], *others], [*given.defaults, *given.kw_defaults], strict=False)
+        return cls(
+            tuple(each.arg for each in [*positional, *others]),
+            tuple(each.annotation for each in positional[:required]),
+            tuple((each.arg, default) for each, default in defaults if default),
+        )
 
 
 @dataclass(frozen=True, slots=True)
@@ -63,6 +71,8 @@ class Entry:
     signature: Signature
     methods: tuple[tuple[str, Signature], ...] = ()
     """The public methods of a class."""
+    attributes: frozenset[str] = frozenset()
+    """The attributes that those methods set."""
 
 
 class Program:
@@ -72,16 +82,20 @@ class Program:
         parsed = [_parse_block(block.body, task) for block in blocks if _is_python(block)]
         own = [statement for statements in parsed for statement in statements or ()]
         definitions = [each for each in own if isinstance(each, Definition)]
-        nodes = list(walk(own))
+        nodes = walk(own)
+        read = {each.id for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load)}
         self.defined = names_bound(own)
-        context = _context(own, self.defined, task)
+        context = _context(read, self.defined, task)
         self.available = self.defined | names_bound(context)
         self.entries = _entries(own, task)
         """By the name that the request knows them by. A lone one that it does not name is under ""."""
         self.aliases = self._aliases(task)
         """For a name that the examples call and nothing defines, the entry that is taken to be meant."""
         self.calls = list(calls_in([each for each in own if not isinstance(each, Definition)]))
-        self.constants = [each.value for each in walk(definitions) if isinstance(each, ast.Constant)]
+        self.constants = [each.value for each in nodes if isinstance(each, ast.Constant)]
+        comparisons = walk(each for each in nodes if isinstance(each, ast.Compare))
+        self.boundaries = [each.value for each in comparisons if isinstance(each, ast.Constant)]
+        """The constants that it compares something with."""
         self.is_faithful = not may_differ_silently([*context, *own])
         """The sandbox can be trusted to run it as CPython would, or else to raise an error."""
         self.is_complete = (
@@ -101,8 +115,12 @@ class Program:
         """Calling it shows all that it does."""
         script = [each for each in own if not isinstance(each, Definition | ast.Import | ast.ImportFrom)]
         self.only_shows_usage = all(_is_usage(each, self.defined) for each in script)
-        unused = self.defined - names_read(own) - {entry.name for entry in self.entries.values()}
-        self.variables = sorted(unused & names_bound(e for e in script if isinstance(e, ast.Assign | ast.AnnAssign)))
+        self.variables = sorted(
+            names_bound(e for e in [*context, *own] if isinstance(e, ast.Assign | ast.AnnAssign))
+        )
+        self.results = sorted(
+            self.defined.intersection(self.variables) - read - {e.name for e in self.entries.values()}
+        )
         """The variables that it sets for the user, and does not use itself."""
         self.instrumented = instrument(context, own)
 
@@ -111,12 +129,13 @@ class Program:
         return [call for call in task.calls if self.aliases.get(call.name, call.name) == entry]
 
     def _aliases(self, task: Task) -> dict[str, str]:
-        needed = {name for example in task.examples for name in example.needs}
-        missing = (needed | {UNNAMED}) & {call.name for call in task.calls} - self.available
-        if len(missing - {UNNAMED}) > 1 or needed & self.entries.keys():
+        called = {call.name for call in task.calls}
+        needed = {name for example in task.examples for name in example.needs} & called
+        missing = ((needed | {UNNAMED}) & called) - self.available
+        asked_for = [name for name in self.entries if name in task.signatures and name not in task.finished]
+        if not asked_for and (len(missing - {UNNAMED}) > 1 or needed & self.entries.keys()):
             missing &= {UNNAMED}
-        entries = [name for name in self.entries if name in task.signatures and name not in task.finished]
-        entries = entries or list(self.entries)
+        entries = asked_for or list(self.entries)
         return dict.fromkeys(sorted(missing), entries[0]) if len(entries) == 1 else {}
 
 
@@ -150,14 +169,17 @@ def _as_body(source: str, task: Task) -> list[ast.stmt] | None:
     # A reply's first line may have lost its indentation.
     for body in (source, f"    {source}"):
         statements = parse(body) or []
-        if any(isinstance(node, ast.Return) for node in walk(s for s in statements if not isinstance(s, Definition))):
+        if any(
+            isinstance(node, ast.Return)
+            for node in walk(s for s in statements if not isinstance(s, Definition))
+        ):
             return parse(f"{signature}\n{textwrap.indent(unparse(statements), '    ')}")
     return None
 
 
-def _context(own: list[ast.stmt], defined: set[str], task: Task) -> list[ast.stmt]:
+def _context(read: set[str], defined: set[str], task: Task) -> list[ast.stmt]:
     """Return a copy of the request's statements that the reply or the examples rely on."""
-    wanted = names_read(own).union(*(example.needs for example in task.examples)) | {"*"}
+    wanted = read.union(*(example.needs for example in task.examples)) | {"*"}
     needed: dict[str, ast.stmt] = {}
     while missing := (wanted - defined - needed.keys()) & task.code.keys():
         needed |= {name: task.code[name] for name in missing}
@@ -193,10 +215,14 @@ def _entry(node: ast.FunctionDef | ast.ClassDef) -> Entry:
     public = sorted((name, each) for name, each in methods.items() if not name.startswith("_"))
     if node.name == "Solution" and "__init__" not in methods:
         # Puzzle sites wrap a plain function in a class of this name.
-        used = {each.attr for each in ast.walk(node) if isinstance(each, ast.Attribute)}
+        used = {each.attr for each in walk([node]) if isinstance(each, ast.Attribute)}
         for name, signature in [each for each in public if each[0] not in used] or public:
             return Entry(name, f"Solution().{name}", signature)
-    return Entry(node.name, node.name, methods.get("__init__", Signature()), tuple(public))
+    stored = [
+        each for each in walk([node]) if isinstance(each, ast.Attribute) and isinstance(each.ctx, ast.Store)
+    ]
+    attributes = frozenset(each.attr for each in stored if getattr(each.value, "id", "") == "self")
+    return Entry(node.name, node.name, methods.get("__init__", Signature()), tuple(public), attributes)
 
 
 def _is_quoted(definition: Definition, task: Task) -> bool:
@@ -232,5 +258,5 @@ def _is_usage(statement: ast.stmt, defined: set[str]) -> bool:
     return not any(
         isinstance(node, ast.BinOp | ast.comprehension | ast.While)
         or (isinstance(node, ast.Call) and getattr(node.func, "id", "") not in {"print", *defined})
-        for node in ast.walk(statement)
+        for node in walk([statement])
     )

@@ -9,11 +9,13 @@ from importlib.resources import files
 
 from pydantic_monty import CollectString, Monty, MontyError, OSPolicy, ResourceLimits
 
+from allroads.checks.python.modules import answer_os_call
+
 _LIMITS: ResourceLimits = {"max_feed_duration_secs": 0.5, "max_memory": 64 * 2**20}
 _WALL_SECONDS = 10
 _LOAD_STEPS = 200_000
 _MAX_RESULT_CHARS = 2_000_000
-# These go to the host, which has no handler for them, so a program that needs one stops with an error.
+# These go to the host, which refuses them, so a program that needs one stops with an error.
 _NO_CLOCK_OR_ENTROPY: OSPolicy = {"datetime": "call_host", "sleep": "call_host", "random_start": "call_host"}
 
 
@@ -59,17 +61,22 @@ class Sandbox:
         Return the outcome of loading and then of each case. Return None if the program did not load, passed
         the limit on time or memory, or lost its worker. Raise `OSError` or `RuntimeError` if none starts.
         """
-        script = ["_check_outcomes = [_check_report('', None)]"]
+        script = ["_sandbox_outcomes = [_sandbox_report('', None)]"]
         for case in cases:
-            script += [f"def _check_case():\n{case}", f"_check_outcomes.append(_check_run(_check_case, {steps}))"]
-        script.append(f"_check_outcomes if len(repr(_check_outcomes)) < {_MAX_RESULT_CHARS} else None")
-        whole = "\n".join([self._harness, f"_check_steps = {_LOAD_STEPS}", source, *script])
+            script += [
+                f"def _sandbox_case():\n{case}",
+                f"_sandbox_outcomes.append(_sandbox_run(_sandbox_case, {steps}))",
+            ]
+        script.append(f"_sandbox_outcomes if len(repr(_sandbox_outcomes)) < {_MAX_RESULT_CHARS} else None")
+        whole = "\n".join([self._harness, f"_sandbox_steps = {_LOAD_STEPS}", source, *script])
         try:
             with self._started().checkout(
                 limits=_LIMITS, os_policy=_NO_CLOCK_OR_ENTROPY, assert_message_annotations=False
             ) as session:
                 # Without a collector, what gets past the harness's `print` would go to our own output.
-                rows = session.feed_run(whole, print_callback=CollectString(max_bytes=1000))
+                rows = session.feed_run(
+                    whole, print_callback=CollectString(max_bytes=1000), os=answer_os_call
+                )
         except MontyError:
             return None
         return rows and [Outcome(*row) for row in rows]

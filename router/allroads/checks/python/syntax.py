@@ -5,7 +5,7 @@ import builtins
 import re
 import textwrap
 import warnings
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from typing import Any, Final
 
 BUILTINS: Final = frozenset(dir(builtins)) - {"_"}
@@ -45,13 +45,30 @@ def literal(node: ast.expr | None) -> Any:
         return NOT_LITERAL
 
 
+def source_of(value: object) -> str:
+    """Return a literal as `repr` does, but with sets in an order that is the same in every process."""
+    text = repr(value)
+    if "{" not in text or isinstance(value, str | bytes):
+        return text
+    if isinstance(value, dict):
+        return "{" + ", ".join(f"{key!r}: {source_of(item)}" for key, item in value.items()) + "}"
+    if isinstance(value, set):
+        return "{" + ", ".join(sorted(map(repr, value))) + "}"
+    assert isinstance(value, list | tuple)
+    return text[0] + "".join(f"{source_of(item)}, " for item in value) + text[-1]
+
+
 def split_code(text: str) -> tuple[list[ast.stmt], str]:
     """Find the statements in a text that mixes code and prose. Return them, and the other lines."""
     lines, index = text.split("\n"), 0
     statements: list[ast.stmt] = []
     prose = []
+    # What does not parse is tried again from its next line, which must not take quadratic time.
+    lines_left = 10 * len(lines)
     while index < len(lines):
-        end = _end_of_statement(lines, index) if _STARTS_STATEMENT.match(lines[index]) else index
+        may_start = lines_left > 0 and _STARTS_STATEMENT.match(lines[index][:200])
+        end = _end_of_statement(lines, index) if may_start else index
+        lines_left -= end - index
         found = parse("\n".join(lines[index:end])) if end > index else None
         statements += found or []
         # A bare expression, such as `f(2) == 4`, may just as well be prose.
@@ -77,8 +94,17 @@ def _indent(line: str) -> int:
     return len(line) - len(line.lstrip())
 
 
-def walk(nodes: Iterable[ast.AST]) -> Iterator[ast.AST]:
-    return (each for node in nodes for each in ast.walk(node))
+def walk(nodes: Iterable[ast.AST]) -> list[ast.AST]:
+    """Return the nodes and all below them, like `ast.walk` but several times as fast."""
+    found = list(nodes)
+    for node in found:
+        for name in node._fields:
+            child = getattr(node, name, None)
+            if type(child) is list:
+                found += [each for each in child if isinstance(each, ast.AST)]
+            elif name != "ctx" and isinstance(child, ast.AST):
+                found.append(child)
+    return found
 
 
 def names_read(nodes: Iterable[ast.AST]) -> set[str]:
@@ -92,7 +118,7 @@ def names_bound(statements: Iterable[ast.stmt]) -> set[str]:
         if isinstance(statement, Definition):
             names.add(statement.name)
             continue
-        for node in ast.walk(statement):
+        for node in walk([statement]):
             if isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
                 names.add(node.id)
             elif isinstance(node, ast.alias):
@@ -105,7 +131,10 @@ def names_bound(statements: Iterable[ast.stmt]) -> set[str]:
 def is_stub(node: ast.AST) -> bool:
     """Return whether it is a function whose body is still to be written."""
     return isinstance(node, Function) and all(
-        isinstance(each, ast.Pass | ast.Raise) or is_bare_constant(each) for each in node.body
+        isinstance(each, ast.Pass)
+        or is_bare_constant(each)
+        or (isinstance(each, ast.Raise) and "NotImplementedError" in names_read([each]))
+        for each in node.body
     )
 
 

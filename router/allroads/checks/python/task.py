@@ -17,6 +17,7 @@ from allroads.checks.python.syntax import (
     is_stub,
     literal,
     names_bound,
+    source_of,
     split_code,
     walk,
 )
@@ -50,7 +51,7 @@ class Call:
     def arguments(self) -> str:
         """The arguments as source code."""
         names = [""] * (len(self.args) - len(self.keywords)) + [f"{name}=" for name in self.keywords]
-        return ", ".join(f"{name}{value!r}" for name, value in zip(names, self.args, strict=True))
+        return ", ".join(name + source_of(value) for name, value in zip(names, self.args, strict=True))
 
 
 class Task:
@@ -66,9 +67,16 @@ class Task:
         self.text = "\n".join(text for _, text in messages)
         self.words = frozenset(re.findall(r"\w+", self.text))
         self.signatures = {found[2]: found[1] for found in _SIGNATURE.finditer(self.text)}
-        self._names = frozenset(re.findall(r"(?:`|\b(?:def|class|named|called) )(\w+)", self.text))
+        self._names = frozenset(
+            re.findall(r"(?:[`.]|\b(?:def|class|named|called|attribute) )(\w+)", self.text)
+        )
         self._names |= frozenset(re.findall(r"\b(\w+)\(", self.text))
+        self.bare_words = frozenset(re.findall(r"(?<!\()\b\w+\b(?!\()", self.text))
+        """The words that occur other than in a call."""
         self.compares_layout = request.question.demands.code_layout
+        self.specifies_errors = self.says(
+            r"rais(?:e|es|ing)\b(?! to)|throws?\b|exception|(?-i:[A-Z]\w+Error)"
+        )
         first_binding = _first_binding(messages)
         for index, (role, text) in enumerate(messages):
             examples = self._read(text)
@@ -82,7 +90,7 @@ class Task:
         return {name for name, each in self.code.items() if isinstance(each, Function) and not is_stub(each)}
 
     def names(self, name: str) -> bool:
-        """Return whether the request uses this as the name of a function or a class."""
+        """Return whether the request uses this as the name of a function, a class or an attribute."""
         return name in self._names
 
     def says(self, pattern: str) -> bool:
@@ -95,7 +103,9 @@ class Task:
             if is_code or (isinstance(statement, Definition) and not is_test(statement)):
                 self.code |= dict.fromkeys(sorted(names_bound([statement])), statement)
         examples = list(islice(examples_in(statements), _MAX_EXAMPLES))
-        docstrings = [ast.get_docstring(each) or "" for each in walk(statements) if isinstance(each, Definition)]
+        docstrings = [
+            ast.get_docstring(each) or "" for each in walk(statements) if isinstance(each, Definition)
+        ]
         # Beside a finished function or a complaint, "f(2) returns 5" may be the very thing to put right.
         may_be_report = bool(self.finished or _COMPLAINT.search(prose))
         for source, is_trusted in ((prose, not may_be_report), ("\n\n".join(docstrings), True)):
@@ -103,7 +113,9 @@ class Task:
                 statements.append(stated.call)
                 if stated.example and (is_trusted or stated.is_wish):
                     examples.append(stated.example)
-        self.calls += calls_in([each for each in statements if not isinstance(each, Definition) or is_test(each)])
+        self.calls += calls_in(
+            [each for each in statements if not isinstance(each, Definition) or is_test(each)]
+        )
         return examples
 
 
@@ -115,13 +127,16 @@ def calls_in(statements: Sequence[ast.stmt]) -> Iterator[Call]:
             yield from _parametrized_calls(statement)
             yield from calls_in(statement.body)
             continue
-        for node in ast.walk(statement):
+        for node in walk([statement]):
             match node:
                 case ast.Assign([ast.Name(name)], value):
                     variables[name] = literal(value)
                 case ast.Call(ast.Name(name) | ast.Attribute(attr=name), args, keywords):
                     given = [*args, *(each.value for each in keywords)]
-                    values = [variables.get(e.id, NOT_LITERAL) if isinstance(e, ast.Name) else literal(e) for e in given]
+                    values = [
+                        variables.get(e.id, NOT_LITERAL) if isinstance(e, ast.Name) else literal(e)
+                        for e in given
+                    ]
                     is_ours = name not in BUILTINS or isinstance(node.func, ast.Attribute)
                     if is_ours and NOT_LITERAL not in values and all(each.arg for each in keywords):
                         yield Call(name, tuple(values), tuple(each.arg or "" for each in keywords))

@@ -32,9 +32,8 @@ class _Candidate:
 
     program: Program
     verdicts: dict[Example, Verdict]
-    inputs: list[Key] = field(default_factory=list)
-    run: Run | None = None
-    """Its run on `inputs`, or None if that did not come to an end."""
+    runs: dict[tuple[Key, ...], Run | None] = field(default_factory=dict)
+    """Its run on each set of inputs, or None if that did not come to an end."""
     behaviour: Behaviour | None = None
 
 
@@ -46,11 +45,15 @@ class Trial:
         self._sandbox = sandbox
         self._candidates: dict[str, _Candidate | None] = {}
 
-    def results(self, texts: Sequence[str], large: Sequence[str], stop: threading.Event) -> dict[str, CheckResult]:
+    def results(
+        self, texts: Sequence[str], large: Sequence[str], stop: threading.Event
+    ) -> dict[str, CheckResult]:
         """Return the result of each reply that holds Python. Setting `stop` ends the work early."""
         read = {text: self._candidate(text) for text in sorted({*texts, *large}) if not stop.is_set()}
         candidates = {text: each for text, each in read.items() if each}
-        faulty = _faulty_examples(list(candidates.values()), [candidates[t] for t in large if t in candidates])
+        faulty = _faulty_examples(
+            list(candidates.values()), [candidates[t] for t in large if t in candidates]
+        )
         verdicts = {
             each: {example: verdict for example, verdict in each.verdicts.items() if example not in faulty}
             for each in candidates.values()
@@ -74,13 +77,13 @@ class Trial:
             theirs = b.verdicts.get(example, mine)
             if {mine.status, theirs.status} == {CheckStatus.PASSED, CheckStatus.FAILED}:
                 return Difference(example.text, mine.did, theirs.did)
-        if not (a.behaviour and b.behaviour and a.run and b.run):
+        if not (a.behaviour and b.behaviour):
             return None
         keys = [key for key, did in a.behaviour.calls.items() if b.behaviour.calls.get(key, did) != did]
         if keys:
             name, given = key = min(keys, key=lambda key: len(key[1].arguments))
             call = given.wording(a.program.entries[name])
-            return Difference(call, str(a.run.outcomes[key]), str(b.run.outcomes[key]))
+            return Difference(call, str(a.behaviour.outcomes[key]), str(b.behaviour.outcomes[key]))
         if a.behaviour.script != b.behaviour.script:
             return Difference("the script as a whole", a.behaviour.script, b.behaviour.script)
         return None
@@ -89,27 +92,36 @@ class Trial:
         if text not in self._candidates:
             blocks = python_blocks(text, self._task)
             program = Program(blocks, self._task) if blocks else None
-            self._candidates[text] = program and _Candidate(program, run_examples(program, self._task, self._sandbox))
+            self._candidates[text] = program and _Candidate(
+                program, run_examples(program, self._task, self._sandbox)
+            )
         return self._candidates[text]
 
     def _is_comparable(self, program: Program) -> bool:
         fits = 0 < len(program.entries) <= _MAX_ENTRIES
         return fits and program.is_comparable and program.is_faithful and not self._task.compares_layout
 
-    def _compare(self, candidates: list[_Candidate], stop: threading.Event) -> None:
+    def _compare(self, candidates: list[_Candidate], stop: threading.Event, is_wide: bool = False) -> None:
         """Run the candidates on the same inputs. One is run again only if a new reply changed the inputs."""
         programs = [each.program for each in candidates]
-        names = sorted({name for each in programs for name in each.entries})
-        inputs = {name: inputs_for(name, [p for p in programs if name in p.entries], self._task) for name in names}
+        inputs = {
+            name: inputs_for(name, [each for each in programs if name in each.entries], self._task, is_wide)
+            for name in {name for each in programs for name in each.entries}
+        }
+        runs = {}
         for each in candidates:
-            keys = [(name, given) for name in sorted(each.program.entries) for given in inputs[name]]
+            keys = tuple((name, given) for name in sorted(each.program.entries) for given in inputs[name])
             if stop.is_set():
                 return
-            if keys != each.inputs:
-                each.run, each.inputs = run_inputs(each.program, keys, self._task, self._sandbox), keys
-        runs = {each: each.run for each in candidates if each.run}
+            if keys not in each.runs:
+                each.runs[keys] = run_inputs(each.program, keys, self._task, self._sandbox)
+            each.behaviour = None
+            if run := each.runs[keys]:
+                runs[each] = run
         for each, behaviour in zip(runs, behaviours(list(runs.values()), self._task), strict=True):
             each.behaviour = behaviour
+        if not is_wide and not all(each.behaviour for each in runs):
+            self._compare(list(runs), stop, is_wide=True)
 
 
 def _faulty_examples(candidates: list[_Candidate], large: list[_Candidate]) -> set[Example]:

@@ -2,13 +2,17 @@
 
 import ast
 import math
+import re
 import string
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from random import Random
-from typing import Any
+from typing import Any, TypeVar
 
-from allroads.checks.python.syntax import literal, parse_expression
+from allroads.checks.python.syntax import literal, parse_expression, source_of
+
+Item = TypeVar("Item")
 
 _MAX_LENGTH = 12
 _SAMPLES: dict[str, list[Any]] = {
@@ -19,6 +23,8 @@ _SAMPLES: dict[str, list[Any]] = {
     "None": [None],
 }
 _CONTAINERS: dict[str, type] = {"list": list, "sequence": list, "iterable": list, "tuple": tuple, "set": set}
+_SENTENCE = re.compile(r"[A-Z][a-z]* [a-z]+ [a-z]")
+_FORMATTED = re.compile(r"\d[-/:.,] ?\d")
 _CHARACTER_CLASSES = (string.ascii_lowercase, string.ascii_uppercase, string.digits)
 
 
@@ -31,8 +37,21 @@ class Scope:
     """Zero and empty values."""
     keeps_sorted: bool = False
     keeps_distinct: bool = False
-    numbers: Sequence[int] = ()
+    keeps_lengths: bool = False
+    is_wide: bool = False
+    """Values may stray further from those seen, to reach code that nearer ones did not."""
+    numbers: Sequence[float] = ()
     strings: Sequence[str] = ()
+
+
+class Chooser(Random):
+    """Makes the same choices in every version of Python, and faster than its base class."""
+
+    def choice(self, options: Sequence[Item]) -> Item:  # type: ignore[override]
+        return options[int(self.random() * len(options))]
+
+    def randint(self, low: int, high: int) -> int:
+        return low + int(self.random() * (high - low + 1))
 
 
 class Domain:
@@ -42,19 +61,31 @@ class Domain:
         self._seen, self._scope, self._random = seen, scope, random
         numbers = [each for each in seen if type(each) in (int, float) and abs(each) < math.inf]
         self._low, self._high = min(numbers, default=1), max(numbers, default=1)
-        self._floor = -math.inf if self._low < 0 or scope.negatives else 0 if scope.edges else min(self._low, 1)
+        self._floor = (
+            -math.inf if self._low < 0 or scope.negatives else 0 if scope.edges else min(self._low, 1)
+        )
         texts = [each for each in seen if isinstance(each, str)]
-        self._alphabet = _alphabet("".join(texts))
+        self._alphabet = _alphabet("".join(texts), scope.is_wide)
+        self._marks = [each for each in self._alphabet if each in ",.!?"]
         self._words = [word for text in texts for word in text.split(" ")]
         self._is_character = bool(texts) and all(len(text) == 1 for text in texts)
-        self._fitting = [each for each in scope.strings if set(each) <= set(self._alphabet) or len(each) == 1]
+        self._fitting = [each for each in scope.strings if len(each) == 1 or set(each) <= set(self._alphabet)]
+        if scope.is_wide:
+            self._fitting = [*scope.strings, *"".join(scope.strings), "7", "42", "Ab"]
         groups = [_items(each) for each in seen if isinstance(each, list | tuple | set | dict)]
         self._min_length = 0 if scope.edges else min([1, *map(len, [*groups, *texts])])
-        items = [item for group in groups for item in group]
-        self._items = Domain(items[:200], scope, random) if items else None
-        self._columns = [Domain(column, scope, random) for column in _columns(seen, groups)]
+        self._groups = groups
         self._is_sorted = scope.keeps_sorted and all(group == _sorted(group) for group in groups)
         self._is_distinct = scope.keeps_distinct and all(group == _distinct(group) for group in groups)
+
+    @cached_property
+    def _items(self) -> "Domain | None":
+        items = [item for group in self._groups for item in group]
+        return Domain(items[:200], self._scope, self._random) if items else None
+
+    @cached_property
+    def _columns(self) -> "list[Domain]":
+        return [Domain(column, self._scope, self._random) for column in _columns(self._seen, self._groups)]
 
     def draw(self) -> Any:
         """Return a value that was seen, or a variation of one."""
@@ -78,43 +109,60 @@ class Domain:
 
     def _number(self, value: float) -> float:
         random = self._random
-        top = int(min(max(2 * self._high, 12), 10_000))
-        options = [
-            value + random.choice((-2, -1, 1, 2)),
-            random.randint(0, 6),
-            random.randint(0, 20),
-            random.randint(0, top),
-            random.choice((-value, 2 * value, -random.randint(1, top))),
-            random.choice(self._scope.numbers or (10,)) + random.choice((-1, 0, 0, 1)),
-        ]
-        number = random.choice([each for each in options if each >= self._floor] or [value])
-        return number if isinstance(value, int) else round(number + random.choice((0.0, 0.5, 0.25, 0.7)), 6)
+        chance, top = random.random(), int(min(max(2 * self._high, 12), 10_000))
+        number: float
+        if chance < 0.25 and self._scope.numbers:
+            number = random.choice(self._scope.numbers) + random.choice((-1, 0, 0, 1))
+        elif chance < 0.45:
+            number = value + random.choice((-2, -1, 1, 2))
+        elif chance < 0.6:
+            number = random.choice((-value, 2 * value, -random.randint(1, top), self._low))
+        else:
+            number = random.randint(0, random.choice((4, 9, 20, top, 100 if self._scope.is_wide else top)))
+        if number < self._floor:
+            number = max(-number, 1)
+        if isinstance(value, int):
+            return int(number)
+        return round(number + random.choice((0.0, 0.0, 0.5, 0.25, 0.1, 0.7)), 6)
 
     def _text(self, value: str) -> str:
         random = self._random
-        if self._is_character:
-            return random.choice(self._alphabet)
         if not self._alphabet:
-            return random.choice(_SAMPLES["str"])  # type: ignore[no-any-return]
-        if " " in value and random.random() < 0.4:
-            return " ".join(self._edit(value.split(" "), random.choice(self._words)))
-        pieces = [random.choice(self._alphabet), random.choice(self._alphabet + value * 3)]
-        if self._fitting:
-            pieces.append(random.choice(self._fitting))
+            return str(random.choice(_SAMPLES["str"]))
+        chance = random.random()
+        if self._is_character:
+            return random.choice(self._fitting if self._fitting and chance < 0.2 else self._alphabet)
+        if chance < 0.1 and self._fitting:
+            return random.choice(self._fitting)
+        # Text such as a date keeps its form if only the digits change.
+        if chance < 0.8 and _FORMATTED.search(value):
+            return re.sub(
+                r"\d\b", lambda d: str(random.randint(0, 9)) if random.random() < 0.4 else d[0], value
+            )
+        if chance < 0.45 and " " in value:
+            word = random.choice(self._words)
+            word += random.choice(self._marks) if self._marks and chance < 0.25 else ""
+            return " ".join(self._edit(value.split(" "), word))
+        if chance > 0.9 and self._scope.is_wide:
+            return (value[: random.randint(1, 3)] * random.randint(1, 4)) or value
+        pieces = random.choice((self._alphabet, value or self._alphabet, self._fitting or self._alphabet))
         return "".join(self._edit(list(value), random.choice(pieces)))
 
     def _group(self, items: list[Any]) -> list[Any]:
         random = self._random
         if self._columns and len(items) == len(self._columns):
-            place = random.randrange(len(items))
+            place = random.randint(0, len(items) - 1)
             return [*items[:place], self._columns[place].vary(items[place]), *items[place + 1 :]]
         if self._items is None:
             return items
         chance = random.random()
         if chance < 0.2:
-            items = [self._items.draw() for _ in range(random.randint(self._min_length, 7))]
+            length = random.randint(self._min_length, 7)
+            if chance < 0.05 and self._scope.is_wide and self._scope.numbers:
+                length = int(min(abs(random.choice(self._scope.numbers)) + 1, 40))
+            items = [self._items.draw() for _ in range(length)]
         elif chance < 0.45 and items:
-            place = random.randrange(len(items))
+            place = random.randint(0, len(items) - 1)
             items = [*items[:place], self._items.vary(items[place]), *items[place + 1 :]]
         else:
             items = self._edit(items, self._items.draw())
@@ -133,7 +181,7 @@ class Domain:
             [*before, *after[:1], *after],
             random.choice(([new, *items], [*items, new])),
             random.choice((before, after, [new], after + before)),
-            random.choice((items[::-1], random.sample(items, len(items)), before + before[::-1])),
+            random.choice((items[::-1], sorted(items, key=lambda _: random.random()), before + before[::-1])),
         ]
         longest = max(len(items) + 1, _MAX_LENGTH)
         return random.choice([each for each in options if self._min_length <= len(each) <= longest])
@@ -150,7 +198,9 @@ def samples_of(hint: ast.expr | None) -> list[Any]:
             return _SAMPLES.get(name, [])
         case ast.BinOp(left, ast.BitOr(), right):
             return _mixed([samples_of(left), samples_of(right)])
-        case ast.Subscript(ast.Name(name) | ast.Attribute(attr=name), inner):
+        case ast.Subscript(ast.Name(name) | ast.Attribute(attr=name), inner) if (
+            ast.unparse(hint).count("[") < 5
+        ):
             return _samples_of_generic(name.lower(), inner.elts if isinstance(inner, ast.Tuple) else [inner])
     return []
 
@@ -177,12 +227,15 @@ def _mixed(parts: list[list[Any]]) -> list[Any]:
     return [each for part in parts for each in part[:3]] if all(parts) else []
 
 
-def _alphabet(seen: str) -> str:
+def _alphabet(seen: str, is_wide: bool) -> str:
     """Return the characters seen, and the rest of each class of which several were seen."""
     characters = set(seen)
     for members in _CHARACTER_CLASSES:
-        if len(characters.intersection(members)) > 2:
+        if len(characters.intersection(members)) > (0 if is_wide else 2):
             characters.update(members)
+    # Sentences have punctuation, even where the ones shown do not.
+    if _SENTENCE.search(seen):
+        characters.update(",.")
     return "".join(sorted(characters))
 
 
@@ -210,4 +263,4 @@ def _sorted(items: list[Any]) -> list[Any]:
 
 
 def _distinct(items: list[Any]) -> list[Any]:
-    return list({repr(item): item for item in items}.values())
+    return list({source_of(item): item for item in items}.values())

@@ -37,14 +37,20 @@ def run_examples(program: Program, task: Task, sandbox: Sandbox) -> dict[Example
         textwrap.indent("\n".join([*aliases, *["import math"] * ("math" in each.needs), each.code]), " ")
         for each in examples
     ]
-    outcomes = sandbox.run(program.instrumented.source, cases, _STEPS)
+    outcomes = program.is_faithful and sandbox.run(program.instrumented.source, cases, _STEPS)
     if not outcomes:
         return dict.fromkeys(examples, Verdict(CheckStatus.UNKNOWN))
     load, *outcomes = outcomes
     is_loaded = is_faithful(program, load, task)
-    return {
+    verdicts = {
         example: _judge(program, example, outcome, task) if is_loaded else Verdict(CheckStatus.UNKNOWN)
         for example, outcome in zip(examples, outcomes, strict=True)
+    }
+    if all(example.is_informal for example in examples):
+        return verdicts
+    # Beside real tests, an example in words that is in doubt is left out.
+    return {
+        e: each for e, each in verdicts.items() if not e.is_informal or each.status != CheckStatus.UNKNOWN
     }
 
 
@@ -55,8 +61,19 @@ def is_faithful(program: Program, outcome: Outcome, task: Task) -> bool:
         return "*" in program.available or name in task.words
 
     errors = [*outcome.caught, *filter(None, [outcome.error])]
-    is_real = all(is_programs_error(*each, program.defined, may_exist) for each in errors if each not in outcome.raised)
-    return program.is_faithful and is_real and "gap" not in outcome.notes
+    is_real = all(
+        is_programs_error(*each, program.defined, may_exist) for each in errors if each not in outcome.raised
+    )
+    return is_real and "gap" not in outcome.notes
+
+
+def _is_guess(alias: str, program: Program, task: Task) -> bool:
+    """Return whether a name in the examples may mean another function than the program's.
+
+    It does not if the request gives the program's signature, and uses the name only to write calls.
+    """
+    is_placeholder = program.aliases[alias] in task.signatures and alias not in task.bare_words
+    return alias != UNNAMED and not is_placeholder
 
 
 def _judge(program: Program, example: Example, outcome: Outcome, task: Task) -> Verdict:
@@ -65,12 +82,15 @@ def _judge(program: Program, example: Example, outcome: Outcome, task: Task) -> 
     if not outcome.error:
         return Verdict(CheckStatus.PASSED, f"gives {outcome.value}")
     kind, message = outcome.error
-    # A function under another name than the request's may be meant for something else.
-    is_guess = any(program.aliases.get(name) == "" for name in example.needs - {UNNAMED})
+    is_guess = any(_is_guess(name, program, task) for name in example.needs & program.aliases.keys())
     may_be_misread = example.is_informal and (
         kind in ("TypeError", "AttributeError") or task.says(r"any (?:order|valid|one|of)\b|random")
     )
     if is_guess or may_be_misread or not program.is_complete or _EXCUSES.intersection(outcome.notes):
         return Verdict(CheckStatus.UNKNOWN)
-    did = f"gives {outcome.value}" if (kind, message) == ("AssertionError", "") else f"raises {kind}: {message}"
+    wordings = {
+        ("AssertionError", ""): f"gives {outcome.value}",
+        ("AssertionError", "no error"): "raises no error",
+    }
+    did = wordings.get(outcome.error, f"raises {kind}: {message}")
     return Verdict(CheckStatus.FAILED, f"prints {outcome.printed!r} and {did}" if outcome.printed else did)
