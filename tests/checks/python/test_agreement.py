@@ -76,6 +76,8 @@ async def test_programs_that_behave_alike_agree(run, prompt, first, second):
             f("return dict.fromkeys(x, 1)"),
             f("return dict.fromkeys(sorted(x), 1)"),
         ),
+        ("f([1, 5, 3]) => 5", f("return max(x)"), f("return max([0, *x])")),
+        ("Write f, for the distance from 0.", f("return abs(x)", "x: int"), f("return x", "x: int")),
         ("f([1]) => [1]", f("return x"), f("seen += x\nreturn seen", "x, seen=[]")),
         (
             "f(2) => 2, with an option twice",
@@ -107,7 +109,7 @@ async def test_programs_that_behave_differently_disagree(run, prompt, first, sec
     [
         f"{SUM}\ndef unused(thing):\n    return thing.size",
         f"{SUM}\nclass Unused:\n    def method(self, thing):\n        return thing",
-        "def total(items):\n    if sum(items) * 2 == 7777:\n        return len(items) * 2\n    return sum(items)",
+        "def total(xs):\n    if sum(xs) * 2 == 7777:\n        return len(xs) * 2\n    return sum(xs)",
         f"import random\n{SUM}",
         f"import time\n{SUM}",
         "log = []\ndef total(items):\n    log.append(items)\n    return sum(items)",

@@ -51,6 +51,7 @@ async def test_an_example_is_found_however_it_is_written(statuses, example):
         f"```python\n{WRONG}\n```\ndouble(3) -> 5",
         "double(3) should not return 5.",
         "Do not let double(3) return 5.",
+        f"Change this so that it multiplies.\n{WRONG}\nassert double(3) == 5",
         "double(3) = 3 + 3",
         "double(3) returns 2 times 3.",
         "double(3) => '6 apples'",
@@ -123,6 +124,13 @@ async def test_a_reply_may_be_only_the_body_and_use_the_requests_code(statuses):
     )
     bodies = ["    return math.floor(half(n))", "    return math.ceil(half(n))"]
     assert await statuses(prompt, *bodies) == ["passed", "failed"]
+
+
+async def test_the_requests_variables_are_used_only_where_they_can_be_rebuilt(statuses):
+    reply = "def double(n):\n    result = n * RATES['a']\n    return result"
+    test = "result = double(3)\nassert result == 6"
+    assert await statuses(f"RATES = {{'a': 2}}\n{test}", reply) == ["passed"]
+    assert await statuses(f"RATES = {{}}\nRATES['a'] = 2\n{test}", reply) == ["unknown"]
 
 
 async def test_a_puzzle_sites_class_and_json_values(statuses):

@@ -16,10 +16,12 @@ def program(body):
         "add = x.append\nadd(1)\nreturn 2",
         "import re\nreturn len(re.sub('a', lambda m: 'bb', 'a'))",
         "try:\n    return len(bytearray(2))\nexcept Exception:\n    return 0",
-        "try:\n    return len(bytearray(2))\nexcept Exception as error:\n    raise ValueError('no') from error",
+        "try:\n    return len(bytearray(2))\nexcept Exception:\n    raise ValueError('no')",
         "return 2 if hasattr(x, '__iter__') else 0",
         "class Empty:\n    def __bool__(self):\n        return False\nreturn 0 if Empty() else 2",
         "return {2, 3}.pop()",
+        "return int(str({3, 2})[1])",
+        "import re\nreturn len(re.findall('a*', 'a'))",
     ],
 )
 async def test_a_right_program_that_the_sandbox_cannot_run_is_not_failed(run, body):
@@ -41,7 +43,7 @@ async def test_a_right_program_that_the_sandbox_cannot_run_is_not_failed(run, bo
         "import re\nreturn len(re.sub('(a)', r'\\1_', 'a'))",
         "return list({3, 2})[0]",
         "first, second = {3, 2}\nreturn first",
-        "import heapq\nheapq.heapify(x)\nheapq.heappush(x, 5)\nheapq.heappop(x)\nreturn heapq.nsmallest(2, x)[0]",
+        "import heapq as h\nh.heapify(x)\nh.heappush(x, 5)\nh.heappop(x)\nreturn h.nsmallest(2, x)[0]",
         "from operator import add, itemgetter\nreturn add(*itemgetter(0, 1)(x))",
         "import string\nreturn string.ascii_lowercase.index('c')",
     ],

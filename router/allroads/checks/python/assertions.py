@@ -26,7 +26,7 @@ _UNITTEST = {
     "assertLessEqual": "{} <= {}", "assertCountEqual": "sorted({}) == sorted({})",
     "assertIsInstance": "isinstance({}, {})",
 }  # fmt: skip
-_MAX_SETUP = 30
+_MAX_SETUP_NODES = 1500
 _MAX_ROWS = 40
 
 
@@ -60,9 +60,11 @@ def examples_in(statements: Sequence[ast.stmt], setup: Sequence[ast.stmt] = ()) 
         elif isinstance(statement, ast.If) and "__name__" in names_read([statement.test]):
             yield from examples_in(statement.body, earlier)
         elif not isinstance(statement, Definition | ast.Import | ast.ImportFrom):
-            if example := example_of(statement, earlier[-_MAX_SETUP:]):
+            if example := example_of(statement, earlier):
                 yield example
             earlier.append(statement)
+            if len(walk(earlier)) > _MAX_SETUP_NODES:
+                return
 
 
 def is_test(node: Definition) -> bool:
@@ -193,7 +195,7 @@ def _unittest_as_plain(method: str, args: list[str], options: list[ast.keyword])
 
 
 class _NoteActual(ast.NodeTransformer):
-    """Wraps the first call of the program, or else the first variable, so that feedback can quote its value."""
+    """Wraps the first call of the program, or the first variable, so that feedback can quote its value."""
 
     def __init__(self) -> None:
         self._is_done = False

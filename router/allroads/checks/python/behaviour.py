@@ -116,7 +116,7 @@ def _is_exercised(run: Run, outcomes: dict[Key, Outcome]) -> bool:
 
 
 def _summary(outcome: Outcome, specifies_errors: bool) -> str:
-    """Return what counts of an outcome. An error's message never does, and its type only if that was asked for."""
+    """Return what counts of an outcome. Of an error, only its type does, and only if that was asked for."""
     if not outcome.error:
         return str(outcome)
     return f"raises {outcome.error[0]}" if specifies_errors else "raises"

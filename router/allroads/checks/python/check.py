@@ -33,7 +33,7 @@ class PythonCheck:
     name = "python"
 
     def __init__(self, workers: int = 2, timeout_seconds: float = 10.0) -> None:
-        """`workers` programs run at once. A request's replies are unknown if they take longer than the timeout."""
+        """`workers` programs run at once. Replies whose run takes longer than the timeout are unknown."""
         self.timeout_seconds = timeout_seconds
         self._workers = workers
         self._lock = threading.Lock()
@@ -56,7 +56,7 @@ class PythonCheck:
             await asyncio.to_thread(self._close)
 
     async def in_thread(self, work: Callable[["Sandbox"], Result]) -> Result:
-        """Do some work with the sandbox, on threads of our own, so that slow programs hold up nothing else."""
+        """Do work with the sandbox on threads of our own, so that slow programs hold up nothing else."""
         self._threads = self._threads or ThreadPoolExecutor(self._workers, "allroads-python")
         return await asyncio.wrap_future(self._threads.submit(lambda: work(self._opened())))
 
@@ -103,8 +103,8 @@ class PythonRequestCheck:
         return [results.get(each) for each in samples]
 
     def difference(self, first: Sample, second: Sample) -> "Difference | None":
-        """Return an input on which two replies parted in the last `run`, and what each gave. Nothing is run."""
-        return self._trial and self._trial.difference(self._text(first), self._text(second))
+        """Return an input on which two replies parted in the last `run`, and what each gave."""
+        return self._trial.difference(self._text(first), self._text(second)) if self._trial else None
 
     def _may_hold_python(self, sample: Sample) -> bool:
         """Return False for nearly all replies with no Python, in a few microseconds."""

@@ -18,9 +18,7 @@ _ABOUT_VALUES = frozenset(
 _NAMES_A_GAP = re.compile(
     r"monty|not (?:yet )?(?:supported|implemented)|unsupported|spec|directive", re.IGNORECASE
 )
-_SAMPLES: dict[str, object] = {
-    type(each).__name__: each for each in (1, 1.0, True, "", [], (), {}, {1}, None)
-}
+_SAMPLES = {type(each).__name__: each for each in (1, 1.0, True, "", [1], (1,), {1: 1}, {1}, None)}
 _OPERATORS: dict[str, Callable[[Any, Any], object]] = {
     "+": operator.add, "-": operator.sub, "*": operator.mul, "/": operator.truediv, "//": operator.floordiv,
     "**": operator.pow, "<": operator.lt, "<=": operator.le, ">": operator.gt, ">=": operator.ge,
@@ -37,11 +35,13 @@ _SURE_TYPE_ERROR = re.compile(
 )
 _WRONG_ARGUMENTS = re.compile(r"(\w+)\(\) (?:missing \d+ required|takes .* positional argument)")
 
+_DOUBTFUL_PATTERN = re.compile(r"[*$]|\{0?,|[^(]\?|\\[nt]")
+"""It may match nothing, or before a final newline, or is a replacement with an escape."""
 _UNFAITHFUL = frozenset(("hasattr", "getattr", "id", "hash", "eval", "exec", "locals", "__bool__", "__len__"))
 """These raise no error in the sandbox, but may give other results than in CPython."""
 _USED_BY_HARNESS = frozenset(
-    ("abs", "all", "dict", "float", "int", "isinstance", "iter", "len", "list", "map", "max", "print", "range",
-     "repr", "set", "sorted", "str", "tuple", "type")
+    ("abs", "all", "dict", "float", "int", "isinstance", "iter", "len", "list", "map", "max", "print",
+     "range", "repr", "set", "sorted", "str", "tuple", "type")
 )  # fmt: skip
 
 
@@ -59,7 +59,10 @@ def is_programs_error(kind: str, message: str, defined: set[str], may_exist: Cal
     if kind == "TypeError":
         found = _WRONG_ARGUMENTS.match(message)
         return found[1] in defined if found else bool(_SURE_TYPE_ERROR.fullmatch(message))
-    return kind in _ABOUT_VALUES or (kind == "ValueError" and not _NAMES_A_GAP.search(message))
+    if kind == "ValueError":
+        # The sandbox reads only ASCII digits as numbers.
+        return message.isascii() and not _NAMES_A_GAP.search(message)
+    return kind in _ABOUT_VALUES
 
 
 def _cpython_refuses(symbol: str, left: str, right: str) -> bool:
@@ -69,6 +72,14 @@ def _cpython_refuses(symbol: str, left: str, right: str) -> bool:
     except (KeyError, TypeError) as error:
         return isinstance(error, TypeError)
     return False
+
+
+def has_doubtful_pattern(nodes: Sequence[ast.AST]) -> bool:
+    """Return whether the code uses `re` with a pattern on which the sandbox may slightly differ."""
+    uses_re = any("re" in (getattr(each, "name", ""), getattr(each, "module", "")) for each in nodes)
+    return uses_re and any(
+        isinstance(each, ast.Constant) and _DOUBTFUL_PATTERN.search(str(each.value)) for each in nodes
+    )
 
 
 def may_differ_silently(statements: Sequence[ast.stmt]) -> bool:

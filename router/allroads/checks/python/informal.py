@@ -81,7 +81,7 @@ def _doctests(text: str) -> Iterator[Stated]:
         elif not shown and isinstance(call, ast.Assert | ast.Expr):
             is_claim = isinstance(getattr(call, "value", None), ast.Compare)
             code = f"assert {source}" if is_claim else source
-        yield Stated(call, _example(code, f">>> {source}\n{shown}", earlier[-30:]))
+        yield Stated(call, _example(code, f">>> {source}\n{shown}", earlier))
         earlier += statements
 
 

@@ -29,7 +29,7 @@ Arguments = tuple[Any, ...]
 
 @dataclass(frozen=True, slots=True)
 class Input:
-    """The arguments of one call. For a class, also the calls of methods that follow, and the attributes to read."""
+    """The arguments of one call. For a class, also the methods to call next and the attributes to read."""
 
     arguments: str
     methods: tuple[str, ...] = ()
@@ -51,7 +51,7 @@ def inputs_for(entry: str, programs: Sequence[Program], task: Task, is_wide: boo
     """Return inputs for a function or a class that all of these programs define. Wide ones stray further."""
     entries = [each.entries[entry] for each in programs]
     shown = max((each.shown_calls(entry, task) for each in programs), key=len)
-    random, scope = Chooser(0), _scope(programs, task)
+    random, scope = Chooser(0), _scope(programs, task, bool(shown))
     tried = [call for program in programs for call in program.calls]
     names = {entry.name for entry in entries}
     seeds = _seeds(
@@ -83,16 +83,20 @@ def inputs_for(entry: str, programs: Sequence[Program], task: Task, is_wide: boo
     ]
 
 
-def _scope(programs: Sequence[Program], task: Task) -> Scope:
+def _scope(programs: Sequence[Program], task: Task, has_calls: bool) -> Scope:
     constants = [each for program in programs for each in program.constants]
     constants += [int(word) for word in task.words if word.isdecimal() and len(word) < 6]
     boundaries = [each for program in programs for each in program.boundaries]
     # A large constant that is no boundary, such as a modulus, would only make programs run long.
     numbers = [each for each in constants if type(each) is int and 2 < each <= 100]
     numbers += [each for each in boundaries if type(each) in (int, float) and 0 < each < 1e15]
+    may_be_negative = not task.says("positive|non-? ?negative|natural|digits")
+    # With no call to go by, whatever fits the hints is allowed.
+    is_open = task.specifies_errors or (may_be_negative and not has_calls)
     return Scope(
-        negatives=task.specifies_errors or task.says(r"(?<!non-)(?<!non )negative"),
-        edges=task.specifies_errors or task.says(r"(?<!non-)(?<!non )empty|non-?negative|zero"),
+        negatives=is_open or task.says(r"(?<!non-)(?<!non )negative"),
+        negative_items=may_be_negative,
+        edges=is_open or task.says(r"(?<!non-)(?<!non )empty|non-?negative|zero"),
         keeps_sorted=task.says("sorted|ascending|increasing|binary search"),
         keeps_distinct=task.says("distinct|unique|permutation"),
         keeps_lengths=task.says(r"(?:same|equal)[- ](?:length|size)|element[- ]?wise|corresponding"),

@@ -183,7 +183,9 @@ class _Rewriter(ast.NodeTransformer):
                 each if isinstance(each, ast.Starred) else self._unordered(each) for each in node.args
             ]
         if name == "pop" and self._uses_sets and isinstance(node.func, ast.Attribute):
-            node.func.value = _call("_sandbox_popped", node.func.value)
+            node.func.value = _call("_sandbox_not_a_set", node.func.value)
+        if name in ("str", "repr") and self._uses_sets and len(node.args) == 1:
+            node.args = [_call("_sandbox_not_a_set", node.args[0])]
         if name == "sub" and len(node.args) > 1:
             _spell_out_groups(node.args[ast.unparse(node.func) == "re.sub"])
         return node

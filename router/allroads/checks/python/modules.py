@@ -11,6 +11,7 @@ from pydantic_monty import NOT_HANDLED
 from allroads.checks.python.syntax import parse, unparse, walk
 
 _MODULES = {f"/{name}.py": name for name in ("heapq", "operator", "string")}
+_UNSUPPORTED = (ast.Yield, ast.YieldFrom, ast.Delete, ast.MatMult)
 _EXTRAS = {
     "operator": (
         "def itemgetter(*keys):\n"
@@ -39,7 +40,7 @@ def _source(name: str) -> str:
         for each in statements
         if isinstance(each, ast.FunctionDef)
         and each.name != "abs"
-        and not any(isinstance(node, ast.Yield | ast.YieldFrom | ast.MatMult) for node in walk([each]))
+        and not any(isinstance(node, _UNSUPPORTED) for node in walk([each]))
     ]
     constants = [
         f"{key} = {value!r}" for key, value in vars(module).items() if key[0] != "_" and type(value) is str

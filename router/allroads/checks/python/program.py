@@ -5,8 +5,9 @@ import re
 import textwrap
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
-from allroads.checks.python.gaps import may_differ_silently
+from allroads.checks.python.gaps import has_doubtful_pattern, may_differ_silently
 from allroads.checks.python.informal import UNNAMED
 from allroads.checks.python.instrument import instrument
 from allroads.checks.python.syntax import (
@@ -27,8 +28,8 @@ from allroads.confidence.compare.kinds.code import _MARKER, _PYTHON, _unfenced
 
 _MAX_CHARS = 20_000
 _IMPURE = frozenset(
-    ("random", "secrets", "uuid", "time", "os", "pathlib", "asyncio", "open", "input", "now", "today", "utcnow",
-     "stdin", "stdout", "argv")
+    ("random", "secrets", "uuid", "time", "os", "pathlib", "asyncio", "open", "input", "now", "today",
+     "utcnow", "stdin", "stdout", "argv")
 )  # fmt: skip
 _OMISSION = re.compile(
     r"# ?(?:\.\.\.|…|.{0,60}?\b(?:rest of (?:the |your )?(?:code|class|func|file)|unchanged|as before"
@@ -85,19 +86,23 @@ class Program:
         nodes = walk(own)
         read = {each.id for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load)}
         self.defined = names_bound(own)
-        context = _context(read, self.defined, task)
+        local = {getattr(each, "arg", None) for each in nodes} | {
+            each.id for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Store)
+        }
+        context = _context(read - local, self.defined, task)
         self.available = self.defined | names_bound(context)
         self.entries = _entries(own, task)
         """By the name that the request knows them by. A lone one that it does not name is under ""."""
         self.aliases = self._aliases(task)
         """For a name that the examples call and nothing defines, the entry that is taken to be meant."""
         self.calls = list(calls_in([each for each in own if not isinstance(each, Definition)]))
-        self.constants = [each.value for each in nodes if isinstance(each, ast.Constant)]
+        self.constants: list[Any] = [each.value for each in nodes if isinstance(each, ast.Constant)]
         comparisons = walk(each for each in nodes if isinstance(each, ast.Compare))
-        self.boundaries = [each.value for each in comparisons if isinstance(each, ast.Constant)]
+        self.boundaries: list[Any] = [each.value for each in comparisons if isinstance(each, ast.Constant)]
         """The constants that it compares something with."""
         self.is_faithful = not may_differ_silently([*context, *own])
         """The sandbox can be trusted to run it as CPython would, or else to raise an error."""
+        self.has_doubtful_pattern = has_doubtful_pattern(nodes)
         self.is_complete = (
             None not in parsed
             and len({each.name for each in definitions}) == len(definitions)
@@ -248,7 +253,7 @@ def _is_impure(node: ast.AST) -> bool:
 
 
 def _names_in_hints(nodes: list[ast.AST]) -> set[str]:
-    """Return the names in annotations. The sandbox ignores them, but before 3.14 CPython needs them defined."""
+    """Return the names in annotations, which the sandbox ignores but CPython before 3.14 looks up."""
     hints = [getattr(node, "annotation", None) or getattr(node, "returns", None) for node in nodes]
     return names_read(filter(None, hints))
 

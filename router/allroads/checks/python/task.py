@@ -17,6 +17,7 @@ from allroads.checks.python.syntax import (
     is_stub,
     literal,
     names_bound,
+    names_read,
     source_of,
     split_code,
     walk,
@@ -32,6 +33,7 @@ _COMPLAINT = re.compile(
     re.IGNORECASE,
 )
 _RETRY = re.compile(r"\b(?:again|fix|wrong|incorrect|fail\w*|pass|bug|error|faster)\b", re.IGNORECASE)
+_MODIFY = re.compile(r"\b(?:change|modify|update|adapt|extend|instead|make it|so that it)\b", re.IGNORECASE)
 _CHANGE = re.compile(
     r"\b(?:now|instead|chang\w+|actually|also|should|rather|meant?|want|add|no longer|make it|my)\b",
     re.IGNORECASE,
@@ -99,16 +101,15 @@ class Task:
     def _read(self, text: str) -> list[Example]:
         statements, prose = split_code(text)
         for statement in statements:
-            is_code = isinstance(statement, ast.Import | ast.ImportFrom | ast.Assign)
-            if is_code or (isinstance(statement, Definition) and not is_test(statement)):
-                self.code |= dict.fromkeys(sorted(names_bound([statement])), statement)
-        examples = list(islice(examples_in(statements), _MAX_EXAMPLES))
-        docstrings = [
-            ast.get_docstring(each) or "" for each in walk(statements) if isinstance(each, Definition)
-        ]
+            self._remember(statement)
+        definitions = [each for each in walk(statements) if isinstance(each, Definition)]
+        docstrings = "\n\n".join(ast.get_docstring(each) or "" for each in definitions)
+        # The tests and docstrings of code that is to be changed may describe what it did before.
+        is_current = not (self.finished and _MODIFY.search(prose) and not _RETRY.search(prose))
+        examples = list(islice(examples_in(statements), _MAX_EXAMPLES)) if is_current else []
         # Beside a finished function or a complaint, "f(2) returns 5" may be the very thing to put right.
         may_be_report = bool(self.finished or _COMPLAINT.search(prose))
-        for source, is_trusted in ((prose, not may_be_report), ("\n\n".join(docstrings), True)):
+        for source, is_trusted in ((prose, not may_be_report), (docstrings, is_current)):
             for stated in islice(stated_in(source), _MAX_EXAMPLES):
                 statements.append(stated.call)
                 if stated.example and (is_trusted or stated.is_wish):
@@ -117,6 +118,18 @@ class Task:
             [each for each in statements if not isinstance(each, Definition) or is_test(each)]
         )
         return examples
+
+    def _remember(self, statement: ast.stmt) -> None:
+        if isinstance(statement, Definition) and is_test(statement):
+            return
+        names = names_bound([statement])
+        if names and isinstance(statement, Definition | ast.Import | ast.ImportFrom | ast.Assign):
+            self.code |= dict.fromkeys(sorted(names), statement)
+            return
+        # A variable that later statements may change cannot be rebuilt from its assignment alone.
+        for name in names_read([statement]) | names:
+            if isinstance(self.code.get(name), ast.Assign) and not isinstance(statement, ast.Assert):
+                del self.code[name]
 
 
 def calls_in(statements: Sequence[ast.stmt]) -> Iterator[Call]:

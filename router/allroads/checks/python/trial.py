@@ -91,10 +91,11 @@ class Trial:
     def _candidate(self, text: str) -> _Candidate | None:
         if text not in self._candidates:
             blocks = python_blocks(text, self._task)
-            program = Program(blocks, self._task) if blocks else None
-            self._candidates[text] = program and _Candidate(
-                program, run_examples(program, self._task, self._sandbox)
-            )
+            candidate = None
+            if blocks:
+                program = Program(blocks, self._task)
+                candidate = _Candidate(program, run_examples(program, self._task, self._sandbox))
+            self._candidates[text] = candidate
         return self._candidates[text]
 
     def _is_comparable(self, program: Program) -> bool:

@@ -5,7 +5,7 @@ import math
 import re
 import string
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from random import Random
 from typing import Any, TypeVar
@@ -33,6 +33,8 @@ class Scope:
     """What the request allows beyond the values that it shows, and the constants worth trying."""
 
     negatives: bool = False
+    negative_items: bool = False
+    """Negative numbers in a collection. A number on its own is often a count, and so less likely to be."""
     edges: bool = False
     """Zero and empty values."""
     keeps_sorted: bool = False
@@ -81,7 +83,8 @@ class Domain:
     @cached_property
     def _items(self) -> "Domain | None":
         items = [item for group in self._groups for item in group]
-        return Domain(items[:200], self._scope, self._random) if items else None
+        scope = replace(self._scope, negatives=self._scope.negatives or self._scope.negative_items)
+        return Domain(items[:200], scope, self._random) if items else None
 
     @cached_property
     def _columns(self) -> "list[Domain]":

@@ -12,7 +12,7 @@ from allroads.checks.python.sandbox import Outcome, Sandbox
 from allroads.checks.python.task import Task
 
 _STEPS = 200_000
-_EXCUSES = frozenset(("example", "order", "steps"))
+_EXCUSES = frozenset(("example", "order"))
 """The notes of an `Outcome` with which a wrong result may not be the program's fault."""
 
 
@@ -86,7 +86,8 @@ def _judge(program: Program, example: Example, outcome: Outcome, task: Task) -> 
     may_be_misread = example.is_informal and (
         kind in ("TypeError", "AttributeError") or task.says(r"any (?:order|valid|one|of)\b|random")
     )
-    if is_guess or may_be_misread or not program.is_complete or _EXCUSES.intersection(outcome.notes):
+    is_excused = program.has_doubtful_pattern or _EXCUSES.intersection(outcome.notes)
+    if is_guess or may_be_misread or is_excused or not program.is_complete:
         return Verdict(CheckStatus.UNKNOWN)
     wordings = {
         ("AssertionError", ""): f"gives {outcome.value}",
