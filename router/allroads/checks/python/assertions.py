@@ -31,7 +31,7 @@ _MAX_ROWS = 40
 
 
 @dataclass(frozen=True, slots=True)
-class Example:
+class CodeExample:
     """Something that the request says the program must do."""
 
     text: str
@@ -44,7 +44,7 @@ class Example:
     """It was stated in words, so it may have been misread."""
 
 
-def examples_in(statements: Sequence[ast.stmt], setup: Sequence[ast.stmt] = ()) -> Iterator[Example]:
+def examples_in(statements: Sequence[ast.stmt], setup: Sequence[ast.stmt] = ()) -> Iterator[CodeExample]:
     """Yield an example for each assertion, with the earlier statements that it depends on."""
     earlier = list(setup)
     for statement in statements:
@@ -74,7 +74,7 @@ def is_test(node: Definition) -> bool:
     )
 
 
-def example_of(statement: ast.stmt, earlier: Sequence[ast.stmt] = (), text: str = "") -> Example | None:
+def example_of(statement: ast.stmt, earlier: Sequence[ast.stmt] = (), text: str = "") -> CodeExample | None:
     """Return the example that a statement makes, or None if it asserts nothing. `text` is its wording."""
     source = ast.unparse(statement)
     if "assert" not in source and "raises" not in source:
@@ -91,7 +91,7 @@ def example_of(statement: ast.stmt, earlier: Sequence[ast.stmt] = (), text: str 
         name for name in names_read(code) - names_bound(code) - BUILTINS if not name.startswith("_sandbox_")
     }
     needs -= {each.arg for each in walk(code) if isinstance(each, ast.arg)}
-    return Example(f"{setup}\n{text or source}".strip(), unparse(code), frozenset(needs), bool(text))
+    return CodeExample(f"{setup}\n{text or source}".strip(), unparse(code), frozenset(needs), bool(text))
 
 
 def raises(code: str, error: str) -> str:

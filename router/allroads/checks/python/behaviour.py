@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from allroads.checks.python.inputs import Input
 from allroads.checks.python.program import Program
-from allroads.checks.python.sandbox import Outcome, Sandbox
+from allroads.checks.python.sandbox import CaseOutcome, Sandbox
 from allroads.checks.python.task import Task
 from allroads.checks.python.verdicts import is_faithful
 
@@ -28,7 +28,7 @@ class Run:
     """What its statements outside any function print and set."""
     reached: Sequence[int]
     """The functions and branches that those statements ran."""
-    outcomes: dict[Key, Outcome]
+    outcomes: dict[Key, CaseOutcome]
     unknown: frozenset[Key]
     """The inputs on which it ran out of steps, or met something that the sandbox lacks."""
 
@@ -40,7 +40,7 @@ class Behaviour:
     script: str
     calls: dict[Key, str]
     """The part of each outcome that is compared."""
-    outcomes: dict[Key, Outcome]
+    outcomes: dict[Key, CaseOutcome]
 
     @property
     def fingerprint(self) -> str:
@@ -55,7 +55,7 @@ def run_inputs(program: Program, keys: Sequence[Key], task: Task, sandbox: Sandb
     if not (results := sandbox.run(program.instrumented.source, cases, _STEPS)):
         return None
 
-    def is_known(outcome: Outcome) -> bool:
+    def is_known(outcome: CaseOutcome) -> bool:
         return is_faithful(program, outcome, task) and not {"steps", "opaque"}.intersection(outcome.notes)
 
     load, variables, before, *rest, after = results
@@ -97,7 +97,7 @@ def _ignored_inputs(runs: list[Run], specifies_errors: bool) -> set[Key]:
     return ignored
 
 
-def _is_exercised(run: Run, outcomes: dict[Key, Outcome]) -> bool:
+def _is_exercised(run: Run, outcomes: dict[Key, CaseOutcome]) -> bool:
     """Return whether the calls that returned ran all of the program, and gave varied results."""
     program = run.program
     returned = {key: each for key, each in outcomes.items() if not each.error}
@@ -115,7 +115,7 @@ def _is_exercised(run: Run, outcomes: dict[Key, Outcome]) -> bool:
     return True
 
 
-def _summary(outcome: Outcome, specifies_errors: bool) -> str:
+def _summary(outcome: CaseOutcome, specifies_errors: bool) -> str:
     """Return what counts of an outcome. Of an error, only its type does, and only if that was asked for."""
     if not outcome.error:
         return str(outcome)

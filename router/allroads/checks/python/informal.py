@@ -5,7 +5,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from allroads.checks.python.assertions import Example, example_of, raises
+from allroads.checks.python.assertions import CodeExample, example_of, raises
 from allroads.checks.python.syntax import BUILTINS, NOT_LITERAL, literal, parse, parse_expression
 
 UNNAMED = "the_function"
@@ -52,7 +52,7 @@ class Stated:
     """A call that a text mentions, and what it says of the result."""
 
     call: ast.stmt
-    example: Example | None = None
+    example: CodeExample | None = None
     is_wish: bool = False
     """The text says that this should happen. Otherwise it may be reporting what a faulty program does."""
 
@@ -130,7 +130,7 @@ def _pairs(text: str) -> Iterator[Stated]:
             yield Stated(ast.Expr(call), _example(code, wording), "expected" in found[0].lower())
 
 
-def _example(code: str, wording: str, earlier: list[ast.stmt] | None = None) -> Example | None:
+def _example(code: str, wording: str, earlier: list[ast.stmt] | None = None) -> CodeExample | None:
     statements = parse(code)
     return example_of(statements[0], earlier or (), wording.strip()) if statements else None
 

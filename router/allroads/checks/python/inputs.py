@@ -14,7 +14,7 @@ from typing import Any
 
 from allroads.checks.python.program import Entry, Program, Signature
 from allroads.checks.python.syntax import literal
-from allroads.checks.python.task import Call, Task
+from allroads.checks.python.task import LiteralCall, Task
 from allroads.checks.python.values import Chooser, Domain, Scope, samples_of
 
 _CALLS = 48
@@ -105,7 +105,9 @@ def _scope(programs: Sequence[Program], task: Task, has_calls: bool) -> Scope:
     )
 
 
-def _seeds(shown: list[Call], tried: list[Call], signatures: list[Signature], task: Task) -> list[Call]:
+def _seeds(
+    shown: list[LiteralCall], tried: list[LiteralCall], signatures: list[Signature], task: Task
+) -> list[LiteralCall]:
     """Return the calls to start from: the request's, or else those from hints and the replies' own usage."""
     seeds = shown or [*tried, *(call for each in signatures for call in _from_hints(each))]
     seeds = [
@@ -115,15 +117,15 @@ def _seeds(shown: list[Call], tried: list[Call], signatures: list[Signature], ta
         first, required = seeds[0], max(len(each.hints) for each in signatures)
         # Leaving optional arguments out tries their defaults.
         if all(each.defaults for each in signatures) and not first.keywords:
-            seeds.insert(1, Call(first.name, first.args[:required]))
+            seeds.insert(1, LiteralCall(first.name, first.args[:required]))
         for name, default in _untried_options(seeds, signatures, task).items():
             if not isinstance(default, int | float | str):
                 return []
-            seeds.insert(1, Call(first.name, (*first.args, default), (*first.keywords, name)))
+            seeds.insert(1, LiteralCall(first.name, (*first.args, default), (*first.keywords, name)))
     return list({each.arguments: each for each in seeds}.values())[:24]
 
 
-def _untried_options(seeds: list[Call], signatures: list[Signature], task: Task) -> dict[str, Any]:
+def _untried_options(seeds: list[LiteralCall], signatures: list[Signature], task: Task) -> dict[str, Any]:
     """Return the default of each optional parameter that the request names, and no call gives."""
     return {
         name: literal(default)
@@ -133,18 +135,20 @@ def _untried_options(seeds: list[Call], signatures: list[Signature], task: Task)
     }
 
 
-def _from_hints(signature: Signature) -> Iterator[Call]:
+def _from_hints(signature: Signature) -> Iterator[LiteralCall]:
     columns = [samples_of(hint) for hint in signature.hints]
     for row in range(max(map(len, columns), default=1) if all(columns) else 0):
-        yield Call("", tuple(column[(row + place) % len(column)] for place, column in enumerate(columns)))
+        yield LiteralCall(
+            "", tuple(column[(row + place) % len(column)] for place, column in enumerate(columns))
+        )
 
 
 def _variations(
-    seeds: list[Call], scope: Scope, random: Random, count: int, only_edges: bool = False
+    seeds: list[LiteralCall], scope: Scope, random: Random, count: int, only_edges: bool = False
 ) -> list[str]:
     """Return the arguments of the seeds and of up to `count` variations, as source code."""
     found = dict.fromkeys(each.arguments for each in seeds)
-    shapes: dict[object, list[Call]] = {}
+    shapes: dict[object, list[LiteralCall]] = {}
     for seed in seeds:
         shapes.setdefault((len(seed.args), seed.keywords), []).append(seed)
     for calls in shapes.values():

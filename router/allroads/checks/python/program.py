@@ -22,7 +22,7 @@ from allroads.checks.python.syntax import (
     unparse,
     walk,
 )
-from allroads.checks.python.task import Call, Task, calls_in
+from allroads.checks.python.task import LiteralCall, Task, calls_in
 from allroads.confidence.compare.base import FencedBlock, ParsedReply
 from allroads.confidence.compare.kinds.code import _MARKER, _PYTHON, _unfenced
 
@@ -129,7 +129,7 @@ class Program:
         """The variables that it sets for the user, and does not use itself."""
         self.instrumented = instrument(context, own)
 
-    def shown_calls(self, entry: str, task: Task) -> list[Call]:
+    def shown_calls(self, entry: str, task: Task) -> list[LiteralCall]:
         """Return the request's calls of an entry."""
         return [call for call in task.calls if self.aliases.get(call.name, call.name) == entry]
 

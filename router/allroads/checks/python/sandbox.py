@@ -20,7 +20,7 @@ _NO_CLOCK_OR_ENTROPY: OSPolicy = {"datetime": "call_host", "sleep": "call_host",
 
 
 @dataclass(frozen=True, slots=True)
-class Outcome:
+class CaseOutcome:
     """What a program did in one case."""
 
     value: str
@@ -55,7 +55,7 @@ class Sandbox:
         self._exits = ExitStack()
         self._pool: Monty | None = None
 
-    def run(self, source: str, cases: Sequence[str], steps: int) -> list[Outcome] | None:
+    def run(self, source: str, cases: Sequence[str], steps: int) -> list[CaseOutcome] | None:
         """Load a program in a new session, and run each case, which is the body of a function.
 
         Return the outcome of loading and then of each case. Return None if the program did not load, passed
@@ -79,7 +79,7 @@ class Sandbox:
                 )
         except MontyError:
             return None
-        return rows and [Outcome(*row) for row in rows]
+        return rows and [CaseOutcome(*row) for row in rows]
 
     def close(self) -> None:
         with self._lock:

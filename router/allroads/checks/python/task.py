@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from itertools import islice
 from typing import Any
 
-from allroads.checks.python.assertions import Example, examples_in, is_test
+from allroads.checks.python.assertions import CodeExample, examples_in, is_test
 from allroads.checks.python.informal import stated_in
 from allroads.checks.python.syntax import (
     BUILTINS,
@@ -41,7 +41,7 @@ _CHANGE = re.compile(
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class LiteralCall:
     """A call of a function or a method with literal arguments."""
 
     name: str
@@ -60,8 +60,8 @@ class Task:
     """The request, as far as it concerns running a program."""
 
     def __init__(self, request: RequestView) -> None:
-        self.examples: list[Example] = []
-        self.calls: list[Call] = []
+        self.examples: list[CodeExample] = []
+        self.calls: list[LiteralCall] = []
         """Every call that the request shows, whether or not its result is to be trusted."""
         self.code: dict[str, ast.stmt] = {}
         """The latest import, definition or assignment of each name."""
@@ -98,7 +98,7 @@ class Task:
     def says(self, pattern: str) -> bool:
         return bool(re.search(rf"\b(?:{pattern})", self.text, re.IGNORECASE))
 
-    def _read(self, text: str) -> list[Example]:
+    def _read(self, text: str) -> list[CodeExample]:
         statements, prose = split_code(text)
         for statement in statements:
             self._remember(statement)
@@ -132,7 +132,7 @@ class Task:
                 del self.code[name]
 
 
-def calls_in(statements: Sequence[ast.stmt]) -> Iterator[Call]:
+def calls_in(statements: Sequence[ast.stmt]) -> Iterator[LiteralCall]:
     """Yield the calls whose arguments are literals, or variables that were set to literals."""
     variables: dict[str, Any] = {}
     for statement in statements:
@@ -152,10 +152,10 @@ def calls_in(statements: Sequence[ast.stmt]) -> Iterator[Call]:
                     ]
                     is_ours = name not in BUILTINS or isinstance(node.func, ast.Attribute)
                     if is_ours and NOT_LITERAL not in values and all(each.arg for each in keywords):
-                        yield Call(name, tuple(values), tuple(each.arg or "" for each in keywords))
+                        yield LiteralCall(name, tuple(values), tuple(each.arg or "" for each in keywords))
 
 
-def _parametrized_calls(test: Definition) -> Iterator[Call]:
+def _parametrized_calls(test: Definition) -> Iterator[LiteralCall]:
     match test.decorator_list:
         case [ast.Call(ast.Attribute(attr="parametrize"), [ast.Constant(str(names)), ast.List(rows)])]:
             targets = re.findall(r"\w+", names)

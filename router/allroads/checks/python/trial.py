@@ -5,13 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 from allroads.checks.base import CheckResult, CheckStatus
-from allroads.checks.python.assertions import Example
+from allroads.checks.python.assertions import CodeExample
 from allroads.checks.python.behaviour import Behaviour, Key, Run, behaviours, run_inputs
 from allroads.checks.python.inputs import inputs_for
 from allroads.checks.python.program import Program, python_blocks
 from allroads.checks.python.sandbox import Sandbox
 from allroads.checks.python.task import Task
-from allroads.checks.python.verdicts import Verdict, run_examples
+from allroads.checks.python.verdicts import ExampleVerdict, run_examples
 from allroads.confidence.request_view import RequestView
 
 _MAX_ENTRIES = 8
@@ -31,7 +31,7 @@ class _Candidate:
     """One distinct reply, and what its runs have shown."""
 
     program: Program
-    verdicts: dict[Example, Verdict]
+    verdicts: dict[CodeExample, ExampleVerdict]
     runs: dict[tuple[Key, ...], Run | None] = field(default_factory=dict)
     """Its run on each set of inputs, or None if that did not come to an end."""
     behaviour: Behaviour | None = None
@@ -125,16 +125,16 @@ class Trial:
             self._compare(list(runs), stop, is_wide=True)
 
 
-def _faulty_examples(candidates: list[_Candidate], large: list[_Candidate]) -> set[Example]:
+def _faulty_examples(candidates: list[_Candidate], large: list[_Candidate]) -> set[CodeExample]:
     """Return the examples that the large model fails and no reply passes."""
 
-    def having(status: CheckStatus, among: list[_Candidate]) -> set[Example]:
+    def having(status: CheckStatus, among: list[_Candidate]) -> set[CodeExample]:
         return {example for each in among for example, did in each.verdicts.items() if did.status == status}
 
     return having(CheckStatus.FAILED, large) - having(CheckStatus.PASSED, candidates)
 
 
-def _result(verdicts: dict[Example, Verdict], behaviour: Behaviour | None) -> CheckResult:
+def _result(verdicts: dict[CodeExample, ExampleVerdict], behaviour: Behaviour | None) -> CheckResult:
     for example, verdict in verdicts.items():
         if verdict.status == CheckStatus.FAILED:
             feedback = f"This example should hold:\n{example.text}\nBut the code {verdict.did}"

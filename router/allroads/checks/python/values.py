@@ -164,7 +164,9 @@ class Domain:
             if chance < 0.05 and self._scope.is_wide and self._scope.numbers:
                 length = int(min(abs(random.choice(self._scope.numbers)) + 1, 40))
             items = [self._items.draw() for _ in range(length)]
-        elif chance < 0.45 and items:
+        elif chance < 0.27 and self._scope.negative_items and all(type(e) in (int, float) for e in items):
+            items = [0 - each for each in items]
+        elif chance < 0.5 and items:
             place = random.randint(0, len(items) - 1)
             items = [*items[:place], self._items.vary(items[place]), *items[place + 1 :]]
         else:

@@ -4,20 +4,20 @@ import textwrap
 from dataclasses import dataclass
 
 from allroads.checks.base import CheckStatus
-from allroads.checks.python.assertions import Example
+from allroads.checks.python.assertions import CodeExample
 from allroads.checks.python.gaps import is_programs_error
 from allroads.checks.python.informal import UNNAMED
 from allroads.checks.python.program import Program
-from allroads.checks.python.sandbox import Outcome, Sandbox
+from allroads.checks.python.sandbox import CaseOutcome, Sandbox
 from allroads.checks.python.task import Task
 
 _STEPS = 200_000
 _EXCUSES = frozenset(("example", "order"))
-"""The notes of an `Outcome` with which a wrong result may not be the program's fault."""
+"""The notes of an `CaseOutcome` with which a wrong result may not be the program's fault."""
 
 
 @dataclass(frozen=True, slots=True)
-class Verdict:
+class ExampleVerdict:
     """How a program did on one example."""
 
     status: CheckStatus
@@ -25,7 +25,7 @@ class Verdict:
     """Such as "gives 5" or "raises IndexError: list index out of range"."""
 
 
-def run_examples(program: Program, task: Task, sandbox: Sandbox) -> dict[Example, Verdict]:
+def run_examples(program: Program, task: Task, sandbox: Sandbox) -> dict[CodeExample, ExampleVerdict]:
     """Return a verdict on each example that is about this program, and needs nothing else."""
     own = program.defined | program.aliases.keys()
     known = own | program.available | {"math"}
@@ -39,11 +39,11 @@ def run_examples(program: Program, task: Task, sandbox: Sandbox) -> dict[Example
     ]
     outcomes = program.is_faithful and sandbox.run(program.instrumented.source, cases, _STEPS)
     if not outcomes:
-        return dict.fromkeys(examples, Verdict(CheckStatus.UNKNOWN))
+        return dict.fromkeys(examples, ExampleVerdict(CheckStatus.UNKNOWN))
     load, *outcomes = outcomes
     is_loaded = is_faithful(program, load, task)
     verdicts = {
-        example: _judge(program, example, outcome, task) if is_loaded else Verdict(CheckStatus.UNKNOWN)
+        example: _judge(program, example, outcome, task) if is_loaded else ExampleVerdict(CheckStatus.UNKNOWN)
         for example, outcome in zip(examples, outcomes, strict=True)
     }
     if all(example.is_informal for example in examples):
@@ -54,7 +54,7 @@ def run_examples(program: Program, task: Task, sandbox: Sandbox) -> dict[Example
     }
 
 
-def is_faithful(program: Program, outcome: Outcome, task: Task) -> bool:
+def is_faithful(program: Program, outcome: CaseOutcome, task: Task) -> bool:
     """Return whether CPython would have done the same."""
 
     def may_exist(name: str) -> bool:
@@ -76,11 +76,11 @@ def _is_guess(alias: str, program: Program, task: Task) -> bool:
     return alias != UNNAMED and not is_placeholder
 
 
-def _judge(program: Program, example: Example, outcome: Outcome, task: Task) -> Verdict:
+def _judge(program: Program, example: CodeExample, outcome: CaseOutcome, task: Task) -> ExampleVerdict:
     if not is_faithful(program, outcome, task) or "steps" in outcome.notes:
-        return Verdict(CheckStatus.UNKNOWN)
+        return ExampleVerdict(CheckStatus.UNKNOWN)
     if not outcome.error:
-        return Verdict(CheckStatus.PASSED, f"gives {outcome.value}")
+        return ExampleVerdict(CheckStatus.PASSED, f"gives {outcome.value}")
     kind, message = outcome.error
     is_guess = any(_is_guess(name, program, task) for name in example.needs & program.aliases.keys())
     may_be_misread = example.is_informal and (
@@ -88,10 +88,12 @@ def _judge(program: Program, example: Example, outcome: Outcome, task: Task) -> 
     )
     is_excused = program.has_doubtful_pattern or _EXCUSES.intersection(outcome.notes)
     if is_guess or may_be_misread or is_excused or not program.is_complete:
-        return Verdict(CheckStatus.UNKNOWN)
+        return ExampleVerdict(CheckStatus.UNKNOWN)
     wordings = {
         ("AssertionError", ""): f"gives {outcome.value}",
         ("AssertionError", "no error"): "raises no error",
     }
     did = wordings.get(outcome.error, f"raises {kind}: {message}")
-    return Verdict(CheckStatus.FAILED, f"prints {outcome.printed!r} and {did}" if outcome.printed else did)
+    return ExampleVerdict(
+        CheckStatus.FAILED, f"prints {outcome.printed!r} and {did}" if outcome.printed else did
+    )
