@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from allroads.offline.recording.check_results import with_check_results
 from allroads.offline.recording.format import pool_of, read_recording
 from allroads.offline.recording.pricing import PricedRecording
 from allroads.prices import Price
@@ -20,7 +21,7 @@ def name_of(path: Path) -> str:
 
 def priced_recording(path: Path) -> PricedRecording:
     """At the prices of a prices.json beside the recording, or else at a ratio of 20."""
-    rows, listed = read_recording(path), path.with_name("prices.json")
+    rows, listed = with_check_results(read_recording(path)), path.with_name("prices.json")
     if not listed.exists():
         return PricedRecording.by_ratio(rows, PRICE_RATIO)
     prices = {name: Price(**price) for name, price in json.loads(listed.read_text()).items()}

@@ -25,6 +25,7 @@ LAYERS = [
     {"policy"},
     {"fitting"},
     {"config", "state"},
+    {"checks"},
     {"models", "promise"},
     {"engine"},
     {"api", "embedded"},

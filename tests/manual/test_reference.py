@@ -34,7 +34,7 @@ def test_one_page_lists_every_policy_key():
 
 
 def test_every_other_key_is_in_the_manual():
-    named = named_in("configuration.md", "operations.md", "promise.md", "api.md")
+    named = named_in("configuration.md", "operations.md", "promise.md", "api.md", "checks.md")
     assert set(keys_of(Config, ("policy",))) - named == set()
 
 

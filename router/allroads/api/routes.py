@@ -98,6 +98,7 @@ async def ready(request: Request) -> Json:
         "config": request.app.state.config_problem,
         "paused_models": engine.paused_models,
         "failing_models": engine.failing_models,
+        "failing_checks": engine.failing_checks,
     }
     found = {key: problem for key, problem in problems.items() if problem}
     status = {"status": "degraded" if found else "ok"}

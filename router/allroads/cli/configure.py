@@ -14,6 +14,7 @@ from allroads.cli.terminal import printable
 from allroads.errors import AllroadsError, RequestError
 
 if TYPE_CHECKING:
+    from allroads.checks.base import Check
     from allroads.config import Config
     from allroads.engine import Engine
 
@@ -58,6 +59,8 @@ async def _run_checks(config: "Config", name: str, offline: bool) -> bool:
         )
         answering = {name for name, (passed, _) in zip(config.models, results, strict=False) if passed}
         graders = answering.intersection(route.grader for route in config.routes.values())
+        checks = {check: route for route, own in reversed(engine.checks.items()) for check in own}
+        results += await asyncio.gather(*(_probe_check(check, route) for check, route in checks.items()))
         results += await asyncio.gather(*(_probe_grader(engine, name) for name in sorted(graders)))
     results += _probe_scoring(config)
     for passed, line in results:
@@ -108,6 +111,14 @@ async def _probe_model(engine: "Engine", name: str) -> tuple[bool, str]:
             "front of it (`headers` can ask it to), and see that the server honours temperature and seed."
         )
     return True, f"{answers}, and its samples differ"
+
+
+async def _probe_check(check: "Check", route: str) -> tuple[bool, str]:
+    try:
+        await check.probe()
+    except AllroadsError as error:
+        return False, f"{route}: the check '{check.name}' does not work: {error}"
+    return True, f"{route}: the check '{check.name}' works"
 
 
 async def _probe_grader(engine: "Engine", name: str) -> tuple[bool, str]:

@@ -4,6 +4,7 @@ import dataclasses
 import gc
 import json
 from collections.abc import Iterable
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -71,6 +72,7 @@ def tune(
     """Tune a policy to your requests and budget, and show its cross-validated quality and cost."""
     from threadpoolctl import threadpool_limits
 
+    from allroads.offline.recording.check_results import with_check_results
     from allroads.offline.recording.format import read_recording
     from allroads.offline.recording.pricing import find_pricing
     from allroads.offline.tuning.report import is_tuned, summarise, to_yaml, tuning_page, untuned_keys
@@ -103,11 +105,12 @@ def tune(
     # A first tuning with no --base keeps the route's prompt and comparison settings, as the recording did.
     from_route = untuned_keys(pricing.route.policy) if pricing.route and not (base or is_retuning) else {}
     settings = given.model_copy(update=from_route | kept)
+    priced = replace(pricing.recording, rows=with_check_results(pricing.recording.rows, pricing.route))
     # Tuning triggers many garbage collections. Freezing keeps each from walking the loaded recording.
     gc.freeze()
     # The matrices are small, so more threads would only wait for each other.
-    with threadpool_limits(1), progress("Tuning", PASSES * len(pricing.recording.rows)) as advance:
-        tuned = tune_policy(pricing.recording, TuningJob(target, max_waves, settings), advance)
+    with threadpool_limits(1), progress("Tuning", PASSES * len(priced.rows)) as advance:
+        tuned = tune_policy(priced, TuningJob(target, max_waves, settings), advance)
     report = summarise(tuned)
     page = tuning_page(report, recording.name)
     prices = f"--config {pricing.config.name}" if pricing.config else f"--price-ratio {price_ratio:g}"

@@ -109,6 +109,8 @@ class Assessor:
             copied=copied,
             are_copies=bool(copied) and all(sample.source == copied[0] for sample in samples),
             unfit=tuple(index for index, each in enumerate(samples) if self.comparison.is_unfit(each)),
+            failed_a_check=any(sample.failure for sample in samples),
+            agreeing_runs=sum(_was_run(readings[i]) for each in candidates[:1] for i in each.samples),
         )
 
     def graph(self, samples: Sequence[Sample]) -> ReasoningGraph:
@@ -249,6 +251,11 @@ class Assessor:
             return len(answer.samples), supports[answer.samples[0]], answer.confidence
 
         return tuple(sorted(answers, key=sort_key, reverse=True))
+
+
+def _was_run(reading: AnyReading | None) -> bool:
+    """Whether a reply is a program or a query whose behaviour is known."""
+    return bool(reading and reading.fingerprints and reading.kind in (Kind.CODE, Kind.SQL))
 
 
 def _unscored_candidates(

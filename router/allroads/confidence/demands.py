@@ -47,6 +47,11 @@ _CODE_LAYOUT = re.compile(
     r"|\btype (?:hint|annotation)|(?:snake|camel|pascal)[ _-]?case|\b(?:variable|better|descriptive) names"
     r"|\b(?:single|double) quotes|semicolons|\b(?:sort|order)\w* (?:the |my |these )?imports"
 )
+_CODE_QUALITY = re.compile(
+    r"\b(?:refactor|rewrite|optimi[sz]e|speed (?:\w+ )?up|vectori[sz]e|faster|clean (?:\w+ )?up"
+    r"|more (?:efficient|readable|pythonic|idiomatic|secure)|thread.safe"
+    r"|(?:time|space) complexity|o\((?:n|1|log))"
+)
 _ORDER = re.compile(
     r"\b(?:order|reorder|sort|arrange|rank|sequence|respectively|next\b|first\b|top\b|priorit|alphabetic"
     r"|chronolog|ascending|descending|followed by|procedure|what happens|\btokens\b"
@@ -125,6 +130,11 @@ class Demands:
     def code_layout(self) -> bool:
         """Whether a program's comments, names, types or layout are the point."""
         return self._mentions(_CODE_LAYOUT)
+
+    @cached_property
+    def code_quality(self) -> bool:
+        """Whether a program is to be improved or written in a certain way, which running it cannot show."""
+        return self.code_layout or self._mentions(_CODE_QUALITY)
 
     @cached_property
     def order(self) -> bool:

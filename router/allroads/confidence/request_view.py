@@ -7,6 +7,7 @@ from propcache.api import cached_property
 
 from allroads.confidence.answers.question import Question
 from allroads.confidence.text.steps import clip
+from allroads.confidence.text.wrapping import split_thinking
 from allroads.schema import Json
 from allroads.wire import text_of
 
@@ -77,6 +78,13 @@ class RequestView:
         return _dict_or_empty(
             _dict_or_empty(_dict_or_empty(self.body.get("response_format")).get("json_schema")).get("schema")
         )
+
+    def visible_text(self, reply: str) -> str:
+        """Return a reply as its reader sees it: after the prefill that it continues, and with no thinking."""
+        text = split_thinking(reply)[1]
+        if text and self.prefill and not text.startswith(self.prefill.strip()):
+            text = split_thinking(self.prefill + reply)[1]
+        return text.replace("\xa0", " ")
 
     def to_json(self) -> Json:
         """Return enough of the request to compare replies later: shortened messages, tools and format."""

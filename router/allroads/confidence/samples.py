@@ -3,11 +3,12 @@
 import json
 import re
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from enum import StrEnum, auto
 from typing import Any, Final, NamedTuple
 
 from allroads.confidence.request_view import function_of
+from allroads.usage import Usage
 
 _CALL_OPENS = re.compile(r"[\s;)]*([\w.-]+)\(\s*")
 
@@ -78,6 +79,56 @@ def stated_calls(text: str) -> tuple[ToolCall, ...]:
     return calls_in({"function": call} if "name" in call else call for call in calls)
 
 
+SELF_CHECK = "self_check"
+"""The name of the check in which a model rates its own reply. A tuned policy asks for it, not a config."""
+
+
+class CheckStatus(StrEnum):
+    PASSED = auto()
+    FAILED = auto()
+    UNKNOWN = auto()
+    """The check could not tell. This never counts as a pass or as a failure."""
+
+
+@dataclass(frozen=True, slots=True)
+class CheckResult:
+    """What one check found when it ran one reply."""
+
+    status: CheckStatus
+    fingerprint: str | None = None
+    """A hash of what the reply does, or None if that is not known.
+
+    Replies with equal fingerprints agree. Replies with different ones were seen to do different things.
+    """
+    feedback: str = ""
+    """Why it failed, in words that a model can act on. It never holds rows of the user's database."""
+    unavailable: bool = False
+    """True if the status is unknown because the check, or something that it needs, is down."""
+    check: str = ""
+    """The check's name."""
+    covers: Kind | None = None
+    """The kind of reply whose code the fingerprint stands for. None if it stands for the whole reply."""
+    score: float | None = None
+    """From a check that gives only an opinion: the probability that the reply is right."""
+    usage: Usage = field(default_factory=Usage)
+    """The tokens that the check used. If replies share a model's call, only the first of them has them."""
+
+    @classmethod
+    def stored(cls, check: str, status: str, covers: str | None = None, **fields: Any) -> "CheckResult":
+        """Build a result from what `recorded_results` wrote."""
+        return cls(CheckStatus(status), check=check, covers=Kind(covers) if covers else None, **fields)
+
+
+def recorded_results(results: Iterable[CheckResult]) -> dict[str, dict[str, Any]]:
+    """Return results as recordings and the log hold them. Self-checks and outages are left out."""
+    fields = ("status", "fingerprint", "feedback", "covers")
+    return {
+        result.check: {name: str(value) for name in fields if (value := getattr(result, name))}
+        for result in results
+        if result.check != SELF_CHECK and not result.unavailable
+    }
+
+
 @dataclass(frozen=True, slots=True)
 class Sample:
     """One reply of a model."""
@@ -94,6 +145,40 @@ class Sample:
     """False for a failed or truncated reply, which has no answer."""
     source: str = ""
     """The configured name of the model that wrote it."""
+    checks: tuple[CheckResult, ...] = ()
+    """The result of each check that applied to it."""
+
+    @property
+    def failure(self) -> CheckResult | None:
+        """The first check that it failed. Such a reply has no answer."""
+        return next((each for each in self.checks if each.status == CheckStatus.FAILED), None)
+
+    def result_of(self, check: str) -> CheckResult | None:
+        return next((each for each in self.checks if each.check == check), None)
+
+    def with_result(self, result: CheckResult) -> "Sample":
+        """Return the sample with this result, in place of any earlier one of the same check."""
+        by_name = {each.check: each for each in (*self.checks, result)}
+        return replace(self, checks=tuple(by_name.values()))
+
+    def without_failures(self) -> "Sample":
+        """Return the sample as it would be if the checks that it failed had not been run."""
+        kept = tuple(each for each in self.checks if each.status != CheckStatus.FAILED)
+        return self if kept == self.checks else replace(self, checks=kept)
+
+    def passes_where_fails(self, other: "Sample") -> bool:
+        """Whether it fails no check, and passes one that the other reply fails."""
+        passed = {each.check for each in self.checks if each.status == CheckStatus.PASSED}
+        failed = {each.check for each in other.checks if each.status == CheckStatus.FAILED}
+        return bool(passed & failed) and not self.failure
+
+    def to_stored(self) -> dict[str, Any]:
+        """Return the sample as the decision log holds it."""
+        calls = [*map(list, self.tool_calls)]
+        return asdict(replace(self, checks=())) | {
+            "tool_calls": calls,
+            "checks": recorded_results(self.checks),
+        }
 
     @classmethod
     def stored(cls, canonical: str | None = None, **fields: Any) -> "Sample":
@@ -102,6 +187,8 @@ class Sample:
         `canonical` is its tool calls or its JSON in a normalised spelling.
         """
         fields["tool_calls"] = tuple(ToolCall(*call) for call in fields.get("tool_calls", ()))
+        results = fields.get("checks", {}).items()
+        fields["checks"] = tuple(CheckResult.stored(name, **result) for name, result in results)
         if canonical and _CALL_OPENS.match(canonical):
             fields["tool_calls"] = stated_calls(canonical)
         elif canonical:
@@ -202,6 +289,10 @@ class Assessment:
     """Whether all samples come from one such model."""
     unfit: tuple[int, ...] = ()
     """The samples that break the format which the request sets, or could not be checked against it."""
+    failed_a_check: bool = False
+    """Whether any sample has no answer because it failed a check."""
+    agreeing_runs: int = 0
+    """How many samples with the leading answer are programs or queries that were run, and behaved alike."""
 
     measures: tuple[dict[str, float], ...] = ()
     """For each sample, what a learned policy's signals have measured in its text."""

@@ -5,16 +5,21 @@ as it goes: that somebody still waits for the result (`stop_if_abandoned`), and 
 work allowed for the replies in hand (`spend`, inside a `WorkLimit`).
 """
 
+import asyncio
 import sys
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Executor
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
+from typing import TypeVar
 
 # Work is counted in units of about one Python function call.
 _BASE_UNITS = 200_000
 _UNITS_PER_CHARACTER = 100
 _CALLS_BETWEEN_CHECKS = 1000
+
+Result = TypeVar("Result")
 
 
 class WorkLimitError(TimeoutError):
@@ -28,6 +33,16 @@ class _Interrupt(BaseException):
 abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 """Whoever starts scoring on a thread sets this event once it no longer waits for the result."""
 _limit: ContextVar["WorkLimit | None"] = ContextVar("limit", default=None)
+
+
+async def run_in_thread(work: Callable[[], Result], executor: Executor | None = None) -> Result:
+    """Run `work` on a thread. If this is cancelled, the work stops at its next `stop_if_abandoned`."""
+    context, event = copy_context(), threading.Event()
+    context.run(abandoned.set, event)
+    try:
+        return await asyncio.get_running_loop().run_in_executor(executor, context.run, work)
+    finally:
+        event.set()
 
 
 def stop_if_abandoned() -> None:

@@ -21,13 +21,15 @@ class Mark(StrEnum):
 
     SAME = auto()
     """It agrees with the large model's reply, or a grader found it no worse."""
+    BETTER = auto()
+    """It passes a check that the large model's reply fails."""
     WORSE = auto()
     UNKNOWN = auto()
 
     @property
     def passes(self) -> bool:
         """Whether the reply is known to be no worse. An unknown mark never passes."""
-        return self == Mark.SAME
+        return self in (Mark.SAME, Mark.BETTER)
 
     @property
     def is_worse(self) -> bool | None:
@@ -39,11 +41,12 @@ class Relation(Enum):
     """How a reply relates to the large model's, before any grader is asked."""
 
     AGREES = auto()
+    PASSES_WHERE_LARGE_FAILS = auto()
     DIFFERS = auto()
     UNCLEAR = auto()
-    """Comparing ran out of time, or the reply is a short answer and the large model failed to give one."""
+    """Comparing ran out of time, or the large model failed a check, or failed to give a short answer."""
     BROKEN = auto()
-    """The reply is cut off, empty, looping, or not in the form that the request sets."""
+    """The reply is cut off, empty, looping or malformed, or it alone failed a check."""
     NOT_COMPARED = auto()
     """The large model's reply is broken, or reading one of the two ran out of time."""
 
@@ -56,6 +59,8 @@ def mark_of(relation: Relation, verdict: GraderVerdict | None = None) -> Mark:
     """Rate a reply against the large model's. If the grader was asked and failed, it counts as worse."""
     if relation == Relation.AGREES:
         return Mark.SAME
+    if relation == Relation.PASSES_WHERE_LARGE_FAILS:
+        return Mark.BETTER
     if relation.needs_grader and verdict:
         return Mark.SAME if verdict == "not_worse" else Mark.WORSE
     return Mark.WORSE if relation in (Relation.DIFFERS, Relation.BROKEN) else Mark.UNKNOWN
@@ -73,7 +78,7 @@ class Reference:
     ) -> None:
         """Pass a `comparison` that has already read the replies, to save reading them again."""
         self.comparison = comparison or Comparison(asked, settings.answer_pattern, settings.json_fields)
-        self._large = large
+        self._checked_large, self._large = large, large.without_failures()
         self._expects_short_answer = bool(settings.answer_pattern) or asked.question.is_closed
 
     @property
@@ -82,19 +87,21 @@ class Reference:
 
     def has_answer(self, reply: Sample) -> bool:
         """Whether a reply answers the request. Prose does not, where a short answer was asked for."""
-        reading = self.comparison.read(reply)
+        reading = self.comparison.read(reply.without_failures())
         return reading is not None and not (reading.kind == Kind.PROSE and self._expects_short_answer)
 
     def compare(self, reply: Sample) -> Relation:
         comparison = self.comparison
         if (large := comparison.read(self._large)) is None:
             return Relation.NOT_COMPARED
-        timeouts = comparison.unfinished
-        if (cheap := comparison.read(reply)) is None:
+        timeouts, large_failed = comparison.unfinished, bool(self._checked_large.failure)
+        # If both fail, the checks do not rank them, and they are compared by reading.
+        if (cheap := comparison.read(reply.without_failures() if large_failed else reply)) is None:
             return Relation.NOT_COMPARED if comparison.unfinished > timeouts else Relation.BROKEN
+        if reply.passes_where_fails(self._checked_large):
+            return Relation.PASSES_WHERE_LARGE_FAILS
         if comparison.difference(cheap, large) is None:
             return Relation.AGREES
         only_cheap_answers = cheap.kind == Kind.SHORT_ANSWER and not self.has_answer(self._large)
-        return (
-            Relation.UNCLEAR if only_cheap_answers or comparison.unfinished > timeouts else Relation.DIFFERS
-        )
+        is_unclear = large_failed or only_cheap_answers or comparison.unfinished > timeouts
+        return Relation.UNCLEAR if is_unclear else Relation.DIFFERS

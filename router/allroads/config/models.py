@@ -39,6 +39,9 @@ def _as_json(params: Json) -> Json:
 Secret = Annotated[SecretStr, AfterValidator(_require_valid_header_value)]
 
 
+Headers = dict[Annotated[str, AfterValidator(_require_valid_header_name)], Secret]
+
+
 class ModelSettings(Settings):
     """One entry of `models`."""
 
@@ -52,9 +55,7 @@ class ModelSettings(Settings):
     context_tokens: int | None = Field(None, ge=1, validate_default=True)
     native_n: bool = False
 
-    headers: dict[Annotated[str, AfterValidator(_require_valid_header_name)], Secret] = Field(
-        default_factory=dict
-    )
+    headers: Headers = Field(default_factory=dict)
     params: Annotated[Json, AfterValidator(_as_json)] = Field(default_factory=dict)
     """Sent with every call, unless the call sets them."""
     drop_params: Names = ()

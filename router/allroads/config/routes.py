@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, ValidationInfo, field_validator, model_validator
 
+from allroads.config.checks import DEFAULT_CHECKS, Checks
 from allroads.policy.settings import MAX_SAMPLES, PolicySettings, load_policy, ready_made_policies
 from allroads.prices import Dollars
 from allroads.schema import Names, Percent, Settings, Share, suggestion
@@ -107,6 +108,7 @@ class RouteSettings(Settings):
     judge: str | None = None
     """The model that compares steps for `matcher: llm`; by default the first one sampled."""
     policy: PolicySettings = Field(DEFAULT_POLICY, validate_default=True)
+    checks: Checks = DEFAULT_CHECKS
     promise: Promise | None = None
     bypass: tuple[Annotated[BypassRule, BeforeValidator(_expand_preset)], ...] = ()
     overrides: OverrideLimits = Field(OverrideLimits(), validate_default=True)

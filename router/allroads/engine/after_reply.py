@@ -26,12 +26,13 @@ class FollowUp:
         self.audit = AuditRecord(id=record.id, time=record.time, route=record.route, recording=None)
 
     @cached_property
-    def served_large(self) -> SampledReply | None:
-        """The reply that the client got from the large model. None if it got a cheap reply or none."""
+    def large_reply(self) -> SampledReply | None:
+        """The large model's reply, if it was asked while the client waited."""
         outcome = self.outcome
-        if outcome.served_samples or not (outcome.reply and outcome.served_by):
-            return None
-        return self.sampler.format.read(outcome.served_by, outcome.reply.split()[0], is_sample=False)
+        found = outcome.rejected_reply
+        if outcome.reply and outcome.served_by and not outcome.served_samples:
+            found = outcome.served_by, outcome.reply
+        return self.sampler.format.read(found[0], found[1].split()[0], is_sample=False) if found else None
 
 
 def start_follow_up(

@@ -1,13 +1,11 @@
 """Work that a request or the event loop must not wait for: background tasks, and scoring on threads."""
 
 import asyncio
-import contextvars
-import threading
 from collections.abc import Callable, Coroutine
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeVar
 
-from allroads.confidence.work_limit import abandoned
+from allroads.confidence.work_limit import run_in_thread
 from allroads.logs import log
 
 Result = TypeVar("Result")
@@ -58,13 +56,7 @@ class Threads:
         self._pool = ThreadPoolExecutor(_SCORING_THREADS, thread_name_prefix="allroads-score")
 
     async def run(self, work: Callable[[], Result]) -> Result:
-        """Run `work` on a thread. If this is cancelled, the work stops at its next `stop_if_abandoned`."""
-        context, event = contextvars.copy_context(), threading.Event()
-        context.run(abandoned.set, event)
-        try:
-            return await asyncio.get_running_loop().run_in_executor(self._pool, context.run, work)
-        finally:
-            event.set()
+        return await run_in_thread(work, self._pool)
 
     def close(self) -> None:
         self._pool.shutdown(wait=False, cancel_futures=True)

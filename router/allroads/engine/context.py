@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field, replace
 from itertools import chain
 
+from allroads.checks.runner import CheckPool, RequestChecks
 from allroads.confidence.compare.schemas import refuse_slow_patterns
 from allroads.engine.background import Background, Threads
 from allroads.engine.money.budgets import Budgets, Cap, ReservationLocks, caps_for
@@ -57,6 +58,7 @@ class Services:
     tracing: Tracing
     run_caps: tuple[Cap, ...] = ()
     """Caps on everything that this engine spends, in addition to the config's budgets."""
+    checks: CheckPool = field(default_factory=CheckPool)
     signers: Signers = field(default_factory=Signers)
     prompt_cache: PromptCache = field(default_factory=PromptCache)
     reservation_locks: ReservationLocks = field(default_factory=ReservationLocks)
@@ -130,8 +132,19 @@ class Context:
         assert self.route
         route, services = self.route, self.services
         is_signed = services.signers.is_loop_signed_by(self.request.messages, route.settings.sample)
+        checks = (
+            after.checks
+            if after
+            else RequestChecks(route.checks, self.request.asked, services.checks.failing)
+        )
         return Sampler(
-            self.request, route, self.calls, services.threads, keeps_signatures=is_signed, after=after
+            self.request,
+            route,
+            self.calls,
+            services.threads,
+            checks,
+            keeps_signatures=is_signed,
+            after=after,
         )
 
     def start_span(self) -> Span:

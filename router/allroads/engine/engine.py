@@ -7,6 +7,7 @@ from typing import Any, Self
 
 from pydantic import BaseModel, Field, StrictInt
 
+from allroads.checks.base import Check
 from allroads.confidence.standalone import ScoreRequest, score_request
 from allroads.config import Config
 from allroads.engine import reporting
@@ -59,7 +60,8 @@ def store_for_budgets(config: Config) -> Store:
 class Engine:
     """Answers requests by a config. Use it as an async context manager.
 
-    With no `store`, state is kept in memory. `backends` replace the models of those names.
+    With no `store`, state is kept in memory. `backends` replace the models of those names, and `checks`
+    replace those of every route.
     """
 
     def __init__(
@@ -71,6 +73,7 @@ class Engine:
         backends: Mapping[str, Backend] | None = None,
         connections: Connections | None = None,
         tracing: Tracing | None = None,
+        checks: tuple[Check, ...] | None = None,
         inline: bool = False,
         max_usd: float | None = None,
     ) -> None:
@@ -83,7 +86,8 @@ class Engine:
         self._services = Services(
             self.store, Promises(self.store), observer, background, threads, tracing or Tracing(), caps
         )
-        self._use_routing(Routing(config, self._backends, self._connections))
+        self._build_checks = self._services.checks.get if checks is None else lambda _: checks
+        self._use_routing(Routing(config, self._backends, self._connections, self._build_checks))
 
     @property
     def config(self) -> Config:
@@ -108,6 +112,17 @@ class Engine:
         ]
 
     @property
+    def checks(self) -> dict[str, tuple[Check, ...]]:
+        """The checks of each route."""
+        return {name: route.checks for name, route in self._routing.routes.items()}
+
+    @property
+    def failing_checks(self) -> list[str]:
+        """The checks that were down when they were last used."""
+        failing = self._services.checks.failing
+        return sorted({check.name for own in self.checks.values() for check in own if check in failing})
+
+    @property
     def promises(self) -> list[PromiseStatus]:
         """The status of each route's promise, over all replicas. It never waits for the store."""
         routes, promises = self._routing.routes.values(), self._services.promises
@@ -122,6 +137,7 @@ class Engine:
         await self._services.background.drain(_AUDIT_DRAIN_SECONDS)
         await self._services.promises.close()
         await self._connections.close()
+        await self._services.checks.aclose()
         self._services.threads.close()
         await self.store.close()
         await self._services.tracing.close()
@@ -132,7 +148,9 @@ class Engine:
 
     async def reload(self, config: Config) -> None:
         """Serve new requests by `config`. If it raises, nothing has changed."""
-        routing = await asyncio.to_thread(Routing, config, self._backends, self._connections, self._routing)
+        routing = await asyncio.to_thread(
+            Routing, config, self._backends, self._connections, self._build_checks, self._routing
+        )
         await _warm_models_and_scorers(routing)
         await self._start_promises(routing)
         self._use_routing(routing)

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from allroads.confidence.samples import Assessment
+from allroads.confidence.samples import Assessment, CheckResult
 from allroads.engine.money.budgets import BudgetError
 from allroads.engine.sampling.decision import Decision
 from allroads.engine.sampling.replies import SampledReply
@@ -27,6 +27,10 @@ class Outcome:
     served_samples: Sequence[SampledReply] = ()
     """One for each choice, if the client got cheap replies. Otherwise empty."""
     reply: Completion | None = None
+    rejected_reply: tuple[str, Completion] | None = None
+    """A large model and its reply, if that failed a check and a cheap reply was served in its place."""
+    check_results: Sequence[CheckResult] = ()
+    """Of the served reply."""
     model_errors: Sequence[RequestError] = ()
     """Why the models that the decision named failed to answer."""
     was_streamed_early: bool = False
@@ -52,7 +56,9 @@ class Outcome:
     @property
     def fell_back(self) -> bool:
         """Whether a sample was served because the large models failed."""
-        return bool(self.served_samples and self.decision and self.decision.attempts)
+        return bool(
+            self.served_samples and self.decision and self.decision.attempts and not self.rejected_reply
+        )
 
     @property
     def assessment(self) -> Assessment:

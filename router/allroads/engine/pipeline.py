@@ -19,7 +19,7 @@ from allroads.engine.promise import with_promise
 from allroads.engine.serving.bypass import find_bypass
 from allroads.engine.serving.cascade import Cascade
 from allroads.engine.serving.first_token import with_first_token_deadline
-from allroads.engine.serving.reply import inspect_reply, serve_sample
+from allroads.engine.serving.reply import check_large_reply, inspect_reply, serve_sample
 from allroads.models.replies.parse import Completion, Event
 
 ReplyValidator = Callable[[Completion], None]
@@ -58,7 +58,8 @@ async def run(
                     yield event
             if outcome.reply:
                 outcome.decision.report_large_usage(outcome.reply)
-            else:
+                await check_large_reply(context, outcome)
+            if not outcome.reply:
                 outcome.reply = await serve_sample(outcome)
             await inspect_reply(context, outcome)
             if outcome.served_samples:

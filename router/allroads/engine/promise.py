@@ -122,17 +122,20 @@ class PromisedCascade(CascadeWrapper):
         message = cheap.reply.first.raw["message"] if cheap.reply else {}
         is_signed_call = message.get("tool_calls") and is_signed(message)
         is_only_model = {*self._route.settings.sample} == {cheap.sample.source}
-        return cheap.sample.usable and (is_only_model or not is_signed_call)
+        return cheap.is_sound and (is_only_model or not is_signed_call)
 
     def _was_cheap(self, outcome: Outcome) -> bool:
         """A fallback in `escalate_to` counts as the large model, unless it is also one of the cheap ones."""
+        if outcome.rejected_reply:
+            # The cheap reply is known to be better than the large model's, so it needs no credit.
+            return False
         settings = self._route.settings
         fallbacks = {*settings.escalate_to[1:]} - {*settings.sample, *settings.ladder}
         return bool(outcome.served_samples) or outcome.served_by not in (settings.escalate_to[0], *fallbacks)
 
     async def _mark_and_collect_case(self, follow_up: FollowUp) -> None:
         """After the large model has answered: mark the spot check, and collect a training case."""
-        context, sampler, large = follow_up.context, follow_up.sampler, follow_up.served_large
+        context, sampler, large = follow_up.context, follow_up.sampler, follow_up.large_reply
         assert large and follow_up.outcome.decision
         marks: dict[SampledReply, MarkedReply] = {}
         if cheap := follow_up.outcome.decision.best if self._promise.awaits_mark else None:

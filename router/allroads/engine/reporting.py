@@ -2,9 +2,7 @@
 
 import re
 import time
-from dataclasses import asdict
 
-from allroads.confidence.samples import Sample
 from allroads.engine.context import Context, Services
 from allroads.engine.feedback import how_to_grade
 from allroads.engine.money.calls import Calls
@@ -33,6 +31,7 @@ def report(context: Context, outcome: Outcome) -> Json | None:
         "answer": outcome.answer,
         "compared_as": compared_as and compared_as.value,
         "differs_in": differs_in,
+        "checks": _statuses(outcome),
         "samples": outcome.sampler.drawn if outcome.sampler else 0,
         "served_by": outcome.served_by,
         "cost_usd": ledger.cost_usd and round(ledger.cost_usd, 12),
@@ -41,6 +40,10 @@ def report(context: Context, outcome: Outcome) -> Json | None:
         "reason": decision.reason.phrase + (f", differing in {differs_in}" if differs_in else ""),
         "usage": ledger.usage.to_json(),
     }
+
+
+def _statuses(outcome: Outcome) -> dict[str, str]:
+    return {result.check: result.status.value for result in outcome.check_results}
 
 
 def new_record(caller: Caller, name: str, calls: Calls | None, outcome: Outcome) -> DecisionRecord:
@@ -54,6 +57,7 @@ def new_record(caller: Caller, name: str, calls: Calls | None, outcome: Outcome)
         status=outcome.status,
         error=outcome.error and outcome.error[0],
         served_by=outcome.served_by,
+        checks=_statuses(outcome),
     )
     set_decision(record, outcome.decision, outcome.sampler)
     if calls:
@@ -161,12 +165,8 @@ def samples_text(decision: Decision | None, sampler: Sampler | None) -> Json:
     return {
         "answer": decision and decision.answer,
         "answers": [candidate.to_json() for candidate in candidates],
-        "samples": [stored_sample(each.sample) for each in replies],
+        "samples": [each.sample.to_stored() for each in replies],
         "best": next((i for i, each in enumerate(replies) if decision and each is decision.best), None),
         "reflection": reflection
-        and reflection._asdict() | {"reply": reflection.reply and stored_sample(reflection.reply)},
+        and reflection._asdict() | {"reply": reflection.reply and reflection.reply.to_stored()},
     }
-
-
-def stored_sample(sample: Sample) -> Json:
-    return asdict(sample) | {"tool_calls": [*map(list, sample.tool_calls)]}

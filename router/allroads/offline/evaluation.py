@@ -7,7 +7,7 @@ how its replay differs from real service.
 import random
 from collections import Counter, defaultdict
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -18,6 +18,7 @@ from allroads.confidence.settings import ScoringSettings
 from allroads.config.routes import DEFAULT_POLICY, Promise, RouteSettings
 from allroads.errors import InputError
 from allroads.offline import Track
+from allroads.offline.recording.check_results import with_check_results
 from allroads.offline.recording.format import RecordedRequest, pool_of, read_recording
 from allroads.offline.recording.marking import LabelSources, Marking
 from allroads.offline.recording.pricing import PricedRecording, Pricing, at_tuned_prices, find_pricing
@@ -158,7 +159,8 @@ class Evaluation:
         self.judge = None
         if job.config and self._needs_judge(policies):
             self.judge = LiveJudge(job.config, job.route, job.recording, job.max_usd)
-        self._prices_from, self.recording = self._choose_prices(rows, policies)
+        self._prices_from, priced = self._choose_prices(rows, policies)
+        self.recording = replace(priced, rows=with_check_results(priced.rows, route))
         self._notes = list(_route_notes(route)) if route else []
         if self._prices_from is None:
             self._notes.append(f"Costs are unknown. {self._pricing.reason}")

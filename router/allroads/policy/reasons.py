@@ -13,6 +13,7 @@ class ReasonCode(StrEnum):
     BELOW = auto()
     LOWEST = auto()
     NEXT = auto()
+    RUNS_AGREE = auto()
     RUNG_AGREES = auto()
     LARGE_WORTH_IT = auto()
     REFLECTION_WORTH_IT = auto()
@@ -20,6 +21,8 @@ class ReasonCode(StrEnum):
     SAMPLES_NOT_WORTH_IT = auto()
 
     NO_ANSWER = auto()
+    CHECK_FAILED = auto()
+    LARGE_FAILED_CHECK = auto()
     SAMPLES_FAILED = auto()
     COMPARISON_UNFINISHED = auto()
     COPIES = auto()
@@ -62,6 +65,10 @@ REASON_TEXTS: dict[ReasonCode, tuple[str, str]] = {
         "next {}%",
         "That is too high to escalate, but within the next {}% of the route's recent requests.",
     ),
+    ReasonCode.RUNS_AGREE: (
+        "two replies behave alike",
+        "Two replies were run and gave the same results, and no other answer had as many votes.",
+    ),
     ReasonCode.RUNG_AGREES: (
         "a middle model agrees",
         "The samples alone left doubt, but a model of the ladder gave the same answer as an earlier reply.",
@@ -83,6 +90,11 @@ REASON_TEXTS: dict[ReasonCode, tuple[str, str]] = {
         "The tuned policy judged that samples were not worth their price.",
     ),
     ReasonCode.NO_ANSWER: ("no sample has an answer", "That counts as no confidence at all."),
+    ReasonCode.CHECK_FAILED: ("a check failed", "A reply that fails a check has no answer."),
+    ReasonCode.LARGE_FAILED_CHECK: (
+        "the large model's reply failed a check",
+        "It was escalated, but the large model's reply failed a check that a cheap reply had passed.",
+    ),
     ReasonCode.SAMPLES_FAILED: ("every sample failed", "Every call to the small models failed."),
     ReasonCode.COMPARISON_UNFINISHED: (
         "the comparison did not finish",

@@ -47,6 +47,8 @@ class Threshold(Settings):
     below: Share | None = None
     unanimous: bool = False
     """Whether requests whose samples all agree are ranked too, so that `lowest_percent` is always met."""
+    unless_runs_agree: bool = False
+    """Whether the rule spares a leading program or query that behaved like another when both were run."""
 
     @model_validator(mode="after")
     def _require_one_kind_of_threshold(self) -> Self:
@@ -101,6 +103,10 @@ class PolicySettings(ScoringSettings):
         if uses_fused and self.scorer != "fused":
             raise ValueError("this policy was tuned with `scorer: fused`, and cannot use another")
         return self
+
+    @property
+    def reflects(self) -> bool:
+        return bool(self.reflect or (self.tuned and self.tuned.reflection))
 
     @property
     def escalates(self) -> bool:

@@ -63,6 +63,8 @@ class ThresholdPolicy:
         self._escalate = settings.escalate
         self._reflect = settings.reflect
         self._ranks_unanimous = any(rule and rule.unanimous for rule in (self._escalate, self._reflect))
+        rules = [rule for rule in (self._escalate, self._reflect) if rule]
+        self._spares_agreeing_runs = bool(rules) and all(rule.unless_runs_agree for rule in rules)
         self._pool = tuple(pool)
         self._least, self._most = settings.samples.bounds(len(pool))
         self._break_tie = TieBreaker()
@@ -83,6 +85,8 @@ class ThresholdPolicy:
             return NO_ANSWER
         if not (seen.unanimous or self._escalate or self._reflect):
             return Verdict(Action.ACCEPT, Reason(ReasonCode.NO_THRESHOLD))
+        if self._is_spared(seen) and not seen.unanimous:
+            return Verdict(Action.ACCEPT, Reason(ReasonCode.RUNS_AGREE))
         is_ranked = not seen.unanimous or self._ranks_unanimous
         percentile = rank(window, confidence, self._break_tie()) if is_ranked else math.inf
         verdict = self._apply_thresholds(confidence, percentile, window, is_unanimous=seen.unanimous)
@@ -126,18 +130,26 @@ class ThresholdPolicy:
             share += (self._reflect.lowest_percent or 0) / 100
         return share
 
+    def _is_spared(self, seen: PolicyInput) -> bool:
+        """Whether the leading reply is served because it behaved like another, and has the most votes."""
+        return self._spares_agreeing_runs and seen.assessment.agreeing_runs > 1 and seen.vote_margin > 0
+
     def _can_stop_sampling(self, seen: PolicyInput, window: Window) -> bool:
         """Whether sampling can stop before the maximum."""
         assessment, drawn = seen.assessment, len(seen.sources)
         if assessment.leader is None:
             # A lone prose reply has no answer yet. A second reply shows whether the task is one of prose.
-            return not any(chain.complete for chain in assessment.chains)
+            # And where replies were whole but failed a check, another sample may well pass it.
+            return not (assessment.failed_a_check or any(chain.complete for chain in assessment.chains))
 
         def action_at(confidence: float) -> Action:
             return self._apply_thresholds(confidence, rank(window, confidence), window).action
 
-        if seen.unanimous:
+        if seen.unanimous or self._is_spared(seen):
             return True
+        if self._spares_agreeing_runs and assessment.agreeing_runs:
+            # One more reply that behaves like the leader would be enough.
+            return False
         confidence, remaining = _confidence_to_rank(assessment), self._most - drawn
         action = action_at(confidence)
         # Prose that has not agreed so far seldom will, and is expensive to sample. Go on only if more of it

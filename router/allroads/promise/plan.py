@@ -4,6 +4,7 @@ import hashlib
 
 from pydantic import BaseModel
 
+from allroads import checks
 from allroads.confidence import compare
 from allroads.config import Config
 from allroads.fitting.cases import Case
@@ -13,6 +14,7 @@ from allroads.prices import Price
 from allroads.wire import dumps
 
 _SHAPES_REPLIES = {"model", "base_url", "params", "drop_params"}
+_SHAPES_CHECKS = {"name", "url", "path"}
 _SHAPES_COMPARISON = {"answer_pattern", "json_fields", "prompt", "temperature", "open_ended"}
 
 
@@ -29,7 +31,9 @@ def promise_id(config: Config, name: str) -> str:
         if role in ("sample", "ladder", "escalate_to", "grader")
     }
     comparing = route.policy.model_dump(include=_SHAPES_COMPARISON, exclude_defaults=True)
-    about = name, route.promise.model_dump(), roles, comparing, compare.VERSION
+    # A database's URL is a secret, which is dumped as stars. So a new password keeps the evidence.
+    checking = [entry.settings.model_dump(mode="json", include=_SHAPES_CHECKS) for entry in route.checks]
+    about = name, route.promise.model_dump(), roles, comparing, compare.VERSION, checking, checks.VERSION
     return f"promise-{hashlib.sha256(dumps(about)).hexdigest()[:16]}"
 
 

@@ -7,11 +7,10 @@ import threading
 import psutil
 import pytest
 
-from allroads.checks.base import CheckResult, CheckStatus
 from allroads.checks.python import PythonCheck
 from allroads.checks.python.sandbox import Sandbox
 from allroads.confidence.request_view import RequestView
-from allroads.confidence.samples import Sample
+from allroads.confidence.samples import CheckResult, CheckStatus, Sample
 from allroads.errors import AllroadsError
 
 PROMPT = "assert f(3) == 6"

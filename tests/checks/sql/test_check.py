@@ -79,7 +79,6 @@ async def test_queries_that_give_the_same_rows_agree(first, second, ask):
         ("SELECT {} country FROM customers", "", "DISTINCT"),
         ("SELECT {} name FROM customers", "", "DISTINCT"),
         ("SELECT count({}) FROM customers", "*", "age"),
-        ("SELECT {} FROM customers", "name, age", "age, name"),
         ("SELECT {} FROM customers", "name", "trim(name)"),
         ("SELECT round(avg(total), {}) FROM sales", "1", "2"),
         ("SELECT c.id FROM customers c {} JOIN sales s ON s.customer_id = c.id", "", "LEFT"),
@@ -93,6 +92,13 @@ async def test_queries_that_give_the_same_rows_agree(first, second, ask):
 )
 async def test_queries_that_give_other_rows_disagree(query, first, second):
     assert await agree(query.format(first), query.format(second)) is False
+
+
+@pytest.mark.parametrize(("ask", "agrees"), [("List them.", True), ("Put the name before the age.", False)])
+async def test_the_order_of_columns_counts_where_the_request_is_about_it(ask, agrees):
+    assert (
+        await agree("SELECT name, age FROM customers", "SELECT age, name FROM customers", ask=ask) is agrees
+    )
 
 
 @pytest.mark.parametrize(

@@ -12,10 +12,8 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, TypeVar
 
-from allroads.checks.base import CheckResult, CheckStatus
 from allroads.confidence.request_view import RequestView
-from allroads.confidence.samples import Sample
-from allroads.confidence.text.wrapping import split_thinking
+from allroads.confidence.samples import CheckResult, CheckStatus, Kind, Sample
 from allroads.errors import AllroadsError
 
 if TYPE_CHECKING:
@@ -31,6 +29,7 @@ class PythonCheck:
     """Runs Python replies in a sandbox. No thread or process starts until a reply holds Python."""
 
     name = "python"
+    covers: Kind | None = Kind.CODE
 
     def __init__(self, workers: int = 2, timeout_seconds: float = 10.0) -> None:
         """`workers` programs run at once. Replies whose run takes longer than the timeout are unknown."""
@@ -117,9 +116,7 @@ class PythonRequestCheck:
         return "  return " in text and "def " in self._request.last_user_message
 
     def _text(self, sample: Sample) -> str:
-        prefill = self._request.prefill
-        is_continued = prefill and not sample.text.lstrip().startswith(prefill.strip())
-        return split_thinking(prefill + sample.text if is_continued else sample.text)[1]
+        return self._request.visible_text(sample.text)
 
     def _run(
         self, sandbox: "Sandbox", samples: list[Sample], large: Sequence[Sample], stop: threading.Event

@@ -24,7 +24,7 @@ from allroads.checks.python.syntax import (
 )
 from allroads.checks.python.task import LiteralCall, Task, calls_in
 from allroads.confidence.compare.base import FencedBlock, ParsedReply
-from allroads.confidence.compare.kinds.code import _MARKER, _PYTHON, _unfenced
+from allroads.confidence.compare.kinds.code import CODE_MARKER, LOOKS_LIKE_PYTHON, unfenced_blocks
 
 _MAX_CHARS = 20_000
 _IMPURE = frozenset(
@@ -146,7 +146,7 @@ class Program:
 
 def python_blocks(text: str, task: Task) -> list[FencedBlock]:
     """Return all the blocks of code in a reply, or none if no block is Python."""
-    blocks = ParsedReply(text).blocks or _unfenced(text)[0]
+    blocks = ParsedReply(text).blocks or unfenced_blocks(text)[0]
     if not blocks and len(text) < _MAX_CHARS and _as_body(text, task):
         blocks = [FencedBlock("python", text)]
     return blocks if any(map(_is_python, blocks)) else []
@@ -154,13 +154,13 @@ def python_blocks(text: str, task: Task) -> list[FencedBlock]:
 
 def _is_python(block: FencedBlock) -> bool:
     is_named = block.language in ("python", "py", "python3")
-    return is_named or (not block.language and bool(_PYTHON.search(block.body)))
+    return is_named or (not block.language and bool(LOOKS_LIKE_PYTHON.search(block.body)))
 
 
 def _parse_block(source: str, task: Task) -> list[ast.stmt] | None:
     if len(source) > _MAX_CHARS:
         return None
-    source = _MARKER.sub("", source)
+    source = CODE_MARKER.sub("", source)
     return _as_body(source, task) or parse(source)
 
 

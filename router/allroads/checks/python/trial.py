@@ -4,7 +4,6 @@ import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from allroads.checks.base import CheckResult, CheckStatus
 from allroads.checks.python.assertions import CodeExample
 from allroads.checks.python.behaviour import Behaviour, Key, Run, behaviours, run_inputs
 from allroads.checks.python.inputs import inputs_for
@@ -13,6 +12,7 @@ from allroads.checks.python.sandbox import Sandbox
 from allroads.checks.python.task import Task
 from allroads.checks.python.verdicts import ExampleVerdict, run_examples
 from allroads.confidence.request_view import RequestView
+from allroads.confidence.samples import CheckResult, CheckStatus
 
 _MAX_ENTRIES = 8
 

@@ -3,13 +3,13 @@
 import textwrap
 from dataclasses import dataclass
 
-from allroads.checks.base import CheckStatus
 from allroads.checks.python.assertions import CodeExample
 from allroads.checks.python.gaps import is_programs_error
 from allroads.checks.python.informal import UNNAMED
 from allroads.checks.python.program import Program
 from allroads.checks.python.sandbox import CaseOutcome, Sandbox
 from allroads.checks.python.task import Task
+from allroads.confidence.samples import CheckStatus
 
 _STEPS = 200_000
 _EXCUSES = frozenset(("example", "order"))

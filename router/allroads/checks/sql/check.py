@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
-from allroads.checks.base import CheckResult, CheckStatus
-from allroads.checks.sql.replies import SqlReply, find_sql, in_thread
+from allroads.checks.sql.replies import SqlReply, find_sql
 from allroads.confidence.request_view import RequestView
-from allroads.confidence.samples import Sample
+from allroads.confidence.samples import CheckResult, CheckStatus, Kind, Sample
+from allroads.confidence.work_limit import run_in_thread
 from allroads.errors import AllroadsError
 
 if TYPE_CHECKING:
@@ -24,6 +24,7 @@ class SqlCheck:
     """Compiles each reply's SQL against the request's schema, and compares queries by the rows they give."""
 
     name = "sql"
+    covers: Kind | None = Kind.SQL
 
     def start(self, request: RequestView) -> "SqlRequestCheck":
         return SqlRequestCheck(request)
@@ -52,7 +53,7 @@ class SqlRequestCheck:
     async def run(self, replies: Sequence[Sample], large: Sequence[Sample] = ()) -> list[CheckResult | None]:
         found = [find_sql(self._request, sample) for sample in (*replies, *large)]
         distinct = [*dict.fromkeys(filter(None, found))]
-        results = await in_thread(lambda: self._check(distinct)) if distinct else {}
+        results = await run_in_thread(lambda: self._check(distinct)) if distinct else {}
         return [results.get(reply) if reply else None for reply in found]
 
     def counterexample(self, first: Sample, second: Sample) -> "Counterexample | None":

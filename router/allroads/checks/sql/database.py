@@ -8,12 +8,12 @@ from contextlib import contextmanager
 from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
-from allroads.checks.base import CheckResult, CheckStatus
 from allroads.checks.sql.check import MAX_QUERIES
 from allroads.checks.sql.connection import Connection, Database, UnavailableError
-from allroads.checks.sql.replies import SqlReply, find_sql, in_thread
+from allroads.checks.sql.replies import SqlReply, find_sql
 from allroads.confidence.request_view import RequestView
-from allroads.confidence.samples import Sample
+from allroads.confidence.samples import CheckResult, CheckStatus, Kind, Sample
+from allroads.confidence.work_limit import run_in_thread
 from allroads.errors import InputError, require_extra
 from allroads.files import user_path
 
@@ -31,6 +31,7 @@ class DatabaseCheck:
     """Runs each reply's query on the user's database, read-only, and compares queries by their rows."""
 
     name = "sql"
+    covers: Kind | None = Kind.SQL
 
     def __init__(
         self, url: str, *, timeout: float = 2.0, max_rows: int = 1000, max_connections: int = 4
@@ -65,7 +66,7 @@ class DatabaseCheck:
         """Do `work` on one of this check's threads. Raises `UnavailableError` if it is overdue."""
         try:
             async with asyncio.timeout(queries * self.timeout + _SPARE_SECONDS):
-                return await in_thread(work, self._threads)
+                return await run_in_thread(work, self._threads)
         except TimeoutError:
             raise UnavailableError("The sql check's database did not answer in time.") from None
 

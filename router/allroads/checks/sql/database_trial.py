@@ -7,25 +7,25 @@ the same tables. Where those cannot be used, they must give several rows and hav
 import re
 import threading
 from collections import defaultdict
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
 from hashlib import sha256
 
 from sqlglot import exp
 
-from allroads.checks.base import CheckResult, CheckStatus
 from allroads.checks.sql.blame import PLACEHOLDER, is_fault_of_query, is_surely_no_table
 from allroads.checks.sql.connection import CompileError, Connection, NotRunError
 from allroads.checks.sql.mutants import mutants
 from allroads.checks.sql.parsing import is_read_only, is_too_complex, parse, table_names, unknown_on_error
 from allroads.checks.sql.query import PASSED, UNKNOWN, compile_reply
 from allroads.checks.sql.replies import SqlReply, named_dialects
-from allroads.checks.sql.results import ResultRules, comparable, fingerprints, is_trivial
+from allroads.checks.sql.results import ResultRules, comparable, fingerprints, is_trivial, rearranged
 from allroads.checks.sql.schema import Schema
 from allroads.checks.sql.schema_reader import read_schema
 from allroads.checks.sql.translation import depends_on_clock_or_chance
 from allroads.checks.sql.trial import Trial
+from allroads.confidence.samples import CheckResult, CheckStatus
 from allroads.confidence.work_limit import stop_if_abandoned
 
 _MIN_TELLING_ROWS = 3
@@ -122,13 +122,17 @@ class DatabaseTrial:
             return _Outcome(CheckResult(CheckStatus.FAILED, feedback=str(error)) if is_fault else UNKNOWN)
         if len(rows) > self._max_rows or is_trivial(rows) or _is_arbitrary(sql, tree):
             return _Outcome(PASSED)
-        result = comparable(rows, ordered=self._rules.order_counts(tree))
+        order = self._rules.column_order(rows)
+        result = comparable(rows, order, ordered=self._rules.order_counts(tree))
         columns = [each.output_name for each in tree.selects] if isinstance(tree, exp.Query) else []
-        digest = sha256(repr(result).encode()).digest(), frozenset(self._named(columns, tree))
+        digest = (
+            sha256(repr(result).encode()).digest(),
+            frozenset(self._named(rearranged(columns, order), tree)),
+        )
         conditions = frozenset(mutant.part for mutant in mutants(tree))
         return _Outcome(PASSED, digest, conditions if len(set(rows)) >= _MIN_TELLING_ROWS else None)
 
-    def _named(self, columns: list[str], tree: exp.Expr) -> list[tuple[int, str]]:
+    def _named(self, columns: Sequence[str], tree: exp.Expr) -> list[tuple[int, str]]:
         return [each for each in enumerate(self._rules.names_that_count(columns, tree)) if each[1]]
 
     def _is_described_otherwise(self, name: str) -> bool:

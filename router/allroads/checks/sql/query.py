@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 from sqlglot import exp
 
-from allroads.checks.base import CheckResult, CheckStatus
 from allroads.checks.sql import translation
 from allroads.checks.sql.blame import PLACEHOLDER, is_fault_of_query
 from allroads.checks.sql.parsing import (
@@ -22,6 +21,7 @@ from allroads.checks.sql.parsing import (
 from allroads.checks.sql.replies import SqlReply
 from allroads.checks.sql.sandbox import Sandbox, syntax_error
 from allroads.checks.sql.schema import Schema
+from allroads.confidence.samples import CheckResult, CheckStatus
 
 PASSED, UNKNOWN = CheckResult(CheckStatus.PASSED), CheckResult(CheckStatus.UNKNOWN)
 _MAX_STATEMENTS = 8

@@ -4,6 +4,7 @@ import re
 from collections import defaultdict
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from hashlib import sha256
+from typing import TypeVar
 
 from sqlglot import exp
 
@@ -18,6 +19,8 @@ _IMPLIES_ORDER = re.compile(
 )
 _ABOUT_DUPLICATES = re.compile(r"\b(?:distinct|different|unique|duplicat|same|share|repeat|once|common)")
 _SIGNIFICANT_DIGITS = 12
+
+T = TypeVar("T")
 
 
 class ResultRules:
@@ -35,6 +38,16 @@ class ResultRules:
         query = tree if tree.args.get("order") else tree.unnest()
         return bool(query.args.get("order") and (self._order or query.args.get("limit")))
 
+    def column_order(self, rows: Sequence[Row]) -> list[int] | None:
+        """Return the order in which to compare a query's columns, or None to keep the order that it has.
+
+        Unless the request is about their order, columns are sorted by their values.
+        """
+        columns = [sorted(repr(_normal(value)) for value in column) for column in zip(*rows, strict=True)]
+        if self._demands.column_order or len(columns) < 2:
+            return None
+        return sorted(range(len(columns)), key=columns.__getitem__)
+
     def names_that_count(self, columns: Sequence[str], tree: exp.Expr) -> tuple[str, ...]:
         """Return the names of a query's result columns, with "" for each that is not asked for."""
         given = {alias.alias.lower() for alias in tree.find_all(exp.Alias)}
@@ -42,9 +55,14 @@ class ResultRules:
         return tuple(n if self._demands.column_names or n in asked else "" for n in map(str.lower, columns))
 
 
-def comparable(rows: Iterable[Row], *, ordered: bool) -> Hashable:
-    """Return rows in a form that is equal for the same result. The order of columns always counts."""
-    texts = [repr([*map(_normal, row)]) for row in rows]
+def rearranged(values: Sequence[T], order: Sequence[int] | None) -> Sequence[T]:
+    """Put a row, or the names of its columns, in the order that `ResultRules.column_order` gave."""
+    return values if order is None or len(order) != len(values) else tuple(values[index] for index in order)
+
+
+def comparable(rows: Iterable[Row], columns: Sequence[int] | None, *, ordered: bool) -> Hashable:
+    """Return rows in a form that is equal for the same result."""
+    texts = [repr([*map(_normal, rearranged(row, columns))]) for row in rows]
     return ordered and len(texts) > 1, tuple(texts if ordered else sorted(texts))
 
 

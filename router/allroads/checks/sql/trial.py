@@ -9,7 +9,7 @@ from itertools import chain
 from allroads.checks.sql.mutants import Mutant, mutants
 from allroads.checks.sql.parsing import unknown_on_error
 from allroads.checks.sql.query import Query
-from allroads.checks.sql.results import ResultRules, comparable, fingerprints, is_trivial
+from allroads.checks.sql.results import ResultRules, comparable, fingerprints, is_trivial, rearranged
 from allroads.checks.sql.rows import make_databases
 from allroads.checks.sql.sandbox import Row, Sandbox, TableRows
 from allroads.checks.sql.schema import Schema
@@ -48,6 +48,7 @@ class Trial:
         self._rules, self._dialect = rules, schema.dialect
         self._rows: dict[str, list[list[Row]]] = {}
         self._results: dict[str, tuple[Hashable, ...]] = {}
+        self._column_orders: dict[str, list[int] | None] = {}
         self._sql: dict[tuple[Query, bool], str | None] = {}
         self._mutated_nodes = self._characters = 0
         self._runs: dict[tuple[str, Sandbox], list[Row] | None] = {}
@@ -80,7 +81,9 @@ class Trial:
         groups = defaultdict(list)
         for query in filter(self._is_deterministic, telling):
             names = self._rules.names_that_count(query.columns, query.tree)
-            groups[names, self._results[query.text]].append(query)
+            groups[rearranged(names, self._column_orders[query.text]), self._results[query.text]].append(
+                query
+            )
         for group in groups.values():
             changes = {query: [*mutants(query.tree)] if len(group) > 1 else [] for query in group}
             shared = set.intersection(*({each.part for each in own} for own in changes.values()))
@@ -97,7 +100,8 @@ class Trial:
             found.append(rows)
         ordered = self._rules.order_counts(query.tree)
         self._rows[query.text] = found
-        self._results[query.text] = tuple(comparable(rows, ordered=ordered) for rows in found)
+        columns = self._column_orders[query.text] = self._rules.column_order([*chain(*found)])
+        self._results[query.text] = tuple(comparable(rows, columns, ordered=ordered) for rows in found)
         return True
 
     def _is_telling(self, query: Query) -> bool:
@@ -147,7 +151,9 @@ class Trial:
     def _is_same(self, query: Query, rows: list[Row] | None, number: int) -> bool:
         if rows is None or rows == self._rows[query.text][number]:
             return rows is not None
-        result = comparable(rows, ordered=self._rules.order_counts(query.tree))
+        result = comparable(
+            rows, self._column_orders[query.text], ordered=self._rules.order_counts(query.tree)
+        )
         return result == self._results[query.text][number]
 
     def _written(self, query: Query, number: int) -> str | None:

@@ -6,7 +6,7 @@ from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Generic, NamedTuple, TypeVar
 
-from allroads.confidence.samples import Kind, ToolCall
+from allroads.confidence.samples import CheckResult, Kind, ToolCall
 
 _FENCE = re.compile(r"(`{3,9})[ \t]{0,4}(?:([\w+#.-]{1,20})[^\n`]{0,80}(?=\r?\n))?")
 _NOT_CODE = frozenset(("text", "txt", "plaintext", "markdown", "md", "latex", "math", "output"))
@@ -77,6 +77,8 @@ class Reading(Generic[Value]):
     """Text that may differ between two replies that agree, as long as it does not contradict."""
     in_full: str = ""
     """The answer with the words around it. It is shown when two different answers would look the same."""
+    fingerprints: Mapping[str, CheckResult] = field(default_factory=dict)
+    """By check, the results that say what the reply does when it is run."""
 
     @property
     def length(self) -> int:

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from dataclasses import replace
 from itertools import product
 from statistics import fmean
 
@@ -17,7 +18,6 @@ from allroads.confidence.compare.kinds import Comparers
 from allroads.confidence.compare.kinds.values import canonical_json, is_answer_field
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind, Sample, stated_calls
-from allroads.confidence.text.wrapping import split_thinking
 from allroads.confidence.work_limit import WorkLimit, WorkLimitError, stop_if_abandoned
 
 _TEXT_KINDS = {Kind.SHORT_ANSWER, Kind.PROSE}
@@ -52,7 +52,7 @@ class Comparison:
         return self._timeouts + self._short.reader.unfinished
 
     def read(self, sample: Sample) -> AnyReading | None:
-        """Read a reply. Return None if it is cut off, empty, looping, or unusable for its client."""
+        """Read a reply. Return None if it is cut off, empty, looping or malformed, or failed a check."""
         if not sample.usable:
             return None
         key = _cache_key(sample)
@@ -64,7 +64,23 @@ class Comparison:
             except (BrokenReplyError, RecursionError, TimeoutError) as fault:
                 self._readings[key], self._faults[key] = None, type(fault)
         self._timeouts += self._faults.get(key) in (TimeoutError, WorkLimitError)
-        return self._readings[key]
+        reading = self._readings[key]
+        return self._with_results(reading, sample) if reading and sample.checks else reading
+
+    def _with_results(self, reading: AnyReading, sample: Sample) -> AnyReading | None:
+        if sample.failure:
+            return None
+        # Where the request is about a program's comments, names or layout, equal behaviour is not enough.
+        is_about_text = reading.kind == Kind.CODE and self._request.question.demands.code_quality
+        results = tuple(
+            each
+            for each in sample.checks
+            if each.fingerprint
+            and (each.covers is None or (each.covers == reading.kind and not is_about_text))
+        )
+        if results and (reading, results) not in self._readings:
+            self._readings[reading, results] = replace(reading, fingerprints={e.check: e for e in results})
+        return self._readings[reading, results] if results else reading
 
     def is_unfit(self, sample: Sample) -> bool:
         """Return whether a sample that was read failed the request's tools or `response_format`."""
@@ -95,9 +111,13 @@ class Comparison:
         groups: list[list[AnyReading]] = []
         for kind, comparer in self._comparers.by_kind.items():
             own = [each for each in readings if each and each.kind == kind]
-            for shortlist in comparer.shortlists([each.value for each in own]) if own else ():
+            if not own:
+                continue
+            # Replies that were run can agree however they are written, so each is compared with every group.
+            were_run = any(each.fingerprints for each in own)
+            for shortlist in [range(len(own))] if were_run else comparer.shortlists([e.value for e in own]):
                 # Prose is grouped last, and may join a short answer that it only states at more length.
-                first = 0 if kind == Kind.PROSE else len(groups)
+                first = 0 if were_run or kind == Kind.PROSE else len(groups)
                 distinct = dict.fromkeys(own[place] for place in shortlist)
                 for reading in sorted(distinct, key=lambda r: (-counts[r], -len(r.in_full), r.in_full)):
                     self._add_to_group(reading, groups, first)
@@ -140,8 +160,8 @@ class Comparison:
 
     def is_right(self, sample: Sample, truth: str) -> bool | None:
         """Return whether a reply gives the answer that is known to be true, or None if that is unclear."""
-        unfinished = self.unfinished
-        verdict = (own := self.read(sample)) is not None and self._matches_truth(own, truth.strip())
+        unfinished, own = self.unfinished, self.read(sample.without_failures())
+        verdict = own is not None and self._matches_truth(own, truth.strip())
         return None if not verdict and self.unfinished > unfinished else verdict
 
     def _add_to_group(self, reading: AnyReading, groups: list[list[AnyReading]], first: int) -> None:
@@ -159,16 +179,24 @@ class Comparison:
     def _read_uncached(self, sample: Sample) -> AnyReading | None:
         if given := (sample.answer or "").strip():
             return self._short.read_given(given, sample.text)
-        text, prefill = split_thinking(sample.text)[1] or "\n".join(sample.steps or ()), self._request.prefill
-        if text and prefill and not text.startswith(prefill.strip()):
-            text = split_thinking(prefill + sample.text)[1]
-        return (
-            self._comparers.read(ParsedReply(text.replace("\xa0", " "), sample.tool_calls))
-            if text or sample.tool_calls
-            else None
-        )
+        text = self._request.visible_text(sample.text) or "\n".join(sample.steps or ())
+        reply = ParsedReply(text, sample.tool_calls)
+        return self._comparers.read(reply) if text or sample.tool_calls else None
 
     def _find_difference(self, a: AnyReading, b: AnyReading) -> str | None:
+        results = [
+            (own, b.fingerprints[name]) for name, own in a.fingerprints.items() if name in b.fingerprints
+        ]
+        if any(ours.fingerprint != theirs.fingerprint for ours, theirs in results):
+            return self._difference_in_text(a, b) or ""
+        if any(ours.covers is None for ours, _ in results):
+            return None
+        if results:
+            # Only their code was run, and what they say about it may still conflict.
+            return "" if self._prose.remarks_conflict(a.remarks, b.remarks) else None
+        return self._difference_in_text(a, b)
+
+    def _difference_in_text(self, a: AnyReading, b: AnyReading) -> str | None:
         if Kind.PROSE in (a.kind, b.kind) and {a.kind, b.kind} <= _TEXT_KINDS:
             found = self._prose.difference(self._claims(a), self._claims(b))
             if found is None and self._prose.wording.differs(a.working, b.working, is_answer=False):

@@ -14,7 +14,7 @@ from allroads.confidence.worse import Mark, Relation
 from allroads.engine import reporting
 from allroads.engine.after_reply import FollowUp
 from allroads.engine.context import Context
-from allroads.engine.followup.collect import ask_large, collect, flag_broken, recording_sample_models
+from allroads.engine.followup.collect import ask_large, collect, recording_sample_models, with_findings
 from allroads.engine.followup.mark import MarkedReply, mark
 from allroads.engine.money.budgets import SpendPriority
 from allroads.engine.outcome import Outcome
@@ -62,12 +62,12 @@ async def _audit(follow_up: FollowUp, *, with_all_samples: bool) -> None:
         checked = sampler.self_checked_models if is_recorded else ()
         await collect(sampler, models, logprobs=sampler.wants_logprobs, self_check=checked)
     try:
-        large = follow_up.served_large or await ask_large(context, sampler)
+        large = follow_up.large_reply or await ask_large(context, sampler)
     except UpstreamError:
         return
 
     # If the policy escalated, its reply is the large model's own, and so agrees by definition.
-    is_escalation = decision.action == Action.ESCALATE and follow_up.served_large
+    is_escalation = decision.action == Action.ESCALATE and not follow_up.outcome.served_samples
     ours = large if is_escalation else decision.best or _NO_REPLY
     cheap = [ours, *(each for each in sampler.arrived if is_recorded and each is not ours)]
     marked = await mark(context, sampler, large.sample, [each.sample for each in cheap])
@@ -76,11 +76,11 @@ async def _audit(follow_up: FollowUp, *, with_all_samples: bool) -> None:
     found = marked[0]
     record.agrees = None if found.mark == Mark.UNKNOWN else found.relation == Relation.AGREES
     record.worse, record.verdict = found.mark.is_worse, found.verdict
-    if not follow_up.served_large:
+    if not follow_up.large_reply:
         # What the large model really cost replaces our estimate, and corrects later ones.
         record.large_cost_usd = follow_up.baseline.measure_from_audit(large)
         if record.text:
-            record.text = record.text | {"audit_reply": reporting.stored_sample(large.sample)}
+            record.text = record.text | {"audit_reply": large.sample.to_stored()}
 
 
 async def _run_shadow_policy(follow_up: FollowUp) -> Decision | None:
@@ -129,7 +129,7 @@ async def _add_recording(
         return
     marks = dict(zip(cheap, marked, strict=True)) | {large: MarkedReply(Relation.AGREES)}
     replies = [each for each in marks if each.reply]
-    flagged = await flag_broken(sampler, [each.to_recording() for each in replies])
+    flagged = await with_findings(sampler, [each.to_recording() for each in replies])
     recorded = {
         each: marks[each].add_verdict_to(fields, has_grader=bool(route.settings.grader))
         for each, fields in zip(replies, flagged, strict=True)

@@ -7,13 +7,14 @@ from allroads.engine.context import Context
 from allroads.engine.followup.collect import (
     ask_large,
     collect,
-    flag_broken,
     recording_sample_models,
     sample_from_recording,
+    with_findings,
 )
 from allroads.engine.followup.mark import mark
+from allroads.engine.sampling.prompts import Feedback
 from allroads.engine.sampling.replies import SampledReply
-from allroads.engine.sampling.sampler import Sampler, is_outage
+from allroads.engine.sampling.sampler import NOTHING, Sampler, is_outage
 from allroads.models import UpstreamError
 from allroads.models.backend import Purpose
 from allroads.schema import Json
@@ -48,7 +49,7 @@ async def capture(
         _raise_unless_too_long(error for error in errors if is_outage(error))
     large = logged or (await ask_large(context, sampler)).to_recording()
     cheap = [*sampler.arrived, *(reply for reply, _ in reflections.values())]
-    *replies, large = await flag_broken(sampler, [*(each.to_recording() for each in cheap), large])
+    *replies, large = await with_findings(sampler, [*(each.to_recording() for each in cheap), large])
     # Only the grader's verdicts are recorded. `eval` and `tune` compare the replies themselves.
     if sampler.route.settings.grader:
         marked = await mark(context, sampler, sample_from_recording(large), [each.sample for each in cheap])
@@ -69,17 +70,17 @@ async def capture(
 async def _collect_reflections(
     sampler: Sampler, kinds: Sequence[str]
 ) -> dict[str, tuple[SampledReply, str | None]]:
-    """For each kind of feedback, the small model's second try at the leading sample, and the feedback."""
-    reflections, by_feedback = {}, dict[str | None, SampledReply]()
-    if kinds and (assessment := await sampler.scoring.assess(sampler.samples)).leader:
-        served = assessment.leader.samples[0]
-        for kind in kinds:
-            feedback = await sampler.scoring.feedback(assessment, served) if kind == "step" else None
+    """For each kind of reflection, the small model's second try, and the feedback that it was given."""
+    reflections, by_feedback = {}, dict[Feedback, SampledReply]()
+    assessment = await sampler.scoring.assess(sampler.samples) if kinds else NOTHING
+    for kind in kinds:
+        if chosen := await sampler.to_reflect_on(assessment, kind):
+            index, feedback = chosen
             # If no step is suspect, `step` and `plain` feedback give the same prompt, so one call
             # does for both.
             if feedback not in by_feedback:
-                by_feedback[feedback] = await sampler.reflect(sampler.replies[served], feedback)
-            reflections[kind] = by_feedback[feedback], feedback
+                by_feedback[feedback] = await sampler.reflect(sampler.replies[index], feedback)
+            reflections[kind] = by_feedback[feedback], feedback.text
     return reflections
 
 

@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Collection, Sequence
 
-from allroads.confidence.samples import Sample, calls_in
+from allroads.confidence.samples import Sample, calls_in, recorded_results
 from allroads.engine.context import Context
 from allroads.engine.request.routes import Route
 from allroads.engine.sampling.replies import UNFINISHED, SampledReply
@@ -53,16 +53,24 @@ async def ask_large(context: Context, sampler: Sampler) -> SampledReply:
     return sampler.format.read(failover.model, failover.reply.split()[0], is_sample=False)
 
 
-async def flag_broken(sampler: Sampler, recorded: Sequence[Json]) -> list[Json]:
-    """Give the finish reason `error` to recorded replies that ended normally but cannot be served."""
+async def with_findings(sampler: Sampler, recorded: Sequence[Json]) -> list[Json]:
+    """Add check results to recorded replies, and the finish reason `error` to any that cannot be read."""
     samples = [*map(sample_from_recording, recorded)]
     assessment = await sampler.scoring.by_vote(samples)
-    return [
-        reply
-        if chain.complete or assessment.unfinished or not sample.usable
-        else reply | {"finish_reason": "error"}
-        for reply, sample, chain in zip(recorded, samples, assessment.chains, strict=True)
-    ]
+    # The large model's reply goes in like any other, so that it clears no example: live, it comes too late.
+    checked = await sampler.checks.apply(samples)
+    # With a check's results missing from the whole row, `eval` and `tune` run it again.
+    down = {result.check for sample in checked for result in sample.checks if result.unavailable}
+    found = []
+    for reply, sample, chain in zip(recorded, checked, assessment.chains, strict=True):
+        results = recorded_results(result for result in sample.checks if result.check not in down)
+        is_broken = sample.usable and not (chain.complete or assessment.unfinished)
+        found.append(
+            reply
+            | ({"checks": results} if results else {})
+            | ({"finish_reason": "error"} if is_broken else {})
+        )
+    return found
 
 
 def sample_from_recording(recorded: Json) -> Sample:

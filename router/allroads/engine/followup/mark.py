@@ -60,12 +60,15 @@ async def mark(
 ) -> list[MarkedReply]:
     """Compare each cheap reply with the large model's. Any grader is asked once for each answer in doubt."""
     grader = sampler.route.settings.grader
+    # The other samples take part too: an example is set aside only if every reply fails it.
+    *checked, large = await sampler.checks.apply([*cheap, *sampler.samples], [large])
+    cheap = checked[: len(cheap)]
 
     def compare_and_group() -> tuple[list[Relation], list[list[int]]]:
         reference = Reference(large, context.request.asked, sampler.route.policy_settings)
         relations, comparison = [*map(reference.compare, cheap)], reference.comparison
         in_doubt = [
-            comparison.read(sample) if grader and relation.needs_grader else None
+            comparison.read(sample.without_failures()) if grader and relation.needs_grader else None
             for sample, relation in zip(cheap, relations, strict=True)
         ]
         return relations, comparison.groups(in_doubt)

@@ -1,10 +1,12 @@
 """A configuration, ready to serve: its models connected and its policies built."""
 
 import hashlib
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 
+from allroads.checks.base import Check
 from allroads.config import Config
+from allroads.config.checks import Checks
 from allroads.config.routes import RouteSettings
 from allroads.engine.request.parse import Caller
 from allroads.errors import InputError, RequestError
@@ -37,6 +39,7 @@ class Route:
     policy: Policy
     policy_id: str
     """A hash of the policy's settings, which is the same in every process."""
+    checks: tuple[Check, ...]
     uses_own_policy: bool = True
     """False if the request overrides the policy. It then moves no thresholds and is never audited."""
     promise_id: str | None = None
@@ -50,6 +53,7 @@ class Routing:
         config: Config,
         backends: Mapping[str, Backend],
         connections: Connections,
+        build_checks: Callable[[Checks], tuple[Check, ...]],
         previous: "Routing | None" = None,
     ) -> None:
         self.config = config
@@ -87,6 +91,7 @@ class Routing:
                 route.policy,
                 build_policy(route.policy, route.sample, route.ladder),
                 _policy_id(route.policy),
+                build_checks(route.checks),
                 promise_id=promise_id(config, name) if route.promise else None,
             )
             for name, route in config.routes.items()

@@ -80,7 +80,7 @@ class Decision:
         """Whether samples were drawn and none of them can be served."""
         if self.reason.code == ReasonCode.SAMPLES_FAILED:
             return True
-        is_broken = self.best and (self.best.is_blank or not self.best.sample.usable)
+        is_broken = self.best and (self.best.is_blank or not self.best.is_sound)
         return bool((self.assessment.unfit or is_broken) and not self.assessment.leader)
 
     def report_large_usage(self, large: Completion) -> None:
@@ -106,25 +106,34 @@ def forced_by_budget(why: ReasonCode, wanted: Decision | None = None) -> Decisio
 async def reflect(sampler: Sampler, decision: Decision) -> Decision:
     """Have the small model review its reply, and serve the second one, or the first if the review fails.
 
-    The settings may ask to escalate a second reply that no sample agrees with. A moderation refusal is
-    raised.
+    The settings may ask to escalate a second reply that no sample agrees with. If the first reply failed a
+    check, the second is served only if it passes that check. A moderation refusal is raised.
     """
     route = sampler.route
-    settings, assessment = route.policy_settings.reflection, decision.assessment
-    if decision.best is None or assessment.leader is None:
+    settings = route.policy_settings.reflection
+    if not (chosen := await sampler.to_reflect_on(decision.assessment, settings.feedback)):
         return replace(decision, action=Action.ESCALATE)
-    served = assessment.leader.samples[0]
-    feedback = await sampler.scoring.feedback(assessment, served) if settings.feedback == "step" else None
-    reflection = ReflectionResult(served, reflection_instruction(feedback, sampler.format.prompt))
+    index, feedback = chosen
+    first = sampler.replies[index]
+    reflection = ReflectionResult(index, reflection_instruction(feedback, sampler.format.prompt))
+    # A reply that failed a check is nothing to fall back on while there is a large model.
+    without_second = replace(decision, action=Action.ESCALATE) if feedback.is_from_check else decision
     try:
-        second = await sampler.reflect(decision.best, feedback)
+        second = await sampler.reflect(first, feedback)
     except BudgetError:
         return forced_by_budget(ReasonCode.BUDGET_NEARLY_SPENT, decision)
     except UpstreamError as error:
         if error.is_moderation:
             raise
-        return replace(decision, degraded=True, reflection=reflection)
+        return replace(without_second, degraded=True, reflection=reflection)
     decision = replace(decision, reflection=reflection._replace(reply=second.sample))
+    decision.degraded |= second.lacks_a_check
+    if feedback.is_from_check:
+        if second.sample.passes_where_fails(first.sample) and await sampler.has_answer(second):
+            return replace(decision, best=second)
+        return replace(decision, action=Action.ESCALATE)
+    if second.sample.failure and route.settings.escalate_to:
+        return replace(decision, action=Action.ESCALATE, reason=Reason(ReasonCode.CHECK_FAILED))
     together = await sampler.scoring.by_vote([*sampler.samples, second.sample])
     reflected, position = together.chains[-1], len(together.chains) - 1
     has_answer = reflected.answer is not None

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
 
 from allroads.confidence.samples import ToolCall, calls_in
 from allroads.confidence.scoring.stepwise.chain_graphs import GRAPH_PROMPT
@@ -49,6 +50,8 @@ _TEXT_AROUND_REQUEST = {
     "graph": ("", GRAPH_PROMPT),
 }
 
+_FAILED_CHECK = "Your reply was tested, and it failed:"
+_FIX = "Find the mistake, then write the whole corrected reply in the form that was asked for."
 _REVIEW = (
     "Review your reply above. Check each step of its reasoning against the question, and look for a mistake."
 )
@@ -113,11 +116,20 @@ def split_steps_from_reply(text: str) -> tuple[str, str]:
     return text[: markers[-1].start()].strip(), reply
 
 
-def reflection_instruction(feedback: str | None, prompt: str) -> str:
-    return _join_paragraphs(_REVIEW, feedback, _NAME_FLAWS if prompt == "three_shot" else _REWRITE)
+class Feedback(NamedTuple):
+    """What a model is told about its reply when it is asked to reflect."""
+
+    text: str | None = None
+    is_from_check: bool = False
 
 
-def build_reflection_body(body: Json, reply: str, feedback: str | None, prompt: str) -> Json:
+def reflection_instruction(feedback: Feedback, prompt: str) -> str:
+    if feedback.is_from_check:
+        return _join_paragraphs(_FAILED_CHECK, feedback.text, _FIX)
+    return _join_paragraphs(_REVIEW, feedback.text, _NAME_FLAWS if prompt == "three_shot" else _REWRITE)
+
+
+def build_reflection_body(body: Json, reply: str, feedback: Feedback, prompt: str) -> Json:
     """Build the body of a reflection. Any prefill is repeated, so that the second reply continues it too."""
     prefill, messages = prefill_of(body), body["messages"]
     earlier, again = (messages[:-1], messages[-1:]) if prefill else (messages, [])

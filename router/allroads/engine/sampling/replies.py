@@ -2,10 +2,10 @@
 
 import math
 import re
-from dataclasses import asdict, dataclass, field, replace
+from dataclasses import asdict, dataclass, replace
 from statistics import fmean
 
-from allroads.confidence.samples import Sample, calls_in
+from allroads.confidence.samples import SELF_CHECK, Sample, calls_in
 from allroads.confidence.text.wrapping import split_thinking
 from allroads.engine.request.parse import ChatRequest
 from allroads.engine.request.thought_signatures import without_signatures
@@ -73,13 +73,6 @@ _FOR_A_PROGRAM = re.compile(
 LOGPROBS = {"logprobs": True}
 
 
-@dataclass(slots=True)
-class SelfCheckResult:
-    """The result of one self-check, shared by a model's replies with the same answer."""
-
-    p_true: float | None = None
-
-
 @dataclass(slots=True, eq=False)
 class SampledReply:
     """One reply of a model, or a failed call. Two are equal only if they are the same object."""
@@ -92,9 +85,6 @@ class SampledReply:
     """The reply as the model wrote it, with any steps that we asked for."""
     error: UpstreamError | None = None
     logprobs: Logprobs | None = None
-    check: SelfCheckResult | None = None
-    check_usage: Usage = field(default_factory=Usage)
-    """The tokens of its self-check. Where replies share one, only the reply that was shown carries them."""
 
     @classmethod
     def failed(cls, source: str, error: UpstreamError) -> "SampledReply":
@@ -103,8 +93,20 @@ class SampledReply:
     @property
     def call(self) -> SampleCall:
         """What a policy is told about the call."""
-        usage, p_true = self.reply.usage if self.reply else Usage(), self.check.p_true if self.check else None
-        return SampleCall(self.sample.source, usage, self.logprobs, p_true, self.check_usage)
+        usage, opinion = self.reply.usage if self.reply else Usage(), self.sample.result_of(SELF_CHECK)
+        if opinion is None:
+            return SampleCall(self.sample.source, usage, self.logprobs)
+        return SampleCall(self.sample.source, usage, self.logprobs, opinion.score, opinion.usage)
+
+    @property
+    def is_sound(self) -> bool:
+        """Whether it is whole, and failed no check."""
+        return self.sample.usable and not self.sample.failure
+
+    @property
+    def lacks_a_check(self) -> bool:
+        """Whether a check that should have run on it was down."""
+        return any(result.unavailable for result in self.sample.checks)
 
     @property
     def is_blank(self) -> bool:

@@ -1,21 +1,23 @@
 """Draws and scores the live samples of one request, and picks the one to serve."""
 
 import asyncio
-import contextlib
 import random
 import time
 from collections.abc import Collection, Sequence
 
+from allroads.checks.runner import RequestChecks
 from allroads.confidence.samples import Assessment, Kind, Sample
 from allroads.engine.background import Threads
 from allroads.engine.money.budgets import BudgetError, SpendPriority
 from allroads.engine.money.calls import Calls, CallSpec
 from allroads.engine.request.parse import ChatRequest
 from allroads.engine.request.routes import Route
-from allroads.engine.sampling import prompts, self_check
+from allroads.engine.sampling import prompts
 from allroads.engine.sampling.early_stream import EarlyStream
+from allroads.engine.sampling.prompts import Feedback
 from allroads.engine.sampling.replies import SampledReply, SampleFormat
 from allroads.engine.sampling.scoring import JudgeModel, RequestScorer
+from allroads.engine.sampling.self_check import SelfCheck
 from allroads.engine.sampling.wave import LateError, Wave, WaveTiming
 from allroads.engine.tracing import current_span
 from allroads.models import UpstreamError
@@ -44,6 +46,7 @@ class Sampler:
         route: Route,
         calls: Calls,
         threads: Threads,
+        checks: RequestChecks,
         *,
         keeps_signatures: bool,
         after: "Sampler | None" = None,
@@ -51,6 +54,7 @@ class Sampler:
         """`after` is an earlier sampler of the same request, whose replies this one starts with."""
         settings = route.policy_settings
         self.route, self.pool, self.ladder = route, route.settings.sample, route.settings.ladder
+        self.checks = checks
         self.format = SampleFormat(request, settings, keeps_signatures=keeps_signatures)
         self.replies: list[SampledReply] = list(after.replies) if after else []
         self.wants_logprobs: bool = after.wants_logprobs if after else False
@@ -114,7 +118,9 @@ class Sampler:
 
     @property
     def is_degraded(self) -> bool:
-        """Whether a budget, a timeout or a failing model kept the policy from getting what it asked for."""
+        """Whether a budget, a timeout, or a model or check that is down kept something from the policy."""
+        if any(each.lacks_a_check for each in self.replies):
+            return True
         return self.hit_budget or self.scoring.ran_out_of_time or any(map(is_outage, self.errors))
 
     @property
@@ -141,10 +147,11 @@ class Sampler:
             early_stream=None if self.replies else self.early_stream,
         )
         try:
-            await self._draw_and_add(wave, sources)
+            await self._draw_wave(wave, sources)
         except asyncio.CancelledError:
             self._late += [source for source in sources if source not in self.ladder]
             raise
+        await self._run_checks()
         # Being slow says nothing about the answer, so late samples are dropped and the policy may draw more.
         late = [each for each in self.replies if isinstance(each.error, LateError)]
         if late and self._late_waves < _MAX_LATE_WAVES:
@@ -167,9 +174,9 @@ class Sampler:
     ) -> None:
         """Draw replies that the policy did not ask for. Each is waited for until the request's deadline."""
         deadline = self._calls.deadline
-        await self._draw_and_add(
-            Wave(self._calls, self.format, self._seed, deadline, None, purpose, priority, logprobs), sources
-        )
+        wave = Wave(self._calls, self.format, self._seed, deadline, None, purpose, priority, logprobs)
+        await self._draw_wave(wave, sources)
+        await self._run_checks()
 
     def add_late_reply(self, source: str, reply: Completion) -> SampledReply:
         """Add the reply of a call that went on after its wave was cancelled."""
@@ -180,12 +187,13 @@ class Sampler:
 
     async def self_check(self, models: Collection[str], seconds: float | None = None) -> list[UpstreamError]:
         """Ask these models whether their own replies are right. Returns the errors, which degrade nothing."""
-        if any(each.reply for each in self.replies):
-            read = await self._assess()
-            with contextlib.suppress(TimeoutError):
-                async with asyncio.timeout(seconds):
-                    return await self_check.check(self._request, self._calls, self.replies, read, models)
-        return []
+        if not self.arrived:
+            return []
+        check = SelfCheck(self._request, self._calls, await self._assess(), models, seconds)
+        for reply, result in zip(self.replies, await check.run(self.samples), strict=True):
+            if result:
+                reply.sample = reply.sample.with_result(result)
+        return check.errors
 
     async def score(self) -> PolicyInput:
         """Score the replies so far, for the policy."""
@@ -238,9 +246,7 @@ class Sampler:
             return [best]
 
         def is_servable(each: SampledReply) -> bool:
-            is_as_good = (best.is_blank or not each.is_blank) and (
-                each.sample.usable or not best.sample.usable
-            )
+            is_as_good = (best.is_blank or not each.is_blank) and (each.is_sound or not best.is_sound)
             return each is not best and each.reply is not None and is_as_good
 
         if (missing := count - 1 - sum(map(is_servable, self.replies))) > 0:
@@ -248,6 +254,9 @@ class Sampler:
         ranked = [index for candidate in assessment.candidates for index in candidate.samples]
         others = (self.replies[index] for index in dict.fromkeys([*ranked, *range(len(self.replies))]))
         return ([best, *await self.keep_well_formed([*filter(is_servable, others)])] * count)[:count]
+
+    async def has_answer(self, reply: SampledReply) -> bool:
+        return (await self.scoring.by_vote([reply.sample])).chains[0].complete
 
     async def keep_well_formed(self, replies: Sequence[SampledReply]) -> list[SampledReply]:
         """Keep the replies that follow the request's tools and `response_format`, and have no cut call."""
@@ -258,7 +267,7 @@ class Sampler:
         unfit = (await self.scoring.by_vote([each.as_if_whole for each in whole])).unfit
         return [each for index, each in enumerate(whole) if index not in unfit]
 
-    async def reflect(self, first: SampledReply, feedback: str | None) -> SampledReply:
+    async def reflect(self, first: SampledReply, feedback: Feedback) -> SampledReply:
         """Ask a model to review its own reply and answer again."""
         source, body = first.sample.source, self.format.body
         body = prompts.build_reflection_body(body, first.text_to_quote, feedback, self.format.prompt)
@@ -269,14 +278,35 @@ class Sampler:
             self._deadline,
             SpendPriority.OPTIONAL,
         )
-        return self.format.read(source, (await self._calls.complete(spec)).split()[0])
+        second = self.format.read(source, (await self._calls.complete(spec)).split()[0])
+        await self._run_checks(second)
+        return second
+
+    async def to_reflect_on(self, assessment: Assessment, kind: str) -> tuple[int, Feedback] | None:
+        """Pick the index of the sample to review, and what to tell its model. None if no sample will do.
+
+        That is the leading sample or, if there is none, one whose check said why it failed.
+        """
+        if assessment.leader:
+            index = assessment.leader.samples[0]
+            return index, Feedback(await self.scoring.feedback(assessment, index) if kind == "step" else None)
+        for index, sample in enumerate(self.samples):
+            if sample.source in self.pool and sample.failure and sample.failure.feedback:
+                return index, Feedback(sample.failure.feedback, is_from_check=True)
+        return None
+
+    async def _run_checks(self, *others: SampledReply) -> None:
+        """Bring the check results of all the replies up to date, together with those of `others`."""
+        replies = [*self.arrived, *others]
+        for reply, checked in zip(replies, await self.checks.apply([e.sample for e in replies]), strict=True):
+            reply.sample = checked
 
     async def _assess(self) -> Assessment:
         if (samples := self.samples) != self._assessed[0]:
             self._assessed = samples, await self.scoring.assess(samples)
         return self._assessed[1]
 
-    async def _draw_and_add(self, wave: Wave, sources: Sequence[str]) -> None:
+    async def _draw_wave(self, wave: Wave, sources: Sequence[str]) -> None:
         with current_span().start_wave(wave.purpose, sources):
             pooled = [source for source in sources if source not in self.ladder]
             if len(pooled) == len(sources):

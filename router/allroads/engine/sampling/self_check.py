@@ -1,17 +1,17 @@
 """The self-check: a model is asked whether its own reply is right (Kadavath et al., 2022)."""
 
 import asyncio
+import contextlib
 import re
 from collections.abc import Collection, Sequence
+from dataclasses import replace
 
-from allroads.confidence.samples import Assessment, Sample
+from allroads.confidence.samples import SELF_CHECK, Assessment, CheckResult, CheckStatus, Sample
 from allroads.engine.money.budgets import SpendPriority
 from allroads.engine.money.calls import Calls, CallSpec
 from allroads.engine.request.parse import ChatRequest
 from allroads.engine.sampling import prompts
 from allroads.engine.sampling.replies import (
-    SampledReply,
-    SelfCheckResult,
     alternatives_to,
     tokens_with_logprobs,
 )
@@ -19,46 +19,70 @@ from allroads.models import UpstreamError
 from allroads.models.backend import Purpose
 from allroads.models.replies.parse import Completion
 from allroads.schema import Json
+from allroads.usage import Usage
 
 _TASK = "Is the reply correct? Answer with one word: True or False."
 _REPLY_TOKENS = 16
+_NO_OPINION = CheckResult(CheckStatus.UNKNOWN, check=SELF_CHECK)
 _LOGPROBS = {"logprobs": True, "top_logprobs": 5}
 
 
-async def check(
-    request: ChatRequest,
-    calls: Calls,
-    replies: Sequence[SampledReply],
-    assessment: Assessment,
-    models: Collection[str],
-) -> list[UpstreamError]:
-    """Run these models' self-checks, with one call for each answer not yet checked. Returns the errors."""
-    errors = []
+class SelfCheck:
+    """The check that a tuned policy can ask for. It has the interface of a `RequestCheck`.
 
-    async def ask(first: SampledReply, found: SelfCheckResult) -> None:
-        body = build_self_check_body(request, first.sample)
-        model = calls.models[first.sample.source]
+    A model's opinion of itself is never a pass or a failure, so the status is always unknown. The result is a
+    score, which the policy weighs.
+    """
+
+    def __init__(
+        self,
+        request: ChatRequest,
+        calls: Calls,
+        assessment: Assessment,
+        models: Collection[str],
+        seconds: float | None,
+    ) -> None:
+        """`assessment` is that of the replies to be checked. Only `models` are asked, for up to `seconds`."""
+        self.errors: list[UpstreamError] = []
+        self._request, self._calls, self._assessment = request, calls, assessment
+        self._models, self._seconds = dict.fromkeys(models), seconds
+
+    async def run(self, replies: Sequence[Sample], large: Sequence[Sample] = ()) -> list[CheckResult | None]:
+        """Make one call for each answer of each model that has not been checked yet."""
+        results = [sample.result_of(SELF_CHECK) for sample in replies]
+        groups = [
+            own
+            for indexes in _group_by_answer(replies, self._assessment)
+            for model in self._models
+            if (own := [index for index in indexes if replies[index].source == model])
+        ]
+
+        async def ask(index: int) -> None:
+            results[index] = _NO_OPINION
+            results[index] = await self._ask(replies[index])
+
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(self._seconds), asyncio.TaskGroup() as tasks:
+                for own in groups:
+                    if not any(results[index] for index in own):
+                        tasks.create_task(ask(own[0]))
+        for own in groups:
+            shared = next((found for index in own if (found := results[index])), _NO_OPINION)
+            for index in own:
+                results[index] = results[index] or replace(shared, usage=Usage())
+        return [*results, *(None for _ in large)]
+
+    async def _ask(self, sample: Sample) -> CheckResult:
+        calls, body = self._calls, build_self_check_body(self._request, sample)
+        model, priority = calls.models[sample.source], SpendPriority.OPTIONAL
         try:
             reply = await calls.complete(
-                CallSpec(
-                    model, body, Purpose.CHECK, calls.deadline, SpendPriority.OPTIONAL, logprobs=_LOGPROBS
-                )
+                CallSpec(model, body, Purpose.CHECK, calls.deadline, priority, logprobs=_LOGPROBS)
             )
         except UpstreamError as error:
-            errors.append(error)
-        else:
-            found.p_true, first.check_usage = read_p_true(reply), reply.usage
-
-    async with asyncio.TaskGroup() as group:
-        for indexes in _group_by_answer([each.sample for each in replies], assessment):
-            for model in dict.fromkeys(models):
-                own = [replies[index] for index in indexes if replies[index].sample.source == model]
-                found = next((each.check for each in own if each.check), None)
-                if own and not found:
-                    group.create_task(ask(own[0], found := SelfCheckResult()))
-                for each in own:
-                    each.check = each.check or found
-    return errors
+            self.errors.append(error)
+            return _NO_OPINION
+        return replace(_NO_OPINION, score=read_p_true(reply), usage=reply.usage)
 
 
 def _group_by_answer(samples: Sequence[Sample], assessment: Assessment) -> list[list[int]]:

@@ -15,7 +15,7 @@ from allroads.logs import log
 from allroads.models.replies.parse import Event
 from allroads.policy.cascade import sample_until_decided
 from allroads.policy.protocol import Action
-from allroads.policy.reasons import ReasonCode
+from allroads.policy.reasons import Reason, ReasonCode
 from allroads.state import DecisionRecord
 
 FollowUpStep = Callable[[FollowUp], Awaitable[None]]
@@ -45,6 +45,11 @@ class Cascade:
         for model in decision.assessment.copied:
             log.warning("samples are identical, so their agreement means nothing", model=model)
             context.services.observer.on_identical_samples(model)
+
+        if decision.reason.code == ReasonCode.NO_ANSWER and decision.assessment.failed_a_check:
+            # A failed check says what is wrong, which is when a reflection has the best chance.
+            action = Action.REFLECT if route.policy_settings.reflects else decision.action
+            decision = replace(decision, action=action, reason=Reason(ReasonCode.CHECK_FAILED))
 
         # Near its cap, a budget pays for no escalation or reflection, unless no sample can be served.
         if decision.action != Action.ACCEPT and not (

@@ -12,10 +12,37 @@ from allroads.engine.sampling.scoring import RequestScorer
 from allroads.engine.serving.failover import most_useful_error
 from allroads.models.errors import bad_reply_error
 from allroads.models.replies.parse import Completion, join_replies
-from allroads.policy.reasons import ReasonCode
+from allroads.policy.reasons import Reason, ReasonCode
 from allroads.policy.settings import PolicySettings
 
 _DEFAULT_SETTINGS = PolicySettings()
+
+
+async def check_large_reply(context: Context, outcome: Outcome) -> None:
+    """Run the route's checks on an escalation's reply.
+
+    If it fails one that a cheap reply passed, and the client has seen none of it, this clears
+    `outcome.reply`, so that the cheap reply is served.
+    """
+    decision, sampler, reply = outcome.decision, outcome.sampler, outcome.reply
+    assert decision and reply and outcome.served_by
+    if sampler is None or not sampler.route.checks:
+        return
+    large = sampler.format.read(outcome.served_by, reply.split()[0], is_sample=False)
+    # A promise's spot check is about one reply, so no other may take its place.
+    others = [] if decision.reason.code == ReasonCode.PROMISE_CHECK else sampler.arrived
+    cheap = [each for each in dict.fromkeys([decision.best, *others]) if each and each.reply]
+    *samples, large.sample = await sampler.checks.apply([each.sample for each in cheap], [large.sample])
+    outcome.check_results = large.sample.checks
+    decision.degraded |= large.lacks_a_check
+    if not large.sample.failure or context.request.stream or context.request.choices > 1:
+        return
+    for each, sample in zip(cheap, samples, strict=True):
+        if sample.passes_where_fails(large.sample) and await sampler.has_answer(replace(each, sample=sample)):
+            outcome.rejected_reply, outcome.reply = (outcome.served_by, reply), None
+            outcome.check_results, each.sample = sample.checks, sample
+            outcome.decision = replace(decision, best=each, reason=Reason(ReasonCode.LARGE_FAILED_CHECK))
+            return
 
 
 async def serve_sample(outcome: Outcome) -> Completion:
@@ -38,10 +65,10 @@ async def serve_sample(outcome: Outcome) -> Completion:
     if errors and all(isinstance(error, BudgetError) for error in errors):
         why = ReasonCode.BUDGET_NEARLY_SPENT if decision.best else ReasonCode.BUDGET_SPENT
         decision = forced_by_budget(why, decision)
-    is_broken = best.is_blank or not (best.sample.usable or decision.reason.code == ReasonCode.CUT_BY_CLIENT)
+    is_broken = best.is_blank or not (best.is_sound or decision.reason.code == ReasonCode.CUT_BY_CLIENT)
     outcome.decision = replace(decision, best=best, degraded=decision.degraded or bool(errors) or is_broken)
     outcome.served_samples = await sampler.choices(best, decision.assessment)
-    outcome.served_by = best.sample.source
+    outcome.served_by, outcome.check_results = best.sample.source, best.sample.checks
     replies = [sample.reply for sample in outcome.served_samples if sample.reply]
     return replies[0] if len(replies) == 1 else join_replies(replies)
 

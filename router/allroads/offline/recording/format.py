@@ -17,7 +17,7 @@ from pydantic import (
 )
 
 from allroads.confidence.request_view import RequestView
-from allroads.confidence.samples import Sample, calls_in
+from allroads.confidence.samples import CheckStatus, Kind, Sample, calls_in
 from allroads.confidence.worse import GraderVerdict
 from allroads.engine.request.parse import ChatRequest, estimate_prompt
 from allroads.errors import InputError, RequestError, refuse_newer
@@ -63,6 +63,15 @@ class _RecordingModel(BaseModel):
     model_config = ConfigDict(frozen=True, coerce_numbers_to_str=True)
 
 
+class RecordedCheck(_RecordingModel):
+    """What a check found in one reply. The fields are those of `CheckResult`."""
+
+    status: CheckStatus
+    fingerprint: str | None = None
+    feedback: str = ""
+    covers: Kind | None = None
+
+
 class RecordedReply(_RecordingModel):
     """One reply of one model, with its token counts and whatever is known of its quality."""
 
@@ -89,7 +98,9 @@ class RecordedReply(_RecordingModel):
     verbalised: _Probability | None = None
     """The confidence in this reply that the model stated."""
     feedback: str | None = None
-    """In a step-level reflection, what the model was told about its suspect step."""
+    """In a reflection, what the model was told about its suspect step or its failed check."""
+    checks: dict[str, RecordedCheck] = Field(default_factory=dict)
+    """By name, each check that applied."""
 
     @property
     def usable(self) -> bool:
@@ -99,7 +110,8 @@ class RecordedReply(_RecordingModel):
     def sample(self) -> Sample:
         """The reply in the form that scoring takes."""
         parts = {"text": self.text, "reasoning": self.reasoning, "tool_calls": calls_in(self.tool_calls)}
-        return Sample.stored(self.canonical, **parts, usable=self.usable, source=self.model)
+        checks = {name: dict(result) for name, result in self.checks.items()}
+        return Sample.stored(self.canonical, **parts, usable=self.usable, source=self.model, checks=checks)
 
     def choice(self) -> Json:
         """The reply as a chat completion holds it."""

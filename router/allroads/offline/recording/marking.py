@@ -1,7 +1,7 @@
 """The quality of recorded replies, for `eval` and `tune`.
 
-It comes from the best evidence in the recording: a label, else a gold answer, else whether the reply is worse
-than the large model's, as `confidence/worse.py` defines it.
+It comes from the best evidence in the recording: a label, else a gold answer, else a check, else whether the
+reply is worse than the large model's, as `confidence/worse.py` defines it.
 """
 
 from collections import Counter
@@ -20,6 +20,7 @@ class Basis(StrEnum):
 
     LABELS = auto()
     GOLD = auto()
+    CHECKS = auto()
     GRADER = auto()
     AGREEMENT = auto()
 
@@ -27,6 +28,7 @@ class Basis(StrEnum):
 _BASIS_WORDS = {
     Basis.LABELS: "your quality labels or feedback",
     Basis.GOLD: "gold answers",
+    Basis.CHECKS: "checks that ran the replies",
     Basis.GRADER: "a grader's verdicts where replies differ from the large model's",
     Basis.AGREEMENT: "agreement with the large model alone",
 }
@@ -101,8 +103,13 @@ class Marking:
         for other in self._replies:
             if other.quality is not None and self._answers_agree(sample, other):
                 return other.quality, Basis.LABELS
-        # Unless it has a label, the large model's reply counts as right.
-        large_quality = 1.0 if (label := row.large[0].quality) is None else label
+        if sample.failure:
+            return 0.0, Basis.CHECKS
+        if self.mark(reply) == Mark.BETTER:
+            return 1.0, Basis.CHECKS
+        # Unless it has a label or failed a check, the large model's reply counts as right.
+        label = row.large[0].quality
+        large_quality = float(not row.large[0].sample().failure) if label is None else label
         has_grader = self.is_graded or bool(row.setup and row.setup.grader)
         passes = reply is row.large[0] or self.mark(reply).passes
         return large_quality * passes, Basis.GRADER if has_grader else Basis.AGREEMENT

@@ -163,7 +163,7 @@ class Recorder:
 
 
 def _route_for_recording(route: RouteSettings) -> RouteSettings:
-    """The route reduced to its models, policy and budget, and to one large model."""
+    """The route reduced to its models, policy, checks and budget, and to one large model."""
     return RouteSettings(
         sample=route.sample,
         ladder=route.ladder,
@@ -171,6 +171,7 @@ def _route_for_recording(route: RouteSettings) -> RouteSettings:
         grader=route.grader,
         judge=route.judge,
         policy=route.policy,
+        checks=route.checks,
         budget=route.budget,
     )
 

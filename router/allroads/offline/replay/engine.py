@@ -8,6 +8,8 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import NoReturn
 
+from allroads.confidence.request_view import RequestView
+from allroads.confidence.samples import CheckResult, Kind, Sample
 from allroads.config import Config
 from allroads.config.models import ModelSettings
 from allroads.engine import Delivery, Engine
@@ -84,6 +86,34 @@ class ReplayBackend(Backend):
     def _refuse_call(self) -> NoReturn:
         self.refused.add(CURRENT_PURPOSE.get())
         raise UpstreamError(400, "the recording holds no reply to this call")
+
+
+class ReplayCheck:
+    """Stands in for a check, and gives the results that were recorded for one request at a time."""
+
+    def __init__(self, name: str, covers: Kind | None) -> None:
+        self.name, self.covers = name, covers
+        self.load(())
+
+    def load(self, replies: Iterable[RecordedReply]) -> None:
+        samples = (reply.sample() for reply in replies)
+        self._results = {_content(sample): sample.result_of(self.name) for sample in samples}
+
+    def start(self, request: RequestView) -> "ReplayCheck":
+        return self
+
+    async def run(self, replies: Sequence[Sample], large: Sequence[Sample] = ()) -> list[CheckResult | None]:
+        return [self._results.get(_content(sample)) for sample in (*replies, *large)]
+
+    async def probe(self) -> None:
+        """Do nothing, since recorded results cannot be down."""
+
+    async def aclose(self) -> None:
+        """Do nothing, since it holds no process or connection."""
+
+
+def _content(sample: Sample) -> object:
+    return sample.text.strip(), sample.tool_calls, sample.usable
 
 
 def _asks_about(check: Json, reply: RecordedReply) -> bool:
@@ -174,6 +204,9 @@ class _ReplaySetup:
         prices = {name: recording.prices.get(name, _FREE) for name in (*pool, *ladder)}
         prices[self._large] = recording.large_price
         self.backends = {name: ReplayBackend(name) for name in prices}
+        replies = (reply for row in rows for reply in (*row.replies, *row.reflections.values()))
+        recorded = {name: result.covers for reply in replies for name, result in reply.checks.items()}
+        self.checks = tuple(ReplayCheck(name, covers) for name, covers in recorded.items())
         self._feedback = policy.reflection.feedback
         models: dict[str, object] = {
             name: {"model": name, "price": price, **_MODEL_SETTINGS} for name, price in prices.items()
@@ -198,6 +231,8 @@ class _ReplaySetup:
         for name, backend in self.backends.items():
             cheap = (reply for reply in (*row.small, *row.middle) if reply.model == name)
             backend.load(row.large if name == self._large else cheap, reflection)
+        for check in self.checks:
+            check.load([*row.replies, *reflection])
         body = {key: value for key, value in row.request.items() if key not in _NOT_REPLAYED}
         delivery = engine.open(body | {"model": self._route_name(row.small[0].model)})
         # A request that fails serves nothing, and its calls are still paid for.
@@ -254,8 +289,7 @@ def check_replayable(
     if policy.matcher == "llm" and judge:
         _priced_judge(judge.settings, recording)
     kind = policy.reflection.feedback
-    reflects = policy.reflect or (policy.tuned and policy.tuned.reflection)
-    if reflects and not any(kind in row.reflections for row in recording.rows):
+    if policy.reflects and not any(kind in row.reflections for row in recording.rows):
         raise InputError(
             f"the policy {name} reflects, and this recording holds no {kind} reflections. "
             f"Make one with `allroads record --reflect {kind}`."
@@ -276,7 +310,8 @@ def replay(
 
     async def serve_all() -> None:
         setup = _ReplaySetup(recording, policy, judge)
-        async with Engine(setup.config, backends={**setup.backends, **setup.live}, inline=True) as engine:
+        backends = {**setup.backends, **setup.live}
+        async with Engine(setup.config, backends=backends, checks=setup.checks, inline=True) as engine:
             for row in recording.rows:
                 results.append(await setup.serve(engine, row))
                 advance()

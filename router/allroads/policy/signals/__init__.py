@@ -32,6 +32,7 @@ from allroads.policy.signals.replies import (
     Form,
     Grounding,
     Length,
+    PassedChecks,
     PathWeight,
     SelfCheckSignal,
     Support,
@@ -43,6 +44,7 @@ SIGNALS: dict[str, Signal] = {
     for signal in (
         PathWeight(),
         Support(),
+        PassedChecks(),
         PromptPrior(),
         Length(),
         Grounding(),

@@ -7,7 +7,7 @@ from itertools import pairwise
 from typing import ClassVar
 
 from allroads.confidence.assessor import Assessor
-from allroads.confidence.samples import Chain, Sample
+from allroads.confidence.samples import Chain, CheckStatus, Sample
 from allroads.confidence.text.steps import clip
 from allroads.confidence.text.wrapping import split_thinking
 from allroads.policy.signals.base import Features, SampleCall, Signal, SignalInput, TextMeasurer, WeightPrior
@@ -146,6 +146,21 @@ class SelfCheckSignal(Signal):
 
 def self_check_feature(model: str) -> str:
     return f"self-check of {model}"
+
+
+class PassedChecks(Signal):
+    """Whether a reply passed the checks that ran it. One that failed has no answer, and needs no signal."""
+
+    name = "checks"
+    weight_priors: ClassVar = {"passed ": WeightPrior(1, 0.5, 0.2)}
+
+    def reader(self, assessor: Assessor) -> TextMeasurer:
+        def read(sample: Sample, _: Chain) -> Features:
+            return {
+                f"passed {each.check}": 1.0 for each in sample.checks if each.status == CheckStatus.PASSED
+            }
+
+        return read
 
 
 class PathWeight(Signal):

@@ -6,7 +6,7 @@ Stored decisions and tallies are brought up to date as they are read, above all 
 import dataclasses
 import re
 from collections import defaultdict
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import StrEnum, auto
 from typing import NamedTuple
@@ -99,6 +99,8 @@ class DecisionRecord:
     """Under a promise: whether that cheap reply proved worse. None where the comparison failed."""
     cut_off: float | None = None
     """Where a `lowest_percent` rule acted: the highest confidence that it could then act on."""
+    checks: Mapping[str, str] = dataclasses.field(default_factory=dict)
+    """For the served reply, the status of each check that applied."""
 
     text: Json | None = None
     """Only where the config says so: the request, its samples, the reply, and how to grade it.

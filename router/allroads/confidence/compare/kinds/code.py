@@ -25,7 +25,7 @@ from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import Kind
 from allroads.confidence.work_limit import spend
 
-_PYTHON = re.compile(
+LOOKS_LIKE_PYTHON = re.compile(
     r"^(?:(?:async )?def \w+\(.*|class \w+(?:\(.*\))?:"
     r"|import [\w.]+(?: as \w+|(?:, [\w.]+)*)|from [\w.]+ import .+)\r?$",
     re.MULTILINE,
@@ -33,7 +33,7 @@ _PYTHON = re.compile(
 _CALL_CHAIN = re.compile(r"(?:\w+ = )?\w+(?:\.\w+)+\(.*[)\]];?")
 _BRACED_LINE = re.compile(r"[;{}]\r?$", re.MULTILINE)
 # This matches a line such as ===START===, which a prompt may ask for around the code.
-_MARKER = re.compile(
+CODE_MARKER = re.compile(
     r"^ {0,4}(?:[=#*<\[-]{3,9} ?[A-Z_ ]{3,20}[=#*>\]-]{3,9}|</?\w{1,20}>|\[/?[A-Z]{3,20}\]) *\r?$",
     re.MULTILINE,
 )
@@ -82,7 +82,7 @@ class CodeComparer(Comparer[Structure]):
         self._request = request
 
     def read(self, reply: ParsedReply) -> Reading[Structure] | None:
-        blocks, remarks = (reply.blocks, reply.outside) if reply.blocks else _find_unfenced_code(reply.text)
+        blocks, remarks = (reply.blocks, reply.outside) if reply.blocks else unfenced_blocks(reply.text)
         # Code that is only quoted from the request is not the answer.
         if not blocks or (remarks and all(block.body in self._request.text for block in blocks)):
             return None
@@ -97,7 +97,7 @@ class CodeComparer(Comparer[Structure]):
             details |= structure.details
         code = Structure(tuple(key for key, _ in parts), frozenset(features), details)
         text = "\n\n".join(block.body for block in blocks)
-        return Reading(self.kind, text, code, parts, remarks=_MARKER.sub("", remarks).strip())
+        return Reading(self.kind, text, code, parts, remarks=CODE_MARKER.sub("", remarks).strip())
 
     def difference(self, a: Structure, b: Structure) -> str | None:
         return None if a.matches(b) else ""
@@ -107,22 +107,22 @@ class CodeComparer(Comparer[Structure]):
 
     def _read_block(self, block: FencedBlock) -> tuple[Structure, Parts]:
         is_python = block.language in ("python", "py", "python3") or (
-            not block.language and _PYTHON.search(block.body)
+            not block.language and LOOKS_LIKE_PYTHON.search(block.body)
         )
         if not is_python or len(block.body) > _MAX_PYTHON_CHARS or block.body.startswith(">>>"):
             read = _read_tokens(block.body, block.language)
         else:
-            read = _read_python(_MARKER.sub("", block.body))
+            read = _read_python(CODE_MARKER.sub("", block.body))
         if not read:
             raise BrokenReplyError
         return _read_as_written(block.body) if self._request.question.demands.code_layout else read
 
 
-def _find_unfenced_code(text: str) -> tuple[list[FencedBlock], str]:
+def unfenced_blocks(text: str) -> tuple[list[FencedBlock], str]:
     """Find the code in a reply that has no fences. Return it with the rest of the text."""
-    pieces = [piece for piece in _MARKER.split(text) if piece.strip()]
-    code = [piece for piece in pieces if _PYTHON.search(piece)]
-    if code and (len(pieces) > 1 or _PYTHON.match(code[0].lstrip()) or _read_python(code[0])):
+    pieces = [piece for piece in CODE_MARKER.split(text) if piece.strip()]
+    code = [piece for piece in pieces if LOOKS_LIKE_PYTHON.search(piece)]
+    if code and (len(pieces) > 1 or LOOKS_LIKE_PYTHON.match(code[0].lstrip()) or _read_python(code[0])):
         remarks = "\n".join(piece for piece in pieces if piece not in code)
         return [FencedBlock("python", piece.strip("\r\n")) for piece in code], remarks
     if _CALL_CHAIN.fullmatch(text):

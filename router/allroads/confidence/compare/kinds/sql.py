@@ -63,10 +63,10 @@ class SqlComparer(Comparer[SqlQuery]):
         self._request = request
 
     def read(self, reply: ParsedReply) -> Reading[SqlQuery] | None:
-        if not (found := self._find_sql(reply)) or len(found[0]) > _MAX_CHARS:
+        if not (found := self.find(reply)) or len(found[0]) > _MAX_CHARS:
             return None
         text, remarks = found
-        named = [*_dialects_in(" ".join(block.language for block in reply.blocks)), *self._dialects_in_prompt]
+        named = [*dialects_in(" ".join(block.language for block in reply.blocks)), *self._dialects_in_prompt]
         unplaced = SqlQuery(text, ())
         for dialects in (named, _LIKELY_DIALECTS):
             for dialect in dialects:
@@ -98,7 +98,7 @@ class SqlComparer(Comparer[SqlQuery]):
             query.readings[dialect] = read_query(query.text, dialect, self._request.question)
         return query.readings[dialect]
 
-    def _find_sql(self, reply: ParsedReply) -> tuple[str, str] | None:
+    def find(self, reply: ParsedReply) -> tuple[str, str] | None:
         """Return the statements, and the text around them."""
         if reply.blocks:
             is_sql = all(
@@ -126,8 +126,8 @@ class SqlComparer(Comparer[SqlQuery]):
 
     @cached_property
     def _dialects_in_prompt(self) -> list[str]:
-        return [*_dialects_in(self._lowered_prompt)]
+        return [*dialects_in(self._lowered_prompt)]
 
 
-def _dialects_in(text: str) -> Iterable[str]:
+def dialects_in(text: str) -> Iterable[str]:
     return dict.fromkeys(_DIALECTS[name] for name in _NAMES_A_DIALECT.findall(text))
