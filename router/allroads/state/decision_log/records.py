@@ -99,8 +99,8 @@ class DecisionRecord:
     """Under a promise: whether that cheap reply proved worse. None where the comparison failed."""
     cut_off: float | None = None
     """Where a `lowest_percent` rule acted: the highest confidence that it could then act on."""
-    checks: Mapping[str, str] = dataclasses.field(default_factory=dict)
-    """For the served reply, the status of each check that applied."""
+    checks: Mapping[str, str] | None = None
+    """For the served reply, the status of each check that applied. None in a record from before checks."""
 
     text: Json | None = None
     """Only where the config says so: the request, its samples, the reply, and how to grade it.
