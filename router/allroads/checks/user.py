@@ -11,9 +11,11 @@ import inspect
 import json
 import pkgutil
 import sys
+import threading
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future
+from queue import SimpleQueue
 from typing import Any
 
 import aiohttp
@@ -183,17 +185,31 @@ class FunctionCheck(UserCheck):
             raise InputError(f"the check {settings.path} cannot be imported. {problem}") from None
         if not callable(self._function):
             raise InputError(f"the check {settings.path} is not a function")
-        # Threads of its own, so that a function which hangs holds up nothing else.
-        self._threads = ThreadPoolExecutor(_FUNCTION_THREADS, "allroads-check")
+        self._calls: SimpleQueue[tuple[Json, Future[object]] | None] = SimpleQueue()
+        self._thread_count = 0
 
     async def aclose(self) -> None:
-        self._threads.shutdown(wait=False, cancel_futures=True)
+        for _ in range(self._thread_count):
+            self._calls.put(None)
+        self._thread_count = 0
 
     async def _call(self, payload: Json) -> object:
         # A copy, so that the function cannot change the request that the models are sent.
-        own = copy.deepcopy(payload)
+        self._calls.put((copy.deepcopy(payload), outcome := Future[object]()))
+        if self._thread_count < _FUNCTION_THREADS:
+            # Not an executor's threads, for which a function that hangs would keep the process from ending.
+            threading.Thread(target=self._make_calls, name="allroads-check", daemon=True).start()
+            self._thread_count += 1
         try:
-            answer = await asyncio.wrap_future(self._threads.submit(self._function, own))
+            answer = await asyncio.wrap_future(outcome)
             return await answer if inspect.isawaitable(answer) else answer
         except (Exception, SystemExit) as error:  # noqa: BLE001
             raise CheckError(f"it raised {type(error).__name__}") from None
+
+    def _make_calls(self) -> None:
+        for payload, outcome in iter(self._calls.get, None):
+            if outcome.set_running_or_notify_cancel():
+                try:
+                    outcome.set_result(self._function(payload))
+                except (Exception, SystemExit) as error:  # noqa: BLE001
+                    outcome.set_exception(error)

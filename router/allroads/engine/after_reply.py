@@ -29,10 +29,9 @@ class FollowUp:
     def large_reply(self) -> SampledReply | None:
         """The large model's reply, if it was asked while the client waited."""
         outcome = self.outcome
-        found = outcome.rejected_reply
-        if outcome.reply and outcome.served_by and not outcome.served_samples:
-            found = outcome.served_by, outcome.reply
-        return self.sampler.format.read(found[0], found[1].split()[0], is_sample=False) if found else None
+        if outcome.served_samples or not (outcome.reply and outcome.served_by):
+            return outcome.rejected_reply
+        return self.sampler.format.read(outcome.served_by, outcome.reply.split()[0], is_sample=False)
 
 
 def start_follow_up(

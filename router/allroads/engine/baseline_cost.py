@@ -43,8 +43,8 @@ class BaselineCost:
             was_large = not route or outcome.served_by in route.settings.escalate_to
             price = context.routing.models[outcome.served_by if was_large else self._large_model].price
             return cost_of(outcome.reply.usage, price) if price else None
-        if outcome.rejected_reply:
-            return self._cost_on_model(outcome.rejected_reply[0], outcome.rejected_reply[1].usage)
+        if rejected := outcome.rejected_reply:
+            return self._cost_on_model(rejected.sample.source, rejected.call.usage)
         if not outcome.served_samples:
             return self._cost_on_model(outcome.served_by, outcome.reply.usage)
         if context.routing.models[self._large_model].price is None:

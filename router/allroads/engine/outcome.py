@@ -27,8 +27,8 @@ class Outcome:
     served_samples: Sequence[SampledReply] = ()
     """One for each choice, if the client got cheap replies. Otherwise empty."""
     reply: Completion | None = None
-    rejected_reply: tuple[str, Completion] | None = None
-    """A large model and its reply, if that failed a check and a cheap reply was served in its place."""
+    rejected_reply: SampledReply | None = None
+    """The large model's reply, if it failed a check and a cheap reply was served in its place."""
     check_results: Sequence[CheckResult] = ()
     """Of the served reply."""
     model_errors: Sequence[RequestError] = ()

@@ -99,6 +99,7 @@ def text_to_log(context: Context, outcome: Outcome) -> Json:
         "error": outcome.error and outcome.error[1],
         "grading": served and how_to_grade(context, served),
         **samples_text(outcome.decision, outcome.sampler),
+        **({"rejected_reply": outcome.rejected_reply.sample.to_stored()} if outcome.rejected_reply else {}),
     }
 
 

@@ -142,6 +142,7 @@ class _VotedAnswers:
             "thinking": sample.reasoning,
             "tool_calls": [f"{name}({arguments})" for name, arguments in sample.tool_calls],
             "kind": reading and reading.kind,
+            "failure": sample.failure and {"check": sample.failure.check, "why": sample.failure.feedback},
             "answer": reading.answer if reading and reading.kind == Kind.SHORT_ANSWER else None,
             "place": self._place_agreeing_with(reading) if index is None else next(voted, None),
         }
@@ -205,8 +206,8 @@ def _served_reply(record: Json) -> Sample | None:
 
 
 def _large_model_reply(record: Json) -> Sample | None:
-    if audit := record["text"].get("audit_reply"):
-        return _parse_sample(audit)
+    if unserved := record["text"].get("audit_reply") or record["text"].get("rejected_reply"):
+        return _parse_sample(unserved)
     is_from_large = record["shadow"] or (record["action"] == Action.ESCALATE and not is_cheap(record))
     return _served_reply(record) if is_from_large and record["status"] == RequestStatus.OK else None
 

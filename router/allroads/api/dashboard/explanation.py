@@ -1,5 +1,6 @@
 """A policy in the page's terms: its thresholds, and why it took an action, in plain words."""
 
+from allroads.confidence.samples import CheckStatus
 from allroads.policy.protocol import Action, Window
 from allroads.policy.reasons import Reason, ReasonCode
 from allroads.policy.settings import PolicySettings
@@ -64,6 +65,8 @@ def _describe_degradation(decision: Json) -> str | None:
     budget_reasons = ReasonCode.BUDGET_SPENT, ReasonCode.BUDGET_NEARLY_SPENT
     is_explained = _fell_back(decision) or decision["reason_code"] in budget_reasons
     if decision["degraded"] and decision["status"] == RequestStatus.OK and not is_explained:
+        if CheckStatus.FAILED in decision.get("checks", {}).values():
+            return "It is degraded, because the reply that was served failed a check."
         return (
             "It is degraded: a fault, the clock or a budget kept the policy from part of what it wanted, "
             "or the reply was unfit for its request."
@@ -75,7 +78,7 @@ def _describe_promise_check(decision: Json) -> str | None:
     """What a promise did with a cheap reply that the policy had accepted."""
     if (chance := decision.get("chance_up")) is None:
         return None
-    if decision["reason_code"] != ReasonCode.PROMISE_CHECK:
+    if decision["reason_code"] not in (ReasonCode.PROMISE_CHECK, ReasonCode.LARGE_FAILED_CHECK):
         return f"The promise gave it a {chance:.0%} chance of being escalated for a check, and it was not."
     if chance == 1:
         return "It was certain to be escalated, so the promise made no check."
@@ -123,7 +126,7 @@ def _describe_failure(decision: Json) -> str:
 def _fell_back(decision: Json) -> bool:
     """Whether a sample was served because the escalation or the reflection failed."""
     if decision["action"] == Action.ESCALATE:
-        return is_cheap(decision)
+        return is_cheap(decision) and decision["reason_code"] != ReasonCode.LARGE_FAILED_CHECK
     text = decision["text"] or {}
     has_second_reply = text.get("reflection") and text["best"] is None
     return bool(decision["action"] == Action.REFLECT and decision["degraded"] and not has_second_reply)
@@ -135,7 +138,9 @@ def _describe_outcome(decision: Json) -> str:
         return f"The policy would have {_WOULD_HAVE[action]}; in shadow mode, {model} answered."
     if action == Action.ESCALATE and _fell_back(decision):
         return f"The large model failed, so the best reply of {model} was served."
-    if action == Action.ACCEPT and decision["reason_code"] == ReasonCode.NO_ANSWER:
+    if decision["reason_code"] == ReasonCode.LARGE_FAILED_CHECK:
+        return f"So the reply of {model} was served."
+    if action == Action.ACCEPT and decision["reason_code"] in (ReasonCode.NO_ANSWER, ReasonCode.CHECK_FAILED):
         return f"The route has no large model, so the reply of {model} was served."
     if action == Action.REFLECT and _fell_back(decision):
         return f"The review failed, so the first reply of {model} was served."

@@ -16,6 +16,7 @@ from allroads.confidence.samples import CheckResult, CheckStatus, Kind, Sample
 from allroads.confidence.work_limit import run_in_thread
 from allroads.errors import InputError, require_extra
 from allroads.files import user_path
+from allroads.logs import log
 
 if TYPE_CHECKING:
     from allroads.checks.sql.database_trial import DatabaseTrial
@@ -97,7 +98,8 @@ class DatabaseRequestCheck:
         missing = CheckResult(CheckStatus.UNKNOWN)
         try:
             results = await self._check.in_thread(lambda: self._results(distinct), len(distinct))
-        except UnavailableError:
+        except UnavailableError as error:
+            log.warning("a check is not working", check=self._check.name, problem=str(error))
             results, missing = {}, CheckResult(CheckStatus.UNKNOWN, unavailable=True)
         return [results.get(reply, missing) if reply else None for reply in found]
 

@@ -130,6 +130,8 @@ def _compile(
             if is_as_written and not any(table.db for table in as_written.find_all(exp.Table)):
                 sandbox.compile(text)
             sandbox.compile(sql)
+            if translation.may_be_refused(as_written, schema):
+                return UNKNOWN, None
             if not is_query or not is_sure or translation.depends_on_clock_or_chance(text + views):
                 return PASSED, None
             return PASSED, Query(text, tree, tuple(sandbox.column_names(sql)), schema.dialect)

@@ -94,7 +94,6 @@ def rewrite(tree: exp.Expr, schema: Schema) -> bool:
     }
     _rewrite_date_literals(tree, dates)
     is_sure &= all(_means_the_same(node, schema.dialect, dates) for node in tree.walk())
-    is_sure &= schema.dialect != "postgres" or _has_exact_names(tree, schema)
     _rewrite_date_parts(tree)
     return is_sure
 
@@ -149,9 +148,17 @@ def _means_the_same(node: exp.Expr, dialect: str, dates: set[str]) -> bool:
             return not node.args.get("percent") and not node.args.get("with_ties")
         case exp.Distinct():
             return not node.args.get("on")
-        case exp.Select():
-            return not dialect or (_groups_all_columns(node) and not _filters_on_alias(node, dialect))
     return type(node) in _SAME_EVERYWHERE
+
+
+def may_be_refused(tree: exp.Expr, schema: Schema) -> bool:
+    """Return whether a statement relies on something that SQLite allows, and its own dialect may not."""
+    if schema.dialect in ("", "sqlite"):
+        return False
+    return (schema.dialect == "postgres" and not _has_exact_names(tree, schema)) or any(
+        not _groups_all_columns(select) or _filters_on_alias(select, schema.dialect)
+        for select in tree.find_all(exp.Select)
+    )
 
 
 def _groups_all_columns(select: exp.Select) -> bool:

@@ -121,6 +121,8 @@ async def reflect(sampler: Sampler, decision: Decision) -> Decision:
     try:
         second = await sampler.reflect(first, feedback)
     except BudgetError:
+        if feedback.is_from_check:
+            return without_second
         return forced_by_budget(ReasonCode.BUDGET_NEARLY_SPENT, decision)
     except UpstreamError as error:
         if error.is_moderation:

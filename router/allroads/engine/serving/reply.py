@@ -32,17 +32,18 @@ async def check_large_reply(context: Context, outcome: Outcome) -> None:
     # A promise's spot check is about one reply, so no other may take its place.
     others = [] if decision.reason.code == ReasonCode.PROMISE_CHECK else sampler.arrived
     cheap = [each for each in dict.fromkeys([decision.best, *others]) if each and each.reply]
-    *samples, large.sample = await sampler.checks.apply([each.sample for each in cheap], [large.sample])
+    # One reply alone does not show that an example is wrong, so the large model's then clears none.
+    groups = ([each.sample for each in cheap], [large.sample]) if cheap else ([large.sample], [])
+    *samples, large.sample = await sampler.checks.apply(*groups)
     outcome.check_results = large.sample.checks
     decision.degraded |= large.lacks_a_check
-    if not large.sample.failure or context.request.stream or context.request.choices > 1:
-        return
-    for each, sample in zip(cheap, samples, strict=True):
+    can_be_replaced = not context.request.stream and context.request.choices == 1
+    for each, sample in zip(cheap, samples, strict=True) if can_be_replaced else ():
         if sample.passes_where_fails(large.sample) and await sampler.has_answer(replace(each, sample=sample)):
-            outcome.rejected_reply, outcome.reply = (outcome.served_by, reply), None
-            outcome.check_results, each.sample = sample.checks, sample
+            outcome.rejected_reply, outcome.reply, each.sample = large, None, sample
             outcome.decision = replace(decision, best=each, reason=Reason(ReasonCode.LARGE_FAILED_CHECK))
             return
+    decision.degraded |= bool(large.sample.failure)
 
 
 async def serve_sample(outcome: Outcome) -> Completion:
@@ -66,7 +67,8 @@ async def serve_sample(outcome: Outcome) -> Completion:
         why = ReasonCode.BUDGET_NEARLY_SPENT if decision.best else ReasonCode.BUDGET_SPENT
         decision = forced_by_budget(why, decision)
     is_broken = best.is_blank or not (best.is_sound or decision.reason.code == ReasonCode.CUT_BY_CLIENT)
-    outcome.decision = replace(decision, best=best, degraded=decision.degraded or bool(errors) or is_broken)
+    is_degraded = decision.degraded or bool(errors) or is_broken or best.lacks_a_check
+    outcome.decision = replace(decision, best=best, degraded=is_degraded)
     outcome.served_samples = await sampler.choices(best, decision.assessment)
     outcome.served_by, outcome.check_results = best.sample.source, best.sample.checks
     replies = [sample.reply for sample in outcome.served_samples if sample.reply]

@@ -167,6 +167,8 @@ def is_cheap(record: Json) -> bool:
     """Whether the policy's reply is not the large model's. An escalation can fall back on a sample."""
     if record["action"] != Action.ESCALATE:
         return record["action"] in (Action.ACCEPT, Action.REFLECT)
+    if record["reason_code"] == ReasonCode.LARGE_FAILED_CHECK:
+        return True
     # `degraded` is not enough: it is also set when a sample failed and the large model did answer.
     answered = (c["model"] for c in record["calls"] if (c["purpose"], c["outcome"]) == ("escalate", "ok"))
     return record["degraded"] and not record["shadow"] and record["served_by"] not in answered
@@ -175,6 +177,7 @@ def is_cheap(record: Json) -> bool:
 def _is_unchecked(record: Json) -> bool:
     # Older records have no `compared_as`, but several votes show that samples were compared.
     was_compared = record["compared_as"] or sum(record["votes"]) > 1
+    was_compared = was_compared or record["reason_code"] == ReasonCode.LARGE_FAILED_CHECK
     return bool(record["status"] == RequestStatus.OK and is_cheap(record) and not was_compared)
 
 

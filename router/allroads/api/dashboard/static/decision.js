@@ -77,6 +77,7 @@ function facts(decision) {
   const { served_by, cost_usd, large_cost_usd, latency_ms, compared_as, differs_in, detail } = decision;
   const { is_cheap, shadow, shadow_cost_usd, audit_cost_usd, estimated_usd } = decision;
   const { audited, agrees, verdict, feedback } = decision;
+  const checks = Object.entries(decision.checks ?? {}).map(([check, status]) => `${check} ${status}`);
   const found = { true: "agrees with the large model", false: "differs from the large model" };
   const verdicts = { worse: "worse", not_worse: "not worse", failed: "no verdict, which counts as worse" };
   const graded = { true: " (served right)", false: " (served wrong)" };
@@ -85,6 +86,7 @@ function facts(decision) {
     served_by && ["Served by", name(served_by)],
     detail?.served?.answer && ["Its answer", answer(detail.served.answer, 40)],
     compared_as && ["Compared as", KINDS[compared_as]],
+    checks.length > 0 && ["Checks", checks.join(", ")],
     differs_in && ["Differed in", name(differs_in)],
     [shadow ? "Paid for the reply" : "Cost", dollars(cost_usd)],
     audit_cost_usd !== 0 && [afterwards, dollars(audit_cost_usd)],

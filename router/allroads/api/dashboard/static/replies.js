@@ -40,9 +40,10 @@ export function reflection(detail) {
 }
 
 function summary(title, reply, detail) {
-  const { place, kind, source } = reply;
+  const { place, kind, source, failure } = reply;
   let said = kind ? null : "failed, cut short, looping or malformed";
-  if (place != null) said = ["gave ", h("b", answerName(detail, place))];
+  if (failure) said = ["failed the check ", h("b", name(failure.check))];
+  else if (place != null) said = ["gave ", h("b", answerName(detail, place))];
   else if (reply.answer) said = ["gave ", h("b", answer(reply.answer, 40))];
   else if (kind && detail.graph.answers.length) said = "gave none of these answers";
   return [
@@ -52,7 +53,7 @@ function summary(title, reply, detail) {
   ];
 }
 
-function written({ text, thinking, tool_calls = [], kind }) {
+function written({ text, thinking, tool_calls = [], kind, failure }) {
   const isCode = CODE.includes(kind);
   const isTypeset = !isCode && hasFormula(text);
   return [
@@ -63,6 +64,7 @@ function written({ text, thinking, tool_calls = [], kind }) {
     ],
     !isTypeset && text && verbatim(text, isCode),
     tool_calls.map((call) => verbatim(call, true)),
+    failure?.why && [h("p.hint", "The check said:"), verbatim(failure.why)],
   ];
 }
 
