@@ -37,6 +37,7 @@ class Run:
 class Behaviour:
     """What a program did on the inputs that count."""
 
+    interface: str
     script: str
     calls: dict[Key, str]
     """The part of each outcome that is compared."""
@@ -44,7 +45,7 @@ class Behaviour:
 
     @property
     def fingerprint(self) -> str:
-        return hashlib.sha256(ascii((self.script, self.calls)).encode()).hexdigest()[:32]
+        return hashlib.sha256(ascii((self.interface, self.script, self.calls)).encode()).hexdigest()[:32]
 
 
 def run_inputs(program: Program, keys: Sequence[Key], task: Task, sandbox: Sandbox) -> Run | None:
@@ -79,7 +80,7 @@ def behaviours(runs: list[Run], task: Task) -> list[Behaviour | None]:
         outcomes = {key: each for key, each in run.outcomes.items() if key not in ignored}
         is_seen = run.unknown <= ignored and _is_exercised(run, outcomes)
         calls = {key: _summary(each, specifies_errors) for key, each in outcomes.items()}
-        found.append(Behaviour(run.script, calls, outcomes) if is_seen else None)
+        found.append(Behaviour(run.program.interface, run.script, calls, outcomes) if is_seen else None)
     return found
 
 
@@ -93,7 +94,7 @@ def _ignored_inputs(runs: list[Run], specifies_errors: bool) -> set[Key]:
         }
         stops |= run.unknown
         if len(stops & handled) <= _MAX_ERROR_SHARE * len(run.outcomes):
-            ignored |= {key for key in stops if not key[1].is_shown or key in run.unknown}
+            ignored |= {key for key in stops if not key[1].is_required or key in run.unknown}
     return ignored
 
 

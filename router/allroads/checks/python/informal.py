@@ -125,7 +125,8 @@ def _pairs(text: str) -> Iterator[Stated]:
             # The names are the text's own, and need not be those of the parameters.
             call = ast.Call(call.func, [*call.args, *(each.value for each in call.keywords)], [])
             value = _value_at(text, found.end())
-            code = value and _comparison(ast.unparse(call), value)
+            result = f"_sandbox_output({', '.join(map(ast.unparse, [call.func, *call.args]))})"
+            code = value and _comparison(f"_sandbox_note({result})", value)
             wording = f"Input: {found[1]}\nOutput: {value}"
             yield Stated(ast.Expr(call), _example(code, wording), "expected" in found[0].lower())
 

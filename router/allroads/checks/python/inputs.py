@@ -12,6 +12,7 @@ from itertools import permutations
 from random import Random
 from typing import Any
 
+from allroads.checks.python.patterns import texts_matching
 from allroads.checks.python.program import Entry, Program, Signature
 from allroads.checks.python.syntax import literal
 from allroads.checks.python.task import LiteralCall, Task
@@ -21,8 +22,17 @@ _CALLS = 48
 _WIDE_CALLS = 120
 _EDGE_CALLS = 8
 _SEQUENCES = 24
-_SEQUENCE_LENGTH = 10
+_SEQUENCE_LENGTH = 24
 _MAX_CALL_CHARS = 600
+_TARGETED_CALLS = 32
+_SPECIAL_VALUES: dict[str, Callable[[Any], Any]] = {
+    r"(?<!non-)(?<!non )(?<!return an )(?<!returns an )(?-i:[Ee]mpty)\b": lambda v: (
+        type(v)() if isinstance(v, list | tuple | str | dict) else v
+    ),
+    r"(?:is|are|by|be) (?:zero|0(?!\.?\d))": lambda v: type(v)() if type(v) in (int, float) else v,
+    r"(?:is|(?:may|can|might|could) be) (?:None|null)\b": lambda v: None,
+}
+"""The words with which a request brings up a special input, and how to turn an argument into it."""
 
 Arguments = tuple[Any, ...]
 
@@ -33,8 +43,8 @@ class Input:
 
     arguments: str
     methods: tuple[str, ...] = ()
-    is_shown: bool = False
-    """The request itself shows this call."""
+    is_required: bool = False
+    """The request shows or describes this call, so it counts even if a program raises."""
 
     def case(self, entry: Entry) -> str:
         """Return the body of a function that makes the call in the sandbox."""
@@ -57,7 +67,6 @@ def inputs_for(entry: str, programs: Sequence[Program], task: Task, is_wide: boo
     seeds = _seeds(
         shown, [each for each in tried if each.name in names], [e.signature for e in entries], task
     )
-    given = {each.arguments for each in shown}
     calls = _variations(seeds, scope, random, _CALLS)
     if is_wide:
         scope = replace(scope, is_wide=True, keeps_distinct=False)
@@ -65,22 +74,73 @@ def inputs_for(entry: str, programs: Sequence[Program], task: Task, is_wide: boo
     methods = sorted({name for entry in entries for name, _ in entry.methods})
     if not methods:
         calls += _variations(seeds, replace(scope, edges=True), random, _EDGE_CALLS, only_edges=True)
-        return [Input(each, is_shown=each in given) for each in dict.fromkeys(calls)]
+        special = _special_calls(seeds, task)
+        calls += [*special, *_targeted_calls(seeds, programs, scope, random)]
+        required = {*special, *(each.arguments for each in shown)}
+        return [Input(each, is_required=each in required) for each in dict.fromkeys(calls)]
     choices = []
     for method in methods:
         signatures = [each for entry in entries for name, each in entry.methods if name == method]
         own = [[call for call in source if call.name == method] for source in (task.calls, tried)]
-        # Few distinct arguments, so that one call often finds what another has stored.
-        variations = _variations(_seeds(own[0], own[1], signatures, task), scope, random, 6)
+        method_seeds = _seeds(own[0], own[1], signatures, task)
+        variations = _variations([*method_seeds, *_with_common_keys(method_seeds)], scope, random, 4)
         choices += [[f"{method}({each})" for each in variations]] if variations else []
     attributes = sorted({name for each in entries for name in each.attributes if task.names(name)})
     return [
         Input(
-            random.choice(calls[:8]),
+            random.choice(calls[: random.choice((1, 8))]),
             (*map(random.choice, random.choices(choices, k=_SEQUENCE_LENGTH)), *attributes),
         )
         for _ in range(_SEQUENCES if calls and choices else 0)
     ]
+
+
+def _special_calls(seeds: list[LiteralCall], task: Task) -> list[str]:
+    """Return the first call with each argument in turn empty, zero or None, where the request says so."""
+    changes = [change for words, change in _SPECIAL_VALUES.items() if task.says(words)]
+    return [
+        replace(seed, args=_with(seed.args, place, change(value))).arguments
+        for seed in seeds[:1]
+        for change in changes
+        for place, value in enumerate(seed.args[:8])
+    ]
+
+
+def _targeted_calls(
+    seeds: list[LiteralCall], programs: Sequence[Program], scope: Scope, random: Random
+) -> list[str]:
+    """Return the first call with the values that the programs' tables, conditions and patterns single out."""
+    if not seeds:
+        return []
+    constants = {e for program in programs for e in program.constants if type(e) is int and 2 < e <= 1000}
+    boundaries = {e for program in programs for e in program.boundaries if type(e) is int and 2 < e < 1e15}
+    # After `n % 100`, a boundary comes round again.
+    repeated = {each + period for each in boundaries for period in constants & {60, 100, 1000}}
+    values: list[Any] = sorted(constants | repeated | {e + step for e in boundaries for step in (-1, 0, 1)})
+    patterns = sorted({each for program in programs for each in program.patterns})[:8]
+    values += [text for each in patterns for text in texts_matching(each, 24 // len(patterns), random)]
+    first = seeds[0]
+    relations = _relations([each.args for each in seeds if len(each.args) == len(first.args)], scope)
+    rows = [
+        _with(first.args, place, value)
+        for value in values
+        for place, old in enumerate(first.args[:8])
+        if type(old) is type(value)
+    ]
+    rows = [row for row in rows if relations.hold(row) and row == _with_lengths(row, relations.lengths)]
+    return [replace(first, args=row).arguments for row in rows[:: len(rows) // _TARGETED_CALLS + 1]]
+
+
+def _with_common_keys(seeds: list[LiteralCall]) -> Iterator[LiteralCall]:
+    """Yield calls whose first arguments all methods share, so that one finds what another has stored."""
+    for seed in seeds[:1]:
+        for key in (1, 2, 3, "a", "b", "c"):
+            if seed.args and type(seed.args[0]) is type(key):
+                yield replace(seed, args=_with(seed.args, 0, key))
+
+
+def _with(row: Arguments, place: int, value: object) -> Arguments:
+    return (*row[:place], value, *row[place + 1 :])
 
 
 def _scope(programs: Sequence[Program], task: Task, has_calls: bool) -> Scope:
@@ -184,9 +244,9 @@ def _edges(row: Arguments) -> Iterator[Arguments]:
     """Yield the row with each argument in turn at its smallest."""
     for place, value in enumerate(row):
         if isinstance(value, list | tuple | str):
-            yield (*row[:place], value[:1], *row[place + 1 :])
+            yield _with(row, place, value[:1])
         elif type(value) is int:
-            yield (*row[:place], 1, *row[place + 1 :])
+            yield _with(row, place, 1)
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,10 +3,11 @@
 import ast
 import re
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+from allroads.checks.python.assertions import is_test
 from allroads.checks.python.gaps import has_doubtful_pattern, may_differ_silently
 from allroads.checks.python.informal import UNNAMED
 from allroads.checks.python.instrument import instrument
@@ -16,6 +17,7 @@ from allroads.checks.python.syntax import (
     Function,
     is_bare_constant,
     is_stub,
+    literal,
     names_bound,
     names_read,
     parse,
@@ -31,6 +33,7 @@ _IMPURE = frozenset(
     ("random", "secrets", "uuid", "time", "os", "pathlib", "asyncio", "open", "input", "now", "today",
      "utcnow", "stdin", "stdout", "argv")
 )  # fmt: skip
+_PATTERN_SYNTAX = re.compile(r"[|?*+{[]")
 _OMISSION = re.compile(
     r"# ?(?:\.\.\.|…|.{0,60}?\b(?:rest of (?:the |your )?(?:code|class|func|file)|unchanged|as before"
     r"|(?:existing|your) code|todo))",
@@ -83,6 +86,7 @@ class Program:
         parsed = [_parse_block(block.body, task) for block in blocks if _is_python(block)]
         own = [statement for statements in parsed for statement in statements or ()]
         definitions = [each for each in own if isinstance(each, Definition)]
+        solutions = [each for each in definitions if not is_test(each)]
         nodes = walk(own)
         read = {each.id for each in nodes if isinstance(each, ast.Name) and isinstance(each.ctx, ast.Load)}
         self.defined = names_bound(own)
@@ -100,6 +104,9 @@ class Program:
         comparisons = walk(each for each in nodes if isinstance(each, ast.Compare))
         self.boundaries: list[Any] = [each.value for each in comparisons if isinstance(each, ast.Constant)]
         """The constants that it compares something with."""
+        self.patterns = _patterns(nodes)
+        self.interface = "; ".join(_interface(self.entries, definitions, task))
+        """What it declares that matters to a caller, and that calls may not show."""
         self.is_faithful = not may_differ_silently([*context, *own])
         """The sandbox can be trusted to run it as CPython would, or else to raise an error."""
         self.has_doubtful_pattern = has_doubtful_pattern(nodes)
@@ -108,12 +115,13 @@ class Program:
             and len({each.name for each in definitions}) == len(definitions)
             and not any(is_stub(each) or _is_ellipsis(each) for each in nodes)
             and not any(_OMISSION.search(block.body) for block in blocks)
-            and not (definitions and all(_is_quoted(each, task) for each in definitions))
+            and not (solutions and all(_is_quoted(each, task) for each in solutions))
         )
         """It is offered as a whole solution, and is no sketch, quotation or choice of versions."""
         self.is_comparable = (
             self.is_complete
             and len(parsed) == len(blocks)
+            and all(_surely_avoids(ban, nodes) for ban in task.bans)
             and not any(map(_is_impure, [*nodes, *walk(context)]))
             and ("*" in self.available or _names_in_hints(nodes) <= self.available | BUILTINS)
         )
@@ -230,6 +238,33 @@ def _entry(node: ast.FunctionDef | ast.ClassDef) -> Entry:
     return Entry(node.name, node.name, methods.get("__init__", Signature()), tuple(public), attributes)
 
 
+def _interface(entries: dict[str, Entry], definitions: list[Definition], task: Task) -> Iterator[str]:
+    """Yield the options and fields of dataclasses, and the parameters that the request cares about."""
+    for each in definitions:
+        if isinstance(each, ast.ClassDef) and each.decorator_list:
+            options = [option for node in each.decorator_list for option in getattr(node, "keywords", ())]
+            yield from sorted(map(ast.unparse, options))
+            for field in each.body:
+                if isinstance(field, ast.AnnAssign):
+                    yield "=".join(map(ast.unparse, filter(None, (field.target, field.value))))
+    for _, entry in sorted(entries.items()):
+        for signature in (entry.signature, *(each for _, each in entry.methods)):
+            if task.says("keyword|named (?:arg|param)"):
+                yield from signature.names
+            for name, default in signature.defaults:
+                if (name in task.words or task.says("default")) and type(literal(default)) in (int, float):
+                    yield f"a default of {literal(default):g}"
+
+
+def _patterns(nodes: list[ast.AST]) -> list[str]:
+    """Return the strings that look like regular expressions, if the code uses `re`."""
+    if not any(isinstance(each, ast.Name) and each.id == "re" for each in nodes):
+        return []
+    docstrings = {each.value for each in nodes if isinstance(each, ast.Expr)}
+    values = [each.value for each in nodes if isinstance(each, ast.Constant) and each not in docstrings]
+    return [each for each in values if isinstance(each, str) and _PATTERN_SYNTAX.search(each)]
+
+
 def _is_quoted(definition: Definition, task: Task) -> bool:
     given = task.code.get(definition.name)
     return isinstance(given, Definition) and _body_of(given) == _body_of(definition)
@@ -241,6 +276,18 @@ def _body_of(definition: Definition) -> str:
 
 def _is_ellipsis(node: ast.AST) -> bool:
     return isinstance(node, ast.Expr) and getattr(node.value, "value", None) is ...
+
+
+def _surely_avoids(ban: str, nodes: list[ast.AST]) -> bool:
+    """Return whether the code keeps to a ban. Only those on recursion and on loops can be told."""
+    if re.fullmatch(r"(?:an? |any )?loops?", ban):
+        return not any(isinstance(each, ast.For | ast.While | ast.comprehension) for each in nodes)
+    return ban == "recursion" and not any(
+        function.name in (getattr(each, "id", ""), getattr(each, "attr", ""))
+        for function in nodes
+        if isinstance(function, Function)
+        for each in walk(function.body)
+    )
 
 
 def _is_impure(node: ast.AST) -> bool:

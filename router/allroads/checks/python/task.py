@@ -38,6 +38,22 @@ _CHANGE = re.compile(
     r"\b(?:now|instead|chang\w+|actually|also|should|rather|meant?|want|add|no longer|make it|my)\b",
     re.IGNORECASE,
 )
+_ERRORS = re.compile(
+    r"\b(?:rais(?:e|es|ing)\b(?! to)|throws?\b|reject|refuse|an error|(?-i:[A-Z]\w+Error)"
+    r"|exce(?:ption|pci|ç)|eccezion|un error|une erreur|um erro|ausnahme|einen fehler|исключени|ошибку)"
+    r"|异常|报错|例外|예외",
+    re.IGNORECASE,
+)
+_UNSEEN = re.compile(
+    r"\b(?:(?:deep|independent|shallow) ?cop|unicode|non-?ascii|accented|emoji|(?:any|all|other) language)",
+    re.IGNORECASE,
+)
+"""A copy that must share nothing, or text beyond ASCII."""
+_BAN = re.compile(
+    r"\b(?:(?:without using|(?:do not|don['’]t|can['’]t|cannot|never|not allowed to) use) "
+    r"|(?:without|no) (?:an? |any )?(?=import|loop|recursion|built|regex|librar|slic))([^\n]{1,80})",
+    re.IGNORECASE,
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,10 +91,11 @@ class Task:
         self._names |= frozenset(re.findall(r"\b(\w+)\(", self.text))
         self.bare_words = frozenset(re.findall(r"(?<!\()\b\w+\b(?!\()", self.text))
         """The words that occur other than in a call."""
-        self.compares_layout = request.question.demands.code_layout
-        self.specifies_errors = self.says(
-            r"rais(?:e|es|ing)\b(?! to)|throws?\b|exception|(?-i:[A-Z]\w+Error)"
-        )
+        self.needs_reading = request.question.demands.code_layout or bool(_UNSEEN.search(self.text))
+        """It asks for something that the results on our inputs would not show."""
+        self.bans = [each.partition(". ")[0].strip(" .").lower() for each in _BAN.findall(self.text)]
+        """What the program may not use, in the request's words."""
+        self.specifies_errors = bool(_ERRORS.search(self.text))
         first_binding = _first_binding(messages)
         for index, (role, text) in enumerate(messages):
             examples = self._read(text)

@@ -84,6 +84,8 @@ class Trial:
             name, given = key = min(keys, key=lambda key: len(key[1].arguments))
             call = given.wording(a.program.entries[name])
             return Difference(call, str(a.behaviour.outcomes[key]), str(b.behaviour.outcomes[key]))
+        if a.behaviour.interface != b.behaviour.interface:
+            return Difference("what it declares", a.behaviour.interface, b.behaviour.interface)
         if a.behaviour.script != b.behaviour.script:
             return Difference("the script as a whole", a.behaviour.script, b.behaviour.script)
         return None
@@ -100,7 +102,7 @@ class Trial:
 
     def _is_comparable(self, program: Program) -> bool:
         fits = 0 < len(program.entries) <= _MAX_ENTRIES
-        return fits and program.is_comparable and program.is_faithful and not self._task.compares_layout
+        return fits and program.is_comparable and program.is_faithful and not self._task.needs_reading
 
     def _compare(self, candidates: list[_Candidate], stop: threading.Event, is_wide: bool = False) -> None:
         """Run the candidates on the same inputs. One is run again only if a new reply changed the inputs."""

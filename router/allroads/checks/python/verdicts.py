@@ -13,7 +13,11 @@ from allroads.confidence.samples import CheckStatus
 
 _STEPS = 200_000
 _EXCUSES = frozenset(("example", "order"))
-"""The notes of an `CaseOutcome` with which a wrong result may not be the program's fault."""
+"""The notes of a `CaseOutcome` with which a wrong result may not be the program's fault."""
+_SEVERAL_ANSWERS = (
+    r"any (?:order|valid|one|of|such)\b|random|also (?:an? |be )?(?:valid|correct|accept|fine|right|ok)"
+    r"|(?:multiple|several|more than one) (?:\w+ )?(?:answer|solution)|either (?:one|is)\b"
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -84,7 +88,7 @@ def _judge(program: Program, example: CodeExample, outcome: CaseOutcome, task: T
     kind, message = outcome.error
     is_guess = any(_is_guess(name, program, task) for name in example.needs & program.aliases.keys())
     may_be_misread = example.is_informal and (
-        kind in ("TypeError", "AttributeError") or task.says(r"any (?:order|valid|one|of)\b|random")
+        kind in ("TypeError", "AttributeError") or task.says(_SEVERAL_ANSWERS)
     )
     is_excused = program.has_doubtful_pattern or _EXCUSES.intersection(outcome.notes)
     if is_guess or may_be_misread or is_excused or not program.is_complete:
