@@ -18,7 +18,7 @@ from allroads.confidence.settings import ScoringSettings
 from allroads.confidence.worse import Reference, Relation
 from allroads.config import load_config
 from allroads.engine import Engine
-from allroads.engine.sampling.prompts import Feedback, build_reflection_body
+from allroads.engine.sampling.prompts import Critique, build_reflection_body
 from allroads.offline.recording.check_results import with_check_results
 from allroads.offline.recording.format import RecordedReply, RecordedRequest, read_recording
 from allroads.schema import Json
@@ -43,7 +43,7 @@ async def ask(engine: Engine, row: RecordedRequest, max_tokens: int) -> Recorded
     found = await engine.capture(body | {"model": "auto"}, ["plain"], 1, large=large)
     replies, told = [*found.samples], found.reflections.get("plain")
     if told and told["feedback"]:
-        review = build_reflection_body(body, replies[0]["text"], Feedback(), "as_is")
+        review = build_reflection_body(body, replies[0]["text"], Critique(), "as_is")
         replies += [told, await call(review), await call(body | {"seed": 2})]
     # The checks are run again on all the replies together, so that their results can be compared.
     small = tuple(RecordedReply.model_validate(reply | {"checks": {}}) for reply in replies)

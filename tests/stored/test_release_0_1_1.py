@@ -103,7 +103,9 @@ async def test_a_promises_account_cases_and_plan_open_whole(stored, started):
 
 def test_a_promise_is_found_again_while_replies_are_compared_alike(stored, tmp_path, monkeypatch):
     url, then = stored
-    (config := tmp_path / "config.yaml").write_text(json.dumps(then["config"] | {"state": url}))
+    routes = {name: route | {"checks": []} for name, route in then["config"]["routes"].items()}
+    config = tmp_path / "config.yaml"
+    config.write_text(json.dumps(then["config"] | {"state": url, "routes": routes}))
 
     def status():
         printed = CliRunner().invoke(app, ["status", "--json", "--config", str(config)]).stdout

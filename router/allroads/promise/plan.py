@@ -33,7 +33,9 @@ def promise_id(config: Config, name: str) -> str:
     comparing = route.policy.model_dump(include=_SHAPES_COMPARISON, exclude_defaults=True)
     # A database's URL is a secret, which is dumped as stars. So a new password keeps the evidence.
     checking = [entry.settings.model_dump(mode="json", include=_SHAPES_CHECKS) for entry in route.checks]
-    about = name, route.promise.model_dump(), roles, comparing, compare.VERSION, checking, checks.VERSION
+    about = [name, route.promise.model_dump(), roles, comparing, compare.VERSION]
+    if checking:
+        about += [checking, checks.VERSION]
     return f"promise-{hashlib.sha256(dumps(about)).hexdigest()[:16]}"
 
 

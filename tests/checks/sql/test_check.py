@@ -282,7 +282,7 @@ async def test_a_harmful_query_is_unknown_and_leaves_others_alone(sql, tmp_path)
 
 @pytest.mark.parametrize("sql", ["ATTACH '{}' AS x", "VACUUM INTO '{}'", "PRAGMA page_size", "DROP TABLE t"])
 def test_the_sandbox_itself_refuses_all_but_queries(sql, tmp_path):
-    box = sandbox.Sandbox([])
+    box = sandbox.MemoryDatabase([])
     assert (box.run(sql.format(tmp_path / "new.db")), box.run("SELECT 1")) == (None, [(1,)])
     assert [*tmp_path.iterdir()] == []
     box.close()
@@ -329,7 +329,7 @@ async def test_later_replies_are_compared_with_earlier_ones_and_a_counterexample
 
 
 async def test_a_cancelled_run_stops_its_thread_and_can_be_repeated(monkeypatch):
-    has_begun, may_go_on, runs, original = threading.Event(), threading.Event(), [], sandbox.Sandbox.run
+    has_begun, may_go_on, runs, original = threading.Event(), threading.Event(), [], sandbox.MemoryDatabase.run
 
     def held(self, *args, **kwargs):
         has_begun.set()
@@ -337,7 +337,7 @@ async def test_a_cancelled_run_stops_its_thread_and_can_be_repeated(monkeypatch)
         runs.append(original(self, *args, **kwargs))
         return runs[-1]
 
-    monkeypatch.setattr(sandbox.Sandbox, "run", held)
+    monkeypatch.setattr(sandbox.MemoryDatabase, "run", held)
     check, replies = SqlCheck().start(RequestView(SHOP)), [Sample("SELECT id FROM sales")]
     task = asyncio.create_task(check.run(replies))
     await asyncio.to_thread(has_begun.wait, 60)

@@ -198,7 +198,7 @@ def test_the_transaction_stops_writes_even_without_the_allow_list(postgres, post
 
     monkeypatch.setattr(module._Connection, "_is_allowed", lambda *_: True)
     refused = pytest.raises((module.NotRunError, module.CompileError))
-    with module.PostgresDatabase(postgres_url, 30).connect() as connection, refused:
+    with module.UserPostgres(postgres_url, 30).connect() as connection, refused:
         next(connection.rows(sql, 10))
     state = "SELECT count(*), to_regclass('copied'), (SELECT is_called FROM counter) FROM people"
     assert postgres.execute(state).fetchone() == (3, None, False)

@@ -14,7 +14,7 @@ from allroads.errors import AllroadsError
 if TYPE_CHECKING:
     from allroads.checks.sql.query import Query
     from allroads.checks.sql.schema import Schema
-    from allroads.checks.sql.trial import Counterexample, Trial
+    from allroads.checks.sql.trial import Counterexample, QueryTrial
 
 MAX_QUERIES = 32
 """How many different queries are checked for one request. Any more are unknown."""
@@ -47,7 +47,7 @@ class SqlRequestCheck:
         self._lock = threading.Lock()
         self._schema: Schema | None = None
         self._compiled: dict[SqlReply, tuple[CheckResult, Query | None]] = {}
-        self._trial: Trial | None = None
+        self._trial: QueryTrial | None = None
         self._tried: set[str] = set()
 
     async def run(self, replies: Sequence[Sample], large: Sequence[Sample] = ()) -> list[CheckResult | None]:
@@ -65,7 +65,7 @@ class SqlRequestCheck:
         from allroads.checks.sql.query import UNKNOWN, compile_reply
         from allroads.checks.sql.results import ResultRules
         from allroads.checks.sql.schema_reader import read_schema
-        from allroads.checks.sql.trial import Trial
+        from allroads.checks.sql.trial import QueryTrial
 
         # The thread of a cancelled call may still be here.
         with self._lock:
@@ -78,7 +78,7 @@ class SqlRequestCheck:
             compiled = {reply: self._compiled.get(reply, (UNKNOWN, None)) for reply in replies}
             queries = {query.text: query for _, query in compiled.values() if query}
             if queries and queries.keys() != self._tried:
-                self._trial = Trial([*queries.values()], schema, ResultRules(schema.prose))
+                self._trial = QueryTrial([*queries.values()], schema, ResultRules(schema.prose))
                 self._tried = set(queries)
             return {reply: self._outcome(*each) for reply, each in compiled.items()}
 

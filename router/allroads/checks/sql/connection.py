@@ -30,7 +30,7 @@ class Connection(Protocol):
         """Run a query, and yield up to `limit` rows. A long value may be replaced by its hash."""
 
 
-class Database(Protocol):
+class UserDatabase(Protocol):
     dialect: str
 
     def connect(self) -> AbstractContextManager[Connection]:

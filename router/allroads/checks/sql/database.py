@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from allroads.checks.sql.check import MAX_QUERIES
-from allroads.checks.sql.connection import Connection, Database, UnavailableError
+from allroads.checks.sql.connection import Connection, UserDatabase, UnavailableError
 from allroads.checks.sql.replies import SqlReply, find_sql
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import CheckResult, CheckStatus, Kind, Sample
@@ -111,14 +111,14 @@ class DatabaseRequestCheck:
         return self._trial.results(replies, check.connect)
 
 
-def _database_at(url: str, timeout: float) -> Database:
+def _database_at(url: str, timeout: float) -> UserDatabase:
     if url.startswith(("postgresql://", "postgres://")):
         require_extra("postgres", "psycopg", "The sql check on PostgreSQL")
-        from allroads.checks.sql.postgres_database import PostgresDatabase
+        from allroads.checks.sql.postgres_database import UserPostgres
 
-        return PostgresDatabase(url, timeout)
+        return UserPostgres(url, timeout)
     if url.startswith("sqlite:///") and (name := url.removeprefix("sqlite:///")) not in ("", ":memory:"):
-        from allroads.checks.sql.sqlite_database import SqliteDatabase
+        from allroads.checks.sql.sqlite_database import UserSqlite
 
-        return SqliteDatabase(user_path(name), timeout)
+        return UserSqlite(user_path(name), timeout)
     raise InputError("The sql check's url should be like sqlite:///shop.db or postgresql://user@host/shop")

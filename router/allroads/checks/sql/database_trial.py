@@ -24,7 +24,7 @@ from allroads.checks.sql.results import ResultRules, comparable, fingerprints, i
 from allroads.checks.sql.schema import Schema
 from allroads.checks.sql.schema_reader import read_schema
 from allroads.checks.sql.translation import depends_on_clock_or_chance
-from allroads.checks.sql.trial import Trial
+from allroads.checks.sql.trial import QueryTrial
 from allroads.confidence.samples import CheckResult, CheckStatus
 from allroads.confidence.work_limit import stop_if_abandoned
 
@@ -151,7 +151,7 @@ class DatabaseTrial:
         for group in groups.values():
             queries = [compile_reply(reply, self._schema)[1] for reply in group] if len(group) > 1 else [None]
             if all(queries):
-                made_up = Trial([*filter(None, queries)], self._schema, self._rules).fingerprints
+                made_up = QueryTrial([*filter(None, queries)], self._schema, self._rules).fingerprints
                 found |= fingerprints({reply.text: made_up.get(reply.text) for reply in group})
             else:
                 found |= fingerprints({reply.text: outcomes[reply].conditions for reply in group})

@@ -61,7 +61,7 @@ _REACHES_OTHER_FUNCTION = f"""
 _IMPLIED_OPERATORS = " = <> <= >= !~~*"
 
 
-class PostgresDatabase:
+class UserPostgres:
     dialect = "postgres"
 
     def __init__(self, url: str, timeout: float) -> None:

@@ -19,7 +19,7 @@ from allroads.checks.sql.parsing import (
     unknown_on_error,
 )
 from allroads.checks.sql.replies import SqlReply
-from allroads.checks.sql.sandbox import Sandbox, syntax_error
+from allroads.checks.sql.sandbox import MemoryDatabase, syntax_error
 from allroads.checks.sql.schema import Schema
 from allroads.confidence.samples import CheckResult, CheckStatus
 
@@ -124,7 +124,7 @@ def _compile(
     if not (sql := to_sqlite(tree.copy())):
         return UNKNOWN, None
     try:
-        with closing(Sandbox(tables)) as sandbox:
+        with closing(MemoryDatabase(tables)) as sandbox:
             # sqlglot mends some mistakes that SQLite would refuse.
             is_as_written = schema.dialect == "sqlite" and is_whole and not views
             if is_as_written and not any(table.db for table in as_written.find_all(exp.Table)):

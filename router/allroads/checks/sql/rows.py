@@ -7,8 +7,8 @@ from random import Random
 from typing import NamedTuple
 
 from allroads.checks.sql.sandbox import TableRows, Value
-from allroads.checks.sql.schema import ColumnType, Schema, Table
-from allroads.checks.sql.seeds import Constant, Domain, Seeds, date_text
+from allroads.checks.sql.schema import ColumnType, Schema, TableSchema
+from allroads.checks.sql.seeds import Constant, ColumnDomain, Seeds, date_text
 
 
 class _Shape(NamedTuple):
@@ -55,7 +55,7 @@ class _Database:
         self._is_strict, self._repeat_names = is_strict, repeat_names or is_strict
         self._keeps_implied_keys = number % 4 != 3
         self._is_large = seeds.group_size > 2 and number % 3 == 1
-        self._pools: dict[Domain, tuple[list[Constant], list[Constant]]] = {}
+        self._pools: dict[ColumnDomain, tuple[list[Constant], list[Constant]]] = {}
         self.tables: dict[str, TableRows] = {}
         self._begun: set[str] = set()
         for name in seeds.tables:
@@ -98,12 +98,12 @@ class _Database:
                 values[column] = [None if self._random.random() < rate else v for v in values[column]]
         self.tables[name] = _without_repeated_keys(values, table)
 
-    def _is_unique_name(self, table: Table, column: str) -> bool:
+    def _is_unique_name(self, table: TableSchema, column: str) -> bool:
         is_tested = (table.name.lower(), column) in self._seeds.tested_for_duplicates
         is_name = bool(_NAME_COLUMN.search(column)) or f"{column}s" == table.name.lower()
         return is_name and bool(table.primary_key) and not self._repeat_names and not is_tested
 
-    def _may_be_null(self, table: Table, column: str) -> bool:
+    def _may_be_null(self, table: TableSchema, column: str) -> bool:
         name = table.name.lower()
         if table.columns[column].not_null or column in table.primary_key:
             return False
@@ -112,7 +112,7 @@ class _Database:
         )
         return not is_key or self._is_strict or (name, column) in self._seeds.tested_for_null
 
-    def _pool(self, domain: Domain) -> tuple[list[Constant], list[Constant]]:
+    def _pool(self, domain: ColumnDomain) -> tuple[list[Constant], list[Constant]]:
         """Return the values of a domain in this database: those that meet a condition, and others."""
         if domain not in self._pools:
             hits, misses = sorted(domain.hits, key=repr), sorted(domain.misses - domain.hits, key=repr)
@@ -121,14 +121,14 @@ class _Database:
             self._pools[domain] = hits, others
         return self._pools[domain]
 
-    def _repeating(self, domain: Domain, count: int) -> list[Value]:
+    def _repeating(self, domain: ColumnDomain, count: int) -> list[Value]:
         hits, others = self._pool(domain)
         draw, rate = self._random.random, self._shape.hit_rate if hits else 0
         misses = sorted(domain.misses - domain.hits, key=repr) or others
         pools = [hits if draw() < rate else misses if draw() < _MISS_RATE else others for _ in range(count)]
         return [pool[int(draw() * len(pool))] for pool in pools]
 
-    def _distinct(self, domain: Domain, count: int) -> list[Value]:
+    def _distinct(self, domain: ColumnDomain, count: int) -> list[Value]:
         hits, others = self._pool(domain)
         seeds = [value for value in (*hits, *others) if self._random.random() < 0.85]
         spares = [self._any_value(domain.type) for _ in range(2 * count if len(seeds) < 2 * count else 0)]
@@ -137,7 +137,7 @@ class _Database:
         return values
 
     def _references(
-        self, targets: list[tuple[Value, ...]], domain: Domain, count: int, *, is_unique: bool
+        self, targets: list[tuple[Value, ...]], domain: ColumnDomain, count: int, *, is_unique: bool
     ) -> list[tuple[Value, ...]]:
         """Choose a parent for each row. Some parents get many rows, and some get none."""
         targets = [target for target in targets if None not in target]
@@ -163,7 +163,7 @@ class _Database:
         return f"{_WORDS[word]}{number or ''}"
 
 
-def _without_repeated_keys(values: dict[str, list[Value]], table: Table) -> TableRows:
+def _without_repeated_keys(values: dict[str, list[Value]], table: TableSchema) -> TableRows:
     """Drop each row that repeats a key, or that some column has no value for."""
     kept = [*range(min(map(len, values.values())))]
     for key in table.keys:

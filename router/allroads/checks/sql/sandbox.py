@@ -3,7 +3,7 @@
 import sqlite3
 from collections.abc import Iterable, Mapping, Sequence
 
-from allroads.checks.sql.schema import Table
+from allroads.checks.sql.schema import TableSchema
 from allroads.confidence.work_limit import stop_if_abandoned
 
 Value = int | float | str | bytes | None
@@ -55,10 +55,10 @@ def syntax_error(sql: str) -> str | None:
     return None
 
 
-class Sandbox:
+class MemoryDatabase:
     """One database in memory. It is built from the tables' names and types, never from the request's SQL."""
 
-    def __init__(self, tables: Iterable[Table], rows: Mapping[str, TableRows] | None = None) -> None:
+    def __init__(self, tables: Iterable[TableSchema], rows: Mapping[str, TableRows] | None = None) -> None:
         self.ticks = 0
         """The work done so far, in thousands of SQLite's steps."""
         self._last_tick = 0
@@ -119,7 +119,7 @@ class Sandbox:
         self.ticks += 1
         return self.ticks > self._last_tick
 
-    def _create(self, table: Table, values: TableRows) -> None:
+    def _create(self, table: TableSchema, values: TableRows) -> None:
         columns = ", ".join(f"{quoted(column.name)} {column.type.value}" for column in table.columns.values())
         self._connection.execute(f"CREATE TABLE {quoted(table.name)} ({columns})")
         if rows := [*zip(*values.values(), strict=True)]:

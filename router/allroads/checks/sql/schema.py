@@ -54,7 +54,7 @@ class ForeignKey(NamedTuple):
 
 
 @dataclass(slots=True)
-class Table:
+class TableSchema:
     name: str
     qualifier: str = ""
     """The schema that it was declared in, such as `sales` for `sales.orders`."""
@@ -78,7 +78,7 @@ class Table:
 
 @dataclass(slots=True)
 class Schema:
-    tables: dict[str, Table] = field(default_factory=dict)
+    tables: dict[str, TableSchema] = field(default_factory=dict)
     views: dict[str, str] = field(default_factory=dict)
     """The query of each view."""
     prose: str = ""

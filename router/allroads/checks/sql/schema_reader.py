@@ -7,7 +7,7 @@ statements are never run.
 import re
 
 from allroads.checks.sql.replies import named_dialects
-from allroads.checks.sql.schema import Column, ColumnType, ForeignKey, Schema, Table
+from allroads.checks.sql.schema import Column, ColumnType, ForeignKey, Schema, TableSchema
 from allroads.confidence.text.steps import clip
 
 _MAX_CHARS = 300_000
@@ -141,9 +141,9 @@ def _split(text: str, start: int, *, in_brackets: bool) -> tuple[list[str], int]
     return [item for pieces in items if (item := "".join(pieces).strip())], end
 
 
-def _add_table(schema: Schema, path: list[str], items: list[str], definition: str) -> Table:
+def _add_table(schema: Schema, path: list[str], items: list[str], definition: str) -> TableSchema:
     qualifier = path[-2].lower() if len(path) > 1 else ""
-    table = Table(path[-1], qualifier, definition, is_partial=bool(_MORE_COLUMNS.search(definition)))
+    table = TableSchema(path[-1], qualifier, definition, is_partial=bool(_MORE_COLUMNS.search(definition)))
     for item in items:
         _add_item(table, item)
     if earlier := schema.tables.get(table.name.lower()):
@@ -156,7 +156,7 @@ def _add_table(schema: Schema, path: list[str], items: list[str], definition: st
     return table
 
 
-def _add_item(table: Table, item: str) -> None:
+def _add_item(table: TableSchema, item: str) -> None:
     """Add one column or constraint to a table."""
     if key := _KEY.match(item):
         columns, says = _names(key[2]), key[1].lower()

@@ -10,7 +10,7 @@ from datetime import datetime, timedelta
 from sqlglot import exp
 
 from allroads.checks.sql.parsing import names, table_names
-from allroads.checks.sql.schema import MAX_KEYS, ColumnType, ForeignKey, Schema, Table
+from allroads.checks.sql.schema import MAX_KEYS, ColumnType, ForeignKey, Schema, TableSchema
 from allroads.checks.sql.translation import COMPARISONS, ISO_DATE
 
 Constant = int | float | str
@@ -28,7 +28,7 @@ _DATES = (ColumnType.DATE, ColumnType.TIMESTAMP)
 
 
 @dataclass(eq=False)
-class Domain:
+class ColumnDomain:
     """The values for a set of columns that are joined to each other."""
 
     type: ColumnType
@@ -43,9 +43,9 @@ class Seeds:
 
     def __init__(self, trees: Sequence[exp.Expr], schema: Schema) -> None:
         used = set[str]().union(*map(table_names, trees)) & schema.tables.keys()
-        self.tables: dict[str, Table] = {name: schema.tables[name] for name in sorted(used)}
+        self.tables: dict[str, TableSchema] = {name: schema.tables[name] for name in sorted(used)}
         self.foreign_keys = {name: [*self._usable_keys(table)] for name, table in self.tables.items()}
-        self.domains: dict[ColumnId, Domain] = {}
+        self.domains: dict[ColumnId, ColumnDomain] = {}
         """An entry for each column to be filled."""
         self.group_size = 0
         """The largest number of rows that a query counts up to, within reason."""
@@ -62,7 +62,7 @@ class Seeds:
         self.implied_keys = {name: [*self._implied_keys(name)] for name in self.tables}
         """The foreign keys that no table declares, but that a query joins on."""
 
-    def _usable_keys(self, table: Table) -> Iterable[ForeignKey]:
+    def _usable_keys(self, table: TableSchema) -> Iterable[ForeignKey]:
         for key in table.foreign_keys[:MAX_KEYS]:
             if (parent := self.tables.get(key.parent)) and set(key.columns) <= table.columns.keys():
                 targets = key.parent_columns or parent.primary_key
@@ -158,7 +158,7 @@ class Seeds:
             needed = named.union([next(iter(table.columns))], *table.keys)
             for column in table.columns:
                 if needs_all or column in needed or (name, column) in linked:
-                    self.domains[name, column] = Domain(self._type((name, column)))
+                    self.domains[name, column] = ColumnDomain(self._type((name, column)))
         for a, b in self._links:
             kept, merged = self.domains[a], self.domains[b]
             types = {kept.type, merged.type}
@@ -202,7 +202,7 @@ def _constant(node: exp.Expr | None) -> Constant | None:
     return node.name if node.is_string else float(node.name)
 
 
-def _add(domain: Domain, condition: exp.Expr, value: Constant) -> None:
+def _add(domain: ColumnDomain, condition: exp.Expr, value: Constant) -> None:
     """Add a constant and its neighbours to a domain."""
     if isinstance(condition, exp.Like | exp.ILike):
         pattern = str(value).replace("_", "x")

@@ -17,7 +17,7 @@ _MAX_KEPT_CHARS = 200
 _STEPS_BETWEEN_CHECKS = 200
 
 
-class SqliteDatabase:
+class UserSqlite:
     dialect = "sqlite"
 
     def __init__(self, path: Path, timeout: float) -> None:

@@ -11,7 +11,7 @@ from allroads.checks.sql.parsing import unknown_on_error
 from allroads.checks.sql.query import Query
 from allroads.checks.sql.results import ResultRules, comparable, fingerprints, is_trivial, rearranged
 from allroads.checks.sql.rows import make_databases
-from allroads.checks.sql.sandbox import Row, Sandbox, TableRows
+from allroads.checks.sql.sandbox import Row, MemoryDatabase, TableRows
 from allroads.checks.sql.schema import Schema
 from allroads.checks.sql.seeds import Seeds
 
@@ -37,7 +37,7 @@ class Counterexample:
     second: list[Row]
 
 
-class Trial:
+class QueryTrial:
     """The results of some queries on databases that were made up for them. Queries go by their text."""
 
     def __init__(self, queries: Sequence[Query], schema: Schema, rules: ResultRules) -> None:
@@ -51,14 +51,14 @@ class Trial:
         self._column_orders: dict[str, list[int] | None] = {}
         self._sql: dict[tuple[Query, bool], str | None] = {}
         self._mutated_nodes = self._characters = 0
-        self._runs: dict[tuple[str, Sandbox], list[Row] | None] = {}
+        self._runs: dict[tuple[str, MemoryDatabase], list[Row] | None] = {}
         with unknown_on_error(), ExitStack() as stack:
             seeds = Seeds([query.tree for query in sorted(queries, key=lambda query: query.text)], schema)
             if len(seeds.domains) > _MAX_FILLED_COLUMNS:
                 return
 
-            def opened(rows: dict[str, TableRows]) -> Sandbox:
-                return stack.enter_context(closing(Sandbox(seeds.tables.values(), rows)))
+            def opened(rows: dict[str, TableRows]) -> MemoryDatabase:
+                return stack.enter_context(closing(MemoryDatabase(seeds.tables.values(), rows)))
 
             self._databases = make_databases(seeds, schema, repeat_names=rules.is_about_duplicates)
             self._sandboxes = [*map(opened, self._databases)]

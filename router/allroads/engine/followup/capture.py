@@ -12,7 +12,7 @@ from allroads.engine.followup.collect import (
     with_findings,
 )
 from allroads.engine.followup.mark import mark
-from allroads.engine.sampling.prompts import Feedback
+from allroads.engine.sampling.prompts import Critique
 from allroads.engine.sampling.replies import SampledReply
 from allroads.engine.sampling.sampler import NOTHING, Sampler, is_outage
 from allroads.models import UpstreamError
@@ -71,7 +71,7 @@ async def _collect_reflections(
     sampler: Sampler, kinds: Sequence[str]
 ) -> dict[str, tuple[SampledReply, str | None]]:
     """For each kind of reflection, the small model's second try, and the feedback that it was given."""
-    reflections, by_feedback = {}, dict[Feedback, SampledReply]()
+    reflections, by_feedback = {}, dict[Critique, SampledReply]()
     assessment = await sampler.scoring.assess(sampler.samples) if kinds else NOTHING
     for kind in kinds:
         if chosen := await sampler.to_reflect_on(assessment, kind):

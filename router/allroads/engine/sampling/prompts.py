@@ -116,20 +116,20 @@ def split_steps_from_reply(text: str) -> tuple[str, str]:
     return text[: markers[-1].start()].strip(), reply
 
 
-class Feedback(NamedTuple):
+class Critique(NamedTuple):
     """What a model is told about its reply when it is asked to reflect."""
 
     text: str | None = None
     is_from_check: bool = False
 
 
-def reflection_instruction(feedback: Feedback, prompt: str) -> str:
+def reflection_instruction(feedback: Critique, prompt: str) -> str:
     if feedback.is_from_check:
         return _join_paragraphs(_FAILED_CHECK, feedback.text, _FIX)
     return _join_paragraphs(_REVIEW, feedback.text, _NAME_FLAWS if prompt == "three_shot" else _REWRITE)
 
 
-def build_reflection_body(body: Json, reply: str, feedback: Feedback, prompt: str) -> Json:
+def build_reflection_body(body: Json, reply: str, feedback: Critique, prompt: str) -> Json:
     """Build the body of a reflection. Any prefill is repeated, so that the second reply continues it too."""
     prefill, messages = prefill_of(body), body["messages"]
     earlier, again = (messages[:-1], messages[-1:]) if prefill else (messages, [])

@@ -14,7 +14,7 @@ from allroads.engine.request.parse import ChatRequest
 from allroads.engine.request.routes import Route
 from allroads.engine.sampling import prompts
 from allroads.engine.sampling.early_stream import EarlyStream
-from allroads.engine.sampling.prompts import Feedback
+from allroads.engine.sampling.prompts import Critique
 from allroads.engine.sampling.replies import SampledReply, SampleFormat
 from allroads.engine.sampling.scoring import JudgeModel, RequestScorer
 from allroads.engine.sampling.self_check import SelfCheck
@@ -267,7 +267,7 @@ class Sampler:
         unfit = (await self.scoring.by_vote([each.as_if_whole for each in whole])).unfit
         return [each for index, each in enumerate(whole) if index not in unfit]
 
-    async def reflect(self, first: SampledReply, feedback: Feedback) -> SampledReply:
+    async def reflect(self, first: SampledReply, feedback: Critique) -> SampledReply:
         """Ask a model to review its own reply and answer again."""
         source, body = first.sample.source, self.format.body
         body = prompts.build_reflection_body(body, first.text_to_quote, feedback, self.format.prompt)
@@ -282,17 +282,17 @@ class Sampler:
         await self._run_checks(second)
         return second
 
-    async def to_reflect_on(self, assessment: Assessment, kind: str) -> tuple[int, Feedback] | None:
+    async def to_reflect_on(self, assessment: Assessment, kind: str) -> tuple[int, Critique] | None:
         """Pick the index of the sample to review, and what to tell its model. None if no sample will do.
 
         That is the leading sample or, if there is none, one whose check said why it failed.
         """
         if assessment.leader:
             index = assessment.leader.samples[0]
-            return index, Feedback(await self.scoring.feedback(assessment, index) if kind == "step" else None)
+            return index, Critique(await self.scoring.feedback(assessment, index) if kind == "step" else None)
         for index, sample in enumerate(self.samples):
             if sample.source in self.pool and sample.failure and sample.failure.feedback:
-                return index, Feedback(sample.failure.feedback, is_from_check=True)
+                return index, Critique(sample.failure.feedback, is_from_check=True)
         return None
 
     async def _run_checks(self, *others: SampledReply) -> None:
