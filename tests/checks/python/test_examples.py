@@ -165,3 +165,31 @@ async def test_examples_of_a_class_keep_their_earlier_steps(statuses):
 async def test_a_fragment_or_an_illustration_does_not_fail(run, reply):
     [result] = await run(f"FACTOR is set elsewhere.\n```python\n{WRONG}\n```\nassert double(3) == 6", reply)
     assert (result.status, result.fingerprint) == ("unknown", None)
+
+
+async def test_a_value_shown_to_one_decimal_may_have_been_rounded(statuses):
+    assert await statuses("double(1.57) -> 3.1", RIGHT, WRONG) == ["unknown", "failed"]
+
+
+async def test_the_output_of_a_function_that_works_in_place_is_its_argument(statuses):
+    replies = [f"def arrange(items):\n    items.{each}()" for each in ("sort", "pop")]
+    assert await statuses("Input: [3, 1, 2]\nOutput: [1, 2, 3]", *replies) == ["passed", "failed"]
+
+
+async def test_an_example_that_is_one_of_several_answers_fails_nothing(statuses):
+    prompt = "Find a factor. factor(6) -> 3, and 2 is also valid."
+    assert await statuses(prompt, "def factor(n):\n    return 2 + n % 2") == ["unknown"]
+
+
+@pytest.mark.parametrize(
+    ("body", "status"),
+    [
+        ("seen.append(x)", "unknown"),
+        ("seen[:] = [x]", "unknown"),
+        ("global seen; seen = [x]", "unknown"),
+        ("seen = []; seen.append(x)", "failed"),
+    ],
+)
+async def test_a_program_that_keeps_state_between_calls_does_not_fail(statuses, body, status):
+    reply = f"seen = []\ndef add(x):\n    {body}\ndef count():\n    return len(seen)"
+    assert await statuses("add('a')\nassert count() == 1", reply) == [status]

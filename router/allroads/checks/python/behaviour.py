@@ -14,6 +14,8 @@ _STEPS = 3_000
 _MIN_INPUTS = 8
 _MAX_ERROR_SHARE = 0.25
 """A program that stops on more of the inputs which another one handles is taken to be at fault itself."""
+_ASKS_FOR_DEFINITION = r"an? (?:\w+ )?(?:function|class)\b"
+_ASKS_FOR_RESULT = r"(?:us|call|run|test|appl|tr)\w* (?:it|th\w+)\b|then\b|show|display|output|what|example"
 
 Key = tuple[str, Input]
 """The name of an entry, and an input to it."""
@@ -64,6 +66,7 @@ def run_inputs(program: Program, keys: Sequence[Key], task: Task, sandbox: Sandb
         return None
     # Where the request specifies a function, a reply's own tries of it are no part of the answer.
     is_specified = any(name in task.signatures or program.shown_calls(name, task) for name in program.entries)
+    is_specified |= task.says(_ASKS_FOR_DEFINITION) and not task.says(_ASKS_FOR_RESULT)
     is_usage = program.only_shows_usage and is_specified and not task.says(r"print(?!\()|script")
     script = "prints '' and sets []" if is_usage else f"prints {load.printed!r} and sets {variables.value}"
     outcomes = dict(zip(keys, rest, strict=True))

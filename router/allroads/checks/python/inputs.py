@@ -8,7 +8,7 @@ within what the request allows. The choice depends only on the request and the s
 import re
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import permutations
+from itertools import permutations, product
 from random import Random
 from typing import Any
 
@@ -25,12 +25,16 @@ _SEQUENCES = 24
 _SEQUENCE_LENGTH = 24
 _MAX_CALL_CHARS = 600
 _TARGETED_CALLS = 32
+_MAX_TEXT_CHARS = 300
 _SPECIAL_VALUES: dict[str, Callable[[Any], Any]] = {
     r"(?<!non-)(?<!non )(?<!return an )(?<!returns an )(?-i:[Ee]mpty)\b": lambda v: (
         type(v)() if isinstance(v, list | tuple | str | dict) else v
     ),
     r"(?:is|are|by|be) (?:zero|0(?!\.?\d))": lambda v: type(v)() if type(v) in (int, float) else v,
     r"(?:is|(?:may|can|might|could) be) (?:None|null)\b": lambda v: None,
+    r"(?:arbitrar|deep)\w* nest|any (?:depth|level)": lambda v: [*v, [v]] if type(v) is list else v,
+    r"tabs?\b|newlines?\b|white ?space": lambda v: f"\t{v}\n" if _is_words(v) else v,
+    r"punctuation|non-?(?:letter|alpha)": lambda v: f"{v[0]}, {v[1:]}!" if _is_words(v) else v,
 }
 """The words with which a request brings up a special input, and how to turn an argument into it."""
 
@@ -113,22 +117,48 @@ def _targeted_calls(
     if not seeds:
         return []
     constants = {e for program in programs for e in program.constants if type(e) is int and 2 < e <= 1000}
-    boundaries = {e for program in programs for e in program.boundaries if type(e) is int and 2 < e < 1e15}
-    # After `n % 100`, a boundary comes round again.
-    repeated = {each + period for each in boundaries for period in constants & {60, 100, 1000}}
-    values: list[Any] = sorted(constants | repeated | {e + step for e in boundaries for step in (-1, 0, 1)})
+    limits = {
+        e for program in programs for e in program.boundaries if type(e) in (int, float) and 2 < e < 1e15
+    }
+    # After `n % 100`, a limit comes round again.
+    repeated = {each + period for each in limits for period in constants & {60, 100, 1000}}
+    near = sorted({each + step for each in limits for step in (-1, 0, 1)})
     patterns = sorted({each for program in programs for each in program.patterns})[:8]
-    values += [text for each in patterns for text in texts_matching(each, 24 // len(patterns), random)]
+    texts = [text for each in patterns for text in texts_matching(each, 24 // len(patterns), random)]
+    uses = {name for program in programs for name in program.uses}
+
+    def values_for(old: object) -> Iterator[object]:
+        if type(old) is float:
+            yield from map(float, near)
+        elif type(old) is int:
+            yield from sorted({int(each) for each in (*constants, *repeated, *near)})
+            # A number this large is seldom a count, so a far larger one is cheap to try.
+            yield from (old * 101, old * 1001) if old >= 1000 and "range" not in uses else ()
+        elif isinstance(old, str) and old:
+            yield from texts
+            yield from _with_numbers(old, [10, *map(int, near)])
+            if _is_words(old) and uses & {"lower", "upper", "casefold"}:
+                yield from (old[0].swapcase() + old[1:], old.swapcase())
+            if "len" in uses:
+                yield from ((old * int(size))[-int(size) :] for size in near if size <= _MAX_TEXT_CHARS)
+
     first = seeds[0]
     relations = _relations([each.args for each in seeds if len(each.args) == len(first.args)], scope)
-    rows = [
-        _with(first.args, place, value)
-        for value in values
-        for place, old in enumerate(first.args[:8])
-        if type(old) is type(value)
-    ]
+    rows = [_with(first.args, i, value) for i, old in enumerate(first.args[:8]) for value in values_for(old)]
     rows = [row for row in rows if relations.hold(row) and row == _with_lengths(row, relations.lengths)]
     return [replace(first, args=row).arguments for row in rows[:: len(rows) // _TARGETED_CALLS + 1]]
+
+
+def _with_numbers(text: str, numbers: list[int]) -> Iterator[str]:
+    """Yield a text such as a version or an address with each of its numbers in turn replaced."""
+    parts = text.split(".")
+    if 2 < len(parts) <= 8 and all(each.isdecimal() for each in parts):
+        for place, number in product(range(len(parts)), numbers):
+            yield ".".join(_with(tuple(parts), place, str(number)))
+
+
+def _is_words(value: object) -> bool:
+    return isinstance(value, str) and len(value) > 1 and value.lower() != value.upper()
 
 
 def _with_common_keys(seeds: list[LiteralCall]) -> Iterator[LiteralCall]:

@@ -33,6 +33,7 @@ _IMPURE = frozenset(
     ("random", "secrets", "uuid", "time", "os", "pathlib", "asyncio", "open", "input", "now", "today",
      "utcnow", "stdin", "stdout", "argv")
 )  # fmt: skip
+_MUTATORS = frozenset(("add", "append", "clear", "extend", "insert", "pop", "remove", "setdefault", "update"))
 _PATTERN_SYNTAX = re.compile(r"[|?*+{[]")
 _OMISSION = re.compile(
     r"# ?(?:\.\.\.|…|.{0,60}?\b(?:rest of (?:the |your )?(?:code|class|func|file)|unchanged|as before"
@@ -104,6 +105,8 @@ class Program:
         comparisons = walk(each for each in nodes if isinstance(each, ast.Compare))
         self.boundaries: list[Any] = [each.value for each in comparisons if isinstance(each, ast.Constant)]
         """The constants that it compares something with."""
+        self.uses = read | {each.attr for each in nodes if isinstance(each, ast.Attribute)}
+        """The names and the attributes that it reads."""
         self.patterns = _patterns(nodes)
         self.interface = "; ".join(_interface(self.entries, definitions, task))
         """What it declares that matters to a caller, and that calls may not show."""
@@ -131,6 +134,8 @@ class Program:
         self.variables = sorted(
             names_bound(e for e in [*context, *own] if isinstance(e, ast.Assign | ast.AnnAssign))
         )
+        self.keeps_state = any(_changes_global(each, self.available) for each in walk(definitions))
+        """A call may depend on earlier ones, which an example that is run on its own does not repeat."""
         self.results = sorted(
             self.defined.intersection(self.variables) - read - {e.name for e in self.entries.values()}
         )
@@ -279,7 +284,9 @@ def _is_ellipsis(node: ast.AST) -> bool:
 
 
 def _surely_avoids(ban: str, nodes: list[ast.AST]) -> bool:
-    """Return whether the code keeps to a ban. Only those on recursion and on loops can be told."""
+    """Return whether the code keeps to a ban. Only those on libraries, loops and recursion can be told."""
+    if re.fullmatch(r"(?:any )?(?:external |third.party )?(?:imports?|libraries|packages|modules)", ban):
+        return not any(isinstance(each, ast.Import | ast.ImportFrom) for each in nodes)
     if re.fullmatch(r"(?:an? |any )?loops?", ban):
         return not any(isinstance(each, ast.For | ast.While | ast.comprehension) for each in nodes)
     return ban == "recursion" and not any(
@@ -287,6 +294,20 @@ def _surely_avoids(ban: str, nodes: list[ast.AST]) -> bool:
         for function in nodes
         if isinstance(function, Function)
         for each in walk(function.body)
+    )
+
+
+def _changes_global(function: ast.AST, names: set[str]) -> bool:
+    if not isinstance(function, Function):
+        return isinstance(function, ast.Global)
+    nodes = walk([function])
+    local = names_bound(function.body) | {each.arg for each in nodes if isinstance(each, ast.arg)}
+    shared = (names - local) | {"cls"}
+    return any(
+        getattr(each.value, "id", "") in shared
+        and (not isinstance(each.ctx, ast.Load) or getattr(each, "attr", "") in _MUTATORS)
+        for each in nodes
+        if isinstance(each, ast.Attribute | ast.Subscript)
     )
 
 

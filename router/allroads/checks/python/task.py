@@ -51,7 +51,8 @@ _UNSEEN = re.compile(
 """A copy that must share nothing, or text beyond ASCII."""
 _BAN = re.compile(
     r"\b(?:(?:without using|(?:do not|don['’]t|can['’]t|cannot|never|not allowed to) use) "
-    r"|(?:without|no) (?:an? |any )?(?=import|loop|recursion|built|regex|librar|slic))([^\n]{1,80})",
+    r"|(?:without|no) (?:an? |any )?(?=import|loop|recursion|built|regex|librar|slic))"
+    r"(?!(?:any )?(?:markdown|backticks|code (?:fence|block)))([^\n]{1,80})",
     re.IGNORECASE,
 )
 

@@ -90,7 +90,7 @@ def _judge(program: Program, example: CodeExample, outcome: CaseOutcome, task: T
     may_be_misread = example.is_informal and (
         kind in ("TypeError", "AttributeError") or task.says(_SEVERAL_ANSWERS)
     )
-    is_excused = program.has_doubtful_pattern or _EXCUSES.intersection(outcome.notes)
+    is_excused = program.has_doubtful_pattern or program.keeps_state or _EXCUSES.intersection(outcome.notes)
     if is_guess or may_be_misread or is_excused or not program.is_complete:
         return ExampleVerdict(CheckStatus.UNKNOWN)
     wordings = {
