@@ -129,6 +129,56 @@ async def test_what_the_rows_do_not_show_gives_no_fingerprint(query, first, seco
     assert await agree(query.format(first), query.format(second)) is None
 
 
+@pytest.mark.parametrize(
+    ("query", "first", "second", "expected"),
+    [
+        ("SELECT day FROM sales GROUP BY 1 HAVING count({}) BETWEEN 1 AND 2", "*", "id", True),
+        ("SELECT day FROM sales GROUP BY 1 HAVING count({}) < 500", "*", "customer_id", True),
+        ("SELECT day FROM sales GROUP BY 1 HAVING count({}) < 500", "*", "items", None),
+        (f"SELECT c.id, count({{}}) {JOINED.replace('JOIN', 'LEFT JOIN')} GROUP BY 1", "*", "s.id", False),
+        ("WITH sales AS (SELECT age AS id FROM customers) SELECT count({}) FROM sales", "*", "id", False),
+        ("SELECT id FROM sales WHERE items > 5000 AND items > {}", "'2009'", "2009", True),
+        ("SELECT id FROM sales WHERE items > 5000 AND items > {}", "'2009'", "2010", None),
+        ("SELECT id FROM customers WHERE country = {}", "'007'", "7", False),
+    ],
+)
+async def test_counts_and_constants_are_alike_only_where_the_schema_shows_it(query, first, second, expected):
+    assert await agree(query.format(first), query.format(second)) is expected
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        "Table: staff\n| Column | Type |\n|---|---|\n| name | text |\n| age | int |\n",
+        "## staff\n\n| Field | Type | Note |\n|-|-|-|\n| `name` | text | unique |\n| age | int | |\n",
+        "Table: staff\n\n+--+\n| Column Name | Type |\n+--+\n| name | text |\n| age | int |\n+--+\n",
+        "**Table: staff**\nColumns:\n- name\n- age: in years\n",
+        "Table staff:\n  * name (text)\n  * age INT\n",
+        "Table: staff\nColumns: id,\n  name, age\n",
+        "I have a table called staff with columns id, name and age. ",
+        "Table staff, columns: name, age. ",
+    ],
+)
+async def test_a_schema_is_read_however_it_is_laid_out_and_the_question_after_it_is_kept(schema):
+    queries = ["name FROM staff ORDER BY age", "s.name FROM staff s ORDER BY s.age", "name FROM staff"]
+    replies = [Sample(f"SELECT {query}") for query in (*queries, "salary FROM staff")]
+    first, same, unsorted, wrong = await SqlCheck().start(RequestView(f"{schema}Sort by age.")).run(replies)
+    assert first.fingerprint == same.fingerprint != unsorted.fingerprint
+    assert wrong.feedback == "no such column: salary"
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "## Rules\n- Use SQL\n- Be brief",
+        "Table: staff\n| name | age |\n|---|---|\n| Ann | 41 |",
+        "Table: staff\nColumns:\n- first name\n- age",
+    ],
+)
+async def test_other_lists_are_no_schema(text):
+    assert await run("SELECT name FROM staff", schema=text) == [None]
+
+
 async def test_row_order_and_column_names_count_only_where_they_are_asked_for():
     plain, by_name = "SELECT name FROM customers", "SELECT name FROM customers ORDER BY name"
     by_age = "SELECT name FROM customers ORDER BY age"
@@ -167,10 +217,9 @@ async def test_a_schema_without_constraints_has_unique_names_unless_duplicates_a
         ("Postgres", "SELECT {} FROM sales", "items / 2.0", "items * 0.5", True),
         ("Postgres", "SELECT {} FROM sales", "day + 1", "1 + day", None),
         ("Postgres", "SELECT {}(items, 0) FROM sales", "coalesce", "ifnull", None),
-        ("Postgres", "SELECT {} FROM sales", "items", '"Items"', None),
         ("Postgres", "SELECT id FROM {}sales", "public.", "", True),
         ("Postgres", "SELECT id FROM {}sales", "archive.", "", None),
-        ("Postgres", f"SELECT name, count(*) {JOINED} GROUP BY {{}}", "customer_id", "c.id, name", None),
+        ("Postgres", f"SELECT name, count(*) {JOINED} GROUP BY {{}}", "c.id", "c.id, name", True),
         (
             "Postgres",
             "SELECT id FROM sales WHERE paid_at > {}",
@@ -241,6 +290,12 @@ async def test_a_syntax_error_fails_only_in_sqlite():
         ("Postgres", "SELECT count(s) FROM sales s"),
         ("Postgres", f"SELECT c.id {JOINED} ORDER BY id + 1"),
         ("", "SELECT TIMESTAMPDIFF(YEAR, day, paid_at) FROM sales"),
+        ("Postgres", 'SELECT "Items" FROM sales'),
+        ("Postgres", f"SELECT name, count(*) {JOINED} GROUP BY customer_id"),
+        ("Postgres", f"SELECT name, count(*) {JOINED} GROUP BY s.id"),
+        ("SQL Server", f"SELECT name, count(*) {JOINED} GROUP BY c.id"),
+        ("Postgres", "SELECT total * 2 AS twice FROM sales WHERE twice > 1"),
+        ("Table: t\nColumns: a (int)\n           b (text)", "SELECT b FROM t"),
         ("Oracle", "SELECT id FROM sales WHERE ROWNUM < 3"),
         ("Snowflake", "SELECT total * 2 AS twice, twice + 1 FROM sales"),
     ],
@@ -329,7 +384,8 @@ async def test_later_replies_are_compared_with_earlier_ones_and_a_counterexample
 
 
 async def test_a_cancelled_run_stops_its_thread_and_can_be_repeated(monkeypatch):
-    has_begun, may_go_on, runs, original = threading.Event(), threading.Event(), [], sandbox.MemoryDatabase.run
+    has_begun, may_go_on = threading.Event(), threading.Event()
+    runs, original = [], sandbox.MemoryDatabase.run
 
     def held(self, *args, **kwargs):
         has_begun.set()

@@ -29,6 +29,7 @@ def test_agreeing_samples_are_served_with_their_report(upstream, serve):
         "answer": "18",
         "compared_as": "short_answer",
         "differs_in": None,
+        "checks": {},
         "samples": 3,
         "served_by": "small",
         "cost_usd": pytest.approx(90e-6),

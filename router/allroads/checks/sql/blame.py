@@ -114,7 +114,7 @@ def _may_be_lost_in_translation(tree: exp.Expr) -> bool:
 def _is_named_in(prose: str, name: str, kinds: str) -> bool:
     """Return whether the prose has a name as an identifier, or in a sentence about such `kinds` of thing."""
     prose, word = prose.lower(), re.escape(name).replace("_", "[_ ]")
-    if ("_" in name and name in prose) or re.search(rf"[`\"'.]{word}\b|(?m:^\W{{0,8}}{word}\b)", prose):
+    if ("_" in name and name in prose) or re.search(rf"[`\"'.]{word}\b|(?m:^\W{{0,40}}{word}\b)", prose):
         return True
     sentences = re.split(r"[.?!]\s|\n\n", prose)
     return any(re.search(rf"\b{word}\b", each) and re.search(rf"\b(?:{kinds})\b", each) for each in sentences)

@@ -9,7 +9,7 @@ from functools import partial
 from typing import TYPE_CHECKING, TypeVar
 
 from allroads.checks.sql.check import MAX_QUERIES
-from allroads.checks.sql.connection import Connection, UserDatabase, UnavailableError
+from allroads.checks.sql.connection import Connection, UnavailableError, UserDatabase
 from allroads.checks.sql.replies import SqlReply, find_sql
 from allroads.confidence.request_view import RequestView
 from allroads.confidence.samples import CheckResult, CheckStatus, Kind, Sample

@@ -34,7 +34,7 @@ _NOT_IN_EVERY_DIALECT = re.compile(
 _KNOWN_SYNTAX = {
     "postgres": {"limit", "fetch", "extract", "filter", "ilike", "nulls", "true", "false", "full"},
     "mysql": {"limit", "extract", "ifnull", "if", "year", "month", "day", "true", "false", "`", "<=>"},
-    "tsql": {"top", "isnull", "iif", "year", "month", "day", "full", "["},
+    "tsql": {"top", "fetch", "isnull", "iif", "year", "month", "day", "full", "["},
     "oracle": {"fetch", "extract", "nvl", "minus", "nulls", "full"},
 }
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from allroads.checks.sql.sandbox import TableRows, Value
 from allroads.checks.sql.schema import ColumnType, Schema, TableSchema
-from allroads.checks.sql.seeds import Constant, ColumnDomain, Seeds, date_text
+from allroads.checks.sql.seeds import ColumnDomain, Constant, Seeds, date_text
 
 
 class _Shape(NamedTuple):

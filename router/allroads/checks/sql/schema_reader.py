@@ -53,10 +53,19 @@ _DIALECT_SIGNS = {
     "tsql": _pattern(r"\bidentity\s*\(\d|\bdatetime2\b"),
 }
 
+_TABLE_LABEL = r"\btable(?: name| called| named)?[:* ]{1,6}"
+# Table: singer \n - id (int) \n - name (text)     ## singer \n | Column | Type | \n | id | int |
+_ROWS = _pattern(
+    rf"(?:{_TABLE_LABEL}|^#{{1,6}} )(?P<path>{_PATH})[*: \r]{{0,4}}\n\s{{0,4}}?"
+    r"(?P<label>\W{0,4}(?:columns|fields)[*: \r]{1,4}\n)?(?P<rows>(?:[ \t]{0,8}[-*|+][^\n]*+\n?){2,500}+)"
+)
+_GRID_HEADER = _pattern(r"\W*(?:column|field|attribute|name)[\w ]*\|[\w ]*type")
+_ROW = _pattern(rf"[ \t]*[-*|][ *]+({_NAME})\**(?:\s*$|\s*[|:(-]\s*|\s+)(\w*)(.*)")
 # Table singer, columns = [id, name]     Table: singer \n Columns: id, name
 _LABELLED = _pattern(
-    rf"\btable(?: name)?[:* ]{{1,6}}(?P<path>{_PATH})[\s,:;*(-]{{1,12}}(?:(?:has|with) (?:the )?)?"
-    r"(?:columns|fields)[ *]{0,3}[=:]?[ *]{0,3}(?:\[(?P<listed>[^\]]{1,5000})\]|(?P<line>[^\n]{1,5000}))"
+    rf"{_TABLE_LABEL}(?P<path>{_PATH})[\s,:;*(-]{{1,12}}(?:(?:has|with) (?:the )?)?"
+    r"(?:columns|fields)[ *]{0,3}[=:]?[ *]{0,3}"
+    r"(?:\[(?P<listed>[^\]]{1,5000})\]|(?P<line>(?:,[ \r]{0,2}\n(?=[ \t])|[^\n]){1,5000}))"
 )
 # singer(id, name)
 _CALL = _pattern(
@@ -81,6 +90,7 @@ def read_schema(text: str) -> Schema:
     for index in _UNIQUE_INDEX.finditer(schema.prose):
         if table := schema.tables.get(_path(index[1])[-1].lower()):
             table.unique.append(_names(index[2]))
+    schema.prose = _ROWS.sub(lambda found: _read_rows(found, schema), schema.prose)
     for pattern in (_LABELLED, _CALL, _LINE):
         schema.prose = pattern.sub(lambda found: _read_compact(found, schema), schema.prose)
     _read_relations(schema)
@@ -180,10 +190,32 @@ def _add_item(table: TableSchema, item: str) -> None:
         table.foreign_keys.append(ForeignKey(columns, path[-1], parent_columns))
 
 
+def _read_rows(found: re.Match[str], schema: Schema) -> str:
+    """Add a table that is given with one column a line. Return the text that stays in the prose."""
+    path = _path(found["path"])
+    lines = [line for line in found["rows"].splitlines() if re.search(r"\w", line)]
+    is_grid = bool(lines and _GRID_HEADER.match(lines[0]))
+    rows = [row for line in lines[is_grid:] if (row := _ROW.match(line))]
+    is_typed = all(ColumnType.of(row[2]) is not ColumnType.UNKNOWN for row in rows)
+    is_list = rows and len(rows) == len(lines) - is_grid and (is_grid or is_typed or found["label"])
+    # Several words with nothing between them may be one name.
+    has_phrase = any(row[2] and not row[0][row.end(1) : row.start(2)].strip() for row in rows)
+    if not is_list or (has_phrase and not is_typed) or path[-1].lower() in schema.tables:
+        return found[0]
+    table = _add_table(schema, path, [f"{row[1]} {row[2]}" for row in rows], found["rows"])
+    # The rest of a row is a description, in which "unique" or "the primary key of users" declares nothing.
+    keys = [row[1] for row in rows if re.search(r"(?i)[|(,] *(?:primary key|pk|pri) *(?:[|),]|$)", row[0])]
+    table.primary_key = _names(",".join(keys))
+    return "\n"
+
+
 def _read_compact(found: re.Match[str], schema: Schema) -> str:
     """Add a table that is given as a list of columns. Return the text that stays in the prose."""
     groups, path = found.groupdict(), _path(found["path"])
-    listed = groups.get("listed") or re.sub(r"(?<!\.)\.(?: .*)?$", "", groups["line"].strip())
+    listed, after = groups.get("listed"), ""
+    if not listed:
+        listed, *sentences = re.split(r"(?<!\.)\.(?: |$)", groups["line"].strip(), maxsplit=1)
+        listed, after = re.sub(r",? and (?=\w+$)", ", ", listed), "".join(sentences)
     before = ("\n" * (found.start() < 30)) + found.string[max(found.start() - 30, 0) : found.start()]
     items = _split(listed, 0, in_brackets=True)[0]
     is_list = all(map(_is_listed_column, items)) and (len(items) > 1 or found.re is _LABELLED)
@@ -200,7 +232,7 @@ def _read_compact(found: re.Match[str], schema: Schema) -> str:
     if not table.primary_key and first in ("id", f"{singular}_id", f"{singular}id"):
         table.primary_key = (first,)
     # What only looks like a table may be part of the question.
-    return "\n" if is_deliberate else found[0]
+    return f"\n{after}" if is_deliberate else found[0]
 
 
 def _is_listed_column(item: str) -> bool:

@@ -5,7 +5,7 @@ import re
 from sqlglot import exp
 
 from allroads.checks.sql.parsing import aliases, names, parse, table_names
-from allroads.checks.sql.schema import ColumnType, Schema
+from allroads.checks.sql.schema import ColumnType, Schema, TableSchema
 
 COMPARISONS = (exp.EQ, exp.NEQ, exp.GT, exp.GTE, exp.LT, exp.LTE, exp.Between, exp.In, exp.Like, exp.ILike)
 ISO_DATE = re.compile(r"\d{4}-\d\d-\d\d(?: \d\d:\d\d:\d\d)?")
@@ -82,6 +82,8 @@ def rewrite(tree: exp.Expr, schema: Schema) -> bool:
             is_sure &= node.db.lower() in allowed
         node.set("db", None)
         node.set("catalog", None)
+    _rewrite_counts(tree, schema)
+    _rewrite_quoted_integers(tree, schema)
     if schema.dialect == "sqlite":
         # sqlglot changes a cast to any other type.
         casts = tree.find_all(exp.Cast)
@@ -96,6 +98,50 @@ def rewrite(tree: exp.Expr, schema: Schema) -> bool:
     is_sure &= all(_means_the_same(node, schema.dialect, dates) for node in tree.walk())
     _rewrite_date_parts(tree)
     return is_sure
+
+
+def _source(column: exp.Column, schema: Schema) -> tuple[str, TableSchema] | None:
+    """Return the alias and the table of a column, if it surely belongs to a table of its own SELECT."""
+    select = column.parent_select
+    if not select or not select.args.get("from_"):
+        return None
+    ctes = {cte.alias.lower() for cte in column.root().find_all(exp.CTE)}
+    found = []
+    for clause in (select.args["from_"], *select.args.get("joins", ())):
+        source, alias = clause.this, clause.this.alias_or_name.lower()
+        if column.table.lower() in ("", alias):
+            name = source.name.lower()
+            is_plain = isinstance(source, exp.Table) and not source.alias_column_names and name not in ctes
+            if not is_plain or name not in schema.tables:
+                return None
+            found += [(alias, schema.tables[name])] * (column.name.lower() in schema.tables[name].columns)
+    return found[0] if len(found) == 1 else None
+
+
+def _rewrite_counts(tree: exp.Expr, schema: Schema) -> None:
+    """Write a count of a column that is never NULL as COUNT(*), so that equal conditions look alike."""
+    for count in [*tree.find_all(exp.Count)]:
+        column, select = count.this, count.parent_select
+        if select and isinstance(column, exp.Column) and (source := _source(column, schema)):
+            name, table = column.name.lower(), source[1]
+            has_outer_join = any(join.side or join.kind == "OUTER" for join in select.find_all(exp.Join))
+            if (name in table.primary_key or table.columns[name].not_null) and not has_outer_join:
+                column.replace(exp.Star())
+
+
+def _rewrite_quoted_integers(tree: exp.Expr, schema: Schema) -> None:
+    """Write `year > '2009'` as `year > 2009`, where the database gives both the column's type."""
+    types = [ColumnType.INTEGER, ColumnType.REAL, *[ColumnType.TEXT] * (schema.dialect == "sqlite")]
+    for literal in tree.find_all(exp.Literal):
+        condition = literal.parent
+        if not isinstance(condition, COMPARISONS) or isinstance(condition, exp.Like | exp.ILike):
+            continue
+        if isinstance(column := condition.this, exp.Column) and re.fullmatch(
+            r"[1-9][0-9]{0,8}", literal.name
+        ):
+            source = _source(column, schema)
+            if source and source[1].columns[column.name.lower()].type in types:
+                literal.set("is_string", False)
 
 
 def _rewrite_date_literals(tree: exp.Expr, dates: set[str]) -> None:
@@ -156,12 +202,12 @@ def may_be_refused(tree: exp.Expr, schema: Schema) -> bool:
     if schema.dialect in ("", "sqlite"):
         return False
     return (schema.dialect == "postgres" and not _has_exact_names(tree, schema)) or any(
-        not _groups_all_columns(select) or _filters_on_alias(select, schema.dialect)
+        not _groups_all_columns(select, schema) or _filters_on_alias(select, schema.dialect)
         for select in tree.find_all(exp.Select)
     )
 
 
-def _groups_all_columns(select: exp.Select) -> bool:
+def _groups_all_columns(select: exp.Select, schema: Schema) -> bool:
     """Return False if a column is neither grouped nor aggregated, which few databases but SQLite allow."""
     group = select.args.get("group")
     terms = [term.unalias() for term in select.selects]
@@ -172,9 +218,24 @@ def _groups_all_columns(select: exp.Select) -> bool:
     grouped = {each.name.lower() for each in group.find_all(exp.Column, exp.Literal)} if group else set()
     return all(
         {str(place), term.alias.lower()} & grouped
-        or names(node for node in nodes if isinstance(node, exp.Column | exp.Star)) <= grouped
+        or all(
+            node.name.lower() in grouped or (group and _follows_from_key(node, group, schema))
+            for node in nodes
+            if isinstance(node, exp.Column | exp.Star)
+        )
         for place, (term, nodes) in enumerate(zip(select.selects, outer, strict=True), 1)
     )
+
+
+def _follows_from_key(column: exp.Expr, group: exp.Group, schema: Schema) -> bool:
+    """Return whether the primary key of a column's table is grouped, in a dialect where that is enough."""
+    source = _source(column, schema) if isinstance(column, exp.Column) else None
+    if not source or schema.dialect not in ("postgres", "mysql"):
+        return False
+    own = [
+        each for each in group.expressions if isinstance(each, exp.Column) and _source(each, schema) == source
+    ]
+    return bool(source[1].primary_key) and set(source[1].primary_key) <= names(own)
 
 
 def _filters_on_alias(select: exp.Select, dialect: str) -> bool:

@@ -11,7 +11,7 @@ from allroads.checks.sql.parsing import unknown_on_error
 from allroads.checks.sql.query import Query
 from allroads.checks.sql.results import ResultRules, comparable, fingerprints, is_trivial, rearranged
 from allroads.checks.sql.rows import make_databases
-from allroads.checks.sql.sandbox import Row, MemoryDatabase, TableRows
+from allroads.checks.sql.sandbox import MemoryDatabase, Row, TableRows
 from allroads.checks.sql.schema import Schema
 from allroads.checks.sql.seeds import Seeds
 

@@ -28,13 +28,18 @@ async def check_large_reply(context: Context, outcome: Outcome) -> None:
     assert decision and reply and outcome.served_by
     if sampler is None or not sampler.route.checks:
         return
-    large = sampler.format.read(outcome.served_by, reply.split()[0], is_sample=False)
+    choices = [sampler.format.read(outcome.served_by, each, is_sample=False) for each in reply.split()]
     # A promise's spot check is about one reply, so no other may take its place.
     others = [] if decision.reason.code == ReasonCode.PROMISE_CHECK else sampler.arrived
     cheap = [each for each in dict.fromkeys([decision.best, *others]) if each and each.reply]
     # One reply alone does not show that an example is wrong, so the large model's then clears none.
-    groups = ([each.sample for each in cheap], [large.sample]) if cheap else ([large.sample], [])
-    *samples, large.sample = await sampler.checks.apply(*groups)
+    groups = (cheap, choices) if cheap else (choices, [])
+    checked = await sampler.checks.apply(*([each.sample for each in group] for group in groups))
+    samples = checked[: len(cheap)]
+    for choice, sample in zip(choices, checked[len(cheap) :], strict=True):
+        choice.sample = sample
+    # The client gets every choice, so the worst one is reported.
+    large = max(choices, key=lambda each: (bool(each.sample.failure), each.lacks_a_check))
     outcome.check_results = large.sample.checks
     decision.degraded |= large.lacks_a_check
     can_be_replaced = not context.request.stream and context.request.choices == 1
