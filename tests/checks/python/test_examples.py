@@ -53,6 +53,7 @@ async def test_an_example_is_found_however_it_is_written(statuses, example):
         "Do not let double(3) return 5.",
         f"Change this so that it multiplies.\n{WRONG}\nassert double(3) == 5",
         "double(3) = 3 + 3",
+        "Before: double(3) = 5. After: double(3) = 6.",
         "double(3) returns 2 times 3.",
         "double(3) => '6 apples'",
         "assert double(load_number()) == 5",

@@ -28,6 +28,20 @@ def f(expression, parameters="x"):
         ("f(20.0) => False", "x >= 49.99", "not x < 49.99", "x > 49.99"),
         ("f(3661) => 1", "x // 3600", "x // 60 // 60", "x // 3600 % 24"),
         ("f('bob') => True", "3 <= len(x) <= 20", "2 < len(x) < 21", "3 <= len(x) < 20"),
+        (
+            "f('Abcdefg12x') => True",
+            "len(x) >= 8 and x[0] == 'A'",
+            "x[7:] > '' and x[0] == 'A'",
+            "len(x) > 8 and x[0] == 'A'",
+        ),
+        (
+            "f('3:15') => 3",
+            "int(x.split(':')[0]) % 12",
+            "int(x[: x.index(':')]) % 12",
+            "int(x.split(':')[0])",
+        ),
+        ("f(['ab', 'ab']) => 1", "len({e.lower() for e in x})", "len({e.upper() for e in x})", "len(set(x))"),
+        ("f('2026-01-02') => '2026'", "x[:4]", "x.split('-')[0]", "x[:3] + '6'"),
         ("f('level') => 2", "x.lower().count('l')", "x.upper().count('L')", "x.count('l')"),
         ("Trim whitespace. f(' hi ') => 'hi'", "x.strip()", "x.lstrip().rstrip()", "x.strip(' ')"),
         (

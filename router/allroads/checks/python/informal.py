@@ -2,6 +2,7 @@
 
 import ast
 import re
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -60,8 +61,16 @@ class Stated:
 def stated_in(text: str) -> Iterator[Stated]:
     yield from _doctests(text)
     text = _DOCTEST.sub("", text)
-    yield from _calls(text)
+    yield from _without_contradictions(list(_calls(text)))
     yield from _pairs(text)
+
+
+def _without_contradictions(stated: list[Stated]) -> Iterator[Stated]:
+    """Where one call is given two results, as in "before" and "after", trust only one that is wished for."""
+    claims = {(ast.unparse(each.call), each.example.code) for each in stated if each.example}
+    counts = Counter(call for call, _ in claims)
+    for each in stated:
+        yield each if each.is_wish or counts[ast.unparse(each.call)] < 2 else Stated(each.call)
 
 
 def _doctests(text: str) -> Iterator[Stated]:

@@ -126,6 +126,7 @@ def _targeted_calls(
     patterns = sorted({each for program in programs for each in program.patterns})[:8]
     texts = [text for each in patterns for text in texts_matching(each, 24 // len(patterns), random)]
     uses = {name for program in programs for name in program.uses}
+    changes_case = uses & {"lower", "upper", "casefold"}
 
     def values_for(old: object) -> Iterator[object]:
         if type(old) is float:
@@ -136,11 +137,13 @@ def _targeted_calls(
             yield from (old * 101, old * 1001) if old >= 1000 and "range" not in uses else ()
         elif isinstance(old, str) and old:
             yield from texts
-            yield from _with_numbers(old, [10, *map(int, near)])
-            if _is_words(old) and uses & {"lower", "upper", "casefold"}:
+            yield from _with_numbers(old, [10, *map(int, near), *sorted(constants)][:_TARGETED_CALLS])
+            if _is_words(old) and changes_case:
                 yield from (old[0].swapcase() + old[1:], old.swapcase())
             if "len" in uses:
-                yield from ((old * int(size))[-int(size) :] for size in near if size <= _MAX_TEXT_CHARS)
+                yield from (_with_length(old, int(size)) for size in near if size <= _MAX_TEXT_CHARS)
+        elif type(old) is list and old and _is_words(old[0]) and changes_case:
+            yield [*old, old[0].swapcase()]
 
     first = seeds[0]
     relations = _relations([each.args for each in seeds if len(each.args) == len(first.args)], scope)
@@ -150,11 +153,16 @@ def _targeted_calls(
 
 
 def _with_numbers(text: str, numbers: list[int]) -> Iterator[str]:
-    """Yield a text such as a version or an address with each of its numbers in turn replaced."""
-    parts = text.split(".")
-    if 2 < len(parts) <= 8 and all(each.isdecimal() for each in parts):
-        for place, number in product(range(len(parts)), numbers):
-            yield ".".join(_with(tuple(parts), place, str(number)))
+    """Yield a text such as a version or a time with each of its numbers in turn replaced."""
+    if re.search(r"\d\.\d+\.\d|\d:\d", text):
+        for found, number in product(list(re.finditer(r"\d+", text))[:8], numbers):
+            yield f"{text[: found.start()]}{number}{text[found.end() :]}"
+
+
+def _with_length(text: str, length: int) -> str:
+    """Cut or lengthen a text in the middle, since its ends often have a meaning of their own."""
+    repeated = text * length
+    return repeated[: length // 2] + repeated[length // 2 - length :]
 
 
 def _is_words(value: object) -> bool:
@@ -190,6 +198,7 @@ def _scope(programs: Sequence[Program], task: Task, has_calls: bool) -> Scope:
         keeps_sorted=task.says("sorted|ascending|increasing|binary search"),
         keeps_distinct=task.says("distinct|unique|permutation"),
         keeps_lengths=task.says(r"(?:same|equal)[- ](?:length|size)|element[- ]?wise|corresponding"),
+        keeps_form=not task.specifies_errors and not task.says("(?:in)?valid|malformed|whether|check"),
         numbers=sorted(set(numbers)),
         strings=sorted({each for each in constants if isinstance(each, str) and 0 < len(each) <= 12}),
     )

@@ -25,6 +25,7 @@ _SAMPLES: dict[str, list[Any]] = {
 _CONTAINERS: dict[str, type] = {"list": list, "sequence": list, "iterable": list, "tuple": tuple, "set": set}
 _SENTENCE = re.compile(r"[A-Z][a-z]* [a-z]+ [a-z]")
 _FORMATTED = re.compile(r"\d[-/:.,] ?\d")
+_DATE = re.compile(r"\d{4}-\d\d-\d\d|\d\d/\d\d/\d{4}")
 _CHARACTER_CLASSES = (string.ascii_lowercase, string.ascii_uppercase, string.digits)
 
 
@@ -40,6 +41,8 @@ class Scope:
     keeps_sorted: bool = False
     keeps_distinct: bool = False
     keeps_lengths: bool = False
+    keeps_form: bool = False
+    """A date is always written in full."""
     is_wide: bool = False
     """Values may stray further from those seen, to reach code that nearer ones did not."""
     numbers: Sequence[float] = ()
@@ -135,10 +138,11 @@ class Domain:
         chance = random.random()
         if self._is_character:
             return random.choice(self._fitting if self._fitting and chance < 0.2 else self._alphabet)
-        if chance < 0.1 and self._fitting:
+        keeps_form = self._scope.keeps_form and not self._scope.is_wide and _DATE.fullmatch(value)
+        if chance < 0.1 and self._fitting and not keeps_form:
             return random.choice(self._fitting)
         # Text such as a date keeps its form if only the digits change.
-        if chance < 0.8 and _FORMATTED.search(value):
+        if keeps_form or (chance < 0.8 and _FORMATTED.search(value)):
             return re.sub(
                 r"\d\b", lambda d: str(random.randint(0, 9)) if random.random() < 0.4 else d[0], value
             )
