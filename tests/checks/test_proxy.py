@@ -9,6 +9,9 @@ from types import SimpleNamespace
 import pytest
 
 from allroads.checks.sql import database
+from allroads.engine import promise
+from allroads.promise import rules
+from allroads.promise.credit import LocalCredit
 from tests.support import Say, config_for, proxy_in_process, user, wait_for
 
 QUESTION = "CREATE TABLE staff (id INTEGER PRIMARY KEY, name TEXT, age INTEGER);\nWho is over 40?"
@@ -51,6 +54,17 @@ def test_a_failed_reply_is_degraded_whichever_model_wrote_it(upstream, serve, po
     assert (report["degraded"], report["checks"]) == (True, {"sql": "failed"})
     assert "degraded, because the reply that was served failed a check" in decision_page(proxy)["why"]
     assert outcome in decision_page(proxy)["why"]
+
+
+def test_the_page_tells_of_a_promises_check_that_the_large_reply_failed(upstream, serve, monkeypatch):
+    monkeypatch.setattr(LocalCredit, "least_chance", 0.1)
+    monkeypatch.setattr(rules, "case_chance", lambda *_: 0)
+    monkeypatch.setattr(promise._coins, "random", lambda: 0)
+    upstream.script("small", RIGHT).script("large", BROKEN)
+    proxy = serve(TWO, route={"promise": {"max_worse_percent": 5}})
+    assert proxy.ask(QUESTION).allroads["served_by"] == "small"
+    assert "and it was not" not in decision_page(proxy)["why"]
+    wait_for(lambda: "found the cheap reply no worse" in decision_page(proxy)["why"])
 
 
 @pytest.mark.parametrize("route", [{}, {"first_token_seconds": 60}])

@@ -5,6 +5,8 @@ import pytest
 from allroads.confidence.worse import Mark
 from allroads.config.routes import RouteSettings
 from allroads.engine import promise
+from allroads.engine.money.budgets import BudgetError
+from allroads.engine.sampling.sampler import Sampler
 from allroads.offline.recording.check_results import with_check_results
 from allroads.offline.recording.format import RecordedRequest, parse_row
 from allroads.offline.recording.marking import Marking
@@ -160,6 +162,24 @@ async def test_a_reflection_is_told_what_failed_and_is_checked_again(
     assert all(part in told for part in ("it failed", "total([1, 2, 3])", "6", "3"))
     assert (report["served_by"], report["checks"]) == (served_by, {"python": "passed"})
     assert (text, report["action"]) == ((LOOP, "reflect") if second == LOOP else (BUILT_IN, "escalate"))
+
+
+async def test_a_failed_reply_escalates_if_a_budget_refuses_its_reflection(
+    upstream, engine_with, monkeypatch
+):
+    async def refused(*_):
+        raise BudgetError(429, "Too little is left.")
+
+    monkeypatch.setattr(Sampler, "reflect", refused)
+    upstream.script("small", WRONG).script("large", LOOP)
+    text, report = await answer(engine_with(REFLECTS))
+    assert (text, report["action"]) == (LOOP, "escalate")
+
+
+async def test_the_large_reply_alone_does_not_show_that_an_example_is_wrong(upstream, engine_with):
+    upstream.script("small", fail(400)).script("large", WRONG)
+    _, report = await answer(engine_with(TWO))
+    assert report["checks"] == {"python": "failed"}
 
 
 async def test_a_plain_reflection_that_breaks_the_program_is_not_served(upstream, engine_with):

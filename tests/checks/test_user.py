@@ -135,6 +135,16 @@ def test_a_check_that_is_down_degrades_the_reply_until_it_is_back(upstream, serv
     assert proxy.send("/ready").json == {"status": "ok"}
 
 
+def test_a_middle_models_reply_is_degraded_if_the_check_was_down_for_it(upstream, serve, function):
+    def check(given):
+        return raises(given) if given["reply"]["content"] == "The answer is 18." else True
+
+    upstream.script("small", chain(17), chain(18)).script("middle", "The answer is 18.")
+    route = function(check) | {"ladder": ["middle"]}
+    report = serve(TWO, route=route, models={"middle": {"price": {"input": 2, "output": 2}}}).ask().allroads
+    assert (report["action"], report["degraded"]) == ("accept", True)
+
+
 def test_the_example_endpoint(upstream, serve, endpoint):
     url = endpoint(runpy.run_path(str(EXAMPLES / "yaml_endpoint.py"))["app"])
     proxy = serve(TWO, route={"checks": [{"http": url}]})

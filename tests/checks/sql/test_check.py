@@ -153,6 +153,7 @@ async def test_counts_and_constants_are_alike_only_where_the_schema_shows_it(que
         "## staff\n\n| Field | Type | Note |\n|-|-|-|\n| `name` | text | unique |\n| age | int | |\n",
         "Table: staff\n\n+--+\n| Column Name | Type |\n+--+\n| name | text |\n| age | int |\n+--+\n",
         "**Table: staff**\nColumns:\n- name\n- age: in years\n",
+        "**Table: shops**\n- id (int)\n- city (text)\n**Table: staff**\n- name (text)\n- age (int)\n",
         "Table staff:\n  * name (text)\n  * age INT\n",
         "Table: staff\nColumns: id,\n  name, age\n",
         "I have a table called staff with columns id, name and age. ",
@@ -170,6 +171,7 @@ async def test_a_schema_is_read_however_it_is_laid_out_and_the_question_after_it
 @pytest.mark.parametrize(
     "text",
     [
+        "## Output\n- total: integer\n- name: string",
         "## Rules\n- Use SQL\n- Be brief",
         "Table: staff\n| name | age |\n|---|---|\n| Ann | 41 |",
         "Table: staff\nColumns:\n- first name\n- age",
@@ -291,6 +293,12 @@ async def test_a_syntax_error_fails_only_in_sqlite():
         ("Postgres", f"SELECT c.id {JOINED} ORDER BY id + 1"),
         ("", "SELECT TIMESTAMPDIFF(YEAR, day, paid_at) FROM sales"),
         ("Postgres", 'SELECT "Items" FROM sales'),
+        ("Postgres", "SELECT id FROM customers WHERE vip = 1"),
+        ("Postgres", "SELECT id FROM customers WHERE country IN (5, 6)"),
+        ("Postgres", "SELECT id FROM customers WHERE age = true"),
+        ("I have a table called t with columns a and b.", "SELECT * FROM refunds"),
+        ("## Result\n| Column | Type |\n| n | int |", "SELECT * FROM refunds"),
+        ("Each table has the usual timestamps.", "SELECT created_at FROM sales"),
         ("Postgres", f"SELECT name, count(*) {JOINED} GROUP BY customer_id"),
         ("Postgres", f"SELECT name, count(*) {JOINED} GROUP BY s.id"),
         ("SQL Server", f"SELECT name, count(*) {JOINED} GROUP BY c.id"),

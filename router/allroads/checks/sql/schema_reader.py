@@ -32,6 +32,7 @@ _ELLIPSIS = r"\.\.\.|…|\betc\b|\b(?:omitted|truncated|abridged|abbreviated|not
 _MORE_COLUMNS = _pattern(rf"{_ELLIPSIS}|\b(?:more|other|additional|remaining) (?:\w+ )?(?:columns|fields)")
 _MORE_OF_ANYTHING = _pattern(
     rf"{_MORE_COLUMNS.pattern}|\b(?:more|other|additional|remaining) (?:\w+ )?tables|among others"
+    r"|\balso ha(?:s|ve)\b|\b(?:usual|standard) (?:\w+ )?(?:columns|fields|tables|timestamps)"
     r"|\b(?:partial|simplified|excerpt|subset|part|some)(?: of)?(?: the| my| our)? (?:schema|tables|columns)"
 )
 _KEY = _pattern(rf"(?:constraint\s+{_NAME}\s+)?(primary\s+key|foreign\s+key|unique)\b[^(]{{0,100}}{_LIST}")
@@ -57,7 +58,8 @@ _TABLE_LABEL = r"\btable(?: name| called| named)?[:* ]{1,6}"
 # Table: singer \n - id (int) \n - name (text)     ## singer \n | Column | Type | \n | id | int |
 _ROWS = _pattern(
     rf"(?:{_TABLE_LABEL}|^#{{1,6}} )(?P<path>{_PATH})[*: \r]{{0,4}}\n\s{{0,4}}?"
-    r"(?P<label>\W{0,4}(?:columns|fields)[*: \r]{1,4}\n)?(?P<rows>(?:[ \t]{0,8}[-*|+][^\n]*+\n?){2,500}+)"
+    r"(?P<label>\W{0,4}(?:columns|fields)[*: \r]{1,4}\n)?"
+    r"(?P<rows>(?:[ \t]{0,8}(?:[-*] |[|+])[^\n]*+\n?){2,500}+)"
 )
 _GRID_HEADER = _pattern(r"\W*(?:column|field|attribute|name)[\w ]*\|[\w ]*type")
 _ROW = _pattern(rf"[ \t]*[-*|][ *]+({_NAME})\**(?:\s*$|\s*[|:(-]\s*|\s+)(\w*)(.*)")
@@ -197,11 +199,15 @@ def _read_rows(found: re.Match[str], schema: Schema) -> str:
     is_grid = bool(lines and _GRID_HEADER.match(lines[0]))
     rows = [row for line in lines[is_grid:] if (row := _ROW.match(line))]
     is_typed = all(ColumnType.of(row[2]) is not ColumnType.UNKNOWN for row in rows)
-    is_list = rows and len(rows) == len(lines) - is_grid and (is_grid or is_typed or found["label"])
+    is_headed = found[0].startswith("#")
+    is_about_columns = is_grid or found["label"] or (is_typed and not is_headed)
+    is_list = rows and len(rows) == len(lines) - is_grid and is_about_columns
     # Several words with nothing between them may be one name.
     has_phrase = any(row[2] and not row[0][row.end(1) : row.start(2)].strip() for row in rows)
     if not is_list or (has_phrase and not is_typed) or path[-1].lower() in schema.tables:
         return found[0]
+    # A heading may also stand over the columns that are wanted.
+    schema.may_lack_tables |= is_headed
     table = _add_table(schema, path, [f"{row[1]} {row[2]}" for row in rows], found["rows"])
     # The rest of a row is a description, in which "unique" or "the primary key of users" declares nothing.
     keys = [row[1] for row in rows if re.search(r"(?i)[|(,] *(?:primary key|pk|pri) *(?:[|),]|$)", row[0])]
@@ -227,6 +233,8 @@ def _read_compact(found: re.Match[str], schema: Schema) -> str:
         return found[0]
     is_deliberate = found.re is _LABELLED or (found.re is _CALL and bool(_STARTS_A_LIST.search(before)))
     schema.may_lack_tables |= not is_deliberate and not schema.tables
+    # "I have a table ..." does not say that there is no other.
+    schema.may_lack_tables |= bool(re.search(r"(?i)\b(?:a|my|our|the) \Z", before))
     table = _add_table(schema, path, items, listed)
     first, singular = next(iter(table.columns), ""), table.name.lower().removesuffix("s")
     if not table.primary_key and first in ("id", f"{singular}_id", f"{singular}id"):

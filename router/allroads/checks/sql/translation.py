@@ -201,10 +201,27 @@ def may_be_refused(tree: exp.Expr, schema: Schema) -> bool:
     """Return whether a statement relies on something that SQLite allows, and its own dialect may not."""
     if schema.dialect in ("", "sqlite"):
         return False
-    return (schema.dialect == "postgres" and not _has_exact_names(tree, schema)) or any(
+    if schema.dialect == "postgres" and (_mixes_types(tree, schema) or not _has_exact_names(tree, schema)):
+        return True
+    return any(
         not _groups_all_columns(select, schema) or _filters_on_alias(select, schema.dialect)
         for select in tree.find_all(exp.Select)
     )
+
+
+def _mixes_types(tree: exp.Expr, schema: Schema) -> bool:
+    """Return whether a column is compared with a constant of another type, as in `is_paid = 1`."""
+    for condition in tree.find_all(*COMPARISONS):
+        sides = [*condition.iter_expressions()]
+        for column in sides:
+            if isinstance(column, exp.Column) and (source := _source(column, schema)):
+                kind = source[1].columns[column.name.lower()].type
+                if kind in (ColumnType.TEXT, ColumnType.BOOLEAN) and any(each.is_number for each in sides):
+                    return True
+                is_number = kind in (ColumnType.INTEGER, ColumnType.REAL)
+                if is_number and any(isinstance(each, exp.Boolean) for each in sides):
+                    return True
+    return False
 
 
 def _groups_all_columns(select: exp.Select, schema: Schema) -> bool:
