@@ -61,6 +61,10 @@ def _real_traffic(printed):
     yield Sentence("it ends {} above", [_after("best mix within 15:", printed)])
 
 
+def _checks(printed):
+    yield from _cells(tables(printed)[0])
+
+
 def _exam_questions(printed):
     yield from _cells(tables(printed)[0])
     yield Sentence("exam questions it ends {} points", [_after("best mix within 30:", printed)])
@@ -171,6 +175,7 @@ def _step_scorers(printed):
 
 READERS = {
     "Real traffic": _real_traffic,
+    "Checks": _checks,
     "Exam questions": _exam_questions,
     "Tuning on audits": _tuning_on_audits,
     "A promise": _a_promise,
