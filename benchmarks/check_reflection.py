@@ -9,6 +9,7 @@ a check, the model tries again in three ways: told what failed, asked only for a
 import argparse
 import asyncio
 import time
+from collections import Counter
 from pathlib import Path
 
 from recorded import print_table
@@ -25,6 +26,8 @@ from allroads.schema import Json
 
 TEMPERATURE = 0.8
 TRIES = ["First reply", "Told what failed", "Plain review", "Fresh sample"]
+OUTCOMES = ["Pass", "Fail", "No verdict", "Cut off"]
+COLUMNS = ["Replies", *OUTCOMES, "Pass, and agree with a right reply", "Same as the first"]
 
 
 def labelled_right(row: RecordedRequest) -> list[RecordedReply]:
@@ -70,18 +73,27 @@ async def ask_all(rows: list[RecordedRequest], options: argparse.Namespace) -> l
     return asked
 
 
+def outcome(reply: RecordedReply) -> str:
+    sample = reply.sample()
+    if not reply.usable:
+        return "Cut off"
+    if sample.failure:
+        return "Fail"
+    return "Pass" if any(check.status == CheckStatus.PASSED for check in sample.checks) else "No verdict"
+
+
 def counts(rows: list[RecordedRequest], place: int) -> list[str]:
-    """Of the replies at this place: all, passed, passed and like a right one, failed, cut off, repeated."""
-    found = []
+    """Count the replies at this place in `TRIES`, for each of `COLUMNS`."""
+    found = Counter({"Replies": len(rows)})
     for row in rows:
-        reply, sample = row.small[place], row.small[place].sample()
-        fails = bool(sample.failure)
-        passes = reply.usable and not fails and any(c.status == CheckStatus.PASSED for c in sample.checks)
+        reply = row.small[place]
         references = (Reference(right.sample(), row.asked, ScoringSettings()) for right in row.large)
-        is_right = passes and any(each.compare(sample) == Relation.AGREES for each in references)
-        repeats = place > 0 and reply.text.strip() == row.small[0].text.strip()
-        found.append((True, passes, is_right, fails, not reply.usable, repeats))
-    return [str(sum(each[column] for each in found)) for column in range(6)]
+        found[outcome(reply)] += 1
+        found["Pass, and agree with a right reply"] += outcome(reply) == "Pass" and any(
+            each.compare(reply.sample()) == Relation.AGREES for each in references
+        )
+        found["Same as the first"] += place > 0 and reply.text.strip() == row.small[0].text.strip()
+    return [str(found[column]) for column in COLUMNS]
 
 
 def main() -> None:
@@ -90,7 +102,7 @@ def main() -> None:
     parser.add_argument("recording", type=Path)
     parser.add_argument("--base-url", help="of the server that has the model")
     parser.add_argument("--requests", type=int, default=100)
-    parser.add_argument("--max-tokens", type=int, default=160)
+    parser.add_argument("--max-tokens", type=int, default=200)
     parser.add_argument("--concurrency", type=int, default=1)
     parser.add_argument("--minutes", type=float, default=float("inf"), help="start no request after this")
     parser.add_argument("--output", type=Path, help="a file for the replies and their check results")
@@ -101,8 +113,7 @@ def main() -> None:
         options.output.write_text("".join(row.to_line() for row in rows))
     failed = [row for row in rows if len(row.small) > 1]
     table = [[name, *counts(failed if place else rows, place)] for place, name in enumerate(TRIES)]
-    head = ["Replies", "Pass", "Pass, and agree with a right reply", "Fail", "Cut off", "Same as the first"]
-    print_table(["", *head], *table)
+    print_table(["", *COLUMNS], *table)
 
 
 if __name__ == "__main__":
