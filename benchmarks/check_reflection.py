@@ -1,6 +1,6 @@
 """How many replies that fail a check a real model mends when it is told what failed.
 
-python benchmarks/check_reflection.py local/HuggingFaceTB/SmolLM2-360M-Instruct RECORDINGS/code.jsonl.gz
+python benchmarks/check_reflection.py MODEL RECORDINGS/traffic/code.jsonl.gz --base-url URL
 
 It takes the shortest requests that have a reply labelled right, and draws one reply to each. Where that fails
 a check, the model tries again in three ways: told what failed, asked only for a review, and afresh.
