@@ -81,14 +81,14 @@ def test_a_program_that_embeds_us_gets_its_own_messages_and_no_reply(upstream, t
     script = f"""
 import logging, sys, warnings
 import allroads
-from allroads.confidence.compare import comparison
+from allroads.confidence import request_view
 
-def talkative(text, split=comparison.split_thinking):
+def talkative(text, split=request_view.split_thinking):
     logging.getLogger("library").warning("cannot read %s", text)
     warnings.warn(text)
     return split(text)
 
-comparison.split_thinking = talkative
+request_view.split_thinking = talkative
 with allroads.Router({config_for(upstream, tmp_path)!r}) as router:
     router.complete("Write the SQL for an account.")
 allroads.score("Write the SQL for an account.", [sys.argv[1]] * 2)

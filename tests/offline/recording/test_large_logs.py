@@ -26,6 +26,8 @@ def test_a_piece_may_end_anywhere(tmp_path, monkeypatch, form, encoding):
     text = save(tmp_path / "log", bodies(40), form).read_text().replace("\\u00e9", "é").replace("\n", "\r\n")
     (path := tmp_path / "log.gz").write_bytes(gzip.compress(text.encode(encoding)))
     expected = [{"messages": body["messages"], "top_p": 0.125} for body in bodies(40)]
+    # A tiny megabyte would otherwise put the route's policy over its limit.
+    monkeypatch.setattr(files, "_MOST_YAML_MB", 1000)
     for size in range(61, 75):
         monkeypatch.setattr(files, "_MB", size)
         assert [entry.request for entry in inputs(path).entries] == expected

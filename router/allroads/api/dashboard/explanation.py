@@ -65,7 +65,7 @@ def _describe_degradation(decision: Json) -> str | None:
     budget_reasons = ReasonCode.BUDGET_SPENT, ReasonCode.BUDGET_NEARLY_SPENT
     is_explained = _fell_back(decision) or decision["reason_code"] in budget_reasons
     if decision["degraded"] and decision["status"] == RequestStatus.OK and not is_explained:
-        if CheckStatus.FAILED in decision.get("checks", {}).values():
+        if CheckStatus.FAILED in (decision.get("checks") or {}).values():
             return "It is degraded, because the reply that was served failed a check."
         return (
             "It is degraded: a fault, the clock or a budget kept the policy from part of what it wanted, "
