@@ -484,3 +484,18 @@ def test_sources_in_the_prompt_support_prose():
     readings = [reader.read(reply) for reply in ("The ferry carries mail.", "The ferry smuggles tigers.")]
     grounded, invented = reader.comparison.support(readings, [[0], [1]])
     assert grounded > invented
+
+
+@pytest.mark.parametrize(
+    "clauses",
+    [
+        ["SELECT a", "FROM t", "WHERE b > 1", "GROUP BY a", "HAVING COUNT(*) > 2", "ORDER BY a", "LIMIT 1"],
+        ["SELECT DISTINCT a, b", "FROM t", "ORDER BY a", "LIMIT 5", "OFFSET 10"],
+        ["SELECT DISTINCT ON (a) a, b", "FROM t"],
+        ["SELECT RANK() OVER w", "FROM t", "WINDOW w AS (ORDER BY a)", "ORDER BY b"],
+    ],
+)
+def test_the_parts_of_a_query_are_its_clauses_in_order(clauses):
+    reading = Reader("Write a query.").read(fenced("sql", " ".join(clauses)))
+
+    assert [text for _, text in reading.parts] == clauses

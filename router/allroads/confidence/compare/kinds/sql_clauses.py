@@ -14,6 +14,7 @@ from typing import NamedTuple
 import sqlglot.optimizer.annotate_types
 import sqlglot.optimizer.simplify  # noqa: F401
 from sqlglot import Dialect, exp
+from sqlglot.helper import ensure_list
 
 from allroads.confidence.answers.question import Question
 from allroads.confidence.compare.base import Parts, Structure
@@ -22,6 +23,8 @@ from allroads.confidence.work_limit import count_calls
 _MIRRORED: dict[type, str] = {exp.GT: "lt", exp.GTE: "lte"}
 _COMMUTING = (exp.EQ, exp.NEQ, exp.Mul)
 _AFTER_SELECT = ("group", "having", "qualify", "order")
+_AFTER_WHERE = ("group", "having", "windows", "qualify", "order", "limit", "offset")
+"""The usual clauses in the order in which SQL has them, which is how they are shown."""
 _HAS_KEYWORDS = (exp.Anonymous, exp.Join, exp.Window, exp.WindowSpec, exp.Create, exp.Drop, exp.Alter)
 """The nodes whose string arguments are keywords or function names, so that their case can be ignored."""
 _TAKES_COLUMNS = (
@@ -119,7 +122,12 @@ class _SqlNormaliser:
 
     def text_of(self, clause: _Clause) -> str:
         texts = (node.sql(self._dialect, copy=False, comments=False).strip() for node in clause.nodes)
-        return f"SELECT {', '.join(texts)}" if clause.name == "select" else " ".join(texts)
+        if clause.name == "windows":
+            return f"WINDOW {', '.join(texts)}"
+        if clause.name != "select":
+            return " ".join(texts)
+        distinct = f"{next(texts)} " if clause.nodes and isinstance(clause.nodes[0], exp.Distinct) else ""
+        return f"SELECT {distinct}{', '.join(texts)}"
 
     def _select_clauses(
         self, query: exp.Select, outer: _Scope, *, is_outermost: bool = False
@@ -157,6 +165,9 @@ class _SqlNormaliser:
                 if self._is_named_in_question(each.unalias())
             ]
             columns = [*sorted(columns), "in order", *named]
+        if distinct := rest.pop("distinct", None):
+            columns.insert(0, self._normalise(distinct, within("distinct")))
+            selected = [distinct, *selected]
         yield _Clause("select", f"select({', '.join(columns)})", selected)
 
         where = rest.pop("where", None)
@@ -178,11 +189,13 @@ class _SqlNormaliser:
         if terms := sorted(where_terms + join_terms):
             yield _Clause("where", f"where({', '.join(terms)})", [where] if where else [], where_terms)
         outputs |= {str(place): value for place, value in enumerate(values, 1)}
-        for name, value in sorted(rest.items()):
+        for name in [*(each for each in _AFTER_WHERE if each in rest), *sorted(rest.keys() - _AFTER_WHERE)]:
+            value = rest[name]
             normalised = self._normalise_argument(
                 value, within(name, outputs if name in _AFTER_SELECT else None)
             )
-            yield _Clause(name, f"{name}({normalised})", [value] if isinstance(value, exp.Expr) else [])
+            nodes = [each for each in ensure_list(value) if isinstance(each, exp.Expr)]
+            yield _Clause(name, f"{name}({normalised})", nodes)
 
     def _is_named_in_question(self, value: exp.Expr) -> bool:
         """Whether it is a column whose name stands in the sentence that asks."""
