@@ -143,7 +143,7 @@ def test_the_playground_runs_the_policy_of_a_shadow_route(serve, upstream):
             ['{"a": 1, "b": 1}', '{"a": 1, "b": 2}', '{"a": 1, "b": 3}'],
             PROSE,
             {},
-            "They first differed in “b”.",
+            "The samples first differed in “b”. 1 of 3 samples gave the leading answer",
         ),
         (SPLIT, chain(18), {"route": {"bypass": {"name": "x", "contains": "eggs"}}}, "the bypass rule “x”"),
     ],

@@ -402,7 +402,7 @@ def test_programs_show_their_checks_and_the_input_on_which_they_parted(opened):
     page = opened("checked", right, wrong, program("'0'"), large=program("f'{n}'"), question=question)
 
     checks = page.locator(".part", has_text="The served reply").first
-    expect(checks.locator("tbody tr")).to_have_text(["pythonpassedpassed on 1, 2failed on 3"])
+    expect(checks.locator("tbody tr")).to_have_text(["pythonpassedSamples 1, 2: passedSample 3: failed"])
     call, *results = page.locator("[data-key='difference 1'] .parting pre").all_inner_texts()
     assert sorted(results) == [f"returns '{int(call.removeprefix('size(')[:-1])}'", f"returns {MARKUP!r}"]
     expect(page.locator("[data-key=served] > summary")).to_contain_text("gave Answer")

@@ -110,8 +110,8 @@ def _describe_evidence(decision: Json, reason: Reason) -> str | None:
         return f"One sample was drawn, {score}."
     if (votes := decision["votes"][0]) == drawn:
         return f"{'Both' if drawn == 2 else f'All {drawn}'} samples gave the same answer, {score}."
-    field = f" They first differed in “{decision['differs_in']}”." if decision["differs_in"] else ""
-    return f"{votes} of {drawn} samples gave the leading answer, {score}.{field}"
+    field = f"The samples first differed in “{decision['differs_in']}”. " if decision["differs_in"] else ""
+    return f"{field}{votes} of {drawn} samples gave the leading answer, {score}."
 
 
 def _describe_failure(decision: Json) -> str:

@@ -15,7 +15,9 @@ export function checksTable({ checks, detail }) {
     const groups = Object.keys(FINDINGS)
       .map((status) => [status, samples.flatMap((each, at) => (each.checks[check] === status ? at + 1 : []))])
       .filter(([, numbers]) => numbers.length);
-    return groups.map(([status, numbers]) => h("div", finding(status), ` on ${numbers.join(", ")}`));
+    return groups.map(([status, numbers]) =>
+      h("div", `Sample${numbers.length > 1 ? "s" : ""} ${numbers.join(", ")}: `, finding(status)),
+    );
   }
   const row = (check) =>
     h(
@@ -24,6 +26,6 @@ export function checksTable({ checks, detail }) {
       h("td", checks?.[check] ? finding(checks[check]) : "not run"),
       detail && h("td", ofSamples(check)),
     );
-  const columns = ["Check", "The served reply", ...(detail ? ["Samples, by number"] : [])];
+  const columns = ["Check", "The served reply", ...(detail ? ["The samples"] : [])];
   return all.size ? table("figured", columns, [...all].map(row)) : null;
 }

@@ -122,7 +122,7 @@ function evidence({ worse, net, agreement }, audits) {
     h("div.interval", { "aria-hidden": true }, percent(start), h("span", { style }), percent(end)),
     h(
       "p.hint",
-      net && `Worse and unknown, less better, is ${percent(value)}: `,
+      net && `On balance (worse plus unknown, minus better) it is ${percent(value)}: `,
       `${interval(measured)}, from ${counted(measured.count, "audit")} that `,
       `stand${measured.count === 1 ? "s" : ""} for ${counted(coveredBy(net, agreement), "request")}. `,
       gaps(agreement),
