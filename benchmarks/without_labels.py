@@ -13,9 +13,9 @@ import numpy as np
 from recorded import name_of, priced_recording, print_table
 
 from allroads.config.routes import DEFAULT_POLICY
-from allroads.offline.evaluation import adapt
 from allroads.offline.recording.format import RecordedReply, RecordedRequest
 from allroads.offline.recording.marking import Marking
+from allroads.offline.replay.adaptation import adapt
 from allroads.offline.replay.engine import replay
 from allroads.offline.report.measure import worse_better_and_unknown
 from allroads.policy.settings import load_policy

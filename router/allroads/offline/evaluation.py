@@ -6,7 +6,7 @@ how its replay differs from real service.
 
 import random
 from collections import Counter, defaultdict
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from pathlib import Path
@@ -15,14 +15,14 @@ import numpy as np
 
 from allroads.confidence.assessor import prepare
 from allroads.confidence.settings import ScoringSettings
-from allroads.config.routes import DEFAULT_POLICY, Promise, RouteSettings
+from allroads.config.routes import DEFAULT_POLICY, Promise
 from allroads.errors import InputError
-from allroads.models.surcharges import asked_usage
 from allroads.offline import Track
 from allroads.offline.recording.check_results import with_check_results
 from allroads.offline.recording.format import RecordedRequest, pool_of, read_recording, session_numbers
 from allroads.offline.recording.marking import LabelSources, Marking
 from allroads.offline.recording.pricing import PricedRecording, Pricing, at_tuned_prices, find_pricing
+from allroads.offline.replay.adaptation import AdaptedPolicy, adapt
 from allroads.offline.replay.engine import ReplayResult, check_replayable, replay
 from allroads.offline.replay.live_judge import LiveJudge
 from allroads.offline.report.measure import (
@@ -30,7 +30,6 @@ from allroads.offline.report.measure import (
     MarkedScore,
     oracle_results,
     replay_results,
-    requests_answered,
     score_quality,
 )
 from allroads.offline.report.model import (
@@ -38,33 +37,13 @@ from allroads.offline.report.model import (
     EvalReport,
     PolicyPrediction,
     PromiseReplay,
-    ReplacedSetting,
 )
+from allroads.offline.report.notes import policy_notes, pricing_notes, recording_notes, route_notes
 from allroads.offline.report.recommendation import PolicyResults, recommend
 from allroads.offline.tuning.promise_cases import grader_price_and_notes, read_recorded_case
 from allroads.offline.tuning.promise_replay import PromiseSimulation
-from allroads.policy.settings import PolicySettings, SampleRange, load_policy, ready_made_policies
-from allroads.prices import is_priced
+from allroads.policy.settings import PolicySettings, load_policy, ready_made_policies
 from allroads.schema import validate
-
-
-@dataclass(frozen=True, slots=True)
-class AdaptedPolicy:
-    """A policy as it is replayed, with a list of the settings that the recording forced to change."""
-
-    name: str
-    settings: PolicySettings
-    judge: LiveJudge | None
-    replaced: list[ReplacedSetting]
-
-    @property
-    def is_faithful(self) -> bool:
-        """Whether the replay is close enough to the real policy for it to be recommended.
-
-        A user can serve with the recorded prompt and temperature. But another matcher or number of samples
-        makes it a different policy.
-        """
-        return not any(each.key in ("matcher", "samples") for each in self.replaced)
 
 
 def _ready_made_policies() -> dict[str, PolicySettings]:
@@ -87,38 +66,6 @@ def asks_for_judge(policy: PolicySettings) -> bool:
     Ready-made ones do not count: a judge costs money, and naming such a policy is no consent to that.
     """
     return policy.matcher == "llm" and policy not in _ready_made_policies().values()
-
-
-def adapt(
-    name: str, policy: PolicySettings, recording: PricedRecording, judge: LiveJudge | None
-) -> AdaptedPolicy:
-    """Replaces the settings that cannot be replayed: prompt, temperature, matcher and number of samples."""
-    changes: dict[str, object] = {}
-    replaced = list(_replaced_prompt_and_temperature(policy, recording))
-    if any(each.key == "prompt" for each in replaced):
-        # The models never saw the policy's instruction, so it must not be priced or expected in the replies.
-        changes["prompt"] = "as_is"
-    if policy.matcher == "llm" and judge is None:
-        changes["matcher"] = "lexical"
-        replaced.append(ReplacedSetting("matcher", "llm", "lexical"))
-    fewest = policy.samples.bounds(len(pool_of(recording.rows)))[0]
-    if 1 < (recorded := max(len(row.small) for row in recording.rows)) < fewest:
-        changes["samples"] = SampleRange(min=recorded, max=recorded)
-        replaced.append(ReplacedSetting("samples", str(fewest), str(recorded)))
-    return AdaptedPolicy(name, policy.model_copy(update=changes), judge, replaced)
-
-
-def _replaced_prompt_and_temperature(
-    policy: PolicySettings, recording: PricedRecording
-) -> Iterator[ReplacedSetting]:
-    setups = [row.setup for row in recording.rows]
-    if (prompts := {setup.prompt if setup else "as_is" for setup in setups}) != {policy.prompt}:
-        yield ReplacedSetting("prompt", policy.prompt, " or ".join(sorted(prompts)))
-    # A recording that does not state its temperature is taken to match a policy that keeps the default.
-    wanted = f"{policy.temperature:g}"
-    unstated = wanted if policy.temperature == PolicySettings().temperature else "unknown"
-    if (found := {f"{setup.temperature:g}" if setup else unstated for setup in setups}) != {wanted}:
-        yield ReplacedSetting("temperature", wanted, " or ".join(sorted(found)))
 
 
 @dataclass(frozen=True, slots=True)
@@ -163,7 +110,7 @@ class Evaluation:
             self.judge = LiveJudge(job.config, job.route, job.recording, job.max_usd)
         self._prices_from, priced = self._choose_prices(rows, policies)
         self.recording = replace(priced, rows=with_check_results(priced.rows, route))
-        self._notes = list(_route_notes(route)) if route else []
+        self._notes = list(route_notes(route)) if route else []
         if self._prices_from is None:
             self._notes.append(f"Costs are unknown. {self._pricing.reason}")
         self.policies = list(self._replayable_policies(policies))
@@ -260,12 +207,12 @@ class Evaluation:
     def report(self, promises: list[PromiseReplay], advance: Callable[[], None]) -> EvalReport:
         """Replays every policy and measures it. Calls `advance` once for each request under each policy."""
         recording, rows, baselines = self.recording, self.recording.rows, self.baselines
-        notes = [*self._notes, *recording.notes, *_recording_notes(rows, baselines.alone)]
-        notes += _pricing_notes(recording)
+        notes = [*self._notes, *recording.notes, *recording_notes(rows, baselines.alone)]
+        notes += pricing_notes(recording)
         results, predictions = [], []
         for policy in self.policies:
             self._runs[policy.name] = run = replay(recording, policy.settings, policy.judge, advance)
-            notes += _policy_notes(policy, recording, run)
+            notes += policy_notes(policy, recording, run)
             served = np.asarray(replay_results(run, self.markings))
             missed = np.array([each.ran_out or bool(each.lacking) for each in run])
             results.append(PolicyResults(policy.name, served, missed, policy.is_faithful))
@@ -368,106 +315,3 @@ def _random_subset(rows: list[RecordedRequest], limit: int | None) -> list[Recor
     ranks = {each: rank for rank, each in enumerate(random.Random(0).sample(range(count), min(limit, count)))}
     by_rank = sorted(range(len(rows)), key=lambda index: ranks.get(sessions[index], count))
     return [rows[index] for index in sorted(by_rank[:limit])]
-
-
-# Identical samples count as copies only from this length, since shorter ones can match by chance.
-_COPY_CHARS = 200
-# Copies, cut replies or skips get a note in the report only if their share is above this.
-_NOTABLE_SHARE = 0.1
-
-
-def _samples_are_copies(row: RecordedRequest) -> bool:
-    first, *others = (reply.reasoning + reply.text for reply in row.small)
-    return len(first) >= _COPY_CHARS and set(others) == {first}
-
-
-def _recording_notes(rows: Sequence[RecordedRequest], measured_alone: Collection[str]) -> list[str]:
-    """Notes on faults of the recording: copied samples, cut replies, and models with missing replies."""
-    notes = []
-    if (copies := sum(map(_samples_are_copies, rows)) / len(rows)) > _NOTABLE_SHARE:
-        notes.append(
-            f"On {copies:.0%} of the requests all samples are copies, so their agreement means nothing. "
-            "`allroads check` finds a cache or a fixed seed."
-        )
-    replies = [reply for row in rows for reply in row.replies]
-    if (cut := sum(reply.finish_reason == "length" for reply in replies) / len(replies)) > _NOTABLE_SHARE:
-        notes.append(f"{cut:.0%} of the replies were cut by a token limit, and count as having no answer.")
-    for model, count in requests_answered(rows).items():
-        if count < len(rows):
-            alone = (
-                "Alone, it leaves the rest to the large model"
-                if model in measured_alone
-                else "It is not measured by itself"
-            )
-            notes.append(f"{model} has replies to {count:,} of the {len(rows):,} requests. {alone}.")
-    return notes
-
-
-def _pricing_notes(recording: PricedRecording) -> Iterator[str]:
-    """Notes on what the costs had to assume."""
-    rows, prices = recording.rows, (*recording.prices.values(), recording.large_price)
-    if recording.has_caches and not all(row.time for row in rows) and any(row.session for row in rows):
-        yield "Some requests have no `time`, so the providers' caches are taken not to expire between them."
-    usages = [row.usage(row.large[0]) for row in rows]
-    prompts = sum(usage.prompt for usage in usages) or 1
-    recorded = sum(usage.cached for usage in usages) / prompts
-    held = (recording.caches_alone(row).large.held for row in rows)
-    modelled = sum(share * usage.prompt for share, usage in zip(held, usages, strict=True)) / prompts
-    if recording.large_price.has_cache_rates and recorded > modelled + _NOTABLE_SHARE:
-        yield (
-            f"The large model had {recorded:.0%} of its prompts cached when it was recorded, but these "
-            f"requests explain only {modelled:.0%}, so savings may be too high. Record whole sessions."
-        )
-    asked = (asked_usage(row.request) for row in rows)
-    if unpriced := sum(not all(is_priced(usage, price) for price in prices) for usage in asked):
-        yield (
-            f"{unpriced:,} of the requests ask for a service tier or a tool that has no price here. It is "
-            "counted at the highest that providers charge."
-        )
-
-
-def _route_notes(route: RouteSettings) -> Iterator[str]:
-    """Notes on the features of the route that a replay leaves out."""
-    if route.bypass or route.budget:
-        yield "The route's bypass rules and budget are not applied."
-    if route.audit_percent or route.shadow:
-        yield "The cost of the route's audits or shadow mode, and of grading them, is not counted."
-
-
-def _stand_in_note(adapted: AdaptedPolicy) -> str:
-    changes = ", ".join(f"{each.key} {each.replayed} in place of {each.wanted}" for each in adapted.replaced)
-    what = "of the paper's setting" if "paper" in adapted.name.lower() else "of the policy as it is served"
-    note = f"{adapted.name} was replayed as a stand-in, with {changes}. Its figures are not those {what}."
-    if any(each.key == "matcher" for each in adapted.replaced):
-        note += " No judge was asked or paid for: --matcher llm with --config asks one."
-    return note
-
-
-def _policy_notes(
-    adapted: AdaptedPolicy, recording: PricedRecording, run: Sequence[ReplayResult]
-) -> Iterator[str]:
-    """Notes on what a policy's replay had to change, or could not find in the recording."""
-    name, policy, rows = adapted.name, adapted.settings, recording.rows
-    if adapted.replaced:
-        yield _stand_in_note(adapted)
-    if short := sum(each.ran_out for each in run):
-        yield (
-            f"{name} asked for more replies than were recorded on {short:,} of the requests. Those calls "
-            "count as failed, so in service its figures would differ. Record more with --samples."
-        )
-    for wanted, count in sorted(Counter(wanted for each in run for wanted in each.lacking).items()):
-        yield (
-            f"{name} asked for {wanted}, which the recording lacks on {count:,} of the requests. It decided "
-            "without, so in service its figures would differ."
-        )
-    if (skipped := sum(each.skipped for each in run) / len(run)) > _NOTABLE_SHARE:
-        yield f"{name} skipped sampling on {skipped:.0%} of the requests, where the cost guard saw no saving."
-    if policy.pick == "first" and any(each.reflected for each in run):
-        yield f"{name} reflects on the first sample. The recorded reflection may be of another."
-    if any(each.reflected and each.samples < len(row.small) for each, row in zip(run, rows, strict=True)):
-        yield f"{name} reflects before all samples are in. The recorded ones, made later, are used."
-    if policy.tuned:
-        yield f"{name} is a tuned policy. Its figures are too good on requests that it was tuned on."
-    tuned_for = at_tuned_prices(rows, policy)
-    if tuned_for and (tuned_for.prices, tuned_for.large_price) != (recording.prices, recording.large_price):
-        yield f"{name} was tuned for other prices, and decides by those."

@@ -4,9 +4,10 @@ from hypothesis import strategies as st
 
 from allroads.config import load_config
 from allroads.engine.request.parse import estimate_prompt
-from allroads.offline.evaluation import AdaptedPolicy, _policy_notes
 from allroads.offline.recording.pricing import PricedRecording
+from allroads.offline.replay.adaptation import AdaptedPolicy
 from allroads.offline.replay.engine import _make_up_tokens, replay
+from allroads.offline.report.notes import policy_notes
 from allroads.policy.protocol import Draw
 from allroads.policy.settings import PolicySettings
 from allroads.policy.signals.base import Logprobs
@@ -59,7 +60,7 @@ def test_what_was_not_recorded_is_named_and_not_made_up(drawing):
     shown = drawing(Draw(("small", "middle"), self_check=("small",)))
     recording = recording_of(row([18]), row([reply(18, p_true=0.5)], middle=[reply(18, "middle")]))
     notes = " ".join(
-        _policy_notes(AdaptedPolicy("It", POLICY, None, []), recording, replay(recording, POLICY))
+        policy_notes(AdaptedPolicy("It", POLICY, None, []), recording, replay(recording, POLICY))
     )
     assert [each.p_true for each in shown] == [None, None, 0.5, None]
     for wanted in ("a reply of middle", "a self-check by small"):

@@ -162,7 +162,7 @@ class AdviceView:
             return "Cannot tell" if self.turns_on_unknown(option) else "May lose too much"
         if saving.low <= 0:
             return "No clear saving"
-        return "Saves more, less sure" if self._saves_more_than_choice(option) else "Saves less"
+        return "Saves more, less sure" if self._saves_more_than_choice(option) else "Saves no more"
 
 
 def _saving(option: ServingOption) -> float:

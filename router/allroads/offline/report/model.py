@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass
 from typing import Any, Literal
 
 from allroads.offline.recording.marking import LabelSources
+from allroads.offline.replay.adaptation import ReplacedSetting
 from allroads.offline.statistics import Estimate
 from allroads.schema import Json
 from allroads.state.decision_log.grader_report import GraderReport
@@ -59,15 +60,6 @@ class ScoreQuality:
     """None when the answers are all right, or all wrong."""
     brier: Estimate | None
     ece: Estimate | None
-
-
-@dataclass(frozen=True, slots=True)
-class ReplacedSetting:
-    """A setting of a policy that had to be replayed with another value, to match the recording."""
-
-    key: str
-    wanted: str
-    replayed: str
 
 
 @dataclass(frozen=True, slots=True)
