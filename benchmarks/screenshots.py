@@ -29,8 +29,8 @@ def photograph_decision(page: Page, path: Path) -> None:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--light", default="chairs", help="Search words for the decision in dashboard.png.")
-    parser.add_argument("--dark", default="Glasgow", help="The same for dashboard-graph.png.")
+    parser.add_argument("--light", default="lamp in stock", help="Search words for dashboard.png.")
+    parser.add_argument("--dark", default="lowest price", help="The same for dashboard-graph.png.")
     parser.add_argument("--output", type=Path, default=Path("docs/images"))
     options = parser.parse_args()
     from PIL import Image

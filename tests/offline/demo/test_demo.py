@@ -9,6 +9,7 @@ import sys
 import tomllib
 from importlib.metadata import packages_distributions, requires
 from pathlib import Path
+from urllib.parse import urlencode
 
 import pytest
 from packaging.requirements import Requirement
@@ -105,7 +106,7 @@ def test_the_recording_holds_every_question_in_order():
     questions = map(json.loads, (SAMPLE / "questions.jsonl").read_text().splitlines())
 
     assert [(row.request["messages"], row.gold, row.tag) for row in ROWS] == [
-        (each["messages"], each["gold"], each["tag"]) for each in questions
+        (each["messages"], each.get("gold"), each["tag"]) for each in questions
     ]
 
 
@@ -116,6 +117,16 @@ def test_the_dashboard_starts_with_the_replayed_requests(demo):
     assert "prices are examples" in demo.said
     assert {each["route"] for each in decisions} == {"recorded-at-example-prices"}
     assert {"accept", "escalate"} <= {each["action"] for each in decisions}
+
+
+def test_the_dashboard_has_checked_code_and_queries_and_a_session_of_tool_calls(demo):
+    def found(**search):
+        return demo.send(f"/dashboard/data/decisions?{urlencode(search)}").json["decisions"]
+
+    assert {name for each in found(tag="code") for name in each["checks"] or ()} == {"python"}
+    assert {name for each in found(tag="sql") for name in each["checks"] or ()} == {"sql"}
+    assert [each["tag"] for each in found(session="shopper-1")] == ["tools"] * 4
+    assert len({each["session"] for each in found(tag="sql")}) == len(found(tag="sql"))
 
 
 def test_the_suggested_request_gets_a_recorded_reply(demo):

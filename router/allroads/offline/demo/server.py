@@ -20,7 +20,7 @@ import yaml
 from allroads.confidence.request_view import RequestView
 from allroads.config import Config, load_config
 from allroads.engine import Engine, configured_store
-from allroads.engine.request.parse import Caller, estimate_prompt
+from allroads.engine.request.parse import SESSION_HEADER, Caller, estimate_prompt
 from allroads.errors import RequestError
 from allroads.models.replies.parse import new_completion, parse_completion
 from allroads.models.replies.streams import as_chunks
@@ -124,4 +124,6 @@ def _demo_settings(base_url: str, database: Path) -> Json:
 async def _fill_store(config: Config, rows: Sequence[RecordedRequest]) -> None:
     async with Engine(config, store=configured_store(config)) as engine:
         for row in rows:
-            await engine.complete(row.request | {"model": config.main_route}, Caller(tag=row.tag))
+            # Unrelated questions would be taken for one session, since their prompts begin alike.
+            caller = Caller(tag=row.tag, headers={SESSION_HEADER: row.session or row.id})
+            await engine.complete(row.request | {"model": config.main_route}, caller)

@@ -5,7 +5,7 @@ import { decisionPanel } from "./panel.js";
 import { go, here } from "./address.js";
 
 // One of the demo's questions, since the demo can answer no others.
-const EXAMPLE = "A hall has 5 rows of 8 chairs. 6 chairs are taken away. How many chairs are left?";
+const EXAMPLE = "A box holds 12 eggs. How many eggs are in 3 boxes?";
 
 const [form, question, route, status, example] = [
   "ask",

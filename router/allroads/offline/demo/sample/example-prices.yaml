@@ -13,10 +13,10 @@ routes:
   recorded-at-example-prices:
     sample: small
     escalate_to: large
-    policy:
+    policy:                               # two samples, and the large model answers unless they agree
       temperature: 0.6
-      samples: {min: 2, max: 5}
-      escalate: {below: 0.75}
+      samples: {min: 2, max: 2}
+      escalate: {below: 1}
     audit_percent: 20                     # so that the dashboard can say how often a reply was worse
 
 default_route: recorded-at-example-prices
