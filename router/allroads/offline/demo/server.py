@@ -123,7 +123,7 @@ def _demo_settings(base_url: str, database: Path) -> Json:
 
 async def _fill_store(config: Config, rows: Sequence[RecordedRequest]) -> None:
     async with Engine(config, store=configured_store(config)) as engine:
-        for row in rows:
+        for number, row in enumerate(rows, 1):
             # Unrelated questions would be taken for one session, since their prompts begin alike.
-            caller = Caller(tag=row.tag, headers={SESSION_HEADER: row.session or row.id})
+            caller = Caller(tag=row.tag, headers={SESSION_HEADER: row.session or f"question-{number}"})
             await engine.complete(row.request | {"model": config.main_route}, caller)
