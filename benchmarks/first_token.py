@@ -119,7 +119,7 @@ async def measure(port: int, recording: PricedRecording, model: str) -> list[str
     ]
 
 
-async def main(options: argparse.Namespace, folder: Path) -> None:
+def main(options: argparse.Namespace, folder: Path) -> None:
     whole = priced_recording(options.recording)
     middle = len(whole.rows) // 2
     recording = replace(whole, rows=whole.rows[middle:][: options.requests])
@@ -127,15 +127,17 @@ async def main(options: argparse.Namespace, folder: Path) -> None:
     policy = {"balanced": balanced, "accept": balanced | {"open_ended": "accept"}}.get(options.policy) or str(
         tune(replace(whole, rows=whole.rows[:middle]), 30, folder)
     )
+    asyncio.run(compare(recording, policy, options.seconds, folder))
+
+
+async def compare(recording: PricedRecording, policy: Json | str, limits: list[float], folder: Path) -> None:
     upstream, app = PacedUpstream(list(recording.rows)), web.Application()
     app.router.add_post("/v1/chat/completions", upstream.answer)
     await (runner := web.AppRunner(app, handler_cancellation=True, access_log=None)).setup()
     await web.TCPSite(runner, "127.0.0.1", 0).start()
     config = config_of(recording, f"http://127.0.0.1:{runner.addresses[0][1]}/v1")
     route = config["routes"]["auto"] | {"policy": policy}
-    config["routes"] = {"not set": route} | {
-        f"{s:g}": route | {"first_token_seconds": s} for s in options.seconds
-    }
+    config["routes"] = {"not set": route} | {f"{s:g}": route | {"first_token_seconds": s} for s in limits}
     rows = []
     with running(serve_command(config, folder), "/health", folder) as server:
         for model in (route["escalate_to"], *config["routes"]):
@@ -153,4 +155,4 @@ if __name__ == "__main__":
     parser.add_argument("--seconds", type=float, nargs="+", default=[0.8, 2])
     parser.add_argument("--requests", type=int, default=150)
     with tempfile.TemporaryDirectory() as scratch:
-        asyncio.run(main(parser.parse_args(), Path(scratch)))
+        main(parser.parse_args(), Path(scratch))
