@@ -277,7 +277,6 @@ SPEED_LABELS = {
     "bios, tuned": "| 0.8 |",
     "rag, tuned": "| 0.8 |",
     "Unchecked stream %": "Released %",
-    "Release 0.1.0": "other commit",
     "LiteLLM 1.114.1": "LiteLLM",
     "Pass-through: CPU, and requests a second": "allroads, pass-through",
     "Streamed pass-through": "allroads, streamed pass-through",
