@@ -47,7 +47,7 @@ function view({ decisions, older, searched_to }) {
     h("p.hint", "Requests that gave this name for their session, or that open with the same messages."),
     h("p", turns.length ? totals(turns) : "No turn of this session was found."),
     turns.length > 0 &&
-      table("figured.cells", ["Turn", "Served by", "Prompt tokens", "Cached", "Cost"], turns.map(row)),
+      table("figured.cells", ["Turn", "Served by", "Tokens in", "Cached", "Cost"], turns.map(row)),
     (older || before) &&
       h(
         "div.tools",
